@@ -1,0 +1,1 @@
+//! Live, exact memory and frame profiling.

@@ -1,0 +1,52 @@
+//! The schema shared by Heapline's SDK, server, recordings and dashboard.
+//!
+//! The `.proto` files beside this crate's source are the reference.
+
+pub mod columns;
+pub mod wire;
+
+/// Messages of the `heapline.v1` package.
+#[allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/heapline.v1.rs"));
+}
+
+/// The stream's schema as an encoded `FileDescriptorSet`.
+pub const STREAM_SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stream.bin"));
+
+/// The id of the first real stack; those below are [`v1::StackRoot`] values.
+pub const FIRST_STACK: u32 = 4;
+
+/// The pool id of the program's heap.
+pub const HEAP_POOL: u32 = 0;
+
+/// The inclusive upper bound of the size bucket that holds `size`.
+pub fn size_bucket(size: u64) -> u64 {
+    // With these, gprofng's buckets are sums of ours.
+    const DECIMAL_BOUNDS: [u64; 5] = [10 << 20, 100 << 20, 10 << 30, 100 << 30, 10 << 40];
+    let power = lifetime_bucket(size);
+    DECIMAL_BOUNDS.into_iter().find(|bound| (size..power).contains(bound)).unwrap_or(power)
+}
+
+/// The inclusive upper bound of the lifetime bucket that holds `nanoseconds`.
+pub fn lifetime_bucket(nanoseconds: u64) -> u64 {
+    nanoseconds.checked_next_power_of_two().unwrap_or(u64::MAX)
+}
+
+impl From<v1::record::Kind> for v1::Record {
+    fn from(kind: v1::record::Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_buckets_include_their_bound() {
+        let sizes = [0, 1, 1024, 1025, 8 << 20, (8 << 20) + 1, 10 << 20, (10 << 20) + 1];
+        let bounds = [1, 1, 1024, 2048, 8 << 20, 10 << 20, 10 << 20, 16 << 20];
+        assert_eq!(sizes.map(size_bucket), bounds);
+    }
+}

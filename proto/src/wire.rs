@@ -1,0 +1,82 @@
+//! How batches are framed on a websocket and in the SDK's dump files.
+
+use crate::v1::{Batch, Record};
+use prost::Message;
+use std::fmt;
+
+/// The route on the server that programs connect to.
+pub const INGEST_PATH: &str = "/ingest";
+
+/// The most that a batch may hold once decompressed.
+pub const MAX_BATCH_BYTES: usize = 128 << 20;
+
+/// The first bytes of a dump file. Websocket messages follow, each behind its length as a little-endian u32.
+pub const DUMP_MAGIC: &[u8; 16] = b"\x89heapline-dump1\n";
+
+/// No LZ4 block grows by more than this factor.
+const MAX_EXPANSION: usize = 255;
+
+/// Encodes a batch of one record. Joining such batches end to end gives a batch of all their records.
+pub fn encode(record: impl Into<Record>) -> Vec<u8> {
+    Batch { records: vec![record.into()] }.encode_to_vec()
+}
+
+/// Turns an encoded batch into a websocket message.
+pub fn pack(batch: &[u8]) -> Vec<u8> {
+    lz4_flex::compress_prepend_size(batch)
+}
+
+/// Reads a websocket message.
+pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
+    let (claimed, block) = lz4_flex::block::uncompressed_size(message).map_err(|_| BadMessage::Compression)?;
+    if claimed > MAX_BATCH_BYTES {
+        return Err(BadMessage::TooLarge(claimed));
+    }
+    if claimed > block.len().saturating_mul(MAX_EXPANSION) {
+        return Err(BadMessage::Compression);
+    }
+    let batch = lz4_flex::decompress(block, claimed).map_err(|_| BadMessage::Compression)?;
+    Batch::decode(batch.as_slice()).map_err(BadMessage::Protobuf)
+}
+
+/// Why a websocket message could not be read.
+#[derive(Debug)]
+pub enum BadMessage {
+    /// It would decompress to this many bytes.
+    TooLarge(usize),
+    /// It is not a length and an LZ4 block.
+    Compression,
+    /// It does not hold a batch.
+    Protobuf(prost::DecodeError),
+}
+
+impl fmt::Display for BadMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLarge(bytes) => write!(f, "message of {bytes} bytes is over the limit of {MAX_BATCH_BYTES}"),
+            Self::Compression => f.write_str("message is not a length followed by an LZ4 block"),
+            Self::Protobuf(error) => write!(f, "message is not a heapline.v1.Batch: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for BadMessage {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::{End, Snapshot, record::Kind};
+
+    #[test]
+    fn joined_batches_are_one_batch() {
+        let kinds = [Kind::Snapshot(Snapshot { number: 7, ..Snapshot::default() }), Kind::End(End {})];
+        let joined = kinds.clone().map(encode).concat();
+        assert_eq!(unpack(&pack(&joined)).unwrap().records, kinds.map(Record::from));
+    }
+
+    #[test]
+    fn a_claimed_length_is_checked_before_it_is_allocated() {
+        assert!(matches!(unpack(&[0xff, 0xff, 0xff, 0xff, 0]), Err(BadMessage::TooLarge(_))));
+        assert!(matches!(unpack(&[0, 0, 0, 1, 0]), Err(BadMessage::Compression)));
+    }
+}

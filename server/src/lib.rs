@@ -1,0 +1,1 @@
+//! Heapline's server.
