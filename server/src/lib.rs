@@ -1,1 +1,2 @@
 //! Heapline's server.
+pub mod symbols;

@@ -1,0 +1,111 @@
+//! What is known about one module, read when it is first needed.
+
+use super::demangle::{demangle, is_mangled, without_suffix};
+use super::dwarf::DebugInfo;
+use super::elf::SymbolTable;
+use super::search::{Found, Search};
+use heapline_proto::v1::SourceFrame;
+
+/// Every stack starts in these, and their lines are not worth decompressing the C library's debug info.
+const STARTUP_FUNCTIONS: [&str; 7] =
+    ["_start", "__libc_start_main", "__libc_start_call_main", "start_thread", "clone", "clone3", "__clone3"];
+
+/// Nobody expects debug info for what lies here.
+const SYSTEM_FOLDERS: [&str; 2] = ["/lib", "/usr/lib"];
+
+#[derive(Default)]
+pub(super) struct Binary {
+    found: Found,
+    /// For both, the outer option says whether reading was tried.
+    table: Option<Option<SymbolTable>>,
+    debug_info: Option<Option<DebugInfo>>,
+}
+
+impl Binary {
+    /// Takes the result of a new search, unless the file that is already open is as good.
+    pub fn adopt(&mut self, found: Found) {
+        if !self.at_hand() || found.file.as_ref().is_some_and(|file| file.has_debug_info) {
+            *self = Self { found, ..Self::default() };
+        }
+    }
+
+    pub fn at_hand(&self) -> bool {
+        self.found.file.is_some()
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.found.file.as_ref().is_some_and(|file| file.has_debug_info)
+    }
+
+    /// Innermost first.
+    pub fn frames(&mut self, address: u64, search: &Search) -> Vec<SourceFrame> {
+        let Some(file) = &self.found.file else { return Vec::new() };
+        let Some(table) = self.table.get_or_insert_with(|| file.symbol_table()) else {
+            self.found = Found { replaced: true, ..Found::default() };
+            return Vec::new();
+        };
+        let symbol = table.name(address);
+        let mut frames = Vec::new();
+        if file.has_debug_info
+            && !symbol.is_some_and(|name| STARTUP_FUNCTIONS.contains(&without_suffix(name)))
+        {
+            let load = || DebugInfo::load(file, search.shared_debug_info(file).as_ref());
+            if let Some(debug_info) = self.debug_info.get_or_insert_with(load) {
+                frames = debug_info.frames(address, symbol).unwrap_or_default();
+            }
+        }
+        if let Some(symbol) = symbol {
+            if frames.is_empty() {
+                frames.push(SourceFrame::default());
+            }
+            if let Some(outermost) = frames.last_mut().filter(|frame| frame.function.is_empty()) {
+                outermost.function =
+                    demangle(if is_mangled(symbol) { symbol } else { without_suffix(symbol) });
+            }
+        }
+        frames.retain(|frame| !frame.function.is_empty());
+        frames
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.table.iter().flatten().map(SymbolTable::bytes).sum::<usize>()
+            + self.debug_info.iter().flatten().map(DebugInfo::bytes).sum::<usize>()
+    }
+
+    pub fn warning(&self, path: &str) -> Option<String> {
+        const SUPPLY: &str = "pass --symbols a folder with its unstripped binary or its debug file";
+        const CARGO: &str = "set `debug = \"limited\"` and `strip = \"none\"` in the Cargo profile";
+        let Some(file) = &self.found.file else {
+            return match path {
+                _ if self.found.replaced => {
+                    Some(format!("{path} has changed since it was loaded. For the build that ran, {SUPPLY}."))
+                }
+                // The kernel maps this one from no file.
+                "[vdso]" | "linux-vdso.so.1" => None,
+                _ => Some(format!("No symbols were found for {path}. To name its functions, {SUPPLY}.")),
+            };
+        };
+        match (&self.debug_info, &self.found.wrong_debug_file) {
+            (Some(None), _) => Some(format!(
+                "The debug info of {path} is damaged or was overwritten, so lines and inlined functions are \
+                 missing. Rebuild it and run again."
+            )),
+            (Some(Some(debug_info)), _) if debug_info.saw_short_names() => Some(format!(
+                "{path} has only line tables, so inlined functions lack their module paths. To get them, {CARGO}."
+            )),
+            _ if file.has_debug_info => None,
+            (_, Some(wrong)) => Some(format!(
+                "{} belongs to another build of {path} and was ignored. For the build that ran, {SUPPLY}.",
+                wrong.display()
+            )),
+            _ if SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) => None,
+            _ => {
+                let (state, missing) = match file.has_symbol_table {
+                    true => ("has no debug info", "lines and inlined functions"),
+                    false => ("is stripped", "function names"),
+                };
+                Some(format!("{path} {state}. To see {missing}, {CARGO} (-g for C and C++), or {SUPPLY}."))
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! One open ELF file.
+//!
+//! Files are read, never mapped: a mapped file that is truncated kills the reader.
+
+use object::read::elf::{ElfFile, FileHeader, Sym};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+/// Tells versions of a file apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub size: u64,
+    pub modified_unix_ns: u64,
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Self { size: metadata.len(), modified_unix_ns: modified.unwrap_or_default().as_nanos() as u64 }
+    }
+}
+
+pub(super) struct Elf {
+    file: File,
+    pub stamp: Stamp,
+    pub build_id: Vec<u8>,
+    /// The name and CRC-32 of the file that its debug info was moved to.
+    pub debug_link: Option<(String, u32)>,
+    /// The path and build id of the file with debug info that it shares with others.
+    pub shared_link: Option<(String, Vec<u8>)>,
+    pub little_endian: bool,
+    pub has_debug_info: bool,
+    pub has_symbol_table: bool,
+}
+
+type Parsed<'a> = object::File<'a, &'a ReadCache<&'a File>>;
+
+impl Elf {
+    /// Opens `path` if it is a regular ELF file.
+    pub fn open(path: &Path) -> Option<Self> {
+        // Merely opening a pipe or a device can block or have effects.
+        fs::metadata(path).ok().filter(|metadata| metadata.is_file() && metadata.len() > 0)?;
+        let file = File::open(path).ok()?;
+        let stamp = Stamp::from(&file.metadata().ok()?);
+        let cache = ReadCache::new(&file);
+        let parsed = parse(&cache)?;
+        let has = |name| parsed.section_by_name(name).and_then(|section| section.file_range()).is_some();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Some(Self {
+            stamp,
+            build_id: parsed.build_id().ok().flatten().unwrap_or_default().to_vec(),
+            debug_link: parsed.gnu_debuglink().ok().flatten().map(|(name, crc)| (text(name), crc)),
+            shared_link: parsed.gnu_debugaltlink().ok().flatten().map(|(path, id)| (text(path), id.to_vec())),
+            little_endian: parsed.is_little_endian(),
+            has_debug_info: has(".debug_info"),
+            has_symbol_table: has(".symtab"),
+            file: file.try_clone().ok()?,
+        })
+    }
+
+    pub fn crc(&self) -> Option<u32> {
+        (&self.file).rewind().ok()?;
+        let mut reader = flate2::CrcReader::new(&self.file);
+        io::copy(&mut reader, &mut io::sink()).ok()?;
+        Some(reader.crc().sum())
+    }
+
+    /// The named sections, decompressed; empty where the file has none.
+    pub fn sections<const N: usize>(&self, names: [&str; N]) -> Option<[Vec<u8>; N]> {
+        self.read(|parsed| {
+            let sections: Option<Vec<_>> = names.iter().map(|name| self.section(parsed, name)).collect();
+            sections?.try_into().ok()
+        })
+    }
+
+    pub fn symbol_table(&self) -> Option<SymbolTable> {
+        self.read(|parsed| {
+            let mut functions = match parsed {
+                object::File::Elf32(elf) => functions(elf, self.has_symbol_table),
+                object::File::Elf64(elf) => functions(elf, self.has_symbol_table),
+                _ => return None,
+            };
+            let names = self.section(parsed, if self.has_symbol_table { ".strtab" } else { ".dynstr" })?;
+            // Of several names for one function, the public one has the fewest underscores in front.
+            functions.sort_unstable_by_key(|function| {
+                let name = names.get(function.name..).unwrap_or_default();
+                (function.start, name.iter().take_while(|&&byte| byte == b'_').count(), function.name)
+            });
+            functions.dedup_by_key(|function| function.start);
+            Some(SymbolTable { functions, names })
+        })
+    }
+
+    /// Gives nothing if the file has been written to since it was identified.
+    fn read<T>(&self, read: impl FnOnce(&Parsed) -> Option<T>) -> Option<T> {
+        let value = read(&parse(&ReadCache::new(&self.file))?)?;
+        (Stamp::from(&self.file.metadata().ok()?) == self.stamp).then_some(value)
+    }
+
+    fn section(&self, parsed: &Parsed, name: &str) -> Option<Vec<u8>> {
+        let Some(section) = parsed.section_by_name(name) else { return Some(Vec::new()) };
+        let range = section.compressed_file_range().ok()?;
+        let mut data = Vec::with_capacity(range.compressed_size.min(self.stamp.size) as usize);
+        (&self.file).seek(SeekFrom::Start(range.offset)).ok()?;
+        (&self.file).take(range.compressed_size).read_to_end(&mut data).ok()?;
+        if range.format == object::CompressionFormat::None {
+            return (data.len() as u64 == range.compressed_size).then_some(data);
+        }
+        let whole = object::CompressedFileRange { offset: 0, ..range };
+        Some(whole.data(data.as_slice()).ok()?.decompress().ok()?.into_owned())
+    }
+}
+
+fn parse<'a>(cache: &'a ReadCache<&'a File>) -> Option<Parsed<'a>> {
+    let is_elf =
+        matches!(object::FileKind::parse(cache), Ok(object::FileKind::Elf32 | object::FileKind::Elf64));
+    is_elf.then(|| object::File::parse(cache).ok()).flatten()
+}
+
+fn functions<'a, H: FileHeader, R: ReadRef<'a>>(elf: &ElfFile<'a, H, R>, all: bool) -> Vec<Function> {
+    let symbols = if all { elf.symbols() } else { elf.dynamic_symbols() };
+    symbols
+        .filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined() && symbol.size() > 0)
+        .map(|symbol| Function {
+            start: symbol.address(),
+            size: symbol.size(),
+            name: symbol.elf_symbol().st_name(elf.endian()) as usize,
+        })
+        .collect()
+}
+
+struct Function {
+    start: u64,
+    size: u64,
+    /// An offset into the table's names.
+    name: usize,
+}
+
+pub(super) struct SymbolTable {
+    /// By ascending start.
+    functions: Vec<Function>,
+    names: Vec<u8>,
+}
+
+impl SymbolTable {
+    /// The function that contains `address`. The nearest one before it would often be wrong.
+    pub fn name(&self, address: u64) -> Option<&str> {
+        let after = self.functions.partition_point(|function| function.start <= address);
+        let function = self.functions[..after].last().filter(|found| address - found.start < found.size)?;
+        std::ffi::CStr::from_bytes_until_nul(self.names.get(function.name..)?).ok()?.to_str().ok()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.names.len() + size_of_val(self.functions.as_slice())
+    }
+}

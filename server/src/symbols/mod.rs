@@ -1,0 +1,109 @@
+//! Turns addresses in a program's modules into functions, files and lines.
+//!
+//! Invariant: a file is used only if it provably belongs to the module. No name is better than a wrong one.
+
+mod binary;
+mod demangle;
+mod dwarf;
+mod elf;
+mod scopes;
+mod search;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+
+pub use demangle::demangle;
+
+use binary::Binary;
+use heapline_proto::v1::{Module, Symbol};
+use search::Search;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// A module keeps up to two files open, and many systems allow only 1,024.
+const MAX_CACHED_MODULES: usize = 192;
+const MAX_CACHED_BYTES: usize = 2 << 30;
+
+/// How long a fruitless search stands, so that debug files added later are found without a restart.
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(10);
+
+/// Whether a module's path means anything on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paths {
+    Local,
+    /// The path is never opened. Files are found by build id alone.
+    Remote,
+}
+
+/// The answer for one module.
+#[derive(Debug, Default)]
+pub struct Resolved {
+    /// One for each location asked about, or none if the module is not at hand.
+    pub symbols: Vec<Symbol>,
+    pub at_hand: bool,
+    /// What is missing and how to supply it, in words for the user.
+    pub warning: Option<String>,
+}
+
+/// Reads symbols, and keeps the most recently used modules for later runs.
+pub struct Symbolizer {
+    search: Search,
+    /// Most recently used last.
+    cache: Mutex<Vec<Arc<Entry>>>,
+}
+
+struct Entry {
+    module: Module,
+    paths: Paths,
+    bytes: AtomicUsize,
+    binary: Mutex<(Binary, Option<Instant>)>,
+}
+
+impl Symbolizer {
+    /// `folders` are searched, with their subfolders, for files with a module's build id.
+    pub fn new(folders: Vec<PathBuf>) -> Self {
+        Self { search: Search::new(folders), cache: Mutex::default() }
+    }
+
+    /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk.
+    ///
+    /// With no locations it only opens the module's files, which keeps them readable through a rebuild.
+    pub fn resolve(&self, module: &Module, locations: &[(u32, u64)], paths: Paths) -> Resolved {
+        let entry = self.entry(module, paths);
+        let (binary, searched) = &mut *lock(&entry.binary);
+        if !binary.has_debug_info() && searched.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER) {
+            binary.adopt(self.search.find(module, paths));
+            *searched = Some(Instant::now());
+        }
+        let name = |&(location, address)| Symbol { location, frames: binary.frames(address, &self.search) };
+        let mut symbols: Vec<Symbol> = locations.iter().map(name).collect();
+        let at_hand = binary.at_hand();
+        if !at_hand {
+            symbols.clear();
+        }
+        entry.bytes.store(binary.bytes(), Relaxed);
+        Resolved { symbols, at_hand, warning: binary.warning(&module.path) }
+    }
+
+    fn entry(&self, module: &Module, paths: Paths) -> Arc<Entry> {
+        let module = Module { load_bias: 0, ..module.clone() };
+        let mut cache = lock(&self.cache);
+        let entry = match cache.iter().position(|entry| entry.module == module && entry.paths == paths) {
+            Some(index) => cache.remove(index),
+            None => Arc::new(Entry { module, paths, bytes: AtomicUsize::new(0), binary: Mutex::default() }),
+        };
+        while cache.len() >= MAX_CACHED_MODULES
+            || cache.iter().map(|entry| entry.bytes.load(Relaxed)).sum::<usize>() > MAX_CACHED_BYTES
+        {
+            cache.remove(0);
+        }
+        cache.push(Arc::clone(&entry));
+        entry
+    }
+}
+
+/// What these locks guard is only ever filled in, so it stays usable after a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,140 @@
+//! Finds the files that belong to a module.
+
+use super::elf::{Elf, Stamp};
+use super::{Paths, SEARCH_AGAIN_AFTER, lock};
+use heapline_proto::v1::Module;
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
+
+const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+#[derive(Default)]
+pub(super) struct Found {
+    /// The most informative file that belongs to the module.
+    pub file: Option<Elf>,
+    /// Another build now lies at the module's path.
+    pub replaced: bool,
+    /// A file with the name in the debug link that belongs to another build.
+    pub wrong_debug_file: Option<PathBuf>,
+}
+
+impl Found {
+    /// Keeps the better file, and says whether the search can stop.
+    fn offer(&mut self, file: Elf) -> bool {
+        let worth = |file: &Elf| (file.has_debug_info, file.has_symbol_table);
+        let done = file.has_debug_info;
+        if self.file.as_ref().is_none_or(|best| worth(&file) > worth(best)) {
+            self.file = Some(file);
+        }
+        done
+    }
+}
+
+pub(super) struct Search {
+    folders: Vec<PathBuf>,
+    index: Mutex<Index>,
+}
+
+/// The build id of each file in the folders; empty for other files.
+#[derive(Default)]
+struct Index {
+    files: HashMap<PathBuf, (Stamp, Vec<u8>)>,
+    scanned: Option<Instant>,
+}
+
+impl Search {
+    pub fn new(folders: Vec<PathBuf>) -> Self {
+        Self { folders, index: Mutex::default() }
+    }
+
+    pub fn find(&self, module: &Module, paths: Paths) -> Found {
+        let mut found = Found::default();
+        let path = Path::new(&module.path);
+        let own = (paths == Paths::Local && path.is_absolute()).then(|| Elf::open(path)).flatten();
+        if let Some(own) = own {
+            let link = own.debug_link.clone();
+            found.replaced = !is_module(&own, module);
+            if !found.replaced
+                && (found.offer(own) || link.is_some_and(|link| self.follow(module, &link, &mut found)))
+            {
+                return found;
+            }
+        }
+        self.by_build_id(&module.build_id).any(|file| found.offer(file));
+        found
+    }
+
+    /// The file that `dwz` moved part of `file`'s debug info to.
+    pub fn shared_debug_info(&self, file: &Elf) -> Option<Elf> {
+        let (path, id) = file.shared_link.as_ref()?;
+        let named = Elf::open(Path::new(path)).filter(|shared| shared.build_id == *id);
+        named.or_else(|| self.by_build_id(id).next())
+    }
+
+    /// Looks where debuggers look for the file in a debug link, and in our folders.
+    fn follow(&self, module: &Module, (name, crc): &(String, u32), found: &mut Found) -> bool {
+        let (Some(beside), Some(name)) = (Path::new(&module.path).parent(), Path::new(name).file_name())
+        else {
+            return false;
+        };
+        let system = Path::new(SYSTEM_DEBUG_FOLDER).join(beside.strip_prefix("/").unwrap_or(beside));
+        for folder in [beside.to_owned(), beside.join(".debug"), system].iter().chain(&self.folders) {
+            let path = folder.join(name);
+            let Some(file) = Elf::open(&path).filter(|file| file.has_debug_info) else { continue };
+            let belongs =
+                if module.build_id.is_empty() { file.crc() == Some(*crc) } else { is_module(&file, module) };
+            if belongs {
+                return found.offer(file);
+            }
+            found.wrong_debug_file = Some(path);
+        }
+        false
+    }
+
+    fn by_build_id(&self, id: &[u8]) -> impl Iterator<Item = Elf> {
+        let mut paths = Vec::new();
+        if let [first, rest @ ..] = id {
+            paths = self.indexed(id);
+            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+            paths.push(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
+        }
+        paths.into_iter().filter_map(|path| Elf::open(&path)).filter(move |file| file.build_id == id)
+    }
+
+    fn indexed(&self, id: &[u8]) -> Vec<PathBuf> {
+        let mut index = lock(&self.index);
+        if index.scanned.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER) {
+            index.scan(self.folders.clone());
+        }
+        index.files.iter().filter(|(_, (_, known))| known == id).map(|(path, _)| path.clone()).collect()
+    }
+}
+
+impl Index {
+    /// Opens only the files that are new or changed. Links to folders are not followed, as they can loop.
+    fn scan(&mut self, mut folders: Vec<PathBuf>) {
+        let mut known = std::mem::take(&mut self.files);
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                let path = entry.path();
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(path);
+                } else if let Ok(metadata) = fs::metadata(&path) {
+                    let stamp = Stamp::from(&metadata);
+                    let read = || (stamp, Elf::open(&path).map(|file| file.build_id).unwrap_or_default());
+                    let file = known.remove(&path).filter(|(old, _)| *old == stamp).unwrap_or_else(read);
+                    self.files.insert(path, file);
+                }
+            }
+        }
+        self.scanned = Some(Instant::now());
+    }
+}
+
+fn is_module(file: &Elf, module: &Module) -> bool {
+    let stamp = Stamp { size: module.file_size, modified_unix_ns: module.file_modified_unix_ns };
+    file.build_id == module.build_id && (!module.build_id.is_empty() || file.stamp == stamp)
+}
