@@ -1,0 +1,126 @@
+// The one selected range and the one stretch of time on screen, which every panel shares.
+import { computed, signal } from "@preact/signals";
+import { type Range, scaleAround, slideInto, span } from "../lib/range";
+import { currentRun } from "./runs";
+import { navigate, numberParam, type Patch, param } from "./url";
+
+const NARROWEST_NS = 200;
+/** A young live run is drawn from the left at this scale, so that it does not race across the screen. */
+const YOUNG_RUN_NS = 10e9;
+
+/** In milliseconds, to the nanosecond. */
+function rangeParam(key: string) {
+  const parse = (text: string) => {
+    const [start = 0, end = 0] = text.split("-").map((part) => Math.round(Number(part) * 1e6));
+    return end > start && Number.isFinite(end) ? { start, end } : undefined;
+  };
+  const print = ({ start, end }: Range) => `${Math.round(start) / 1e6}-${Math.round(end) / 1e6}`;
+  return param<Range | undefined>(key, undefined, parse, print);
+}
+
+const selected = rangeParam("range");
+const zoomed = rangeParam("zoom");
+const pausedParam = numberParam("paused", undefined);
+const dragged = signal<Range | undefined>(undefined);
+/** The pause came with a selection, so it ends with it. */
+let pausedBySelecting = false;
+
+/** Frames are coloured against this rate. */
+export const targetFps = numberParam("fps", 60);
+
+/** While following, show only this many of the latest seconds; 0 for the whole run. */
+export const followedSeconds = numberParam("last", 0);
+
+/** Where the views stop, in nanoseconds, although recording goes on. */
+export const pausedAt = computed(() => pausedParam.value);
+
+/** Whether the views move on with the running program. */
+export const following = computed(() => currentRun.value?.live === true && pausedAt.value === undefined);
+
+const end = computed(() => Math.min(pausedAt.value ?? Infinity, currentRun.value?.durationNs ?? 0));
+
+/** All that the views may show: the run so far, or up to the pause. */
+export const extent = computed<Range>(() => ({ start: 0, end: end.value }));
+
+/** The selected range, also while it is being dragged. */
+export const selection = computed(() => dragged.value ?? selected.value);
+
+/** What figures are about: the selection, or the run up to the pause. `undefined` means all of it, as it grows. */
+export const scope = computed(() => selection.value ?? (pausedAt.value === undefined ? undefined : extent.value));
+
+const bounds = computed(() => ({ start: 0, end: Math.max(end.value, currentRun.value?.live ? YOUNG_RUN_NS : 1) }));
+
+/** The stretch on screen. */
+export const visible = computed<Range>(() => {
+  if (zoomed.value) return zoomed.value;
+  const { end } = bounds.value;
+  const length = currentRun.value?.live && followedSeconds.value > 0 ? followedSeconds.value * 1e9 : end;
+  return { start: Math.max(end - length, 0), end };
+});
+
+export const isZoomed = computed(() => zoomed.value !== undefined);
+
+const pausePatch = () => (following.peek() ? pausedParam.patch(end.peek()) : {});
+
+export function pause() {
+  pausedBySelecting = false;
+  navigate(pausePatch());
+}
+
+/** Forgets every choice of time, as when another run opens. */
+export const WHOLE_RUN: Patch = { range: undefined, zoom: undefined, paused: undefined };
+
+export function resume() {
+  dragged.value = undefined;
+  navigate(WHOLE_RUN);
+}
+
+/** For a link that selects `range`. */
+export const selectionPatch = (range: Range): Patch => ({ ...WHOLE_RUN, ...pausePatch(), ...selected.patch(range) });
+
+/** Shows a selection in the making; `select` commits it. */
+export function previewSelection(range: Range) {
+  if (following.peek()) {
+    pausedBySelecting = true;
+    navigate(pausePatch(), "replace");
+  }
+  dragged.value = range;
+}
+
+/** Selecting stops following the present; deselecting goes back to it. */
+export function select(range: Range | undefined) {
+  if (range) pausedBySelecting ||= following.peek();
+  const follow = !range && pausedBySelecting && !zoomed.value;
+  navigate({ ...(range && pausePatch()), ...(follow && pausedParam.patch(undefined)), ...selected.patch(range) });
+  if (!range) pausedBySelecting = false;
+  dragged.value = undefined;
+}
+
+/** Puts `range` on screen, or the whole run. */
+export function show(range: Range | undefined) {
+  if (range && span(range) < NARROWEST_NS) range = { start: range.start, end: range.start + NARROWEST_NS };
+  if (!range || span(range) >= span(bounds.peek())) return zoomed.set(undefined, "replace");
+  navigate({ ...pausePatch(), ...zoomed.patch(slideInto(range, bounds.peek())) }, "replace");
+}
+
+/** The time under the pointer, which the keys zoom around. */
+export const pointedTime = signal<number | undefined>(undefined);
+
+/** A factor below 1 zooms in. */
+export function zoom(factor: number, anchor = pointedTime.peek()) {
+  const range = visible.peek();
+  const around = selection.peek() ?? slideInto(range, extent.peek());
+  if (factor < 1 && span(range) <= NARROWEST_NS) return;
+  show(scaleAround(range, anchor ?? (around.start + around.end) / 2, factor));
+}
+
+/** Moves by a share of the screen; positive is later. */
+export function pan(share: number) {
+  const range = visible.peek();
+  show({ start: range.start + span(range) * share, end: range.end + span(range) * share });
+}
+
+/** Fills the screen with `range` and a margin. */
+export function zoomTo(range = selection.peek()) {
+  show(range && scaleAround(range, (range.start + range.end) / 2, 1.2));
+}

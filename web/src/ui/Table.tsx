@@ -1,0 +1,206 @@
+// biome-ignore-all lint/a11y/useSemanticElements: table elements cannot be laid out as a virtual list.
+// biome-ignore-all lint/a11y/useFocusableInteractive: the grid holds the focus and names its active row.
+// biome-ignore-all lint/a11y/useKeyWithClickEvents: the grid handles the keys for all its rows.
+import type { ComponentChildren } from "preact";
+import { useId, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { holdOrder, type Slot } from "../lib/hold-order";
+import { clamp } from "../lib/range";
+import { Icon } from "./Icon";
+
+const ROW_HEIGHT = 26;
+
+export interface Column<Row> {
+  id: string;
+  label: string;
+  title?: string;
+  /** Pixels. A column with a width holds figures and aligns right; the others share the rest. */
+  width?: number;
+  sortable?: boolean;
+  cell(row: Row): ComponentChildren;
+  /** From 0 to 1: draws a bar behind the cell. */
+  share?(row: Row): number;
+  /** Its cell in the totals row. */
+  total?: ComponentChildren;
+}
+
+export interface Tree<Row> {
+  depth(row: Row): number;
+  /** `undefined` for a leaf. */
+  expanded(row: Row): boolean | undefined;
+  setExpanded(row: Row, expanded: boolean, descendants: boolean): void;
+}
+
+interface Props<Row> {
+  label: string;
+  columns: readonly Column<Row>[];
+  /** In display order; for a tree, only the rows whose ancestors are expanded. */
+  rows: readonly Row[];
+  rowKey(row: Row): string;
+  /** Names what `rows` answers. Rows keep their places under the pointer until it changes. */
+  question: string;
+  sort?: { column: string; ascending?: boolean };
+  onSort?(column: string): void;
+  selected?: string;
+  onSelect?(row: Row): void;
+  /** Enter or a double click. */
+  onOpen?(row: Row): void;
+  tree?: Tree<Row>;
+  footer?: ComponentChildren;
+}
+
+/** A table or tree that renders only the rows in sight. */
+export function Table<Row>(props: Props<Row>) {
+  const { columns, rows, rowKey, question, sort, selected, tree } = props;
+  const id = useId();
+  const scroller = useRef<HTMLDivElement>(null);
+  const [sight, setSight] = useState({ top: 0, height: 0 });
+  const [pointing, setPointing] = useState(false);
+  const shown = useRef<{ question?: string; slots: Slot<Row>[] }>({ slots: [] });
+
+  const slots = useMemo(() => {
+    const next = rows.map((row) => ({ key: rowKey(row), row }));
+    const hold = pointing && shown.current.question === question;
+    shown.current = { question, slots: hold ? holdOrder(shown.current.slots, next, !tree) : next };
+    return shown.current.slots;
+  }, [rows, question, pointing]);
+  const active = slots.findIndex((slot) => slot.key === selected);
+  const hasTotals = columns.some((column) => column.total !== undefined);
+  const headHeight = ROW_HEIGHT * (hasTotals ? 2 : 1);
+
+  const measure = () =>
+    setSight({ top: scroller.current?.scrollTop ?? 0, height: scroller.current?.clientHeight ?? 0 });
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(measure);
+    if (scroller.current) observer.observe(scroller.current);
+    return () => observer.disconnect();
+  }, []);
+  useLayoutEffect(() => {
+    const box = scroller.current;
+    if (!box || active < 0) return;
+    const top = active * ROW_HEIGHT;
+    box.scrollTop = clamp(box.scrollTop, top + ROW_HEIGHT + headHeight - box.clientHeight, top);
+  }, [selected]);
+
+  const expand = (row: Row, expanded: boolean, descendants = false) => {
+    shown.current.question = undefined;
+    tree?.setExpanded(row, expanded, descendants);
+  };
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.target !== event.currentTarget) return;
+    const row = slots[active]?.row;
+    const page = Math.floor((sight.height - headHeight) / ROW_HEIGHT);
+    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity };
+    const go = (index: number) => {
+      const slot = slots[clamp(index, 0, slots.length - 1)];
+      if (slot) props.onSelect?.(slot.row);
+    };
+    if (event.key in steps) go(active + steps[event.key as keyof typeof steps]);
+    else if (row === undefined) return;
+    else if (event.key === "Enter") props.onOpen?.(row);
+    else if (!tree) return;
+    else if (event.key === "*") expand(row, true, true);
+    else if (event.key === "ArrowRight" && tree.expanded(row) === false) expand(row, true);
+    else if (event.key === "ArrowRight") go(active + 1);
+    else if (event.key === "ArrowLeft" && tree.expanded(row)) expand(row, false);
+    else if (event.key === "ArrowLeft") {
+      go(slots.findLastIndex((slot, index) => index < active && tree.depth(slot.row) < tree.depth(row)));
+    } else return;
+    event.preventDefault();
+  };
+
+  const first = Math.max(Math.floor(sight.top / ROW_HEIGHT) - 4, 0);
+  const cellClass = (column: Column<Row>) => (column.width ? "cell figure number" : "cell");
+  return (
+    <div
+      ref={scroller}
+      class="table"
+      role="treegrid"
+      tabIndex={0}
+      aria-label={props.label}
+      aria-rowcount={slots.length}
+      aria-activedescendant={active < 0 ? undefined : `${id}-${active}`}
+      style={{
+        "--columns": columns.map(({ width }) => (width ? `${width}px` : "minmax(0, 1fr)")).join(" "),
+        "--least-width": `${columns.reduce((sum, { width }) => sum + (width ?? 180), 0)}px`,
+      }}
+      onScroll={measure}
+      onKeyDown={onKeyDown}
+    >
+      <div class="table-head">
+        <div class="table-row" role="row">
+          {columns.map((column) => {
+            const sorted = sort?.column === column.id;
+            return (
+              <div
+                key={column.id}
+                class={cellClass(column)}
+                role="columnheader"
+                title={column.title}
+                aria-sort={sorted ? (sort.ascending ? "ascending" : "descending") : undefined}
+              >
+                {column.sortable ? (
+                  <button type="button" onClick={() => props.onSort?.(column.id)}>
+                    {sorted && <Icon name={sort.ascending ? "up" : "down"} />}
+                    {column.label}
+                  </button>
+                ) : (
+                  column.label
+                )}
+              </div>
+            );
+          })}
+        </div>
+        {hasTotals && (
+          <div class="table-row totals" role="row">
+            {columns.map((column) => (
+              <div key={column.id} class={cellClass(column)} role="gridcell">
+                {column.total}
+              </div>
+            ))}
+          </div>
+        )}
+      </div>
+      <div
+        class="table-body"
+        role="rowgroup"
+        style={{ height: `${slots.length * ROW_HEIGHT}px`, paddingTop: `${first * ROW_HEIGHT}px` }}
+        onPointerEnter={() => setPointing(true)}
+        onPointerLeave={() => setPointing(false)}
+      >
+        {slots.slice(first, first + Math.ceil(sight.height / ROW_HEIGHT) + 8).map(({ key, row, gone }, offset) => (
+          <div
+            key={key}
+            id={`${id}-${first + offset}`}
+            class={gone ? "table-row gone" : "table-row"}
+            role="row"
+            aria-rowindex={first + offset + 1}
+            aria-selected={key === selected}
+            aria-level={tree && tree.depth(row) + 1}
+            aria-expanded={tree?.expanded(row)}
+            onClick={() => props.onSelect?.(row)}
+            onDblClick={() => props.onOpen?.(row)}
+          >
+            {columns.map((column) => (
+              <div key={column.id} class={cellClass(column)} role="gridcell">
+                {tree && column === columns.find(({ width }) => !width) && (
+                  <span
+                    class="twisty"
+                    aria-hidden="true"
+                    style={{ marginLeft: `min(${tree.depth(row) * 12}px, 60%)` }}
+                    onClick={(event) => expand(row, !tree.expanded(row), event.altKey)}
+                  >
+                    {tree.expanded(row) !== undefined && <Icon name={tree.expanded(row) ? "down" : "right"} />}
+                  </span>
+                )}
+                {!gone && column.share && <i class="share" style={{ scale: `${clamp(column.share(row), 0, 1)} 1` }} />}
+                {gone && column.width ? null : column.cell(row)}
+              </div>
+            ))}
+          </div>
+        ))}
+      </div>
+      {props.footer && <div class="table-foot">{props.footer}</div>}
+    </div>
+  );
+}

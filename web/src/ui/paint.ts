@@ -1,0 +1,76 @@
+// Drawing that several canvases share.
+import { memoize } from "../lib/memo";
+import { hashText, originOf, shortNames } from "../lib/names";
+import { palette } from "../state/theme";
+import type { Surface } from "./Canvas";
+
+const ruler = new OffscreenCanvas(1, 1).getContext("2d");
+
+/** The width of `text` in a canvas's default font. */
+export const textWidth = memoize((text) => {
+  if (!ruler) return 0;
+  ruler.font = `11px ${palette.peek().sans}`;
+  return ruler.measureText(text).width;
+});
+
+/** `text`, cut with an ellipsis if it is wider than `width`; empty if next to nothing fits. */
+export function fitText(text: string, width: number): string {
+  const start = text.slice(0, 300);
+  const full = textWidth(start);
+  if (full <= width && start === text) return text;
+  let letters = Math.min(Math.floor((start.length * width) / full), start.length);
+  while (letters > 1 && textWidth(`${start.slice(0, letters)}…`) > width) letters--;
+  return letters > 1 ? `${start.slice(0, letters)}…` : "";
+}
+
+const spellings = memoize(shortNames);
+
+/** The most telling spelling of a function's name that fits in `width`. */
+export function fitName(name: string, width: number): string {
+  const stages = spellings(name);
+  return stages.find((stage) => stage.length < 300 && textWidth(stage) <= width) ?? fitText(stages[2], width);
+}
+
+const RUNTIME_CRATES = new Set(["std", "core", "alloc", "hashbrown"]);
+
+const hueOf = memoize((name) => {
+  const { crate, module } = originOf(name);
+  if (RUNTIME_CRATES.has(crate)) return { hue: 260, chroma: 0.15, shade: 0 };
+  // The crate picks the hue and the module shifts it, so a program of one crate is not one flat colour.
+  const hue = (hashText(crate || name) % 360) + (hashText(module) % 7) * 16;
+  return { hue, chroma: crate ? 1 : 0.45, shade: (hashText(name) % 5) - 2 };
+});
+
+/** A fill for a function, which the palette's `text` is readable on. It never changes as other names arrive. */
+export function nameColour(name: string, dark: boolean): string {
+  const { hue, chroma, shade } = hueOf(name);
+  return `oklch(${(dark ? 0.46 : 0.86) + shade * 0.012} ${0.085 * chroma} ${hue})`;
+}
+
+/** Marks a stretch about which nothing is known, with a label if there is room. */
+export function hatch({ context, height, colours }: Surface, left: number, right: number, label = "") {
+  const width = Math.max(right - left, 2);
+  context.save();
+  context.beginPath();
+  context.rect(left, 0, width, height);
+  context.clip();
+  context.beginPath();
+  for (let x = left - height; x < left + width; x += 7) {
+    context.moveTo(x, height);
+    context.lineTo(x + height, 0);
+  }
+  context.strokeStyle = colours.faint;
+  context.lineWidth = 1;
+  context.globalAlpha = 0.4;
+  context.stroke();
+  context.globalAlpha = 1;
+  if (label && textWidth(label) + 16 < width) {
+    const x = left + (width - textWidth(label)) / 2;
+    context.fillStyle = colours.panel;
+    context.fillRect(x - 5, height / 2 - 9, textWidth(label) + 10, 18);
+    context.fillStyle = colours.muted;
+    context.textAlign = "left";
+    context.fillText(label, x, height / 2);
+  }
+  context.restore();
+}

@@ -1,0 +1,37 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
+const server = { target: "http://127.0.0.1:7117", ws: true };
+
+export default defineConfig({
+  // Relative addresses let the dashboard work under a reverse proxy's path prefix.
+  base: "./",
+  build: {
+    outDir: "../server/web-dist",
+    emptyOutDir: true,
+    // A strict content security policy forbids inlined assets.
+    assetsInlineLimit: 0,
+    modulePreload: false,
+    // The bundle is committed, so its file names stay the same from build to build.
+    rolldownOptions: { output: { entryFileNames: "app.js", assetFileNames: "app[extname]" } },
+  },
+  server: { proxy: { "/api": server, "/view": server } },
+  test: {
+    projects: [
+      { test: { name: "unit", include: ["src/**/*.test.ts"] } },
+      {
+        // These tests live outside this package, so they are told where its libraries are.
+        resolve: { alias: { "playwright-core": here("node_modules/playwright-core/index.mjs") } },
+        test: {
+          name: "browser",
+          dir: here("../tests/browser"),
+          fileParallelism: false,
+          testTimeout: 120_000,
+          hookTimeout: 120_000,
+          expect: { poll: { timeout: 60_000, interval: 100 } },
+        },
+      },
+    ],
+  },
+});
