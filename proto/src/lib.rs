@@ -3,6 +3,8 @@
 //! The `.proto` files beside this crate's source are the reference.
 
 pub mod columns;
+#[cfg(feature = "server")]
+mod json;
 pub mod wire;
 
 /// Messages of the `heapline.v1` package.
@@ -11,8 +13,9 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/heapline.v1.rs"));
 }
 
-/// The stream's schema as an encoded `FileDescriptorSet`.
-pub const STREAM_SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stream.bin"));
+/// The schema of recordings as an encoded `FileDescriptorSet`.
+#[cfg(feature = "server")]
+pub const RECORDING_SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recording.bin"));
 
 /// The id of the first real stack; those below are [`v1::StackRoot`] values.
 pub const FIRST_STACK: u32 = 4;
