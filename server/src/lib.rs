@@ -1,2 +1,3 @@
 //! Heapline's server.
+pub mod formats;
 pub mod symbols;

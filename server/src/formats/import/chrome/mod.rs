@@ -1,0 +1,84 @@
+//! Chrome's Trace Event JSON, as its many producers really write it.
+
+mod event;
+mod json;
+mod pairs;
+mod samples;
+mod threads;
+mod trace;
+
+use crate::formats::builder::Builder;
+use crate::formats::input::{Input, Result, Stop, bad, text};
+use event::Event;
+use json::Splitter;
+use trace::Trace;
+
+const UNFINISHED: &str = "Zones that never end, closed at the end of the trace";
+
+/// Folded stacks can start with `[unknown]` or `{main}`, so the second character counts too.
+pub(super) fn recognises(head: &[u8]) -> bool {
+    let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let is_json = matches!(
+        (marks.next(), marks.next()),
+        (Some(b'['), Some(b'{' | b']' | b',') | None) | (Some(b'{'), Some(b'"' | b'}') | None)
+    );
+    // A pprof profile starts with a line feed's byte, but has a control character soon after.
+    is_json && !head.iter().take(4).any(|&byte| byte < b'\t')
+}
+
+pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
+    let mut trace = Trace::new(builder);
+    let outcome = document(&mut Splitter::new(input), &mut trace);
+    input.allow_cut(outcome)?;
+    match trace.has_events() {
+        true => trace.finish(),
+        false if input.cut => Err(Stop::Cut),
+        false => bad!("this JSON holds no Chrome trace events"),
+    }
+}
+
+fn document(json: &mut Splitter, trace: &mut Trace) -> Result<()> {
+    if json.peek()? == b'[' {
+        array(json, |event| trace.event(event))?;
+    } else {
+        object(json, |key, json| match key {
+            "traceEvents" => array(json, |event| trace.event(event)),
+            "samples" if json.peek()? == b'[' => array(json, |sample| trace.sample(sample)),
+            "stackFrames" if json.peek()? == b'{' => {
+                object(json, |id, json| trace.stack_frame(id, &Event::parse(&text(json.value()?))?))
+            }
+            "baseTimeNanoseconds" | "beginningOfTime" => {
+                let value = text(json.value()?);
+                let base_ns = if key == "beginningOfTime" {
+                    event::nanoseconds(&value)
+                } else {
+                    value.trim().parse().ok()
+                };
+                trace.base_unix_ns = base_ns;
+                Ok(())
+            }
+            _ => json.skip(),
+        })?;
+    }
+    match json.peek() {
+        Ok(_) => bad!("more follows the end of the trace; open each trace from a file of its own"),
+        Err(Stop::Cut) => Ok(()),
+        Err(other) => Err(other),
+    }
+}
+
+fn array(json: &mut Splitter, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+    json.expect(b'[')?;
+    while json.has_member(b']')? {
+        visit(&Event::parse(&text(json.value()?))?)?;
+    }
+    Ok(())
+}
+
+fn object(json: &mut Splitter, mut visit: impl FnMut(&str, &mut Splitter) -> Result<()>) -> Result<()> {
+    json.expect(b'{')?;
+    while json.has_member(b'}')? {
+        visit(&json.key()?, json)?;
+    }
+    Ok(())
+}

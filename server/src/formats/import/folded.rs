@@ -1,0 +1,117 @@
+//! Folded stacks: frames joined by `;`, root first, then a space and a count.
+
+use crate::formats::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
+use crate::formats::input::{Input, Result, bad, text};
+use heapline_proto::v1::Figure;
+use std::collections::BTreeMap;
+
+/// What the counts in a file of folded stacks measure. The file itself cannot say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FoldedMetric {
+    #[default]
+    CpuSamples,
+    LiveBytes,
+    LiveBlocks,
+    Allocations,
+    AllocatedBytes,
+    PeakBytes,
+}
+
+/// Text with this many bad lines before its first stack is something else.
+const BAD_LINES_AT_START: u64 = 1_000;
+
+pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetric) -> Result<()> {
+    let mut counts: BTreeMap<u32, i64> = BTreeMap::new();
+    let (mut good, mut bad, mut first_bad) = (0, 0, 0);
+    let mut bytes = Vec::new();
+    while let Some(ended) = input.next_line(&mut bytes)? {
+        let line = text(bytes.trim_ascii());
+        // After a cut, the last count may have lost digits.
+        if line.is_empty() || line.starts_with('#') || (input.cut && !ended) {
+            continue;
+        }
+        let Some((frames, count)) = split(&line) else {
+            first_bad = if bad == 0 { input.line } else { first_bad };
+            bad += 1;
+            if good == 0 && bad > BAD_LINES_AT_START {
+                break;
+            }
+            continue;
+        };
+        good += 1;
+        let mut stack = WHOLE_STACK;
+        for frame in frames.split(';').filter(|frame| !frame.is_empty()) {
+            let location = builder.tables.function(frame)?;
+            stack = builder.tables.stack(stack, location)?;
+        }
+        let total = counts.entry(stack).or_default();
+        match count.parse().ok().and_then(|count| total.checked_add(count)) {
+            Some(sum) => *total = sum,
+            None => bad!("the count does not fit in 63 bits"),
+        }
+    }
+    // Any prose has a few lines that happen to end in a number.
+    if good == 0 || bad > 3 * good {
+        input.line = first_bad.max(1);
+        bad!("{}", super::UNKNOWN);
+    }
+    if bad > 0 {
+        builder.warn(format!(
+            "Lines skipped that are not a stack and a whole number: {bad}, from line {first_bad}."
+        ));
+    }
+    builder.run.producer = "folded stacks".into();
+    builder.lacks(&[Figure::Time, Figure::ZoneAllocations]);
+    if metric == FoldedMetric::CpuSamples {
+        send_samples(counts, builder)
+    } else {
+        send_heap(counts, metric, builder)
+    }
+}
+
+/// Frames may contain spaces, so the count follows the last one.
+fn split(line: &str) -> Option<(&str, &str)> {
+    let (frames, count) = line.rsplit_once([' ', '\t'])?;
+    count.bytes().all(|byte| byte.is_ascii_digit()).then_some((frames.trim_end(), count))
+}
+
+fn send_samples(counts: BTreeMap<u32, i64>, builder: &mut Builder) -> Result<()> {
+    builder.lacks(&[Figure::Heap]);
+    let mut timeline = Timeline::default();
+    let lane = timeline.thread(0, "all threads");
+    for (stack, count) in counts {
+        timeline.sample(lane, 0, stack, count as u64)?;
+    }
+    timeline.send(builder)
+}
+
+fn send_heap(counts: BTreeMap<u32, i64>, metric: FoldedMetric, builder: &mut Builder) -> Result<()> {
+    use Figure::{
+        AllocatedBytes, AllocationCounts, Allocations, Blocks, Lifetimes, Live, LiveBlocks, LiveBytes, Peak,
+        Reallocs, Sizes, Temporaries,
+    };
+    builder.lacks(&[Blocks, Temporaries, Reallocs, Sizes, Lifetimes]);
+    builder.lacks(match metric {
+        FoldedMetric::LiveBytes => &[Allocations, Peak, LiveBlocks],
+        FoldedMetric::LiveBlocks => &[Allocations, Peak, LiveBytes],
+        FoldedMetric::Allocations => &[Live, Peak, AllocatedBytes],
+        FoldedMetric::AllocatedBytes => &[Live, Peak, AllocationCounts],
+        FoldedMetric::PeakBytes | FoldedMetric::CpuSamples => &[Allocations, Live],
+    });
+    let mut heap = Heap::default();
+    for (stack, count) in counts {
+        let mut figures = SiteFigures::default();
+        match metric {
+            FoldedMetric::Allocations => figures.allocations = count as u64,
+            FoldedMetric::AllocatedBytes => figures.allocated_bytes = count as u64,
+            FoldedMetric::LiveBlocks => figures.live_blocks = count,
+            _ => figures.live_bytes = count,
+        }
+        heap.add(builder.tables.site(Site { stack, ..Site::default() })?, figures)?;
+    }
+    if metric == FoldedMetric::PeakBytes {
+        heap.note_peak();
+    }
+    builder.snapshot(heap.cut())
+}

@@ -1,0 +1,15 @@
+//! Other tools' files, to and from ours.
+//!
+//! An importer turns a file into the records that a live program would have sent, through `builder`, and
+//! knows nothing of the model.
+
+mod builder;
+mod easy_schema;
+mod import;
+mod input;
+mod limits;
+mod pprof_schema;
+#[cfg(test)]
+mod tests;
+
+pub use import::{FoldedMetric, Options, import, import_hxtelemetry};

@@ -1,0 +1,58 @@
+mod bad_input;
+mod chrome;
+mod heaps;
+mod public_samples;
+mod recorded;
+mod replay;
+
+use super::{FoldedMetric, Options, import};
+use replay::Replay;
+use std::collections::BTreeMap;
+use std::io::Read;
+
+fn try_read(file: impl Read, folded_metric: FoldedMetric) -> Result<Replay, String> {
+    let mut replay = Replay::default();
+    let outcome = import(file, Options { name: "dir/input", folded_metric }, |record| {
+        replay.add(record);
+        Ok(())
+    });
+    outcome.map(|()| replay).map_err(|error| format!("{error:#}"))
+}
+
+fn read(file: impl AsRef<[u8]>) -> Replay {
+    try_read(file.as_ref(), FoldedMetric::default()).unwrap()
+}
+
+fn error(file: impl AsRef<[u8]>) -> String {
+    try_read(file.as_ref(), FoldedMetric::default()).err().expect("the file was accepted")
+}
+
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+impl Replay {
+    fn sample_total(&self) -> u64 {
+        self.samples.values().sum()
+    }
+
+    fn samples_by_leaf(&self) -> BTreeMap<String, u64> {
+        let mut leaves = BTreeMap::new();
+        for (&stack, count) in &self.samples {
+            *leaves.entry(self.stack(stack).rsplit(';').next().unwrap().to_owned()).or_default() += count;
+        }
+        leaves
+    }
+
+    fn zone_total(&self, wanted: impl Fn(&replay::Zone) -> bool) -> (usize, u64) {
+        let zones = || self.zones.iter().filter(|zone| wanted(zone));
+        (zones().count(), zones().map(|zone| zone.duration).sum())
+    }
+
+    /// The count in the warning that starts with `what`.
+    fn noted(&self, what: &str) -> u64 {
+        let warning = self.warnings.iter().find(|warning| warning.starts_with(what));
+        warning
+            .map_or(0, |warning| warning.rsplit(' ').next().unwrap().trim_end_matches('.').parse().unwrap())
+    }
+}
