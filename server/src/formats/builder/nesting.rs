@@ -11,6 +11,8 @@ pub(super) struct Span {
     /// Spans nest only within one group. Group 0 is the lane's own; others are asynchronous.
     pub group: u32,
     pub children_ns: u64,
+    /// What it allocated, as an index into the timeline's list plus one; 0 for nothing.
+    pub allocated: u32,
     pub depth: u32,
     /// 0 for the lane itself, or the number of one of the extra tracks beside it.
     pub track: u32,

@@ -28,7 +28,7 @@ struct Lane {
 
 /// Something that happens, or ends, at one time.
 enum Item {
-    Zone { start: i64, zone: u32, depth: u32, children_ns: u64 },
+    Zone { start: i64, zone: u32, depth: u32, children_ns: u64, allocated: u32 },
     Mark(Box<str>),
     Sample { stack: u32, periods: u64 },
     OffCpu { start: i64 },
@@ -41,6 +41,8 @@ enum Item {
 pub(in crate::formats) struct Timeline {
     lanes: Vec<Lane>,
     items: Vec<(i64, LaneId, Item)>,
+    /// Blocks and bytes, for the few zones that have them.
+    allocated: Vec<[u64; 2]>,
     held: usize,
     periods: u64,
     extent: Option<(i64, i64)>,
@@ -87,6 +89,14 @@ impl Timeline {
         Ok(())
     }
 
+    /// Gives the blocks and bytes that were allocated in the zone last added to `lane`.
+    pub fn allocated_in_last_zone(&mut self, lane: LaneId, allocated: [u64; 2]) {
+        if let Some(span) = self.lanes[lane.0 as usize].spans.last_mut() {
+            self.allocated.push(allocated);
+            span.allocated = self.allocated.len() as u32;
+        }
+    }
+
     pub fn mark(&mut self, lane: LaneId, time: i64, text: &str) -> Result<()> {
         self.add(time, lane, Item::Mark(text[..text.floor_char_boundary(limits::STRING_BYTES)].into()))
     }
@@ -122,7 +132,7 @@ impl Timeline {
         let mut rest = &mut items[..];
         loop {
             let step_end = ((builder.now_ns() / step + 1) * step).min(duration);
-            let (count, end_ns) = next_cut(rest, origin, step_end);
+            let (count, end_ns) = next_cut(rest, origin, builder.now_ns(), step_end);
             let (taken, later) = rest.split_at_mut(count);
             self.send_snapshot(taken, origin, Snapshot { end_ns, ..Snapshot::default() }, builder)?;
             rest = later;
@@ -177,12 +187,12 @@ impl Timeline {
             let tracks = self.tracks(index, nested.extra_tracks, &spans);
             spans.sort_by_key(|span| (span.end, span.start == span.end, Reverse(span.depth)));
             items.extend(spans.into_iter().map(
-                |Span { start, end, zone, depth, children_ns, track, .. }| {
-                    (end, tracks[track as usize], Item::Zone { start, zone, depth, children_ns })
+                |Span { start, end, zone, depth, children_ns, allocated, track, .. }| {
+                    (end, tracks[track as usize], Item::Zone { start, zone, depth, children_ns, allocated })
                 },
             ));
         }
-        // At one time, gauges and frame ends come last, because a cut follows them.
+        // A frame ends after all else that ends at its time, and a gauge set then belongs to the next.
         items.sort_by_key(|(time, _, item)| (*time, item.rank()));
         items
     }
@@ -221,7 +231,7 @@ impl Timeline {
                     });
                 }
                 Item::FrameEnd => snapshot.ends_frame = true,
-                _ => item.append(*time, origin, lanes.entry(*lane).or_default()),
+                _ => item.append(*time, origin, &self.allocated, lanes.entry(*lane).or_default()),
             }
         }
         for (LaneId(index), mut columns) in lanes {
@@ -235,20 +245,17 @@ impl Timeline {
 }
 
 /// How many of `items` the next snapshot takes, and when it ends.
-fn next_cut(items: &[(i64, LaneId, Item)], origin: i64, step_end: u64) -> (usize, u64) {
+fn next_cut(items: &[(i64, LaneId, Item)], origin: i64, start_ns: u64, step_end: u64) -> (usize, u64) {
     for (index, (time, _, item)) in items.iter().enumerate() {
         let time_ns = (time - origin) as u64;
         if time_ns > step_end {
             return (index, step_end);
         }
-        // A gauge's value belongs to the end of its snapshot.
-        let last_at_this_time = || items.get(index + 1).is_none_or(|(next, ..)| next != time);
-        let cut = match item {
-            Item::FrameEnd => true,
-            Item::Gauge { .. } => last_at_this_time(),
-            _ => false,
-        };
-        if cut || index + 1 == SNAPSHOT_ITEMS {
+        // A gauge's value holds from the start of its snapshot.
+        if matches!(item, Item::Gauge { .. }) && time_ns > start_ns {
+            return (index, time_ns);
+        }
+        if matches!(item, Item::FrameEnd) || index + 1 == SNAPSHOT_ITEMS {
             return (index + 1, time_ns);
         }
     }
@@ -258,22 +265,26 @@ fn next_cut(items: &[(i64, LaneId, Item)], origin: i64, step_end: u64) -> (usize
 impl Item {
     fn rank(&self) -> u8 {
         match self {
-            Self::Gauge { .. } => 1,
-            Self::FrameEnd => 2,
+            Self::FrameEnd => 1,
+            Self::Gauge { .. } => 2,
             _ => 0,
         }
     }
 
     /// Leaves absolute times in the delta columns.
-    fn append(&mut self, time: i64, origin: i64, lane: &mut v1::Lane) {
+    fn append(&mut self, time: i64, origin: i64, all_allocated: &[[u64; 2]], lane: &mut v1::Lane) {
         match *self {
-            Self::Zone { start, zone, depth, children_ns } => {
+            Self::Zone { start, zone, depth, children_ns, allocated } => {
+                let [blocks, bytes] =
+                    allocated.checked_sub(1).map_or([0, 0], |index| all_allocated[index as usize]);
                 let zones = lane.zones.get_or_insert_default();
                 zones.zone.push(zone);
                 zones.start_ns_delta.push(start - origin);
                 zones.duration_ns.push((time - start) as u64);
                 zones.depth.push(depth);
                 zones.children_ns.push(children_ns);
+                zones.allocations.push(blocks);
+                zones.allocated_bytes.push(bytes);
             }
             Self::Mark(ref mut text) => {
                 lane.marks
@@ -298,6 +309,8 @@ impl Item {
 fn with_deltas(mut lane: v1::Lane) -> v1::Lane {
     if let Some(zones) = &mut lane.zones {
         zones.start_ns_delta = to_deltas(zones.start_ns_delta.drain(..));
+        zones.allocations = sparse(zones.allocations.drain(..));
+        zones.allocated_bytes = sparse(zones.allocated_bytes.drain(..));
     }
     if let Some(samples) = &mut lane.samples {
         samples.time_ns_delta = to_deltas(samples.time_ns_delta.drain(..));

@@ -94,8 +94,8 @@ fn v8_samples_follow_their_profile_across_threads() {
   {"id": 2, "parent": 1, "callFrame": {"functionName": "main"}}, {"id": 3, "parent": 2, "callFrame": {"functionName": ""}}]}}}}]"#,
     );
     let stacks: Vec<_> = trace.samples.iter().map(|(&stack, &count)| (trace.stack(stack), count)).collect();
-    assert_eq!(stacks, [("main".into(), 1), ("main;(anonymous)".into(), 2)]);
-    assert_eq!(trace.noted("CPU samples skipped"), 1);
+    assert_eq!(stacks, [("".into(), 1), ("main".into(), 1), ("main;(anonymous)".into(), 2)]);
+    assert_eq!(trace.noted("CPU samples whose"), 1);
 }
 
 proptest! {

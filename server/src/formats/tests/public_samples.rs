@@ -15,8 +15,8 @@ fn sample(name: &str) -> Option<Replay> {
 fn chrome_traces() {
     // Zones on threads; their total in nanoseconds, if all of them end; ends without a beginning; CPU samples.
     let files = [
-        ("chrome/chrome65-timeline.json", 2253 + 437, None, 4, None),
-        ("chrome/chrome70-worker.json", 1988 + 190, None, 0, Some(3380)),
+        ("chrome/chrome65-timeline.json", 2253 + 437, Some((568_662 + 240_374) * 1000), 4, None),
+        ("chrome/chrome70-worker.json", 1988 + 190, Some((826_793 + 168_922) * 1000), 0, Some(3380)),
         ("chrome/chrome141.json", 0, Some(0), 0, Some(421)),
         ("chrome/clang19.json", 531, Some(5_151_374_000), 0, Some(0)),
         ("chrome/viztracer-small.json", 9, Some(575_100), 0, Some(0)),
@@ -26,7 +26,7 @@ fn chrome_traces() {
         ("chrome/hazel-runtime.json", 424, Some(97_082_000), 0, Some(0)),
         ("chrome/hazel-startup.json", 31, Some(1_142_875_000), 0, Some(0)),
         ("chrome-edge/simple.json", 4, Some(31_000), 0, Some(0)),
-        ("chrome-edge/simple-object.json", 3, None, 0, Some(0)),
+        ("chrome-edge/simple-object.json", 3, Some(26_000), 0, Some(0)),
         ("chrome-edge/simple-partial.json", 4, Some(31_000), 0, Some(0)),
         ("chrome-edge/simple-partial-trailing-comma.json", 4, Some(31_000), 0, Some(0)),
         ("chrome-edge/simple-partial-whitespace.json", 4, Some(31_000), 0, Some(0)),

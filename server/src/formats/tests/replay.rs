@@ -125,7 +125,7 @@ impl Replay {
         self.peak_rss = self.peak_rss.max(snapshot.rss_bytes);
         for counter in &snapshot.counters {
             assert!(counter.value.is_finite());
-            self.gauges.entry(self.name(counter.name)).or_default().push((snapshot.end_ns, counter.value));
+            self.gauges.entry(self.name(counter.name)).or_default().push((snapshot.start_ns, counter.value));
         }
         for pool in snapshot.pools {
             self.heap(pool, snapshot.sites.as_ref().unwrap());

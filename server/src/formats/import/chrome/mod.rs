@@ -13,8 +13,6 @@ use event::Event;
 use json::Splitter;
 use trace::Trace;
 
-const UNFINISHED: &str = "Zones that never end, closed at the end of the trace";
-
 /// Folded stacks can start with `[unknown]` or `{main}`, so the second character counts too.
 pub(super) fn recognises(head: &[u8]) -> bool {
     let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());

@@ -53,7 +53,7 @@ impl Pairs {
                     close(open.remove(open.len() - 1 - above), edge.time)?;
                 }
             }
-            builder.note_many(super::UNFINISHED, open.len() as u64);
+            builder.note_many("Zones that never end, closed at the end of the trace", open.len() as u64);
             open.into_iter().rev().try_for_each(|begin| close(begin, end_of_trace))?;
         }
         Ok(())

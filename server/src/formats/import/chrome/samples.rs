@@ -4,7 +4,7 @@ use super::event::{Event, Field};
 use crate::formats::builder::{Builder, LaneId, Timeline, WHOLE_STACK};
 use crate::formats::input::{Result, bad};
 use crate::formats::limits;
-use heapline_proto::v1::SourceFrame;
+use heapline_proto::v1::{SourceFrame, StackRoot};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
@@ -117,11 +117,9 @@ impl Samples {
     pub fn finish(self, timeline: &mut Timeline, builder: &mut Builder) -> Result<()> {
         for mut profile in self.v8.into_values().chain([self.generic]) {
             for (node, time, weight, lane) in std::mem::take(&mut profile.samples) {
-                match (profile.stack(node, builder)?, lane.or(profile.lane)) {
-                    (Some(stack), Some(lane)) => {
-                        timeline.sample(lane, profile.start.saturating_add(time), stack, weight)?
-                    }
-                    _ => builder.note("CPU samples skipped whose stack is not in the file"),
+                let stack = profile.stack(node, builder)?;
+                if let Some(lane) = lane.or(profile.lane) {
+                    timeline.sample(lane, profile.start.saturating_add(time), stack, weight)?;
                 }
             }
         }
@@ -159,12 +157,17 @@ impl Profile {
         Ok(())
     }
 
-    fn stack(&mut self, leaf: u64, builder: &mut Builder) -> Result<Option<u32>> {
+    fn stack(&mut self, leaf: u64, builder: &mut Builder) -> Result<u32> {
         if !self.nodes.contains_key(&leaf) {
-            return Ok(None);
+            builder.note("CPU samples whose stack is not in the file");
+            return Ok(StackRoot::UnwindFailed as u32);
         }
         let (mut unresolved, mut stack, mut next) = (Vec::new(), WHOLE_STACK, Some(leaf));
-        while let Some((&id, node)) = next.and_then(|id| self.nodes.get_key_value(&id)) {
+        while let Some(id) = next {
+            let Some(node) = self.nodes.get(&id) else {
+                stack = StackRoot::UnwindFailed as u32;
+                break;
+            };
             if let Some(known) = node.stack {
                 stack = known;
                 break;
@@ -181,6 +184,6 @@ impl Profile {
             }
             self.nodes.insert(id, Node { stack: Some(stack), ..node });
         }
-        Ok(Some(stack))
+        Ok(stack)
     }
 }

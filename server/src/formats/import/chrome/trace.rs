@@ -6,7 +6,7 @@ use super::samples::Samples;
 use super::threads::Threads;
 use crate::formats::builder::{Builder, LaneId, Timeline};
 use crate::formats::input::Result;
-use heapline_proto::v1::Figure;
+use heapline_proto::v1::{Figure, ZoneDescriptor};
 use rustc_hash::FxHashMap;
 
 const UNTIMED: &str = "Events skipped whose time is missing or out of range";
@@ -20,8 +20,7 @@ pub(super) struct Trace<'a, 'b> {
     threads: Threads,
     pairs: Pairs,
     samples: Samples,
-    /// `X` events without a duration, as lane, zone and start.
-    unfinished: Vec<(LaneId, u32, i64)>,
+
     /// Asynchronous operations by category, process and id, and the track of each category.
     operations: FxHashMap<[String; 3], u32>,
     tracks: FxHashMap<String, LaneId>,
@@ -29,6 +28,7 @@ pub(super) struct Trace<'a, 'b> {
     counters: FxHashMap<(String, String), Vec<(i64, f64)>>,
     has_events: bool,
     whole_microseconds: bool,
+    zones_allocate: bool,
     pub base_unix_ns: Option<i64>,
 }
 
@@ -40,12 +40,13 @@ impl<'a, 'b> Trace<'a, 'b> {
             threads: Threads::default(),
             pairs: Pairs::default(),
             samples: Samples::default(),
-            unfinished: Vec::new(),
+
             operations: FxHashMap::default(),
             tracks: FxHashMap::default(),
             counters: FxHashMap::default(),
             has_events: false,
             whole_microseconds: true,
+            zones_allocate: false,
             base_unix_ns: None,
         }
     }
@@ -117,10 +118,7 @@ impl<'a, 'b> Trace<'a, 'b> {
         self.samples.finish(&mut self.timeline, self.builder)?;
         let (start, end) = self.timeline.extent().unwrap_or_default();
         self.pairs.finish(end, &mut self.timeline, self.builder)?;
-        self.builder.note_many(super::UNFINISHED, self.unfinished.len() as u64);
-        for (lane, zone, start) in self.unfinished {
-            self.timeline.zone(lane, 0, zone, start, end)?;
-        }
+
         let first_process = self.counters.keys().next().map(|(pid, _)| pid.clone());
         let several = self.counters.keys().any(|(pid, _)| Some(pid) != first_process.as_ref());
         for ((pid, name), values) in self.counters {
@@ -139,22 +137,48 @@ impl<'a, 'b> Trace<'a, 'b> {
             self.base_unix_ns.map_or(0, |base| base.saturating_add(start))
         };
         (run.start_unix_ns, run.producer) = (start_unix_ns.max(0) as u64, "Chrome trace".into());
-        self.builder.lacks(&[Figure::Heap, Figure::ZoneAllocations]);
+        self.builder.lacks(&[Figure::Heap]);
+        if !self.zones_allocate {
+            self.builder.lacks(&[Figure::ZoneAllocations]);
+        }
         // Starts and durations are rounded separately, so a child can seem to outlast its parent.
         self.timeline.slack_ns = if self.whole_microseconds { 1_000 } else { 1 };
         self.timeline.send(self.builder)
     }
 
     fn complete(&mut self, event: &Event, start: i64) -> Result<()> {
-        let lane = self.threads.lane(event, &mut self.timeline);
-        let zone = self.builder.tables.named_zone(&event.name.text())?;
         // Chrome leaves out the duration of unfinished work, and Perfetto writes -1.
-        let Some(duration) = event.dur.nanoseconds().filter(|duration| *duration >= 0) else {
-            self.unfinished.push((lane, zone, start));
-            return self.timeline.cover(start);
+        let duration = event.dur.nanoseconds().filter(|duration| *duration >= 0);
+        let (name, category) = (event.name.text(), event.cat.text());
+        // The categories "frame", "zone" and "gc" are those of our own export.
+        if let Some(duration) = duration
+            && category == "frame"
+            && name.strip_prefix("Frame ").is_some_and(|index| index.parse::<u64>().is_ok())
+        {
+            self.timeline.cover(start)?;
+            return self.timeline.end_frame(start.saturating_add(duration));
+        }
+        let lane = self.threads.lane(event, &mut self.timeline);
+        let name = self.builder.tables.name(if name.is_empty() { "(unnamed)" } else { &name })?;
+        let zone = self.builder.tables.zone(ZoneDescriptor {
+            name,
+            gc_pause: category == "gc",
+            ..ZoneDescriptor::default()
+        })?;
+        let Some(duration) = duration else {
+            self.builder.note("Zones without a duration, counted with a length of zero");
+            return self.timeline.zone(lane, 0, zone, start, start);
         };
         self.whole_microseconds &= duration % 1_000 == 0;
-        self.timeline.zone(lane, 0, zone, start, start.saturating_add(duration))
+        self.timeline.zone(lane, 0, zone, start, start.saturating_add(duration))?;
+        if matches!(&*category, "zone" | "gc")
+            && let [Ok(blocks), Ok(bytes)] =
+                ["allocations", "allocated_bytes"].map(|key| event.args.member(key).text().parse())
+        {
+            self.zones_allocate = true;
+            self.timeline.allocated_in_last_zone(lane, [blocks, bytes]);
+        }
+        Ok(())
     }
 
     fn edge(&mut self, event: &Event, time: i64, (lane, group): (LaneId, u32), begins: bool) -> Result<()> {
