@@ -4,7 +4,11 @@ import "./ui/ui.css";
 import "./ui/table.css";
 import "./shell/shell.css";
 import { render } from "preact";
+import { connect } from "./net/connection";
 import { App } from "./shell/App";
+import { followRuns } from "./state/follow";
 import { views } from "./views";
 
+connect();
+followRuns();
 render(<App views={views} />, document.body);

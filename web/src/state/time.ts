@@ -1,8 +1,9 @@
-// The one selected range and the one stretch of time on screen, which every panel shares.
+// The one selected range and the one stretch of time on screen, which every panel shares. Times are whole
+// nanoseconds.
 import { computed, signal } from "@preact/signals";
 import { type Range, scaleAround, slideInto, span } from "../lib/range";
 import { currentRun } from "./runs";
-import { navigate, numberParam, type Patch, param } from "./url";
+import { navigate, numberParam, type Patch, param, perRun } from "./url";
 
 const NARROWEST_NS = 200;
 /** A young live run is drawn from the left at this scale, so that it does not race across the screen. */
@@ -12,15 +13,21 @@ const YOUNG_RUN_NS = 10e9;
 function rangeParam(key: string) {
   const parse = (text: string) => {
     const [start = 0, end = 0] = text.split("-").map((part) => Math.round(Number(part) * 1e6));
-    return end > start && Number.isFinite(end) ? { start, end } : undefined;
+    return end > start && end < 2 ** 63 ? { start, end } : undefined;
   };
   const print = ({ start, end }: Range) => `${Math.round(start) / 1e6}-${Math.round(end) / 1e6}`;
-  return param<Range | undefined>(key, undefined, parse, print);
+  return perRun(param<Range | undefined>(key, undefined, parse, print));
+}
+
+/** A moment of the run; the address has it in milliseconds. */
+export function momentParam(key: string) {
+  const parse = (text: string) => (/^\d{1,10}(\.\d+)?$/.test(text) ? Math.round(Number(text) * 1e6) : undefined);
+  return perRun(param<number | undefined>(key, undefined, parse, (ns) => String(Math.round(ns) / 1e6)));
 }
 
 const selected = rangeParam("range");
 const zoomed = rangeParam("zoom");
-const pausedParam = numberParam("paused", undefined);
+const pausedParam = momentParam("paused");
 const dragged = signal<Range | undefined>(undefined);
 /** The pause came with a selection, so it ends with it. */
 let pausedBySelecting = false;
@@ -54,7 +61,7 @@ const bounds = computed(() => ({ start: 0, end: Math.max(end.value, currentRun.v
 export const visible = computed<Range>(() => {
   if (zoomed.value) return zoomed.value;
   const { end } = bounds.value;
-  const length = currentRun.value?.live && followedSeconds.value > 0 ? followedSeconds.value * 1e9 : end;
+  const length = currentRun.value?.live && followedSeconds.value > 0 ? Math.round(followedSeconds.value * 1e9) : end;
   return { start: Math.max(end - length, 0), end };
 });
 
@@ -67,7 +74,7 @@ export function pause() {
   navigate(pausePatch());
 }
 
-/** Forgets every choice of time, as when another run opens. */
+/** Forgets every choice of time. */
 export const WHOLE_RUN: Patch = { range: undefined, zoom: undefined, paused: undefined };
 
 export function resume() {
@@ -84,7 +91,7 @@ export function previewSelection(range: Range) {
     pausedBySelecting = true;
     navigate(pausePatch(), "replace");
   }
-  dragged.value = range;
+  dragged.value = { start: Math.round(range.start), end: Math.round(range.end) };
 }
 
 /** Selecting stops following the present; deselecting goes back to it. */

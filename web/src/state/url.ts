@@ -92,3 +92,12 @@ export const numberParam = <T extends number | undefined>(key: string, fallback:
 /** The first choice is the default. */
 export const choiceParam = <const T extends string>(key: string, choices: readonly [T, ...T[]]) =>
   param<T>(key, choices[0], (text) => choices.find((choice) => choice === text));
+
+/** Removes every key that means nothing in another run. */
+export const leaveRunPatch: Patch = {};
+
+/** Marks a key as belonging to one run, like a time or a site's id. */
+export function perRun<T>(marked: Param<T>): Param<T> {
+  for (const key in marked.patch(marked.value)) leaveRunPatch[key] = undefined;
+  return marked;
+}

@@ -1,0 +1,96 @@
+import { signal } from "@preact/signals";
+import type { ViewUpdate } from "../generated/heapline/v1/view_pb";
+import { connection, receivers, send } from "./connection";
+import { type AnswerOf, type Kind, type Outgoing, type QueryOf, type Scope, toPlain } from "./messages";
+
+/** Fast enough to feel immediate, and a third of the work of following every frame. */
+const USUAL_INTERVAL_MS = 50;
+
+export interface Request<K extends Kind> {
+  run?: string;
+  scope?: Scope;
+  query: QueryOf<K>;
+}
+
+export interface Result<K extends Kind> {
+  /** The latest answer, which is to an earlier question until the present one is answered. */
+  answer?: AnswerOf<K>;
+  /** What `answer` answers. */
+  request?: Request<K>;
+  /** `request` as text, for comparing. */
+  question: string;
+  error?: string;
+}
+
+let lastId = 0;
+
+/**
+ * One panel's standing question. It may change at any rate: the server works on one question at a time, and
+ * then on the newest.
+ */
+export class Subscription<K extends Kind> {
+  readonly result = signal<Result<K>>({ question: "" });
+  private wanted: { request?: Request<K>; question: string } = { question: "" };
+  private sent?: { id: number; question: string; answered: boolean };
+  private timer?: ReturnType<typeof setTimeout>;
+  private readonly unwatch = connection.subscribe(() => {
+    this.cancel();
+    this.renew();
+  });
+
+  constructor(
+    private readonly kind: K,
+    private readonly intervalMs = USUAL_INTERVAL_MS,
+  ) {}
+
+  /** Without a request, nothing is asked and the answer is forgotten. So is the answer about another run. */
+  ask(request: Request<K> | undefined) {
+    const question = JSON.stringify(request, (_, value) => (typeof value === "bigint" ? Number(value) : value)) ?? "";
+    if (question === this.wanted.question) return;
+    if (!request || request.run !== this.wanted.request?.run) {
+      this.cancel();
+      this.result.value = { question: "" };
+    }
+    this.wanted = { request, question };
+    if (this.sent?.answered !== false) this.renew();
+  }
+
+  close() {
+    this.unwatch();
+    this.cancel();
+  }
+
+  private cancel() {
+    if (!this.sent) return;
+    clearTimeout(this.timer);
+    receivers.delete(this.sent.id);
+    send({ id: this.sent.id, kind: { case: "unsubscribe", value: true } });
+    this.sent = undefined;
+  }
+
+  private renew() {
+    const { request, question } = this.wanted;
+    if (!request || connection.peek() !== "open") return;
+    this.cancel();
+    const sent = { id: ++lastId, question, answered: false };
+    let askedAt = performance.now();
+    const next = () => {
+      askedAt = performance.now();
+      if (this.sent === sent) send({ id: sent.id, kind: { case: "next", value: true } });
+    };
+    this.sent = sent;
+    receivers.set(sent.id, (update: ViewUpdate) => {
+      sent.answered = true;
+      const answer = toPlain(update.answer?.kind.value) as AnswerOf<K> | undefined;
+      this.result.value = { answer, request, question, error: update.error || undefined };
+      if (this.sent !== sent) return;
+      if (this.wanted.question !== question) return this.renew();
+      // Waiting for a frame also means that a busy or hidden page asks for no more than it draws.
+      requestAnimationFrame(() => {
+        if (this.sent === sent) this.timer = setTimeout(next, askedAt + this.intervalMs - performance.now());
+      });
+    });
+    const view = { run: request.run, scope: request.scope, query: { case: this.kind, value: request.query } };
+    send({ id: sent.id, kind: { case: "subscribe", value: view } } as Outgoing);
+  }
+}
