@@ -28,7 +28,8 @@ pub fn pack(batch: &[u8]) -> Vec<u8> {
 
 /// Reads a websocket message.
 pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
-    let (claimed, block) = lz4_flex::block::uncompressed_size(message).map_err(|_| BadMessage::Compression)?;
+    let (claimed, block) =
+        lz4_flex::block::uncompressed_size(message).map_err(|_| BadMessage::Compression)?;
     if claimed > MAX_BATCH_BYTES {
         return Err(BadMessage::TooLarge(claimed));
     }
@@ -53,7 +54,9 @@ pub enum BadMessage {
 impl fmt::Display for BadMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooLarge(bytes) => write!(f, "message of {bytes} bytes is over the limit of {MAX_BATCH_BYTES}"),
+            Self::TooLarge(bytes) => {
+                write!(f, "message of {bytes} bytes is over the limit of {MAX_BATCH_BYTES}")
+            }
             Self::Compression => f.write_str("message is not a length followed by an LZ4 block"),
             Self::Protobuf(error) => write!(f, "message is not a heapline.v1.Batch: {error}"),
         }

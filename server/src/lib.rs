@@ -1,3 +1,4 @@
 //! Heapline's server.
 pub mod formats;
 pub mod symbols;
+pub mod time;

@@ -1,0 +1,285 @@
+//! Call trees of CPU samples.
+
+use super::TimeData;
+use super::wildcard::Wildcard;
+use crate::time::Interval;
+use heapline_proto::v1::{CallNode, CallNodeKind as Kind, CallTree, CallTreeQuery, SampleCount, StackRoot};
+use heapline_proto::v1::{TreeShape as Shape, TreeSplit as Split};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::io;
+
+const ROOT: u32 = 0;
+
+/// What a node stands for. Nodes with the same name merge, so a thread is named with its id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subject {
+    Function(u32),
+    /// The `StackRoot` of a stack whose callers are missing.
+    Cut(u32),
+    Thread(u32),
+    Processor(u32),
+}
+
+struct Label {
+    kind: Kind,
+    name: String,
+    hash: u32,
+    flatten: bool,
+}
+
+struct Node {
+    parent: u32,
+    label: u32,
+    key: u32,
+    samples: u64,
+    self_samples: u64,
+    /// The functions below appear once each.
+    flat: bool,
+    /// The last stack that counted here, so that recursion counts once in a flat list.
+    last_stack: usize,
+}
+
+/// Parents come before their children.
+struct Builder<'a> {
+    data: &'a TimeData<'a>,
+    query: &'a CallTreeQuery,
+    flatten: Option<Wildcard>,
+    labels: Vec<Label>,
+    label_ids: FxHashMap<Subject, u32>,
+    nodes: Vec<Node>,
+    children: FxHashMap<(u32, u32), u32>,
+    stacks_added: usize,
+}
+
+impl TimeData<'_> {
+    pub fn call_tree(&self, range: Interval, query: &CallTreeQuery) -> io::Result<CallTree> {
+        let mut samples = self.samples(range)?;
+        samples.counts.retain(|count| query.lane.is_none_or(|only| only == count.lane));
+        let mut tree = CallTree {
+            not_stored: samples.dropped,
+            restarted_ns: samples.restarted_ns,
+            thinned: samples.thinned,
+            ..Default::default()
+        };
+        let mut builder = Builder::new(self, query);
+        let (mut functions, mut path) = (Vec::new(), Vec::new());
+        for of_stack in samples.counts.chunk_by(|a, b| a.stack == b.stack) {
+            functions.clear();
+            let root = self.names.stack_functions(of_stack[0].stack, &mut functions);
+            let cut = (root != StackRoot::Whole as u32 || functions.is_empty()).then_some(Subject::Cut(root));
+            path.clear();
+            path.extend(
+                functions
+                    .iter()
+                    .map(|&id| Subject::Function(id))
+                    .chain(cut)
+                    .map(|subject| builder.label(subject)),
+            );
+            let periods = builder.add_stack(of_stack, &mut path);
+            let cause = match StackRoot::try_from(root as i32) {
+                Ok(StackRoot::TooDeep) => &mut tree.too_deep,
+                Ok(StackRoot::UnwindFailed) => &mut tree.unwind_failed,
+                Ok(StackRoot::TableFull) => &mut tree.not_stored,
+                _ => continue,
+            };
+            *cause = cause.saturating_add(periods);
+        }
+        tree.samples = builder.nodes[ROOT as usize].samples;
+        let kept = builder.filtered();
+        let (kept, omitted) = builder.heaviest(kept);
+        Ok(CallTree { nodes: builder.depth_first(kept), omitted, ..tree })
+    }
+}
+
+impl<'a> Builder<'a> {
+    fn new(data: &'a TimeData<'a>, query: &'a CallTreeQuery) -> Self {
+        let flat = query.shape() == Shape::Flat;
+        let root = Node { parent: ROOT, label: 0, key: 0, samples: 0, self_samples: 0, flat, last_stack: 0 };
+        Self {
+            data,
+            query,
+            flatten: (!query.flatten.trim().is_empty()).then(|| Wildcard::new(&query.flatten)),
+            labels: Vec::new(),
+            label_ids: FxHashMap::default(),
+            nodes: vec![root],
+            children: FxHashMap::default(),
+            stacks_added: 0,
+        }
+    }
+
+    fn label(&mut self, subject: Subject) -> u32 {
+        *self.label_ids.entry(subject).or_insert_with(|| {
+            let (kind, name) = describe(self.data, subject);
+            // FNV-1a, which keeps the keys in links the same from one version to the next.
+            let hash = name
+                .bytes()
+                .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+            let flatten = self.flatten.as_ref().is_some_and(|pattern| pattern.matches(&name));
+            self.labels.push(Label { kind, name, hash, flatten });
+            self.labels.len() as u32 - 1
+        })
+    }
+
+    /// Adds all samples of one stack, whose labels are innermost first, and returns their number.
+    fn add_stack(&mut self, counts: &[SampleCount], path: &mut [u32]) -> u64 {
+        let running = if self.query.shape() == Shape::BottomUp {
+            0
+        } else {
+            path.reverse();
+            path.len() - 1
+        };
+        let mut tops: Vec<(u32, u64)> =
+            counts.iter().map(|count| (self.add_split(count), count.periods)).collect();
+        tops.sort_unstable();
+        let mut total = 0u64;
+        for under_top in tops.chunk_by(|a, b| a.0 == b.0) {
+            let periods = under_top.iter().fold(0u64, |sum, (_, periods)| sum.saturating_add(*periods));
+            self.add_path(under_top[0].0, path, running, periods);
+            total = total.saturating_add(periods);
+        }
+        total
+    }
+
+    /// Counts the samples in the root and the thread and processor levels, and returns the lowest of those nodes.
+    fn add_split(&mut self, count: &SampleCount) -> u32 {
+        let (thread, processor) = (Subject::Thread(count.lane), Subject::Processor(count.processor));
+        let levels: &[Subject] = match self.query.split() {
+            Split::None => &[],
+            Split::Thread => &[thread],
+            Split::Processor => &[processor],
+            Split::ThreadProcessor => &[thread, processor],
+            Split::ProcessorThread => &[processor, thread],
+        };
+        let mut at = ROOT;
+        self.count(at, count.periods);
+        for &level in levels {
+            let (label, flat_above) = (self.label(level), self.nodes[at as usize].flat);
+            at = self.child(at, label);
+            self.nodes[at as usize].flat |= flat_above;
+            self.count(at, count.periods);
+        }
+        at
+    }
+
+    fn add_path(&mut self, top: u32, path: &[u32], running: usize, periods: u64) {
+        self.stacks_added += 1;
+        let mut parent = top;
+        for (index, &label) in path.iter().enumerate() {
+            let at = self.child(parent, label);
+            let node = &mut self.nodes[at as usize];
+            if index == running {
+                node.self_samples = node.self_samples.saturating_add(periods);
+            }
+            if std::mem::replace(&mut node.last_stack, self.stacks_added) != self.stacks_added {
+                self.count(at, periods);
+            }
+            if !self.nodes[parent as usize].flat {
+                parent = at;
+            }
+        }
+    }
+
+    fn count(&mut self, node: u32, periods: u64) {
+        let samples = &mut self.nodes[node as usize].samples;
+        *samples = samples.saturating_add(periods);
+    }
+
+    fn child(&mut self, parent: u32, label: u32) -> u32 {
+        *self.children.entry((parent, label)).or_insert_with(|| {
+            let Label { hash, flatten, .. } = self.labels[label as usize];
+            let above = &self.nodes[parent as usize];
+            let key = (above.key.rotate_left(5) ^ hash).wrapping_mul(0x9e37_79b1);
+            let flat = !above.flat && (flatten || self.query.flatten_keys.contains(&key));
+            self.nodes.push(Node { parent, label, key, samples: 0, self_samples: 0, flat, last_stack: 0 });
+            self.nodes.len() as u32 - 1
+        })
+    }
+
+    /// The nodes that pass both filters, and their ancestors.
+    fn filtered(&self) -> Vec<u32> {
+        let filter = Wildcard::new(&self.query.filter);
+        let matches: Vec<bool> = self.labels.iter().map(|label| filter.matches(&label.name)).collect();
+        let mut keep = vec![false; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            keep[index] |= matches[node.label as usize] && self.percent(node) >= self.query.min_percent;
+            keep[node.parent as usize] |= keep[index];
+        }
+        (1..self.nodes.len() as u32).filter(|&index| keep[index as usize]).collect()
+    }
+
+    /// Applies the limit, and says how many nodes that dropped. No node is lighter than its children.
+    fn heaviest(&self, mut nodes: Vec<u32>) -> (Vec<u32>, u32) {
+        let limit = self.query.limit as usize;
+        if limit == 0 || nodes.len() <= limit {
+            return (nodes, 0);
+        }
+        let omitted = nodes.len() - limit;
+        nodes
+            .select_nth_unstable_by_key(limit, |&index| (Reverse(self.nodes[index as usize].samples), index));
+        nodes.truncate(limit);
+        (nodes, omitted as u32)
+    }
+
+    fn depth_first(&self, mut kept: Vec<u32>) -> Vec<CallNode> {
+        let node = |index: u32| &self.nodes[index as usize];
+        let label = |index: u32| &self.labels[node(index).label as usize];
+        kept.sort_unstable_by_key(|&index| {
+            let Node { parent, samples, self_samples, .. } = *node(index);
+            (parent, Reverse(samples), Reverse(self_samples), &label(index).name)
+        });
+        let children = |parent: u32| {
+            let first = kept.partition_point(|&index| node(index).parent < parent);
+            kept[first..].iter().copied().take_while(move |&index| node(index).parent == parent)
+        };
+        let mut rows = Vec::with_capacity(kept.len());
+        let mut levels = vec![children(ROOT)];
+        while let Some(level) = levels.last_mut() {
+            let Some(index) = level.next() else {
+                levels.pop();
+                continue;
+            };
+            rows.push(CallNode {
+                depth: levels.len() as u32 - 1,
+                kind: label(index).kind.into(),
+                name: label(index).name.clone(),
+                key: node(index).key,
+                samples: node(index).samples,
+                self_samples: node(index).self_samples,
+                percent: self.percent(node(index)),
+                flattened: node(index).flat && !node(node(index).parent).flat,
+            });
+            levels.push(children(index));
+        }
+        rows
+    }
+
+    fn percent(&self, node: &Node) -> f64 {
+        100.0 * node.samples as f64 / self.nodes[ROOT as usize].samples as f64
+    }
+}
+
+fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
+    match subject {
+        Subject::Function(id) => (Kind::Function, data.names.function_name(id).to_owned()),
+        Subject::Cut(root) => (Kind::Function, cut_name(root).to_owned()),
+        Subject::Thread(lane) => {
+            let name = data.lane_name(lane);
+            match data.thread_id(lane) {
+                Some(id) if name != format!("thread {id}") => (Kind::Thread, format!("{name} ({id})")),
+                _ => (Kind::Thread, name),
+            }
+        }
+        Subject::Processor(0) => (Kind::Processor, "unknown processor".to_owned()),
+        Subject::Processor(number) => (Kind::Processor, format!("processor {}", number - 1)),
+    }
+}
+
+fn cut_name(root: u32) -> &'static str {
+    match StackRoot::try_from(root as i32) {
+        Ok(StackRoot::TooDeep) => "[too deep]",
+        Ok(StackRoot::UnwindFailed) => "[unwind failed]",
+        Ok(StackRoot::TableFull) => "[not stored]",
+        _ => "[no stack]",
+    }
+}

@@ -1,0 +1,40 @@
+//! Frame statistics and the slowest frames.
+
+use super::TimeData;
+use crate::time::Interval;
+use crate::time::totals::FrameSums;
+use crate::time::walk::Part;
+use heapline_proto::v1::{FrameStatistics, FramesQuery};
+use std::io;
+
+const DEFAULT_SLOWEST: u32 = 10;
+
+impl TimeData<'_> {
+    pub fn frames(&self, range: Interval, query: &FramesQuery) -> io::Result<FrameStatistics> {
+        let (mut sums, thinned) = self.collect(range, false, |sums: &mut FrameSums, part| match part {
+            Part::Summary(summary) => summary.totals.iter().for_each(|totals| sums.add_stored(totals)),
+            Part::Series(series) => {
+                series
+                    .frames
+                    .iter()
+                    .filter(|frame| range.contains(frame.start_ns))
+                    .for_each(|frame| sums.add(frame));
+            }
+            Part::Snapshot(_) | Part::Thinned { .. } => {}
+        })?;
+        let quantiles = sums.durations.quantiles();
+        Ok(FrameStatistics {
+            slowest: sums.take_slowest(if query.limit == 0 { DEFAULT_SLOWEST } else { query.limit } as usize),
+            count: sums.durations.count,
+            total_ns: sums.durations.total_ns,
+            median_ns: quantiles.median_ns,
+            p99_ns: quantiles.p99_ns,
+            max_ns: sums.durations.max_ns,
+            approximate: quantiles.approximate,
+            gc_ns: sums.gc_ns,
+            overhead_ns: sums.overhead_ns,
+            collector_ns: sums.collector_ns,
+            thinned,
+        })
+    }
+}
