@@ -1,24 +1,24 @@
 //! What the easy_profiler importer and exporter must agree on.
 
 /// Starts a file, and in version 2.1 also ends its threads and its bookmarks.
-pub(super) const MAGIC: [u8; 4] = *b"ysaE";
+pub(crate) const MAGIC: [u8; 4] = *b"ysaE";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Event = 0,
     Block = 1,
     Value = 2,
 }
 
 /// Two of the data types of a value.
-pub(super) const DOUBLE: u8 = 11;
-pub(super) const TEXT: u8 = 12;
+pub(crate) const DOUBLE: u8 = 11;
+pub(crate) const TEXT: u8 = 12;
 
 /// What a block gets when the program names no colour, as 0xAARRGGBB.
-pub(super) const DEFAULT_COLOUR: u32 = 0xffff_ecb3;
+pub(crate) const DEFAULT_COLOUR: u32 = 0xffff_ecb3;
 
 /// The thread on which an export writes a block for each frame, and the counters.
-pub(super) const FRAME_THREAD: &str = "Heapline frames";
+pub(crate) const FRAME_THREAD: &str = "Heapline frames";
 
 /// The track whose instants are a capture's bookmarks.
-pub(super) const BOOKMARK_TRACK: &str = "Bookmarks";
+pub(crate) const BOOKMARK_TRACK: &str = "Bookmarks";

@@ -4,11 +4,11 @@
 //! knows nothing of the model.
 
 mod builder;
-mod easy_schema;
+pub(crate) mod easy_schema;
 mod import;
 mod input;
 mod limits;
-mod pprof_schema;
+pub(crate) mod pprof_schema;
 #[cfg(test)]
 mod tests;
 

@@ -3,7 +3,7 @@
 use prost::Message;
 
 /// The field numbers of `Profile`, which is read and written one field at a time.
-pub(super) mod field {
+pub(crate) mod field {
     pub const SAMPLE_TYPE: u32 = 1;
     pub const SAMPLE: u32 = 2;
     pub const MAPPING: u32 = 3;
@@ -18,7 +18,7 @@ pub(super) mod field {
 }
 
 /// A heap profile's sample types and units, in their usual order.
-pub(super) const HEAP_TYPES: [(&str, &str); 4] = [
+pub(crate) const HEAP_TYPES: [(&str, &str); 4] = [
     ("alloc_objects", "count"),
     ("alloc_space", "bytes"),
     ("inuse_objects", "count"),
@@ -26,10 +26,10 @@ pub(super) const HEAP_TYPES: [(&str, &str); 4] = [
 ];
 
 /// The keys of the labels that carry a site's thread, tag, type and zone.
-pub(super) const SITE_LABELS: [&str; 4] = ["thread", "tag", "type", "zone"];
+pub(crate) const SITE_LABELS: [&str; 4] = ["thread", "tag", "type", "zone"];
 
 #[derive(Clone, Copy, Message)]
-pub(super) struct ValueType {
+pub(crate) struct ValueType {
     #[prost(uint64, tag = "1")]
     pub name: u64,
     #[prost(uint64, tag = "2")]
@@ -37,7 +37,7 @@ pub(super) struct ValueType {
 }
 
 #[derive(Message)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     /// Leaf first.
     #[prost(uint64, repeated, tag = "1")]
     pub locations: Vec<u64>,
@@ -48,7 +48,7 @@ pub(super) struct Sample {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
-pub(super) struct Label {
+pub(crate) struct Label {
     #[prost(uint64, tag = "1")]
     pub key: u64,
     /// 0 in a numeric label.
@@ -57,7 +57,7 @@ pub(super) struct Label {
 }
 
 #[derive(Message)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "5")]
@@ -67,7 +67,7 @@ pub(super) struct Mapping {
 }
 
 #[derive(Message)]
-pub(super) struct Location {
+pub(crate) struct Location {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -80,7 +80,7 @@ pub(super) struct Location {
 }
 
 #[derive(Message)]
-pub(super) struct Line {
+pub(crate) struct Line {
     #[prost(uint64, tag = "1")]
     pub function: u64,
     #[prost(int64, tag = "2")]
@@ -88,7 +88,7 @@ pub(super) struct Line {
 }
 
 #[derive(Message)]
-pub(super) struct Function {
+pub(crate) struct Function {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]

@@ -7,7 +7,7 @@ use crate::formats::limits;
 use heapline_proto::columns::{sparse, to_deltas};
 use heapline_proto::v1::{self, Snapshot};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// Queries cost what their snapshots hold, so snapshots are kept small.
 const SNAPSHOT_ITEMS: usize = 2_000;
@@ -40,6 +40,7 @@ enum Item {
 #[derive(Default)]
 pub(in crate::formats) struct Timeline {
     lanes: Vec<Lane>,
+    track_names: HashSet<String>,
     items: Vec<(i64, LaneId, Item)>,
     /// Blocks and bytes, for the few zones that have them.
     allocated: Vec<[u64; 2]>,
@@ -56,9 +57,13 @@ impl Timeline {
         self.add_lane(Some(id), name)
     }
 
-    /// `name` must differ from every other track's.
+    /// A track is known by its name, so one that is taken gets a number.
     pub fn track(&mut self, name: &str) -> LaneId {
-        self.add_lane(None, name)
+        let mut name = name.to_owned();
+        while !self.track_names.insert(name.clone()) {
+            name += &format!(" #{}", self.lanes.len());
+        }
+        self.add_lane(None, &name)
     }
 
     pub fn rename(&mut self, lane: LaneId, name: String) {

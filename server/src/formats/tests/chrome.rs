@@ -75,6 +75,12 @@ fn asynchronous_spans_nest_only_within_one_operation() {
 }
 
 #[test]
+fn tracks_with_the_same_name_stay_apart() {
+    let trace = read(r#"[{"ph":"b","cat":"io","ts":0}, {"ph":"b","cat":"io ","ts":1}, {"ph":"i","ts":2}]"#);
+    assert_eq!(outline(&trace), ["async io: (unnamed) 0+2", "async io #1: (unnamed) 1+1"]);
+}
+
+#[test]
 fn counters_keep_each_value_at_its_time() {
     let trace = read(
         r#"[{"ph": "C", "name": "heap", "ts": 7, "args": {"used": "2.5", "free": 1}},
