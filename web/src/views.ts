@@ -1,4 +1,7 @@
+import { blocksView } from "./heap/BlocksView";
+import { heapView } from "./heap/HeapView";
+import { statisticsView } from "./heap/StatisticsView";
 import type { View } from "./shell/view";
 
 /** The tabs, in order. The number keys open them. */
-export const views: readonly View[] = [];
+export const views: readonly View[] = [heapView, statisticsView, blocksView];

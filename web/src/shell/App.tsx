@@ -1,15 +1,70 @@
-import { currentRun } from "../state/runs";
+import { useEffect, useState } from "preact/hooks";
+import { abridge } from "../lib/format";
+import { connection } from "../net/connection";
+import { Overview } from "../overview/Overview";
+import { message, showMessage } from "../state/message";
+import { currentRun, openRun, type Run, runError, runName, runs } from "../state/runs";
+import { Button, Empty, Notice } from "../ui/controls";
 import { Tooltip } from "../ui/Tooltip";
-import { Help } from "./Help";
+import { TopBar } from "./TopBar";
 import type { View } from "./view";
+import { Welcome } from "./Welcome";
 import { Workspace } from "./Workspace";
+
+/** One at a time, so that they never crowd out the data. */
+function Warnings({ run }: { run: Run }) {
+  const [dismissed, setDismissed] = useState<readonly string[]>([]);
+  const [first, ...more] = run.overview.warnings.filter((warning) => !dismissed.includes(warning));
+  if (first === undefined) return null;
+  return (
+    <Notice>
+      <span class="spacer">{abridge(first)}</span>
+      {more.length > 0 && <span class="badge">{more.length} more</span>}
+      <Button icon="close" title="Dismiss" onClick={() => setDismissed([...dismissed, first])} />
+    </Notice>
+  );
+}
+
+function NoRun() {
+  if (runs.value?.length === 0) return <Welcome />;
+  if (runError.value) {
+    return (
+      <Empty title="This run cannot be shown">
+        {runError.value}
+        <Button primary onClick={() => openRun("")}>
+          Open the newest run
+        </Button>
+      </Empty>
+    );
+  }
+  if (connection.value !== "lost") return null;
+  return <Empty title="The server does not answer">This page carries on by itself once the server is back.</Empty>;
+}
 
 export function App({ views }: { views: readonly View[] }) {
   const run = currentRun.value;
+  const title = run ? `${runName(run)} · Heapline` : "Heapline";
+  useEffect(() => {
+    document.title = title;
+  }, [title]);
   return (
     <div class="app">
-      <Help />
-      {run && <Workspace run={run} views={views} />}
+      <TopBar />
+      {run ? (
+        <div key={run.id} class="fill">
+          <Warnings run={run} />
+          {run.overview.hasTimeline && <Overview run={run} />}
+          <Workspace run={run} views={views} />
+        </div>
+      ) : (
+        <NoRun />
+      )}
+      {message.value && (
+        <div class="toast" role="alert">
+          {abridge(message.value)}
+          <Button icon="close" title="Dismiss" onClick={() => showMessage("")} />
+        </div>
+      )}
       <Tooltip />
     </div>
   );

@@ -27,6 +27,8 @@ export function followRuns() {
   effect(() => {
     const all = runs.value;
     if (!all) return;
+    // On a server with no runs, the address can only name one that is gone.
+    if (all.length === 0) return untracked(() => openRun("", "replace"));
     if (!runId.value) {
       ours = true;
       return open(all.find((run) => run.live) ?? all[0], all);

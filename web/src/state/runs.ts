@@ -1,5 +1,6 @@
 import { computed, effect } from "@preact/signals";
 import type { Overview, RunSummary } from "../generated/heapline/v1/view_pb";
+import { abridge } from "../lib/format";
 import type { Plain } from "../net/messages";
 import { Subscription } from "../net/subscription";
 import { leaveRunPatch, navigate, type Step, textParam } from "./url";
@@ -32,4 +33,14 @@ export const runError = computed(() => overview.result.value.error);
 /** With "", the newest live run opens. */
 export function openRun(id: string, step: Step = "push") {
   navigate({ ...(runId.peek() && leaveRunPatch), ...runParam.patch(id) }, step);
+}
+
+const started = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export const runName = (run: ListedRun) => abridge(run.app || run.file || "Unnamed run", 80);
+
+/** What tells a run from others of the same program. */
+export function runOrigin(run: ListedRun): string {
+  const parts = run.file ? [run.file] : [started.format(run.startUnixMs), run.processId && `pid ${run.processId}`];
+  return abridge(parts.filter(Boolean).join(" · "), 120);
 }

@@ -16,6 +16,8 @@ interface Props {
   label: string;
   nodes: FlameNodes;
   format(value: number): string;
+  /** What percentages are of, if `nodes` holds only a part of it. */
+  whole?: number;
   /** The key of the box that fills the width; "" for all. */
   focus: string;
   onFocus(key: string, box: FlameBox): void;
@@ -122,7 +124,9 @@ export function FlameGraph(props: Props) {
         <strong>{shortName(box.name)}</strong>
         {shortName(box.name) !== box.name && <code>{abridge(box.name)}</code>}
         {props.describe?.(box) ?? (
-          <Facts rows={[[label, `${format(box.total)} · ${formatPercent(box.total, layout.root.total)}`]]} />
+          <Facts
+            rows={[[label, `${format(box.total)} · ${formatPercent(box.total, props.whole ?? layout.root.total)}`]]}
+          />
         )}
       </>,
     );

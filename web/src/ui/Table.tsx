@@ -17,6 +17,8 @@ export interface Column<Row> {
   width?: number;
   sortable?: boolean;
   cell(row: Row): ComponentChildren;
+  /** Plays down a cell, such as a zero. */
+  faint?(row: Row): boolean;
   /** From 0 to 1: draws a bar behind the cell. */
   share?(row: Row): number;
   /** Its cell in the totals row. */
@@ -182,7 +184,7 @@ export function Table<Row>(props: Props<Row>) {
             onDblClick={() => props.onOpen?.(row)}
           >
             {columns.map((column) => (
-              <div key={column.id} class={cellClass(column)} role="gridcell">
+              <div key={column.id} class={cellClass(column) + (column.faint?.(row) ? " faint" : "")} role="gridcell">
                 {tree && column === columns.find(({ width }) => !width) && (
                   <span
                     class="twisty"

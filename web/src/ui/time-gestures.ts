@@ -8,13 +8,15 @@ const DRAG_PIXELS = 4;
 interface Options {
   onClick?(time: number, event: PointerEvent): void;
   onHover?(time: number, event: PointerEvent): void;
+  /** Moves a dragged selection's edges. */
+  snap?(range: Range): Range;
 }
 
 /**
  * Handlers for an element whose width spans the `visible` range: drag selects, Shift+drag pans, Ctrl+wheel and
  * pinch zoom, a double click fits the selection.
  */
-export function useTimeGestures({ onClick, onHover }: Options) {
+export function useTimeGestures({ onClick, onHover, snap = (range) => range }: Options) {
   const press = useRef<{ x: number; time: number; panning: boolean; moved?: boolean } | undefined>(undefined);
   const box = (event: MouseEvent) => (event.currentTarget as Element).getBoundingClientRect();
   const timeAt = (event: MouseEvent) => {
@@ -39,7 +41,7 @@ export function useTimeGestures({ onClick, onHover }: Options) {
       drag.moved ||= Math.abs(event.clientX - drag.x) >= DRAG_PIXELS;
       if (!drag.moved) return;
       hideTooltip();
-      if (!drag.panning) return previewSelection(between(drag.time, timeAt(event)));
+      if (!drag.panning) return previewSelection(snap(between(drag.time, timeAt(event))));
       pan((drag.x - event.clientX) / box(event).width);
       drag.x = event.clientX;
     },

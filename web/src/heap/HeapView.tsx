@@ -1,0 +1,155 @@
+import { useState } from "preact/hooks";
+import { formatCount, plural } from "../lib/format";
+import type { View } from "../shell/view";
+import { useCommands } from "../state/commands";
+import { heapScope, survivorScope } from "../state/filters";
+import { useQuery } from "../state/query";
+import type { Run } from "../state/runs";
+import { navigate } from "../state/url";
+import { Button, Empty } from "../ui/controls";
+import { Split } from "../ui/Split";
+import { type Column, Table } from "../ui/Table";
+import { figureColumn } from "./columns";
+import { BoxDetails, drillPatch, RowDetails, useRow } from "./Details";
+import { CoverageNotes, describeCoverage, NothingFound } from "./Filters";
+import { HeapFlame, useHeapFlame } from "./HeapFlame";
+import { HeapToolbar } from "./HeapToolbar";
+import { PeakLine } from "./PeakLine";
+import { isOffered, MEASURES, shownMeasure, shownQuestion } from "./questions";
+import { type Row, SiteName } from "./SiteName";
+import { group, layout, NOTHING_SELECTED, reversed, selectedBox, selectedRow, sort } from "./state";
+import "./heap.css";
+
+const PAGE = 100;
+
+const selectRow = (row: Row) => navigate({ ...NOTHING_SELECTED, ...selectedRow.patch(row.key) }, "replace");
+const deselect = () => navigate(NOTHING_SELECTED, "replace");
+
+function HeapPanel({ run }: { run: Run }) {
+  const [question, measure] = [shownQuestion.value, shownMeasure.value];
+  const scope = question.survivors ? survivorScope.value : heapScope.value;
+  const measures = [...question.measures, ...question.beside].filter(isOffered);
+  const sortable = question.survivors ? question.measures : measures;
+  const sortedBy = sortable.find(({ id }) => id === sort.value) ?? measure;
+  const byName = sort.value === "name";
+  const [limit, setLimit] = useState(PAGE);
+
+  const sites = useQuery(
+    "sites",
+    {
+      metric: sortedBy.metric,
+      group: group.value.grouping,
+      byName,
+      ascending: reversed.value,
+      limit,
+      nonzero: question.survivors,
+    },
+    { scope },
+  );
+  const flame = useHeapFlame(measure, scope, layout.value !== "table");
+  const selected = useRow(group.value, selectedRow.value, scope, measure.metric);
+  const hasSelection = selectedRow.value !== undefined || selectedBox.value !== "";
+  useCommands("Heap", [{ keys: ["escape"], label: "Close the details", run: () => hasSelection && deselect() }]);
+
+  const table = sites.answer;
+  const rows = table?.rows ?? [];
+  // The rows are named after the grouping that they answer, which for a moment may not be the chosen one.
+  const stale = sites.request?.query.group !== group.value.grouping;
+  const step = (direction: 1 | -1) => {
+    const index = rows.findIndex(({ key }) => key === selectedRow.value);
+    const row = rows.at(index < 0 ? Math.min(direction, 0) : (index + direction) % rows.length);
+    if (row) selectRow(row);
+  };
+
+  const when = run.overview.hasTimeline && table?.coverage && !question.moment ? describeCoverage(table.coverage) : "";
+  const columns: Column<Row>[] = [
+    {
+      id: "name",
+      label: group.value.label,
+      sortable: true,
+      cell: (row) => <SiteName row={row} group={group.value} />,
+      total: (
+        <>
+          Total
+          <span class="site-place clip">
+            {table && plural(table.rowCount, group.value.id)} {when}
+          </span>
+        </>
+      ),
+    },
+    ...measures.map((each) => ({
+      ...figureColumn(each, table?.total, each === sortedBy ? rows : undefined),
+      sortable: sortable.includes(each),
+    })),
+  ];
+  const sortColumn = byName ? "name" : sortedBy.id;
+  const siteTable = (
+    <Table
+      label="Sites"
+      columns={columns}
+      rows={stale ? [] : rows}
+      rowKey={(row) => row.key}
+      question={stale ? "" : sites.question}
+      sort={{ column: sortColumn, ascending: byName !== reversed.value }}
+      onSort={(id) =>
+        navigate({
+          ...sort.patch(id === measure.id ? "" : id),
+          ...reversed.patch(id === sortColumn && !reversed.value),
+        })
+      }
+      selected={selectedRow.value}
+      onSelect={selectRow}
+      onOpen={(row) => navigate(drillPatch(group.value, row.key))}
+      footer={
+        table &&
+        table.rowCount > rows.length && (
+          <>
+            {formatCount(table.rowCount - rows.length)} more
+            <Button onClick={() => setLimit(limit * 4)}>Show more</Button>
+          </>
+        )
+      }
+    />
+  );
+  const drawn = Object.values(MEASURES).find(({ metric }) => metric === flame.metric) ?? measure;
+  const graph = !flame.answer ? null : flame.nodes.name.length === 0 ? (
+    <NothingFound title={question.nothing} />
+  ) : (
+    <HeapFlame flame={flame.answer} nodes={flame.nodes} measure={drawn} stack={selected.row?.stack} />
+  );
+
+  let answer = <Split direction="column" share={0.42} first={graph} second={layout.value === "both" && siteTable} />;
+  if (layout.value === "table") answer = siteTable;
+  if (table?.rowCount === 0) answer = <NothingFound title={question.nothing} />;
+  if (sites.error) answer = <Empty title="This cannot be answered">{sites.error}</Empty>;
+
+  const details = flame.selectedPath ? (
+    <BoxDetails path={flame.selectedPath} measure={measure} scope={scope} onClose={deselect} />
+  ) : (
+    selectedRow.value !== undefined && <RowDetails {...selected} group={group.value} onClose={deselect} />
+  );
+  return (
+    <>
+      <HeapToolbar run={run} onStep={step} />
+      <Split
+        direction="row"
+        share={0.69}
+        first={
+          <>
+            <CoverageNotes coverage={table?.coverage} />
+            {measure === MEASURES.peakBytes && <PeakLine />}
+            {answer}
+          </>
+        }
+        second={details}
+      />
+    </>
+  );
+}
+
+export const heapView: View = {
+  id: "heap",
+  title: "Heap",
+  available: (run) => run.overview.pools.length > 0 || (run.live && run.overview.metrics.length > 0),
+  Panel: HeapPanel,
+};

@@ -1,0 +1,45 @@
+import type { Histogram } from "../generated/heapline/v1/view_pb";
+import { formatBytes, formatCount, formatPercent, plural } from "../lib/format";
+import type { Plain } from "../net/messages";
+
+interface Props {
+  title: string;
+  histogram: Plain<Histogram> | undefined;
+  /** For the buckets' bounds. */
+  format(value: number): string;
+}
+
+/** One line per bucket. A histogram that the run cannot supply is left out. */
+export function HistogramCard({ title, histogram, format }: Props) {
+  if (!histogram) return null;
+  const { buckets, count, bytes, smallest, largest } = histogram;
+  const most = Math.max(...buckets.map((bucket) => bucket.count));
+  const bound = (value: number) => format(value).replace(/\.0+ /, " ");
+  return (
+    <section class="histogram" aria-label={title}>
+      <h3 class="heading">{title}</h3>
+      <p class="number clip">
+        <b>{plural(count, "block")}</b>
+        {bytes !== undefined && `, ${formatBytes(bytes)}`}
+      </p>
+      <p class="muted number clip">
+        {smallest !== undefined && largest !== undefined && `Smallest ${bound(smallest)}, largest ${bound(largest)}`}
+      </p>
+      <ol>
+        {buckets.map((bucket) => (
+          <li
+            key={bucket.upTo}
+            class="number"
+            title={`${bound(bucket.from)} to ${bound(bucket.upTo)}: ${formatPercent(bucket.count, count)} of the blocks${
+              bucket.bytes === undefined ? "" : `, ${formatBytes(bucket.bytes)}`
+            }`}
+          >
+            <span class="muted">≤ {bound(bucket.upTo)}</span>
+            <i style={{ width: `${(100 * bucket.count) / most}%` }} />
+            <span>{formatCount(bucket.count)}</span>
+          </li>
+        ))}
+      </ol>
+    </section>
+  );
+}

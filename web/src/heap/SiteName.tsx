@@ -1,0 +1,52 @@
+import type { SiteRow, StackFrame } from "../generated/heapline/v1/view_pb";
+import { abridge, fileName } from "../lib/format";
+import { shortName } from "../lib/names";
+import type { Plain } from "../net/messages";
+import type { Group } from "../state/filters";
+import { palette } from "../state/theme";
+import { nameColour } from "../ui/paint";
+
+export type Row = Plain<SiteRow>;
+export type Frame = Plain<StackFrame>;
+
+export const place = ({ file, line }: Frame) => (file ? abridge(fileName(file), 80) + (line ? `:${line}` : "") : "");
+
+/** The colour that the function has in the flame graph. */
+export const Swatch = ({ name }: { name: string }) => (
+  <i class="swatch" style={{ color: nameColour(name, palette.value.dark) }} />
+);
+
+export const namesCode = ({ id }: Group) => id === "site" || id === "stack" || id === "function";
+
+export const rowName = (row: Row, group: Group) =>
+  namesCode(group) && row.blamed ? shortName(row.blamed.function) : abridge(row.label, 160);
+
+/** A table's first cell: who is to blame, and what sets the row apart from others of that function. */
+export function SiteName({ row, group }: { row: Row; group: Group }) {
+  const { blamed } = row;
+  if (!blamed || !namesCode(group)) {
+    return (
+      <>
+        <span class={row.key ? "site-name clip" : "clip muted"}>{rowName(row, group)}</span>
+        <span class="site-place clip">{row.sites === 1 ? "1 site" : `${row.sites} sites`}</span>
+      </>
+    );
+  }
+  const labels = group.id === "site" ? [row.typeName, row.tag] : [];
+  return (
+    <>
+      <Swatch name={blamed.function} />
+      <span class="site-name clip" title={abridge(blamed.function)}>
+        {rowName(row, group)}
+      </span>
+      {labels.filter(Boolean).map((label) => (
+        <span key={label} class="badge clip">
+          {abridge(label, 40)}
+        </span>
+      ))}
+      <span class="site-place clip">
+        {[place(blamed), group.id === "site" && abridge(row.thread, 40)].filter(Boolean).join(" · ")}
+      </span>
+    </>
+  );
+}

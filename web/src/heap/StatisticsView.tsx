@@ -1,0 +1,127 @@
+import { formatBytes, formatDuration, plural } from "../lib/format";
+import type { View } from "../shell/view";
+import { GROUPS, survivorScope } from "../state/filters";
+import { useQuery } from "../state/query";
+import { type Run, runName, runOrigin, runs } from "../state/runs";
+import { scope } from "../state/time";
+import { flagParam, navigate, perRun, textParam } from "../state/url";
+import { Button, Empty, Menu } from "../ui/controls";
+import { Split } from "../ui/Split";
+import { type Column, Table } from "../ui/Table";
+import { figureColumn } from "./columns";
+import { drillPatch } from "./Details";
+import { CoverageNotes, Filters, LiveAtPicker, NothingFound, PoolPicker } from "./Filters";
+import { HistogramCard } from "./HistogramCard";
+import { isOffered, MEASURES } from "./questions";
+import { type Row, SiteName } from "./SiteName";
+
+const STACKS = 200;
+const [, BY_STACK] = GROUPS;
+
+const sort = textParam("statistics.sort");
+const wide = flagParam("wide");
+/** The ids of more runs, between commas. */
+const withParam = perRun(textParam("with"));
+
+function MoreRuns({ run, added }: { run: Run; added: readonly string[] }) {
+  const others = runs.value?.filter(({ id }) => id !== run.id).slice(0, 100) ?? [];
+  if (others.length === 0) return null;
+  const toggle = (id: string) =>
+    withParam.set((added.includes(id) ? added.filter((other) => other !== id) : [...added, id]).join());
+  return (
+    <Menu
+      label="Add other runs to these statistics"
+      button={added.length ? plural(added.length + 1, "run") : "This run"}
+    >
+      <h3 class="heading">Add runs</h3>
+      {others.map((other) => (
+        <label key={other.id} class="check-line">
+          <input type="checkbox" checked={added.includes(other.id)} onChange={() => toggle(other.id)} />
+          <span class="clip">{runName(other)}</span>
+          <span class="muted clip">{runOrigin(other)}</span>
+        </label>
+      ))}
+    </Menu>
+  );
+}
+
+function StatisticsPanel({ run }: { run: Run }) {
+  const measures = [MEASURES.allocatedBytes, MEASURES.allocations, MEASURES.liveBytes, MEASURES.liveBlocks].filter(
+    isOffered,
+  );
+  const sortedBy = measures.find(({ id }) => id === sort.value) ?? measures[0] ?? MEASURES.allocatedBytes;
+  const added = withParam.value.split(",").filter(Boolean);
+  const { answer, question, error } = useQuery(
+    "statistics",
+    { with: added, gprofng: wide.value, metric: sortedBy.metric, limit: STACKS },
+    { scope: survivorScope.value, intervalMs: 500 },
+  );
+  const rows = answer?.stacks ?? [];
+  const live = run.complete && !scope.value ? "Leaks" : "Live blocks";
+  const columns: Column<Row>[] = [
+    {
+      id: "stack",
+      label: "Stack",
+      cell: (row) => <SiteName row={row} group={BY_STACK} />,
+      total: (
+        <>
+          Total
+          <span class="site-place clip">
+            {answer && plural(answer.stackCount, "stack")}
+            {answer?.peak && ` · ${added.length ? "highest " : ""}peak ${formatBytes(answer.peak.bytes)}`}
+          </span>
+        </>
+      ),
+    },
+    ...measures.map((measure) => figureColumn(measure, answer?.total, measure === sortedBy ? rows : undefined)),
+  ];
+  const table = (
+    <Table
+      label="Stacks"
+      columns={columns}
+      rows={rows}
+      rowKey={(row) => row.key}
+      question={question}
+      sort={{ column: sortedBy.id }}
+      onSort={sort.set}
+      // A stack's id means nothing in the other runs.
+      onSelect={(row) => added.length === 0 && navigate(drillPatch(BY_STACK, row.key))}
+      footer={
+        answer && answer.stackCount > rows.length && `The ${rows.length} largest are listed. Search to find others.`
+      }
+    />
+  );
+  const histograms = (answer?.allocations || answer?.live || answer?.lifetimes) && (
+    <div class="histograms">
+      <HistogramCard title="Allocations by size" histogram={answer.allocations} format={formatBytes} />
+      <HistogramCard title="Freed blocks by lifetime" histogram={answer.lifetimes} format={formatDuration} />
+      <HistogramCard title={`${live} by size`} histogram={answer.live} format={formatBytes} />
+      <HistogramCard title={`${live} by age`} histogram={answer.ages} format={formatDuration} />
+    </div>
+  );
+  let content = histograms ? <Split direction="column" share={0.62} first={histograms} second={table} /> : table;
+  if (answer?.stackCount === 0) content = <NothingFound title="Nothing was allocated" />;
+  if (error) content = <Empty title="This cannot be answered">{error}</Empty>;
+  return (
+    <>
+      <div class="toolbar">
+        <PoolPicker run={run} />
+        <MoreRuns run={run} added={added} />
+        <Button title="Use the size buckets of gprofng" pressed={wide.value} onClick={() => wide.set(!wide.value)}>
+          Wide buckets
+        </Button>
+        <LiveAtPicker />
+        <Filters />
+      </div>
+      <CoverageNotes coverage={answer?.coverage} />
+      {content}
+    </>
+  );
+}
+
+export const statisticsView: View = {
+  id: "statistics",
+  title: "Statistics",
+  available: (run) => run.overview.pools.length > 0,
+  Panel: StatisticsPanel,
+};

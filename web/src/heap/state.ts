@@ -1,0 +1,22 @@
+// The heap view's part of the address.
+import { computed } from "@preact/signals";
+import { GROUPS } from "../state/filters";
+import { choiceParam, flagParam, param, perRun, textParam } from "../state/url";
+
+export const groupParam = textParam("group");
+export const group = computed(() => GROUPS.find(({ id }) => id === groupParam.value) ?? GROUPS[0]);
+
+/** A measure's id or "name"; empty for the question's own figure. */
+export const sort = textParam("sort");
+export const reversed = flagParam("reverse");
+
+export const layout = choiceParam("layout", ["both", "flame", "table"]);
+export const inverted = flagParam("callers");
+export const withRuntime = flagParam("runtime");
+export const focus = textParam("focus");
+
+/** The key of the selected row, or else of the selected box of the flame graph. */
+export const selectedRow = perRun(param<string | undefined>("row", undefined, (text) => text));
+export const selectedBox = textParam("box");
+
+export const NOTHING_SELECTED = { ...selectedRow.patch(undefined), ...selectedBox.patch("") };

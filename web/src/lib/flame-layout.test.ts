@@ -1,0 +1,23 @@
+import { expect, test } from "vitest";
+import { type FlameLayout, layOutFlame } from "./flame-layout";
+
+const places = ({ boxes }: FlameLayout) =>
+  Object.fromEntries([...boxes.values()].filter((box) => box.parent).map((box) => [box.name, box.start]));
+
+const before = { parent: [-1, 0, 0, 2], name: ["main", "small", "large", "leaf"], total: [10, 2, 7, 3] };
+const after = { parent: [-1, 0, 0, 0], name: ["main", "new", "small", "large"], total: [59, 30, 20, 7] };
+
+test("siblings lie heaviest first inside their parent", () => {
+  expect(places(layOutFlame(before))).toEqual({ main: 0, large: 0, leaf: 0, small: 7 });
+  expect(places(layOutFlame(after))).toEqual({ main: 0, new: 0, small: 30, large: 50 });
+});
+
+test("a held layout keeps its order and puts newcomers last", () => {
+  expect(places(layOutFlame(after, layOutFlame(before)))).toEqual({ main: 0, large: 0, small: 7, new: 27 });
+});
+
+test("a box has the same key in every answer", () => {
+  const key = (layout: FlameLayout) => [...layout.boxes.values()].find((box) => box.name === "small")?.key;
+  expect(key(layOutFlame(before))).toMatch(/^\w+$/);
+  expect(key(layOutFlame(after))).toBe(key(layOutFlame(before)));
+});

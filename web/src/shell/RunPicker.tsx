@@ -1,0 +1,92 @@
+import { useState } from "preact/hooks";
+import { abridge, formatBytes, formatDuration } from "../lib/format";
+import { deleteRun } from "../net/api";
+import { showMessage } from "../state/message";
+import { currentRun, type ListedRun, openRun, runId, runName, runOrigin, runs } from "../state/runs";
+import { Button, Menu } from "../ui/controls";
+
+const LISTED = 100;
+
+export function RunState({ run }: { run: ListedRun }) {
+  if (run.live) return <span class="badge state live">Live</span>;
+  if (!run.complete) {
+    return (
+      <span class="badge state cut" title="The run did not end in good order. What arrived before that is all here.">
+        Incomplete
+      </span>
+    );
+  }
+  return <span class="badge state">{run.file ? "File" : "Ended"}</span>;
+}
+
+function RunLine({ run }: { run: ListedRun }) {
+  const [confirming, setConfirming] = useState(false);
+  const remove = async () => {
+    try {
+      await deleteRun(run.id);
+      if (run.id === runId.value) openRun(runs.value?.find(({ id }) => id !== run.id)?.id ?? run.id, "replace");
+    } catch (error) {
+      showMessage(`Could not delete the run: ${(error as Error).message}`);
+    }
+  };
+  return (
+    <li class="run-line" aria-current={run.id === runId.value}>
+      <button type="button" class="menu-item" title={abridge(run.command.join(" "))} onClick={() => openRun(run.id)}>
+        <strong class="clip">{runName(run)}</strong>
+        <RunState run={run} />
+        <span class="muted clip">{runOrigin(run)}</span>
+        <span class="muted number">
+          {formatDuration(run.durationNs)}
+          {run.peakBytes !== undefined && ` · peak ${formatBytes(run.peakBytes)}`}
+        </span>
+      </button>
+      <Button
+        icon="trash"
+        title={run.file ? "Close (the file stays)" : "Delete this run"}
+        disabled={run.live}
+        onClick={confirming || run.file ? remove : () => setConfirming(true)}
+      >
+        {confirming && "Delete for good"}
+      </Button>
+    </li>
+  );
+}
+
+function RunList() {
+  const [text, setText] = useState("");
+  const all = runs.value ?? [];
+  const wanted = text.toLowerCase();
+  const matching = all.filter((run) => `${run.app} ${run.host} ${runOrigin(run)}`.toLowerCase().includes(wanted));
+  return (
+    <div class="run-list">
+      {all.length > 8 && (
+        <label class="search">
+          <input type="search" placeholder="Find a run" onInput={(event) => setText(event.currentTarget.value)} />
+        </label>
+      )}
+      <ul aria-label="Runs">
+        {matching.slice(0, LISTED).map((run) => (
+          <RunLine key={run.id} run={run} />
+        ))}
+      </ul>
+      {matching.length > LISTED && <p class="table-foot">Type to find the {matching.length - LISTED} older runs.</p>}
+    </div>
+  );
+}
+
+export function RunPicker() {
+  const run = currentRun.value;
+  const count = runs.value?.length ?? 0;
+  if (count === 0) return null;
+  const button = (
+    <>
+      <strong class="clip">{run ? runName(run) : "Choose a run"}</strong>
+      {count > 1 && <span class="muted">{count} runs</span>}
+    </>
+  );
+  return (
+    <Menu label="Runs" button={button}>
+      <RunList />
+    </Menu>
+  );
+}

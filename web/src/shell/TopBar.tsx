@@ -1,0 +1,77 @@
+import { formatDuration, formatTime, plural } from "../lib/format";
+import { runUrl } from "../net/api";
+import { connection } from "../net/connection";
+import { useCommands } from "../state/commands";
+import { restart } from "../state/follow";
+import { currentRun, openRun, type Run } from "../state/runs";
+import { toggleTheme } from "../state/theme";
+import { following, pause, pausedAt, resume } from "../state/time";
+import { Button } from "../ui/controls";
+import { Icon } from "../ui/Icon";
+import { Help } from "./Help";
+import { RunPicker, RunState } from "./RunPicker";
+
+function RunControls({ run }: { run: Run }) {
+  const paused = pausedAt.value;
+  const toggle = () => (following.value ? pause() : paused !== undefined && resume());
+  useCommands("General", [{ keys: ["space"], label: "Pause or resume", run: toggle }]);
+  const next = restart.value;
+  return (
+    <>
+      {connection.value === "open" && <RunState run={run} />}
+      <span class="muted number clip run-facts">
+        {run.durationNs > 0 && formatDuration(run.durationNs)}
+        {run.frames > 0 && ` · ${plural(run.frames, "frame")}`}
+        {run.processId > 0 && ` · pid ${run.processId}`}
+      </span>
+      <span class="spacer" />
+      {next && (
+        <Button icon="repeat" primary onClick={() => openRun(next.id)}>
+          Open the new run
+        </Button>
+      )}
+      {paused !== undefined && (
+        <span class="muted number run-facts">
+          Paused at {formatTime(paused, 1e8)}
+          {run.live && ", still recording"}
+        </span>
+      )}
+      {(run.live || paused !== undefined) && (
+        <Button
+          icon={following.value ? "pause" : "play"}
+          title="Pause or resume the view (Space). Recording goes on."
+          primary={paused !== undefined}
+          onClick={toggle}
+        >
+          {following.value ? "Pause" : run.live ? "Resume" : "Go to the end"}
+        </Button>
+      )}
+      <a class="button" href={runUrl(run.id, "/recording").href} download title="Download the run as one file">
+        <Icon name="download" />
+        Save
+      </a>
+    </>
+  );
+}
+
+export function TopBar() {
+  const run = currentRun.value;
+  useCommands("General", [{ keys: ["t"], label: "Switch between light and dark", run: toggleTheme }]);
+  return (
+    <header class="top-bar">
+      <h1>
+        <img src="icon.svg" alt="" width="22" height="22" />
+        Heapline
+      </h1>
+      <RunPicker />
+      {connection.value === "lost" && (
+        <span class="badge state lost" role="status">
+          Reconnecting to the server…
+        </span>
+      )}
+      {run ? <RunControls run={run} /> : <span class="spacer" />}
+      <Button icon="theme" title="Switch between light and dark (T)" onClick={toggleTheme} />
+      <Help />
+    </header>
+  );
+}
