@@ -1,1 +1,96 @@
-//! Live, exact memory and frame profiling.
+//! Live, exact memory and frame profiling that is cheap enough to leave on.
+//!
+//! Add the allocator and call [`start`]. Then run `heapline serve`, and a browser shows which call stacks hold
+//! the program's memory and what each frame spent.
+//!
+//! ```no_run
+//! #[global_allocator]
+//! static ALLOC: heapline::Allocator = heapline::Allocator::system();
+//!
+//! fn main() {
+//!     let _profiler = heapline::start();
+//!     loop {
+//!         heapline::zone!("update");
+//!         heapline::tag!("textures");
+//!         heapline::counter!("draw calls", 3);
+//!         heapline::gauge!("entities", 4096);
+//!         heapline::frame();
+//!     }
+//! }
+//! ```
+//!
+//! With `default-features = false`, the crate has no dependencies and all of this compiles to nothing.
+#![warn(missing_docs)]
+
+/// Keeps its first part only if the profiler is compiled in, and its second part otherwise.
+#[cfg(feature = "enabled")]
+macro_rules! if_enabled {
+    ({ $($enabled:tt)* } $(else { $($disabled:tt)* })?) => {{ $($enabled)* }};
+}
+#[cfg(not(feature = "enabled"))]
+macro_rules! if_enabled {
+    ({ $($enabled:tt)* } $(else { $($disabled:tt)* })?) => {{ $($($disabled)*)? }};
+}
+
+#[cfg_attr(not(feature = "enabled"), allow(unused))]
+mod api;
+
+// From the bottom up: each imports only those above it, but for the platform's use of the clock and our heap.
+#[cfg(feature = "enabled")]
+mod guest;
+#[cfg(feature = "enabled")]
+mod stack;
+
+#[cfg(feature = "enabled")]
+mod clock;
+#[cfg(feature = "enabled")]
+mod own_heap;
+#[cfg(feature = "enabled")]
+mod platform;
+
+#[cfg(feature = "enabled")]
+mod rings;
+#[cfg(feature = "enabled")]
+mod sampling;
+#[cfg(feature = "enabled")]
+mod tables;
+
+#[cfg(feature = "enabled")]
+mod hook;
+
+#[cfg(feature = "enabled")]
+mod stream;
+
+#[cfg(feature = "enabled")]
+mod collector;
+
+#[cfg(feature = "enabled")]
+mod session;
+
+#[cfg(feature = "tracing")]
+pub use api::tracing_layer::TracingLayer;
+pub use api::{
+    allocator::Allocator,
+    labels::{Ignore, ignore, set_thread_name},
+    pool::{MarkPhase, Pool},
+    profiler::{Builder, HeapMode, Profiler, dump, frame, start},
+    sampler,
+    zones::{Track, Zone, gc_pause, set_zones},
+};
+/// Times each call of a function as a zone, named by its path.
+///
+/// ```
+/// #[heapline::profile]
+/// fn update() {}
+/// ```
+#[cfg(feature = "macros")]
+pub use heapline_macros::profile;
+
+/// For the macros alone; it may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::api::{
+        labels::{Name, Tag, count, gauge, is_recording, mark},
+        zones::{ZoneSite, enclosing_function, zones_are_recorded},
+    };
+}

@@ -1,0 +1,9 @@
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(tuned)");
+    let is =
+        |key: &str, value: &str| std::env::var(format!("CARGO_CFG_TARGET_{key}")).is_ok_and(|v| v == value);
+    if is("OS", "linux") && is("ARCH", "x86_64") && is("ENV", "gnu") && is("POINTER_WIDTH", "64") {
+        println!("cargo::rustc-cfg=tuned");
+    }
+}

@@ -1,0 +1,129 @@
+//! The global allocator that records each call.
+#![allow(unsafe_code)]
+
+#[cfg(feature = "enabled")]
+use crate::{hook::heap, own_heap, platform::Origin};
+use std::alloc::{GlobalAlloc, Layout, System};
+
+/// Wraps an allocator, and records its allocations, reallocs and frees while the profiler runs.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: heapline::Allocator = heapline::Allocator::system();
+/// # fn main() {}
+/// ```
+#[derive(Debug)]
+pub struct Allocator<A = System> {
+    inner: A,
+}
+
+impl Allocator {
+    /// Wraps the system's allocator, which Rust uses by default.
+    pub const fn system() -> Self {
+        Self::new(System)
+    }
+}
+
+impl<A> Allocator<A> {
+    /// Wraps any allocator, as in `static ALLOC: Allocator<MiMalloc> = Allocator::new(MiMalloc)`.
+    pub const fn new(inner: A) -> Self {
+        Self { inner }
+    }
+}
+
+// SAFETY: every block comes from the inner allocator or from our own heap, and its address says to which it
+// goes back. Nothing here unwinds.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        let obtain = || unsafe { self.inner.alloc(layout) };
+        if_enabled!({ allocate(layout, false, obtain) } else { obtain() })
+    }
+
+    #[inline(always)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        let obtain = || unsafe { self.inner.alloc_zeroed(layout) };
+        if_enabled!({ allocate(layout, true, obtain) } else { obtain() })
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if_enabled!({
+            if own_heap::owns(block) {
+                // SAFETY: the block is from there, and the caller gives it up.
+                return unsafe { own_heap::dealloc(block, layout) };
+            }
+            if is_recorded() {
+                heap::freeing(block.addr() as u64);
+            }
+        });
+        // SAFETY: the caller's promises pass through.
+        unsafe { self.inner.dealloc(block, layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        let resize = || unsafe { self.inner.realloc(block, layout, new_size) };
+        if_enabled!({
+            if own_heap::owns(block) {
+                // SAFETY: likewise.
+                return unsafe { self.move_own_block(block, layout, new_size) };
+            }
+            if is_recorded() {
+                heap::reallocating(block.addr() as u64);
+                let resized = resize();
+                heap::reallocated(resized.addr() as u64, new_size as u64, Origin::here());
+                return resized;
+            }
+        });
+        resize()
+    }
+}
+
+#[cfg(feature = "enabled")]
+impl<A: GlobalAlloc> Allocator<A> {
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[cold]
+    unsafe fn move_own_block(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller vouches for the new layout, and both blocks have room for the bytes copied.
+        unsafe {
+            let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
+                own_heap::dealloc(block, layout);
+            }
+            moved
+        }
+    }
+}
+
+#[cfg(feature = "enabled")]
+#[inline(always)]
+fn is_recorded() -> bool {
+    heap::is_tracked() && !own_heap::is_wanted()
+}
+
+#[cfg(feature = "enabled")]
+#[inline(always)]
+fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce() -> *mut u8) -> *mut u8 {
+    if own_heap::is_wanted() {
+        let block = own_heap::alloc(layout);
+        if block.is_null() {
+            return obtain();
+        }
+        if zeroed {
+            // SAFETY: the block is new and this long.
+            unsafe { block.write_bytes(0, layout.size()) };
+        }
+        return block;
+    }
+    let block = obtain();
+    if heap::is_tracked() && !block.is_null() {
+        heap::allocated(block.addr() as u64, layout.size() as u64, Origin::here());
+    }
+    block
+}

@@ -1,0 +1,15 @@
+//! All that a program sees. Each function is empty when the profiler is compiled out.
+
+pub(crate) mod allocator;
+pub(crate) mod labels;
+mod macros;
+pub(crate) mod pool;
+pub(crate) mod profiler;
+pub mod sampler;
+mod text;
+#[cfg(feature = "tracing")]
+pub(crate) mod tracing_layer;
+pub(crate) mod zones;
+
+/// Makes a guard neither `Send` nor `Sync`, so holding it across an `await` in a spawned task does not compile.
+type ThisThread = std::marker::PhantomData<*const ()>;

@@ -1,0 +1,152 @@
+//! Starting and stopping.
+
+#[cfg(feature = "enabled")]
+use crate::{hook, session};
+use std::{io, path::Path};
+
+/// Starts profiling, with the defaults and what the `HEAPLINE_*` variables say.
+///
+/// It never fails: a bad setting gets a warning on standard error, and a missing server is waited for.
+///
+/// ```no_run
+/// let _profiler = heapline::start();
+/// ```
+#[inline]
+pub fn start() -> Profiler {
+    Profiler::builder().start()
+}
+
+/// Keeps the profiler running. Dropping it, or calling [`std::process::exit`], ends the run and sends what is
+/// left, giving up after 1.5 s without progress.
+#[derive(Debug)]
+#[must_use = "profiling stops when this is dropped; write `let _profiler = heapline::start();`"]
+pub struct Profiler {
+    #[cfg(feature = "enabled")]
+    began_the_run: bool,
+}
+
+impl Profiler {
+    /// For starting with options.
+    ///
+    /// ```no_run
+    /// let _profiler = heapline::Profiler::builder().app("asteroids").cpu_hz(250).start();
+    /// ```
+    #[inline]
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
+impl Drop for Profiler {
+    #[inline]
+    fn drop(&mut self) {
+        if_enabled!({
+            if self.began_the_run {
+                session::stop();
+            }
+        });
+    }
+}
+
+/// How the heap is recorded.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum HeapMode {
+    /// Every allocation, realloc and free.
+    Exact,
+    /// Not at all. Pools still are.
+    Off,
+}
+
+/// The profiler's options. Where an option's variable is set, the variable wins.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    #[cfg(feature = "enabled")]
+    choices: session::Choices,
+}
+
+impl Builder {
+    /// The name shown for the program (`HEAPLINE_APP`). By default, that of its executable.
+    #[inline]
+    pub fn app(mut self, name: &str) -> Self {
+        if_enabled!({ self.choices.app = Some(name.into()) });
+        self
+    }
+
+    /// The server (`HEAPLINE_URL`). By default `ws://127.0.0.1:7117`, or none if there is a [file](Self::file).
+    #[inline]
+    pub fn url(mut self, url: &str) -> Self {
+        if_enabled!({ self.choices.url = Some(url.into()) });
+        self
+    }
+
+    /// A file to [`dump`] to when the run ends (`HEAPLINE_FILE`).
+    #[inline]
+    pub fn file(mut self, path: impl AsRef<Path>) -> Self {
+        if_enabled!({ self.choices.file = Some(path.as_ref().into()) });
+        self
+    }
+
+    /// How the heap is recorded (`HEAPLINE_HEAP`). Exactly, by default.
+    #[inline]
+    pub fn heap(mut self, mode: HeapMode) -> Self {
+        if_enabled!({ self.choices.track_heap = Some(mode == HeapMode::Exact) });
+        self
+    }
+
+    /// Whether zones are recorded at first (`HEAPLINE_ZONES`). They are by default.
+    #[inline]
+    pub fn zones(mut self, on: bool) -> Self {
+        if_enabled!({ self.choices.zones = Some(on) });
+        self
+    }
+
+    /// CPU samples per second and thread, up to 10,000 (`HEAPLINE_CPU_HZ`). The default is 1,000. With 0 the
+    /// sampler is off until it is [started](crate::sampler).
+    #[inline]
+    pub fn cpu_hz(mut self, hz: u32) -> Self {
+        if_enabled!({ self.choices.cpu_hz = Some(hz) });
+        self
+    }
+
+    /// How much may wait for the server before the oldest snapshots are dropped (`HEAPLINE_STASH_BYTES`). The
+    /// default is 64 MiB.
+    #[inline]
+    pub fn stash_bytes(mut self, bytes: usize) -> Self {
+        if_enabled!({ self.choices.stash_bytes = Some(bytes) });
+        self
+    }
+
+    /// Starts profiling. If the profiler is running already, this warns and returns a guard that does nothing.
+    #[inline]
+    pub fn start(self) -> Profiler {
+        if_enabled!({ Profiler { began_the_run: session::start(&self.choices) } } else { Profiler {} })
+    }
+}
+
+/// Ends a frame. A program without frames need not call this.
+#[inline]
+pub fn frame() {
+    if_enabled!({
+        if hook::is_recording() {
+            hook::time::end_frame();
+        }
+    });
+}
+
+/// Writes the live heap and the snapshots that no server has taken to a file, which every `heapline` command reads.
+///
+/// The run goes on. Threads that allocate a great deal wait while the file is written.
+///
+/// ```no_run
+/// heapline::dump("before-the-boss.heapline")?;
+/// # std::io::Result::Ok(())
+/// ```
+///
+/// # Errors
+/// If the file cannot be written, or the profiler is not running.
+#[inline]
+pub fn dump(path: impl AsRef<Path>) -> io::Result<()> {
+    if_enabled!({ session::dump(path.as_ref()) } else { Err(io::ErrorKind::Unsupported.into()) })
+}

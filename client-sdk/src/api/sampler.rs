@@ -1,0 +1,37 @@
+//! Controls the CPU sampler, which is on from the start unless its rate is set to 0.
+//!
+//! Each call returns once it has taken effect, and does nothing unless the profiler is running.
+//!
+//! ```
+//! heapline::sampler::start();
+//! // The profile now has only what runs here.
+//! heapline::sampler::stop();
+//! ```
+
+#[cfg(feature = "enabled")]
+use crate::session::with_sampler;
+use std::time::Duration;
+
+/// Starts afresh: CPU profiles leave out the samples so far.
+#[inline]
+pub fn start() {
+    if_enabled!({ with_sampler(|sampler| sampler.start(true, None)) });
+}
+
+/// Starts afresh, and stops after `duration`.
+#[inline]
+pub fn start_for(duration: Duration) {
+    if_enabled!({ with_sampler(|sampler| sampler.start(true, Some(duration))) });
+}
+
+/// Stops sampling.
+#[inline]
+pub fn stop() {
+    if_enabled!({ with_sampler(|sampler| sampler.stop()) });
+}
+
+/// Goes on sampling, keeping the samples so far.
+#[inline]
+pub fn resume() {
+    if_enabled!({ with_sampler(|sampler| sampler.start(false, None)) });
+}

@@ -1,0 +1,225 @@
+//! The live blocks and per-site figures of the heap and of the program's own pools.
+
+mod blocks;
+mod histograms;
+mod pool;
+mod report;
+mod sites;
+mod table;
+
+pub(super) use report::ShareCursor;
+
+use crate::{rings::Event, tables};
+use heapline_proto::HEAP_POOL;
+use pool::Pool;
+use rustc_hash::{FxHashMap, FxHashSet};
+use sites::Sites;
+use table::Block;
+
+/// What the next heap or pool event of a thread depends on.
+#[derive(Default)]
+pub(super) struct ThreadHeap {
+    /// The block that its last heap event allocated.
+    newest: Option<Block>,
+    newest_in_pool: Option<PoolAllocation>,
+    next_type: u32,
+    next_replaces: Option<u64>,
+    /// Its allocations on the heap so far.
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+struct PoolAllocation {
+    pool: usize,
+    block: Block,
+    /// The site before it had a type.
+    plain_site: u32,
+    is_realloc: bool,
+    peak_before: u64,
+}
+
+impl ThreadHeap {
+    /// When the thread made a pool allocation whose type may be about to follow.
+    pub fn awaits_type_since(&self) -> Option<u64> {
+        self.newest_in_pool
+            .filter(|newest| newest.block.site() == newest.plain_site)
+            .map(|newest| newest.block.born_ns())
+    }
+}
+
+pub(super) struct Heap {
+    /// The heap comes first.
+    pools: Vec<Pool>,
+    pool_indexes: FxHashMap<u32, usize>,
+    sites: Sites,
+    /// The ring and old address of each realloc under way. The block stays live until the realloc commits, or
+    /// until another thread is given its address, which shows that it will.
+    parked: Vec<(usize, u64)>,
+}
+
+impl Heap {
+    pub fn new() -> Self {
+        Self {
+            pools: vec![Pool::new(0, HEAP_POOL)],
+            pool_indexes: FxHashMap::default(),
+            sites: Sites::default(),
+            parked: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64, site: u32) {
+        self.pools[0].blocks.prefetch(address);
+        self.sites.prefetch(site);
+    }
+
+    /// The heap has so many young blocks that it is time for a cut.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.pools[0].blocks.is_crowded()
+    }
+
+    #[inline(always)]
+    pub fn allocate(
+        &mut self,
+        thread: &mut ThreadHeap,
+        address: u64,
+        size: u64,
+        site: u32,
+        is_realloc: bool,
+        time_ns: u64,
+    ) {
+        if !self.parked.is_empty() {
+            self.settle_parked(|&(_, parked)| parked == address, time_ns, None);
+        }
+        thread.newest = None;
+        if site != 0 {
+            let block = Block::new(address, size.min(Block::MAX_SIZE), site, time_ns);
+            self.pools[0].allocate(&mut self.sites, block, is_realloc);
+            thread.newest = Some(block);
+            thread.allocations += 1;
+            thread.allocated_bytes = thread.allocated_bytes.wrapping_add(size);
+        }
+    }
+
+    /// An unknown block is one from before the run, or one that was ignored.
+    #[inline(always)]
+    pub fn free(&mut self, thread: &mut ThreadHeap, address: u64, time_ns: u64) {
+        self.pools[0].free(&mut self.sites, address, time_ns, thread.newest.take());
+    }
+
+    pub fn park(&mut self, ring: usize, address: u64) {
+        self.parked.push((ring, address));
+    }
+
+    pub fn restore(&mut self, ring: usize) {
+        self.parked.retain(|&(parker, _)| parker != ring);
+    }
+
+    /// The free half of a realloc that has succeeded.
+    pub fn commit(&mut self, ring: usize, thread: &ThreadHeap, time_ns: u64) {
+        self.settle_parked(|&(parker, _)| parker == ring, time_ns, thread.newest);
+    }
+
+    fn settle_parked(
+        &mut self,
+        is_settled: impl FnMut(&(usize, u64)) -> bool,
+        time_ns: u64,
+        newest: Option<Block>,
+    ) {
+        if let Some(at) = self.parked.iter().position(is_settled) {
+            let (_, address) = self.parked.swap_remove(at);
+            self.pools[0].free(&mut self.sites, address, time_ns, newest);
+        }
+    }
+
+    fn pool_index(&mut self, id: u32) -> usize {
+        *self.pool_indexes.entry(id).or_insert_with(|| {
+            self.pools.push(Pool::new(self.pools.len(), id));
+            self.pools.len() - 1
+        })
+    }
+
+    /// Takes the events of the program's own pools, and ignores any other.
+    pub fn fold_pool_event(&mut self, thread: &mut ThreadHeap, event: Event, time_ns: u64) {
+        match event {
+            Event::PoolNextType { type_name } => thread.next_type = type_name,
+            Event::PoolNextReplaces { address } => thread.next_replaces = Some(address),
+            Event::PoolAlloc { pool, address, size, site } => {
+                let pool = self.pool_index(pool);
+                self.allocate_in_pool(
+                    thread,
+                    pool,
+                    Block::new(address, size.min(Block::MAX_SIZE), site, time_ns),
+                );
+            }
+            Event::PoolSetType { pool, address, type_name } => {
+                let pool = self.pool_index(pool);
+                if let Some(newest) = thread
+                    .newest_in_pool
+                    .as_mut()
+                    .filter(|newest| newest.pool == pool && newest.block.address == address)
+                {
+                    let site = tables::site_with_type(newest.plain_site, type_name);
+                    let moved = self.pools[pool].reassign(
+                        &mut self.sites,
+                        newest.block,
+                        site,
+                        newest.is_realloc,
+                        newest.peak_before,
+                    );
+                    newest.block = moved.unwrap_or(newest.block);
+                }
+            }
+            Event::PoolFree { pool, address } => {
+                let pool = self.pool_index(pool);
+                let newest = thread.newest_in_pool.take().map(|newest| newest.block);
+                self.pools[pool].free(&mut self.sites, address, time_ns, newest);
+            }
+            Event::PoolReset { pool } => {
+                let pool = self.pool_index(pool);
+                self.pools[pool].free_all_but(&mut self.sites, &FxHashSet::default(), time_ns);
+            }
+            Event::PoolBeginMarking { pool } => {
+                let pool = self.pool_index(pool);
+                self.pools[pool].marked = Some(FxHashSet::default());
+            }
+            Event::PoolMark { pool, address } => {
+                let pool = self.pool_index(pool);
+                self.pools[pool].marked.get_or_insert_default().insert(address);
+            }
+            Event::PoolSweep { pool } => {
+                let pool = self.pool_index(pool);
+                if let Some(marked) = self.pools[pool].marked.take() {
+                    self.pools[pool].free_all_but(&mut self.sites, &marked, time_ns);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn allocate_in_pool(&mut self, thread: &mut ThreadHeap, index: usize, plain: Block) {
+        let (pool, sites, time_ns) = (&mut self.pools[index], &mut self.sites, plain.born_ns());
+        let newest = thread.newest_in_pool.take().map(|newest| newest.block);
+        let replaces = thread.next_replaces.take();
+        let replaced = replaces.and_then(|address| pool.free(sites, address, time_ns, newest));
+        let type_name =
+            replaced.map_or(std::mem::take(&mut thread.next_type), |block| tables::type_of(block.site()));
+        // An arena may hand an address out again without a word about the block that had it.
+        pool.free(sites, plain.address, time_ns, None);
+        if plain.site() == 0 {
+            return;
+        }
+        let block =
+            Block::new(plain.address, plain.size(), tables::site_with_type(plain.site(), type_name), time_ns);
+        let (is_realloc, peak_before) = (replaces.is_some(), pool.totals.peak_bytes);
+        pool.allocate(sites, block, is_realloc);
+        thread.newest_in_pool =
+            Some(PoolAllocation { pool: index, block, plain_site: plain.site(), is_realloc, peak_before });
+        // What is born during a mark phase cannot have been found by it.
+        if let Some(marked) = &mut pool.marked {
+            marked.insert(block.address);
+        }
+    }
+}

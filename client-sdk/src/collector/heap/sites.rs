@@ -1,0 +1,205 @@
+//! The figures of each site.
+
+use super::{
+    histograms::{Histograms, Near},
+    table::Block,
+};
+use crate::platform;
+use heapline_proto::{
+    columns::{sparse, to_deltas},
+    v1::{SiteChanges, SiteHistograms},
+};
+
+#[derive(Clone, Copy, Default)]
+struct Counters {
+    allocations: u64,
+    allocated_bytes: u64,
+    live_blocks: u64,
+    live_bytes: u64,
+    temporaries: u64,
+    reallocs: u64,
+}
+
+/// Two cache lines.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+struct Site {
+    counters: Counters,
+    /// The pool's peak when the site last changed. If the peak is higher now, the site held then what it holds
+    /// now; otherwise it held `held_at_peak`. So a new peak costs nothing here, however many sites there are.
+    peak_seen: u64,
+    held_at_peak: u64,
+    histograms: Near,
+}
+
+/// What is needed of a site less often.
+#[derive(Clone, Copy, Default)]
+struct Flags {
+    /// An index into the pools.
+    pool: u32,
+    in_snapshot: bool,
+    in_histograms: bool,
+    reached_peak: bool,
+}
+
+/// A pool as its sites need to know it.
+#[derive(Clone, Copy)]
+pub(super) struct PoolPeak {
+    pub index: usize,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Sites {
+    sites: Vec<Site>,
+    flags: Vec<Flags>,
+    /// The sites that have changed since the last cut, with their counters at that cut.
+    changed: Vec<(u32, Counters)>,
+    with_new_histograms: Vec<u32>,
+    histograms: Histograms,
+}
+
+impl Site {
+    fn held_at(&self, peak: u64) -> u64 {
+        if self.peak_seen == peak { self.held_at_peak } else { self.counters.live_bytes }
+    }
+}
+
+impl Sites {
+    #[inline(always)]
+    pub fn prefetch(&self, id: u32) {
+        let site = self.sites.get(id as usize);
+        platform::prefetch(site);
+        platform::prefetch(site.map(|site| &site.histograms));
+    }
+
+    /// Comes before every change to a site.
+    #[inline(always)]
+    fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
+        if !self.flags.get(id as usize).is_some_and(|flags| flags.in_snapshot) {
+            self.enter_snapshot(id, pool.index);
+        }
+        let site = &mut self.sites[id as usize];
+        site.held_at_peak = site.held_at(pool.bytes);
+        site.peak_seen = pool.bytes;
+        (site, &mut self.histograms)
+    }
+
+    #[cold]
+    fn enter_snapshot(&mut self, id: u32, pool: usize) {
+        if self.sites.len() <= id as usize {
+            self.sites.resize(id as usize + 1, Site::default());
+            self.flags.resize(id as usize + 1, Flags::default());
+        }
+        let flags = &mut self.flags[id as usize];
+        (flags.pool, flags.in_snapshot) = (pool as u32, true);
+        self.changed.push((id, self.sites[id as usize].counters));
+        if !std::mem::replace(&mut flags.in_histograms, true) {
+            self.with_new_histograms.push(id);
+        }
+    }
+
+    #[inline(always)]
+    pub fn allocate(&mut self, id: u32, size: u64, is_realloc: bool, pool: PoolPeak) {
+        let (site, histograms) = self.touch(id, pool);
+        let counters = &mut site.counters;
+        counters.allocations += 1;
+        counters.allocated_bytes = counters.allocated_bytes.wrapping_add(size);
+        counters.live_blocks += 1;
+        counters.live_bytes += size;
+        counters.reallocs += u64::from(is_realloc);
+        histograms.count_size(id, &mut site.histograms, size);
+    }
+
+    #[inline(always)]
+    pub fn free(&mut self, block: Block, time_ns: u64, is_temporary: bool, pool: PoolPeak) {
+        let (site, histograms) = self.touch(block.site(), pool);
+        site.counters.live_blocks -= 1;
+        site.counters.live_bytes -= block.size();
+        site.counters.temporaries += u64::from(is_temporary);
+        histograms.count_lifetime(
+            block.site(),
+            &mut site.histograms,
+            time_ns.saturating_sub(block.born_ns()),
+        );
+    }
+
+    /// Makes it as if `block`, born in this snapshot, had been allocated at the site `to`.
+    pub fn reassign(&mut self, block: Block, to: u32, is_realloc: bool, was_in_peak: bool, pool: PoolPeak) {
+        let (size, peak_share) = (block.size(), if was_in_peak { block.size() } else { 0 });
+        let (site, histograms) = self.touch(block.site(), pool);
+        let counters = &mut site.counters;
+        counters.allocations -= 1;
+        counters.allocated_bytes = counters.allocated_bytes.wrapping_sub(size);
+        counters.live_blocks -= 1;
+        counters.live_bytes -= size;
+        counters.reallocs -= u64::from(is_realloc);
+        site.held_at_peak -= peak_share;
+        histograms.uncount_size(block.site(), size);
+        self.allocate(to, size, is_realloc, pool);
+        self.sites[to as usize].held_at_peak += peak_share;
+    }
+
+    /// Whether the site is on its pool's list of those that reached the peak. Returns what it was before.
+    #[inline(always)]
+    pub fn set_reached_peak(&mut self, id: u32, reached: bool) -> bool {
+        std::mem::replace(&mut self.flags[id as usize].reached_peak, reached)
+    }
+
+    /// Ends a snapshot. `new_peaks` has, for each pool, its peak if that rose.
+    pub fn cut(&mut self, new_peaks: &[Option<u64>]) -> SiteChanges {
+        let mut changed = std::mem::take(&mut self.changed);
+        changed.sort_unstable_by_key(|&(id, _)| id);
+        for &(id, _) in &changed {
+            self.flags[id as usize].in_snapshot = false;
+        }
+        self.encode(&changed, new_peaks)
+    }
+
+    pub fn take_histograms(&mut self) -> SiteHistograms {
+        self.with_new_histograms.sort_unstable();
+        let mut report = self.histograms.report();
+        for id in self.with_new_histograms.drain(..) {
+            let site = &mut self.sites[id as usize];
+            self.flags[id as usize].in_histograms = false;
+            report.take_from(id, &mut site.histograms, site.counters.allocations > 0);
+        }
+        report.finish()
+    }
+
+    /// Everything since the run began. Only right after a cut that took the histograms.
+    pub fn baseline(&self, peaks: &[Option<u64>]) -> (SiteChanges, SiteHistograms) {
+        let used = || (0..).zip(&self.sites).filter(|(_, site)| site.counters.allocations > 0);
+        let from_nothing: Vec<_> = used().map(|(id, _)| (id, Counters::default())).collect();
+        (
+            self.encode(&from_nothing, peaks),
+            self.histograms.reported(used().map(|(id, site)| (id, &site.histograms))),
+        )
+    }
+
+    fn encode(&self, before: &[(u32, Counters)], peaks: &[Option<u64>]) -> SiteChanges {
+        let mut changes =
+            SiteChanges { site_delta: to_deltas(before.iter().map(|&(id, _)| id)), ..SiteChanges::default() };
+        for (id, before) in before {
+            let site = &self.sites[*id as usize];
+            let now = &site.counters;
+            let held = peaks[self.flags[*id as usize].pool as usize]
+                .map_or(now.live_bytes, |peak| site.held_at(peak));
+            changes.allocations.push(now.allocations - before.allocations);
+            changes.allocated_bytes.push(now.allocated_bytes.wrapping_sub(before.allocated_bytes));
+            changes.live_blocks_change.push(now.live_blocks.wrapping_sub(before.live_blocks) as i64);
+            changes.live_bytes_change.push(now.live_bytes.wrapping_sub(before.live_bytes) as i64);
+            changes.temporaries.push(now.temporaries - before.temporaries);
+            changes.reallocs.push(now.reallocs - before.reallocs);
+            changes.peak_excess_bytes.push(held.wrapping_sub(now.live_bytes) as i64);
+        }
+        SiteChanges {
+            live_blocks_change: sparse(changes.live_blocks_change),
+            live_bytes_change: sparse(changes.live_bytes_change),
+            temporaries: sparse(changes.temporaries),
+            reallocs: sparse(changes.reallocs),
+            peak_excess_bytes: sparse(changes.peak_excess_bytes),
+            ..changes
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Reads all rings as one sequence, in which no event comes before its cause.
+//!
+//! A drain looks at the rings twice. What the first look finds is due. An event's causes were published before
+//! it was stamped, so the second look finds every cause of anything stamped no later than the last due
+//! event. Those are merged by stamp, and the rest wait. Our own clock plays no part, so a clock that jumps
+//! cannot hold events back.
+
+use crate::rings::{Event, Reader, Rings};
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+pub(super) trait Sink {
+    /// Called before any event of the rings that are new.
+    fn expect_rings(&mut self, count: usize);
+    fn prefetch(&self, address: u64, site: u32);
+    fn fold(&mut self, ring: usize, stamp: u64, event: Event);
+}
+
+pub(crate) struct Merge {
+    rings: &'static Rings,
+    readers: Vec<Reader>,
+    due: Vec<u64>,
+    visible: Vec<u64>,
+    horizon: u64,
+    /// The next stamp of each ring that has events to give.
+    heads: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+impl Merge {
+    pub fn new(rings: &'static Rings) -> Self {
+        Self {
+            rings,
+            readers: Vec::new(),
+            due: Vec::new(),
+            visible: Vec::new(),
+            horizon: 0,
+            heads: BinaryHeap::new(),
+        }
+    }
+
+    /// The first look.
+    pub(super) fn mark_due(&mut self) {
+        self.rings.adopt_new(&mut self.readers);
+        self.due.clear();
+        self.due.extend(self.readers.iter().map(Reader::published));
+        let last_stamps =
+            self.readers.iter().zip(&self.due).filter_map(|(reader, &due)| reader.last_stamp(due));
+        self.horizon = last_stamps.max().unwrap_or(0);
+    }
+
+    /// The second look, and the merge. Returns how many events there were.
+    pub(super) fn drain(&mut self, sink: &mut impl Sink) -> u64 {
+        self.rings.adopt_new(&mut self.readers);
+        sink.expect_rings(self.readers.len());
+        self.due.resize(self.readers.len(), 0);
+        self.visible.clear();
+        self.visible.extend(self.readers.iter().map(Reader::published));
+        let before = self.total_read();
+        for (ring, reader) in self.readers.iter_mut().enumerate() {
+            if reader.position() < self.visible[ring] {
+                self.heads.push(Reverse((reader.next_stamp(), ring)));
+            }
+        }
+        let mut current = self.heads.pop();
+        while let Some(Reverse((stamp, ring))) = current {
+            let turn_ends = self.heads.peek().map_or(u64::MAX, |Reverse((stamp, _))| *stamp);
+            current = match (self.take_turn(ring, stamp, turn_ends, sink), self.heads.peek_mut()) {
+                (Some(stamp), Some(mut earliest)) => {
+                    Some(std::mem::replace(&mut *earliest, Reverse((stamp, ring))))
+                }
+                (_, earliest) => earliest.map(std::collections::binary_heap::PeekMut::pop),
+            };
+        }
+        self.total_read() - before
+    }
+
+    /// Folds one ring's events up to the stamp `turn_ends`. Returns its next stamp, if it has more to give.
+    #[inline(always)]
+    fn take_turn(
+        &mut self,
+        ring: usize,
+        mut stamp: u64,
+        turn_ends: u64,
+        sink: &mut impl Sink,
+    ) -> Option<u64> {
+        let (reader, due, visible) = (&mut self.readers[ring], self.due[ring], self.visible[ring]);
+        while stamp <= turn_ends {
+            if stamp > self.horizon && reader.position() >= due {
+                return None;
+            }
+            if let Some((address, site)) = reader.upcoming_block() {
+                sink.prefetch(address, site);
+            }
+            sink.fold(ring, stamp, reader.pop());
+            if reader.position() == visible {
+                return None;
+            }
+            stamp = reader.next_stamp();
+        }
+        Some(stamp)
+    }
+
+    fn total_read(&self) -> u64 {
+        self.readers.iter().map(Reader::position).sum()
+    }
+}

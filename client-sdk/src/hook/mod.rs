@@ -1,0 +1,39 @@
+//! What runs on the program's own threads: turning each call into an event in the thread's ring.
+
+pub(crate) mod heap;
+pub(crate) mod pools;
+pub(crate) mod thread;
+pub(crate) mod time;
+
+use crate::rings::Rings;
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::{Acquire, Release},
+};
+
+pub(crate) static RINGS: Rings = Rings::new();
+
+/// The number of the run that is being recorded, counted within the process; 0 while there is none.
+static SESSION: AtomicU32 = AtomicU32::new(0);
+
+#[inline(always)]
+pub(crate) fn session() -> u32 {
+    SESSION.load(Acquire)
+}
+
+#[inline(always)]
+pub(crate) fn is_recording() -> bool {
+    session() != 0
+}
+
+pub(crate) fn turn_on(session: u32, track_heap: bool) {
+    time::restart_frames();
+    SESSION.store(session, Release);
+    heap::set_tracked(track_heap);
+}
+
+/// Takes no lock, so a forked child may call it.
+pub(crate) fn turn_off() {
+    heap::set_tracked(false);
+    SESSION.store(0, Release);
+}

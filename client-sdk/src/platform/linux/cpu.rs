@@ -1,0 +1,86 @@
+//! Single x86-64 instructions.
+#![allow(unsafe_code)]
+
+use std::arch::{asm, x86_64};
+
+/// Whether the cycle counter runs at a fixed rate and agrees between cores.
+pub(crate) fn cycles_are_reliable() -> bool {
+    let invariant = x86_64::__cpuid(0x8000_0007).edx & 1 << 8 != 0;
+    // The kernel strikes the counter off this list when it catches cores disagreeing.
+    let sources =
+        std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+    invariant && sources.map_or(true, |names| names.split_whitespace().any(|name| name == "tsc"))
+}
+
+#[inline(always)]
+pub(crate) fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { x86_64::_rdtsc() }
+}
+
+/// Without the fence, the counter can be read before the load that told this thread of another's work.
+#[inline(always)]
+pub(crate) fn ordered_cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { x86_64::_mm_lfence() };
+    cycles()
+}
+
+#[inline(always)]
+pub(crate) fn prefetch<T>(place: Option<&T>) {
+    let address = place.map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: a prefetch never faults.
+    unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(address.cast()) };
+}
+
+/// All that unwinding needs to know about a frame.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Registers {
+    /// A return address, or in general one past an address inside the frame's current instruction.
+    pub(super) pc: u64,
+    pub(super) sp: u64,
+    pub(super) bp: u64,
+}
+
+impl Registers {
+    /// The registers of the function that this is inlined into, valid until that returns.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let (pc, sp, bp);
+        // SAFETY: this only copies registers. The outputs are named so that none of them can be `rbp`.
+        unsafe {
+            asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+                out("rax") pc, out("rcx") sp, out("rdx") bp, options(nomem, preserves_flags));
+        }
+        Self { pc, sp, bp }
+    }
+}
+
+/// Reads a word that Rust's rules do not let us read: part of another function's frame.
+///
+/// # Safety
+/// The eight bytes are mapped and readable.
+#[inline(always)]
+pub(super) unsafe fn load(address: u64) -> u64 {
+    let value;
+    // SAFETY: the caller vouches for the address, and any bits make a `u64`.
+    unsafe {
+        asm!("mov {}, [{}]", lateout(reg) value, in(reg) address, options(readonly, nostack, preserves_flags))
+    };
+    value
+}
+
+/// Calls `work` on another stack.
+///
+/// # Safety
+/// `top` is the 16-aligned end of memory that nothing else uses and that is large enough for `work`.
+pub(super) unsafe fn on_stack(top: *mut u8, mut work: &mut dyn FnMut()) {
+    extern "C" fn enter(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    // SAFETY: `r12` survives the call and restores the stack pointer. `enter` cannot unwind.
+    unsafe {
+        asm!("mov r12, rsp", "mov rsp, {top}", "call {enter}", "mov rsp, r12",
+            top = in(reg) top, enter = sym enter, in("rdi") &raw mut work, out("r12") _, clobber_abi("C"));
+    }
+}

@@ -1,0 +1,163 @@
+//! What the dynamic loader knows, asked without its locks, so that a signal handler can ask too.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    mem::MaybeUninit,
+    ops::Range,
+    ptr, slice,
+    sync::OnceLock,
+};
+
+const FIRST_PAGE: usize = 4096;
+
+/// glibc's `struct dl_find_object`.
+#[repr(C)]
+struct Found {
+    flags: u64,
+    start: *const u8,
+    end: *const u8,
+    link_map: *const LinkMap,
+    eh_frame_hdr: *const u8,
+    reserved: [u64; 7],
+}
+
+/// The public head of glibc's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: u64,
+    path: *const c_char,
+}
+
+type FindObject = unsafe extern "C" fn(address: u64, found: *mut Found) -> c_int;
+
+static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
+
+/// False before glibc 2.35, and in a static program.
+pub(super) fn init() -> bool {
+    let look_up = || {
+        // SAFETY: the symbol has this type, and null becomes `None`.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
+            std::mem::transmute::<*mut c_void, Option<FindObject>>(symbol)
+        }
+    };
+    FIND_OBJECT.get_or_init(look_up).is_some()
+}
+
+/// An address inside each object that can never be unloaded: those that come before the loader itself, or
+/// only the program if there is no loader. This does take the loader's lock.
+pub(super) fn permanent_objects() -> Vec<u64> {
+    extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, addresses: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and our vector.
+        unsafe {
+            let info = &*info;
+            let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            let first = headers.iter().find(|header| header.p_type == libc::PT_LOAD);
+            (*addresses.cast::<Vec<u64>>()).extend(first.map(|header| info.dlpi_addr + header.p_vaddr));
+            let loader = libc::getauxval(libc::AT_BASE);
+            c_int::from(loader == 0 || loader == info.dlpi_addr)
+        }
+    }
+    let mut addresses = Vec::new();
+    // SAFETY: `visit` gets the vector that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut addresses).cast()) };
+    addresses
+}
+
+/// A loaded executable or library.
+pub(super) struct Object(Found);
+
+impl Object {
+    /// The object that holds `address`. Only ask about code on the calling thread's stack, or in a
+    /// permanent object: nothing else keeps it loaded while the answer is used.
+    pub fn at(address: u64) -> Option<Self> {
+        let find = (*FIND_OBJECT.get()?)?;
+        let mut found = MaybeUninit::zeroed();
+        // SAFETY: the function takes any address, and fills `found` when it returns 0.
+        unsafe { (find(address, found.as_mut_ptr()) == 0).then(|| Self(found.assume_init())) }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.0.start.addr() as u64..self.0.end.addr() as u64
+    }
+
+    pub fn bias(&self) -> u64 {
+        self.link_map().bias
+    }
+
+    /// Empty for the program itself.
+    pub fn path(&self) -> &CStr {
+        // SAFETY: a loaded object's path is a C string that lives as long as it does.
+        unsafe { CStr::from_ptr(self.link_map().path) }
+    }
+
+    fn link_map(&self) -> &LinkMap {
+        // SAFETY: the link map lives as long as the object.
+        unsafe { &*self.0.link_map }
+    }
+
+    pub fn eh_frame_hdr(&self) -> u64 {
+        self.0.eh_frame_hdr.addr() as u64
+    }
+
+    /// From `address` to the end of the readable segment that holds it.
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        let offset = address.wrapping_sub(self.bias());
+        let end = self.program_headers()?.iter().find_map(|header| {
+            let span = header.p_vaddr..header.p_vaddr.saturating_add(header.p_memsz);
+            let readable = header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_R != 0;
+            (readable && span.contains(&offset)).then_some(span.end)
+        })?;
+        // SAFETY: the loader mapped this segment, and unwind tables and notes do not change.
+        Some(unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), (end - offset) as usize)
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        const GNU_BUILD_ID: usize = 3;
+        let mut segments = self.program_headers()?.iter().filter(|header| header.p_type == libc::PT_NOTE);
+        segments.find_map(|segment| {
+            let mut notes = self
+                .bytes_from(self.bias().wrapping_add(segment.p_vaddr))?
+                .get(..segment.p_memsz as usize)?;
+            loop {
+                let word = |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+                let start = 12 + word(0)?.next_multiple_of(4);
+                let end = start + word(4)?;
+                if word(8)? == GNU_BUILD_ID && notes.get(12..16)? == b"GNU\0" {
+                    return notes.get(start..end);
+                }
+                notes = notes.get(end.next_multiple_of(4)..)?;
+            }
+        })
+    }
+
+    fn program_headers(&self) -> Option<&[libc::Elf64_Phdr]> {
+        // SAFETY: the program's headers are where the kernel says. A library's first page is mapped, and
+        // its headers are only taken from there if they are aligned and fit in it.
+        unsafe {
+            if self.path().is_empty() {
+                let headers = ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
+                return Some(slice::from_raw_parts(headers, libc::getauxval(libc::AT_PHNUM) as usize));
+            }
+            let elf = &*self.0.start.cast::<libc::Elf64_Ehdr>();
+            let (offset, count) = (elf.e_phoff as usize, usize::from(elf.e_phnum));
+            let fits = offset.is_multiple_of(8)
+                && offset.saturating_add(count * size_of::<libc::Elf64_Phdr>()) <= FIRST_PAGE;
+            (elf.e_ident.starts_with(b"\x7fELF") && fits)
+                .then(|| slice::from_raw_parts(self.0.start.add(offset).cast(), count))
+        }
+    }
+}
+
+/// The size and modification time of a file. A signal handler may call this.
+pub(super) fn file_version(path: &CStr) -> Option<(u64, u64)> {
+    let mut status = MaybeUninit::<libc::stat>::zeroed();
+    // SAFETY: `status` is a valid place for the answer, and zeros are a valid `stat`.
+    let (result, status) = unsafe { (libc::stat(path.as_ptr(), status.as_mut_ptr()), status.assume_init()) };
+    let modified =
+        (status.st_mtime as u64).wrapping_mul(1_000_000_000).wrapping_add(status.st_mtime_nsec as u64);
+    (result == 0).then_some((status.st_size as u64, modified))
+}

@@ -1,0 +1,13 @@
+//! The tuned path: Linux on x86-64 with glibc.
+
+mod cpu;
+mod loader;
+pub(crate) mod modules;
+pub(crate) mod pages;
+mod sampler;
+pub(crate) mod threads;
+mod unwind;
+
+pub(crate) use cpu::{Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch};
+pub(crate) use sampler::{ThreadSamplers, harvest_samples};
+pub(crate) use unwind::Unwinder;

@@ -1,0 +1,204 @@
+//! The executables and libraries that stacks have passed through.
+//!
+//! Nobody tells us when a library is unloaded, so code outside the program's permanent objects is checked
+//! against the loader each time it is on a stack. Finding a module neither allocates nor waits for a lock,
+//! which lets the sampler's signal handler do it.
+
+use super::loader::{self, Object};
+use crate::stack::{Code, mix};
+use heapline_proto::v1::Module;
+use std::{
+    ffi::{CStr, CString, OsStr},
+    hash::BuildHasher,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::{
+        Mutex, Once, OnceLock,
+        atomic::{
+            AtomicBool, AtomicU16, AtomicU32, AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+};
+
+/// Code in later modules goes unnamed and ends its stack.
+const MAX_MODULES: usize = 4096;
+const MAX_PATH: usize = 512;
+const PROGRAM: &CStr = c"/proc/self/exe";
+
+/// A module's id is its index plus one.
+static MODULES: [OnceLock<Entry>; MAX_MODULES] = [const { OnceLock::new() }; MAX_MODULES];
+static COUNT: AtomicU32 = AtomicU32::new(0);
+/// The permanent modules have the lowest ids.
+static PERMANENT: AtomicU32 = AtomicU32::new(0);
+/// The id last seen for each fingerprint's low bits.
+static HINTS: [AtomicU16; 1024] = [const { AtomicU16::new(0) }; 1024];
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+static REGISTERING: Mutex<()> = Mutex::new(());
+
+struct Entry {
+    range: Range<u64>,
+    bias: u64,
+    fingerprint: u64,
+    path: Inline<MAX_PATH>,
+    build_id: Inline<64>,
+    file_version: Option<(u64, u64)>,
+    /// No other module has been seen at its addresses since it was.
+    current: AtomicBool,
+}
+
+struct Inline<const N: usize>([u8; N], usize);
+
+impl<const N: usize> Inline<N> {
+    fn new(bytes: &[u8]) -> Self {
+        let mut inline = Self([0; N], bytes.len().min(N));
+        inline.0[..inline.1].copy_from_slice(&bytes[..inline.1]);
+        inline
+    }
+
+    fn get(&self) -> &[u8] {
+        &self.0[..self.1]
+    }
+}
+
+/// Registers the permanent modules. False if the loader cannot be asked.
+pub(super) fn init() -> bool {
+    static ONCE: Once = Once::new();
+    let available = loader::init();
+    ONCE.call_once(|| {
+        for object in loader::permanent_objects().into_iter().filter_map(Object::at) {
+            register(&object, fingerprint(&object));
+        }
+        PERMANENT.store(count(), Release);
+    });
+    available
+}
+
+pub(crate) fn count() -> u32 {
+    COUNT.load(Acquire)
+}
+
+fn entry(id: u32) -> Option<&'static Entry> {
+    MODULES.get(id.checked_sub(1)? as usize)?.get()
+}
+
+/// Changes when a module takes the place of another, which outdates all that is known about addresses.
+pub(super) fn generation() -> u64 {
+    GENERATION.load(Acquire)
+}
+
+/// The permanent module that holds `address`.
+pub(super) fn permanent_at(address: u64) -> Option<u32> {
+    (1..=PERMANENT.load(Acquire)).find(|&id| entry(id).is_some_and(|module| module.range.contains(&address)))
+}
+
+/// Identifies the libraries along one stack, asking the loader once for each run of frames.
+#[derive(Default)]
+pub(super) struct Identifier {
+    last: Option<(u16, Range<u64>)>,
+    /// A signal handler may have interrupted the registration that it would wait for.
+    pub impatient: bool,
+}
+
+impl Identifier {
+    /// The library that holds the call before `return_address`, which is on this thread's stack.
+    pub fn unloadable_at(&mut self, return_address: u64) -> Option<u16> {
+        let address = return_address.wrapping_sub(1);
+        if let Some((id, _)) = self.last.as_ref().filter(|(_, range)| range.contains(&address)) {
+            return Some(*id);
+        }
+        let object = Object::at(address)?;
+        let fingerprint = fingerprint(&object);
+        let hint = &HINTS[fingerprint as usize % HINTS.len()];
+        let mut id = hint.load(Relaxed);
+        if !entry(id.into())
+            .is_some_and(|module| module.fingerprint == fingerprint && module.current.load(Acquire))
+        {
+            let _turn =
+                if self.impatient { REGISTERING.try_lock().ok()? } else { crate::guest::lock(&REGISTERING) };
+            id = register(&object, fingerprint)?;
+            hint.store(id, Relaxed);
+        }
+        self.last = Some((id, object.range()));
+        Some(id)
+    }
+}
+
+fn fingerprint(object: &Object) -> u64 {
+    let identity = object.build_id().unwrap_or_else(|| object.path().to_bytes());
+    let place = mix(mix(object.range().start, object.eh_frame_hdr().rotate_left(32)), object.range().end);
+    mix(place, rustc_hash::FxBuildHasher.hash_one(identity))
+}
+
+fn register(object: &Object, fingerprint: u64) -> Option<u16> {
+    let range = object.range();
+    let (mut known, mut displaced) = (None, false);
+    for (id, module) in (1..=count()).filter_map(|id| Some((id, entry(id)?))) {
+        if module.fingerprint == fingerprint {
+            known = Some(id);
+        } else if module.range.start < range.end && range.start < module.range.end {
+            displaced |= module.current.swap(false, Relaxed);
+        }
+    }
+    if displaced {
+        GENERATION.fetch_add(1, Release);
+    }
+    let id = known.unwrap_or(count() + 1);
+    let module = MODULES.get(id as usize - 1)?.get_or_init(|| Entry {
+        range,
+        bias: object.bias(),
+        fingerprint,
+        path: Inline::new(object.path().to_bytes()),
+        build_id: Inline::new(object.build_id().unwrap_or_default()),
+        file_version: loader::file_version(if object.path().is_empty() { PROGRAM } else { object.path() }),
+        current: AtomicBool::new(false),
+    });
+    COUNT.fetch_max(id, Release);
+    module.current.store(true, Release);
+    Some(id as u16)
+}
+
+/// Labels a return address on this thread's stack.
+pub(crate) fn code_at(return_address: u64) -> Code {
+    let unloadable =
+        permanent_at(return_address).is_none().then(|| Identifier::default().unloadable_at(return_address));
+    Code::in_unloadable(return_address, unloadable.flatten().unwrap_or(0))
+}
+
+/// The module's id, or 0, and the address as its file counts it.
+pub(crate) fn locate(code: Code) -> (u32, u64) {
+    let id = match code.unloadable_module() {
+        0 => permanent_at(code.address()).unwrap_or(0),
+        id => id.into(),
+    };
+    (id, code.address().wrapping_sub(entry(id).map_or(0, |module| module.bias)))
+}
+
+pub(crate) fn describe(id: u32) -> Module {
+    let Some(module) = entry(id) else { return Module::default() };
+    let path = Path::new(OsStr::from_bytes(module.path.get()));
+    let path = match module.path.get() {
+        [] => std::env::current_exe().unwrap_or_default(),
+        // Only the kernel's own library has no folder.
+        name if !name.contains(&b'/') => path.to_owned(),
+        _ => std::path::absolute(path).unwrap_or_default(),
+    };
+    let (file_size, file_modified_unix_ns) = module.file_version.unwrap_or_default();
+    Module {
+        path: path.to_string_lossy().trim_end_matches(" (deleted)").to_owned(),
+        build_id: module.build_id.get().to_vec(),
+        load_bias: module.bias,
+        file_size,
+        file_modified_unix_ns,
+    }
+}
+
+/// What to add to the module's addresses to look them up in this process, unless that would now find
+/// another library or another file.
+pub(crate) fn bias_if_unchanged(id: u32) -> Option<u64> {
+    let Some(module) = entry(id) else { return Some(0) };
+    let path = CString::new(module.path.get()).ok()?;
+    let same_file = path.is_empty() || loader::file_version(&path) == module.file_version;
+    (same_file && module.current.load(Acquire)).then_some(module.bias)
+}

@@ -1,0 +1,182 @@
+//! The signal handler that takes a sample.
+//!
+//! It can interrupt anything, the allocator hook included, so it shares nothing with the thread: it borrows
+//! a station, which has a stack and a ring. It never waits; what does not fit is dropped and counted.
+#![allow(unsafe_code)]
+
+use crate::{
+    clock,
+    platform::{
+        Sampled,
+        linux::{
+            cpu::{self, Registers},
+            modules::Identifier,
+            threads,
+            unwind::{StackMemory, walk::walk},
+        },
+    },
+    stack::{Code, Frame, MAX_DEPTH, Stack},
+};
+use heapline_proto::v1::StackRoot;
+use std::{
+    cell::UnsafeCell,
+    ffi::{c_int, c_void},
+    mem::MaybeUninit,
+    ptr,
+    sync::atomic::{
+        AtomicBool, AtomicU64, AtomicUsize,
+        Ordering::{Acquire, Relaxed, Release},
+    },
+};
+
+/// `SIGURG` comes first: its default is to be ignored, so one still pending at `exec` harms nothing, and it
+/// leaves `SIGPROF` to the program.
+const SIGNALS: [c_int; 2] = [libc::SIGURG, libc::SIGPROF];
+const RING_WORDS: usize = 1 << 14;
+const HEADER_WORDS: usize = 3;
+const STACK_BYTES: usize = 128 << 10;
+
+/// The first that is free and has room gets used, so the others stay untouched and cost no memory.
+static STATIONS: [Station; 32] = [const { Station::new() }; 32];
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+#[repr(align(64))]
+struct Station {
+    stack: UnsafeCell<[MaybeUninit<u128>; STACK_BYTES / 16]>,
+    taken: AtomicBool,
+    written: AtomicUsize,
+    read: AtomicUsize,
+    ring: [AtomicU64; RING_WORDS],
+}
+
+// SAFETY: only the handler that has set `taken` touches `stack`.
+unsafe impl Sync for Station {}
+
+impl Station {
+    const fn new() -> Self {
+        Self {
+            stack: UnsafeCell::new([MaybeUninit::uninit(); STACK_BYTES / 16]),
+            taken: AtomicBool::new(false),
+            written: AtomicUsize::new(0),
+            read: AtomicUsize::new(0),
+            ring: [const { AtomicU64::new(0) }; RING_WORDS],
+        }
+    }
+
+    fn word(&self, position: usize) -> &AtomicU64 {
+        &self.ring[position % RING_WORDS]
+    }
+
+    fn try_take(&self) -> bool {
+        if self.taken.swap(true, Acquire) {
+            return false;
+        }
+        let has_room =
+            self.written.load(Relaxed) - self.read.load(Acquire) + HEADER_WORDS + MAX_DEPTH <= RING_WORDS;
+        self.taken.store(has_room, Release);
+        has_room
+    }
+
+    fn record(&self, interrupted: Registers, periods: u32) {
+        let start = self.written.load(Relaxed);
+        let mut end = start + HEADER_WORDS;
+        let mut libraries = Identifier::default();
+        libraries.impatient = true;
+        let root = walk(interrupted, &mut StackMemory::default(), libraries, |code| {
+            self.word(end).store(code.0, Relaxed);
+            end += 1;
+        });
+        // SAFETY: the call has no preconditions.
+        let processor = unsafe { libc::sched_getcpu() } as u32;
+        let depth = (end - start - HEADER_WORDS) as u64;
+        self.word(start).store(clock::now_ns(), Relaxed);
+        self.word(start + 1).store(u64::from(threads::id()) << 32 | u64::from(processor), Relaxed);
+        self.word(start + 2).store(u64::from(periods) << 32 | (root as u64) << 16 | depth, Relaxed);
+        self.written.store(end, Release);
+    }
+
+    fn harvest(&self, frames: &mut Vec<Frame>, visit: &mut impl FnMut(Sampled<'_>)) {
+        let (mut position, end) = (self.read.load(Relaxed), self.written.load(Acquire));
+        while position < end {
+            let [time_ns, who, shape] = [0, 1, 2].map(|offset| self.word(position + offset).load(Relaxed));
+            let codes = position + HEADER_WORDS..position + HEADER_WORDS + usize::from(shape as u16);
+            position = codes.end;
+            frames.clear();
+            frames.extend(codes.map(|at| Frame { code: Code(self.word(at).load(Relaxed)), hash: 0 }));
+            let root = StackRoot::try_from(i32::from((shape >> 16) as u16)).unwrap_or_default();
+            visit(Sampled::Stack {
+                thread: (who >> 32) as u32,
+                time_ns,
+                processor: Some(who as u32).filter(|&processor| processor != u32::MAX),
+                periods: (shape >> 32) as u32,
+                stack: Stack::from_leaf_first(root, frames),
+            });
+            self.read.store(position, Release);
+        }
+    }
+}
+
+pub(super) fn harvest(visit: &mut impl FnMut(Sampled<'_>)) {
+    let mut frames = Vec::new();
+    for station in &STATIONS {
+        station.harvest(&mut frames, visit);
+    }
+    visit(Sampled::Dropped(DROPPED.swap(0, Relaxed)));
+}
+
+extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    /// The codes with which a file descriptor raises a signal.
+    const FROM_DESCRIPTOR: std::ops::RangeInclusive<c_int> = 1..=6;
+    /// Where the kernel puts a timer's overrun count, in `int`s.
+    const OVERRUN: usize = 5;
+
+    // SAFETY: the kernel passes a whole `siginfo_t` and the interrupted context.
+    let (code, overrun, registers) = unsafe {
+        let registers = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
+        ((*info).si_code, *info.cast::<u32>().add(OVERRUN), registers)
+    };
+    let periods = match code {
+        libc::SI_TIMER => overrun.saturating_add(1),
+        code if FROM_DESCRIPTOR.contains(&code) => 1,
+        _ => return,
+    };
+    let register = |index: c_int| registers[index as usize] as u64;
+    let interrupted = Registers {
+        pc: register(libc::REG_RIP) + 1,
+        sp: register(libc::REG_RSP),
+        bp: register(libc::REG_RBP),
+    };
+    let Some(station) = STATIONS.iter().find(|station| station.try_take()) else {
+        DROPPED.fetch_add(periods.into(), Relaxed);
+        return;
+    };
+    // SAFETY: the station is ours until `taken` is cleared, and its stack is aligned and many times what a
+    // walk needs. No other handler can land on it, since all signals are blocked. `errno` is this thread's.
+    unsafe {
+        let errno = *libc::__errno_location();
+        cpu::on_stack(station.stack.get().add(1).cast(), &mut || station.record(interrupted, periods));
+        *libc::__errno_location() = errno;
+    }
+    station.taken.store(false, Release);
+}
+
+/// Returns a signal that reaches our handler, taking one that the program does not handle if need be.
+///
+/// The handler is never removed, since a signal may still be on its way.
+pub(super) fn install() -> Option<c_int> {
+    let ours = on_signal as *const () as usize;
+    SIGNALS.into_iter().find(|&signal| {
+        // SAFETY: zeros are a valid `sigaction`, and the handler has the type that `SA_SIGINFO` calls for.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &raw mut action);
+            if action.sa_sigaction != libc::SIG_DFL {
+                return action.sa_sigaction == ours;
+            }
+            action.sa_sigaction = ours;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+            libc::sigfillset(&raw mut action.sa_mask);
+            libc::sigaction(signal, &raw const action, ptr::null_mut()) == 0
+        }
+    })
+}

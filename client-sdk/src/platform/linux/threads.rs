@@ -1,0 +1,120 @@
+//! The program's threads, and our own.
+#![allow(unsafe_code)]
+
+use crate::{guest::lock, own_heap, platform::process};
+use std::{
+    ffi::{CStr, CString, c_void},
+    fs, io,
+    mem::MaybeUninit,
+    ptr,
+    sync::{Mutex, OnceLock},
+};
+
+/// The kernel cuts thread names to this length.
+const KERNEL_NAME_BYTES: usize = 15;
+const STACK_BYTES: usize = 2 << 20;
+
+static OURS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// Starts a thread of our own. `work` must not unwind.
+///
+/// Unlike one from `std::thread`, it takes none of the program's signals, and starts without the program's
+/// allocator or the loader's lock.
+pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        // Never dropped: the thread's destructors allocate as ours too.
+        std::mem::forget(own_heap::scope());
+        lock(&OURS).push(id());
+        // SAFETY: `spawn` leaked this box for us.
+        unsafe { Box::from_raw(work.cast::<Work>())() };
+        lock(&OURS).retain(|&thread| thread != id());
+        ptr::null_mut()
+    }
+
+    let name = CString::new(name)?;
+    let work: *mut Work = Box::into_raw(Box::new(Box::new(move || {
+        // SAFETY: the name is a C string.
+        unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+        work();
+    })));
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each value is initialised by the first call that gets it. The thread inherits the full mask.
+    let error = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
+        let error = libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), run, work.cast());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        error
+    };
+    if error != 0 {
+        // SAFETY: no thread took the box.
+        drop(unsafe { Box::from_raw(work) });
+        return Err(io::Error::from_raw_os_error(error));
+    }
+    Ok(())
+}
+
+pub(crate) fn id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+pub(super) fn is_main() -> bool {
+    id() == std::process::id()
+}
+
+/// The ids of the program's own threads.
+pub(super) fn of_program() -> io::Result<Vec<u32>> {
+    let tasks = fs::read_dir("/proc/self/task")?.flatten();
+    let mut threads: Vec<u32> = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect();
+    let ours = lock(&OURS);
+    threads.retain(|thread| !ours.contains(thread));
+    Ok(threads)
+}
+
+/// The calling thread's name.
+pub(crate) fn name() -> Option<String> {
+    if is_main() {
+        return Some("main".into());
+    }
+    let mut buffer = [0u8; KERNEL_NAME_BYTES + 1];
+    // SAFETY: the buffer has the length that the kernel fills.
+    unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
+    let short = CStr::from_bytes_until_nul(&buffer).ok()?;
+    let whole = (short.count_bytes() == KERNEL_NAME_BYTES).then(process::rust_thread_name).flatten();
+    whole.or_else(|| Some(short.to_string_lossy().into_owned()))
+}
+
+/// Another thread's name, as far as the kernel knows it.
+pub(crate) fn name_of(thread: u32) -> Option<String> {
+    if thread == std::process::id() {
+        return Some("main".into());
+    }
+    let name = fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
+    Some(String::from_utf8_lossy(&name).trim_end_matches('\n').to_owned())
+}
+
+/// Calls `callback` when this thread ends, after the destructors of its thread-locals.
+pub(crate) fn at_exit(callback: fn()) {
+    extern "C" fn destructor(callback: *mut c_void) {
+        // SAFETY: the key only ever holds a `fn()`.
+        unsafe { std::mem::transmute::<*mut c_void, fn()>(callback)() };
+    }
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: `key` is a valid place for the answer.
+        (unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) } == 0).then_some(key)
+    });
+    if let Some(key) = *key {
+        // SAFETY: the key is never deleted.
+        unsafe { libc::pthread_setspecific(key, callback as *const c_void) };
+    }
+}

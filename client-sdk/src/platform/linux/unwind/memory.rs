@@ -1,0 +1,110 @@
+//! Reading a stack without ever faulting, whatever an unwind table claims.
+//!
+//! `pthread_getattr_np` would give a thread's bounds, but it allocates under a lock. So pages are proven
+//! readable by asking the kernel: once for the thread's own stack, each time for any other.
+#![allow(unsafe_code)]
+
+use crate::platform::linux::{cpu, threads};
+
+const PAGE: u64 = 4096;
+/// A stack pointer further than this below the top is on another stack.
+const MAX_STACK_BYTES: u64 = 1 << 30;
+
+/// Part of the calling thread's stack, which stays mapped for as long as the thread lives.
+#[derive(Clone, Copy, Default)]
+pub(super) struct OwnStack {
+    low: u64,
+    /// The bytes from `low` at which a word can start.
+    span: u64,
+}
+
+impl OwnStack {
+    #[inline(always)]
+    fn contains(self, address: u64) -> bool {
+        address.wrapping_sub(self.low) < self.span
+    }
+
+    #[inline(always)]
+    pub fn read(self, address: u64) -> Option<u64> {
+        // SAFETY: every page of the range was found readable and joins the top of this thread's stack.
+        self.contains(address).then(|| unsafe { cpu::load(address) })
+    }
+}
+
+/// The default knows of no stack and asks about every page, so it suits one walk on any thread.
+#[derive(Default)]
+pub(crate) struct StackMemory {
+    own: OwnStack,
+    /// Nothing below this is the thread's own stack.
+    floor: u64,
+    /// A page found readable during this walk.
+    probed: Option<u64>,
+}
+
+impl StackMemory {
+    pub(super) fn of_this_thread() -> Self {
+        // SAFETY: neither call has preconditions.
+        let inside_top = unsafe {
+            // The kernel puts the auxiliary bytes above the first frame, as glibc does a thread's descriptor.
+            if threads::is_main() { libc::getauxval(libc::AT_RANDOM) } else { libc::pthread_self() }
+        };
+        Self {
+            own: OwnStack { low: inside_top, span: 0 },
+            floor: inside_top.saturating_sub(MAX_STACK_BYTES),
+            probed: None,
+        }
+    }
+
+    /// `None` if `sp` is on a stack of the program's making, such as a coroutine's.
+    #[inline(always)]
+    pub(super) fn own_stack(&mut self, sp: u64) -> Option<OwnStack> {
+        (self.own.contains(sp) || self.grow_to(sp)).then_some(self.own)
+    }
+
+    #[cold]
+    fn grow_to(&mut self, sp: u64) -> bool {
+        if !(self.floor..self.own.low).contains(&sp) {
+            return false;
+        }
+        let low = sp - sp % PAGE;
+        // A guard page or a hole separates any other stack from ours.
+        if let Some(gap) = (low..self.own.low).step_by(PAGE as usize).find(|&page| !is_readable(page)) {
+            self.floor = gap + PAGE;
+            return false;
+        }
+        let end = if self.own.span == 0 { self.own.low - 7 } else { self.own.low + self.own.span };
+        self.own = OwnStack { low, span: end.saturating_sub(low) };
+        true
+    }
+
+    /// Other stacks come and go between walks.
+    pub(super) fn begin_walk(&mut self) {
+        self.probed = None;
+    }
+
+    pub(super) fn read(&mut self, address: u64) -> Option<u64> {
+        if let Some(word) = self.own.read(address) {
+            return Some(word);
+        }
+        let page = address - address % PAGE;
+        if !address.is_multiple_of(8) || self.probed != Some(page) && !is_readable(page) {
+            return None;
+        }
+        self.probed = Some(page);
+        // SAFETY: an aligned word lies within one page, which the kernel has just read.
+        Some(unsafe { cpu::load(address) })
+    }
+}
+
+/// The kernel reads a new signal mask before it finds that the request is invalid, so the error tells
+/// whether it could.
+fn is_readable(page: u64) -> bool {
+    const INVALID_REQUEST: libc::c_long = -1;
+    // SAFETY: the call changes nothing but `errno`, which is restored.
+    unsafe {
+        let errno = libc::__errno_location();
+        let before = *errno;
+        libc::syscall(libc::SYS_rt_sigprocmask, INVALID_REQUEST, page, 0usize, 8usize);
+        errno.replace(before) == libc::EINVAL && page != 0
+    }
+}

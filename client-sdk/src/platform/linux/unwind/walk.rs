@@ -1,0 +1,61 @@
+//! Walks any stack from the leaf to the root. A signal handler may do this.
+
+use super::{
+    eh_frame,
+    memory::StackMemory,
+    rules::{self, Rule},
+};
+use crate::{
+    platform::linux::{cpu::Registers, modules::Identifier},
+    stack::{Code, MAX_DEPTH},
+};
+use heapline_proto::v1::StackRoot;
+
+/// No code lies below this address.
+const LOWEST_CODE: u64 = 1 << 16;
+
+/// Gives `visit` at most [`MAX_DEPTH`] frames, innermost first, and tells how the stack ended.
+pub(crate) fn walk(
+    mut frame: Registers,
+    memory: &mut StackMemory,
+    mut libraries: Identifier,
+    mut visit: impl FnMut(Code),
+) -> StackRoot {
+    memory.begin_walk();
+    for _ in 0..MAX_DEPTH {
+        if frame.pc < LOWEST_CODE || Code(frame.pc).address() != frame.pc {
+            return StackRoot::UnwindFailed;
+        }
+        let (rule, module) = rule_and_module(frame.pc, &mut libraries);
+        visit(Code::in_unloadable(frame.pc, module));
+        if rule.is_outermost() {
+            return StackRoot::Whole;
+        }
+        let caller =
+            if rule.is_regular() { step(rule, frame, memory) } else { eh_frame::step(frame, memory) };
+        let Some(caller) = caller else { return StackRoot::UnwindFailed };
+        frame = caller;
+    }
+    StackRoot::TooDeep
+}
+
+fn rule_and_module(pc: u64, libraries: &mut Identifier) -> (Rule, u16) {
+    let look_up =
+        |libraries: &mut Identifier| rules::cached(pc).unwrap_or_else(|| rules::find(pc, libraries));
+    let rule = look_up(libraries);
+    if !rule.is_unloadable() {
+        return (rule, 0);
+    }
+    let Some(module) = libraries.unloadable_at(pc) else { return (Rule::IRREGULAR, 0) };
+    rules::forget_unloaded();
+    (look_up(libraries), module)
+}
+
+fn step(rule: Rule, frame: Registers, memory: &mut StackMemory) -> Option<Registers> {
+    let sp = Some(rule.caller_sp(frame.sp, frame.bp)).filter(|&sp| sp > frame.sp)?;
+    let bp = match rule.saved_bp() {
+        0 => frame.bp,
+        below => memory.read(sp.wrapping_sub(below))?,
+    };
+    Some(Registers { pc: memory.read(sp.wrapping_sub(8))?, sp, bp })
+}

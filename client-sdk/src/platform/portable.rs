@@ -1,0 +1,142 @@
+//! The platform seam where there is no tuned path: the standard library and the `backtrace` crate.
+
+use super::{Sampled, SamplerNotes, backtrace::Backtracer};
+use crate::stack::Stack;
+
+pub(crate) fn cycles_are_reliable() -> bool {
+    false
+}
+
+pub(crate) fn cycles() -> u64 {
+    0
+}
+
+pub(crate) use cycles as ordered_cycles;
+
+pub(crate) fn prefetch<T>(_: Option<&T>) {}
+
+/// Where a stack begins: an address in the frame of its innermost function.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin(usize);
+
+impl Origin {
+    #[inline(always)]
+    pub fn here() -> Self {
+        let local = 0u8;
+        Self(std::ptr::from_ref(std::hint::black_box(&local)).addr())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Unwinder(Backtracer);
+
+impl Unwinder {
+    pub fn init(_portable: bool) {}
+
+    pub fn move_to_this_thread(&mut self) {}
+
+    pub fn capture(&mut self, origin: Origin) -> Stack<'_> {
+        self.0.capture(origin.0)
+    }
+}
+
+/// There is no address space of our own, so the SDK allocates, uncounted, from the program's allocator.
+#[allow(unsafe_code)]
+pub(crate) mod pages {
+    use std::ops::Range;
+
+    pub fn reserve() -> Option<Range<usize>> {
+        None
+    }
+
+    pub unsafe fn commit(_: Range<usize>) -> Option<()> {
+        None
+    }
+
+    pub unsafe fn discard(_: Range<usize>) {}
+}
+
+/// No modules are reported, so the server asks the SDK for every name.
+pub(crate) mod modules {
+    use crate::stack::Code;
+    use heapline_proto::v1::Module;
+
+    pub fn code_at(address: u64) -> Code {
+        Code(address)
+    }
+
+    pub fn locate(code: Code) -> (u32, u64) {
+        (0, code.0)
+    }
+
+    pub fn count() -> u32 {
+        0
+    }
+
+    pub fn describe(_id: u32) -> Module {
+        Module::default()
+    }
+
+    pub fn bias_if_unchanged(_id: u32) -> Option<u64> {
+        Some(0)
+    }
+}
+
+pub(crate) mod threads {
+    use std::{
+        cell::Cell,
+        io,
+        sync::atomic::{AtomicU32, Ordering::Relaxed},
+    };
+
+    pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        let (started, wait) = std::sync::mpsc::channel();
+        std::thread::Builder::new().name(name.into()).spawn(move || {
+            let _own = crate::own_heap::scope();
+            let _ = started.send(());
+            work();
+        })?;
+        // What the runtime allocates for the thread must be over before recording begins.
+        wait.recv().map_err(io::Error::other)
+    }
+
+    pub fn id() -> u32 {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        thread_local! {
+            static ID: u32 = NEXT.fetch_add(1, Relaxed);
+        }
+        ID.with(|id| *id)
+    }
+
+    pub fn name() -> Option<String> {
+        crate::platform::process::rust_thread_name()
+    }
+
+    pub fn name_of(_id: u32) -> Option<String> {
+        None
+    }
+
+    pub fn at_exit(callback: fn()) {
+        struct OnExit(Cell<fn()>);
+        impl Drop for OnExit {
+            fn drop(&mut self) {
+                self.0.get()();
+            }
+        }
+        thread_local! {
+            static ON_EXIT: OnExit = const { OnExit(Cell::new(|| {})) };
+        }
+        let _ = ON_EXIT.try_with(|on_exit| on_exit.0.set(callback));
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ThreadSamplers(());
+
+impl ThreadSamplers {
+    pub fn follow_threads(&mut self, _hz: u32) -> Result<SamplerNotes, String> {
+        Err("CPU sampling needs Linux on x86-64 with glibc".into())
+    }
+}
+
+pub(crate) fn harvest_samples(_visit: impl FnMut(Sampled<'_>)) {}

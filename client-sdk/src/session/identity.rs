@@ -1,0 +1,36 @@
+//! How a run introduces itself.
+
+use super::settings::Settings;
+use crate::platform::process;
+use heapline_proto::v1::{Figure, RunInfo};
+use std::{
+    env,
+    hash::{BuildHasher, RandomState},
+    time::SystemTime,
+};
+
+pub(super) fn describe(settings: &Settings) -> RunInfo {
+    let program = || Some(env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned());
+    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let missing =
+        if settings.track_heap { vec![] } else { vec![Figure::Heap as i32, Figure::ZoneAllocations as i32] };
+    RunInfo {
+        id: new_id(),
+        app: settings.app.clone().or_else(program).unwrap_or_else(|| "unnamed".into()),
+        command: env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect(),
+        host: process::host_name().unwrap_or_default(),
+        process_id: std::process::id(),
+        start_unix_ns: since_1970.as_nanos() as u64,
+        producer: concat!("heapline ", env!("CARGO_PKG_VERSION")).into(),
+        missing,
+    }
+}
+
+pub(super) fn new_id() -> Vec<u8> {
+    // The hasher's keys come from the system's source of randomness.
+    let random = RandomState::new();
+    [0u8, 1]
+        .into_iter()
+        .flat_map(|half| random.hash_one((half, std::process::id(), SystemTime::now())).to_le_bytes())
+        .collect()
+}

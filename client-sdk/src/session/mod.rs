@@ -1,0 +1,94 @@
+//! Starts and ends a run. There is at most one at a time.
+
+mod identity;
+mod settings;
+mod workers;
+
+pub(crate) use settings::Choices;
+
+use crate::{
+    clock,
+    guest::{lock, warn},
+    hook, own_heap,
+    platform::{Unwinder, process},
+    sampling::Sampler,
+};
+use settings::Settings;
+use std::{
+    io,
+    path::Path,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+use workers::Workers;
+
+/// Held while a run starts, stops or dumps.
+static CURRENT: Mutex<Option<Arc<Workers>>> = Mutex::new(None);
+static RUNS: AtomicU32 = AtomicU32::new(0);
+/// The process that has our threads, which a child made by a raw system call is not.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Whether this call began a run.
+pub(crate) fn start(choices: &Choices) -> bool {
+    if process::is_forked_child() {
+        warn("a process forked from a profiled one is not profiled; start the profiler after forking");
+        return false;
+    }
+    let _own = own_heap::scope();
+    let mut current = lock(&CURRENT);
+    if current.is_some() {
+        warn("the profiler is already running");
+        return false;
+    }
+    let session = RUNS.fetch_add(1, Relaxed) + 1;
+    if session == 1 {
+        OWNER.store(std::process::id(), Relaxed);
+        process::at_exit(stop);
+        process::in_forked_child(leave_parent);
+    }
+    let settings = Settings::resolve(choices);
+    clock::init(settings.portable);
+    Unwinder::init(settings.portable);
+    hook::time::set_zones(settings.zones);
+    match Workers::start(&settings, session) {
+        Ok(workers) => {
+            *current = Some(workers);
+            hook::turn_on(session, settings.track_heap);
+        }
+        Err(error) => warn(format_args!("cannot start the profiler's threads: {error}")),
+    }
+    current.is_some()
+}
+
+pub(crate) extern "C" fn stop() {
+    with_current(|current| {
+        hook::turn_off();
+        current.take().map(|workers| workers.stop())
+    });
+}
+
+extern "C" fn leave_parent() {
+    hook::turn_off();
+    process::become_forked_child();
+}
+
+fn with_current<T>(work: impl FnOnce(&mut Option<Arc<Workers>>) -> Option<T>) -> Option<T> {
+    if OWNER.load(Relaxed) != std::process::id() {
+        return None;
+    }
+    let _own = own_heap::scope();
+    work(&mut lock(&CURRENT))
+}
+
+pub(crate) fn with_sampler(command: impl FnOnce(&Sampler)) {
+    if let Some(sampler) = with_current(|current| Some(current.as_ref()?.sampler.clone())) {
+        command(&sampler);
+    }
+}
+
+pub(crate) fn dump(path: &Path) -> io::Result<()> {
+    with_current(|current| Some(current.as_ref()?.request_dump(path.to_owned())))
+        .unwrap_or_else(|| Err(io::Error::other("the profiler is not running")))
+}

@@ -1,0 +1,87 @@
+//! What to record and where to send it: the program's choices, overridden by the environment.
+
+use crate::{guest::warn, stream::Endpoint};
+use std::{env, path::PathBuf};
+
+const DEFAULT_URL: &str = "ws://127.0.0.1:7117";
+const DEFAULT_HZ: u32 = 1000;
+const MAX_HZ: u32 = 10_000;
+const DEFAULT_STASH_BYTES: usize = 64 << 20;
+
+/// What the program asked for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Choices {
+    pub app: Option<String>,
+    pub url: Option<String>,
+    pub file: Option<PathBuf>,
+    pub track_heap: Option<bool>,
+    pub zones: Option<bool>,
+    pub cpu_hz: Option<u32>,
+    pub stash_bytes: Option<usize>,
+}
+
+pub(super) struct Settings {
+    pub app: Option<String>,
+    pub endpoint: Option<Endpoint>,
+    pub file: Option<PathBuf>,
+    pub track_heap: bool,
+    pub zones: bool,
+    /// The rate for when the sampler is on, which it may be turned to later.
+    pub cpu_hz: u32,
+    pub sampler_on: bool,
+    pub stash_bytes: usize,
+    pub portable: bool,
+}
+
+impl Settings {
+    /// A bad value gets one warning, and is then as good as not given.
+    pub fn resolve(choices: &Choices) -> Self {
+        const URL: &str = "a URL like ws://127.0.0.1:7117";
+        let hz_range = format!("a number from 0 to {MAX_HZ}");
+        let file = env::var_os("HEAPLINE_FILE")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .or_else(|| choices.file.clone());
+        let endpoint = variable("HEAPLINE_URL", URL, Endpoint::parse)
+            .or_else(|| check("Builder::url", choices.url.as_ref()?, URL, Endpoint::parse))
+            // A server would empty the stash, and leave the file without its frames.
+            .or_else(|| Endpoint::parse(DEFAULT_URL).filter(|_| file.is_none()));
+        let parse_hz = |text: &str| text.parse().ok().filter(|&hz| hz <= MAX_HZ);
+        let cpu_hz = variable("HEAPLINE_CPU_HZ", &hz_range, parse_hz)
+            .or_else(|| check("Builder::cpu_hz", &choices.cpu_hz?.to_string(), &hz_range, parse_hz));
+        let stash_bytes = variable("HEAPLINE_STASH_BYTES", "a number of bytes", |text| text.parse().ok());
+        Self {
+            app: variable("HEAPLINE_APP", "a name", |name| Some(name.to_owned()))
+                .or_else(|| choices.app.clone()),
+            endpoint,
+            // The program may change its directory before it exits.
+            file: file.map(|path| std::path::absolute(&path).unwrap_or(path)),
+            track_heap: either("HEAPLINE_HEAP", "exact", "off").or(choices.track_heap).unwrap_or(true),
+            zones: either("HEAPLINE_ZONES", "on", "off").or(choices.zones).unwrap_or(true),
+            cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(DEFAULT_HZ),
+            sampler_on: cpu_hz != Some(0),
+            stash_bytes: stash_bytes.or(choices.stash_bytes).unwrap_or(DEFAULT_STASH_BYTES),
+            portable: either("HEAPLINE_PLATFORM", "portable", "tuned").unwrap_or(false),
+        }
+    }
+}
+
+fn variable<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    check(name, value.to_string_lossy().trim(), expected, parse)
+}
+
+/// True for `yes`, false for `no`.
+fn either(name: &str, yes: &str, no: &str) -> Option<bool> {
+    let parse =
+        |text: &str| [no, yes].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1);
+    variable(name, &format!("{yes} or {no}"), parse)
+}
+
+fn check<T>(name: &str, value: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let parsed = parse(value);
+    if parsed.is_none() {
+        warn(format_args!("ignoring {name}={value:?}: expected {expected}"));
+    }
+    parsed
+}

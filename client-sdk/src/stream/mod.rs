@@ -1,0 +1,21 @@
+//! Gets snapshots out of the process: over a websocket, or into a file.
+
+mod connection;
+mod dump;
+mod names;
+mod stash;
+mod writer;
+
+pub(crate) use connection::Endpoint;
+pub(crate) use dump::DumpFile;
+pub(crate) use stash::Stash;
+#[cfg(test)]
+pub(crate) use stash::Taken;
+pub(crate) use writer::Writer;
+
+use crate::{hook, sampling::Sampler};
+use heapline_proto::v1::Status;
+
+fn status(sampler: &Sampler) -> Status {
+    Status { zones_on: hook::time::zones_are_on(), ..sampler.status() }
+}

@@ -1,0 +1,190 @@
+//! Where encoded records wait for the writer, up to a limit in bytes.
+//!
+//! When it overflows, or a connection is lost with records in flight, the reader can no longer add up the
+//! changes. The stash then asks the collector for a baseline, and for its blocks one share at a time.
+
+use crate::guest::lock;
+use heapline_proto::{
+    v1::{Baseline, LiveBlocks, Snapshot, record::Kind},
+    wire,
+};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+use tokio::sync::Notify;
+
+/// A batch is closed once it has this much.
+const BATCH_BYTES: usize = 1 << 20;
+/// What a stashed snapshot costs beyond its bytes: its place in the queue, and rounding by the allocator.
+const SNAPSHOT_OVERHEAD: usize = 80;
+
+pub(crate) struct Stash {
+    limit_bytes: usize,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Item>,
+    /// Of the snapshots only: a baseline must get through however large the heap is.
+    bytes: usize,
+    reader: Reader,
+    /// Something has left the queue, so it no longer holds the whole run.
+    is_partial: bool,
+    has_queued_share: bool,
+    is_closed: bool,
+}
+
+struct Item {
+    encoded: Arc<[u8]>,
+    is_snapshot: bool,
+}
+
+impl Item {
+    fn cost(&self) -> usize {
+        if self.is_snapshot { self.encoded.len() * 5 / 4 + SNAPSHOT_OVERHEAD } else { 0 }
+    }
+}
+
+/// Where a reader will stand once it has all that is queued.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Reader {
+    #[default]
+    InStep,
+    /// Records were dropped.
+    Overrun,
+    WantsBaseline,
+    WantsShares,
+}
+
+pub(crate) enum Taken {
+    /// An encoded batch.
+    Batch(Vec<u8>),
+    NothingYet,
+    /// The run is over, and the reader has all of it.
+    Finished,
+}
+
+impl Stash {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, state: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub fn push_snapshot(&self, snapshot: Snapshot) {
+        self.push(Kind::Snapshot(snapshot), |state| {
+            while state.bytes > self.limit_bytes && state.queue.len() > 1 {
+                state.pop();
+                state.reader = Reader::Overrun;
+            }
+        });
+    }
+
+    pub fn wants_baseline(&self) -> bool {
+        lock(&self.state).reader == Reader::WantsBaseline
+    }
+
+    pub fn push_baseline(&self, baseline: Baseline) {
+        self.push(Kind::Baseline(baseline), |state| {
+            if state.reader == Reader::WantsBaseline {
+                state.reader = Reader::WantsShares;
+            }
+        });
+    }
+
+    pub fn wants_share(&self) -> bool {
+        let state = lock(&self.state);
+        state.reader == Reader::WantsShares && !state.has_queued_share
+    }
+
+    pub fn push_share(&self, share: LiveBlocks) {
+        let is_last = share.last;
+        self.push(Kind::LiveBlocks(share), |state| match state.reader {
+            Reader::WantsShares if is_last => state.reader = Reader::InStep,
+            Reader::WantsShares => {}
+            // The connection was lost while the share was being made.
+            _ => drop(state.queue.pop_back()),
+        });
+    }
+
+    fn push(&self, record: Kind, then: impl FnOnce(&mut State)) {
+        let item =
+            Item { is_snapshot: matches!(record, Kind::Snapshot(_)), encoded: wire::encode(record).into() };
+        let mut state = lock(&self.state);
+        state.bytes += item.cost();
+        state.has_queued_share |= !item.is_snapshot;
+        state.queue.push_back(item);
+        then(&mut state);
+        drop(state);
+        self.changed.notify_one();
+    }
+
+    /// No more snapshots will come.
+    pub fn close(&self) {
+        lock(&self.state).is_closed = true;
+        self.changed.notify_one();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.state).is_closed
+    }
+
+    /// The encoded snapshots, which stay in the stash, and whether they are all that the run has had.
+    pub fn snapshots(&self) -> (Vec<Arc<[u8]>>, bool) {
+        let state = lock(&self.state);
+        (
+            state.queue.iter().filter(|item| item.is_snapshot).map(|item| item.encoded.clone()).collect(),
+            !state.is_partial,
+        )
+    }
+
+    /// A new connection begins. The waiting snapshots still go first, for their frames.
+    pub fn restart_reader(&self) {
+        let mut state = lock(&self.state);
+        if state.is_partial {
+            state.queue.retain(|item| item.is_snapshot);
+            (state.reader, state.has_queued_share) = (Reader::WantsBaseline, false);
+        }
+    }
+
+    pub fn take(&self) -> Taken {
+        let mut state = lock(&self.state);
+        if state.reader == Reader::Overrun {
+            // This reader is too slow for the backlog, which would only keep the baseline from it.
+            while state.pop().is_some() {}
+            state.reader = Reader::WantsBaseline;
+        }
+        if state.queue.is_empty() {
+            return if state.is_closed && state.reader == Reader::InStep {
+                Taken::Finished
+            } else {
+                Taken::NothingYet
+            };
+        }
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(item) = state.pop()
+        {
+            bytes += item.encoded.len();
+            items.push(item.encoded);
+        }
+        drop(state);
+        Taken::Batch(items.concat())
+    }
+
+    /// Completes after any change since it last did.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+}
+
+impl State {
+    fn pop(&mut self) -> Option<Item> {
+        let item = self.queue.pop_front()?;
+        self.bytes -= item.cost();
+        self.is_partial = true;
+        self.has_queued_share &= item.is_snapshot;
+        Some(item)
+    }
+}

@@ -1,0 +1,156 @@
+//! The task that sends the stash to the server, and reconnects for as long as the run lasts.
+
+use super::{
+    connection::{Connection, Endpoint, Lost},
+    names,
+    stash::{Stash, Taken},
+    status,
+};
+use crate::{guest::warn, hook, sampling::Sampler, tables::Unsent};
+use futures_util::FutureExt;
+use heapline_proto::{
+    v1::{Command, End, RunInfo, Status, command, record::Kind, sampler_command::Action},
+    wire,
+};
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
+const REFUSED_BACKOFF: Duration = Duration::from_secs(10);
+/// Snapshots that follow each other closer than this share a message.
+const SEND_INTERVAL: Duration = Duration::from_millis(4);
+
+pub(crate) struct Writer<Progress> {
+    pub endpoint: Endpoint,
+    pub run: RunInfo,
+    pub stash: Arc<Stash>,
+    pub sampler: Arc<Sampler>,
+    /// Tells whoever waits for the flush that it is getting somewhere.
+    pub progressed: Progress,
+}
+
+impl<Progress: Fn()> Writer<Progress> {
+    /// Returns when the run is over, and has been sent or has nowhere to go.
+    pub async fn run(&self) {
+        let (mut backoff, mut has_warned, mut last_chances) = (FIRST_BACKOFF, false, 2);
+        loop {
+            let is_over = self.stash.is_closed();
+            let (lost, was_connected) = match Connection::open(&self.endpoint).await {
+                Ok(mut connection) => match self.stream(&mut connection).await {
+                    Ok(()) => return,
+                    Err(lost) => (lost, true),
+                },
+                Err(lost) => (lost, false),
+            };
+            backoff = if was_connected { FIRST_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
+            if let Lost::Refused(reason) = lost {
+                if !std::mem::replace(&mut has_warned, true) {
+                    warn(format_args!(
+                        "the server refused this program's profile: {}",
+                        reason.escape_debug()
+                    ));
+                }
+                (backoff, last_chances) = (REFUSED_BACKOFF, 0);
+            }
+            if is_over && (!was_connected || last_chances == 0) {
+                return;
+            }
+            last_chances -= u8::from(is_over);
+            let until_over = async {
+                while !self.stash.is_closed() {
+                    self.stash.changed().await;
+                }
+            };
+            let _ = tokio::time::timeout(backoff, until_over).await;
+        }
+    }
+
+    async fn stream(&self, connection: &mut Connection) -> Result<(), Lost> {
+        self.stash.restart_reader();
+        let mut link = Link { connection, tables: Unsent::default(), status: None };
+        self.send(&mut link, Kind::Run(self.run.clone())).await?;
+        loop {
+            while let Some(command) = link.connection.receive().now_or_never() {
+                self.obey(&mut link, command?).await?;
+            }
+            match self.stash.take() {
+                Taken::Batch(batch) => self.send_batch(&mut link, &batch).await?,
+                Taken::Finished => break,
+                Taken::NothingYet => {
+                    tokio::select! {
+                        () = self.wait_for_more() => {}
+                        command = link.connection.receive() => self.obey(&mut link, command?).await?,
+                    }
+                }
+            }
+        }
+        self.send(&mut link, Kind::End(End {})).await?;
+        // The server may want names before it lets us go.
+        let Err(lost): Result<Infallible, Lost> = async {
+            loop {
+                let command = link.connection.receive().await?;
+                self.obey(&mut link, command).await?;
+            }
+        }
+        .await;
+        if matches!(lost, Lost::Closed) { Ok(()) } else { Err(lost) }
+    }
+
+    async fn wait_for_more(&self) {
+        if !self.stash.is_closed() {
+            tokio::time::sleep(SEND_INTERVAL).await;
+        }
+        self.stash.changed().await;
+    }
+
+    /// Sends the batch behind the table rows and the status that it needs.
+    async fn send_batch(&self, link: &mut Link<'_>, batch: &[u8]) -> Result<(), Lost> {
+        let mut message = Vec::new();
+        for tables in link.tables.catch_up() {
+            if !message.is_empty() {
+                link.connection.send(&message, &self.progressed).await?;
+            }
+            message = wire::encode(Kind::Tables(tables));
+        }
+        let status = status(&self.sampler);
+        if link.status.as_ref() != Some(&status) {
+            message.extend(wire::encode(Kind::Status(status.clone())));
+            link.status = Some(status);
+        }
+        message.extend(batch);
+        link.connection.send(&message, &self.progressed).await
+    }
+
+    async fn send(&self, link: &mut Link<'_>, record: Kind) -> Result<(), Lost> {
+        link.connection.send(&wire::encode(record), &self.progressed).await
+    }
+
+    async fn obey(&self, link: &mut Link<'_>, command: Command) -> Result<(), Lost> {
+        match command.kind {
+            Some(command::Kind::SetZones(on)) => hook::time::set_zones(on),
+            Some(command::Kind::Sampler(sampler)) => {
+                let duration = (sampler.duration_ns > 0).then(|| Duration::from_nanos(sampler.duration_ns));
+                match sampler.action() {
+                    Action::Start => self.sampler.start(true, duration),
+                    Action::Continue => self.sampler.start(false, duration),
+                    Action::Stop => self.sampler.stop(),
+                    Action::Unspecified => {}
+                }
+            }
+            Some(command::Kind::NameLocations(request)) => {
+                let symbols = names::resolve(&request.locations, &self.progressed);
+                self.send(link, Kind::Symbols(symbols)).await?;
+            }
+            // From a newer server.
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+/// A connection, and what has been said on it.
+struct Link<'a> {
+    connection: &'a mut Connection,
+    tables: Unsent,
+    status: Option<Status>,
+}

@@ -1,0 +1,77 @@
+//! A small game without a screen, really profiled through the SDK.
+//!
+//! It has faults for the visitor to find: a slow leak, churn on every frame, a list that keeps growing by
+//! realloc, and a hitch every few seconds. Its texture cache and script heap only look like leaks.
+
+mod assets;
+mod navigation;
+mod physics;
+mod render;
+mod replay;
+mod scripts;
+mod world;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+const FRAME_TIME: Duration = Duration::from_micros(16_667);
+
+struct Game {
+    world: world::World,
+    physics: physics::Workers,
+    navigation: navigation::Navigation,
+    scripts: scripts::Scripts,
+    assets: assets::Streamer,
+    replay: replay::Replay,
+    frame: u64,
+}
+
+/// Plays for as long as `keep_playing` says so.
+pub fn play(mut keep_playing: impl FnMut() -> bool) {
+    let _profiler = heapline::Profiler::builder().app("asteroids").start();
+    let mut game = Game::load();
+    while keep_playing() {
+        let began = Instant::now();
+        game.update();
+        render::draw(&game.world);
+        wait_for_vsync(began + FRAME_TIME);
+        heapline::frame();
+    }
+}
+
+impl Game {
+    #[inline(never)]
+    fn load() -> Self {
+        heapline::zone!("load");
+        Self {
+            world: world::World::generate(),
+            physics: physics::Workers::spawn(2),
+            navigation: navigation::Navigation::new(),
+            scripts: scripts::Scripts::new(),
+            assets: assets::Streamer::spawn(),
+            replay: replay::Replay::default(),
+            frame: 0,
+        }
+    }
+
+    #[inline(never)]
+    fn update(&mut self) {
+        heapline::zone!("update");
+        self.frame += 1;
+        self.physics.step(&mut self.world);
+        for wreck in self.world.resolve_hits() {
+            self.replay.record_explosion(&wreck);
+        }
+        self.navigation.steer(&mut self.world, self.frame);
+        self.scripts.run(&mut self.world.dice);
+        self.assets.stream(&mut self.world.dice, self.frame);
+        heapline::gauge!("asteroids", self.world.asteroids.len());
+    }
+}
+
+fn wait_for_vsync(deadline: Instant) {
+    heapline::zone!("wait for vsync", colour = 0x94a3b8);
+    thread::sleep(deadline.saturating_duration_since(Instant::now()));
+}

@@ -1,0 +1,24 @@
+//! The kill cam. This is the leak: it shows the last few explosions, but keeps them all.
+
+use super::world::Asteroid;
+use std::collections::LinkedList;
+
+const PARTICLES: usize = 96;
+
+#[derive(Default)]
+pub struct Replay {
+    explosions: LinkedList<Box<[[f32; 4]]>>,
+}
+
+impl Replay {
+    #[inline(never)]
+    pub fn record_explosion(&mut self, wreck: &Asteroid) {
+        heapline::tag!("replay");
+        let [x, y] = wreck.body.position;
+        let mut particles = vec![[0.0; 4]; PARTICLES].into_boxed_slice();
+        for (particle, [dx, dy]) in particles.iter_mut().zip(&wreck.outline) {
+            *particle = [x, y, *dx, *dy];
+        }
+        self.explosions.push_back(particles);
+    }
+}
