@@ -36,6 +36,16 @@ pub fn lifetime_bucket(nanoseconds: u64) -> u64 {
     nanoseconds.checked_next_power_of_two().unwrap_or(u64::MAX)
 }
 
+/// How many blocks of `size` bytes a recorded one stands for, given [`v1::RunInfo::heap_sample_bytes`].
+pub fn blocks_per_sample(sample_bytes: u64, size: u64) -> u64 {
+    let size = size.max(1);
+    if size >= sample_bytes {
+        return 1;
+    }
+    // The 3/5 keeps it above the inverse of the chance that a sampling point hits the block.
+    (5 * u128::from(sample_bytes) + 3 * u128::from(size)).div_ceil(5 * u128::from(size)) as u64
+}
+
 impl From<v1::record::Kind> for v1::Record {
     fn from(kind: v1::record::Kind) -> Self {
         Self { kind: Some(kind) }

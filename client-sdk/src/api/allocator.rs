@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 #[cfg(feature = "enabled")]
-use crate::{hook::heap, own_heap, platform::Origin};
+use crate::{hook::heap, own_heap};
 use std::alloc::{GlobalAlloc, Layout, System};
 
 /// Wraps an allocator, and records its allocations, reallocs and frees while the profiler runs.
@@ -55,9 +55,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 // SAFETY: the block is from there, and the caller gives it up.
                 return unsafe { own_heap::dealloc(block, layout) };
             }
-            if is_recorded() {
-                heap::freeing(block.addr() as u64);
-            }
+            heap::freeing(block.addr() as u64);
         });
         // SAFETY: the caller's promises pass through.
         unsafe { self.inner.dealloc(block, layout) }
@@ -72,14 +70,10 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 // SAFETY: likewise.
                 return unsafe { self.move_own_block(block, layout, new_size) };
             }
-            if is_recorded() {
-                heap::reallocating(block.addr() as u64);
-                let resized = resize();
-                heap::reallocated(resized.addr() as u64, new_size as u64, Origin::here());
-                return resized;
-            }
-        });
-        resize()
+            heap::reallocate(block.addr() as u64, new_size as u64, resize)
+        } else {
+            resize()
+        })
     }
 }
 
@@ -103,12 +97,6 @@ impl<A: GlobalAlloc> Allocator<A> {
 
 #[cfg(feature = "enabled")]
 #[inline(always)]
-fn is_recorded() -> bool {
-    heap::is_tracked() && !own_heap::is_wanted()
-}
-
-#[cfg(feature = "enabled")]
-#[inline(always)]
 fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce() -> *mut u8) -> *mut u8 {
     if own_heap::is_wanted() {
         let block = own_heap::alloc(layout);
@@ -122,8 +110,8 @@ fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce() -> *mut u8) -> *
         return block;
     }
     let block = obtain();
-    if heap::is_tracked() && !block.is_null() {
-        heap::allocated(block.addr() as u64, layout.size() as u64, Origin::here());
+    if !block.is_null() {
+        heap::allocated(block.addr() as u64, layout.size() as u64);
     }
     block
 }

@@ -1,7 +1,10 @@
 //! Starting and stopping.
 
 #[cfg(feature = "enabled")]
-use crate::{hook, session};
+use crate::{
+    hook::{self, heap::Mode},
+    session,
+};
 use std::{io, path::Path};
 
 /// Starts profiling, with the defaults and what the `HEAPLINE_*` variables say.
@@ -54,6 +57,10 @@ impl Drop for Profiler {
 pub enum HeapMode {
     /// Every allocation, realloc and free.
     Exact,
+    /// A random sample of the blocks, one in about 512 KiB allocated, from which the figures are estimated.
+    Sampled,
+    /// Likewise, with this mean number of bytes between samples. Blocks this large are all recorded.
+    SampledEvery(u64),
     /// Not at all. Pools still are.
     Off,
 }
@@ -91,7 +98,14 @@ impl Builder {
     /// How the heap is recorded (`HEAPLINE_HEAP`). Exactly, by default.
     #[inline]
     pub fn heap(mut self, mode: HeapMode) -> Self {
-        if_enabled!({ self.choices.track_heap = Some(mode == HeapMode::Exact) });
+        if_enabled!({
+            self.choices.heap = Some(match mode {
+                HeapMode::Exact => Mode::Exact,
+                HeapMode::Sampled => Mode::Sampled(session::DEFAULT_SAMPLE_BYTES),
+                HeapMode::SampledEvery(bytes) => Mode::Sampled(bytes.clamp(1, session::MAX_SAMPLE_BYTES)),
+                HeapMode::Off => Mode::Off,
+            })
+        });
         self
     }
 
@@ -102,8 +116,8 @@ impl Builder {
         self
     }
 
-    /// CPU samples per second and thread, up to 10,000 (`HEAPLINE_CPU_HZ`). The default is 1,000. With 0 the
-    /// sampler is off until it is [started](crate::sampler).
+    /// CPU samples per second and thread, up to 10,000 (`HEAPLINE_CPU_HZ`). The default is 1,000, or 100 with
+    /// a sampled heap. With 0 the sampler is off until it is [started](crate::sampler).
     #[inline]
     pub fn cpu_hz(mut self, hz: u32) -> Self {
         if_enabled!({ self.choices.cpu_hz = Some(hz) });

@@ -61,6 +61,11 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// Says how far apart the heap's samples are; 0 if every block is recorded. Only before the first event.
+    pub fn expect_heap_samples(&mut self, sample_bytes: u64) {
+        self.folder.figures.heap.expect_samples(sample_bytes);
+    }
+
     /// Sleeps until there is likely to be work, or until [`Rings::wake_collector`].
     pub fn nap(&self) {
         self.rings.wait_for_events(self.nap);

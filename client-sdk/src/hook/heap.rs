@@ -3,26 +3,101 @@
 //! The collector orders events by their stamps, so each is stamped and published while its thread alone has
 //! the address: a free before the block is released, an allocation after it is obtained.
 
-use super::thread::with_recorder;
-use crate::{clock, platform::Origin, rings::Event};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use super::{sampled, thread::with_recorder};
+use crate::{clock, own_heap, platform::Origin, rings::Event};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// One allocation in this many is timed, to report our overhead.
 pub(crate) const TIMED_EVERY: u32 = 128;
 
-static TRACKED: AtomicBool = AtomicBool::new(false);
+const OFF: u8 = 0;
+const EXACT: u8 = 1;
+const SAMPLED: u8 = 2;
 
-#[inline(always)]
-pub(crate) fn is_tracked() -> bool {
-    TRACKED.load(Relaxed)
+static MODE: AtomicU8 = AtomicU8::new(OFF);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mode {
+    Off,
+    Exact,
+    /// With the mean number of bytes between samples.
+    Sampled(u64),
 }
 
-pub(super) fn set_tracked(tracked: bool) {
-    TRACKED.store(tracked, Relaxed);
+impl Mode {
+    /// 0 unless the heap is sampled.
+    pub fn sample_bytes(self) -> u64 {
+        if let Self::Sampled(bytes) = self { bytes } else { 0 }
+    }
+}
+
+pub(super) fn set_mode(mode: Mode) {
+    let mode = match mode {
+        Mode::Off => OFF,
+        Mode::Exact => EXACT,
+        Mode::Sampled(bytes) => {
+            sampled::restart(bytes);
+            SAMPLED
+        }
+    };
+    MODE.store(mode, Relaxed);
+}
+
+/// The SDK's own calls are never recorded.
+#[inline(always)]
+fn mode() -> u8 {
+    match MODE.load(Relaxed) {
+        OFF => OFF,
+        _ if own_heap::is_wanted() => OFF,
+        mode => mode,
+    }
+}
+
+/// Records a block that has just been obtained. The stack begins in the function that this is inlined into.
+#[inline(always)]
+pub(crate) fn allocated(address: u64, size: u64) {
+    match mode() {
+        OFF => {}
+        EXACT => record_allocation(address, size, Origin::here()),
+        _ if sampled::chooses(size) => sampled::allocated(address, size, Origin::here()),
+        _ => {}
+    }
+}
+
+/// Records a block that is about to be released.
+#[inline(always)]
+pub(crate) fn freeing(address: u64) {
+    let mode = mode();
+    if mode != OFF && (mode == EXACT || sampled::forget(address)) {
+        record_free(address);
+    }
+}
+
+/// Runs and records a realloc. `resize` returns null if it fails.
+#[inline(always)]
+pub(crate) fn reallocate(address: u64, size: u64, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let mode = mode();
+    if mode == OFF {
+        return resize();
+    }
+    let was_recorded = mode == EXACT || sampled::forget(address);
+    if was_recorded {
+        record_parking(address);
+    }
+    let resized = resize();
+    let new_address = resized.addr() as u64;
+    let is_recorded = !resized.is_null() && (mode == EXACT || sampled::chooses(size));
+    if mode == SAMPLED && (is_recorded || was_recorded && resized.is_null()) {
+        sampled::remember(if is_recorded { new_address } else { address });
+    }
+    if was_recorded || is_recorded {
+        record_reallocation(new_address, size, is_recorded, Origin::here());
+    }
+    resized
 }
 
 #[inline(never)]
-pub(crate) fn allocated(address: u64, size: u64, origin: Origin) {
+pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
     with_recorder(|recorder| {
         // Stamping first lets the fence go by before the unwinder's loads are under way.
         let stamp = clock::ordered_stamp();
@@ -36,25 +111,23 @@ pub(crate) fn allocated(address: u64, size: u64, origin: Origin) {
 }
 
 #[inline(never)]
-pub(crate) fn freeing(address: u64) {
+fn record_free(address: u64) {
     with_recorder(|recorder| recorder.ring.push(clock::ordered_stamp(), Event::Free { address }));
 }
 
-/// Call [`reallocated`] afterwards.
 #[inline(never)]
-pub(crate) fn reallocating(address: u64) {
+fn record_parking(address: u64) {
     with_recorder(|recorder| recorder.ring.push(clock::ordered_stamp(), Event::Park { address }));
 }
 
-/// `address` is 0 if the realloc failed.
+/// `address` is 0 if the realloc failed. Unless the new block `is_recorded`, only the old one's end is.
 #[inline(never)]
-pub(crate) fn reallocated(address: u64, size: u64, origin: Origin) {
+fn record_reallocation(address: u64, size: u64, is_recorded: bool, origin: Origin) {
     with_recorder(|recorder| {
         let stamp = clock::ordered_stamp();
-        let event = match address {
-            0 => Event::Restore,
-            _ => Event::Commit { address, size, site: recorder.site(origin, heapline_proto::HEAP_POOL) },
-        };
-        recorder.ring.push(stamp, event);
+        let site = if is_recorded { recorder.site(origin, heapline_proto::HEAP_POOL) } else { 0 };
+        recorder
+            .ring
+            .push(stamp, if address == 0 { Event::Restore } else { Event::Commit { address, size, site } });
     });
 }

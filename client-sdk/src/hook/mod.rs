@@ -2,6 +2,7 @@
 
 pub(crate) mod heap;
 pub(crate) mod pools;
+mod sampled;
 pub(crate) mod thread;
 pub(crate) mod time;
 
@@ -26,14 +27,14 @@ pub(crate) fn is_recording() -> bool {
     session() != 0
 }
 
-pub(crate) fn turn_on(session: u32, track_heap: bool) {
+pub(crate) fn turn_on(session: u32, heap: heap::Mode) {
     time::restart_frames();
     SESSION.store(session, Release);
-    heap::set_tracked(track_heap);
+    heap::set_mode(heap);
 }
 
 /// Takes no lock, so a forked child may call it.
 pub(crate) fn turn_off() {
-    heap::set_tracked(false);
+    heap::set_mode(heap::Mode::Off);
     SESSION.store(0, Release);
 }

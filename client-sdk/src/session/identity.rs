@@ -1,7 +1,7 @@
 //! How a run introduces itself.
 
 use super::settings::Settings;
-use crate::platform::process;
+use crate::{hook::heap::Mode, platform::process};
 use heapline_proto::v1::{Figure, RunInfo};
 use std::{
     env,
@@ -12,8 +12,12 @@ use std::{
 pub(super) fn describe(settings: &Settings) -> RunInfo {
     let program = || Some(env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned());
     let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let missing =
-        if settings.track_heap { vec![] } else { vec![Figure::Heap as i32, Figure::ZoneAllocations as i32] };
+    let missing = match settings.heap {
+        Mode::Exact => vec![],
+        // Whether a free was its thread's very next event is unknown when most events go unseen.
+        Mode::Sampled(_) => vec![Figure::Temporaries as i32],
+        Mode::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
+    };
     RunInfo {
         id: new_id(),
         app: settings.app.clone().or_else(program).unwrap_or_else(|| "unnamed".into()),
@@ -23,6 +27,8 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         start_unix_ns: since_1970.as_nanos() as u64,
         producer: concat!("heapline ", env!("CARGO_PKG_VERSION")).into(),
         missing,
+        heap_sample_bytes: settings.heap.sample_bytes(),
+        preloaded: settings.preloaded,
     }
 }
 

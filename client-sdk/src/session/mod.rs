@@ -4,7 +4,7 @@ mod identity;
 mod settings;
 mod workers;
 
-pub(crate) use settings::Choices;
+pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, MAX_SAMPLE_BYTES};
 
 use crate::{
     clock,
@@ -55,7 +55,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
     match Workers::start(&settings, session) {
         Ok(workers) => {
             *current = Some(workers);
-            hook::turn_on(session, settings.track_heap);
+            hook::turn_on(session, settings.heap);
         }
         Err(error) => warn(format_args!("cannot start the profiler's threads: {error}")),
     }

@@ -1,12 +1,15 @@
 //! What to record and where to send it: the program's choices, overridden by the environment.
 
-use crate::{guest::warn, stream::Endpoint};
+use crate::{guest::warn, hook::heap::Mode, stream::Endpoint};
 use std::{env, path::PathBuf};
 
 const DEFAULT_URL: &str = "ws://127.0.0.1:7117";
 const DEFAULT_HZ: u32 = 1000;
+const SAMPLED_HEAP_HZ: u32 = 100;
 const MAX_HZ: u32 = 10_000;
 const DEFAULT_STASH_BYTES: usize = 64 << 20;
+pub(crate) const DEFAULT_SAMPLE_BYTES: u64 = 512 << 10;
+pub(crate) const MAX_SAMPLE_BYTES: u64 = 1 << 40;
 
 /// What the program asked for.
 #[derive(Clone, Debug, Default)]
@@ -14,23 +17,25 @@ pub(crate) struct Choices {
     pub app: Option<String>,
     pub url: Option<String>,
     pub file: Option<PathBuf>,
-    pub track_heap: Option<bool>,
+    pub heap: Option<Mode>,
     pub zones: Option<bool>,
     pub cpu_hz: Option<u32>,
     pub stash_bytes: Option<usize>,
+    pub preloaded: bool,
 }
 
 pub(super) struct Settings {
     pub app: Option<String>,
     pub endpoint: Option<Endpoint>,
     pub file: Option<PathBuf>,
-    pub track_heap: bool,
+    pub heap: Mode,
     pub zones: bool,
     /// The rate for when the sampler is on, which it may be turned to later.
     pub cpu_hz: u32,
     pub sampler_on: bool,
     pub stash_bytes: usize,
     pub portable: bool,
+    pub preloaded: bool,
 }
 
 impl Settings {
@@ -50,18 +55,34 @@ impl Settings {
         let cpu_hz = variable("HEAPLINE_CPU_HZ", &hz_range, parse_hz)
             .or_else(|| check("Builder::cpu_hz", &choices.cpu_hz?.to_string(), &hz_range, parse_hz));
         let stash_bytes = variable("HEAPLINE_STASH_BYTES", "a number of bytes", |text| text.parse().ok());
+        let heap = variable("HEAPLINE_HEAP", "exact, sampled, sampled:BYTES or off", parse_heap_mode);
+        let heap = heap.or(choices.heap).unwrap_or(Mode::Exact);
+        let default_hz = if matches!(heap, Mode::Sampled(_)) { SAMPLED_HEAP_HZ } else { DEFAULT_HZ };
         Self {
             app: variable("HEAPLINE_APP", "a name", |name| Some(name.to_owned()))
                 .or_else(|| choices.app.clone()),
             endpoint,
             // The program may change its directory before it exits.
             file: file.map(|path| std::path::absolute(&path).unwrap_or(path)),
-            track_heap: either("HEAPLINE_HEAP", "exact", "off").or(choices.track_heap).unwrap_or(true),
+            heap,
             zones: either("HEAPLINE_ZONES", "on", "off").or(choices.zones).unwrap_or(true),
-            cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(DEFAULT_HZ),
+            cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(default_hz),
             sampler_on: cpu_hz != Some(0),
             stash_bytes: stash_bytes.or(choices.stash_bytes).unwrap_or(DEFAULT_STASH_BYTES),
             portable: either("HEAPLINE_PLATFORM", "portable", "tuned").unwrap_or(false),
+            preloaded: choices.preloaded,
+        }
+    }
+}
+
+fn parse_heap_mode(text: &str) -> Option<Mode> {
+    match text.to_ascii_lowercase().as_str() {
+        "exact" => Some(Mode::Exact),
+        "off" => Some(Mode::Off),
+        "sampled" => Some(Mode::Sampled(DEFAULT_SAMPLE_BYTES)),
+        other => {
+            let bytes = other.strip_prefix("sampled:")?.parse().ok()?;
+            (1..=MAX_SAMPLE_BYTES).contains(&bytes).then_some(Mode::Sampled(bytes))
         }
     }
 }

@@ -103,6 +103,7 @@ impl Workers {
         let merge = merge.get_or_insert_with(|| Merge::new(&RINGS));
         let mut collector =
             Collector::new(&RINGS, merge, session, start, self.stash.clone(), self.sampler.clone());
+        collector.expect_heap_samples(self.run.heap_sample_bytes);
         loop {
             collector.nap();
             let (is_stopping, dump_request) =

@@ -56,6 +56,14 @@ impl Histograms {
         self.sizes.count(near.sizes.get_mut(power(size)), || (site, size_bucket(size)));
     }
 
+    pub fn count_sizes(&mut self, site: u32, size: u64, count: u64) {
+        self.sizes.add((site, size_bucket(size)), count as i64);
+    }
+
+    pub fn count_lifetimes(&mut self, site: u32, lifetime_ns: u64, count: u64) {
+        self.lifetimes.add((site, lifetime_bucket(lifetime_ns)), count as i64);
+    }
+
     pub fn uncount_size(&mut self, site: u32, size: u64) {
         self.sizes.add((site, size_bucket(size)), -1);
     }

@@ -68,6 +68,10 @@ impl Heap {
         }
     }
 
+    pub fn expect_samples(&mut self, sample_bytes: u64) {
+        self.pools[0].sample_bytes = sample_bytes;
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, address: u64, site: u32) {
         self.pools[0].blocks.prefetch(address);
@@ -96,10 +100,10 @@ impl Heap {
         thread.newest = None;
         if site != 0 {
             let block = Block::new(address, size.min(Block::MAX_SIZE), site, time_ns);
-            self.pools[0].allocate(&mut self.sites, block, is_realloc);
+            let count = self.pools[0].allocate(&mut self.sites, block, is_realloc);
             thread.newest = Some(block);
-            thread.allocations += 1;
-            thread.allocated_bytes = thread.allocated_bytes.wrapping_add(size);
+            thread.allocations += count;
+            thread.allocated_bytes = thread.allocated_bytes.wrapping_add(size * count);
         }
     }
 

@@ -5,7 +5,10 @@ use super::{
     sites::{PoolPeak, Sites},
     table::Block,
 };
-use heapline_proto::v1::{PeakReach, PoolBaseline, PoolChange, PoolTotals};
+use heapline_proto::{
+    blocks_per_sample,
+    v1::{PeakReach, PoolBaseline, PoolChange, PoolTotals},
+};
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
@@ -13,6 +16,8 @@ pub(super) struct Pool {
     index: usize,
     pub totals: PoolTotals,
     pub blocks: LiveBlocks,
+    /// Unless this is 0, the blocks are a sample, and each also stands for others like it.
+    pub sample_bytes: u64,
     /// The addresses to spare, during a mark phase.
     pub marked: Option<FxHashSet<u64>>,
     reaches: Vec<PeakReach>,
@@ -34,11 +39,13 @@ impl Pool {
         PoolPeak { index: self.index, bytes: self.totals.peak_bytes }
     }
 
+    /// Returns how many blocks this one stands for.
     #[inline(always)]
-    pub fn allocate(&mut self, sites: &mut Sites, block: Block, is_realloc: bool) {
+    pub fn allocate(&mut self, sites: &mut Sites, block: Block, is_realloc: bool) -> u64 {
         if let Some(never_freed) = self.blocks.insert(block) {
             self.count_free(sites, never_freed, block.born_ns(), false);
         }
+        let unseen = if self.sample_bytes == 0 { 0 } else { self.allocate_unseen(sites, block, is_realloc) };
         sites.allocate(block.site(), block.size(), is_realloc, self.peak());
         let totals = &mut self.totals;
         totals.allocations += 1;
@@ -49,6 +56,27 @@ impl Pool {
         if totals.live_bytes >= totals.peak_bytes {
             self.reach_peak(sites, PeakReach { time_ns: block.born_ns(), site: block.site() });
         }
+        1 + unseen
+    }
+
+    /// Counts the other blocks that a sampled one stands for, and returns their number.
+    #[cold]
+    fn allocate_unseen(&mut self, sites: &mut Sites, sample: Block, is_realloc: bool) -> u64 {
+        let count = blocks_per_sample(self.sample_bytes, sample.size()) - 1;
+        sites.allocate_many(sample, count, is_realloc, self.peak());
+        self.totals.allocations += count;
+        self.totals.allocated_bytes = self.totals.allocated_bytes.wrapping_add(count * sample.size());
+        self.totals.live_blocks += count;
+        self.totals.live_bytes += count * sample.size();
+        count
+    }
+
+    #[cold]
+    fn free_unseen(&mut self, sites: &mut Sites, sample: Block, time_ns: u64) {
+        let count = blocks_per_sample(self.sample_bytes, sample.size()) - 1;
+        sites.free_many(sample, count, time_ns, self.peak());
+        self.totals.live_blocks -= count;
+        self.totals.live_bytes -= count * sample.size();
     }
 
     fn reach_peak(&mut self, sites: &mut Sites, reach: PeakReach) {
@@ -81,6 +109,9 @@ impl Pool {
 
     #[inline(always)]
     fn count_free(&mut self, sites: &mut Sites, block: Block, time_ns: u64, is_temporary: bool) {
+        if self.sample_bytes != 0 {
+            self.free_unseen(sites, block, time_ns);
+        }
         sites.free(block, time_ns, is_temporary, self.peak());
         self.totals.live_blocks -= 1;
         self.totals.live_bytes -= block.size();

@@ -124,6 +124,24 @@ impl Sites {
         );
     }
 
+    /// Counts allocations like that of `block`, which is itself counted as usual.
+    pub fn allocate_many(&mut self, block: Block, count: u64, is_realloc: bool, pool: PoolPeak) {
+        let (Site { counters, .. }, histograms) = self.touch(block.site(), pool);
+        counters.allocations += count;
+        counters.allocated_bytes = counters.allocated_bytes.wrapping_add(count * block.size());
+        counters.live_blocks += count;
+        counters.live_bytes += count * block.size();
+        counters.reallocs += count * u64::from(is_realloc);
+        histograms.count_sizes(block.site(), block.size(), count);
+    }
+
+    pub fn free_many(&mut self, block: Block, count: u64, time_ns: u64, pool: PoolPeak) {
+        let (Site { counters, .. }, histograms) = self.touch(block.site(), pool);
+        counters.live_blocks -= count;
+        counters.live_bytes -= count * block.size();
+        histograms.count_lifetimes(block.site(), time_ns.saturating_sub(block.born_ns()), count);
+    }
+
     /// Makes it as if `block`, born in this snapshot, had been allocated at the site `to`.
     pub fn reassign(&mut self, block: Block, to: u32, is_realloc: bool, was_in_peak: bool, pool: PoolPeak) {
         let (size, peak_share) = (block.size(), if was_in_peak { block.size() } else { 0 });

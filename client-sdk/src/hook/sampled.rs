@@ -1,0 +1,155 @@
+//! Chooses the blocks that sampled mode records, and recognises them when they are freed.
+//!
+//! Sampling points fall on each thread's allocated bytes as a Poisson process, so no pattern of allocations
+//! can keep in step with them. A block that is hit is kept with the probability that makes it stand for
+//! exactly [`blocks_per_sample`] blocks, which is why the estimates are whole numbers and still unbiased.
+
+use super::heap;
+use crate::{clock, guest::lock, own_heap, platform::Origin, stack::mix};
+use heapline_proto::blocks_per_sample;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::{
+    cell::Cell,
+    sync::{
+        Mutex,
+        atomic::{AtomicU8, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+const FILTER_BITS: u32 = 16;
+const SHARDS: usize = 16;
+
+/// The mean distance between sampling points.
+static INTERVAL: AtomicU64 = AtomicU64::new(1);
+/// How many sampled blocks have each hash, so that nearly every free costs one load. A count is changed only
+/// under its shard's lock, and stays at its maximum once it gets there.
+static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
+static SAMPLED: [Mutex<FxHashSet<u64>>; SHARDS] =
+    [const { Mutex::new(FxHashSet::with_hasher(FxBuildHasher)) }; SHARDS];
+
+thread_local! {
+    static GAP: Gap = const { Gap { near: Cell::new(0), far: Cell::new(0), random: Cell::new(0) } };
+}
+
+/// The bytes before the thread's next sampling point, in two parts.
+struct Gap {
+    /// Less than the interval, so that no large block passes for one that is skipped.
+    near: Cell<u64>,
+    far: Cell<u64>,
+    /// 0 until the first gap is drawn.
+    random: Cell<u64>,
+}
+
+/// Forgets the blocks of an earlier run.
+pub(super) fn restart(interval: u64) {
+    INTERVAL.store(interval, Relaxed);
+    for shard in &SAMPLED {
+        let mut blocks = lock(shard);
+        for address in blocks.drain() {
+            FILTER[slot(address)].store(0, Relaxed);
+        }
+    }
+}
+
+#[inline(always)]
+fn slot(address: u64) -> usize {
+    (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
+}
+
+/// Whether a new block is to be recorded, in which case it must be [remembered](remember).
+#[inline(always)]
+pub(super) fn chooses(size: u64) -> bool {
+    // An empty block needs a chance too.
+    let size = size.max(1);
+    GAP.with(|gap| match gap.near.get().checked_sub(size) {
+        Some(near) => {
+            gap.near.set(near);
+            false
+        }
+        None => gap.reaches_point(size),
+    })
+}
+
+impl Gap {
+    #[cold]
+    fn reaches_point(&self, size: u64) -> bool {
+        let interval = INTERVAL.load(Relaxed);
+        let stands_for = blocks_per_sample(interval, size);
+        if stands_for == 1 {
+            return true;
+        }
+        let draw = || (-self.uniform().ln() * interval as f64) as u64;
+        let gap = if self.random.get() == 0 { draw() } else { self.near.get() + self.far.get() };
+        let left = gap.checked_sub(size).unwrap_or_else(draw);
+        self.near.set(left.min(interval - 1));
+        self.far.set(left - self.near.get());
+        let chance_of_hit = || -(-(size as f64) / interval as f64).exp_m1();
+        gap < size && self.uniform() * chance_of_hit() * stands_for as f64 <= 1.0
+    }
+
+    /// Above 0 and at most 1.
+    fn uniform(&self) -> f64 {
+        let state = match self.random.get() {
+            0 => mix(clock::stamp(), std::ptr::from_ref(self).addr() as u64) | 1,
+            state => state.wrapping_add(0xa076_1d64_78bd_642e),
+        };
+        self.random.set(state);
+        ((mix(mix(state, 0), state) >> 11) + 1) as f64 / (1u64 << 53) as f64
+    }
+}
+
+#[cold]
+pub(super) fn allocated(address: u64, size: u64, origin: Origin) {
+    remember(address);
+    heap::record_allocation(address, size, origin);
+}
+
+pub(super) fn remember(address: u64) {
+    change_blocks(address, 1, |blocks| blocks.insert(address));
+}
+
+/// Whether the block was a sampled one.
+#[inline(always)]
+pub(super) fn forget(address: u64) -> bool {
+    FILTER[slot(address)].load(Relaxed) != 0 && change_blocks(address, -1, |blocks| blocks.remove(&address))
+}
+
+#[cold]
+fn change_blocks(address: u64, step: i8, change: impl FnOnce(&mut FxHashSet<u64>) -> bool) -> bool {
+    let _own = own_heap::scope();
+    let mut blocks = lock(&SAMPLED[slot(address) % SHARDS]);
+    let (has_changed, count) = (change(&mut blocks), &FILTER[slot(address)]);
+    if has_changed && count.load(Relaxed) != u8::MAX {
+        count.store(count.load(Relaxed).saturating_add_signed(step), Relaxed);
+    }
+    has_changed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_is_chosen_as_often_as_its_weight_says() {
+        const ROUNDS: u64 = 100_000;
+        // They add up to twice the interval, which would defeat a fixed stride.
+        const SIZES: [u64; 7] = [0, 1, 24, 175, 700, 1023, 124];
+        restart(1024);
+        GAP.with(|gap| gap.random.set(7));
+        let mut chosen = [0; SIZES.len()];
+        for _ in 0..ROUNDS {
+            for (size, chosen) in SIZES.into_iter().zip(&mut chosen) {
+                *chosen += u64::from(chooses(size));
+            }
+            assert!(chooses(1024));
+        }
+        for (size, chosen) in SIZES.into_iter().zip(chosen) {
+            let weight = blocks_per_sample(1024, size);
+            let deviation = ((ROUNDS * (weight - 1)) as f64).sqrt();
+            assert!(
+                ((chosen * weight).abs_diff(ROUNDS) as f64) < 4.0 * deviation,
+                "{size}: {chosen} x {weight}"
+            );
+        }
+    }
+}
