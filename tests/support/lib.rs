@@ -1,1 +1,28 @@
 //! What the end-to-end tests and benchmarks share.
+
+mod dice;
+pub mod process;
+mod proxy;
+mod recording;
+mod server;
+pub mod stream;
+
+pub use dice::Dice;
+pub use proxy::Proxy;
+pub use recording::{Folded, Recording};
+pub use server::Server;
+
+use std::time::{Duration, Instant};
+
+/// Polls until `ready` gives something. The limit is generous, since the machine may be busy.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(value) = ready() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

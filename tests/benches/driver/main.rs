@@ -1,0 +1,40 @@
+//! Measures the SDK beside its peers, in interleaved rounds, and prints the medians as Markdown tables.
+
+mod exact;
+mod footprint;
+mod measure;
+mod timing;
+
+/// Which parts to run, and how often.
+pub struct Plan {
+    pub rounds: usize,
+    chosen: Vec<String>,
+}
+
+impl Plan {
+    pub fn wants(&self, name: &str) -> bool {
+        self.chosen.is_empty() || self.chosen.iter().any(|chosen| chosen == name)
+    }
+}
+
+fn main() {
+    let mut chosen: Vec<String> = std::env::args().skip(1).collect();
+    let rounds = match chosen.iter().position(|argument| argument == "--rounds") {
+        Some(at) => chosen.drain(at..at + 2).nth(1).and_then(|count| count.parse().ok()).expect("--rounds takes a number"),
+        None => 5,
+    };
+    let plan = Plan { rounds, chosen };
+    exact::run(&plan);
+    let sections: [(&str, fn(&Plan)); 5] = [
+        ("scale", exact::scale),
+        ("memory", footprint::run),
+        ("idle", timing::not_started),
+        ("zones", timing::zones),
+        ("sampler", timing::sampler),
+    ];
+    for (name, section) in sections {
+        if plan.wants(name) {
+            section(&plan);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Programs that start and stop the profiler in awkward ways.
+
+use crate::{Scenario, argument, block, leak};
+use std::{sync::mpsc::sync_channel, thread};
+
+pub const SCENARIOS: &[Scenario] = &[
+    ("before-main", || leak(1)),
+    ("before-start", before_start),
+    ("restarts", restarts),
+    ("exit", exit),
+    ("panic", panic),
+    ("dumps", dumps),
+];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = before_main;
+
+extern "C" fn before_main() {
+    heapline::zone!("before main");
+    heapline::counter!("before main", 1);
+    heapline::frame();
+    block(10);
+    if std::env::var_os("START_BEFORE_MAIN").is_some() {
+        std::mem::forget(heapline::start());
+        leak(4242);
+    }
+}
+
+fn before_start() {
+    let (early, mut resized) = (block(1000), block(50));
+    let _profiler = heapline::start();
+    drop(early);
+    resized.reserve_exact(70);
+    std::mem::forget(resized);
+}
+
+/// Three runs with one worker, which leaks 100, 200 and 300 bytes in them, and 1 byte after each.
+fn restarts() {
+    let ((jobs, inbox), (outbox, done)) = (sync_channel(1), sync_channel(1));
+    thread::spawn(move || {
+        heapline::tag!("worker");
+        let mut held = Vec::new();
+        for size in inbox {
+            heapline::zone!("job");
+            restart_job(size, &mut held);
+            outbox.send(()).unwrap();
+        }
+    });
+    let work = |size| {
+        jobs.send(size).unwrap();
+        done.recv().unwrap();
+    };
+    for run in 1..=3 {
+        let profiler = heapline::Profiler::builder().app(&format!("run {run}")).start();
+        if run == 2 {
+            drop(heapline::start());
+        }
+        work(100 * run);
+        heapline::frame();
+        drop(profiler);
+        work(1);
+    }
+}
+
+#[inline(never)]
+fn restart_job(size: usize, held: &mut Vec<u8>) {
+    *held = block(size);
+}
+
+fn exit() {
+    let _profiler = heapline::start();
+    leak(123);
+    std::process::exit(7);
+}
+
+fn panic() {
+    let _profiler = heapline::start();
+    leak(123);
+    panic!("on purpose");
+}
+
+fn dumps() {
+    let path = argument();
+    assert!(heapline::dump(&path).is_err());
+    let _profiler = heapline::start();
+    for _ in 0..2000 {
+        heapline::zone!("step");
+        leak(10);
+        heapline::frame();
+    }
+    heapline::dump(&path).unwrap();
+    assert!(heapline::dump(format!("{path}/not a folder")).is_err());
+    leak(5);
+}

@@ -1,0 +1,105 @@
+//! A recorded run, read through the `heapline` command as a user would.
+
+use crate::{
+    Server,
+    process::{heapline, output_of},
+};
+use serde_json::Value;
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    process::{Command, Output},
+};
+use tempfile::TempDir;
+
+pub struct Recording {
+    folder: TempDir,
+    /// What the recorded program printed.
+    pub stdout: String,
+    pub stderr: String,
+    pub exit_code: Option<i32>,
+}
+
+impl Recording {
+    fn empty() -> Self {
+        Self { folder: TempDir::new().unwrap(), stdout: String::new(), stderr: String::new(), exit_code: None }
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let recording = Self::empty();
+        fs::write(recording.path(), bytes).unwrap();
+        recording
+    }
+
+    /// Runs `command` under `heapline record`. It must succeed.
+    #[track_caller]
+    pub fn of(command: &Command) -> Self {
+        Self::of_any_outcome(command).succeeded()
+    }
+
+    pub fn of_any_outcome(command: &Command) -> Self {
+        let recording = Self::empty();
+        let mut record = heapline();
+        record.arg("record").arg("-o").arg(recording.path()).arg("--").arg(command.get_program()).args(command.get_args());
+        record.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        recording.with_output(record.output().unwrap())
+    }
+
+    /// Runs `command` with no server, and keeps what it dumps at exit.
+    #[track_caller]
+    pub fn dumped_by(command: &mut Command) -> Self {
+        let recording = Self::empty();
+        let output = command.env("HEAPLINE_FILE", recording.path()).output().unwrap();
+        recording.with_output(output).succeeded()
+    }
+
+    fn with_output(self, Output { status, stdout, stderr }: Output) -> Self {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Self { stdout: text(stdout), stderr: text(stderr), exit_code: status.code(), ..self }
+    }
+
+    #[track_caller]
+    fn succeeded(self) -> Self {
+        assert_eq!(self.exit_code, Some(0), "{}", self.stderr);
+        self
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("run.heapline")
+    }
+
+    pub fn report(&self) -> Value {
+        serde_json::from_str(&output_of(heapline().args(["report", "--json"]).arg(self.path()))).unwrap()
+    }
+
+    /// One of the report's heap totals.
+    pub fn heap(&self, figure: &str) -> u64 {
+        self.report()["heap"][figure].as_u64().unwrap()
+    }
+
+    pub fn folded(&self, metric: &str) -> Folded {
+        let text = output_of(heapline().args(["export", "--format", "folded", "--metric", metric]).arg(self.path()));
+        let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
+        Folded(lines.map(|(stack, value)| (stack.to_owned(), value.parse().unwrap())).collect())
+    }
+
+    pub fn open(&self) -> Server {
+        Server::open(&self.path())
+    }
+}
+
+/// A metric by stack, whose frames are joined by `;`, root first.
+#[derive(Debug, PartialEq)]
+pub struct Folded(pub BTreeMap<String, u64>);
+
+impl Folded {
+    /// The sum over the stacks that have frames with these names, in this order.
+    pub fn under(&self, names: &[&str]) -> u64 {
+        let is_under = |stack: &str| {
+            let mut frames = stack.split(';');
+            names.iter().all(|name| frames.any(|frame| frame.contains(name)))
+        };
+        self.0.iter().filter(|(stack, _)| is_under(stack)).map(|(_, value)| value).sum()
+    }
+}

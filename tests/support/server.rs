@@ -1,0 +1,79 @@
+//! A real `heapline` server on a free port.
+
+use crate::{
+    Recording, eventually,
+    process::{Running, Usage, heapline},
+};
+use serde_json::Value;
+use std::{path::Path, process::Command};
+use tempfile::TempDir;
+
+pub struct Server {
+    process: Running,
+    /// As in `127.0.0.1:41234`.
+    pub address: String,
+    _data: TempDir,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        let data = TempDir::new().unwrap();
+        let mut command = heapline();
+        command.arg("serve").arg("--data").arg(data.path());
+        Self::launch(&mut command, data)
+    }
+
+    /// Shows a file.
+    pub fn open(file: &Path) -> Self {
+        Self::launch(heapline().args(["open", "--no-browser"]).arg(file), TempDir::new().unwrap())
+    }
+
+    fn launch(command: &mut Command, data: TempDir) -> Self {
+        let mut process = Running::spawn(command.args(["--listen", "127.0.0.1:0"]));
+        let address = std::iter::from_fn(|| process.read_line())
+            .find_map(|line| Some(line.split_once("http://")?.1.split(['/', ' ']).next()?.to_owned()))
+            .expect("the server printed no address");
+        Self { process, address, _data: data }
+    }
+
+    /// For `HEAPLINE_URL`.
+    pub fn url(&self) -> String {
+        format!("ws://{}", self.address)
+    }
+
+    #[track_caller]
+    fn download(&self, path: &str) -> Vec<u8> {
+        let mut response = ureq::get(format!("http://{}{path}", self.address)).call().unwrap_or_else(|error| panic!("{path}: {error}"));
+        response.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap()
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        serde_json::from_slice(&self.download(path)).unwrap()
+    }
+
+    pub fn runs(&self) -> Vec<Value> {
+        self.get("/api/runs").as_array().unwrap().clone()
+    }
+
+    /// The API's path for the only run, once there is one.
+    pub fn run_path(&self) -> String {
+        format!("/api/runs/{}", eventually("a run", || self.runs().pop())["id"].as_str().unwrap())
+    }
+
+    /// Asks about the only run, as in `ask("/sites?group=tag")`.
+    #[track_caller]
+    pub fn ask(&self, question: &str) -> Value {
+        self.get(&(self.run_path() + question))
+    }
+
+    /// Downloads the only run.
+    pub fn save(&self) -> Recording {
+        Recording::from_bytes(&self.download(&(self.run_path() + "/recording")))
+    }
+
+    pub fn stop(self) -> Usage {
+        self.process.signal(libc::SIGTERM);
+        self.process.finish().1
+    }
+}

@@ -1,0 +1,68 @@
+//! The workloads for zones and for the sampler.
+#![allow(unsafe_code)]
+
+use std::{
+    hint::black_box,
+    time::{Duration, Instant},
+};
+
+/// Nanoseconds per zone on the calling thread, in frames of 1,000 zones.
+pub fn time_zones(zone: impl Fn(), end_frame: impl Fn()) -> f64 {
+    const FRAMES: u32 = 5000;
+    const ZONES: u32 = 1000;
+    let began = Instant::now();
+    for _ in 0..FRAMES {
+        (0..ZONES).for_each(|_| zone());
+        end_frame();
+    }
+    began.elapsed().as_nanos() as f64 / f64::from(FRAMES * ZONES)
+}
+
+pub fn puffin_zones() -> f64 {
+    puffin::set_scopes_on(true);
+    let zone = || {
+        puffin::profile_scope!("zone");
+    };
+    time_zones(zone, || puffin::GlobalProfiler::lock().new_frame())
+}
+
+/// The percentage of two seconds that is taken from a thread 30 calls deep.
+///
+/// It watches the clock for interruptions, since a difference of 1% in run times would drown in noise.
+pub fn spin() -> f64 {
+    #[inline(never)]
+    fn at_depth(depth: u32) -> f64 {
+        if depth > 0 {
+            return black_box(at_depth(black_box(depth - 1)));
+        }
+        // Anything longer is another process's turn on the CPU.
+        let interruption = Duration::from_micros(1)..Duration::from_micros(200);
+        let (began, mut lost) = (Instant::now(), Duration::ZERO);
+        let mut last = began;
+        while last - began < Duration::from_secs(2) {
+            let now = Instant::now();
+            lost += Some(now - last).filter(|gap| interruption.contains(gap)).unwrap_or_default();
+            last = now;
+        }
+        100.0 * lost.as_secs_f64() / (last - began).as_secs_f64()
+    }
+    at_depth(30)
+}
+
+/// The least that sampling at 1,000 Hz can cost: a perf task clock that raises a signal.
+pub fn spin_with_empty_handler() -> f64 {
+    extern "C" fn empty(_: i32) {}
+    const F_SETSIG: i32 = 10;
+    // A software event of 96 bytes, the task clock, its period, and user mode only.
+    let attributes: [u64; 12] = [1 | 96 << 32, 1, 1_000_000, 0, 0, 1 << 5 | 1 << 6, 0, 0, 0, 0, 0, 0];
+    // SAFETY: the handler does nothing, and the attributes are as long as they say.
+    unsafe {
+        libc::signal(libc::SIGURG, empty as *const () as usize);
+        let event = libc::syscall(libc::SYS_perf_event_open, attributes.as_ptr(), 0, -1, -1, 0) as i32;
+        assert!(event >= 0, "perf events are refused");
+        libc::fcntl(event, libc::F_SETOWN, libc::getpid());
+        libc::fcntl(event, F_SETSIG, libc::SIGURG);
+        libc::fcntl(event, libc::F_SETFL, libc::O_ASYNC);
+    }
+    spin()
+}
