@@ -10,6 +10,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("exit", exit),
     ("panic", panic),
     ("dumps", dumps),
+    ("unprofiled-libraries", crate::heap::libraries),
 ];
 
 #[used]

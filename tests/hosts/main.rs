@@ -21,11 +21,21 @@ type Scenario = (&'static str, fn());
 
 fn main() {
     let name = std::env::args().nth(1).expect("which scenario?");
-    let find = |groups: &[&[Scenario]]| groups.concat().into_iter().find(|scenario| scenario.0 == name).map(|scenario| scenario.1);
+    let find = |groups: &[&[Scenario]]| {
+        groups.concat().into_iter().find(|scenario| scenario.0 == name).map(|scenario| scenario.1)
+    };
     if let Some(starts_by_itself) = find(&[lifecycle::SCENARIOS, sampling::UNSTARTED]) {
         return starts_by_itself();
     }
-    let groups = [driven::SCENARIOS, heap::SCENARIOS, pools::SCENARIOS, sampling::SCENARIOS, stacks::SCENARIOS, threads::SCENARIOS, zones::SCENARIOS];
+    let groups = [
+        driven::SCENARIOS,
+        heap::SCENARIOS,
+        pools::SCENARIOS,
+        sampling::SCENARIOS,
+        stacks::SCENARIOS,
+        threads::SCENARIOS,
+        zones::SCENARIOS,
+    ];
     let scenario = find(&groups).expect("no such scenario");
     let _profiler = heapline::start();
     scenario();

@@ -8,11 +8,16 @@ use std::{
     thread,
 };
 
-pub const SCENARIOS: &[Scenario] = &[("recursion", recursion), ("odd-stacks", odd_stacks), ("plugins", plugins)];
+pub const SCENARIOS: &[Scenario] =
+    &[("recursion", recursion), ("odd-stacks", odd_stacks), ("plugins", plugins)];
 
 #[inline(never)]
 fn descend(depth: u32, bottom: fn()) {
-    if depth == 0 { bottom() } else { descend(black_box(depth - 1), bottom) }
+    if depth == 0 {
+        bottom()
+    } else {
+        descend(black_box(depth - 1), bottom)
+    }
     black_box(());
 }
 
@@ -88,7 +93,8 @@ fn odd_stacks() {
     }
     thread::Builder::new().stack_size(64 << 10).spawn(on_small_stack).unwrap().join().unwrap();
     let mut stack = vec![0xabu8; 256 << 10];
-    let (mut main, mut coroutine) = (MaybeUninit::<libc::ucontext_t>::zeroed(), MaybeUninit::<libc::ucontext_t>::zeroed());
+    let (mut main, mut coroutine) =
+        (MaybeUninit::<libc::ucontext_t>::zeroed(), MaybeUninit::<libc::ucontext_t>::zeroed());
     // SAFETY: the coroutine runs to its end, on a stack that outlives it, and then resumes this context.
     unsafe {
         libc::getcontext(coroutine.as_mut_ptr());

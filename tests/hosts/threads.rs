@@ -70,10 +70,20 @@ fn barrier() {
     // SAFETY: each thread gets the barrier that it expects, and is joined before that goes.
     unsafe {
         let threads = [0; 16].map(|mut thread| {
-            assert_eq!(libc::pthread_create(&raw mut thread, std::ptr::null(), first_allocation, (&raw const barrier).cast_mut().cast()), 0);
+            assert_eq!(
+                libc::pthread_create(
+                    &raw mut thread,
+                    std::ptr::null(),
+                    first_allocation,
+                    (&raw const barrier).cast_mut().cast()
+                ),
+                0
+            );
             thread
         });
-        threads.into_iter().for_each(|thread| assert_eq!(libc::pthread_join(thread, std::ptr::null_mut()), 0));
+        threads
+            .into_iter()
+            .for_each(|thread| assert_eq!(libc::pthread_join(thread, std::ptr::null_mut()), 0));
     }
 }
 
@@ -87,11 +97,12 @@ fn handover() {
     fn reuse(round: u32) {
         if round.is_multiple_of(1000) { leak(48) } else { drop(block(48)) }
     }
+    let rounds: u32 = argument().parse().unwrap();
     let (sender, receiver) = sync_channel(256);
     thread::scope(|scope| {
-        scope.spawn(move || (0..1_000_000).for_each(|_| sender.send(produce()).unwrap()));
+        scope.spawn(move || (0..rounds).for_each(|_| sender.send(produce()).unwrap()));
         scope.spawn(move || receiver.into_iter().for_each(drop));
-        scope.spawn(|| (0..1_000_000).for_each(reuse));
+        scope.spawn(|| (0..rounds).for_each(reuse));
     });
 }
 
@@ -115,12 +126,15 @@ fn reallocs() {
     fn fail_to_grow() {
         let layout = Layout::from_size_align(900, 8).unwrap();
         // SAFETY: the block is ours, and stays valid when the realloc fails.
-        unsafe { assert!(black_box(ALLOC.realloc(black_box(ALLOC.alloc(layout)), layout, 1 << 60)).is_null()) };
+        unsafe {
+            assert!(black_box(ALLOC.realloc(black_box(ALLOC.alloc(layout)), layout, 1 << 60)).is_null())
+        };
     }
+    let rounds = argument().parse::<usize>().unwrap() / 5;
     thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| (0..50_000).for_each(|_| grow_vector()));
-            scope.spawn(|| (0..200_000).for_each(take_old_size));
+            scope.spawn(|| (0..rounds / 4).for_each(|_| grow_vector()));
+            scope.spawn(|| (0..rounds).for_each(take_old_size));
         }
         fail_to_grow();
     });
@@ -134,7 +148,12 @@ fn many_threads() {
     }
     let count: usize = argument().parse().unwrap();
     for number in 1..=count {
-        thread::Builder::new().name(format!("a worker with number {number}")).spawn(named_work).unwrap().join().unwrap();
+        thread::Builder::new()
+            .name(format!("a worker with number {number}"))
+            .spawn(named_work)
+            .unwrap()
+            .join()
+            .unwrap();
         if number == count / 5 || number == count {
             println!("{}", resident_bytes(std::process::id()));
         }

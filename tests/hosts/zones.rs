@@ -12,7 +12,13 @@ use std::{
 use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
-pub const SCENARIOS: &[Scenario] = &[("zones", zones), ("switched", switched), ("futures", futures), ("tracing", traced), ("open-zone", open_zone)];
+pub const SCENARIOS: &[Scenario] = &[
+    ("zones", zones),
+    ("switched", switched),
+    ("futures", futures),
+    ("tracing", traced),
+    ("open-zone", open_zone),
+];
 
 static GPU: heapline::Track = heapline::Track::new("GPU");
 
@@ -72,7 +78,9 @@ fn switched() {
 fn futures() {
     let pause = || {
         let mut is_ready = false;
-        std::future::poll_fn(move |_| if std::mem::replace(&mut is_ready, true) { Poll::Ready(()) } else { Poll::Pending })
+        std::future::poll_fn(move |_| {
+            if std::mem::replace(&mut is_ready, true) { Poll::Ready(()) } else { Poll::Pending }
+        })
     };
     let mut first = pin!(async {
         heapline::zone!("first");
@@ -91,14 +99,19 @@ fn futures() {
 
 /// One future is polled on three threads in turn, and leaks 1,000 bytes on each.
 fn traced() {
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(heapline::TracingLayer::new())).unwrap();
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(heapline::TracingLayer::new()),
+    )
+    .unwrap();
     let request = std::future::poll_fn(|_| {
         leak(1000);
         Poll::<()>::Pending
     });
     let mut request = Box::pin(request.instrument(tracing::info_span!("request")));
     for _ in 0..3 {
-        thread::scope(|scope| drop(scope.spawn(|| request.as_mut().poll(&mut Context::from_waker(Waker::noop())))));
+        thread::scope(|scope| {
+            drop(scope.spawn(|| request.as_mut().poll(&mut Context::from_waker(Waker::noop()))))
+        });
         tracing::info_span!("system", name = "move_ships").in_scope(|| leak(7));
         tracing::info!(message = "finished frame", tracy.frame_mark = true);
     }

@@ -47,7 +47,12 @@ pub fn release_host(scenario: &str) -> Command {
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -104,7 +109,10 @@ impl Running {
         self.is_reaped = true;
         let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         let cpu = duration(usage.ru_utime) + duration(usage.ru_stime);
-        (std::os::unix::process::ExitStatusExt::from_raw(status), Usage { cpu, peak_rss_bytes: usage.ru_maxrss as u64 * 1024 })
+        (
+            std::os::unix::process::ExitStatusExt::from_raw(status),
+            Usage { cpu, peak_rss_bytes: usage.ru_maxrss as u64 * 1024 },
+        )
     }
 }
 

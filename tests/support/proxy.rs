@@ -55,7 +55,8 @@ fn accept(client: TcpStream, state: &Arc<Mutex<State>>) {
     let upstream = state.lock().unwrap().upstream.clone();
     let Some(server) = upstream.and_then(|address| TcpStream::connect(address).ok()) else { return };
     state.lock().unwrap().connections += 1;
-    let (mut from_server, mut to_client, state) = (server.try_clone().unwrap(), client.try_clone().unwrap(), state.clone());
+    let (mut from_server, mut to_client, state) =
+        (server.try_clone().unwrap(), client.try_clone().unwrap(), state.clone());
     thread::spawn(move || {
         let _ = std::io::copy(&mut from_server, &mut to_client);
         let _ = to_client.shutdown(Shutdown::Both);

@@ -23,7 +23,12 @@ pub struct Recording {
 
 impl Recording {
     fn empty() -> Self {
-        Self { folder: TempDir::new().unwrap(), stdout: String::new(), stderr: String::new(), exit_code: None }
+        Self {
+            folder: TempDir::new().unwrap(),
+            stdout: String::new(),
+            stderr: String::new(),
+            exit_code: None,
+        }
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
@@ -41,7 +46,13 @@ impl Recording {
     pub fn of_any_outcome(command: &Command) -> Self {
         let recording = Self::empty();
         let mut record = heapline();
-        record.arg("record").arg("-o").arg(recording.path()).arg("--").arg(command.get_program()).args(command.get_args());
+        record
+            .arg("record")
+            .arg("-o")
+            .arg(recording.path())
+            .arg("--")
+            .arg(command.get_program())
+            .args(command.get_args());
         record.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         recording.with_output(record.output().unwrap())
     }
@@ -79,7 +90,8 @@ impl Recording {
     }
 
     pub fn folded(&self, metric: &str) -> Folded {
-        let text = output_of(heapline().args(["export", "--format", "folded", "--metric", metric]).arg(self.path()));
+        let text =
+            output_of(heapline().args(["export", "--format", "folded", "--metric", metric]).arg(self.path()));
         let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
         Folded(lines.map(|(stack, value)| (stack.to_owned(), value.parse().unwrap())).collect())
     }

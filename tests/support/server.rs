@@ -43,7 +43,9 @@ impl Server {
 
     #[track_caller]
     fn download(&self, path: &str) -> Vec<u8> {
-        let mut response = ureq::get(format!("http://{}{path}", self.address)).call().unwrap_or_else(|error| panic!("{path}: {error}"));
+        let mut response = ureq::get(format!("http://{}{path}", self.address))
+            .call()
+            .unwrap_or_else(|error| panic!("{path}: {error}"));
         response.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap()
     }
 

@@ -26,7 +26,11 @@ impl Stream {
         while let Some((length, after)) = rest.split_first_chunk() {
             let message;
             (message, rest) = after.split_at(u32::from_le_bytes(*length) as usize);
-            wire::unpack(message).unwrap().records.into_iter().for_each(|record| stream.take(record.kind.unwrap()));
+            wire::unpack(message)
+                .unwrap()
+                .records
+                .into_iter()
+                .for_each(|record| stream.take(record.kind.unwrap()));
         }
         stream
     }
@@ -36,7 +40,8 @@ impl Stream {
             Kind::Tables(tables) => {
                 let (locations, stacks) = (tables.locations.unwrap(), tables.stacks.unwrap());
                 self.locations.extend(locations.module.into_iter().zip(locations.address));
-                let parents = (tables.first_stack..).zip(stacks.parent_distance).map(|(id, distance)| id - distance);
+                let parents =
+                    (tables.first_stack..).zip(stacks.parent_distance).map(|(id, distance)| id - distance);
                 self.stacks.extend(parents.zip(stacks.location));
                 self.sites.extend(tables.sites.unwrap().stack);
             }
@@ -57,7 +62,8 @@ impl Stream {
                     frames.push(self.locations[location as usize - 1]);
                     stack = parent;
                 }
-                *allocations.entry((stack, frames.split_off(1))).or_default() += cell(&changes.allocations, row);
+                *allocations.entry((stack, frames.split_off(1))).or_default() +=
+                    cell(&changes.allocations, row);
             }
         }
         allocations

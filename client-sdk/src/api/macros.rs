@@ -13,6 +13,15 @@
 /// let job = 7;
 /// heapline::zone!(format_args!("job {job}"));
 /// ```
+///
+/// ```compile_fail
+/// fn spawn(_: impl Future + Send) {}
+///
+/// spawn(async {
+///     heapline::zone!("request");
+///     std::future::ready(()).await;
+/// });
+/// ```
 #[macro_export]
 macro_rules! zone {
     ($name:literal $(, colour = $colour:expr)? $(,)?) => {

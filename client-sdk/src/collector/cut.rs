@@ -104,6 +104,7 @@ impl Cutter {
         if wants_baseline {
             self.stash_baseline(figures);
         }
+        self.stash_share(figures);
     }
 
     /// Only right after a cut with histograms.
@@ -129,7 +130,7 @@ impl Cutter {
         self.shares = Some(shares);
     }
 
-    /// Hands out more of a baseline's blocks, if the last share has been sent.
+    /// Hands out more of a baseline's blocks, if the last share has been sent. Only right after a cut.
     pub fn stash_share(&mut self, figures: &Figures) {
         if self.stash.wants_share()
             && let Some(mut cursor) = self.shares.take()

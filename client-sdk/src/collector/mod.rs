@@ -87,7 +87,6 @@ impl<'a> Collector<'a> {
         let Folder { timebase, figures, cutter, .. } = &mut self.folder;
         cutter.surroundings.harvest(&mut figures.timeline, timebase, false);
         cutter.advance(timebase.since_start(began_ns), figures, timebase);
-        cutter.stash_share(figures);
         events
     }
 

@@ -12,45 +12,78 @@ use std::process::Command;
 const UNSEEN_ALLOCATIONS: f64 = 100.0;
 
 pub fn run(plan: &Plan) {
-    let workloads = ["churn", "churn2", "json", "syn"].into_iter().filter(|name| plan.wants("exact") || plan.wants(name));
-    let rows: Vec<[f64; 4]> = workloads.enumerate().map(|(row, name)| compare(plan, name, row == 0)).collect();
+    let workloads =
+        ["churn", "churn2", "json", "syn"].into_iter().filter(|name| plan.wants("exact") || plan.wants(name));
+    let rows: Vec<[f64; 4]> =
+        workloads.enumerate().map(|(row, name)| compare(plan, name, row == 0)).collect();
     if rows.len() > 1 {
-        let mean = |column: usize| rows.iter().map(|row| row[column]).product::<f64>().powf(1.0 / rows.len() as f64);
+        let mean =
+            |column: usize| rows.iter().map(|row| row[column]).product::<f64>().powf(1.0 / rows.len() as f64);
         let sum = |column: usize| rows.iter().map(|row| row[column]).sum::<f64>() / 1e3;
-        println!("| **geometric mean; total** | | | | **1/{:.1}** | | | **1/{:.1}** | {:.0} | {:.0} |", mean(0), mean(1), sum(2), sum(3));
+        println!(
+            "| **geometric mean; total** | | | | **1/{:.1}** | | | **1/{:.1}** | {:.0} | {:.0} |",
+            mean(0),
+            mean(1),
+            sum(2),
+            sum(3)
+        );
     }
 }
 
 /// Prints a row. Returns heaptrack's added wall and CPU time over ours, and the two recordings' sizes.
 fn compare(plan: &Plan, name: &str, is_first: bool) -> [f64; 4] {
     if is_first {
-        println!("\n| workload | allocations | wall ns | heaptrack | ratio | CPU ns (server's) | heaptrack | ratio | file kB | heaptrack |");
+        println!(
+            "\n| workload | allocations | wall ns | heaptrack | ratio | CPU ns (server's) | heaptrack | ratio | file kB | heaptrack |"
+        );
         println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     }
     let source = if name == "syn" { rust_source() } else { String::new() };
     let arguments = [name, &source];
     let [base, ours, theirs] = interleaved(
         plan.rounds,
-        [&|| bare(&mut plain(&arguments)), &|| with_heapline(&mut profiled(&arguments)), &|| with_heaptrack(&plain(&arguments))],
+        [&|| bare(&mut plain(&arguments)), &|| with_heapline(&mut profiled(&arguments)), &|| {
+            with_heaptrack(&plain(&arguments))
+        }],
     );
-    assert!((ours.allocations - theirs.allocations).abs() < UNSEEN_ALLOCATIONS, "{} against {}", ours.allocations, theirs.allocations);
+    assert!(
+        (ours.allocations - theirs.allocations).abs() < UNSEEN_ALLOCATIONS,
+        "{} against {}",
+        ours.allocations,
+        theirs.allocations
+    );
     let each = |seconds: f64| seconds * 1e9 / ours.allocations;
     // Our time runs from launch to exit, with the flush. heaptrack's is only that of the work itself.
     let wall = [each(ours.wall - base.wall), each(theirs.figure - base.figure)];
     let cpu = [each(ours.cpu - base.cpu), each(theirs.cpu - base.cpu)];
     println!(
         "| {name} | {:.1}M | {:.0} | {:.0} | 1/{:.1} | {:.0} ({:.0}) | {:.0} | 1/{:.1} | {:.0} | {:.0} |",
-        ours.allocations / 1e6, wall[0], wall[1], wall[1] / wall[0], cpu[0], each(ours.server_cpu), cpu[1], cpu[1] / cpu[0],
-        ours.recording_bytes / 1e3, theirs.recording_bytes / 1e3,
+        ours.allocations / 1e6,
+        wall[0],
+        wall[1],
+        wall[1] / wall[0],
+        cpu[0],
+        each(ours.server_cpu),
+        cpu[1],
+        cpu[1] / cpu[0],
+        ours.recording_bytes / 1e3,
+        theirs.recording_bytes / 1e3,
     );
     [wall[1] / wall[0], cpu[1] / cpu[0], ours.recording_bytes, theirs.recording_bytes]
 }
 
 /// syn's own `expr.rs`, of about 140 KB, which the lock file pins.
 fn rust_source() -> String {
-    let metadata = output_of(Command::new("cargo").args(["metadata", "--format-version=1", "--locked"]).current_dir(env!("CARGO_MANIFEST_DIR")));
+    let metadata = output_of(
+        Command::new("cargo")
+            .args(["metadata", "--format-version=1", "--locked"])
+            .current_dir(env!("CARGO_MANIFEST_DIR")),
+    );
     let metadata: Value = serde_json::from_str(&metadata).unwrap();
-    let is_syn_2 = |package: &&Value| package["name"] == "syn" && package["version"].as_str().is_some_and(|version| version.starts_with("2."));
+    let is_syn_2 = |package: &&Value| {
+        package["name"] == "syn"
+            && package["version"].as_str().is_some_and(|version| version.starts_with("2."))
+    };
     let syn = metadata["packages"].as_array().unwrap().iter().find(is_syn_2).unwrap();
     syn["manifest_path"].as_str().unwrap().replace("Cargo.toml", "src/expr.rs")
 }
@@ -64,8 +97,16 @@ pub fn scale(plan: &Plan) {
         ("10 million live blocks", &["hold", "10000000"]),
     ];
     for (case, arguments) in cases {
-        let [base, ours]: [Run; 2] = interleaved(plan.rounds, [&|| bare(&mut plain(arguments)), &|| with_heapline(&mut profiled(arguments))]);
+        let [base, ours]: [Run; 2] = interleaved(
+            plan.rounds,
+            [&|| bare(&mut plain(arguments)), &|| with_heapline(&mut profiled(arguments))],
+        );
         let each = |seconds: f64| seconds * 1e9 / ours.allocations;
-        println!("| {case} | {:.0} | {:.0} ({:.0}) |", each(ours.wall - base.wall), each(ours.cpu - base.cpu), each(ours.server_cpu));
+        println!(
+            "| {case} | {:.0} | {:.0} ({:.0}) |",
+            each(ours.wall - base.wall),
+            each(ours.cpu - base.cpu),
+            each(ours.server_cpu)
+        );
     }
 }

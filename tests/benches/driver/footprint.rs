@@ -9,11 +9,21 @@ const MIB: f64 = (1 << 20) as f64;
 
 pub fn run(plan: &Plan) {
     println!("\n| live blocks | added peak RSS, MiB | bound, MiB | bytes per block |\n|--:|--:|--:|--:|");
-    for (blocks, workload) in [(10_000, "churn"), (200_000, "hold"), (1_000_000, "hold"), (10_000_000, "hold")] {
+    for (blocks, workload) in
+        [(10_000, "churn"), (200_000, "hold"), (1_000_000, "hold"), (10_000_000, "hold")]
+    {
         let count = blocks.to_string();
         let arguments = [workload, &count];
-        let [base, ours] = interleaved(plan.rounds, [&|| bare(&mut plain(&arguments)), &|| with_heapline(&mut profiled(&arguments))]);
+        let [base, ours] = interleaved(
+            plan.rounds,
+            [&|| bare(&mut plain(&arguments)), &|| with_heapline(&mut profiled(&arguments))],
+        );
         let (added, blocks) = (ours.peak_rss_bytes - base.peak_rss_bytes, f64::from(blocks));
-        println!("| {count} ({workload}) | {:.1} | {:.1} | {:.0} |", added / MIB, 16.0 + 48.0 * blocks / MIB, added / blocks);
+        println!(
+            "| {count} ({workload}) | {:.1} | {:.1} | {:.0} |",
+            added / MIB,
+            16.0 + 48.0 * blocks / MIB,
+            added / blocks
+        );
     }
 }

@@ -20,7 +20,11 @@ impl Plan {
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).collect();
     let rounds = match chosen.iter().position(|argument| argument == "--rounds") {
-        Some(at) => chosen.drain(at..at + 2).nth(1).and_then(|count| count.parse().ok()).expect("--rounds takes a number"),
+        Some(at) => chosen
+            .drain(at..at + 2)
+            .nth(1)
+            .and_then(|count| count.parse().ok())
+            .expect("--rounds takes a number"),
         None => 5,
     };
     let plan = Plan { rounds, chosen };

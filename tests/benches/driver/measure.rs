@@ -63,7 +63,8 @@ pub fn profiled(arguments: &[&str]) -> Command {
 pub fn bare(command: &mut Command) -> Run {
     let began = Instant::now();
     let mut process = Running::spawn(command);
-    let figures: Vec<f64> = std::iter::from_fn(|| process.read_line()).filter_map(|line| line.parse().ok()).collect();
+    let figures: Vec<f64> =
+        std::iter::from_fn(|| process.read_line()).filter_map(|line| line.parse().ok()).collect();
     let (status, usage) = process.finish();
     assert!(status.success(), "{command:?}: {status}");
     Run {
@@ -79,8 +80,13 @@ pub fn bare(command: &mut Command) -> Run {
 pub fn with_heapline(command: &mut Command) -> Run {
     let server = Server::start();
     let run = bare(command.env("HEAPLINE_URL", server.url()));
-    let overview = eventually("the run's end", || Some(server.ask("")).filter(|overview| overview["run"]["live"] == false));
-    assert!(overview["run"]["complete"] == true && overview["gaps"].as_array().is_some_and(Vec::is_empty), "{overview}");
+    let overview = eventually("the run's end", || {
+        Some(server.ask("")).filter(|overview| overview["run"]["live"] == false)
+    });
+    assert!(
+        overview["run"]["complete"] == true && overview["gaps"].as_array().is_some_and(Vec::is_empty),
+        "{overview}"
+    );
     let recording = server.save();
     let server_cpu = server.stop().cpu.as_secs_f64();
     Run {
@@ -99,7 +105,12 @@ pub fn with_heaptrack(command: &Command) -> Run {
     heaptrack.arg("-o").arg(folder.path().join("run")).arg(command.get_program()).args(command.get_args());
     let run = bare(heaptrack.stderr(File::create(&log).unwrap()));
     let summary = fs::read_to_string(log).unwrap();
-    let allocations = summary.lines().find_map(|line| line.trim().strip_prefix("allocations:")?.trim().parse().ok());
+    let allocations =
+        summary.lines().find_map(|line| line.trim().strip_prefix("allocations:")?.trim().parse().ok());
     let recording = ["run.zst", "run.gz"].iter().find_map(|name| fs::metadata(folder.path().join(name)).ok());
-    Run { allocations: allocations.expect("heaptrack printed no count"), recording_bytes: recording.unwrap().len() as f64, ..run }
+    Run {
+        allocations: allocations.expect("heaptrack printed no count"),
+        recording_bytes: recording.unwrap().len() as f64,
+        ..run
+    }
 }

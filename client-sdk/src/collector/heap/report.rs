@@ -39,7 +39,7 @@ impl Heap {
         ShareCursor { baseline_ns: baseline.time_ns + 1, pool: 0, shard: 0 }
     }
 
-    /// The next share of a baseline's blocks, to follow the snapshot with this number.
+    /// The next share of a baseline's blocks, as of the cut that has just ended the snapshot with this number.
     pub fn share(&self, cursor: &mut ShareCursor, snapshot: u64) -> LiveBlocks {
         let pool = &self.pools[cursor.pool];
         let mut share = Vec::new();
