@@ -1,0 +1,89 @@
+//! The `heapline` command.
+
+mod args;
+mod child;
+mod export;
+mod files;
+mod record;
+mod report;
+mod serve;
+mod text;
+
+use clap::{Parser, Subcommand};
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use tracing_subscriber::EnvFilter;
+
+/// The exit status for an error of Heapline's own.
+const FAILED: u8 = 2;
+
+/// Shows, live in a browser, which call stacks hold a program's memory and what each frame spent.
+#[derive(Parser)]
+#[command(name = "heapline", version, arg_required_else_help = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  heapline demo                                     See it work on a sample game
+  heapline run -- target/release/game               Watch a program live
+  heapline record -o game.heapline -- ./game        Record it without a browser
+  heapline report game.heapline                     Print what it leaked
+  heapline open game.heapline                       Explore the recording";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the dashboard with a sample game that has a leak, churn and a hitch to find
+    Demo(serve::Demo),
+    /// The demo's game, until standard input closes
+    #[command(hide = true)]
+    DemoGame,
+    /// Serve the dashboard, and record every program that connects
+    Serve(serve::Serve),
+    /// Serve the dashboard, start a program and show it
+    Run(serve::Run),
+    /// Start a program and record it to a file, without a browser
+    Record(record::Record),
+    /// Show recordings or other profilers' files in the dashboard
+    Open(serve::Open),
+    /// Print what a recording holds, as text or JSON
+    Report(report::Report),
+    /// Convert a recording for another tool
+    Export(export::Export),
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let level = if matches!(command, Command::Serve(_)) { "warn,heapline_server=info" } else { "warn" };
+    let filter = EnvFilter::try_from_env("HEAPLINE_LOG").unwrap_or_else(|_| level.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+    logs.with_ansi(io::stderr().is_terminal()).init();
+
+    let outcome = match command {
+        Command::Demo(demo) => demo.run(),
+        Command::DemoGame => serve::play_demo_game(),
+        Command::Serve(serve) => serve.run(),
+        Command::Run(run) => run.run(),
+        Command::Record(record) => record.run(),
+        Command::Open(open) => open.run(),
+        Command::Report(report) => report.run(),
+        Command::Export(export) => export.run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        // Such as `head`, which has all that it wants.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("heapline: {error:#}");
+        ExitCode::from(error.downcast_ref::<child::CannotStart>().map_or(FAILED, child::CannotStart::status))
+    })
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,68 @@
+//! The JSON API.
+
+use super::error::ApiError;
+use super::{blocking, download, params};
+use crate::runs::Registry;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router};
+use heapline_proto::v1::answer::Kind;
+use heapline_proto::v1::view::Query;
+use heapline_proto::v1::{RunSummary, StackQuery, View};
+use std::sync::Arc;
+
+type Runs = State<Arc<Registry>>;
+
+pub(super) fn routes() -> Router<Arc<Registry>> {
+    Router::new()
+        .route("/runs", get(list))
+        .route("/runs/{id}", get(overview).delete(delete))
+        .route("/runs/{id}/recording", get(recording))
+        .route("/runs/{id}/{view}", get(view))
+}
+
+async fn list(State(runs): Runs) -> Result<Json<Vec<RunSummary>>, ApiError> {
+    Ok(Json(blocking(move || Ok(runs.list())).await?))
+}
+
+async fn overview(runs: Runs, Path(id): Path<String>) -> Result<Json<Kind>, ApiError> {
+    view(runs, Path((id, "overview".into())), RawQuery(None)).await
+}
+
+async fn delete(State(runs): Runs, Path(id): Path<String>) -> Result<StatusCode, ApiError> {
+    blocking(move || runs.delete(&id)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn recording(State(runs): Runs, Path(id): Path<String>) -> Result<Response, ApiError> {
+    let (name, saved) = blocking(move || {
+        let run = runs.run(&id)?;
+        let run = run.read();
+        Ok((download::file_name(&run, "heapline"), run.save()))
+    })
+    .await?;
+    Ok(download::stream(&name, move |output| saved.write(output, &|_, _| {})))
+}
+
+async fn view(
+    State(runs): Runs,
+    Path((run, name)): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Kind>, ApiError> {
+    let (scope, rest) = params::split(query.as_deref())?;
+    let query = match name.as_str() {
+        "overview" => Query::Overview(params::parse(&rest)?),
+        "timeline" => Query::Timeline(params::parse(&rest)?),
+        "sites" => Query::Sites(params::parse(&rest)?),
+        "flame" => Query::Flame(params::parse(&rest)?),
+        "stack" => Query::Stack(StackQuery { site: scope.site.unwrap_or(0) }),
+        "peak" => Query::Peak(params::parse(&rest)?),
+        "blocks" => Query::Blocks(params::parse(&rest)?),
+        "statistics" => Query::Statistics(params::parse(&rest)?),
+        _ => return Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no view named {name:?}"))),
+    };
+    let view = View { run, scope: Some(scope), query: Some(query) };
+    Ok(Json(blocking(move || runs.answer(&view)).await?))
+}

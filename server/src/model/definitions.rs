@@ -1,0 +1,49 @@
+//! The parts of a model that only ever grow, in the form that recordings keep them.
+
+use super::{BadRecord, Model, code, tables};
+use heapline_proto::v1::{Definitions, Status};
+
+/// How much had been defined at some moment. The default is before anything.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Defined {
+    info: bool,
+    tables: tables::Lengths,
+    code: code::Lengths,
+    warnings: usize,
+    status: Option<Status>,
+}
+
+impl Model {
+    pub(crate) fn defined(&self) -> Defined {
+        Defined {
+            info: true,
+            tables: self.tables.lengths(),
+            code: self.code.lengths(),
+            warnings: self.warnings.len(),
+            status: self.status.clone(),
+        }
+    }
+
+    pub(crate) fn definitions_since(&self, earlier: &Defined) -> Definitions {
+        Definitions {
+            run: (!earlier.info).then(|| self.info.clone()),
+            tables: Some(self.tables.since(earlier.tables)),
+            symbols: Some(self.code.since(earlier.code)),
+            warnings: self.warnings[earlier.warnings..].to_vec(),
+            status: self.status.clone(),
+            thinned_until_ns: self.thinned_until_ns,
+        }
+    }
+
+    pub(crate) fn define(&mut self, definitions: Definitions) -> Result<(), BadRecord> {
+        if let Some(info) = definitions.run {
+            self.info = info;
+        }
+        definitions.tables.iter().try_for_each(|tables| self.add_tables(tables))?;
+        definitions.symbols.iter().try_for_each(|symbols| self.code.add_stored(symbols, &self.tables))?;
+        definitions.warnings.iter().for_each(|warning| self.warn(warning));
+        self.status = definitions.status;
+        self.thinned_until_ns = self.thinned_until_ns.max(definitions.thinned_until_ns);
+        Ok(())
+    }
+}

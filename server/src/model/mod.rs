@@ -1,0 +1,236 @@
+//! What a stream of records adds up to. Nothing here does I/O.
+//!
+//! Invariants: a record is checked whole before any of it is applied, and the model's size follows the
+//! live heap and the tables, never the length of the run.
+
+mod blocks;
+mod check;
+mod code;
+mod columns;
+mod definitions;
+mod histograms;
+mod history;
+mod ledger;
+mod names;
+mod position;
+mod rates;
+mod tables;
+
+pub use blocks::{Block, LiveSet};
+pub use check::BadRecord;
+pub use code::{Code, Frame, Function};
+pub(crate) use columns::{block_rows, bucket_rows};
+pub(crate) use definitions::Defined;
+pub use histograms::Histograms;
+pub use history::{History, bucket_points, merge_points};
+pub use ledger::{Ledger, SiteTotals};
+pub use names::{Role, short_name};
+pub use tables::{Site, Tables};
+
+use heapline_proto::columns::from_deltas;
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{
+    Baseline, Checkpoint, Figure, LiveBlocks, PoolTotals, Position, Record, RunInfo, Snapshot, Status,
+};
+use rates::Rates;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const MAX_WARNINGS: usize = 200;
+
+#[derive(Default)]
+pub struct Model {
+    pub info: RunInfo,
+    pub tables: Tables,
+    pub code: Code,
+    pub position: Position,
+    /// Shared only so that a question about the present looks like one about the past.
+    pub ledger: Arc<Ledger>,
+    /// By pool.
+    pub blocks: BTreeMap<u32, LiveSet>,
+    pub histograms: Histograms,
+    pub history: History,
+    pub rates: Rates,
+    pub status: Option<Status>,
+    pub warnings: Vec<String>,
+    pub thinned_until_ns: u64,
+}
+
+impl Model {
+    pub fn new(info: RunInfo) -> Self {
+        Self { info, ..Self::default() }
+    }
+
+    /// Checks and applies a record. Returns whether it belongs in the run's detail, in which case any
+    /// blocks and histograms that had nothing to apply to have been taken out of it.
+    pub(crate) fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
+        match &mut record.kind {
+            None | Some(Kind::Run(_)) => {}
+            Some(Kind::Tables(tables)) => self.add_tables(tables)?,
+            Some(Kind::Symbols(symbols)) => {
+                self.code.add_symbols(&symbols.symbols, &self.tables)?;
+                symbols.warnings.iter().for_each(|warning| self.warn(warning));
+            }
+            Some(Kind::Warning(warning)) => self.warn(warning),
+            Some(Kind::Status(status)) => self.status = Some(status.clone()),
+            Some(Kind::Snapshot(snapshot)) => return self.accept_snapshot(snapshot),
+            Some(Kind::Baseline(baseline)) => return self.accept_baseline(baseline),
+            Some(Kind::LiveBlocks(share)) => return self.accept_live_blocks(share),
+            Some(Kind::End(_)) => return Ok(!std::mem::replace(&mut self.position.ended, true)),
+        }
+        Ok(false)
+    }
+
+    /// Checks a record that was read back from a file.
+    pub(crate) fn check(&self, record: &Record) -> Result<(), BadRecord> {
+        match &record.kind {
+            Some(Kind::Snapshot(snapshot)) => check::snapshot(snapshot, &self.tables),
+            Some(Kind::Baseline(baseline)) => check::baseline(baseline, &self.tables),
+            Some(Kind::LiveBlocks(share)) => check::live_blocks(share, &self.tables),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn warn(&mut self, warning: &str) {
+        let warning = &warning[..warning.floor_char_boundary(2000)];
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.iter().any(|known| known == warning) {
+            self.warnings.push(warning.to_owned());
+        }
+    }
+
+    /// Whether the producer supplies this figure for the pool.
+    pub fn has(&self, figure: Figure, pool: u32) -> bool {
+        let whole = match figure {
+            Figure::AllocationCounts | Figure::AllocatedBytes => Figure::Allocations,
+            Figure::LiveBlocks | Figure::LiveBytes => Figure::Live,
+            other => other,
+        };
+        let about_heap =
+            pool == heapline_proto::HEAP_POOL && !matches!(figure, Figure::Time | Figure::ZoneAllocations);
+        !self
+            .info
+            .missing()
+            .any(|missing| missing == figure || missing == whole || (missing == Figure::Heap && about_heap))
+    }
+
+    /// Whether snapshots were lost and no baseline has made up for them yet.
+    pub fn in_gap(&self) -> bool {
+        self.ledger.next_snapshot != self.position.next_snapshot
+    }
+
+    /// The latest, even in a gap.
+    pub fn totals(&self, pool: u32) -> PoolTotals {
+        position::totals(&self.position, pool)
+    }
+
+    pub fn live_blocks(&self) -> usize {
+        self.blocks.values().map(LiveSet::len).sum()
+    }
+
+    pub(crate) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            ledger: self.ledger.to_baseline(&self.tables),
+            position: Some(self.position.clone()),
+            time: Vec::new(),
+        }
+    }
+
+    pub(crate) fn restore(&mut self, checkpoint: Checkpoint) -> Result<(), BadRecord> {
+        self.ledger = Arc::new(Ledger::from_checkpoint(&checkpoint, &self.tables)?);
+        self.position = checkpoint.position.unwrap_or_default();
+        self.position.pools.iter().try_for_each(|totals| check::pool(totals.pool, &self.tables))
+    }
+
+    fn add_tables(&mut self, tables: &heapline_proto::v1::Tables) -> Result<(), BadRecord> {
+        self.tables.extend(tables)?;
+        self.code.cover(&self.tables);
+        Ok(())
+    }
+
+    fn accept_snapshot(&mut self, snapshot: &mut Snapshot) -> Result<bool, BadRecord> {
+        if snapshot.number < self.position.next_snapshot {
+            return Ok(false);
+        }
+        check::snapshot(snapshot, &self.tables)?;
+        check::follows(snapshot.end_ns, snapshot.pools.iter().flat_map(|pool| &pool.totals), &self.position)?;
+
+        let attached = snapshot.number == self.ledger.next_snapshot;
+        if !attached {
+            let in_gap = self.in_gap();
+            position::extend_gap(&mut self.position, in_gap, snapshot.number, snapshot.end_ns);
+        }
+        for (pool, point) in position::advance(&mut self.position, snapshot, attached, &self.tables) {
+            self.history.add(pool, point);
+        }
+        self.rates.add(snapshot);
+        if !attached {
+            snapshot.histograms = None;
+            for pool in &mut snapshot.pools {
+                pool.reclaim_address_delta.clear();
+                pool.survivors = None;
+            }
+            return Ok(true);
+        }
+
+        Arc::make_mut(&mut self.ledger).apply(snapshot, &self.tables);
+        if let Some(histograms) = &snapshot.histograms {
+            self.histograms.add(histograms);
+        }
+        for change in &snapshot.pools {
+            let live = self.blocks.entry(change.totals.unwrap_or_default().pool).or_default();
+            live.remove(from_deltas(&change.reclaim_address_delta));
+            live.insert(change.survivors.iter().flat_map(|blocks| block_rows(blocks, |_| snapshot.end_ns)));
+        }
+        Ok(true)
+    }
+
+    fn accept_baseline(&mut self, baseline: &Baseline) -> Result<bool, BadRecord> {
+        check::baseline(baseline, &self.tables)?;
+        let next_snapshot = baseline.snapshot + 1;
+        if next_snapshot < self.position.next_snapshot {
+            let whole = !self.in_gap() && !self.position.blocks_due;
+            return if whole { Ok(false) } else { Err(BadRecord::Backwards) };
+        }
+        check::follows(
+            baseline.time_ns,
+            baseline.pools.iter().flat_map(|pool| &pool.totals),
+            &self.position,
+        )?;
+        if next_snapshot > self.position.next_snapshot {
+            let in_gap = self.in_gap();
+            position::extend_gap(&mut self.position, in_gap, next_snapshot, baseline.time_ns);
+        }
+        position::jump(&mut self.position, baseline);
+        self.ledger = Arc::new(Ledger::from_baseline(baseline));
+        self.histograms = Histograms::default();
+        if let Some(histograms) = &baseline.histograms {
+            self.histograms.add(histograms);
+        }
+        self.blocks.clear();
+        Ok(true)
+    }
+
+    fn accept_live_blocks(&mut self, share: &LiveBlocks) -> Result<bool, BadRecord> {
+        check::live_blocks(share, &self.tables)?;
+        if !self.position.blocks_due || self.in_gap() {
+            return Ok(false);
+        }
+        self.blocks.entry(share.pool).or_default().insert(shared_blocks(share));
+        self.position.blocks_due = !share.last;
+        Ok(true)
+    }
+
+    pub(crate) fn restore_histograms(
+        &mut self,
+        histograms: &heapline_proto::v1::SiteHistograms,
+    ) -> Result<(), BadRecord> {
+        check::histograms(histograms, &self.tables)?;
+        self.histograms.add(histograms);
+        Ok(())
+    }
+}
+
+pub(crate) fn shared_blocks(share: &LiveBlocks) -> impl Iterator<Item = Block> {
+    let born_ns = |row| heapline_proto::columns::cell(&share.born_us, row).saturating_mul(1000);
+    share.blocks.iter().flat_map(move |blocks| block_rows(blocks, born_ns))
+}

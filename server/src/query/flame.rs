@@ -1,0 +1,159 @@
+//! Call trees, merged by function and built only as deep as they are wide enough to see.
+
+use super::{Selection, SiteFigures, scope};
+use crate::model::{Model, Role, short_name};
+use crate::run::RunState;
+use anyhow::Result;
+use heapline_proto::v1::{Flame, FlameFunction, FlameQuery, Scope};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::ops::Range;
+
+const DEFAULT_MIN_SHARE: f64 = 0.001;
+const MAX_NODES: usize = 200_000;
+
+/// In place of a function, for a path that has no more.
+const ENDED: u32 = u32::MAX;
+
+pub fn flame(run: &RunState, scope: &Scope, query: &FlameQuery) -> Result<Flame> {
+    let model = &run.model;
+    let figures = SiteFigures::new(Selection::new(run, scope)?, query.metric())?;
+    let (mut paths, mut functions) = (Paths::default(), Vec::new());
+    for (site, value) in figures.weights(query.metric()) {
+        shown_functions(model, model.tables.sites[site as usize].stack, query.runtime, &mut functions);
+        paths.push(&functions, value);
+    }
+    let search = scope.search.to_lowercase();
+    let flame = paths.into_flame(query, |id| describe(model, id, &search));
+    Ok(Flame { coverage: Some(figures.selection.coverage), ..flame })
+}
+
+/// Replaces `functions` with those of a stack, innermost first. The runtime's are folded away unless they
+/// are asked for or the stack has no others.
+pub fn shown_functions(model: &Model, stack: u32, runtime: bool, functions: &mut Vec<u32>) {
+    functions.clear();
+    model.code.walk(&model.tables, stack, |frame| {
+        if runtime || frame.role == Role::Application {
+            functions.push(frame.function);
+        }
+    });
+    if functions.is_empty() {
+        model.code.walk(&model.tables, stack, |frame| functions.push(frame.function));
+    }
+}
+
+/// Takes the search text in lower case.
+pub fn describe(model: &Model, id: u32, search: &str) -> FlameFunction {
+    let function = model.code.function(id);
+    FlameFunction {
+        function: function.name.to_string(),
+        short_name: short_name(&function.name),
+        crate_name: model.code.crate_name(function.crate_name).to_owned(),
+        runtime: function.role != Role::Application,
+        matches: !search.is_empty() && scope::matches(&function.name, search),
+    }
+}
+
+/// Weighted call paths, whose functions are numbers of the caller's choosing.
+#[derive(Default)]
+pub struct Paths {
+    functions: Vec<u32>,
+    paths: Vec<Path>,
+}
+
+struct Path {
+    start: usize,
+    length: u32,
+    /// The function at the depth that is being merged.
+    next: u32,
+    value: i64,
+}
+
+struct Node {
+    function: u32,
+    depth: u32,
+    width: u64,
+    paths: Range<usize>,
+}
+
+impl Paths {
+    /// Takes the functions innermost first.
+    pub fn push(&mut self, functions: &[u32], value: i64) {
+        self.paths.push(Path {
+            start: self.functions.len(),
+            length: functions.len() as u32,
+            next: ENDED,
+            value,
+        });
+        self.functions.extend_from_slice(functions);
+    }
+
+    /// Heeds the query's direction, focus and least share.
+    pub fn into_flame(mut self, query: &FlameQuery, describe: impl Fn(u32) -> FlameFunction) -> Flame {
+        let all =
+            FlameFunction { function: "all".into(), short_name: "all".into(), ..FlameFunction::default() };
+        let mut flame = Flame { functions: vec![all], total: sum(&self.paths), ..Flame::default() };
+        for (depth, name) in (0..).zip(&query.focus) {
+            let mut is_focus = FxHashMap::from_iter([(ENDED, false)]);
+            self.look_at(0..self.paths.len(), depth, query.inverted);
+            self.paths.retain(|path| {
+                *is_focus.entry(path.next).or_insert_with(|| describe(path.next).function == *name)
+            });
+        }
+        let root = Node { function: ENDED, depth: 0, width: width(&self.paths), paths: 0..self.paths.len() };
+        let min_share = if query.min_share > 0.0 { query.min_share } else { DEFAULT_MIN_SHARE };
+        let min_width = (root.width as f64 * min_share).ceil() as u64;
+
+        let mut numbers = FxHashMap::from_iter([(ENDED, 0)]);
+        let mut waiting = vec![root];
+        while let Some(node) = waiting.pop().filter(|_| flame.depth.len() < MAX_NODES) {
+            self.look_at(node.paths.clone(), node.depth, query.inverted);
+            let paths = &mut self.paths[node.paths.clone()];
+            paths.sort_unstable_by_key(|path| path.next);
+            let (mut start, mut own, first_child) = (node.paths.start, 0, waiting.len());
+            for group in paths.chunk_by(|a, b| a.next == b.next) {
+                let (function, width) = (group[0].next, width(group));
+                if function == ENDED {
+                    own = sum(group);
+                } else if width >= min_width {
+                    waiting.push(Node {
+                        function,
+                        depth: node.depth + 1,
+                        width,
+                        paths: start..start + group.len(),
+                    });
+                }
+                start += group.len();
+            }
+            waiting[first_child..].sort_unstable_by_key(|child| (child.width, Reverse(child.function)));
+
+            flame.function.push(*numbers.entry(node.function).or_insert_with(|| {
+                flame.functions.push(describe(node.function));
+                flame.functions.len() as u32 - 1
+            }));
+            flame.depth.push(node.depth);
+            flame.width.push(node.width);
+            flame.value.push(sum(paths));
+            flame.self_value.push(own);
+        }
+        flame
+    }
+
+    fn look_at(&mut self, paths: Range<usize>, depth: u32, inverted: bool) {
+        for path in &mut self.paths[paths] {
+            path.next = match path.length.checked_sub(depth + 1) {
+                None => ENDED,
+                Some(_) if inverted => self.functions[path.start + depth as usize],
+                Some(inwards) => self.functions[path.start + inwards as usize],
+            };
+        }
+    }
+}
+
+fn sum(paths: &[Path]) -> i64 {
+    paths.iter().fold(0, |sum, path| sum.wrapping_add(path.value))
+}
+
+fn width(paths: &[Path]) -> u64 {
+    paths.iter().fold(0, |sum, path| sum.saturating_add(path.value.unsigned_abs()))
+}

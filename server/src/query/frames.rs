@@ -1,0 +1,43 @@
+//! Stacks, as answers give them.
+
+use crate::model::{Frame, Model, Role, short_name};
+use crate::run::RunState;
+use anyhow::{Context, Result};
+use heapline_proto::v1::{CallStack, StackFrame, StackQuery};
+
+pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
+    let model = &run.model;
+    let site = model.tables.sites.get(query.site as usize).filter(|_| query.site != 0);
+    let site = site.with_context(|| format!("this run has no site {}", query.site))?;
+    let (frames, blamed) = (stack_frames(model, site.stack), blamed_frame(model, site.stack));
+    Ok(CallStack { blamed: frames.iter().position(|frame| *frame == blamed).unwrap_or(0) as u32, frames })
+}
+
+/// Innermost first.
+pub fn stack_frames(model: &Model, stack: u32) -> Vec<StackFrame> {
+    let mut frames = Vec::new();
+    model.code.walk(&model.tables, stack, |frame| frames.push(describe(model, frame)));
+    frames
+}
+
+pub(super) fn blamed_frame(model: &Model, stack: u32) -> StackFrame {
+    describe(model, &model.code.blamed(&model.tables, stack))
+}
+
+pub(super) fn blamed_name(model: &Model, site: u32) -> String {
+    let frame = model.code.blamed(&model.tables, model.tables.sites[site as usize].stack);
+    short_name(&model.code.function(frame.function).name)
+}
+
+pub fn describe(model: &Model, frame: &Frame) -> StackFrame {
+    let function = model.code.function(frame.function);
+    StackFrame {
+        function: function.name.to_string(),
+        short_name: short_name(&function.name),
+        crate_name: model.code.crate_name(function.crate_name).to_owned(),
+        file: model.code.file(frame).to_owned(),
+        line: frame.line,
+        inlined: frame.inlined,
+        runtime: frame.role != Role::Application,
+    }
+}

@@ -1,0 +1,78 @@
+//! Where a run stands now.
+
+use super::figures::available;
+use crate::model::Model;
+use crate::run::RunState;
+use heapline_proto::HEAP_POOL;
+use heapline_proto::v1::{Figure, Gap, Overview, PoolSummary, RunSummary};
+use std::collections::BTreeSet;
+
+pub fn summary(run: &RunState) -> RunSummary {
+    let Model { info, position, .. } = &run.model;
+    let heap = pool_summary(&run.model, HEAP_POOL);
+    RunSummary {
+        id: run.id.clone(),
+        app: info.app.clone(),
+        command: info.command.clone(),
+        host: info.host.clone(),
+        process_id: info.process_id,
+        start_unix_ms: info.start_unix_ns / 1_000_000,
+        duration_ns: position.time_ns,
+        frames: position.frames,
+        live: run.live,
+        complete: run.is_complete(),
+        live_bytes: heap.live_bytes,
+        peak_bytes: heap.peak_bytes,
+        file: run.file.clone(),
+    }
+}
+
+pub fn overview(run: &RunState) -> Overview {
+    let model = &run.model;
+    let others = model.position.pools.iter().map(|totals| totals.pool).filter(|&pool| pool != HEAP_POOL);
+    let pools: Vec<u32> =
+        model.has(Figure::Heap, HEAP_POOL).then_some(HEAP_POOL).into_iter().chain(others).collect();
+    let metrics: BTreeSet<i32> =
+        pools.iter().flat_map(|&pool| available(model, pool)).map(i32::from).collect();
+    let mut warnings = model.warnings.clone();
+    if run.cut_short {
+        warnings.push("The recording was cut short. Every whole snapshot before the cut is shown.".into());
+    }
+    Overview {
+        run: Some(summary(run)),
+        pools: pools.iter().map(|&pool| pool_summary(model, pool)).collect(),
+        metrics: metrics.into_iter().collect(),
+        has_timeline: model.has(Figure::Time, HEAP_POOL),
+        has_blocks: pools.iter().any(|&pool| model.has(Figure::Blocks, pool)),
+        rss_bytes: Some(model.position.rss_bytes).filter(|&bytes| bytes != 0),
+        sites: model.tables.sites.len() as u64 - 1,
+        gaps: gaps(model).collect(),
+        thinned_until_ns: model.thinned_until_ns,
+        warnings,
+        sdk_memory_bytes: model.position.sdk_memory_bytes,
+        sdk_waited_ns: model.position.sdk_waited_ns,
+        producer: model.info.producer.clone(),
+    }
+}
+
+pub(super) fn gaps(model: &Model) -> impl Iterator<Item = Gap> {
+    let gaps = model.position.gaps.iter();
+    gaps.map(|gap| Gap { from_ns: gap.from_ns, to_ns: gap.to_ns, lost_snapshots: gap.lost_snapshots })
+}
+
+pub(super) fn pool_summary(model: &Model, pool: u32) -> PoolSummary {
+    let totals = model.totals(pool);
+    let known = |figure, value: u64| model.has(figure, pool).then_some(value.cast_signed());
+    // A peak that rose in a gap has no time until the next baseline.
+    let ledger = model.ledger.pools.get(&pool).filter(|ledger| ledger.totals.peak_bytes == totals.peak_bytes);
+    let first_reach = ledger.and_then(|ledger| ledger.peak_reaches.first());
+    PoolSummary {
+        name: model.tables.name(pool).to_owned(),
+        allocations: known(Figure::AllocationCounts, totals.allocations),
+        allocated_bytes: known(Figure::AllocatedBytes, totals.allocated_bytes),
+        live_blocks: known(Figure::LiveBlocks, totals.live_blocks),
+        live_bytes: known(Figure::LiveBytes, totals.live_bytes),
+        peak_bytes: known(Figure::Peak, totals.peak_bytes),
+        peak_ns: first_reach.map(|reach| reach.time_ns).filter(|_| model.has(Figure::Time, pool)),
+    }
+}

@@ -1,0 +1,194 @@
+//! Turns a `Scope` into two cuts and a set of sites.
+
+use crate::model::{Block, Ledger, Model, Site};
+use crate::run::RunState;
+use anyhow::{Result, bail, ensure};
+use heapline_proto::v1::{Coverage, Figure, Scope};
+use heapline_proto::{FIRST_STACK, HEAP_POOL};
+use std::sync::Arc;
+
+pub struct Selection<'a> {
+    pub run: &'a RunState,
+    pub scope: &'a Scope,
+    pub pool: u32,
+    /// The totals at the range's two ends.
+    pub from: Arc<Ledger>,
+    pub to: Arc<Ledger>,
+    /// By site id.
+    pub included: Vec<bool>,
+    pub coverage: Coverage,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(run: &'a RunState, scope: &'a Scope) -> Result<Self> {
+        let (from_ns, to_ns) = time_range(run, scope)?;
+        let mut notes = Vec::new();
+        let to = ledger_at(run, to_ns, &mut notes)?;
+        let from = if from_ns == 0 { Arc::default() } else { ledger_at(run, from_ns, &mut notes)? };
+        let pool = pool(&run.model, &scope.pool)?;
+        let coverage = Coverage { from_ns: from.time_ns, to_ns: to.time_ns, notes };
+        Ok(Self { run, scope, pool, from, to, included: included_sites(&run.model, scope, pool), coverage })
+    }
+
+    /// The included sites that had done anything by the range's end.
+    pub fn sites(&self) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.included)
+            .take(self.to.site_count())
+            .filter_map(|(site, &is_in)| is_in.then_some(site))
+    }
+
+    pub fn has(&self, figure: Figure) -> bool {
+        self.run.model.has(figure, self.pool)
+    }
+
+    /// Whether the range leaves out the start of the run.
+    pub fn has_start(&self) -> bool {
+        self.from.next_snapshot > 0
+    }
+
+    /// The totals at `live_at_ns`.
+    pub(super) fn ledger_when_live(&mut self) -> Result<Arc<Ledger>> {
+        let Some(time_ns) = self.scope.live_at_ns else { return Ok(Arc::clone(&self.to)) };
+        let ledger = ledger_at(self.run, time_ns, &mut self.coverage.notes)?;
+        ensure!(
+            ledger.time_ns >= self.to.time_ns,
+            "the time at which blocks must be live is before the range's end"
+        );
+        Ok(ledger)
+    }
+
+    /// Visits the included blocks that were born in the range and were live at this cut.
+    pub(super) fn retained_blocks(&mut self, live: &Ledger, mut visit: impl FnMut(&Block)) -> Result<()> {
+        ensure!(self.has(Figure::Blocks), "this run does not list its blocks");
+        if let Some(reason) = missing_detail(self.run, live.time_ns) {
+            bail!("single blocks are unknown at {}, because {reason}", seconds(live.time_ns));
+        }
+        let born_after = self.has_start().then_some(self.from.time_ns);
+        let born = born_after.map_or(0, |time| time + 1)..=self.to.time_ns;
+        let all_known = self.run.blocks_at(self.pool, live.time_ns, born_after, &mut |blocks| {
+            let wanted =
+                |block: &&Block| born.contains(&{ block.born_ns }) && self.included[block.site as usize];
+            blocks.iter().filter(wanted).for_each(&mut visit);
+        })?;
+        if !all_known {
+            self.coverage
+                .notes
+                .push("The program was still sending its live blocks, so some are missing.".into());
+        }
+        Ok(())
+    }
+}
+
+/// The scope's two times, within the run and not yet snapped to cuts.
+pub fn time_range(run: &RunState, scope: &Scope) -> Result<(u64, u64)> {
+    ensure!(scope.from_ns.unwrap_or(0) <= scope.to_ns.unwrap_or(u64::MAX), "the range ends before it starts");
+    let to_ns = scope.to_ns.unwrap_or(u64::MAX).min(run.model.position.time_ns);
+    let from_ns = scope.from_ns.or(scope.last_ns.map(|last_ns| to_ns.saturating_sub(last_ns)));
+    Ok((from_ns.unwrap_or(0).min(to_ns), to_ns))
+}
+
+pub(super) fn pool(model: &Model, name: &str) -> Result<u32> {
+    let ids = || model.position.pools.iter().map(|totals| totals.pool).filter(|&pool| pool != HEAP_POOL);
+    match ids().find(|&pool| model.tables.name(pool) == name) {
+        _ if name.is_empty() => Ok(HEAP_POOL),
+        Some(pool) => Ok(pool),
+        None => {
+            let known: Vec<&str> = ids().map(|pool| model.tables.name(pool)).collect();
+            bail!("this run has no pool named {name:?}; beside the heap it has {known:?}")
+        }
+    }
+}
+
+pub(super) fn seconds(time_ns: u64) -> String {
+    format!("{:.3} s", time_ns as f64 / 1e9)
+}
+
+/// Why there are no snapshots for this time.
+pub(super) fn missing_detail(run: &RunState, time_ns: u64) -> Option<&'static str> {
+    if time_ns < run.model.thinned_until_ns && time_ns < run.model.ledger.time_ns {
+        Some("that part of the run was thinned to save disk space")
+    } else if run
+        .lost_after_ns()
+        .is_some_and(|lost_ns| lost_ns < time_ns && time_ns < run.model.ledger.time_ns)
+    {
+        Some("the disk could not be written")
+    } else {
+        None
+    }
+}
+
+fn ledger_at(run: &RunState, time_ns: u64, notes: &mut Vec<String>) -> Result<Arc<Ledger>> {
+    let position = &run.model.position;
+    let time_ns = time_ns.min(position.time_ns);
+    let ledger = run.ledger_at(time_ns)?;
+    let in_gap = position.gaps.iter().any(|gap| gap.from_ns < time_ns && time_ns <= gap.to_ns);
+    let reason = missing_detail(run, time_ns).or(in_gap.then_some("the stream has a gap there"));
+    if let Some(reason) = reason.filter(|_| ledger.time_ns < time_ns) {
+        let (asked, given) = (seconds(time_ns), seconds(ledger.time_ns));
+        notes.push(format!("Sites are unknown at {asked}, because {reason}. The figures are for {given}."));
+    }
+    Ok(ledger)
+}
+
+fn included_sites(model: &Model, scope: &Scope, pool: u32) -> Vec<bool> {
+    let Model { tables, code, .. } = model;
+    let search = (!scope.search.is_empty()).then(|| Search::new(model, &scope.search));
+    let is =
+        |wanted: &Option<String>, name: u32| wanted.as_ref().is_none_or(|wanted| wanted == tables.name(name));
+    let blames = |site: &Site| {
+        let function = code.function(code.blamed(tables, site.stack).function);
+        scope.function.as_ref().is_none_or(|name| **name == *function.name)
+            && scope.crate_name.as_ref().is_none_or(|name| name == code.crate_name(function.crate_name))
+    };
+    let includes = |(id, site): (u32, &Site)| {
+        let zone = tables.zones[site.zone as usize].name;
+        id != 0
+            && site.pool == pool
+            && scope.site.is_none_or(|wanted| wanted == id)
+            && scope.stack.is_none_or(|wanted| wanted == site.stack)
+            && is(&scope.tag, site.tag)
+            && is(&scope.thread, site.thread)
+            && is(&scope.type_name, site.type_name)
+            && is(&scope.zone, zone)
+            && search.as_ref().is_none_or(|search| {
+                search.stacks[site.stack as usize]
+                    || [site.tag, site.thread, site.type_name, zone]
+                        .iter()
+                        .any(|&name| search.names[name as usize])
+            })
+            && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
+    };
+    (0..).zip(&tables.sites).map(includes).collect()
+}
+
+/// Which stacks and names hold some text, by id.
+struct Search {
+    stacks: Vec<bool>,
+    names: Vec<bool>,
+}
+
+impl Search {
+    fn new(Model { tables, code, .. }: &Model, text: &str) -> Self {
+        let text = text.to_lowercase();
+        let holds = |name: &str| name.to_lowercase().contains(&text);
+        // Most stand-ins for addresses have been replaced, so only look at the functions that are in use.
+        let mut functions = vec![None; code.functions.len()];
+        let mut function_holds =
+            |id: u32| *functions[id as usize].get_or_insert_with(|| matches(&code.function(id).name, &text));
+        let locations: Vec<bool> = (0..tables.locations.len() as u32)
+            .map(|location| code.frames_at(location).iter().any(|frame| function_holds(frame.function)))
+            .collect();
+        let mut stacks: Vec<bool> = (0..FIRST_STACK).map(|root| root != 0 && function_holds(root)).collect();
+        for stack in &tables.stacks[FIRST_STACK as usize..] {
+            stacks.push(locations[stack.location as usize] || stacks[stack.parent as usize]);
+        }
+        Self { stacks, names: tables.names.iter().map(|name| holds(name)).collect() }
+    }
+}
+
+/// Whether a function's full or short name holds this lower-case text.
+pub(super) fn matches(function: &str, text: &str) -> bool {
+    function.to_lowercase().contains(text)
+        || text.contains("::") && crate::model::short_name(function).to_lowercase().contains(text)
+}

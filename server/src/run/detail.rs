@@ -1,0 +1,280 @@
+//! The past, rebuilt from the nearest checkpoint and the records after it.
+
+use super::RunState;
+use super::decode::{self, Parts};
+use crate::model::{Block, Ledger, LiveSet, block_rows, shared_blocks};
+use crate::store::{Chunk, damaged};
+use crate::sync::lock;
+use heapline_proto::columns::from_deltas;
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{Content, Point, Record, SiteHistograms, Snapshot};
+use rustc_hash::FxHashSet;
+use std::borrow::Cow;
+use std::io;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::Arc;
+
+const CACHED_LEDGERS: usize = 4;
+
+impl RunState {
+    /// Every site's totals at the last cut, up to this time, for which they are known.
+    pub fn ledger_at(&self, time_ns: u64) -> io::Result<Arc<Ledger>> {
+        if time_ns >= self.model.ledger.time_ns {
+            return Ok(Arc::clone(&self.model.ledger));
+        }
+        let cached = lock(&self.past_ledgers).extract_if(.., |(time, _)| *time == time_ns).last();
+        let ledger = match cached {
+            Some((_, ledger)) => ledger,
+            None => Arc::new(self.rebuild_ledger(time_ns)?),
+        };
+        let mut cache = lock(&self.past_ledgers);
+        if cache.len() >= CACHED_LEDGERS {
+            cache.remove(0);
+        }
+        cache.push((time_ns, Arc::clone(&ledger)));
+        Ok(ledger)
+    }
+
+    fn rebuild_ledger(&self, time_ns: u64) -> io::Result<Ledger> {
+        let tables = &self.model.tables;
+        let checkpoint = self.index.checkpoint_within(self.index.count_until(time_ns));
+        let mut ledger = Ledger::default();
+        if let Some(chunk) = checkpoint.map(|at| &self.index.chunks[at]) {
+            let checkpoint = chunk.entry()?.checkpoint.unwrap_or_default();
+            ledger = Ledger::from_checkpoint(&checkpoint, tables).map_err(|error| chunk.damage(error))?;
+        }
+        self.replay(checkpoint.unwrap_or(0), time_ns, Parts { sites: true, ..Parts::NONE }, |record| {
+            match record {
+                Kind::Snapshot(snapshot) => ledger.apply(&snapshot, tables),
+                Kind::Baseline(baseline) => ledger = Ledger::from_baseline(&baseline),
+                _ => {}
+            }
+        })?;
+        Ok(ledger)
+    }
+
+    /// Visits, in order, the snapshots that ended within these times and have not been thinned.
+    pub fn snapshots(
+        &self,
+        times: RangeInclusive<u64>,
+        parts: Parts,
+        mut visit: impl FnMut(&Snapshot),
+    ) -> io::Result<()> {
+        let first = self.index.chunks.partition_point(|chunk| chunk.label.time_ns < *times.start());
+        let wanted = |snapshot: &Snapshot| times.contains(&snapshot.end_ns);
+        self.read_records(first, parts, &wanted, |record| match record {
+            Kind::Snapshot(snapshot) if snapshot.end_ns > *times.end() => ControlFlow::Break(()),
+            Kind::Snapshot(snapshot) if wanted(&snapshot) => {
+                visit(&snapshot);
+                ControlFlow::Continue(())
+            }
+            _ => ControlFlow::Continue(()),
+        })
+    }
+
+    /// Visits a pool's finest points that ended within these times, in order.
+    pub fn points(
+        &self,
+        pool: u32,
+        times: RangeInclusive<u64>,
+        mut visit: impl FnMut(&Point),
+    ) -> io::Result<()> {
+        let mut visit_all = |points: &[Point]| {
+            points.iter().filter(|point| times.contains(&point.end_ns)).for_each(&mut visit)
+        };
+        let first = self.index.chunks.partition_point(|chunk| chunk.label.time_ns < *times.start());
+        for chunk in self.index.chunks[first..].iter().filter(|chunk| chunk.is(Content::History)) {
+            chunk
+                .entry()?
+                .history
+                .iter()
+                .filter(|saved| saved.pool == pool)
+                .for_each(|saved| visit_all(&saved.points));
+            if chunk.label.time_ns > *times.end() {
+                return Ok(());
+            }
+        }
+        visit_all(self.model.history.unsaved(pool));
+        Ok(())
+    }
+
+    /// Visits, in no order, a pool's blocks that were live at a cut, skipping at least some of those born by
+    /// `born_after`. Returns whether all were known: after a baseline they take a while to arrive.
+    pub fn blocks_at(
+        &self,
+        pool: u32,
+        time_ns: u64,
+        born_after: Option<u64>,
+        visit: &mut dyn FnMut(&[Block]),
+    ) -> io::Result<bool> {
+        if time_ns >= self.model.ledger.time_ns {
+            self.model.blocks.get(&pool).into_iter().flat_map(LiveSet::leaves).for_each(visit);
+            return Ok(!self.model.position.blocks_due);
+        }
+        let count = self.index.count_until(time_ns);
+        let restart = self.index.restart_within(count).unwrap_or(0..0);
+        let straddling = self.index.chunks[count..].iter().find(|chunk| chunk.is(Content::Records));
+        let earlier =
+            self.index.chunks[restart.end..count].iter().rev().filter(|chunk| chunk.is(Content::Records));
+
+        let mut rewind =
+            Rewind { pool, freed: FxHashSet::default(), all_shared: false, kept: Vec::new(), visit };
+        for chunk in std::iter::once(straddling).chain(earlier.map(Some)) {
+            if chunk.is_some_and(|chunk| Some(chunk.label.time_ns) <= born_after) {
+                return Ok(true);
+            }
+            let mut records = Vec::new();
+            let parts = Parts { blocks: true, ..Parts::NONE };
+            let _ =
+                self.read_chunk(chunk, parts, &|_| true, &mut until(time_ns, |record| records.push(record)))?;
+            if records.iter().rev().try_for_each(|record| rewind.undo(record)).is_break() {
+                return Ok(rewind.all_shared);
+            }
+        }
+        let mut all_known = true;
+        for chunk in &self.index.chunks[restart] {
+            if chunk.is(Content::Checkpoint) {
+                let position = chunk.entry()?.checkpoint.and_then(|checkpoint| checkpoint.position);
+                all_known = rewind.all_shared || !position.unwrap_or_default().blocks_due;
+            } else if chunk.is(Content::Blocks)
+                && let Some(share) = chunk.entry()?.blocks.filter(|share| share.pool == pool)
+            {
+                let blocks = LiveSet::stored_blocks(&share, &self.model.tables)
+                    .map_err(|error| chunk.damage(error))?;
+                rewind.born(blocks.into_iter());
+            }
+        }
+        Ok(all_known)
+    }
+
+    /// Visits the counts that add up to every site's histograms at a cut. Those marked `true` replace all
+    /// that came before.
+    pub fn histograms_until(
+        &self,
+        time_ns: u64,
+        mut visit: impl FnMut(&SiteHistograms, bool),
+    ) -> io::Result<()> {
+        let restart = self.index.restart_within(self.index.count_until(time_ns)).unwrap_or(0..0);
+        if let Some(chunk) =
+            self.index.chunks[restart.clone()].iter().find(|chunk| chunk.is(Content::Histograms))
+        {
+            visit(&chunk.entry()?.histograms.unwrap_or_default(), true);
+        }
+        self.replay(restart.end, time_ns, Parts { histograms: true, ..Parts::NONE }, |record| match record {
+            Kind::Snapshot(snapshot) => snapshot.histograms.iter().for_each(|counts| visit(counts, false)),
+            Kind::Baseline(baseline) => visit(&baseline.histograms.unwrap_or_default(), true),
+            _ => {}
+        })
+    }
+
+    fn replay(
+        &self,
+        first_chunk: usize,
+        time_ns: u64,
+        parts: Parts,
+        visit: impl FnMut(Kind),
+    ) -> io::Result<()> {
+        if time_ns < self.model.thinned_until_ns {
+            return Ok(());
+        }
+        self.read_records(first_chunk, parts, &|_| true, until(time_ns, visit))
+    }
+
+    pub(super) fn read_records(
+        &self,
+        first_chunk: usize,
+        parts: Parts,
+        wanted: &dyn Fn(&Snapshot) -> bool,
+        mut visit: impl FnMut(Kind) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let chunks = self.index.chunks[first_chunk..].iter().filter(|chunk| chunk.is(Content::Records));
+        for chunk in chunks.map(Some).chain([None]) {
+            if self.read_chunk(chunk, parts, wanted, &mut visit)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// With no chunk, reads the records that are not yet in one.
+    fn read_chunk(
+        &self,
+        chunk: Option<&Chunk>,
+        parts: Parts,
+        wanted: &dyn Fn(&Snapshot) -> bool,
+        visit: &mut dyn FnMut(Kind) -> ControlFlow<()>,
+    ) -> io::Result<ControlFlow<()>> {
+        let entry = match chunk {
+            Some(chunk) => Cow::Owned(chunk.bytes()?),
+            None => Cow::Borrowed(self.unwritten.as_slice()),
+        };
+        for record in decode::records(&entry, parts, wanted) {
+            let record: Record = record?;
+            self.model
+                .check(&record)
+                .map_err(|error| damaged(format!("the recording is damaged: {error}")))?;
+            if record.kind.is_some_and(|kind| visit(kind).is_break()) {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+/// Passes records on until the first cut after this time.
+fn until(time_ns: u64, mut visit: impl FnMut(Kind)) -> impl FnMut(Kind) -> ControlFlow<()> {
+    move |record| match record {
+        Kind::Snapshot(snapshot) if snapshot.end_ns > time_ns => ControlFlow::Break(()),
+        Kind::Baseline(baseline) if baseline.time_ns > time_ns => ControlFlow::Break(()),
+        record => {
+            visit(record);
+            ControlFlow::Continue(())
+        }
+    }
+}
+
+/// Finds the blocks live at a cut by going back from it: a block is live unless its free was passed on the
+/// way. That needs no copy of the heap.
+struct Rewind<'a> {
+    pool: u32,
+    freed: FxHashSet<u64>,
+    /// The last share of a baseline's blocks has been passed.
+    all_shared: bool,
+    kept: Vec<Block>,
+    visit: &'a mut dyn FnMut(&[Block]),
+}
+
+impl Rewind<'_> {
+    /// Breaks at a baseline, which starts the heap afresh.
+    fn undo(&mut self, record: &Kind) -> ControlFlow<()> {
+        let pool = self.pool;
+        match record {
+            Kind::Snapshot(snapshot) => {
+                for change in
+                    snapshot.pools.iter().filter(|change| change.totals.unwrap_or_default().pool == pool)
+                {
+                    self.born(
+                        change.survivors.iter().flat_map(|blocks| block_rows(blocks, |_| snapshot.end_ns)),
+                    );
+                    self.freed.extend(from_deltas(&change.reclaim_address_delta));
+                }
+            }
+            Kind::LiveBlocks(share) => {
+                self.all_shared |= share.last;
+                if share.pool == pool {
+                    self.born(shared_blocks(share));
+                }
+            }
+            Kind::Baseline(_) => return ControlFlow::Break(()),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn born(&mut self, blocks: impl Iterator<Item = Block>) {
+        self.kept.clear();
+        self.kept
+            .extend(blocks.filter(|block| self.freed.is_empty() || !self.freed.remove(&{ block.address })));
+        (self.visit)(&self.kept);
+    }
+}

@@ -1,0 +1,61 @@
+//! The files in a run's folder: numbered segments, the oldest of which may stand in for all before it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+const SEGMENT: &str = ".heapline";
+const THINNED: &str = "-thinned.heapline";
+
+/// The segments that count, oldest first.
+pub(super) fn segments(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut all = numbered(folder)?;
+    all.drain(..first_current(&all));
+    Ok(all.into_iter().map(|segment| segment.path).collect())
+}
+
+pub(super) fn next_segment(folder: &Path) -> io::Result<PathBuf> {
+    let last = numbered(folder)?.last().map_or(0, |segment| segment.number);
+    Ok(folder.join(format!("{:08}{SEGMENT}", last + 1)))
+}
+
+/// The name for what is left of this segment and all before it.
+pub(super) fn thinned(segment: &Path) -> PathBuf {
+    let number = Numbered::parse(segment.into()).map_or(0, |segment| segment.number);
+    segment.with_file_name(format!("{number:08}{THINNED}"))
+}
+
+/// Whether this is a segment that has not been thinned.
+pub(crate) fn holds_detail(file: PathBuf) -> bool {
+    Numbered::parse(file).is_some_and(|segment| !segment.thinned)
+}
+
+pub(super) fn remove_replaced(folder: &Path) -> io::Result<()> {
+    let all = numbered(folder)?;
+    all[..first_current(&all)].iter().try_for_each(|segment| std::fs::remove_file(&segment.path))
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Numbered {
+    number: u64,
+    thinned: bool,
+    path: PathBuf,
+}
+
+impl Numbered {
+    fn parse(path: PathBuf) -> Option<Self> {
+        let name = path.file_name()?.to_str()?;
+        let number = name.strip_suffix(THINNED).or(name.strip_suffix(SEGMENT))?.parse().ok()?;
+        Some(Self { number, thinned: name.ends_with(THINNED), path })
+    }
+}
+
+fn numbered(folder: &Path) -> io::Result<Vec<Numbered>> {
+    let mut all: Vec<_> =
+        std::fs::read_dir(folder)?.filter_map(|file| Numbered::parse(file.ok()?.path())).collect();
+    all.sort();
+    Ok(all)
+}
+
+fn first_current(all: &[Numbered]) -> usize {
+    all.iter().rposition(|segment| segment.thinned).unwrap_or(0)
+}

@@ -1,0 +1,141 @@
+//! One run: its model in memory, and its detail in recording files.
+//!
+//! Invariants: only a [`RunWriter`] changes a run, and it holds the write lock only while it works in
+//! memory. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
+
+mod decode;
+mod detail;
+mod folder;
+mod open;
+mod save;
+mod thin;
+mod time_data;
+mod writer;
+
+pub use decode::Parts;
+pub(crate) use folder::holds_detail;
+pub use open::{open_file, open_folder};
+pub use save::Saved;
+pub use writer::{RunWriter, Spacing, Target};
+
+use crate::model::{BadRecord, Defined, Ledger, Model};
+use crate::store::{Chunk, Index};
+use crate::sync;
+use crate::time::{Page, TimeModel};
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{Content, Label, Record};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+
+/// Told how much of some long work is done, and how much there is.
+pub type Progress<'a> = &'a dyn Fn(u64, u64);
+
+pub struct Run {
+    state: RwLock<RunState>,
+    changed: watch::Sender<()>,
+}
+
+impl Run {
+    fn new(state: RunState) -> Arc<Self> {
+        Arc::new(Self { state: RwLock::new(state), changed: watch::Sender::new(()) })
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, RunState> {
+        sync::read(&self.state)
+    }
+
+    /// Wakes after each change.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
+        let result = change(&mut sync::write(&self.state));
+        self.changed.send_replace(());
+        result
+    }
+}
+
+#[derive(Default)]
+pub struct RunState {
+    pub id: String,
+    /// The name of the file that the run was opened from.
+    pub file: String,
+    /// The program is connected.
+    pub live: bool,
+    /// The recording stops before its proper end.
+    pub cut_short: bool,
+    /// The disk failed, so the detail stops at the last chunk.
+    recording_failed: bool,
+    pub model: Model,
+    time: TimeModel,
+    /// How much of the model's definitions the files have.
+    defined: Defined,
+    index: Index,
+    /// An encoded `Entry` with the records since the last chunk.
+    unwritten: Vec<u8>,
+    pages: HashMap<u64, Chunk>,
+    unwritten_pages: Vec<Page>,
+    /// For recently asked moments, most recent last.
+    past_ledgers: Mutex<Vec<(u64, Arc<Ledger>)>>,
+}
+
+impl RunState {
+    fn new(model: Model) -> Self {
+        Self { id: run_id(&model.info.id), model, ..Self::default() }
+    }
+
+    /// The run ended in good order, and every site's figures are those of its end.
+    pub fn is_complete(&self) -> bool {
+        self.model.position.ended && !self.cut_short && !self.model.in_gap()
+    }
+
+    /// The time after which a failed disk kept nothing.
+    pub fn lost_after_ns(&self) -> Option<u64> {
+        self.recording_failed.then(|| self.index.chunks.last().map_or(0, |chunk| chunk.label.time_ns))
+    }
+
+    /// See [`Model::accept`].
+    fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
+        let is_detail = self.model.accept(record)?;
+        match &record.kind {
+            Some(Kind::Snapshot(snapshot)) if is_detail => {
+                self.time.apply(snapshot, &self.model.tables.zones);
+                self.unwritten_pages.append(&mut self.time.take_pages());
+            }
+            Some(Kind::Status(status)) => self.time.set_status(status.clone()),
+            _ => {}
+        }
+        Ok(is_detail)
+    }
+
+    fn label(&self, content: Content) -> Label {
+        let position = &self.model.position;
+        Label {
+            content: content.into(),
+            time_ns: position.time_ns,
+            next_snapshot: position.next_snapshot,
+            ..Label::default()
+        }
+    }
+
+    fn add_chunk(&mut self, chunk: Chunk) {
+        if chunk.is(Content::TimePage) {
+            self.pages.insert(chunk.label.page_key, chunk.clone());
+        }
+        self.index.chunks.push(chunk);
+    }
+
+    fn set_chunks(&mut self, chunks: Vec<Chunk>) {
+        self.index.chunks.clear();
+        self.pages.clear();
+        sync::lock(&self.past_ledgers).clear();
+        chunks.into_iter().for_each(|chunk| self.add_chunk(chunk));
+    }
+}
+
+/// A `RunInfo.id` as it appears in routes and as a folder's name.
+pub fn run_id(bytes: &[u8]) -> String {
+    bytes.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}

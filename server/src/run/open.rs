@@ -1,0 +1,117 @@
+//! Opens a recording: its definitions and history, its last restart point, and the records after that.
+
+use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
+use crate::model::LiveSet;
+use crate::store::{self, Chunk, Index, Segment, damaged};
+use crate::time::TimeModel;
+use heapline_proto::v1::Content;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub fn open_file(file: File, progress: Progress) -> io::Result<Arc<Run>> {
+    open(&[Segment::new(PathBuf::new(), file)], progress)
+}
+
+/// Opens a run that a server recorded.
+pub fn open_folder(path: &Path) -> io::Result<Arc<Run>> {
+    let segments: io::Result<Vec<_>> =
+        folder::segments(path)?.iter().map(|path| Segment::open(path)).collect();
+    open(&segments?, &|_, _| {})
+}
+
+fn open(segments: &[Arc<Segment>], progress: Progress) -> io::Result<Arc<Run>> {
+    let (mut index, mut whole) = (Index::default(), false);
+    for segment in segments {
+        let mut scan = store::scan(segment)?;
+        Index::drop_unfinished_restarts(&mut scan.chunks);
+        index.chunks.append(&mut scan.chunks);
+        whole = scan.whole;
+    }
+    let mut damage = None;
+    let mut state = loop {
+        if !index.chunks.first().is_some_and(|chunk| chunk.is(Content::Definitions)) {
+            return Err(
+                damage.unwrap_or_else(|| damaged("the recording ends before anything in it is whole"))
+            );
+        }
+        match read(&index, progress) {
+            Ok(state) => break state,
+            Err((at, error)) => {
+                index.chunks.truncate(at);
+                Index::drop_unfinished_restarts(&mut index.chunks);
+                damage = Some(error);
+            }
+        }
+    };
+    if let Some(damage) = &damage {
+        state.model.warn(&format!("Only the start of the run is shown, because {damage}."));
+    }
+    state.cut_short = !whole || damage.is_some();
+    state.defined = state.model.defined();
+    state.id = run_id(&state.model.info.id);
+    Ok(Run::new(state))
+}
+
+/// Fails with the index of the chunk at fault.
+fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error)> {
+    let restart = index.restart_within(index.chunks.len()).unwrap_or(0..0);
+    let needed = |&(at, chunk): &(usize, &Chunk)| match chunk.label.content() {
+        Content::Definitions | Content::History => true,
+        Content::Records => at >= restart.end,
+        Content::TimePage => false,
+        _ => restart.contains(&at),
+    };
+    let needed: Vec<_> = index.chunks.iter().enumerate().filter(needed).collect();
+    let (mut done, total) = (0, needed.iter().map(|(_, chunk)| chunk.length).sum());
+    let mut state = RunState::default();
+    for (at, chunk) in needed {
+        if chunk.is(Content::History) && at >= restart.end {
+            state.model.history.mark_saved();
+        } else {
+            let entry = chunk.bytes().map_err(|error| (at, error))?;
+            apply(&mut state, chunk.label.content(), &entry).map_err(|error| (at, chunk.damage(error)))?;
+        }
+        done += chunk.length;
+        progress(done, total);
+    }
+    if let Some(status) = state.model.status.clone() {
+        state.time.set_status(status);
+    }
+    // The replay has made the later pages again.
+    let is_current = |&(at, chunk): &(usize, &Chunk)| at < restart.end || !chunk.is(Content::TimePage);
+    state.set_chunks(
+        index.chunks.iter().enumerate().filter(is_current).map(|(_, chunk)| chunk.clone()).collect(),
+    );
+    Ok(state)
+}
+
+fn apply(state: &mut RunState, content: Content, entry: &[u8]) -> anyhow::Result<()> {
+    if content == Content::Records {
+        return decode::records(entry, Parts::ALL, &|_| true).try_for_each(|record| {
+            state.accept(&mut record?)?;
+            Ok(())
+        });
+    }
+    let entry: heapline_proto::v1::Entry = prost::Message::decode(entry)?;
+    let model = &mut state.model;
+    if let Some(definitions) = entry.definitions {
+        model.define(definitions)?;
+    }
+    for saved in entry.history {
+        saved.points.into_iter().for_each(|point| model.history.add_saved(saved.pool, point));
+    }
+    if let Some(share) = entry.blocks {
+        let blocks = LiveSet::stored_blocks(&share, &model.tables)?;
+        model.blocks.entry(share.pool).or_default().insert(blocks.into_iter());
+    }
+    if let Some(histograms) = entry.histograms {
+        model.restore_histograms(&histograms)?;
+    }
+    if let Some(checkpoint) = entry.checkpoint {
+        state.time = TimeModel::restore(&checkpoint.time)?;
+        model.restore(checkpoint)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,353 @@
+//! Applies records to a run and records them.
+
+use super::{Run, RunState, folder};
+use crate::model::{BadRecord, Model};
+use crate::store::{Chunk, ChunkWriter, Segment};
+use crate::sync;
+use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
+use prost::Message;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Data must reach the disk within a second.
+const FLUSH_AFTER: Duration = Duration::from_millis(700);
+
+/// A chunk counts as at least this much, so that an idle run's index stays short too.
+const MIN_CHUNK_WEIGHT: u64 = 4096;
+
+pub enum Target {
+    /// A file without a name, gone with the run.
+    Temporary,
+    File(PathBuf),
+    /// Segments of about this size, so that the oldest can be dropped.
+    Folder {
+        path: PathBuf,
+        segment_bytes: u64,
+    },
+}
+
+/// How far apart the parts of a recording lie. Sizes are of records before compression.
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    pub chunk_bytes: usize,
+    pub history_points: usize,
+    pub blocks_per_share: usize,
+    /// With `detail_ratio`, this bounds the replay for a question about sites.
+    pub checkpoint_bytes: u64,
+    /// Likewise for a question about blocks, and for opening the run.
+    pub restart_bytes: u64,
+    /// A checkpoint waits until the records since the last take this many times its own room.
+    pub detail_ratio: u64,
+}
+
+impl Default for Spacing {
+    fn default() -> Self {
+        Self {
+            chunk_bytes: 1 << 20,
+            history_points: 4096,
+            blocks_per_share: 1 << 17,
+            checkpoint_bytes: 4 << 20,
+            restart_bytes: 16 << 20,
+            detail_ratio: 4,
+        }
+    }
+}
+
+/// Records written since some point.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    raw: u64,
+    stored: u64,
+}
+
+impl Tally {
+    fn pays_for(self, size: u64, least: u64, ratio: u64) -> bool {
+        self.raw >= least && (self.stored >= ratio * size || self.raw >= 8 * ratio * size)
+    }
+}
+
+struct Output {
+    segment: Arc<Segment>,
+    file: ChunkWriter<Box<dyn Write + Send>>,
+    /// Written, and not yet in the run's index.
+    chunks: Vec<Chunk>,
+}
+
+impl Output {
+    fn write(&mut self, label: Label, entry: &[u8]) -> io::Result<u64> {
+        let place = self.file.write(&label, entry)?;
+        let length = place.end - place.start;
+        self.chunks.push(Chunk { segment: Arc::clone(&self.segment), label, offset: place.start, length });
+        Ok(length)
+    }
+
+    fn write_entry(&mut self, label: Label, entry: Entry) -> io::Result<()> {
+        self.write(label, &entry.encode_to_vec()).map(drop)
+    }
+}
+
+/// If the disk fails, the run gets a warning and goes on in memory.
+pub struct RunWriter {
+    pub(super) run: Arc<Run>,
+    pub(super) target: Target,
+    pub spacing: Spacing,
+    output: Option<Output>,
+    failure: Option<io::Error>,
+    since_checkpoint: Tally,
+    since_restart: Tally,
+    unwritten_since: Option<Instant>,
+}
+
+impl RunWriter {
+    pub fn create(info: RunInfo, target: Target) -> Self {
+        let mut writer = Self::new(Run::new(RunState::new(Model::new(info))), target);
+        writer.flush();
+        writer
+    }
+
+    /// Goes on with a run that was opened from the target's folder.
+    pub fn resume(run: Arc<Run>, target: Target) -> Self {
+        let state = run.read();
+        let chunks = &state.index.chunks;
+        let after = state.index.restart_within(chunks.len()).map_or(0, |restart| restart.end);
+        let stored = chunks[after..].iter().map(|chunk| chunk.length).sum();
+        drop(state);
+        run.update(|state| state.cut_short = false);
+        let mut writer = Self::new(run, target);
+        writer.since_restart = Tally { raw: stored, stored };
+        writer
+    }
+
+    fn new(run: Arc<Run>, target: Target) -> Self {
+        let mut writer = Self {
+            run,
+            target,
+            spacing: Spacing::default(),
+            output: None,
+            failure: None,
+            since_checkpoint: Tally::default(),
+            since_restart: Tally::default(),
+            unwritten_since: None,
+        };
+        writer.attempt(Self::start_segment);
+        writer
+    }
+
+    pub fn run(&self) -> &Arc<Run> {
+        &self.run
+    }
+
+    pub fn push(&mut self, record: Record) -> Result<(), BadRecord> {
+        let mut entry = Entry { records: vec![record], ..Entry::default() };
+        let is_full = self.run.update(|state| {
+            if state.accept(&mut entry.records[0])? && self.failure.is_none() {
+                entry.encode(&mut state.unwritten).expect("a vector grows");
+            }
+            let has_history = state.model.history.unsaved_count() >= self.spacing.history_points;
+            Ok::<_, BadRecord>(has_history || state.unwritten.len() >= self.spacing.chunk_bytes)
+        })?;
+        self.unwritten_since.get_or_insert_with(Instant::now);
+        if is_full {
+            self.flush()
+        } else {
+            self.flush_if_due()
+        }
+        Ok(())
+    }
+
+    /// Flushes if a record has been only in memory for too long. Call it often while none arrive.
+    pub fn flush_if_due(&mut self) {
+        if self.unwritten_since.is_some_and(|since| since.elapsed() >= FLUSH_AFTER) {
+            self.flush();
+        }
+    }
+
+    /// Hands everything so far to the operating system, and adds a checkpoint if one is due.
+    pub fn flush(&mut self) {
+        self.attempt(|writer| writer.write_records().and_then(|()| writer.write_due_checkpoint()));
+    }
+
+    /// Closes the recording. Fails if any of the run could not be written.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.attempt(|writer| writer.write_records().and_then(|()| writer.finish_segment()));
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Starts a new segment with a restart point, so that all before it can be thinned.
+    pub(super) fn roll(&mut self) {
+        self.attempt(|writer| writer.write_records().and_then(|()| writer.write_restart(true)));
+    }
+
+    fn attempt(&mut self, write: impl FnOnce(&mut Self) -> io::Result<()>) {
+        self.unwritten_since = None;
+        if self.failure.is_none() {
+            self.failure = write(self).err().inspect(|error| self.report(error));
+        }
+        if self.failure.is_some() {
+            self.output.take().into_iter().for_each(|output| output.file.abandon());
+            self.change(|state| {
+                state.unwritten.clear();
+                state.unwritten_pages.clear();
+                state.model.history.mark_saved();
+            });
+        }
+    }
+
+    fn report(&self, error: &io::Error) {
+        self.run.update(|state| {
+            state.recording_failed = true;
+            let seconds = state.lost_after_ns().unwrap_or(0) as f64 / 1e9;
+            let warning = format!(
+                "Recording stopped at {seconds:.1} s because the disk could not be written: {error}. \
+                 The present is still shown, but nothing after that time is kept."
+            );
+            tracing::error!("{}: {warning}", state.model.info.app);
+            state.model.warn(&warning);
+        });
+    }
+
+    /// Changes the run in a way that no answer shows.
+    fn change<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
+        change(&mut sync::write(&self.run.state))
+    }
+
+    /// Writes under the read lock, so that questions go on meanwhile, and then indexes what was written.
+    fn write(
+        &mut self,
+        write: impl FnOnce(&RunState, &mut Output) -> io::Result<()>,
+        written: impl FnOnce(&mut RunState),
+    ) -> io::Result<()> {
+        let Some(output) = &mut self.output else { return Ok(()) };
+        write(&self.run.read(), output)?;
+        let chunks = std::mem::take(&mut output.chunks);
+        self.change(|state| {
+            chunks.into_iter().for_each(|chunk| state.add_chunk(chunk));
+            written(state);
+        });
+        Ok(())
+    }
+
+    fn write_records(&mut self) -> io::Result<()> {
+        let now = self.run.read().model.defined();
+        let mut added = Tally::default();
+        let write = |state: &RunState, output: &mut Output| {
+            if state.defined != now {
+                let definitions = Some(state.model.definitions_since(&state.defined));
+                output.write_entry(
+                    state.label(Content::Definitions),
+                    Entry { definitions, ..Entry::default() },
+                )?;
+            }
+            if !state.unwritten.is_empty() {
+                added.stored =
+                    output.write(state.label(Content::Records), &state.unwritten)?.max(MIN_CHUNK_WEIGHT);
+                added.raw = added.stored.max(state.unwritten.len() as u64);
+            }
+            Ok(())
+        };
+        self.write(write, |state| {
+            state.defined = now.clone();
+            state.unwritten.clear();
+            state.unwritten.shrink_to(2 << 20);
+        })?;
+        for tally in [&mut self.since_checkpoint, &mut self.since_restart] {
+            *tally = Tally { raw: tally.raw + added.raw, stored: tally.stored + added.stored };
+        }
+        Ok(())
+    }
+
+    fn write_due_checkpoint(&mut self) -> io::Result<()> {
+        let Spacing { checkpoint_bytes, restart_bytes, detail_ratio, history_points, .. } = self.spacing;
+        let state = self.run.read();
+        // Rough sizes after compression.
+        let checkpoint_size = 8 * state.model.ledger.site_count() as u64;
+        let restart_size =
+            checkpoint_size + (4 * state.model.live_blocks() + state.model.histograms.rows()) as u64;
+        let has_history = state.model.history.unsaved_count() >= history_points;
+        drop(state);
+
+        let segment_length = self.output.as_ref().map_or(0, |output| output.file.len());
+        let is_full =
+            matches!(self.target, Target::Folder { segment_bytes, .. } if segment_length >= segment_bytes);
+        if self.since_restart.pays_for(restart_size, if is_full { 1 } else { restart_bytes }, detail_ratio) {
+            self.write_restart(is_full)
+        } else if self.since_checkpoint.pays_for(checkpoint_size, checkpoint_bytes, detail_ratio) {
+            self.write_summaries()?;
+            self.write_checkpoint(Vec::new())
+        } else if has_history {
+            self.write_summaries()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn write_summaries(&mut self) -> io::Result<()> {
+        let write = |state: &RunState, output: &mut Output| {
+            for page in &state.unwritten_pages {
+                let label =
+                    Label { page_key: page.key, page_level: page.level, ..state.label(Content::TimePage) };
+                output.write_entry(label, Entry { time_page: page.bytes.clone(), ..Entry::default() })?;
+            }
+            let history = state.model.history.to_save();
+            output.write_entry(state.label(Content::History), Entry { history, ..Entry::default() })
+        };
+        self.write(write, |state| {
+            state.unwritten_pages.clear();
+            state.model.history.mark_saved();
+        })
+    }
+
+    fn write_restart(&mut self, in_new_segment: bool) -> io::Result<()> {
+        let time = self.change(|state| {
+            let time = state.time.checkpoint();
+            state.unwritten_pages.append(&mut state.time.take_pages());
+            time
+        });
+        self.write_summaries()?;
+        if in_new_segment {
+            self.finish_segment()?;
+            self.start_segment()?;
+        }
+        let size = self.spacing.blocks_per_share;
+        let write = |state: &RunState, output: &mut Output| {
+            for share in state.model.blocks.iter().flat_map(|(&pool, blocks)| blocks.to_stored(pool, size)) {
+                output.write_entry(
+                    state.label(Content::Blocks),
+                    Entry { blocks: Some(share), ..Entry::default() },
+                )?;
+            }
+            let histograms = Some(state.model.histograms.to_message());
+            output.write_entry(state.label(Content::Histograms), Entry { histograms, ..Entry::default() })
+        };
+        // These join the index together with their checkpoint.
+        self.output.iter_mut().try_for_each(|output| write(&self.run.read(), output))?;
+        self.since_restart = Tally::default();
+        self.write_checkpoint(time)
+    }
+
+    fn write_checkpoint(&mut self, time: Vec<u8>) -> io::Result<()> {
+        self.since_checkpoint = Tally::default();
+        let write = |state: &RunState, output: &mut Output| {
+            let checkpoint = Some(heapline_proto::v1::Checkpoint { time, ..state.model.checkpoint() });
+            output.write_entry(state.label(Content::Checkpoint), Entry { checkpoint, ..Entry::default() })
+        };
+        self.write(write, |_| {})
+    }
+
+    fn start_segment(&mut self) -> io::Result<()> {
+        let segment = match &self.target {
+            Target::Temporary => Segment::new(PathBuf::new(), tempfile::tempfile()?),
+            Target::File(path) => Segment::create(path)?,
+            Target::Folder { path, .. } => Segment::create(&folder::next_segment(path)?)?,
+        };
+        let file = ChunkWriter::new(segment.appender(), self.run.read().model.info.start_unix_ns)?;
+        self.output = Some(Output { segment, file, chunks: Vec::new() });
+        Ok(())
+    }
+
+    fn finish_segment(&mut self) -> io::Result<()> {
+        self.output.take().map_or(Ok(()), |output| output.file.finish())
+    }
+}

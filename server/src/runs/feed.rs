@@ -1,0 +1,148 @@
+//! One connection's records, on their way into a run. Everything here blocks.
+
+use super::namer::Namer;
+use super::{Entry, Registry};
+use crate::model::BadRecord;
+use crate::run::{Run, run_id};
+use crate::symbols::Paths;
+use crate::sync::lock;
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{Command, Record};
+use std::sync::Arc;
+use tokio::sync::mpsc;
+
+const MAX_WAITING_COMMANDS: usize = 256;
+
+/// Why a connection has to close.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the stream must open with a RunInfo whose id has 16 bytes")]
+    NoRun,
+    #[error("a newer connection has taken over this run")]
+    Replaced,
+    #[error(transparent)]
+    Bad(#[from] BadRecord),
+    #[error("{0:#}")]
+    Unavailable(anyhow::Error),
+}
+
+/// Dropping it marks the run as no longer live, and closes the recording once its names are in.
+pub struct Feed {
+    registry: Arc<Registry>,
+    /// `None` for a producer that brings its own names.
+    paths: Option<Paths>,
+    commands: mpsc::Sender<Command>,
+    joined: Option<Joined>,
+}
+
+struct Joined {
+    entry: Arc<Entry>,
+    run: Arc<Run>,
+    number: u64,
+    namer: Option<Namer>,
+    ended: bool,
+}
+
+impl Feed {
+    /// Also returns the commands for the program.
+    pub fn new(registry: Arc<Registry>, paths: Option<Paths>) -> (Self, mpsc::Receiver<Command>) {
+        let (commands, receiver) = mpsc::channel(MAX_WAITING_COMMANDS);
+        (Self { registry, paths, commands, joined: None }, receiver)
+    }
+
+    pub fn push(&mut self, records: impl IntoIterator<Item = Record>) -> Result<(), Refusal> {
+        let mut records = records.into_iter();
+        let joined = match (&mut self.joined, &self.registry) {
+            (Some(joined), _) => joined,
+            (joined @ None, registry) => {
+                let Some(first) = records.next() else { return Ok(()) };
+                joined.insert(Joined::new(registry, first, self.paths, &self.commands)?)
+            }
+        };
+        let mut recording = lock(&joined.entry.recording);
+        let is_current = recording.feed == joined.number;
+        let writer = recording.writer.as_mut().filter(|_| is_current).ok_or(Refusal::Replaced)?;
+        for mut record in records {
+            let is_end = matches!(record.kind, Some(Kind::End(_)));
+            if let (Some(Kind::Symbols(symbols)), Some(namer)) = (&mut record.kind, &mut joined.namer) {
+                namer.answered(symbols);
+            }
+            writer.push(record)?;
+            if is_end {
+                joined.ended = true;
+                writer.flush();
+            }
+        }
+        drop(recording);
+        joined.namer.iter_mut().for_each(|namer| namer.name_new_locations(&joined.run, &self.commands));
+        Ok(())
+    }
+
+    /// The run's end has arrived and is on disk.
+    pub fn has_ended(&self) -> bool {
+        self.joined.as_ref().is_some_and(|joined| joined.ended)
+    }
+
+    /// The program has been asked for names that it has not yet sent.
+    pub fn awaits_names(&self) -> bool {
+        self.joined.iter().flat_map(|joined| &joined.namer).any(Namer::awaits_names)
+    }
+
+    /// Notes on the run why its stream was refused.
+    pub fn warn(&mut self, reason: &str) {
+        if self.joined.is_some() {
+            let warning = format!("The server closed the program's connection: {reason}.");
+            drop(self.push([Kind::Warning(warning).into()]));
+        }
+    }
+}
+
+impl Joined {
+    fn new(
+        registry: &Arc<Registry>,
+        first: Record,
+        paths: Option<Paths>,
+        commands: &mpsc::Sender<Command>,
+    ) -> Result<Self, Refusal> {
+        let info = match first.kind {
+            Some(Kind::Run(info)) if info.id.len() == 16 => info,
+            _ => return Err(Refusal::NoRun),
+        };
+        let entry = registry
+            .runs
+            .entry(run_id(&info.id))
+            .or_insert_with(|| Arc::new(Entry::create(registry, info)))
+            .clone();
+        let mut recording = lock(&entry.recording);
+        let run = Arc::clone(entry.writer(&mut recording, registry).map_err(Refusal::Unavailable)?.run());
+        recording.feed += 1;
+        recording.users += 1;
+        let number = recording.feed;
+        *lock(&entry.commands) = Some(commands.clone());
+        run.update(|state| state.live = true);
+        drop(recording);
+        registry.changed.send_replace(());
+        tracing::info!("{} connected as run {}", run.read().model.info.app.escape_debug(), entry.id);
+        let namer = paths.map(|paths| Namer::start(registry, &entry, paths));
+        Ok(Self { entry, run, number, namer, ended: false })
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        let Some(Joined { entry, run, number, namer, .. }) = self.joined.take() else { return };
+        let mut recording = lock(&entry.recording);
+        if recording.feed == number {
+            if let Some(writer) = &mut recording.writer {
+                let warnings = namer.iter().flat_map(Namer::unanswered_warnings);
+                warnings.for_each(|warning| drop(writer.push(Kind::Warning(warning).into())));
+                writer.flush();
+            }
+            *lock(&entry.commands) = None;
+            run.update(|state| state.live = false);
+        }
+        recording.users -= 1;
+        entry.release(&mut recording);
+        self.registry.changed.send_replace(());
+    }
+}

@@ -1,0 +1,30 @@
+//! Recording files: MCAP, written and read one labelled chunk at a time.
+//!
+//! Invariants: files are only appended to, and a chunk that was read is whole and matches its checksum.
+
+mod index;
+mod segment;
+mod writer;
+
+pub(crate) use index::{Index, scan};
+pub(crate) use segment::{Chunk, Segment};
+pub(crate) use writer::ChunkWriter;
+
+/// The first bytes of a recording.
+pub(crate) const MAGIC: &[u8] = mcap::MAGIC;
+
+/// The MCAP profile is this and the format's version.
+const PROFILE: &str = "heapline/";
+const FORMAT_VERSION: u32 = 1;
+
+const LABEL_OPCODE: u8 = 0x80;
+
+/// An MCAP record starts with its opcode and its length.
+const RECORD_HEAD: u64 = 9;
+
+/// The most that a chunk may hold once decompressed.
+const MAX_CHUNK_BYTES: u64 = 1 << 30;
+
+pub(crate) fn damaged(cause: impl ToString) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, cause.to_string())
+}

@@ -1,0 +1,117 @@
+//! One open file, and the chunks in it.
+
+use super::{MAX_CHUNK_BYTES, RECORD_HEAD, damaged};
+use crate::sync::lock;
+use heapline_proto::v1::{Content, Entry, Label};
+use mcap::records::{Record, op};
+use prost::Message;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+/// The length of an MCAP message record before its data.
+const MESSAGE_HEAD: usize = RECORD_HEAD as usize + 22;
+
+/// Held open, so that whoever has one of its chunks can read it even after the file is deleted.
+pub(crate) struct Segment {
+    /// Empty outside a run's folder.
+    pub path: PathBuf,
+    file: Mutex<File>,
+}
+
+impl Segment {
+    pub fn open(path: &Path) -> io::Result<Arc<Self>> {
+        Ok(Self::new(path.into(), File::open(path)?))
+    }
+
+    pub fn create(path: &Path) -> io::Result<Arc<Self>> {
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
+        Ok(Self::new(path.into(), file))
+    }
+
+    pub fn new(path: PathBuf, file: File) -> Arc<Self> {
+        Arc::new(Self { path, file: Mutex::new(file) })
+    }
+
+    pub fn len(&self) -> io::Result<u64> {
+        Ok(lock(&self.file).metadata()?.len())
+    }
+
+    pub(super) fn read_at(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        let mut file = lock(&self.file);
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    /// Somewhere to write that adds to the file's end.
+    pub fn appender(self: &Arc<Self>) -> Box<dyn Write + Send> {
+        Box::new(Appender(Arc::clone(self)))
+    }
+}
+
+struct Appender(Arc<Segment>);
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut file = lock(&self.0.file);
+        file.seek(SeekFrom::End(0))?;
+        file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    pub segment: Arc<Segment>,
+    pub label: Label,
+    /// Of its MCAP record.
+    pub offset: u64,
+    /// At least the record's.
+    pub length: u64,
+}
+
+impl Chunk {
+    pub fn is(&self, content: Content) -> bool {
+        self.label.content == content as i32
+    }
+
+    pub fn entry(&self) -> io::Result<Entry> {
+        Entry::decode(self.bytes()?.as_slice()).map_err(|error| self.damage(error))
+    }
+
+    /// The encoded [`Entry`].
+    pub fn bytes(&self) -> io::Result<Vec<u8>> {
+        let record = self.segment.read_at(self.offset, self.length)?;
+        unpack(&record).map_err(|error| self.damage(error))
+    }
+
+    pub fn damage(&self, cause: impl std::fmt::Display) -> io::Error {
+        damaged(format!("the recording is damaged at byte {}: {cause}", self.offset))
+    }
+}
+
+fn unpack(record: &[u8]) -> io::Result<Vec<u8>> {
+    let body = record.get(RECORD_HEAD as usize..).unwrap_or_default();
+    let Record::Chunk { header, data } = mcap::parse_record(op::CHUNK, body).map_err(damaged)? else {
+        return Err(damaged("not a chunk"));
+    };
+    if header.compression != "zstd" || header.uncompressed_size > MAX_CHUNK_BYTES {
+        return Err(damaged("the chunk is not zstd, or is over 1 GiB"));
+    }
+    // Grows with the data, because the size is only a claim.
+    let mut bytes = Vec::with_capacity(header.uncompressed_size.min(4 << 20) as usize);
+    zstd::Decoder::with_buffer(&*data)?.take(header.uncompressed_size).read_to_end(&mut bytes)?;
+    if crc32fast::hash(&bytes) != header.uncompressed_crc {
+        return Err(damaged("wrong checksum"));
+    }
+    if bytes.len() < MESSAGE_HEAD || bytes[0] != op::MESSAGE {
+        return Err(damaged("the chunk does not hold a message"));
+    }
+    bytes.drain(..MESSAGE_HEAD);
+    Ok(bytes)
+}
