@@ -14,6 +14,7 @@ const TIME_VIEW: &str = "heapline/v1/time_view.proto";
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=heapline");
     let mut config = prost_build::Config::new();
+    config.btree_map(["."]);
     if env::var_os("CARGO_FEATURE_SERVER").is_none() {
         return Ok(config.compile_fds(protox::compile([STREAM], ["."])?)?);
     }

@@ -81,10 +81,45 @@ impl Builder {
         self
     }
 
+    /// The program's version (`HEAPLINE_APP_VERSION`), by which a fleet's processes are compared.
+    ///
+    /// ```no_run
+    /// let _profiler = heapline::Profiler::builder().app_version(env!("CARGO_PKG_VERSION")).start();
+    /// ```
+    #[inline]
+    pub fn app_version(mut self, version: &str) -> Self {
+        if_enabled!({ self.choices.version = Some(version.into()) });
+        self
+    }
+
+    /// Adds a label by which to pick processes out of a fleet (`HEAPLINE_LABELS=region=eu,role=worker`).
+    #[inline]
+    pub fn label(mut self, name: &str, value: &str) -> Self {
+        if_enabled!({
+            self.choices.labels.insert(name.into(), value.into());
+        });
+        self
+    }
+
     /// The server (`HEAPLINE_URL`). By default `ws://127.0.0.1:7117`, or none if there is a [file](Self::file).
     #[inline]
     pub fn url(mut self, url: &str) -> Self {
         if_enabled!({ self.choices.url = Some(url.into()) });
+        self
+    }
+
+    /// The server's token, or better its ingest-only one (`HEAPLINE_TOKEN`).
+    #[inline]
+    pub fn token(mut self, token: &str) -> Self {
+        if_enabled!({ self.choices.token = Some(crate::stream::Token::new(token)) });
+        self
+    }
+
+    /// A PEM file with the authorities to trust for `wss://`, in place of the system's (`HEAPLINE_CA_FILE`).
+    /// `wss://` needs the `tls` feature.
+    #[inline]
+    pub fn ca_file(mut self, path: impl AsRef<Path>) -> Self {
+        if_enabled!({ self.choices.ca_file = Some(path.as_ref().into()) });
         self
     }
 

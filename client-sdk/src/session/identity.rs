@@ -18,10 +18,15 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         Mode::Sampled(_) => vec![Figure::Temporaries as i32],
         Mode::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
     };
+    // A program may well take the token as an argument.
+    let shown = |argument: String| match &settings.token {
+        Some(token) => token.hide_in(&argument),
+        None => argument,
+    };
     RunInfo {
         id: new_id(),
         app: settings.app.clone().or_else(program).unwrap_or_else(|| "unnamed".into()),
-        command: env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect(),
+        command: env::args_os().map(|argument| shown(argument.to_string_lossy().into_owned())).collect(),
         host: process::host_name().unwrap_or_default(),
         process_id: std::process::id(),
         start_unix_ns: since_1970.as_nanos() as u64,
@@ -29,6 +34,8 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         missing,
         heap_sample_bytes: settings.heap.sample_bytes(),
         preloaded: settings.preloaded,
+        version: settings.version.clone().unwrap_or_default(),
+        labels: settings.labels.clone(),
     }
 }
 

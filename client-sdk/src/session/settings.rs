@@ -1,7 +1,11 @@
 //! What to record and where to send it: the program's choices, overridden by the environment.
 
-use crate::{guest::warn, hook::heap::Mode, stream::Endpoint};
-use std::{env, path::PathBuf};
+use crate::{
+    guest::warn,
+    hook::heap::Mode,
+    stream::{Endpoint, Token},
+};
+use std::{collections::BTreeMap, env, path::PathBuf};
 
 const DEFAULT_URL: &str = "ws://127.0.0.1:7117";
 const DEFAULT_HZ: u32 = 1000;
@@ -15,7 +19,11 @@ pub(crate) const MAX_SAMPLE_BYTES: u64 = 1 << 40;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Choices {
     pub app: Option<String>,
+    pub version: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub url: Option<String>,
+    pub token: Option<Token>,
+    pub ca_file: Option<PathBuf>,
     pub file: Option<PathBuf>,
     pub heap: Option<Mode>,
     pub zones: Option<bool>,
@@ -26,7 +34,10 @@ pub(crate) struct Choices {
 
 pub(super) struct Settings {
     pub app: Option<String>,
+    pub version: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub endpoint: Option<Endpoint>,
+    pub token: Option<Token>,
     pub file: Option<PathBuf>,
     pub heap: Mode,
     pub zones: bool,
@@ -41,12 +52,13 @@ pub(super) struct Settings {
 impl Settings {
     /// A bad value gets one warning, and is then as good as not given.
     pub fn resolve(choices: &Choices) -> Self {
-        const URL: &str = "a URL like ws://127.0.0.1:7117";
+        const URL: &str = Endpoint::EXPECTED;
         let hz_range = format!("a number from 0 to {MAX_HZ}");
-        let file = env::var_os("HEAPLINE_FILE")
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-            .or_else(|| choices.file.clone());
+        let file = path("HEAPLINE_FILE", choices.file.as_ref());
+        let token = text("HEAPLINE_TOKEN").map(|token| Token::new(&token)).or_else(|| choices.token.clone());
+        let ca_file = path("HEAPLINE_CA_FILE", choices.ca_file.as_ref());
+        let mut labels = choices.labels.clone();
+        labels.extend(variable("HEAPLINE_LABELS", "NAME=VALUE,NAME=VALUE", parse_labels).unwrap_or_default());
         let endpoint = variable("HEAPLINE_URL", URL, Endpoint::parse)
             .or_else(|| check("Builder::url", choices.url.as_ref()?, URL, Endpoint::parse))
             // A server would empty the stash, and leave the file without its frames.
@@ -59,11 +71,12 @@ impl Settings {
         let heap = heap.or(choices.heap).unwrap_or(Mode::Exact);
         let default_hz = if matches!(heap, Mode::Sampled(_)) { SAMPLED_HEAP_HZ } else { DEFAULT_HZ };
         Self {
-            app: variable("HEAPLINE_APP", "a name", |name| Some(name.to_owned()))
-                .or_else(|| choices.app.clone()),
-            endpoint,
-            // The program may change its directory before it exits.
-            file: file.map(|path| std::path::absolute(&path).unwrap_or(path)),
+            app: text("HEAPLINE_APP").or_else(|| choices.app.clone()),
+            version: text("HEAPLINE_APP_VERSION").or_else(|| choices.version.clone()),
+            labels,
+            endpoint: endpoint.map(|endpoint| endpoint.secured(token.clone(), ca_file)),
+            token,
+            file,
             heap,
             zones: either("HEAPLINE_ZONES", "on", "off").or(choices.zones).unwrap_or(true),
             cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(default_hz),
@@ -85,6 +98,24 @@ fn parse_heap_mode(text: &str) -> Option<Mode> {
             (1..=MAX_SAMPLE_BYTES).contains(&bytes).then_some(Mode::Sampled(bytes))
         }
     }
+}
+
+fn parse_labels(text: &str) -> Option<Vec<(String, String)>> {
+    let parse = |label: &str| {
+        let (name, value) = label.split_once('=').filter(|(name, _)| !name.trim().is_empty())?;
+        Some((name.trim().to_owned(), value.trim().to_owned()))
+    };
+    text.split(',').filter(|label| !label.trim().is_empty()).map(parse).collect()
+}
+
+fn text(name: &str) -> Option<String> {
+    variable(name, "text", |text| Some(text.to_owned()))
+}
+
+/// Absolute, because the program may change its directory before the file is used.
+fn path(name: &str, chosen: Option<&PathBuf>) -> Option<PathBuf> {
+    let path = env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from).or(chosen.cloned())?;
+    Some(std::path::absolute(&path).unwrap_or(path))
 }
 
 fn variable<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {

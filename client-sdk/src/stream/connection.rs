@@ -1,15 +1,18 @@
 //! One websocket to the server.
 
+use super::endpoint::Endpoint;
 use futures_util::{SinkExt, StreamExt};
 use heapline_proto::{v1::Command, wire};
 use prost::Message as _;
 use std::{net::ToSocketAddrs, time::Duration};
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
         Bytes, Error, Message,
-        http::Uri,
         protocol::{
             WebSocketConfig,
             frame::{
@@ -25,56 +28,62 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const FRAME_BYTES: usize = 64 << 10;
 const MAX_COMMAND_BYTES: usize = 4 << 20;
 
-/// Where the server takes streams.
-#[derive(Clone)]
-pub(crate) struct Endpoint(Uri);
-
-impl Endpoint {
-    /// `None` unless `url` is `ws://HOST[:PORT][/PREFIX]`.
-    pub fn parse(url: &str) -> Option<Self> {
-        let uri: Uri = format!("{}{}", url.trim_end_matches('/'), wire::INGEST_PATH).parse().ok()?;
-        let has_bad_port = uri.port().is_none() && uri.authority()?.as_str() != uri.host()?;
-        (uri.scheme_str() == Some("ws") && uri.query().is_none() && !has_bad_port).then_some(Self(uri))
-    }
-}
-
 pub(super) enum Lost {
     /// The server has taken leave in good order.
     Closed,
     Broken,
-    /// The server turned us away, for this reason.
+    /// Trying again soon is no use, for this reason.
     Refused(String),
+}
+
+impl Lost {
+    fn by_server(reason: &str) -> Self {
+        let printable: String = reason.chars().filter(|letter| !letter.is_control()).take(300).collect();
+        Self::Refused(format!("the server refused it: {printable}"))
+    }
 }
 
 impl From<Error> for Lost {
     fn from(error: Error) -> Self {
         match error {
-            Error::Http(response) if response.status().is_client_error() => {
+            Error::Http(response) if !response.status().is_server_error() => {
                 let body = String::from_utf8_lossy(response.body().as_deref().unwrap_or_default());
-                Self::Refused(format!("{} {}", response.status(), body.lines().next().unwrap_or_default()))
+                Self::by_server(&format!(
+                    "{}: {}",
+                    response.status(),
+                    body.lines().next().unwrap_or_default()
+                ))
             }
             _ => Self::Broken,
         }
     }
 }
 
-pub(super) struct Connection(WebSocketStream<TcpStream>);
+trait Transport: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
+
+pub(super) struct Connection(WebSocketStream<Box<dyn Transport>>);
 
 impl Connection {
-    pub async fn open(Endpoint(uri): &Endpoint) -> Result<Self, Lost> {
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    pub async fn open(endpoint: &Endpoint) -> Result<Self, Lost> {
+        let request = endpoint.request().map_err(Lost::Refused)?;
         // Blocking is fine on our own thread, whereas tokio would start one that is not marked as ours.
         let addresses: Vec<_> =
-            (host, uri.port_u16().unwrap_or(80)).to_socket_addrs().map_err(Error::Io)?.collect();
+            (endpoint.host(), endpoint.port()).to_socket_addrs().map_err(Error::Io)?.collect();
         let connect = async {
-            let socket = TcpStream::connect(addresses.as_slice()).await?;
-            socket.set_nodelay(true)?;
+            let socket = TcpStream::connect(addresses.as_slice()).await.map_err(Error::Io)?;
+            socket.set_nodelay(true).map_err(Error::Io)?;
+            let transport: Box<dyn Transport> = match socket {
+                #[cfg(feature = "tls")]
+                socket if endpoint.is_tls() => Box::new(super::tls::connect(endpoint, socket).await?),
+                socket => Box::new(socket),
+            };
             let config =
                 WebSocketConfig::default().read_buffer_size(4096).max_message_size(Some(MAX_COMMAND_BYTES));
-            tokio_tungstenite::client_async_with_config(uri, socket, Some(config)).await
+            Ok(Self(tokio_tungstenite::client_async_with_config(request, transport, Some(config)).await?.0))
         };
-        let (socket, _) = tokio::time::timeout(CONNECT_LIMIT, connect).await.map_err(|_| Lost::Broken)??;
-        Ok(Self(socket))
+        tokio::time::timeout(CONNECT_LIMIT, connect).await.unwrap_or(Err(Lost::Broken))
     }
 
     /// Sends an encoded batch, calling `progressed` for each piece that leaves.
@@ -96,7 +105,7 @@ impl Connection {
             match self.0.next().await.ok_or(Lost::Broken)?? {
                 Message::Binary(bytes) => return Command::decode(bytes).map_err(|_| Lost::Broken),
                 Message::Close(Some(close)) if matches!(close.code, CloseCode::Policy | CloseCode::Size) => {
-                    return Err(Lost::Refused(close.reason.to_string()));
+                    return Err(Lost::by_server(&close.reason));
                 }
                 Message::Close(close) => {
                     let _ = self.0.flush().await;

@@ -2,12 +2,15 @@
 
 mod connection;
 mod dump;
+mod endpoint;
 mod names;
 mod stash;
+#[cfg(feature = "tls")]
+mod tls;
 mod writer;
 
-pub(crate) use connection::Endpoint;
 pub(crate) use dump::DumpFile;
+pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use stash::Stash;
 #[cfg(test)]
 pub(crate) use stash::Taken;

@@ -1,7 +1,8 @@
 //! The task that sends the stash to the server, and reconnects for as long as the run lasts.
 
 use super::{
-    connection::{Connection, Endpoint, Lost},
+    connection::{Connection, Lost},
+    endpoint::Endpoint,
     names,
     stash::{Stash, Taken},
     status,
@@ -45,10 +46,7 @@ impl<Progress: Fn()> Writer<Progress> {
             backoff = if was_connected { FIRST_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
             if let Lost::Refused(reason) = lost {
                 if !std::mem::replace(&mut has_warned, true) {
-                    warn(format_args!(
-                        "the server refused this program's profile: {}",
-                        reason.escape_debug()
-                    ));
+                    warn(format_args!("cannot send the profile: {reason}"));
                 }
                 (backoff, last_chances) = (REFUSED_BACKOFF, 0);
             }
