@@ -4,6 +4,20 @@ import { defineConfig } from "vitest/config";
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 const server = { target: "http://127.0.0.1:7117", ws: true };
 
+const inChromium = (name: string, files: string) => ({
+  // These files live outside this package, so they are told where its libraries are.
+  resolve: { alias: { "playwright-core": here("node_modules/playwright-core/index.mjs") } },
+  test: {
+    name,
+    dir: here("../tests/browser"),
+    include: [files],
+    fileParallelism: false,
+    testTimeout: 180_000,
+    hookTimeout: 60_000,
+    expect: { poll: { timeout: 60_000, interval: 50 } },
+  },
+});
+
 export default defineConfig({
   // Relative addresses let the dashboard work under a reverse proxy's path prefix.
   base: "./",
@@ -20,18 +34,8 @@ export default defineConfig({
   test: {
     projects: [
       { test: { name: "unit", include: ["src/**/*.test.ts"] } },
-      {
-        // These tests live outside this package, so they are told where its libraries are.
-        resolve: { alias: { "playwright-core": here("node_modules/playwright-core/index.mjs") } },
-        test: {
-          name: "browser",
-          dir: here("../tests/browser"),
-          fileParallelism: false,
-          testTimeout: 120_000,
-          hookTimeout: 120_000,
-          expect: { poll: { timeout: 60_000, interval: 100 } },
-        },
-      },
+      inChromium("browser", "*.test.ts"),
+      inChromium("latency", "latency.bench.ts"),
     ],
   },
 });

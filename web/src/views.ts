@@ -1,7 +1,8 @@
 import { blocksView } from "./heap/BlocksView";
+import { compareView } from "./heap/CompareView";
 import { heapView } from "./heap/HeapView";
 import { statisticsView } from "./heap/StatisticsView";
 import type { View } from "./shell/view";
 
 /** The tabs, in order. The number keys open them. */
-export const views: readonly View[] = [heapView, statisticsView, blocksView];
+export const views: readonly View[] = [heapView, statisticsView, blocksView, compareView];

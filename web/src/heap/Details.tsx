@@ -6,13 +6,13 @@ import { shortName } from "../lib/names";
 import type { Scope } from "../net/messages";
 import { GROUPS, type Group, onlyRow } from "../state/filters";
 import { useQuery } from "../state/query";
+import { figure, MEASURES, type Measure } from "../state/questions";
 import { currentRun } from "../state/runs";
 import { linkTo, type Patch } from "../state/url";
 import { Button, Empty } from "../ui/controls";
 import { formatFigure } from "./columns";
 import { liesAlong } from "./HeapFlame";
-import { figure, MEASURES, type Measure } from "./questions";
-import { type Frame, namesCode, type Row, rowName, SiteName } from "./SiteName";
+import { namesCode, type Row, rowName, SiteName } from "./SiteName";
 import { Stack } from "./Stack";
 import { groupParam, NOTHING_SELECTED, selectedRow } from "./state";
 
@@ -39,12 +39,6 @@ export const drillPatch = (group: Group, key: string): Patch => ({
   ...groupParam.patch(""),
 });
 
-const indexOf = (stack: readonly Frame[], name: string | undefined) =>
-  Math.max(
-    stack.findIndex((frame) => frame.function === name),
-    0,
-  );
-
 interface PaneProps {
   title: string;
   fullName?: string;
@@ -52,7 +46,7 @@ interface PaneProps {
   children: ComponentChildren;
 }
 
-function Pane({ title, fullName, onClose, children }: PaneProps) {
+export function Pane({ title, fullName, onClose, children }: PaneProps) {
   return (
     <aside class="pane" aria-label="Details">
       <header class="pane-title">
@@ -111,7 +105,7 @@ export function RowDetails({ row, missing, group, onClose }: RowProps) {
         {currentRun.value?.overview.hasBlocks && <a href={linkTo({ ...only, view: "blocks" })}>Live blocks</a>}
         <a href={linkTo({ ...only, view: "statistics" })}>Sizes and lifetimes</a>
       </nav>
-      <Stack key={row.site} frames={row.stack} chosen={indexOf(row.stack, row.blamed?.function)} />
+      <Stack key={row.site} frames={row.stack} chosen={row.blamed?.function} />
     </Pane>
   );
 }
@@ -153,7 +147,7 @@ export function BoxDetails({ path, measure, scope, onClose }: BoxProps) {
               </a>
             ))}
           </section>
-          <Stack key={`${largest.site} ${name}`} frames={largest.stack} chosen={indexOf(largest.stack, name)} />
+          <Stack key={`${largest.site} ${name}`} frames={largest.stack} chosen={name} />
         </>
       )}
     </Pane>

@@ -5,11 +5,11 @@ import { formatPercent } from "../lib/format";
 import type { Plain, Scope } from "../net/messages";
 import { search } from "../state/filters";
 import { useQuery } from "../state/query";
+import type { Measure } from "../state/questions";
 import type { Palette } from "../state/theme";
 import { navigate } from "../state/url";
 import { FlameGraph } from "../ui/FlameGraph";
 import { Facts } from "../ui/Tooltip";
-import type { Measure } from "./questions";
 import type { Frame } from "./SiteName";
 import { focus, inverted, NOTHING_SELECTED, selectedBox, withRuntime } from "./state";
 

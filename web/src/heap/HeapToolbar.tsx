@@ -1,10 +1,5 @@
 import { useCommands } from "../state/commands";
 import { GROUPS } from "../state/filters";
-import type { Run } from "../state/runs";
-import { scope } from "../state/time";
-import { navigate, type Patch } from "../state/url";
-import { Button, Segmented, Select } from "../ui/controls";
-import { Filters, LiveAtPicker, PoolPicker } from "./Filters";
 import {
   isOffered,
   type Measure,
@@ -13,11 +8,17 @@ import {
   type Question,
   shownMeasure,
   shownQuestion,
-} from "./questions";
+} from "../state/questions";
+import type { Run } from "../state/runs";
+import { scope } from "../state/time";
+import { navigate, type Patch } from "../state/url";
+import { Button, Segmented, Select } from "../ui/controls";
+import { Filters, LiveAtPicker, PoolPicker } from "./Filters";
 import {
   focus,
   group,
   groupParam,
+  hideFindings,
   inverted,
   layout,
   NOTHING_SELECTED,
@@ -106,6 +107,7 @@ export function HeapToolbar({ run, onStep }: { run: Run; onStep(direction: 1 | -
         </>
       )}
       <Filters onStep={onStep} />
+      {hideFindings.value && <Button icon="panel" title="Show the findings" onClick={() => hideFindings.set(false)} />}
     </div>
   );
 }

@@ -4,6 +4,7 @@ import type { View } from "../shell/view";
 import { useCommands } from "../state/commands";
 import { heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
+import { isOffered, MEASURES, shownMeasure, shownQuestion } from "../state/questions";
 import type { Run } from "../state/runs";
 import { navigate } from "../state/url";
 import { Button, Empty } from "../ui/controls";
@@ -12,13 +13,14 @@ import { type Column, Table } from "../ui/Table";
 import { figureColumn } from "./columns";
 import { BoxDetails, drillPatch, RowDetails, useRow } from "./Details";
 import { CoverageNotes, describeCoverage, NothingFound } from "./Filters";
+import { Findings } from "./Findings";
 import { HeapFlame, useHeapFlame } from "./HeapFlame";
 import { HeapToolbar } from "./HeapToolbar";
 import { PeakLine } from "./PeakLine";
-import { isOffered, MEASURES, shownMeasure, shownQuestion } from "./questions";
 import { type Row, SiteName } from "./SiteName";
-import { group, layout, NOTHING_SELECTED, reversed, selectedBox, selectedRow, sort } from "./state";
+import { group, hideFindings, layout, NOTHING_SELECTED, reversed, selectedBox, selectedRow, sort } from "./state";
 import "./heap.css";
+import "./panes.css";
 
 const PAGE = 100;
 
@@ -141,7 +143,12 @@ function HeapPanel({ run }: { run: Run }) {
             {answer}
           </>
         }
-        second={details}
+        second={
+          details ||
+          (run.overview.hasTimeline && !hideFindings.value && (
+            <Findings run={run} onClose={() => hideFindings.set(true)} />
+          ))
+        }
       />
     </>
   );

@@ -1,5 +1,5 @@
 import type { SiteRow, StackFrame } from "../generated/heapline/v1/view_pb";
-import { abridge, fileName } from "../lib/format";
+import { abridge, fileName, plural } from "../lib/format";
 import { shortName } from "../lib/names";
 import type { Plain } from "../net/messages";
 import type { Group } from "../state/filters";
@@ -18,17 +18,20 @@ export const Swatch = ({ name }: { name: string }) => (
 
 export const namesCode = ({ id }: Group) => id === "site" || id === "stack" || id === "function";
 
-export const rowName = (row: Row, group: Group) =>
+/** A row of the table of sites or of a comparison. */
+type Named = Pick<Row, "key" | "label" | "blamed" | "typeName" | "tag" | "thread"> & { sites?: number };
+
+export const rowName = (row: Named, group: Group) =>
   namesCode(group) && row.blamed ? shortName(row.blamed.function) : abridge(row.label, 160);
 
 /** A table's first cell: who is to blame, and what sets the row apart from others of that function. */
-export function SiteName({ row, group }: { row: Row; group: Group }) {
+export function SiteName({ row, group }: { row: Named; group: Group }) {
   const { blamed } = row;
   if (!blamed || !namesCode(group)) {
     return (
       <>
         <span class={row.key ? "site-name clip" : "clip muted"}>{rowName(row, group)}</span>
-        <span class="site-place clip">{row.sites === 1 ? "1 site" : `${row.sites} sites`}</span>
+        <span class="site-place clip">{row.sites && plural(row.sites, "site")}</span>
       </>
     );
   }

@@ -3,6 +3,7 @@ import { abridge, plural } from "../lib/format";
 import { shortName } from "../lib/names";
 import { CopyButton } from "../ui/controls";
 import { type Frame, place, Swatch } from "./SiteName";
+import { SourcePeek } from "./Source";
 
 const asText = (frames: readonly Frame[]) =>
   frames.map(({ function: name, file, line }) => (file ? `${name}\n    at ${file}:${line}` : name)).join("\n");
@@ -10,19 +11,21 @@ const asText = (frames: readonly Frame[]) =>
 interface Props {
   /** Innermost first. */
   frames: readonly Frame[];
-  /** The index of the frame that is selected at first. */
-  chosen: number;
+  /** The function whose frame is selected at first. */
+  chosen: string | undefined;
+  withSource?: boolean;
 }
 
 /** A whole call stack. Each run of runtime frames is one line until it is opened. */
-export function Stack({ frames, chosen }: Props) {
+export function Stack({ frames, chosen, withSource = true }: Props) {
+  const first = frames.findIndex((frame) => frame.function === chosen);
   const [opened, setOpened] = useState<readonly number[]>([]);
   const [picked, setPicked] = useState<number>();
-  const selected = picked ?? chosen;
+  const selected = picked ?? first;
 
   const groups: { start: number; folded: boolean; frames: Frame[] }[] = [];
   frames.forEach((frame, index) => {
-    const folded = frame.runtime && index !== chosen;
+    const folded = frame.runtime && index !== first;
     const last = groups.at(-1);
     if (last?.folded === folded) last.frames.push(frame);
     else groups.push({ start: index, folded, frames: [frame] });
@@ -35,13 +38,14 @@ export function Stack({ frames, chosen }: Props) {
         class={frame.runtime ? "frame muted" : "frame"}
         aria-current={index === selected}
         title={abridge(frame.function) + (frame.file && `\n${abridge(frame.file)}:${frame.line}`)}
-        onClick={() => setPicked(index)}
+        onClick={() => setPicked(index === selected ? -1 : index)}
       >
         <Swatch name={frame.function} />
         <span class="site-name clip">{shortName(frame.function)}</span>
         {frame.inlined && <span class="inlined">inlined</span>}
         <span class="site-place clip">{place(frame)}</span>
       </button>
+      {withSource && index === selected && frame.file && <SourcePeek frame={frame} />}
     </li>
   );
   return (

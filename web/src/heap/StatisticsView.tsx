@@ -2,6 +2,7 @@ import { formatBytes, formatDuration, plural } from "../lib/format";
 import type { View } from "../shell/view";
 import { GROUPS, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
+import { isOffered, MEASURES } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
 import { scope } from "../state/time";
 import { flagParam, navigate, perRun, textParam } from "../state/url";
@@ -12,7 +13,6 @@ import { figureColumn } from "./columns";
 import { drillPatch } from "./Details";
 import { CoverageNotes, Filters, LiveAtPicker, NothingFound, PoolPicker } from "./Filters";
 import { HistogramCard } from "./HistogramCard";
-import { isOffered, MEASURES } from "./questions";
 import { type Row, SiteName } from "./SiteName";
 
 const STACKS = 200;

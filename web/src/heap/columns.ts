@@ -1,8 +1,8 @@
 import type { Figures } from "../generated/heapline/v1/view_pb";
 import { ABSENT } from "../lib/format";
 import type { Plain } from "../net/messages";
+import { figure, type Measure } from "../state/questions";
 import type { Column } from "../ui/Table";
-import { figure, type Measure } from "./questions";
 import type { Row } from "./SiteName";
 
 export function formatFigure(figures: Plain<Figures> | undefined, measure: Measure): string {

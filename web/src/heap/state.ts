@@ -13,6 +13,7 @@ export const reversed = flagParam("reverse");
 export const layout = choiceParam("layout", ["both", "flame", "table"]);
 export const inverted = flagParam("callers");
 export const withRuntime = flagParam("runtime");
+export const hideFindings = flagParam("nofindings");
 export const focus = textParam("focus");
 
 /** The key of the selected row, or else of the selected box of the flame graph. */

@@ -14,3 +14,21 @@ async function call(url: URL, init: RequestInit): Promise<Response> {
 export async function deleteRun(id: string) {
   await call(runUrl(id), { method: "DELETE" });
 }
+
+/** Gives the id of the run that the file became. */
+export async function importFile(file: File): Promise<string> {
+  const url = serverUrl(`api/imports?${new URLSearchParams({ name: file.name })}`);
+  return (await (await call(url, { method: "POST", body: file })).json()).id;
+}
+
+/** Downloads an export under the server's name for it. A plain link could not show why one is refused. */
+export async function downloadExport(id: string, options: Record<string, string | number | undefined>) {
+  const url = runUrl(id, "/export");
+  for (const [key, value] of Object.entries(options)) if (value !== undefined) url.searchParams.set(key, String(value));
+  const response = await call(url, {});
+  const link = document.createElement("a");
+  link.download = /filename="([^"]*)"/.exec(response.headers.get("content-disposition") ?? "")?.[1] ?? "";
+  link.href = URL.createObjectURL(await response.blob());
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

@@ -6,7 +6,7 @@ import { useCommands } from "../state/commands";
 import { liveAt, pickingLiveAt, pool } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
-import { extent, followedSeconds, isZoomed, pausedAt, scope, select, selection, visible } from "../state/time";
+import { extent, followedSeconds, isZoomed, pausedAt, scope, select, selection, show, visible } from "../state/time";
 import { flagParam, linkTo } from "../state/url";
 import { Canvas, type Surface } from "../ui/Canvas";
 import { Facts, hideTooltip, showTooltip } from "../ui/Tooltip";
@@ -24,8 +24,6 @@ import {
 import "./overview.css";
 
 const PIXELS_PER_POINT = 3;
-/** A snapshot lasts about this long at most; the one that crosses the right edge is wanted too. */
-const SNAPSHOT_NS = 60e6;
 
 const hideRss = flagParam("norss");
 
@@ -33,7 +31,7 @@ const hideRss = flagParam("norss");
 function rangeOnScreen(run: Run) {
   const { start, end } = visible.value;
   if (isZoomed.value || pausedAt.value !== undefined) {
-    return { fromNs: start, toNs: Math.min(end + SNAPSHOT_NS, extent.value.end) };
+    return { fromNs: start, toNs: Math.min(end, extent.value.end) };
   }
   return run.live && followedSeconds.value > 0 ? { lastNs: end - start } : {};
 }
@@ -113,6 +111,35 @@ function useHeadlines(run: Run) {
     slowest: slowest ? formatDuration(slowest) : ABSENT,
     allocated: selection.value ? formatBytes(allocated) : rate,
   };
+}
+
+/** What is missing from the history. Each click on the gaps zooms to the next one. */
+function Losses({ run }: { run: Run }) {
+  const { gaps, thinnedUntilNs } = run.overview;
+  const showGap = () => {
+    const { start, end } = visible.value;
+    const gap = (isZoomed.value && gaps.find(({ fromNs }) => fromNs > (start + end) / 2)) || gaps[0];
+    if (!gap) return;
+    const margin = gap.toNs - gap.fromNs;
+    show({ start: gap.fromNs - margin / 2, end: gap.toNs + margin / 2 });
+  };
+  return (
+    <>
+      {gaps.length > 0 && (
+        <button type="button" class="legend" title="Snapshots were lost. Click to see where." onClick={showGap}>
+          <i class="key gap" /> {plural(gaps.length, "gap")}
+        </button>
+      )}
+      {thinnedUntilNs > 0 && (
+        <p
+          class="legend"
+          title={`To stay within the disk cap, only coarse history is kept before ${formatTime(thinnedUntilNs, 1e9)}.`}
+        >
+          <i class="key thinned" /> Thinned
+        </p>
+      )}
+    </>
+  );
 }
 
 const bytesOrAbsent = (bytes: number | undefined) => (bytes === undefined ? ABSENT : formatBytes(bytes));
@@ -220,11 +247,7 @@ export function Overview({ run }: { run: Run }) {
         )}
       <div class="chart axis">
         <div class="chart-side">
-          {run.overview.thinnedUntilNs > 0 && (
-            <p class="legend" title="To stay within the disk cap, the oldest detail was dropped. The curve remains.">
-              <i class="key thinned" /> Thinned to <b class="number">{formatTime(run.overview.thinnedUntilNs, 1e9)}</b>
-            </p>
-          )}
+          <Losses run={run} />
         </div>
         <div class="chart-plot" {...gestures}>
           <Canvas draw={(surface) => drawAxis(surface, run.overview.thinnedUntilNs)} onResize={setWidth} />

@@ -6,6 +6,7 @@ import { message, showMessage } from "../state/message";
 import { currentRun, openRun, type Run, runError, runName, runs } from "../state/runs";
 import { Button, Empty, Notice } from "../ui/controls";
 import { Tooltip } from "../ui/Tooltip";
+import { DropTarget } from "./OpenFile";
 import { TopBar } from "./TopBar";
 import type { View } from "./view";
 import { Welcome } from "./Welcome";
@@ -65,6 +66,7 @@ export function App({ views }: { views: readonly View[] }) {
           <Button icon="close" title="Dismiss" onClick={() => showMessage("")} />
         </div>
       )}
+      <DropTarget />
       <Tooltip />
     </div>
   );

@@ -8,7 +8,9 @@ import { toggleTheme } from "../state/theme";
 import { following, pause, pausedAt, resume } from "../state/time";
 import { Button } from "../ui/controls";
 import { Icon } from "../ui/Icon";
+import { ExportMenu } from "./ExportMenu";
 import { Help } from "./Help";
+import { OpenFileButton } from "./OpenFile";
 import { RunPicker, RunState } from "./RunPicker";
 
 function RunControls({ run }: { run: Run }) {
@@ -50,6 +52,7 @@ function RunControls({ run }: { run: Run }) {
         <Icon name="download" />
         Save
       </a>
+      <ExportMenu run={run} />
     </>
   );
 }
@@ -70,6 +73,7 @@ export function TopBar() {
         </span>
       )}
       {run ? <RunControls run={run} /> : <span class="spacer" />}
+      <OpenFileButton />
       <Button icon="theme" title="Switch between light and dark (T)" onClick={toggleTheme} />
       <Help />
     </header>

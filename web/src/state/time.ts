@@ -74,16 +74,21 @@ export function pause() {
   navigate(pausePatch());
 }
 
-/** Forgets every choice of time. */
-export const WHOLE_RUN: Patch = { range: undefined, zoom: undefined, paused: undefined };
-
 export function resume() {
   dragged.value = undefined;
-  navigate(WHOLE_RUN);
+  navigate({ ...selected.patch(undefined), ...zoomed.patch(undefined), ...pausedParam.patch(undefined) });
 }
 
-/** For a link that selects `range`. */
-export const selectionPatch = (range: Range): Patch => ({ ...WHOLE_RUN, ...pausePatch(), ...selected.patch(range) });
+/** For a link that selects `range`, and zooms to it if `closeUp`. */
+export function selectionPatch(range: Range, closeUp = false): Patch {
+  const middle = (range.start + range.end) / 2;
+  const pauseAt = currentRun.peek()?.live ? Math.max(end.peek(), range.end) : undefined;
+  const around = slideInto(scaleAround(range, middle, 3), {
+    start: 0,
+    end: pauseAt ?? Math.max(end.peek(), range.end),
+  });
+  return { ...pausedParam.patch(pauseAt), ...selected.patch(range), ...zoomed.patch(closeUp ? around : undefined) };
+}
 
 /** Shows a selection in the making; `select` commits it. */
 export function previewSelection(range: Range) {

@@ -3,8 +3,8 @@ import { computed } from "@preact/signals";
 import { type Figures, Metric } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatCount, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
-import { currentRun } from "../state/runs";
-import { textParam } from "../state/url";
+import { currentRun } from "./runs";
+import { textParam } from "./url";
 
 export interface Measure {
   /** As in the address and the command line: `live-bytes`. */

@@ -1,0 +1,69 @@
+import { readFileSync } from "node:fs";
+import type { Page } from "playwright-core";
+import { expect, test } from "vitest";
+import { choose, figuresOf, openPage, startPuppet, startServer, tableRows } from "./support";
+
+async function drop(page: Page, name: string, bytes: Buffer | string) {
+  const dataTransfer = await page.evaluateHandle(
+    ([name, base64]) => {
+      const transfer = new DataTransfer();
+      transfer.items.add(new File([Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0))], name));
+      return transfer;
+    },
+    [name, Buffer.from(bytes).toString("base64")],
+  );
+  await page.dispatchEvent("body", "drop", { dataTransfer });
+}
+
+async function download(page: Page, click: () => Promise<void>) {
+  const [file] = await Promise.all([page.waitForEvent("download"), click()]);
+  return { name: file.suggestedFilename(), bytes: readFileSync(await file.path()) };
+}
+
+test("a run is exported, saved, and opens again when dropped on another server's page", async () => {
+  const server = await startServer();
+  const puppet = startPuppet(server);
+  await puppet.tell("leak 777 kept");
+  const page = await openPage(server.url);
+  await figuresOf(page, "plant_leak").toEqual(["777 B", "1"]);
+
+  await page.getByRole("button", { name: "Export" }).click();
+  const folded = await download(page, () => page.getByRole("button", { name: "Folded stacks live bytes" }).click());
+  expect(folded.bytes.toString()).toMatch(/puppet::main;puppet::plant_leak.* 777\n/);
+  const saved = await download(page, () => page.getByRole("link", { name: "Save" }).click());
+  expect(saved.name).toMatch(/^puppet.*\.heapline$/);
+
+  await page.goto((await startServer()).url);
+  await page.getByText("Waiting for a program").waitFor();
+  await drop(page, "noise.bin", Buffer.from([0, 1, 2, 3, 255, 254]));
+  await expect.poll(() => page.getByRole("alert").textContent()).toMatch(/^(?!Reading).*noise\.bin/);
+  await drop(page, saved.name, saved.bytes);
+  await figuresOf(page, "plant_leak").toEqual(["777 B", "1"]);
+});
+
+test("markup, quotes and a 100 KB symbol stay text, and figures that a file lacks are not shown", async () => {
+  const markup = `<img src=x onerror="alert('1')"><b>&amp`;
+  const huge = `huge_${"x".repeat(100_000)}`;
+  const server = await startServer();
+  const body = `main;${markup} 300\nmain;${huge} 200\nmain;=cmd() 100\n`;
+  const query = new URLSearchParams({ name: `${markup}.folded`, folded: "live-bytes" });
+  expect((await fetch(`${server.url}api/imports?${query}`, { method: "POST", body })).status).toBe(200);
+  const page = await openPage(server.url);
+
+  await figuresOf(page, "huge_xxx", 9).toEqual(["200 B"]);
+  expect(await page.getByRole("combobox", { name: "Show" }).textContent()).toBe("Live memory");
+  expect(await page.getByTestId("heap-chart").count()).toBe(0);
+  const details = page.getByRole("complementary", { name: "Details" });
+  for (const [row, name] of [markup, "huge_xxx", "=cmd()"].entries()) {
+    await tableRows(page).nth(row).click();
+    await expect.poll(() => details.textContent()).toContain(name);
+    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(1280);
+  }
+  await page.getByRole("application").hover({ position: { x: 50, y: 50 } });
+  await expect.poll(() => page.getByRole("tooltip").textContent()).toContain(markup);
+
+  await choose(page, "Group by", "Function");
+  await tableRows(page).filter({ hasText: "huge_xxx" }).dblclick();
+  await expect.poll(() => tableRows(page).count()).toBe(1);
+  expect(await page.locator("img[src=x], b:text('&')").count()).toBe(0);
+});

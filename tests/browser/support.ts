@@ -1,0 +1,142 @@
+// Real servers, programs and Chromium for the dashboard's tests. Everything is stopped when its test ends.
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { delimiter, dirname, join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { type Browser, type BrowserContextOptions, chromium, type Page } from "playwright-core";
+import { afterAll, expect, onTestFinished } from "vitest";
+
+export const heapline =
+  process.env.HEAPLINE_BIN ?? fileURLToPath(new URL("../../target/debug/heapline", import.meta.url));
+
+export function temporaryFolder(): string {
+  const folder = mkdtempSync(join(tmpdir(), "heapline-browser-"));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  return folder;
+}
+
+async function stop(child: ChildProcess, signal: NodeJS.Signals) {
+  if (child.exitCode !== null || child.signalCode !== null || child.pid === undefined) return;
+  // The whole group, since the demo's game is a child of its server.
+  process.kill(-child.pid, signal);
+  await once(child, "exit");
+}
+
+function launch(program: string, args: string[], env: Record<string, string> = {}) {
+  if (!existsSync(program)) throw new Error(`${program} is missing: run cargo build --workspace first`);
+  const child = spawn(program, args, { env: { ...process.env, ...env }, detached: true });
+  onTestFinished(() => stop(child, "SIGKILL"));
+  return child;
+}
+
+export interface Server {
+  /** Such as `http://127.0.0.1:40123/`. */
+  url: string;
+  kill(): Promise<void>;
+}
+
+/** Runs `heapline` with a command that serves, on a free port unless `address` is given. */
+export async function startServer(args = ["serve"], { data = temporaryFolder(), address = "127.0.0.1:0" } = {}) {
+  const child = launch(heapline, [...args, "--listen", address, "--data", data]);
+  let output = "";
+  const url = await new Promise<string>((resolve, reject) => {
+    const read = (chunk: Buffer) => {
+      output += chunk;
+      const found = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(output);
+      if (found) resolve(`${found[1]}/`);
+    };
+    child.stdout.on("data", read);
+    child.stderr.on("data", read);
+    child.on("exit", () => reject(new Error(`the server exited: ${output}`)));
+  });
+  return { url, kill: () => stop(child, "SIGKILL") } satisfies Server;
+}
+
+/** Starts puppet.rs, which is built beside `heapline`. */
+export function startPuppet(server: Server, args: string[] = [], env: Record<string, string> = {}) {
+  const child = launch(join(dirname(heapline), "puppet"), args, {
+    HEAPLINE_URL: server.url.replace("http", "ws").slice(0, -1),
+    HEAPLINE_CPU_HZ: "0",
+    ...env,
+  });
+  const answers = createInterface(child.stdout)[Symbol.asyncIterator]();
+  return {
+    async tell(command: string) {
+      child.stdin.write(`${command}\n`);
+      const [address, time] = (await answers.next()).value.split(" ");
+      return { address: BigInt(address), time: Number(time) };
+    },
+    async finish() {
+      child.stdin.end();
+      await once(child, "exit");
+    },
+    kill: () => stop(child, "SIGKILL"),
+  };
+}
+
+function findChromium(): string {
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const names = ["chromium", "chromium-browser", "google-chrome"];
+  const found = names.flatMap((name) => folders.map((folder) => join(folder, name))).find(existsSync);
+  if (!found) throw new Error("the browser tests need chromium on PATH");
+  return found;
+}
+
+const OFFLINE_FLAGS = [
+  ...["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"],
+  ...["--disable-component-update", "--disable-sync"],
+];
+
+let browser: Promise<Browser> | undefined;
+afterAll(async () => (await browser)?.close());
+
+/** Opens a page in a laptop-sized window. A script error or a breach of the security policy fails the test. */
+export async function openPage(url: string, options: BrowserContextOptions = {}): Promise<Page> {
+  browser ??= chromium.launch({ executablePath: findChromium(), args: OFFLINE_FLAGS });
+  const context = await (await browser).newContext({ viewport: { width: 1280, height: 720 }, ...options });
+  context.setDefaultTimeout(60_000);
+  const page = await context.newPage();
+  const errors: string[] = [];
+  page.on("pageerror", (error) => errors.push(String(error)));
+  page.on("console", (message) => {
+    // Tests stop servers and send bad files on purpose.
+    const expected = /WebSocket connection|Failed to load resource/.test(message.text());
+    if (message.type() === "error" && !expected) errors.push(message.text());
+  });
+  onTestFinished(async () => {
+    await context.close();
+    expect(errors).toEqual([]);
+  });
+  await page.goto(url);
+  return page;
+}
+
+export const tableRows = (page: Page, label = "Sites") =>
+  page.getByRole("treegrid", { name: label }).getByRole("rowgroup").getByRole("row");
+
+/** The texts of the cells of the first row that holds `text`. */
+export const cellsOf = (page: Page, text: string, label = "Sites") =>
+  tableRows(page, label).filter({ hasText: text }).first().getByRole("gridcell").allTextContents();
+
+/** The figures in that row, for polling with `toEqual`. */
+export const figuresOf = (page: Page, text: string, count = 2) =>
+  expect.poll(async () => (await cellsOf(page, text)).slice(1, 1 + count));
+
+export const choose = (page: Page, label: string, option: string) =>
+  page.getByRole("combobox", { name: label }).selectOption({ label: option });
+
+/** Drags across the heap chart, between two shares of its width. */
+export async function dragRange(page: Page, from: number, to: number) {
+  const box = await page.getByTestId("heap-chart").boundingBox();
+  if (!box) throw new Error("the heap chart is not on screen");
+  await page.mouse.move(box.x + box.width * from, box.y + 40);
+  await page.mouse.down();
+  await page.mouse.move(box.x + box.width * to, box.y + 40, { steps: 4 });
+  await page.mouse.up();
+}
+
+/** Asks the server's JSON API. */
+export const api = async (server: Server, route: string) => (await fetch(`${server.url}api/${route}`)).json();

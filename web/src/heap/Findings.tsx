@@ -1,0 +1,113 @@
+import { useRef } from "preact/hooks";
+import { type Finding, FindingKind, Severity } from "../generated/heapline/v1/findings_pb";
+import { abridge, formatBytes, formatDuration } from "../lib/format";
+import { holdOrder, type Slot } from "../lib/hold-order";
+import type { Plain } from "../net/messages";
+import { NO_FILTERS } from "../state/filters";
+import { useQuery } from "../state/query";
+import type { Run } from "../state/runs";
+import { selectionPatch } from "../state/time";
+import { linkTo, type Patch } from "../state/url";
+import { Button } from "../ui/controls";
+import { Icon, type IconName } from "../ui/Icon";
+import { NOTHING_SELECTED, selectedRow } from "./state";
+
+type Found = Plain<Finding>;
+
+const KINDS: Partial<Record<FindingKind, { title: string; icon: IconName; metric?: string }>> = {
+  [FindingKind.LEAK]: { title: "Leak", icon: "growth", metric: "growth-bytes" },
+  [FindingKind.GROWTH]: { title: "Growing", icon: "growth", metric: "growth-bytes" },
+  [FindingKind.EVERY_FRAME]: { title: "Allocates every frame", icon: "repeat", metric: "allocations" },
+  [FindingKind.REALLOCS]: { title: "Keeps reallocating", icon: "repeat", metric: "reallocs" },
+  [FindingKind.SLOW_FRAME]: { title: "Slow frame", icon: "clock", metric: "allocated-bytes" },
+  [FindingKind.RSS_GROWTH]: { title: "RSS grows", icon: "warning", metric: "growth-bytes" },
+};
+
+/** The view that shows the finding's evidence. */
+function evidencePatch({ kind, fromNs, toNs, site, pool }: Found): Patch {
+  const isFrame = kind === FindingKind.SLOW_FRAME;
+  return {
+    ...NO_FILTERS,
+    ...NOTHING_SELECTED,
+    ...selectionPatch({ start: fromNs, end: toNs }, isFrame),
+    ...selectedRow.patch(site?.toString()),
+    ...{ group: undefined, sort: undefined, reverse: undefined, focus: undefined },
+    view: isFrame ? "timeline" : undefined,
+    metric: KINDS[kind]?.metric,
+    pool: pool || undefined,
+  };
+}
+
+function Trend({ levels }: { levels: readonly number[] }) {
+  const [low, high] = [Math.min(...levels), Math.max(...levels)];
+  const points = levels.map(
+    (level, step) => `${(step / (levels.length - 1)) * 64},${15 - (14 * (level - low)) / (high - low || 1)}`,
+  );
+  return (
+    <svg class="trend" viewBox="0 0 64 16" aria-hidden="true">
+      <polyline points={points.join(" ")} />
+    </svg>
+  );
+}
+
+function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
+  const kind = KINDS[finding.kind];
+  return (
+    <li>
+      <a
+        class={`finding ${Severity[finding.severity]?.toLowerCase()}${gone ? " gone" : ""}`}
+        href={linkTo(evidencePatch(finding))}
+      >
+        <header>
+          <Icon name={kind?.icon ?? "warning"} />
+          <h3>{kind?.title}</h3>
+          {finding.trendBytes.length > 1 && <Trend levels={finding.trendBytes} />}
+          <Icon name="right" />
+        </header>
+        <p>{abridge(finding.summary)}</p>
+        <p class="muted evidence">{abridge(finding.evidence.join(" "), 600)}</p>
+      </a>
+    </li>
+  );
+}
+
+/** What deserves attention, most important first. Each card links to the view that shows it. */
+export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
+  const { answer, error } = useQuery("findings", {}, { intervalMs: 1000 });
+  const shown = useRef({ pointing: false, slots: [] as Slot<Found>[] }).current;
+  const next = answer?.findings.map((row) => ({ key: row.key, row })) ?? [];
+  shown.slots = shown.pointing ? holdOrder(shown.slots, next, true) : next;
+  const { sdkMemoryBytes, sdkWaitedNs } = run.overview;
+  return (
+    <aside class="pane" aria-label="Findings">
+      <header class="pane-title">
+        <h2>Findings {answer && answer.count > 0 && <span class="badge">{answer.count}</span>}</h2>
+        <Button icon="close" title="Hide the findings" onClick={onClose} />
+      </header>
+      <ol
+        class="findings"
+        onPointerEnter={() => Object.assign(shown, { pointing: true })}
+        onPointerLeave={() => Object.assign(shown, { pointing: false })}
+      >
+        {shown.slots.map(({ key, row, gone }) => (
+          <Card key={key} finding={row} gone={gone} />
+        ))}
+      </ol>
+      {answer?.count === 0 && (
+        <p class="muted">
+          Nothing stands out{run.live && " yet"}. Steady growth, allocation on every frame, repeated reallocs and slow
+          frames are listed here.
+        </p>
+      )}
+      <footer class="muted">
+        {[error, ...(answer?.notes ?? [])].map((note) => note && <p key={note}>{note}</p>)}
+        {sdkMemoryBytes > 0 && (
+          <p>
+            The profiler holds {formatBytes(sdkMemoryBytes)}
+            {sdkWaitedNs > 0 && `; threads waited ${formatDuration(sdkWaitedNs)} for it`}.
+          </p>
+        )}
+      </footer>
+    </aside>
+  );
+}

@@ -1,0 +1,126 @@
+import { signal } from "@preact/signals";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Source as SourceMessage } from "../generated/heapline/v1/view_pb";
+import { abridge, formatCount } from "../lib/format";
+import { shortName } from "../lib/names";
+import type { Plain } from "../net/messages";
+import { heapScope, survivorScope } from "../state/filters";
+import { useQuery } from "../state/query";
+import { shownMeasure, shownQuestion } from "../state/questions";
+import { Button, Select } from "../ui/controls";
+import { Icon } from "../ui/Icon";
+import type { Frame } from "./SiteName";
+
+type Source = Plain<SourceMessage>;
+
+const fileLink = (scheme: string) => (path: string, line: number) =>
+  `${scheme}://file/${path.split(/[/\\]/).filter(Boolean).map(encodeURIComponent).join("/")}:${line}`;
+
+const EDITORS = [
+  { label: "VS Code", link: fileLink("vscode") },
+  { label: "Cursor", link: fileLink("cursor") },
+  { label: "Zed", link: fileLink("zed") },
+  {
+    label: "JetBrains",
+    link: (path: string, line: number) => `idea://open?file=${encodeURIComponent(path)}&line=${line}`,
+  },
+] as const;
+
+const STORAGE_KEY = "heapline-editor";
+const editor = signal(EDITORS.find(({ label }) => label === localStorage.getItem(STORAGE_KEY)) ?? EDITORS[0]);
+
+function EditorLink({ source }: { source: Source }) {
+  if (!source.path) return null;
+  return (
+    <a class="editor-link" href={editor.value.link(source.path, source.line)} title={abridge(source.path)}>
+      <Icon name="external" />
+      Open in {editor.value.label}
+    </a>
+  );
+}
+
+function useSource({ function: name, file, line }: Frame, context: number) {
+  const scope = shownQuestion.value.survivors ? survivorScope.value : heapScope.value;
+  const query = { function: name, file, line, context, metric: shownMeasure.value.metric };
+  return useQuery("source", query, { scope, intervalMs: 500 });
+}
+
+/** The lines with their figures; without the text, just those that have figures. */
+function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
+  const figures = new Map(source.lines.map((line) => [line.line, line]));
+  const indent = Math.min(...source.text.map((text) => text.search(/\S/)).filter((start) => start >= 0));
+  const lines = source.text.length
+    ? source.text.map((text, index) => ({ number: source.firstLine + index, text: text.slice(indent) }))
+    : source.lines.slice(0, 200).map(({ line }) => ({ number: line, text: "" }));
+  return (
+    <ol class="listing" aria-label="Source">
+      {lines.map(({ number, text }) => {
+        const { value = 0, cpuSamples = 0 } = figures.get(number) ?? {};
+        return (
+          <li key={number} aria-current={number === source.line}>
+            {withCpu && <span class="line-figure number">{cpuSamples > 0 && formatCount(cpuSamples)}</span>}
+            <span class="line-figure number">{value !== 0 && shownMeasure.value.format(value)}</span>
+            <span class="line-number">{number}</span>
+            <code class={/^\s*\/\//.test(text) ? "muted" : undefined}>{abridge(text)}</code>
+          </li>
+        );
+      })}
+    </ol>
+  );
+}
+
+function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const { answer: source } = useSource(frame, 200);
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => {
+    dialog.current?.querySelector("[aria-current=true]")?.scrollIntoView({ block: "center" });
+  }, [source?.line]);
+  const withCpu = source?.lines.some((line) => line.cpuSamples > 0);
+  const choose = (chosen: (typeof EDITORS)[number]) => {
+    localStorage.setItem(STORAGE_KEY, chosen.label);
+    editor.value = chosen;
+  };
+  return (
+    <dialog ref={dialog} class="source-dialog" aria-label="Source" closedby="any" onClose={onClose}>
+      <header class="toolbar">
+        <h2 class="clip">{shortName(frame.function)}</h2>
+        <span class="site-place clip">{abridge(frame.file)}</span>
+        {source && <EditorLink source={source} />}
+        <Select
+          label="Editor"
+          value={editor.value}
+          options={EDITORS.map((value) => ({ value, label: value.label }))}
+          onChange={choose}
+        />
+        <Button icon="close" title="Close" onClick={() => dialog.current?.close()} />
+      </header>
+      <p class="listing-head muted">
+        {withCpu && <span>CPU samples</span>}
+        <span>{shownMeasure.value.label}</span>
+        {source?.note}
+      </p>
+      {source && <Listing source={source} withCpu={withCpu} />}
+    </dialog>
+  );
+}
+
+/** A few lines around a frame, which open into the file with the shown figure for each line. */
+export function SourcePeek({ frame }: { frame: Frame }) {
+  const { answer: source, error } = useSource(frame, 3);
+  const [expanded, setExpanded] = useState(false);
+  if (!source) return error ? <p class="source muted">{error}</p> : null;
+  return (
+    <div class="source">
+      {source.text.length > 0 && <Listing source={source} />}
+      {source.note && <p class="muted">{abridge(source.note)}</p>}
+      <footer>
+        <button type="button" onClick={() => setExpanded(true)}>
+          {source.text.length > 0 ? "More lines" : "Figures by line"}
+        </button>
+        <EditorLink source={source} />
+      </footer>
+      {expanded && <SourceDialog frame={frame} onClose={() => setExpanded(false)} />}
+    </div>
+  );
+}

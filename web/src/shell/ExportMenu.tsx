@@ -1,0 +1,69 @@
+import { useState } from "preact/hooks";
+import { formatDuration } from "../lib/format";
+import { span } from "../lib/range";
+import { downloadExport } from "../net/api";
+import { pool } from "../state/filters";
+import { showMessage } from "../state/message";
+import { shownMeasure } from "../state/questions";
+import type { Run } from "../state/runs";
+import { selection } from "../state/time";
+import { Menu, Segmented } from "../ui/controls";
+
+function Exports({ run }: { run: Run }) {
+  const [whole, setWhole] = useState(false);
+  const range = whole ? undefined : selection.value;
+  const heap = pool.value && { pool: pool.value.name || undefined };
+  const timed = run.overview.hasTimeline ? {} : undefined;
+  const metric = shownMeasure.value.id;
+  const formats = [
+    { label: "Heapline recording", note: "everything", format: "heapline", options: {} },
+    { label: "pprof", note: "heap", format: "pprof", options: heap },
+    { label: "Folded stacks", note: metric.replace("-", " "), format: "folded", options: heap && { ...heap, metric } },
+    { label: "Chrome trace", note: "zones and counters", format: "chrome", options: timed },
+    { label: "easy_profiler", note: "zones and counters", format: "easy-profiler", options: timed },
+    { label: "CSV", note: "counters per frame", format: "csv", options: run.frames ? {} : undefined },
+  ];
+  const download = async (options: object) => {
+    showMessage("Exporting…");
+    try {
+      await downloadExport(run.id, { ...options, from_ns: range?.start, to_ns: range?.end });
+      showMessage("");
+    } catch (error) {
+      showMessage(`Could not export: ${(error as Error).message}`);
+    }
+  };
+  return (
+    <div class="exports">
+      {selection.value ? (
+        <Segmented
+          label="What to export"
+          value={whole}
+          options={[
+            { value: false, label: `Selected ${formatDuration(span(selection.value))}` },
+            { value: true, label: "Whole run" },
+          ]}
+          onChange={setWhole}
+        />
+      ) : (
+        <h3 class="heading">Whole run</h3>
+      )}
+      {formats.map(
+        ({ label, note, format, options }) =>
+          options && (
+            <button key={label + note} type="button" class="menu-item" onClick={() => download({ format, ...options })}>
+              <span class="spacer">{label}</span>
+              <span class="muted">{note}</span>
+            </button>
+          ),
+      )}
+    </div>
+  );
+}
+
+export function ExportMenu({ run }: { run: Run }) {
+  return (
+    <Menu label="Export for other tools" button="Export" align="right">
+      <Exports run={run} />
+    </Menu>
+  );
+}
