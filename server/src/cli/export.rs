@@ -39,7 +39,9 @@ impl Export {
         }
         let write = |output: &mut dyn Write| {
             let mut output = BufWriter::new(output);
-            export::export(&run, self.format, &options, &mut output)?;
+            for note in export::export(&run, self.format, &options, &mut output)? {
+                eprintln!("heapline: {note}");
+            }
             Ok(output.flush()?)
         };
         match &self.output {

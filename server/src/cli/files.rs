@@ -1,5 +1,6 @@
 //! Reading the files that a command is given.
 
+use crate::formats::FoldedMetric;
 use crate::load::Loader;
 use crate::run::Run;
 use crate::symbols::Symbolizer;
@@ -29,6 +30,9 @@ impl SymbolArgs {
 pub(super) struct LoadArgs {
     #[command(flatten)]
     pub symbols: SymbolArgs,
+    /// What the counts in a file of folded stacks measure
+    #[arg(long, value_name = "METRIC", value_enum, default_value_t)]
+    folded: FoldedMetric,
 }
 
 impl LoadArgs {
@@ -36,7 +40,8 @@ impl LoadArgs {
         let symbolizer = self.symbols.symbolizer();
         let retry_symbols = !self.symbols.symbols.is_empty();
         with_progress(format!("Reading {}", path.display()), |progress| {
-            Loader { retry_symbols, progress, ..Loader::new(&symbolizer) }.load(path)
+            Loader { retry_symbols, progress, folded_metric: self.folded, ..Loader::new(&symbolizer) }
+                .load(path)
         })
     }
 }

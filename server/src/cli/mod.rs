@@ -4,6 +4,7 @@ mod args;
 mod child;
 mod export;
 mod files;
+mod haxe;
 mod record;
 mod report;
 mod serve;

@@ -3,6 +3,7 @@
 use super::block_on;
 use super::child::{self, Signals};
 use super::files::{LoadArgs, SymbolArgs};
+use super::haxe::HaxeArgs;
 use crate::http;
 use crate::runs::{Registry, Storage};
 use anyhow::{Context, Result, ensure};
@@ -26,6 +27,8 @@ const DRAIN_STALL: Duration = Duration::from_millis(500);
 pub(super) struct Serve {
     #[command(flatten)]
     server: ServerArgs,
+    #[command(flatten)]
+    haxe: HaxeArgs,
 }
 
 #[derive(clap::Args)]
@@ -93,7 +96,9 @@ impl Serve {
         block_on(async {
             let mut signals = Signals::catch()?;
             let server = Server::start(self.server.listen.bind(false).await?, self.server.registry()?)?;
+            let haxe = self.haxe.listen(&server.registry)?;
             println!("Heapline is at {}", server.url());
+            haxe.inspect(|address| println!("Haxe programs connect to {address}"));
             signals.next().await;
             server.stop();
             Ok(ExitCode::SUCCESS)

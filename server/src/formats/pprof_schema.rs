@@ -10,6 +10,7 @@ pub(crate) mod field {
     pub const LOCATION: u32 = 4;
     pub const FUNCTION: u32 = 5;
     pub const STRING: u32 = 6;
+    pub const DROP_FRAMES: u32 = 7;
     pub const TIME_NS: u32 = 9;
     pub const DURATION_NS: u32 = 10;
     pub const PERIOD_TYPE: u32 = 11;
@@ -64,6 +65,12 @@ pub(crate) struct Mapping {
     pub file: u64,
     #[prost(bool, tag = "7")]
     pub has_functions: bool,
+    #[prost(bool, tag = "8")]
+    pub has_files: bool,
+    #[prost(bool, tag = "9")]
+    pub has_lines: bool,
+    #[prost(bool, tag = "10")]
+    pub has_inlined_frames: bool,
 }
 
 #[derive(Message)]

@@ -1,12 +1,12 @@
 //! The JSON API.
 
 use super::error::ApiError;
-use super::{blocking, download, params};
+use super::{blocking, download, params, transfer};
 use crate::runs::Registry;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
@@ -20,6 +20,8 @@ pub(super) fn routes() -> Router<Arc<Registry>> {
         .route("/runs", get(list))
         .route("/runs/{id}", get(overview).delete(delete))
         .route("/runs/{id}/recording", get(recording))
+        .route("/runs/{id}/export", get(transfer::export))
+        .route("/imports", post(transfer::import))
         .route("/runs/{id}/{view}", get(view))
 }
 

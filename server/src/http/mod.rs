@@ -7,6 +7,7 @@ mod error;
 mod guard;
 mod ingest;
 mod params;
+mod transfer;
 mod view;
 
 use crate::runs::Registry;

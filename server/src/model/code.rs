@@ -131,7 +131,7 @@ impl Code {
     }
 
     /// How many of the innermost frames are the profiler's, or library code that it called.
-    fn hook_frames(&self, tables: &Tables, stack: u32) -> usize {
+    pub fn hook_frames(&self, tables: &Tables, stack: u32) -> usize {
         let below_application =
             self.frames_of(tables, stack).take_while(|frame| frame.role != Role::Application);
         (1..)

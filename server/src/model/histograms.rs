@@ -30,7 +30,7 @@ impl Histograms {
         self.rows
     }
 
-    pub(super) fn add(&mut self, counts: &SiteHistograms) {
+    pub(crate) fn add(&mut self, counts: &SiteHistograms) {
         for (site, up_to, count) in bucket_rows(&counts.sizes) {
             self.rows += add_count(&mut self.site_mut(site).sizes, size_bucket(up_to), count);
         }

@@ -3,6 +3,7 @@
 //! Invariants: only a [`RunWriter`] changes a run, and it holds the write lock only while it works in
 //! memory. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
 
+mod clip;
 mod decode;
 mod detail;
 mod folder;

@@ -6,11 +6,13 @@
 mod answers;
 mod entry;
 mod feed;
+mod hxtelemetry;
 mod namer;
 mod upkeep;
 
 pub use entry::Entry;
 pub use feed::{Feed, Refusal};
+pub use hxtelemetry::serve_hxtelemetry;
 
 use crate::run::Run;
 use crate::symbols::Symbolizer;

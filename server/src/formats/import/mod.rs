@@ -46,6 +46,9 @@ pub fn import(
             _ if pprof::is_legacy_text(head) => {
                 bad!("this is pprof's old text format; convert it with `go tool pprof -proto`")
             }
+            _ if head.starts_with(b"\x89MCAP") || head.starts_with(heapline_proto::wire::DUMP_MAGIC) => {
+                bad!("this is a compressed Heapline recording; decompress it first")
+            }
             _ if !head.contains(&0) => folded::read(input, builder, options.folded_metric),
             _ => bad!("{UNKNOWN}"),
         }

@@ -1,0 +1,100 @@
+//! Files in and out: a dropped file becomes a run, and a run becomes a download.
+
+use super::error::ApiError;
+use super::{blocking, download, params};
+use crate::export::{self, Format, Options, Weight};
+use crate::formats::FoldedMetric;
+use crate::load::Loader;
+use crate::runs::Registry;
+use anyhow::{Context, anyhow};
+use axum::Json;
+use axum::body::{Body, HttpBody};
+use axum::extract::{Path, RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use futures_util::StreamExt;
+use heapline_proto::v1::RunSummary;
+use serde::Deserialize;
+use std::fs::File;
+use std::io::{self, BufWriter, Seek};
+use std::sync::Arc;
+use tokio::io::AsyncWriteExt;
+
+const MAX_UPLOAD_BYTES: u64 = 4 << 30;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ImportQuery {
+    name: Option<String>,
+    #[serde(default)]
+    folded: FoldedMetric,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ExportQuery {
+    format: Format,
+    metric: Option<String>,
+}
+
+pub(super) async fn import(
+    State(runs): State<Arc<Registry>>,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Result<Json<RunSummary>, ApiError> {
+    let ImportQuery { name, folded } = params::parse(&query.unwrap_or_default())?;
+    let file = store(body).await?;
+    let load = move || {
+        let loader = Loader { folded_metric: folded, ..Loader::new(&runs.symbolizer) };
+        // Whatever is wrong with the file, even a failure to read it, is the request's fault.
+        let run = loader
+            .load_file(file, name.as_deref().unwrap_or("upload"))
+            .map_err(|error| anyhow!("{error:#}"))?;
+        Ok(runs.add(run))
+    };
+    Ok(Json(blocking(load).await?))
+}
+
+/// The whole export is made first, so that a failure is an error and a slow reader holds no lock.
+pub(super) async fn export(
+    State(runs): State<Arc<Registry>>,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, ApiError> {
+    let (scope, rest) = params::split(query.as_deref())?;
+    let ExportQuery { format, metric } = params::parse(&rest)?;
+    let weight = metric.map(|name| name.parse::<Weight>()).transpose().map_err(anyhow::Error::msg)?;
+    let (name, mut file) = blocking(move || {
+        let (run, mut output) = (runs.run(&id)?, BufWriter::new(tempfile::tempfile()?));
+        let run = run.read();
+        export::export(&run, format, &Options { weight, scope }, &mut output)?;
+        let mut file = output.into_inner().map_err(io::Error::from)?;
+        file.rewind()?;
+        Ok((download::file_name(&run, format.extension()), file))
+    })
+    .await?;
+    Ok(download::stream(&name, move |output| io::copy(&mut file, output).map(drop)))
+}
+
+async fn store(body: Body) -> Result<File, ApiError> {
+    const CANNOT_STORE: &str = "cannot write a temporary file";
+    let mut bytes = 0;
+    let check = |bytes| match bytes > MAX_UPLOAD_BYTES {
+        true => Err(ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "uploads are limited to 4 GiB; use `heapline open`",
+        )),
+        false => Ok(()),
+    };
+    check(body.size_hint().lower())?;
+    let mut file = tokio::fs::File::from_std(tempfile::tempfile().context(CANNOT_STORE)?);
+    let mut pieces = body.into_data_stream();
+    while let Some(piece) = pieces.next().await {
+        let piece = piece.context("the upload broke off")?;
+        bytes += piece.len() as u64;
+        check(bytes)?;
+        file.write_all(&piece).await.context(CANNOT_STORE)?;
+    }
+    file.flush().await.context(CANNOT_STORE)?;
+    Ok(file.into_std().await)
+}
