@@ -6,7 +6,8 @@ use heapline_proto::v1::{Definitions, Status};
 /// How much had been defined at some moment. The default is before anything.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Defined {
-    info: bool,
+    /// How many figures the run lacks, which is all that changes in its description.
+    info: Option<usize>,
     tables: tables::Lengths,
     code: code::Lengths,
     warnings: usize,
@@ -16,7 +17,7 @@ pub(crate) struct Defined {
 impl Model {
     pub(crate) fn defined(&self) -> Defined {
         Defined {
-            info: true,
+            info: Some(self.info.missing.len()),
             tables: self.tables.lengths(),
             code: self.code.lengths(),
             warnings: self.warnings.len(),
@@ -26,7 +27,7 @@ impl Model {
 
     pub(crate) fn definitions_since(&self, earlier: &Defined) -> Definitions {
         Definitions {
-            run: (!earlier.info).then(|| self.info.clone()),
+            run: (earlier.info != Some(self.info.missing.len())).then(|| self.info.clone()),
             tables: Some(self.tables.since(earlier.tables)),
             symbols: Some(self.code.since(earlier.code)),
             warnings: self.warnings[earlier.warnings..].to_vec(),

@@ -65,7 +65,8 @@ impl Model {
     /// blocks and histograms that had nothing to apply to have been taken out of it.
     pub(crate) fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
         match &mut record.kind {
-            None | Some(Kind::Run(_)) => {}
+            None => {}
+            Some(Kind::Run(info)) => self.info.missing.retain(|figure| info.missing.contains(figure)),
             Some(Kind::Tables(tables)) => self.add_tables(tables)?,
             Some(Kind::Symbols(symbols)) => {
                 self.code.add_symbols(&symbols.symbols, &self.tables)?;
