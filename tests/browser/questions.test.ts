@@ -56,8 +56,8 @@ test("each question gives the known figures", async () => {
 
   await page.getByRole("tab", { name: "Statistics" }).click();
   const card = (name: string) => expect.poll(() => page.getByRole("region", { name }).textContent());
-  await card("Allocations by size").toMatch(/4 blocks.*Smallest 20 B, largest 500 B/);
-  await card("Leaks by size").toMatch(/2 blocks, 120 BSmallest 20 B, largest 100 B/);
+  await card("Allocations by size").toMatch(/4 blocks.*From 20 B to 500 B/);
+  await card("Leaks by size").toMatch(/2 blocks, 120 BFrom 20 B to 100 B/);
 });
 
 test("the keyboard alone searches, walks the table and the flame graph, and finds the help", async () => {

@@ -120,7 +120,7 @@ function HeapPanel({ run }: { run: Run }) {
     <HeapFlame flame={flame.answer} nodes={flame.nodes} measure={drawn} stack={selected.row?.stack} />
   );
 
-  let answer = <Split direction="column" share={0.42} first={graph} second={layout.value === "both" && siteTable} />;
+  let answer = <Split direction="column" share={0.45} first={graph} second={layout.value === "both" && siteTable} />;
   if (layout.value === "table") answer = siteTable;
   if (table?.rowCount === 0) answer = <NothingFound title={question.nothing} />;
   if (sites.error) answer = <Empty title="This cannot be answered">{sites.error}</Empty>;

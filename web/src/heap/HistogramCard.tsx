@@ -23,7 +23,7 @@ export function HistogramCard({ title, histogram, format }: Props) {
         {bytes !== undefined && `, ${formatBytes(bytes)}`}
       </p>
       <p class="muted number clip">
-        {smallest !== undefined && largest !== undefined && `Smallest ${bound(smallest)}, largest ${bound(largest)}`}
+        {smallest !== undefined && largest !== undefined && `From ${bound(smallest)} to ${bound(largest)}`}
       </p>
       <ol>
         {buckets.map((bucket) => (

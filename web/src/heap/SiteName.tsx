@@ -19,7 +19,7 @@ export const Swatch = ({ name }: { name: string }) => (
 export const namesCode = ({ id }: Group) => id === "site" || id === "stack" || id === "function";
 
 /** A row of the table of sites or of a comparison. */
-type Named = Pick<Row, "key" | "label" | "blamed" | "typeName" | "tag" | "thread"> & { sites?: number };
+type Named = Pick<Row, "key" | "label" | "blamed" | "typeName" | "tag" | "thread" | "zone"> & { sites?: number };
 
 export const rowName = (row: Named, group: Group) =>
   namesCode(group) && row.blamed ? shortName(row.blamed.function) : abridge(row.label, 160);
@@ -36,6 +36,8 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
     );
   }
   const labels = group.id === "site" ? [row.typeName, row.tag] : [];
+  const within = group.id === "site" ? [row.zone, row.thread].map((name) => abridge(name, 60)) : [];
+  const context = [place(blamed), ...within].filter(Boolean).join(" · ");
   return (
     <>
       <Swatch name={blamed.function} />
@@ -47,9 +49,7 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
           {abridge(label, 40)}
         </span>
       ))}
-      <span class="site-place clip">
-        {[place(blamed), group.id === "site" && abridge(row.thread, 40)].filter(Boolean).join(" · ")}
-      </span>
+      <span class="site-place clip">{context}</span>
     </>
   );
 }

@@ -6,8 +6,7 @@ import { isOffered, MEASURES } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
 import { scope } from "../state/time";
 import { flagParam, navigate, perRun, textParam } from "../state/url";
-import { Button, Empty, Menu } from "../ui/controls";
-import { Split } from "../ui/Split";
+import { Button, Empty, Menu, Segmented } from "../ui/controls";
 import { type Column, Table } from "../ui/Table";
 import { figureColumn } from "./columns";
 import { drillPatch } from "./Details";
@@ -19,6 +18,7 @@ const STACKS = 200;
 const [, BY_STACK] = GROUPS;
 
 const sort = textParam("statistics.sort");
+const byStack = flagParam("stacks");
 const wide = flagParam("wide");
 /** The ids of more runs, between commas. */
 const withParam = perRun(textParam("with"));
@@ -85,7 +85,7 @@ function StatisticsPanel({ run }: { run: Run }) {
       sort={{ column: sortedBy.id }}
       onSort={sort.set}
       // A stack's id means nothing in the other runs.
-      onSelect={(row) => added.length === 0 && navigate(drillPatch(BY_STACK, row.key))}
+      onSelect={(row) => added.length === 0 && navigate({ ...drillPatch(BY_STACK, row.key), ...byStack.patch(false) })}
       footer={
         answer && answer.stackCount > rows.length && `The ${rows.length} largest are listed. Search to find others.`
       }
@@ -99,17 +99,30 @@ function StatisticsPanel({ run }: { run: Run }) {
       <HistogramCard title={`${live} by age`} histogram={answer.ages} format={formatDuration} />
     </div>
   );
-  let content = histograms ? <Split direction="column" share={0.62} first={histograms} second={table} /> : table;
+  let content = (!byStack.value && histograms) || table;
   if (answer?.stackCount === 0) content = <NothingFound title="Nothing was allocated" />;
   if (error) content = <Empty title="This cannot be answered">{error}</Empty>;
   return (
     <>
       <div class="toolbar">
         <PoolPicker run={run} />
+        {histograms && (
+          <Segmented
+            label="Show"
+            value={byStack.value}
+            options={[
+              { value: false, label: "Histograms" },
+              { value: true, label: "By stack" },
+            ]}
+            onChange={byStack.set}
+          />
+        )}
         <MoreRuns run={run} added={added} />
-        <Button title="Use the size buckets of gprofng" pressed={wide.value} onClick={() => wide.set(!wide.value)}>
-          Wide buckets
-        </Button>
+        {histograms && !byStack.value && (
+          <Button title="Use the size buckets of gprofng" pressed={wide.value} onClick={() => wide.set(!wide.value)}>
+            Wide buckets
+          </Button>
+        )}
         <LiveAtPicker />
         <Filters />
       </div>

@@ -61,10 +61,10 @@ export function shortName(name: string): string {
   return abridge(generic.length <= 48 ? generic : plain, 160);
 }
 
-/** The crate and the module within it, or empty strings where the name has no path. */
+/** The crate and the innermost module, or empty strings where the name has no path. */
 export function originOf(name: string): { crate: string; module: string } {
-  const [, crate = "", module = ""] = /(?:^|[<&\s[(])(\w+)::(\w*)/.exec(name.slice(0, 200)) ?? [];
-  return { crate, module };
+  const [, crate = "", modules = ""] = /(?:^|[<&\s[(])(\w+)::((?:[a-z_]\w*::(?!\{))*)/.exec(name.slice(0, 200)) ?? [];
+  return { crate, module: modules.split("::").at(-2) ?? "" };
 }
 
 /** FNV-1a; `seed` chains one hash onto another. */

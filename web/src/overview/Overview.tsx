@@ -6,7 +6,18 @@ import { useCommands } from "../state/commands";
 import { liveAt, pickingLiveAt, pool } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
-import { extent, followedSeconds, isZoomed, pausedAt, scope, select, selection, show, visible } from "../state/time";
+import {
+  extent,
+  followedSeconds,
+  isZoomed,
+  pausedAt,
+  scope,
+  select,
+  selection,
+  show,
+  targetFps,
+  visible,
+} from "../state/time";
 import { flagParam, linkTo } from "../state/url";
 import { Canvas, type Surface } from "../ui/Canvas";
 import { Facts, hideTooltip, showTooltip } from "../ui/Tooltip";
@@ -23,7 +34,7 @@ import {
 } from "./charts";
 import "./overview.css";
 
-const PIXELS_PER_POINT = 3;
+const PIXELS_PER_POINT = 4;
 
 const hideRss = flagParam("norss");
 
@@ -232,7 +243,10 @@ export function Overview({ run }: { run: Run }) {
       {framed &&
         row(
           "frames",
-          <p class="legend" title="The slowest frame of the selection, or of a live run's last second">
+          <p
+            class="legend"
+            title={`The slowest frame of the range, or of a live run's last second. The dashed line is ${targetFps.value} fps.`}
+          >
             <i class="key frames" /> Frame time <b class="number">{headlines.slowest}</b>
           </p>,
           drawFrameTimes,

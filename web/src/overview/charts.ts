@@ -1,6 +1,6 @@
 // Draws a pool's points against the time on screen.
 import type { Timeline } from "../generated/heapline/v1/view_pb";
-import { formatBytes, formatDuration, formatTime, plural } from "../lib/format";
+import { formatBytes, formatTime, plural } from "../lib/format";
 import { clamp, type Range, roundStep, span, timeTicks } from "../lib/range";
 import type { Plain } from "../net/messages";
 import { liveAt } from "../state/filters";
@@ -13,6 +13,7 @@ export type Point = History["points"][number];
 
 /** Room above the heap curve for the peak's label. */
 const HEADROOM = 20;
+const LEAST_HEAP_SHARE = 0.7;
 
 function timeScale(width: number) {
   const range = visible.value;
@@ -27,7 +28,7 @@ function verticalLine({ context, height }: Surface, x: number, colour: string) {
 }
 
 function label({ context, colours }: Surface, text: string, x: number, y: number, colour: string) {
-  context.lineWidth = 3;
+  context.lineWidth = 5;
   context.lineJoin = "round";
   context.strokeStyle = colours.panel;
   context.strokeText(text, x, y);
@@ -85,10 +86,16 @@ function byteStep(least: number) {
 export function drawHeap(surface: Surface, history: History, withRss: boolean) {
   const { context, width, height, colours } = surface;
   const x = timeScale(width);
-  const top = history.points.reduce((most, p) => Math.max(most, p.highBytes, withRss ? p.rssBytes : 0), 16);
-  const y = (bytes: number) => height - 1 - (bytes / top) * (height - 1 - HEADROOM);
-  const step = byteStep(top / 3);
-  const levels = [1, 2, 3].map((index) => index * step).filter((level) => y(level) > 8);
+  const heapTop = Math.max(...history.points.map((point) => point.highBytes), 16);
+  const rssTop = withRss ? Math.max(...history.points.map((point) => point.rssBytes), heapTop) : heapTop;
+  // A much larger RSS gets a scale of its own, or it would flatten the heap's curve.
+  const top = Math.min(rssTop, heapTop / LEAST_HEAP_SHARE);
+  const headroom = rssTop > heapTop * 1.2 ? 8 : HEADROOM;
+  const y = (bytes: number) => height - 1 - (bytes / top) * (height - 1 - headroom);
+  const step = byteStep(top / 4);
+  const levels = [1, 2, 3]
+    .map((index) => index * step)
+    .filter((level) => y(level) > 8 && (top === rssTop || level <= heapTop * 1.1));
   context.fillStyle = colours.grid;
   for (const level of levels) context.fillRect(0, Math.round(y(level)), width, 1);
 
@@ -109,7 +116,7 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
       live.lineTo(x(point.endNs), y(point.liveBytes));
       const [left, right] = [x(point.startNs), x(point.endNs)];
       high.rect(left, y(point.highBytes), right - left, y(point.lowBytes) - y(point.highBytes));
-      if (point.rssBytes) rss.lineTo(right, y(point.rssBytes));
+      if (point.rssBytes) rss.lineTo(right, y((point.rssBytes * top) / rssTop));
       level = point.liveBytes;
       end = point.endNs;
     }
@@ -134,6 +141,11 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
     context.stroke(live);
   }
   for (const level of levels) label(surface, formatBytes(level).replace(/\.0+ /, " "), 5, y(level), colours.faint);
+  const middle = history.points[history.points.length >> 1];
+  if (top < rssTop && middle?.rssBytes) {
+    const text = `RSS ${formatBytes(middle.rssBytes)}, own scale`;
+    label(surface, text, x(middle.endNs) - textWidth(text) / 2, y((middle.rssBytes * top) / rssTop), colours.rss);
+  }
 
   const { peakNs, peakBytes } = history;
   if (peakNs === undefined || !peakBytes || peakNs > extent.value.end || x(peakNs) < 0 || x(peakNs) > width) return;
@@ -144,11 +156,11 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
   context.fill(new Path2D(`M${left} ${tip}l-4 -7h8z`));
 }
 
-/** What a point's bar spans: its frame, or all of it if it merges several. */
-export const barOf = (point: Point): Range =>
-  point.frames === 1
-    ? { start: point.frameStartNs, end: point.frameStartNs + point.frameNs }
-    : { start: point.startNs, end: point.endNs };
+/** What a point's bar spans. A long frame began before the point that it ended in. */
+export const barOf = ({ frames, frameStartNs, startNs, endNs }: Point): Range => ({
+  start: frames > 0 ? Math.min(frameStartNs, startNs) : startNs,
+  end: endNs,
+});
 
 function drawBars(surface: Surface, bars: { range: Range; share: number; colour: string }[]) {
   const { context, width, height } = surface;
@@ -157,7 +169,7 @@ function drawBars(surface: Surface, bars: { range: Range; share: number; colour:
     const [left, right] = [Math.round(Math.max(x(range.start), -2)), Math.round(Math.min(x(range.end), width + 2))];
     const size = Math.max(Math.min(share, 1) * (height - 4), share > 0 ? 1 : 0);
     context.fillStyle = colour;
-    context.fillRect(left, height - size, right - left > 4 ? right - left - 1 : Math.max(right - left, 1), size);
+    context.fillRect(left, height - size, right - left > 2 ? right - left - 1 : Math.max(right - left, 1), size);
   }
 }
 
@@ -176,7 +188,6 @@ export function drawFrameTimes(surface: Surface, { points }: History) {
   context.fillStyle = colours.faint;
   for (let x = 0; x < width; x += 6) context.fillRect(x, level, 3, 1);
   context.globalAlpha = 1;
-  label(surface, formatDuration(budget), 5, Math.max(level - 7, 7), colours.faint);
 }
 
 export const bytesPerSecond = (point: Point) => (point.allocatedBytes * 1e9) / (point.endNs - point.startNs || 1);

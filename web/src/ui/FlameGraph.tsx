@@ -8,7 +8,7 @@ import { Canvas, type Surface } from "./Canvas";
 import { fitName, fitText, nameColour, textWidth } from "./paint";
 import { Facts, hideTooltip, showTooltip } from "./Tooltip";
 
-const ROW = 20;
+const ROW = 19;
 const NARROWEST = 1.5;
 
 interface Props {

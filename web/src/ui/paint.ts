@@ -33,18 +33,22 @@ export function fitName(name: string, width: number): string {
 
 const RUNTIME_CRATES = new Set(["std", "core", "alloc", "hashbrown"]);
 
+/** Around the colour wheel, without the yellows, which turn to mud when darkened. */
+const HUES = [150, 172, 195, 220, 245, 268, 292, 318, 350, 22, 50];
+
 const hueOf = memoize((name) => {
   const { crate, module } = originOf(name);
-  if (RUNTIME_CRATES.has(crate)) return { hue: 260, chroma: 0.15, shade: 0 };
-  // The crate picks the hue and the module shifts it, so a program of one crate is not one flat colour.
-  const hue = (hashText(crate || name) % 360) + (hashText(module) % 7) * 16;
-  return { hue, chroma: crate ? 1 : 0.45, shade: (hashText(name) % 5) - 2 };
+  if (!crate || RUNTIME_CRATES.has(crate))
+    return { hue: 255, chroma: crate ? 0.12 : 0.4, shade: (hashText(name) % 3) - 1 };
+  // The crate picks a stretch of the wheel and the module a hue in it, so one crate is not one flat colour.
+  const hue = HUES[((hashText(crate) % HUES.length) + (hashText(module) % 6)) % HUES.length];
+  return { hue, chroma: 1, shade: (hashText(name) % 3) - 1 };
 });
 
 /** A fill for a function, which the palette's `text` is readable on. It never changes as other names arrive. */
 export function nameColour(name: string, dark: boolean): string {
   const { hue, chroma, shade } = hueOf(name);
-  return `oklch(${(dark ? 0.46 : 0.86) + shade * 0.012} ${0.085 * chroma} ${hue})`;
+  return `oklch(${(dark ? 0.47 : 0.85) + shade * 0.018} ${(dark ? 0.088 : 0.075) * chroma} ${hue})`;
 }
 
 /** Marks a stretch about which nothing is known, with a label if there is room. */
