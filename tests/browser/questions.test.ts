@@ -79,10 +79,10 @@ test("the keyboard alone searches, walks the table and the flame graph, and find
   await expect.poll(() => tableRows(page).count()).toBe(4);
 
   await page.getByRole("application").focus();
-  await page.keyboard.press("ArrowDown");
-  await details.getByRole("heading", { name: "puppet::main" }).waitFor();
-  await page.keyboard.press("ArrowDown");
+  for (let times = 0; times < 5; times++) await page.keyboard.press("ArrowDown");
   await details.getByRole("heading", { name: "puppet::plant_leak" }).waitFor();
+  await page.keyboard.press("ArrowUp");
+  await details.getByRole("heading", { name: "puppet::main" }).waitFor();
 
   await page.getByRole("treegrid").focus();
   await page.keyboard.press("ArrowDown");

@@ -45,3 +45,8 @@ addEventListener("keydown", (event) => {
     event.preventDefault();
   }
 });
+
+// A clicked button lets go of the focus, so that Space pauses instead of pressing it again.
+addEventListener("click", ({ detail, target }) => {
+  if (detail > 0 && target instanceof Element && !target.closest("dialog, [popover]")) target.closest("button")?.blur();
+});

@@ -39,7 +39,7 @@ export type Group = (typeof GROUPS)[number];
 
 /** The fields of a scope that keep only the row `key` of `group`. */
 export const onlyRow = ({ field }: Group, key: string): Scope => ({
-  [field]: field === "site" || field === "stack" ? Number(key) : key,
+  [field]: field === "site" || field === "stack" ? Number(key) >>> 0 : key,
 });
 
 export const isFiltered = computed(() => search.value !== "" || GROUPS.some(({ only }) => only.value !== undefined));
