@@ -9,7 +9,6 @@ const STREAM: &str = "heapline/v1/stream.proto";
 const RECORDING: &str = "heapline/v1/recording.proto";
 const TIME_SUMMARY: &str = "heapline/v1/time_summary.proto";
 const VIEW: &str = "heapline/v1/view.proto";
-const TIME_VIEW: &str = "heapline/v1/time_view.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=heapline");
@@ -18,8 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     if env::var_os("CARGO_FEATURE_SERVER").is_none() {
         return Ok(config.compile_fds(protox::compile([STREAM], ["."])?)?);
     }
-    derive_json(&mut config, &protox::compile([VIEW, TIME_VIEW], ["."])?);
-    config.compile_fds(protox::compile([STREAM, RECORDING, TIME_SUMMARY, VIEW, TIME_VIEW], ["."])?)?;
+    derive_json(&mut config, &protox::compile([VIEW], ["."])?);
+    config.compile_fds(protox::compile([STREAM, RECORDING, TIME_SUMMARY, VIEW], ["."])?)?;
 
     // Every recording embeds its schema, so leave the comments out.
     let mut schema = protox::compile([RECORDING, TIME_SUMMARY], ["."])?;

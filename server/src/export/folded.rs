@@ -1,9 +1,8 @@
 //! Folded stacks: `root;caller;leaf 123`.
 
 use super::{Options, Weight};
-use crate::query::{Selection, SiteFigures, default_metric, time_range};
+use crate::query::{Selection, SiteFigures, default_metric, time_interval};
 use crate::run::RunState;
-use crate::time::Interval;
 use anyhow::Result;
 use std::collections::HashMap;
 use std::io::Write;
@@ -44,8 +43,7 @@ fn weights(run: &RunState, Options { weight, scope }: &Options) -> Result<Vec<(u
             Ok(figures.weights(metric).map(|(site, weight)| (stack(site), weight)).collect())
         }
         Weight::CpuSamples => {
-            let range = Interval::new(time_range(run, scope)?.0, scope.to_ns.unwrap_or(u64::MAX));
-            let counts = run.time().samples(range)?.counts;
+            let counts = run.time().samples(time_interval(run, scope)?)?.counts;
             let known = counts.iter().filter(|count| (count.stack as usize) < run.model.tables.stacks.len());
             Ok(known.map(|count| (count.stack, count.periods.cast_signed())).collect())
         }

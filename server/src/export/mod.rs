@@ -1,15 +1,18 @@
 //! Runs in other tools' formats.
 
+mod chrome;
+mod csv;
 mod easy_profiler;
 mod folded;
+mod nesting;
 mod pprof;
 mod recording;
 
-use crate::query::{metric_name, time_range};
+use crate::query::{metric_name, time_interval};
 use crate::run::RunState;
-use crate::time::Interval;
-use anyhow::Result;
-use heapline_proto::v1::{Metric, Scope, TimeRange};
+use anyhow::{Result, ensure};
+use heapline_proto::HEAP_POOL;
+use heapline_proto::v1::{Figure, Metric, Scope, TimeRange};
 use serde::de::{Deserialize, IntoDeserializer, value::Error};
 use std::io::Write;
 use std::str::FromStr;
@@ -21,6 +24,10 @@ pub enum Format {
     Folded,
     /// The heap, or with `--metric cpu-samples` the CPU samples, for pprof and Pyroscope
     Pprof,
+    /// Zones, frames and counters as Trace Event JSON, for Perfetto and speedscope
+    Chrome,
+    /// Counters per frame, for a spreadsheet
+    Csv,
     /// Zones, frames and counters for easy_profiler 2.1
     #[value(alias = "easy", alias = "easy_profiler")]
     EasyProfiler,
@@ -33,6 +40,8 @@ impl Format {
         match self {
             Self::Folded => "folded.txt",
             Self::Pprof => "pb.gz",
+            Self::Chrome => "trace.json",
+            Self::Csv => "csv",
             Self::EasyProfiler => "prof",
             Self::Heapline => "heapline",
         }
@@ -60,17 +69,22 @@ pub fn export(
     options: &Options,
     output: &mut dyn Write,
 ) -> Result<Vec<String>> {
+    let range = || time_interval(run, &options.scope);
     match format {
         Format::Folded => folded::write(run, options, output).map(|()| Vec::new()),
         Format::Pprof => pprof::write(run, options, output),
+        Format::Chrome => {
+            let has_time = run.model.has(Figure::Time, HEAP_POOL);
+            ensure!(
+                has_time,
+                "this run does not tell when things happened, so it makes no trace; try pprof or folded"
+            );
+            Ok(thinned_notes(&chrome::write(&run.time(), &run.model.info, range()?, output)?))
+        }
+        Format::Csv => Ok(thinned_notes(&csv::write(&run.time(), range()?, output)?)),
         Format::EasyProfiler => easy_profiler::write(run, &options.scope, output),
         Format::Heapline => recording::write(run, &options.scope, output).map(|()| Vec::new()),
     }
-}
-
-/// Without an end, the range includes the run's last instant.
-fn time_interval(run: &RunState, scope: &Scope) -> Result<Interval> {
-    Ok(Interval::new(time_range(run, scope)?.0, scope.to_ns.unwrap_or(u64::MAX)))
 }
 
 fn thinned_notes(thinned: &[TimeRange]) -> Vec<String> {

@@ -1,7 +1,7 @@
 //! The JSON API.
 
 use super::error::ApiError;
-use super::{blocking, download, params, transfer};
+use super::{blocking, capture, download, params, transfer};
 use crate::runs::Registry;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
@@ -21,6 +21,7 @@ pub(super) fn routes() -> Router<Arc<Registry>> {
         .route("/runs/{id}", get(overview).delete(delete))
         .route("/runs/{id}/recording", get(recording))
         .route("/runs/{id}/export", get(transfer::export))
+        .route("/runs/{id}/capture", post(capture::change))
         .route("/imports", post(transfer::import))
         .route("/runs/{id}/{view}", get(view))
 }
@@ -63,6 +64,12 @@ async fn view(
         "peak" => Query::Peak(params::parse(&rest)?),
         "blocks" => Query::Blocks(params::parse(&rest)?),
         "statistics" => Query::Statistics(params::parse(&rest)?),
+        "lanes" => Query::Lanes(params::parse(&rest)?),
+        "zones" => Query::Zones(params::parse(&rest)?),
+        "frames" => Query::Frames(params::parse(&rest)?),
+        "counters" => Query::Counters(params::parse(&rest)?),
+        "threads" => Query::Threads(params::parse(&rest)?),
+        "cpu" => Query::Cpu(params::parse(&rest)?),
         _ => return Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no view named {name:?}"))),
     };
     let view = View { run, scope: Some(scope), query: Some(query) };

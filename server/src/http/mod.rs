@@ -2,6 +2,7 @@
 
 mod api;
 mod assets;
+mod capture;
 mod download;
 mod error;
 mod guard;

@@ -19,7 +19,7 @@ pub use flame::flame;
 pub use frames::{describe, stack, stack_frames};
 pub use overview::{overview, summary};
 pub use peak::peak;
-pub use scope::{Selection, time_range};
+pub use scope::{Selection, time_interval, time_range};
 pub use sites::sites;
 pub use statistics::statistics;
 pub use timeline::timeline;
@@ -42,6 +42,12 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Peak(_) => Kind::Peak(peak(run, scope)?),
         Query::Blocks(query) => Kind::Blocks(blocks(run, scope, query)?),
         Query::Statistics(query) => Kind::Statistics(statistics(&[run], scope, query)?),
+        Query::Lanes(query) => Kind::Lanes(run.time().lanes(time_interval(run, scope)?, query)?),
+        Query::Zones(query) => Kind::Zones(run.time().zones(time_interval(run, scope)?, query)?),
+        Query::Frames(query) => Kind::Frames(run.time().frames(time_interval(run, scope)?, query)?),
+        Query::Counters(_) => Kind::Counters(run.time().counters(time_interval(run, scope)?)?),
+        Query::Threads(query) => Kind::Threads(run.time().threads(time_interval(run, scope)?, query)?),
+        Query::Cpu(query) => Kind::Cpu(run.time().call_tree(time_interval(run, scope)?, query)?),
         _ => bail!("this server does not know that question"),
     })
 }

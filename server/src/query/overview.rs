@@ -51,6 +51,7 @@ pub fn overview(run: &RunState) -> Overview {
         warnings,
         sdk_memory_bytes: model.position.sdk_memory_bytes,
         sdk_waited_ns: model.position.sdk_waited_ns,
+        capture: Some(run.time().capture()),
         producer: model.info.producer.clone(),
     }
 }

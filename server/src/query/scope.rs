@@ -2,6 +2,7 @@
 
 use crate::model::{Block, Ledger, Model, Site};
 use crate::run::RunState;
+use crate::time::Interval;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Coverage, Figure, Scope};
 use heapline_proto::{FIRST_STACK, HEAP_POOL};
@@ -86,6 +87,11 @@ pub fn time_range(run: &RunState, scope: &Scope) -> Result<(u64, u64)> {
     let to_ns = scope.to_ns.unwrap_or(u64::MAX).min(run.model.position.time_ns);
     let from_ns = scope.from_ns.or(scope.last_ns.map(|last_ns| to_ns.saturating_sub(last_ns)));
     Ok((from_ns.unwrap_or(0).min(to_ns), to_ns))
+}
+
+/// The scope's range for questions about time data. Without an end, it includes the run's last instant.
+pub fn time_interval(run: &RunState, scope: &Scope) -> Result<Interval> {
+    Ok(Interval::new(time_range(run, scope)?.0, scope.to_ns.unwrap_or(u64::MAX)))
 }
 
 pub(super) fn pool(model: &Model, name: &str) -> Result<u32> {

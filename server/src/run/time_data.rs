@@ -1,7 +1,7 @@
 //! Lends a run's tables and files to the queries about time.
 
 use super::{Parts, RunState};
-use crate::model::Model;
+use crate::model::{Model, Role};
 use crate::time::{Archive, Names, TimeData};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::record::Kind;
@@ -62,6 +62,18 @@ impl Names for Model {
         let frames = self.tables.locations_of(stack).flat_map(|location| self.code.frames_at(location));
         functions.extend(frames.map(|frame| frame.function));
         self.tables.root_of(stack)
+    }
+
+    fn root_name(&self, root: u32) -> &str {
+        self.function_name(root)
+    }
+
+    fn is_runtime(&self, function: u32) -> bool {
+        self.code.function(function).role != Role::Application
+    }
+
+    fn is_profiler(&self, function: u32) -> bool {
+        self.code.function(function).role == Role::Profiler
     }
 
     fn function_name(&self, function: u32) -> &str {

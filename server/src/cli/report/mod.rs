@@ -2,6 +2,7 @@
 
 mod heap;
 mod statistics;
+mod time;
 
 use super::args::{ScopeArgs, named};
 use super::files::LoadArgs;
@@ -65,6 +66,8 @@ pub(super) struct Report {
     load: LoadArgs,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten)]
+    time: time::TimeArgs,
 }
 
 /// The whole report. All but `statistics` is about the first file.
@@ -88,6 +91,8 @@ struct Answers {
     blocks: Option<BlockPage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     statistics: Option<Statistics>,
+    #[serde(flatten)]
+    time: time::TimeAnswers,
 }
 
 impl Report {
@@ -148,6 +153,7 @@ impl Report {
             tree: self.tree.then(|| query::flame(run, scope, &tree)).transpose()?,
             blocks: self.lists_blocks().then(|| query::blocks(run, scope, &blocks)).transpose()?,
             statistics: self.statistics.then(|| query::statistics(runs, scope, &statistics)).transpose()?,
+            time: self.time.answers(run, scope, self.limit)?,
         })
     }
 
@@ -175,6 +181,7 @@ impl Report {
     ) -> Result<()> {
         heap::write_summary(out, &query::overview(run))?;
         let is_digest = self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
+        let is_digest = is_digest && !self.time.is_asked();
         let digest = [
             Metric::LiveBytes,
             Metric::PeakBytes,
@@ -204,6 +211,6 @@ impl Report {
             .statistics
             .iter()
             .try_for_each(|statistics| statistics::write(out, statistics, self.stacks))?;
-        Ok(())
+        Ok(self.time.write(out, &answers.time, self.limit, is_digest)?)
     }
 }

@@ -67,6 +67,9 @@ impl TimeData<'_> {
         for of_stack in samples.counts.chunk_by(|a, b| a.stack == b.stack) {
             functions.clear();
             let root = self.names.stack_functions(of_stack[0].stack, &mut functions);
+            if !query.runtime {
+                self.fold_runtime(&mut functions);
+            }
             let cut = (root != StackRoot::Whole as u32 || functions.is_empty()).then_some(Subject::Cut(root));
             path.clear();
             path.extend(
@@ -89,6 +92,19 @@ impl TimeData<'_> {
         let kept = builder.filtered();
         let (kept, omitted) = builder.heaviest(kept);
         Ok(CallTree { nodes: builder.depth_first(kept), omitted, ..tree })
+    }
+
+    /// Leaves the application's functions, and the runtime's function that the innermost of them called.
+    /// All that the profiler did becomes the one function through which it was entered.
+    fn fold_runtime(&self, functions: &mut Vec<u32>) {
+        let entry = functions.iter().rposition(|&id| self.names.is_profiler(id));
+        let profiler = entry.and_then(|entry| functions.drain(..=entry).next_back());
+        if let Some(innermost) = functions.iter().position(|&id| !self.names.is_runtime(id)) {
+            let called = innermost.checked_sub(1).map(|index| functions[index]);
+            functions.retain(|&id| !self.names.is_runtime(id));
+            functions.splice(..0, called);
+        }
+        functions.splice(..0, profiler);
     }
 }
 
@@ -262,7 +278,7 @@ impl<'a> Builder<'a> {
 fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
     match subject {
         Subject::Function(id) => (Kind::Function, data.names.function_name(id).to_owned()),
-        Subject::Cut(root) => (Kind::Function, cut_name(root).to_owned()),
+        Subject::Cut(root) => (Kind::Function, data.names.root_name(root).to_owned()),
         Subject::Thread(lane) => {
             let name = data.lane_name(lane);
             match data.thread_id(lane) {
@@ -272,14 +288,5 @@ fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
         }
         Subject::Processor(0) => (Kind::Processor, "unknown processor".to_owned()),
         Subject::Processor(number) => (Kind::Processor, format!("processor {}", number - 1)),
-    }
-}
-
-fn cut_name(root: u32) -> &'static str {
-    match StackRoot::try_from(root as i32) {
-        Ok(StackRoot::TooDeep) => "[too deep]",
-        Ok(StackRoot::UnwindFailed) => "[unwind failed]",
-        Ok(StackRoot::TableFull) => "[not stored]",
-        _ => "[no stack]",
     }
 }

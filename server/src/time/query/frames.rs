@@ -4,24 +4,28 @@ use super::TimeData;
 use crate::time::Interval;
 use crate::time::totals::FrameSums;
 use crate::time::walk::Part;
-use heapline_proto::v1::{FrameStatistics, FramesQuery};
+use heapline_proto::v1::{FrameCost, FrameStatistics, FramesQuery};
 use std::io;
 
 const DEFAULT_SLOWEST: u32 = 10;
 
 impl TimeData<'_> {
     pub fn frames(&self, range: Interval, query: &FramesQuery) -> io::Result<FrameStatistics> {
-        let (mut sums, thinned) = self.collect(range, false, |sums: &mut FrameSums, part| match part {
+        let add = |(sums, last): &mut (FrameSums, Option<FrameCost>), part: Part| match part {
             Part::Summary(summary) => summary.totals.iter().for_each(|totals| sums.add_stored(totals)),
             Part::Series(series) => {
-                series
-                    .frames
-                    .iter()
-                    .filter(|frame| range.contains(frame.start_ns))
-                    .for_each(|frame| sums.add(frame));
+                for frame in &series.frames {
+                    if range.contains(frame.start_ns) {
+                        sums.add(frame);
+                    }
+                    if frame.start_ns < range.end_ns && range.end_ns - frame.start_ns <= frame.duration_ns {
+                        *last = Some(*frame);
+                    }
+                }
             }
             Part::Snapshot(_) | Part::Thinned { .. } => {}
-        })?;
+        };
+        let ((mut sums, last_frame), thinned) = self.collect(range, false, add)?;
         let quantiles = sums.durations.quantiles();
         Ok(FrameStatistics {
             slowest: sums.take_slowest(if query.limit == 0 { DEFAULT_SLOWEST } else { query.limit } as usize),
@@ -35,6 +39,7 @@ impl TimeData<'_> {
             overhead_ns: sums.overhead_ns,
             collector_ns: sums.collector_ns,
             thinned,
+            last_frame,
         })
     }
 }

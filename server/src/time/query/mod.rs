@@ -29,7 +29,15 @@ pub trait Names {
     /// [`StackRoot`](heapline_proto::v1::StackRoot) that it ends in.
     fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32;
 
+    /// What stands in for the callers of a stack that ends in this `StackRoot`.
+    fn root_name(&self, root: u32) -> &str;
+
     fn function_name(&self, function: u32) -> &str;
+
+    /// Whether a function belongs to the standard library, the allocator or the profiler.
+    fn is_runtime(&self, function: u32) -> bool;
+
+    fn is_profiler(&self, function: u32) -> bool;
 }
 
 /// One run's time data, ready for questions.

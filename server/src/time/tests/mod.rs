@@ -114,7 +114,19 @@ impl Names for Run {
         stack
     }
 
+    fn root_name(&self, root: u32) -> &str {
+        ["[no stack]", "[too deep]", "[unwind failed]", "[not stored]"][root as usize]
+    }
+
     fn function_name(&self, function: u32) -> &str {
         self.name(function)
+    }
+
+    fn is_runtime(&self, function: u32) -> bool {
+        function == 0 || function == 2
+    }
+
+    fn is_profiler(&self, function: u32) -> bool {
+        function == 2
     }
 }

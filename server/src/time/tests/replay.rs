@@ -85,6 +85,8 @@ fn frame_statistics() {
             frame.start_ns,
             frame.duration_ns
         ))));
+        let last = history.frames.iter().find(|frame| frame.start_ns + frame.duration_ns >= range.end_ns);
+        assert_eq!(answer.last_frame.map(|frame| frame.index), last.map(|frame| frame.index));
         if !frames.is_empty() {
             let durations = frames.iter().map(|frame| frame.duration_ns).collect();
             assert_quantiles(durations, [answer.median_ns, answer.p99_ns, answer.max_ns], answer.approximate);
@@ -255,6 +257,7 @@ fn naive_tree(
 fn call_trees() {
     check(|run, history, range, random| {
         let query = CallTreeQuery {
+            runtime: true,
             shape: random.below(3) as i32,
             split: random.below(5) as i32,
             filter: ["", "n3"][random.below(2) as usize].to_owned(),

@@ -22,6 +22,8 @@ pub(super) struct Event<'a> {
     pub id: Field<'a>,
     pub id2: Field<'a>,
     pub args: Field<'a>,
+    /// In our own export, what a zone allocated.
+    pub heap: Field<'a>,
     /// In the top-level `samples`.
     pub sf: Field<'a>,
     pub weight: Field<'a>,

@@ -173,7 +173,7 @@ impl<'a, 'b> Trace<'a, 'b> {
         self.timeline.zone(lane, 0, zone, start, start.saturating_add(duration))?;
         if matches!(&*category, "zone" | "gc")
             && let [Ok(blocks), Ok(bytes)] =
-                ["allocations", "allocated_bytes"].map(|key| event.args.member(key).text().parse())
+                ["allocations", "allocated_bytes"].map(|key| event.heap.member(key).text().parse())
         {
             self.zones_allocate = true;
             self.timeline.allocated_in_last_zone(lane, [blocks, bytes]);

@@ -1,0 +1,34 @@
+//! Switches a running program's zones and sampler.
+
+use super::error::ApiError;
+use crate::runs::Registry;
+use axum::Json;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use heapline_proto::v1::command::Kind;
+use heapline_proto::v1::sampler_command::Action;
+use heapline_proto::v1::{CaptureChange, Command, SamplerAction, SamplerCommand};
+use std::sync::Arc;
+
+/// Answers once the commands are on their way; the run's `capture` shows when they have been obeyed.
+pub(super) async fn change(
+    State(runs): State<Arc<Registry>>,
+    Path(id): Path<String>,
+    body: Result<Json<CaptureChange>, JsonRejection>,
+) -> Result<StatusCode, ApiError> {
+    let Json(change) = body.map_err(|error| ApiError::new(error.status(), error.body_text()))?;
+    let action = match change.sampler() {
+        SamplerAction::None => None,
+        SamplerAction::Start => Some(Action::Start),
+        SamplerAction::Stop => Some(Action::Stop),
+        SamplerAction::Continue => Some(Action::Continue),
+    };
+    let sampler =
+        action.map(|action| SamplerCommand { action: action.into(), duration_ns: change.duration_ns });
+    let entry = runs.entry(&id).map_err(anyhow::Error::from)?;
+    for kind in change.zones.map(Kind::SetZones).into_iter().chain(sampler.map(Kind::Sampler)) {
+        entry.send(Command { kind: Some(kind) })?;
+    }
+    Ok(StatusCode::ACCEPTED)
+}
