@@ -3,6 +3,8 @@ import { compareView } from "./heap/CompareView";
 import { heapView } from "./heap/HeapView";
 import { statisticsView } from "./heap/StatisticsView";
 import type { View } from "./shell/view";
+import { cpuView } from "./time/CpuView";
+import { timelineView } from "./time/TimelineView";
 
 /** The tabs, in order. The number keys open them. */
-export const views: readonly View[] = [heapView, statisticsView, blocksView, compareView];
+export const views: readonly View[] = [heapView, timelineView, cpuView, statisticsView, blocksView, compareView];

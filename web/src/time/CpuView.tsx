@@ -1,0 +1,24 @@
+import type { View } from "../shell/view";
+import type { Run } from "../state/runs";
+import { CaptureControls } from "./CaptureControls";
+import { CallTree, TreeControls } from "./cpu/CallTree";
+import "./time.css";
+
+function Cpu({ run }: { run: Run }) {
+  return (
+    <div class="fill timeline">
+      <div class="toolbar">
+        <TreeControls />
+        <CaptureControls run={run} />
+      </div>
+      <CallTree run={run} />
+    </div>
+  );
+}
+
+export const cpuView: View = {
+  id: "cpu",
+  title: "CPU",
+  available: ({ overview: { capture } }) => capture?.samplerOn !== undefined || Boolean(capture?.samples),
+  Panel: Cpu,
+};

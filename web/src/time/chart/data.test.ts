@@ -1,0 +1,45 @@
+import { expect, test } from "vitest";
+import { coveredBy, rowNear, rowsIn, type Spans, wildcard } from "./data";
+import { windowFor } from "./window";
+
+const spans = { startNs: [10, 30, 60], durationNs: [10, 20, 20], more: [0, 0, 3], idleNs: [0, 0, 5] } as Spans;
+
+test("rows are found by time", () => {
+  expect(rowsIn(spans, { start: 35, end: 55 })).toEqual([1, 2]);
+  expect([5, 8, 15, 22, 25, 28, 82, 83].map((time) => rowNear(spans, time, 2))).toEqual([
+    undefined,
+    0,
+    0,
+    0,
+    undefined,
+    1,
+    2,
+    undefined,
+  ]);
+});
+
+test("time off the CPU is cut to a zone, and unknown where merged stretches reach across its ends", () => {
+  expect(coveredBy(spans, { start: 15, end: 40 })).toBe(15);
+  expect(coveredBy(spans, { start: 0, end: 80 })).toBe(45);
+  expect(coveredBy(spans, { start: 0, end: 70 })).toBeUndefined();
+});
+
+test("wildcards match as the server's do", () => {
+  const matches = (pattern: string) => wildcard(pattern)("game::Größe::update_all(a+b)");
+  expect(["", "*", "UPDATE", "game*all", "grö?e", "e::*::u", "(a+b)"].filter((pattern) => !matches(pattern))).toEqual(
+    [],
+  );
+  expect(["all*game", "update?all??b", "grö??e", "g.me"].filter(matches)).toEqual([]);
+});
+
+test("the window serves small pans, and is renewed before its edge comes on screen", () => {
+  let window = windowFor({ start: 5e9, end: 6e9 }, 1000);
+  let renewals = 0;
+  for (let start = 5e9; start < 7e9; start += 1e7) {
+    const next = windowFor({ start, end: start + 1e9 }, 1000, window);
+    if (next !== window) renewals++;
+    window = next;
+    expect([window.start < start, window.end > start + 1e9, window.step]).toEqual([true, true, 2 ** 21]);
+  }
+  expect(renewals).toBe(5);
+});

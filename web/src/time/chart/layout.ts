@@ -1,0 +1,77 @@
+// Where each lane and plot goes, top to bottom.
+import { PlotKind } from "../../generated/heapline/v1/time_figures_pb";
+import { formatBytes, formatDuration } from "../../lib/format";
+import type { Chart, Lane, Plot } from "./data";
+
+export const FRAMES_HEIGHT = 24;
+/** Above a lane's zones: its samples, marks and time off the CPU. */
+export const STRIP_HEIGHT = 16;
+export const ROW_HEIGHT = 18;
+const LANE_PADDING = 3;
+const PLOT_HEIGHT = 34;
+
+interface Place {
+  key: string;
+  top: number;
+  height: number;
+}
+
+export type LaneTrack = Place & { lane: Lane; rows: number; collapsed: boolean; collapsible: boolean };
+export type PlotTrack = Place & { plot: Plot };
+export type Track = LaneTrack | PlotTrack;
+
+/**
+ * `depths` remembers the deepest zone seen in each lane, so that lanes do not jump while the user pans.
+ * The frames' row stays in place above the first track.
+ */
+export function layOut(chart: Chart, collapsed: ReadonlySet<number>, depths: Map<number, number>): Track[] {
+  const tracks: Track[] = [];
+  let top = 0;
+  const place = (key: string, height: number) => {
+    top += height;
+    return { key, top: top - height, height };
+  };
+  for (const lane of chart.lanes) {
+    const depth = Math.max(depths.get(lane.lane) ?? 0, lane.zones.length);
+    depths.set(lane.lane, depth);
+    const rows = collapsed.has(lane.lane) ? Math.min(depth, 1) : depth;
+    const height = STRIP_HEIGHT + rows * ROW_HEIGHT + LANE_PADDING;
+    tracks.push({ ...place(`lane ${lane.lane}`, height), lane, rows, collapsed: rows < depth, collapsible: depth > 1 });
+  }
+  const rank = ({ kind }: Plot) => PLOT_ORDER.indexOf(kind);
+  for (const plot of chart.plots.toSorted((a, b) => rank(a) - rank(b))) {
+    tracks.push({ ...place(`plot ${plot.kind} ${plot.name}`, PLOT_HEIGHT), plot });
+  }
+  return tracks;
+}
+
+const PLOT_ORDER = [PlotKind.GC, PlotKind.COUNTER, PlotKind.GAUGE, PlotKind.HEAP, PlotKind.OVERHEAD];
+
+const decimals = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
+const digits = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+
+/** A counter's or gauge's value. */
+export const formatValue = (value: number) => (Math.abs(value) < 1 ? digits : decimals).format(value);
+
+/** How to show each kind of plot. One that `holds` keeps its value between points. */
+export function describePlot({ kind, name }: Plot, hasFrames: boolean) {
+  const perFrame = hasFrames ? "per frame" : "per second";
+  switch (kind) {
+    case PlotKind.HEAP:
+      return { title: "Heap", note: "live bytes", format: formatBytes, colour: "heap", holds: true } as const;
+    case PlotKind.GC:
+      return { title: "GC pauses", note: perFrame, format: formatDuration, colour: "danger", holds: false } as const;
+    case PlotKind.OVERHEAD:
+      return {
+        title: "Profiler overhead",
+        note: perFrame,
+        format: formatDuration,
+        colour: "faint",
+        holds: false,
+      } as const;
+    case PlotKind.GAUGE:
+      return { title: name, note: "gauge", format: formatValue, colour: "rss", holds: true } as const;
+    default:
+      return { title: name, note: perFrame, format: formatValue, colour: "churn", holds: false } as const;
+  }
+}

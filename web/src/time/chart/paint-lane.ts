@@ -1,0 +1,124 @@
+// One thread or track: its zones, and above them its samples, marks and time off the CPU.
+import { formatDuration } from "../../lib/format";
+import type { Surface } from "../../ui/Canvas";
+import { fitName, fitText, textWidth } from "../../ui/paint";
+import { cell, rowsIn, type Spans } from "./data";
+import { type LaneTrack, ROW_HEIGHT, STRIP_HEIGHT } from "./layout";
+import { Boxes, type Scale } from "./scale";
+
+const NARROWEST_LABELLED = 22;
+
+export interface ZoneStyle {
+  name: string;
+  fill: string;
+  /** It does not match the search. */
+  dim: boolean;
+}
+
+/** Calls `visit` with the edges of each span on screen, which is at least a pixel wide. */
+function eachSpan(spans: Spans, scale: Scale, visit: (row: number, left: number, right: number) => void) {
+  for (let [row, last] = rowsIn(spans, scale.range); row < last; row++) {
+    const start = cell(spans.startNs, row);
+    const left = scale.x(start);
+    const right = Math.max(scale.x(start + cell(spans.durationNs, row)), left + 1);
+    if (right > 0) visit(row, left, right);
+  }
+}
+
+const density = (spans: Spans, row: number) => 1 - cell(spans.idleNs, row) / (cell(spans.durationNs, row) || 1);
+
+export function paintLane(
+  surface: Surface,
+  scale: Scale,
+  track: LaneTrack,
+  top: number,
+  styles: Map<number, ZoneStyle>,
+) {
+  const labels: (() => void)[] = [];
+  const boxes = new Boxes();
+  track.lane.zones.slice(0, track.rows).forEach((spans, depth) => {
+    const y = top + STRIP_HEIGHT + depth * ROW_HEIGHT;
+    if (y + ROW_HEIGHT < 0 || y > surface.height) return;
+    eachSpan(spans, scale, (row, left, right) => {
+      const style = styles.get(cell(spans.zone, row));
+      if (!style) return;
+      // A hairline parts a zone from its neighbour, if it can spare one.
+      boxes.add(style.fill, density(spans, row), left, right - left > 4 ? right - 1 : right, y);
+      if (right - left < NARROWEST_LABELLED || cell(spans.more, row) > 0) return;
+      const open = spans.open && row === spans.startNs.length - 1;
+      const figure = formatDuration(cell(spans.durationNs, row)) + (open ? " so far" : "");
+      labels.push(() => paintLabel(surface, style, figure, Math.max(left, 0), Math.min(right, scale.width), y));
+    });
+  });
+  boxes.paint(surface.context, ROW_HEIGHT - 1);
+  paintOffCpu(surface, scale, track, top);
+  for (const label of labels) label();
+  paintSamples(surface, scale, track, top);
+  paintMarks(surface, scale, track, top);
+}
+
+function paintLabel(
+  { context, colours }: Surface,
+  style: ZoneStyle,
+  figure: string,
+  left: number,
+  right: number,
+  y: number,
+) {
+  const room = right - left - 9;
+  const name = style.name.includes("::") ? fitName(style.name, room) : fitText(style.name, room);
+  context.fillStyle = style.dim ? colours.faint : colours.text;
+  context.fillText(name, left + 4, y + ROW_HEIGHT / 2);
+  if (textWidth(name) + textWidth(figure) + 8 > room) return;
+  context.globalAlpha = 0.68;
+  context.fillText(figure, left + 11 + textWidth(name), y + ROW_HEIGHT / 2);
+  context.globalAlpha = 1;
+}
+
+/** A bar in the strip, and a veil over the zones that were waiting. */
+function paintOffCpu({ context, colours }: Surface, scale: Scale, { lane, rows }: LaneTrack, top: number) {
+  const bars = new Boxes();
+  const veils = new Boxes();
+  for (const [spans, fill] of [
+    [lane.waiting, colours.faint],
+    [lane.preempted, colours.warning],
+  ] as const) {
+    if (!spans) continue;
+    eachSpan(spans, scale, (row, left, right) => {
+      bars.add(fill, spans === lane.waiting ? 0 : density(spans, row), left, right, top + STRIP_HEIGHT - 4);
+      if (right - left > 3 && cell(spans.more, row) === 0) veils.add(colours.panel, 0, left, right, top + STRIP_HEIGHT);
+    });
+  }
+  bars.paint(context, 2);
+  veils.paint(context, rows * ROW_HEIGHT);
+}
+
+function paintSamples({ context, colours }: Surface, scale: Scale, { lane: { samples } }: LaneTrack, top: number) {
+  if (!samples) return;
+  const ticks = new Boxes();
+  eachSpan(samples, scale, (_, left, right) => ticks.add(colours.good, 1, left, right + 0.5, top + STRIP_HEIGHT - 10));
+  ticks.paint(context, 4);
+}
+
+function paintMarks({ context, colours }: Surface, scale: Scale, { lane: { marks } }: LaneTrack, top: number) {
+  if (!marks) return;
+  const y = top + 6.5;
+  eachSpan(marks, scale, (row, left) => {
+    const next = row + 1 < marks.startNs.length ? scale.x(cell(marks.startNs, row + 1)) : scale.width;
+    const more = cell(marks.more, row);
+    const text = next - left < 60 ? "" : fitText((marks.text[row] ?? "") + (more ? ` +${more}` : ""), next - left - 22);
+    if (text) {
+      context.fillStyle = colours.panel;
+      context.fillRect(left, y - 6, textWidth(text) + 12, 11);
+      context.fillStyle = colours.muted;
+      context.fillText(text, left + 8, y);
+    }
+    context.fillStyle = colours.accent;
+    context.beginPath();
+    context.moveTo(left, y - 5);
+    context.lineTo(left + 4, y);
+    context.lineTo(left, y + 5);
+    context.lineTo(left - 4, y);
+    context.fill();
+  });
+}

@@ -1,0 +1,101 @@
+import { Metric } from "../../generated/heapline/v1/view_pb";
+import { ABSENT, abridge, fileName, formatBytes, formatCount, formatTime, signed } from "../../lib/format";
+import type { Range } from "../../lib/range";
+import type { AnswerOf } from "../../net/messages";
+import { useQuery } from "../../state/query";
+import { scope } from "../../state/time";
+import { navigate } from "../../state/url";
+import { Empty, Notice } from "../../ui/controls";
+import { type Column, Table } from "../../ui/Table";
+import { scopeOf } from "../state";
+
+type Row = AnswerOf<"sites">["rows"][number];
+
+/** Without frames, the heap is cut this often. */
+const CUT_NS = 50e6;
+
+interface Props {
+  /** The end of the frame that the range ends in. */
+  frameEnd?: number;
+  /** Only this thread's sites. */
+  thread?: string;
+}
+
+/** The sites that allocated in the range. The heap is known only from cut to cut, so the range grows to the next one. */
+export function Allocations({ frameEnd, thread }: Props) {
+  const range: Range | undefined = scope.value && {
+    start: scope.value.start,
+    end: Math.min(Math.max(frameEnd ?? Infinity, scope.value.end), scope.value.end + CUT_NS * 1.5),
+  };
+  const query = { metric: Metric.ALLOCATED_BYTES, nonzero: true, limit: 200 };
+  const { answer, question, error } = useQuery("sites", query, {
+    scope: { ...scopeOf(range), thread },
+    intervalMs: 250,
+  });
+  if (error) return <Empty title="No allocations">{error}</Empty>;
+  if (!answer) return null;
+  const { coverage, total, rows } = answer;
+  const figure = (
+    id: "allocations" | "allocatedBytes" | "growthBytes",
+    label: string,
+    format: (value: number) => string,
+  ) => ({
+    ...{ id, label, width: 104 },
+    cell: ({ figures }: Row) => (figures?.[id] === undefined ? ABSENT : format(figures[id])),
+    total: total?.[id] === undefined ? ABSENT : format(total[id]),
+  });
+  const covered = coverage && `${formatTime(coverage.fromNs, 1e6)} – ${formatTime(coverage.toNs, 1e6)}`;
+  const columns: Column<Row>[] = [
+    {
+      id: "site",
+      label: "Site",
+      total: (
+        <span class="clip">{`All${thread ? ` on ${abridge(thread, 40)}` : ""} between the cuts at ${covered}`}</span>
+      ),
+      cell: ({ label, blamed, zone, thread }) => (
+        <>
+          <span class="clip zone-name" title={abridge(blamed?.function ?? label)}>
+            {abridge(label)}
+          </span>
+          {zone && <span class="badge">in {abridge(zone, 40)}</span>}
+          <span class="clip muted zone-place">
+            {[blamed?.file && `${fileName(blamed.file)}:${blamed.line}`, thread]
+              .filter(Boolean)
+              .map((text) => abridge(`${text}`, 60))
+              .join(" · ")}
+          </span>
+        </>
+      ),
+    },
+    figure("allocations", "Blocks", formatCount),
+    {
+      ...figure("allocatedBytes", "Allocated", formatBytes),
+      share: ({ figures }) => (figures?.allocatedBytes ?? 0) / (total?.allocatedBytes || 1),
+    },
+    {
+      ...figure("growthBytes", "Growth", signed(formatBytes)),
+      title: "Live bytes at the end minus those at the start",
+    },
+  ];
+  return (
+    <>
+      {coverage?.notes.map((note) => (
+        <Notice key={note}>{note}</Notice>
+      ))}
+      {rows.length === 0 ? (
+        <Empty title="Nothing was allocated">{`Between the cuts at ${covered}${thread ? `, on ${abridge(thread, 40)}` : ""}.`}</Empty>
+      ) : (
+        <Table
+          label="Allocations"
+          columns={columns}
+          rows={rows}
+          question={question}
+          rowKey={(row) => row.key}
+          sort={{ column: "allocatedBytes" }}
+          onOpen={(row) => navigate({ view: undefined, group: undefined, metric: "allocated-bytes", row: row.key })}
+          footer="Double-click a site to see its stack."
+        />
+      )}
+    </>
+  );
+}

@@ -1,0 +1,57 @@
+import { ABSENT, abridge } from "../../lib/format";
+import type { AnswerOf } from "../../net/messages";
+import { useQuery } from "../../state/query";
+import { Empty } from "../../ui/controls";
+import { Table } from "../../ui/Table";
+import { formatValue } from "../chart/layout";
+import { askedScope } from "../state";
+import { type SortedColumn, Thinned, useSorted } from "./common";
+
+type Row = AnswerOf<"counters">["counters"][number];
+
+const figure = (id: "sum" | "mean" | "min" | "max" | "last", label: string, title: string): SortedColumn<Row> => ({
+  ...{ id, label, title, width: 116 },
+  by: (row) => row[id] ?? -Infinity,
+  cell: (row) => (row[id] === undefined ? ABSENT : formatValue(row[id])),
+});
+
+const COLUMNS: SortedColumn<Row>[] = [
+  {
+    id: "name",
+    label: "Counter",
+    by: (row) => row.name,
+    cell: (row) => (
+      <>
+        <i class="swatch" style={{ color: row.gauge ? "var(--rss)" : "var(--churn)" }} />
+        <span class="clip">{abridge(row.name)}</span>
+        {row.gauge && <span class="badge">gauge</span>}
+      </>
+    ),
+  },
+  figure("sum", "Sum", "Over the frames that begin in the range"),
+  figure("mean", "Mean", "Of a counter per frame, or of the values that a gauge was given"),
+  figure("min", "Min", "In one frame"),
+  figure("max", "Max", "In one frame"),
+  figure("last", "Last", "A gauge's value at the end of the range"),
+];
+
+export function Counters() {
+  const { answer, question, error } = useQuery("counters", {}, { scope: askedScope.value, intervalMs: 250 });
+  const sorted = useSorted(COLUMNS, answer?.counters ?? [], "name", question);
+  if (error) return <Empty title="No counters">{error}</Empty>;
+  return (
+    <>
+      <Thinned stretches={answer?.thinned} />
+      {answer?.counters.length === 0 ? (
+        <Empty title={askedScope.value ? "Nothing was counted in this range" : "This run has no counters"}>
+          <p>
+            <code>heapline::counter!("draw calls", 1)</code> adds up in each frame, and{" "}
+            <code>heapline::gauge!("entities", n)</code> keeps its last value.
+          </p>
+        </Empty>
+      ) : (
+        <Table label="Counters" {...sorted} rowKey={(row) => `${row.gauge} ${row.name}`} />
+      )}
+    </>
+  );
+}

@@ -1,0 +1,34 @@
+import { useState } from "preact/hooks";
+import { formatTime } from "../../lib/format";
+import { Notice } from "../../ui/controls";
+import type { Column } from "../../ui/Table";
+
+/** Says which stretches the figures leave out. */
+export function Thinned({ stretches }: { stretches: readonly { fromNs: number; toNs: number }[] | undefined }) {
+  if (!stretches?.length) return null;
+  const list = stretches.map(({ fromNs, toNs }) => `${formatTime(fromNs, 1e9)} – ${formatTime(toNs, 1e9)}`).join(", ");
+  return <Notice>These figures leave out {list}, where the detail was thinned to save disk space.</Notice>;
+}
+
+export type SortedColumn<Row> = Column<Row> & { by(row: Row): number | string };
+
+/** Sorts in the page, for tables that have all their rows. Gives the properties that `Table` needs for it. */
+export function useSorted<Row>(
+  columns: readonly SortedColumn<Row>[],
+  rows: readonly Row[],
+  first: string,
+  question: string,
+) {
+  const initial = (column: string) => ({ column, ascending: !columns.find(({ id }) => id === column)?.width });
+  const [sort, setSort] = useState(initial(first));
+  const by = columns.find(({ id }) => id === sort.column)?.by ?? (() => 0);
+  const compare = (a: Row, b: Row) => (by(a) < by(b) ? -1 : by(a) > by(b) ? 1 : 0) * (sort.ascending ? 1 : -1);
+  return {
+    columns: columns.map((column) => ({ ...column, sortable: true })),
+    rows: rows.toSorted(compare),
+    question: `${question} ${sort.column} ${sort.ascending}`,
+    sort,
+    onSort: (column: string) =>
+      setSort(column === sort.column ? { column, ascending: !sort.ascending } : initial(column)),
+  };
+}
