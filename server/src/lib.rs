@@ -18,3 +18,4 @@ mod store;
 pub mod symbols;
 mod sync;
 pub mod time;
+mod words;

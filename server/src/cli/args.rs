@@ -1,5 +1,7 @@
 //! Options that several commands share.
 
+use crate::query::SourceRoots;
+use crate::runs::Registry;
 use heapline_proto::v1::Scope;
 use serde::de::{DeserializeOwned, IntoDeserializer, value::Error};
 
@@ -66,6 +68,26 @@ impl ScopeArgs {
             type_name: self.type_name.clone(),
             zone: self.zone.clone(),
         }
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct SourceArgs {
+    /// A folder whose source files may be shown; may be repeated [default: the working directory and
+    /// Cargo's sources]
+    #[arg(long, value_name = "DIR")]
+    source_root: Vec<std::path::PathBuf>,
+}
+
+impl SourceArgs {
+    pub fn roots(&self) -> anyhow::Result<SourceRoots> {
+        SourceRoots::new(&self.source_root)
+    }
+
+    pub fn allow(&self, registry: &Registry) -> anyhow::Result<()> {
+        let roots = self.roots()?;
+        registry.source_roots.get_or_init(|| roots);
+        Ok(())
     }
 }
 

@@ -1,7 +1,9 @@
 //! The `heapline` command.
 
 mod args;
+mod check;
 mod child;
+mod diff;
 mod export;
 mod files;
 mod haxe;
@@ -53,6 +55,10 @@ enum Command {
     Report(report::Report),
     /// Convert a recording for another tool
     Export(export::Export),
+    /// Compare two recordings, matching call stacks by name
+    Diff(diff::Diff),
+    /// Fail if a recording is over its budgets
+    Check(check::Check),
 }
 
 pub fn main() -> ExitCode {
@@ -71,6 +77,8 @@ pub fn main() -> ExitCode {
         Command::Open(open) => open.run(),
         Command::Report(report) => report.run(),
         Command::Export(export) => export.run(),
+        Command::Diff(diff) => diff.run(),
+        Command::Check(check) => check.run(),
     };
     outcome.unwrap_or_else(|error| {
         // Such as `head`, which has all that it wants.

@@ -1,5 +1,6 @@
 //! The commands that show the dashboard.
 
+use super::args::SourceArgs;
 use super::block_on;
 use super::child::{self, Signals};
 use super::files::{LoadArgs, SymbolArgs};
@@ -61,6 +62,8 @@ pub(super) struct Open {
     browser: BrowserArgs,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    source: SourceArgs,
 }
 
 #[derive(clap::Args)]
@@ -82,6 +85,8 @@ struct ServerArgs {
     max_disk: ByteSize,
     #[command(flatten)]
     symbols: SymbolArgs,
+    #[command(flatten)]
+    source: SourceArgs,
 }
 
 #[derive(clap::Args)]
@@ -164,6 +169,7 @@ impl Run {
 impl Open {
     pub fn run(self) -> Result<ExitCode> {
         let registry = Registry::start(Storage::Temporary, self.load.symbols.symbolizer())?;
+        self.source.allow(&registry)?;
         let runs = self.files.iter().map(|file| Ok(registry.add(self.load.load(file)?)));
         let first = runs.collect::<Result<Vec<_>>>()?.remove(0);
         block_on(async {
@@ -203,10 +209,9 @@ impl ServerArgs {
     fn registry(&self) -> Result<Arc<Registry>> {
         let path = self.data.clone().or_else(|| Some(dirs::data_local_dir()?.join("heapline").join("runs")));
         let path = path.context("you have no data folder; name one with --data")?;
-        Registry::start(
-            Storage::Folder { path, max_bytes: self.max_disk.as_u64() },
-            self.symbols.symbolizer(),
-        )
+        let storage = Storage::Folder { path, max_bytes: self.max_disk.as_u64() };
+        let registry = Registry::start(storage, self.symbols.symbolizer())?;
+        self.source.allow(&registry).map(|()| registry)
     }
 }
 

@@ -1,31 +1,11 @@
 //! Numbers and tables for a terminal.
 
+pub(super) use crate::words::{bytes, count, duration};
 use std::io::{self, Write};
 
 /// A name from a recording, with nothing in it that a terminal would act on.
 pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-pub(super) fn bytes(bytes: impl Into<i128>) -> String {
-    let bytes = bytes.into();
-    let size = bytesize::ByteSize(bytes.unsigned_abs() as u64);
-    format!("{}{}", if bytes < 0 { "-" } else { "" }, size.display().iec())
-}
-
-/// With commas between the thousands.
-pub(super) fn count(count: impl Into<i128>) -> String {
-    let count = count.into();
-    format!("{}{}", if count < 0 { "-" } else { "" }, indicatif::HumanCount(count.unsigned_abs() as u64))
-}
-
-pub(super) fn duration(nanoseconds: u64) -> String {
-    match nanoseconds {
-        0..1_000 => format!("{nanoseconds} ns"),
-        1_000..1_000_000 => format!("{:.1} µs", nanoseconds as f64 / 1e3),
-        1_000_000..1_000_000_000 => format!("{:.1} ms", nanoseconds as f64 / 1e6),
-        _ => format!("{:.3} s", nanoseconds as f64 / 1e9),
-    }
 }
 
 /// Columns of figures, aligned right, and then one of text.

@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
-use heapline_proto::v1::{RunSummary, StackQuery, View};
+use heapline_proto::v1::{RunSummary, SourceQuery, StackQuery, View};
 use std::sync::Arc;
 
 type Runs = State<Arc<Registry>>;
@@ -54,13 +54,21 @@ async fn view(
     Path((run, name)): Path<(String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<Kind>, ApiError> {
-    let (scope, rest) = params::split(query.as_deref())?;
+    let (mut scope, rest) = params::split(query.as_deref())?;
     let query = match name.as_str() {
         "overview" => Query::Overview(params::parse(&rest)?),
         "timeline" => Query::Timeline(params::parse(&rest)?),
         "sites" => Query::Sites(params::parse(&rest)?),
         "flame" => Query::Flame(params::parse(&rest)?),
         "stack" => Query::Stack(StackQuery { site: scope.site.unwrap_or(0) }),
+        "findings" => Query::Findings(params::parse(&rest)?),
+        // Here `function` says what to show, and filters nothing.
+        "source" => Query::Source(SourceQuery {
+            function: scope.function.take().unwrap_or_default(),
+            ..params::parse(&rest)?
+        }),
+        "diff" => Query::Diff(params::parse(&rest)?),
+        "diff-flame" => Query::DiffFlame(params::parse(&rest)?),
         "peak" => Query::Peak(params::parse(&rest)?),
         "blocks" => Query::Blocks(params::parse(&rest)?),
         "statistics" => Query::Statistics(params::parse(&rest)?),

@@ -14,7 +14,9 @@ mod ledger;
 mod names;
 mod position;
 mod rates;
+mod steps;
 mod tables;
+mod trends;
 
 pub use blocks::{Block, LiveSet};
 pub use check::BadRecord;
@@ -25,7 +27,9 @@ pub use histograms::Histograms;
 pub use history::{History, bucket_points, merge_points};
 pub use ledger::{Ledger, SiteTotals};
 pub use names::{Role, short_name};
+pub use steps::Trend;
 pub use tables::{Site, Tables};
+pub use trends::{Followed, Trends};
 
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
@@ -51,6 +55,7 @@ pub struct Model {
     pub histograms: Histograms,
     pub history: History,
     pub rates: Rates,
+    pub trends: Trends,
     pub status: Option<Status>,
     pub warnings: Vec<String>,
     pub thinned_until_ns: u64,
@@ -132,7 +137,7 @@ impl Model {
         Checkpoint {
             ledger: self.ledger.to_baseline(&self.tables),
             position: Some(self.position.clone()),
-            time: Vec::new(),
+            ..Checkpoint::default()
         }
     }
 
@@ -174,6 +179,7 @@ impl Model {
         }
 
         Arc::make_mut(&mut self.ledger).apply(snapshot, &self.tables);
+        self.trends.add(snapshot, &self.ledger, &self.position);
         if let Some(histograms) = &snapshot.histograms {
             self.histograms.add(histograms);
         }

@@ -89,10 +89,15 @@ impl<'a> SiteFigures<'a> {
     }
 
     pub fn value(&self, values: &Values, metric: Metric) -> i64 {
+        self.scaled(values.get(metric), metric)
+    }
+
+    /// Turns a sum of one metric's [`Values`] into its value.
+    pub fn scaled(&self, sum: i64, metric: Metric) -> i64 {
         match is_rate(metric) {
             true if self.rate_ns == 0 => 0,
-            true => (values.get(metric) as f64 * 1e9 / self.rate_ns as f64).round() as i64,
-            false => values.get(metric),
+            true => (sum as f64 * 1e9 / self.rate_ns as f64).round() as i64,
+            false => sum,
         }
     }
 

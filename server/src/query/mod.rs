@@ -3,24 +3,31 @@
 //! Invariant: a query only reads a run, and does no network I/O.
 
 mod blocks;
+pub mod budget;
+mod diff;
 mod figures;
+mod findings;
 pub mod flame;
 mod frames;
 mod overview;
 mod peak;
 mod scope;
 mod sites;
+mod source;
 mod statistics;
 mod timeline;
 
 pub use blocks::blocks;
+pub use diff::{diff, diff_flame};
 pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name};
+pub use findings::findings;
 pub use flame::flame;
 pub use frames::{describe, stack, stack_frames};
 pub use overview::{overview, summary};
 pub use peak::peak;
 pub use scope::{Selection, time_interval, time_range};
 pub use sites::sites;
+pub use source::{SourceRoots, source};
 pub use statistics::statistics;
 pub use timeline::timeline;
 
@@ -39,6 +46,7 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Sites(query) => Kind::Sites(sites(run, scope, query)?),
         Query::Flame(query) => Kind::Flame(flame(run, scope, query)?),
         Query::Stack(query) => Kind::Stack(stack(run, query)?),
+        Query::Findings(query) => Kind::Findings(findings(run, query)?),
         Query::Peak(_) => Kind::Peak(peak(run, scope)?),
         Query::Blocks(query) => Kind::Blocks(blocks(run, scope, query)?),
         Query::Statistics(query) => Kind::Statistics(statistics(&[run], scope, query)?),

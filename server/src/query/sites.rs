@@ -120,13 +120,20 @@ fn key_text(model: &Model, grouping: Grouping, key: u32) -> String {
 }
 
 fn label(model: &Model, grouping: Grouping, group: &Group) -> String {
+    site_label(model, grouping, group.heaviest.0)
+}
+
+/// The label of the row that a site falls in.
+pub(super) fn site_label(model: &Model, grouping: Grouping, site: u32) -> String {
     let blank = match grouping {
-        Grouping::Site | Grouping::Stack | Grouping::Function => return blamed_name(model, group.heaviest.0),
+        Grouping::Site | Grouping::Stack | Grouping::Function => return blamed_name(model, site),
         Grouping::Crate => "[no crate]",
         Grouping::Tag => "[no tag]",
         Grouping::Thread => "[unnamed thread]",
         Grouping::Type => "[no type]",
         Grouping::Zone => "[no zone]",
     };
-    Some(key_text(model, grouping, group.key)).filter(|name| !name.is_empty()).unwrap_or_else(|| blank.into())
+    Some(key_text(model, grouping, key(model, grouping, site)))
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| blank.into())
 }

@@ -1,7 +1,7 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
 use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
-use crate::model::LiveSet;
+use crate::model::{LiveSet, Trends};
 use crate::store::{self, Chunk, Index, Segment, damaged};
 use crate::time::TimeModel;
 use heapline_proto::v1::Content;
@@ -111,6 +111,8 @@ fn apply(state: &mut RunState, content: Content, entry: &[u8]) -> anyhow::Result
     }
     if let Some(checkpoint) = entry.checkpoint {
         state.time = TimeModel::restore(&checkpoint.time)?;
+        model.trends =
+            Trends::from_stored(&prost::Message::decode(checkpoint.trends.as_slice())?, &model.tables)?;
         model.restore(checkpoint)?;
     }
     Ok(())

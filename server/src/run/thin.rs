@@ -79,7 +79,10 @@ fn write_thinned(name: &Path, definitions: Definitions, old: &[Chunk], until: La
     checkpoints.dedup_by_key(|chunk| chunk.label.time_ns / width_ns(KEPT_CHECKPOINTS));
     for chunk in checkpoints {
         let mut entry = chunk.entry()?;
-        entry.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.time.clear());
+        if let Some(checkpoint) = &mut entry.checkpoint {
+            checkpoint.time.clear();
+            checkpoint.trends.clear();
+        }
         write(chunk.label, entry)?;
     }
 

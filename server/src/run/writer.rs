@@ -275,7 +275,7 @@ impl RunWriter {
             self.write_restart(is_full)
         } else if self.since_checkpoint.pays_for(checkpoint_size, checkpoint_bytes, detail_ratio) {
             self.write_summaries()?;
-            self.write_checkpoint(Vec::new())
+            self.write_checkpoint(Vec::new(), Vec::new())
         } else if has_history {
             self.write_summaries()
         } else {
@@ -324,13 +324,15 @@ impl RunWriter {
         // These join the index together with their checkpoint.
         self.output.iter_mut().try_for_each(|output| write(&self.run.read(), output))?;
         self.since_restart = Tally::default();
-        self.write_checkpoint(time)
+        let trends = self.run.read().model.trends.to_stored().encode_to_vec();
+        self.write_checkpoint(time, trends)
     }
 
-    fn write_checkpoint(&mut self, time: Vec<u8>) -> io::Result<()> {
+    fn write_checkpoint(&mut self, time: Vec<u8>, trends: Vec<u8>) -> io::Result<()> {
         self.since_checkpoint = Tally::default();
         let write = |state: &RunState, output: &mut Output| {
-            let checkpoint = Some(heapline_proto::v1::Checkpoint { time, ..state.model.checkpoint() });
+            let checkpoint =
+                Some(heapline_proto::v1::Checkpoint { time, trends, ..state.model.checkpoint() });
             output.write_entry(state.label(Content::Checkpoint), Entry { checkpoint, ..Entry::default() })
         };
         self.write(write, |_| {})

@@ -1,11 +1,13 @@
 //! Finds the runs that a question is about.
 
 use super::Registry;
-use crate::query;
-use anyhow::{Context, Result};
+use crate::query::{self, SourceRoots};
+use crate::run::RunState;
+use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
 use heapline_proto::v1::{RunList, View};
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 impl Registry {
@@ -23,7 +25,35 @@ impl Registry {
                 states.sort_by_key(|state| state.id != view.run);
                 Ok(Kind::Statistics(query::statistics(&states, &scope, question)?))
             }
+            Query::Source(question) => {
+                let none = SourceRoots::default();
+                let roots = self.source_roots.get().unwrap_or(&none);
+                Ok(Kind::Source(query::source(&self.run(&view.run)?.read(), &scope, question, roots)?))
+            }
+            Query::Diff(question) => self.with_base(&question.base, &view.run, |base, run| {
+                Ok(Kind::Diff(query::diff((base, &scope), (run, &scope), question)?))
+            }),
+            Query::DiffFlame(question) => self.with_base(&question.base, &view.run, |base, run| {
+                Ok(Kind::DiffFlame(query::diff_flame((base, &scope), (run, &scope), question)?))
+            }),
             question => query::answer(&self.run(&view.run)?.read(), &scope, question),
+        }
+    }
+
+    /// Locks in the order of the ids, as above.
+    fn with_base(
+        &self,
+        base: &str,
+        run: &str,
+        ask: impl Fn(&RunState, &RunState) -> Result<Kind>,
+    ) -> Result<Kind> {
+        ensure!(!base.is_empty(), "name the run to compare with as `base`");
+        let (first, second) = (self.run(base.min(run))?, self.run(base.max(run))?);
+        let first = first.read();
+        match base.cmp(run) {
+            Ordering::Equal => ask(&first, &first),
+            Ordering::Less => ask(&first, &second.read()),
+            Ordering::Greater => ask(&second.read(), &first),
         }
     }
 }

@@ -14,6 +14,7 @@ pub use entry::Entry;
 pub use feed::{Feed, Refusal};
 pub use hxtelemetry::serve_hxtelemetry;
 
+use crate::query::SourceRoots;
 use crate::run::Run;
 use crate::symbols::Symbolizer;
 use anyhow::{Context, Result, ensure};
@@ -21,8 +22,8 @@ use dashmap::DashMap;
 use heapline_proto::v1::RunSummary;
 use std::cmp::Reverse;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use tokio::sync::watch;
 
 /// Where arriving runs are recorded.
@@ -39,6 +40,8 @@ pub struct Registry {
     runs: DashMap<String, Arc<Entry>>,
     storage: Storage,
     pub symbolizer: Symbolizer,
+    /// No source is shown until this is set.
+    pub source_roots: OnceLock<SourceRoots>,
     /// How many runs have been added.
     added: AtomicU64,
     changed: watch::Sender<()>,
@@ -48,7 +51,14 @@ impl Registry {
     /// Lists the runs that the storage already has, and starts a thread that looks after it.
     pub fn start(storage: Storage, symbolizer: Symbolizer) -> Result<Arc<Self>> {
         let changed = watch::Sender::new(());
-        let registry = Self { runs: DashMap::new(), storage, symbolizer, added: AtomicU64::new(0), changed };
+        let registry = Self {
+            runs: DashMap::new(),
+            storage,
+            symbolizer,
+            source_roots: OnceLock::new(),
+            added: AtomicU64::new(0),
+            changed,
+        };
         if let Storage::Folder { path, .. } = &registry.storage {
             let folders = std::fs::create_dir_all(path).and_then(|()| std::fs::read_dir(path));
             let folders = folders.with_context(|| format!("cannot use {} for recordings", path.display()))?;

@@ -155,7 +155,7 @@ pub(super) fn write_peak(out: &mut dyn Write, peak: &Peak, stacks: bool, limit: 
     table.write(out)
 }
 
-pub(super) fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {
+pub(in crate::cli) fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {
     let title = format!("Call tree of {}, down to 1%", metric_name(metric).replace('-', " "));
     write_title(out, &title, &tree.coverage.clone().unwrap_or_default())?;
     let mut table = Table::new(["total", "share", "self", ""]);
@@ -198,7 +198,7 @@ pub(in crate::cli) fn amount(metric: Metric, value: i64) -> String {
     if metric_name(metric).contains("bytes") { bytes(value) } else { count(value) }
 }
 
-fn place(frame: &StackFrame) -> String {
+pub(in crate::cli) fn place(frame: &StackFrame) -> String {
     with_line(&frame.short_name, frame.file.rsplit(['/', '\\']).next().unwrap_or_default(), frame.line)
 }
 
@@ -217,7 +217,7 @@ fn context(row: &SiteRow) -> String {
     format!("site {}{}", row.site, parts.collect::<String>())
 }
 
-fn stack_lines(stack: &[StackFrame], blamed: &StackFrame, whole: bool) -> Vec<String> {
+pub(in crate::cli) fn stack_lines(stack: &[StackFrame], blamed: &StackFrame, whole: bool) -> Vec<String> {
     if whole {
         let line = |frame: &StackFrame| {
             format!(

@@ -1,17 +1,21 @@
 //! `heapline report`: gathers answers once, and prints them as text or JSON.
 
 mod heap;
+mod insight;
 mod statistics;
 mod time;
 
-use super::args::{ScopeArgs, named};
+pub(super) use heap::{amount, place, stack_lines, write_tree};
+
+use super::args::{ScopeArgs, SourceArgs, named};
 use super::files::LoadArgs;
 use crate::query;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::v1::{
-    BlockOrder, BlockPage, BlocksQuery, Flame, FlameQuery, Gap, Grouping, Metric, Overview, Peak,
-    PoolSummary, RunSummary, Scope, SiteTable, SitesQuery, Statistics, StatisticsQuery,
+    BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap, Grouping, Metric,
+    Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery, Source, Statistics,
+    StatisticsQuery,
 };
 use serde::Serialize;
 use std::io::{self, BufWriter, Write};
@@ -62,6 +66,11 @@ pub(super) struct Report {
     /// Use gprofng's size buckets
     #[arg(long, requires = "statistics")]
     gprofng: bool,
+    /// Add the source around a function, a file or FILE:LINE, with figures for each line
+    #[arg(long, value_name = "PLACE")]
+    source: Option<String>,
+    #[command(flatten)]
+    source_roots: SourceArgs,
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
@@ -81,6 +90,10 @@ struct Answers {
     gaps: Vec<Gap>,
     thinned_until_ns: u64,
     warnings: Vec<String>,
+    /// Whatever the range and filters.
+    findings: Findings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<Source>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sites: Option<SiteTable>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -141,6 +154,10 @@ impl Report {
             limit: self.limit,
             with: Vec::new(),
         };
+        let source = |place: &String| {
+            let wanted = insight::source_query(run, place, metric.unwrap_or_default())?;
+            query::source(run, scope, &wanted, &self.source_roots.roots()?)
+        };
         Ok(Answers {
             run: query::summary(run),
             heap,
@@ -148,6 +165,8 @@ impl Report {
             gaps,
             thinned_until_ns,
             warnings,
+            findings: query::findings(run, &FindingsQuery { limit: self.limit })?,
+            source: self.source.as_ref().map(source).transpose()?,
             sites: metric.map(|metric| self.sites(run, scope, metric)).transpose()?,
             peak: query::peak(run, scope).ok(),
             tree: self.tree.then(|| query::flame(run, scope, &tree)).transpose()?,
@@ -181,7 +200,10 @@ impl Report {
     ) -> Result<()> {
         heap::write_summary(out, &query::overview(run))?;
         let is_digest = self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
-        let is_digest = is_digest && !self.time.is_asked();
+        let is_digest = is_digest && !self.time.is_asked() && self.source.is_none();
+        if is_digest {
+            insight::write_findings(out, &answers.findings)?;
+        }
         let digest = [
             Metric::LiveBytes,
             Metric::PeakBytes,
@@ -198,6 +220,10 @@ impl Report {
             if let Some(peak) = answers.peak.as_ref().filter(|_| metric == Metric::PeakBytes) {
                 heap::write_peak(out, peak, self.stacks, self.limit as usize)?;
             }
+        }
+        if let Some(source) = &answers.source {
+            let metric = self.metric.or_else(|| query::default_metric(run, scope));
+            insight::write_source(out, source, metric.unwrap_or_default())?;
         }
         if let Some(tree) = &answers.tree {
             heap::write_tree(

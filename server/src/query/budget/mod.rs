@@ -1,0 +1,161 @@
+//! Holds a run to budgets, and finds the stacks to blame for each one that it breaks.
+
+mod measure;
+
+pub use measure::{Measure, Measured, WarmUp};
+
+use super::findings::explain_frame;
+use super::frames::{blamed_frame, stack_frames};
+use super::{diff, sites};
+use crate::time::Interval;
+use anyhow::{Context, Result};
+use heapline_proto::v1::{DiffQuery, FramesQuery, Grouping, SitesQuery, StackFrame};
+use measure::Reading;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// One budget, and how the run did.
+#[derive(Serialize)]
+pub struct Verdict {
+    pub measure: Measure,
+    pub value: u64,
+    pub limit: u64,
+    /// The baseline's own value, where the limit comes from that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<u64>,
+    pub over: bool,
+    /// For the measures of frames: the worst one, and how many were over the limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frame: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frames_over: Option<u64>,
+    pub notes: Vec<String>,
+    /// Heaviest first; empty within the budget.
+    pub guilty: Vec<Guilty>,
+}
+
+#[derive(Serialize)]
+pub struct Guilty {
+    /// In the measure's unit, but CPU samples for frame time.
+    pub value: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<i64>,
+    pub blamed: StackFrame,
+    /// Innermost first.
+    pub stack: Vec<StackFrame>,
+}
+
+pub fn within_limit(run: &Measured, measure: Measure, limit: u64, rows: u32) -> Result<Verdict> {
+    let (reading, mut verdict) = judge(run, measure, limit)?;
+    if verdict.over {
+        blame(run, &reading, &mut verdict, rows)?;
+    }
+    Ok(verdict)
+}
+
+/// `percent` is how far the run may exceed the baseline.
+pub fn within_baseline(
+    run: &Measured,
+    base: &Measured,
+    measure: Measure,
+    percent: f64,
+    rows: u32,
+) -> Result<Verdict> {
+    let before = base.read(measure, u64::MAX).context("in the baseline")?;
+    let limit = before.value.saturating_add((before.value as f64 * percent / 100.0) as u64);
+    let (reading, mut verdict) = judge(run, measure, limit)?;
+    verdict.baseline = Some(before.value);
+    match reading.metric.filter(|_| verdict.over) {
+        Some(metric) if before.metric == Some(metric) => {
+            let (metric, group) = (metric.into(), Grouping::Stack.into());
+            let query = DiffQuery {
+                metric,
+                group,
+                limit: rows,
+                stacks: true,
+                increases: true,
+                ..DiffQuery::default()
+            };
+            let changes = diff((base.run, &before.scope), (run.run, &reading.scope), &query)?;
+            verdict.notes.extend(changes.coverage.unwrap_or_default().notes);
+            let increases = changes.rows.into_iter().filter(|row| row.change > 0);
+            verdict.guilty.extend(increases.map(|row| Guilty {
+                value: row.after,
+                baseline: Some(row.before),
+                blamed: row.blamed.unwrap_or_default(),
+                stack: row.stack,
+            }));
+        }
+        _ if verdict.over => blame(run, &reading, &mut verdict, rows)?,
+        _ => {}
+    }
+    Ok(verdict)
+}
+
+fn judge(run: &Measured, measure: Measure, limit: u64) -> Result<(Reading, Verdict)> {
+    let reading = run.read(measure, limit)?;
+    let over = reading.value > limit;
+    let verdict = Verdict {
+        measure,
+        value: reading.value,
+        limit,
+        baseline: None,
+        over,
+        frame: reading.frames.map(|(worst, _)| worst),
+        frames_over: reading.frames.map(|(_, over)| over),
+        notes: reading.note.iter().filter(|_| over).cloned().collect(),
+        guilty: Vec::new(),
+    };
+    Ok((reading, verdict))
+}
+
+fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) -> Result<()> {
+    let Some(metric) = reading.metric else { return blame_time(run, reading, verdict, rows) };
+    let (group, limit) = (Grouping::Stack.into(), rows);
+    let query = SitesQuery {
+        metric: metric.into(),
+        group,
+        limit,
+        stacks: true,
+        nonzero: true,
+        ..SitesQuery::default()
+    };
+    let table = sites(run.run, &reading.scope, &query)?;
+    verdict.notes.extend(table.coverage.unwrap_or_default().notes);
+    verdict.guilty.extend(table.rows.into_iter().map(|row| Guilty {
+        value: super::figure(&row.figures.unwrap_or_default(), metric).unwrap_or(0),
+        baseline: None,
+        blamed: row.blamed.unwrap_or_default(),
+        stack: row.stack,
+    }));
+    Ok(())
+}
+
+fn blame_time(
+    Measured { run, .. }: &Measured,
+    reading: &Reading,
+    verdict: &mut Verdict,
+    rows: u32,
+) -> Result<()> {
+    let frame = Interval::new(reading.scope.from_ns.unwrap_or(0), reading.scope.to_ns.unwrap_or(0));
+    let usual_ns = run.time().frames(Interval::ALL, &FramesQuery { limit: 1 })?.median_ns;
+    verdict.notes.extend(explain_frame(run, frame, usual_ns)?.differences);
+
+    // Samples scatter over a function's lines, so they are summed by function, under its heaviest stack.
+    let mut by_function: BTreeMap<u32, (u64, (u64, u32))> = BTreeMap::new();
+    for samples in run.time().samples(frame)?.counts {
+        let function = run.model.code.blamed(&run.model.tables, samples.stack).function;
+        let (total, heaviest) = by_function.entry(function).or_default();
+        *total = total.saturating_add(samples.periods);
+        *heaviest = (samples.periods, samples.stack).max(*heaviest);
+    }
+    let mut heaviest: Vec<_> = by_function.into_values().collect();
+    heaviest.sort_unstable_by(|a, b| b.cmp(a));
+    verdict.guilty.extend(heaviest.into_iter().take(rows as usize).map(|(samples, (_, stack))| Guilty {
+        value: samples.cast_signed(),
+        baseline: None,
+        blamed: blamed_frame(&run.model, stack),
+        stack: stack_frames(&run.model, stack),
+    }));
+    Ok(())
+}

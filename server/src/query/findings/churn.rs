@@ -1,0 +1,207 @@
+//! Code that allocates in every frame, and code that keeps reallocating.
+
+use super::{Culprit, MOST_OF_A_KIND, about_site, subject};
+use crate::run::{Parts, RunState};
+use crate::time::Interval;
+use crate::words::{bytes, count, counted, span};
+use anyhow::Result;
+use heapline_proto::HEAP_POOL;
+use heapline_proto::columns::{cell, from_deltas};
+use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+const RECENT_FRAMES: u64 = 120;
+const LEAST_FRAMES: u64 = 20;
+/// What counts as recent in a program without frames, and the most that does in one with them.
+const RECENT_NS: u64 = 4_000_000_000;
+const LONGEST_NS: u64 = 30_000_000_000;
+const LEAST_REALLOCS: u64 = 100;
+const LEAST_REALLOCS_PER_SECOND: f64 = 30.0;
+
+#[derive(Clone, Copy, Default)]
+struct Activity {
+    allocations: u64,
+    bytes: u64,
+    temporaries: u64,
+    reallocs: u64,
+}
+
+impl Activity {
+    fn add(&mut self, other: &Self) {
+        self.allocations = self.allocations.saturating_add(other.allocations);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.temporaries = self.temporaries.saturating_add(other.temporaries);
+        self.reallocs = self.reallocs.saturating_add(other.reallocs);
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    activity: Activity,
+    /// In how many frames it allocated, and the last of them.
+    frames: u64,
+    last_frame: Option<u64>,
+}
+
+/// What each function did in a stretch of the run.
+struct Stretch {
+    range: Interval,
+    frames: u64,
+    tallies: FxHashMap<Culprit, Tally>,
+    sites: FxHashMap<u32, (Culprit, Activity)>,
+}
+
+impl Stretch {
+    fn new(range: Interval) -> Self {
+        Self { range, frames: 0, tallies: FxHashMap::default(), sites: FxHashMap::default() }
+    }
+
+    fn add(&mut self, run: &RunState, site: u32, activity: &Activity, frame: u64) {
+        let (culprit, own) =
+            self.sites.entry(site).or_insert_with(|| (Culprit::of(&run.model, site), Activity::default()));
+        own.add(activity);
+        let tally = self.tallies.entry(*culprit).or_default();
+        tally.activity.add(activity);
+        tally.frames += u64::from(tally.last_frame.replace(frame) != Some(frame));
+    }
+
+    /// The heaviest of the functions that qualify, each with its heaviest site.
+    fn heaviest(
+        &self,
+        weight: fn(&Activity) -> u64,
+        qualifies: impl Fn(&Tally) -> bool,
+    ) -> Vec<(u32, &Tally)> {
+        let mut found: Vec<_> = self.tallies.iter().filter(|(_, tally)| qualifies(tally)).collect();
+        found.sort_unstable_by_key(|&(culprit, tally)| (Reverse(weight(&tally.activity)), culprit));
+        let with_site = |(culprit, tally): (&Culprit, _)| {
+            let sites = self.sites.iter().filter(|(_, (of, _))| of == culprit);
+            Some((*sites.max_by_key(|&(site, (_, activity))| (weight(activity), site))?.0, tally))
+        };
+        found.into_iter().take(MOST_OF_A_KIND).filter_map(with_site).collect()
+    }
+}
+
+pub(super) fn findings(run: &RunState, usual_frame_ns: u64) -> Result<Vec<Finding>> {
+    if !run.model.has(Figure::Time, HEAP_POOL) {
+        return Ok(Vec::new());
+    }
+    let recent = recent(run, usual_frame_ns)?;
+    let mut findings = every_frame(run, &recent);
+    let mut reallocating = reallocs(run, &recent);
+    for earlier in reallocs(run, &whole_run(run)) {
+        if reallocating.len() < MOST_OF_A_KIND && reallocating.iter().all(|known| known.key != earlier.key) {
+            reallocating.push(earlier);
+        }
+    }
+    findings.append(&mut reallocating);
+    Ok(findings)
+}
+
+/// The last whole frames, or else the last seconds.
+fn recent(run: &RunState, usual_frame_ns: u64) -> Result<Stretch> {
+    let last_frames = run.model.history.coarse(HEAP_POOL).iter().rfind(|point| point.frames > 0);
+    let (end_ns, length_ns) = match last_frames {
+        Some(point) => (point.end_ns, usual_frame_ns.saturating_mul(RECENT_FRAMES).min(LONGEST_NS)),
+        None => (run.model.position.time_ns, RECENT_NS),
+    };
+    let (mut stretch, mut open_frame) = (None::<Stretch>, Vec::new());
+    run.snapshots(
+        end_ns.saturating_sub(length_ns)..=end_ns,
+        Parts { sites: true, ..Parts::NONE },
+        |snapshot| {
+            if stretch.is_none() && last_frames.is_some() && snapshot.start_ns > snapshot.frame_start_ns {
+                return;
+            }
+            let stretch = stretch.get_or_insert_with(|| Stretch::new(Interval::new(snapshot.start_ns, 0)));
+            if let Some(sites) = &snapshot.sites {
+                open_frame.extend(from_deltas(&sites.site_delta).enumerate().map(|(row, site)| {
+                    let [allocations, bytes, temporaries, reallocs] =
+                        [&sites.allocations, &sites.allocated_bytes, &sites.temporaries, &sites.reallocs]
+                            .map(|column| cell(column, row));
+                    (site, Activity { allocations, bytes, temporaries, reallocs })
+                }));
+            }
+            if snapshot.ends_frame || last_frames.is_none() {
+                stretch.frames += u64::from(snapshot.ends_frame);
+                stretch.range = Interval::new(stretch.range.start_ns, snapshot.end_ns);
+                for (site, activity) in open_frame.drain(..).filter(|(_, activity)| activity.allocations > 0)
+                {
+                    stretch.add(run, site, &activity, snapshot.frame);
+                }
+            }
+        },
+    )?;
+    Ok(stretch.unwrap_or_else(|| Stretch::new(Interval::new(0, 0))))
+}
+
+/// Only the sites that reallocated.
+fn whole_run(run: &RunState) -> Stretch {
+    let ledger = &run.model.ledger;
+    let mut stretch = Stretch::new(Interval::new(0, ledger.time_ns));
+    for site in (0..ledger.site_count() as u32).filter(|&site| ledger.site(site).reallocs > 0) {
+        let totals = ledger.site(site);
+        let [allocations, bytes, reallocs] = [totals.allocations, totals.allocated_bytes, totals.reallocs]
+            .map(|total| total.max(0).cast_unsigned());
+        stretch.add(run, site, &Activity { allocations, bytes, temporaries: 0, reallocs }, 0);
+    }
+    stretch
+}
+
+fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
+    let frames = stretch.frames;
+    let qualifies = |tally: &Tally| frames >= LEAST_FRAMES && tally.frames * 100 >= frames * 95;
+    let describe = |(site, tally): (u32, &Tally)| {
+        let finding = about_site(run, FindingKind::EveryFrame, site, stretch.range, "allocations");
+        let Activity { allocations, temporaries, .. } = tally.activity;
+        let per_frame = allocations as f64 / frames as f64;
+        let times = match per_frame.round() as i64 {
+            1 => "once".to_owned(),
+            times => format!("{} times", count(times)),
+        };
+        let nearly = if tally.frames < frames { "nearly " } else { "" };
+        let size = bytes((tally.activity.bytes / frames) as i64);
+        let mut evidence =
+            vec![format!("It did so in {} of the last {frames} frames, {size} a frame.", tally.frames)];
+        if temporaries >= allocations.div_ceil(10) {
+            let share = (100.0 * temporaries as f64 / allocations as f64).min(100.0);
+            evidence.push(format!(
+                "{share:.0}% of the blocks were freed at once, so one reused buffer would do."
+            ));
+        }
+        Finding {
+            severity: if per_frame >= 50.0 { Severity::Medium } else { Severity::Low }.into(),
+            summary: format!("{} allocates {times} in {nearly}every frame.", subject(&finding)),
+            evidence,
+            allocations_per_frame: Some(per_frame),
+            ..finding
+        }
+    };
+    stretch.heaviest(|activity| activity.allocations, qualifies).into_iter().map(describe).collect()
+}
+
+fn reallocs(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
+    let rate = |tally: &Tally| tally.activity.reallocs as f64 * 1e9 / stretch.range.length_ns().max(1) as f64;
+    let qualifies =
+        |tally: &Tally| tally.activity.reallocs >= LEAST_REALLOCS && rate(tally) >= LEAST_REALLOCS_PER_SECOND;
+    let describe = |(site, tally): (u32, &Tally)| {
+        let finding = about_site(run, FindingKind::Reallocs, site, stretch.range, "reallocs");
+        let (reallocs, during) =
+            (counted(tally.activity.reallocs as i64, "realloc"), span(stretch.range.length_ns()));
+        Finding {
+            severity: if rate(tally) >= 300.0 { Severity::Medium } else { Severity::Low }.into(),
+            summary: format!(
+                "{} keeps reallocating, {} times a second.",
+                subject(&finding),
+                count(rate(tally).round() as i64)
+            ),
+            evidence: vec![
+                format!("It made {reallocs} in {during}, and each may copy the whole block."),
+                "Reserve the capacity first, or keep the buffer and clear it.".to_owned(),
+            ],
+            reallocs_per_second: Some(rate(tally).round()),
+            ..finding
+        }
+    };
+    stretch.heaviest(|activity| activity.reallocs, qualifies).into_iter().map(describe).collect()
+}

@@ -1,0 +1,217 @@
+//! Sites that keep growing, and a resident set that grows without the heap.
+
+use super::shape::{self, Growth, LEAK_SECONDS, Pace};
+use super::{Culprit, MOST_OF_A_KIND, about_range, about_site, subject};
+use crate::model::{Followed, Trend};
+use crate::run::RunState;
+use crate::time::Interval;
+use crate::words::{bytes, counted, span};
+use heapline_proto::HEAP_POOL;
+use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
+use std::collections::BTreeMap;
+
+/// Growth that is not yet a leak is worth a mention only from this size on.
+const NOTICED_BYTES: f64 = 32.0 * 1024.0;
+const SERIOUS_BYTES_PER_SECOND: f64 = 1024.0;
+/// The resident set moves by this much for reasons of the system's own.
+const RESIDENT_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
+const TREND_POINTS: u64 = 64;
+
+/// The sum of some trends, in the steps that any of them has.
+struct Series<'a> {
+    /// One more than `lows`.
+    starts_ns: &'a [u64],
+    lows: Vec<f64>,
+    swing: f64,
+}
+
+impl<'a> Series<'a> {
+    fn sum<'t>(run: &'a RunState, trends: impl Iterator<Item = &'t Trend> + Clone) -> Self {
+        let steps = trends.clone().map(|trend| trend.lows().len()).max().unwrap_or(0);
+        let (mut lows, mut swing) = (vec![0.0; steps], 0.0);
+        for trend in trends {
+            let missing = steps - trend.lows().len();
+            let Some(&first) = trend.lows().first() else { continue };
+            let padded = std::iter::repeat_n(&first, missing).chain(trend.lows());
+            lows.iter_mut().zip(padded).for_each(|(sum, &low)| *sum += low as f64);
+            swing = f64::max(swing, trend.swing() as f64);
+        }
+        let starts = run.model.trends.steps.starts();
+        let mut series = Self { starts_ns: &starts[starts.len() - steps - 1..], lows, swing };
+        if run.model.position.ended {
+            series.drop_shutdown();
+        }
+        series
+    }
+
+    /// A program that frees everything as it exits was growing all the same.
+    fn drop_shutdown(&mut self) {
+        let end_ns = self.starts_ns[self.lows.len()];
+        let shutdown_ns = end_ns.saturating_sub((end_ns / 50).max(2_000_000_000));
+        let first = self.starts_ns.partition_point(|&start| start < shutdown_ns).saturating_sub(1);
+        if let Some(top) = (first..self.lows.len()).max_by(|&a, &b| self.lows[a].total_cmp(&self.lows[b])) {
+            self.lows.truncate(top + 1);
+            self.starts_ns = &self.starts_ns[..top + 2];
+        }
+    }
+
+    fn growth(&self) -> Option<Growth> {
+        let starts: Vec<f64> = self.starts_ns.iter().map(|&start| start as f64 / 1e9).collect();
+        shape::growth(&starts, &self.lows, self.swing)
+    }
+
+    fn range(&self, growth: &Growth) -> Interval {
+        Interval::new(self.starts_ns[growth.first], self.starts_ns[self.lows.len()])
+    }
+
+    fn low_at(&self, time_ns: u64) -> f64 {
+        let step = self.starts_ns.partition_point(|&start| start <= time_ns).saturating_sub(1);
+        self.lows.get(step).or(self.lows.last()).copied().unwrap_or(0.0)
+    }
+
+    fn gain(&self, range: Interval) -> f64 {
+        self.low_at(range.end_ns) - self.low_at(range.start_ns)
+    }
+
+    fn sampled(&self, range: Interval) -> Vec<u64> {
+        let time = |point| range.start_ns + range.length_ns() / TREND_POINTS * point;
+        (0..TREND_POINTS).map(|point| self.low_at(time(point)) as u64).collect()
+    }
+}
+
+struct Growing<'a> {
+    growth: Growth,
+    series: Series<'a>,
+    sites: Vec<&'a Followed>,
+}
+
+pub(super) fn of_sites(run: &RunState) -> Vec<Finding> {
+    let model = &run.model;
+    let mut by_culprit: BTreeMap<Culprit, Vec<&Followed>> = BTreeMap::new();
+    for followed in &model.trends.sites {
+        by_culprit.entry(Culprit::of(model, followed.site)).or_default().push(followed);
+    }
+    by_culprit.retain(|culprit, _| model.has(Figure::LiveBytes, culprit.pool));
+    let mut found: Vec<Growing> = by_culprit.into_values().filter_map(|sites| growing(run, sites)).collect();
+    found.retain(|found| found.growth.pace == Pace::Steady || found.growth.bytes >= NOTICED_BYTES);
+    found.sort_by(|a, b| worse(&b.growth, &a.growth));
+    let (leaks, others) = found.split_at(found.partition_point(|found| found.growth.pace == Pace::Steady));
+    leaks
+        .iter()
+        .take(MOST_OF_A_KIND)
+        .chain(others.iter().take(MOST_OF_A_KIND))
+        .map(|found| describe(run, found))
+        .collect()
+}
+
+fn worse(a: &Growth, b: &Growth) -> std::cmp::Ordering {
+    a.pace.cmp(&b.pace).then(a.bytes_per_second.total_cmp(&b.bytes_per_second))
+}
+
+/// A function's sites together show a leak that is spread over many callers. One by one, they show a leak
+/// that another caller's ups and downs would hide.
+fn growing<'a>(run: &'a RunState, sites: Vec<&'a Followed>) -> Option<Growing<'a>> {
+    let whole = Series::sum(run, sites.iter().map(|followed| &followed.trend));
+    let together = whole.growth();
+    let alone = |&followed: &&'a Followed| {
+        let series = Series::sum(run, std::iter::once(&followed.trend));
+        let growth =
+            series.growth().filter(|growth| Some(growth.pace) > together.map(|growth| growth.pace))?;
+        // Otherwise the memory only moves from one caller to another.
+        let range = series.range(&growth);
+        let since = whole.starts_ns.partition_point(|&start| start < range.start_ns).min(whole.lows.len());
+        let (earlier, later) = whole.lows[since..].split_at((whole.lows.len() - since) / 2);
+        let least = |lows: &[f64]| lows.iter().copied().fold(f64::INFINITY, f64::min);
+        (least(later) - least(earlier) >= growth.bytes / 4.0).then(|| Growing {
+            growth,
+            series,
+            sites: vec![followed],
+        })
+    };
+    let may_hide = sites.len() > 1 && together.is_none_or(|growth| growth.pace != Pace::Steady);
+    let hidden = may_hide.then(|| sites.iter().filter_map(alone).max_by(|a, b| worse(&a.growth, &b.growth)));
+    hidden.flatten().or_else(|| Some(Growing { growth: together?, series: whole, sites }))
+}
+
+fn describe(run: &RunState, Growing { growth, series, sites }: &Growing) -> Finding {
+    let (range, rate) = (series.range(growth), growth.bytes_per_second);
+    let gain = |followed: &Followed| Series::sum(run, std::iter::once(&followed.trend)).gain(range) as i64;
+    let site = sites
+        .iter()
+        .max_by_key(|followed| (gain(followed), followed.site))
+        .map_or(0, |followed| followed.site);
+    let kind = if growth.pace == Pace::Steady { FindingKind::Leak } else { FindingKind::Growth };
+    let finding = about_site(run, kind, site, range, "growth-bytes");
+
+    let (subject, per_second) = (subject(&finding), bytes(rate as i64));
+    let (severity, summary, verdict) = match growth.pace {
+        Pace::Steady => (
+            if rate >= SERIOUS_BYTES_PER_SECOND { Severity::High } else { Severity::Medium },
+            format!("{subject} grows steadily by {per_second} a second, and looks like a leak."),
+            format!("At this rate it takes {} more each hour.", bytes((rate * 3600.0) as i64)),
+        ),
+        Pace::Unproven => (
+            Severity::Low,
+            format!("{subject} is growing by {per_second} a second; it may only be warming up."),
+            format!("It takes {LEAK_SECONDS} s of even growth to rule that out."),
+        ),
+        Pace::Slowing => (
+            Severity::Low,
+            format!("{subject} is growing by {per_second} a second, but ever more slowly."),
+            "A cache that is filling does the same.".to_owned(),
+        ),
+    };
+    let totals = || sites.iter().map(|followed| run.model.ledger.site(followed.site));
+    let live_bytes = totals().fold(0i64, |sum, site| sum.saturating_add(site.live_bytes));
+    let live_blocks = totals().fold(0i64, |sum, site| sum.saturating_add(site.live_blocks));
+    let holds = if run.model.position.ended && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
+        "It was freed only as the program ended.".to_owned()
+    } else if run.model.has(Figure::LiveBlocks, run.model.tables.sites[site as usize].pool) {
+        format!("It holds {} in {}.", bytes(live_bytes), counted(live_blocks, "block"))
+    } else {
+        format!("It holds {}.", bytes(live_bytes))
+    };
+    let gained = format!("It gained {} in {}.", bytes(growth.bytes as i64), span(range.length_ns()));
+    Finding {
+        severity: severity.into(),
+        summary,
+        evidence: vec![gained, holds, verdict],
+        bytes_per_second: Some(rate.round()),
+        trend_bytes: series.sampled(range),
+        ..finding
+    }
+}
+
+pub(super) fn of_resident_set(run: &RunState) -> Option<Finding> {
+    let trends = run.model.trends.process.as_ref().filter(|_| run.model.has(Figure::LiveBytes, HEAP_POOL))?;
+    let [resident, heap] = trends.each_ref().map(|trend| Series::sum(run, std::iter::once(trend)));
+    let growth =
+        resident.growth().filter(|growth| growth.pace == Pace::Steady && growth.bytes >= RESIDENT_BYTES)?;
+    let range = resident.range(&growth);
+    // The pages of a heap that rose and fell again may well stay resident.
+    let heap_top = heap.sampled(range).into_iter().max()? as f64;
+    let heap_gain = heap_top - heap.low_at(range.start_ns);
+    if heap_gain > growth.bytes / 4.0 {
+        return None;
+    }
+    let evidence = vec![
+        format!(
+            "In {} it gained {}, and the heap at most {}.",
+            span(range.length_ns()),
+            bytes(growth.bytes as i64),
+            bytes(heap_gain.max(0.0) as i64)
+        ),
+        "Look for C code that calls malloc, mapped files, thread stacks, fragmentation, or a large block that is \
+         being filled."
+            .to_owned(),
+    ];
+    let rate = bytes(growth.bytes_per_second as i64);
+    Some(Finding {
+        severity: Severity::High.into(),
+        summary: format!("The resident set grows by {rate} a second while the heap stays flat."),
+        evidence,
+        bytes_per_second: Some(growth.bytes_per_second.round()),
+        trend_bytes: resident.sampled(range),
+        ..about_range(run, FindingKind::RssGrowth, "rss".into(), range, &[("metric", "growth-bytes")])
+    })
+}

@@ -1,0 +1,193 @@
+//! Tells steady growth from a warm-up, a cache, a sawtooth and noise.
+//!
+//! Everything rests on the *floor*: for each moment, the least that was held from then until now. Memory
+//! that was given back leaves no trace in it, so bursts and teeth vanish and what never returned remains.
+
+use std::ops::Range;
+
+/// A cache that fills at an even pace looks exactly like a leak until it is full, so this is a choice:
+/// long enough for most warm-ups, short enough to name a leak within half a minute.
+pub(super) const LEAK_SECONDS: f64 = 22.0;
+const NOTICE_SECONDS: f64 = 4.0;
+const LEAST_BYTES: f64 = 1024.0;
+const LEAST_RISES: usize = 4;
+/// Rises smaller than this share of the growth count only once they add up to it.
+const RISE_SHARE: f64 = 1.0 / 48.0;
+/// Each stretch that is tried is this much shorter than the one before.
+const LADDER: f64 = 1.1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pace {
+    Slowing,
+    /// Too short or too irregular to tell.
+    Unproven,
+    Steady,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Growth {
+    pub pace: Pace,
+    /// The step of the first rise.
+    pub first: usize,
+    pub bytes: f64,
+    pub bytes_per_second: f64,
+}
+
+/// `starts` has the time in seconds at which each step began, and then the end of the last. `lows` has the
+/// least that was held during each step. `swing` is how far the level moves within any step; the lows of a
+/// sawtooth can creep by part of that, just by drifting against the cuts.
+pub(super) fn growth(starts: &[f64], lows: &[f64], swing: f64) -> Option<Growth> {
+    let mut floor = lows.to_vec();
+    for step in (1..floor.len()).rev() {
+        floor[step - 1] = floor[step - 1].min(floor[step]);
+    }
+    let curve = Curve { starts, lows, floor: &floor, swing };
+    let (now, top) = (*starts.get(lows.len())?, *floor.last()?);
+    let (mut longest, mut wanted_seconds) = (None::<Growth>, f64::INFINITY);
+    for first in 0..lows.len() {
+        let seconds = now - starts[first];
+        let shortest = if longest.is_some() { LEAK_SECONDS } else { NOTICE_SECONDS };
+        if seconds < shortest || top - floor[first] < LEAST_BYTES {
+            break;
+        }
+        if seconds > wanted_seconds || floor.get(first + 1).is_none_or(|&next| next == floor[first]) {
+            continue;
+        }
+        wanted_seconds = if seconds > 2.0 * LEAK_SECONDS { seconds / LADDER } else { seconds };
+        match curve.growth_from(first) {
+            Some(growth) if growth.pace == Pace::Steady => return Some(growth),
+            found => longest = longest.or(found),
+        }
+    }
+    longest
+}
+
+struct Curve<'a> {
+    starts: &'a [f64],
+    lows: &'a [f64],
+    floor: &'a [f64],
+    swing: f64,
+}
+
+/// A moment at which the floor rose, and its new level.
+#[derive(Clone, Copy)]
+struct Rise {
+    step: usize,
+    time: f64,
+    level: f64,
+}
+
+impl Curve<'_> {
+    fn growth_from(&self, first: usize) -> Option<Growth> {
+        let rises = self.rises(first);
+        let (start, end) = (*rises.first()?, *rises.last()?);
+        let (seconds, gained) = (end.time - start.time, end.level - start.level);
+        if rises.len() < LEAST_RISES || seconds < NOTICE_SECONDS || gained < LEAST_BYTES.max(self.swing) {
+            return None;
+        }
+        // A vector that doubles waits twice as long each time.
+        let longest_wait = rises.windows(2).map(|pair| pair[1].time - pair[0].time).fold(0.0, f64::max);
+        let has_stopped = self.starts[self.lows.len()] - end.time > 2.2 * longest_wait + 1.0;
+        let ahead = |rise: &Rise| (rise.level - start.level) / gained - (rise.time - start.time) / seconds;
+        let crookedness = rises.iter().map(|rise| ahead(rise).abs()).fold(0.0, f64::max);
+        let excess = self.usual_excess(rises[1].step..self.lows.len()).max(self.usual_excess(0..start.step));
+        if has_stopped
+            || crookedness > 0.3
+            || gained < 8.0 * excess
+            || self.seconds_above(start.step, start.level + gained / 2.0) > seconds / 5.0
+        {
+            return None;
+        }
+        let bytes_per_second = gained / seconds;
+        let pace = if is_slowing(&rises)
+            || self.was_faster(start.time - seconds / 2.0, seconds, bytes_per_second)
+        {
+            Pace::Slowing
+        } else if seconds < LEAK_SECONDS || crookedness > 0.2 || self.is_full_cache(rises[1].step, gained) {
+            Pace::Unproven
+        } else {
+            Pace::Steady
+        };
+        let bytes = self.floor[self.floor.len() - 1] - start.level;
+        Some(Growth { pace, first: start.step, bytes, bytes_per_second })
+    }
+
+    /// Joined by straight lines, the rises of a regular staircase or a doubling vector make one line.
+    fn rises(&self, first: usize) -> Vec<Rise> {
+        let mut level = self.floor[first];
+        let least = (self.floor[self.floor.len() - 1] - self.floor[first + 1]) * RISE_SHARE;
+        let mut rises = Vec::new();
+        for step in first + 1..self.floor.len() {
+            if self.floor[step] > level + least {
+                level = self.floor[step];
+                rises.push(Rise { step, time: self.starts[step], level });
+            }
+        }
+        // An allocation well before the rest is not the start of their growth, least of all the site's first.
+        let mut waits: Vec<f64> = rises.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
+        let first_wait = waits.first().copied().unwrap_or(0.0);
+        if !waits.is_empty() && first_wait > if first == 0 { 1.3 } else { 2.5 } * median(&mut waits) {
+            rises.remove(0);
+        }
+        rises
+    }
+
+    /// The median height above the floor. Where that is large, the floor rises by chance.
+    fn usual_excess(&self, steps: Range<usize>) -> f64 {
+        let mut excess: Vec<f64> = steps.map(|step| self.lows[step] - self.floor[step]).collect();
+        median(&mut excess)
+    }
+
+    /// Whether the site once filled up with far more than it has gained since, and now loses entries as well.
+    /// The size of such a cache drifts.
+    fn is_full_cache(&self, first: usize, gained: f64) -> bool {
+        let large_rises =
+            self.floor[..first].windows(2).skip(1).filter(|pair| pair[1] - pair[0] > gained / 4.0);
+        let falls = self.lows[first..].windows(2).filter(|pair| pair[1] < pair[0]);
+        large_rises.count() >= 2 && falls.count() >= 2
+    }
+
+    /// How long this much had been held before. A sawtooth only climbs back to where it has been.
+    fn seconds_above(&self, before: usize, level: f64) -> f64 {
+        (0..before)
+            .filter(|&step| self.lows[step] >= level)
+            .map(|step| self.starts[step + 1] - self.starts[step])
+            .sum()
+    }
+
+    /// Whether the floor rose much faster up to this time: any short piece of a flattening curve looks
+    /// straight. The first quarter of the past is left out, because a leak may well follow a warm-up.
+    fn was_faster(&self, until: f64, seconds: f64, rate: f64) -> bool {
+        let past = until - self.starts[0];
+        let floor_at = |time: f64| self.floor[self.starts.partition_point(|&start| start <= time).max(1) - 1];
+        let is_faster = |from: f64, span: f64| floor_at(from + span) - floor_at(from) > 1.25 * rate * span;
+        // In both halves, so that one large allocation does not count.
+        let faster_over =
+            |span: f64| is_faster(until - span, span / 2.0) && is_faster(until - span / 2.0, span / 2.0);
+        past > seconds / 8.0 && (faster_over(0.75 * past) || faster_over(past.min(seconds)))
+    }
+}
+
+/// Whether the second half of the time gained clearly less than the first. The smoother the curve, the
+/// smaller the difference that counts.
+fn is_slowing(rises: &[Rise]) -> bool {
+    const PARTS: usize = 12;
+    let (start, end) = (rises[0].time, rises[rises.len() - 1].time);
+    let level = |part: usize| {
+        let time = start + (end - start) * part as f64 / PARTS as f64;
+        let next = rises.partition_point(|rise| rise.time <= time).clamp(1, rises.len() - 1);
+        let (before, after) = (rises[next - 1], rises[next]);
+        before.level + (after.level - before.level) * (time - before.time) / (after.time - before.time)
+    };
+    let gains: [f64; PARTS] = std::array::from_fn(|part| level(part + 1) - level(part));
+    let (early, late): (f64, f64) = (gains[..PARTS / 2].iter().sum(), gains[PARTS / 2..].iter().sum());
+    let jitter =
+        gains.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f64>() / (2 * PARTS - 2) as f64;
+    let by_chance = (jitter * PARTS as f64).sqrt();
+    let least = 0.06_f64.max(1.2 / rises.len() as f64);
+    early - late > by_chance.min(0.15 * early).max(least * early)
+}
+
+fn median(values: &mut [f64]) -> f64 {
+    *values.select_nth_unstable_by(values.len() / 2, f64::total_cmp).1
+}

@@ -1,0 +1,38 @@
+//! Figures as people read them.
+
+pub(crate) fn bytes(bytes: impl Into<i128>) -> String {
+    let bytes = bytes.into();
+    let size = bytesize::ByteSize(bytes.unsigned_abs() as u64);
+    format!("{}{}", if bytes < 0 { "-" } else { "" }, size.display().iec())
+}
+
+/// With commas between the thousands.
+pub(crate) fn count(count: impl Into<i128>) -> String {
+    let count = count.into();
+    format!("{}{}", if count < 0 { "-" } else { "" }, indicatif::HumanCount(count.unsigned_abs() as u64))
+}
+
+pub(crate) fn duration(nanoseconds: u64) -> String {
+    match nanoseconds {
+        0..1_000 => format!("{nanoseconds} ns"),
+        1_000..1_000_000 => format!("{:.1} µs", nanoseconds as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", nanoseconds as f64 / 1e6),
+        _ => format!("{:.3} s", nanoseconds as f64 / 1e9),
+    }
+}
+
+/// A duration for a sentence, with no more digits than matter.
+pub(crate) fn span(nanoseconds: u64) -> String {
+    let seconds = nanoseconds as f64 / 1e9;
+    match seconds {
+        ..1.0 => duration(nanoseconds),
+        ..120.0 => format!("{seconds:.1} s"),
+        ..7200.0 => format!("{:.1} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+/// `1 block`, `2 blocks`.
+pub(crate) fn counted(number: i64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
