@@ -4,7 +4,11 @@ use crate::platform;
 use std::{
     sync::{
         OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+            compiler_fence,
+        },
     },
     time::Instant,
 };
@@ -12,10 +16,16 @@ use std::{
 static USE_CYCLES: AtomicBool = AtomicBool::new(false);
 static EPOCH: OnceLock<Instant> = OnceLock::new();
 static SEQUENCE: Sequence = Sequence::new();
+/// The id of the one [`ThreadClock`] that needs no fence, or 0.
+static SOLOIST: OwnLine = OwnLine(AtomicU64::new(0));
+
+#[repr(align(128))]
+struct OwnLine(AtomicU64);
 
 /// Chooses the source of stamps, before any are taken.
 pub(crate) fn init(portable: bool) {
     EPOCH.get_or_init(Instant::now);
+    SOLOIST.0.store(0, Relaxed);
     USE_CYCLES.store(!portable && platform::cycles_are_reliable(), Relaxed);
 }
 
@@ -38,6 +48,52 @@ pub(crate) fn stamp() -> u64 {
 #[inline(always)]
 pub(crate) fn ordered_stamp() -> u64 {
     if USE_CYCLES.load(Relaxed) { platform::ordered_cycles() } else { SEQUENCE.after(now_ns()) }
+}
+
+/// Ordered stamps for one thread, which skip the fence while no other thread is taking any.
+///
+/// A thread that has paid for many fences claims [`SOLOIST`], and any other thread revokes the claim after
+/// taking its stamp. So a thread that still holds it has no cause on another thread that is later than the claim.
+pub(crate) struct ThreadClock {
+    id: u64,
+    fenced: u32,
+}
+
+impl ThreadClock {
+    const CLAIM_AFTER: u32 = 512;
+
+    pub fn new() -> Self {
+        static CLOCKS: AtomicU64 = AtomicU64::new(0);
+        Self { id: CLOCKS.fetch_add(1, Relaxed) + 1, fenced: 0 }
+    }
+
+    /// Later than the stamp, from any thread's clock, of every event that caused this one.
+    #[inline(always)]
+    pub fn ordered_stamp(&mut self) -> u64 {
+        if SOLOIST.0.load(Relaxed) == self.id {
+            let stamp = platform::cycles();
+            // The thread may have been preempted since it looked.
+            compiler_fence(SeqCst);
+            if SOLOIST.0.load(Relaxed) == self.id {
+                return stamp;
+            }
+        }
+        let stamp = ordered_stamp();
+        compiler_fence(SeqCst);
+        self.fenced = self.fenced.wrapping_add(1);
+        if SOLOIST.0.load(Relaxed) != 0 || self.fenced % Self::CLAIM_AFTER == 0 {
+            self.revoke_or_claim();
+        }
+        stamp
+    }
+
+    #[cold]
+    fn revoke_or_claim(&self) {
+        let claims = self.fenced % Self::CLAIM_AFTER == 0 && USE_CYCLES.load(Relaxed);
+        SOLOIST.0.swap(if claims { self.id } else { 0 }, SeqCst);
+        // Its fence keeps the next stamp from being read before the claim.
+        ordered_stamp();
+    }
 }
 
 /// Makes stamps from a coarse or skewed clock strictly increasing, so that they still give the order.

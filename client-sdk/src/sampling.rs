@@ -46,17 +46,14 @@ impl Sampler {
             let (is_on, commands) = (state.is_on, state.commands);
             // The collector takes this lock, and listing threads calls the C library's allocator.
             drop(state);
-            let began = Instant::now();
             let outcome = is_on.then(|| threads.get_or_insert_default().follow_threads(self.hz));
             if !matches!(outcome, Some(Ok(_))) {
                 threads = None;
             }
             // With thousands of threads, look for new ones less often.
-            let pause = if is_on {
-                SCAN_INTERVAL.max(began.elapsed().min(SCAN_INTERVAL) * 100)
-            } else {
-                Duration::MAX
-            };
+            let pause = threads
+                .as_ref()
+                .map_or(Duration::MAX, |threads| SCAN_INTERVAL * (1 + threads.count() as u32 / 50));
             state = lock(&self.state);
             match outcome {
                 Some(Ok(notes)) => state.notes = notes,

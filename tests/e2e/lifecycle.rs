@@ -4,6 +4,7 @@ use heapline_tests::{
     Recording, Server, eventually,
     process::{host, output_of},
 };
+use serde_json::Value;
 use tempfile::TempDir;
 
 #[test]
@@ -25,11 +26,11 @@ fn blocks_from_before_the_start_are_unknown_and_do_no_harm() {
 fn each_start_is_a_clean_run_though_a_worker_lives_on() {
     let server = Server::start();
     output_of(host("restarts").env("HEAPLINE_URL", server.url()));
-    let runs = server.runs();
-    assert_eq!(runs.len(), 3);
+    let are_complete = |runs: &Vec<Value>| runs.len() == 3 && runs.iter().all(|run| run["complete"] == true);
+    let runs = eventually("three complete runs", || Some(server.runs()).filter(are_complete));
     for number in 1..=3 {
         let run = runs.iter().find(|run| run["app"] == format!("run {number}")).unwrap();
-        assert_eq!((&run["frames"], &run["complete"]), (&1.into(), &true.into()));
+        assert_eq!(run["frames"], 1);
         let jobs =
             server.get(&format!("/api/runs/{}/sites?tag=worker&zone=job", run["id"].as_str().unwrap()));
         assert_eq!(jobs["total"]["live_bytes"], 100 * number);

@@ -12,8 +12,7 @@ use heapline_tests::{
 #[track_caller]
 fn assert_three_to_one(recording: &Recording, threads: u64) {
     let samples = recording.folded("cpu-samples");
-    let [heavy, light] =
-        ["heavy_part", "light_part"].map(|function| samples.under(&["hosts::sampling", function]));
+    let [heavy, light] = ["heavy_part", "light_part"].map(|function| samples.under(&[function]));
     assert!((2.4..3.8).contains(&(heavy as f64 / light as f64)), "{heavy} to {light}");
     assert!((250 * threads..500 * threads).contains(&(heavy + light)), "{heavy} and {light}");
 }

@@ -29,6 +29,8 @@ fn known() {
     heapline::frame();
     drop(held);
     grow();
+    // A tail call would take this function off the stack.
+    black_box(());
 }
 
 #[inline(never)]

@@ -25,7 +25,7 @@ impl Server {
 
     /// Shows a file.
     pub fn open(file: &Path) -> Self {
-        Self::launch(heapline().args(["open", "--no-browser"]).arg(file), TempDir::new().unwrap())
+        Self::launch(heapline().args(["open", "--no-open"]).arg(file), TempDir::new().unwrap())
     }
 
     fn launch(command: &mut Command, data: TempDir) -> Self {

@@ -100,7 +100,7 @@ pub(crate) fn reallocate(address: u64, size: u64, resize: impl FnOnce() -> *mut 
 pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
     with_recorder(|recorder| {
         // Stamping first lets the fence go by before the unwinder's loads are under way.
-        let stamp = clock::ordered_stamp();
+        let stamp = recorder.clock.ordered_stamp();
         let site = recorder.site(origin, heapline_proto::HEAP_POOL);
         recorder.ring.push(stamp, Event::Alloc { address, size, site });
         recorder.allocations = recorder.allocations.wrapping_add(1);
@@ -112,19 +112,19 @@ pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
 
 #[inline(never)]
 fn record_free(address: u64) {
-    with_recorder(|recorder| recorder.ring.push(clock::ordered_stamp(), Event::Free { address }));
+    with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), Event::Free { address }));
 }
 
 #[inline(never)]
 fn record_parking(address: u64) {
-    with_recorder(|recorder| recorder.ring.push(clock::ordered_stamp(), Event::Park { address }));
+    with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), Event::Park { address }));
 }
 
 /// `address` is 0 if the realloc failed. Unless the new block `is_recorded`, only the old one's end is.
 #[inline(never)]
 fn record_reallocation(address: u64, size: u64, is_recorded: bool, origin: Origin) {
     with_recorder(|recorder| {
-        let stamp = clock::ordered_stamp();
+        let stamp = recorder.clock.ordered_stamp();
         let site = if is_recorded { recorder.site(origin, heapline_proto::HEAP_POOL) } else { 0 };
         recorder
             .ring

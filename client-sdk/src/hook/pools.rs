@@ -1,13 +1,13 @@
 //! Records the program's own pools.
 
 use super::thread::with_recorder;
-use crate::{clock, platform::Origin, rings::Event};
+use crate::{platform::Origin, rings::Event};
 
 /// `prefix` gives the block's type, or the block that it replaces.
 #[inline(never)]
 pub(crate) fn allocated(pool: u32, address: u64, size: u64, prefix: Option<Event>, origin: Origin) {
     with_recorder(|recorder| {
-        let stamp = clock::ordered_stamp();
+        let stamp = recorder.clock.ordered_stamp();
         let site = recorder.site(origin, pool);
         if let Some(prefix) = prefix {
             recorder.ring.push(stamp, prefix);
@@ -19,5 +19,5 @@ pub(crate) fn allocated(pool: u32, address: u64, size: u64, prefix: Option<Event
 /// Records a pool event that needs no stack.
 #[inline(never)]
 pub(crate) fn record(event: Event) {
-    with_recorder(|recorder| recorder.ring.push(clock::ordered_stamp(), event));
+    with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), event));
 }

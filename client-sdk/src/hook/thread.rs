@@ -59,6 +59,7 @@ pub(super) struct OpenZone {
 #[repr(align(64))]
 pub(super) struct Recorder {
     pub ring: Writer,
+    pub clock: clock::ThreadClock,
     /// The session that the thread has introduced itself to.
     session: u32,
     pub allocations: u32,
@@ -138,6 +139,7 @@ impl Recorder {
         let (ring, unwinder) = (RINGS.add(), Unwinder::default());
         Box::leak(Box::new(Self {
             ring,
+            clock: clock::ThreadClock::new(),
             session: 0,
             allocations: 0,
             open_zones: Vec::new(),

@@ -29,7 +29,7 @@ pub(super) fn restart_frames() {
 pub(crate) fn end_frame() {
     with_recorder(|recorder| {
         FRAME.fetch_add(1, Relaxed);
-        recorder.ring.push(clock::ordered_stamp(), Event::Frame);
+        recorder.ring.push(recorder.clock.ordered_stamp(), Event::Frame);
     });
 }
 
@@ -72,7 +72,9 @@ pub(crate) fn count(name: u32, value: f64) {
 
 pub(crate) fn gauge(name: u32, value: f64) {
     let frame = FRAME.load(Relaxed);
-    with_recorder(|recorder| recorder.ring.push(clock::ordered_stamp(), Event::Gauge { name, frame, value }));
+    with_recorder(|recorder| {
+        recorder.ring.push(recorder.clock.ordered_stamp(), Event::Gauge { name, frame, value })
+    });
 }
 
 pub(crate) fn mark(text: &str) {

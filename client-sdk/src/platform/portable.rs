@@ -134,6 +134,10 @@ pub(crate) mod threads {
 pub(crate) struct ThreadSamplers(());
 
 impl ThreadSamplers {
+    pub fn count(&self) -> usize {
+        0
+    }
+
     pub fn follow_threads(&mut self, _hz: u32) -> Result<SamplerNotes, String> {
         Err("CPU sampling needs Linux on x86-64 with glibc".into())
     }

@@ -39,6 +39,8 @@ pub fn play(mut keep_playing: impl FnMut() -> bool) {
         wait_for_vsync(began + FRAME_TIME);
         heapline::frame();
     }
+    // Like most games, it quits without tidying up, so the run ends with the heap that it was playing with.
+    std::mem::forget(game);
 }
 
 impl Game {

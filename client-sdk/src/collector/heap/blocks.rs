@@ -7,33 +7,41 @@
 use super::table::{Block, Table, hash};
 use heapline_proto::{columns::to_deltas, v1::Blocks};
 
-const SHARD_BITS: u32 = 6;
+const SHARD_BITS: u32 = 8;
+/// Blocks this close share a shard, so that freeing neighbours, as programs do, stays in the cache.
+const REGION_BITS: u32 = 16;
 pub(super) const SHARDS: usize = 1 << SHARD_BITS;
 const MIN_YOUNG_SLOTS: usize = 64;
 /// A shard this small is not worth shrinking.
-const SMALL_SHARD_SLOTS: usize = 1024;
+const SMALL_SHARD_SLOTS: usize = 128;
 /// With this many young blocks it is time for a cut, to bound the roomy table.
-const MAX_YOUNG: usize = 250_000;
+const MAX_YOUNG: usize = 60_000;
 
 #[derive(Default)]
 pub(super) struct LiveBlocks {
-    young: Table<0>,
-    /// The most young blocks at once since the last cut.
-    young_high: usize,
+    young: Table,
     /// Empty until a block survives.
-    old: Vec<Table<SHARD_BITS>>,
+    old: Vec<Table>,
     /// The old blocks removed since the last cut.
     reclaimed: Vec<u64>,
 }
 
 fn shard_of(address: u64) -> usize {
-    (hash(address) >> (64 - SHARD_BITS)) as usize
+    (hash(address >> REGION_BITS << 4) >> (64 - SHARD_BITS)) as usize
+}
+
+/// A shard is between 53% and 80% full, so a block takes 30 to 45 bytes.
+fn slots_for(blocks: usize) -> usize {
+    blocks * 15 / 8 + 8
 }
 
 impl LiveBlocks {
     #[inline(always)]
-    pub fn prefetch(&self, address: u64) {
+    pub fn prefetch(&self, address: u64, may_be_old: bool) {
         self.young.prefetch(address);
+        if let Some(shard) = self.old.get(shard_of(address)) {
+            std::hint::select_unpredictable(may_be_old, shard, &self.young).prefetch(address);
+        }
     }
 
     #[inline(always)]
@@ -44,13 +52,10 @@ impl LiveBlocks {
     /// Returns a young block that had the address.
     #[inline(always)]
     pub fn insert(&mut self, block: Block) -> Option<Block> {
-        if self.young.len() >= self.young_high {
-            self.young_high = self.young.len() + 1;
-            // Emptier while it is small, where that costs little and shortens the probes.
-            let spread = if self.young_high < 1 << 15 { 4 } else { 2 };
-            if self.young_high * spread > self.young.slots() {
-                self.young.resize((self.young.slots() * 2).max(MIN_YOUNG_SLOTS));
-            }
+        // Emptier while it is small, where that costs little and shortens the probes.
+        let spread = if self.young.slots() < 1 << 16 { 4 } else { 2 };
+        if self.young.len() * spread >= self.young.slots() {
+            self.young.resize((self.young.slots() * 2).max(MIN_YOUNG_SLOTS));
         }
         self.young.insert(block)
     }
@@ -76,28 +81,27 @@ impl LiveBlocks {
     /// never seen gives way to the new one at its address, and is passed to `displaced`.
     pub fn cut(&mut self, mut displaced: impl FnMut(Block)) -> (Vec<u64>, Blocks) {
         let mut survivors = self.young.take_all();
-        if std::mem::take(&mut self.young_high) * 16 < self.young.slots()
-            && self.young.slots() > MIN_YOUNG_SLOTS
-        {
+        if self.young.take_high_water() * 32 < self.young.slots() && self.young.slots() > MIN_YOUNG_SLOTS {
             self.young.resize(self.young.slots() / 2);
         }
         if !survivors.is_empty() {
             self.old.resize_with(SHARDS, Table::default);
         }
-        // They come in the order of their hashes, so each shard is sized once and filled from front to back.
         let mut arrivals = [0; SHARDS];
         for block in &survivors {
             arrivals[shard_of(block.address)] += 1;
         }
         for (shard, arrivals) in self.old.iter_mut().zip(arrivals) {
             let wanted = shard.len() + arrivals;
-            let is_full = wanted * 5 > shard.slots() * 4;
-            let is_sparse = wanted * 2 < shard.slots() && shard.slots() > SMALL_SHARD_SLOTS;
-            if is_full || is_sparse {
-                shard.resize(wanted * 5 / 3 + 8);
+            if wanted * 5 > shard.slots() * 4 {
+                shard.resize(slots_for(wanted));
             }
         }
-        for &block in &survivors {
+        let columns = columns(&mut survivors);
+        for (index, &block) in survivors.iter().enumerate() {
+            if let Some(later) = survivors.get(index + 8) {
+                self.old[shard_of(later.address)].prefetch(later.address);
+            }
             if let Some(before) = self.old[shard_of(block.address)].insert(block) {
                 self.reclaimed.push(before.address);
                 displaced(before);
@@ -105,7 +109,17 @@ impl LiveBlocks {
         }
         let mut reclaimed = std::mem::take(&mut self.reclaimed);
         reclaimed.sort_unstable();
-        (to_deltas(reclaimed), columns(&mut survivors))
+        (to_deltas(reclaimed), columns)
+    }
+
+    /// Gives back the room of shards that have stayed empty enough since the last call.
+    pub fn shrink(&mut self) {
+        for shard in &mut self.old {
+            let high = shard.take_high_water();
+            if high * 2 < shard.slots() && shard.slots() > SMALL_SHARD_SLOTS {
+                shard.resize(slots_for(high));
+            }
+        }
     }
 
     pub fn old_in_shard(&self, shard: usize) -> impl Iterator<Item = Block> {

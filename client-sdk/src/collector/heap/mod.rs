@@ -74,7 +74,7 @@ impl Heap {
 
     #[inline(always)]
     pub fn prefetch(&self, address: u64, site: u32) {
-        self.pools[0].blocks.prefetch(address);
+        self.pools[0].blocks.prefetch(address, site == 0);
         self.sites.prefetch(site);
     }
 

@@ -7,7 +7,7 @@ use super::{
 use heapline_proto::v1::{Baseline, LiveBlocks, Snapshot};
 
 /// A share takes whole shards until it has this many blocks.
-const SHARE_BLOCKS: usize = if cfg!(test) { 4 } else { 1 << 16 };
+const SHARE_BLOCKS: usize = if cfg!(test) { 4 } else { 1 << 17 };
 
 /// How far the live blocks behind a baseline have been handed out.
 pub(in crate::collector) struct ShareCursor {
@@ -27,6 +27,9 @@ impl Heap {
             .collect();
         snapshot.pools = changes.into_iter().flatten().collect();
         snapshot.sites = (!snapshot.pools.is_empty()).then(|| self.sites.cut(&new_peaks));
+        if with_histograms {
+            self.pools.iter_mut().for_each(|pool| pool.blocks.shrink());
+        }
         snapshot.histograms = with_histograms.then(|| self.sites.take_histograms());
     }
 

@@ -50,17 +50,22 @@ pub(super) fn hash(address: u64) -> u64 {
     address.rotate_right(4).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// Linear probing. The top `SKIP` bits of the hash are left to whoever chose this table. The owner sees to
-/// it that a slot stays vacant.
+/// Linear probing. The owner sees to it that a slot stays vacant.
 #[derive(Default)]
-pub(super) struct Table<const SKIP: u32> {
+pub(super) struct Table {
     slots: Box<[Block]>,
     len: usize,
+    high_water: usize,
 }
 
-impl<const SKIP: u32> Table<SKIP> {
+impl Table {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The most blocks that it has had since the last call.
+    pub fn take_high_water(&mut self) -> usize {
+        std::mem::replace(&mut self.high_water, self.len)
     }
 
     pub fn slots(&self) -> usize {
@@ -69,7 +74,7 @@ impl<const SKIP: u32> Table<SKIP> {
 
     #[inline(always)]
     fn home(&self, address: u64) -> usize {
-        ((u128::from(hash(address) << SKIP) * self.slots.len() as u128) >> 64) as usize
+        ((u128::from(hash(address)) * self.slots.len() as u128) >> 64) as usize
     }
 
     #[inline(always)]
@@ -101,6 +106,7 @@ impl<const SKIP: u32> Table<SKIP> {
         let (slot, before) = self.probe(block.address)?;
         self.slots[slot] = block;
         self.len += usize::from(before.is_vacant());
+        self.high_water = self.high_water.max(self.len);
         (!before.is_vacant()).then_some(before)
     }
 
@@ -143,7 +149,8 @@ impl<const SKIP: u32> Table<SKIP> {
 
     #[cold]
     pub fn resize(&mut self, slots: usize) {
-        let before = std::mem::replace(self, Self { slots: vec![Block::default(); slots].into(), len: 0 });
+        let before =
+            std::mem::replace(self, Self { slots: vec![Block::default(); slots].into(), len: 0, ..*self });
         for block in before.iter() {
             self.insert(block);
         }

@@ -70,6 +70,10 @@ impl ThreadSamplers {
         Ok(self.notes.clone())
     }
 
+    pub fn count(&self) -> usize {
+        self.threads.len()
+    }
+
     fn interrupt(&mut self, thread: u32, hz: u32, signal: i32) -> Option<Interrupter> {
         let period_ns = 1_000_000_000 / u64::from(hz.max(1));
         let has_perf = |watched: &&Watched| matches!(watched.interrupter, Some(Interrupter::Perf { .. }));

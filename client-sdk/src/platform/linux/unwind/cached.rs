@@ -5,7 +5,8 @@
 //! the stack is the same. Checking the words is nearly free, because no load waits for another.
 
 use super::{
-    memory::OwnStack,
+    base_pointers::BasePointers,
+    memory::{OwnStack, Word},
     rules::{self, Rule},
 };
 use crate::{
@@ -15,33 +16,32 @@ use crate::{
 };
 use heapline_proto::v1::StackRoot;
 
+/// A frame as its callee sees it: the word just below it, and the return address that was there.
 #[derive(Clone, Copy, Default)]
-struct Known {
-    registers: Registers,
-    rule: Rule,
-    /// This frame's `rbp` decides who some caller is. With `alloca`, nothing else may give that away.
-    needs_bp: bool,
-    /// It or a caller is in a library that can be unloaded.
-    any_unloadable: bool,
+pub(super) struct Link {
+    pub word: Word,
+    pub pc: u64,
 }
 
-/// The frame at `depth` has the same callers only while `address` holds `value`.
-#[derive(Clone, Copy)]
-struct SavedBp {
-    depth: usize,
-    address: u64,
-    value: u64,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fresh {
+    pub link: Link,
+    pub rule: Rule,
+    /// Where a callee keeps this frame's `rbp`; 0 if it is still in the register. Few frames need it read.
+    pub bp_at: u64,
 }
 
 /// The thread's last stack, outermost frame first. The buffers have one length, of which `depth` is used.
 #[derive(Default)]
 pub(super) struct StackCache {
     depth: usize,
-    known: Box<[Known]>,
+    links: Box<[Link]>,
     frames: Box<[Frame]>,
     /// The walk's new frames, innermost first.
-    fresh: Box<[(Registers, Rule)]>,
-    saved_bps: Vec<SavedBp>,
+    fresh: Box<[Fresh]>,
+    base_pointers: BasePointers,
+    /// The outermost frame in a library that can be unloaded.
+    first_unloadable: Option<usize>,
     /// Of the rules, when they were last known to suit the libraries.
     generation: u64,
 }
@@ -56,10 +56,17 @@ enum Miss {
     Outdated,
 }
 
+struct Walked {
+    kept: usize,
+    fresh: usize,
+    /// The union of the fresh frames' rules.
+    traits: Rule,
+}
+
 impl StackCache {
     pub fn clear(&mut self) {
-        self.depth = 0;
-        self.saved_bps.clear();
+        (self.depth, self.first_unloadable) = (0, None);
+        self.base_pointers.keep(0);
     }
 
     #[inline(always)]
@@ -69,7 +76,7 @@ impl StackCache {
 
     /// Brings the cache up to date, unless the stack has an irregular frame or is too deep.
     #[inline(always)]
-    pub fn update(&mut self, leaf: Registers, stack: OwnStack) -> bool {
+    pub fn update(&mut self, leaf: &Registers, stack: &OwnStack) -> bool {
         loop {
             match self.try_update(leaf, stack) {
                 Ok(()) => return true,
@@ -83,14 +90,14 @@ impl StackCache {
     fn recover(&mut self, miss: Miss) -> bool {
         match miss {
             Miss::Irregular => return false,
-            Miss::Full if self.known.len() == MAX_DEPTH => return false,
+            Miss::Full if self.links.len() == MAX_DEPTH => return false,
             Miss::Full => {
                 let _own = own_heap::scope();
-                let length = (self.known.len() * 2).clamp(64, MAX_DEPTH);
-                self.known = vec![Known::default(); length].into();
+                let length = (self.links.len() * 2).clamp(64, MAX_DEPTH);
+                self.links = vec![Link::default(); length].into();
                 self.frames = vec![Frame::default(); length].into();
-                self.fresh = vec![Default::default(); length].into();
-                self.saved_bps = Vec::with_capacity(length);
+                self.fresh = vec![Fresh::default(); length].into();
+                self.base_pointers = BasePointers::with_capacity(length);
             }
             Miss::Outdated => self.generation = rules::generation(),
         }
@@ -99,132 +106,48 @@ impl StackCache {
     }
 
     #[inline(always)]
-    fn try_update(&mut self, leaf: Registers, stack: OwnStack) -> Result<(), Miss> {
-        let unchanged = self.unchanged_frames(stack);
-        let (kept, fresh) = self.walk(leaf, stack, unchanged)?;
-        self.append(kept, fresh)?;
-        if self.known[self.depth - 1].any_unloadable { self.label_libraries(kept) } else { Ok(()) }
-    }
-
-    /// How many of the known frames would still unwind as they did.
-    #[inline(always)]
-    fn unchanged_frames(&self, stack: OwnStack) -> usize {
-        let is_returned_to =
-            |frame: &&Known| stack.read(frame.registers.sp.wrapping_sub(8)) == Some(frame.registers.pc);
-        let callers = self.known[..self.depth].iter().take_while(is_returned_to).count();
-        let unchanged = self.depth.min(callers + 1);
-        let mut relevant = self.saved_bps.iter().take_while(|saved| saved.depth < unchanged);
-        relevant
-            .find(|saved| stack.read(saved.address) != Some(saved.value))
-            .map_or(unchanged, |saved| saved.depth)
-    }
-
-    /// Fills `fresh` until it meets one of the first `unchanged` frames. Returns how many known frames to
-    /// keep and how many are fresh.
-    #[inline(always)]
-    fn walk(
-        &mut self,
-        mut frame: Registers,
-        stack: OwnStack,
-        unchanged: usize,
-    ) -> Result<(usize, usize), Miss> {
-        let mut candidates = &self.known[..unchanged];
-        let mut next_sp = candidates.last().map_or(u64::MAX, |known| known.registers.sp);
-        for (count, fresh) in self.fresh.iter_mut().enumerate() {
-            while next_sp <= frame.sp {
-                let Some((known, callers)) = candidates.split_last() else { return Err(Miss::Irregular) };
-                let Registers { pc, sp, bp } = known.registers;
-                if sp == frame.sp && pc == frame.pc && (!known.needs_bp || bp == frame.bp) {
-                    return Ok((candidates.len(), count));
-                }
-                candidates = callers;
-                next_sp = candidates.last().map_or(u64::MAX, |known| known.registers.sp);
-            }
-            let rule =
-                rules::cached(frame.pc).unwrap_or_else(|| rules::find(frame.pc, &mut Identifier::default()));
-            *fresh = (frame, rule);
-            if !rule.is_regular() {
-                return if rule.is_outermost() { Ok((0, count + 1)) } else { Err(Miss::Irregular) };
-            }
-            let sp = rule.caller_sp(frame.sp, frame.bp);
-            // Where `rbp` is not saved this reads the return address, which is cheaper than a branch.
-            let saved_bp = stack.read(sp.wrapping_sub(rule.saved_bp().max(8)));
-            let (Some(pc), Some(saved_bp), true) = (stack.read(sp.wrapping_sub(8)), saved_bp, sp > frame.sp)
-            else {
-                return Err(Miss::Irregular);
-            };
-            frame = Registers {
-                pc,
-                sp,
-                bp: std::hint::select_unpredictable(rule.saved_bp() == 0, frame.bp, saved_bp),
-            };
-        }
-        Err(Miss::Full)
-    }
-
-    #[inline(always)]
-    fn append(&mut self, kept: usize, fresh: usize) -> Result<(), Miss> {
-        let depth = kept + fresh;
-        if depth > self.known.len() {
+    fn try_update(&mut self, leaf: &Registers, stack: &OwnStack) -> Result<(), Miss> {
+        let unchanged = self.base_pointers.limit(count_unchanged(&self.links[..self.depth]), stack);
+        let Walked { kept, fresh, traits } =
+            walk(&self.links[..unchanged], &self.base_pointers, &mut self.fresh, leaf, stack)?;
+        let (Some(links), Some(frames)) =
+            (self.links.get_mut(kept..kept + fresh), self.frames.get_mut(..kept + fresh))
+        else {
             return Err(Miss::Full);
-        }
-        while self.saved_bps.last().is_some_and(|saved| saved.depth >= kept) {
-            self.saved_bps.pop();
-        }
-        let (mut caller, mut hash) = match kept.checked_sub(1) {
-            Some(last) => (self.known[last], self.frames[last].hash),
-            None => (Known::default(), root_hash(StackRoot::Whole)),
         };
-        let places = self.known[kept..depth].iter_mut().zip(&mut self.frames[kept..depth]);
-        for (offset, ((known, frame), &(registers, rule))) in
-            places.zip(self.fresh[..fresh].iter().rev()).enumerate()
-        {
-            let mut needs_bp = rule.is_from_bp();
-            if caller.needs_bp {
-                match rule.saved_bp() {
-                    0 => needs_bp = true,
-                    below => {
-                        let address = caller.registers.sp.wrapping_sub(below);
-                        self.saved_bps.push(SavedBp {
-                            depth: kept + offset,
-                            address,
-                            value: caller.registers.bp,
-                        });
-                    }
-                }
-            }
-            caller = Known {
-                registers,
-                rule,
-                needs_bp,
-                any_unloadable: caller.any_unloadable | rule.is_unloadable(),
-            };
-            hash = mix(hash, registers.pc);
-            (*known, *frame) = (caller, Frame { code: Code(registers.pc), hash });
+        let (callers, frames) = frames.split_at_mut(kept);
+        append(Stack { root: StackRoot::Whole, frames: callers }.hash(), &self.fresh[..fresh], links, frames);
+        self.depth = kept + fresh;
+        if self.base_pointers.keep(kept) || traits.is_from_bp() {
+            self.base_pointers.note(&self.links[..self.depth], &self.fresh[..fresh], leaf, stack);
         }
-        self.depth = depth;
-        Ok(())
+        if self.first_unloadable.is_some() || traits.is_unloadable() {
+            self.label_libraries(kept)
+        } else {
+            Ok(())
+        }
     }
 
     /// Checks that the stack's libraries are those whose rules were used, and puts their ids in the fresh frames.
     #[cold]
     fn label_libraries(&mut self, kept: usize) -> Result<(), Miss> {
         let mut libraries = Identifier::default();
+        let outermost = self.first_unloadable.take().map_or(kept, |first| first.min(kept));
         // Innermost first: past a frame with an outdated rule, nothing can be trusted.
-        for depth in (0..self.depth).rev() {
-            let Known { registers, rule, any_unloadable, .. } = self.known[depth];
-            if !any_unloadable {
-                break;
-            }
-            if rule.is_unloadable() {
-                let Some(module) = libraries.unloadable_at(registers.pc) else {
+        for depth in (outermost..self.depth).rev() {
+            let is_fresh_and_unloadable =
+                depth >= kept && self.fresh[self.depth - 1 - depth].rule.is_unloadable();
+            if is_fresh_and_unloadable || self.frames[depth].code.unloadable_module() != 0 {
+                let pc = self.links[depth].pc;
+                let Some(module) = libraries.unloadable_at(pc) else {
                     self.clear();
                     return Err(Miss::Irregular);
                 };
                 if rules::forget_unloaded() != self.generation {
                     return Err(Miss::Outdated);
                 }
-                self.frames[depth].code = Code::in_unloadable(registers.pc, module);
+                self.frames[depth].code = Code::in_unloadable(pc, module);
+                self.first_unloadable = Some(depth);
             }
         }
         let mut hash = kept.checked_sub(1).map_or(root_hash(StackRoot::Whole), |last| self.frames[last].hash);
@@ -233,5 +156,81 @@ impl StackCache {
             frame.hash = hash;
         }
         Ok(())
+    }
+}
+
+/// How many frames would still return to the callers that they had.
+#[inline(always)]
+fn count_unchanged(links: &[Link]) -> usize {
+    let differs = |link: &Link| link.word.read() ^ link.pc;
+    let (fours, _) = links.as_chunks::<4>();
+    let whole =
+        4 * fours.iter().take_while(|four| four.iter().fold(0, |any, link| any | differs(link)) == 0).count();
+    let callers = whole + links[whole..].iter().take_while(|link| differs(link) == 0).count();
+    links.len().min(callers + 1)
+}
+
+/// Fills `fresh` until it meets one of the `unchanged` frames. It is a function of its own to keep its state in registers.
+#[inline(never)]
+fn walk(
+    mut unchanged: &[Link],
+    base_pointers: &BasePointers,
+    fresh: &mut [Fresh],
+    leaf: &Registers,
+    stack: &OwnStack,
+) -> Result<Walked, Miss> {
+    let innermost = |links: &[Link]| links.last().map_or(u64::MAX, |link| link.word.address());
+    let mut link = Link { word: stack.word(leaf.sp - 8).ok_or(Miss::Irregular)?, pc: leaf.pc };
+    let (mut next_known, mut bp_at, mut traits) = (innermost(unchanged), 0, Rule::default());
+    for (count, fresh) in fresh.iter_mut().enumerate() {
+        while link.word.address() >= next_known
+            && let Some((known, callers)) = unchanged.split_last()
+        {
+            if link.word.address() == next_known
+                && link.pc == known.pc
+                && base_pointers.agree(callers.len(), bp_at, leaf, stack)
+            {
+                return Ok(Walked { kept: unchanged.len(), fresh: count, traits });
+            }
+            (unchanged, next_known) = (callers, innermost(callers));
+        }
+        let mut base = link.word.address();
+        let rule = match rules::cached(link.pc) {
+            Some(rule) if rule.is_plain() => rule,
+            cached => {
+                std::hint::cold_path();
+                let rule = cached.unwrap_or_else(|| rules::find(link.pc, &mut Identifier::default()));
+                traits = traits.union(rule);
+                if rule.is_outermost() {
+                    *fresh = Fresh { link, rule, bp_at };
+                    return Ok(Walked { kept: 0, fresh: count + 1, traits });
+                } else if !rule.is_regular() {
+                    return Err(Miss::Irregular);
+                } else if rule.is_from_bp() {
+                    base = BasePointers::read(bp_at, leaf, stack)
+                        .filter(|&bp| bp > base)
+                        .ok_or(Miss::Irregular)?
+                        - 8;
+                }
+                rule
+            }
+        };
+        *fresh = Fresh { link, rule, bp_at };
+        let word = stack.word(base.wrapping_add(rule.offset())).ok_or(Miss::Irregular)?;
+        bp_at = std::hint::select_unpredictable(
+            rule.saved_bp() == 0,
+            bp_at,
+            (word.address() + 8).wrapping_sub(rule.saved_bp()),
+        );
+        link = Link { word, pc: word.read() };
+    }
+    Err(Miss::Full)
+}
+
+#[inline(always)]
+fn append(mut hash: u64, fresh: &[Fresh], links: &mut [Link], frames: &mut [Frame]) {
+    for ((link, frame), fresh) in links.iter_mut().zip(frames).zip(fresh.iter().rev()) {
+        hash = mix(hash, fresh.link.pc);
+        (*link, *frame) = (fresh.link, Frame { code: Code(fresh.link.pc), hash });
     }
 }

@@ -18,16 +18,40 @@ pub(super) struct OwnStack {
     span: u64,
 }
 
+/// A word of the calling thread's stack. It must not be read on another thread.
+#[derive(Clone, Copy)]
+pub(super) struct Word(u64);
+
 impl OwnStack {
     #[inline(always)]
-    fn contains(self, address: u64) -> bool {
-        address.wrapping_sub(self.low) < self.span
+    pub fn word(&self, address: u64) -> Option<Word> {
+        (address.wrapping_sub(self.low) < self.span).then_some(Word(address))
     }
 
     #[inline(always)]
-    pub fn read(self, address: u64) -> Option<u64> {
-        // SAFETY: every page of the range was found readable and joins the top of this thread's stack.
-        self.contains(address).then(|| unsafe { cpu::load(address) })
+    pub fn read(&self, address: u64) -> Option<u64> {
+        self.word(address).map(Word::read)
+    }
+}
+
+impl Word {
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn read(self) -> u64 {
+        // SAFETY: this is the static below, or its page was found readable and joins the top of this thread's
+        // stack. The cache forgets its words when it moves to another thread.
+        unsafe { cpu::load(self.0) }
+    }
+}
+
+impl Default for Word {
+    fn default() -> Self {
+        static NOTHING: u64 = 0;
+        Self(std::ptr::from_ref(&NOTHING).expose_provenance() as u64)
     }
 }
 
@@ -57,8 +81,8 @@ impl StackMemory {
 
     /// `None` if `sp` is on a stack of the program's making, such as a coroutine's.
     #[inline(always)]
-    pub(super) fn own_stack(&mut self, sp: u64) -> Option<OwnStack> {
-        (self.own.contains(sp) || self.grow_to(sp)).then_some(self.own)
+    pub(super) fn own_stack(&mut self, sp: u64) -> Option<&OwnStack> {
+        (self.own.word(sp).is_some() || self.grow_to(sp)).then_some(&self.own)
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 //! `cached` is the hook's fast path, and handles ordinary frames on the thread's own stack. `walk` handles
 //! everything, one frame at a time, for the sampler and for what the fast path gives up on.
 
+mod base_pointers;
 mod cached;
 mod eh_frame;
 mod memory;
@@ -38,6 +39,7 @@ impl Unwinder {
     /// Forgets the thread that had this unwinder before.
     pub fn move_to_this_thread(&mut self) {
         self.memory = StackMemory::of_this_thread();
+        // What the cache knows are words of that thread's stack, which may be gone.
         self.cache.clear();
         self.portable = PORTABLE.load(Relaxed).then(Backtracer::default);
     }
@@ -45,8 +47,8 @@ impl Unwinder {
     #[inline(always)]
     pub fn capture(&mut self, origin: Origin) -> Stack<'_> {
         if self.portable.is_none()
-            && let Some(stack) = self.memory.own_stack(origin.sp)
-            && self.cache.update(origin, stack)
+            && let Some(stack) = self.memory.own_stack(origin.sp - 8)
+            && self.cache.update(&origin, stack)
         {
             return self.cache.stack();
         }

@@ -63,9 +63,21 @@ impl Rule {
         self.0 & Self::UNLOADABLE != 0
     }
 
+    /// Regular, from `rsp`, and in a permanent module: the usual case.
     #[inline(always)]
-    pub fn caller_sp(self, sp: u64, bp: u64) -> u64 {
-        (if self.is_from_bp() { bp } else { sp }).wrapping_add((self.0 & Self::OFFSET_MASK).into())
+    pub fn is_plain(self) -> bool {
+        self.0 & (Self::FROM_BP | Self::UNLOADABLE | Self::SPECIAL) == 0
+    }
+
+    /// Not a rule, but it is from `rbp` or unloadable if either is.
+    #[inline(always)]
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> u64 {
+        (self.0 & Self::OFFSET_MASK).into()
     }
 
     /// How far below the caller's stack pointer its `rbp` is kept; 0 if this frame leaves `rbp` alone.
@@ -77,20 +89,20 @@ impl Rule {
 
 #[inline(always)]
 fn slot(pc: u64) -> usize {
-    (pc ^ pc >> INDEX_BITS) as usize % SLOTS
+    pc as usize % SLOTS
 }
 
 /// With its slot, the bits that an entry keeps of an address give the whole address.
 #[inline(always)]
 fn unpack(entry: u64, pc: u64) -> Option<Rule> {
-    (entry >> RULE_BITS == pc >> INDEX_BITS).then_some(Rule(entry as u32))
+    (entry >> RULE_BITS == pc >> INDEX_BITS).then_some(Rule(entry as u32 & !(1 << RULE_BITS)))
 }
 
 /// The rule for a return address, if it is in the nearest table. An address in the first pages matches an
 /// empty slot, whose rule makes no progress.
 #[inline(always)]
 pub(super) fn cached(pc: u64) -> Option<Rule> {
-    unpack(NEAR[slot(pc)].load(Relaxed), pc).map(|rule| Rule(rule.0 & !(1 << RULE_BITS)))
+    unpack(NEAR[slot(pc)].load(Relaxed), pc)
 }
 
 /// The rule for a return address on this thread's stack.

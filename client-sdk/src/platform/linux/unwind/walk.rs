@@ -52,7 +52,8 @@ fn rule_and_module(pc: u64, libraries: &mut Identifier) -> (Rule, u16) {
 }
 
 fn step(rule: Rule, frame: Registers, memory: &mut StackMemory) -> Option<Registers> {
-    let sp = Some(rule.caller_sp(frame.sp, frame.bp)).filter(|&sp| sp > frame.sp)?;
+    let base = if rule.is_from_bp() { frame.bp } else { frame.sp };
+    let sp = base.checked_add(rule.offset()).filter(|&sp| sp > frame.sp)?;
     let bp = match rule.saved_bp() {
         0 => frame.bp,
         below => memory.read(sp.wrapping_sub(below))?,
