@@ -1,0 +1,133 @@
+//! Records long and large synthetic runs, then opens each in a fresh process and times every heap query.
+//!
+//! `cargo bench -p heapline-server --bench long_runs -- [write|read] [tenth|hour|blocks]...`
+
+mod generate;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use generate::{Dice, Shape};
+use heapline_proto::v1::view::Query;
+use heapline_proto::v1::*;
+use heapline_server::query;
+use heapline_server::run::{self, RunState, RunWriter, Target};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+const HOUR: Shape = Shape { frames: 60 * 60 * 60, survivors_per_frame: 100, live_blocks: 500_000 };
+const RUNS: [(&str, Shape); 3] = [
+    ("tenth", Shape { frames: HOUR.frames / 10, ..HOUR }),
+    ("hour", HOUR),
+    ("blocks", Shape { frames: 60 * 200, survivors_per_frame: 1000, live_blocks: 10_000_000 }),
+];
+const ROUNDS: usize = 20;
+
+fn main() -> Result<()> {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let has = |word: &str| words.iter().any(|given| given == word);
+    let all = !RUNS.iter().any(|run| has(run.0));
+    for (name, shape) in RUNS.into_iter().filter(|run| all || has(run.0)) {
+        let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.heapline"));
+        if has("write") {
+            write(name, shape, &path)?;
+        } else if has("read") {
+            read(name, &path)?;
+        } else {
+            // Each has a process of its own, so that its peak memory is its own.
+            for step in ["write", "read"] {
+                ensure!(std::process::Command::new(std::env::current_exe()?).args([step, name]).status()?.success());
+            }
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
+fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
+    let mut writer = RunWriter::create(RunInfo { app: name.into(), ..RunInfo::default() }, Target::File(path.into()));
+    let mut spent = Duration::ZERO;
+    let totals = generate::run(shape, |record| {
+        let start = Instant::now();
+        writer.push(record.into()).expect("the stream is valid");
+        spent += start.elapsed();
+    });
+    ensure!(writer.run().read().model.totals(0) == totals);
+    writer.finish()?;
+    let size = ByteSize(fs::metadata(path)?.len());
+    println!("{name}: {} frames took {spent:.1?} to ingest, into {size}", shape.frames);
+    Ok(())
+}
+
+fn read(name: &str, path: &Path) -> Result<()> {
+    let start = Instant::now();
+    let run = run::open_file(File::open(path)?, &|_, _| {})?;
+    let (run, spent) = (run.read(), start.elapsed());
+    let totals = run.model.totals(0);
+    let listed = query::blocks(&run, &Scope::default(), &BlocksQuery::default())?;
+    ensure!(run.is_complete() && (listed.count, listed.bytes) == (totals.live_blocks, totals.live_bytes));
+    println!("{name}: opened in {spent:.2?} and {}, with {} live blocks", peak_memory(), listed.count);
+
+    println!("  {:<24}{:>22}{:>22}", "ms", "to the end: p50, p95", "in the past: p50, p95");
+    let mut dice = Dice(2);
+    let (mut present, mut past) = (Vec::new(), Vec::new());
+    for (label, filter, question) in questions() {
+        let mut columns = String::new();
+        for (all, is_past) in [(&mut present, false), (&mut past, true)] {
+            let times = (0..ROUNDS).map(|_| time(&run, &random_range(&run, &filter, is_past, &mut dice), &question));
+            let mut times = times.collect::<Result<Vec<_>>>()?;
+            all.extend(&times);
+            columns += &percentiles(&mut times);
+        }
+        println!("  {label:<24}{columns}");
+    }
+    println!("  {:<24}{}{}", "all", percentiles(&mut present), percentiles(&mut past));
+    println!("{name}: {} at most, queries included", peak_memory());
+    Ok(())
+}
+
+fn questions() -> Vec<(&'static str, Scope, Query)> {
+    let sites = |metric: Metric, group: Grouping| {
+        Query::Sites(SitesQuery { metric: metric.into(), group: group.into(), ..SitesQuery::default() })
+    };
+    let flame = |metric: Metric, inverted| Query::Flame(FlameQuery { metric: metric.into(), inverted, ..FlameQuery::default() });
+    let all = Scope::default;
+    let address = BlocksQuery { address: "0x7f0000123408".into(), ..BlocksQuery::default() };
+    vec![
+        ("timeline", all(), Query::Timeline(TimelineQuery { points: 1500 })),
+        ("sites", all(), sites(Metric::LiveBytes, Grouping::Site)),
+        ("growth by function", all(), sites(Metric::GrowthBytes, Grouping::Function)),
+        ("search", Scope { search: "module17".into(), ..all() }, sites(Metric::Allocations, Grouping::Site)),
+        ("flame", all(), flame(Metric::AllocatedBytes, false)),
+        ("inverted flame of peak", all(), flame(Metric::PeakBytes, true)),
+        ("retained", all(), sites(Metric::RetainedBytes, Grouping::Site)),
+        ("blocks of a site", Scope { site: Some(7), ..all() }, Query::Blocks(BlocksQuery::default())),
+        ("address", all(), Query::Blocks(address)),
+        ("statistics", all(), Query::Statistics(StatisticsQuery::default())),
+    ]
+}
+
+/// New times for each query, so that nothing is cached.
+fn random_range(run: &RunState, filter: &Scope, is_past: bool, dice: &mut Dice) -> Scope {
+    let end_ns = run.model.position.time_ns;
+    let to_ns = if is_past { dice.below(end_ns) } else { end_ns };
+    Scope { from_ns: Some(dice.below(to_ns)), to_ns: Some(to_ns), ..filter.clone() }
+}
+
+fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
+    let start = Instant::now();
+    std::hint::black_box(query::answer(run, scope, question)?);
+    Ok(start.elapsed())
+}
+
+fn percentiles(times: &mut [Duration]) -> String {
+    times.sort_unstable();
+    let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
+    format!("{:>14.0}{:>8.0}", at(50), at(95))
+}
+
+fn peak_memory() -> String {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+    kib.map_or_else(|| "unknown memory".into(), |kib| ByteSize::kib(kib).to_string())
+}
