@@ -32,11 +32,13 @@ pub fn size_bucket(size: u64) -> u64 {
 }
 
 /// The inclusive upper bound of the lifetime bucket that holds `nanoseconds`.
+#[inline]
 pub fn lifetime_bucket(nanoseconds: u64) -> u64 {
     nanoseconds.checked_next_power_of_two().unwrap_or(u64::MAX)
 }
 
 /// How many blocks of `size` bytes a recorded one stands for, given [`v1::RunInfo::heap_sample_bytes`].
+#[inline]
 pub fn blocks_per_sample(sample_bytes: u64, size: u64) -> u64 {
     let size = size.max(1);
     if size >= sample_bytes {

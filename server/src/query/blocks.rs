@@ -43,6 +43,10 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
     })?;
     page(&mut best, query.offset, query.limit, |a, b| rank(a).cmp(&rank(b)));
 
+    if selection.sample_bytes() != 0 {
+        selection.coverage.notes.push("The heap was sampled, so only the sampled blocks are listed.".into());
+    }
+
     let row = |&Block { address, size, born_ns, site }: &Block| BlockRow {
         address: format!("{address:#x}"),
         size,

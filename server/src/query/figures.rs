@@ -4,6 +4,7 @@ use super::Selection;
 use crate::model::Model;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
+use heapline_proto::blocks_per_sample;
 use heapline_proto::v1::{Figure, Figures, Metric, Scope};
 
 const METRICS: usize = Metric::BytesPerSecond as usize + 1;
@@ -126,7 +127,11 @@ fn retained(selection: &mut Selection) -> Result<Vec<[i64; 2]>> {
         return Ok(totals.map(|site| [site.live_blocks, site.live_bytes]).collect());
     }
     let mut retained = vec![[0i64; 2]; sites];
-    selection.retained_blocks(&live, |block| add(&mut retained[block.site as usize], 1, block.size))?;
+    let sample_bytes = selection.sample_bytes();
+    selection.retained_blocks(&live, |block| {
+        let count = blocks_per_sample(sample_bytes, block.size);
+        add(&mut retained[block.site as usize], count, count.wrapping_mul(block.size));
+    })?;
     Ok(retained)
 }
 

@@ -48,6 +48,11 @@ impl<'a> Selection<'a> {
         self.from.next_snapshot > 0
     }
 
+    /// 0 unless each listed block stands for several.
+    pub(super) fn sample_bytes(&self) -> u64 {
+        if self.pool == HEAP_POOL { self.run.model.info.heap_sample_bytes } else { 0 }
+    }
+
     /// The totals at `live_at_ns`.
     pub(super) fn ledger_when_live(&mut self) -> Result<Arc<Ledger>> {
         let Some(time_ns) = self.scope.live_at_ns else { return Ok(Arc::clone(&self.to)) };

@@ -12,7 +12,7 @@ use heapline_proto::columns::{cell, from_deltas};
 use heapline_proto::v1::{
     Figure, Figures, Histogram, HistogramBucket, Metric, Scope, SiteRow, Statistics, StatisticsQuery,
 };
-use heapline_proto::{lifetime_bucket, size_bucket};
+use heapline_proto::{blocks_per_sample, lifetime_bucket, size_bucket};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -202,11 +202,14 @@ fn live_blocks(selection: &mut Selection) -> Result<[Option<Tally>; 2]> {
         return Ok([None, None]);
     }
     let (mut sizes, mut ages) = (Tally::default(), Tally::default());
+    let sample_bytes = selection.sample_bytes();
     selection.retained_blocks(&live, |block| {
         let (size, age_ns) = (block.size, live.time_ns.saturating_sub(block.born_ns));
-        sizes.count(if size <= 8 * MIB { size.next_power_of_two() } else { size_bucket(size) }, 1, size);
+        let count = blocks_per_sample(sample_bytes, size);
+        let up_to = if size <= 8 * MIB { size.next_power_of_two() } else { size_bucket(size) };
+        sizes.count(up_to, count, count.wrapping_mul(size));
         sizes.widen((size, size));
-        ages.count(lifetime_bucket(age_ns), 1, size);
+        ages.count(lifetime_bucket(age_ns), count, count.wrapping_mul(size));
         ages.widen((age_ns, age_ns));
     })?;
     Ok([Some(sizes), Some(ages)])
