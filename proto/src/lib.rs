@@ -5,6 +5,7 @@
 pub mod columns;
 #[cfg(feature = "server")]
 mod json;
+mod nesting;
 pub mod wire;
 
 /// Messages of the `heapline.v1` package.

@@ -13,6 +13,9 @@ pub const MAX_BATCH_BYTES: usize = 128 << 20;
 /// The first bytes of a dump file. Websocket messages follow, each behind its length as a little-endian u32.
 pub const DUMP_MAGIC: &[u8; 16] = b"\x89heapline-dump1\n";
 
+/// The most that the structs of a decoded batch may take, apart from their texts and columns.
+const MAX_DECODED_BYTES: usize = 4 * MAX_BATCH_BYTES;
+
 /// No LZ4 block grows by more than this factor.
 const MAX_EXPANSION: usize = 255;
 
@@ -37,6 +40,9 @@ pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
         return Err(BadMessage::Compression);
     }
     let batch = lz4_flex::decompress(block, claimed).map_err(|_| BadMessage::Compression)?;
+    if !crate::nesting::fits(&batch, MAX_DECODED_BYTES) {
+        return Err(BadMessage::TooManyParts);
+    }
     Batch::decode(batch.as_slice()).map_err(BadMessage::Protobuf)
 }
 
@@ -45,6 +51,8 @@ pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
 pub enum BadMessage {
     /// It would decompress to this many bytes.
     TooLarge(usize),
+    /// It has so many small parts that decoding it would exhaust memory.
+    TooManyParts,
     /// It is not a length and an LZ4 block.
     Compression,
     /// It does not hold a batch.
@@ -57,6 +65,7 @@ impl fmt::Display for BadMessage {
             Self::TooLarge(bytes) => {
                 write!(f, "message of {bytes} bytes is over the limit of {MAX_BATCH_BYTES}")
             }
+            Self::TooManyParts => f.write_str("message has too many parts; send them in smaller batches"),
             Self::Compression => f.write_str("message is not a length followed by an LZ4 block"),
             Self::Protobuf(error) => write!(f, "message is not a heapline.v1.Batch: {error}"),
         }
@@ -75,6 +84,12 @@ mod tests {
         let kinds = [Kind::Snapshot(Snapshot { number: 7, ..Snapshot::default() }), Kind::End(End {})];
         let joined = kinds.clone().map(encode).concat();
         assert_eq!(unpack(&pack(&joined)).unwrap().records, kinds.map(Record::from));
+    }
+
+    #[test]
+    fn a_small_message_cannot_decode_to_gigabytes() {
+        let empty_records = [0x0a, 0].repeat(2 << 20);
+        assert!(matches!(unpack(&pack(&empty_records)), Err(BadMessage::TooManyParts)));
     }
 
     #[test]
