@@ -95,7 +95,10 @@ fn tables(dice: &mut Dice) -> Tables {
 fn symbols() -> Symbols {
     let symbol = |id: u32| {
         let function = format!("crate{}::module{}::Type{}::function{id}", id % 40, id % 400, id % 4000);
-        Symbol { location: id, frames: vec![SourceFrame { function, file: format!("src/m{}.rs", id % 400), line: id }] }
+        Symbol {
+            location: id,
+            frames: vec![SourceFrame { function, file: format!("src/m{}.rs", id % 400), line: id }],
+        }
     };
     Symbols { symbols: (1..=FUNCTIONS as u32).map(symbol).collect(), warnings: Vec::new() }
 }
@@ -119,7 +122,8 @@ impl Program {
             reclaims.push(block.address);
         }
         self.free_addresses.extend(&reclaims);
-        let active: Vec<u32> = (0..200 - reclaims.len().min(100)).map(|_| 1 + self.dice.below(SITES as u64) as u32).collect();
+        let active: Vec<u32> =
+            (0..200 - reclaims.len().min(100)).map(|_| 1 + self.dice.below(SITES as u64) as u32).collect();
         for &site in &active {
             let (count, size) = (1 + self.dice.below(20), self.size(site));
             change(site, [count as i64, (count * size) as i64, 0, 0]);
@@ -130,7 +134,12 @@ impl Program {
         for index in 0..shape.survivors_per_frame {
             let site = active[index % 100];
             let (size, fresh) = (self.size(site), 0x7f00_0000_0000 + 1024 * self.live.len() as u64);
-            self.live.push(Block { address: self.free_addresses.pop().unwrap_or(fresh), size, site, born_ns: end_ns });
+            self.live.push(Block {
+                address: self.free_addresses.pop().unwrap_or(fresh),
+                size,
+                site,
+                born_ns: end_ns,
+            });
             change(site, [1, size as i64, 1, size as i64]);
             *self.sizes.entry((site, size_bucket(size))).or_default() += 1;
         }
@@ -157,7 +166,10 @@ impl Program {
                 site: survivors.iter().map(|block| block.site).collect(),
             }),
             new_peak,
-            peak_reaches: new_peak.then_some(PeakReach { time_ns: end_ns, site: active[0] }).into_iter().collect(),
+            peak_reaches: new_peak
+                .then_some(PeakReach { time_ns: end_ns, site: active[0] })
+                .into_iter()
+                .collect(),
         };
         Snapshot {
             number: frame,
@@ -192,7 +204,9 @@ impl Program {
 
     fn lane(&mut self, start_ns: u64) -> Lane {
         let slot_ns = FRAME_NS / ZONES;
-        let starts: Vec<i64> = (0..ZONES).map(|zone| (start_ns + zone * slot_ns + self.dice.below(slot_ns / 4)) as i64).collect();
+        let starts: Vec<i64> = (0..ZONES)
+            .map(|zone| (start_ns + zone * slot_ns + self.dice.below(slot_ns / 4)) as i64)
+            .collect();
         let zones = Zones {
             zone: (1..=ZONES as u32).collect(),
             start_ns_delta: to_deltas(starts),

@@ -36,7 +36,12 @@ fn main() -> Result<()> {
         } else {
             // Each has a process of its own, so that its peak memory is its own.
             for step in ["write", "read"] {
-                ensure!(std::process::Command::new(std::env::current_exe()?).args([step, name]).status()?.success());
+                ensure!(
+                    std::process::Command::new(std::env::current_exe()?)
+                        .args([step, name])
+                        .status()?
+                        .success()
+                );
             }
             fs::remove_file(path)?;
         }
@@ -45,7 +50,8 @@ fn main() -> Result<()> {
 }
 
 fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
-    let mut writer = RunWriter::create(RunInfo { app: name.into(), ..RunInfo::default() }, Target::File(path.into()));
+    let mut writer =
+        RunWriter::create(RunInfo { app: name.into(), ..RunInfo::default() }, Target::File(path.into()));
     let mut spent = Duration::ZERO;
     let totals = generate::run(shape, |record| {
         let start = Instant::now();
@@ -74,7 +80,8 @@ fn read(name: &str, path: &Path) -> Result<()> {
     for (label, filter, question) in questions() {
         let mut columns = String::new();
         for (all, is_past) in [(&mut present, false), (&mut past, true)] {
-            let times = (0..ROUNDS).map(|_| time(&run, &random_range(&run, &filter, is_past, &mut dice), &question));
+            let times =
+                (0..ROUNDS).map(|_| time(&run, &random_range(&run, &filter, is_past, &mut dice), &question));
             let mut times = times.collect::<Result<Vec<_>>>()?;
             all.extend(&times);
             columns += &percentiles(&mut times);
@@ -90,7 +97,9 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
     let sites = |metric: Metric, group: Grouping| {
         Query::Sites(SitesQuery { metric: metric.into(), group: group.into(), ..SitesQuery::default() })
     };
-    let flame = |metric: Metric, inverted| Query::Flame(FlameQuery { metric: metric.into(), inverted, ..FlameQuery::default() });
+    let flame = |metric: Metric, inverted| {
+        Query::Flame(FlameQuery { metric: metric.into(), inverted, ..FlameQuery::default() })
+    };
     let all = Scope::default;
     let address = BlocksQuery { address: "0x7f0000123408".into(), ..BlocksQuery::default() };
     vec![
@@ -128,6 +137,7 @@ fn percentiles(times: &mut [Duration]) -> String {
 
 fn peak_memory() -> String {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
     kib.map_or_else(|| "unknown memory".into(), |kib| ByteSize::kib(kib).to_string())
 }

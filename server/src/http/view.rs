@@ -26,6 +26,9 @@ const MIN_PAUSE: Duration = Duration::from_millis(15);
 /// A subscription rests this many times as long as its answer took, which leaves the CPU to the program.
 const REST_FACTOR: u32 = 3;
 
+/// Likewise for an answer about the past that came out the same again. Only late names can change it.
+const SETTLED_REST_FACTOR: u32 = 50;
+
 /// How often the figures in the list of runs are refreshed.
 const LIST_REFRESH: Duration = Duration::from_millis(500);
 
@@ -110,9 +113,12 @@ async fn follow(
             Ok(kind) => ViewUpdate { id, answer: Some(Answer { kind: Some(kind) }), error: String::new() },
             Err(error) => ViewUpdate { id, answer: None, error: format!("{error:#}") },
         };
-        let rest = sleep(MIN_PAUSE.max(started.elapsed() * REST_FACTOR));
         let update = update.encode_to_vec();
-        if last.as_ref() != Some(&update) {
+        let is_new = last.as_ref() != Some(&update);
+        let is_settled = !is_new && view.scope.as_ref().is_some_and(|scope| scope.to_ns.is_some());
+        let rest_factor = if is_settled { SETTLED_REST_FACTOR } else { REST_FACTOR };
+        let rest = sleep(MIN_PAUSE.max(started.elapsed() * rest_factor));
+        if is_new {
             if updates.send(last.insert(update).clone()).await.is_err() {
                 return;
             }

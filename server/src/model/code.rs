@@ -53,6 +53,7 @@ pub struct Code {
     frames: Vec<Frame>,
     /// Locations, in the order that they were looked up.
     answers: Vec<u32>,
+    has_rust_start: bool,
 }
 
 /// How many texts and answers there are.
@@ -77,6 +78,7 @@ impl Default for Code {
             spans: vec![Span { first: 0, count: 1, looked_up: true }],
             frames: vec![root_frame(0)],
             answers: Vec::new(),
+            has_rust_start: false,
         }
     }
 }
@@ -180,6 +182,7 @@ impl Code {
                 self.answer(symbol.location, &frames, tables);
             }
         }
+        self.fold_rust_entry();
         Ok(())
     }
 
@@ -206,6 +209,7 @@ impl Code {
                 self.answer(location as u32, &frames, tables);
             }
         }
+        self.fold_rust_entry();
         Ok(())
     }
 
@@ -231,6 +235,20 @@ impl Code {
         stored
     }
 
+    /// In a Rust program, a bare `main` is the compiler's shim. The program's own is `app::main`.
+    fn fold_rust_entry(&mut self) {
+        let main = self.texts.ids.get("main").and_then(|text| self.function_of_text.get(text));
+        if let Some(&main) =
+            main.filter(|&&main| self.has_rust_start && self.function(main).role != Role::Runtime)
+        {
+            self.functions[main as usize].role = Role::Runtime;
+            self.frames
+                .iter_mut()
+                .filter(|frame| frame.function == main)
+                .for_each(|frame| frame.role = Role::Runtime);
+        }
+    }
+
     /// Takes the function's text, the file's text and the line of each frame.
     fn answer(&mut self, location: u32, frames: &[(u32, u32, u32)], tables: &Tables) {
         let frames: Vec<_> = frames.iter().filter(|frame| frame.0 != 0).collect();
@@ -250,6 +268,7 @@ impl Code {
                 let (crate_name, role) =
                     names::classify(&name, &self.texts.by_id[file as usize], names::file_name(&module.path));
                 let crate_name = self.crates.id(crate_name);
+                self.has_rust_start |= name.starts_with("std::rt::lang_start");
                 self.functions.push(Function { name, crate_name, role, text });
                 self.functions.len() as u32 - 1
             });

@@ -67,8 +67,7 @@ pub struct RunState {
     pub live: bool,
     /// The recording stops before its proper end.
     pub cut_short: bool,
-    /// The disk failed, so the detail stops at the last chunk.
-    recording_failed: bool,
+    lost_after_ns: Option<u64>,
     pub model: Model,
     time: TimeModel,
     /// How much of the model's definitions the files have.
@@ -94,7 +93,7 @@ impl RunState {
 
     /// The time after which a failed disk kept nothing.
     pub fn lost_after_ns(&self) -> Option<u64> {
-        self.recording_failed.then(|| self.index.chunks.last().map_or(0, |chunk| chunk.label.time_ns))
+        self.lost_after_ns
     }
 
     /// See [`Model::accept`].

@@ -197,8 +197,8 @@ impl RunWriter {
 
     fn report(&self, error: &io::Error) {
         self.run.update(|state| {
-            state.recording_failed = true;
-            let seconds = state.lost_after_ns().unwrap_or(0) as f64 / 1e9;
+            let kept_ns = state.index.chunks.last().map_or(0, |chunk| chunk.label.time_ns);
+            let seconds = *state.lost_after_ns.get_or_insert(kept_ns) as f64 / 1e9;
             let warning = format!(
                 "Recording stopped at {seconds:.1} s because the disk could not be written: {error}. \
                  The present is still shown, but nothing after that time is kept."

@@ -26,7 +26,11 @@ fn command(folder: &Path, line: &str) -> Command {
 /// The exit status, standard output and standard error.
 fn outcome(command: &mut Command) -> (i32, String, String) {
     let output = command.output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 #[track_caller]
@@ -48,30 +52,45 @@ fn folded_stacks_have_every_metric() {
         (" --metric churned-bytes", "main;tick 1000\n"),
         (" --tag ui", "main;tick 8\n"),
     ] {
-        assert_eq!(printed(folder.path(), &format!("export game --format folded{options}")), expected, "{options}");
+        assert_eq!(
+            printed(folder.path(), &format!("export game --format folded{options}")),
+            expected,
+            "{options}"
+        );
     }
 }
 
 #[test]
 fn names_stay_text() {
     let mut script = Script::new(1, "alloc a 1 main>odd; end");
-    let Some(heapline_proto::v1::record::Kind::Symbols(symbols)) = &mut script.records[2].kind else { panic!() };
+    let Some(heapline_proto::v1::record::Kind::Symbols(symbols)) = &mut script.records[2].kind else {
+        panic!()
+    };
     let long = "x".repeat(100_000);
     symbols.symbols[1].frames[0].function = format!("<b>\"[u8; 4]\"\n\x1b[2J{long}");
     let folder = folder_with("odd", &script);
-    assert_eq!(printed(folder.path(), "export odd --format folded"), format!("main;<b>\"[u8, 4]\"  [2J{long} 1\n"));
+    assert_eq!(
+        printed(folder.path(), "export odd --format folded"),
+        format!("main;<b>\"[u8, 4]\"  [2J{long} 1\n")
+    );
     assert!(!printed(folder.path(), "report odd --stacks --tree --statistics").contains('\x1b'));
     let report: Value = serde_json::from_str(&printed(folder.path(), "report odd --json")).unwrap();
-    assert!(report["sites"]["rows"][0]["stack"][0]["function"].as_str().unwrap().starts_with("<b>\"[u8; 4]\"\n"));
+    assert!(
+        report["sites"]["rows"][0]["stack"][0]["function"].as_str().unwrap().starts_with("<b>\"[u8; 4]\"\n")
+    );
 }
 
 #[test]
 fn reports_answer_each_question() {
     let folder = folder_with("game", &Script::new(1, GAME));
     let report: Value = serde_json::from_str(&printed(folder.path(), "report game --json")).unwrap();
-    let heap = ["allocations", "allocated_bytes", "live_blocks", "live_bytes", "peak_bytes"].map(|name| report["heap"][name].as_u64());
+    let heap = ["allocations", "allocated_bytes", "live_blocks", "live_bytes", "peak_bytes"]
+        .map(|name| report["heap"][name].as_u64());
     assert_eq!(heap, [3, 1072, 2, 72, 1064].map(Some));
-    assert_eq!((report["app"].as_str(), report["frames"].as_u64(), report["complete"].as_bool()), (Some("script"), Some(2), Some(true)));
+    assert_eq!(
+        (report["app"].as_str(), report["frames"].as_u64(), report["complete"].as_bool()),
+        (Some("script"), Some(2), Some(true))
+    );
 
     for (options, lines) in [
         ("", &["Live at the end (leaks)", "64 B 1 load script.rs:2 [site 1]", "3.0 ms tick script.rs:5"][..]),
@@ -80,11 +99,17 @@ fn reports_answer_each_question() {
         (" --tree --inverted --metric allocations", &["2 66.7% 0 tick", "2 66.7% 2 main"]),
         (" --blocks=newest --limit 1", &["0x100000000 8 6.0 ms 1.0 ms 3 tick"]),
         (" --address 0x10", &["0x0 64 2.0 ms 5.0 ms 1 load"]),
-        (" game --statistics --gprofng", &["4 2.0 KiB 2 16 B tick script.rs:5", "Allocations by size: 6 with 2.1 KiB, from 8 B to 1000 B"]),
+        (
+            " game --statistics --gprofng",
+            &["4 2.0 KiB 2 16 B tick script.rs:5", "Allocations by size: 6 with 2.1 KiB, from 8 B to 1000 B"],
+        ),
     ] {
         let text = printed(folder.path(), &format!("report game{options}"));
-        let found: Vec<String> = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        lines.iter().for_each(|line| assert!(found.iter().any(|found| found == line), "no {line:?} in\n{text}"));
+        let found: Vec<String> =
+            text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        lines
+            .iter()
+            .for_each(|line| assert!(found.iter().any(|found| found == line), "no {line:?} in\n{text}"));
     }
 }
 
@@ -113,7 +138,10 @@ fn an_opened_file_is_shown_and_never_deleted() {
     let server = Server::start(&mut command(folder.path(), "open game game"));
     let runs = server.get("/api/runs");
     assert!(runs[0]["file"] == "game" && runs[1]["live_bytes"] == 72 && runs[0]["id"] != runs[1]["id"]);
-    assert_eq!(server.request("DELETE", &format!("/api/runs/{}", runs[0]["id"].as_str().unwrap()), &[]).0, 204);
+    assert_eq!(
+        server.request("DELETE", &format!("/api/runs/{}", runs[0]["id"].as_str().unwrap()), &[]).0,
+        204
+    );
     assert!(folder.path().join("game").exists());
 }
 
@@ -129,11 +157,15 @@ fn record_passes_on_output_status_and_signals() {
         command
     };
     let (status, stdout, stderr) = outcome(&mut shell("echo out; echo err >&2; exit 7"));
-    assert!(status == 7 && stdout == "out\n" && stderr.starts_with("err\n"), "{status} {stdout:?} {stderr:?}");
+    assert!(
+        status == 7 && stdout == "out\n" && stderr.starts_with("err\n"),
+        "{status} {stdout:?} {stderr:?}"
+    );
     assert_eq!(outcome(&mut shell("kill -9 $$")).0, 128 + 9);
 
     let mut waiting = shell("trap 'exit 42' TERM; echo ready; while :; do sleep 0.05; done");
-    let mut record = waiting.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut record =
+        waiting.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null()).spawn().unwrap();
     std::io::BufReader::new(record.stdout.as_mut().unwrap()).lines().next();
     kill_process(Pid::from_child(&record), Signal::TERM).unwrap();
     assert_eq!(record.wait().unwrap().code(), Some(42));
@@ -142,9 +174,13 @@ fn record_passes_on_output_status_and_signals() {
 #[test]
 fn the_demo_shows_its_leak_live() {
     let data = tempfile::tempdir().unwrap();
-    let server = Server::start(command(data.path(), "demo --no-open --data .").stderr(std::process::Stdio::null()));
+    let server =
+        Server::start(command(data.path(), "demo --no-open --data .").stderr(std::process::Stdio::null()));
     let id = eventually("the game", || server.get("/api/runs")[0]["id"].as_str().map(String::from));
-    let leaked = || server.get(&format!("/api/runs/{id}/sites?search=Replay::record_explosion"))["total"]["live_bytes"].as_i64();
+    let leaked = || {
+        server.get(&format!("/api/runs/{id}/sites?search=Replay::record_explosion"))["total"]["live_bytes"]
+            .as_i64()
+    };
     let first = eventually("the leak", || leaked().filter(|&bytes| bytes > 0));
     eventually("the leak to grow", || leaked().filter(|&bytes| bytes > first));
 }

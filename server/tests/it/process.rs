@@ -43,13 +43,19 @@ impl Server {
     }
 
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command.args(["--listen", "127.0.0.1:0"]).env("HEAPLINE_LOG", "off").stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .args(["--listen", "127.0.0.1:0"])
+            .env("HEAPLINE_LOG", "off")
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
         Self { child, address: line.split('/').nth(2).unwrap().to_owned() }
     }
 
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> (u16, Vec<u8>) {
-        let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
         let mut response = agent.run(request.body(()).unwrap()).unwrap();

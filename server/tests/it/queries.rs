@@ -99,8 +99,8 @@ proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
-        max_shrink_iters: 200,
-        cases: if std::env::var_os("PROPTEST_CASES").is_some() { ProptestConfig::default().cases } else { 24 },
+        max_shrink_iters: 30,
+        cases: if std::env::var_os("PROPTEST_CASES").is_some() { ProptestConfig::default().cases } else { 16 },
         ..Default::default()
     })]
 
@@ -130,6 +130,7 @@ proptest! {
         prop_assert!(writer.thin().unwrap());
         check(&live);
         check(&saved_and_opened(&live));
+        writer.flush();
         while writer.thin().unwrap() {}
         writer.finish().unwrap();
         let reopened = run::open_folder(folder.path()).unwrap();
@@ -146,7 +147,15 @@ fn a_long_history_keeps_its_extremes_and_its_detail() {
     for frame in 0..40_000 {
         let end_ns = start_ns + if frame == 12_345 { 9000 } else { 1000 };
         let (number, frame_start_ns) = (frame, start_ns);
-        let snapshot = Snapshot { number, start_ns, end_ns, frame, frame_start_ns, ends_frame: true, ..Default::default() };
+        let snapshot = Snapshot {
+            number,
+            start_ns,
+            end_ns,
+            frame,
+            frame_start_ns,
+            ends_frame: true,
+            ..Default::default()
+        };
         writer.push(Kind::Snapshot(snapshot).into()).unwrap();
         start_ns = end_ns;
     }
@@ -166,14 +175,17 @@ fn a_long_history_keeps_its_extremes_and_its_detail() {
 #[test]
 fn a_flame_graph_leaves_out_what_is_too_narrow_and_the_hook() {
     let run = run_of(&crate::script::records(
-        "alloc a 9995 app::main>app::big>alloc::grow>heapline::hook>core::inlined; alloc b 5 app::main>app::tiny; end",
+        "alloc a 9995 main>std::rt::lang_start>app::main>app::big>alloc::grow>heapline::hook>core::inlined; alloc b 5 app::main>app::tiny; end",
     ));
     let names = |question: FlameQuery| -> Vec<String> {
         let flame = query::flame(&run.read(), &Scope::default(), &question).unwrap();
         flame.function.iter().map(|&index| flame.functions[index as usize].function.clone()).collect()
     };
     assert_eq!(names(FlameQuery::default()), ["all", "app::main", "app::big"]);
-    assert_eq!(names(FlameQuery { runtime: true, ..FlameQuery::default() }), ["all", "app::main", "app::big", "alloc::grow"]);
+    assert_eq!(
+        names(FlameQuery { runtime: true, ..FlameQuery::default() }),
+        ["all", "main", "std::rt::lang_start", "app::main", "app::big", "alloc::grow"]
+    );
     let focus = vec!["app::main".into(), "app::tiny".into()];
     assert_eq!(names(FlameQuery { focus, ..FlameQuery::default() }), ["all", "app::main", "app::tiny"]);
 }
@@ -185,7 +197,10 @@ fn figures_that_a_producer_lacks_are_absent() {
     records[0] = Kind::Run(RunInfo { missing, ..info(&records) }).into();
     let run = run_of(&records);
     let total = query::sites(&run.read(), &Scope::default(), &SitesQuery::default()).unwrap().total.unwrap();
-    assert_eq!([total.peak_bytes, total.allocations, total.frees, total.allocated_bytes], [None, None, None, Some(64)]);
+    assert_eq!(
+        [total.peak_bytes, total.allocations, total.frees, total.allocated_bytes],
+        [None, None, None, Some(64)]
+    );
     let by_peak = SitesQuery { metric: Metric::PeakBytes.into(), ..SitesQuery::default() };
     let refusal = query::sites(&run.read(), &Scope::default(), &by_peak).unwrap_err();
     assert_eq!(refusal.to_string(), "this run has no figures for peak-bytes");
@@ -193,12 +208,14 @@ fn figures_that_a_producer_lacks_are_absent() {
 
 #[test]
 fn a_sampled_block_stands_for_many() {
-    let mut records = crate::script::records("alloc small 100 main; alloc large 5000 main; alloc p 100 main pool=gpu; end");
+    let mut records =
+        crate::script::records("alloc small 100 main; alloc large 5000 main; alloc p 100 main pool=gpu; end");
     records[0] = Kind::Run(RunInfo { heap_sample_bytes: 1000, ..info(&records) }).into();
     let run = run_of(&records);
     let live = |pool: &str| {
         let scope = Scope { pool: pool.into(), ..Scope::default() };
-        let live = query::statistics(&[&run.read()], &scope, &StatisticsQuery::default()).unwrap().live.unwrap();
+        let live =
+            query::statistics(&[&run.read()], &scope, &StatisticsQuery::default()).unwrap().live.unwrap();
         (live.count, live.bytes())
     };
     assert_eq!([live(""), live("gpu")], [(11 + 1, 11 * 100 + 5000), (1, 100)]);

@@ -13,7 +13,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 fn growing() -> Script {
-    let steps: String = (0..12).map(|block| format!("alloc b{block} {} main>grow{}; frame;", block + 1, block % 3)).collect();
+    let steps: String =
+        (0..12).map(|block| format!("alloc b{block} {} main>grow{}; frame;", block + 1, block % 3)).collect();
     Script::new(1, &(steps + "end"))
 }
 
@@ -43,9 +44,13 @@ fn assert_is_a_prefix(script: &Script, run: &Run) -> u64 {
     let run = run.read();
     let time_ns = run.model.position.time_ns;
     assert!(time_ns == 0 || script.cuts.iter().any(|cut| cut.end_ns == time_ns));
-    let by_site = query::sites(&run, &Scope::default(), &SitesQuery::default()).unwrap().total.unwrap().live_bytes();
+    let by_site =
+        query::sites(&run, &Scope::default(), &SitesQuery::default()).unwrap().total.unwrap().live_bytes();
     let by_block = query::blocks(&run, &Scope::default(), &BlocksQuery::default()).unwrap().bytes;
-    assert_eq!([by_site as u64, by_block, run.model.totals(0).live_bytes], [script.live_bytes("", time_ns); 3]);
+    assert_eq!(
+        [by_site as u64, by_block, run.model.totals(0).live_bytes],
+        [script.live_bytes("", time_ns); 3]
+    );
     time_ns
 }
 
@@ -55,7 +60,9 @@ fn a_file_cut_anywhere_gives_whole_snapshots_marked_incomplete() {
     for whole in [recording_of(&script), dump_of(&script)] {
         assert!(load(&whole).unwrap().read().is_complete());
         let mut times = Vec::new();
-        for length in (2..whole.len()).filter(|length| length % 13 == 0 || whole.len() - length < 40 || *length < 40) {
+        for length in
+            (2..whole.len()).filter(|length| length % 13 == 0 || whole.len() - length < 40 || *length < 40)
+        {
             match load(&whole[..length]) {
                 Ok(run) => {
                     assert!(!run.read().is_complete(), "cut at {length}");
@@ -63,7 +70,10 @@ fn a_file_cut_anywhere_gives_whole_snapshots_marked_incomplete() {
                 }
                 Err(error) => {
                     assert!(times.is_empty(), "cut at {length}: {error:#}");
-                    assert!(format!("{error:#}").contains("ends before anything in it is whole"), "{error:#}");
+                    assert!(
+                        format!("{error:#}").contains("ends before anything in it is whole"),
+                        "{error:#}"
+                    );
                 }
             }
         }
@@ -82,7 +92,9 @@ fn a_damaged_byte_never_gives_a_wrong_figure() {
         if let Ok(run) = load(&bytes) {
             let is_short = assert_is_a_prefix(&script, &run) < script.cuts.last().unwrap().end_ns;
             assert!(!(is_short && run.read().is_complete()), "byte {place}");
-            noticed += usize::from(run.read().model.warnings.iter().any(|warning| warning.contains("damaged at byte")));
+            noticed += usize::from(
+                run.read().model.warnings.iter().any(|warning| warning.contains("damaged at byte")),
+            );
         }
     }
     assert!(noticed > 0);
@@ -94,16 +106,24 @@ fn a_newer_format_is_refused_with_advice() {
     let version = bytes.windows(10).position(|window| window == b"heapline/1").unwrap() + 9;
     bytes[version] = b'2';
     let message = format!("{:#}", load(&bytes).err().unwrap());
-    assert!(message.contains("test.heapline") && message.contains("version 2") && message.contains("upgrade"), "{message}");
+    assert!(
+        message.contains("test.heapline") && message.contains("version 2") && message.contains("upgrade"),
+        "{message}"
+    );
 }
 
 #[test]
 fn a_recording_is_mcap_that_others_can_read() {
     let bytes = recording_of(&growing());
     let summary = mcap::Summary::read(&bytes).unwrap().unwrap();
-    assert_eq!(summary.schemas.values().map(|schema| schema.name.as_str()).collect::<Vec<_>>(), ["heapline.v1.Entry"]);
+    assert_eq!(
+        summary.schemas.values().map(|schema| schema.name.as_str()).collect::<Vec<_>>(),
+        ["heapline.v1.Entry"]
+    );
     let messages: Vec<_> = mcap::MessageStream::new(&bytes).unwrap().map(Result::unwrap).collect();
-    let entries = messages.iter().map(|message| <heapline_proto::v1::Entry as prost::Message>::decode(&*message.data).unwrap());
+    let entries = messages
+        .iter()
+        .map(|message| <heapline_proto::v1::Entry as prost::Message>::decode(&*message.data).unwrap());
     // Twelve frames, a last snapshot and the end.
     assert_eq!(entries.map(|entry| entry.records.len()).sum::<usize>(), 14);
     assert_eq!(summary.chunk_indexes.len(), messages.len() + 1);
@@ -121,6 +141,7 @@ fn a_full_disk_is_reported_and_the_present_goes_on() {
     let run = run.read();
     assert!(query::overview(&run).warnings[0].contains("No space left"));
     assert_eq!(query::blocks(&run, &Scope::default(), &BlocksQuery::default()).unwrap().bytes, 73);
-    let past = query::sites(&run, &Scope { to_ns: Some(4_000_000), ..Scope::default() }, &SitesQuery::default());
+    let past =
+        query::sites(&run, &Scope { to_ns: Some(4_000_000), ..Scope::default() }, &SitesQuery::default());
     assert!(past.unwrap().coverage.unwrap().notes[0].contains("the disk could not be written"));
 }

@@ -81,7 +81,8 @@ pub fn records(text: &str) -> Vec<Record> {
 impl Script {
     /// The run's id is 16 times the byte `id`.
     pub fn new(id: u8, text: &str) -> Self {
-        let info = RunInfo { id: vec![id; 16], app: "script".into(), process_id: id.into(), ..RunInfo::default() };
+        let info =
+            RunInfo { id: vec![id; 16], app: "script".into(), process_id: id.into(), ..RunInfo::default() };
         let mut script = Self { records: vec![Kind::Run(info).into()], ..Self::default() };
         for step in text.split(';').filter(|step| !step.trim().is_empty()) {
             script.now_ns += STEP_NS;
@@ -131,17 +132,33 @@ impl Script {
     }
 
     fn allocate(&mut self, name: &str, size: &str, words: &[&str], is_realloc: bool) {
-        let option = |key: &str| words.iter().find_map(|word| word.strip_prefix(key)).unwrap_or("").to_owned();
+        let option =
+            |key: &str| words.iter().find_map(|word| word.strip_prefix(key)).unwrap_or("").to_owned();
         let path = words[0].split('>').map(String::from).collect();
-        let site = self.site_id(Site { path, tag: option("tag="), thread: option("thread="), pool: option("pool=") });
+        let site = self.site_id(Site {
+            path,
+            tag: option("tag="),
+            thread: option("thread="),
+            pool: option("pool="),
+        });
         // The lowest free slot, from 0, so that addresses are reused.
         let pool = &self.site(site).pool;
-        let is_free = |address: &u64| !self.blocks_of(pool).any(|block| block.address == *address && block.freed_ns == u64::MAX);
+        let is_free = |address: &u64| {
+            !self.blocks_of(pool).any(|block| block.address == *address && block.freed_ns == u64::MAX)
+        };
         let address = (0..).map(|slot| slot << 32).find(is_free).unwrap();
         let (size, born_ns) = (size.parse().unwrap(), self.now_ns);
         self.last_allocated = Some(self.blocks.len());
         assert!(self.by_name.insert(name.into(), self.blocks.len()).is_none(), "{name} is already live");
-        self.blocks.push(Block { address, size, site, born_ns, freed_ns: u64::MAX, is_realloc, is_temporary: false });
+        self.blocks.push(Block {
+            address,
+            size,
+            site,
+            born_ns,
+            freed_ns: u64::MAX,
+            is_realloc,
+            is_temporary: false,
+        });
     }
 
     fn free(&mut self, name: &str) {
@@ -159,7 +176,8 @@ impl Script {
             let location = intern(&mut self.functions, function.clone()) + 1;
             stack = intern(&mut self.stacks, (location, stack)) + FIRST_STACK;
         }
-        let [pool, tag, thread_name] = [&site.pool, &site.tag, &site.thread].map(|name| vec![self.name_id(name)]);
+        let [pool, tag, thread_name] =
+            [&site.pool, &site.tag, &site.thread].map(|name| vec![self.name_id(name)]);
         self.sites.push(site);
         let distance = |(id, stack): (u32, &(u32, u32))| id - stack.1;
         // All but the site are sent from their first ids, as after a reconnect.
@@ -167,7 +185,10 @@ impl Script {
             first_name: 1,
             names: self.names.clone(),
             first_location: 1,
-            locations: Some(Locations { module: Vec::new(), address: (1..=self.functions.len() as u64).collect() }),
+            locations: Some(Locations {
+                module: Vec::new(),
+                address: (1..=self.functions.len() as u64).collect(),
+            }),
             first_stack: FIRST_STACK,
             stacks: Some(Stacks {
                 location: self.stacks.iter().map(|stack| stack.0).collect(),
@@ -179,9 +200,16 @@ impl Script {
         }));
         let symbol = |(location, function): (u32, &String)| Symbol {
             location,
-            frames: vec![SourceFrame { function: function.clone(), file: "script.rs".into(), line: location }],
+            frames: vec![SourceFrame {
+                function: function.clone(),
+                file: "script.rs".into(),
+                line: location,
+            }],
         };
-        self.send(Kind::Symbols(Symbols { symbols: (1..).zip(&self.functions).map(symbol).collect(), warnings: vec![] }));
+        self.send(Kind::Symbols(Symbols {
+            symbols: (1..).zip(&self.functions).map(symbol).collect(),
+            warnings: vec![],
+        }));
         self.sites.len() as u32
     }
 
@@ -198,8 +226,10 @@ impl Script {
         let previous = self.cuts.last().copied().unwrap_or(Cut { is_known: true, ..Cut::default() });
         let (start_ns, end_ns) = (previous.end_ns, self.now_ns);
         let frames = self.cuts.iter().filter(|cut| cut.ends_frame);
-        let (frame, frame_start_ns) = (frames.clone().count() as u64, frames.map(|cut| cut.end_ns).next_back().unwrap_or(0));
-        let pools = self.pools().into_iter().filter_map(|(pool, id)| self.pool_change(&pool, id, start_ns, end_ns));
+        let (frame, frame_start_ns) =
+            (frames.clone().count() as u64, frames.map(|cut| cut.end_ns).next_back().unwrap_or(0));
+        let pools =
+            self.pools().into_iter().filter_map(|(pool, id)| self.pool_change(&pool, id, start_ns, end_ns));
         let snapshot = Snapshot {
             number: self.cuts.len() as u64,
             start_ns,
@@ -232,7 +262,9 @@ impl Script {
             peak_reaches: self.peak(&pool, time_ns).1,
         };
         let pools: BTreeSet<_> = self.sites.iter().map(|site| site.pool.clone()).collect();
-        let id = |pool: &String| self.names.iter().position(|name| name == pool).map_or(0, |index| index as u32 + 1);
+        let id = |pool: &String| {
+            self.names.iter().position(|name| name == pool).map_or(0, |index| index as u32 + 1)
+        };
         self.send(Kind::Baseline(Baseline {
             snapshot: self.cuts.len() as u64 - 1,
             time_ns,
@@ -248,10 +280,18 @@ impl Script {
     fn share(&mut self, baseline_ns: u64, half: u64) {
         let (snapshot, cut_ns) = (self.cuts.len() as u64 - 1, self.cuts[self.cuts.len() - 1].end_ns);
         for (name, pool) in self.pools() {
-            let is_due = |block: &&Block| block.born_ns <= baseline_ns && block.is_live_at(cut_ns) && block.address >> 32 & 1 == half;
+            let is_due = |block: &&Block| {
+                block.born_ns <= baseline_ns && block.is_live_at(cut_ns) && block.address >> 32 & 1 == half
+            };
             let due = by_address(self.blocks_of(&name).filter(is_due));
             let born_us = due.iter().map(|block| block.born_ns / 1000).collect();
-            self.send(Kind::LiveBlocks(LiveBlocks { snapshot, pool, blocks: Some(columns(&due)), born_us, last: false }));
+            self.send(Kind::LiveBlocks(LiveBlocks {
+                snapshot,
+                pool,
+                blocks: Some(columns(&due)),
+                born_us,
+                last: false,
+            }));
         }
         self.send(Kind::LiveBlocks(LiveBlocks { snapshot, last: half == 1, ..LiveBlocks::default() }));
     }
@@ -271,9 +311,12 @@ impl Script {
     fn pool_change(&self, name: &str, id: u32, start_ns: u64, end_ns: u64) -> Option<PoolChange> {
         let during = |time_ns: u64| start_ns < time_ns && time_ns <= end_ns;
         self.blocks_of(name).find(|block| during(block.born_ns) || during(block.freed_ns))?;
-        let levels: Vec<u64> = (start_ns..=end_ns).step_by(STEP_NS as usize).map(|time| self.live_bytes(name, time)).collect();
-        let reclaims = self.blocks_of(name).filter(|block| block.is_live_at(start_ns) && during(block.freed_ns));
-        let survivors = self.blocks_of(name).filter(|block| during(block.born_ns) && block.is_live_at(end_ns));
+        let levels: Vec<u64> =
+            (start_ns..=end_ns).step_by(STEP_NS as usize).map(|time| self.live_bytes(name, time)).collect();
+        let reclaims =
+            self.blocks_of(name).filter(|block| block.is_live_at(start_ns) && during(block.freed_ns));
+        let survivors =
+            self.blocks_of(name).filter(|block| during(block.born_ns) && block.is_live_at(end_ns));
         let (peak, mut peak_reaches) = self.peak(name, end_ns);
         peak_reaches.retain(|reach| during(reach.time_ns));
         Some(PoolChange {
@@ -292,14 +335,19 @@ impl Script {
         let active = self.blocks.iter().filter(|block| during(block.born_ns) || during(block.freed_ns));
         let sites: BTreeSet<u32> = active.map(|block| block.site).collect();
         let column = |value: &dyn Fn(&Block) -> i64| -> Vec<i64> {
-            sites.iter().map(|&site| self.blocks.iter().filter(|block| block.site == site).map(value).sum()).collect()
+            sites
+                .iter()
+                .map(|&site| self.blocks.iter().filter(|block| block.site == site).map(value).sum())
+                .collect()
         };
-        let unsigned = |value: &dyn Fn(&Block) -> i64| column(value).into_iter().map(|sum| sum as u64).collect();
+        let unsigned =
+            |value: &dyn Fn(&Block) -> i64| column(value).into_iter().map(|sum| sum as u64).collect();
         let born = |block: &Block| i64::from(during(block.born_ns));
         let live = |block: &Block, time_ns| i64::from(block.is_live_at(time_ns));
-        let peaks: HashMap<&str, u64> = (self.sites.iter().map(|site| site.pool.as_str()).collect::<BTreeSet<_>>().into_iter())
-            .map(|pool| (pool, self.peak(pool, end_ns).1.first().map_or(0, |reach| reach.time_ns)))
-            .collect();
+        let peaks: HashMap<&str, u64> =
+            (self.sites.iter().map(|site| site.pool.as_str()).collect::<BTreeSet<_>>().into_iter())
+                .map(|pool| (pool, self.peak(pool, end_ns).1.first().map_or(0, |reach| reach.time_ns)))
+                .collect();
         let excess = |block: &Block| {
             let peak_ns = peaks[self.site(block.site).pool.as_str()];
             i64::from(during(peak_ns)) * (live(block, peak_ns) - live(block, end_ns)) * block.size as i64
@@ -309,7 +357,9 @@ impl Script {
             allocations: unsigned(&born),
             allocated_bytes: unsigned(&|block| born(block) * block.size as i64),
             live_blocks_change: column(&|block| live(block, end_ns) - live(block, start_ns)),
-            live_bytes_change: column(&|block| (live(block, end_ns) - live(block, start_ns)) * block.size as i64),
+            live_bytes_change: column(&|block| {
+                (live(block, end_ns) - live(block, start_ns)) * block.size as i64
+            }),
             temporaries: unsigned(&|block| i64::from(block.is_temporary && during(block.freed_ns))),
             reallocs: unsigned(&|block| born(block) * i64::from(block.is_realloc)),
             peak_excess_bytes: column(&excess),
@@ -322,11 +372,16 @@ impl Script {
         let freed = self.blocks.iter().filter(|block| during(block.freed_ns));
         let sites: BTreeSet<u32> = born().map(|block| block.site).collect();
         let sizes = |&site: &u32| {
-            self.blocks.iter().filter(move |block| block.site == site && block.born_ns <= end_ns).map(|block| block.size)
+            self.blocks
+                .iter()
+                .filter(move |block| block.site == site && block.born_ns <= end_ns)
+                .map(|block| block.size)
         };
         SiteHistograms {
             sizes: Some(buckets(born().map(|block| (block.site, size_bucket(block.size))))),
-            lifetimes: Some(buckets(freed.map(|block| (block.site, lifetime_bucket(block.freed_ns - block.born_ns))))),
+            lifetimes: Some(buckets(
+                freed.map(|block| (block.site, lifetime_bucket(block.freed_ns - block.born_ns))),
+            )),
             site_delta: to_deltas(sites.iter().copied()),
             smallest: sites.iter().filter_map(|site| sizes(site).min()).collect(),
             largest: sites.iter().filter_map(|site| sizes(site).max()).collect(),

@@ -21,7 +21,8 @@ fn report_of(recording: &[u8]) -> Value {
 }
 
 fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
-    let runs = std::fs::read_dir(folder).unwrap().flatten().filter_map(|run| std::fs::read_dir(run.path()).ok());
+    let runs =
+        std::fs::read_dir(folder).unwrap().flatten().filter_map(|run| std::fs::read_dir(run.path()).ok());
     runs.flatten().flatten().map(|file| file.path()).collect()
 }
 
@@ -29,13 +30,17 @@ fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
 fn the_api_answers_questions_and_explains_bad_ones() {
     let data = tempfile::tempdir().unwrap();
     let server = Server::serve(data.path());
-    let script = "alloc a 64 main>load tag=mesh; cut; alloc b 8 main>tick; alloc c 2 main>tick; frame; free c; end";
+    let script =
+        "alloc a 64 main>load tag=mesh; cut; alloc b 8 main>tick; alloc c 2 main>tick; frame; free c; end";
     assert_eq!(server.program(&records(script)).closed().0, 1000);
     assert_eq!(server.program(&Script::new(2, "alloc a 100 main>load; end").records).closed().0, 1000);
     let ask = |question: &str| server.get(&(run_path(1) + question));
 
     let runs = server.get("/api/runs");
-    assert_eq!([&runs[0]["id"], &runs[1]["app"], &runs[1]["complete"]], [&json!("02".repeat(16)), &json!("script"), &json!(true)]);
+    assert_eq!(
+        [&runs[0]["id"], &runs[1]["app"], &runs[1]["complete"]],
+        [&json!("02".repeat(16)), &json!("script"), &json!(true)]
+    );
     assert_eq!(ask("")["pools"][0]["peak_bytes"], 74);
     assert_eq!(ask("/sites?tag=")["total"]["live_bytes"], 8);
     assert_eq!(ask("/sites?group=tag&metric=allocated-bytes")["rows"][0]["key"], "mesh");
@@ -47,7 +52,10 @@ fn the_api_answers_questions_and_explains_bad_ones() {
     assert_eq!(ask("/blocks?address=0x3f")["blocks"][0]["size"], 64);
     assert_eq!(ask("/timeline")["points"][1]["frame_allocated_bytes"], 74);
     let both = ask(&format!("/statistics?limit=5&with={}", "02".repeat(16)));
-    assert_eq!([&both["stacks"][0]["figures"]["live_bytes"], &both["peak"]["bytes"], &both["peak"]["process_id"]], [164, 100, 2]);
+    assert_eq!(
+        [&both["stacks"][0]["figures"]["live_bytes"], &both["peak"]["bytes"], &both["peak"]["process_id"]],
+        [164, 100, 2]
+    );
 
     for (question, status, words) in [
         (run_path(9), 404, "no run"),
@@ -68,7 +76,12 @@ fn other_hosts_and_origins_are_refused() {
     let server = Server::serve(data.path());
     let own = format!("http://{}", server.address);
     for path in ["/", "/api/runs", "/view", "/ingest"] {
-        for header in [("Host", "example.test"), ("Host", "localhost.example.test"), ("Origin", "http://example.test"), ("Origin", "null")] {
+        for header in [
+            ("Host", "example.test"),
+            ("Host", "localhost.example.test"),
+            ("Origin", "http://example.test"),
+            ("Origin", "null"),
+        ] {
             assert_eq!(server.request("GET", path, &[header]).0, 403, "{path} {header:?}");
         }
     }
@@ -108,7 +121,11 @@ fn a_bad_stream_is_closed_with_a_reason_and_harms_no_other() {
         (server.program(&[bad[0].clone(), hole.into()]).closed(), 1008, "hole"),
         (spoiled(|snapshot| snapshot.sites.as_mut().unwrap().site_delta[0] = 77), 1008, "site 77"),
         (spoiled(|snapshot| snapshot.sites.as_mut().unwrap().allocations.push(1)), 1008, "differ in length"),
-        (spoiled(|snapshot| snapshot.pools[0].survivors.as_mut().unwrap().address_delta[1] = 0), 1008, "ascending"),
+        (
+            spoiled(|snapshot| snapshot.pools[0].survivors.as_mut().unwrap().address_delta[1] = 0),
+            1008,
+            "ascending",
+        ),
         (spoiled(|snapshot| snapshot.start_ns = u64::MAX), 1008, "backwards"),
     ] {
         assert!(code == expected_code && reason.contains(words), "{code} {reason:?} lacks {words:?}");
@@ -125,15 +142,23 @@ fn a_killed_server_keeps_the_run_and_the_program_carries_on() {
     let all = records("alloc a 64 main>load; cut; alloc b 8 main>load; lose; baseline; free a; cut; end");
     let server = Server::serve(data.path());
     let _program = server.program(&all[..4]);
-    let on_disk = |file: &std::path::PathBuf| std::fs::read(file).is_ok_and(|bytes| report_of(&bytes)["heap"]["live_bytes"] == 64);
-    let is_segment = |file: &&std::path::PathBuf| file.extension().is_some_and(|extension| extension == "heapline");
-    eventually("the snapshot to reach the disk", || files_in(data.path()).iter().filter(is_segment).any(on_disk).then_some(()));
+    let on_disk = |file: &std::path::PathBuf| {
+        std::fs::read(file).is_ok_and(|bytes| report_of(&bytes)["heap"]["live_bytes"] == 64)
+    };
+    let is_segment =
+        |file: &&std::path::PathBuf| file.extension().is_some_and(|extension| extension == "heapline");
+    eventually("the snapshot to reach the disk", || {
+        files_in(data.path()).iter().filter(is_segment).any(on_disk).then_some(())
+    });
     drop(server);
 
     let server = Server::serve(data.path());
     assert_eq!(server.get("/api/runs")[0]["app"], "script");
     let run = &server.get(&run_path(1))["run"];
-    assert_eq!([&run["live_bytes"], &run["live"], &run["complete"]], [&json!(64), &json!(false), &json!(false)]);
+    assert_eq!(
+        [&run["live_bytes"], &run["live"], &run["complete"]],
+        [&json!(64), &json!(false), &json!(false)]
+    );
 
     // A second connection takes over from one that the server still thinks is open.
     let mut stale = server.program(&all[..4]);
@@ -143,7 +168,10 @@ fn a_killed_server_keeps_the_run_and_the_program_carries_on() {
     assert!(stale.closed().1.contains("taken over"));
 
     let report = report_of(&server.request("GET", &(run_path(1) + "/recording"), &[]).1);
-    assert_eq!([&report["heap"]["allocations"], &report["heap"]["live_bytes"], &report["blocks"]["bytes"]], [2, 8, 8]);
+    assert_eq!(
+        [&report["heap"]["allocations"], &report["heap"]["live_bytes"], &report["blocks"]["bytes"]],
+        [2, 8, 8]
+    );
     assert_eq!(report["gaps"], json!([{ "from_ns": 2_000_000, "to_ns": 4_000_000, "lost_snapshots": 1 }]));
     assert_eq!(report["complete"], true);
 }
@@ -173,14 +201,18 @@ fn a_slow_viewer_skips_forward() {
     await_live_bytes(&server, 1, 1);
 
     let mut viewer = server.connect("/view");
-    let say = |viewer: &mut Socket, id, kind| viewer.send(ViewerMessage { id, kind: Some(kind) }.encode_to_vec());
+    let say =
+        |viewer: &mut Socket, id, kind| viewer.send(ViewerMessage { id, kind: Some(kind) }.encode_to_vec());
     let sites = |to_ns| {
-        let (scope, query) = (Some(Scope { to_ns, ..Scope::default() }), Some(view::Query::Sites(SitesQuery::default())));
+        let (scope, query) =
+            (Some(Scope { to_ns, ..Scope::default() }), Some(view::Query::Sites(SitesQuery::default())));
         viewer_message::Kind::Subscribe(View { run: "01".repeat(16), scope, query })
     };
     let live_bytes = |viewer: &mut Socket| {
         let update: ViewUpdate = viewer.receive();
-        let Some(answer::Kind::Sites(table)) = update.answer.unwrap().kind else { panic!("{}", update.error) };
+        let Some(answer::Kind::Sites(table)) = update.answer.unwrap().kind else {
+            panic!("{}", update.error)
+        };
         (update.id, table.total.unwrap().live_bytes())
     };
     say(&mut viewer, 7, sites(Some(2_000_000)));
@@ -206,7 +238,8 @@ fn the_program_is_asked_for_names_that_no_file_has() {
     let symbols = all.remove(2);
     let Some(Kind::Tables(tables)) = &mut all[1].kind else { panic!() };
     let path = data.path().join("gone").to_str().unwrap().to_owned();
-    (tables.first_module, tables.modules) = (1, vec![Module { path, build_id: vec![1; 20], ..Module::default() }]);
+    (tables.first_module, tables.modules) =
+        (1, vec![Module { path, build_id: vec![1; 20], ..Module::default() }]);
     tables.locations.as_mut().unwrap().module = vec![1];
 
     let mut program = server.program(&all);
@@ -238,17 +271,36 @@ fn the_disk_cap_drops_old_detail_and_nothing_else() {
         let (start_ns, end_ns) = ((number + 1) * 1_000_000, (number + 2) * 1_000_000);
         let marks = vec![Mark { time_ns: start_ns, text: (0..3000).map(|_| word()).collect() }];
         let lanes = vec![Lane { id: 1, marks, ..Lane::default() }];
-        program.send_records(&[Kind::Snapshot(Snapshot { number, start_ns, end_ns, lanes, ..Snapshot::default() }).into()]);
+        program.send_records(&[Kind::Snapshot(Snapshot {
+            number,
+            start_ns,
+            end_ns,
+            lanes,
+            ..Snapshot::default()
+        })
+        .into()]);
     }
     program.send_records(&[Kind::End(End {}).into()]);
     program.closed();
-    let used = || files_in(data.path()).iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>();
+    let used = || {
+        files_in(data.path())
+            .iter()
+            .filter_map(|file| file.metadata().ok())
+            .map(|file| file.len())
+            .sum::<u64>()
+    };
     eventually("the cap to hold", || (used() <= CAP).then_some(()));
 
     assert!(server.get(&run_path(1))["thinned_until_ns"].as_u64().unwrap() > 0);
     let points = server.get(&(run_path(1) + "/timeline"))["points"].clone();
-    assert_eq!(points.as_array().unwrap().iter().map(|point| point["snapshots"].as_u64().unwrap()).sum::<u64>(), 201);
+    assert_eq!(
+        points.as_array().unwrap().iter().map(|point| point["snapshots"].as_u64().unwrap()).sum::<u64>(),
+        201
+    );
     let report = report_of(&server.request("GET", &(run_path(1) + "/recording"), &[]).1);
-    assert_eq!([&report["blocks"]["blocks"][0]["label"], &report["blocks"]["bytes"], &report["complete"]], [&json!("early"), &json!(64), &json!(true)]);
+    assert_eq!(
+        [&report["blocks"]["blocks"][0]["label"], &report["blocks"]["bytes"], &report["complete"]],
+        [&json!("early"), &json!(64), &json!(true)]
+    );
     assert_eq!(keepsake.metadata().unwrap().len(), 2 * CAP);
 }
