@@ -11,17 +11,21 @@ import { Menu, Segmented } from "../ui/controls";
 
 function Exports({ run }: { run: Run }) {
   const [whole, setWhole] = useState(false);
+  const { capture } = run.overview;
   const range = whole ? undefined : selection.value;
   const heap = pool.value && { pool: pool.value.name || undefined };
-  const timed = run.overview.hasTimeline ? {} : undefined;
+  const cpu = capture?.samples ? { metric: "cpu-samples" } : undefined;
+  const timed = capture?.zones || capture?.frames ? {} : undefined;
   const metric = shownMeasure.value.id;
   const formats = [
     { label: "Heapline recording", note: "everything", format: "heapline", options: {} },
     { label: "pprof", note: "heap", format: "pprof", options: heap },
+    { label: "pprof", note: "CPU samples", format: "pprof", options: cpu },
     { label: "Folded stacks", note: metric.replace("-", " "), format: "folded", options: heap && { ...heap, metric } },
+    { label: "Folded stacks", note: "CPU samples", format: "folded", options: cpu },
     { label: "Chrome trace", note: "zones and counters", format: "chrome", options: timed },
     { label: "easy_profiler", note: "zones and counters", format: "easy-profiler", options: timed },
-    { label: "CSV", note: "counters per frame", format: "csv", options: run.frames ? {} : undefined },
+    { label: "CSV", note: "counters per frame", format: "csv", options: capture?.frames ? {} : undefined },
   ];
   const download = async (options: object) => {
     showMessage("Exporting…");
