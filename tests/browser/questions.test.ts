@@ -93,3 +93,16 @@ test("the keyboard alone searches, walks the table and the flame graph, and find
   await page.keyboard.press("?");
   await page.getByRole("dialog").getByText("Fit the selection").waitFor();
 });
+
+test("a run is compared with the one before it", async () => {
+  const { server } = await recordHistory();
+  const puppet = startPuppet(server);
+  await puppet.tell("leak 1000 early");
+  await expect.poll(async () => (await api(server, "runs"))[0].live_bytes).toBe(1000);
+  const page = await openPage(server.url);
+  await page.getByRole("tab", { name: "Compare" }).click();
+  const figures = async () => (await cellsOf(page, "plant_leak", "Changes")).slice(1);
+  await expect.poll(figures).toEqual(["+880 B", "+733%", "120 B", "1000 B"]);
+  await page.getByRole("application").hover({ position: { x: 50, y: 28 } });
+  await expect.poll(() => page.getByRole("tooltip").textContent()).toContain("Change+880 BBase120 BThis run1000 B");
+});

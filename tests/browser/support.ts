@@ -3,14 +3,14 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { delimiter, dirname, join } from "node:path";
+import { delimiter, dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { type Browser, type BrowserContextOptions, chromium, type Page } from "playwright-core";
 import { afterAll, expect, onTestFinished } from "vitest";
 
-export const heapline =
-  process.env.HEAPLINE_BIN ?? fileURLToPath(new URL("../../target/debug/heapline", import.meta.url));
+const repository = fileURLToPath(new URL("../..", import.meta.url));
+export const heapline = resolve(process.env.HEAPLINE_BIN ?? join(repository, "target/debug/heapline"));
 
 export function temporaryFolder(): string {
   const folder = mkdtempSync(join(tmpdir(), "heapline-browser-"));
@@ -27,7 +27,7 @@ async function stop(child: ChildProcess, signal: NodeJS.Signals) {
 
 function launch(program: string, args: string[], env: Record<string, string> = {}) {
   if (!existsSync(program)) throw new Error(`${program} is missing: run cargo build --workspace first`);
-  const child = spawn(program, args, { env: { ...process.env, ...env }, detached: true });
+  const child = spawn(program, args, { cwd: repository, env: { ...process.env, ...env }, detached: true });
   onTestFinished(() => stop(child, "SIGKILL"));
   return child;
 }
@@ -42,11 +42,11 @@ export interface Server {
 export async function startServer(args = ["serve"], { data = temporaryFolder(), address = "127.0.0.1:0" } = {}) {
   const child = launch(heapline, [...args, "--listen", address, "--data", data]);
   let output = "";
-  const url = await new Promise<string>((resolve, reject) => {
+  const url = await new Promise<string>((found, reject) => {
     const read = (chunk: Buffer) => {
       output += chunk;
-      const found = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(output);
-      if (found) resolve(`${found[1]}/`);
+      const printed = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(output);
+      if (printed) found(`${printed[1]}/`);
     };
     child.stdout.on("data", read);
     child.stderr.on("data", read);

@@ -27,6 +27,22 @@ export function toNodes(flame: Answer | undefined): FlameNodes {
   return nodes;
 }
 
+/** For growth: sites of one stack that grew and shrank cancel out, so a cache that turns over takes no room. */
+function toNetNodes(flame: Answer | undefined): FlameNodes {
+  const nodes = toNodes(flame);
+  const values = flame?.value.slice(1) ?? [];
+  const [rest, total] = [[...values], values.map(() => 0)];
+  for (let node = values.length - 1; node >= 0; node--) {
+    const parent = nodes.parent[node] ?? -1;
+    const width = (total[node] ?? 0) + Math.abs(rest[node] ?? 0);
+    total[node] = width;
+    if (parent < 0) continue;
+    total[parent] = (total[parent] ?? 0) + width;
+    rest[parent] = (rest[parent] ?? 0) - (values[node] ?? 0);
+  }
+  return { ...nodes, total };
+}
+
 const namesTo = (box: FlameBox | undefined) => box && pathTo(box).map(({ name }) => name);
 
 /** The function names down to the box `key`, remembered once an answer has shown it. */
@@ -44,7 +60,7 @@ export function useHeapFlame(measure: Measure, scope: Scope, shown: boolean) {
   const path = usePath(focus.value, latest.current);
   const query = { metric: measure.metric, inverted: inverted.value, runtime: withRuntime.value, focus: path };
   const { answer, request } = useQuery("flame", shown ? query : undefined, { scope });
-  const nodes = useMemo(() => toNodes(answer), [answer]);
+  const nodes = useMemo(() => toNetNodes(answer), [answer]);
   latest.current = nodes;
   return { answer, nodes, metric: request?.query.metric, selectedPath: usePath(selectedBox.value, nodes) };
 }
@@ -88,7 +104,9 @@ export function HeapFlame({ flame, nodes, measure, stack }: Props) {
       selected={selectedBox.value || undefined}
       onSelect={({ key }) => navigate({ ...NOTHING_SELECTED, ...selectedBox.patch(key) }, "replace")}
       highlight={(box) => (stack ? liesAlong(namesTo(box) ?? [], stack) : !searching || matches(box))}
-      colour={(box, colours) => (isChange && box.parent ? changeColour(value(box) / box.total, colours) : undefined)}
+      colour={(box, colours) =>
+        isChange && box.parent ? changeColour(value(box) / (box.total || 1), colours) : undefined
+      }
       caption={(box) => measure.format(box.parent ? value(box) : flame.total)}
       describe={(box) => (
         <Facts

@@ -37,8 +37,7 @@ const LAYOUTS = [
 const after = <T,>(list: readonly T[], item: T) => list[(list.indexOf(item) + 1) % list.length] as T;
 
 function showMeasure(measure: Measure | undefined) {
-  const id = measure?.id === "live-bytes" ? "" : (measure?.id ?? "");
-  navigate({ ...metricParam.patch(id), ...sort.patch(""), ...reversed.patch(false) });
+  navigate({ ...metricParam.patch(measure?.id ?? ""), ...sort.patch(""), ...reversed.patch(false) });
 }
 
 const regroup = ({ id }: { id: string }) =>

@@ -114,7 +114,7 @@ function HeapPanel({ run }: { run: Run }) {
     />
   );
   const drawn = Object.values(MEASURES).find(({ metric }) => metric === flame.metric) ?? measure;
-  const graph = !flame.answer ? null : flame.nodes.name.length === 0 ? (
+  const graph = !flame.answer ? null : !flame.nodes.total.some(Boolean) ? (
     <NothingFound title={question.nothing} />
   ) : (
     <HeapFlame flame={flame.answer} nodes={flame.nodes} measure={drawn} stack={selected.row?.stack} />

@@ -247,7 +247,7 @@ export function Overview({ run }: { run: Run }) {
             class="legend"
             title={`The slowest frame of the range, or of a live run's last second. The dashed line is ${targetFps.value} fps.`}
           >
-            <i class="key frames" /> Frame time <b class="number">{headlines.slowest}</b>
+            <i class="key frames" /> Worst frame <b class="number">{headlines.slowest}</b>
           </p>,
           drawFrameTimes,
         )}

@@ -28,7 +28,7 @@ function verticalLine({ context, height }: Surface, x: number, colour: string) {
 }
 
 function label({ context, colours }: Surface, text: string, x: number, y: number, colour: string) {
-  context.lineWidth = 5;
+  context.lineWidth = 3;
   context.lineJoin = "round";
   context.strokeStyle = colours.panel;
   context.strokeText(text, x, y);
@@ -140,11 +140,14 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
     context.strokeStyle = colours.heap;
     context.stroke(live);
   }
-  for (const level of levels) label(surface, formatBytes(level).replace(/\.0+ /, " "), 5, y(level), colours.faint);
+  for (const level of levels) label(surface, formatBytes(level).replace(/\.0+ /, " "), 5, y(level), colours.muted);
   const middle = history.points[history.points.length >> 1];
   if (top < rssTop && middle?.rssBytes) {
-    const text = `RSS ${formatBytes(middle.rssBytes)}, own scale`;
-    label(surface, text, x(middle.endNs) - textWidth(text) / 2, y((middle.rssBytes * top) / rssTop), colours.rss);
+    const text = "RSS, on its own scale";
+    const [left, level] = [x(middle.endNs) - textWidth(text) / 2, y((middle.rssBytes * top) / rssTop)];
+    context.fillStyle = colours.panel;
+    context.fillRect(left - 6, level - 6, textWidth(text) + 12, 12);
+    label(surface, text, left, level, colours.rss);
   }
 
   const { peakNs, peakBytes } = history;

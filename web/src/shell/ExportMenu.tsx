@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { formatDuration } from "../lib/format";
 import { span } from "../lib/range";
 import { downloadExport } from "../net/api";
-import { pool } from "../state/filters";
+import { pool, survivorScope } from "../state/filters";
 import { showMessage } from "../state/message";
 import { shownMeasure } from "../state/questions";
 import type { Run } from "../state/runs";
@@ -21,7 +21,12 @@ function Exports({ run }: { run: Run }) {
     { label: "Heapline recording", note: "everything", format: "heapline", options: {} },
     { label: "pprof", note: "heap", format: "pprof", options: heap },
     { label: "pprof", note: "CPU samples", format: "pprof", options: cpu },
-    { label: "Folded stacks", note: metric.replace("-", " "), format: "folded", options: heap && { ...heap, metric } },
+    {
+      label: "Folded stacks",
+      note: metric.replace("-", " "),
+      format: "folded",
+      options: heap && { ...heap, metric, live_at_ns: range && survivorScope.value.liveAtNs },
+    },
     { label: "Folded stacks", note: "CPU samples", format: "folded", options: cpu },
     { label: "Chrome trace", note: "zones and counters", format: "chrome", options: timed },
     { label: "easy_profiler", note: "zones and counters", format: "easy-profiler", options: timed },

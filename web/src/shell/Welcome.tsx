@@ -45,10 +45,7 @@ export function Welcome() {
         <Step title="Or look around first" code="heapline demo">
           <p>In place of this server, run a small game with a leak and a hitch to find.</p>
         </Step>
-        <p>
-          Have a capture already? Drop it on this page: Heapline, heaptrack, pprof, Chrome, easy_profiler or folded
-          stacks.
-        </p>
+        <p>Or drop a file here: Heapline, heaptrack, pprof, Chrome trace, easy_profiler or folded stacks.</p>
       </div>
     </main>
   );

@@ -30,10 +30,11 @@ export function useCommands(title: string, list: readonly Command[]) {
   }, [title]);
 }
 
-/** Whether the focused element has its own use for the key. */
+/** Whether the focused element, or an open dialog or menu, has its own use for the key. */
 function belongsToTarget({ target, key }: KeyboardEvent): boolean {
   if (!(target instanceof Element)) return false;
-  if (target.closest("input:not([type=checkbox]), textarea, dialog, [popover]")) return true;
+  if (target.closest("input:not([type=checkbox]), textarea")) return true;
+  if (document.querySelector("dialog[open], :popover-open")) return true;
   return key === " " && target.matches(":is(button, select, input, summary):focus-visible");
 }
 

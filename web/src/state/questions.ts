@@ -3,7 +3,9 @@ import { computed } from "@preact/signals";
 import { type Figures, Metric } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatCount, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
+import { pool } from "./filters";
 import { currentRun } from "./runs";
+import { scope } from "./time";
 import { textParam } from "./url";
 
 export interface Measure {
@@ -135,10 +137,17 @@ const offered = computed(() => currentRun.value?.overview.metrics.join() ?? "");
 /** Whether the open run's producer can supply the figure. */
 export const isOffered = ({ metric }: Measure) => offered.value.split(",").includes(String(metric));
 
-/** The figure that the flame graph shows: the one in the address if the run has it, or else its first. */
+/** A program that has ended and freed nearly everything is better told by its peak than by its leaks. */
+const usualMeasure = computed(() => {
+  const { liveBytes = 0, peakBytes = 0 } = pool.value ?? {};
+  return currentRun.value?.complete && !scope.value && liveBytes * 100 < peakBytes ? M.peakBytes : M.liveBytes;
+});
+
+/** The figure that the flame graph shows: the one in the address if the run has it. */
 export const shownMeasure = computed(() => {
   const all = QUESTIONS.flatMap(({ measures }) => measures).filter(isOffered);
-  return all.find(({ id }) => id === metricParam.value) ?? all[0] ?? M.liveBytes;
+  const wanted = metricParam.value || usualMeasure.value.id;
+  return all.find(({ id }) => id === wanted) ?? all[0] ?? M.liveBytes;
 });
 
 export const shownQuestion = computed(
