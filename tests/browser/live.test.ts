@@ -59,6 +59,18 @@ test("a tab follows a program that restarts with its names in another order", as
   await expect.poll(() => page.getByRole("list", { name: "Runs" }).getByRole("listitem").count()).toBe(1);
 });
 
+test("a sampled heap's figures are marked as estimates, and other pools' are not", async () => {
+  const server = await startServer();
+  const puppet = startPuppet(server, [], { HEAPLINE_HEAP: "sampled:1024" });
+  await puppet.tell(`leak ${MIB} textures`);
+  await puppet.tell("pool 64 Enemy");
+  const page = await openPage(server.url);
+  await figuresOf(page, "plant_leak").toEqual(["≈1.00 MiB", "≈1"]);
+  await page.getByText("Estimated").waitFor();
+  await choose(page, "Pool", "scripts");
+  await figuresOf(page, "Enemy").toEqual(["64 B", "1"]);
+});
+
 test("rows keep their places under the pointer", async () => {
   const server = await startServer();
   const puppet = startPuppet(server);

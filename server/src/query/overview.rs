@@ -24,6 +24,7 @@ pub fn summary(run: &RunState) -> RunSummary {
         live_bytes: heap.live_bytes,
         peak_bytes: heap.peak_bytes,
         file: run.file.clone(),
+        heap_sample_bytes: info.heap_sample_bytes,
     }
 }
 

@@ -1,6 +1,7 @@
 import type { Histogram } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatCount, formatPercent, plural } from "../lib/format";
 import type { Plain } from "../net/messages";
+import { estimated } from "../state/filters";
 
 interface Props {
   title: string;
@@ -19,8 +20,8 @@ export function HistogramCard({ title, histogram, format }: Props) {
     <section class="histogram" aria-label={title}>
       <h3 class="heading">{title}</h3>
       <p class="number clip">
-        <b>{plural(count, "block")}</b>
-        {bytes !== undefined && `, ${formatBytes(bytes)}`}
+        <b>{estimated((value) => plural(value, "block"))(count)}</b>
+        {bytes !== undefined && `, ${estimated(formatBytes)(bytes)}`}
       </p>
       <p class="muted number clip">
         {smallest !== undefined && largest !== undefined && `From ${bound(smallest)} to ${bound(largest)}`}
@@ -36,7 +37,7 @@ export function HistogramCard({ title, histogram, format }: Props) {
           >
             <span class="muted">≤ {bound(bucket.upTo)}</span>
             <i style={{ width: `${(100 * bucket.count) / most}%` }} />
-            <span>{formatCount(bucket.count)}</span>
+            <span>{estimated(formatCount)(bucket.count)}</span>
           </li>
         ))}
       </ol>

@@ -68,7 +68,7 @@ function StatisticsPanel({ run }: { run: Run }) {
           Total
           <span class="site-place clip">
             {answer && plural(answer.stackCount, "stack")}
-            {answer?.peak && ` · ${added.length ? "highest " : ""}peak ${formatBytes(answer.peak.bytes)}`}
+            {answer?.peak && ` · ${added.length ? "highest " : ""}peak ${MEASURES.peakBytes.format(answer.peak.bytes)}`}
           </span>
         </>
       ),

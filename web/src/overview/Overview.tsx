@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { ABSENT, formatBytes, formatCount, formatDuration, formatInteger, formatTime, plural } from "../lib/format";
 import { type Range, span } from "../lib/range";
 import { useCommands } from "../state/commands";
-import { liveAt, pickingLiveAt, pool } from "../state/filters";
+import { estimated, liveAt, pickingLiveAt, pool } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
 import {
@@ -36,6 +36,7 @@ import "./overview.css";
 
 const PIXELS_PER_POINT = 4;
 
+const poolBytes = estimated(formatBytes);
 const hideRss = flagParam("norss");
 
 /** While the whole run or its latest seconds are on screen the question stays the same, and the server pushes. */
@@ -91,9 +92,9 @@ function describe(history: History, time: number, point: Point | undefined) {
       <Facts
         rows={[
           framed && ["Frame time", formatDuration(point.frameNs)],
-          [point.frames > 1 ? "Most in a frame" : "Allocated", `${formatBytes(bytes)} in ${plural(count, "block")}`],
-          ["Live", `${formatBytes(point.liveBytes)} in ${plural(point.liveBlocks, "block")}`],
-          point.highBytes > point.liveBytes && ["Highest", formatBytes(point.highBytes)],
+          [point.frames > 1 ? "Most in a frame" : "Allocated", `${poolBytes(bytes)} in ${plural(count, "block")}`],
+          ["Live", `${poolBytes(point.liveBytes)} in ${plural(point.liveBlocks, "block")}`],
+          point.highBytes > point.liveBytes && ["Highest", poolBytes(point.highBytes)],
           point.rssBytes > 0 && ["Process RSS", formatBytes(point.rssBytes)],
         ]}
       />
@@ -115,12 +116,12 @@ function useHeadlines(run: Run) {
   const length = answer ? answer.toNs - answer.fromNs : 0;
   const allocated = points.reduce((sum, point) => sum + point.allocatedBytes, 0);
   const slowest = Math.max(...points.map((point) => point.frameNs), 0);
-  const rate = length > 0 ? `${formatBytes((allocated * 1e9) / length)}/s` : ABSENT;
+  const rate = length > 0 ? `${poolBytes((allocated * 1e9) / length)}/s` : ABSENT;
   return {
     live: range ? points.at(-1)?.liveBytes : pool.value?.liveBytes,
     rss: range ? points.at(-1)?.rssBytes : run.overview.rssBytes,
     slowest: slowest ? formatDuration(slowest) : ABSENT,
-    allocated: selection.value ? formatBytes(allocated) : rate,
+    allocated: selection.value ? poolBytes(allocated) : rate,
   };
 }
 
@@ -153,7 +154,7 @@ function Losses({ run }: { run: Run }) {
   );
 }
 
-const bytesOrAbsent = (bytes: number | undefined) => (bytes === undefined ? ABSENT : formatBytes(bytes));
+const bytesOrAbsent = (bytes: number | undefined, format = poolBytes) => (bytes === undefined ? ABSENT : format(bytes));
 
 /** The run over time, above every view. Dragging here selects the range that all of them answer for. */
 export function Overview({ run }: { run: Run }) {
@@ -234,7 +235,7 @@ export function Overview({ run }: { run: Run }) {
                 aria-pressed={!hideRss.value}
                 onClick={() => hideRss.set(!hideRss.value)}
               >
-                <i class="key rss" /> RSS <b class="number">{bytesOrAbsent(headlines.rss || undefined)}</b>
+                <i class="key rss" /> RSS <b class="number">{bytesOrAbsent(headlines.rss || undefined, formatBytes)}</b>
               </button>
             )}
           </>,

@@ -3,7 +3,7 @@ import type { Timeline } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatTime, plural } from "../lib/format";
 import { clamp, type Range, roundStep, span, timeTicks } from "../lib/range";
 import type { Plain } from "../net/messages";
-import { liveAt } from "../state/filters";
+import { estimated, liveAt } from "../state/filters";
 import { extent, isZoomed, pointedTime, selection, targetFps, visible } from "../state/time";
 import type { Surface } from "../ui/Canvas";
 import { hatch, textWidth } from "../ui/paint";
@@ -153,7 +153,7 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
   const { peakNs, peakBytes } = history;
   if (peakNs === undefined || !peakBytes || peakNs > extent.value.end || x(peakNs) < 0 || x(peakNs) > width) return;
   const [left, tip] = [clamp(x(peakNs), 4, width - 4), y(peakBytes) - 3];
-  const text = `Peak ${formatBytes(peakBytes)}`;
+  const text = `Peak ${estimated(formatBytes)(peakBytes)}`;
   const flipped = left + textWidth(text) + 12 > width;
   label(surface, text, flipped ? left - 8 - textWidth(text) : left + 8, tip - 7, colours.peak);
   context.fill(new Path2D(`M${left} ${tip}l-4 -7h8z`));
@@ -183,7 +183,7 @@ export function drawFrameTimes(surface: Surface, { points }: History) {
   // One huge hitch must not flatten every other frame.
   const top = clamp(Math.max(...framed.map((point) => point.frameNs)), budget * 1.5, budget * 4);
   const colour = (ns: number) =>
-    ns > budget * 2 ? colours.danger : ns > budget * 1.2 ? colours.warning : colours.good;
+    ns > budget * 2 ? colours.danger : ns > budget * 1.1 ? colours.warning : colours.good;
   const bar = (point: Point) => ({ range: barOf(point), share: point.frameNs / top, colour: colour(point.frameNs) });
   drawBars(surface, framed.map(bar));
   const level = Math.round(height - (budget / top) * (height - 4)) - 1;

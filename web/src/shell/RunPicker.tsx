@@ -37,7 +37,7 @@ function RunLine({ run }: { run: ListedRun }) {
         <span class="muted clip">{runOrigin(run)}</span>
         <span class="muted number">
           {formatDuration(run.durationNs)}
-          {run.peakBytes !== undefined && ` · peak ${formatBytes(run.peakBytes)}`}
+          {run.peakBytes !== undefined && ` · peak ${run.heapSampleBytes ? "≈" : ""}${formatBytes(run.peakBytes)}`}
         </span>
       </button>
       <Button

@@ -1,4 +1,4 @@
-import { formatDuration, formatTime, plural } from "../lib/format";
+import { formatBytes, formatDuration, formatTime, plural } from "../lib/format";
 import { runUrl } from "../net/api";
 import { connection } from "../net/connection";
 import { useCommands } from "../state/commands";
@@ -21,6 +21,14 @@ function RunControls({ run }: { run: Run }) {
   return (
     <>
       {connection.value === "open" && <RunState run={run} />}
+      {run.heapSampleBytes > 0 && (
+        <span
+          class="badge state cut"
+          title={`The heap was sampled about once every ${formatBytes(run.heapSampleBytes)}, so its figures are estimates.`}
+        >
+          ≈ Estimated
+        </span>
+      )}
       <span class="muted number clip run-facts">
         {run.durationNs > 0 && formatDuration(run.durationNs)}
         {run.frames > 0 && ` · ${plural(run.frames, "frame")}`}

@@ -3,7 +3,7 @@ import { computed } from "@preact/signals";
 import { type Figures, Metric } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatCount, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
-import { pool } from "./filters";
+import { estimated, pool } from "./filters";
 import { currentRun } from "./runs";
 import { scope } from "./time";
 import { textParam } from "./url";
@@ -21,7 +21,7 @@ export interface Measure {
 function measure(metric: Metric, label: string, format: Measure["format"], hint: string): Measure {
   const id = Metric[metric].toLowerCase().replaceAll("_", "-");
   const field = id.replace(/-(.)/g, (_, letter) => letter.toUpperCase()) as Measure["field"];
-  return { id, metric, field, label, hint, format };
+  return { id, metric, field, label, hint, format: estimated(format) };
 }
 
 const perSecond = (format: Measure["format"]) => (value: number) => `${format(value)}/s`;
