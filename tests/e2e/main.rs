@@ -8,4 +8,5 @@ mod sampler;
 mod stacks;
 mod stream;
 mod threads;
+mod time_data;
 mod zones;
