@@ -13,7 +13,7 @@ const MAX_INLINED: usize = 1024;
 
 /// The functions with the ids of the `StackRoot` values.
 const ROOT_NAMES: [&str; FIRST_STACK as usize] =
-    ["[no stack]", "[deeper frames cut]", "[could not unwind]", "[stack table full]"];
+    ["[no stack]", "[too deep]", "[unwind failed]", "[not stored]"];
 
 pub struct Function {
     pub name: Arc<str>,

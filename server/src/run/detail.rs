@@ -2,6 +2,7 @@
 
 use super::RunState;
 use super::decode::{self, Parts};
+use super::parallel::in_order;
 use crate::model::{Block, Ledger, LiveSet, block_rows, shared_blocks};
 use crate::store::{Chunk, damaged};
 use crate::sync::lock;
@@ -111,40 +112,37 @@ impl RunState {
             self.model.blocks.get(&pool).into_iter().flat_map(LiveSet::leaves).for_each(visit);
             return Ok(!self.model.position.blocks_due);
         }
-        let count = self.index.count_until(time_ns);
-        let restart = self.index.restart_within(count).unwrap_or(0..0);
-        let straddling = self.index.chunks[count..].iter().find(|chunk| chunk.is(Content::Records));
-        let earlier =
-            self.index.chunks[restart.end..count].iter().rev().filter(|chunk| chunk.is(Content::Records));
-
+        let restart = self.index.restart_within(self.index.count_until(time_ns)).unwrap_or(0..0);
+        let mut chunks = self.record_chunks(restart.end, time_ns);
+        chunks.retain(|chunk| chunk.is_none_or(|chunk| Some(chunk.label.time_ns) > born_after));
+        chunks.reverse();
         let mut rewind =
             Rewind { pool, freed: FxHashSet::default(), all_shared: false, kept: Vec::new(), visit };
-        for chunk in std::iter::once(straddling).chain(earlier.map(Some)) {
-            if chunk.is_some_and(|chunk| Some(chunk.label.time_ns) <= born_after) {
-                return Ok(true);
-            }
-            let mut records = Vec::new();
-            let parts = Parts { blocks: true, ..Parts::NONE };
-            let _ =
-                self.read_chunk(chunk, parts, &|_| true, &mut until(time_ns, |record| records.push(record)))?;
-            if records.iter().rev().try_for_each(|record| rewind.undo(record)).is_break() {
-                return Ok(rewind.all_shared);
-            }
+        let decode = |&chunk: &_| self.records_until(chunk, time_ns, Parts { blocks: true, ..Parts::NONE });
+        if in_order(&chunks, decode, |records| {
+            records.iter().rev().try_for_each(|record| rewind.undo(record))
+        })?
+        .is_break()
+        {
+            return Ok(rewind.all_shared);
         }
-        let mut all_known = true;
-        for chunk in &self.index.chunks[restart] {
-            if chunk.is(Content::Checkpoint) {
-                let position = chunk.entry()?.checkpoint.and_then(|checkpoint| checkpoint.position);
-                all_known = rewind.all_shared || !position.unwrap_or_default().blocks_due;
-            } else if chunk.is(Content::Blocks)
-                && let Some(share) = chunk.entry()?.blocks.filter(|share| share.pool == pool)
-            {
-                let blocks = LiveSet::stored_blocks(&share, &self.model.tables)
-                    .map_err(|error| chunk.damage(error))?;
-                rewind.born(blocks.into_iter());
-            }
+
+        let [shares @ .., _histograms, checkpoint] = &self.index.chunks[restart] else { return Ok(true) };
+        if Some(checkpoint.label.time_ns) <= born_after {
+            return Ok(true);
         }
-        Ok(all_known)
+        let decode = |chunk: &Chunk| match chunk.entry()?.blocks.filter(|share| share.pool == pool) {
+            Some(share) => {
+                LiveSet::stored_blocks(&share, &self.model.tables).map_err(|error| chunk.damage(error))
+            }
+            None => Ok(Vec::new()),
+        };
+        let _ = in_order(shares, decode, |blocks| {
+            rewind.born(blocks.into_iter());
+            ControlFlow::Continue(())
+        })?;
+        let position = checkpoint.entry()?.checkpoint.and_then(|checkpoint| checkpoint.position);
+        Ok(rewind.all_shared || !position.unwrap_or_default().blocks_due)
     }
 
     /// Visits the counts that add up to every site's histograms at a cut. Those marked `true` replace all
@@ -172,12 +170,38 @@ impl RunState {
         first_chunk: usize,
         time_ns: u64,
         parts: Parts,
-        visit: impl FnMut(Kind),
+        mut visit: impl FnMut(Kind),
     ) -> io::Result<()> {
         if time_ns < self.model.thinned_until_ns {
             return Ok(());
         }
-        self.read_records(first_chunk, parts, &|_| true, until(time_ns, visit))
+        let decode = |&chunk: &_| self.records_until(chunk, time_ns, parts);
+        let take = |records: Vec<Kind>| {
+            records.into_iter().for_each(&mut visit);
+            ControlFlow::Continue(())
+        };
+        in_order(&self.record_chunks(first_chunk, time_ns), decode, take).map(drop)
+    }
+
+    /// Those from `first` on that may hold records up to this time. `None` stands for the unwritten ones.
+    fn record_chunks(&self, first: usize, time_ns: u64) -> Vec<Option<&Chunk>> {
+        let (whole, later) = self.index.chunks.split_at(self.index.count_until(time_ns));
+        let is_records = |chunk: &&Chunk| chunk.is(Content::Records);
+        whole.iter().skip(first).filter(is_records).map(Some).chain([later.iter().find(is_records)]).collect()
+    }
+
+    /// A chunk's records before its first cut after this time.
+    fn records_until(&self, chunk: Option<&Chunk>, time_ns: u64, parts: Parts) -> io::Result<Vec<Kind>> {
+        let mut records = Vec::new();
+        let _ = self.read_chunk(chunk, parts, &|_| true, &mut |record| match record {
+            Kind::Snapshot(snapshot) if snapshot.end_ns > time_ns => ControlFlow::Break(()),
+            Kind::Baseline(baseline) if baseline.time_ns > time_ns => ControlFlow::Break(()),
+            record => {
+                records.push(record);
+                ControlFlow::Continue(())
+            }
+        })?;
+        Ok(records)
     }
 
     pub(super) fn read_records(
@@ -218,18 +242,6 @@ impl RunState {
             }
         }
         Ok(ControlFlow::Continue(()))
-    }
-}
-
-/// Passes records on until the first cut after this time.
-fn until(time_ns: u64, mut visit: impl FnMut(Kind)) -> impl FnMut(Kind) -> ControlFlow<()> {
-    move |record| match record {
-        Kind::Snapshot(snapshot) if snapshot.end_ns > time_ns => ControlFlow::Break(()),
-        Kind::Baseline(baseline) if baseline.time_ns > time_ns => ControlFlow::Break(()),
-        record => {
-            visit(record);
-            ControlFlow::Continue(())
-        }
     }
 }
 

@@ -8,6 +8,7 @@ mod decode;
 mod detail;
 mod folder;
 mod open;
+mod parallel;
 mod save;
 mod thin;
 mod time_data;
