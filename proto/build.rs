@@ -11,12 +11,15 @@ const TIME_SUMMARY: &str = "heapline/v1/time_summary.proto";
 const VIEW: &str = "heapline/v1/view.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=heapline");
+    // Tells the server's build script where to find these sources.
+    println!("cargo::metadata=root={}", env::var("CARGO_MANIFEST_DIR")?);
     let mut config = prost_build::Config::new();
     config.btree_map(["."]);
     if env::var_os("CARGO_FEATURE_SERVER").is_none() {
+        println!("cargo::rerun-if-changed={STREAM}");
         return Ok(config.compile_fds(protox::compile([STREAM], ["."])?)?);
     }
+    println!("cargo::rerun-if-changed=heapline");
     derive_json(&mut config, &protox::compile([VIEW], ["."])?);
     config.compile_fds(protox::compile([STREAM, RECORDING, TIME_SUMMARY, VIEW], ["."])?)?;
 

@@ -86,6 +86,10 @@ pub use api::{
 #[cfg(feature = "macros")]
 pub use heapline_macros::profile;
 
+#[cfg(feature = "c-library")]
+#[doc(hidden)]
+pub use api::c_library as __c_library;
+
 /// For the macros alone; it may change in any release.
 #[doc(hidden)]
 pub mod __private {

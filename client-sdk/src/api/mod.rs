@@ -1,6 +1,8 @@
 //! All that a program sees. Each function is empty when the profiler is compiled out.
 
 pub(crate) mod allocator;
+#[cfg(feature = "c-library")]
+pub mod c_library;
 pub(crate) mod labels;
 mod macros;
 pub(crate) mod pool;

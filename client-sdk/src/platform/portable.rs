@@ -100,6 +100,13 @@ pub(crate) mod threads {
         wait.recv().map_err(io::Error::other)
     }
 
+    pub fn with_private_descriptors<T>(
+        _holds_stderr: bool,
+        work: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        work()
+    }
+
     pub fn id() -> u32 {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         thread_local! {

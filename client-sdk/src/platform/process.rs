@@ -19,6 +19,23 @@ pub(crate) fn become_forked_child() {
     IS_FORKED_CHILD.store(true, Relaxed);
 }
 
+/// Puts an ELF note in whatever links this, which tells a preloaded copy of the SDK to stand aside.
+#[inline(never)]
+pub(crate) fn leave_sdk_note() {
+    #[cfg(tuned)]
+    // SAFETY: this adds data to the file, and no instruction.
+    unsafe {
+        std::arch::asm!(
+            ".pushsection .note.heapline, \"a\", @note",
+            ".balign 4",
+            ".long 9, 0, 1",
+            ".asciz \"heapline\"",
+            ".balign 4",
+            ".popsection",
+        );
+    }
+}
+
 pub(crate) fn at_exit(callback: extern "C" fn()) {
     unsafe extern "C" {
         safe fn atexit(callback: extern "C" fn()) -> c_int;

@@ -4,13 +4,13 @@ mod identity;
 mod settings;
 mod workers;
 
-pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, MAX_SAMPLE_BYTES};
+pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, Descriptors, MAX_SAMPLE_BYTES};
 
 use crate::{
     clock,
     guest::{lock, warn},
     hook, own_heap,
-    platform::{Unwinder, process},
+    platform::{Unwinder, process, threads},
     sampling::Sampler,
 };
 use settings::Settings;
@@ -45,17 +45,28 @@ pub(crate) fn start(choices: &Choices) -> bool {
     let session = RUNS.fetch_add(1, Relaxed) + 1;
     if session == 1 {
         OWNER.store(std::process::id(), Relaxed);
-        process::at_exit(stop);
-        process::in_forked_child(leave_parent);
+        process::leave_sdk_note();
+        if !choices.preloaded {
+            process::at_exit(stop);
+            process::in_forked_child(leave_parent);
+        }
     }
     let settings = Settings::resolve(choices);
     clock::init(settings.portable);
     Unwinder::init(settings.portable);
     hook::time::set_zones(settings.zones);
-    match Workers::start(&settings, session) {
+    let heap = settings.heap;
+    let start_workers = move || Workers::start(&settings, session);
+    let workers = match choices.descriptors {
+        Descriptors::Shared => start_workers(),
+        Descriptors::Private { holds_stderr } => {
+            threads::with_private_descriptors(holds_stderr, start_workers)
+        }
+    };
+    match workers {
         Ok(workers) => {
             *current = Some(workers);
-            hook::turn_on(session, settings.heap);
+            hook::turn_on(session, heap);
         }
         Err(error) => warn(format_args!("cannot start the profiler's threads: {error}")),
     }
@@ -69,7 +80,12 @@ pub(crate) extern "C" fn stop() {
     });
 }
 
-extern "C" fn leave_parent() {
+#[cfg(feature = "c-library")]
+pub(crate) fn is_running() -> bool {
+    hook::is_recording() && OWNER.load(Relaxed) == std::process::id()
+}
+
+pub(crate) extern "C" fn leave_parent() {
     hook::turn_off();
     process::become_forked_child();
 }

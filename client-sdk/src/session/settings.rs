@@ -30,6 +30,19 @@ pub(crate) struct Choices {
     pub cpu_hz: Option<u32>,
     pub stash_bytes: Option<usize>,
     pub preloaded: bool,
+    /// The program's allocations do not reach us, whatever the mode.
+    pub blind_to_heap: bool,
+    pub descriptors: Descriptors,
+}
+
+/// Which table of file descriptors our threads use.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Descriptors {
+    #[default]
+    Shared,
+    /// For programs that close descriptors which they did not open.
+    #[cfg_attr(not(feature = "c-library"), allow(dead_code))]
+    Private { holds_stderr: bool },
 }
 
 pub(super) struct Settings {
@@ -68,7 +81,8 @@ impl Settings {
             .or_else(|| check("Builder::cpu_hz", &choices.cpu_hz?.to_string(), &hz_range, parse_hz));
         let stash_bytes = variable("HEAPLINE_STASH_BYTES", "a number of bytes", |text| text.parse().ok());
         let heap = variable("HEAPLINE_HEAP", "exact, sampled, sampled:BYTES or off", parse_heap_mode);
-        let heap = heap.or(choices.heap).unwrap_or(Mode::Exact);
+        let heap =
+            if choices.blind_to_heap { Mode::Off } else { heap.or(choices.heap).unwrap_or(Mode::Exact) };
         let default_hz = if matches!(heap, Mode::Sampled(_)) { SAMPLED_HEAP_HZ } else { DEFAULT_HZ };
         Self {
             app: text("HEAPLINE_APP").or_else(|| choices.app.clone()),

@@ -147,6 +147,8 @@ impl Workers {
             RINGS.set_collecting(false);
             self.abandon();
         }
+        // Waking the writer writes to a descriptor, which the program's threads may not have.
+        self.give_up.notify_one();
         self.update(|state| state.is_collecting = false);
         self.changed.notify_all();
     }
@@ -206,7 +208,6 @@ impl Workers {
 
     fn abandon(&self) {
         self.sampler.finish();
-        self.give_up.notify_one();
         self.update(|state| (state.is_stopping, state.is_writing) = (true, false));
     }
 }

@@ -1,5 +1,6 @@
 //! Starts the profiled program, and stands in for it towards the shell.
 
+use super::preload::Library;
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
@@ -20,11 +21,25 @@ impl CannotStart {
     }
 }
 
-/// Starts a program and its arguments, pointed at the server, with our standard streams.
-pub(super) fn spawn(command: &[OsString], server: SocketAddr) -> Result<Child, CannotStart> {
-    let (program, arguments) = (&command[0], &command[1..]);
-    let child = self::command(program, server).args(arguments).spawn();
-    child.map_err(|source| CannotStart { program: program.clone(), source })
+/// The program to profile.
+#[derive(clap::Args)]
+pub(super) struct ProgramArgs {
+    /// Also profile each process that the program forks or starts, as a run of its own
+    #[arg(long)]
+    pub follow: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+impl ProgramArgs {
+    /// Starts it pointed at the server, with our standard streams. Keep the library until it has ended.
+    pub fn spawn(&self, server: SocketAddr) -> anyhow::Result<(Child, Option<Library>)> {
+        let (program, arguments) = (&self.command[0], &self.command[1..]);
+        let mut command = command(program, server);
+        let library = Library::preload(command.args(arguments), self.follow)?;
+        Ok((command.spawn().map_err(|source| CannotStart { program: program.clone(), source })?, library))
+    }
 }
 
 pub(super) fn command(program: &OsString, server: SocketAddr) -> Command {

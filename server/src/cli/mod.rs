@@ -7,6 +7,8 @@ mod diff;
 mod export;
 mod files;
 mod haxe;
+mod launchers;
+mod preload;
 mod record;
 mod report;
 mod serve;

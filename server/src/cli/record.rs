@@ -1,18 +1,22 @@
 //! `heapline record`.
 
-use super::child::{self, Signals};
+use super::child::{self, ProgramArgs, Signals};
 use super::files::SymbolArgs;
 use super::serve::Server;
-use super::{FAILED, block_on, text};
+use super::{FAILED, block_on, launchers, text};
 use crate::query;
 use crate::runs::{Finished, Registry, Storage};
 use anyhow::{Context, Result};
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 use tokio::net::TcpListener;
+
+/// How long a child that was forked at the last moment may take to connect.
+const LATE_CHILD: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(super) struct Record {
@@ -21,31 +25,61 @@ pub(super) struct Record {
     output: PathBuf,
     #[command(flatten)]
     symbols: SymbolArgs,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    program: ProgramArgs,
 }
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
         check_writable(&self.output).with_context(|| format!("cannot write {}", self.output.display()))?;
         let registry = Registry::start(Storage::File(self.output.clone()), self.symbols.symbolizer())?;
-        let (status, runs) = block_on(async {
+        let (status, mut runs) = block_on(async {
             let mut signals = Signals::catch()?;
-            let server = Server::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, registry)?;
-            let (status, _) = signals.wait(&mut child::spawn(&self.command, server.address)?).await?;
+            let server =
+                Server::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::clone(&registry))?;
+            let (mut child, _library) = self.program.spawn(server.address)?;
+            let (status, stopped) = signals.wait(&mut child).await?;
+            if self.program.follow && !stopped {
+                tokio::select! {
+                    () = wait_for_children(&registry) => {}
+                    _ = signals.next() => {}
+                }
+            }
             server.drain().await;
             Ok((status, server.stop()))
         })?;
         if runs.is_empty() {
             eprintln!(
-                "heapline: nothing was recorded, because {} never connected. Does it call heapline::start()?",
-                self.command[0].display()
+                "heapline: nothing was recorded, because {} never connected. If it links the SDK, does it start the profiler?",
+                self.program.command[0].display()
             );
         }
+        launchers::set_aside(&mut runs, &self.output, self.program.follow)
+            .context("cannot rename the recordings")?;
         runs.iter().for_each(tell);
+        if !self.program.follow && runs.iter().any(|run| launchers::is_launcher(&run.run.read().model.info)) {
+            eprintln!("heapline: to profile the programs that it starts, add --follow");
+        }
         let recorded = !runs.is_empty() && runs.iter().all(|run| run.written.is_ok());
         Ok(if recorded || !status.success() { child::exit_code(status) } else { ExitCode::from(FAILED) })
+    }
+}
+
+/// Returns when the processes that the program left running have ended too.
+async fn wait_for_children(registry: &Registry) {
+    let (mut changed, mut has_told) = (registry.watch(), false);
+    loop {
+        if tokio::time::timeout(LATE_CHILD, changed.changed()).await.is_ok() {
+            continue;
+        }
+        if registry.list().iter().all(|run| !run.live) {
+            return;
+        }
+        if !std::mem::replace(&mut has_told, true) {
+            eprintln!(
+                "heapline: the program has ended; recording its children until they do, or until Ctrl+C"
+            );
+        }
     }
 }
 

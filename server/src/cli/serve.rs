@@ -2,14 +2,13 @@
 
 use super::args::SourceArgs;
 use super::block_on;
-use super::child::{self, Signals};
+use super::child::{self, ProgramArgs, Signals};
 use super::files::{LoadArgs, SymbolArgs};
 use super::haxe::HaxeArgs;
 use crate::http;
 use crate::runs::{Registry, Storage};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -46,9 +45,8 @@ pub(super) struct Run {
     server: ServerArgs,
     #[command(flatten)]
     browser: BrowserArgs,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    program: ProgramArgs,
 }
 
 #[derive(clap::Args)]
@@ -149,7 +147,7 @@ impl Run {
             let server = Server::start(self.server.listen.bind(true).await?, self.server.registry()?)?;
             // Standard output is the program's.
             eprintln!("Heapline is at {}", server.url());
-            let mut child = child::spawn(&self.command, server.address)?;
+            let (mut child, _library) = self.program.spawn(server.address)?;
             self.browser.show(&server.url());
             let (status, stopped) = signals.wait(&mut child).await?;
             server.drain().await;

@@ -104,6 +104,11 @@ impl Model {
         }
     }
 
+    /// How far apart the pool's samples are; 0 if its figures are exact.
+    pub fn sample_bytes(&self, pool: u32) -> u64 {
+        if pool == heapline_proto::HEAP_POOL { self.info.heap_sample_bytes } else { 0 }
+    }
+
     /// Whether the producer supplies this figure for the pool.
     pub fn has(&self, figure: Figure, pool: u32) -> bool {
         let whole = match figure {

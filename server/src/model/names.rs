@@ -12,11 +12,11 @@ pub enum Role {
 
 const RUNTIME_CRATES: [&str; 7] =
     ["alloc", "core", "std", "hashbrown", "backtrace", "__gnu_cxx", "__cxxabiv1"];
-const PROFILER_CRATES: [&str; 3] = ["heapline", "heapline_preload", "__rustc"];
+const PROFILER_CRATES: [&str; 2] = ["heapline", "__rustc"];
 const RUNTIME_MODULES: [&str; 9] =
     ["libc.so", "libc-", "libstdc++", "libc++", "libgcc_s", "libpthread", "libstd-", "ld-linux", "ld-musl"];
 const RUNTIME_PREFIXES: [&str; 5] = ["operator new", "__libc_", "__rust_", "__rdl_", "runtime."];
-const RUNTIME_FUNCTIONS: [&str; 10] = [
+const RUNTIME_FUNCTIONS: [&str; 15] = [
     "malloc",
     "calloc",
     "realloc",
@@ -24,11 +24,16 @@ const RUNTIME_FUNCTIONS: [&str; 10] = [
     "memalign",
     "posix_memalign",
     "aligned_alloc",
+    "valloc",
+    "pvalloc",
+    "mmap",
+    "mmap64",
+    "mremap",
     "_start",
     "start_thread",
     "clone3",
 ];
-const SHIMS: [&str; 3] = ["__rust_alloc", "__rust_realloc", "__rg_"];
+const SHIMS: [&str; 4] = ["__rust_alloc", "__rust_realloc", "__rg_", "heapline_pool_"];
 
 pub(super) fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)

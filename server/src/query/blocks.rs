@@ -43,7 +43,7 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
     })?;
     page(&mut best, query.offset, query.limit, |a, b| rank(a).cmp(&rank(b)));
 
-    if selection.sample_bytes() != 0 {
+    if std::mem::take(&mut selection.coverage.estimated) {
         selection.coverage.notes.push("The heap was sampled, so only the sampled blocks are listed.".into());
     }
 

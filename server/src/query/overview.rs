@@ -70,6 +70,7 @@ pub(super) fn pool_summary(model: &Model, pool: u32) -> PoolSummary {
     let first_reach = ledger.and_then(|ledger| ledger.peak_reaches.first());
     PoolSummary {
         name: model.tables.name(pool).to_owned(),
+        estimated: model.sample_bytes(pool) != 0,
         allocations: known(Figure::AllocationCounts, totals.allocations),
         allocated_bytes: known(Figure::AllocatedBytes, totals.allocated_bytes),
         live_blocks: known(Figure::LiveBlocks, totals.live_blocks),

@@ -27,7 +27,8 @@ impl<'a> Selection<'a> {
         let to = ledger_at(run, to_ns, &mut notes)?;
         let from = if from_ns == 0 { Arc::default() } else { ledger_at(run, from_ns, &mut notes)? };
         let pool = pool(&run.model, &scope.pool)?;
-        let coverage = Coverage { from_ns: from.time_ns, to_ns: to.time_ns, notes };
+        let estimated = run.model.sample_bytes(pool) != 0;
+        let coverage = Coverage { from_ns: from.time_ns, to_ns: to.time_ns, notes, estimated };
         Ok(Self { run, scope, pool, from, to, included: included_sites(&run.model, scope, pool), coverage })
     }
 
@@ -50,7 +51,7 @@ impl<'a> Selection<'a> {
 
     /// 0 unless each listed block stands for several.
     pub(super) fn sample_bytes(&self) -> u64 {
-        if self.pool == HEAP_POOL { self.run.model.info.heap_sample_bytes } else { 0 }
+        self.run.model.sample_bytes(self.pool)
     }
 
     /// The totals at `live_at_ns`.

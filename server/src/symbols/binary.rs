@@ -99,6 +99,7 @@ impl Binary {
                 wrong.display()
             )),
             _ if SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) => None,
+            _ if path.ends_with("/libheapline.so") => None,
             _ => {
                 let (state, missing) = match file.has_symbol_table {
                     true => ("has no debug info", "lines and inlined functions"),

@@ -1,13 +1,18 @@
 //! The program's threads, and our own.
 #![allow(unsafe_code)]
 
-use crate::{guest::lock, own_heap, platform::process};
+use crate::{
+    guest::{lock, wait},
+    own_heap,
+    platform::process,
+};
 use std::{
     ffi::{CStr, CString, c_void},
     fs, io,
     mem::MaybeUninit,
     ptr,
-    sync::{Mutex, OnceLock},
+    sync::{Arc, Condvar, Mutex, OnceLock},
+    time::Duration,
 };
 
 /// The kernel cuts thread names to this length.
@@ -61,6 +66,43 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
     Ok(())
 }
 
+/// Runs `work` on a thread with a table of descriptors of its own, which the threads that it starts share.
+/// The program can then neither see nor close what they open. Before Linux 5.9, the table stays the program's.
+pub(crate) fn with_private_descriptors<T: Send + 'static>(
+    holds_stderr: bool,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let outcome = Arc::new((Mutex::new(None), Condvar::new()));
+    let reply = outcome.clone();
+    spawn("heapline-start", move || {
+        leave_descriptors(holds_stderr);
+        let result = work();
+        *lock(&reply.0) = Some(result);
+        reply.1.notify_one();
+    })?;
+    let mut result = lock(&outcome.0);
+    loop {
+        match result.take() {
+            Some(result) => return result,
+            None => result = wait(&outcome.1, result, Duration::MAX),
+        }
+    }
+}
+
+fn leave_descriptors(holds_stderr: bool) {
+    // SAFETY: only copies are closed, which nobody owns.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) != 0 {
+            return;
+        }
+        for standard in 0..3 - i32::from(holds_stderr) {
+            libc::close(standard);
+        }
+        // The standard numbers stay taken, or a warning could be written to our socket.
+        while (0..2).contains(&libc::open(c"/dev/null".as_ptr(), libc::O_RDWR)) {}
+    }
+}
+
 pub(crate) fn id() -> u32 {
     // SAFETY: the call has no preconditions.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
@@ -71,7 +113,7 @@ pub(super) fn is_main() -> bool {
 }
 
 /// The ids of the program's own threads.
-pub(super) fn of_program() -> io::Result<Vec<u32>> {
+pub(crate) fn of_program() -> io::Result<Vec<u32>> {
     let tasks = fs::read_dir("/proc/self/task")?.flatten();
     let mut threads: Vec<u32> = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect();
     let ours = lock(&OURS);

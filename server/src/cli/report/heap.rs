@@ -19,6 +19,10 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
     facts.extend((run.frames != 0).then(|| format!("{} frames", count(run.frames))));
     facts.push(if run.complete { "complete" } else { "INCOMPLETE: the run's end is missing" }.into());
     writeln!(out, "{}: {}", plain(&run.app), facts.join(", "))?;
+    if run.heap_sample_bytes != 0 {
+        let every = bytes(run.heap_sample_bytes.cast_signed());
+        writeln!(out, "Sampled: all heap figures are estimates, from one sample in about {every} allocated")?;
+    }
     for warning in &overview.warnings {
         writeln!(out, "Warning: {}", plain(warning))?;
     }
@@ -35,6 +39,7 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
     let mut table = Table::new(["allocations", "allocated", "live blocks", "live", "peak", "peak at", ""]);
     for pool in &overview.pools {
         let name = if pool.name.is_empty() { "heap".into() } else { format!("pool {}", pool.name) };
+        let name = name + estimate_label(pool.estimated);
         let cells = [
             pool.allocations.map(count),
             pool.allocated_bytes.map(bytes),
@@ -95,8 +100,12 @@ pub(super) fn write_sites(
     write_rows(out, &columns, &total, sites.row_count, &sites.rows, layout)
 }
 
+fn estimate_label(estimated: bool) -> &'static str {
+    if estimated { " (estimated)" } else { "" }
+}
+
 pub(super) fn write_title(out: &mut dyn Write, title: &str, coverage: &Coverage) -> io::Result<()> {
-    writeln!(out, "\n{title}")?;
+    writeln!(out, "\n{title}{}", estimate_label(coverage.estimated))?;
     coverage.notes.iter().try_for_each(|note| writeln!(out, "  Note: {note}"))
 }
 

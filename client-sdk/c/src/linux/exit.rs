@@ -1,0 +1,95 @@
+//! The ways in which a process ends, each of which first ends the run.
+
+use super::{SavedErrno, next::next};
+use sdk::__c_library as inner;
+use std::{
+    ffi::{c_int, c_void},
+    fs, ptr,
+    sync::OnceLock,
+    thread,
+    time::Duration,
+};
+
+/// Handlers run in reverse, so these come after all the destructors of the program and its libraries.
+pub(super) fn stop_at_exit() {
+    type Handler = extern "C" fn(*mut c_void);
+    unsafe extern "C" {
+        safe fn __cxa_atexit(handler: Handler, argument: *mut c_void, library: *mut c_void) -> c_int;
+        safe fn __cxa_at_quick_exit(handler: Handler, library: *mut c_void) -> c_int;
+    }
+    extern "C" fn stop(_: *mut c_void) {
+        inner::stop();
+    }
+    // Naming our library would have them run with its destructors, which are among the first.
+    __cxa_atexit(stop, ptr::null_mut(), ptr::null_mut());
+    __cxa_at_quick_exit(stop, ptr::null_mut());
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn _exit(status: c_int) -> ! {
+    inner::stop();
+    loop {
+        // SAFETY: the call does not return.
+        unsafe { libc::syscall(libc::SYS_exit_group, status) };
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn _Exit(status: c_int) -> ! {
+    _exit(status)
+}
+
+/// The C library ends the parent here without going through `_exit`.
+#[unsafe(no_mangle)]
+pub extern "C" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
+    let Some(next) = next() else { return -1 };
+    let mut errno = SavedErrno::new();
+    inner::stop();
+    // SAFETY: the caller's arguments pass through.
+    errno.except(|| unsafe { (next.daemon)(keep_folder, keep_streams) })
+}
+
+/// After `pthread_exit` on the main thread, a process ends with its last thread. Ours must not keep it alive.
+pub(crate) fn watch_main_thread() {
+    extern "C" fn main_thread_ends(_: *mut c_void) {
+        let _own = inner::own_code();
+        // This one shares the program's descriptors, which `exit` flushes its streams to.
+        let _ = inner::spawn("heapline-exit", || {
+            while !has_only_our_threads() {
+                thread::sleep(Duration::from_millis(20));
+            }
+            end_as_the_program();
+        });
+    }
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    // SAFETY: `key` is a valid place for the answer, and the key is never deleted.
+    unsafe {
+        let key = KEY.get_or_init(|| {
+            let mut key = 0;
+            (libc::pthread_key_create(&raw mut key, Some(main_thread_ends)) == 0).then_some(key)
+        });
+        if let Some(key) = key.filter(|_| libc::syscall(libc::SYS_gettid) == libc::getpid().into()) {
+            libc::pthread_setspecific(key, ptr::dangling());
+        }
+    }
+}
+
+fn has_only_our_threads() -> bool {
+    // The main thread stays listed, as a zombie.
+    inner::program_threads().is_ok_and(|threads| threads.len() <= 1)
+        && fs::read("/proc/self/status")
+            .is_ok_and(|status| String::from_utf8_lossy(&status).contains("State:\tZ"))
+}
+
+/// The exit handlers are the program's code, so they run on a thread that is not marked as ours.
+fn end_as_the_program() {
+    extern "C" fn run(_: *mut c_void) -> *mut c_void {
+        // SAFETY: this is what the C library does when the last thread ends.
+        unsafe { libc::exit(0) }
+    }
+    let mut thread = 0;
+    // SAFETY: `thread` is a valid place for the answer.
+    if unsafe { libc::pthread_create(&raw mut thread, ptr::null(), run, ptr::null_mut()) } != 0 {
+        run(ptr::null_mut());
+    }
+}

@@ -1,0 +1,87 @@
+//! The `malloc` family. The C++ runtimes build `new` and `delete` on it.
+
+use super::{SavedErrno, next::next, objects};
+use sdk::{__c_library as inner, __private::is_recording};
+use std::{ffi::c_int, ptr};
+
+/// Whether the program's calls reach these hooks. If not, this says why.
+pub(crate) fn is_in_use() -> bool {
+    // Naming a hook makes the linker take them from the static library.
+    std::hint::black_box(free as *const ());
+    let rival = objects::other_definition_of(c"malloc");
+    if let Some(path) = &rival {
+        inner::warn(format_args!("the heap is not recorded, because the malloc of {path} comes before ours"));
+    }
+    rival.is_none()
+}
+
+#[inline(always)]
+fn record(block: *mut u8, size: usize) -> *mut u8 {
+    if is_recording() && !block.is_null() {
+        let _errno = SavedErrno::new();
+        inner::allocated(block, size);
+    }
+    block
+}
+
+macro_rules! allocating_hooks {
+    ($($name:ident($($parameter:ident),*) => $size:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name($($parameter: usize),*) -> *mut u8 {
+            let Some(next) = next() else { return ptr::null_mut() };
+            // SAFETY: the caller's arguments pass through.
+            record(unsafe { (next.$name)($($parameter),*) }, $size)
+        }
+    )*};
+}
+
+allocating_hooks! {
+    malloc(size) => size;
+    calloc(count, size) => count.wrapping_mul(size);
+    aligned_alloc(alignment, size) => size;
+    memalign(alignment, size) => size;
+    valloc(size) => size;
+    pvalloc(size) => size;
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn posix_memalign(place: *mut *mut u8, alignment: usize, size: usize) -> c_int {
+    let Some(next) = next() else { return libc::ENOMEM };
+    // SAFETY: the caller's arguments pass through, and on success `place` holds the block.
+    unsafe {
+        let error = (next.posix_memalign)(place, alignment, size);
+        if error == 0 {
+            record(*place, size);
+        }
+        error
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn free(block: *mut u8) {
+    let Some(next) = next() else { return };
+    if is_recording() && !block.is_null() {
+        let _errno = SavedErrno::new();
+        inner::freeing(block);
+    }
+    // SAFETY: the caller's argument passes through.
+    unsafe { (next.free)(block) }
+}
+
+/// The C library builds `reallocarray` on this.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
+    let Some(next) = next() else { return ptr::null_mut() };
+    // SAFETY: the caller's arguments pass through.
+    let resize = || unsafe { (next.realloc)(block, size) };
+    if !is_recording() || block.is_null() {
+        return record(resize(), size);
+    }
+    let mut errno = SavedErrno::new();
+    if size != 0 {
+        return inner::reallocate(block, size, || errno.except(resize));
+    }
+    // This frees the block. Some allocators then hand out an empty one.
+    inner::freeing(block);
+    record(errno.except(resize), 0)
+}

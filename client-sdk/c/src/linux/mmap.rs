@@ -1,0 +1,89 @@
+//! `mmap`, `mremap` and `munmap`. The C library's allocator does not come this way, so its arenas are not
+//! counted a second time.
+
+use super::{SavedErrno, next::next, objects::PAGE};
+use sdk::__c_library::with_mappings;
+use std::{
+    ffi::{c_int, c_void},
+    ops::Range,
+};
+
+fn pages(start: *mut c_void, length: usize) -> Range<u64> {
+    start.addr() as u64..(start.addr() + length.next_multiple_of(PAGE)) as u64
+}
+
+macro_rules! mapping_hooks {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(
+            hint: *mut c_void,
+            length: usize,
+            protection: c_int,
+            flags: c_int,
+            file: c_int,
+            offset: libc::off_t,
+        ) -> *mut c_void {
+            let Some(next) = next() else { return libc::MAP_FAILED };
+            // SAFETY: the caller's arguments pass through.
+            let start = unsafe { (next.mmap)(hint, length, protection, flags, file, offset) };
+            let _errno = SavedErrno::new();
+            if start != libc::MAP_FAILED && flags & (libc::MAP_ANONYMOUS | libc::MAP_FIXED) != 0 {
+                with_mappings(|mappings| {
+                    mappings.remove(pages(start, length));
+                    if flags & libc::MAP_ANONYMOUS != 0 {
+                        mappings.add(pages(start, length), false);
+                    }
+                });
+            }
+            start
+        }
+    )*};
+}
+
+mapping_hooks!(mmap, mmap64);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn munmap(start: *mut c_void, length: usize) -> c_int {
+    let Some(next) = next() else { return -1 };
+    // SAFETY: the caller's arguments pass through.
+    let unmap = || unsafe { (next.munmap)(start, length) };
+    let mut errno = SavedErrno::new();
+    let recorded = with_mappings(|mappings| {
+        let result = errno.except(unmap);
+        if result == 0 {
+            mappings.remove(pages(start, length));
+        }
+        result
+    });
+    recorded.unwrap_or_else(|| errno.except(unmap))
+}
+
+/// `target` is an optional argument, which arrives in the same register as a fixed one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mremap(
+    start: *mut c_void,
+    length: usize,
+    new_length: usize,
+    flags: c_int,
+    target: *mut c_void,
+) -> *mut c_void {
+    let Some(next) = next() else { return libc::MAP_FAILED };
+    // SAFETY: the caller's arguments pass through.
+    let remap = || unsafe { (next.mremap)(start, length, new_length, flags, target) };
+    let mut errno = SavedErrno::new();
+    let recorded = with_mappings(|mappings| {
+        let moved = errno.except(remap);
+        if moved != libc::MAP_FAILED {
+            let is_anonymous = mappings.contains(start.addr() as u64);
+            if flags & libc::MREMAP_DONTUNMAP == 0 {
+                mappings.remove(pages(start, length));
+            }
+            mappings.remove(pages(moved, new_length));
+            if is_anonymous {
+                mappings.add(pages(moved, new_length), true);
+            }
+        }
+        moved
+    });
+    recorded.unwrap_or_else(|| errno.except(remap))
+}

@@ -1,0 +1,68 @@
+//! The functions that our hooks stand in front of: the C library's, or those of an allocator that the program
+//! brings along.
+
+use std::{
+    cell::Cell,
+    ffi::{c_char, c_int, c_void},
+    sync::OnceLock,
+};
+
+pub(super) type Strings = *const *const c_char;
+
+macro_rules! functions {
+    ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
+        pub(super) struct Next {
+            $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
+        }
+
+        fn look_up() -> Next {
+            Next { $($name: {
+                let name = concat!(stringify!($name), "\0");
+                // SAFETY: every glibc has the function, with this type.
+                unsafe {
+                    std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($parameter),*) $(-> $result)?>(
+                        libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()),
+                    )
+                }
+            },)* }
+        }
+    };
+}
+
+functions! {
+    malloc(usize) -> *mut u8;
+    calloc(usize, usize) -> *mut u8;
+    realloc(*mut u8, usize) -> *mut u8;
+    free(*mut u8);
+    posix_memalign(*mut *mut u8, usize, usize) -> c_int;
+    aligned_alloc(usize, usize) -> *mut u8;
+    memalign(usize, usize) -> *mut u8;
+    valloc(usize) -> *mut u8;
+    pvalloc(usize) -> *mut u8;
+    mmap(*mut c_void, usize, c_int, c_int, c_int, libc::off_t) -> *mut c_void;
+    munmap(*mut c_void, usize) -> c_int;
+    mremap(*mut c_void, usize, usize, c_int, *mut c_void) -> *mut c_void;
+    execve(*const c_char, Strings, Strings) -> c_int;
+    execvpe(*const c_char, Strings, Strings) -> c_int;
+    fexecve(c_int, Strings, Strings) -> c_int;
+    daemon(c_int, c_int) -> c_int;
+}
+
+static NEXT: OnceLock<Next> = OnceLock::new();
+
+/// `None` for a call that the look-up itself makes. Where `dlsym` allocates, it copes with getting nothing.
+#[inline(always)]
+pub(super) fn next() -> Option<&'static Next> {
+    match NEXT.get() {
+        None => look_up_once(),
+        found => found,
+    }
+}
+
+#[cold]
+fn look_up_once() -> Option<&'static Next> {
+    thread_local! {
+        static IS_LOOKING: Cell<bool> = const { Cell::new(false) };
+    }
+    (!IS_LOOKING.replace(true)).then(|| NEXT.get_or_init(look_up))
+}

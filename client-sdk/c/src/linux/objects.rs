@@ -1,0 +1,102 @@
+//! The program and its libraries, as the loader lists them.
+
+use std::{
+    ffi::{CStr, c_int, c_void},
+    mem::MaybeUninit,
+    ops::Range,
+    ptr, slice,
+};
+
+pub(super) const PAGE: usize = 4096;
+/// The ELF note that the SDK puts in whatever links it: name length, no contents, type 1, name.
+const SDK_NOTE: &[u8] = b"\x09\0\0\0\0\0\0\0\x01\0\0\0heapline\0";
+
+/// An object that was loaded with the program, and so stays.
+pub(super) struct Object {
+    pub path: &'static CStr,
+    bias: usize,
+    headers: &'static [libc::Elf64_Phdr],
+    /// The calling thread's copy of its thread-locals.
+    pub thread_locals: *mut u8,
+}
+
+/// Only while the program is being loaded.
+pub(super) fn all() -> Vec<Object> {
+    extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and our vector.
+        unsafe {
+            let info = &*info;
+            (*objects.cast::<Vec<Object>>()).push(Object {
+                path: CStr::from_ptr(info.dlpi_name),
+                bias: info.dlpi_addr as usize,
+                headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                thread_locals: info.dlpi_tls_data.cast(),
+            });
+        }
+        0
+    }
+    let mut objects = Vec::new();
+    // SAFETY: `visit` gets the vector that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut objects).cast()) };
+    objects
+}
+
+impl Object {
+    pub fn segments(&self, kind: u32) -> impl Iterator<Item = &'static libc::Elf64_Phdr> {
+        self.headers.iter().filter(move |header| header.p_type == kind)
+    }
+
+    pub fn range(&self, segment: &libc::Elf64_Phdr) -> Range<usize> {
+        let start = self.bias + segment.p_vaddr as usize;
+        start..start + segment.p_memsz as usize
+    }
+
+    /// The bytes that the file has for a segment which nothing changes; none unless they are loaded.
+    pub fn contents(&self, segment: &libc::Elf64_Phdr) -> &'static [u8] {
+        let (start, length) = (self.range(segment).start, segment.p_filesz as usize);
+        if length == 0 || !self.holds(start) || !self.holds(start + length - 1) {
+            return &[];
+        }
+        // SAFETY: the loader has mapped these bytes for good.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), length) }
+    }
+
+    fn holds(&self, address: usize) -> bool {
+        self.segments(libc::PT_LOAD).any(|segment| self.range(segment).contains(&address))
+    }
+
+    pub fn is_this_library(&self) -> bool {
+        self.holds((all as *const ()).addr())
+    }
+
+    pub fn links_the_sdk(&self) -> bool {
+        self.segments(libc::PT_NOTE)
+            .any(|notes| self.contents(notes).windows(SDK_NOTE.len()).any(|bytes| bytes == SDK_NOTE))
+    }
+}
+
+/// The path of the object whose function `name` the program gets, unless that is ours.
+pub(super) fn other_definition_of(name: &CStr) -> Option<String> {
+    // SAFETY: the name is a C string.
+    let (first, is_defined) = describe(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })?;
+    let (ours, _) = describe(all as *const c_void)?;
+    // A program that takes the function's address has a stub that stands for it.
+    // SAFETY: the loader gives a C string.
+    (is_defined && first.dli_fbase != ours.dli_fbase)
+        .then(|| unsafe { CStr::from_ptr(first.dli_fname) }.to_string_lossy().into_owned())
+}
+
+/// The object that holds `address`, and whether it defines the symbol there.
+fn describe(address: *const c_void) -> Option<(libc::Dl_info, bool)> {
+    const WITH_SYMBOL: c_int = 1;
+    let (mut info, mut symbol) = (MaybeUninit::uninit(), ptr::null_mut::<c_void>());
+    // SAFETY: on success the call fills `info`, and `symbol` is null or an entry of a symbol table.
+    unsafe {
+        (libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, WITH_SYMBOL) != 0).then(|| {
+            (
+                info.assume_init(),
+                symbol.cast::<libc::Elf64_Sym>().as_ref().is_none_or(|symbol| symbol.st_shndx != 0),
+            )
+        })
+    }
+}

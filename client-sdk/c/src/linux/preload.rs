@@ -1,0 +1,118 @@
+//! Starts profiling before anything else in the program runs, and again in each child that is followed.
+
+use super::{
+    SavedErrno,
+    environment::{self, Launch},
+    exit,
+    image::Image,
+    malloc,
+    next::{Strings, next},
+    objects,
+};
+use sdk::__c_library::{self as inner, Start};
+use std::{
+    ffi::c_int,
+    process,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+static PRELOAD: OnceLock<Preload> = OnceLock::new();
+static IMAGE: OnceLock<&Image> = OnceLock::new();
+/// The process that `PRELOAD` is about, which its unfollowed children are not.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+struct Preload {
+    launch: Launch,
+    follows: bool,
+    /// The program has its own copy of the SDK, and the hooks only pass calls on.
+    stands_aside: bool,
+    sees_heap: bool,
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = on_load;
+
+unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
+    let _errno = SavedErrno::new();
+    next();
+    let objects = objects::all();
+    let Some(library) = objects.iter().find(|object| object.is_this_library()) else { return };
+    // SAFETY: the loader passes the environment.
+    let list = unsafe { environment::strings(variables) };
+    let Some(launch) = Launch::find(library.path, &list) else { return };
+    let follows = list.contains(&c"HEAPLINE_FOLLOW=on");
+    // SAFETY: being preloaded, we run before any other thread exists. That is before the C library's own
+    // constructor, too, which sets `environ` to the same.
+    unsafe {
+        environment::environ = variables;
+        if !follows {
+            launch.hide(variables);
+        }
+    }
+    let stands_aside = objects.iter().any(|object| !object.is_this_library() && object.links_the_sdk());
+    PROCESS.store(process::id(), Relaxed);
+    PRELOAD.get_or_init(|| Preload {
+        launch,
+        follows,
+        stands_aside,
+        sees_heap: !stands_aside && malloc::is_in_use(),
+    });
+    if stands_aside {
+        return;
+    }
+    if follows {
+        inner::list_modules();
+        // SAFETY: there is one thread, and the SDK has not allocated for itself.
+        if let Some(image) = unsafe { Image::take(library) } {
+            IMAGE.get_or_init(|| Box::leak(Box::new(image)));
+        }
+    }
+    // An allocator that has fork handlers has registered them by now, so it is usable again when ours runs.
+    // SAFETY: the handler is safe to call in any child.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    exit::stop_at_exit();
+    drop((objects, list));
+    start();
+}
+
+extern "C" fn in_forked_child() {
+    let _errno = SavedErrno::new();
+    inner::leave_parent();
+    let Some(&image) = IMAGE.get() else { return };
+    // SAFETY: a child has one thread, which is in `fork`.
+    if unsafe { image.restore() } {
+        IMAGE.get_or_init(|| image);
+        PROCESS.store(process::id(), Relaxed);
+        crate::api::GENERATION.store(process::id(), Relaxed);
+        start();
+    }
+}
+
+/// Begins a run, if this process is ours to profile.
+pub(super) fn start() {
+    let Some(preload) = current().filter(|preload| !preload.stands_aside) else { return };
+    let _own = inner::own_code();
+    // A followed child may be a daemon, whose parent waits for its standard error to close.
+    let holds_stderr = !preload.follows;
+    if inner::start(Start { app: None, preloaded: true, sees_heap: preload.sees_heap, holds_stderr }) {
+        exit::watch_main_thread();
+    }
+}
+
+fn current() -> Option<&'static Preload> {
+    PRELOAD.get().filter(|_| PROCESS.load(Relaxed) == process::id())
+}
+
+/// Whether the library was preloaded and has started by itself.
+pub(crate) fn is_in_charge() -> bool {
+    PRELOAD.get().is_some_and(|preload| !preload.stands_aside)
+}
+
+/// `None` in a child that is not followed, and in one made by `vfork`.
+pub(super) fn launch() -> Option<&'static Launch> {
+    Some(&current()?.launch)
+}

@@ -1,0 +1,172 @@
+//! What the C library needs beyond the public API: guards taken apart into two calls, and the hooks' way in.
+#![allow(missing_docs)]
+
+use super::{
+    labels::Name,
+    text::{MAX_NAME_BYTES, with_text},
+};
+use crate::{
+    hook::{self, heap, pools},
+    own_heap,
+    platform::Origin,
+    rings::Event,
+    session::{self, Choices, Descriptors},
+    tables::{self, Source, ZoneStyle},
+};
+use std::fmt::Display;
+
+#[cfg(tuned)]
+pub use crate::hook::mappings::{Mappings, with_mappings};
+
+pub struct Start {
+    pub app: Option<String>,
+    /// The caller then sees to [`stop`] at exit, and to [`leave_parent`] after a fork.
+    pub preloaded: bool,
+    pub sees_heap: bool,
+    /// Whether our threads may hold standard error open, for their warnings.
+    pub holds_stderr: bool,
+}
+
+/// Whether this call began a run.
+pub fn start(Start { app, preloaded, sees_heap, holds_stderr }: Start) -> bool {
+    let descriptors = Descriptors::Private { holds_stderr };
+    session::start(&Choices { app, preloaded, blind_to_heap: !sees_heap, descriptors, ..Choices::default() })
+}
+
+/// Whether there was a run to end. A signal handler or a child of `vfork` may call this.
+pub fn stop() -> bool {
+    let can_stop = is_running();
+    if can_stop {
+        session::stop();
+    }
+    can_stop
+}
+
+/// False in a child, and in a signal handler that has interrupted our own code, which may hold a lock.
+pub fn is_running() -> bool {
+    !own_heap::is_wanted() && session::is_running()
+}
+
+pub fn is_own_code() -> bool {
+    own_heap::is_wanted()
+}
+
+pub fn leave_parent() {
+    session::leave_parent();
+}
+
+pub fn warn(message: impl Display) {
+    crate::guest::warn(message);
+}
+
+/// Until this is dropped, what the thread allocates is the profiler's own.
+pub fn own_code() -> impl Sized {
+    own_heap::scope()
+}
+
+/// Does the part of starting that takes the loader's lock, which a forked child may find held for ever.
+#[cfg(tuned)]
+pub fn list_modules() {
+    crate::platform::Unwinder::init(false);
+}
+
+#[cfg(tuned)]
+pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    crate::platform::threads::spawn(name, work)
+}
+
+#[cfg(tuned)]
+pub fn program_threads() -> std::io::Result<Vec<u32>> {
+    crate::platform::threads::of_program()
+}
+
+#[inline(always)]
+pub fn allocated(block: *mut u8, size: usize) {
+    heap::allocated(block.addr() as u64, size as u64);
+}
+
+#[inline(always)]
+pub fn freeing(block: *mut u8) {
+    heap::freeing(block.addr() as u64);
+}
+
+#[inline(always)]
+pub fn reallocate(block: *mut u8, size: usize, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
+    heap::reallocate(block.addr() as u64, size as u64, resize)
+}
+
+/// `place` is a file and line, for a zone whose name is written there.
+pub fn describe_zone(name: &dyn Display, place: Option<(&str, u32)>, colour: Option<u32>) -> u32 {
+    let source = if place.is_some() { Source::Code } else { Source::RunTime };
+    let (file, line) = place.unwrap_or_default();
+    let style = ZoneStyle { file, line, colour, gc_pause: false };
+    with_text::<MAX_NAME_BYTES, _>(name, |name| tables::zone(name, source, style))
+}
+
+pub fn describe_gc_pause() -> u32 {
+    tables::zone("GC pause", Source::Code, ZoneStyle { file: "", line: 0, colour: None, gc_pause: true })
+}
+
+#[inline]
+pub fn begin_zone(descriptor: u32) -> u64 {
+    hook::time::begin_zone(descriptor, None)
+}
+
+#[inline]
+pub fn end_zone(token: u64) {
+    hook::time::end_zone(token);
+}
+
+pub fn replace_tag(tag: u32) -> u32 {
+    hook::thread::replace_tag(tag)
+}
+
+pub fn change_ignoring(change: i32) {
+    hook::thread::change_ignoring(change);
+}
+
+/// What a new block of a pool has besides its address and size.
+pub enum PoolBlock<'a> {
+    Plain,
+    Typed(&'a dyn Display),
+    Replaces(u64),
+}
+
+#[inline(always)]
+pub fn pool_allocated(pool: &dyn Display, address: u64, size: u64, block: PoolBlock<'_>) {
+    if hook::is_recording() {
+        let prefix = match block {
+            PoolBlock::Plain => None,
+            PoolBlock::Typed(name) => Some(Event::PoolNextType { type_name: Name::id_of(name) }),
+            PoolBlock::Replaces(address) => Some(Event::PoolNextReplaces { address }),
+        };
+        pools::allocated(Name::id_of(pool), address, size, prefix, Origin::here());
+        // A tail call would take away the frame that the unwinder starts from.
+        std::hint::black_box(());
+    }
+}
+
+pub enum PoolChange<'a> {
+    SetType(u64, &'a dyn Display),
+    Free(u64),
+    Reset,
+    BeginMarking,
+    Mark(u64),
+    Sweep,
+}
+
+pub fn change_pool(pool: &dyn Display, change: PoolChange<'_>) {
+    if hook::is_recording() {
+        let pool = Name::id_of(pool);
+        pools::record(match change {
+            PoolChange::SetType(address, name) => {
+                Event::PoolSetType { pool, address, type_name: Name::id_of(name) }
+            }
+            PoolChange::Free(address) => Event::PoolFree { pool, address },
+            PoolChange::Reset => Event::PoolReset { pool },
+            PoolChange::BeginMarking => Event::PoolBeginMarking { pool },
+            PoolChange::Mark(address) => Event::PoolMark { pool, address },
+            PoolChange::Sweep => Event::PoolSweep { pool },
+        });
+    }
+}

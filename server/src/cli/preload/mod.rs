@@ -1,0 +1,21 @@
+//! Gets the profiler into a program that does not link it. This is the server's one seam for that.
+
+#[cfg(preloads)]
+mod library;
+#[cfg(preloads)]
+mod obstacles;
+
+#[cfg(preloads)]
+pub(super) use library::Library;
+
+/// Here only programs that link the SDK can be profiled.
+#[cfg(not(preloads))]
+pub(super) struct Library;
+
+#[cfg(not(preloads))]
+impl Library {
+    pub fn preload(_command: &mut tokio::process::Command, follow: bool) -> anyhow::Result<Option<Self>> {
+        anyhow::ensure!(!follow, "--follow needs Linux on x86-64 with glibc");
+        Ok(None)
+    }
+}

@@ -1,0 +1,88 @@
+//! Why the loader would not preload into a program.
+
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, Endianness, FileKind, Object, ReadCache};
+use rustix::fs::{Access, Mode, StatVfsMountFlags, access, getxattr, statvfs};
+use rustix::process::{getgid, getuid};
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
+use std::path::{Path, PathBuf};
+
+const STATIC: &str = "it is statically linked, so it has no loader to preload the profiler. Link it \
+    dynamically, or build it with the SDK";
+const PRIVILEGED: &str = "it is setuid or setgid, or has file capabilities, and the loader refuses to preload \
+    into such programs. Run it as its owner, or run a copy of it";
+const FOREIGN: &str = "preloading needs an x86-64 program that uses glibc";
+
+pub(super) struct Obstacle {
+    pub program: PathBuf,
+    pub reason: &'static str,
+    /// Then it needs no preloading.
+    pub links_the_sdk: bool,
+    /// The program ignores the request to preload, rather than failing on it.
+    pub is_harmless: bool,
+}
+
+/// `None` also if the program cannot be found or read, which starting it will show.
+pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
+    let program = if command.as_bytes().contains(&b'/') {
+        PathBuf::from(command)
+    } else {
+        let paths: Vec<_> =
+            env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(command)).collect();
+        paths.into_iter().find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())?
+    };
+    let program = Some(program).filter(|program| program.is_file())?;
+    let program = interpreter_of(&program).unwrap_or(program);
+    let linking = linking_of(&program).unwrap_or_default();
+    let reason = linking.obstacle.or_else(|| gains_privileges(&program).then_some(PRIVILEGED))?;
+    Some(Obstacle { program, reason, links_the_sdk: linking.has_sdk, is_harmless: reason != FOREIGN })
+}
+
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    let mut head = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    let path = head.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+    Some(PathBuf::from(OsStr::from_bytes(path))).filter(|path| path.is_file())
+}
+
+#[derive(Default)]
+struct Linking {
+    obstacle: Option<&'static str>,
+    has_sdk: bool,
+}
+
+fn linking_of(program: &Path) -> Option<Linking> {
+    let file = &ReadCache::new(File::open(program).ok()?);
+    if FileKind::parse(file).ok()? == FileKind::Elf32 {
+        return Some(Linking { obstacle: Some(FOREIGN), has_sdk: false });
+    }
+    let elf = ElfFile64::<Endianness, _>::parse(file).ok()?;
+    let loader =
+        elf.elf_program_headers().iter().find_map(|header| header.interpreter(elf.endian(), file).ok()?);
+    let obstacle = match loader.map(String::from_utf8_lossy) {
+        _ if elf.architecture() != Architecture::X86_64 => Some(FOREIGN),
+        // The loader can itself be run as a program.
+        None if elf
+            .dynamic_symbols()
+            .any(|symbol| object::ObjectSymbol::name(&symbol) == Ok("_rtld_global")) =>
+        {
+            None
+        }
+        None => Some(STATIC),
+        Some(loader) => loader.contains("ld-musl").then_some(FOREIGN),
+    };
+    Some(Linking { obstacle, has_sdk: elf.section_by_name(".note.heapline").is_some() })
+}
+
+fn gains_privileges(program: &Path) -> bool {
+    let Ok(file) = program.metadata() else { return false };
+    let mode = Mode::from_raw_mode(file.mode());
+    let asks = mode.contains(Mode::SUID) && file.uid() != getuid().as_raw()
+        || mode.contains(Mode::SGID | Mode::XGRP) && file.gid() != getgid().as_raw()
+        || !getuid().is_root() && getxattr(program, "security.capability", &mut [0u8; 64]).is_ok();
+    asks && statvfs(program).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOSUID))
+}
