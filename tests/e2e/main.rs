@@ -1,6 +1,7 @@
 //! Real programs, profiled through the real `heapline` command. `tests/run` builds what they need.
 
 mod builds;
+mod formats;
 mod heap;
 mod lifecycle;
 mod native;

@@ -157,7 +157,8 @@ impl<'a> Input<'a> {
             if available.is_empty() {
                 return Ok((!line.is_empty()).then_some(false));
             }
-            let end = available.iter().position(|&byte| byte == b'\n');
+            let end = available.iter().position(|&byte| byte == b'\n' || byte == b'\r');
+            let ends_in_return = end.is_some_and(|end| available[end] == b'\r');
             let count = end.unwrap_or(available.len());
             line.extend_from_slice(&available[..count]);
             self.consume(count + usize::from(end.is_some()));
@@ -165,7 +166,9 @@ impl<'a> Input<'a> {
                 return Err(Stop::over_limit("the line", limits::ITEM_BYTES));
             }
             if end.is_some() {
-                line.pop_if(|byte| *byte == b'\r');
+                if ends_in_return && self.available()?.starts_with(b"\n") {
+                    self.consume(1);
+                }
                 return Ok(Some(true));
             }
         }

@@ -47,6 +47,17 @@ impl<'a> Builder<'a> {
         self.run.missing.extend(figures.iter().map(|&figure| figure as i32));
     }
 
+    /// Takes back `lacks`, even after the first snapshot.
+    pub fn supplies(&mut self, figure: Figure) -> Result<()> {
+        let lacked = self.run.missing.len();
+        self.run.missing.retain(|&missing| missing != figure as i32);
+        if self.started && self.run.missing.len() < lacked {
+            self.send(Kind::Run(self.run.clone()))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Counts one more of `what`, such as "Flow events skipped", for a warning at the end.
     pub fn note(&mut self, what: &'static str) {
         self.note_many(what, 1);
@@ -56,6 +67,11 @@ impl<'a> Builder<'a> {
         if count > 0 {
             *self.notes.entry(what).or_default() += count;
         }
+    }
+
+    /// For a live stream, whose end may be far off.
+    pub fn warn_now(&mut self, warning: &str) -> Result<()> {
+        self.send(Kind::Warning(warning.into()))
     }
 
     pub fn warn(&mut self, warning: String) {

@@ -47,7 +47,7 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
     while let Some(ended) = input.next_line(&mut line)? {
         // A line without its end may have lost digits.
         if ended || line.starts_with(b"#") {
-            reader.line(&line, builder)?;
+            reader.line(line.trim_ascii(), builder)?;
         }
     }
     input.cut |= !reader.finished;

@@ -27,7 +27,16 @@ fn text_reads_the_same_however_it_was_saved() {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
-        for saved in [gzip(windows.as_bytes()), windows.into_bytes(), utf16, zstd, text.trim_end().into()] {
+        let (returns, padded) = (text.replace('\n', "\r").into(), text.replace('\n', " \n \n").into());
+        for saved in [
+            returns,
+            padded,
+            gzip(windows.as_bytes()),
+            windows.into_bytes(),
+            utf16,
+            zstd,
+            text.trim_end().into(),
+        ] {
             assert_eq!(content(&read(saved)), content(&read(text)));
         }
     }

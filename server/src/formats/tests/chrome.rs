@@ -36,7 +36,7 @@ fn anki_traces_have_unescaped_names_rounding_errors_and_an_empty_last_event() {
 fn pairs_overlaps_and_late_names() {
     let trace = read(
         r#"{"other": {"a": [NaN, "]"]}, "traceEvents": [
-{"ph": "E", "ts": 9, "pid": 1, "tid": 7}, {"ph": "E", "ts": 0, "pid": 1, "tid": 7},
+{"ph": "E", "ts": 9, "pid": 1, "tid": 7.0}, {"ph": "E", "ts": 0, "pid": 1, "tid": 7},
 {"ph": "B", "ts": "1", "pid": "1", "tid": 7, "name": "更新"},
 {"ph": "X", "ts": 5, "dur": 10, "pid": 1, "tid": 7, "name": "overhang", "args": {"x": -Infinity,}},
 {"ph": "B", "ts": 12, "pid": 2, "tid": 7, "name": "open"},

@@ -4,6 +4,7 @@ mod heaps;
 mod public_samples;
 mod recorded;
 mod replay;
+mod round_trips;
 
 use super::{FoldedMetric, Options, import};
 use replay::Replay;

@@ -1,6 +1,7 @@
 //! Files that easy_profiler and hxtelemetry wrote. tests/fixtures/README.md describes their programs.
 
 use super::{fixture, read};
+use heapline_proto::v1::Figure;
 
 #[test]
 fn easy_profiler_captures() {
@@ -46,6 +47,7 @@ fn hxtelemetry_activities_and_log_lines() {
     assert_eq!(file.zone_total(|zone| zone.depth == 1), (2, 6_215_000));
     assert_eq!((file.marks.len(), file.marks[0].1.as_str()), (3, "P.hx:6: a b+c é"));
     assert!(file.warnings.concat().contains("gave up"));
+    assert!(file.run.missing().any(|figure| figure == Figure::Heap));
 }
 
 #[test]

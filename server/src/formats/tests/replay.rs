@@ -57,7 +57,7 @@ pub struct Replay {
 
 impl Replay {
     pub fn add(&mut self, record: Record) {
-        assert!(!self.complete && self.run.id.is_empty() == matches!(record.kind, Some(Kind::Run(_))));
+        assert!(!self.complete && (!self.run.id.is_empty() || matches!(record.kind, Some(Kind::Run(_)))));
         match record.kind.unwrap() {
             Kind::Run(run) => self.run = run,
             Kind::Tables(tables) => self.tables(tables),

@@ -53,6 +53,11 @@ impl<'a> Field<'a> {
         self.0.map_or("".into(), |raw| text_of(raw.get()))
     }
 
+    /// A process or thread id, which is the same whether written as 7, 7.0 or "7".
+    pub fn id(self) -> Cow<'a, str> {
+        self.0.and_then(|raw| raw.get().strip_suffix(".0")).map_or_else(|| self.text(), Cow::Borrowed)
+    }
+
     pub fn number(self) -> Option<f64> {
         self.text().trim().parse().ok().filter(|number: &f64| number.is_finite())
     }

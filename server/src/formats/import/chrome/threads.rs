@@ -28,7 +28,7 @@ pub(super) struct Threads {
 
 impl Threads {
     pub fn lane(&mut self, event: &Event, timeline: &mut Timeline) -> LaneId {
-        let (pid, tid) = (event.pid.text(), event.tid.text());
+        let (pid, tid) = (event.pid.id(), event.tid.id());
         if let Some(lane) = self.processes.get(&*pid).and_then(|process| process.threads.get(&*tid)?.lane) {
             return lane;
         }
@@ -42,7 +42,7 @@ impl Threads {
         let name = Some(event.args.member("name").text().into_owned()).filter(|name| !name.is_empty());
         match &*event.name.text() {
             "thread_name" => self.thread(event).name = name,
-            "process_name" => self.processes.entry(event.pid.text().into()).or_default().name = name,
+            "process_name" => self.processes.entry(event.pid.id().into()).or_default().name = name,
             _ => {}
         }
     }
@@ -73,8 +73,8 @@ impl Threads {
     }
 
     fn thread(&mut self, event: &Event) -> &mut Thread {
-        let process = self.processes.entry(event.pid.text().into()).or_default();
-        process.threads.entry(event.tid.text().into()).or_default()
+        let process = self.processes.entry(event.pid.id().into()).or_default();
+        process.threads.entry(event.tid.id().into()).or_default()
     }
 }
 

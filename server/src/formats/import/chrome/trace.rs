@@ -212,7 +212,7 @@ impl<'a, 'b> Trace<'a, 'b> {
             };
             let says_nothing = series.len() == 1 && (*key == name || key == "value" || key.is_empty());
             let name = if says_nothing { name.to_string() } else { format!("{name}: {key}") };
-            self.counters.entry((event.pid.text().into(), name)).or_default().push((time, value));
+            self.counters.entry((event.pid.id().into(), name)).or_default().push((time, value));
         }
         self.timeline.cover(time)
     }

@@ -35,6 +35,9 @@ struct Reader<'a, 'b> {
     samples: Vec<(u32, u32)>,
     gc_ns: i64,
     sampled: bool,
+    /// hxcpp reports its collector in every frame, and HashLink never does.
+    has_collector: bool,
+    frames_with_allocations: u64,
 }
 
 pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
@@ -43,7 +46,8 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
     if !greeting.app.is_empty() {
         builder.run.app = greeting.app[..greeting.app.floor_char_boundary(limits::STRING_BYTES)].into();
     }
-    builder.lacks(&[Figure::Temporaries, Figure::Lifetimes, Figure::ZoneAllocations]);
+    // Only some Haxe targets report their heap, and only if asked to.
+    builder.lacks(&[Figure::Heap, Figure::Temporaries, Figure::Lifetimes, Figure::ZoneAllocations]);
     let mut timeline = Timeline::default();
     let mut reader = Reader {
         thread: timeline.thread(1, "main"),
@@ -58,6 +62,8 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
         samples: Vec::new(),
         gc_ns: 0,
         sampled: false,
+        has_collector: false,
+        frames_with_allocations: 0,
     };
     let outcome = reader.messages(input);
     input.allow_cut(outcome)?;
@@ -113,6 +119,7 @@ impl Reader<'_, '_> {
             return Ok(());
         };
         if name == ".gc" {
+            self.has_collector = true;
             // This time already lies within the other deltas.
             self.gc_ns = self.gc_ns.saturating_add(duration_ns("span").unwrap_or(0));
             return Ok(());
@@ -196,7 +203,10 @@ impl Reader<'_, '_> {
                 let site = self.builder.tables.site(Site { stack, type_name, ..Site::default() })?;
                 self.objects.allocate(id, site, size, time_ns)
             }
-            1 => self.objects.collect(id),
+            1 => {
+                self.has_collector = true;
+                self.objects.collect(id)
+            }
             2 => self.objects.reallocate(id, integers.next()?, integers.next()?, time_ns),
             _ => bad!("the heap operation {operation} is unknown"),
         }
@@ -215,6 +225,15 @@ impl Reader<'_, '_> {
             self.timeline.sample(self.thread, time, stack, ticks.into())?;
         }
         let snapshot = Snapshot { end_ns: self.clock_ns as u64, ends_frame, ..self.objects.cut() };
+        if !snapshot.pools.is_empty() {
+            self.builder.supplies(Figure::Heap)?;
+            self.frames_with_allocations += 1;
+            if self.frames_with_allocations == 1 && !self.has_collector {
+                self.builder.warn_now(
+                    "This program reports no collections, so all that it allocates counts as live.",
+                )?;
+            }
+        }
         if !ends_frame && snapshot.pools.is_empty() && self.timeline.is_empty() {
             return Ok(());
         }

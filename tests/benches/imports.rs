@@ -1,0 +1,106 @@
+//! How the time and memory of `heapline report` grow when a foreign file is ten times as long.
+
+use heapline_tests::Dice;
+use heapline_tests::process::{Running, heapline, output_of};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+type Writer = fn(usize, &mut dyn Write) -> io::Result<()>;
+
+fn main() -> io::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let formats: [(&str, Writer, Option<&str>); 6] = [
+        ("Chrome trace", chrome, None),
+        ("easy_profiler", chrome, Some("easy-profiler")),
+        ("heaptrack", heaptrack, None),
+        ("hxtelemetry", hxtelemetry, None),
+        ("folded stacks", folded, None),
+        ("pprof", folded, Some("pprof")),
+    ];
+    println!("| format | file, MB | CPU time, s | peak memory, MiB |\n|---|---|---|---|");
+    for (name, write, exported_as) in formats {
+        for scale in [1, 10] {
+            let mut path = folder.path().join("written");
+            let mut file = BufWriter::new(File::create(&path)?);
+            write(scale, &mut file).and_then(|()| file.flush())?;
+            if let Some(format) = exported_as {
+                let source = std::mem::replace(&mut path, folder.path().join("exported"));
+                output_of(heapline().args(["export", "--format", format, "-o"]).args([&path, &source]));
+            }
+            measure(&format!("{name}, {scale}×"), &path)?;
+        }
+    }
+    Ok(())
+}
+
+fn measure(name: &str, path: &Path) -> io::Result<()> {
+    let mut report = Running::spawn(heapline().arg("report").arg(path));
+    while report.read_line().is_some() {}
+    let (status, usage) = report.finish();
+    assert!(status.success(), "{name}");
+    let megabytes = path.metadata()?.len() as f64 / 1e6;
+    println!("| {name} | {megabytes:.1} | {:.2} | {} |", usage.cpu.as_secs_f64(), usage.peak_rss_bytes >> 20);
+    Ok(())
+}
+
+/// 70,000 zones with arguments, as PyTorch writes them.
+fn chrome(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    write!(out, r#"{{"traceEvents": ["#)?;
+    for number in 0..70_000 * scale {
+        let (start, duration) = if number % 10 == 9 { (number - 9, 9.9) } else { (number, 0.5) };
+        let (name, thread, time) = (number % 200, number / 10 % 5, 1_712_195_495_000_000 + start);
+        write!(
+            out,
+            r#"{{"ph": "X", "cat": "cpu_op", "name": "aten::op{name}", "pid": 1, "tid": {thread}, "ts": {time}.125, "#
+        )?;
+        writeln!(
+            out,
+            r#""dur": {duration}, "args": {{"External id": {number}, "Sequence number": 7, "Input Dims": [[64, 3, 224, 224]]}}}},"#
+        )?;
+    }
+    write!(out, "{{}}]}}")
+}
+
+/// A million events from 1,000 stacks.
+fn heaptrack(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "v 10400 3")?;
+    for id in 1..=1000 {
+        writeln!(out, "s 5 f{id:04}\ni {id:x} 0 {id:x}\nt {id:x} {:x}\na {id:x} {id:x}", id / 2)?;
+    }
+    let mut dice = Dice::new(1);
+    for tick in 0..100 * scale {
+        for _ in 0..5_000 {
+            writeln!(out, "+ {0:x}\n- {0:x}", dice.below(1000))?;
+        }
+        writeln!(out, "c {:x}", tick * 10)?;
+    }
+    writeln!(out, "# ips: 1000")
+}
+
+/// 1,000 frames, each of which allocates 100 objects and collects those of the frame before.
+fn hxtelemetry(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    const END_OF_FRAME: &[u8] = b"\x01\0\0\0\x1foy4:namey6:.entery5:deltai9000g";
+    out.write_all(b"\x0a\x0b\x01\x07hxt\x03\x01\x0a\0\0\0\x01\0\0\0\x05Enemy")?;
+    for frame in 1..=1000 * scale as u32 {
+        let operations = (frame * 100..(frame + 1) * 100).flat_map(|id| [0, id, 1, 24, 0, 1, id - 100]);
+        out.write_all(&[13])?;
+        std::iter::once(700)
+            .chain(operations)
+            .try_for_each(|integer| out.write_all(&integer.to_be_bytes()))?;
+        out.write_all(END_OF_FRAME)?;
+    }
+    Ok(())
+}
+
+/// 20,000 stacks 20 deep, nearly all distinct, over 20,000 functions.
+fn folded(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    let mut dice = Dice::new(1);
+    for _ in 0..20_000 * scale {
+        for depth in 0..19 {
+            write!(out, "game::level_{depth}::branch_{};", dice.below(1 + depth / 10))?;
+        }
+        writeln!(out, "game::leaf_{} {}", dice.below(20_000), 1 + dice.below(9))?;
+    }
+    Ok(())
+}
