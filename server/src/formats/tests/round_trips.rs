@@ -4,7 +4,8 @@ use super::{Replay, fixture, read};
 use crate::export::{Format, Options, Weight, export};
 use crate::formats::import;
 use crate::load::collect;
-use heapline_proto::v1::Scope;
+use heapline_proto::v1::{RunInfo, Scope, record::Kind};
+use heapline_proto::wire;
 use std::collections::BTreeMap;
 
 fn convert(file: &[u8], format: Format, options: Options) -> Replay {
@@ -84,4 +85,27 @@ fn the_heap_and_the_samples_survive_pprof() {
             convert(&file, Format::Pprof, Options { weight: Some(Weight::CpuSamples), ..Options::default() });
         assert_eq!((stacks(&again), again.sampler_hz), (stacks(&original), original.sampler_hz));
     }
+}
+
+/// The quick, seeded form of the `ingest` fuzz target.
+#[test]
+fn whatever_a_damaged_stream_leaves_can_be_exported() {
+    let seed = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fuzz/seeds/ingest/every-record"))
+        .unwrap();
+    let mut exported = 0;
+    for at in (0..seed.len()).step_by(3) {
+        let mut bytes = seed.clone();
+        bytes[at] = [0, 1, 0x7f, bytes[at] ^ 2][at % 4];
+        let Ok(batch) = wire::unpack(&wire::pack(&bytes)) else { continue };
+        let run = collect(|sink| {
+            sink(Kind::Run(RunInfo::default()).into())?;
+            batch.records.into_iter().try_for_each(sink).or(Ok(()))
+        });
+        let (run, scope) = (run.unwrap(), Scope { from_ns: Some(150), ..Scope::default() });
+        let options = Options { scope, weight: None };
+        for format in [Format::Pprof, Format::EasyProfiler, Format::Heapline] {
+            exported += usize::from(export(&run.read(), format, &options, &mut std::io::sink()).is_ok());
+        }
+    }
+    assert!(exported > 200, "{exported}");
 }
