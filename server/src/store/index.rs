@@ -1,6 +1,8 @@
 //! Finds a run's chunks.
 
-use super::{Chunk, FORMAT_VERSION, LABEL_OPCODE, MAGIC, PROFILE, RECORD_HEAD, Segment, damaged};
+use super::{
+    Chunk, FORMAT_VERSION, LABEL_OPCODE, MAGIC, PROFILE, RECORD_HEAD, Segment, damaged, label_checksum,
+};
 use heapline_proto::v1::{Content, Label};
 use mcap::records::{Record, op};
 use prost::Message;
@@ -21,7 +23,7 @@ pub(crate) struct Scan {
 pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
     let end = segment.len()?;
     let mut scan = Scan { chunks: Vec::new(), whole: false };
-    let (mut at, mut chunk) = (MAGIC.len() as u64, None);
+    let (mut at, mut chunk, mut labels) = (MAGIC.len() as u64, None, 0);
     while at + RECORD_HEAD <= end {
         let head = segment.read_at(at, RECORD_HEAD)?;
         let length = u64::from_le_bytes(head[1..].try_into().map_err(damaged)?);
@@ -33,15 +35,18 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
             0 => break,
             op::CHUNK => chunk = Some((at, next - at)),
             LABEL_OPCODE => {
-                let (Ok(label), Some((offset, length))) = (Label::decode(&*body()?), chunk.take()) else {
+                let (Some(label), Some((offset, length))) = (read_label(&body()?, labels), chunk.take())
+                else {
                     break;
                 };
+                labels += 1;
                 if label.content() != Content::Unspecified {
                     scan.chunks.push(Chunk { segment: Arc::clone(segment), label, offset, length });
                 }
             }
             op::FOOTER => {
-                scan.whole = segment.read_at(next, MAGIC.len() as u64).is_ok_and(|tail| tail == MAGIC);
+                scan.whole = chunk.is_none()
+                    && segment.read_at(next, MAGIC.len() as u64).is_ok_and(|tail| tail == MAGIC);
                 break;
             }
             _ => {}
@@ -49,6 +54,11 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
         at = next;
     }
     Ok(scan)
+}
+
+fn read_label(body: &[u8], labels_before: u32) -> Option<Label> {
+    let (label, checksum) = body.split_last_chunk()?;
+    Label::decode(label).ok().filter(|_| *checksum == label_checksum(label, labels_before))
 }
 
 fn check_header(opcode: u8, body: &[u8]) -> io::Result<()> {

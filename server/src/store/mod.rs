@@ -25,6 +25,13 @@ const RECORD_HEAD: u64 = 9;
 /// The most that a chunk may hold once decompressed.
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
 
+/// Follows each encoded label. It starts from the number of labels before, so a skipped chunk shows too.
+fn label_checksum(label: &[u8], labels_before: u32) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(labels_before);
+    hasher.update(label);
+    hasher.finalize().to_le_bytes()
+}
+
 pub(crate) fn damaged(cause: impl ToString) -> std::io::Error {
     std::io::Error::new(std::io::ErrorKind::InvalidData, cause.to_string())
 }

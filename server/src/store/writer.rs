@@ -1,6 +1,6 @@
 //! Writes one recording file.
 
-use super::{FORMAT_VERSION, LABEL_OPCODE, PROFILE};
+use super::{FORMAT_VERSION, LABEL_OPCODE, PROFILE, label_checksum};
 use heapline_proto::RECORDING_SCHEMA;
 use heapline_proto::v1::{Content, Label};
 use mcap::records::MessageHeader;
@@ -21,6 +21,7 @@ pub(crate) struct ChunkWriter<W: Write> {
     /// By `Content`, from 1.
     channels: Vec<u16>,
     start_unix_ns: u64,
+    labels: u32,
 }
 
 impl<W: Write> ChunkWriter<W> {
@@ -44,7 +45,7 @@ impl<W: Write> ChunkWriter<W> {
         });
         let channels = channels.collect::<io::Result<_>>()?;
         mcap.flush().map_err(io_error)?;
-        Ok(Self { mcap, written, channels, start_unix_ns })
+        Ok(Self { mcap, written, channels, start_unix_ns, labels: 0 })
     }
 
     /// Hands an encoded `Entry` to the operating system, and returns where in the file its chunk is.
@@ -54,9 +55,10 @@ impl<W: Write> ChunkWriter<W> {
         let channel_id = self.channels[label.content as usize - 1];
         let header = MessageHeader { channel_id, sequence: 0, log_time: time, publish_time: time };
         self.mcap.write_to_known_channel(&header, entry).map_err(io_error)?;
-        self.mcap
-            .write_private_record(LABEL_OPCODE, &label.encode_to_vec(), Default::default())
-            .map_err(io_error)?;
+        let mut body = label.encode_to_vec();
+        body.extend(label_checksum(&body, self.labels));
+        self.labels += 1;
+        self.mcap.write_private_record(LABEL_OPCODE, &body, Default::default()).map_err(io_error)?;
         self.mcap.flush().map_err(io_error)?;
         Ok(start..self.len())
     }

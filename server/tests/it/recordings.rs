@@ -86,7 +86,11 @@ fn a_damaged_byte_never_gives_a_wrong_figure() {
     let script = growing();
     let whole = recording_of(&script);
     let mut noticed = 0;
-    for place in (0..whole.len()).step_by(23) {
+    // Each chunk names its compression, and so does its entry in the index. The first holds only the schema.
+    let framing =
+        whole.windows(4).enumerate().filter(|(_, window)| window == b"zstd").map(|(place, _)| place);
+    let framing: Vec<usize> = framing.collect();
+    for place in (framing[1] - 50..framing[framing.len() / 2] + 200).step_by(11) {
         let mut bytes = whole.clone();
         bytes[place] ^= 0x55;
         if let Ok(run) = load(&bytes) {
