@@ -1,6 +1,8 @@
 //! The server, driven by scripted streams: through its library, and as a real process.
 
 mod commands;
+#[cfg(target_os = "linux")]
+mod gprofng;
 mod naive;
 mod process;
 mod queries;
