@@ -6,6 +6,7 @@
 pub mod cli;
 mod demo;
 pub mod export;
+pub mod fleet;
 pub mod formats;
 pub mod http;
 pub mod load;

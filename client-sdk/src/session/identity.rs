@@ -36,6 +36,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         preloaded: settings.preloaded,
         version: settings.version.clone().unwrap_or_default(),
         labels: settings.labels.clone(),
+        remote: false,
     }
 }
 

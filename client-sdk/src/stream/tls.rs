@@ -13,6 +13,10 @@ use tokio_rustls::{
     },
 };
 
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the other provider is slow to build"
+)]
 pub(super) async fn connect(endpoint: &Endpoint, socket: TcpStream) -> Result<TlsStream<TcpStream>, Lost> {
     let host = endpoint.host();
     let failed = |error: &dyn std::fmt::Display| Lost::Refused(format!("TLS with {host} failed: {error}"));

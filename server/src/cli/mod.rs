@@ -6,8 +6,10 @@ mod child;
 mod diff;
 mod export;
 mod files;
+mod fleet;
 mod haxe;
 mod launchers;
+mod listen;
 mod preload;
 mod record;
 mod report;
@@ -61,6 +63,8 @@ enum Command {
     Diff(diff::Diff),
     /// Fail if a recording is over its budgets
     Check(check::Check),
+    /// Sum an app over all its processes, from the rollups that servers write to ClickHouse
+    Fleet(fleet::Ask),
 }
 
 pub fn main() -> ExitCode {
@@ -81,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Export(export) => export.run(),
         Command::Diff(diff) => diff.run(),
         Command::Check(check) => check.run(),
+        Command::Fleet(fleet) => fleet.run(),
     };
     outcome.unwrap_or_else(|error| {
         // Such as `head`, which has all that it wants.

@@ -2,18 +2,17 @@
 
 use super::child::{self, ProgramArgs, Signals};
 use super::files::SymbolArgs;
+use super::listen::Port;
 use super::serve::Server;
 use super::{FAILED, block_on, launchers, text};
 use crate::query;
 use crate::runs::{Finished, Registry, Storage};
 use anyhow::{Context, Result};
 use std::fs::{self, File};
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::net::TcpListener;
 
 /// How long a child that was forked at the last moment may take to connect.
 const LATE_CHILD: Duration = Duration::from_millis(250);
@@ -35,8 +34,7 @@ impl Record {
         let registry = Registry::start(Storage::File(self.output.clone()), self.symbols.symbolizer())?;
         let (status, mut runs) = block_on(async {
             let mut signals = Signals::catch()?;
-            let server =
-                Server::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::clone(&registry))?;
+            let server = Server::start(Port::private().await?, Arc::clone(&registry))?;
             let (mut child, _library) = self.program.spawn(server.address)?;
             let (status, stopped) = signals.wait(&mut child).await?;
             if self.program.follow && !stopped {
@@ -46,7 +44,7 @@ impl Record {
                 }
             }
             server.drain().await;
-            Ok((status, server.stop()))
+            Ok((status, server.stop().await))
         })?;
         if runs.is_empty() {
             eprintln!(

@@ -4,21 +4,20 @@ use super::args::SourceArgs;
 use super::block_on;
 use super::child::{self, ProgramArgs, Signals};
 use super::files::{LoadArgs, SymbolArgs};
+use super::fleet::FleetArgs;
 use super::haxe::HaxeArgs;
+use super::listen::{self, ListenArgs, Port};
+use crate::fleet::Fleet;
 use crate::http;
 use crate::runs::{Registry, Storage};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use std::io::{self, IsTerminal};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
-
-const DEFAULT_PORT: u16 = 7117;
 
 /// How long what an ended program had already sent may take to come in.
 const DRAIN_STALL: Duration = Duration::from_millis(500);
@@ -29,6 +28,8 @@ pub(super) struct Serve {
     server: ServerArgs,
     #[command(flatten)]
     haxe: HaxeArgs,
+    #[command(flatten)]
+    fleet: FleetArgs,
 }
 
 #[derive(clap::Args)]
@@ -65,13 +66,6 @@ pub(super) struct Open {
 }
 
 #[derive(clap::Args)]
-struct ListenArgs {
-    /// A loopback address and port; port 0 takes any free one [default: 127.0.0.1:7117]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
-}
-
-#[derive(clap::Args)]
 struct ServerArgs {
     #[command(flatten)]
     listen: ListenArgs,
@@ -98,12 +92,15 @@ impl Serve {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;
-            let server = Server::start(self.server.listen.bind(false).await?, self.server.registry()?)?;
+            listen::raise_file_limit();
+            let mut port = self.server.listen.bind(false).await?;
+            port.settings.fleet = self.fleet.join(&port.public_url)?;
+            let server = Server::start(port, self.server.registry()?)?;
             let haxe = self.haxe.listen(&server.registry)?;
-            println!("Heapline is at {}", server.url());
+            println!("{}", server.greeting());
             haxe.inspect(|address| println!("Haxe programs connect to {address}"));
             signals.next().await;
-            server.stop();
+            server.stop().await;
             Ok(ExitCode::SUCCESS)
         })
     }
@@ -113,21 +110,23 @@ impl Demo {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;
-            let server = Server::start(self.server.listen.bind(true).await?, self.server.registry()?)?;
+            let server =
+                Server::start_for_child(self.server.listen.bind(true).await?, self.server.registry()?)
+                    .await?;
             let mut command = child::command(&std::env::current_exe()?.into(), server.address);
             command.arg("demo-game").stdin(Stdio::piped());
             // Ctrl+C is for us; the game then ends in good order.
             #[cfg(unix)]
             command.process_group(0);
             let mut game = command.spawn().context("cannot start the game")?;
-            println!("Heapline is at {}", server.url());
+            println!("{}", server.greeting());
             eprintln!("The game has a leak, churn and a hitch for you to find. Press Ctrl+C to stop.");
             self.browser.show(&server.url());
             signals.next().await;
             // This closes its standard input.
             game.wait().await?;
             server.drain().await;
-            server.stop();
+            server.stop().await;
             Ok(ExitCode::SUCCESS)
         })
     }
@@ -144,9 +143,11 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;
-            let server = Server::start(self.server.listen.bind(true).await?, self.server.registry()?)?;
+            let server =
+                Server::start_for_child(self.server.listen.bind(true).await?, self.server.registry()?)
+                    .await?;
             // Standard output is the program's.
-            eprintln!("Heapline is at {}", server.url());
+            eprintln!("{}", server.greeting());
             let (mut child, _library) = self.program.spawn(server.address)?;
             self.browser.show(&server.url());
             let (status, stopped) = signals.wait(&mut child).await?;
@@ -158,7 +159,7 @@ impl Run {
                 );
                 signals.next().await;
             }
-            server.stop();
+            server.stop().await;
             Ok(child::exit_code(status))
         })
     }
@@ -173,33 +174,11 @@ impl Open {
         block_on(async {
             let mut signals = Signals::catch()?;
             let server = Server::start(self.listen.bind(true).await?, registry)?;
-            println!("Heapline is at {}", server.url());
+            println!("{}", server.greeting());
             self.browser.show(&format!("{}#v=1&run={}", server.url(), first.id));
             signals.next().await;
             Ok(ExitCode::SUCCESS)
         })
-    }
-}
-
-impl ListenArgs {
-    /// With `any_port`, a default port that is taken gives way to a free one.
-    async fn bind(&self, any_port: bool) -> Result<TcpListener> {
-        let Some(name) = &self.listen else {
-            return match TcpListener::bind((Ipv4Addr::LOCALHOST, DEFAULT_PORT)).await {
-                Err(_) if any_port => Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?),
-                bound => bound.with_context(|| {
-                    format!("cannot listen on port {DEFAULT_PORT}; choose another with --listen")
-                }),
-            };
-        };
-        let addresses = tokio::net::lookup_host(name).await;
-        let addresses: Vec<_> =
-            addresses.with_context(|| format!("{name:?} is not an address with a port"))?.collect();
-        ensure!(
-            addresses.iter().all(|address| address.ip().is_loopback()),
-            "{name} is not a loopback address"
-        );
-        TcpListener::bind(addresses.as_slice()).await.with_context(|| format!("cannot listen on {name}"))
     }
 }
 
@@ -224,19 +203,45 @@ impl BrowserArgs {
 }
 
 pub(super) struct Server {
+    /// Where a program that we start connects.
     pub address: SocketAddr,
+    url: String,
+    new_token: Option<String>,
     registry: Arc<Registry>,
-    task: JoinHandle<io::Result<()>>,
+    services: Vec<http::Service>,
+    fleet: Option<Arc<Fleet>>,
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, registry: Arc<Registry>) -> Result<Self> {
-        let address = listener.local_addr()?;
-        Ok(Self { address, task: tokio::spawn(http::serve(listener, Arc::clone(&registry))), registry })
+    pub fn start(port: Port, registry: Arc<Registry>) -> Result<Self> {
+        let Port { listener, settings, url, new_token, .. } = port;
+        let (address, fleet) = (listener.local_addr()?, settings.fleet.clone());
+        let services = vec![http::serve(listener, Arc::clone(&registry), settings)];
+        Ok(Self { address, url, new_token, registry, services, fleet })
+    }
+
+    /// If the port takes a token or TLS, the child gets one of its own, on loopback and for sending only.
+    async fn start_for_child(port: Port, registry: Arc<Registry>) -> Result<Self> {
+        let is_guarded = port.settings.tokens.is_some() || port.settings.tls.is_some();
+        let mut server = Self::start(port, registry)?;
+        if is_guarded {
+            let Port { listener, settings, .. } = Port::private().await?;
+            server.address = listener.local_addr()?;
+            server.services.push(http::serve_ingest(listener, Arc::clone(&server.registry), settings));
+        }
+        Ok(server)
     }
 
     fn url(&self) -> String {
-        format!("http://{}/", self.address)
+        self.url.clone()
+    }
+
+    /// The token is not part of the address, which people pass around.
+    fn greeting(&self) -> String {
+        let token = self.new_token.as_ref().map(|token| {
+            format!("\nToken: {token}\nSign in with it, and give it to programs as HEAPLINE_TOKEN. Set that here to keep one token.")
+        });
+        format!("Heapline is at {}{}", self.url, token.unwrap_or_default())
     }
 
     /// Waits for the connections of a program that has ended. Children that it left running are not waited for.
@@ -257,9 +262,11 @@ impl Server {
         }
     }
 
-    /// Closes every recording.
-    pub fn stop(self) -> Vec<crate::runs::Finished> {
-        self.task.abort();
-        self.registry.finish()
+    /// Lets every peer go, closes every recording, and writes the last rollups.
+    pub async fn stop(self) -> Vec<crate::runs::Finished> {
+        futures_util::future::join_all(self.services.into_iter().map(http::Service::stop)).await;
+        let finished = self.registry.finish();
+        self.fleet.inspect(|fleet| fleet.finish());
+        finished
     }
 }

@@ -9,10 +9,16 @@ use axum::response::{IntoResponse, Response};
 #[folder = "web-dist"]
 struct Bundle;
 
+pub(super) fn exists(path: &str) -> bool {
+    Bundle::iter().any(|known| known == name(path))
+}
+
+fn name(path: &str) -> &str {
+    Some(path.trim_start_matches('/')).filter(|name| !name.is_empty()).unwrap_or("index.html")
+}
+
 pub(super) async fn file(uri: Uri) -> Result<Response, ApiError> {
-    let name =
-        Some(uri.path().trim_start_matches('/')).filter(|name| !name.is_empty()).unwrap_or("index.html");
-    let file = Bundle::get(name)
+    let file = Bundle::get(name(uri.path()))
         .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "there is nothing at this path"))?;
     Ok(([(CONTENT_TYPE, file.metadata.mimetype()), (CACHE_CONTROL, "no-cache")], file.data).into_response())
 }

@@ -1,9 +1,14 @@
 //! A program's websocket.
 
+use super::Shared;
+use super::error::ApiError;
+use super::limits::Refused;
+use super::service::Stopping;
 use crate::runs::{Feed, Refusal, Registry};
-use crate::symbols::Paths;
+use axum::Extension;
 use axum::extract::State;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::StatusCode;
 use axum::response::Response;
 use heapline_proto::v1::Command;
 use heapline_proto::wire::{self, BadMessage};
@@ -29,17 +34,45 @@ const MAX_REASON_BYTES: usize = 123;
 /// A close code and its reason.
 type Close = (u16, String);
 
-pub(super) async fn upgrade(State(registry): State<Arc<Registry>>, socket: WebSocketUpgrade) -> Response {
+/// How long a stopping server goes on reading what a program had already sent.
+const LAST_MESSAGES: Duration = Duration::from_secs(2);
+
+pub(super) async fn upgrade(
+    State(registry): State<Arc<Registry>>,
+    Extension(shared): Extension<Arc<Shared>>,
+    socket: WebSocketUpgrade,
+) -> Result<Response, ApiError> {
+    let seat = shared.programs.take().ok_or_else(|| {
+        let reason =
+            format!("the server is at its limit of {} programs (--max-programs)", shared.programs.count);
+        shared.refuse(Refused::Full, StatusCode::TOO_MANY_REQUESTS, &reason)
+    })?;
     let socket = socket.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
-    socket.on_upgrade(|socket| serve(socket, registry))
+    let mut stopping = shared.stopping();
+    Ok(socket.on_upgrade(async move |socket| {
+        serve(socket, registry, &shared, &mut stopping).await;
+        drop((seat, stopping));
+    }))
 }
 
-async fn serve(mut socket: WebSocket, registry: Arc<Registry>) {
-    let (mut feed, commands) = Feed::new(registry, Some(Paths::Local));
-    let close = receive(&mut socket, &mut feed, commands).await;
+async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, stopping: &mut Stopping) {
+    let (mut feed, mut commands) = Feed::new(registry, Some(shared.paths()));
+    let close = tokio::select! {
+        close = receive(&mut socket, &mut feed, &mut commands, shared) => close,
+        () = stopping.asked() => {
+            let last_messages = async {
+                let frame = CloseFrame { code: close_code::AWAY, reason: "the server is shutting down".into() };
+                socket.send(Message::Close(Some(frame))).await.ok()?;
+                receive(&mut socket, &mut feed, &mut commands, shared).await
+            };
+            drop(timeout(LAST_MESSAGES, last_messages).await);
+            None
+        }
+    };
     block_in_place(|| {
         if let Some((close_code::POLICY | close_code::SIZE, reason)) = &close {
             tracing::warn!("closed a program's connection: {reason}");
+            shared.metrics.count_refusal(Refused::BadMessage);
             feed.warn(reason);
         }
         drop(feed);
@@ -59,13 +92,21 @@ async fn serve(mut socket: WebSocket, registry: Arc<Registry>) {
 async fn receive(
     socket: &mut WebSocket,
     feed: &mut Feed,
-    mut commands: mpsc::Receiver<Command>,
+    commands: &mut mpsc::Receiver<Command>,
+    shared: &Shared,
 ) -> Option<Close> {
+    let idle = shared.settings.limits.idle;
     while !feed.has_ended() || feed.awaits_names() {
         tokio::select! {
             message = socket.recv() => match message? {
                 Ok(Message::Binary(bytes)) => {
-                    if let Err(close) = block_in_place(|| push(feed, &bytes)) {
+                    shared.metrics.count_message(bytes.len());
+                    let was_joined = feed.run().is_some();
+                    let pushed = block_in_place(|| push(feed, &bytes));
+                    if !was_joined && let (Some(run), Some(fleet)) = (feed.run(), &shared.settings.fleet) {
+                        block_in_place(|| fleet.follow(run));
+                    }
+                    if let Err(close) = pushed {
                         return Some(close);
                     }
                 }
@@ -79,6 +120,11 @@ async fn receive(
                 drop(timeout(SEND_TIMEOUT, send).await);
             }
             () = sleep(NAMES_TIMEOUT), if feed.has_ended() => break,
+            // Not as a refusal: a program that was stopped in a debugger should come back at once.
+            () = sleep(idle) => {
+                shared.metrics.count_refusal(Refused::Idle);
+                return Some((close_code::AWAY, format!("no message came for {idle:?} (--idle-timeout)")));
+            }
         }
     }
     Some((close_code::NORMAL, String::new()))

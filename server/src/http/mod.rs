@@ -1,37 +1,58 @@
 //! The server's one port: the dashboard, its websocket, the programs' websocket and the JSON API.
 
+mod access;
 mod api;
 mod assets;
 mod capture;
+mod connections;
 mod download;
 mod error;
+mod fleet;
 mod guard;
 mod ingest;
+mod limits;
+mod metrics;
 mod params;
+mod public_url;
+mod service;
+mod session;
 mod transfer;
 mod view;
 
+pub use access::Tokens;
+pub use connections::load_tls;
+pub use limits::Limits;
+pub use public_url::PublicUrl;
+pub use service::{Service, Settings};
+
 use crate::runs::Registry;
+use axum::Router;
 use axum::routing::get;
-use axum::serve::ListenerExt;
-use axum::{Router, middleware};
 use heapline_proto::wire::INGEST_PATH;
-use std::io;
+use service::Shared;
 use std::sync::Arc;
 use tokio::net::TcpListener;
 
-/// Serves until the task is dropped.
-pub async fn serve(listener: TcpListener, registry: Arc<Registry>) -> io::Result<()> {
-    let router = Router::new()
-        .route(INGEST_PATH, get(ingest::upgrade))
+/// Serves in the background.
+pub fn serve(listener: TcpListener, registry: Arc<Registry>, settings: Settings) -> Service {
+    let routes = ingest_route()
         .route("/view", get(view::upgrade))
+        .route("/session", get(session::describe).post(session::sign_in).delete(session::sign_out))
+        .route("/health", get(metrics::health))
+        .route("/metrics", get(metrics::prometheus))
+        .merge(fleet::routes())
         .nest("/api", api::routes())
-        .fallback(get(assets::file))
-        .layer(middleware::from_fn(guard::check))
-        .with_state(registry);
-    // Updates are small and someone is watching for them.
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    axum::serve(listener, router).await
+        .fallback(get(assets::file));
+    Service::start(listener, routes.with_state(registry), settings)
+}
+
+/// Takes programs, and shows nothing.
+pub fn serve_ingest(listener: TcpListener, registry: Arc<Registry>, settings: Settings) -> Service {
+    Service::start(listener, ingest_route().with_state(registry), settings)
+}
+
+fn ingest_route() -> Router<Arc<Registry>> {
+    Router::new().route(INGEST_PATH, get(ingest::upgrade))
 }
 
 /// Runs work that reads the disk or takes a run's lock.

@@ -1,17 +1,17 @@
 //! Files in and out: a dropped file becomes a run, and a run becomes a download.
 
 use super::error::ApiError;
-use super::{blocking, download, params};
+use super::{Shared, blocking, download, params};
 use crate::export::{self, Format, Options, Weight};
 use crate::formats::FoldedMetric;
 use crate::load::Loader;
 use crate::runs::Registry;
 use anyhow::{Context, anyhow};
-use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use axum::{Extension, Json};
 use futures_util::StreamExt;
 use heapline_proto::v1::RunSummary;
 use serde::Deserialize;
@@ -39,13 +39,14 @@ struct ExportQuery {
 
 pub(super) async fn import(
     State(runs): State<Arc<Registry>>,
+    Extension(shared): Extension<Arc<Shared>>,
     RawQuery(query): RawQuery,
     body: Body,
 ) -> Result<Json<RunSummary>, ApiError> {
     let ImportQuery { name, folded } = params::parse(&query.unwrap_or_default())?;
     let file = store(body).await?;
     let load = move || {
-        let loader = Loader { folded_metric: folded, ..Loader::new(&runs.symbolizer) };
+        let loader = Loader { folded_metric: folded, paths: shared.paths(), ..Loader::new(&runs.symbolizer) };
         // Whatever is wrong with the file, even a failure to read it, is the request's fault.
         let run = loader
             .load_file(file, name.as_deref().unwrap_or("upload"))

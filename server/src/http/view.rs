@@ -1,8 +1,12 @@
 //! A viewer's websocket. Each subscription is a task with at most one answer on its way, so a slow viewer
 //! costs no memory and holds nobody up.
 
-use super::blocking;
+use super::error::ApiError;
+use super::limits::Refused;
+use super::service::Stopping;
+use super::{Shared, blocking};
 use crate::runs::Registry;
+use axum::Extension;
 use axum::extract::State;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
@@ -15,7 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{interval_at, sleep, timeout};
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_SUBSCRIPTIONS: usize = 64;
@@ -32,8 +36,17 @@ const SETTLED_REST_FACTOR: u32 = 50;
 /// How often the figures in the list of runs are refreshed.
 const LIST_REFRESH: Duration = Duration::from_millis(500);
 
-pub(super) async fn upgrade(State(registry): State<Arc<Registry>>, socket: WebSocketUpgrade) -> Response {
-    socket.max_message_size(MAX_MESSAGE_BYTES).on_upgrade(|socket| serve(socket, registry))
+pub(super) async fn upgrade(
+    State(registry): State<Arc<Registry>>,
+    Extension(shared): Extension<Arc<Shared>>,
+    socket: WebSocketUpgrade,
+) -> Result<Response, ApiError> {
+    let (seat, mut stopping) = (shared.take_viewer_seat()?, shared.stopping());
+    let socket = socket.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    Ok(socket.on_upgrade(async move |socket| {
+        serve(socket, registry, &shared, &mut stopping).await;
+        drop((seat, stopping));
+    }))
 }
 
 struct Subscription {
@@ -47,28 +60,41 @@ impl Drop for Subscription {
     }
 }
 
-async fn serve(mut socket: WebSocket, registry: Arc<Registry>) {
+async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, stopping: &mut Stopping) {
     let (updates, mut outbox) = mpsc::channel::<Vec<u8>>(1);
     let mut subscriptions = HashMap::new();
-    let reason = loop {
+    let idle = shared.settings.limits.idle;
+    let (mut pings, mut heard) = (interval_at((Instant::now() + idle / 4).into(), idle / 4), Instant::now());
+    let (code, reason) = loop {
         let message = tokio::select! {
+            () = stopping.asked() => break (close_code::AWAY, "the server is shutting down"),
+            // A browser answers these by itself, however long its page is paused.
+            _ = pings.tick() => {
+                if heard.elapsed() > idle {
+                    shared.metrics.count_refusal(Refused::Idle);
+                    break (close_code::AWAY, "the viewer did not answer in time (--idle-timeout)");
+                }
+                drop(socket.send(Message::Ping(Default::default())).await);
+                continue;
+            }
             Some(update) = outbox.recv() => match socket.send(Message::Binary(update.into())).await {
                 Ok(()) => continue,
                 Err(_) => return,
             },
-            message = socket.recv() => match message {
+            message = socket.recv() => match message.inspect(|_| heard = Instant::now()) {
                 Some(Ok(Message::Binary(bytes))) => ViewerMessage::decode(bytes).ok(),
                 Some(Ok(Message::Text(_))) => None,
                 Some(Ok(_)) => continue,
-                Some(Err(_)) | None => return,
+                Some(Err(_)) => break (close_code::SIZE, "the message is broken, or over the limit of 4 MiB"),
+                None => return,
             },
         };
         let Some(ViewerMessage { id, kind }) = message else {
-            break "the message is not a heapline.v1.ViewerMessage";
+            break (close_code::POLICY, "the message is not a heapline.v1.ViewerMessage");
         };
         match kind {
             Some(Kind::Subscribe(_)) if subscriptions.len() >= MAX_SUBSCRIPTIONS => {
-                break "too many subscriptions";
+                break (close_code::POLICY, "too many subscriptions");
             }
             Some(Kind::Subscribe(view)) => {
                 let next = Arc::new(Notify::new());
@@ -83,11 +109,7 @@ async fn serve(mut socket: WebSocket, registry: Arc<Registry>) {
             None => {}
         }
     };
-    drop(
-        socket
-            .send(Message::Close(Some(CloseFrame { code: close_code::POLICY, reason: reason.into() })))
-            .await,
-    );
+    drop(socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await);
 }
 
 async fn follow(

@@ -127,7 +127,8 @@ impl Entry {
         let folder = self.folder.as_deref().context("the run was deleted")?;
         let run = run::open_folder(folder).with_context(|| format!("cannot read {}", folder.display()))?;
         lock(&self.loaded).run = Some(Arc::clone(&run));
-        naming::name_the_rest(&run, symbolizer, Paths::Local, false);
+        let paths = if run.read().model.info.remote { Paths::Remote } else { Paths::Local };
+        naming::name_the_rest(&run, symbolizer, paths, false);
         Ok(run)
     }
 

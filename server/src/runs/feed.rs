@@ -7,7 +7,7 @@ use crate::run::{Run, run_id};
 use crate::symbols::Paths;
 use crate::sync::lock;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Command, Record};
+use heapline_proto::v1::{Command, Record, RunInfo};
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -78,6 +78,11 @@ impl Feed {
         Ok(())
     }
 
+    /// `None` until the first record has arrived.
+    pub fn run(&self) -> Option<&Arc<Run>> {
+        self.joined.as_ref().map(|joined| &joined.run)
+    }
+
     /// The run's end has arrived and is on disk.
     pub fn has_ended(&self) -> bool {
         self.joined.as_ref().is_some_and(|joined| joined.ended)
@@ -105,7 +110,9 @@ impl Joined {
         commands: &mpsc::Sender<Command>,
     ) -> Result<Self, Refusal> {
         let info = match first.kind {
-            Some(Kind::Run(info)) if info.id.len() == 16 => info,
+            Some(Kind::Run(info)) if info.id.len() == 16 => {
+                RunInfo { remote: paths != Some(Paths::Local), ..info }
+            }
             _ => return Err(Refusal::NoRun),
         };
         let entry = registry

@@ -1,0 +1,126 @@
+//! Accepts connections, with or without TLS, and bounds those that have not yet become websockets.
+
+use super::Shared;
+use super::limits::{Refused, Seats};
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONNECTION;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto::ring};
+
+const MAX_HTTP_CONNECTIONS: u32 = 512;
+
+/// So many connections over the limit are told why at a time. Any more are just closed.
+const MAX_REFUSALS: u32 = 128;
+
+/// For a TLS handshake, and for each request's headers.
+const MAX_OPENING: Duration = Duration::from_secs(10);
+
+const MAX_HEADER_BYTES: usize = 256 << 10;
+
+/// Such as running out of file descriptors, which trying again at once does not cure.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
+
+/// Both files are PEM, and may be the same one.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the other provider is slow to build"
+)]
+pub fn load_tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
+    ensure!(!chain.is_empty(), "{} holds no PEM certificate", certificate.display());
+    let private = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
+    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, private)
+        .with_context(|| format!("cannot use {} with the key {}", certificate.display(), key.display()))?;
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
+/// Returns when the server stops.
+pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Shared>) {
+    let (seats, refusals) = (Seats::new(MAX_HTTP_CONNECTIONS), Seats::new(MAX_REFUSALS));
+    let (full, mut stopping) = (refusing_router(Arc::clone(&shared)), shared.stopping());
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            () = stopping.asked() => return,
+        };
+        let Ok((socket, _)) =
+            accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+        else {
+            sleep(PAUSE_AFTER_ERROR).await;
+            continue;
+        };
+        let seated = seats.take().map(|seat| (seat, &router)).or_else(|| Some((refusals.take()?, &full)));
+        let Some((seat, router)) = seated else {
+            shared.metrics.count_refusal(Refused::Full);
+            continue;
+        };
+        let (router, shared) = (router.clone(), Arc::clone(&shared));
+        tokio::spawn(async move {
+            if let Err(error) = open(socket, router, &shared).await {
+                tracing::debug!("a connection failed: {error:#}");
+            }
+            drop(seat);
+        });
+    }
+}
+
+fn refusing_router(shared: Arc<Shared>) -> Router {
+    let reason = format!("the server is at its limit of {MAX_HTTP_CONNECTIONS} HTTP connections");
+    Router::new().fallback(move || async move {
+        ([(CONNECTION, "close")], shared.refuse(Refused::Full, StatusCode::SERVICE_UNAVAILABLE, &reason))
+    })
+}
+
+async fn open(socket: TcpStream, router: Router, shared: &Shared) -> Result<()> {
+    // Updates are small and someone is watching for them.
+    socket.set_nodelay(true)?;
+    let mut socket = TimeoutWriter::new(socket);
+    socket.set_timeout(Some(shared.settings.limits.idle));
+    let socket = Box::pin(socket);
+    match &shared.settings.tls {
+        Some(tls) => converse(timeout(MAX_OPENING, tls.accept(socket)).await??, router, shared).await,
+        None => converse(socket, router, shared).await,
+    }
+}
+
+async fn converse(
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    router: Router,
+    shared: &Shared,
+) -> Result<()> {
+    let mut stopping = shared.stopping();
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(MAX_OPENING.min(shared.settings.limits.idle))
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
+            .with_upgrades()
+    );
+    tokio::select! {
+        ended = connection.as_mut() => return Ok(ended?),
+        () = stopping.asked() => connection.as_mut().graceful_shutdown(),
+    }
+    Ok(connection.await?)
+}
