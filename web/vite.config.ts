@@ -30,7 +30,7 @@ export default defineConfig({
     // The bundle is committed, so its file names stay the same from build to build.
     rolldownOptions: { output: { entryFileNames: "app.js", assetFileNames: "app[extname]" } },
   },
-  server: { proxy: { "/api": server, "/view": server } },
+  server: { proxy: { "/api": server, "/session": server, "/view": server } },
   test: {
     projects: [
       { test: { name: "unit", include: ["src/**/*.test.ts"] } },

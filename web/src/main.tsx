@@ -7,8 +7,10 @@ import { render } from "preact";
 import { connect } from "./net/connection";
 import { App } from "./shell/App";
 import { followRuns } from "./state/follow";
+import { watchSession } from "./state/session";
 import { views } from "./views";
 
 connect();
+watchSession();
 followRuns();
 render(<App views={views} />, document.body);

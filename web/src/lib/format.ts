@@ -53,7 +53,8 @@ export function formatPercent(part: number, whole: number): string {
 export const signed = (format: (value: number) => string) => (value: number) => (value > 0 ? "+" : "") + format(value);
 
 /** "1 block", "2 blocks". */
-export const plural = (count: number, noun: string) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count: number, noun: string, nouns = `${noun}s`) =>
+  `${formatCount(count)} ${count === 1 ? noun : nouns}`;
 
 /** Cuts text that may be of any length, such as a symbol, to what a page can lay out. */
 export const abridge = (text: string, limit = 400) => (text.length > limit ? `${text.slice(0, limit)}…` : text);

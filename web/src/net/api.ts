@@ -11,6 +11,9 @@ async function call(url: URL, init: RequestInit): Promise<Response> {
   throw new Error((isJson ? (await response.json()).error : await response.text()) || response.statusText);
 }
 
+export const getJson = async <T>(route: string, signal: AbortSignal): Promise<T> =>
+  (await call(serverUrl(route), { signal })).json();
+
 export async function deleteRun(id: string) {
   await call(runUrl(id), { method: "DELETE" });
 }

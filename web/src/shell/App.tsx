@@ -1,12 +1,16 @@
 import { useEffect, useState } from "preact/hooks";
+import { FleetPage } from "../fleet/FleetPage";
+import { showsFleet } from "../fleet/state";
 import { abridge } from "../lib/format";
 import { connection } from "../net/connection";
 import { Overview } from "../overview/Overview";
 import { message, showMessage } from "../state/message";
 import { currentRun, openRun, type Run, runError, runName, runs } from "../state/runs";
+import { session, signedIn } from "../state/session";
 import { Button, Empty, Notice } from "../ui/controls";
 import { Tooltip } from "../ui/Tooltip";
 import { DropTarget } from "./OpenFile";
+import { SignIn } from "./SignIn";
 import { TopBar } from "./TopBar";
 import type { View } from "./view";
 import { Welcome } from "./Welcome";
@@ -39,19 +43,25 @@ function NoRun() {
     );
   }
   if (connection.value !== "lost") return null;
+  if (signedIn()?.full) {
+    return <Empty title="The server is at its limit of viewers">This page carries on once another one closes.</Empty>;
+  }
   return <Empty title="The server does not answer">This page carries on by itself once the server is back.</Empty>;
 }
 
 export function App({ views }: { views: readonly View[] }) {
   const run = currentRun.value;
-  const title = run ? `${runName(run)} · Heapline` : "Heapline";
+  const title = showsFleet() ? "Fleet · Heapline" : run ? `${runName(run)} · Heapline` : "Heapline";
   useEffect(() => {
     document.title = title;
   }, [title]);
+  if (session.value === "signed-out") return <SignIn />;
   return (
     <div class="app">
       <TopBar />
-      {run ? (
+      {showsFleet() ? (
+        <FleetPage />
+      ) : run ? (
         <div key={run.id} class="fill">
           <Warnings run={run} />
           {run.overview.hasTimeline && <Overview run={run} />}

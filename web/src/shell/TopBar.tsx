@@ -1,12 +1,14 @@
+import { page, showsFleet } from "../fleet/state";
 import { formatBytes, formatDuration, formatTime, plural } from "../lib/format";
 import { runUrl } from "../net/api";
 import { connection } from "../net/connection";
 import { useCommands } from "../state/commands";
 import { restart } from "../state/follow";
 import { currentRun, openRun, type Run } from "../state/runs";
+import { signedIn, signOut } from "../state/session";
 import { toggleTheme } from "../state/theme";
 import { following, pause, pausedAt, resume } from "../state/time";
-import { Button } from "../ui/controls";
+import { Button, Segmented } from "../ui/controls";
 import { Icon } from "../ui/Icon";
 import { ExportMenu } from "./ExportMenu";
 import { Help } from "./Help";
@@ -65,8 +67,13 @@ function RunControls({ run }: { run: Run }) {
   );
 }
 
+const PAGES = [
+  { value: "runs", label: "Runs", title: "The programs of this server" },
+  { value: "fleet", label: "Fleet", title: "An app over all its processes and servers" },
+] as const;
+
 export function TopBar() {
-  const run = currentRun.value;
+  const run = showsFleet() ? undefined : currentRun.value;
   useCommands("General", [{ keys: ["t"], label: "Switch between light and dark", run: toggleTheme }]);
   return (
     <header class="top-bar">
@@ -74,16 +81,18 @@ export function TopBar() {
         <img src="icon.svg" alt="" width="22" height="22" />
         Heapline
       </h1>
-      <RunPicker />
+      {signedIn()?.fleet && <Segmented label="Page" value={page.value} options={PAGES} onChange={page.set} />}
+      {!showsFleet() && <RunPicker />}
       {connection.value === "lost" && (
         <span class="badge state lost" role="status">
           Reconnecting to the server…
         </span>
       )}
       {run ? <RunControls run={run} /> : <span class="spacer" />}
-      <OpenFileButton />
+      {!showsFleet() && <OpenFileButton />}
       <Button icon="theme" title="Switch between light and dark (T)" onClick={toggleTheme} />
       <Help />
+      {signedIn()?.needs_token && <Button icon="leave" title="Sign out" onClick={signOut} />}
     </header>
   );
 }

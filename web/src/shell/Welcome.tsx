@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { serverUrl } from "../net/connection";
+import { signedIn } from "../state/session";
 import { CopyButton } from "../ui/controls";
 
 const DEFAULT_ADDRESS = "ws://127.0.0.1:7117";
@@ -29,6 +30,7 @@ function Step({ title, code, children }: { title: string; code: string; children
 export function Welcome() {
   const address = serverUrl(".").href.replace(/^http/, "ws").replace(/\/$/, "");
   const isDefault = address.replace("localhost", "127.0.0.1") === DEFAULT_ADDRESS;
+  const token = signedIn()?.needs_token ? "HEAPLINE_TOKEN=… " : "";
   return (
     <main class="welcome">
       <div>
@@ -37,7 +39,7 @@ export function Welcome() {
           Listening on <code>{address}</code>. Its heap appears here as soon as it connects.
         </p>
         <Step title="1. Add the heapline crate, and these lines" code={SET_UP} />
-        <Step title="2. Run it" code={`${isDefault ? "" : `HEAPLINE_URL=${address} `}cargo run --release`}>
+        <Step title="2. Run it" code={`${isDefault ? "" : `HEAPLINE_URL=${address} `}${token}cargo run --release`}>
           <p>
             For files and lines, set <code>debug = "limited"</code> under <code>[profile.release]</code>.
           </p>
