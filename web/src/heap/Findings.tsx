@@ -65,7 +65,9 @@ function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
           <Icon name="right" />
         </header>
         <p>{abridge(finding.summary)}</p>
-        <p class="muted evidence">{abridge(finding.evidence.join(" "), 600)}</p>
+        <p class="muted evidence" title={finding.evidence.map((sentence) => abridge(sentence)).join("\n")}>
+          {abridge(finding.evidence.join(" "), 600)}
+        </p>
       </a>
     </li>
   );

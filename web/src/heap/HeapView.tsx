@@ -4,7 +4,7 @@ import type { View } from "../shell/view";
 import { useCommands } from "../state/commands";
 import { heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
-import { isOffered, MEASURES, shownMeasure, shownQuestion } from "../state/questions";
+import { isOffered, MEASURES, QUESTIONS, shownMeasure, shownQuestion } from "../state/questions";
 import type { Run } from "../state/runs";
 import { navigate } from "../state/url";
 import { Button, Empty } from "../ui/controls";
@@ -44,7 +44,8 @@ function HeapPanel({ run }: { run: Run }) {
       byName,
       ascending: reversed.value,
       limit,
-      nonzero: question.survivors,
+      // The first question lists every site; the others, those that they are about.
+      nonzero: question !== QUESTIONS[0] && sortedBy === measure,
     },
     { scope },
   );

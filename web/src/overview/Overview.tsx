@@ -112,6 +112,10 @@ function useHeadlines(run: Run) {
     { points: 1 },
     { scope: { ...asked, pool: pool.value?.name }, intervalMs: 500 },
   );
+  const { answer: peakThen } = useQuery("peak", range && pool.value?.peakBytes !== undefined ? {} : undefined, {
+    scope: { toNs: range?.end, pool: pool.value?.name },
+    intervalMs: 500,
+  });
   const points = answer?.points ?? [];
   const length = answer ? answer.toNs - answer.fromNs : 0;
   const allocated = points.reduce((sum, point) => sum + point.allocatedBytes, 0);
@@ -119,6 +123,10 @@ function useHeadlines(run: Run) {
   const rate = length > 0 ? `${poolBytes((allocated * 1e9) / length)}/s` : ABSENT;
   return {
     live: range ? points.at(-1)?.liveBytes : pool.value?.liveBytes,
+    // Up to the end of the range, as in the question "At the peak".
+    peak: range
+      ? { bytes: peakThen?.bytes, time: peakThen?.moments[0]?.timeNs }
+      : { bytes: pool.value?.peakBytes, time: pool.value?.peakNs },
     rss: range ? points.at(-1)?.rssBytes : run.overview.rssBytes,
     slowest: slowest ? formatDuration(slowest) : ABSENT,
     allocated: selection.value ? poolBytes(allocated) : rate,
@@ -225,7 +233,7 @@ export function Overview({ run }: { run: Run }) {
               {bytesOrAbsent(headlines.live)}
             </p>
             <a class="legend" href={linkTo({ view: undefined, metric: "peak-bytes" })} title="Show what made the peak">
-              <i class="key peak" /> Peak <b class="number">{bytesOrAbsent(shownPool.peakBytes)}</b>
+              <i class="key peak" /> Peak <b class="number">{bytesOrAbsent(headlines.peak.bytes)}</b>
             </a>
             {hasRss && (
               <button
@@ -239,7 +247,7 @@ export function Overview({ run }: { run: Run }) {
               </button>
             )}
           </>,
-          (surface, history) => drawHeap(surface, history, !hideRss.value),
+          (surface, history) => drawHeap(surface, history, !hideRss.value, headlines.peak),
         )}
       {framed &&
         row(

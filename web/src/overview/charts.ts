@@ -83,7 +83,12 @@ function byteStep(least: number) {
   return (step >= 1000 ? 1024 : step) * unit;
 }
 
-export function drawHeap(surface: Surface, history: History, withRss: boolean) {
+export function drawHeap(
+  surface: Surface,
+  history: History,
+  withRss: boolean,
+  peak: { bytes?: number; time?: number },
+) {
   const { context, width, height, colours } = surface;
   const x = timeScale(width);
   const heapTop = Math.max(...history.points.map((point) => point.highBytes), 16);
@@ -116,7 +121,7 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
       live.lineTo(x(point.endNs), y(point.liveBytes));
       const [left, right] = [x(point.startNs), x(point.endNs)];
       high.rect(left, y(point.highBytes), right - left, y(point.lowBytes) - y(point.highBytes));
-      if (point.rssBytes) rss.lineTo(right, y((point.rssBytes * top) / rssTop));
+      if (point.rssBytes) rss.lineTo(point === first ? left : right, y((point.rssBytes * top) / rssTop));
       level = point.liveBytes;
       end = point.endNs;
     }
@@ -150,8 +155,8 @@ export function drawHeap(surface: Surface, history: History, withRss: boolean) {
     label(surface, text, left, level, colours.rss);
   }
 
-  const { peakNs, peakBytes } = history;
-  if (peakNs === undefined || !peakBytes || peakNs > extent.value.end || x(peakNs) < 0 || x(peakNs) > width) return;
+  const { time: peakNs, bytes: peakBytes } = peak;
+  if (peakNs === undefined || !peakBytes || x(peakNs) < 0 || x(peakNs) > width) return;
   const [left, tip] = [clamp(x(peakNs), 4, width - 4), y(peakBytes) - 3];
   const text = `Peak ${estimated(formatBytes)(peakBytes)}`;
   const flipped = left + textWidth(text) + 12 > width;
