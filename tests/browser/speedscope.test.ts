@@ -11,23 +11,35 @@ const shooter = fileURLToPath(new URL("../../server/tests/fixtures/hxcpp-shooter
 
 interface Saved {
   shared: { frames: { name: string }[] };
-  profiles: { samples: number[][]; weights: number[] }[];
+  profiles: { samples?: number[][]; weights?: number[]; events?: { type: string; frame: number; at: number }[] }[];
 }
 
-/** Opens an export in speedscope, and sums by leaf function what speedscope then saves. */
+/** Opens an export in speedscope, and sums by innermost frame what speedscope then saves. */
 async function selfWeights(options: string[]): Promise<Map<string, number>> {
   const file = join(temporaryFolder(), "export");
   execFileSync(heapline, ["export", shooter, ...options, "-o", file]);
   const page = await openPage(speedscope.href);
   await page.setInputFiles("input[type=file]", file);
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Export", { exact: false }).first().click()]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByText("Export", { exact: false }).first().click(),
+  ]);
   const saved: Saved = JSON.parse(readFileSync(await download.path(), "utf8"));
   const weights = new Map<string, number>();
+  const add = (stack: number[], weight: number) => {
+    const leaf = saved.shared.frames[stack.at(-1) ?? -1]?.name;
+    if (leaf !== undefined) weights.set(leaf, (weights.get(leaf) ?? 0) + weight);
+  };
   for (const profile of saved.profiles) {
-    profile.samples.forEach((stack, index) => {
-      const leaf = saved.shared.frames[stack.at(-1) ?? -1]?.name ?? "";
-      weights.set(leaf, (weights.get(leaf) ?? 0) + (profile.weights[index] ?? 0));
-    });
+    for (const [index, stack] of (profile.samples ?? []).entries()) add(stack, profile.weights?.[index] ?? 0);
+    const stack: number[] = [];
+    let last = 0;
+    for (const event of profile.events ?? []) {
+      add(stack, event.at - last);
+      last = event.at;
+      if (event.type === "O") stack.push(event.frame);
+      else stack.pop();
+    }
   }
   return weights;
 }
@@ -43,4 +55,8 @@ test("speedscope agrees on the live heap", async () => {
 test("speedscope agrees on the CPU time", async () => {
   const weights = await selfWeights(["--format", "pprof", "--metric", "cpu-samples"]);
   expect([total(weights), weights.get("Sys.sleep")]).toEqual([400e6, 283e6]);
+});
+
+test("speedscope agrees on the collector's time in a Chrome trace", async () => {
+  expect((await selfWeights(["--format", "chrome"])).get(".gc")).toBeCloseTo(2481);
 });
