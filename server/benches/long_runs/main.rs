@@ -113,6 +113,9 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
         ("blocks of a site", Scope { site: Some(7), ..all() }, Query::Blocks(BlocksQuery::default())),
         ("address", all(), Query::Blocks(address)),
         ("statistics", all(), Query::Statistics(StatisticsQuery::default())),
+        ("findings", all(), Query::Findings(FindingsQuery::default())),
+        ("diff", all(), Query::Diff(DiffQuery::default())),
+        ("differential flame", all(), Query::DiffFlame(DiffFlameQuery::default())),
     ]
 }
 
@@ -125,7 +128,13 @@ fn random_range(run: &RunState, filter: &Scope, is_past: bool, dice: &mut Dice) 
 
 fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
     let start = Instant::now();
-    std::hint::black_box(query::answer(run, scope, question)?);
+    // The base of a comparison is the same run, as it ended.
+    let (base, side) = ((run, &Scope::default()), (run, scope));
+    std::hint::black_box(match question {
+        Query::Diff(diff) => answer::Kind::Diff(query::diff(base, side, diff)?),
+        Query::DiffFlame(diff) => answer::Kind::DiffFlame(query::diff_flame(base, side, diff)?),
+        _ => query::answer(run, scope, question)?,
+    });
     Ok(start.elapsed())
 }
 

@@ -1,6 +1,8 @@
 //! The server, driven by scripted streams: through its library, and as a real process.
 
 mod commands;
+mod findings;
+mod gating;
 #[cfg(target_os = "linux")]
 mod gprofng;
 mod naive;
@@ -9,3 +11,4 @@ mod queries;
 mod recordings;
 mod script;
 mod serving;
+mod source;

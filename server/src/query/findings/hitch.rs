@@ -15,6 +15,8 @@ use rustc_hash::FxHashMap;
 /// How many of the slowest frames are counted, and how many of those are looked into.
 pub(super) const LISTED: u32 = 100;
 const EXAMINED: usize = 6;
+/// Frames that a busy machine slowed do not count among those, up to this many.
+const EXCUSED: usize = 10;
 const LEAST_FRAMES: u64 = 20;
 /// A slow frame is compared with about this many on either side.
 const NEIGHBOURS: u64 = 12;
@@ -31,12 +33,17 @@ pub(super) fn slow_frames(run: &RunState, frames: &FrameStatistics) -> Result<Ve
     let slow: Vec<&FrameCost> =
         frames.slowest.iter().filter(stands_out).filter(|_| frames.count >= LEAST_FRAMES).collect();
     let mut found: Vec<(Finding, Vec<u64>)> = Vec::new();
-    for frame in slow.iter().take(EXAMINED) {
+    let mut examined = 0;
+    for frame in slow.iter().take(EXAMINED + EXCUSED) {
+        if examined == EXAMINED {
+            break;
+        }
         let range = Interval::new(frame.start_ns, frame.start_ns.saturating_add(frame.duration_ns));
         let why = explain_frame(run, range, frames.median_ns)?;
         if !is_slow(frame.duration_ns, why.usual_ns) {
             continue;
         }
+        examined += usize::from(!why.preempted);
         let key = format!("slow-frame:{}", why.cause);
         match found.iter_mut().find(|(finding, _)| finding.key == key) {
             Some((_, others)) => others.push(frame.index),
@@ -235,6 +242,13 @@ impl Costs<'_> {
         Some((pick(cost)?, slow, usual))
     }
 
+    /// Of all threads, since the frame's own may have been waiting for them.
+    fn extra_preemption_ns(&self) -> f64 {
+        let preempted =
+            self.sums.iter().filter(|(cost, _)| matches!(cost, Cost::OffCpu { preempted: true, .. }));
+        preempted.map(|(_, [slow, usual])| slow - usual).sum()
+    }
+
     fn explain(&self, usual_ns: u64) -> Explanation {
         let model = &self.run.model;
         let extra_ns = self.slow.length_ns().saturating_sub(usual_ns) as f64;
@@ -242,11 +256,12 @@ impl Costs<'_> {
         let time = |ns: f64| if ns < 1.0 { "none".to_owned() } else { span(ns as u64) };
         let mut why = Explanation { usual_ns, ..Explanation::default() };
 
-        let mut frame_thread = u64::from(model.info.process_id);
+        let (mut frame_thread, mut did_other_work) = (u64::from(model.info.process_id), false);
         let zone =
             |cost| if let Cost::ZoneTime { name, thread } = cost { Some((name, thread)) } else { None };
         if let Some(((zone, thread), slow, usual)) = self.most_risen(extra_ns / 4.0, zone) {
             (why.zone, frame_thread) = (model.tables.name(zone).to_owned(), thread);
+            did_other_work = usual == 0.0;
             why.cause = format!(", because of the zone \"{}\"", why.zone);
             why.differences.push(format!(
                 "The zone \"{}\" itself took {}; usually {}.",
@@ -260,7 +275,7 @@ impl Costs<'_> {
         if let Some((function, slow, usual)) =
             self.most_risen((extra_ns / 5e9 * f64::from(hertz)).max(3.0), samples)
         {
-            why.code = self.code.get(&function).copied();
+            (why.code, did_other_work) = (self.code.get(&function).copied(), true);
             why.differences
                 .push(format!("{} had {slow:.0} CPU samples; usually {usual:.0}.", name(function)));
             if why.cause.is_empty() {
@@ -277,15 +292,11 @@ impl Costs<'_> {
                     time(slow),
                     time(usual)
                 ));
-                // Without that time the frame would have been ordinary.
-                if preempted
-                    && !is_slow(self.slow.length_ns().saturating_sub((slow - usual) as u64), usual_ns)
-                    && slow > extra_ns * 0.75
-                {
-                    (why.cause, why.zone, why.preempted) =
-                        (", because the machine was busy".into(), String::new(), true);
-                }
+                why.preempted = preempted && !did_other_work && self.extra_preemption_ns() >= extra_ns / 2.0;
             }
+        }
+        if why.preempted {
+            (why.cause, why.zone) = (", because the machine was busy".into(), String::new());
         }
         let profiler = |cost| (cost == Cost::ProfilerTime).then_some(());
         if let Some(((), slow, usual)) = self.most_risen(extra_ns / 4.0, profiler) {
@@ -305,7 +316,7 @@ impl Costs<'_> {
                 name(function),
                 bytes(size[0] as i64)
             ));
-            why.code = why.code.or(self.code.get(&function).copied());
+            why.code = why.code.or(self.code.get(&function).copied().filter(|_| why.cause.is_empty()));
         }
         let counter = |cost| if let Cost::Counter(name) = cost { Some(name) } else { None };
         if let Some((counter, slow, usual)) = self.most_risen(5.0, counter) {

@@ -1,0 +1,167 @@
+//! `heapline diff` and `heapline check`.
+
+use crate::process::{Server, heapline};
+use crate::recordings::recording_of;
+use crate::script::Script;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// Its frames take 4, 2, 6 and 2 ms, with 2, 1, 3 and 0 allocations. The peak is in the first.
+const OLD: &str = "alloc t 5000 main>load; alloc a 100 main>load; free t; frame; alloc b 1000 main>tick>spawn; frame; \
+                   alloc c 8 main>ui; free c; alloc d 8 main>ui; free d; alloc e 30 main>gone; frame; free b; frame; end";
+
+/// Other ids, addresses and lines, other runtime frames, and a compiler's copy of a function.
+const NEW: &str = "alloc n 700 main>tick>fresh; alloc b 1000 main>tick>spawn; alloc t 5000 main>load.llvm.42>alloc::grow; \
+                   alloc a 100 main>load.llvm.42; free t; frame; alloc c 8 main>ui; free c; free b; frame; end";
+
+fn folder() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let gap = "alloc a 8 main; frame; alloc b 8 main; lose; frame; baseline; frame; end";
+    let scripts = [
+        ("old", OLD),
+        ("new", NEW),
+        ("cut", "alloc a 8 main; frame"),
+        ("gap", gap),
+        ("batch", "alloc a 8 main; end"),
+    ];
+    for (id, (name, text)) in (1..).zip(scripts) {
+        std::fs::write(folder.path().join(name), recording_of(&Script::new(id, text))).unwrap();
+    }
+    folder
+}
+
+/// The exit status, and all that was printed.
+fn run(folder: &TempDir, line: &str) -> (i32, String) {
+    let output = heapline().current_dir(folder).args(line.split(' ')).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn json_of(folder: &TempDir, line: &str) -> Value {
+    serde_json::from_str(&run(folder, &format!("{line} --json")).1).unwrap()
+}
+
+fn columns(rows: &Value, fields: &[&str]) -> Value {
+    let row = |row: &Value| {
+        fields.iter().map(|field| row.pointer(field).cloned().unwrap_or_default()).collect::<Value>()
+    };
+    rows.as_array().unwrap().iter().map(row).collect()
+}
+
+#[test]
+fn a_diff_matches_stacks_by_name() {
+    let folder = folder();
+    let changes =
+        |line| columns(&json_of(&folder, line)["changes"][0]["rows"], &["/label", "/before", "/after"]);
+    assert_eq!(changes("diff old new"), json!([["fresh", 0, 700], ["gone", 30, 0]]));
+    assert_eq!(
+        changes("diff new old --metric allocated-bytes"),
+        json!([["fresh", 700, 0], ["gone", 0, 30], ["ui", 8, 16]])
+    );
+    assert_eq!(changes("diff old old"), json!([]));
+    let (status, text) = run(&folder, "diff old new --tree");
+    assert!(status == 0 && text.contains("+670 B  +515.4%") && text.contains("Call tree"), "{text}");
+    assert!(run(&folder, "diff cut old").1.contains("The base is incomplete"));
+    assert_eq!(run(&folder, "diff old new --site 1").0, 2);
+}
+
+#[test]
+fn the_differential_flame_graph_has_the_changes() {
+    let folder = folder();
+    let server = Server::start(heapline().current_dir(&folder).args(["open", "old", "new"]));
+    let [old, new] = ["01", "02"].map(|byte| byte.repeat(16));
+    let nodes = |options: &str| {
+        let flame = server.get(&format!("/api/runs/{new}/diff-flame?base={old}{options}"));
+        let node = |(at, function): (usize, &Value)| {
+            json!([
+                flame["functions"][function.as_u64().unwrap() as usize]["function"],
+                flame["value"][at],
+                flame["width"][at]
+            ])
+        };
+        flame["function"].as_array().unwrap().iter().enumerate().map(node).collect::<Value>()
+    };
+    assert_eq!(
+        nodes(""),
+        json!([
+            ["all", 670, 730],
+            ["main", 670, 730],
+            ["tick", 700, 700],
+            ["fresh", 700, 700],
+            ["gone", -30, 30]
+        ])
+    );
+    assert_eq!(nodes("&unchanged=true")[4], json!(["load.llvm.42", 0, 200]));
+    assert_eq!(
+        server.get(&format!("/api/runs/{old}/diff?base={new}&increases=true"))["rows"][0]["change"],
+        30
+    );
+    assert_eq!(server.get(&format!("/api/runs/{old}/diff?base={old}"))["row_count"], 0);
+    assert_eq!(server.request("GET", &format!("/api/runs/{old}/diff?base=nothing"), &[]).0, 404);
+}
+
+#[test]
+fn each_budget_passes_at_its_figure_and_fails_just_below() {
+    let folder = folder();
+    for (warm_up, flag, enough, too_little, guilty) in [
+        ("0s", "peak", "5100", "5099B", "load"),
+        ("0s", "leak", "130", "129", "load"),
+        ("0s", "allocations", "6", "5", "load"),
+        ("0s", "allocations-per-frame", "3", "2", "ui"),
+        ("0s", "frame-time", "6ms", "5999us", "in frame 2"),
+        ("1frame", "peak", "1130", "1KiB", "spawn"),
+        ("4ms", "leak", "30", "29", "gone"),
+        ("1frame", "allocations", "4", "3", "ui"),
+        ("3frames", "frame-time", "2ms", "1ms", "in frame 3"),
+    ] {
+        let check = |limit| run(&folder, &format!("check old --warm-up {warm_up} --max-{flag} {limit}"));
+        assert_eq!(check(enough).0, 0, "{flag} after {warm_up}: {}", check(enough).1);
+        let (status, text) = check(too_little);
+        assert!(status == 1 && text.contains(guilty), "{flag} after {warm_up}: {text}");
+    }
+}
+
+#[test]
+fn a_baseline_blames_what_grew() {
+    let folder = folder();
+    let budgets = &json_of(&folder, "check new --baseline old --tolerance 40%")["budgets"];
+    assert_eq!(
+        columns(
+            budgets,
+            &["/measure", "/value", "/limit", "/over", "/guilty/0/blamed/function", "/guilty/1"]
+        ),
+        json!([
+            ["peak", 6800, 7140, false, null, null],
+            ["leak", 800, 182, true, "fresh", null],
+            ["allocations", 5, 8, false, null, null],
+            ["allocations-per-frame", 4, 4, false, null, null]
+        ])
+    );
+    assert_eq!(run(&folder, "check new --baseline old --tolerance 34% --compare peak").0, 0);
+    assert_eq!(run(&folder, "check new --baseline old --tolerance 33% --compare peak").0, 1);
+}
+
+#[test]
+fn what_cannot_be_judged_never_passes() {
+    let folder = folder();
+    let whole = std::fs::read(folder.path().join("old")).unwrap();
+    std::fs::write(folder.path().join("torn"), &whole[..whole.len() * 2 / 3]).unwrap();
+    for (line, expected, words) in [
+        ("cut --max-peak 1MiB", 2, "cut is incomplete"),
+        ("torn --max-peak 1MiB", 2, "torn is incomplete"),
+        ("cut --max-peak 1", 1, "cut is incomplete"),
+        ("cut --max-peak 1MiB --allow-incomplete", 0, "cut is incomplete"),
+        ("batch --baseline cut --compare peak", 2, "cut is incomplete"),
+        ("gap --max-frame-time 1s", 2, "has a gap"),
+        ("gap --max-leak 16", 0, "Passed"),
+        ("batch --max-frame-time 1s", 2, "no frames"),
+        ("batch --baseline old", 2, "no frames"),
+        ("old --max-peak 1MiB --warm-up 1s", 2, "leaves nothing"),
+        ("old --max-peak 1MiB --warm-up 9frames", 2, "4 frames"),
+        ("old", 2, "give a budget"),
+        ("old --max-frame-time 16", 2, "unit"),
+        ("old --baseline old --tolerance 0.1", 2, "5%"),
+    ] {
+        let (status, text) = run(&folder, &format!("check {line}"));
+        assert!(status == expected && text.contains(words), "{line}: {status} {text}");
+    }
+}
