@@ -157,7 +157,7 @@ fn growth_becomes_a_leak_and_a_cache_is_cleared_once_full() {
         (leak.kind(), leak.bytes_per_second, leak.site, &leak.key),
         (FindingKind::Leak, Some(10240.0), Some(1), &early.key)
     );
-    assert_eq!(leak.link, format!("#v=1&run={}&range=500-30000&metric=growth-bytes&row=1", "01".repeat(16)));
+    assert_eq!(leak.link, format!("#v=1&run={}&range=1000-30000&metric=growth-bytes&row=1", "01".repeat(16)));
 }
 
 #[test]

@@ -99,15 +99,18 @@ impl Curve<'_> {
             return None;
         }
         let bytes_per_second = gained / seconds;
-        let pace = if is_slowing(&rises)
-            || self.was_faster(start.time - seconds / 2.0, seconds, bytes_per_second)
-        {
-            Pace::Slowing
-        } else if seconds < LEAK_SECONDS || crookedness > 0.2 || self.is_full_cache(rises[1].step, gained) {
-            Pace::Unproven
-        } else {
-            Pace::Steady
-        };
+        let pace =
+            if is_slowing(&rises) || self.was_faster(start.time - seconds / 2.0, seconds, bytes_per_second) {
+                Pace::Slowing
+            } else if seconds < LEAK_SECONDS
+                || crookedness > 0.2
+                || self.is_chance(&rises, gained)
+                || self.is_full_cache(rises[1].step, gained)
+            {
+                Pace::Unproven
+            } else {
+                Pace::Steady
+            };
         let bytes = self.floor[self.floor.len() - 1] - start.level;
         Some(Growth { pace, first: start.step, bytes, bytes_per_second })
     }
@@ -145,6 +148,17 @@ impl Curve<'_> {
             self.floor[..first].windows(2).skip(1).filter(|pair| pair[1] - pair[0] > gained / 4.0);
         let falls = self.lows[first..].windows(2).filter(|pair| pair[1] < pair[0]);
         large_rises.count() >= 2 && falls.count() >= 2
+    }
+
+    /// Whether a level that falls in every fourth step or so may simply have wandered upwards. A leak under
+    /// a quick sawtooth falls as often, but lifts the floor with every tooth.
+    fn is_chance(&self, rises: &[Rise], gained: f64) -> bool {
+        let moves = || self.lows[rises[0].step..].windows(2).map(|pair| pair[1] - pair[0]);
+        let mut falls: Vec<f64> = moves().filter(|&change| change < 0.0).map(f64::abs).collect();
+        let steps = moves().count();
+        rises.len() < 14
+            && falls.len() * 4 >= steps
+            && gained < 2.5 * median(&mut falls) * (steps as f64).sqrt()
     }
 
     /// How long this much had been held before. A sawtooth only climbs back to where it has been.

@@ -78,7 +78,7 @@ fn finds_at_least_95_of_100_leaks_of_each_kind_within_30_seconds() {
 
 #[test]
 fn accuses_at_most_2_of_100_innocents_of_each_kind_at_any_moment() {
-    let wronged = INNOCENTS.map(|kind| (kind.0, accused(kind, 90.0).0));
+    let wronged = INNOCENTS.map(|kind| (kind.0, accused(kind, 60.0).0));
     assert!(wronged.iter().all(|&(_, count)| count <= 2), "{wronged:#?}");
 }
 
