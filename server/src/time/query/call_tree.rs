@@ -94,17 +94,15 @@ impl TimeData<'_> {
         Ok(CallTree { nodes: builder.depth_first(kept), omitted, ..tree })
     }
 
-    /// Leaves the application's functions, and the runtime's function that the innermost of them called.
-    /// All that the profiler did becomes the one function through which it was entered.
+    /// Leaves the application's functions. Of what the innermost of them called, it leaves the first function, and
+    /// the one through which the profiler was entered.
     fn fold_runtime(&self, functions: &mut Vec<u32>) {
-        let entry = functions.iter().rposition(|&id| self.names.is_profiler(id));
-        let profiler = entry.and_then(|entry| functions.drain(..=entry).next_back());
         if let Some(innermost) = functions.iter().position(|&id| !self.names.is_runtime(id)) {
-            let called = innermost.checked_sub(1).map(|index| functions[index]);
+            let called = functions[..innermost].last().copied();
+            let profiler = functions[..innermost].iter().copied().rfind(|&id| self.names.is_profiler(id));
             functions.retain(|&id| !self.names.is_runtime(id));
-            functions.splice(..0, called);
+            functions.splice(..0, profiler.filter(|_| profiler != called).into_iter().chain(called));
         }
-        functions.splice(..0, profiler);
     }
 }
 

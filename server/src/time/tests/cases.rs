@@ -153,7 +153,7 @@ fn cut_stacks_are_counted_by_cause() {
 
 #[test]
 fn the_runtime_is_folded_to_what_the_application_called() {
-    // n0 is the runtime's, and n2 the profiler's.
+    // n3 is the runtime's, and n0 the profiler's.
     let names = |stack, runtime| {
         let samples = Some(Samples { stack: vec![stack], ..Default::default() });
         let mut run = Run::new();
@@ -162,12 +162,11 @@ fn the_runtime_is_folded_to_what_the_application_called() {
             run.data().call_tree(Interval::ALL, &CallTreeQuery { runtime, ..Default::default() }).unwrap();
         tree.nodes.into_iter().map(|node| node.name).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(names(52, true), "[not stored] n0 n4 n2");
-    assert_eq!(names(52, false), "[not stored] n4 n2");
-    assert_eq!(names(48, true), "[not stored] n0 n2 n3");
-    assert_eq!(names(48, false), "[not stored] n0 n2");
-    assert_eq!(names(45, true), "[unwind failed] n3 n0 n0");
-    assert_eq!(names(45, false), "[unwind failed] n3 n0");
+    let both = |stack| [names(stack, true), names(stack, false)];
+    assert_eq!(both(65), ["n4 n3 n0 n0", "n4 n3 n0"]);
+    assert_eq!(both(18), ["[too deep] n2 n3", "[too deep] n2 n3"]);
+    // The profiler may call the application, as around a thread's start.
+    assert_eq!(both(14), ["n0 n4", "n4"]);
 }
 
 #[test]

@@ -123,10 +123,10 @@ impl Names for Run {
     }
 
     fn is_runtime(&self, function: u32) -> bool {
-        function == 0 || function == 2
+        function == 0 || function == 3
     }
 
     fn is_profiler(&self, function: u32) -> bool {
-        function == 2
+        function == 0
     }
 }
