@@ -2,9 +2,13 @@
 
 mod builds;
 mod formats;
+mod faults;
+mod fleet;
 mod heap;
 mod lifecycle;
+mod limits;
 mod native;
+mod remote;
 mod sampler;
 mod stacks;
 mod stream;

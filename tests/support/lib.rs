@@ -1,5 +1,7 @@
 //! What the end-to-end tests and benchmarks share.
 
+pub mod clickhouse;
+pub mod deployment;
 mod dice;
 pub mod process;
 mod proxy;
