@@ -1,14 +1,17 @@
 //! Real programs, profiled through the real `heapline` command. `tests/run` builds what they need.
 
 mod builds;
-mod formats;
+mod c_api;
 mod faults;
 mod fleet;
+mod formats;
 mod heap;
 mod lifecycle;
 mod limits;
 mod native;
+mod preload;
 mod remote;
+mod sampled;
 mod sampler;
 mod stacks;
 mod stream;

@@ -4,6 +4,7 @@ pub mod clickhouse;
 pub mod deployment;
 mod dice;
 pub mod process;
+pub mod programs;
 mod proxy;
 mod recording;
 mod server;

@@ -70,7 +70,7 @@ async fn wait_for_children(registry: &Registry) {
         if tokio::time::timeout(LATE_CHILD, changed.changed()).await.is_ok() {
             continue;
         }
-        if registry.list().iter().all(|run| !run.live) {
+        if registry.list().iter().all(|run| !run.live || run.complete) {
             return;
         }
         if !std::mem::replace(&mut has_told, true) {

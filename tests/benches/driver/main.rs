@@ -3,6 +3,8 @@
 mod exact;
 mod footprint;
 mod measure;
+mod preload;
+mod sampled;
 mod timing;
 
 /// Which parts to run, and how often.
@@ -29,7 +31,9 @@ fn main() {
     };
     let plan = Plan { rounds, chosen };
     exact::run(&plan);
-    let sections: [(&str, fn(&Plan)); 5] = [
+    let sections: [(&str, fn(&Plan)); 7] = [
+        ("preload", preload::run),
+        ("sampled", sampled::run),
         ("scale", exact::scale),
         ("memory", footprint::run),
         ("idle", timing::not_started),

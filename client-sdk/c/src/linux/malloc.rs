@@ -12,6 +12,11 @@ pub(crate) fn is_in_use() -> bool {
     if let Some(path) = &rival {
         inner::warn(format_args!("the heap is not recorded, because the malloc of {path} comes before ours"));
     }
+    let allocator = next().and_then(|next| objects::path_at(next.malloc as *const _));
+    if let Some(path) = objects::other_definition_of(c"_Znwm").filter(|path| Some(path) == allocator.as_ref())
+    {
+        inner::warn(format_args!("C++ new is not recorded, because {path} serves it without calling malloc"));
+    }
     rival.is_none()
 }
 

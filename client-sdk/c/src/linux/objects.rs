@@ -77,13 +77,18 @@ impl Object {
 
 /// The path of the object whose function `name` the program gets, unless that is ours.
 pub(super) fn other_definition_of(name: &CStr) -> Option<String> {
-    // SAFETY: the name is a C string.
-    let (first, is_defined) = describe(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })?;
+    // SAFETY: the name is a C string. The program must not find an error of ours.
+    let address =
+        unsafe { (libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()), libc::dlerror(), libc::dlerror()).0 };
+    let (first, is_defined) = describe(address)?;
     let (ours, _) = describe(all as *const c_void)?;
     // A program that takes the function's address has a stub that stands for it.
+    path_at(address).filter(|_| is_defined && first.dli_fbase != ours.dli_fbase)
+}
+
+pub(super) fn path_at(address: *const c_void) -> Option<String> {
     // SAFETY: the loader gives a C string.
-    (is_defined && first.dli_fbase != ours.dli_fbase)
-        .then(|| unsafe { CStr::from_ptr(first.dli_fname) }.to_string_lossy().into_owned())
+    Some(unsafe { CStr::from_ptr(describe(address)?.0.dli_fname) }.to_string_lossy().into_owned())
 }
 
 /// The object that holds `address`, and whether it defines the symbol there.

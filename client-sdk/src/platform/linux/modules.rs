@@ -25,7 +25,8 @@ use std::{
 /// Code in later modules goes unnamed and ends its stack.
 const MAX_MODULES: usize = 4096;
 const MAX_PATH: usize = 512;
-const PROGRAM: &CStr = c"/proc/self/exe";
+/// Unlike `/proc/self/exe`, this outlasts the main thread.
+const PROGRAM: &CStr = c"/proc/thread-self/exe";
 
 /// A module's id is its index plus one.
 static MODULES: [OnceLock<Entry>; MAX_MODULES] = [const { OnceLock::new() }; MAX_MODULES];
@@ -179,7 +180,7 @@ pub(crate) fn describe(id: u32) -> Module {
     let Some(module) = entry(id) else { return Module::default() };
     let path = Path::new(OsStr::from_bytes(module.path.get()));
     let path = match module.path.get() {
-        [] => std::env::current_exe().unwrap_or_default(),
+        [] => std::fs::read_link(OsStr::from_bytes(PROGRAM.to_bytes())).unwrap_or_default(),
         // Only the kernel's own library has no folder.
         name if !name.contains(&b'/') => path.to_owned(),
         _ => std::path::absolute(path).unwrap_or_default(),

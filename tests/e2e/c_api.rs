@@ -1,0 +1,103 @@
+//! `heapline.h` and its two libraries.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use heapline_tests::{
+    Recording,
+    process::{build_folder, output_of},
+};
+use serde_json::Value;
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use tempfile::TempDir;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+const STRICT: [&str; 5] = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"];
+
+/// Runs the example's own build line, with `library` in place of the one that it names.
+fn build_example(program: &Path, library: &[&str]) {
+    let source = fs::read_to_string(Path::new(ROOT).join("client-sdk/c/example/game.cpp")).unwrap();
+    let line = source.lines().find_map(|line| line.strip_prefix("//   c++ ")?.strip_suffix(" game")).unwrap();
+    let (before, after) = line.split_once(" target/release/libheapline.a ").unwrap();
+    let mut build = Command::new("c++");
+    output_of(
+        build.current_dir(ROOT).args(STRICT).args(before.split(' ')).args(library).arg(after).arg(program),
+    );
+}
+
+fn zone_count(report: &Value, name: &str) -> Option<u64> {
+    report["zones"].as_array()?.iter().find(|zone| zone["name"] == name)?["count"].as_u64()
+}
+
+#[test]
+fn the_example_works_with_either_library_and_with_none() {
+    let (folder, built) = (TempDir::new().unwrap(), build_folder().display().to_string());
+    let mut game = Command::new(folder.path().join("game"));
+    game.arg("25");
+    let shared = format!("-L{built} -lheapline -Wl,-rpath,{built}");
+    for library in [vec![format!("{built}/libheapline.a").as_str()], shared.split(' ').collect()] {
+        build_example(Path::new(game.get_program()), &library);
+        let mut alone = Command::new(game.get_program());
+        for recording in [Recording::of(&game), Recording::dumped_by(alone.arg("25"))] {
+            let report = recording.report();
+            assert_eq!((recording.stdout.as_str(), &report["app"]), ("25 explosions\n", &"game".into()));
+            assert_eq!(report["frames"], 25);
+            assert_eq!(["explode", "render"].map(|name| zone_count(&report, name)), [Some(25); 2]);
+            assert_eq!(recording.folded("live-bytes").under(&["main", "explode"]), 25_000);
+            assert_eq!(report["pools"][0]["live_bytes"], 6 * 4096);
+        }
+    }
+    build_example(Path::new(game.get_program()), &["-DHEAPLINE_DISABLE"]);
+    assert_eq!(output_of(&mut game), "25 explosions\n");
+}
+
+#[test]
+fn every_function_works_from_c_and_compiles_out() {
+    let folder = TempDir::new().unwrap();
+    let (program, dump) = (folder.path().join("program"), folder.path().join("dump"));
+    let build = |library: &Path| {
+        let mut build = Command::new("cc");
+        build.current_dir(ROOT).args(STRICT).args([
+            "-std=c99",
+            "-g",
+            "-Iclient-sdk/c/include",
+            "tests/hosts/c_api.c",
+        ]);
+        output_of(build.arg(library).arg("-lm").arg("-o").arg(&program));
+    };
+    build(Path::new("-DHEAPLINE_DISABLE"));
+    output_of(Command::new(&program).arg(&dump));
+    assert!(!dump.exists());
+
+    build(&build_folder().join("libheapline.a"));
+    for recording in
+        [Recording::of(Command::new(&program).arg(&dump)), Recording::from_bytes(&fs::read(&dump).unwrap())]
+    {
+        let report = recording.report();
+        assert_eq!((&report["app"], &report["heap"]["live_bytes"]), (&"from C".into(), &100.into()));
+        let zones = ["load", "named", "GC pause", "switched off"].map(|name| zone_count(&report, name));
+        assert_eq!(zones, [Some(1), Some(1), Some(1), None]);
+        let site = report["sites"]["rows"][0].to_string();
+        assert!(
+            ["\"tagged\"", "\"level\"", "\"caf\u{fffd}\""].iter().all(|part| site.contains(part)),
+            "{site}"
+        );
+        // The blocks at addresses 0 and 64.
+        assert_eq!(
+            (&report["pools"][0]["live_blocks"], &report["pools"][0]["live_bytes"]),
+            (&2.into(), &64.into())
+        );
+    }
+}
+
+#[test]
+fn the_library_exports_only_its_hooks_and_the_header() {
+    const HOOKS: &str = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc \
+        mmap mmap64 mremap munmap _exit _Exit daemon execl execle execlp execv execve execveat execvp execvpe fexecve";
+    let header = fs::read_to_string(Path::new(ROOT).join("client-sdk/c/include/heapline.h")).unwrap();
+    let declarations =
+        header.lines().filter(|line| line.starts_with(char::is_alphabetic) && line.ends_with(");"));
+    let declared = declarations.filter_map(|line| line.split(['(', ' ']).nth(1));
+    let symbols = output_of(
+        Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(build_folder().join("libheapline.so")),
+    );
+    assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), declared.chain(HOOKS.split(' ')).collect());
+}

@@ -1,0 +1,70 @@
+//! Everyday programs with fixed inputs, and what heaptrack makes of them.
+
+use crate::process::output_of;
+use std::{fs, path::Path, process::Command};
+use tempfile::TempDir;
+
+pub fn sqlite(rows: u32) -> Command {
+    let mut command = Command::new("/usr/bin/sqlite3");
+    command.arg(":memory:").arg(format!(
+        "create table t(a, b); \
+         with recursive n(i) as (select 1 union all select i + 1 from n where i < {rows}) \
+         insert into t select i, printf('%08x', i * 2654435761 % 4294967296) from n; \
+         create index by_b on t(b); \
+         select count(distinct substr(b, 1, 4)), sum(length(upper(b) || a)) from t;"
+    ));
+    command
+}
+
+/// Python's own allocator is turned off, as it is when one hunts a leak, so that each object is a block.
+pub fn python(objects: u32) -> Command {
+    let mut command = Command::new("/usr/bin/python3");
+    command.envs([("PYTHONHASHSEED", "0"), ("PYTHONMALLOC", "malloc")]).args(["-S", "-B", "-c"]).arg(
+        format!(
+            "import json\n\
+         rows = [{{'id': i, 'name': str(i) * 3}} for i in range({objects})]\n\
+         print(sum(len(row['name']) for row in json.loads(json.dumps(rows))))"
+        ),
+    );
+    command
+}
+
+pub struct Heaptrack {
+    pub allocations: u64,
+    pub peak_bytes: u64,
+}
+
+impl Heaptrack {
+    /// `None` if heaptrack is not installed. The totals leave out the pool that the C++ runtime allocates when
+    /// heaptrack itself brings it into the program.
+    pub fn of(command: &Command) -> Option<Self> {
+        let folder = TempDir::new().unwrap();
+        let mut heaptrack = Command::new("heaptrack");
+        heaptrack
+            .arg("-o")
+            .arg(folder.path().join("run"))
+            .arg(command.get_program())
+            .args(command.get_args());
+        heaptrack.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().ok()?;
+        let recording = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+        let total = |cost| total(&recording, cost);
+        Some(Self { allocations: total("allocations"), peak_bytes: total("peak") })
+    }
+}
+
+/// The summary rounds its figures, and a flame graph's stacks do not.
+fn total(recording: &Path, cost: &str) -> u64 {
+    let stacks = recording.with_extension(cost);
+    let mut print = Command::new("heaptrack_print");
+    print
+        .args(["-p0", "-a0", "-T0", "--flamegraph-cost-type", cost, "-F"])
+        .arg(&stacks)
+        .arg("-f")
+        .arg(recording);
+    output_of(&mut print);
+    let stacks = fs::read_to_string(stacks).unwrap();
+    let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
+    let costs = lines.map(|(_, cost)| cost.parse::<u64>().unwrap());
+    const RUNTIME_POOL_BYTES: u64 = 72_704;
+    costs.filter(|&cost| cost != RUNTIME_POOL_BYTES).sum()
+}
