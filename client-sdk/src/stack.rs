@@ -46,11 +46,7 @@ impl<'a> Stack<'a> {
     /// Makes a stack of frames that were collected innermost first and have no hashes yet.
     pub fn from_leaf_first(root: StackRoot, frames: &'a mut [Frame]) -> Self {
         frames.reverse();
-        let mut hash = root_hash(root);
-        for frame in frames.iter_mut() {
-            hash = mix(hash, frame.code.0);
-            frame.hash = hash;
-        }
+        rehash(root, frames, 0);
         Self { root, frames }
     }
 
@@ -60,14 +56,68 @@ impl<'a> Stack<'a> {
     }
 }
 
+/// Works out the hashes of the frames from depth `first` on.
+pub(crate) fn rehash(root: StackRoot, frames: &mut [Frame], first: usize) {
+    let mut hash = Stack { root, frames: &frames[..first] }.hash();
+    for (frame, &weight) in frames.iter_mut().zip(&WEIGHTS).skip(first) {
+        hash = extend(hash, frame.code, weight);
+        frame.hash = hash;
+    }
+}
+
+/// A stack's hash is the sum of its frames, each times the arbitrary weight of its depth. Unlike in a chain of
+/// multiplications, no frame's has to wait for its caller's.
+#[inline(always)]
+pub(crate) fn extend(hash: u64, code: Code, weight: u64) -> u64 {
+    hash.wrapping_add(folded_product(code.0, weight))
+}
+
+pub(crate) static WEIGHTS: [u64; MAX_DEPTH] = {
+    let (mut weights, mut depth) = ([0; MAX_DEPTH], 0);
+    while depth < MAX_DEPTH {
+        weights[depth] = mix(mix(mix(0x4528_21e6_38d0_1377, depth as u64), 1), 2) | 1;
+        depth += 1;
+    }
+    weights
+};
+
 #[inline]
-pub(crate) fn root_hash(root: StackRoot) -> u64 {
+fn root_hash(root: StackRoot) -> u64 {
     mix(0x243f_6a88_85a3_08d3, root as u64)
 }
 
-/// Folds a full multiplication, so that every bit of either input reaches every bit of the result.
+/// Every bit of either input reaches every bit of the result.
 #[inline(always)]
-pub(crate) fn mix(hash: u64, value: u64) -> u64 {
-    let product = u128::from(hash ^ value) * 0x9e37_79b9_7f4a_7c15;
+pub(crate) const fn mix(hash: u64, value: u64) -> u64 {
+    folded_product(hash ^ value, 0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+const fn folded_product(a: u64, b: u64) -> u64 {
+    let product = a as u128 * b as u128;
     product as u64 ^ (product >> 64) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    #[test]
+    fn stacks_of_a_few_neighbouring_addresses_in_every_order_differ_in_hash() {
+        let codes = [
+            Code(0x5555_0000_1000),
+            Code(0x5555_0000_1010),
+            Code(0x5555_0000_1020),
+            Code::in_unloadable(0x5555_0000_1000, 9),
+        ];
+        let hash = |(depth, choices): (usize, usize)| {
+            let mut frames: Vec<_> =
+                (0..depth).map(|at| Frame { code: codes[choices >> (2 * at) & 3], hash: 0 }).collect();
+            // If the hash is as good as chance, 40 of its bits are enough for so few.
+            Stack::from_leaf_first(StackRoot::Whole, &mut frames).hash() >> 24
+        };
+        let stacks = (0..=8).flat_map(|depth| (0..1 << (2 * depth)).map(move |choices| (depth, choices)));
+        assert_eq!(stacks.clone().map(hash).collect::<HashSet<_>>().len(), stacks.count());
+    }
 }

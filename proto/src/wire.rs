@@ -1,7 +1,7 @@
 //! How batches are framed on a websocket and in the SDK's dump files.
 
-use crate::v1::{Batch, Record};
-use prost::Message;
+use crate::v1::{Batch, Record, record::Kind};
+use prost::{Message, encoding};
 use std::fmt;
 
 /// The route on the server that programs connect to.
@@ -21,7 +21,27 @@ const MAX_EXPANSION: usize = 255;
 
 /// Encodes a batch of one record. Joining such batches end to end gives a batch of all their records.
 pub fn encode(record: impl Into<Record>) -> Vec<u8> {
-    Batch { records: vec![record.into()] }.encode_to_vec()
+    const RECORDS: u32 = 1;
+    const SNAPSHOT: u32 = 3;
+    match record.into() {
+        Record { kind: Some(Kind::Snapshot(snapshot)) } => {
+            let mut bytes = Vec::new();
+            snapshot.encode_raw(&mut bytes);
+            nest(&mut bytes, SNAPSHOT);
+            nest(&mut bytes, RECORDS);
+            bytes
+        }
+        record => Batch { records: vec![record] }.encode_to_vec(),
+    }
+}
+
+/// Makes an encoded message a field of another. prost would measure every column again for each level, which
+/// costs more than encoding them.
+fn nest(message: &mut Vec<u8>, field: u32) {
+    let mut head = Vec::new();
+    encoding::encode_key(field, encoding::WireType::LengthDelimited, &mut head);
+    encoding::encode_varint(message.len() as u64, &mut head);
+    message.splice(..0, head);
 }
 
 /// Turns an encoded batch into a websocket message.
@@ -77,7 +97,7 @@ impl std::error::Error for BadMessage {}
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::v1::{End, Snapshot, record::Kind};
+    use crate::v1::{End, Snapshot};
 
     #[test]
     fn joined_batches_are_one_batch() {

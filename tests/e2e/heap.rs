@@ -86,7 +86,8 @@ fn totals_agree_with_heaptrack() {
         );
         let stacks = std::fs::read_to_string(stacks).unwrap();
         // The runtime takes the thread's handle straight from the C library, past any global allocator.
-        let lines = stacks.lines().filter(|line| line.contains("libraries") && !line.contains("6thread6thread"));
+        let lines =
+            stacks.lines().filter(|line| line.contains("libraries") && !line.contains("6thread6thread"));
         let theirs: u64 = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum();
         assert!(theirs > 5000);
         assert_eq!(recording.folded(metric).under(&["heap::libraries"]), theirs, "{metric}");

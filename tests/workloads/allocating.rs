@@ -59,11 +59,14 @@ fn churn_on(threads: usize, paths: usize) {
             live[slot] = step::<1>(&paths[dice.below(paths.len())], 16 + dice.below(497));
         }
     };
+    if threads == 1 {
+        return churn(1);
+    }
+    // The threads share their stacks: with twice as many, heaptrack 1.4's helper runs out of memory.
     thread::scope(|scope| {
-        for seed in 1..threads {
+        for seed in 1..=threads {
             scope.spawn(move || churn(seed));
         }
-        churn(threads);
     });
 }
 

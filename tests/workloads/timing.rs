@@ -6,16 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Nanoseconds per zone on the calling thread, in frames of 1,000 zones.
+/// Nanoseconds per zone on the calling thread, at 1,000 zones in each frame of about a millisecond.
 pub fn time_zones(zone: impl Fn(), end_frame: impl Fn()) -> f64 {
-    const FRAMES: u32 = 5000;
+    const FRAMES: u32 = 1000;
     const ZONES: u32 = 1000;
-    let began = Instant::now();
-    for _ in 0..FRAMES {
+    let frame = |_| {
+        let began = Instant::now();
         (0..ZONES).for_each(|_| zone());
+        let spent = began.elapsed();
         end_frame();
-    }
-    began.elapsed().as_nanos() as f64 / f64::from(FRAMES * ZONES)
+        std::thread::sleep(Duration::from_millis(1).saturating_sub(spent));
+        spent
+    };
+    (0..FRAMES).map(frame).sum::<Duration>().as_nanos() as f64 / f64::from(FRAMES * ZONES)
 }
 
 pub fn puffin_zones() -> f64 {

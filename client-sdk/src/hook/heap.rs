@@ -4,7 +4,11 @@
 //! the address: a free before the block is released, an allocation after it is obtained.
 
 use super::{sampled, thread::with_recorder};
-use crate::{clock, own_heap, platform::Origin, rings::Event};
+use crate::{
+    clock, own_heap,
+    platform::{self, Origin},
+    rings::Event,
+};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// One allocation in this many is timed, to report our overhead.
@@ -112,6 +116,8 @@ pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
 
 #[inline(never)]
 fn record_free(address: u64) {
+    // The allocator is about to touch the block, and the clock is slow enough to hide the miss.
+    platform::prefetch_to_write(std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8));
     with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), Event::Free { address }));
 }
 

@@ -13,7 +13,9 @@ pub(crate) fn cycles() -> u64 {
 
 pub(crate) use cycles as ordered_cycles;
 
-pub(crate) fn prefetch<T>(_: Option<&T>) {}
+pub(crate) fn prefetch<T>(_: *const T) {}
+
+pub(crate) use prefetch as prefetch_to_write;
 
 /// Where a stack begins: an address in the frame of its innermost function.
 #[derive(Clone, Copy)]

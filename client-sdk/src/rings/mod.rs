@@ -9,7 +9,7 @@ pub(crate) use event::Event;
 
 use crate::{
     guest::{lock, wait},
-    own_heap,
+    own_heap, platform,
 };
 use std::{
     collections::VecDeque,
@@ -30,6 +30,7 @@ const SHARED_CHUNKS: usize = 384;
 const WAKE_AFTER_CHUNKS: usize = 48;
 /// How many events ahead the collector prefetches.
 const LOOKAHEAD: usize = 12;
+const WRITE_AHEAD: usize = 6;
 
 /// A stamp and a packed [`Event`].
 #[repr(align(32))]
@@ -186,6 +187,8 @@ impl Writer {
         for (word, value) in slot.0.iter().zip([stamp, head, a, b]) {
             word.store(value, Relaxed);
         }
+        // Otherwise the next locked instruction, such as the allocator's, waits for the collector's copy of the line.
+        platform::prefetch_to_write(rest.as_ptr().wrapping_add(WRITE_AHEAD));
         self.room = rest;
         self.written += 1;
         self.ring.published.store(self.written, Release);
@@ -256,6 +259,7 @@ impl Reader {
     /// A guess at the address and site of an event that is coming soon.
     #[inline(always)]
     pub fn upcoming_block(&self) -> Option<(u64, u32)> {
+        platform::prefetch(self.unread.as_ptr().wrapping_add(3 * LOOKAHEAD));
         self.unread.get(LOOKAHEAD).map(|slot| Event::guess_block(slot.words()))
     }
 }

@@ -139,11 +139,11 @@ impl RunWriter {
         &self.run
     }
 
-    pub fn push(&mut self, record: Record) -> Result<(), BadRecord> {
-        let mut entry = Entry { records: vec![record], ..Entry::default() };
+    pub fn push(&mut self, mut record: Record) -> Result<(), BadRecord> {
         let is_full = self.run.update(|state| {
-            if state.accept(&mut entry.records[0])? && self.failure.is_none() {
-                entry.encode(&mut state.unwritten).expect("a vector grows");
+            if state.accept(&mut record)? && self.failure.is_none() {
+                // A batch of one record is encoded exactly as an entry of one is.
+                state.unwritten.extend(heapline_proto::wire::encode(record));
             }
             let has_history = state.model.history.unsaved_count() >= self.spacing.history_points;
             Ok::<_, BadRecord>(has_history || state.unwritten.len() >= self.spacing.chunk_bytes)

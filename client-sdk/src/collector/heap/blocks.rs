@@ -39,8 +39,8 @@ impl LiveBlocks {
     #[inline(always)]
     pub fn prefetch(&self, address: u64, may_be_old: bool) {
         self.young.prefetch(address);
-        if let Some(shard) = self.old.get(shard_of(address)) {
-            std::hint::select_unpredictable(may_be_old, shard, &self.young).prefetch(address);
+        if may_be_old && let Some(shard) = self.old.get(shard_of(address)).filter(|shard| shard.len() > 0) {
+            shard.prefetch(address);
         }
     }
 

@@ -68,9 +68,10 @@ impl Site {
 impl Sites {
     #[inline(always)]
     pub fn prefetch(&self, id: u32) {
-        let site = self.sites.get(id as usize);
-        platform::prefetch(site);
-        platform::prefetch(site.map(|site| &site.histograms));
+        if let Some(site) = self.sites.get(id as usize) {
+            platform::prefetch(site);
+            platform::prefetch(&raw const site.histograms);
+        }
     }
 
     /// Comes before every change to a site.

@@ -97,7 +97,10 @@ impl Table {
 
     #[inline(always)]
     pub fn prefetch(&self, address: u64) {
-        platform::prefetch(self.slots.get(self.home(address)));
+        let home = self.slots.as_ptr().wrapping_add(self.home(address));
+        platform::prefetch(home);
+        // A removal reads on to the first vacant slot, which is often in the next line.
+        platform::prefetch(home.wrapping_byte_add(63));
     }
 
     /// Returns the block that had the address before.

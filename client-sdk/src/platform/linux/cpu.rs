@@ -27,10 +27,16 @@ pub(crate) fn ordered_cycles() -> u64 {
 }
 
 #[inline(always)]
-pub(crate) fn prefetch<T>(place: Option<&T>) {
-    let address = place.map_or(std::ptr::null(), std::ptr::from_ref);
+pub(crate) fn prefetch<T>(place: *const T) {
     // SAFETY: a prefetch never faults.
-    unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(address.cast()) };
+    unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(place.cast()) };
+}
+
+/// Takes the line from the core that last read it.
+#[inline(always)]
+pub(crate) fn prefetch_to_write<T>(place: *const T) {
+    // SAFETY: likewise; the few x86-64 processors without the instruction skip it.
+    unsafe { asm!("prefetchw [{}]", in(reg) place, options(readonly, nostack, preserves_flags)) };
 }
 
 /// All that unwinding needs to know about a frame.

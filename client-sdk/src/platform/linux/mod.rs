@@ -8,6 +8,8 @@ mod sampler;
 pub(crate) mod threads;
 mod unwind;
 
-pub(crate) use cpu::{Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch};
+pub(crate) use cpu::{
+    Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch, prefetch_to_write,
+};
 pub(crate) use sampler::{ThreadSamplers, harvest_samples};
 pub(crate) use unwind::Unwinder;

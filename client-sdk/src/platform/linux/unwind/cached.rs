@@ -12,7 +12,7 @@ use super::{
 use crate::{
     own_heap,
     platform::linux::{cpu::Registers, modules::Identifier},
-    stack::{Code, Frame, MAX_DEPTH, Stack, mix, root_hash},
+    stack::{Code, Frame, MAX_DEPTH, Stack, WEIGHTS, extend, rehash},
 };
 use heapline_proto::v1::StackRoot;
 
@@ -116,7 +116,7 @@ impl StackCache {
             return Err(Miss::Full);
         };
         let (callers, frames) = frames.split_at_mut(kept);
-        append(Stack { root: StackRoot::Whole, frames: callers }.hash(), &self.fresh[..fresh], links, frames);
+        append(Stack { root: StackRoot::Whole, frames: callers }, &self.fresh[..fresh], links, frames);
         self.depth = kept + fresh;
         if self.base_pointers.keep(kept) || traits.is_from_bp() {
             self.base_pointers.note(&self.links[..self.depth], &self.fresh[..fresh], leaf, stack);
@@ -150,11 +150,7 @@ impl StackCache {
                 self.first_unloadable = Some(depth);
             }
         }
-        let mut hash = kept.checked_sub(1).map_or(root_hash(StackRoot::Whole), |last| self.frames[last].hash);
-        for frame in &mut self.frames[kept..self.depth] {
-            hash = mix(hash, frame.code.0);
-            frame.hash = hash;
-        }
+        rehash(StackRoot::Whole, &mut self.frames[..self.depth], kept);
         Ok(())
     }
 }
@@ -228,9 +224,12 @@ fn walk(
 }
 
 #[inline(always)]
-fn append(mut hash: u64, fresh: &[Fresh], links: &mut [Link], frames: &mut [Frame]) {
-    for ((link, frame), fresh) in links.iter_mut().zip(frames).zip(fresh.iter().rev()) {
-        hash = mix(hash, fresh.link.pc);
-        (*link, *frame) = (fresh.link, Frame { code: Code(fresh.link.pc), hash });
+fn append(callers: Stack<'_>, fresh: &[Fresh], links: &mut [Link], frames: &mut [Frame]) {
+    let (mut hash, weights) = (callers.hash(), &WEIGHTS[callers.frames.len()..]);
+    for (((link, frame), &weight), fresh) in links.iter_mut().zip(frames).zip(weights).zip(fresh.iter().rev())
+    {
+        let code = Code(fresh.link.pc);
+        hash = extend(hash, code, weight);
+        (*link, *frame) = (fresh.link, Frame { code, hash });
     }
 }
