@@ -7,7 +7,7 @@ use heapline_tests::{
     process::{Running, heapline, host, output_of},
 };
 use serde_json::{Value, json};
-use std::process::Command;
+use std::{process::Command, thread, time::Duration};
 
 /// As an app's name, a version and a label, all of which must stay text.
 const AWKWARD: &str = "o'clock\\\" `x`; -- é\t?";
@@ -31,6 +31,8 @@ fn ask(node: &Node, app: &str, flags: &[&str]) -> Value {
 fn settled(node: &Node, app: &str, processes: usize, live_bytes: u64) -> Value {
     let expected = (&json!(processes), &json!(live_bytes));
     eventually(&format!("{expected:?}"), || {
+        // Each question takes a process and several queries.
+        thread::sleep(Duration::from_millis(200));
         Some(ask(node, app, &[])).filter(|fleet| (&fleet["processes"], &fleet["live_bytes"]) == expected)
     })
 }
@@ -47,7 +49,7 @@ fn sites(sites: &Value, figures: &[&str]) -> Value {
     sites.as_array().unwrap().iter().map(row).collect()
 }
 
-/// Two servers and six processes in two versions. The one server reads names from the binary, the other asks for them.
+/// Two servers and seven processes in two versions. The one server reads names from the binary, the other asks for them.
 fn sum_a_fleet(nodes: &[Node]) {
     let join = |entry: usize, flags: &[&str]| {
         let others = nodes.iter().enumerate().filter(|(index, _)| *index != entry);
@@ -63,6 +65,7 @@ fn sum_a_fleet(nodes: &[Node]) {
         ("1.0", 990, 700),
         ("1.0", 9000, 700),
         (AWKWARD, 3000, 200),
+        (AWKWARD, 3000, 300),
         (AWKWARD, 3000, 400),
     ];
     let mut puppets: Vec<_> = (plan.iter().enumerate())
@@ -79,8 +82,8 @@ fn sum_a_fleet(nodes: &[Node]) {
         .collect();
 
     let node = &nodes[0];
-    let fleet = settled(node, AWKWARD, 6, 21_400);
-    let by_site = json!([["puppet::plant_leak", 6, 18_000, 9000], ["puppet::fill_cache", 6, 3400, 700]]);
+    let fleet = settled(node, AWKWARD, 7, 24_700);
+    let by_site = json!([["puppet::plant_leak", 7, 21_000, 9000], ["puppet::fill_cache", 7, 3700, 700]]);
     let held = |fleet: &Value| {
         json!(sites(&fleet["sites"], &["processes", "live_bytes", "max_live_bytes"]).as_array().unwrap()[..2])
     };
@@ -106,9 +109,9 @@ fn sum_a_fleet(nodes: &[Node]) {
     // A retry is the same rows once more, here with no merge to clear them away.
     nodes.iter().for_each(|node| drop(node.query("SYSTEM STOP MERGES")));
     assert!(puppets.pop().unwrap().finish().0.success());
-    eventually("a process to end", || (ask(node, AWKWARD, &["--running"])["processes"] == 5).then_some(()));
+    eventually("a process to end", || (ask(node, AWKWARD, &["--running"])["processes"] == 6).then_some(()));
     let apps = servers[1].get("/api/fleet/apps");
-    assert_eq!(apps, json!([{ "name": AWKWARD, "processes": 6 }]));
+    assert_eq!(apps, json!([{ "name": AWKWARD, "processes": 7 }]));
     servers.into_iter().for_each(|server| drop(server.stop()));
     let before = ask(node, AWKWARD, &[]);
     for (node, table) in
@@ -118,8 +121,8 @@ fn sum_a_fleet(nodes: &[Node]) {
     }
     let after = ask(node, AWKWARD, &[]);
     assert_eq!((&after["sites"], &after["live_bytes"]), (&before["sites"], &before["live_bytes"]));
-    assert_eq!((&after["processes"], &after["running"]), (&json!(6), &json!(0)));
-    assert_eq!(node.query("SELECT sum(allocations) FROM heapline.sites FINAL"), "12");
+    assert_eq!((&after["processes"], &after["running"]), (&json!(7), &json!(0)));
+    assert_eq!(node.query("SELECT sum(allocations) FROM heapline.sites FINAL"), "14");
 }
 
 /// A server drops old days when it starts, and refuses tables that are newer than itself.
