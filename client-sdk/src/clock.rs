@@ -81,7 +81,7 @@ impl ThreadClock {
         let stamp = ordered_stamp();
         compiler_fence(SeqCst);
         self.fenced = self.fenced.wrapping_add(1);
-        if SOLOIST.0.load(Relaxed) != 0 || self.fenced % Self::CLAIM_AFTER == 0 {
+        if SOLOIST.0.load(Relaxed) != 0 || self.fenced.is_multiple_of(Self::CLAIM_AFTER) {
             self.revoke_or_claim();
         }
         stamp
@@ -89,7 +89,7 @@ impl ThreadClock {
 
     #[cold]
     fn revoke_or_claim(&self) {
-        let claims = self.fenced % Self::CLAIM_AFTER == 0 && USE_CYCLES.load(Relaxed);
+        let claims = self.fenced.is_multiple_of(Self::CLAIM_AFTER) && USE_CYCLES.load(Relaxed);
         SOLOIST.0.swap(if claims { self.id } else { 0 }, SeqCst);
         // Its fence keeps the next stamp from being read before the claim.
         ordered_stamp();

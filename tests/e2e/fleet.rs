@@ -112,7 +112,7 @@ fn sum_a_fleet(nodes: &[Node]) {
     eventually("a process to end", || (ask(node, AWKWARD, &["--running"])["processes"] == 6).then_some(()));
     let apps = servers[1].get("/api/fleet/apps");
     assert_eq!(apps, json!([{ "name": AWKWARD, "processes": 7 }]));
-    servers.into_iter().for_each(|server| drop(server.stop()));
+    servers.into_iter().for_each(|server| _ = server.stop());
     let before = ask(node, AWKWARD, &[]);
     for (node, table) in
         nodes.iter().flat_map(|node| ["sites", "processes", "stacks"].map(|table| (node, table)))

@@ -72,7 +72,7 @@ fn layouts() {
         // SAFETY: the layout is not empty, and the first bytes of a zeroed block may be read.
         unsafe {
             let zeroed = black_box(ALLOC.alloc_zeroed(layout));
-            assert!(!zeroed.is_null() && zeroed.addr() % align == 0);
+            assert!(!zeroed.is_null() && zeroed.addr().is_multiple_of(align));
             assert_eq!(std::slice::from_raw_parts(zeroed, 7), [0; 7]);
         }
     }

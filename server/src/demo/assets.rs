@@ -68,7 +68,7 @@ impl Texture {
 
 #[inline(never)]
 fn decode_texture(number: usize) -> Vec<u8> {
-    heapline::zone!(format_args!("decode texture {number}"), colour = 0xf472b6);
+    heapline::zone!("decode texture", colour = 0xf472b6);
     heapline::tag!("textures");
     (0..TEXTURE_BYTES).map(|texel| (((texel * (number + 1)) as f32).sin() * 127.0) as u8).collect()
 }

@@ -10,8 +10,10 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+type Figure = fn(&Figures) -> i64;
+
 /// A rollup keeps the largest sites by each of these figures. The rest share one row, so the sums stay exact.
-const KEPT: [(fn(&Figures) -> i64, usize); 3] =
+const KEPT: [(Figure, usize); 3] =
     [(|site| site.live_bytes, 500), (|site| site.allocations, 250), (|site| site.cpu_samples, 250)];
 const OTHER_SITES: &str = "[other sites]";
 

@@ -180,7 +180,7 @@ fn a_functions_sites_are_judged_together_and_alone() {
     let mut game = Game::new(&[["game::spread"; 50].as_slice(), &["game::moved"; 2]].concat());
     // No one site rises often enough, and the last two only hand memory over.
     let frame = |index: u64| {
-        let spread = (index % 5 == 0).then_some((1 + (index / 5 % 50) as u32, 5120));
+        let spread = (index.is_multiple_of(5)).then_some((1 + (index / 5 % 50) as u32, 5120));
         holding(spread.into_iter().chain([(51, if index == 0 { 1 << 20 } else { -2000 }), (52, 2000)]))
     };
     assert_eq!(

@@ -19,6 +19,8 @@ impl Plan {
     }
 }
 
+type Section = (&'static str, fn(&Plan));
+
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).collect();
     let rounds = match chosen.iter().position(|argument| argument == "--rounds") {
@@ -31,7 +33,7 @@ fn main() {
     };
     let plan = Plan { rounds, chosen };
     exact::run(&plan);
-    let sections: [(&str, fn(&Plan)); 7] = [
+    let sections: [Section; 7] = [
         ("preload", preload::run),
         ("sampled", sampled::run),
         ("scale", exact::scale),
