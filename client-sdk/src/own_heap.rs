@@ -14,6 +14,7 @@ use std::{
     alloc::Layout,
     cell::Cell,
     marker::PhantomData,
+    ops::Range,
     ptr,
     sync::{
         Mutex,
@@ -35,8 +36,7 @@ const CLASSES: usize = 4 * usize::BITS as usize;
 static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 static FOOTPRINT: AtomicUsize = AtomicUsize::new(0);
-static HEAP: Mutex<Heap> =
-    Mutex::new(Heap { reserved: false, used: 0, committed: 0, retained: 0, free: [0; CLASSES] });
+static HEAP: Mutex<Heap> = Mutex::new(Heap { room: None, used: 0, retained: 0, free: [0; CLASSES] });
 
 thread_local! {
     static WANTED: Cell<bool> = const { Cell::new(false) };
@@ -121,9 +121,9 @@ struct FreeBlock {
 }
 
 struct Heap {
-    reserved: bool,
+    /// The addresses that the heap may grow into, once they have been looked for.
+    room: Option<Range<usize>>,
     used: usize,
-    committed: usize,
     retained: usize,
     free: [usize; CLASSES],
 }
@@ -147,19 +147,15 @@ impl Heap {
     }
 
     fn extend(&mut self, size: usize) -> Option<usize> {
-        if !std::mem::replace(&mut self.reserved, true) {
-            let range = pages::reserve()?;
-            START.store(range.start, Relaxed);
-            LENGTH.store(range.len(), Release);
-        }
-        let start = START.load(Relaxed);
+        let room = self.room.get_or_insert_with(|| pages::find_room().unwrap_or_default());
+        let (start, committed) = (room.start, LENGTH.load(Relaxed));
         let offset = self.used.next_multiple_of(PAGE.min(1 << size.trailing_zeros()));
-        let end = offset.checked_add(size).filter(|&end| end <= LENGTH.load(Relaxed))?;
-        if end > self.committed {
-            let wanted = end.next_multiple_of(COMMIT_STEP).min(LENGTH.load(Relaxed));
-            // SAFETY: the range lies in our reservation.
-            unsafe { pages::commit(start + self.committed..start + wanted) }?;
-            self.committed = wanted;
+        let end = offset.checked_add(size).filter(|&end| end <= room.len())?;
+        if end > committed {
+            let wanted = end.next_multiple_of(COMMIT_STEP).min(room.len());
+            pages::commit(start + committed..start + wanted)?;
+            START.store(start, Relaxed);
+            LENGTH.store(wanted, Release);
         }
         self.used = end;
         Some(start + offset)

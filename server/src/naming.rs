@@ -50,7 +50,7 @@ pub(crate) fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: Paths, ag
     for group in groups {
         let mut symbols = group.resolve(symbolizer, paths);
         if let Err(error) = run.update(|state| state.model.accept(&mut symbols)) {
-            tracing::warn!("cannot use the symbols of {}: {error}", group.module.path);
+            tracing::warn!("cannot use the symbols of {}: {error}", group.module.path.escape_debug());
         }
     }
 }

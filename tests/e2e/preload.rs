@@ -267,7 +267,8 @@ fn the_cpp_compiler_agrees_with_heaptrack() {
     let source = folder.path().join("sum.cpp");
     let text = "template <int N> int sum(int x) { if constexpr (N) return sum<N - 1>(x) + x; return 0; }
         int total(int x) { return sum<20>(x); }";
-    fs::write(&source, text).unwrap();
+    // GCC's peak varies by 32 KiB page tables with where its mappings land, so give it a file that dwarfs those.
+    fs::write(&source, format!("{text}\n// {}", "x".repeat(12 << 20))).unwrap();
     compiler.args(["-quiet", "-nostdinc", "-o", "-"]).arg(source);
     agrees_with_heaptrack(compiler);
 }

@@ -66,5 +66,6 @@ fn total(recording: &Path, cost: &str) -> u64 {
     let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
     let costs = lines.map(|(_, cost)| cost.parse::<u64>().unwrap());
     const RUNTIME_POOL_BYTES: u64 = 72_704;
-    costs.filter(|&cost| cost != RUNTIME_POOL_BYTES).sum()
+    // A program with its own copy of the runtime has a second pool, which does count.
+    costs.clone().sum::<u64>() - costs.clone().find(|&cost| cost == RUNTIME_POOL_BYTES).unwrap_or(0)
 }

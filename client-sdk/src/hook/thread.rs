@@ -91,7 +91,7 @@ pub(super) fn with_recorder<T>(record: impl FnOnce(&mut Recorder) -> T) -> Optio
 #[cold]
 fn prepare(held: Option<&'static mut Recorder>) -> Option<(&'static mut Recorder, bool)> {
     let session = session();
-    if session == 0 || own_heap::is_wanted() {
+    if session == 0 || own_heap::is_wanted() || process::is_forked_child() {
         LOCAL.with(|local| local.recorder.set(held));
         return None;
     }

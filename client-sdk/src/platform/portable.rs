@@ -47,11 +47,11 @@ impl Unwinder {
 pub(crate) mod pages {
     use std::ops::Range;
 
-    pub fn reserve() -> Option<Range<usize>> {
+    pub fn find_room() -> Option<Range<usize>> {
         None
     }
 
-    pub unsafe fn commit(_: Range<usize>) -> Option<()> {
+    pub fn commit(_: Range<usize>) -> Option<()> {
         None
     }
 

@@ -5,14 +5,18 @@ use std::{
     ffi::c_int,
     fs::File,
     io::Read,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
 static IS_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
+/// The process that last began to fork, or 0.
+static FORKER: AtomicU32 = AtomicU32::new(0);
 
 /// This process was forked from one with our threads, which it does not have.
 pub(crate) fn is_forked_child() -> bool {
-    IS_FORKED_CHILD.load(Relaxed)
+    // The program's own fork handlers may allocate in the child before ours has run.
+    let forker = FORKER.load(Relaxed);
+    IS_FORKED_CHILD.load(Relaxed) || forker != 0 && forker != std::process::id()
 }
 
 pub(crate) fn become_forked_child() {
@@ -45,9 +49,13 @@ pub(crate) fn at_exit(callback: extern "C" fn()) {
 
 pub(crate) fn in_forked_child(callback: extern "C" fn()) {
     #[cfg(unix)]
-    // SAFETY: this only registers a function that is safe to call at any time.
+    extern "C" fn before_fork() {
+        FORKER.store(std::process::id(), Relaxed);
+    }
+    #[cfg(unix)]
+    // SAFETY: this only registers functions that are safe to call at any time.
     unsafe {
-        libc::pthread_atfork(None, None, Some(callback));
+        libc::pthread_atfork(Some(before_fork), None, Some(callback));
     }
     #[cfg(not(unix))]
     let _ = callback;

@@ -197,7 +197,9 @@ impl Writer {
     #[cold]
     fn begin_chunk(&mut self) {
         let _own = own_heap::scope();
-        if let Some(chunk) = self.rings.take_chunk() {
+        if !platform::process::is_forked_child()
+            && let Some(chunk) = self.rings.take_chunk()
+        {
             lock(&self.ring.chunks).push_back(chunk);
             self.room = chunk;
         }

@@ -12,7 +12,6 @@ use std::{
     collections::VecDeque,
     sync::{Arc, Mutex},
 };
-use tokio::sync::Notify;
 
 /// A batch is closed once it has this much.
 const BATCH_BYTES: usize = 1 << 20;
@@ -22,7 +21,6 @@ const SNAPSHOT_OVERHEAD: usize = 80;
 pub(crate) struct Stash {
     limit_bytes: usize,
     state: Mutex<State>,
-    changed: Notify,
 }
 
 #[derive(Default)]
@@ -69,7 +67,7 @@ pub(crate) enum Taken {
 
 impl Stash {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, state: Mutex::default(), changed: Notify::new() }
+        Self { limit_bytes, state: Mutex::default() }
     }
 
     pub fn push_snapshot(&self, snapshot: Snapshot) {
@@ -116,14 +114,11 @@ impl Stash {
         state.has_queued_share |= !item.is_snapshot;
         state.queue.push_back(item);
         then(&mut state);
-        drop(state);
-        self.changed.notify_one();
     }
 
     /// No more snapshots will come.
     pub fn close(&self) {
         lock(&self.state).is_closed = true;
-        self.changed.notify_one();
     }
 
     pub fn is_closed(&self) -> bool {
@@ -171,11 +166,6 @@ impl Stash {
         }
         drop(state);
         Taken::Batch(items.concat())
-    }
-
-    /// Completes after any change since it last did.
-    pub async fn changed(&self) {
-        self.changed.notified().await;
     }
 }
 

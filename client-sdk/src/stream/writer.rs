@@ -18,8 +18,9 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 const REFUSED_BACKOFF: Duration = Duration::from_secs(10);
-/// Snapshots that follow each other closer than this share a message.
-const SEND_INTERVAL: Duration = Duration::from_millis(4);
+/// The writer polls the stash. Waking a task would have the collector set up tokio's thread-local, which takes the
+/// loader's lock.
+const POLL_INTERVAL: Duration = Duration::from_millis(6);
 
 pub(crate) struct Writer<Progress> {
     pub endpoint: Endpoint,
@@ -56,7 +57,7 @@ impl<Progress: Fn()> Writer<Progress> {
             last_chances -= u8::from(is_over);
             let until_over = async {
                 while !self.stash.is_closed() {
-                    self.stash.changed().await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
             };
             let _ = tokio::time::timeout(backoff, until_over).await;
@@ -76,7 +77,7 @@ impl<Progress: Fn()> Writer<Progress> {
                 Taken::Finished => break,
                 Taken::NothingYet => {
                     tokio::select! {
-                        () = self.wait_for_more() => {}
+                        () = tokio::time::sleep(POLL_INTERVAL) => {}
                         command = link.connection.receive() => self.obey(&mut link, command?).await?,
                     }
                 }
@@ -92,13 +93,6 @@ impl<Progress: Fn()> Writer<Progress> {
         }
         .await;
         if matches!(lost, Lost::Closed) { Ok(()) } else { Err(lost) }
-    }
-
-    async fn wait_for_more(&self) {
-        if !self.stash.is_closed() {
-            tokio::time::sleep(SEND_INTERVAL).await;
-        }
-        self.stash.changed().await;
     }
 
     /// Sends the batch behind the table rows and the status that it needs.

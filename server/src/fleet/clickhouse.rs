@@ -41,6 +41,8 @@ impl ClickHouse {
     pub fn new(url: &str) -> Result<Self> {
         const EXPECTED: &str =
             "expected ClickHouse's HTTP address, like http://[USER:PASSWORD@]HOST:8123[/DATABASE]";
+        // What precedes it would be taken for the host, and be shown.
+        anyhow::ensure!(!url.contains('#'), "write a # in ClickHouse's password as %23");
         let uri: Uri = url.trim().parse().context(EXPECTED)?;
         let scheme = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"));
         let (scheme, authority) =

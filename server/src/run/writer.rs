@@ -203,7 +203,7 @@ impl RunWriter {
                 "Recording stopped at {seconds:.1} s because the disk could not be written: {error}. \
                  The present is still shown, but nothing after that time is kept."
             );
-            tracing::error!("{}: {warning}", state.model.info.app);
+            tracing::error!("{}: {warning}", state.model.info.app.escape_debug());
             state.model.warn(&warning);
         });
     }

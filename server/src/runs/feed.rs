@@ -20,6 +20,8 @@ pub enum Refusal {
     NoRun,
     #[error("a newer connection has taken over this run")]
     Replaced,
+    #[error("this run was begun without a token, and cannot be continued with one")]
+    LocalRun,
     #[error(transparent)]
     Bad(#[from] BadRecord),
     #[error("{0:#}")]
@@ -115,6 +117,7 @@ impl Joined {
             }
             _ => return Err(Refusal::NoRun),
         };
+        let is_remote = info.remote;
         let entry = registry
             .runs
             .entry(run_id(&info.id))
@@ -122,6 +125,11 @@ impl Joined {
             .clone();
         let mut recording = lock(&entry.recording);
         let run = Arc::clone(entry.writer(&mut recording, registry).map_err(Refusal::Unavailable)?.run());
+        // A local run's module paths are opened, so a remote peer must not add to them.
+        if is_remote && !run.read().model.info.remote {
+            entry.release(&mut recording);
+            return Err(Refusal::LocalRun);
+        }
         recording.feed += 1;
         recording.users += 1;
         let number = recording.feed;

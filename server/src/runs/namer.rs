@@ -34,7 +34,10 @@ impl Namer {
                     if let Some(Err(error)) =
                         lock(&entry.recording).writer.as_mut().map(|writer| writer.push(symbols))
                     {
-                        tracing::warn!("cannot use the symbols of {}: {error}", group.module.path);
+                        tracing::warn!(
+                            "cannot use the symbols of {}: {error}",
+                            group.module.path.escape_debug()
+                        );
                     }
                 }
                 let mut recording = lock(&entry.recording);

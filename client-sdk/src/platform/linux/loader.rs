@@ -65,6 +65,16 @@ pub(super) fn permanent_objects() -> Vec<u64> {
     addresses
 }
 
+/// If the SDK is in a library, keeps that loaded: its signal handler and destructors outlive a run.
+pub(super) fn pin_own_library() {
+    if let Some(own) = Object::at(pin_own_library as *const () as u64).filter(|own| !own.path().is_empty()) {
+        // SAFETY: the library is loaded already, so no code of it runs.
+        unsafe {
+            libc::dlopen(own.path().as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+        };
+    }
+}
+
 /// A loaded executable or library.
 pub(super) struct Object(Found);
 

@@ -72,6 +72,9 @@ pub(super) fn init() -> bool {
             register(&object, fingerprint(&object));
         }
         PERMANENT.store(count(), Release);
+        if permanent_at(init as *const () as u64).is_none() {
+            loader::pin_own_library();
+        }
     });
     available
 }

@@ -3,33 +3,40 @@
 
 use std::{ops::Range, ptr};
 
-/// Reserves addresses, which cost no memory until they are committed and touched.
-pub(crate) fn reserve() -> Option<Range<usize>> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: `limit` is a valid place for the answer.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) };
-    // Under `ulimit -v`, the program needs its addresses more than we do.
-    let most = (limit.rlim_cur as usize / 16).min(64 << 30);
-    (20..=most.checked_ilog2()?).rev().find_map(|power| {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), 1 << power, libc::PROT_NONE, flags, -1, 0) };
-        (start != libc::MAP_FAILED).then(|| start.expose_provenance()..start.addr() + (1 << power))
+const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+/// Far from where the kernel puts a program's own mappings.
+const PREFERRED_START: usize = 0x2000_0000_0000;
+
+/// Finds unused addresses. They are not held, since that would count against a limit that the program sets later.
+pub(crate) fn find_room() -> Option<Range<usize>> {
+    (20..=36).rev().find_map(|power| {
+        let (hint, length) = (ptr::without_provenance_mut(PREFERRED_START), 1 << power);
+        // SAFETY: without `MAP_FIXED` the mapping disturbs nothing, and it is ours to remove.
+        unsafe {
+            let start = libc::mmap(hint, length, libc::PROT_NONE, ANONYMOUS, -1, 0);
+            (start != libc::MAP_FAILED && libc::munmap(start, length) == 0)
+                .then(|| start.addr()..start.addr() + length)
+        }
     })
 }
 
-/// # Safety
-/// `pages` is part of a reservation.
-pub(crate) unsafe fn commit(pages: Range<usize>) -> Option<()> {
-    let start = ptr::with_exposed_provenance_mut(pages.start);
-    // SAFETY: the pages are ours.
-    (unsafe { libc::mprotect(start, pages.len(), libc::PROT_READ | libc::PROT_WRITE) } == 0).then_some(())
+/// Maps `pages`, unless something else has taken any of them.
+pub(crate) fn commit(pages: Range<usize>) -> Option<()> {
+    let (wanted, access) = (ptr::without_provenance_mut(pages.start), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: this never replaces a mapping. An old kernel may put it elsewhere, and then it is removed.
+    unsafe {
+        let start = libc::mmap(wanted, pages.len(), access, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1, 0);
+        if start != wanted && start != libc::MAP_FAILED {
+            libc::munmap(start, pages.len());
+        }
+        (start.expose_provenance() == pages.start).then_some(())
+    }
 }
 
 /// Gives the memory behind `pages` back; they read as zeros afterwards.
 ///
 /// # Safety
-/// `pages` is part of a reservation, and nobody needs its contents.
+/// `pages` have been committed, and nobody needs their contents.
 pub(crate) unsafe fn discard(pages: Range<usize>) {
     // SAFETY: the pages are ours and unused.
     unsafe { libc::madvise(ptr::with_exposed_provenance_mut(pages.start), pages.len(), libc::MADV_DONTNEED) };
