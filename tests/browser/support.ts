@@ -45,7 +45,7 @@ export async function startServer(args = ["serve"], { data = temporaryFolder(), 
   const url = await new Promise<string>((found, reject) => {
     const read = (chunk: Buffer) => {
       output += chunk;
-      const printed = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(output);
+      const printed = /Heapline is at (http:\/\/127\.0\.0\.1:\d+)\D/.exec(output);
       if (printed) found(`${printed[1]}/`);
     };
     child.stdout.on("data", read);

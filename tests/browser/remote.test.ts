@@ -1,0 +1,118 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, writeFileSync } from "node:fs";
+import { createServer, type IncomingMessage, request } from "node:http";
+import { type AddressInfo, connect } from "node:net";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { cellsOf, choose, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
+
+const TOKEN = "token-for-reading-and-sending";
+const CLICKHOUSE = ["/usr/sbin/clickhouse-server", "/usr/bin/clickhouse-server"].find(existsSync);
+
+/** A reverse proxy that takes `/tools/heapline` off each path and puts in the server's own host name. */
+async function startProxy() {
+  const upstream = { host: "127.0.0.1", port: 0 };
+  const rewrite = ({ url = "", headers }: IncomingMessage) => ({
+    path: url.startsWith("/tools/heapline/") ? url.slice("/tools/heapline".length) : "/outside-the-prefix",
+    headers: { ...headers, host: `${upstream.host}:${upstream.port}` },
+  });
+  const proxy = createServer((asked, answer) => {
+    const forwarded = request({ ...upstream, ...rewrite(asked), method: asked.method }, (response) =>
+      response.pipe(answer.writeHead(response.statusCode ?? 502, response.headers)),
+    );
+    asked.pipe(forwarded.on("error", () => answer.destroy()));
+  });
+  proxy.on("upgrade", (asked, client) => {
+    const { path, headers } = rewrite(asked);
+    const server = connect(upstream).on("error", () => client.destroy());
+    const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+    server.write(`GET ${path} HTTP/1.1\r\n${lines.join("")}\r\n`);
+    server.pipe(client.on("error", () => server.destroy())).pipe(server);
+  });
+  await once(proxy.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void proxy.close());
+  return { upstream, url: `http://127.0.0.1:${(proxy.address() as AddressInfo).port}/tools/heapline/` };
+}
+
+async function startClickHouse(program: string) {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address() as AddressInfo;
+  await once(probe.close(), "close");
+  const folder = temporaryFolder();
+  const config = join(folder, "config.xml");
+  writeFileSync(
+    config,
+    `<yandex><listen_host>127.0.0.1</listen_host><http_port>${port}</http_port><path>${folder}/</path>
+    <mark_cache_size>67108864</mark_cache_size><users_config>${config}</users_config>
+    <profiles><default/></profiles><quotas><default/></quotas><users><default><password/>
+    <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota></default></users></yandex>`,
+  );
+  const child = spawn(program, [`--config-file=${config}`], { stdio: "ignore" });
+  const kill = () => void child.kill("SIGKILL");
+  onTestFinished(kill);
+  return { url: `http://127.0.0.1:${port}`, kill };
+}
+
+test("a viewer signs in behind a proxy's prefix, and the token stays out of the page", async () => {
+  const proxy = await startProxy();
+  const server = await startServer(["serve", "--token", TOKEN, "--ingest-token", "send", "--public-url", proxy.url]);
+  proxy.upstream.port = Number(new URL(server.url).port);
+  await startPuppet({ ...server, url: proxy.url }, [], { HEAPLINE_TOKEN: "send" }).tell("leak 4096 planted");
+
+  const page = await openPage(`${proxy.url}#v=1&q=plant`);
+  const signIn = async (token: string) => {
+    await page.getByLabel("Token").fill(token);
+    await page.keyboard.press("Enter");
+  };
+  await signIn("wrong");
+  await page.getByText("That is not this server's token.").waitFor();
+  await signIn("send");
+  await page.getByText("This token only lets programs send").waitFor();
+  await signIn(` ${TOKEN} `);
+  await expect.poll(() => cellsOf(page, "plant_leak").catch(() => [])).toContain("4.00 KiB");
+  expect(page.url()).toContain("q=plant");
+  const kept = await page.evaluate(() =>
+    JSON.stringify([location.href, document.cookie, localStorage, sessionStorage]),
+  );
+  expect(kept).not.toContain(TOKEN);
+  expect(await page.context().cookies()).toMatchObject([{ httpOnly: true, path: "/tools/heapline" }]);
+
+  await page.getByRole("button", { name: "Sign out" }).click();
+  await page.getByRole("heading", { name: "Sign in to Heapline" }).waitFor();
+});
+
+test.skipIf(!CLICKHOUSE)("the Fleet page sums two servers, compares versions and leads to an outlier", async () => {
+  const clickhouse = await startClickHouse(CLICKHOUSE ?? "");
+  const start = () => startServer(["serve", "--clickhouse", clickhouse.url, "--rollup-interval", "500ms"]);
+  const [near, far] = await Promise.all([start(), start()]);
+  const plan = [
+    [near, "1.0", 1024],
+    [near, "1.0", 1024],
+    [far, "1.0", 10_240],
+    [near, "<b>2</b>", 6144],
+  ] as const;
+  for (const [server, version, bytes] of plan) {
+    await startPuppet(server, [], { HEAPLINE_APP_VERSION: version }).tell(`leak ${bytes} planted`);
+  }
+
+  const page = await openPage(near.url);
+  await page.getByRole("button", { name: "Fleet" }).click();
+  const figures = (table: string) => expect.poll(async () => (await cellsOf(page, "plant_leak", table)).slice(1, 4));
+  await figures("Sites").toEqual(["18.0 KiB", "10.0 KiB", "4"]);
+  await tableRows(page).first().click();
+  await page.getByRole("list", { name: "Call stack" }).getByText("puppet::main").waitFor();
+  await choose(page, "Compare with", "1.0");
+  await figures("Changes").toEqual(["4.00 KiB", "6.00 KiB", "+2.00 KiB"]);
+  await page.getByRole("columnheader", { name: "<b>2</b>" }).waitFor();
+  await choose(page, "Version", "All");
+
+  await page.getByRole("list", { name: "Outliers" }).getByRole("link").first().click();
+  await expect.poll(() => cellsOf(page, "plant_leak").catch(() => [])).toContain("10.0 KiB");
+  expect(page.url()).toContain(far.url);
+
+  clickhouse.kill();
+  await page.getByRole("button", { name: "Fleet" }).click();
+  await page.getByText(/rollups? of this server waiting/).waitFor();
+});
