@@ -45,8 +45,10 @@ export async function startServer(args = ["serve"], { data = temporaryFolder(), 
   const url = await new Promise<string>((found, reject) => {
     const read = (chunk: Buffer) => {
       output += chunk;
-      const printed = /Heapline is at (http:\/\/127\.0\.0\.1:\d+)\D/.exec(output);
-      if (printed) found(`${printed[1]}/`);
+      // The server may also mention addresses that it was given, such as ClickHouse's.
+      const printed = [...output.matchAll(/http:\/\/127\.0\.0\.1:\d+(?=\D)/g)].map(([url]) => url);
+      const own = printed.find((url) => !args.some((argument) => argument.startsWith(url)));
+      if (own) found(`${own}/`);
     };
     child.stdout.on("data", read);
     child.stderr.on("data", read);
