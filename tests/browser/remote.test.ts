@@ -45,6 +45,7 @@ async function startClickHouse(program: string) {
   writeFileSync(
     config,
     `<yandex><listen_host>127.0.0.1</listen_host><http_port>${port}</http_port><path>${folder}/</path>
+    <logger><level>warning</level><log>${folder}/log</log></logger><timezone>UTC</timezone>
     <mark_cache_size>67108864</mark_cache_size><users_config>${config}</users_config>
     <profiles><default/></profiles><quotas><default/></quotas><users><default><password/>
     <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota></default></users></yandex>`,
@@ -108,7 +109,7 @@ test.skipIf(!CLICKHOUSE)("the Fleet page sums two servers, compares versions and
   await page.getByRole("columnheader", { name: "<b>2</b>" }).waitFor();
   await choose(page, "Version", "All");
 
-  await page.getByRole("list", { name: "Outliers" }).getByRole("link").first().click();
+  await page.getByRole("list", { name: "Outliers" }).getByRole("link", { name: "10.0 KiB" }).click();
   await expect.poll(() => cellsOf(page, "plant_leak").catch(() => [])).toContain("10.0 KiB");
   expect(page.url()).toContain(far.url);
 

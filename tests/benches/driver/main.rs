@@ -32,12 +32,15 @@ fn main() {
         None => 5,
     };
     let plan = Plan { rounds, chosen };
+    // A child's peak RSS starts from its parent's, so this comes before the driver has read large reports.
+    if plan.wants("memory") {
+        footprint::run(&plan);
+    }
     exact::run(&plan);
-    let sections: [Section; 7] = [
+    let sections: [Section; 6] = [
         ("preload", preload::run),
         ("sampled", sampled::run),
         ("scale", exact::scale),
-        ("memory", footprint::run),
         ("idle", timing::not_started),
         ("zones", timing::zones),
         ("sampler", timing::sampler),

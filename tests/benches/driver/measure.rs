@@ -103,6 +103,7 @@ pub fn with_heaptrack(command: &Command) -> Run {
     let log = folder.path().join("log");
     let mut heaptrack = Command::new("heaptrack");
     heaptrack.arg("-o").arg(folder.path().join("run")).arg(command.get_program()).args(command.get_args());
+    heaptrack.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let run = bare(heaptrack.stderr(File::create(&log).unwrap()));
     let summary = fs::read_to_string(log).unwrap();
     let allocations =
