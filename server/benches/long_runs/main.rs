@@ -1,6 +1,6 @@
-//! Records long and large synthetic runs, then opens each in a fresh process and times every heap query.
+//! Records long and large synthetic runs, then opens each in a fresh process and times every query.
 //!
-//! `cargo bench -p heapline-server --bench long_runs -- [write|read] [tenth|hour|blocks]...`
+//! `cargo bench -p heapline-server --bench long_runs -- [write|read] [tenth|hour|blocks]... [only=QUESTION]`
 
 mod generate;
 
@@ -32,7 +32,7 @@ fn main() -> Result<()> {
         if has("write") {
             write(name, shape, &path)?;
         } else if has("read") {
-            read(name, &path)?;
+            read(name, &path, words.iter().find_map(|word| word.strip_prefix("only=")).unwrap_or(""))?;
         } else {
             // Each has a process of its own, so that its peak memory is its own.
             for step in ["write", "read"] {
@@ -65,7 +65,7 @@ fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn read(name: &str, path: &Path) -> Result<()> {
+fn read(name: &str, path: &Path, only: &str) -> Result<()> {
     let start = Instant::now();
     let run = run::open_file(File::open(path)?, &|_, _| {})?;
     let (run, spent) = (run.read(), start.elapsed());
@@ -74,10 +74,10 @@ fn read(name: &str, path: &Path) -> Result<()> {
     ensure!(run.is_complete() && (listed.count, listed.bytes) == (totals.live_blocks, totals.live_bytes));
     println!("{name}: opened in {spent:.2?} and {}, with {} live blocks", peak_memory(), listed.count);
 
-    println!("  {:<24}{:>22}{:>22}", "ms", "to the end: p50, p95", "in the past: p50, p95");
+    println!("  {:<24}{:>28}{:>28}", "ms", "to the end: p50, p95, max", "in the past: p50, p95, max");
     let mut dice = Dice(2);
     let (mut present, mut past) = (Vec::new(), Vec::new());
-    for (label, filter, question) in questions() {
+    for (label, filter, question) in questions().into_iter().filter(|question| question.0.contains(only)) {
         let mut columns = String::new();
         for (all, is_past) in [(&mut present, false), (&mut past, true)] {
             let times =
@@ -102,6 +102,8 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
     };
     let all = Scope::default;
     let address = BlocksQuery { address: "0x7f0000123408".into(), ..BlocksQuery::default() };
+    let statistics = || Query::Statistics(StatisticsQuery { limit: 200, ..StatisticsQuery::default() });
+    let source = SourceQuery { file: "src/m17.rs".into(), line: 17, ..SourceQuery::default() };
     vec![
         ("timeline", all(), Query::Timeline(TimelineQuery { points: 1500 })),
         ("sites", all(), sites(Metric::LiveBytes, Grouping::Site)),
@@ -111,11 +113,17 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
         ("inverted flame of peak", all(), flame(Metric::PeakBytes, true)),
         ("retained", all(), sites(Metric::RetainedBytes, Grouping::Site)),
         ("blocks of a site", Scope { site: Some(7), ..all() }, Query::Blocks(BlocksQuery::default())),
+        ("largest blocks", all(), Query::Blocks(BlocksQuery::default())),
         ("address", all(), Query::Blocks(address)),
-        ("statistics", all(), Query::Statistics(StatisticsQuery::default())),
+        ("statistics", all(), statistics()),
+        ("statistics of a site", Scope { site: Some(7), ..all() }, statistics()),
+        ("source", all(), Query::Source(source)),
         ("findings", all(), Query::Findings(FindingsQuery::default())),
         ("diff", all(), Query::Diff(DiffQuery::default())),
         ("differential flame", all(), Query::DiffFlame(DiffFlameQuery::default())),
+        ("lanes", all(), Query::Lanes(LanesQuery { steps: 1500, ..LanesQuery::default() })),
+        ("zones", all(), Query::Zones(ZonesQuery::default())),
+        ("frames", all(), Query::Frames(FramesQuery::default())),
     ]
 }
 
@@ -133,6 +141,9 @@ fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
     std::hint::black_box(match question {
         Query::Diff(diff) => answer::Kind::Diff(query::diff(base, side, diff)?),
         Query::DiffFlame(diff) => answer::Kind::DiffFlame(query::diff_flame(base, side, diff)?),
+        Query::Source(source) => {
+            answer::Kind::Source(query::source(run, scope, source, &Default::default())?)
+        }
         _ => query::answer(run, scope, question)?,
     });
     Ok(start.elapsed())
@@ -141,7 +152,7 @@ fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
 fn percentiles(times: &mut [Duration]) -> String {
     times.sort_unstable();
     let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
-    format!("{:>14.0}{:>8.0}", at(50), at(95))
+    format!("{:>16.0}{:>6.0}{:>6.0}", at(50), at(95), at(100))
 }
 
 fn peak_memory() -> String {

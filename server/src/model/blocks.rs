@@ -6,9 +6,11 @@ use super::check::{self, BadRecord};
 use super::{Tables, block_rows};
 use heapline_proto::columns::{cell, from_deltas, sparse, to_deltas};
 use heapline_proto::v1::{Blocks, StoredBlocks};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 const LEAF: usize = 128;
+/// Changes are unpacked this many at a time, so that they stay in the cache.
+const BATCH: usize = 2048;
 
 /// Packed, to save four bytes of padding in each of millions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +28,12 @@ pub struct LiveSet {
     /// Keyed by the highest address that each may hold. None is empty.
     leaves: BTreeMap<u64, Vec<Block>>,
     len: usize,
+    /// The blocks that the latest cuts freed, up to half as many as are live. They answer for the recent past,
+    /// which for a large heap would take long to read back.
+    freed: VecDeque<(u64, Vec<Block>)>,
+    freed_len: usize,
+    /// The last cut whose freed blocks are not kept.
+    forgotten_ns: u64,
 }
 
 impl LiveSet {
@@ -42,19 +50,47 @@ impl LiveSet {
         self.leaves.values().map(Vec::as_slice)
     }
 
+    /// The blocks that were live at this time or have been born since, unless some are forgotten.
+    pub fn since(&self, time_ns: u64) -> Option<impl Iterator<Item = &[Block]>> {
+        let freed = self.freed.iter().rev().take_while(move |freed| freed.0 > time_ns);
+        (time_ns >= self.forgotten_ns).then(|| self.leaves().chain(freed.map(|freed| freed.1.as_slice())))
+    }
+
     /// Takes ascending addresses, and passes over unknown ones.
-    pub(super) fn remove(&mut self, addresses: impl Iterator<Item = u64>) {
-        let mut addresses = addresses.peekable();
-        while let Some(&first) = addresses.peek() {
+    pub(super) fn remove(&mut self, addresses: impl ExactSizeIterator<Item = u64>, time_ns: u64) {
+        let count = addresses.len();
+        if count == 0 {
+            return;
+        }
+        let room = self.len.saturating_sub(count) / 2;
+        let mut freed = (count <= room).then(|| Vec::with_capacity(count));
+        in_batches(addresses, |addresses| self.remove_batch(addresses, &mut freed));
+        let Some(freed) = freed else {
+            (self.freed, self.freed_len, self.forgotten_ns) = (VecDeque::new(), 0, time_ns);
+            return;
+        };
+        self.freed_len += freed.capacity();
+        self.freed.push_back((time_ns, freed));
+        while let Some((time_ns, oldest)) = self.freed.pop_front_if(|_| self.freed_len > room) {
+            self.freed_len -= oldest.capacity();
+            self.forgotten_ns = time_ns;
+        }
+    }
+
+    fn remove_batch(&mut self, mut addresses: &[u64], freed: &mut Option<Vec<Block>>) {
+        while let Some(&first) = addresses.first() {
             let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else { return };
             let mut read = leaf.partition_point(|block| block.address < first);
             let mut write = read;
-            while let Some(address) = addresses.next_if(|&address| address <= bound) {
-                while read < leaf.len() && leaf[read].address < address {
-                    leaf[write] = leaf[read];
-                    (read, write) = (read + 1, write + 1);
-                }
-                read += usize::from(read < leaf.len() && leaf[read].address == address);
+            while let Some(&address) = addresses.first().filter(|&&address| address <= bound) {
+                let kept = leaf[read..].iter().take_while(|block| block.address < address).count();
+                leaf.copy_within(read..read + kept, write);
+                (read, write) = (read + kept, write + kept);
+                let pairs = leaf[read..].iter().zip(addresses);
+                let gone = pairs.take_while(|&(block, &address)| block.address == address).count();
+                freed.iter_mut().for_each(|freed| freed.extend_from_slice(&leaf[read..read + gone]));
+                read += gone;
+                addresses = &addresses[gone.max(1)..];
             }
             leaf.drain(write..read);
             self.len -= read - write;
@@ -67,20 +103,30 @@ impl LiveSet {
     }
 
     /// Takes blocks by ascending address. One that is already there is replaced.
-    pub(crate) fn insert(&mut self, blocks: impl Iterator<Item = Block>) {
-        let (mut blocks, mut new) = (blocks.peekable(), Vec::new());
-        while let Some(&Block { address, .. }) = blocks.peek() {
+    pub(crate) fn insert(&mut self, blocks: impl ExactSizeIterator<Item = Block>) {
+        let mut whole = Vec::new();
+        in_batches(blocks, |blocks| self.insert_batch(blocks, &mut whole));
+    }
+
+    fn insert_batch(&mut self, mut blocks: &[Block], whole: &mut Vec<Block>) {
+        while let Some(&Block { address, .. }) = blocks.first() {
             let (bound, leaf) = match self.leaves.range_mut(address..).next() {
                 Some((&bound, leaf)) => (bound, leaf),
                 None => (u64::MAX, self.leaves.entry(u64::MAX).or_default()),
             };
-            new.clear();
-            new.extend(std::iter::from_fn(|| blocks.next_if(|block| block.address <= bound)).take(64 * LEAF));
+            let new;
+            (new, blocks) = blocks.split_at(blocks.partition_point(|block| block.address <= bound));
             self.len -= leaf.len();
-            merge(leaf, &new);
-            self.len += leaf.len();
-            if leaf.len() > 2 * LEAF {
-                let whole = std::mem::take(leaf);
+            if leaf.len() + new.len() < 2 * LEAF {
+                if leaf.len() + new.len() > leaf.capacity() {
+                    leaf.reserve_exact(new.len() + leaf.len() / 4);
+                }
+                merge(leaf, new);
+                self.len += leaf.len();
+            } else {
+                whole.clone_from(leaf);
+                merge(whole, new);
+                self.len += whole.len();
                 let (pieces, last) = whole.split_at((whole.len() / LEAF - 1) * LEAF);
                 *leaf = last.to_vec();
                 self.leaves
@@ -121,22 +167,34 @@ impl LiveSet {
     }
 }
 
-/// Merges from the back, so that no block moves twice.
-fn merge(leaf: &mut Vec<Block>, new: &[Block]) {
+fn in_batches<T>(mut items: impl ExactSizeIterator<Item = T>, mut take: impl FnMut(&[T])) {
+    let mut batch = Vec::new();
+    while items.len() > 0 {
+        batch.clear();
+        batch.extend((0..items.len().min(BATCH)).map(|_| items.next().expect("the length is exact")));
+        take(&batch);
+    }
+}
+
+/// Merges from the back, a stretch at a time, so that no block moves twice.
+fn merge(leaf: &mut Vec<Block>, mut new: &[Block]) {
+    let is_last = leaf.last().zip(new.first()).is_none_or(|(old, new)| old.address < new.address);
     let mut unmoved = leaf.len();
     leaf.extend_from_slice(new);
+    if is_last {
+        return;
+    }
     let mut doubled = false;
-    for (before, block) in new.iter().enumerate().rev() {
-        let mut place = unmoved;
-        while place > 0 && leaf[place - 1].address >= block.address {
-            place -= 1;
-        }
-        if place < unmoved {
-            doubled |= leaf[place].address == block.address;
-            leaf.copy_within(place..unmoved, place + before + 1);
-            unmoved = place;
-        }
-        leaf[place + before] = *block;
+    while let Some(&Block { address, .. }) = new.last() {
+        let place = leaf[..unmoved].iter().rposition(|old| old.address < address).map_or(0, |old| old + 1);
+        doubled |= place < unmoved && leaf[place].address == address;
+        leaf.copy_within(place..unmoved, place + new.len());
+        unmoved = place;
+        let below = leaf[..unmoved].last().map(|old| old.address);
+        let rest = below.and_then(|below| new.iter().rposition(|new| new.address <= below));
+        let rest = rest.map_or(0, |rest| rest + 1);
+        leaf[unmoved + rest..unmoved + new.len()].copy_from_slice(&new[rest..]);
+        new = &new[..rest];
     }
     if doubled {
         leaf.dedup_by_key(|block| block.address);
@@ -158,13 +216,34 @@ mod tests {
             let (mut set, mut map) = (LiveSet::default(), BTreeMap::new());
             for (born_ns, (freed, born)) in (0..).zip(steps) {
                 let born = born.iter().map(|&address| Block { address, born_ns, ..Block::default() });
-                set.remove(freed.iter().copied());
+                set.remove(freed.iter().copied(), born_ns);
                 set.insert(born.clone());
                 map.retain(|address, _| !freed.contains(address));
                 map.extend(born.map(|block| (block.address, block)));
                 prop_assert!(set.leaves().flatten().eq(map.values()));
                 prop_assert_eq!(set.len(), map.len());
             }
+        }
+    }
+
+    #[test]
+    fn remembers_as_much_of_the_past_as_half_the_heap() {
+        let block = |address, born_ns| Block { address, born_ns, ..Block::default() };
+        let mut set = LiveSet::default();
+        set.insert((0..5000u32).map(|address| block(address.into(), 0)));
+        // Each cut replaces the same thousand blocks.
+        let replaced = || (0..1000u32).map(|index| 5 * u64::from(index));
+        for time_ns in 1..=4 {
+            set.remove(replaced(), time_ns);
+            set.insert(replaced().map(|address| block(address, time_ns)));
+        }
+        assert!(set.since(1).is_none());
+        for time_ns in 2..=4 {
+            let mut then: Vec<Block> = set.since(time_ns).unwrap().flatten().copied().collect();
+            then.retain(|block| block.born_ns <= time_ns);
+            then.sort();
+            let born_ns = |address| if address % 5 == 0 { time_ns } else { 0 };
+            assert!(then.into_iter().eq((0..5000).map(|address| block(address, born_ns(address)))));
         }
     }
 }

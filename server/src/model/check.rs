@@ -2,6 +2,7 @@
 
 use super::Tables;
 use crate::time::{self, TableSizes};
+use heapline_proto::HEAP_POOL;
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::{
     Baseline, Blocks, LiveBlocks, PeakReach, PoolTotals, Position, SiteChanges, SiteHistograms, Snapshot,
@@ -118,6 +119,10 @@ pub(super) fn blocks(blocks: &Blocks, pool: u32, tables: &Tables) -> Result<(), 
         return Err(BadRecord::Unordered("block addresses"));
     }
     ascending("block addresses", &blocks.address_delta)?;
+    let is_site = |all: bool, &id: &u32| all & (id.wrapping_sub(1) < tables.sites.len() as u32 - 1);
+    if pool == HEAP_POOL && !tables.has_pools() && blocks.site.iter().fold(true, is_site) {
+        return Ok(());
+    }
     blocks.site.iter().try_for_each(|&site| site_in_pool(site, pool, tables))
 }
 
@@ -159,13 +164,18 @@ fn site_changes(changes: &SiteChanges, tables: &Tables) -> Result<(), BadRecord>
         changes.peak_excess_bytes.len(),
     ];
     keyed_rows("site changes", &lengths)?;
-    if changes.site_delta.iter().skip(1).any(|&delta| delta == 0 || delta as usize > tables.sites.len()) {
+    let is_wrong = |any: bool, &delta: &u32| any | (delta.wrapping_sub(1) >= tables.sites.len() as u32);
+    if changes.site_delta.iter().skip(1).fold(false, is_wrong) {
         return Err(BadRecord::Unordered("sites"));
     }
     sites(&changes.site_delta, tables)
 }
 
 fn sites(deltas: &[u32], tables: &Tables) -> Result<(), BadRecord> {
+    let last: u64 = deltas.iter().map(|&delta| u64::from(delta)).sum();
+    if deltas.first() != Some(&0) && last < tables.sites.len() as u64 {
+        return Ok(());
+    }
     from_deltas(deltas).try_for_each(|id| site(id, tables))
 }
 
@@ -188,6 +198,11 @@ fn reaches(reaches: &[PeakReach], pool: u32, tables: &Tables) -> Result<(), BadR
 
 fn ascending(what: &'static str, deltas: &[u64]) -> Result<(), BadRecord> {
     let Some((&first, rest)) = deltas.split_first() else { return Ok(()) };
+    // Without branches, for the usual column whose sum cannot overflow.
+    let bits = rest.iter().fold(0, |bits, delta| bits | delta.wrapping_sub(1));
+    if (u128::from(bits) + 1) * rest.len() as u128 + u128::from(first) <= u64::MAX.into() {
+        return Ok(());
+    }
     let last = rest.iter().try_fold(first, |at, &delta| at.checked_add(delta).filter(|_| delta > 0));
     last.map(drop).ok_or(BadRecord::Unordered(what))
 }

@@ -4,7 +4,10 @@ use super::Block;
 use heapline_proto::columns::{cell, from_deltas};
 use heapline_proto::v1::{Blocks, Buckets};
 
-pub(crate) fn block_rows(blocks: &Blocks, born_ns: impl Fn(usize) -> u64) -> impl Iterator<Item = Block> {
+pub(crate) fn block_rows(
+    blocks: &Blocks,
+    born_ns: impl Fn(usize) -> u64,
+) -> impl ExactSizeIterator<Item = Block> {
     let mut address = 0u64;
     blocks.site.iter().enumerate().map(move |(row, &site)| {
         address = address.wrapping_add(cell(&blocks.address_delta, row));

@@ -2,12 +2,15 @@
 
 use super::Tables;
 use super::check::{self, BadRecord};
-use heapline_proto::columns::{cell, from_deltas, sparse, to_deltas};
+use heapline_proto::HEAP_POOL;
+use heapline_proto::columns::{cell, from_deltas};
 use heapline_proto::v1::{Baseline, Checkpoint, PeakReach, PoolBaseline, PoolTotals, SiteChanges, Snapshot};
 use std::collections::BTreeMap;
+use std::hint::select_unpredictable;
 
-/// Signed, because the difference of two profiles can be imported.
+/// Signed, because the difference of two profiles can be imported. It fills one cache line.
 #[derive(Clone, Copy, Default, PartialEq)]
+#[repr(align(64))]
 pub struct SiteTotals {
     pub allocations: i64,
     pub allocated_bytes: i64,
@@ -73,12 +76,13 @@ impl Ledger {
             pool.peak_reaches.extend(change.peak_reaches.iter().take(room));
         }
         let Some(changes) = &snapshot.sites else { return };
+        let heap_stamp = self.peak_stamp(HEAP_POOL);
         for (row, id) in from_deltas(&changes.site_delta).enumerate() {
-            let peak_stamp = self.peak_stamp(tables.sites[id as usize].pool);
+            let pool = tables.pool_of(id);
+            let peak_stamp = if pool == HEAP_POOL { heap_stamp } else { self.peak_stamp(pool) };
             let site = self.site_mut(id);
-            if site.stamp < peak_stamp {
-                site.at_peak = site.live_bytes;
-            }
+            // A branch here would wait for memory, row after row.
+            site.at_peak = select_unpredictable(site.stamp < peak_stamp, site.live_bytes, site.at_peak);
             site.add(changes, row);
             site.stamp = now;
             if peak_stamp == now {
@@ -117,13 +121,20 @@ impl Ledger {
 
     /// `None` before the first cut.
     pub(crate) fn to_baseline(&self, tables: &Tables) -> Option<Baseline> {
-        let used: Vec<(u32, &SiteTotals)> =
-            (0..).zip(&self.sites).filter(|(_, site)| **site != SiteTotals::default()).collect();
-        let signed = |field: fn(&SiteTotals) -> i64| used.iter().map(move |(_, site)| field(site));
-        let unsigned = |field| sparse(signed(field).map(i64::cast_unsigned));
-        let excess = |&(id, site): &(u32, &SiteTotals)| {
-            self.held_at_peak(site, tables.sites[id as usize].pool).wrapping_sub(site.live_bytes)
-        };
+        // In one pass, since the sites may not fit in the cache.
+        let (mut sites, mut last) = (SiteChanges::default(), 0);
+        for (id, site) in (0..).zip(&self.sites).filter(|(_, site)| **site != SiteTotals::default()) {
+            let row = sites.site_delta.len();
+            sites.site_delta.push(id - std::mem::replace(&mut last, id));
+            set(&mut sites.allocations, row, site.allocations.cast_unsigned());
+            set(&mut sites.allocated_bytes, row, site.allocated_bytes.cast_unsigned());
+            set(&mut sites.live_blocks_change, row, site.live_blocks);
+            set(&mut sites.live_bytes_change, row, site.live_bytes);
+            set(&mut sites.temporaries, row, site.temporaries.cast_unsigned());
+            set(&mut sites.reallocs, row, site.reallocs.cast_unsigned());
+            let held = self.held_at_peak(site, tables.pool_of(id));
+            set(&mut sites.peak_excess_bytes, row, held.wrapping_sub(site.live_bytes));
+        }
         let pool = |pool: &PoolLedger| PoolBaseline {
             totals: Some(pool.totals),
             peak_reaches: pool.peak_reaches.clone(),
@@ -133,16 +144,7 @@ impl Ledger {
             time_ns: self.time_ns,
             frames: self.frames,
             pools: self.pools.values().map(pool).collect(),
-            sites: Some(SiteChanges {
-                site_delta: to_deltas(used.iter().map(|&(id, _)| id)),
-                allocations: unsigned(|site| site.allocations),
-                allocated_bytes: unsigned(|site| site.allocated_bytes),
-                live_blocks_change: sparse(signed(|site| site.live_blocks)),
-                live_bytes_change: sparse(signed(|site| site.live_bytes)),
-                temporaries: unsigned(|site| site.temporaries),
-                reallocs: unsigned(|site| site.reallocs),
-                peak_excess_bytes: sparse(used.iter().map(excess)),
-            }),
+            sites: Some(sites),
             histograms: None,
         })
     }
@@ -159,7 +161,19 @@ impl Ledger {
     }
 }
 
+/// Fills a column row by row, leaving it empty while it has only zeros.
+fn set<T: Copy + Default + PartialEq>(column: &mut Vec<T>, row: usize, value: T) {
+    if column.is_empty() {
+        if value == T::default() {
+            return;
+        }
+        column.resize(row, T::default());
+    }
+    column.push(value);
+}
+
 impl SiteTotals {
+    #[inline]
     fn add(&mut self, changes: &SiteChanges, row: usize) {
         self.allocations = self.allocations.wrapping_add_unsigned(cell(&changes.allocations, row));
         self.allocated_bytes =

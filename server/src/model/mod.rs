@@ -12,6 +12,7 @@ mod histograms;
 mod history;
 mod ledger;
 mod names;
+mod paths;
 mod position;
 mod rates;
 mod steps;
@@ -23,10 +24,11 @@ pub use check::BadRecord;
 pub use code::{Code, Frame, Function};
 pub(crate) use columns::{block_rows, bucket_rows};
 pub(crate) use definitions::Defined;
-pub use histograms::Histograms;
+pub use histograms::{Bucket, Histograms};
 pub use history::{History, bucket_points, merge_points};
 pub use ledger::{Ledger, SiteTotals};
 pub use names::{Role, short_name};
+pub use paths::SitePaths;
 pub use steps::Trend;
 pub use tables::{Site, Tables};
 pub use trends::{Followed, Trends};
@@ -38,7 +40,7 @@ use heapline_proto::v1::{
 };
 use rates::Rates;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 const MAX_WARNINGS: usize = 200;
 
@@ -52,6 +54,8 @@ pub struct Model {
     pub ledger: Arc<Ledger>,
     /// By pool.
     pub blocks: BTreeMap<u32, LiveSet>,
+    /// When `blocks` became whole, after a baseline or a restart point.
+    blocks_since_ns: u64,
     pub histograms: Histograms,
     pub history: History,
     pub rates: Rates,
@@ -59,6 +63,8 @@ pub struct Model {
     pub status: Option<Status>,
     pub warnings: Vec<String>,
     pub thinned_until_ns: u64,
+    /// Without and with the runtime's frames.
+    paths: [Mutex<Arc<SitePaths>>; 2],
 }
 
 impl Model {
@@ -138,6 +144,15 @@ impl Model {
         self.blocks.values().map(LiveSet::len).sum()
     }
 
+    /// A pool's blocks that were live at this cut or have been born since, if they are all in memory.
+    pub fn blocks_since(&self, pool: u32, time_ns: u64) -> Option<Vec<&[Block]>> {
+        let is_past = time_ns < self.ledger.time_ns;
+        if is_past && (self.position.blocks_due || time_ns < self.blocks_since_ns) {
+            return None;
+        }
+        self.blocks.get(&pool).map_or(Some(Vec::new()), |live| Some(live.since(time_ns)?.collect()))
+    }
+
     pub(crate) fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
             ledger: self.ledger.to_baseline(&self.tables),
@@ -149,6 +164,7 @@ impl Model {
     pub(crate) fn restore(&mut self, checkpoint: Checkpoint) -> Result<(), BadRecord> {
         self.ledger = Arc::new(Ledger::from_checkpoint(&checkpoint, &self.tables)?);
         self.position = checkpoint.position.unwrap_or_default();
+        self.blocks_since_ns = self.position.time_ns;
         self.position.pools.iter().try_for_each(|totals| check::pool(totals.pool, &self.tables))
     }
 
@@ -190,8 +206,9 @@ impl Model {
         }
         for change in &snapshot.pools {
             let live = self.blocks.entry(change.totals.unwrap_or_default().pool).or_default();
-            live.remove(from_deltas(&change.reclaim_address_delta));
-            live.insert(change.survivors.iter().flat_map(|blocks| block_rows(blocks, |_| snapshot.end_ns)));
+            let end_ns = snapshot.end_ns;
+            live.remove(from_deltas(&change.reclaim_address_delta), end_ns);
+            change.survivors.iter().for_each(|blocks| live.insert(block_rows(blocks, |_| end_ns)));
         }
         Ok(true)
     }
@@ -227,7 +244,10 @@ impl Model {
         if !self.position.blocks_due || self.in_gap() {
             return Ok(false);
         }
-        self.blocks.entry(share.pool).or_default().insert(shared_blocks(share));
+        shared_blocks(share)
+            .into_iter()
+            .for_each(|new| self.blocks.entry(share.pool).or_default().insert(new));
+        self.blocks_since_ns = self.position.time_ns;
         self.position.blocks_due = !share.last;
         Ok(true)
     }
@@ -242,7 +262,7 @@ impl Model {
     }
 }
 
-pub(crate) fn shared_blocks(share: &LiveBlocks) -> impl Iterator<Item = Block> {
+pub(crate) fn shared_blocks(share: &LiveBlocks) -> Option<impl ExactSizeIterator<Item = Block>> {
     let born_ns = |row| heapline_proto::columns::cell(&share.born_us, row).saturating_mul(1000);
-    share.blocks.iter().flat_map(move |blocks| block_rows(blocks, born_ns))
+    share.blocks.as_ref().map(move |blocks| block_rows(blocks, born_ns))
 }

@@ -53,7 +53,9 @@ pub(super) fn module_role(module: &str) -> Role {
 pub(super) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&'a str, Role) {
     let owner = owner(function);
     let starts_with = |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
-    let role = if owner.is_some_and(|owner| PROFILER_CRATES.contains(&owner)) || starts_with(&SHIMS) {
+    // The `heapline` command shares its crate name with the SDK, which has no `main`.
+    let is_sdk = owner.is_some_and(|owner| PROFILER_CRATES.contains(&owner)) && function != "heapline::main";
+    let role = if is_sdk || starts_with(&SHIMS) {
         Role::Profiler
     } else if module_role(module) != Role::Application {
         module_role(module)
@@ -118,6 +120,15 @@ pub fn short_name(function: &str) -> String {
         (false, true) => name + "::{closure}",
         (false, false) => name,
     }
+}
+
+/// Optimisers name their copies of a function differently in each build.
+pub(super) fn without_clone_suffix(name: &str) -> &str {
+    if !name.contains('.') {
+        return name;
+    }
+    let marks = [" [clone .", ".llvm.", ".constprop.", ".isra.", ".part.", ".lto_priv."];
+    &name[..marks.iter().filter_map(|mark| name.find(mark)).min().unwrap_or(name.len())]
 }
 
 fn type_name(path: &str) -> &str {
@@ -233,6 +244,7 @@ mod tests {
                 "heapline",
                 Profiler,
             ),
+            ("heapline::main", "main.rs", "heapline", "heapline", Application),
             ("__rustc::__rust_alloc", "main.rs", "app", "__rustc", Profiler),
             ("void std::vector<int>::push_back(int const&)", "vector.h", "app", "app", Runtime),
             ("engine::Mesh::load(char const*)", "mesh.cpp", "libengine.so", "libengine.so", Application),

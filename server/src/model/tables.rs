@@ -1,9 +1,9 @@
 //! The run's append-only tables, indexed by id.
 
 use super::check::{self, BadRecord};
-use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::cell;
 use heapline_proto::v1::{self, Module, ZoneDescriptor};
+use heapline_proto::{FIRST_STACK, HEAP_POOL};
 
 const MAX_NAMES: usize = 1 << 22;
 const MAX_MODULES: usize = 1 << 16;
@@ -46,6 +46,7 @@ pub struct Tables {
     pub zones: Vec<ZoneDescriptor>,
     pub sites: Vec<Site>,
     depths: Vec<u16>,
+    has_pools: bool,
 }
 
 /// The length of each table.
@@ -68,6 +69,7 @@ impl Default for Tables {
             zones: vec![ZoneDescriptor::default()],
             sites: vec![Site::default()],
             depths: vec![0; FIRST_STACK as usize],
+            has_pools: false,
         }
     }
 }
@@ -79,6 +81,16 @@ impl Tables {
 
     pub fn zone_name(&self, zone: u32) -> &str {
         self.zones.get(zone as usize).map_or("", |zone| self.name(zone.name))
+    }
+
+    /// Whether any site is outside the heap.
+    pub fn has_pools(&self) -> bool {
+        self.has_pools
+    }
+
+    /// Reads no row in the usual run, which has only the heap.
+    pub fn pool_of(&self, site: u32) -> u32 {
+        if self.has_pools { self.sites[site as usize].pool } else { HEAP_POOL }
     }
 
     /// A stack's locations, innermost first.
@@ -147,6 +159,7 @@ impl Tables {
             for row in unseen("sites", new.first_site, count, self.sites.len(), MAX_SITES)? {
                 check::defined("stack", cell(stack, row), self.stacks.len())?;
                 check::defined("zone", cell(zone, row), self.zones.len())?;
+                self.has_pools |= cell(pool, row) != HEAP_POOL;
                 self.sites.push(Site {
                     stack: cell(stack, row),
                     pool: name(cell(pool, row))?,

@@ -35,11 +35,10 @@ impl Trends {
         self.steps.begin(snapshot.start_ns);
         let live = |site: u32| ledger.site(site).live_bytes.max(0).cast_unsigned();
         if let Some(changes) = &snapshot.sites {
-            let rows = from_deltas(&changes.site_delta).zip(&changes.live_bytes_change);
-            for (site, &change) in rows.filter(|row| *row.1 != 0) {
+            for (site, &change) in from_deltas(&changes.site_delta).zip(&changes.live_bytes_change) {
                 match self.slots.get(site as usize) {
                     Some(&slot) if slot != 0 => self.sites[usize::from(slot) - 1].trend.note(live(site)),
-                    _ if live(site) > self.bar && self.sites.len() < 2 * FOLLOWED_SITES => {
+                    _ if self.sites.len() < 2 * FOLLOWED_SITES && live(site) > self.bar && change != 0 => {
                         let mut trend = Trend::new(live(site).saturating_sub_signed(change));
                         trend.note(live(site));
                         self.follow(Followed { site, trend, weight: 0 });

@@ -7,6 +7,16 @@ use crate::run::RunState;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{BlockOrder, BlockPage, BlockRow, BlocksQuery, Scope};
 
+#[derive(Default)]
+struct Found {
+    count: u64,
+    bytes: u64,
+    /// At most twice what the page needs.
+    best: Vec<Block>,
+    /// Whatever ranks behind this cannot be on the page.
+    cutoff: Option<(u64, u64)>,
+}
+
 pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<BlockPage> {
     let address =
         Some(query.address.trim()).filter(|text| !text.is_empty()).map(parse_address).transpose()?;
@@ -20,27 +30,25 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
         BlockOrder::Address => (0, block.address),
     };
 
-    // Holds at most twice what the page needs. Whatever ranks behind the last trim cannot be on it.
-    let (mut best, mut cutoff, needed) =
-        (Vec::new(), (u64::MAX, u64::MAX), page_end(query.offset, query.limit));
-    let (mut count, mut bytes) = (0, 0u64);
-    selection.retained_blocks(&live, |block| {
-        let holds = |address: u64| {
-            address.checked_sub(block.address).is_some_and(|offset| offset < block.size.max(1))
-        };
-        if !address.is_none_or(holds) {
-            return;
-        }
-        count += 1;
-        bytes = bytes.saturating_add(block.size);
-        if rank(block) <= cutoff {
-            best.push(*block);
-            if best.len() > needed.saturating_mul(2).max(4096) {
-                cutoff = rank(best.select_nth_unstable_by_key(needed, rank).1);
-                best.truncate(needed);
+    let holds =
+        |block: &Block| address.is_none_or(|address| address.wrapping_sub(block.address) < block.size.max(1));
+    let needed = page_end(query.offset, query.limit);
+    let add = |found: &mut Found, block: &Block| {
+        found.count += 1;
+        found.bytes = found.bytes.saturating_add(block.size);
+        if found.cutoff.is_none_or(|cutoff| rank(block) <= cutoff) {
+            found.best.push(*block);
+            if found.best.len() > needed.saturating_mul(2).max(4096) {
+                found.cutoff = Some(rank(found.best.select_nth_unstable_by_key(needed, rank).1));
+                found.best.truncate(needed);
             }
         }
-    })?;
+    };
+    let (parts, note) = selection.retained_blocks(&live, holds, Found::default, add)?;
+    selection.coverage.notes.extend(note);
+    let count = parts.iter().map(|found| found.count).sum();
+    let bytes = parts.iter().fold(0u64, |sum, found| sum.saturating_add(found.bytes));
+    let mut best: Vec<Block> = parts.into_iter().flat_map(|found| found.best).collect();
     page(&mut best, query.offset, query.limit, |a, b| rank(a).cmp(&rank(b)));
 
     if std::mem::take(&mut selection.coverage.estimated) {

@@ -1,19 +1,19 @@
 //! One run against another. Ids and addresses differ between runs, so everything is matched by name.
 
 use super::figures::Values;
-use super::flame::{self, Paths, shown_functions};
+use super::flame::{self, Paths};
 use super::sites::{self, site_row};
 use super::{Selection, SiteFigures, page};
-use crate::model::{Model, Role};
-use crate::run::RunState;
+use crate::model::{Model, Role, SitePaths};
+use crate::run::{RunState, join};
 use crate::words::span;
 use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::{
     Coverage, Diff, DiffFlameQuery, DiffQuery, DiffRow, Flame, FlameQuery, Grouping, Metric, Scope,
 };
 use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 /// A run, and the part of it that is compared.
 pub type Side<'a> = (&'a RunState, &'a Scope);
@@ -32,13 +32,13 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     let mut pairs: FxHashMap<u64, Pair> = FxHashMap::default();
     let mut totals = [Values::default(); 2];
     for (side, figures) in sides.iter().enumerate() {
-        let mut keys = Keys::new(&figures.selection.run.model);
+        let mut keys = Keys::new(figures, metric, grouping);
         for site in figures.selection.sites() {
             let values = figures.of(site);
             totals[side].add(&values);
             let value = values.get(metric);
             if value != 0 {
-                let pair = pairs.entry(keys.of_site(site, grouping)).or_default();
+                let pair = pairs.entry(keys.of_site(site)).or_default();
                 pair.values[side] = pair.values[side].wrapping_add(value);
                 if pair.heaviest[side].is_none_or(|(_, most)| most < value.unsigned_abs()) {
                     pair.heaviest[side] = Some((site, value.unsigned_abs()));
@@ -89,40 +89,33 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
 pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Flame> {
     let metric = query.metric();
     let sides = both(base, after, metric)?;
-    // Each distinct name gets a number, and is described by the first run that has it.
+    let models = sides.each_ref().map(|figures| &figures.selection.run.model);
+    let weights = sides.each_ref().map(|figures| figures.weights(metric).collect::<Vec<_>>());
+    let known = [0, 1].map(|side| models[side].paths(query.runtime, weights[side].iter().map(|row| row.0)));
+    let offsets = [0, models[0].code.functions.len() as u32];
+
+    // Each distinct name gets a number, and is described by the compared run if that has it.
+    let mut paths = Paths::default();
+    paths.numbers = vec![0; models.iter().map(|model| model.code.functions.len()).sum()];
     let (mut numbers, mut named) = (FxHashMap::<u64, u32>::default(), Vec::new());
-    let (mut path_of_key, mut lists) = (FxHashMap::default(), Vec::new());
-    let mut found = Vec::new();
-    for (side, figures) in sides.iter().enumerate().rev() {
-        let model = &figures.selection.run.model;
-        let mut keys = Keys::new(model);
-        for (site, value) in figures.weights(metric) {
-            let key = keys.of_stack(model.tables.sites[site as usize].stack, query.runtime);
-            let path = match path_of_key.entry(key) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    let start = lists.len();
-                    for &function in &keys.functions {
-                        lists.push(*numbers.entry(keys.hashes[function as usize]).or_insert_with(|| {
-                            named.push((model, function));
-                            named.len() as u32 - 1
-                        }));
-                    }
-                    found.push((start..lists.len(), [0i64; 2]));
-                    *new.insert(found.len() - 1)
-                }
-            };
-            found[path].1[side] = found[path].1[side].wrapping_add(value);
+    let mut found = FxHashMap::with_capacity_and_hasher(weights[0].len(), Default::default());
+    for side in [1, 0] {
+        for (function, key) in known[side].name_keys() {
+            paths.numbers[(offsets[side] + function) as usize] = *numbers.entry(key).or_insert_with(|| {
+                named.push((models[side], function));
+                named.len() as u32 - 1
+            });
+        }
+        for &(site, value) in &weights[side] {
+            let (.., values) = found.entry(known[side].key(site)).or_insert((side as u8, site, [0i64; 2]));
+            values[side] = values[side].wrapping_add(value);
         }
     }
-    let mut paths = Paths::default();
-    for (list, [before, after]) in found {
+    for (side, site, [before, after]) in found.into_values() {
+        let (functions, offset) = (known[usize::from(side)].functions(site), offsets[usize::from(side)]);
         let values =
             if query.unchanged { [before.wrapping_neg(), after] } else { [after.wrapping_sub(before), 0] };
-        values
-            .into_iter()
-            .filter(|&value| value != 0)
-            .for_each(|value| paths.push(&lists[list.clone()], value));
+        values.into_iter().filter(|&value| value != 0).for_each(|value| paths.push(functions, offset, value));
     }
     let DiffFlameQuery { inverted, min_share, .. } = *query;
     let shape = FlameQuery { inverted, min_share, focus: query.focus.clone(), ..FlameQuery::default() };
@@ -139,8 +132,9 @@ fn both<'a>(base: Side<'a>, after: Side<'a>, metric: Metric) -> Result<[SiteFigu
         );
         SiteFigures::new(Selection::new(run, scope)?, metric)
     };
-    let after = figures(after)?;
-    Ok([figures(base).context("in the base")?, after])
+    let (base, after) = join(|| figures(base), || figures(after));
+    let after = after?;
+    Ok([base.context("in the base")?, after])
 }
 
 /// With every reason to doubt the comparison.
@@ -172,6 +166,11 @@ fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
 /// Whether any site is blamed on an address.
 fn lacks_names(side: &Selection) -> bool {
     let Model { tables, code, .. } = &side.run.model;
+    let is_nameless =
+        |location: u32| !code.is_named(location) && code.frames_at(location)[0].role == Role::Application;
+    if !(1..tables.locations.len() as u32).any(is_nameless) {
+        return false;
+    }
     let is_application =
         |&location: &u32| code.frames_at(location).iter().any(|frame| frame.role == Role::Application);
     let blamed = |site: u32| tables.locations_of(tables.sites[site as usize].stack).find(is_application);
@@ -181,65 +180,65 @@ fn lacks_names(side: &Selection) -> bool {
 /// Hashes of names, which are the same in every run.
 struct Keys<'a> {
     model: &'a Model,
-    /// By function; 0 until it is needed.
-    hashes: Vec<u64>,
-    /// Those of the latest stack, innermost first.
-    functions: Vec<u32>,
+    grouping: Grouping,
+    paths: Arc<SitePaths>,
+    /// By function and by name; 0 until it is needed.
+    functions: Vec<u64>,
+    names: Vec<u64>,
 }
 
 impl<'a> Keys<'a> {
-    fn new(model: &'a Model) -> Self {
-        Self { model, hashes: vec![0; model.code.functions.len()], functions: Vec::new() }
-    }
-
-    fn of_function(&mut self, function: u32) -> u64 {
-        let known = &mut self.hashes[function as usize];
-        if *known == 0 {
-            *known = hash(without_clone_suffix(&self.model.code.function(function).name));
-        }
-        *known
-    }
-
-    fn of_stack(&mut self, stack: u32, runtime: bool) -> u64 {
-        let mut functions = std::mem::take(&mut self.functions);
-        shown_functions(self.model, stack, runtime, &mut functions);
-        let mix = |key: u64, &function| {
-            (key.rotate_left(23) ^ self.of_function(function)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    /// For the sites whose metric is not zero.
+    fn new(figures: &SiteFigures<'a>, metric: Metric, grouping: Grouping) -> Self {
+        let model = &figures.selection.run.model;
+        let paths = match grouping {
+            Grouping::Site | Grouping::Stack => model
+                .paths(false, figures.selection.sites().filter(|&site| figures.of(site).get(metric) != 0)),
+            _ => Arc::default(),
         };
-        let key = functions.iter().fold(0, mix);
-        self.functions = functions;
-        key
+        let (functions, names) = (vec![0; model.code.functions.len()], vec![0; model.tables.names.len()]);
+        Self { model, grouping, paths, functions, names }
     }
 
-    fn of_site(&mut self, site: u32, grouping: Grouping) -> u64 {
+    fn of_name(&mut self, name: u32) -> u64 {
+        remembered(&mut self.names[name as usize], || hash(self.model.tables.name(name)))
+    }
+
+    fn of_site(&mut self, site: u32) -> u64 {
         let Model { tables, code, .. } = self.model;
         let row = tables.sites[site as usize];
-        let (zone, blamed) = (tables.zone_name(row.zone), || code.blamed(tables, row.stack).function);
-        match grouping {
-            Grouping::Site => hash((
-                self.of_stack(row.stack, false),
-                [row.tag, row.thread, row.type_name].map(|id| tables.name(id)),
-                zone,
-            )),
-            Grouping::Stack => self.of_stack(row.stack, false),
-            Grouping::Function => self.of_function(blamed()),
+        let (zone, blamed) =
+            (tables.zones[row.zone as usize].name, || code.blamed(tables, row.stack).function);
+        match self.grouping {
+            Grouping::Site => {
+                let mix =
+                    |key: u64, name: u64| (key.rotate_left(23) ^ name).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+                let names = [row.tag, row.thread, row.type_name, zone].map(|name| self.of_name(name));
+                names.into_iter().fold(self.paths.key(site), mix)
+            }
+            Grouping::Stack => self.paths.key(site),
+            Grouping::Function => {
+                let function = blamed();
+                remembered(&mut self.functions[function as usize], || code.function(function).name_key())
+            }
             Grouping::Crate => hash(code.crate_name(code.function(blamed()).crate_name)),
-            Grouping::Tag => hash(tables.name(row.tag)),
-            Grouping::Thread => hash(tables.name(row.thread)),
-            Grouping::Type => hash(tables.name(row.type_name)),
-            Grouping::Zone => hash(zone),
+            Grouping::Tag => self.of_name(row.tag),
+            Grouping::Thread => self.of_name(row.thread),
+            Grouping::Type => self.of_name(row.type_name),
+            Grouping::Zone => self.of_name(zone),
         }
     }
+}
+
+fn remembered(known: &mut u64, work_out: impl FnOnce() -> u64) -> u64 {
+    if *known == 0 {
+        *known = work_out();
+    }
+    *known
 }
 
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-/// Optimisers name their copies of a function differently in each build.
-fn without_clone_suffix(name: &str) -> &str {
-    let marks = [" [clone .", ".llvm.", ".constprop.", ".isra.", ".part.", ".lto_priv."];
-    &name[..marks.iter().filter_map(|mark| name.find(mark)).min().unwrap_or(name.len())]
 }

@@ -1,7 +1,7 @@
 //! Each metric of a site, from its totals at the two ends of a range.
 
 use super::Selection;
-use crate::model::Model;
+use crate::model::{Block, Model};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::blocks_per_sample;
@@ -126,13 +126,20 @@ fn retained(selection: &mut Selection) -> Result<Vec<[i64; 2]>> {
         let totals = (0..sites as u32).map(|site| live.site(site));
         return Ok(totals.map(|site| [site.live_blocks, site.live_bytes]).collect());
     }
-    let mut retained = vec![[0i64; 2]; sites];
     let sample_bytes = selection.sample_bytes();
-    selection.retained_blocks(&live, |block| {
+    let count = |sums: &mut Vec<[i64; 2]>, block: &Block| {
         let count = blocks_per_sample(sample_bytes, block.size);
-        add(&mut retained[block.site as usize], count, count.wrapping_mul(block.size));
-    })?;
-    Ok(retained)
+        add(&mut sums[block.site as usize], count, count.wrapping_mul(block.size));
+    };
+    let (parts, note) = selection.retained_blocks(&live, |_| true, || vec![[0; 2]; sites], count)?;
+    selection.coverage.notes.extend(note);
+    let plus = |mut sums: Vec<[i64; 2]>, part: Vec<[i64; 2]>| {
+        for (sums, [count, bytes]) in sums.iter_mut().zip(part) {
+            add(sums, count.cast_unsigned(), bytes.cast_unsigned());
+        }
+        sums
+    };
+    Ok(parts.into_iter().reduce(plus).unwrap_or_default())
 }
 
 fn add(sums: &mut [i64; 2], count: u64, bytes: u64) {

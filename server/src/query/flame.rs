@@ -18,28 +18,13 @@ const ENDED: u32 = u32::MAX;
 pub fn flame(run: &RunState, scope: &Scope, query: &FlameQuery) -> Result<Flame> {
     let model = &run.model;
     let figures = SiteFigures::new(Selection::new(run, scope)?, query.metric())?;
-    let (mut paths, mut functions) = (Paths::default(), Vec::new());
-    for (site, value) in figures.weights(query.metric()) {
-        shown_functions(model, model.tables.sites[site as usize].stack, query.runtime, &mut functions);
-        paths.push(&functions, value);
-    }
+    let weights: Vec<(u32, i64)> = figures.weights(query.metric()).collect();
+    let known = model.paths(query.runtime, weights.iter().map(|weight| weight.0));
+    let mut paths = Paths::default();
+    weights.iter().for_each(|&(site, value)| paths.push(known.functions(site), 0, value));
     let search = scope.search.to_lowercase();
     let flame = paths.into_flame(query, |id| describe(model, id, &search));
     Ok(Flame { coverage: Some(figures.selection.coverage), ..flame })
-}
-
-/// Replaces `functions` with those of a stack, innermost first. The runtime's are folded away unless they
-/// are asked for or the stack has no others.
-pub fn shown_functions(model: &Model, stack: u32, runtime: bool, functions: &mut Vec<u32>) {
-    functions.clear();
-    model.code.walk(&model.tables, stack, |frame| {
-        if runtime || frame.role == Role::Application {
-            functions.push(frame.function);
-        }
-    });
-    if functions.is_empty() {
-        model.code.walk(&model.tables, stack, |frame| functions.push(frame.function));
-    }
 }
 
 /// Takes the search text in lower case.
@@ -54,16 +39,17 @@ pub fn describe(model: &Model, id: u32, search: &str) -> FlameFunction {
     }
 }
 
-/// Weighted call paths, whose functions are numbers of the caller's choosing.
+/// Weighted call paths.
 #[derive(Default)]
-pub struct Paths {
-    functions: Vec<u32>,
-    paths: Vec<Path>,
+pub struct Paths<'a> {
+    paths: Vec<Path<'a>>,
+    /// For paths from several runs: by a function plus its path's offset, the number to merge it under.
+    pub numbers: Vec<u32>,
 }
 
-struct Path {
-    start: usize,
-    length: u32,
+struct Path<'a> {
+    functions: &'a [u32],
+    offset: u32,
     /// The function at the depth that is being merged.
     next: u32,
     value: i64,
@@ -76,16 +62,10 @@ struct Node {
     paths: Range<usize>,
 }
 
-impl Paths {
+impl<'a> Paths<'a> {
     /// Takes the functions innermost first.
-    pub fn push(&mut self, functions: &[u32], value: i64) {
-        self.paths.push(Path {
-            start: self.functions.len(),
-            length: functions.len() as u32,
-            next: ENDED,
-            value,
-        });
-        self.functions.extend_from_slice(functions);
+    pub fn push(&mut self, functions: &'a [u32], offset: u32, value: i64) {
+        self.paths.push(Path { functions, offset, next: ENDED, value });
     }
 
     /// Heeds the query's direction, focus and least share.
@@ -141,11 +121,12 @@ impl Paths {
 
     fn look_at(&mut self, paths: Range<usize>, depth: u32, inverted: bool) {
         for path in &mut self.paths[paths] {
-            path.next = match path.length.checked_sub(depth + 1) {
-                None => ENDED,
-                Some(_) if inverted => self.functions[path.start + depth as usize],
-                Some(inwards) => self.functions[path.start + inwards as usize],
+            let Some(inwards) = path.functions.len().checked_sub(depth as usize + 1) else {
+                path.next = ENDED;
+                continue;
             };
+            let function = path.functions[if inverted { depth as usize } else { inwards }];
+            path.next = self.numbers.get((path.offset + function) as usize).copied().unwrap_or(function);
         }
     }
 }

@@ -15,6 +15,7 @@ mod scope;
 mod sites;
 mod source;
 mod statistics;
+mod tally;
 mod timeline;
 
 pub use blocks::blocks;

@@ -1,7 +1,7 @@
 //! Turns a `Scope` into two cuts and a set of sites.
 
 use crate::model::{Block, Ledger, Model, Site};
-use crate::run::RunState;
+use crate::run::{RunState, join};
 use crate::time::Interval;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Coverage, Figure, Scope};
@@ -23,9 +23,14 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(run: &'a RunState, scope: &'a Scope) -> Result<Self> {
         let (from_ns, to_ns) = time_range(run, scope)?;
-        let mut notes = Vec::new();
-        let to = ledger_at(run, to_ns, &mut notes)?;
-        let from = if from_ns == 0 { Arc::default() } else { ledger_at(run, from_ns, &mut notes)? };
+        let (mut notes, mut earlier_notes) = (Vec::new(), Vec::new());
+        let mut end = || ledger_at(run, to_ns, &mut notes);
+        let mut start =
+            || if from_ns == 0 { Ok(Arc::default()) } else { ledger_at(run, from_ns, &mut earlier_notes) };
+        let reads_both = from_ns > 0 && to_ns < run.model.ledger.time_ns;
+        let (to, from) = if reads_both { join(end, start) } else { (end(), start()) };
+        let (to, from) = (to?, from?);
+        notes.append(&mut earlier_notes);
         let pool = pool(&run.model, &scope.pool)?;
         let estimated = run.model.sample_bytes(pool) != 0;
         let coverage = Coverage { from_ns: from.time_ns, to_ns: to.time_ns, notes, estimated };
@@ -65,25 +70,25 @@ impl<'a> Selection<'a> {
         Ok(ledger)
     }
 
-    /// Visits the included blocks that were born in the range and were live at this cut.
-    pub(super) fn retained_blocks(&mut self, live: &Ledger, mut visit: impl FnMut(&Block)) -> Result<()> {
+    /// Adds up, in parts, the wanted ones of the included blocks that were born in the range and were live at
+    /// this cut. Also gives the note to add if some were missing.
+    pub(super) fn retained_blocks<T: Send>(
+        &self,
+        live: &Ledger,
+        wanted: impl Fn(&Block) -> bool + Sync,
+        start: impl Fn() -> T + Sync,
+        add: impl Fn(&mut T, &Block) + Sync,
+    ) -> Result<(Vec<T>, Option<String>)> {
         ensure!(self.has(Figure::Blocks), "this run does not list its blocks");
         if let Some(reason) = missing_detail(self.run, live.time_ns) {
             bail!("single blocks are unknown at {}, because {reason}", seconds(live.time_ns));
         }
-        let born_after = self.has_start().then_some(self.from.time_ns);
-        let born = born_after.map_or(0, |time| time + 1)..=self.to.time_ns;
-        let all_known = self.run.blocks_at(self.pool, live.time_ns, born_after, &mut |blocks| {
-            let wanted =
-                |block: &&Block| born.contains(&{ block.born_ns }) && self.included[block.site as usize];
-            blocks.iter().filter(wanted).for_each(&mut visit);
-        })?;
-        if !all_known {
-            self.coverage
-                .notes
-                .push("The program was still sending its live blocks, so some are missing.".into());
-        }
-        Ok(())
+        let born = if self.has_start() { self.from.time_ns + 1 } else { 0 }..=self.to.time_ns;
+        let included = self.included.as_slice();
+        let wanted = move |block: &Block| wanted(block) && included[block.site as usize];
+        let (parts, all_known) = self.run.blocks_at((self.pool, live.time_ns), born, wanted, start, add)?;
+        let note = "The program was still sending its live blocks, so some are missing.";
+        Ok((parts, (!all_known).then(|| note.into())))
     }
 }
 

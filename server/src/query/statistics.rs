@@ -2,19 +2,15 @@
 
 use super::figures::{Values, all_metrics, field, is_available};
 use super::frames::blamed_name;
-use super::scope::missing_detail;
 use super::sites::site_row;
+use super::tally::{self, Tally};
 use super::{Selection, SiteFigures, figure, page, peak};
-use crate::model::{Model, bucket_rows};
+use crate::model::Model;
 use crate::run::RunState;
 use anyhow::Result;
-use heapline_proto::columns::{cell, from_deltas};
-use heapline_proto::v1::{
-    Figure, Figures, Histogram, HistogramBucket, Metric, Scope, SiteRow, Statistics, StatisticsQuery,
-};
-use heapline_proto::{blocks_per_sample, lifetime_bucket, size_bucket};
+use heapline_proto::size_bucket;
+use heapline_proto::v1::{Figures, Scope, SiteRow, Statistics, StatisticsQuery};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 const KIB: u64 = 1 << 10;
@@ -44,11 +40,9 @@ pub fn statistics(runs: &[&RunState], scope: &Scope, query: &StatisticsQuery) ->
     let mut answer = Statistics::default();
     let mut tallies = [(); 4].map(|()| Some(Tally::default()));
     let mut stacks = Stacks::default();
-    for (number, run) in runs.iter().enumerate() {
+    for run in runs {
         let mut selection = Selection::new(run, scope)?;
-        let [allocations, lifetimes] = counted(&selection)?;
-        let [live, ages] = live_blocks(&mut selection)?;
-        for (sum, tally) in tallies.iter_mut().zip([allocations, lifetimes, live, ages]) {
+        for (sum, tally) in tallies.iter_mut().zip(tally::tallies(&mut selection)?) {
             *sum = sum.take().zip(tally).map(|(sum, tally)| sum.plus(&tally));
         }
         if let Ok(peak) = peak::of_selection(&selection)
@@ -58,12 +52,7 @@ pub fn statistics(runs: &[&RunState], scope: &Scope, query: &StatisticsQuery) ->
         }
         answer.coverage.get_or_insert_with(|| selection.coverage.clone());
         if query.limit > 0 || is_available(&run.model, selection.pool, query.metric()) {
-            stacks.add(
-                number,
-                &SiteFigures::new(selection, query.metric())?,
-                query.limit > 0,
-                runs.len() > 1,
-            );
+            stacks.add(SiteFigures::new(selection, query.metric())?, query, runs.len() > 1);
         }
     }
 
@@ -82,144 +71,22 @@ pub fn statistics(runs: &[&RunState], scope: &Scope, query: &StatisticsQuery) ->
     }
     answer.total = stacks.total;
     answer.stack_count = stacks.rows.len() as u64;
-    answer.stacks = stacks.top(runs, query);
+    answer.stacks = stacks.top(query);
+    if runs.len() > 1 {
+        // Peaks of different runs did not happen together.
+        let rows = answer.stacks.iter_mut().flat_map(|row| &mut row.figures);
+        rows.chain(&mut answer.total).for_each(|figures| figures.peak_bytes = None);
+    }
     Ok(answer)
-}
-
-/// Counts and bytes by bucket. A bucket's place is twice the logarithm of its bound, rounded up, less one
-/// for a bound that is not a power of two; that takes no search for each of millions of blocks.
-#[derive(Clone)]
-struct Tally {
-    buckets: [HistogramBucket; 130],
-    extremes: Option<(u64, u64)>,
-}
-
-impl Default for Tally {
-    fn default() -> Self {
-        Self { buckets: [HistogramBucket::default(); 130], extremes: None }
-    }
-}
-
-impl Tally {
-    fn count(&mut self, up_to: u64, count: u64, bytes: u64) {
-        let place = 2 * (64 - up_to.saturating_sub(1).leading_zeros()) + u32::from(up_to.is_power_of_two());
-        let bucket = &mut self.buckets[place as usize];
-        bucket.up_to = up_to;
-        bucket.count = bucket.count.wrapping_add(count);
-        bucket.bytes = Some(bucket.bytes.unwrap_or(0).wrapping_add(bytes));
-    }
-
-    fn widen(&mut self, (smallest, largest): (u64, u64)) {
-        self.extremes =
-            Some(self.extremes.map_or((smallest, largest), |old| (old.0.min(smallest), old.1.max(largest))));
-    }
-
-    fn used(&self) -> impl Iterator<Item = &HistogramBucket> {
-        self.buckets.iter().filter(|bucket| bucket.count != 0)
-    }
-
-    fn plus(mut self, other: &Self) -> Self {
-        other.used().for_each(|bucket| self.count(bucket.up_to, bucket.count, bucket.bytes.unwrap_or(0)));
-        other.extremes.into_iter().for_each(|extremes| self.widen(extremes));
-        self
-    }
-
-    fn histogram(&self, bounds: &[u64], with_bytes: bool) -> Histogram {
-        let mut merged = BTreeMap::new();
-        for bucket in self.used() {
-            let place = bounds.partition_point(|&bound| bound < bucket.up_to);
-            let from = place.checked_sub(1).map_or(0, |lower| bounds[lower] + 1);
-            let up_to = bounds.get(place).copied().unwrap_or(u64::MAX);
-            let sum = merged.entry(up_to).or_insert(HistogramBucket { from, up_to, count: 0, bytes: None });
-            sum.count = sum.count.wrapping_add(bucket.count);
-            sum.bytes = with_bytes.then(|| sum.bytes.unwrap_or(0).wrapping_add(bucket.bytes.unwrap_or(0)));
-        }
-        let total = |field: fn(&HistogramBucket) -> u64| self.used().map(field).fold(0, u64::wrapping_add);
-        Histogram {
-            buckets: merged.into_values().collect(),
-            count: total(|bucket| bucket.count),
-            bytes: with_bytes.then(|| total(|bucket| bucket.bytes.unwrap_or(0))),
-            smallest: self.extremes.map(|extremes| extremes.0),
-            largest: self.extremes.map(|extremes| extremes.1),
-        }
-    }
-}
-
-/// The sizes of the range's allocations, and the lifetimes of its frees.
-fn counted(selection: &Selection) -> Result<[Option<Tally>; 2]> {
-    let start_ns = selection.has_start().then_some(selection.from.time_ns);
-    if start_ns
-        .iter()
-        .chain([&selection.to.time_ns])
-        .any(|&time| missing_detail(selection.run, time).is_some())
-    {
-        return Ok([None, None]);
-    }
-    let mut tallies = counted_until(selection, selection.to.time_ns)?;
-    if let Some(start_ns) = start_ns {
-        for (tally, before) in tallies.iter_mut().zip(counted_until(selection, start_ns)?) {
-            before.used().for_each(|bucket| tally.count(bucket.up_to, bucket.count.wrapping_neg(), 0));
-        }
-    }
-    let [sizes, lifetimes] = tallies;
-    Ok([selection.has(Figure::Sizes).then_some(sizes), selection.has(Figure::Lifetimes).then_some(lifetimes)])
-}
-
-fn counted_until(selection: &Selection, time_ns: u64) -> Result<[Tally; 2]> {
-    let (mut sizes, mut lifetimes) = (Tally::default(), Tally::default());
-    let model = &selection.run.model;
-    if time_ns >= model.ledger.time_ns {
-        for (site, _) in model.histograms.sites().iter().zip(&selection.included).filter(|(_, is_in)| **is_in)
-        {
-            site.sizes.iter().for_each(|&(up_to, count)| sizes.count(up_to, count, 0));
-            site.lifetimes.iter().for_each(|&(up_to, count)| lifetimes.count(up_to, count, 0));
-            site.extremes.into_iter().for_each(|extremes| sizes.widen(extremes));
-        }
-        return Ok([sizes, lifetimes]);
-    }
-    let includes = |site: u32| selection.included.get(site as usize) == Some(&true);
-    selection.run.histograms_until(time_ns, |counts, replaces| {
-        if replaces {
-            (sizes, lifetimes) = Default::default();
-        }
-        for (_, up_to, count) in bucket_rows(&counts.sizes).filter(|row| includes(row.0)) {
-            sizes.count(size_bucket(up_to), count, 0);
-        }
-        for (_, up_to, count) in bucket_rows(&counts.lifetimes).filter(|row| includes(row.0)) {
-            lifetimes.count(lifetime_bucket(up_to), count, 0);
-        }
-        for (row, _) in from_deltas(&counts.site_delta).enumerate().filter(|&(_, site)| includes(site)) {
-            sizes.widen((cell(&counts.smallest, row), cell(&counts.largest, row)));
-        }
-    })?;
-    Ok([sizes, lifetimes])
-}
-
-/// The sizes and the ages of the retained blocks.
-fn live_blocks(selection: &mut Selection) -> Result<[Option<Tally>; 2]> {
-    let live = selection.ledger_when_live()?;
-    if !selection.has(Figure::Blocks) || missing_detail(selection.run, live.time_ns).is_some() {
-        return Ok([None, None]);
-    }
-    let (mut sizes, mut ages) = (Tally::default(), Tally::default());
-    let sample_bytes = selection.sample_bytes();
-    selection.retained_blocks(&live, |block| {
-        let (size, age_ns) = (block.size, live.time_ns.saturating_sub(block.born_ns));
-        let count = blocks_per_sample(sample_bytes, size);
-        let up_to = if size <= 8 * MIB { size.next_power_of_two() } else { size_bucket(size) };
-        sizes.count(up_to, count, count.wrapping_mul(size));
-        sizes.widen((size, size));
-        ages.count(lifetime_bucket(age_ns), count, count.wrapping_mul(size));
-        ages.widen((age_ns, age_ns));
-    })?;
-    Ok([Some(sizes), Some(ages)])
 }
 
 /// Figures by stack, summed over runs.
 #[derive(Default)]
-struct Stacks {
+struct Stacks<'a> {
     total: Option<Figures>,
     rows: FxHashMap<u64, StackRow>,
+    /// Each run, with the row of each of its sites. Only the rows that are shown get all their figures.
+    runs: Vec<(SiteFigures<'a>, Vec<(u32, u64)>)>,
 }
 
 struct StackRow {
@@ -227,53 +94,57 @@ struct StackRow {
     run: usize,
     site: u32,
     sites: u32,
-    figures: Figures,
+    value: i64,
 }
 
-impl Stacks {
-    fn add(&mut self, run: usize, figures: &SiteFigures, with_rows: bool, across_runs: bool) {
-        let model = &figures.selection.run.model;
-        let mut total = Values::default();
+impl<'a> Stacks<'a> {
+    fn add(&mut self, figures: SiteFigures<'a>, query: &StatisticsQuery, across_runs: bool) {
+        let (model, run) = (&figures.selection.run.model, self.runs.len());
+        let (mut total, mut members) = (Values::default(), Vec::new());
+        let mut fingerprints = Fingerprints::new(model);
         for site in figures.selection.sites() {
             let values = figures.of(site);
             total.add(&values);
-            if with_rows && values != Values::default() {
+            if query.limit > 0 && values != Values::default() {
                 let stack = model.tables.sites[site as usize].stack;
-                let key = if across_runs { fingerprint(model, stack) } else { stack.into() };
-                let figures = figures.message(&values);
-                let add = |row: &mut StackRow| {
-                    (row.sites, row.figures) = (row.sites + 1, plus(row.figures, &figures))
-                };
-                self.rows.entry(key).and_modify(add).or_insert(StackRow { run, site, sites: 1, figures });
+                let key = if across_runs { fingerprints.of_stack(stack) } else { stack.into() };
+                let row = self.rows.entry(key).or_insert(StackRow { run, site, sites: 0, value: 0 });
+                row.sites += 1;
+                row.value = row.value.wrapping_add(figures.value(&values, query.metric()));
+                members.push((site, key));
             }
         }
-        let total = figures.message(&total);
-        self.total = Some(self.total.map_or(total, |sum| plus(sum, &total)));
-        if across_runs {
-            // Peaks of different runs did not happen together.
-            let rows = self.rows.values_mut().map(|row| &mut row.figures);
-            rows.chain(&mut self.total).for_each(|figures| figures.peak_bytes = None);
-        }
+        add(&mut self.total, figures.message(&total));
+        self.runs.push((figures, members));
     }
 
-    fn top(self, runs: &[&RunState], query: &StatisticsQuery) -> Vec<SiteRow> {
-        let metric: Metric = query.metric();
-        let mut rows: Vec<_> = self.rows.values().map(|row| (figure(&row.figures, metric), row)).collect();
-        page(&mut rows, 0, query.limit, |a, b| {
-            b.0.cmp(&a.0).then((a.1.run, a.1.site).cmp(&(b.1.run, b.1.site)))
+    fn top(&self, query: &StatisticsQuery) -> Vec<SiteRow> {
+        let mut rows: Vec<_> = self.rows.iter().collect();
+        page(&mut rows, 0, query.limit, |(_, a), (_, b)| {
+            b.value.cmp(&a.value).then((a.run, a.site).cmp(&(b.run, b.site)))
         });
-        let describe = |(_, row): (_, &StackRow)| {
-            let model = &runs[row.run].model;
+        let mut sums: FxHashMap<u64, Option<Figures>> = rows.iter().map(|(key, _)| (**key, None)).collect();
+        for (figures, members) in &self.runs {
+            for (site, key) in members {
+                sums.get_mut(key).into_iter().for_each(|sum| add(sum, figures.message(&figures.of(*site))));
+            }
+        }
+        let describe = |(key, row): (&u64, &StackRow)| {
+            let model = &self.runs[row.run].0.selection.run.model;
             SiteRow {
                 key: model.tables.sites[row.site as usize].stack.to_string(),
                 label: blamed_name(model, row.site),
-                figures: Some(row.figures),
+                figures: sums[key],
                 sites: row.sites,
                 ..site_row(model, row.site, true)
             }
         };
         rows.into_iter().map(describe).collect()
     }
+}
+
+fn add(sum: &mut Option<Figures>, more: Figures) {
+    *sum = Some(sum.map_or(more, |sum| plus(sum, &more)));
 }
 
 fn plus(mut sum: Figures, more: &Figures) -> Figures {
@@ -285,21 +156,40 @@ fn plus(mut sum: Figures, more: &Figures) -> Figures {
 }
 
 /// The same for the same calls in any run of the same build.
-fn fingerprint(Model { tables, code, .. }: &Model, stack: u32) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    tables.root_of(stack).hash(&mut hasher);
-    for id in tables.locations_of(stack) {
-        let location = tables.locations[id as usize];
-        let module = &tables.modules[location.module as usize];
-        match location.module {
-            // Without a module, an address means nothing in another process.
-            0 => code
-                .frames_at(id)
-                .iter()
-                .for_each(|frame| (&code.function(frame.function).name, frame.line).hash(&mut hasher)),
-            _ if module.build_id.is_empty() => (&module.path, location.address).hash(&mut hasher),
-            _ => (&module.build_id, location.address).hash(&mut hasher),
-        }
+struct Fingerprints<'a> {
+    model: &'a Model,
+    /// By location; 0 until it is needed.
+    locations: Vec<u64>,
+}
+
+impl<'a> Fingerprints<'a> {
+    fn new(model: &'a Model) -> Self {
+        Self { model, locations: vec![0; model.tables.locations.len()] }
     }
-    hasher.finish()
+
+    fn of_stack(&mut self, stack: u32) -> u64 {
+        let tables = &self.model.tables;
+        let mix =
+            |key: u64, id| (key.rotate_left(23) ^ self.of_location(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        tables.locations_of(stack).fold(tables.root_of(stack).into(), mix)
+    }
+
+    fn of_location(&mut self, id: u32) -> u64 {
+        let (Model { tables, code, .. }, known) = (self.model, &mut self.locations[id as usize]);
+        if *known == 0 {
+            let (location, mut hasher) = (tables.locations[id as usize], DefaultHasher::new());
+            let module = &tables.modules[location.module as usize];
+            match location.module {
+                // Without a module, an address means nothing in another process.
+                0 => code
+                    .frames_at(id)
+                    .iter()
+                    .for_each(|frame| (&code.function(frame.function).name, frame.line).hash(&mut hasher)),
+                _ if module.build_id.is_empty() => (&module.path, location.address).hash(&mut hasher),
+                _ => (&module.build_id, location.address).hash(&mut hasher),
+            }
+            *known = hasher.finish();
+        }
+        *known
+    }
 }

@@ -99,8 +99,11 @@ impl RunState {
 
         let mut all_known = true;
         for &pool in at.pools.keys() {
-            let mut live: Vec<Block> = Vec::new();
-            all_known &= self.blocks_at(pool, at.time_ns, None, &mut |blocks| live.extend(blocks))?;
+            let keep = |live: &mut Vec<Block>, block: &Block| live.push(*block);
+            let (parts, known) =
+                self.blocks_at((pool, at.time_ns), 0..=u64::MAX, |_| true, Vec::new, keep)?;
+            let mut live = parts.concat();
+            all_known &= known;
             live.sort_unstable_by_key(|block| block.address);
             for share in live.chunks(ROWS_PER_RECORD) {
                 let blocks = Blocks {

@@ -3,13 +3,11 @@
 use super::RunState;
 use super::decode::{self, Parts};
 use super::parallel::in_order;
-use crate::model::{Block, Ledger, LiveSet, block_rows, shared_blocks};
+use crate::model::Ledger;
 use crate::store::{Chunk, damaged};
 use crate::sync::lock;
-use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Point, Record, SiteHistograms, Snapshot};
-use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -99,52 +97,6 @@ impl RunState {
         Ok(())
     }
 
-    /// Visits, in no order, a pool's blocks that were live at a cut, skipping at least some of those born by
-    /// `born_after`. Returns whether all were known: after a baseline they take a while to arrive.
-    pub fn blocks_at(
-        &self,
-        pool: u32,
-        time_ns: u64,
-        born_after: Option<u64>,
-        visit: &mut dyn FnMut(&[Block]),
-    ) -> io::Result<bool> {
-        if time_ns >= self.model.ledger.time_ns {
-            self.model.blocks.get(&pool).into_iter().flat_map(LiveSet::leaves).for_each(visit);
-            return Ok(!self.model.position.blocks_due);
-        }
-        let restart = self.index.restart_within(self.index.count_until(time_ns)).unwrap_or(0..0);
-        let mut chunks = self.record_chunks(restart.end, time_ns);
-        chunks.retain(|chunk| chunk.is_none_or(|chunk| Some(chunk.label.time_ns) > born_after));
-        chunks.reverse();
-        let mut rewind =
-            Rewind { pool, freed: FxHashSet::default(), all_shared: false, kept: Vec::new(), visit };
-        let decode = |&chunk: &_| self.records_until(chunk, time_ns, Parts { blocks: true, ..Parts::NONE });
-        if in_order(&chunks, decode, |records| {
-            records.iter().rev().try_for_each(|record| rewind.undo(record))
-        })?
-        .is_break()
-        {
-            return Ok(rewind.all_shared);
-        }
-
-        let [shares @ .., _histograms, checkpoint] = &self.index.chunks[restart] else { return Ok(true) };
-        if Some(checkpoint.label.time_ns) <= born_after {
-            return Ok(true);
-        }
-        let decode = |chunk: &Chunk| match chunk.entry()?.blocks.filter(|share| share.pool == pool) {
-            Some(share) => {
-                LiveSet::stored_blocks(&share, &self.model.tables).map_err(|error| chunk.damage(error))
-            }
-            None => Ok(Vec::new()),
-        };
-        let _ = in_order(shares, decode, |blocks| {
-            rewind.born(blocks.into_iter());
-            ControlFlow::Continue(())
-        })?;
-        let position = checkpoint.entry()?.checkpoint.and_then(|checkpoint| checkpoint.position);
-        Ok(rewind.all_shared || !position.unwrap_or_default().blocks_due)
-    }
-
     /// Visits the counts that add up to every site's histograms at a cut. Those marked `true` replace all
     /// that came before.
     pub fn histograms_until(
@@ -184,14 +136,19 @@ impl RunState {
     }
 
     /// Those from `first` on that may hold records up to this time. `None` stands for the unwritten ones.
-    fn record_chunks(&self, first: usize, time_ns: u64) -> Vec<Option<&Chunk>> {
+    pub(super) fn record_chunks(&self, first: usize, time_ns: u64) -> Vec<Option<&Chunk>> {
         let (whole, later) = self.index.chunks.split_at(self.index.count_until(time_ns));
         let is_records = |chunk: &&Chunk| chunk.is(Content::Records);
         whole.iter().skip(first).filter(is_records).map(Some).chain([later.iter().find(is_records)]).collect()
     }
 
     /// A chunk's records before its first cut after this time.
-    fn records_until(&self, chunk: Option<&Chunk>, time_ns: u64, parts: Parts) -> io::Result<Vec<Kind>> {
+    pub(super) fn records_until(
+        &self,
+        chunk: Option<&Chunk>,
+        time_ns: u64,
+        parts: Parts,
+    ) -> io::Result<Vec<Kind>> {
         let mut records = Vec::new();
         let _ = self.read_chunk(chunk, parts, &|_| true, &mut |record| match record {
             Kind::Snapshot(snapshot) if snapshot.end_ns > time_ns => ControlFlow::Break(()),
@@ -242,51 +199,5 @@ impl RunState {
             }
         }
         Ok(ControlFlow::Continue(()))
-    }
-}
-
-/// Finds the blocks live at a cut by going back from it: a block is live unless its free was passed on the
-/// way. That needs no copy of the heap.
-struct Rewind<'a> {
-    pool: u32,
-    freed: FxHashSet<u64>,
-    /// The last share of a baseline's blocks has been passed.
-    all_shared: bool,
-    kept: Vec<Block>,
-    visit: &'a mut dyn FnMut(&[Block]),
-}
-
-impl Rewind<'_> {
-    /// Breaks at a baseline, which starts the heap afresh.
-    fn undo(&mut self, record: &Kind) -> ControlFlow<()> {
-        let pool = self.pool;
-        match record {
-            Kind::Snapshot(snapshot) => {
-                for change in
-                    snapshot.pools.iter().filter(|change| change.totals.unwrap_or_default().pool == pool)
-                {
-                    self.born(
-                        change.survivors.iter().flat_map(|blocks| block_rows(blocks, |_| snapshot.end_ns)),
-                    );
-                    self.freed.extend(from_deltas(&change.reclaim_address_delta));
-                }
-            }
-            Kind::LiveBlocks(share) => {
-                self.all_shared |= share.last;
-                if share.pool == pool {
-                    self.born(shared_blocks(share));
-                }
-            }
-            Kind::Baseline(_) => return ControlFlow::Break(()),
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn born(&mut self, blocks: impl Iterator<Item = Block>) {
-        self.kept.clear();
-        self.kept
-            .extend(blocks.filter(|block| self.freed.is_empty() || !self.freed.remove(&{ block.address })));
-        (self.visit)(&self.kept);
     }
 }

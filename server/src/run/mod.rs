@@ -3,6 +3,7 @@
 //! Invariants: only a [`RunWriter`] changes a run, and it holds the write lock only while it works in
 //! memory. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
 
+mod blocks;
 mod clip;
 mod decode;
 mod detail;
@@ -17,6 +18,7 @@ mod writer;
 pub use decode::Parts;
 pub(crate) use folder::holds_detail;
 pub use open::{open_file, open_folder};
+pub(crate) use parallel::join;
 pub use save::Saved;
 pub use writer::{RunWriter, Spacing, Target};
 

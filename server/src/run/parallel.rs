@@ -1,11 +1,12 @@
-//! Decodes chunks on several cores while the caller takes them in order.
+//! Spreads the reading of a run over a few cores.
 
 use std::io;
 use std::ops::ControlFlow;
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 use std::thread;
 
 const MAX_WORKERS: usize = 4;
+const LEAST_SHARE: usize = 512;
 
 /// Gives `take` what `make` returns for each item, until it breaks. Workers stay only a little ahead.
 pub(super) fn in_order<I: Sync, T: Send>(
@@ -13,7 +14,7 @@ pub(super) fn in_order<I: Sync, T: Send>(
     make: impl Fn(&I) -> io::Result<T> + Sync,
     mut take: impl FnMut(T) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
-    let workers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS).min(items.len());
+    let workers = workers().min(items.len());
     thread::scope(|scope| {
         let start = |worker| {
             let (sender, receiver) = mpsc::sync_channel(1);
@@ -31,4 +32,33 @@ pub(super) fn in_order<I: Sync, T: Send>(
         }
         Ok(ControlFlow::Continue(()))
     })
+}
+
+/// Gives `work` a share of the items on each of a few cores, or all of them here if they are few.
+pub(super) fn in_shares<I: Sync, T: Send>(items: &[I], work: impl Fn(&[I]) -> T + Sync) -> Vec<T> {
+    let mut shares = items.chunks(items.len().div_ceil(workers()).max(LEAST_SHARE));
+    let first = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let others: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
+        [work(first)].into_iter().chain(others.into_iter().map(finish)).collect()
+    })
+}
+
+/// Does two things at once.
+pub(crate) fn join<A, B: Send>(one: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
+    thread::scope(|scope| {
+        let other = scope.spawn(other);
+        (one(), finish(other))
+    })
+}
+
+fn finish<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn workers() -> usize {
+    // Finding out reads several files.
+    static WORKERS: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS));
+    *WORKERS
 }
