@@ -23,10 +23,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     derive_json(&mut config, &protox::compile([VIEW], ["."])?);
     config.compile_fds(protox::compile([STREAM, RECORDING, TIME_SUMMARY, VIEW], ["."])?)?;
 
-    // Every recording embeds its schema, so leave the comments out.
-    let mut schema = protox::compile([RECORDING, TIME_SUMMARY], ["."])?;
+    // Every recording embeds its schema, so leave out the comments, and the JSON names that readers derive.
+    let mut schema = protox::compile([RECORDING], ["."])?;
     for file in &mut schema.file {
         file.source_code_info = None;
+        let fields = file.message_type.iter_mut().flat_map(|message| &mut message.field);
+        fields.for_each(|field| field.json_name = None);
     }
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("recording.bin"), schema.encode_to_vec())?;
     Ok(())

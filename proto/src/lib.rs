@@ -3,6 +3,7 @@
 //! The `.proto` files beside this crate's source are the reference.
 
 pub mod columns;
+pub mod decode;
 #[cfg(feature = "server")]
 mod json;
 mod nesting;

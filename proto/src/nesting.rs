@@ -29,6 +29,30 @@ pub(crate) fn fits(batch: &[u8], mut budget: usize) -> bool {
     spend(batch, &BATCH, &mut budget).is_some()
 }
 
+/// Whether a reader can pick from the record without decoding all of it: it is of one kind, and a snapshot's
+/// numbers and times come before its parts. Protobuf allows other layouts, which no usual encoder writes.
+pub(crate) fn is_plain(mut record: &[u8]) -> bool {
+    const SNAPSHOT: u32 = 3;
+    const POOLS: u32 = 7;
+    let Some((kind, mut content)) = next_plain_field(&mut record).filter(|_| record.is_empty()) else {
+        return false;
+    };
+    let mut is_in_parts = false;
+    while kind == SNAPSHOT && !content.is_empty() {
+        let Some((number, mut part)) = next_plain_field(&mut content) else { return false };
+        is_in_parts |= number >= POOLS;
+        while number == POOLS && !part.is_empty() {
+            if next_plain_field(&mut part).is_none() {
+                return false;
+            }
+        }
+        if is_in_parts && number < POOLS {
+            return false;
+        }
+    }
+    true
+}
+
 fn spend(mut bytes: &[u8], shape: &Shape, budget: &mut usize) -> Option<()> {
     *budget = budget.checked_sub(shape.0)?;
     while let Some((number, content)) = next_field(&mut bytes).filter(|_| !shape.1.is_empty()) {
@@ -37,6 +61,12 @@ fn spend(mut bytes: &[u8], shape: &Shape, budget: &mut usize) -> Option<()> {
         }
     }
     Some(())
+}
+
+/// Refuses the two ends of a group, which proto3 lacks.
+pub(crate) fn next_plain_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    let is_group = matches!(decode_key(&mut &**bytes).ok()?.1, WireType::StartGroup | WireType::EndGroup);
+    next_field(bytes).filter(|_| !is_group)
 }
 
 /// A field's number, and its content if that has a length.

@@ -1,5 +1,6 @@
 //! How batches are framed on a websocket and in the SDK's dump files.
 
+use crate::nesting;
 use crate::v1::{Batch, Record, record::Kind};
 use prost::{Message, encoding};
 use std::fmt;
@@ -51,6 +52,51 @@ pub fn pack(batch: &[u8]) -> Vec<u8> {
 
 /// Reads a websocket message.
 pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
+    decode(&decompress(message)?)
+}
+
+fn decode(bytes: &[u8]) -> Result<Batch, BadMessage> {
+    let mut batch = Batch::default();
+    crate::decode::merge_batch(&mut batch, bytes).map(|()| batch).map_err(BadMessage::Protobuf)
+}
+
+/// A record from a peer.
+pub struct Received<'a> {
+    /// Decoded.
+    pub record: Record,
+    /// What it came as, a batch of this one record, if that will do in place of what [`encode`] gives.
+    pub encoded: Option<&'a [u8]>,
+}
+
+impl From<Record> for Received<'_> {
+    fn from(record: Record) -> Self {
+        Self { record, encoded: None }
+    }
+}
+
+/// Decodes what [`decompress`] gave, one record at a time. Nothing follows an error.
+pub fn records(mut batch: &[u8]) -> impl Iterator<Item = Result<Received<'_>, BadMessage>> {
+    let fields = std::iter::from_fn(move || {
+        let all = Some(batch).filter(|all| !all.is_empty())?;
+        let field = read_field(all);
+        batch = field.as_ref().map_or(&[], |(length, _)| &all[*length..]);
+        Some(field.map(|(_, received)| received))
+    });
+    fields.filter_map(Result::transpose)
+}
+
+/// The length of a batch's first field, and its record unless the field is from a newer schema.
+fn read_field(batch: &[u8]) -> Result<(usize, Option<Received<'_>>), BadMessage> {
+    let mut rest = batch;
+    let (_, content) = nesting::next_plain_field(&mut rest).ok_or(BadMessage::NotRecords)?;
+    let field = &batch[..batch.len() - rest.len()];
+    let record = decode(field)?.records.pop();
+    let encoded = Some(field).filter(|_| nesting::is_plain(content));
+    Ok((field.len(), record.map(|record| Received { record, encoded })))
+}
+
+/// The encoded batch in a websocket message, if it is within the limits.
+pub fn decompress(message: &[u8]) -> Result<Vec<u8>, BadMessage> {
     let (claimed, block) =
         lz4_flex::block::uncompressed_size(message).map_err(|_| BadMessage::Compression)?;
     if claimed > MAX_BATCH_BYTES {
@@ -60,10 +106,7 @@ pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
         return Err(BadMessage::Compression);
     }
     let batch = lz4_flex::decompress(block, claimed).map_err(|_| BadMessage::Compression)?;
-    if !crate::nesting::fits(&batch, MAX_DECODED_BYTES) {
-        return Err(BadMessage::TooManyParts);
-    }
-    Batch::decode(batch.as_slice()).map_err(BadMessage::Protobuf)
+    if nesting::fits(&batch, MAX_DECODED_BYTES) { Ok(batch) } else { Err(BadMessage::TooManyParts) }
 }
 
 /// Why a websocket message could not be read.
@@ -75,6 +118,8 @@ pub enum BadMessage {
     TooManyParts,
     /// It is not a length and an LZ4 block.
     Compression,
+    /// Its batch does not divide into records.
+    NotRecords,
     /// It does not hold a batch.
     Protobuf(prost::DecodeError),
 }
@@ -87,6 +132,7 @@ impl fmt::Display for BadMessage {
             }
             Self::TooManyParts => f.write_str("message has too many parts; send them in smaller batches"),
             Self::Compression => f.write_str("message is not a length followed by an LZ4 block"),
+            Self::NotRecords => f.write_str("message is not a heapline.v1.Batch"),
             Self::Protobuf(error) => write!(f, "message is not a heapline.v1.Batch: {error}"),
         }
     }
@@ -104,6 +150,23 @@ mod tests {
         let kinds = [Kind::Snapshot(Snapshot { number: 7, ..Snapshot::default() }), Kind::End(End {})];
         let joined = kinds.clone().map(encode).concat();
         assert_eq!(unpack(&pack(&joined)).unwrap().records, kinds.map(Record::from));
+    }
+
+    #[test]
+    fn records_keep_their_bytes_unless_they_are_laid_out_oddly() {
+        let snapshot =
+            |number, rss_bytes| Kind::Snapshot(Snapshot { number, rss_bytes, ..Snapshot::default() });
+        let plain = encode(snapshot(7, 9));
+        let number_last = [0x0a, 6, 0x1a, 4, 0x50, 9, 0x08, 7];
+        let in_two_parts = [0x0a, 8, 0x1a, 2, 0x08, 7, 0x1a, 2, 0x50, 9];
+        let (unknown_field, cut_short) = ([0x78, 1], [0x0a, 5, 0]);
+        let batch = [&plain[..], &unknown_field, &number_last, &in_two_parts, &cut_short].concat();
+        let mut read = records(&batch);
+        for encoded in [Some(&plain[..]), None, None] {
+            let received = read.next().unwrap().unwrap();
+            assert_eq!((received.record, received.encoded), (snapshot(7, 9).into(), encoded));
+        }
+        assert!(read.next().unwrap().is_err() && read.next().is_none());
     }
 
     #[test]

@@ -6,10 +6,12 @@ use super::limits::Refused;
 use super::service::Stopping;
 use crate::runs::{Feed, Refusal, Registry};
 use axum::Extension;
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::http::StatusCode;
 use axum::response::Response;
+use futures_util::FutureExt;
 use heapline_proto::v1::Command;
 use heapline_proto::wire::{self, BadMessage};
 use prost::Message as _;
@@ -27,6 +29,17 @@ const MAX_MESSAGE_BYTES: usize = wire::MAX_BATCH_BYTES + wire::MAX_BATCH_BYTES /
 const NAMES_TIMEOUT: Duration = Duration::from_secs(5);
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The websocket library clears this much memory for each read.
+const READ_BUFFER_BYTES: usize = 16 << 10;
+
+const GATHERED_BYTES: usize = 64 << 10;
+
+const REST_FOR_EACH_PROGRAM: Duration = Duration::from_millis(2);
+/// Programs send no more often than this anyway.
+const MIN_REST: Duration = Duration::from_millis(16);
+/// With the writer's own delay, this leaves data on disk within a second.
+const MAX_REST: Duration = Duration::from_millis(150);
 
 /// The most that a websocket's close frame holds.
 const MAX_REASON_BYTES: usize = 123;
@@ -48,6 +61,7 @@ pub(super) async fn upgrade(
         shared.refuse(Refused::Full, StatusCode::TOO_MANY_REQUESTS, &reason)
     })?;
     let socket = socket.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    let socket = socket.read_buffer_size(READ_BUFFER_BYTES);
     let mut stopping = shared.stopping();
     Ok(socket.on_upgrade(async move |socket| {
         serve(socket, registry, &shared, &mut stopping).await;
@@ -98,22 +112,18 @@ async fn receive(
     let idle = shared.settings.limits.idle;
     while !feed.has_ended() || feed.awaits_names() {
         tokio::select! {
-            message = socket.recv() => match message? {
-                Ok(Message::Binary(bytes)) => {
-                    shared.metrics.count_message(bytes.len());
-                    let was_joined = feed.run().is_some();
-                    let pushed = block_in_place(|| push(feed, &bytes));
-                    if !was_joined && let (Some(run), Some(fleet)) = (feed.run(), &shared.settings.fleet) {
-                        block_in_place(|| fleet.follow(run));
-                    }
-                    if let Err(close) = pushed {
-                        return Some(close);
-                    }
+            message = socket.recv() => {
+                let mut messages = Vec::new();
+                let gathered = gather(message, socket, &mut messages);
+                let pushed = block_in_place(|| messages.iter().try_for_each(|bytes| push(feed, bytes, shared)));
+                if let Err(close) = pushed.map_err(Some).and(gathered) {
+                    return close;
                 }
-                Ok(Message::Text(_)) => return Some((close_code::POLICY, "messages must be binary".into())),
-                Ok(_) => {}
-                Err(error) => return too_large(error),
-            },
+                let is_behind = messages.iter().map(Bytes::len).sum::<usize>() >= GATHERED_BYTES;
+                if !is_behind && !feed.has_ended() {
+                    rest(feed, shared).await;
+                }
+            }
             Some(command) = commands.recv() => {
                 let send = socket.send(Message::Binary(command.encode_to_vec().into()));
                 // What does not go out now stays queued, and the program may be busy sending.
@@ -130,13 +140,47 @@ async fn receive(
     Some((close_code::NORMAL, String::new()))
 }
 
-fn push(feed: &mut Feed, message: &[u8]) -> Result<(), Close> {
-    let batch = wire::unpack(message).map_err(|error| match error {
-        BadMessage::TooLarge(_) => (close_code::SIZE, error.to_string()),
-        _ => (close_code::POLICY, error.to_string()),
-    })?;
-    feed.push(batch.records).map_err(|refusal| match refusal {
+/// Takes the messages that are already there, which saves a change of threads for each. Fails, having taken
+/// those before, if the connection has to end.
+fn gather(
+    first: Option<Result<Message, axum::Error>>,
+    socket: &mut WebSocket,
+    messages: &mut Vec<Bytes>,
+) -> Result<(), Option<Close>> {
+    let (mut next, mut bytes) = (Some(first), 0);
+    while let Some(message) = next {
+        match message.ok_or(None)?.map_err(too_large)? {
+            Message::Binary(message) => {
+                bytes += message.len().max(1);
+                messages.push(message);
+            }
+            Message::Text(_) => return Err(Some((close_code::POLICY, "messages must be binary".into()))),
+            _ => break,
+        }
+        next = (bytes < GATHERED_BYTES).then(|| socket.recv().now_or_never()).flatten();
+    }
+    Ok(())
+}
+
+/// Waking up costs more than a small snapshot does, so a server with many programs lets messages collect.
+/// It never does for a run that someone is watching.
+async fn rest(feed: &Feed, shared: &Shared) {
+    let pause = MAX_REST.min(REST_FOR_EACH_PROGRAM * shared.programs.taken() as u32);
+    if pause >= MIN_REST && feed.run().is_some_and(|run| !run.is_watched()) {
+        sleep(pause).await;
+    }
+}
+
+fn push(feed: &mut Feed, message: &[u8], shared: &Shared) -> Result<(), Close> {
+    shared.metrics.count_message(message.len());
+    let was_joined = feed.run().is_some();
+    let pushed = feed.push_message(message);
+    if !was_joined && let (Some(run), Some(fleet)) = (feed.run(), &shared.settings.fleet) {
+        fleet.follow(run);
+    }
+    pushed.map_err(|refusal| match refusal {
         Refusal::Replaced => (close_code::AWAY, refusal.to_string()),
+        Refusal::Unreadable(BadMessage::TooLarge(_)) => (close_code::SIZE, refusal.to_string()),
         _ => (close_code::POLICY, refusal.to_string()),
     })
 }

@@ -24,6 +24,9 @@ use tokio::time::{interval_at, sleep, timeout};
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_SUBSCRIPTIONS: usize = 64;
 
+/// The websocket library clears this much memory for each read, and most messages are a few bytes.
+const READ_BUFFER_BYTES: usize = 1 << 10;
+
 /// No screen shows updates faster than this.
 const MIN_PAUSE: Duration = Duration::from_millis(15);
 
@@ -43,6 +46,7 @@ pub(super) async fn upgrade(
 ) -> Result<Response, ApiError> {
     let (seat, mut stopping) = (shared.take_viewer_seat()?, shared.stopping());
     let socket = socket.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    let socket = socket.read_buffer_size(READ_BUFFER_BYTES);
     Ok(socket.on_upgrade(async move |socket| {
         serve(socket, registry, &shared, &mut stopping).await;
         drop((seat, stopping));

@@ -54,6 +54,10 @@ impl Run {
         self.changed.subscribe()
     }
 
+    pub(crate) fn is_watched(&self) -> bool {
+        self.changed.receiver_count() > 0
+    }
+
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
         let result = change(&mut sync::write(&self.state));
         self.changed.send_replace(());

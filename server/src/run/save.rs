@@ -7,8 +7,9 @@ use heapline_proto::v1::{Content, Entry, Label};
 use prost::Message;
 use std::io::{self, Write};
 
-/// Smaller chunks of records are joined, which compresses better.
-const CHUNK_BYTES: usize = 1 << 20;
+/// Smaller chunks of records are joined, which compresses better. All others are copied as they are.
+const JOINED_BELOW_BYTES: u64 = 128 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// A run as it was at one moment. Writing it takes no lock, so a slow download holds nothing up.
 pub struct Saved {
@@ -39,40 +40,29 @@ impl RunState {
 impl Saved {
     pub fn write(self, output: impl Write, progress: Progress) -> io::Result<()> {
         let mut file = ChunkWriter::new(output, self.start_unix_ns)?;
-        match self.write_chunks(&mut file, progress) {
-            Ok(()) => file.finish(),
-            Err(error) => {
-                file.abandon();
-                Err(error)
-            }
-        }
-    }
-
-    fn write_chunks(self, file: &mut ChunkWriter<impl Write>, progress: Progress) -> io::Result<()> {
         let label = Label { content: Content::Definitions.into(), ..Label::default() };
         file.write(&label, &self.definitions.encode_to_vec())?;
 
-        let total = self.chunks.len() as u64;
-        let stored = self.chunks.iter().map(|chunk| chunk.bytes().map(|bytes| (chunk.label, bytes)));
-        let mut held: Option<(Label, Vec<u8>)> = None;
-        for (done, next) in (0..).zip(stored.chain([Ok(self.unwritten)])) {
-            let (label, bytes) = next?;
-            let joins = |held: &(Label, Vec<u8>)| {
-                [held.0, label].iter().all(|label| label.content() == Content::Records)
-                    && held.1.len() + bytes.len() <= CHUNK_BYTES
-            };
-            match &mut held {
-                Some(held) if joins(held) => {
-                    held.0 = label;
-                    held.1.extend(bytes);
-                }
-                _ => held
-                    .replace((label, bytes))
-                    .iter()
-                    .try_for_each(|held| file.write(&held.0, &held.1).map(drop))?,
+        let mut joined = (Label::default(), Vec::new());
+        for (done, chunk) in (0..).zip(&self.chunks) {
+            let packed = chunk.packed()?;
+            let joins = chunk.is(Content::Records) && packed.size < JOINED_BELOW_BYTES;
+            if !joins || joined.1.len() >= CHUNK_BYTES {
+                write_joined(&mut file, std::mem::take(&mut joined))?;
             }
-            progress(done, total);
+            if joins {
+                joined.0 = chunk.label;
+                joined.1.extend(chunk.unpack(&packed)?);
+            } else {
+                file.write_packed(&chunk.label, &packed)?;
+            }
+            progress(done, self.chunks.len() as u64);
         }
-        held.iter().try_for_each(|held| file.write(&held.0, &held.1).map(drop))
+        write_joined(&mut file, (self.unwritten.0, [joined.1, self.unwritten.1].concat()))?;
+        file.finish()
     }
+}
+
+fn write_joined(file: &mut ChunkWriter<impl Write>, (label, records): (Label, Vec<u8>)) -> io::Result<()> {
+    if records.is_empty() { Ok(()) } else { file.write(&label, &records).map(drop) }
 }

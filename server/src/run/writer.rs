@@ -5,6 +5,7 @@ use crate::model::{BadRecord, Model};
 use crate::store::{Chunk, ChunkWriter, Segment};
 use crate::sync;
 use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
+use heapline_proto::wire::{self, Received};
 use prost::Message;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -139,11 +140,19 @@ impl RunWriter {
         &self.run
     }
 
-    pub fn push(&mut self, mut record: Record) -> Result<(), BadRecord> {
+    pub fn push(&mut self, record: Record) -> Result<(), BadRecord> {
+        self.push_received(record.into())
+    }
+
+    pub fn push_received(&mut self, Received { mut record, encoded }: Received) -> Result<(), BadRecord> {
         let is_full = self.run.update(|state| {
             if state.accept(&mut record)? && self.failure.is_none() {
-                // A batch of one record is encoded exactly as an entry of one is.
-                state.unwritten.extend(heapline_proto::wire::encode(record));
+                // A batch of one record is encoded exactly as an entry of one is. In a gap, the model has
+                // taken parts out of the record.
+                match encoded.filter(|_| !state.model.in_gap()) {
+                    Some(encoded) => state.unwritten.extend_from_slice(encoded),
+                    None => state.unwritten.extend(wire::encode(record)),
+                }
             }
             let has_history = state.model.history.unsaved_count() >= self.spacing.history_points;
             Ok::<_, BadRecord>(has_history || state.unwritten.len() >= self.spacing.chunk_bytes)
@@ -186,7 +195,7 @@ impl RunWriter {
             self.failure = write(self).err().inspect(|error| self.report(error));
         }
         if self.failure.is_some() {
-            self.output.take().into_iter().for_each(|output| output.file.abandon());
+            self.output = None;
             self.change(|state| {
                 state.unwritten.clear();
                 state.unwritten_pages.clear();

@@ -8,6 +8,7 @@ use crate::symbols::Paths;
 use crate::sync::lock;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Command, Record, RunInfo};
+use heapline_proto::wire::{self, BadMessage, Received};
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -22,6 +23,8 @@ pub enum Refusal {
     Replaced,
     #[error("this run was begun without a token, and cannot be continued with one")]
     LocalRun,
+    #[error(transparent)]
+    Unreadable(#[from] BadMessage),
     #[error(transparent)]
     Bad(#[from] BadRecord),
     #[error("{0:#}")]
@@ -52,24 +55,38 @@ impl Feed {
         (Self { registry, paths, commands, joined: None }, receiver)
     }
 
-    pub fn push(&mut self, records: impl IntoIterator<Item = Record>) -> Result<(), Refusal> {
-        let mut records = records.into_iter();
+    pub fn push(&mut self, record: Record) -> Result<(), Refusal> {
+        self.push_all([Ok(record.into())].into_iter())
+    }
+
+    /// Takes a websocket message.
+    pub fn push_message(&mut self, message: &[u8]) -> Result<(), Refusal> {
+        self.push_all(wire::records(&wire::decompress(message)?))
+    }
+
+    fn push_all<'a>(
+        &mut self,
+        mut records: impl Iterator<Item = Result<Received<'a>, BadMessage>>,
+    ) -> Result<(), Refusal> {
         let joined = match (&mut self.joined, &self.registry) {
             (Some(joined), _) => joined,
             (joined @ None, registry) => {
                 let Some(first) = records.next() else { return Ok(()) };
-                joined.insert(Joined::new(registry, first, self.paths, &self.commands)?)
+                joined.insert(Joined::new(registry, first?.record, self.paths, &self.commands)?)
             }
         };
         let mut recording = lock(&joined.entry.recording);
         let is_current = recording.feed == joined.number;
         let writer = recording.writer.as_mut().filter(|_| is_current).ok_or(Refusal::Replaced)?;
-        for mut record in records {
-            let is_end = matches!(record.kind, Some(Kind::End(_)));
-            if let (Some(Kind::Symbols(symbols)), Some(namer)) = (&mut record.kind, &mut joined.namer) {
+        for received in records {
+            let mut received = received?;
+            let is_end = matches!(received.record.kind, Some(Kind::End(_)));
+            if let (Some(Kind::Symbols(symbols)), Some(namer)) =
+                (&mut received.record.kind, &mut joined.namer)
+            {
                 namer.answered(symbols);
             }
-            writer.push(record)?;
+            writer.push_received(received)?;
             if is_end {
                 joined.ended = true;
                 writer.flush();
@@ -99,7 +116,7 @@ impl Feed {
     pub fn warn(&mut self, reason: &str) {
         if self.joined.is_some() {
             let warning = format!("The server closed the program's connection: {reason}.");
-            drop(self.push([Kind::Warning(warning).into()]));
+            drop(self.push(Kind::Warning(warning).into()));
         }
     }
 }

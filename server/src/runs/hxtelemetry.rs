@@ -48,6 +48,6 @@ fn receive(connection: &TcpStream, registry: Arc<Registry>) -> anyhow::Result<()
     connection.set_read_timeout(None)?;
 
     let (mut feed, _commands) = Feed::new(registry, None);
-    let received = import_hxtelemetry(first.chain(connection), &peer, |record| Ok(feed.push([record])?));
+    let received = import_hxtelemetry(first.chain(connection), &peer, |record| Ok(feed.push(record)?));
     received.inspect_err(|error| feed.warn(&format!("{error:#}")))
 }

@@ -3,10 +3,12 @@
 //! Invariants: files are only appended to, and a chunk that was read is whole and matches its checksum.
 
 mod index;
+mod packed;
 mod segment;
 mod writer;
 
 pub(crate) use index::{Index, scan};
+pub(crate) use packed::Packed;
 pub(crate) use segment::{Chunk, Segment};
 pub(crate) use writer::ChunkWriter;
 
@@ -22,8 +24,8 @@ const LABEL_OPCODE: u8 = 0x80;
 /// An MCAP record starts with its opcode and its length.
 const RECORD_HEAD: u64 = 9;
 
-/// The most that a chunk may hold once decompressed.
-const MAX_CHUNK_BYTES: u64 = 1 << 30;
+/// The length of an MCAP message record before its data.
+const MESSAGE_HEAD: usize = RECORD_HEAD as usize + 22;
 
 /// Follows each encoded label. It starts from the number of labels before, so a skipped chunk shows too.
 fn label_checksum(label: &[u8], labels_before: u32) -> [u8; 4] {

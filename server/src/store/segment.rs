@@ -1,6 +1,6 @@
 //! One open file, and the chunks in it.
 
-use super::{MAX_CHUNK_BYTES, RECORD_HEAD, damaged};
+use super::{MESSAGE_HEAD, Packed, RECORD_HEAD, damaged};
 use crate::sync::lock;
 use heapline_proto::v1::{Content, Entry, Label};
 use mcap::records::{Record, op};
@@ -9,9 +9,6 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-
-/// The length of an MCAP message record before its data.
-const MESSAGE_HEAD: usize = RECORD_HEAD as usize + 22;
 
 /// Held open, so that whoever has one of its chunks can read it even after the file is deleted.
 pub(crate) struct Segment {
@@ -86,32 +83,33 @@ impl Chunk {
 
     /// The encoded [`Entry`].
     pub fn bytes(&self) -> io::Result<Vec<u8>> {
+        self.unpack(&self.packed()?)
+    }
+
+    /// Its checksum has not been checked.
+    pub fn packed(&self) -> io::Result<Packed> {
         let record = self.segment.read_at(self.offset, self.length)?;
-        unpack(&record).map_err(|error| self.damage(error))
+        let body = record.get(RECORD_HEAD as usize..).unwrap_or_default();
+        match mcap::parse_record(op::CHUNK, body).map_err(|error| self.damage(error))? {
+            Record::Chunk { header, data } if header.compression == "zstd" => Ok(Packed {
+                compressed: data.into_owned(),
+                size: header.uncompressed_size,
+                checksum: header.uncompressed_crc,
+            }),
+            _ => Err(self.damage("it is not a zstd chunk")),
+        }
+    }
+
+    pub fn unpack(&self, packed: &Packed) -> io::Result<Vec<u8>> {
+        let mut bytes = packed.content().map_err(|error| self.damage(error))?;
+        if bytes.len() < MESSAGE_HEAD || bytes[0] != op::MESSAGE {
+            return Err(self.damage("the chunk does not hold a message"));
+        }
+        bytes.drain(..MESSAGE_HEAD);
+        Ok(bytes)
     }
 
     pub fn damage(&self, cause: impl std::fmt::Display) -> io::Error {
         damaged(format!("the recording is damaged at byte {}: {cause}", self.offset))
     }
-}
-
-fn unpack(record: &[u8]) -> io::Result<Vec<u8>> {
-    let body = record.get(RECORD_HEAD as usize..).unwrap_or_default();
-    let Record::Chunk { header, data } = mcap::parse_record(op::CHUNK, body).map_err(damaged)? else {
-        return Err(damaged("not a chunk"));
-    };
-    if header.compression != "zstd" || header.uncompressed_size > MAX_CHUNK_BYTES {
-        return Err(damaged("the chunk is not zstd, or is over 1 GiB"));
-    }
-    // Grows with the data, because the size is only a claim.
-    let mut bytes = Vec::with_capacity(header.uncompressed_size.min(4 << 20) as usize);
-    zstd::Decoder::with_buffer(&*data)?.take(header.uncompressed_size).read_to_end(&mut bytes)?;
-    if crc32fast::hash(&bytes) != header.uncompressed_crc {
-        return Err(damaged("wrong checksum"));
-    }
-    if bytes.len() < MESSAGE_HEAD || bytes[0] != op::MESSAGE {
-        return Err(damaged("the chunk does not hold a message"));
-    }
-    bytes.drain(..MESSAGE_HEAD);
-    Ok(bytes)
 }

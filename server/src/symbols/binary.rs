@@ -6,10 +6,6 @@ use super::elf::SymbolTable;
 use super::search::{Found, Search};
 use heapline_proto::v1::SourceFrame;
 
-/// Every stack starts in these, and their lines are not worth decompressing the C library's debug info.
-const STARTUP_FUNCTIONS: [&str; 7] =
-    ["_start", "__libc_start_main", "__libc_start_call_main", "start_thread", "clone", "clone3", "__clone3"];
-
 /// Nobody expects debug info for what lies here.
 const SYSTEM_FOLDERS: [&str; 2] = ["/lib", "/usr/lib"];
 
@@ -46,9 +42,7 @@ impl Binary {
         };
         let symbol = table.name(address);
         let mut frames = Vec::new();
-        if file.has_debug_info
-            && !symbol.is_some_and(|name| STARTUP_FUNCTIONS.contains(&without_suffix(name)))
-        {
+        if file.has_debug_info && !self.found.names_only {
             let load = || DebugInfo::load(file, search.shared_debug_info(file).as_ref());
             if let Some(debug_info) = self.debug_info.get_or_insert_with(load) {
                 frames = debug_info.frames(address, symbol).unwrap_or_default();

@@ -3,6 +3,7 @@
 use super::demangle::{demangle, is_mangled};
 use super::elf::Elf;
 use super::scopes::Scopes;
+use super::section::Section;
 use addr2line::gimli::{self, AttributeValue, EndianSlice, RunTimeEndian, SectionId};
 use addr2line::{Context, Frame};
 use heapline_proto::v1::SourceFrame;
@@ -25,7 +26,7 @@ const NEEDED: [SectionId; 10] = [
 ];
 
 /// The sections of the module's file, and of the file that it shares with others.
-type Sections = [[Vec<u8>; NEEDED.len()]; 2];
+type Sections = [[Section; NEEDED.len()]; 2];
 
 self_cell::self_cell!(
     struct Loaded {
@@ -107,7 +108,7 @@ impl DebugInfo {
     }
 
     pub fn bytes(&self) -> usize {
-        self.loaded.borrow_owner().iter().flatten().map(Vec::len).sum()
+        self.loaded.borrow_owner().iter().flatten().map(|section| section.len()).sum()
     }
 }
 

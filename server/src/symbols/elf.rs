@@ -2,6 +2,7 @@
 //!
 //! Files are read, never mapped: a mapped file that is truncated kills the reader.
 
+use super::section::Section;
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 use std::fs::{self, File, Metadata};
@@ -69,7 +70,7 @@ impl Elf {
     }
 
     /// The named sections, decompressed; empty where the file has none.
-    pub fn sections<const N: usize>(&self, names: [&str; N]) -> Option<[Vec<u8>; N]> {
+    pub fn sections<const N: usize>(&self, names: [&str; N]) -> Option<[Section; N]> {
         self.read(|parsed| {
             let sections: Option<Vec<_>> = names.iter().map(|name| self.section(parsed, name)).collect();
             sections?.try_into().ok()
@@ -100,17 +101,17 @@ impl Elf {
         (Stamp::from(&self.file.metadata().ok()?) == self.stamp).then_some(value)
     }
 
-    fn section(&self, parsed: &Parsed, name: &str) -> Option<Vec<u8>> {
-        let Some(section) = parsed.section_by_name(name) else { return Some(Vec::new()) };
+    fn section(&self, parsed: &Parsed, name: &str) -> Option<Section> {
+        let Some(section) = parsed.section_by_name(name) else { return Some(Section::default()) };
         let range = section.compressed_file_range().ok()?;
-        let mut data = Vec::with_capacity(range.compressed_size.min(self.stamp.size) as usize);
+        let mut data = Section::zeroed(Some(range.compressed_size).filter(|&size| size <= self.stamp.size)?)?;
         (&self.file).seek(SeekFrom::Start(range.offset)).ok()?;
-        (&self.file).take(range.compressed_size).read_to_end(&mut data).ok()?;
+        (&self.file).read_exact(&mut data).ok()?;
         if range.format == object::CompressionFormat::None {
-            return (data.len() as u64 == range.compressed_size).then_some(data);
+            return Some(data);
         }
         let whole = object::CompressedFileRange { offset: 0, ..range };
-        Some(whole.data(data.as_slice()).ok()?.decompress().ok()?.into_owned())
+        Some(Section::Heap(whole.data(&*data).ok()?.decompress().ok()?.into_owned()))
     }
 }
 
@@ -142,7 +143,7 @@ struct Function {
 pub(super) struct SymbolTable {
     /// By ascending start.
     functions: Vec<Function>,
-    names: Vec<u8>,
+    names: Section,
 }
 
 impl SymbolTable {

@@ -8,6 +8,7 @@ mod dwarf;
 mod elf;
 mod scopes;
 mod search;
+mod section;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 

@@ -11,10 +11,15 @@ use std::time::Instant;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 
+/// Nearly every stack passes through these, and unpacking their debug info costs more than a short run does.
+const C_LIBRARY: [&str; 4] = ["libc.so.", "libm.so.", "libpthread.so.", "ld-linux"];
+
 #[derive(Default)]
 pub(super) struct Found {
     /// The most informative file that belongs to the module.
     pub file: Option<Elf>,
+    /// Only its symbol table is to be read.
+    pub names_only: bool,
     /// Another build now lies at the module's path.
     pub replaced: bool,
     /// A file with the name in the debug link that belongs to another build.
@@ -51,6 +56,15 @@ impl Search {
     }
 
     pub fn find(&self, module: &Module, paths: Paths) -> Found {
+        let name = module.path.rsplit('/').next().unwrap_or_default();
+        let is_c_library = C_LIBRARY.iter().any(|start| name.starts_with(start));
+        let found = self.best_file(module, paths);
+        let has_names = found.file.as_ref().is_some_and(|file| file.has_symbol_table);
+        let was_supplied = || !module.build_id.is_empty() && !self.indexed(&module.build_id).is_empty();
+        Found { names_only: is_c_library && has_names && !was_supplied(), ..found }
+    }
+
+    fn best_file(&self, module: &Module, paths: Paths) -> Found {
         let mut found = Found::default();
         let path = Path::new(&module.path);
         let own = (paths == Paths::Local && path.is_absolute()).then(|| Elf::open(path)).flatten();

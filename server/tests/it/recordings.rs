@@ -2,12 +2,14 @@
 
 use crate::queries::{TIGHT, info};
 use crate::script::{Script, records};
-use heapline_proto::v1::{BlocksQuery, Scope, SitesQuery};
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{BlocksQuery, Entry, Scope, SitesQuery};
 use heapline_proto::wire;
 use heapline_server::load::Loader;
 use heapline_server::query;
 use heapline_server::run::{Run, RunWriter, Target};
 use heapline_server::symbols::Symbolizer;
+use prost::Message;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
@@ -86,11 +88,9 @@ fn a_damaged_byte_never_gives_a_wrong_figure() {
     let script = growing();
     let whole = recording_of(&script);
     let mut noticed = 0;
-    // Each chunk names its compression, and so does its entry in the index. The first holds only the schema.
-    let framing =
-        whole.windows(4).enumerate().filter(|(_, window)| window == b"zstd").map(|(place, _)| place);
-    let framing: Vec<usize> = framing.collect();
-    for place in (framing[1] - 50..framing[framing.len() / 2] + 200).step_by(11) {
+    // Each chunk names its compression. The first holds only the schema.
+    let second_chunk = whole.windows(4).enumerate().filter(|(_, window)| window == b"zstd").nth(1).unwrap().0;
+    for place in (second_chunk - 50..whole.len()).step_by(11) {
         let mut bytes = whole.clone();
         bytes[place] ^= 0x55;
         if let Ok(run) = load(&bytes) {
@@ -118,19 +118,32 @@ fn a_newer_format_is_refused_with_advice() {
 
 #[test]
 fn a_recording_is_mcap_that_others_can_read() {
-    let bytes = recording_of(&growing());
-    let summary = mcap::Summary::read(&bytes).unwrap().unwrap();
-    assert_eq!(
-        summary.schemas.values().map(|schema| schema.name.as_str()).collect::<Vec<_>>(),
-        ["heapline.v1.Entry"]
-    );
-    let messages: Vec<_> = mcap::MessageStream::new(&bytes).unwrap().map(Result::unwrap).collect();
-    let entries = messages
-        .iter()
-        .map(|message| <heapline_proto::v1::Entry as prost::Message>::decode(&*message.data).unwrap());
+    let mut script = growing();
+    let count_records = |bytes: &[u8]| {
+        let messages = mcap::MessageStream::new(bytes).unwrap().map(Result::unwrap);
+        messages.map(|message| Entry::decode(&*message.data).unwrap().records.len()).sum::<usize>()
+    };
     // Twelve frames, a last snapshot and the end.
-    assert_eq!(entries.map(|entry| entry.records.len()).sum::<usize>(), 14);
-    assert_eq!(summary.chunk_indexes.len(), messages.len() + 1);
+    let short = recording_of(&script);
+    assert_eq!((count_records(&short), mcap::Summary::read(&short).unwrap().is_some()), (14, false));
+
+    let mut noise = 1u64;
+    let word = |_| {
+        noise = noise.wrapping_mul(6364136223846793005).wrapping_add(1);
+        format!("{:x}", noise >> 8)
+    };
+    let Some(Kind::Run(info)) = &mut script.records[0].kind else { panic!() };
+    info.command = vec![(0..160_000).map(word).collect()];
+    let long = recording_of(&script);
+    let summary = mcap::Summary::read(&long).unwrap().unwrap();
+    assert_eq!((count_records(&long), summary.schemas[&1].name.as_str()), (14, "heapline.v1.Entry"));
+    assert_eq!(summary.chunk_indexes.len() as u64, summary.stats.as_ref().unwrap().message_count);
+    for chunk in &summary.chunk_indexes {
+        let (channel, entries) =
+            summary.read_message_indexes(&long, chunk).unwrap().into_iter().next().unwrap();
+        let message = summary.seek_message(&long, chunk, &entries[0]).unwrap();
+        assert_eq!((&message.channel.topic, message.log_time), (&channel.topic, chunk.message_start_time));
+    }
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! A chunk's content, compressed.
+
+use super::damaged;
+use crate::sync::lock;
+use std::io::{self, Read};
+use std::sync::Mutex;
+use zstd::bulk::Compressor;
+
+/// The most that a chunk may hold once decompressed.
+const MAX_CHUNK_BYTES: u64 = 1 << 30;
+
+/// Only a busy program fills a chunk this large, and then the time matters more than the last tenth of room.
+const QUICKLY_FROM_BYTES: usize = 512 << 10;
+const QUICK_LEVEL: i32 = 1;
+const LEVEL: i32 = 3;
+
+/// Setting one up takes longer than compressing a small chunk, so a few are shared by all runs.
+static IDLE: Mutex<Vec<(Compressor, Vec<u8>)>> = Mutex::new(Vec::new());
+const MAX_IDLE: usize = 4;
+const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
+
+pub(crate) struct Packed {
+    pub(super) compressed: Vec<u8>,
+    /// These two are of the content.
+    pub size: u64,
+    pub(super) checksum: u32,
+}
+
+impl Packed {
+    /// The content is these parts, joined.
+    pub(super) fn new(parts: &[&[u8]]) -> io::Result<Self> {
+        let (mut compressor, mut content) = lock(&IDLE).pop().unwrap_or_default();
+        parts.iter().for_each(|part| content.extend_from_slice(part));
+        let level = if content.len() < QUICKLY_FROM_BYTES { LEVEL } else { QUICK_LEVEL };
+        compressor.set_compression_level(level)?;
+        let compressed = compressor.compress(&content)?;
+        let packed = Self { compressed, size: content.len() as u64, checksum: crc32fast::hash(&content) };
+        content.clear();
+        content.shrink_to(MAX_IDLE_BUFFER_BYTES);
+        let mut idle = lock(&IDLE);
+        if idle.len() < MAX_IDLE {
+            idle.push((compressor, content));
+        }
+        Ok(packed)
+    }
+
+    pub(super) fn content(&self) -> io::Result<Vec<u8>> {
+        if self.size > MAX_CHUNK_BYTES {
+            return Err(damaged("the chunk is over 1 GiB"));
+        }
+        // The size is only a claim, so a large one gets its room as the data comes.
+        let content = if self.size <= MAX_IDLE_BUFFER_BYTES as u64 {
+            zstd::bulk::decompress(&self.compressed, self.size as usize)?
+        } else {
+            let mut content = Vec::new();
+            zstd::Decoder::with_buffer(&*self.compressed)?.take(self.size).read_to_end(&mut content)?;
+            content
+        };
+        if crc32fast::hash(&content) == self.checksum { Ok(content) } else { Err(damaged("wrong checksum")) }
+    }
+}
