@@ -19,4 +19,5 @@ mod store;
 pub mod symbols;
 mod sync;
 pub mod time;
+mod tls;
 mod words;

@@ -61,7 +61,10 @@ impl<'a> Loader<'a> {
             let options = formats::Options { name, folded_metric: self.folded_metric };
             collect(|sink| formats::import(input, options, sink))?
         };
-        run.update(|state| state.file = name.rsplit(['/', '\\']).next().unwrap_or(name).to_owned());
+        run.update(|state| {
+            state.file = name.rsplit(['/', '\\']).next().unwrap_or(name).to_owned();
+            state.model.info.remote |= self.paths == Paths::Remote;
+        });
         Ok(run)
     }
 

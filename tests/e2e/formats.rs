@@ -1,7 +1,7 @@
 //! Other tools' files and programs, through the command and the server.
 
 use heapline_tests::process::{Running, heapline, output_of};
-use heapline_tests::{Dice, Server, eventually};
+use heapline_tests::{Dice, Server, deployment::Deployment, eventually};
 use serde_json::{Value, json};
 use std::fs;
 use std::io::Write;
@@ -87,6 +87,17 @@ fn a_haxe_game_appears_live_however_its_bytes_arrive() {
     let saved = report(&saved, &[]);
     assert_eq!([&saved["heap"]["live_blocks"], &saved["cpu"]["samples"]], [606, 400]);
     assert_eq!(get("").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_silent_haxe_game_is_closed_with_the_reason() {
+    let mut server = Deployment::start(&["--hxtelemetry", "127.0.0.1:0", "--idle-timeout", "1s"]);
+    let address = server.process.read_line().unwrap().rsplit(' ').next().unwrap().to_owned();
+    let mut game = TcpStream::connect(address).unwrap();
+    game.write_all(&zstd::decode_all(fs::File::open(shooter()).unwrap()).unwrap()).unwrap();
+    eventually("the run to close", || (server.ask("")["run"]["live"] == false).then_some(()));
+    let overview = server.ask("");
+    assert!(overview["warnings"].to_string().contains("--idle-timeout"), "{overview}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Options that several commands share.
 
 use crate::query::SourceRoots;
-use crate::runs::Registry;
+use crate::runs::{Registry, Sources};
 use heapline_proto::v1::Scope;
 use serde::de::{DeserializeOwned, IntoDeserializer, value::Error};
 
@@ -84,9 +84,11 @@ impl SourceArgs {
         SourceRoots::new(&self.source_root)
     }
 
-    pub fn allow(&self, registry: &Registry) -> anyhow::Result<()> {
-        let roots = self.roots()?;
-        registry.source_roots.get_or_init(|| roots);
+    /// A remote peer may name files only under roots that the user chose.
+    pub fn allow(&self, registry: &Registry, peers_are_remote: bool) -> anyhow::Result<()> {
+        let for_remote_runs = !peers_are_remote || !self.source_root.is_empty();
+        let sources = Sources { roots: self.roots()?, for_remote_runs };
+        registry.sources.get_or_init(|| sources);
         Ok(())
     }
 }

@@ -34,18 +34,27 @@ pub(super) struct ProgramArgs {
 
 impl ProgramArgs {
     /// Starts it pointed at the server, with our standard streams. Keep the library until it has ended.
-    pub fn spawn(&self, server: SocketAddr) -> anyhow::Result<(Child, Option<Library>)> {
+    pub fn spawn(&self, server: &Destination) -> anyhow::Result<(Child, Option<Library>)> {
         let (program, arguments) = (&self.command[0], &self.command[1..]);
-        let mut command = command(program, server);
+        let mut command = server.command(program);
         let library = Library::preload(command.args(arguments), self.follow)?;
         Ok((command.spawn().map_err(|source| CannotStart { program: program.clone(), source })?, library))
     }
 }
 
-pub(super) fn command(program: &OsString, server: SocketAddr) -> Command {
-    let mut command = Command::new(program);
-    command.env("HEAPLINE_URL", format!("ws://{server}"));
-    command
+/// Where a program that we start connects.
+pub(super) struct Destination {
+    pub address: SocketAddr,
+    pub token: Option<String>,
+}
+
+impl Destination {
+    pub fn command(&self, program: &OsString) -> Command {
+        let mut command = Command::new(program);
+        command.env("HEAPLINE_URL", format!("ws://{}", self.address));
+        command.envs(self.token.iter().map(|token| ("HEAPLINE_TOKEN", token)));
+        command
+    }
 }
 
 pub(super) use platform::{Signals, exit_code};

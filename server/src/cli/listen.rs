@@ -105,7 +105,14 @@ impl ListenArgs {
             url: url_at(if address.is_ipv4() { "127.0.0.1" } else { "[::1]" }),
             public_url: (self.public_url.as_ref())
                 .map_or_else(|| url_at(&gethostname::gethostname().to_string_lossy()), PublicUrl::to_string),
-            settings: Settings { tokens, tls, public_url: self.public_url.clone(), limits, fleet: None },
+            settings: Settings {
+                peers_are_remote: tokens.is_some(),
+                tokens,
+                tls,
+                public_url: self.public_url.clone(),
+                limits,
+                fleet: None,
+            },
             new_token,
         })
     }

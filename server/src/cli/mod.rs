@@ -14,6 +14,7 @@ mod preload;
 mod record;
 mod report;
 mod serve;
+mod server;
 mod text;
 
 use clap::{Parser, Subcommand};

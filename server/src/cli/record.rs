@@ -3,7 +3,7 @@
 use super::child::{self, ProgramArgs, Signals};
 use super::files::SymbolArgs;
 use super::listen::Port;
-use super::serve::Server;
+use super::server::Server;
 use super::{FAILED, block_on, launchers, text};
 use crate::query;
 use crate::runs::{Finished, Registry, Storage};
@@ -35,7 +35,8 @@ impl Record {
         let (status, mut runs) = block_on(async {
             let mut signals = Signals::catch()?;
             let server = Server::start(Port::private().await?, Arc::clone(&registry))?;
-            let (mut child, _library) = self.program.spawn(server.address)?;
+            let (mut child, _library) = self.program.spawn(&server.for_child)?;
+            let process_id = child.id();
             let (status, stopped) = signals.wait(&mut child).await?;
             if self.program.follow && !stopped {
                 tokio::select! {
@@ -43,7 +44,7 @@ impl Record {
                     _ = signals.next() => {}
                 }
             }
-            server.drain().await;
+            server.drain(process_id).await;
             Ok((status, server.stop().await))
         })?;
         if runs.is_empty() {

@@ -5,9 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
-use std::sync::Arc;
 use std::time::Duration;
-use tokio_rustls::rustls::crypto::ring;
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, RequestBuilder, typestate::WithBody};
@@ -106,14 +104,10 @@ impl ClickHouse {
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but the other provider is slow to build"
-)]
 fn agent(is_https: bool) -> Agent {
     let roots = if is_https { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
     let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(ring::default_provider()))
+        .unversioned_rustls_crypto_provider(crate::tls::provider())
         .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())));
     Agent::config_builder()
         .tls_config(tls.build())

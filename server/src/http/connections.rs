@@ -18,9 +18,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto::ring};
 
 const MAX_HTTP_CONNECTIONS: u32 = 512;
 
@@ -36,10 +36,6 @@ const MAX_HEADER_BYTES: usize = 256 << 10;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
 /// Both files are PEM, and may be the same one.
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but the other provider is slow to build"
-)]
 pub fn load_tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
         .and_then(Iterator::collect)
@@ -47,7 +43,7 @@ pub fn load_tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     ensure!(!chain.is_empty(), "{} holds no PEM certificate", certificate.display());
     let private = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
-    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+    let config = ServerConfig::builder_with_provider(crate::tls::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, private)

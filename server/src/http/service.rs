@@ -22,8 +22,9 @@ const GRACE: Duration = Duration::from_secs(5);
 /// The default is right for loopback only.
 #[derive(Default)]
 pub struct Settings {
-    /// With these, peers count as remote: no path that they name is opened.
     pub tokens: Option<Tokens>,
+    /// No path that a peer names is opened. Behind a proxy every peer looks local, so addresses tell nothing.
+    pub peers_are_remote: bool,
     pub tls: Option<TlsAcceptor>,
     pub public_url: Option<PublicUrl>,
     pub limits: Limits,
@@ -53,9 +54,8 @@ impl Shared {
         })
     }
 
-    /// Behind a proxy every peer looks local, so its address tells nothing.
     pub fn paths(&self) -> Paths {
-        if self.settings.tokens.is_some() { Paths::Remote } else { Paths::Local }
+        if self.settings.peers_are_remote { Paths::Remote } else { Paths::Local }
     }
 
     pub fn stopping(&self) -> Stopping {

@@ -3,14 +3,13 @@
 //! The cookie names no path, so a browser keeps it for the folder that this route is in, whatever the prefix.
 
 use super::Shared;
+use super::access::COOKIE_SECONDS;
 use axum::http::header::{ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 use std::sync::Arc;
-
-const THIRTY_DAYS_S: u32 = 30 * 24 * 3600;
 
 /// What the page needs to know about this server, and why it would be refused, which a websocket cannot tell it.
 pub(super) async fn describe(Extension(shared): Extension<Arc<Shared>>) -> Json<Value> {
@@ -30,7 +29,7 @@ pub(super) async fn sign_in(
     let cookie = shared.settings.tokens.as_ref().map(|tokens| {
         (
             SET_COOKIE,
-            format!("{}; Max-Age={THIRTY_DAYS_S}; HttpOnly; SameSite=Strict{secure}", tokens.cookie()),
+            format!("{}; Max-Age={COOKIE_SECONDS}; HttpOnly; SameSite=Strict{secure}", tokens.new_cookie()),
         )
     });
     (StatusCode::NO_CONTENT, AppendHeaders(cookie))

@@ -5,15 +5,18 @@ use super::{Shared, blocking, download, params};
 use crate::export::{self, Format, Options, Weight};
 use crate::formats::FoldedMetric;
 use crate::load::Loader;
+use crate::query::Selection;
 use crate::runs::Registry;
 use anyhow::{Context, anyhow};
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::{Extension, Json};
+use bytesize::ByteSize;
 use futures_util::StreamExt;
 use heapline_proto::v1::RunSummary;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek};
@@ -21,6 +24,11 @@ use std::sync::Arc;
 use tokio::io::AsyncWriteExt;
 
 const MAX_UPLOAD_BYTES: u64 = 4 << 30;
+
+/// One for each thing that an export had to leave out. Clients join repeated headers with commas.
+const NOTE_HEADER: &str = "heapline-note";
+const ESCAPED_IN_NOTES: &AsciiSet = &CONTROLS.add(b'%').add(b',');
+const MAX_NOTES: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,7 +52,7 @@ pub(super) async fn import(
     body: Body,
 ) -> Result<Json<RunSummary>, ApiError> {
     let ImportQuery { name, folded } = params::parse(&query.unwrap_or_default())?;
-    let file = store(body).await?;
+    let file = store(body, MAX_UPLOAD_BYTES.min(runs.max_bytes())).await?;
     let load = move || {
         let loader = Loader { folded_metric: folded, paths: shared.paths(), ..Loader::new(&runs.symbolizer) };
         // Whatever is wrong with the file, even a failure to read it, is the request's fault.
@@ -65,25 +73,28 @@ pub(super) async fn export(
     let (scope, rest) = params::split(query.as_deref())?;
     let ExportQuery { format, metric } = params::parse(&rest)?;
     let weight = metric.map(|name| name.parse::<Weight>()).transpose().map_err(anyhow::Error::msg)?;
-    let (name, mut file) = blocking(move || {
+    let (name, mut file, notes) = blocking(move || {
         let (run, mut output) = (runs.run(&id)?, BufWriter::new(tempfile::tempfile()?));
         let run = run.read();
-        export::export(&run, format, &Options { weight, scope }, &mut output)?;
+        let mut notes = Selection::new(&run, &scope)?.coverage.notes;
+        notes.extend(export::export(&run, format, &Options { weight, scope }, &mut output)?);
         let mut file = output.into_inner().map_err(io::Error::from)?;
         file.rewind()?;
-        Ok((download::file_name(&run, format.extension()), file))
+        Ok((download::file_name(&run, format.extension()), file, notes))
     })
     .await?;
-    Ok(download::stream(&name, move |output| io::copy(&mut file, output).map(drop)))
+    let download = download::stream(&name, move |output| io::copy(&mut file, output).map(drop));
+    let header = |note: &String| (NOTE_HEADER, utf8_percent_encode(note, ESCAPED_IN_NOTES).to_string());
+    Ok((AppendHeaders(notes.iter().take(MAX_NOTES).map(header)), download).into_response())
 }
 
-async fn store(body: Body) -> Result<File, ApiError> {
+async fn store(body: Body, limit: u64) -> Result<File, ApiError> {
     const CANNOT_STORE: &str = "cannot write a temporary file";
     let mut bytes = 0;
-    let check = |bytes| match bytes > MAX_UPLOAD_BYTES {
+    let check = |bytes| match bytes > limit {
         true => Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            "uploads are limited to 4 GiB; use `heapline open`",
+            format!("uploads are limited to {}; use `heapline open`", ByteSize(limit)),
         )),
         false => Ok(()),
     };

@@ -103,6 +103,10 @@ impl RunState {
         self.lost_after_ns
     }
 
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.index.chunks.iter().map(|chunk| chunk.length).sum()
+    }
+
     /// See [`Model::accept`].
     fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
         let is_detail = self.model.accept(record)?;

@@ -26,9 +26,12 @@ impl Registry {
                 Ok(Kind::Statistics(query::statistics(&states, &scope, question)?))
             }
             Query::Source(question) => {
-                let none = SourceRoots::default();
-                let roots = self.source_roots.get().unwrap_or(&none);
-                Ok(Kind::Source(query::source(&self.run(&view.run)?.read(), &scope, question, roots)?))
+                let (run, none) = (self.run(&view.run)?, SourceRoots::default());
+                let run = run.read();
+                let sources =
+                    self.sources.get().filter(|sources| sources.for_remote_runs || !run.model.info.remote);
+                let roots = sources.map_or(&none, |sources| &sources.roots);
+                Ok(Kind::Source(query::source(&run, &scope, question, roots)?))
             }
             Query::Diff(question) => self.with_base(&question.base, &view.run, |base, run| {
                 Ok(Kind::Diff(query::diff((base, &scope), (run, &scope), question)?))

@@ -12,7 +12,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc;
 
 /// The run's `RunSummary`, so that listing it takes no loading. It also marks the folder as ours.
@@ -27,6 +27,7 @@ pub struct Entry {
     pub id: String,
     /// 0 for a run from before the server started.
     pub(super) arrival: u64,
+    pub(super) listed: SystemTime,
     pub(super) folder: Option<PathBuf>,
     file: Option<PathBuf>,
     loaded: Mutex<Loaded>,
@@ -92,6 +93,7 @@ impl Entry {
         Self {
             id,
             arrival,
+            listed: SystemTime::now(),
             folder: None,
             file: None,
             loaded: Mutex::new(Loaded { run, used: Instant::now(), listing }),
@@ -107,6 +109,12 @@ impl Entry {
         let Some(run) = loaded.run.clone() else { return loaded.listing.clone() };
         drop(loaded);
         query::summary(&run.read())
+    }
+
+    /// What the run's detail takes on disk, if the run is in memory.
+    pub(super) fn stored_bytes(&self) -> Option<u64> {
+        let run = lock(&self.loaded).run.clone()?;
+        Some(run.read().stored_bytes())
     }
 
     /// Tells the program to do something.

@@ -11,11 +11,11 @@ use std::time::Duration;
 /// Each takes a thread.
 const MAX_CONNECTIONS: usize = 256;
 
-/// A program greets at once. After that it may be silent for any time, as in a debugger.
+/// A program greets at once.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves on threads of its own until the process ends.
-pub fn serve_hxtelemetry(listener: TcpListener, registry: Arc<Registry>) -> io::Result<()> {
+pub fn serve_hxtelemetry(listener: TcpListener, registry: Arc<Registry>, idle: Duration) -> io::Result<()> {
     let accept = move || {
         let connections = Arc::new(());
         for connection in listener.incoming() {
@@ -26,7 +26,7 @@ pub fn serve_hxtelemetry(listener: TcpListener, registry: Arc<Registry>) -> io::
                 }
                 thread::Builder::new().name("hxtelemetry".into()).spawn(move || {
                     let _counted = counted;
-                    receive(&connection, registry)
+                    receive(&connection, registry, idle)
                         .unwrap_or_else(|error| tracing::warn!("hxtelemetry: {error:#}"));
                 })
             });
@@ -40,14 +40,32 @@ pub fn serve_hxtelemetry(listener: TcpListener, registry: Arc<Registry>) -> io::
     thread::Builder::new().name("hxtelemetry".into()).spawn(accept).map(drop)
 }
 
-fn receive(connection: &TcpStream, registry: Arc<Registry>) -> anyhow::Result<()> {
+fn receive(connection: &TcpStream, registry: Arc<Registry>, idle: Duration) -> anyhow::Result<()> {
     let peer = connection.peer_addr()?.to_string();
     let mut first = [0];
-    connection.set_read_timeout(Some(GREETING_TIMEOUT))?;
+    connection.set_read_timeout(Some(GREETING_TIMEOUT.min(idle)))?;
     (&mut &*connection).read_exact(&mut first)?;
-    connection.set_read_timeout(None)?;
+    connection.set_read_timeout(Some(idle))?;
 
     let (mut feed, _commands) = Feed::new(registry, None);
-    let received = import_hxtelemetry(first.chain(connection), &peer, |record| Ok(feed.push(record)?));
+    let received =
+        import_hxtelemetry(first.chain(Timed { connection, idle }), &peer, |record| Ok(feed.push(record)?));
     received.inspect_err(|error| feed.warn(&format!("{error:#}")))
+}
+
+/// Says what a read's timeout means.
+struct Timed<'a> {
+    connection: &'a TcpStream,
+    idle: Duration,
+}
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.connection.read(buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+                io::Error::other(format!("nothing came for {:?} (--idle-timeout)", self.idle))
+            }
+            _ => error,
+        })
+    }
 }

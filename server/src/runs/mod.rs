@@ -36,12 +36,18 @@ pub enum Storage {
     Temporary,
 }
 
+/// The source files that may be shown.
+pub struct Sources {
+    pub roots: SourceRoots,
+    pub for_remote_runs: bool,
+}
+
 pub struct Registry {
     runs: DashMap<String, Arc<Entry>>,
     storage: Storage,
     pub symbolizer: Symbolizer,
     /// No source is shown until this is set.
-    pub source_roots: OnceLock<SourceRoots>,
+    pub sources: OnceLock<Sources>,
     /// How many runs have been added.
     added: AtomicU64,
     changed: watch::Sender<()>,
@@ -55,7 +61,7 @@ impl Registry {
             runs: DashMap::new(),
             storage,
             symbolizer,
-            source_roots: OnceLock::new(),
+            sources: OnceLock::new(),
             added: AtomicU64::new(0),
             changed,
         };
@@ -102,6 +108,11 @@ impl Registry {
         self.runs.insert(id, Arc::clone(&entry));
         self.changed.send_replace(());
         entry.summary()
+    }
+
+    /// The most that the runs may take on disk.
+    pub fn max_bytes(&self) -> u64 {
+        if let Storage::Folder { max_bytes, .. } = self.storage { max_bytes } else { u64::MAX }
     }
 
     /// Forgets a run, and deletes what the server recorded of it. An opened file is left alone.

@@ -63,7 +63,7 @@ struct Cap {
 struct Usage {
     entry: Arc<Entry>,
     bytes: u64,
-    /// When the run's oldest file of detail was last written.
+    /// When the run's oldest file of detail was last written, or when it was uploaded.
     oldest: SystemTime,
 }
 
@@ -102,6 +102,11 @@ impl Cap {
 
 /// Returns whether the run has more to give.
 fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
+    // An upload cannot be thinned, and whoever sent it still has the file.
+    if entry.folder.is_none() {
+        tracing::warn!("dropped the uploaded run {} to stay within --max-disk", entry.id);
+        return registry.delete(&entry.id).map(|()| false);
+    }
     if !entry.run(&registry.symbolizer)?.read().has_detail() {
         return Ok(false);
     }
@@ -126,8 +131,11 @@ fn delete_oldest(registry: &Registry, runs: &[Usage]) -> Option<String> {
 
 impl Usage {
     fn of(entry: Arc<Entry>) -> Option<Self> {
+        let Some(folder) = &entry.folder else {
+            return Some(Self { bytes: entry.stored_bytes()?, oldest: entry.listed, entry });
+        };
         let (mut bytes, mut oldest) = (0, SystemTime::now());
-        for file in std::fs::read_dir(entry.folder.as_ref()?).ok()?.flatten() {
+        for file in std::fs::read_dir(folder).ok()?.flatten() {
             let Ok(metadata) = file.metadata() else { continue };
             bytes += metadata.len();
             if holds_detail(file.path()) {

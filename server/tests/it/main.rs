@@ -5,6 +5,7 @@ mod findings;
 mod gating;
 #[cfg(target_os = "linux")]
 mod gprofng;
+mod guards;
 mod naive;
 mod process;
 mod queries;

@@ -9,7 +9,8 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
+use tokio_tungstenite::tungstenite::{self, Message, WebSocket, client::IntoClientRequest};
+use ureq::http::{HeaderValue, Request, Response};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -38,6 +39,13 @@ pub struct Server {
 }
 
 impl Server {
+    /// Every request has it. A server without a token takes no notice.
+    pub const TOKEN: &str = "token-for-the-tests";
+
+    pub fn adopt(child: Child, address: &str) -> Self {
+        Self { child, address: address.into() }
+    }
+
     pub fn serve(data: &Path) -> Self {
         Self::start(heapline().arg("serve").arg("--data").arg(data))
     }
@@ -54,12 +62,28 @@ impl Server {
     }
 
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> (u16, Vec<u8>) {
-        let request =
-            ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let response = self.exchange(method, path, headers, &[]);
+        (response.status().as_u16(), response.into_body())
+    }
+
+    pub fn upload(&self, file: &[u8]) -> (u16, Value) {
+        let response = self.exchange("POST", "/api/imports", &[], file);
+        (response.status().as_u16(), serde_json::from_slice(response.body()).unwrap())
+    }
+
+    pub fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Response<Vec<u8>> {
+        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let mut request = request.body(body).unwrap();
+        request.headers_mut().entry("authorization").or_insert(bearer());
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        let mut response = agent.run(request.body(()).unwrap()).unwrap();
-        (response.status().as_u16(), response.body_mut().read_to_vec().unwrap())
+        agent.run(request).unwrap().map(|mut body| body.read_to_vec().unwrap())
     }
 
     pub fn get(&self, path: &str) -> Value {
@@ -69,7 +93,9 @@ impl Server {
     pub fn connect(&self, path: &str) -> Socket {
         let stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Socket(tungstenite::client(format!("ws://{}{path}", self.address), stream).unwrap().0)
+        let mut request = format!("ws://{}{path}", self.address).into_client_request().unwrap();
+        request.headers_mut().insert("authorization", bearer());
+        Socket(tungstenite::client(request, stream).unwrap().0)
     }
 
     /// Connects as a program, and sends these.
@@ -78,6 +104,10 @@ impl Server {
         socket.send_records(records);
         socket
     }
+}
+
+fn bearer() -> HeaderValue {
+    format!("Bearer {}", Server::TOKEN).parse().unwrap()
 }
 
 impl Drop for Server {

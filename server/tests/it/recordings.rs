@@ -162,3 +162,38 @@ fn a_full_disk_is_reported_and_the_present_goes_on() {
         query::sites(&run, &Scope { to_ns: Some(4_000_000), ..Scope::default() }, &SitesQuery::default());
     assert!(past.unwrap().coverage.unwrap().notes[0].contains("the disk could not be written"));
 }
+
+#[test]
+#[cfg(unix)]
+fn a_recording_goes_on_once_the_disk_does() {
+    let script =
+        Script::new(1, "alloc a 64 main>early; cut; alloc b 8 main>late; cut; alloc c 1 main; cut; end");
+    let top = tempfile::tempdir().unwrap();
+    let path = top.path().join("made-too-late");
+    let target = Target::Folder { path: path.clone(), segment_bytes: 1 << 20 };
+    let mut writer = RunWriter::create(info(&script.records), target);
+    let (lost, kept) = script.records.split_at(5);
+    lost.iter().for_each(|record| writer.push(record.clone()).unwrap());
+    assert!(writer.run().read().lost_after_ns().is_some());
+
+    std::fs::create_dir(&path).unwrap();
+    crate::process::eventually("the next try", || {
+        writer.flush();
+        writer.run().read().lost_after_ns().is_none().then_some(())
+    });
+    kept.iter().for_each(|record| writer.push(record.clone()).unwrap());
+    writer.finish().unwrap();
+
+    let run = heapline_server::run::open_folder(&path).unwrap();
+    assert_eq!(assert_is_a_prefix(&script, &run), script.cuts.last().unwrap().end_ns);
+    let run = run.read();
+    let gaps: Vec<_> = query::overview(&run).gaps.iter().map(|gap| (gap.to_ns, gap.lost_snapshots)).collect();
+    assert_eq!((run.is_complete(), gaps), (true, vec![(script.cuts[1].end_ns, 2)]));
+    assert_eq!(run.model.history.coarse(0).len(), script.cuts.len());
+    let at = |cut: usize| {
+        let scope = Scope { to_ns: Some(script.cuts[cut].end_ns), ..Scope::default() };
+        query::sites(&run, &scope, &SitesQuery::default()).unwrap()
+    };
+    assert!(at(0).coverage.unwrap().notes[0].contains("gap"));
+    assert_eq!([1, 2].map(|cut| at(cut).total.unwrap().live_bytes()), [72, 73]);
+}

@@ -302,5 +302,7 @@ fn the_disk_cap_drops_old_detail_and_nothing_else() {
         [&report["blocks"]["blocks"][0]["label"], &report["blocks"]["bytes"], &report["complete"]],
         [&json!("early"), &json!(64), &json!(true)]
     );
+    let export = server.exchange("GET", &(run_path(1) + "/export?format=chrome"), &[], &[]);
+    assert!(export.headers()["heapline-note"].to_str().unwrap().contains("was thinned"));
     assert_eq!(keepsake.metadata().unwrap().len(), 2 * CAP);
 }

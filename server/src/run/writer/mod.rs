@@ -1,9 +1,12 @@
 //! Applies records to a run and records them.
 
+mod failure;
+
 use super::{Run, RunState, folder};
 use crate::model::{BadRecord, Model};
 use crate::store::{Chunk, ChunkWriter, Segment};
 use crate::sync;
+use failure::Retry;
 use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
 use heapline_proto::wire::{self, Received};
 use prost::Message;
@@ -96,6 +99,7 @@ pub struct RunWriter {
     pub spacing: Spacing,
     output: Option<Output>,
     failure: Option<io::Error>,
+    retry: Retry,
     since_checkpoint: Tally,
     since_restart: Tally,
     unwritten_since: Option<Instant>,
@@ -128,6 +132,7 @@ impl RunWriter {
             spacing: Spacing::default(),
             output: None,
             failure: None,
+            retry: Retry::default(),
             since_checkpoint: Tally::default(),
             since_restart: Tally::default(),
             unwritten_since: None,
@@ -175,11 +180,15 @@ impl RunWriter {
 
     /// Hands everything so far to the operating system, and adds a checkpoint if one is due.
     pub fn flush(&mut self) {
+        if self.retry.is_due() {
+            self.recover();
+        }
         self.attempt(|writer| writer.write_records().and_then(|()| writer.write_due_checkpoint()));
     }
 
-    /// Closes the recording. Fails if any of the run could not be written.
+    /// Closes the recording. Fails if its end could not be written.
     pub fn finish(mut self) -> io::Result<()> {
+        self.recover();
         self.attempt(|writer| writer.write_records().and_then(|()| writer.finish_segment()));
         self.failure.take().map_or(Ok(()), Err)
     }
@@ -187,34 +196,6 @@ impl RunWriter {
     /// Starts a new segment with a restart point, so that all before it can be thinned.
     pub(super) fn roll(&mut self) {
         self.attempt(|writer| writer.write_records().and_then(|()| writer.write_restart(true)));
-    }
-
-    fn attempt(&mut self, write: impl FnOnce(&mut Self) -> io::Result<()>) {
-        self.unwritten_since = None;
-        if self.failure.is_none() {
-            self.failure = write(self).err().inspect(|error| self.report(error));
-        }
-        if self.failure.is_some() {
-            self.output = None;
-            self.change(|state| {
-                state.unwritten.clear();
-                state.unwritten_pages.clear();
-                state.model.history.mark_saved();
-            });
-        }
-    }
-
-    fn report(&self, error: &io::Error) {
-        self.run.update(|state| {
-            let kept_ns = state.index.chunks.last().map_or(0, |chunk| chunk.label.time_ns);
-            let seconds = *state.lost_after_ns.get_or_insert(kept_ns) as f64 / 1e9;
-            let warning = format!(
-                "Recording stopped at {seconds:.1} s because the disk could not be written: {error}. \
-                 The present is still shown, but nothing after that time is kept."
-            );
-            tracing::error!("{}: {warning}", state.model.info.app.escape_debug());
-            state.model.warn(&warning);
-        });
     }
 
     /// Changes the run in a way that no answer shows.
