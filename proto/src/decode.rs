@@ -3,7 +3,10 @@
 //! prost grows a column one value at a time, which is most of what a busy program costs the server.
 
 use crate::nesting::next_plain_field;
-use crate::v1::{Batch, Blocks, PoolChange, Record, SiteChanges, Snapshot, record::Kind};
+use crate::v1::{
+    Batch, Blocks, Buckets, Lane, PoolChange, Record, SiteChanges, SiteHistograms, Snapshot, Zones,
+    record::Kind,
+};
 use prost::{DecodeError, Message};
 
 type Decoded = Result<(), DecodeError>;
@@ -29,6 +32,8 @@ pub fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
     merge(snapshot, bytes, |snapshot, number, content| match number {
         7 => Some(merge_pool(snapshot.pools.push_mut(PoolChange::default()), content)),
         8 => Some(merge_sites(snapshot.sites.get_or_insert_default(), content)),
+        9 => Some(merge_histograms(snapshot.histograms.get_or_insert_default(), content)),
+        12 => Some(merge_lane(snapshot.lanes.push_mut(Lane::default()), content)),
         _ => None,
     })
 }
@@ -52,7 +57,6 @@ fn merge_blocks(blocks: &mut Blocks, bytes: &[u8]) -> Decoded {
 }
 
 fn merge_sites(sites: &mut SiteChanges, bytes: &[u8]) -> Decoded {
-    let signed = |value: u64| (value >> 1).cast_signed() ^ -(value & 1).cast_signed();
     merge(sites, bytes, |sites, number, content| match number {
         1 => column(&mut sites.site_delta, content, |value| value as u32),
         2 => column(&mut sites.allocations, content, |value| value),
@@ -64,6 +68,47 @@ fn merge_sites(sites: &mut SiteChanges, bytes: &[u8]) -> Decoded {
         8 => column(&mut sites.peak_excess_bytes, content, signed),
         _ => None,
     })
+}
+
+fn merge_histograms(histograms: &mut SiteHistograms, bytes: &[u8]) -> Decoded {
+    merge(histograms, bytes, |histograms, number, content| match number {
+        1 => Some(merge_buckets(histograms.sizes.get_or_insert_default(), content)),
+        2 => Some(merge_buckets(histograms.lifetimes.get_or_insert_default(), content)),
+        _ => None,
+    })
+}
+
+fn merge_buckets(buckets: &mut Buckets, bytes: &[u8]) -> Decoded {
+    merge(buckets, bytes, |buckets, number, content| match number {
+        1 => column(&mut buckets.site_delta, content, |value| value as u32),
+        2 => column(&mut buckets.up_to, content, |value| value),
+        3 => column(&mut buckets.count, content, |value| value),
+        _ => None,
+    })
+}
+
+fn merge_lane(lane: &mut Lane, bytes: &[u8]) -> Decoded {
+    merge(lane, bytes, |lane, number, content| match number {
+        4 => Some(merge_zones(lane.zones.get_or_insert_default(), content)),
+        _ => None,
+    })
+}
+
+fn merge_zones(zones: &mut Zones, bytes: &[u8]) -> Decoded {
+    merge(zones, bytes, |zones, number, content| match number {
+        1 => column(&mut zones.zone, content, |value| value as u32),
+        2 => column(&mut zones.start_ns_delta, content, signed),
+        3 => column(&mut zones.duration_ns, content, |value| value),
+        4 => column(&mut zones.depth, content, |value| value as u32),
+        5 => column(&mut zones.children_ns, content, |value| value),
+        6 => column(&mut zones.allocations, content, |value| value),
+        7 => column(&mut zones.allocated_bytes, content, |value| value),
+        _ => None,
+    })
+}
+
+fn signed(zigzag: u64) -> i64 {
+    (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()
 }
 
 /// Offers `own` each field that has content. What it declines, and all that is malformed, goes to prost.
@@ -143,7 +188,21 @@ mod tests {
                 reallocs: wide(),
                 peak_excess_bytes: signed(wide()),
             });
-            let snapshot = Snapshot { number: 3, pools: vec![pool; 2], sites, ..Snapshot::default() };
+            let mut buckets = || Some(Buckets { site_delta: narrow(wide()), up_to: wide(), count: wide() });
+            let histograms =
+                Some(SiteHistograms { sizes: buckets(), lifetimes: buckets(), ..Default::default() });
+            let zones = Some(Zones {
+                zone: narrow(wide()),
+                start_ns_delta: signed(wide()),
+                duration_ns: wide(),
+                depth: narrow(wide()),
+                children_ns: wide(),
+                allocations: wide(),
+                allocated_bytes: wide(),
+            });
+            let lanes = vec![Lane { id: 2, zones, ..Lane::default() }];
+            let snapshot =
+                Snapshot { number: 3, pools: vec![pool; 2], sites, histograms, lanes, ..Snapshot::default() };
             let mut bytes = crate::wire::encode(Kind::Snapshot(snapshot));
             if round % 2 == 1 {
                 let place = random() as usize % bytes.len();

@@ -115,7 +115,11 @@ async fn receive(
             message = socket.recv() => {
                 let mut messages = Vec::new();
                 let gathered = gather(message, socket, &mut messages);
-                let pushed = block_in_place(|| messages.iter().try_for_each(|bytes| push(feed, bytes, shared)));
+                let pushed = block_in_place(|| {
+                    let pushed = messages.iter().try_for_each(|bytes| push(feed, bytes, shared));
+                    feed.name_new_locations();
+                    pushed
+                });
                 if let Err(close) = pushed.map_err(Some).and(gathered) {
                     return close;
                 }

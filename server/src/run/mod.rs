@@ -27,7 +27,8 @@ use crate::store::{Chunk, Index};
 use crate::sync;
 use crate::time::{Page, TimeModel};
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Content, Label, Record};
+use heapline_proto::v1::{Content, Label};
+use heapline_proto::wire::{self, Received};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
@@ -107,18 +108,30 @@ impl RunState {
         self.index.chunks.iter().map(|chunk| chunk.length).sum()
     }
 
-    /// See [`Model::accept`].
-    fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
-        let is_detail = self.model.accept(record)?;
-        match &record.kind {
+    /// Checks and applies a record. With `to_write`, one that belongs in the run's detail joins `unwritten`.
+    fn accept(
+        &mut self,
+        Received { mut record, encoded }: Received,
+        to_write: bool,
+    ) -> Result<(), BadRecord> {
+        let is_detail = self.model.accept(&mut record)?;
+        if is_detail && to_write {
+            // A batch of one record is encoded exactly as an entry of one is. In a gap, the model has taken
+            // parts out of the record.
+            match encoded.filter(|_| !self.model.in_gap()) {
+                Some(encoded) => self.unwritten.extend_from_slice(encoded),
+                None => self.unwritten.extend(wire::encode(record.clone())),
+            }
+        }
+        match record.kind {
             Some(Kind::Snapshot(snapshot)) if is_detail => {
                 self.time.apply(snapshot, &self.model.tables.zones);
                 self.unwritten_pages.append(&mut self.time.take_pages());
             }
-            Some(Kind::Status(status)) => self.time.set_status(status.clone()),
+            Some(Kind::Status(status)) => self.time.set_status(status),
             _ => {}
         }
-        Ok(is_detail)
+        Ok(())
     }
 
     fn label(&self, content: Content) -> Label {

@@ -90,7 +90,7 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
 fn apply(state: &mut RunState, content: Content, entry: &[u8]) -> anyhow::Result<()> {
     if content == Content::Records {
         return decode::records(entry, Parts::ALL, &|_| true).try_for_each(|record| {
-            state.accept(&mut record?)?;
+            state.accept(record?.into(), false)?;
             Ok(())
         });
     }

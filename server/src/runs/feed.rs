@@ -92,9 +92,14 @@ impl Feed {
                 writer.flush();
             }
         }
-        drop(recording);
-        joined.namer.iter_mut().for_each(|namer| namer.name_new_locations(&joined.run, &self.commands));
         Ok(())
+    }
+
+    /// Starts looking for the names of the locations that have arrived since the last call.
+    pub fn name_new_locations(&mut self) {
+        if let Some(Joined { namer: Some(namer), run, .. }) = &mut self.joined {
+            namer.name_new_locations(run, &self.commands);
+        }
     }
 
     /// `None` until the first record has arrived.

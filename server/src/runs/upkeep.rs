@@ -11,15 +11,20 @@ use std::time::{Duration, SystemTime};
 
 const FLUSH_CHECKS: Duration = Duration::from_millis(100);
 const DISK_CHECKS: Duration = Duration::from_secs(1);
+/// A listing matters only after a crash, and then only until its run is opened.
+const CHECKS_FOR_EACH_LISTING: u64 = 10;
 const UNLOAD_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) fn start(registry: &Arc<Registry>) -> std::io::Result<()> {
     repeat(registry, "heapline-flush", FLUSH_CHECKS, flush)?;
     let Storage::Folder { max_bytes, .. } = registry.storage else { return Ok(()) };
     let mut cap = Cap { max_bytes, thinned_out: HashSet::new(), warned: false };
+    let mut checks = 0;
     repeat(registry, "heapline-disk", DISK_CHECKS, move |registry| {
+        checks += 1;
         for entry in registry.entries() {
-            if entry.recording.try_lock().is_ok_and(|recording| recording.writer.is_some()) {
+            let is_its_turn = (checks + entry.arrival).is_multiple_of(CHECKS_FOR_EACH_LISTING);
+            if is_its_turn && entry.recording.try_lock().is_ok_and(|recording| recording.writer.is_some()) {
                 entry.save_listing();
             }
             entry.unload_if_idle(UNLOAD_AFTER);

@@ -9,10 +9,8 @@ use zstd::bulk::Compressor;
 /// The most that a chunk may hold once decompressed.
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
 
-/// Only a busy program fills a chunk this large, and then the time matters more than the last tenth of room.
-const QUICKLY_FROM_BYTES: usize = 512 << 10;
-const QUICK_LEVEL: i32 = 1;
-const LEVEL: i32 = 3;
+/// Level 3 takes twice the time, and makes the stream's columns about a tenth smaller.
+const ZSTD_LEVEL: i32 = 1;
 
 /// Setting one up takes longer than compressing a small chunk, so a few are shared by all runs.
 static IDLE: Mutex<Vec<(Compressor, Vec<u8>)>> = Mutex::new(Vec::new());
@@ -31,8 +29,7 @@ impl Packed {
     pub(super) fn new(parts: &[&[u8]]) -> io::Result<Self> {
         let (mut compressor, mut content) = lock(&IDLE).pop().unwrap_or_default();
         parts.iter().for_each(|part| content.extend_from_slice(part));
-        let level = if content.len() < QUICKLY_FROM_BYTES { LEVEL } else { QUICK_LEVEL };
-        compressor.set_compression_level(level)?;
+        compressor.set_compression_level(ZSTD_LEVEL)?;
         let compressed = compressor.compress(&content)?;
         let packed = Self { compressed, size: content.len() as u64, checksum: crc32fast::hash(&content) };
         content.clear();

@@ -5,9 +5,14 @@ use super::dwarf::DebugInfo;
 use super::elf::SymbolTable;
 use super::search::{Found, Search};
 use heapline_proto::v1::SourceFrame;
+use rustc_hash::FxHashMap;
 
 /// Nobody expects debug info for what lies here.
 const SYSTEM_FOLDERS: [&str; 2] = ["/lib", "/usr/lib"];
+
+const MAX_ANSWERS: usize = 1 << 15;
+/// A few inlined frames, with their names and files.
+const USUAL_ANSWER_BYTES: usize = 1 << 10;
 
 #[derive(Default)]
 pub(super) struct Binary {
@@ -15,6 +20,8 @@ pub(super) struct Binary {
     /// For both, the outer option says whether reading was tried.
     table: Option<Option<SymbolTable>>,
     debug_info: Option<Option<DebugInfo>>,
+    /// Copies of one program ask about the same addresses.
+    answers: FxHashMap<u64, Vec<SourceFrame>>,
 }
 
 impl Binary {
@@ -35,6 +42,18 @@ impl Binary {
 
     /// Innermost first.
     pub fn frames(&mut self, address: u64, search: &Search) -> Vec<SourceFrame> {
+        if let Some(frames) = self.answers.get(&address) {
+            return frames.clone();
+        }
+        let frames = self.look_up(address, search);
+        if self.answers.len() >= MAX_ANSWERS {
+            self.answers.clear();
+        }
+        self.answers.insert(address, frames.clone());
+        frames
+    }
+
+    fn look_up(&mut self, address: u64, search: &Search) -> Vec<SourceFrame> {
         let Some(file) = &self.found.file else { return Vec::new() };
         let Some(table) = self.table.get_or_insert_with(|| file.symbol_table()) else {
             self.found = Found { replaced: true, ..Found::default() };
@@ -64,6 +83,7 @@ impl Binary {
     pub fn bytes(&self) -> usize {
         self.table.iter().flatten().map(SymbolTable::bytes).sum::<usize>()
             + self.debug_info.iter().flatten().map(DebugInfo::bytes).sum::<usize>()
+            + self.answers.len() * USUAL_ANSWER_BYTES
     }
 
     pub fn warning(&self, path: &str) -> Option<String> {

@@ -64,7 +64,7 @@ pub struct Counts {
 
 impl TimeModel {
     /// Takes in a snapshot that [`validate`](super::validate) has accepted. `descriptors` is indexed by id.
-    pub fn apply(&mut self, snapshot: &Snapshot, descriptors: &[ZoneDescriptor]) {
+    pub fn apply(&mut self, snapshot: Snapshot, descriptors: &[ZoneDescriptor]) {
         if snapshot.samples_restarted {
             // No block holds samples from both sides of a restart.
             self.close_block();
@@ -81,15 +81,15 @@ impl TimeModel {
         if self.block.snapshots.is_empty() {
             self.repeat_held_values(snapshot.start_ns);
         }
-        let allocated = self.apply_heap(snapshot);
-        self.apply_gauges(snapshot);
-        self.ledger.apply(snapshot, allocated, descriptors, &mut self.block.series);
-        self.apply_lanes(snapshot);
+        let allocated = self.apply_heap(&snapshot);
+        self.apply_gauges(&snapshot);
+        self.ledger.apply(&snapshot, allocated, descriptors, &mut self.block.series);
 
         self.next_snapshot = snapshot.number.wrapping_add(1);
         self.end_ns = self.end_ns.max(snapshot.end_ns);
         self.counts.snapshots += 1;
         self.counts.frames += u64::from(snapshot.ends_frame);
+        self.apply_lanes(snapshot);
         if self.block.snapshots.len() >= self.sizes.block_snapshots
             || self.block.events >= self.sizes.block_events
         {
@@ -217,11 +217,11 @@ impl TimeModel {
         self.block.series.add_point(key, point);
     }
 
-    fn apply_lanes(&mut self, snapshot: &Snapshot) {
+    fn apply_lanes(&mut self, snapshot: Snapshot) {
         self.open_lanes.clear();
         self.block.events += snapshot.counters.len();
         self.counts.counter_values += snapshot.counters.len() as u64;
-        let mut lanes = snapshot.lanes.clone();
+        let mut lanes = snapshot.lanes;
         for lane in &mut lanes {
             self.lanes.register(lane);
             if let Some(open) = lane.open_zones.take().filter(|open| !open.zone.is_empty()) {
@@ -245,7 +245,7 @@ impl TimeModel {
             frame_start_ns: snapshot.frame_start_ns,
             ends_frame: snapshot.ends_frame,
             lanes,
-            counters: snapshot.counters.clone(),
+            counters: snapshot.counters,
             samples_dropped: snapshot.samples_dropped,
             ..Default::default()
         });

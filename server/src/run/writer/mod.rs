@@ -8,7 +8,7 @@ use crate::store::{Chunk, ChunkWriter, Segment};
 use crate::sync;
 use failure::Retry;
 use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
-use heapline_proto::wire::{self, Received};
+use heapline_proto::wire::Received;
 use prost::Message;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -149,16 +149,9 @@ impl RunWriter {
         self.push_received(record.into())
     }
 
-    pub fn push_received(&mut self, Received { mut record, encoded }: Received) -> Result<(), BadRecord> {
+    pub fn push_received(&mut self, received: Received) -> Result<(), BadRecord> {
         let is_full = self.run.update(|state| {
-            if state.accept(&mut record)? && self.failure.is_none() {
-                // A batch of one record is encoded exactly as an entry of one is. In a gap, the model has
-                // taken parts out of the record.
-                match encoded.filter(|_| !state.model.in_gap()) {
-                    Some(encoded) => state.unwritten.extend_from_slice(encoded),
-                    None => state.unwritten.extend(wire::encode(record)),
-                }
-            }
+            state.accept(received, self.failure.is_none())?;
             let has_history = state.model.history.unsaved_count() >= self.spacing.history_points;
             Ok::<_, BadRecord>(has_history || state.unwritten.len() >= self.spacing.chunk_bytes)
         })?;

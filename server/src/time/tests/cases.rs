@@ -157,7 +157,7 @@ fn the_runtime_is_folded_to_what_the_application_called() {
     let names = |stack, runtime| {
         let samples = Some(Samples { stack: vec![stack], ..Default::default() });
         let mut run = Run::new();
-        run.model.apply(&Snapshot { lanes: vec![Lane { samples, ..Default::default() }], ..frame(0) }, &[]);
+        run.model.apply(Snapshot { lanes: vec![Lane { samples, ..Default::default() }], ..frame(0) }, &[]);
         let tree =
             run.data().call_tree(Interval::ALL, &CallTreeQuery { runtime, ..Default::default() }).unwrap();
         tree.nodes.into_iter().map(|node| node.name).collect::<Vec<_>>().join(" ")

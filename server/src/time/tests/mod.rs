@@ -56,7 +56,7 @@ impl Run {
             zones: self.descriptors.len(),
         };
         validate(snapshot, sizes).unwrap();
-        self.model.apply(snapshot, &self.descriptors);
+        self.model.apply(snapshot.clone(), &self.descriptors);
         self.snapshots.insert(snapshot.number, snapshot.clone());
         self.store_pages();
     }
