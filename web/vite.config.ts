@@ -36,6 +36,7 @@ export default defineConfig({
       { test: { name: "unit", include: ["src/**/*.test.ts"] } },
       inChromium("browser", "*.test.ts"),
       inChromium("latency", "latency.bench.ts"),
+      inChromium("large-heap", "large-heap.bench.ts"),
       inChromium("timeline", "timeline.bench.ts"),
     ],
   },

@@ -1,5 +1,5 @@
 //! A profiled program that the browser tests steer, one command a line on standard input:
-//! `leak BYTES TAG`, `cache BYTES TAG`, `evict`, `churn BYTES TAG` and `pool BYTES TYPE`.
+//! `leak BYTES TAG`, `cache BYTES TAG`, `evict`, `churn BYTES TAG`, `flood BLOCKS TAG` and `pool BYTES TYPE`.
 //! Each is answered with the block's address and the time just before it was allocated, in milliseconds since 1970.
 //! With the argument `frames` it ends a frame 60 times a second, and with `tiny-stash` it soon loses snapshots
 //! while there is no server.
@@ -23,6 +23,11 @@ fn fill_cache(cache: &mut Vec<Vec<u8>>, bytes: usize) -> usize {
     let address = entry.as_ptr().addr();
     cache.push(entry);
     address
+}
+
+#[inline(never)]
+fn flood(blocks: usize) -> usize {
+    (0..blocks).map(|_| black_box(Box::into_raw(Box::new(0u64))).addr()).fold(0, usize::max)
 }
 
 #[inline(never)]
@@ -65,6 +70,7 @@ fn main() {
             "leak" => plant_leak(bytes),
             "cache" => fill_cache(&mut cache, bytes),
             "churn" => churn(bytes),
+            "flood" => flood(bytes),
             "evict" => {
                 cache.clear();
                 0

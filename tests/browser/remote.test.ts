@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer, type IncomingMessage, request } from "node:http";
 import { type AddressInfo, connect } from "node:net";
 import { join } from "node:path";
@@ -36,24 +36,22 @@ async function startProxy() {
 }
 
 async function startClickHouse(program: string) {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address() as AddressInfo;
-  await once(probe.close(), "close");
+  const probes = [createServer(), createServer()].map((probe) => probe.listen(0, "127.0.0.1"));
+  await Promise.all(probes.map((probe) => once(probe, "listening")));
+  const [http, native] = probes.map((probe) => (probe.address() as AddressInfo).port);
+  await Promise.all(probes.map((probe) => once(probe.close(), "close")));
   const folder = temporaryFolder();
+  const words: Record<string, unknown> = { http, native, folder, clusters: "" };
+  const template = readFileSync(new URL("../support/clickhouse.xml", import.meta.url), "utf8");
   const config = join(folder, "config.xml");
   writeFileSync(
     config,
-    `<yandex><listen_host>127.0.0.1</listen_host><http_port>${port}</http_port><path>${folder}/</path>
-    <logger><level>warning</level><log>${folder}/log</log></logger><timezone>UTC</timezone>
-    <mark_cache_size>67108864</mark_cache_size><users_config>${config}</users_config>
-    <profiles><default/></profiles><quotas><default/></quotas><users><default><password/>
-    <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota></default></users></yandex>`,
+    template.replace(/{(\w+)}/g, (_, word) => String(words[word])),
   );
   const child = spawn(program, [`--config-file=${config}`], { stdio: "ignore" });
   const kill = () => void child.kill("SIGKILL");
   onTestFinished(kill);
-  return { url: `http://127.0.0.1:${port}`, kill };
+  return { url: `http://127.0.0.1:${http}`, kill };
 }
 
 test("a viewer signs in behind a proxy's prefix, and the token stays out of the page", async () => {

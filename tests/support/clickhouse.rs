@@ -58,23 +58,12 @@ impl Node {
         let (folder, http) = (TempDir::new().unwrap(), free_port());
         let shard =
             |port| format!("<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>");
-        let user = |name, password| {
-            format!(
-                "<{name}><password>{password}</password><networks><ip>127.0.0.1</ip></networks>\
-                 <profile>default</profile><quota>default</quota></{name}>"
-            )
-        };
-        let config = format!(
-            "<yandex><listen_host>127.0.0.1</listen_host><http_port>{http}</http_port><tcp_port>{native}</tcp_port>\
-             <path>{folder}/</path><logger><level>warning</level><log>{folder}/log</log></logger>\
-             <timezone>UTC</timezone><mark_cache_size>67108864</mark_cache_size>\
-             <users_config>{folder}/config.xml</users_config><profiles><default/></profiles><quotas><default/></quotas>\
-             <users>{}{}</users><remote_servers><{CLUSTER}>{}</{CLUSTER}></remote_servers></yandex>",
-            user("default", ""),
-            user("heapline", "p@ss/word"),
-            shards.iter().map(shard).collect::<String>(),
-            folder = folder.path().display(),
-        );
+        let clusters = format!("<{CLUSTER}>{}</{CLUSTER}>", shards.iter().map(shard).collect::<String>());
+        let config = include_str!("clickhouse.xml")
+            .replace("{http}", &http.to_string())
+            .replace("{native}", &native.to_string())
+            .replace("{folder}", &folder.path().to_string_lossy())
+            .replace("{clusters}", &clusters);
         let file = folder.path().join("config.xml");
         fs::write(&file, config).unwrap();
         command.arg(format!("--config-file={}", file.display())).stderr(Stdio::null());

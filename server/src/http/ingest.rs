@@ -15,6 +15,8 @@ use futures_util::FutureExt;
 use heapline_proto::v1::Command;
 use heapline_proto::wire::{self, BadMessage};
 use prost::Message as _;
+use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -71,18 +73,17 @@ pub(super) async fn upgrade(
 
 async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, stopping: &mut Stopping) {
     let (mut feed, mut commands) = Feed::new(registry, Some(shared.paths()));
-    let close = tokio::select! {
-        close = receive(&mut socket, &mut feed, &mut commands, shared) => close,
-        () = stopping.asked() => {
-            let last_messages = async {
-                let frame = CloseFrame { code: close_code::AWAY, reason: "the server is shutting down".into() };
-                socket.send(Message::Close(Some(frame))).await.ok()?;
-                receive(&mut socket, &mut feed, &mut commands, shared).await
-            };
-            drop(timeout(LAST_MESSAGES, last_messages).await);
-            None
-        }
-    };
+    let mut is_stopping = false;
+    let asked = stopping.asked().map(|()| is_stopping = true);
+    let close = receive(&mut socket, &mut feed, &mut commands, shared, asked).await;
+    if is_stopping {
+        let last_messages = async {
+            let frame = CloseFrame { code: close_code::AWAY, reason: "the server is shutting down".into() };
+            socket.send(Message::Close(Some(frame))).await.ok()?;
+            receive(&mut socket, &mut feed, &mut commands, shared, pending()).await
+        };
+        drop(timeout(LAST_MESSAGES, last_messages).await);
+    }
     block_in_place(|| {
         if let Some((close_code::POLICY | close_code::SIZE, reason)) = &close {
             tracing::warn!("closed a program's connection: {reason}");
@@ -102,30 +103,21 @@ async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, 
     drop(timeout(SEND_TIMEOUT, goodbye).await);
 }
 
-/// Returns `None` if the program is gone.
+/// Returns `None` if the program is gone, or when `until` comes. No message is dropped for that.
 async fn receive(
     socket: &mut WebSocket,
     feed: &mut Feed,
     commands: &mut mpsc::Receiver<Command>,
     shared: &Shared,
+    until: impl Future<Output = ()>,
 ) -> Option<Close> {
-    let idle = shared.settings.limits.idle;
+    let (idle, mut until) = (shared.settings.limits.idle, pin!(until));
     while !feed.has_ended() || feed.awaits_names() {
         tokio::select! {
+            () = &mut until => return None,
             message = socket.recv() => {
-                let mut messages = Vec::new();
-                let gathered = gather(message, socket, &mut messages);
-                let pushed = block_in_place(|| {
-                    let pushed = messages.iter().try_for_each(|bytes| push(feed, bytes, shared));
-                    feed.name_new_locations();
-                    pushed
-                });
-                if let Err(close) = pushed.map_err(Some).and(gathered) {
+                if let Err(close) = take(message, socket, feed, shared).await {
                     return close;
-                }
-                let is_behind = messages.iter().map(Bytes::len).sum::<usize>() >= GATHERED_BYTES;
-                if !is_behind && !feed.has_ended() {
-                    rest(feed, shared).await;
                 }
             }
             Some(command) = commands.recv() => {
@@ -142,6 +134,34 @@ async fn receive(
         }
     }
     Some((close_code::NORMAL, String::new()))
+}
+
+/// Applies a message and those behind it. A run that someone is watching waits neither before nor after.
+async fn take(
+    first: Option<Result<Message, axum::Error>>,
+    socket: &mut WebSocket,
+    feed: &mut Feed,
+    shared: &Shared,
+) -> Result<(), Option<Close>> {
+    let is_watched = feed.run().is_some_and(|run| run.is_watched());
+    let turn = if is_watched { None } else { shared.turns.acquire().await.ok() };
+    let mut messages = Vec::new();
+    let gathered = gather(first, socket, &mut messages);
+    let pushed = block_in_place(|| {
+        let pushed = messages.iter().try_for_each(|bytes| push(feed, bytes, shared));
+        feed.name_new_locations();
+        pushed
+    });
+    drop(turn);
+    pushed.map_err(Some).and(gathered)?;
+
+    // Waking up costs more than a small snapshot does, so a server with many programs lets messages collect.
+    let rest = MAX_REST.min(REST_FOR_EACH_PROGRAM * shared.programs.taken() as u32);
+    let is_behind = messages.iter().map(Bytes::len).sum::<usize>() >= GATHERED_BYTES;
+    if rest >= MIN_REST && !is_watched && !is_behind && !feed.has_ended() {
+        sleep(rest).await;
+    }
+    Ok(())
 }
 
 /// Takes the messages that are already there, which saves a change of threads for each. Fails, having taken
@@ -164,15 +184,6 @@ fn gather(
         next = (bytes < GATHERED_BYTES).then(|| socket.recv().now_or_never()).flatten();
     }
     Ok(())
-}
-
-/// Waking up costs more than a small snapshot does, so a server with many programs lets messages collect.
-/// It never does for a run that someone is watching.
-async fn rest(feed: &Feed, shared: &Shared) {
-    let pause = MAX_REST.min(REST_FOR_EACH_PROGRAM * shared.programs.taken() as u32);
-    if pause >= MIN_REST && feed.run().is_some_and(|run| !run.is_watched()) {
-        sleep(pause).await;
-    }
 }
 
 fn push(feed: &mut Feed, message: &[u8], shared: &Shared) -> Result<(), Close> {

@@ -11,13 +11,17 @@ use crate::symbols::Paths;
 use axum::http::StatusCode;
 use axum::{Extension, Router, middleware};
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_rustls::TlsAcceptor;
 
 /// How long connections get to finish once the server stops.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// More than one, because a turn may have to wait for the disk or for a question about its run.
+const TURNS_FOR_EACH_CORE: usize = 2;
 
 /// The default is right for loopback only.
 #[derive(Default)]
@@ -36,6 +40,9 @@ pub(super) struct Shared {
     pub settings: Settings,
     pub programs: Seats,
     pub viewers: Seats,
+    /// Turns to apply a program's messages. Without them, a server that falls behind starts a thread for each
+    /// program, and all of them crowd out the viewers.
+    pub turns: Semaphore,
     pub metrics: Metrics,
     stop: watch::Sender<bool>,
 }
@@ -79,6 +86,7 @@ impl Service {
         let shared = Arc::new(Shared {
             programs: Seats::new(settings.limits.programs),
             viewers: Seats::new(settings.limits.viewers),
+            turns: Semaphore::new(TURNS_FOR_EACH_CORE * available_parallelism().map_or(1, usize::from)),
             metrics: Metrics::default(),
             stop: watch::Sender::new(false),
             settings,

@@ -10,8 +10,7 @@ use heapline_proto::v1::{Command, RunInfo, RunSummary};
 use prost::Message;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc;
 
@@ -36,7 +35,8 @@ pub struct Entry {
     pub(super) recording: Mutex<Recording>,
     /// To the connected program.
     pub(super) commands: Mutex<Option<mpsc::Sender<Command>>>,
-    pub(super) namers: Mutex<Vec<JoinHandle<()>>>,
+    /// Wakes when `Recording::lookups` falls.
+    pub(super) looked_up: Condvar,
 }
 
 struct Loaded {
@@ -51,8 +51,9 @@ pub(super) struct Recording {
     pub writer: Option<RunWriter>,
     /// Counts connections; only the latest may write.
     pub feed: u64,
-    /// Feeds and namers that are at work.
-    pub users: usize,
+    /// Those that are at work.
+    pub feeds: usize,
+    pub lookups: usize,
     folder_lock: Option<File>,
 }
 
@@ -100,7 +101,7 @@ impl Entry {
             loading: Mutex::default(),
             recording: Mutex::default(),
             commands: Mutex::default(),
-            namers: Mutex::default(),
+            looked_up: Condvar::new(),
         }
     }
 
@@ -162,7 +163,7 @@ impl Entry {
 
     /// Closes the recording if nobody is using it and it can be opened again.
     pub(super) fn release(&self, recording: &mut Recording) {
-        if recording.users > 0 {
+        if recording.feeds + recording.lookups > 0 {
             return;
         }
         match recording.writer.take_if(|_| self.folder.is_some()) {
@@ -175,10 +176,10 @@ impl Entry {
     }
 
     pub(super) fn finish(&self) -> Option<Finished> {
-        let namers = std::mem::take(&mut *lock(&self.namers));
-        lock(&self.recording).feed += 1;
-        namers.into_iter().for_each(|namer| drop(namer.join()));
-        let writer = lock(&self.recording).writer.take()?;
+        let mut recording = lock(&self.recording);
+        recording.feed += 1;
+        let recording = self.looked_up.wait_while(recording, |recording| recording.lookups > 0);
+        let writer = recording.unwrap_or_else(PoisonError::into_inner).writer.take()?;
         let run = Arc::clone(writer.run());
         let written = writer.finish();
         self.save_listing();
@@ -187,7 +188,8 @@ impl Entry {
 
     pub(super) fn delete(&self) -> Result<()> {
         let mut recording = lock(&self.recording);
-        *recording = Recording { feed: recording.feed + 1, users: recording.users, ..Recording::default() };
+        recording.feed += 1;
+        (recording.writer, recording.folder_lock) = (None, None);
         if let Some(folder) = self.folder.as_ref().filter(|folder| folder.exists()) {
             // A full disk may refuse even the lock file, which must not stop anyone from making room.
             if let Err(error @ Locked::ByAnother) = lock_folder(folder) {

@@ -153,14 +153,14 @@ impl Joined {
             return Err(Refusal::LocalRun);
         }
         recording.feed += 1;
-        recording.users += 1;
+        recording.feeds += 1;
         let number = recording.feed;
         *lock(&entry.commands) = Some(commands.clone());
         run.update(|state| state.live = true);
         drop(recording);
         registry.changed.send_replace(());
         tracing::info!("{} connected as run {}", run.read().model.info.app.escape_debug(), entry.id);
-        let namer = paths.map(|paths| Namer::start(registry, &entry, paths));
+        let namer = paths.map(|paths| Namer::new(registry, &entry, paths));
         Ok(Self { entry, run, number, namer, ended: false })
     }
 }
@@ -178,7 +178,7 @@ impl Drop for Feed {
             *lock(&entry.commands) = None;
             run.update(|state| state.live = false);
         }
-        recording.users -= 1;
+        recording.feeds -= 1;
         entry.release(&mut recording);
         self.registry.changed.send_replace(());
     }

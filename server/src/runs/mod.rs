@@ -7,6 +7,7 @@ mod answers;
 mod entry;
 mod feed;
 mod hxtelemetry;
+mod lookups;
 mod namer;
 mod upkeep;
 
@@ -46,6 +47,7 @@ pub struct Registry {
     runs: DashMap<String, Arc<Entry>>,
     storage: Storage,
     pub symbolizer: Symbolizer,
+    lookups: lookups::Lookups,
     /// No source is shown until this is set.
     pub sources: OnceLock<Sources>,
     /// How many runs have been added.
@@ -61,6 +63,7 @@ impl Registry {
             runs: DashMap::new(),
             storage,
             symbolizer,
+            lookups: lookups::Lookups::start()?,
             sources: OnceLock::new(),
             added: AtomicU64::new(0),
             changed,

@@ -1,19 +1,19 @@
-//! Gets names for a live run's locations: from local files on a thread of its own, or else from the program.
+//! Gets names for a live run's locations: from local files, or else from the program.
 
+use super::lookups::look_up;
 use super::{Entry, Registry};
 use crate::naming::Unnamed;
 use crate::run::Run;
 use crate::symbols::Paths;
-use crate::sync::lock;
 use heapline_proto::v1::command::Kind;
 use heapline_proto::v1::{Command, NameRequest, Symbols};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 pub(super) struct Namer {
     registry: Arc<Registry>,
+    entry: Arc<Entry>,
     paths: Paths,
-    work: mpsc::Sender<Unnamed>,
     next_location: u32,
     opened: BTreeSet<u32>,
     /// The modules that are not at hand, with what to tell the user if the program has no names either.
@@ -23,33 +23,10 @@ pub(super) struct Namer {
 }
 
 impl Namer {
-    pub fn start(registry: &Arc<Registry>, entry: &Arc<Entry>, paths: Paths) -> Self {
-        let (work, queue) = mpsc::channel::<Unnamed>();
-        lock(&entry.recording).users += 1;
-        let thread = std::thread::spawn({
-            let (registry, entry) = (Arc::clone(registry), Arc::clone(entry));
-            move || {
-                for group in queue {
-                    let symbols = group.resolve(&registry.symbolizer, paths);
-                    if let Some(Err(error)) =
-                        lock(&entry.recording).writer.as_mut().map(|writer| writer.push(symbols))
-                    {
-                        tracing::warn!(
-                            "cannot use the symbols of {}: {error}",
-                            group.module.path.escape_debug()
-                        );
-                    }
-                }
-                let mut recording = lock(&entry.recording);
-                recording.users -= 1;
-                entry.release(&mut recording);
-            }
-        });
-        let mut threads = lock(&entry.namers);
-        threads.retain(|thread| !thread.is_finished());
-        threads.push(thread);
+    pub fn new(registry: &Arc<Registry>, entry: &Arc<Entry>, paths: Paths) -> Self {
+        let (registry, entry) = (Arc::clone(registry), Arc::clone(entry));
         let (opened, missing, asked) = Default::default();
-        Self { registry: Arc::clone(registry), paths, work, next_location: 1, opened, missing, asked }
+        Self { registry, entry, paths, next_location: 1, opened, missing, asked }
     }
 
     pub fn name_new_locations(&mut self, run: &Run, commands: &tokio::sync::mpsc::Sender<Command>) {
@@ -63,7 +40,7 @@ impl Namer {
         let mut locations = Vec::new();
         for group in groups {
             if self.is_at_hand(&group) {
-                drop(self.work.send(group));
+                look_up(&self.registry, &self.entry, group, self.paths);
             } else {
                 locations.extend(group.locations.iter().map(|&(id, _)| id));
                 self.asked.extend(group.locations.iter().map(|&(id, _)| (id, group.module_id)));

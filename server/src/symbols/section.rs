@@ -1,29 +1,23 @@
 //! Memory for a section of a file.
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 use std::ops::{Deref, DerefMut};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+const LARGE_BYTES: usize = 1 << 20;
 
-/// Faulting in tens of megabytes page by page takes several times as long as reading them, so a large section
-/// asks for huge pages.
+/// Faulting in tens of megabytes page by page takes longer than reading them, so a large section asks for all
+/// its pages at once.
 pub(super) enum Section {
     Heap(Vec<u8>),
-    /// With the length that is in use.
-    Pages(MmapMut, usize),
+    Pages(MmapMut),
 }
 
 impl Section {
     pub fn zeroed(length: u64) -> Option<Self> {
-        let length = usize::try_from(length).ok()?;
-        if length < HUGE_PAGE_BYTES / 2 {
-            return Some(Self::Heap(vec![0; length]));
+        match usize::try_from(length).ok()? {
+            length @ ..LARGE_BYTES => Some(Self::Heap(vec![0; length])),
+            length => MmapOptions::new().len(length).populate().map_anon().ok().map(Self::Pages),
         }
-        let pages = MmapMut::map_anon(length.checked_next_multiple_of(HUGE_PAGE_BYTES)?).ok()?;
-        // Small pages serve too.
-        #[cfg(target_os = "linux")]
-        drop(pages.advise(memmap2::Advice::HugePage));
-        Some(Self::Pages(pages, length))
     }
 }
 
@@ -39,7 +33,7 @@ impl Deref for Section {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Heap(bytes) => bytes,
-            Self::Pages(pages, length) => &pages[..*length],
+            Self::Pages(pages) => pages,
         }
     }
 }
@@ -48,7 +42,7 @@ impl DerefMut for Section {
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
             Self::Heap(bytes) => bytes,
-            Self::Pages(pages, length) => &mut pages[..*length],
+            Self::Pages(pages) => pages,
         }
     }
 }

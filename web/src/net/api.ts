@@ -24,7 +24,10 @@ export async function importFile(file: File): Promise<string> {
   return (await (await call(url, { method: "POST", body: file })).json()).id;
 }
 
-/** Downloads an export under the server's name for it. A plain link could not show why one is refused. */
+/**
+ * Downloads an export under the server's name for it, and gives the notes on what it lacks.
+ * A plain link could show neither those nor why one is refused.
+ */
 export async function downloadExport(id: string, options: Record<string, string | number | undefined>) {
   const url = runUrl(id, "/export");
   for (const [key, value] of Object.entries(options)) if (value !== undefined) url.searchParams.set(key, String(value));
@@ -34,4 +37,5 @@ export async function downloadExport(id: string, options: Record<string, string 
   link.href = URL.createObjectURL(await response.blob());
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  return response.headers.get("heapline-note")?.split(", ").map(decodeURIComponent) ?? [];
 }

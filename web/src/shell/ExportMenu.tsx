@@ -35,8 +35,8 @@ function Exports({ run }: { run: Run }) {
   const download = async (options: object) => {
     showMessage("Exporting…");
     try {
-      await downloadExport(run.id, { ...options, from_ns: range?.start, to_ns: range?.end });
-      showMessage("");
+      const notes = await downloadExport(run.id, { ...options, from_ns: range?.start, to_ns: range?.end });
+      showMessage(notes.join(" "));
     } catch (error) {
       showMessage(`Could not export: ${(error as Error).message}`);
     }

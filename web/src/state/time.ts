@@ -59,8 +59,9 @@ const bounds = computed(() => ({ start: 0, end: Math.max(end.value, currentRun.v
 
 /** The stretch on screen. */
 export const visible = computed<Range>(() => {
-  if (zoomed.value) return zoomed.value;
   const { end } = bounds.value;
+  // A link from a longer run may point past the end of this one.
+  if (zoomed.value) return zoomed.value.start < end ? zoomed.value : slideInto(zoomed.value, bounds.value);
   const length = currentRun.value?.live && followedSeconds.value > 0 ? Math.round(followedSeconds.value * 1e9) : end;
   return { start: Math.max(end - length, 0), end };
 });

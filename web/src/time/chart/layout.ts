@@ -8,6 +8,7 @@ export const FRAMES_HEIGHT = 24;
 export const STRIP_HEIGHT = 16;
 export const ROW_HEIGHT = 18;
 const LANE_PADDING = 3;
+const LABEL_HEIGHT = 25;
 const PLOT_HEIGHT = 34;
 
 interface Place {
@@ -35,7 +36,7 @@ export function layOut(chart: Chart, collapsed: ReadonlySet<number>, depths: Map
     const depth = Math.max(depths.get(lane.lane) ?? 0, lane.zones.length);
     depths.set(lane.lane, depth);
     const rows = collapsed.has(lane.lane) ? Math.min(depth, 1) : depth;
-    const height = STRIP_HEIGHT + rows * ROW_HEIGHT + LANE_PADDING;
+    const height = Math.max(STRIP_HEIGHT + rows * ROW_HEIGHT + LANE_PADDING, LABEL_HEIGHT);
     tracks.push({ ...place(`lane ${lane.lane}`, height), lane, rows, collapsed: rows < depth, collapsible: depth > 1 });
   }
   const rank = ({ kind }: Plot) => PLOT_ORDER.indexOf(kind);

@@ -1,4 +1,5 @@
 import { abridge, fileName, formatBytes, formatCount, formatDuration, formatInteger } from "../../lib/format";
+import { shortName } from "../../lib/names";
 import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
@@ -36,7 +37,7 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     <>
       <i class="swatch" style={{ color: zoneColour(row, palette.value) }} />
       <span class="clip zone-name" title={abridge(row.name)}>
-        {abridge(row.name)}
+        {row.name.includes("::") ? shortName(row.name) : abridge(row.name)}
       </span>
       {row.gcPause && <span class="badge">GC</span>}
       {row.open > 0 && <span class="badge">{formatInteger(row.open)} open</span>}

@@ -1,0 +1,24 @@
+<!-- A ClickHouse node on loopback. The tests in Rust and in the browser fill in the words in braces. -->
+<yandex>
+  <listen_host>127.0.0.1</listen_host>
+  <http_port>{http}</http_port>
+  <tcp_port>{native}</tcp_port>
+  <path>{folder}/</path>
+  <logger><level>warning</level><log>{folder}/log</log></logger>
+  <timezone>UTC</timezone>
+  <mark_cache_size>67108864</mark_cache_size>
+  <remote_servers>{clusters}</remote_servers>
+  <users_config>{folder}/config.xml</users_config>
+  <profiles><default/></profiles>
+  <quotas><default/></quotas>
+  <users>
+    <default>
+      <password/>
+      <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota>
+    </default>
+    <heapline>
+      <password>p@ss/word</password>
+      <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota>
+    </heapline>
+  </users>
+</yandex>
