@@ -40,7 +40,8 @@ export interface Server {
 
 /** Runs `heapline` with a command that serves, on a free port unless `address` is given. */
 export async function startServer(args = ["serve"], { data = temporaryFolder(), address = "127.0.0.1:0" } = {}) {
-  const child = launch(heapline, [...args, "--listen", address, "--data", data]);
+  const storage = args[0] === "open" ? [] : ["--data", data];
+  const child = launch(heapline, [...args, "--listen", address, ...storage]);
   let output = "";
   const url = await new Promise<string>((found, reject) => {
     const read = (chunk: Buffer) => {

@@ -3,9 +3,11 @@
 use super::Interval;
 use super::durations::Distribution;
 use super::rows::{self, Zone};
-use heapline_proto::v1::{FrameCost, FrameTotals, Lane, SampleCount, TimeTotals, ZoneTotals};
+use heapline_proto::columns::{from_deltas, to_deltas};
+use heapline_proto::v1::{FrameCost, FrameTotals, Lane, SampleCounts, TimeTotals, ZoneTotals};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 /// How many of its slowest frames a summary keeps.
 pub(super) const MAX_SLOWEST: usize = 100;
@@ -80,17 +82,39 @@ impl ZoneSums {
     }
 }
 
+/// The sampling periods that one stack ran for.
+pub struct SampleCount {
+    pub lane: u32,
+    /// The processor's number plus one; 0 if unknown.
+    pub processor: u32,
+    pub stack: u32,
+    pub periods: u64,
+}
+
+/// Which samples are wanted, and which are told apart. What is not told apart counts as 0.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SampleGrouping {
+    pub only_lane: Option<u32>,
+    pub join_lanes: bool,
+    pub join_processors: bool,
+}
+
 #[derive(Default)]
 pub(super) struct SampleSums {
-    /// By lane, processor and stack.
-    periods: FxHashMap<(u32, u32, u32), u64>,
+    grouping: SampleGrouping,
+    /// By lane and processor, then by stack.
+    periods: BTreeMap<(u32, u32), FxHashMap<u32, u64>>,
     pub dropped: u64,
 }
 
 impl SampleSums {
+    pub fn new(grouping: SampleGrouping) -> Self {
+        Self { grouping, ..Self::default() }
+    }
+
     pub fn add_lane(&mut self, number: u32, lane: &Lane, range: Interval) {
         for sample in rows::samples(&lane.samples).filter(|sample| range.contains(sample.time_ns)) {
-            self.add((number, sample.processor, sample.stack), sample.periods);
+            self.add(number, sample.processor, [(sample.stack, sample.periods)]);
         }
     }
 
@@ -99,25 +123,42 @@ impl SampleSums {
     }
 
     pub fn add_stored(&mut self, totals: &TimeTotals) {
-        totals
-            .samples
-            .iter()
-            .for_each(|count| self.add((count.lane, count.processor, count.stack), count.periods));
+        for SampleCounts { lane, processor, stack_delta, periods } in &totals.samples {
+            self.add(*lane, *processor, from_deltas(stack_delta).zip(periods.iter().copied()));
+        }
         self.add_dropped(totals.samples_dropped);
     }
 
-    pub fn into_stored(self) -> Vec<SampleCount> {
-        let counts = self.periods.into_iter();
-        let counts =
-            counts.map(|((lane, processor, stack), periods)| SampleCount { lane, processor, stack, periods });
+    /// By stack, lane and processor.
+    pub fn into_counts(self) -> Vec<SampleCount> {
+        let counts = self.periods.into_iter().flat_map(|((lane, processor), stacks)| {
+            stacks.into_iter().map(move |(stack, periods)| SampleCount { lane, processor, stack, periods })
+        });
         let mut counts: Vec<_> = counts.collect();
-        counts.sort_unstable_by_key(|count| (count.stack, count.lane, count.processor));
+        counts.sort_by_key(|count| count.stack);
         counts
     }
 
-    fn add(&mut self, key: (u32, u32, u32), periods: u64) {
-        let total = self.periods.entry(key).or_default();
-        *total = total.saturating_add(periods);
+    fn into_stored(self) -> Vec<SampleCounts> {
+        let stored = self.periods.into_iter().map(|((lane, processor), stacks)| {
+            let mut rows: Vec<_> = stacks.into_iter().collect();
+            rows.sort_unstable_by_key(|&(stack, _)| stack);
+            let stack_delta = to_deltas(rows.iter().map(|row| row.0));
+            SampleCounts { lane, processor, stack_delta, periods: rows.iter().map(|row| row.1).collect() }
+        });
+        stored.collect()
+    }
+
+    fn add(&mut self, lane: u32, processor: u32, rows: impl IntoIterator<Item = (u32, u64)>) {
+        let SampleGrouping { only_lane, join_lanes, join_processors } = self.grouping;
+        if only_lane.is_none_or(|only| only == lane) {
+            let group = (if join_lanes { 0 } else { lane }, if join_processors { 0 } else { processor });
+            let stacks = self.periods.entry(group).or_default();
+            for (stack, periods) in rows {
+                let total = stacks.entry(stack).or_default();
+                *total = total.saturating_add(periods);
+            }
+        }
     }
 }
 

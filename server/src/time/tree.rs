@@ -7,7 +7,8 @@ use super::series::Series;
 use super::spans::{SpanRows, end_of, lane_spans};
 use super::totals::Sums;
 use heapline_proto::v1::{Snapshot, TimeNode, TimeSummary};
-use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, decode_varint, skip_field};
+use prost::{DecodeError, Message};
 
 /// A node's time is divided into at least this many steps, and fewer than twice as many.
 const STEPS: u64 = 256;
@@ -22,6 +23,8 @@ pub(super) struct NodeSizes {
     /// A run with no more than this is quick to read whole, which makes its quantiles exact.
     pub small_run_snapshots: u64,
     pub small_run_zones: u64,
+    /// A call tree of more nodes stops growing where it is too light to be shown.
+    pub whole_tree_nodes: usize,
 }
 
 impl Default for NodeSizes {
@@ -32,6 +35,7 @@ impl Default for NodeSizes {
             children: 8,
             small_run_snapshots: 2_000,
             small_run_zones: 200_000,
+            whole_tree_nodes: 20_000,
         }
     }
 }
@@ -156,10 +160,48 @@ fn encode(mut summary: TimeSummary) -> Vec<u8> {
     summary.encode_to_vec()
 }
 
-pub(super) fn decode(page: &[u8]) -> Result<TimeSummary, prost::DecodeError> {
-    let mut summary = TimeSummary::decode(page)?;
+/// Which of a page's two large parts a question needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Bulk {
+    Neither,
+    Rows,
+    Samples,
+}
+
+pub(super) fn decode(page: &[u8], bulk: Bulk) -> Result<TimeSummary, DecodeError> {
+    const ROWS: u32 = 3;
+    const TOTALS: u32 = 5;
+    const TOTALS_SAMPLES: u32 = 2;
+    let mut summary = TimeSummary::default();
+    for_each_field(page, |number, field, mut value| match number {
+        ROWS if bulk != Bulk::Rows => Ok(()),
+        TOTALS if bulk != Bulk::Samples => {
+            let totals = summary.totals.get_or_insert_default();
+            decode_varint(&mut value)?;
+            for_each_field(
+                value,
+                |number, field, _| if number == TOTALS_SAMPLES { Ok(()) } else { totals.merge(field) },
+            )
+        }
+        _ => summary.merge(field),
+    })?;
     starts_from_deltas(&mut summary);
     Ok(summary)
+}
+
+/// Visits each field's number, all of its bytes, and those after its key.
+fn for_each_field(
+    mut bytes: &[u8],
+    mut visit: impl FnMut(u32, &[u8], &[u8]) -> Result<(), DecodeError>,
+) -> Result<(), DecodeError> {
+    while !bytes.is_empty() {
+        let field = bytes;
+        let (number, wire_type) = decode_key(&mut bytes)?;
+        let value = bytes;
+        skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
+        visit(number, &field[..field.len() - bytes.len()], &value[..value.len() - bytes.len()])?;
+    }
+    Ok(())
 }
 
 pub(super) fn starts_to_deltas(summary: &mut TimeSummary) {

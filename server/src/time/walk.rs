@@ -43,6 +43,7 @@ pub(super) struct Walk<'a> {
     pub step: &'a dyn Fn(&TimeNode) -> Step,
     /// Without this, a block's series is the finest detail.
     pub read_snapshots: bool,
+    pub bulk: tree::Bulk,
 }
 
 impl Walk<'_> {
@@ -119,7 +120,7 @@ impl Walk<'_> {
             return Ok(());
         }
         match self.archive.page(child.key)? {
-            Some(page) => self.enter(&tree::decode(&page)?, child, step, visit)?,
+            Some(page) => self.enter(&tree::decode(&page, self.bulk)?, child, step, visit)?,
             None => {
                 visit(Part::Thinned { coarse: parent, during: Interval::new(child.start_ns, child.end_ns) })
             }

@@ -47,9 +47,9 @@ fn a_remote_peer_gets_source_shown_only_from_roots_that_were_named() {
 fn uploads_count_toward_the_disk_cap() {
     let mut script = Script::new(1, "alloc a 64 main; end");
     let Some(Kind::Run(info)) = &mut script.records[0].kind else { panic!() };
-    info.command = (1..2000u64).map(|number| format!("{:x}", number.wrapping_pow(19))).collect();
+    info.command = (1..6000u64).map(|number| format!("{:x}", number.wrapping_pow(19))).collect();
     let recording = recording_of(&script);
-    let (data, cap) = (tempfile::tempdir().unwrap(), recording.len() * 5 / 2);
+    let (data, cap) = (tempfile::tempdir().unwrap(), recording.len() * 2);
     let server = serve(data.path(), &["--max-disk", &cap.to_string()]);
     let ids = [(); 4].map(|()| server.upload(&recording).1["id"].clone());
     eventually("the oldest uploads to go", || {

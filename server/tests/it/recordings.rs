@@ -172,7 +172,7 @@ fn a_recording_goes_on_once_the_disk_does() {
     let path = top.path().join("made-too-late");
     let target = Target::Folder { path: path.clone(), segment_bytes: 1 << 20 };
     let mut writer = RunWriter::create(info(&script.records), target);
-    let (lost, kept) = script.records.split_at(5);
+    let (lost, kept) = script.records.split_at(7);
     lost.iter().for_each(|record| writer.push(record.clone()).unwrap());
     assert!(writer.run().read().lost_after_ns().is_some());
 

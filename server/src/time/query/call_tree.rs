@@ -3,11 +3,13 @@
 use super::TimeData;
 use super::wildcard::Wildcard;
 use crate::time::Interval;
-use heapline_proto::v1::{CallNode, CallNodeKind as Kind, CallTree, CallTreeQuery, SampleCount, StackRoot};
+use crate::time::totals::{SampleCount, SampleGrouping};
+use heapline_proto::v1::{CallNode, CallNodeKind as Kind, CallTree, CallTreeQuery, StackRoot};
 use heapline_proto::v1::{TreeShape as Shape, TreeSplit as Split};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::io;
+use std::ops::Range;
 
 const ROOT: u32 = 0;
 
@@ -40,6 +42,16 @@ struct Node {
     last_stack: usize,
 }
 
+/// Samples on their way down the tree.
+struct Descent {
+    at: u32,
+    /// What is left of their stack, as places in `Builder::paths`.
+    rest: Range<u32>,
+    /// The place of the function that was running.
+    running: u32,
+    periods: u64,
+}
+
 /// Parents come before their children.
 struct Builder<'a> {
     data: &'a TimeData<'a>,
@@ -49,13 +61,19 @@ struct Builder<'a> {
     label_ids: FxHashMap<Subject, u32>,
     nodes: Vec<Node>,
     children: FxHashMap<(u32, u32), u32>,
+    paths: Vec<u32>,
+    descents: Vec<Descent>,
     stacks_added: usize,
 }
 
 impl TimeData<'_> {
     pub fn call_tree(&self, range: Interval, query: &CallTreeQuery) -> io::Result<CallTree> {
-        let mut samples = self.samples(range)?;
-        samples.counts.retain(|count| query.lane.is_none_or(|only| only == count.lane));
+        let grouping = SampleGrouping {
+            only_lane: query.lane,
+            join_lanes: matches!(query.split(), Split::None | Split::Processor),
+            join_processors: matches!(query.split(), Split::None | Split::Thread),
+        };
+        let samples = self.grouped_samples(range, grouping)?;
         let mut tree = CallTree {
             not_stored: samples.dropped,
             restarted_ns: samples.restarted_ns,
@@ -88,6 +106,7 @@ impl TimeData<'_> {
             };
             *cause = cause.saturating_add(periods);
         }
+        builder.grow();
         tree.samples = builder.nodes[ROOT as usize].samples;
         let kept = builder.filtered();
         let (kept, omitted) = builder.heaviest(kept);
@@ -118,6 +137,8 @@ impl<'a> Builder<'a> {
             label_ids: FxHashMap::default(),
             nodes: vec![root],
             children: FxHashMap::default(),
+            paths: Vec::new(),
+            descents: Vec::new(),
             stacks_added: 0,
         }
     }
@@ -135,7 +156,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Adds all samples of one stack, whose labels are innermost first, and returns their number.
+    /// Readies all samples of one stack, whose labels are innermost first, and returns their number.
     fn add_stack(&mut self, counts: &[SampleCount], path: &mut [u32]) -> u64 {
         let running = if self.query.shape() == Shape::BottomUp {
             0
@@ -143,16 +164,14 @@ impl<'a> Builder<'a> {
             path.reverse();
             path.len() - 1
         };
-        let mut tops: Vec<(u32, u64)> =
-            counts.iter().map(|count| (self.add_split(count), count.periods)).collect();
-        tops.sort_unstable();
-        let mut total = 0u64;
-        for under_top in tops.chunk_by(|a, b| a.0 == b.0) {
-            let periods = under_top.iter().fold(0u64, |sum, (_, periods)| sum.saturating_add(*periods));
-            self.add_path(under_top[0].0, path, running, periods);
-            total = total.saturating_add(periods);
-        }
-        total
+        let start = self.paths.len() as u32;
+        self.paths.extend_from_slice(path);
+        let (rest, running) = (start..self.paths.len() as u32, start + running as u32);
+        counts.iter().fold(0, |total: u64, count| {
+            let at = self.add_split(count);
+            self.descents.push(Descent { at, rest: rest.clone(), running, periods: count.periods });
+            total.saturating_add(count.periods)
+        })
     }
 
     /// Counts the samples in the root and the thread and processor levels, and returns the lowest of those nodes.
@@ -176,22 +195,39 @@ impl<'a> Builder<'a> {
         at
     }
 
-    fn add_path(&mut self, top: u32, path: &[u32], running: usize, periods: u64) {
-        self.stacks_added += 1;
-        let mut parent = top;
-        for (index, &label) in path.iter().enumerate() {
-            let at = self.child(parent, label);
-            let node = &mut self.nodes[at as usize];
-            if index == running {
-                node.self_samples = node.self_samples.saturating_add(periods);
-            }
-            if std::mem::replace(&mut node.last_stack, self.stacks_added) != self.stacks_added {
-                self.count(at, periods);
-            }
-            if !self.nodes[parent as usize].flat {
-                parent = at;
+    /// Adds the stacks a level at a time.
+    fn grow(&mut self) {
+        let mut descents = std::mem::take(&mut self.descents);
+        let limit = self.query.limit as usize;
+        let may_prune = limit > 0 && self.query.filter.trim().is_empty();
+        while !descents.is_empty() {
+            descents.retain_mut(|descent| self.descend(descent));
+            if may_prune && self.nodes.len() > self.data.model.sizes.whole_tree_nodes.max(limit + 1) {
+                let mut weights: Vec<u64> = self.nodes[1..].iter().map(|node| node.samples).collect();
+                let least = *weights.select_nth_unstable_by_key(limit - 1, |&weight| Reverse(weight)).1;
+                descents.retain(|descent| self.nodes[descent.at as usize].samples > least);
             }
         }
+    }
+
+    /// Goes down one level, or all that are left under a flat node. Returns whether any are left then.
+    fn descend(&mut self, Descent { at: parent, rest, running, periods }: &mut Descent) -> bool {
+        self.stacks_added += 1;
+        for place in rest.by_ref() {
+            let at = self.child(*parent, self.paths[place as usize]);
+            let node = &mut self.nodes[at as usize];
+            if place == *running {
+                node.self_samples = node.self_samples.saturating_add(*periods);
+            }
+            if std::mem::replace(&mut node.last_stack, self.stacks_added) != self.stacks_added {
+                self.count(at, *periods);
+            }
+            if !self.nodes[*parent as usize].flat {
+                *parent = at;
+                break;
+            }
+        }
+        rest.start < rest.end
     }
 
     fn count(&mut self, node: u32, periods: u64) {

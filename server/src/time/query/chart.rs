@@ -9,7 +9,8 @@ use crate::time::spans::{
     FIRST_ZONE_ROW, MARKS_ROW, MAX_DEPTH, PREEMPTED_ROW, SAMPLES_ROW, SpanRows, WAITING_ROW, end_of,
     zone_span,
 };
-use crate::time::walk::{Part, Step};
+use crate::time::tree::Bulk;
+use crate::time::walk::{Part, Step, Walk};
 use heapline_proto::columns::sparse;
 use heapline_proto::v1::{
     ChartFrames, ChartLane, ChartPlot, ChartSpans, FrameCost, FrameSeries, LaneChart, LanesQuery, MergedSpan,
@@ -82,7 +83,7 @@ impl TimeData<'_> {
         let step = |node: &TimeNode| {
             if node.resolution_ns <= resolution_ns { Step::UseSummary } else { Step::Descend }
         };
-        let thinned = self.walk(range, &step).run(|part| match part {
+        let thinned = Walk { bulk: Bulk::Rows, ..self.walk(range, &step) }.run(|part| match part {
             Part::Summary(summary) => {
                 summary.rows.iter().for_each(|row| spans.add_row(row, |_| true));
                 summary.series.iter().for_each(|stored| series.add_stored(stored, not_after));

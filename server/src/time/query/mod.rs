@@ -9,6 +9,7 @@ mod threads;
 mod wildcard;
 mod zones;
 
+use super::tree::Bulk;
 use super::walk::{Archive, Part, Step, Walk, summary_if_inside};
 use super::{Interval, TimeModel};
 use heapline_proto::v1::{
@@ -148,7 +149,14 @@ impl TimeData<'_> {
     }
 
     fn walk<'a>(&'a self, range: Interval, step: &'a dyn Fn(&TimeNode) -> Step) -> Walk<'a> {
-        Walk { model: self.model, archive: self.archive, range, step, read_snapshots: true }
+        Walk {
+            model: self.model,
+            archive: self.archive,
+            range,
+            step,
+            read_snapshots: true,
+            bulk: Bulk::Neither,
+        }
     }
 
     /// Collects figures with quantiles: from the detail if the run is small and has it all, else from summaries.

@@ -2,9 +2,10 @@
 
 use super::TimeData;
 use crate::time::Interval;
-use crate::time::totals::SampleSums;
-use crate::time::walk::{Part, Step, summary_if_inside};
-use heapline_proto::v1::{SampleCount, TimeNode, TimeRange};
+use crate::time::totals::{SampleCount, SampleGrouping, SampleSums};
+use crate::time::tree::Bulk;
+use crate::time::walk::{Part, Step, Walk, summary_if_inside};
+use heapline_proto::v1::{TimeNode, TimeRange};
 use std::io;
 
 pub struct Samples {
@@ -20,6 +21,10 @@ pub struct Samples {
 impl TimeData<'_> {
     /// If the sampler was started afresh before the range ends, the samples from before that are left out.
     pub fn samples(&self, range: Interval) -> io::Result<Samples> {
+        self.grouped_samples(range, SampleGrouping::default())
+    }
+
+    pub(super) fn grouped_samples(&self, range: Interval, grouping: SampleGrouping) -> io::Result<Samples> {
         let restart = self.model.restart;
         let first = if restart.time_ns < range.end_ns { restart.snapshot } else { 0 };
         let step = |node: &TimeNode| match () {
@@ -27,8 +32,8 @@ impl TimeData<'_> {
             () if node.first_snapshot < first => Step::Descend,
             () => summary_if_inside(range, node),
         };
-        let mut sums = SampleSums::default();
-        let thinned = self.walk(range, &step).run(|part| match part {
+        let mut sums = SampleSums::new(grouping);
+        let thinned = Walk { bulk: Bulk::Samples, ..self.walk(range, &step) }.run(|part| match part {
             Part::Summary(summary) => summary.totals.iter().for_each(|totals| sums.add_stored(totals)),
             Part::Snapshot(snapshot) => {
                 snapshot
@@ -42,6 +47,6 @@ impl TimeData<'_> {
             Part::Series(_) | Part::Thinned { .. } => {}
         })?;
         let restarted_ns = (first > 0 && range.start_ns < restart.time_ns).then_some(restart.time_ns);
-        Ok(Samples { dropped: sums.dropped, counts: sums.into_stored(), restarted_ns, thinned })
+        Ok(Samples { dropped: sums.dropped, counts: sums.into_counts(), restarted_ns, thinned })
     }
 }

@@ -7,7 +7,8 @@ use crate::time::rows;
 use crate::time::spans::{
     FIRST_ZONE_ROW, PREEMPTED_ROW, SAMPLES_ROW, WAITING_ROW, end_of, lane_spans, zone_span,
 };
-use crate::time::walk::{Part, summary_if_inside};
+use crate::time::tree::Bulk;
+use crate::time::walk::{Part, Walk, summary_if_inside};
 use heapline_proto::v1::{MergedSpan, ThreadTable, ThreadTimes, ThreadsQuery};
 use std::collections::BTreeMap;
 use std::io;
@@ -34,7 +35,8 @@ impl TimeData<'_> {
     pub fn threads(&self, range: Interval, query: &ThreadsQuery) -> io::Result<ThreadTable> {
         let lanes = &self.model.lanes;
         let mut tally = Tally::default();
-        let thinned = self.walk(range, &|node| summary_if_inside(range, node)).run(|part| match part {
+        let step = |node: &_| summary_if_inside(range, node);
+        let thinned = Walk { bulk: Bulk::Rows, ..self.walk(range, &step) }.run(|part| match part {
             Part::Summary(summary) => {
                 for row in &summary.rows {
                     let amounts = row

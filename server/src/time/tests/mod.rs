@@ -19,6 +19,7 @@ const TINY: NodeSizes = NodeSizes {
     children: 3,
     small_run_snapshots: 0,
     small_run_zones: 0,
+    whole_tree_nodes: 6,
 };
 
 struct Run {

@@ -287,5 +287,18 @@ fn call_trees() {
             assert_eq!(listed.insert(names, (node.samples, node.self_samples)), None);
         }
         assert_eq!(listed, expected, "{query:?}");
+
+        let limited = CallTreeQuery { limit: 1 + random.below(12) as u32, ..query };
+        let heaviest = |mut weights: Vec<u64>| {
+            weights.sort_by_key(|&weight| std::cmp::Reverse(weight));
+            weights.truncate(limited.limit as usize);
+            weights
+        };
+        let nodes = run.data().call_tree(range, &limited).unwrap().nodes;
+        assert_eq!(
+            heaviest(nodes.iter().map(|node| node.samples).collect()),
+            heaviest(expected.values().map(|&(samples, _)| samples).collect()),
+            "{limited:?}"
+        );
     });
 }

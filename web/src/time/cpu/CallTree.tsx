@@ -209,7 +209,7 @@ function Counts({ tree, lane }: { tree: Tree; lane?: string }) {
         "Their callers could not be found, as in code without unwind tables",
       )}
       {lost(tree.notStored, "not stored", "The program had no room for the sample or its stack")}
-      {tree.omitted > 0 && <span>{`The lightest ${plural(tree.omitted, "node")} are not shown`}</span>}
+      {tree.omitted > 0 && <span>{`Only the heaviest ${plural(tree.nodes.length, "node")} are shown`}</span>}
     </footer>
   );
 }
