@@ -19,7 +19,7 @@ use std::{
     sync::{
         Mutex,
         atomic::{
-            AtomicUsize,
+            AtomicBool, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -28,15 +28,17 @@ use std::{
 const PAGE: usize = 4096;
 /// From this size on, a freed block's pages can go back to the system.
 const LARGE: usize = 32 << 10;
-/// How much of the freed large blocks stays resident, to spare the page faults of each cut's buffers.
+/// How much of the large blocks that were freed last stays resident, to spare the page faults of each cut's buffers.
 const RETAINED_BYTES: usize = 3 << 20;
 const COMMIT_STEP: usize = 4 << 20;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
+static WAS_WANTED: AtomicBool = AtomicBool::new(false);
 static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 static FOOTPRINT: AtomicUsize = AtomicUsize::new(0);
-static HEAP: Mutex<Heap> = Mutex::new(Heap { room: None, used: 0, retained: 0, free: [0; CLASSES] });
+static HEAP: Mutex<Heap> =
+    Mutex::new(Heap { room: None, used: 0, free: [0; CLASSES], retained: Retained::new() });
 
 thread_local! {
     static WANTED: Cell<bool> = const { Cell::new(false) };
@@ -49,6 +51,9 @@ pub(crate) struct Scope {
 }
 
 pub(crate) fn scope() -> Scope {
+    if !was_ever_wanted() {
+        WAS_WANTED.store(true, Relaxed);
+    }
     Scope { outer: WANTED.replace(true), _this_thread: PhantomData }
 }
 
@@ -56,6 +61,12 @@ impl Drop for Scope {
     fn drop(&mut self) {
         WANTED.set(self.outer);
     }
+}
+
+/// Until it is, none of our code has run: there is no block of ours, and nothing to record.
+#[inline(always)]
+pub(crate) fn was_ever_wanted() -> bool {
+    WAS_WANTED.load(Relaxed)
 }
 
 #[inline(always)]
@@ -105,7 +116,10 @@ struct Class {
 
 impl Class {
     fn of(layout: Layout) -> Self {
-        let wanted = layout.pad_to_align().size().max(size_of::<FreeBlock>());
+        Self::of_size(layout.pad_to_align().size().max(16))
+    }
+
+    fn of_size(wanted: usize) -> Self {
         let shift = (wanted - 1).ilog2().saturating_sub(2).max(4);
         let steps = wanted.div_ceil(1 << shift);
         let size = steps << shift;
@@ -114,18 +128,52 @@ impl Class {
     }
 }
 
-/// The head of a block on a free list.
-struct FreeBlock {
-    next: usize,
-    retained: usize,
+/// The resident parts of free large blocks, oldest first.
+struct Retained {
+    /// Each one's address and length.
+    parts: [(usize, usize); RETAINED_BYTES / (LARGE / 2)],
+    count: usize,
+    bytes: usize,
+}
+
+impl Retained {
+    const fn new() -> Self {
+        Self { parts: [(0, 0); _], count: 0, bytes: 0 }
+    }
+
+    fn remove(&mut self, index: usize) -> (usize, usize) {
+        let part = self.parts[index];
+        self.parts.copy_within(index + 1..self.count, index);
+        (self.count, self.bytes) = (self.count - 1, self.bytes - part.1);
+        part
+    }
+
+    /// How much of the block is resident: at least its first page, which links it to the next.
+    fn claim(&mut self, block: usize) -> usize {
+        let index = self.parts[..self.count].iter().position(|&(address, _)| address == block);
+        index.map_or(PAGE, |index| self.remove(index).1)
+    }
+
+    /// Passes what is no longer retained to `evict`.
+    fn add(&mut self, part: (usize, usize), mut evict: impl FnMut((usize, usize))) {
+        if part.1 > RETAINED_BYTES {
+            return evict(part);
+        }
+        while self.bytes + part.1 > RETAINED_BYTES {
+            evict(self.remove(0));
+        }
+        self.parts[self.count] = part;
+        (self.count, self.bytes) = (self.count + 1, self.bytes + part.1);
+    }
 }
 
 struct Heap {
     /// The addresses that the heap may grow into, once they have been looked for.
     room: Option<Range<usize>>,
     used: usize,
-    retained: usize,
+    /// The first free block of each class. Each begins with the address of the next.
     free: [usize; CLASSES],
+    retained: Retained,
 }
 
 impl Heap {
@@ -136,12 +184,10 @@ impl Heap {
             FOOTPRINT.fetch_add(class.resident, Relaxed);
             return Some(block);
         }
-        // SAFETY: `give_back` wrote this head, and nobody has had the block since.
-        let head = unsafe { ptr::with_exposed_provenance::<FreeBlock>(block).read() };
-        self.free[class.index] = head.next;
+        // SAFETY: `give_back` wrote this link, and nobody has had the block since.
+        self.free[class.index] = unsafe { ptr::with_exposed_provenance::<usize>(block).read() };
         if class.size >= LARGE {
-            self.retained -= head.retained;
-            FOOTPRINT.fetch_add(class.resident.wrapping_sub(head.retained), Relaxed);
+            FOOTPRINT.fetch_add(class.resident.wrapping_sub(self.retained.claim(block)), Relaxed);
         }
         Some(block)
     }
@@ -165,19 +211,16 @@ impl Heap {
     /// `block` is of this class and no longer in use.
     unsafe fn give_back(&mut self, block: *mut u8, class: Class) {
         let address = block.expose_provenance();
-        let mut retained = 0;
         if class.size >= LARGE {
-            retained = class.resident;
-            if self.retained + retained > RETAINED_BYTES {
-                // SAFETY: large blocks are whole pages, and this one's contents are no longer needed.
-                unsafe { pages::discard(address + PAGE..address + class.size) };
-                FOOTPRINT.fetch_sub(retained - PAGE, Relaxed);
-                retained = PAGE;
-            }
-            self.retained += retained;
+            self.retained.add((address, class.resident), |(start, resident)| {
+                let size = Class::of_size(resident).size;
+                // SAFETY: large blocks are whole pages, and this one is free.
+                unsafe { pages::discard(start + PAGE..start + size) };
+                FOOTPRINT.fetch_sub(resident - PAGE, Relaxed);
+            });
         }
-        // SAFETY: every class is large and aligned enough for a head.
-        unsafe { block.cast::<FreeBlock>().write(FreeBlock { next: self.free[class.index], retained }) };
+        // SAFETY: every class is large and aligned enough for a link.
+        unsafe { block.cast::<usize>().write(self.free[class.index]) };
         self.free[class.index] = address;
     }
 }
@@ -195,6 +238,7 @@ mod tests {
                 let class = Class::of(Layout::from_size_align(size, align).unwrap());
                 assert!(class.resident >= size && class.size >= class.resident, "{size} {align}");
                 assert_eq!(class.size % align, 0);
+                assert_eq!(Class::of_size(class.resident).size, class.size);
                 assert!(class.size < LARGE || class.size.is_multiple_of(PAGE));
                 assert_eq!(*sizes.entry(class.index).or_insert(class.size), class.size);
             }

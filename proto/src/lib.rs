@@ -4,6 +4,7 @@
 
 pub mod columns;
 pub mod decode;
+mod encode;
 #[cfg(feature = "server")]
 mod json;
 mod nesting;

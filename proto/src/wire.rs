@@ -1,8 +1,10 @@
 //! How batches are framed on a websocket and in the SDK's dump files.
 
+pub use crate::encode::append_snapshot;
 use crate::nesting;
+
 use crate::v1::{Batch, Record, record::Kind};
-use prost::{Message, encoding};
+use prost::Message;
 use std::fmt;
 
 /// The route on the server that programs connect to.
@@ -22,27 +24,14 @@ const MAX_EXPANSION: usize = 255;
 
 /// Encodes a batch of one record. Joining such batches end to end gives a batch of all their records.
 pub fn encode(record: impl Into<Record>) -> Vec<u8> {
-    const RECORDS: u32 = 1;
-    const SNAPSHOT: u32 = 3;
     match record.into() {
-        Record { kind: Some(Kind::Snapshot(snapshot)) } => {
+        Record { kind: Some(Kind::Snapshot(mut snapshot)) } => {
             let mut bytes = Vec::new();
-            snapshot.encode_raw(&mut bytes);
-            nest(&mut bytes, SNAPSHOT);
-            nest(&mut bytes, RECORDS);
+            append_snapshot(&mut snapshot, &mut bytes);
             bytes
         }
         record => Batch { records: vec![record] }.encode_to_vec(),
     }
-}
-
-/// Makes an encoded message a field of another. prost would measure every column again for each level, which
-/// costs more than encoding them.
-fn nest(message: &mut Vec<u8>, field: u32) {
-    let mut head = Vec::new();
-    encoding::encode_key(field, encoding::WireType::LengthDelimited, &mut head);
-    encoding::encode_varint(message.len() as u64, &mut head);
-    message.splice(..0, head);
 }
 
 /// Turns an encoded batch into a websocket message.

@@ -51,11 +51,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if_enabled!({
-            if own_heap::owns(block) {
-                // SAFETY: the block is from there, and the caller gives it up.
-                return unsafe { own_heap::dealloc(block, layout) };
+            if own_heap::was_ever_wanted() {
+                if own_heap::owns(block) {
+                    // SAFETY: the block is from there, and the caller gives it up.
+                    return unsafe { own_heap::dealloc(block, layout) };
+                }
+                heap::freeing(block.addr() as u64);
             }
-            heap::freeing(block.addr() as u64);
         });
         // SAFETY: the caller's promises pass through.
         unsafe { self.inner.dealloc(block, layout) }
@@ -98,6 +100,9 @@ impl<A: GlobalAlloc> Allocator<A> {
 #[cfg(feature = "enabled")]
 #[inline(always)]
 fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce() -> *mut u8) -> *mut u8 {
+    if !own_heap::was_ever_wanted() {
+        return obtain();
+    }
     if own_heap::is_wanted() {
         let block = own_heap::alloc(layout);
         if block.is_null() {

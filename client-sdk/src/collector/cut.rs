@@ -2,8 +2,11 @@
 
 use super::{fold::Figures, heap::ShareCursor, surroundings::Surroundings, timebase::Timebase};
 use crate::stream::Stash;
-use heapline_proto::v1::{Baseline, LiveBlocks, Snapshot};
-use std::sync::Arc;
+use heapline_proto::{
+    v1::{Baseline, LiveBlocks, Snapshot},
+    wire,
+};
+use std::{ops::Range, sync::Arc};
 
 /// Without a frame, a snapshot ends after this long.
 const SNAPSHOT_NS: u64 = 50_000_000;
@@ -23,6 +26,7 @@ pub(super) struct Cutter {
     frame_start_ns: u64,
     histograms_ns: u64,
     shares: Option<ShareCursor>,
+    encoded: Vec<u8>,
 }
 
 impl Cutter {
@@ -32,11 +36,12 @@ impl Cutter {
             surroundings,
             number: 0,
             start_ns: 0,
-            now_ns: 0,
+            now_ns: 1,
             frame: 0,
             frame_start_ns: 0,
             histograms_ns: 0,
             shares: None,
+            encoded: Vec::new(),
         }
     }
 
@@ -46,8 +51,20 @@ impl Cutter {
         if time_ns > self.start_ns + SNAPSHOT_NS || figures.heap.is_crowded() {
             self.cut_by_clock(time_ns, figures, timebase);
         }
-        self.now_ns = self.now_ns.max(time_ns);
+        self.pass_time(time_ns);
         self.now_ns
+    }
+
+    /// From now until the clock calls for a cut.
+    #[inline(always)]
+    pub fn open_ns(&self) -> Range<u64> {
+        self.now_ns..self.start_ns + SNAPSHOT_NS
+    }
+
+    /// Moves on to `time_ns` without a cut.
+    #[inline(always)]
+    pub fn pass_time(&mut self, time_ns: u64) {
+        self.now_ns = self.now_ns.max(time_ns);
     }
 
     #[cold]
@@ -92,11 +109,18 @@ impl Cutter {
         let with_histograms = flush || wants_baseline || end_ns >= self.histograms_ns + HISTOGRAM_NS;
         figures.heap.cut(&mut snapshot, with_histograms);
         self.surroundings.cut(&mut snapshot, figures, timebase, flush);
-        self.stash.push_snapshot(snapshot);
+        self.encoded.clear();
+        wire::append_snapshot(&mut snapshot, &mut self.encoded);
+        self.stash.push_snapshot(&self.encoded);
+        figures.heap.recycle(snapshot);
 
         (self.number, self.start_ns, self.now_ns) = (self.number + 1, end_ns, end_ns + 1);
         if with_histograms {
             self.histograms_ns = end_ns;
+        }
+        if with_histograms && !flush && self.shares.is_none() {
+            figures.heap.shrink();
+            self.encoded.shrink_to(1 << 20);
         }
         if ends_frame {
             (self.frame, self.frame_start_ns) = (self.frame + 1, end_ns);

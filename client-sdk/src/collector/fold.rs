@@ -2,8 +2,8 @@
 
 use super::{
     cut::Cutter,
-    heap::{Heap, ThreadHeap},
-    merge::Sink,
+    heap::{AsThreadHeap, Heap, ThreadHeap},
+    merge::{Merged, Sink},
     timebase::Timebase,
     timeline::Timeline,
     zones::{ThreadZones, Zone},
@@ -55,6 +55,21 @@ impl Folder {
         Self { session, timebase, figures, cutter }
     }
 
+    /// Takes events until one is neither an allocation nor a free, or a cut may be due. Returns how many.
+    #[inline(always)]
+    fn fold_plain(&mut self, events: &[Merged]) -> usize {
+        let Figures { threads, heap, .. } = &mut self.figures;
+        let Some(first) = events.first().filter(|first| Event::unpack_common(first.event).is_some()) else {
+            return 0;
+        };
+        let span = self.timebase.span(first.stamp, self.cutter.open_ns());
+        let Some(mut span) = span.filter(|_| !heap.is_crowded()) else { return 0 };
+        let folded = heap.fold_plain(threads, events, &mut span);
+        self.cutter.pass_time(span.now_ns);
+        self.figures.events += folded as u64;
+        folded
+    }
+
     #[cold]
     fn introduce(&mut self, ring: usize, id: u32, name: u32, session: u32) {
         let Figures { threads, timeline, .. } = &mut self.figures;
@@ -67,15 +82,31 @@ impl Folder {
     }
 
     #[inline(never)]
-    fn fold_rare(&mut self, ring: usize, event: Event, time_ns: u64, heap_ns: u64) {
-        let Figures { threads, heap, timeline, allocating_ns, .. } = &mut self.figures;
+    fn fold_any(&mut self, ring: usize, stamp: u64, event: Event) {
+        if let Event::Thread { id, name, session } = event {
+            return self.introduce(ring, id, name, session);
+        }
+        if !self.figures.threads[ring].is_in_run {
+            return;
+        }
+        let time_ns = self.timebase.time_ns(stamp);
+        // An event that was published late joins the open snapshot. Only zones keep their own time.
+        let heap_ns = self.cutter.advance(time_ns, &mut self.figures, &self.timebase);
+        let Figures { threads, heap, timeline, allocating_ns, events } = &mut self.figures;
         let thread = &mut threads[ring];
+        *events += 1;
         match event {
-            Event::Park { address } => heap.park(ring, address),
-            Event::Commit { address, size, site } => {
-                heap.commit(ring, &thread.heap, heap_ns);
-                heap.allocate(&mut thread.heap, address, size, site, true, heap_ns);
+            Event::Alloc { address, size, site } | Event::Commit { address, size, site } => {
+                let is_realloc = matches!(event, Event::Commit { .. });
+                if is_realloc {
+                    heap.commit(ring, &thread.heap, heap_ns);
+                }
+                heap.allocate(&mut thread.heap, address, size, site, is_realloc, heap_ns);
             }
+            Event::Free { address } => heap.free(&mut thread.heap, address, heap_ns),
+            Event::Park { address } => heap.park(ring, address),
+            Event::ZoneBegin { zone } => thread.zones.begin(zone, time_ns, &thread.heap),
+            Event::ZoneEnd => thread.zones.end(time_ns, &thread.heap),
             Event::Restore => heap.restore(ring),
             Event::Cost { ticks } => {
                 *allocating_ns += self.timebase.duration_ns(ticks).min(MAX_COST_NS) * u64::from(TIMED_EVERY)
@@ -119,38 +150,24 @@ impl Thread {
     }
 }
 
+impl AsThreadHeap for Thread {
+    #[inline(always)]
+    fn as_thread_heap(&mut self) -> Option<&mut ThreadHeap> {
+        self.is_in_run.then_some(&mut self.heap)
+    }
+}
+
 impl Sink for Folder {
     fn expect_rings(&mut self, count: usize) {
         self.figures.threads.resize_with(count, Thread::default);
     }
 
-    #[inline(always)]
-    fn prefetch(&self, address: u64, site: u32) {
-        self.figures.heap.prefetch(address, site);
-    }
-
-    #[inline(always)]
-    fn fold(&mut self, ring: usize, stamp: u64, event: Event) {
-        if let Event::Thread { id, name, session } = event {
-            return self.introduce(ring, id, name, session);
-        }
-        if !self.figures.threads[ring].is_in_run {
-            return;
-        }
-        let time_ns = self.timebase.time_ns(stamp);
-        // An event that was published late joins the open snapshot. Only zones keep their own time.
-        let heap_ns = self.cutter.advance(time_ns, &mut self.figures, &self.timebase);
-        let Figures { threads, heap, events, .. } = &mut self.figures;
-        let thread = &mut threads[ring];
-        *events += 1;
-        match event {
-            Event::Alloc { address, size, site } => {
-                heap.allocate(&mut thread.heap, address, size, site, false, heap_ns)
-            }
-            Event::Free { address } => heap.free(&mut thread.heap, address, heap_ns),
-            Event::ZoneBegin { zone } => thread.zones.begin(zone, time_ns, &thread.heap),
-            Event::ZoneEnd => thread.zones.end(time_ns, &thread.heap),
-            _ => self.fold_rare(ring, event, time_ns, heap_ns),
+    #[inline(never)]
+    fn fold(&mut self, mut events: &[Merged]) {
+        self.figures.heap.prefetch(events.iter().map(|merged| Event::guess_block(merged.event)));
+        while let Some((next, rest)) = events[self.fold_plain(events)..].split_first() {
+            self.fold_any(next.ring, next.stamp, Event::unpack(next.event));
+            events = rest;
         }
     }
 }

@@ -5,14 +5,23 @@
 //! event. Those are merged by stamp, and the rest wait. Our own clock plays no part, so a clock that jumps
 //! cannot hold events back.
 
-use crate::rings::{Event, Reader, Rings};
+use crate::rings::{Packed, Reader, Rings};
 use std::{cmp::Reverse, collections::BinaryHeap};
+
+/// Events are handed on this many at a time.
+const BATCH: usize = 64;
 
 pub(super) trait Sink {
     /// Called before any event of the rings that are new.
     fn expect_rings(&mut self, count: usize);
-    fn prefetch(&self, address: u64, site: u32);
-    fn fold(&mut self, ring: usize, stamp: u64, event: Event);
+    fn fold(&mut self, events: &[Merged]);
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Merged {
+    pub ring: usize,
+    pub stamp: u64,
+    pub event: Packed,
 }
 
 pub(crate) struct Merge {
@@ -23,6 +32,7 @@ pub(crate) struct Merge {
     horizon: u64,
     /// The next stamp of each ring that has events to give.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
+    batch: Vec<Merged>,
 }
 
 impl Merge {
@@ -34,6 +44,7 @@ impl Merge {
             visible: Vec::new(),
             horizon: 0,
             heads: BinaryHeap::new(),
+            batch: Vec::with_capacity(BATCH),
         }
     }
 
@@ -70,6 +81,8 @@ impl Merge {
                 (_, earliest) => earliest.map(std::collections::binary_heap::PeekMut::pop),
             };
         }
+        sink.fold(&self.batch);
+        self.batch.clear();
         self.total_read() - before
     }
 
@@ -87,10 +100,11 @@ impl Merge {
             if stamp > self.horizon && reader.position() >= due {
                 return None;
             }
-            if let Some((address, site)) = reader.upcoming_block() {
-                sink.prefetch(address, site);
+            self.batch.push(Merged { ring, stamp, event: reader.pop() });
+            if self.batch.len() == BATCH {
+                sink.fold(&self.batch);
+                self.batch.clear();
             }
-            sink.fold(ring, stamp, reader.pop());
             if reader.position() == visible {
                 return None;
             }

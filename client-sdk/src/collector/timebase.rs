@@ -1,6 +1,7 @@
 //! Turns stamps into nanoseconds since the run began, calibrating against the monotonic clock as it goes.
 
 use crate::clock;
+use std::ops::Range;
 
 const FRACTION_BITS: u32 = 32;
 /// A prediction further off than this means that one of the clocks jumped.
@@ -22,6 +23,25 @@ impl Reading {
         };
         let [first, second, third] = std::array::from_fn(attempt);
         [second, third].into_iter().fold(first, |best, next| if next.0 < best.0 { next } else { best }).1
+    }
+}
+
+/// A short stretch of time, within which a stamp is cheap to convert.
+pub(super) struct Span {
+    first: Reading,
+    ticks: u64,
+    rate: u64,
+    /// The latest time so far.
+    pub now_ns: u64,
+}
+
+impl Span {
+    /// Moves on to `stamp`, if it is within the span, and returns the time that it is now.
+    #[inline(always)]
+    pub fn pass(&mut self, stamp: u64) -> Option<u64> {
+        let ticks = Some(stamp.wrapping_sub(self.first.stamp)).filter(|&ticks| ticks <= self.ticks)?;
+        self.now_ns = self.now_ns.max(self.first.ns + ((ticks * self.rate) >> FRACTION_BITS));
+        Some(self.now_ns)
     }
 }
 
@@ -69,6 +89,15 @@ impl Timebase {
     #[inline(always)]
     pub fn since_start(&self, clock_ns: u64) -> u64 {
         clock_ns.saturating_sub(self.start_ns)
+    }
+
+    /// The span from `stamp` to the end of `open_ns`, which is a second at most, or to the latest reading.
+    #[inline(always)]
+    pub fn span(&self, stamp: u64, open_ns: Range<u64>) -> Option<Span> {
+        let first = Reading { stamp, ns: self.time_ns(stamp) };
+        let left_ns = open_ns.end.min(self.now_ns()).checked_sub(first.ns)?.min(1 << 30);
+        let ticks = (left_ns << FRACTION_BITS).checked_div(self.rate)?;
+        Some(Span { first, ticks, rate: self.rate, now_ns: open_ns.start })
     }
 
     /// Never later than the latest reading.

@@ -105,7 +105,7 @@ pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
     with_recorder(|recorder| {
         // Stamping first lets the fence go by before the unwinder's loads are under way.
         let stamp = recorder.clock.ordered_stamp();
-        let site = recorder.site(origin, heapline_proto::HEAP_POOL);
+        let site = recorder.site(&origin, heapline_proto::HEAP_POOL);
         recorder.ring.push(stamp, Event::Alloc { address, size, site });
         recorder.allocations = recorder.allocations.wrapping_add(1);
         if recorder.allocations % TIMED_EVERY == 0 {
@@ -131,7 +131,7 @@ fn record_parking(address: u64) {
 fn record_reallocation(address: u64, size: u64, is_recorded: bool, origin: Origin) {
     with_recorder(|recorder| {
         let stamp = recorder.clock.ordered_stamp();
-        let site = if is_recorded { recorder.site(origin, heapline_proto::HEAP_POOL) } else { 0 };
+        let site = if is_recorded { recorder.site(&origin, heapline_proto::HEAP_POOL) } else { 0 };
         recorder
             .ring
             .push(stamp, if address == 0 { Event::Restore } else { Event::Commit { address, size, site } });

@@ -8,7 +8,7 @@ use crate::{platform::Origin, rings::Event};
 pub(crate) fn allocated(pool: u32, address: u64, size: u64, prefix: Option<Event>, origin: Origin) {
     with_recorder(|recorder| {
         let stamp = recorder.clock.ordered_stamp();
-        let site = recorder.site(origin, pool);
+        let site = recorder.site(&origin, pool);
         if let Some(prefix) = prefix {
             recorder.ring.push(stamp, prefix);
         }

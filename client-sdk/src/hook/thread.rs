@@ -7,7 +7,7 @@ use crate::{
     own_heap,
     platform::{Origin, Unwinder, process, threads},
     rings::{Event, Writer},
-    tables::{self, Labels, Source},
+    tables::{self, Labels, Source, Trail},
 };
 use std::{
     cell::Cell,
@@ -66,6 +66,7 @@ pub(super) struct Recorder {
     pub open_zones: Vec<OpenZone>,
     pub last_token: u64,
     unwinder: Unwinder,
+    trail: Trail,
 }
 
 /// Runs `record` with the thread's recorder, unless nothing is being recorded or the thread is already here.
@@ -145,6 +146,7 @@ impl Recorder {
             open_zones: Vec::new(),
             last_token: 0,
             unwinder,
+            trail: Trail::default(),
         }))
     }
 
@@ -174,14 +176,30 @@ impl Recorder {
 
     /// The site to blame for an allocation made at `origin`, or 0 if the thread's allocations are ignored.
     #[inline(always)]
-    pub fn site(&mut self, origin: Origin, pool: u32) -> u32 {
-        let (ignoring, tag) = LOCAL.with(|local| (local.ignoring.get(), local.tag.get()));
-        if ignoring > 0 {
+    pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
+        if LOCAL.with(|local| local.ignoring.get()) > 0 {
             return 0;
         }
+        let context = self.labels(pool).hash();
+        self.unwinder.recall(origin, context).unwrap_or_else(|| self.unwind_to_site(origin, pool))
+    }
+
+    #[inline(always)]
+    fn labels(&mut self, pool: u32) -> Labels {
         let zone = self.open_zones.last().map_or(0, |open| open.zone);
-        let labels = Labels { pool, type_name: 0, tag, thread_name: self.name(), zone };
-        tables::site(self.unwinder.capture(origin), labels)
+        Labels {
+            pool,
+            type_name: 0,
+            thread_name: self.name(),
+            tag: LOCAL.with(|local| local.tag.get()),
+            zone,
+        }
+    }
+
+    #[inline(never)]
+    fn unwind_to_site(&mut self, origin: &Origin, pool: u32) -> u32 {
+        let (labels, trail) = (self.labels(pool), &mut self.trail);
+        self.unwinder.identify(origin, labels.hash(), |stack| tables::site(stack, labels, trail))
     }
 
     #[inline(always)]

@@ -37,8 +37,12 @@ impl Unwinder {
 
     pub fn move_to_this_thread(&mut self) {}
 
-    pub fn capture(&mut self, origin: Origin) -> Stack<'_> {
-        self.0.capture(origin.0)
+    pub fn recall(&mut self, _: &Origin, _context: u64) -> Option<u32> {
+        None
+    }
+
+    pub fn identify(&mut self, origin: &Origin, _context: u64, id_of: impl FnOnce(Stack<'_>) -> u32) -> u32 {
+        id_of(self.0.capture(origin.0))
     }
 }
 

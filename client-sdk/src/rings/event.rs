@@ -104,10 +104,12 @@ pub(crate) enum Event {
     },
 }
 
+/// A kind with a small and a large id, and two free words. A heap event's address is in the first of those.
+pub(crate) type Packed = [u64; 3];
+
 impl Event {
-    /// A kind with a small and a large id, and two free words. A heap event's address is in the first of those.
     #[inline(always)]
-    pub fn pack(self) -> [u64; 3] {
+    pub fn pack(self) -> Packed {
         let (kind, small, large, a, b): (u8, u32, u32, u64, u64) = match self {
             Self::Alloc { address, size, site } => (0, site, 0, address, size),
             Self::Free { address } => (1, 0, 0, address, 0),
@@ -141,7 +143,7 @@ impl Event {
     }
 
     #[inline(always)]
-    pub fn unpack([head, a, b]: [u64; 3]) -> Self {
+    pub fn unpack([head, a, b]: Packed) -> Self {
         let (small, large) = (Self::small_id(head), (head >> 32) as u32);
         match head as u8 {
             0 => Self::Alloc { address: a, size: b, site: small },
@@ -171,10 +173,20 @@ impl Event {
         }
     }
 
+    /// The same for the two commonest events, which are told apart with one branch rather than by a table.
+    #[inline(always)]
+    pub fn unpack_common([head, a, b]: Packed) -> Option<Self> {
+        match head as u8 {
+            0 => Some(Self::Alloc { address: a, size: b, site: Self::small_id(head) }),
+            1 => Some(Self::Free { address: a }),
+            _ => None,
+        }
+    }
+
     /// The address and site that a packed event would have if it were an allocation: a cheap guess at
     /// what to prefetch.
     #[inline(always)]
-    pub fn guess_block([head, a, _]: [u64; 3]) -> (u64, u32) {
+    pub fn guess_block([head, a, _]: Packed) -> (u64, u32) {
         (a, Self::small_id(head))
     }
 

@@ -5,7 +5,7 @@
 
 mod event;
 
-pub(crate) use event::Event;
+pub(crate) use event::{Event, Packed};
 
 use crate::{
     guest::{lock, wait},
@@ -24,12 +24,12 @@ use std::{
 };
 
 const CHUNK_SLOTS: usize = 512;
-/// 6 MiB, beside the one chunk that each ring may hold.
-const SHARED_CHUNKS: usize = 384;
+/// 4 MiB, beside the one chunk that each ring may hold.
+const SHARED_CHUNKS: usize = 256;
 /// With this many chunks handed out since it last woke, the collector is woken early.
 const WAKE_AFTER_CHUNKS: usize = 48;
-/// How many events ahead the collector prefetches.
-const LOOKAHEAD: usize = 12;
+/// How many events ahead each side prefetches.
+const READ_AHEAD: usize = 64;
 const WRITE_AHEAD: usize = 6;
 
 /// A stamp and a packed [`Event`].
@@ -38,7 +38,7 @@ struct Slot([AtomicU64; 4]);
 
 impl Slot {
     #[inline(always)]
-    fn words(&self) -> [u64; 3] {
+    fn words(&self) -> Packed {
         [self.0[1].load(Relaxed), self.0[2].load(Relaxed), self.0[3].load(Relaxed)]
     }
 }
@@ -246,7 +246,8 @@ impl Reader {
 
     /// Takes the event whose stamp [`Self::next_stamp`] gave.
     #[inline(always)]
-    pub fn pop(&mut self) -> Event {
+    pub fn pop(&mut self) -> Packed {
+        platform::prefetch(self.unread.as_ptr().wrapping_add(READ_AHEAD));
         let words = self.unread[0].words();
         self.unread = &self.unread[1..];
         self.read += 1;
@@ -255,13 +256,6 @@ impl Reader {
         {
             self.rings.return_chunk(chunk);
         }
-        Event::unpack(words)
-    }
-
-    /// A guess at the address and site of an event that is coming soon.
-    #[inline(always)]
-    pub fn upcoming_block(&self) -> Option<(u64, u32)> {
-        platform::prefetch(self.unread.as_ptr().wrapping_add(3 * LOOKAHEAD));
-        self.unread.get(LOOKAHEAD).map(|slot| Event::guess_block(slot.words()))
+        words
     }
 }

@@ -5,7 +5,7 @@
 
 use crate::guest::lock;
 use heapline_proto::{
-    v1::{Baseline, LiveBlocks, Snapshot, record::Kind},
+    v1::{Baseline, LiveBlocks, record::Kind},
     wire,
 };
 use std::{
@@ -41,6 +41,10 @@ struct Item {
 }
 
 impl Item {
+    fn of_baseline(record: Kind) -> Self {
+        Self { encoded: wire::encode(record).into(), is_snapshot: false }
+    }
+
     fn cost(&self) -> usize {
         if self.is_snapshot { self.encoded.len() * 5 / 4 + SNAPSHOT_OVERHEAD } else { 0 }
     }
@@ -58,8 +62,8 @@ enum Reader {
 }
 
 pub(crate) enum Taken {
-    /// An encoded batch.
-    Batch(Vec<u8>),
+    /// Encoded records, which make a batch when they are joined.
+    Batch(Vec<Arc<[u8]>>),
     NothingYet,
     /// The run is over, and the reader has all of it.
     Finished,
@@ -70,8 +74,8 @@ impl Stash {
         Self { limit_bytes, state: Mutex::default() }
     }
 
-    pub fn push_snapshot(&self, snapshot: Snapshot) {
-        self.push(Kind::Snapshot(snapshot), |state| {
+    pub fn push_snapshot(&self, encoded: &[u8]) {
+        self.push(Item { encoded: encoded.into(), is_snapshot: true }, |state| {
             while state.bytes > self.limit_bytes && state.queue.len() > 1 {
                 state.pop();
                 state.reader = Reader::Overrun;
@@ -84,7 +88,7 @@ impl Stash {
     }
 
     pub fn push_baseline(&self, baseline: Baseline) {
-        self.push(Kind::Baseline(baseline), |state| {
+        self.push(Item::of_baseline(Kind::Baseline(baseline)), |state| {
             if state.reader == Reader::WantsBaseline {
                 state.reader = Reader::WantsShares;
             }
@@ -98,7 +102,7 @@ impl Stash {
 
     pub fn push_share(&self, share: LiveBlocks) {
         let is_last = share.last;
-        self.push(Kind::LiveBlocks(share), |state| match state.reader {
+        self.push(Item::of_baseline(Kind::LiveBlocks(share)), |state| match state.reader {
             Reader::WantsShares if is_last => state.reader = Reader::InStep,
             Reader::WantsShares => {}
             // The connection was lost while the share was being made.
@@ -106,9 +110,7 @@ impl Stash {
         });
     }
 
-    fn push(&self, record: Kind, then: impl FnOnce(&mut State)) {
-        let item =
-            Item { is_snapshot: matches!(record, Kind::Snapshot(_)), encoded: wire::encode(record).into() };
+    fn push(&self, item: Item, then: impl FnOnce(&mut State)) {
         let mut state = lock(&self.state);
         state.bytes += item.cost();
         state.has_queued_share |= !item.is_snapshot;
@@ -165,7 +167,7 @@ impl Stash {
             items.push(item.encoded);
         }
         drop(state);
-        Taken::Batch(items.concat())
+        Taken::Batch(items)
     }
 }
 

@@ -18,6 +18,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 const REFUSED_BACKOFF: Duration = Duration::from_secs(10);
+const KEPT_MESSAGE_BYTES: usize = 2 << 20;
 /// The writer polls the stash. Waking a task would have the collector set up tokio's thread-local, which takes the
 /// loader's lock.
 const POLL_INTERVAL: Duration = Duration::from_millis(6);
@@ -66,7 +67,7 @@ impl<Progress: Fn()> Writer<Progress> {
 
     async fn stream(&self, connection: &mut Connection) -> Result<(), Lost> {
         self.stash.restart_reader();
-        let mut link = Link { connection, tables: Unsent::default(), status: None };
+        let mut link = Link { connection, tables: Unsent::default(), status: None, message: Vec::new() };
         self.send(&mut link, Kind::Run(self.run.clone())).await?;
         loop {
             while let Some(command) = link.connection.receive().now_or_never() {
@@ -96,21 +97,27 @@ impl<Progress: Fn()> Writer<Progress> {
     }
 
     /// Sends the batch behind the table rows and the status that it needs.
-    async fn send_batch(&self, link: &mut Link<'_>, batch: &[u8]) -> Result<(), Lost> {
-        let mut message = Vec::new();
+    async fn send_batch(&self, link: &mut Link<'_>, records: &[Arc<[u8]>]) -> Result<(), Lost> {
+        let mut message = std::mem::take(&mut link.message);
+        message.clear();
         for tables in link.tables.catch_up() {
             if !message.is_empty() {
                 link.connection.send(&message, &self.progressed).await?;
             }
-            message = wire::encode(Kind::Tables(tables));
+            message.clear();
+            message.extend(wire::encode(Kind::Tables(tables)));
         }
         let status = status(&self.sampler);
         if link.status.as_ref() != Some(&status) {
             message.extend(wire::encode(Kind::Status(status.clone())));
             link.status = Some(status);
         }
-        message.extend(batch);
-        link.connection.send(&message, &self.progressed).await
+        records.iter().for_each(|record| message.extend_from_slice(record));
+        link.connection.send(&message, &self.progressed).await?;
+        if message.capacity() <= KEPT_MESSAGE_BYTES {
+            link.message = message;
+        }
+        Ok(())
     }
 
     async fn send(&self, link: &mut Link<'_>, record: Kind) -> Result<(), Lost> {
@@ -145,4 +152,6 @@ struct Link<'a> {
     connection: &'a mut Connection,
     tables: Unsent,
     status: Option<Status>,
+    /// Kept for its room.
+    message: Vec<u8>,
 }

@@ -52,13 +52,17 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
+    /// Each id times an arbitrary weight.
     #[inline(always)]
-    fn key(self, stack_hash: u64) -> u64 {
-        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        // This part does not wait for the stack's hash.
-        let labels =
-            mix(mix(pair(self.pool, self.type_name), 0x1319_8a2e_0370_7344), pair(self.tag, self.zone));
-        mix(stack_hash, mix(labels, self.thread_name.into()))
+    pub fn hash(self) -> u64 {
+        let terms = [
+            (self.pool, 0x1319_8a2e_0370_7345),
+            (self.type_name, 0x082e_fa98_ec4e_6c89),
+            (self.tag, 0xbe54_66cf_34e9_0c6d),
+            (self.thread_name, 0xc0ac_29b7_c97c_50dd),
+            (self.zone, 0x3f84_d5b5_b547_0917),
+        ];
+        terms.iter().fold(0, |sum: u64, &(id, weight)| sum.wrapping_add(u64::from(id).wrapping_mul(weight)))
     }
 }
 
@@ -103,11 +107,17 @@ pub(crate) fn zone(name: &str, source: Source, style: ZoneStyle<'_>) -> u32 {
     INDEX.get(key_of((name, style))).unwrap_or_else(|| change(|rows| rows.zone(name, source, style)))
 }
 
+/// The site that a thread had last.
+#[derive(Default)]
+pub(crate) struct Trail(u64);
+
 #[inline(always)]
-pub(crate) fn site(stack: Stack<'_>, labels: Labels) -> u32 {
-    let key = labels.key(stack.hash());
-    INDEX.get(key).unwrap_or_else(|| {
-        change(|rows| {
+pub(crate) fn site(stack: Stack<'_>, labels: Labels, trail: &mut Trail) -> u32 {
+    let key = stack.hash().wrapping_add(labels.hash());
+    let last = std::mem::replace(&mut trail.0, key);
+    INDEX.get_and_prefetch_follower(key).unwrap_or_else(|| {
+        change(move |rows| {
+            INDEX.set_follower(last, key);
             let stack = if rows.sites.len() < MAX_SITES {
                 rows.stacks.intern(stack)
             } else {

@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 const MAX_STACKS: usize = 15_000_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub(super) struct Node {
     pub parent: u32,
     pub location: u32,
@@ -17,8 +17,8 @@ pub(super) struct StackTree {
     pub nodes: Vec<Node>,
     /// From id 1.
     pub locations: Vec<Code>,
-    /// The hash is in halves, so that an entry takes 12 bytes rather than 16.
-    by_hash: FxHashMap<[u32; 2], u32>,
+    /// The nodes that do not lie right behind their parents, of which a new stack adds at most one.
+    branches: FxHashMap<Node, u32>,
     by_code: FxHashMap<Code, u32>,
 }
 
@@ -27,30 +27,46 @@ impl StackTree {
         Self {
             nodes: Vec::new(),
             locations: Vec::new(),
-            by_hash: FxHashMap::with_hasher(FxBuildHasher),
+            branches: FxHashMap::with_hasher(FxBuildHasher),
             by_code: FxHashMap::with_hasher(FxBuildHasher),
         }
     }
 
-    /// Costs as much as the stack has frames that are new.
     pub fn intern(&mut self, stack: Stack<'_>) -> u32 {
-        let halves = |hash: u64| [hash as u32, (hash >> 32) as u32];
-        let mut frames = stack.frames.iter().enumerate().rev();
-        let deepest =
-            frames.find_map(|(depth, frame)| Some((depth + 1, *self.by_hash.get(&halves(frame.hash))?)));
-        let (known, mut id) = deepest.unwrap_or((0, stack.root as u32));
-        for frame in &stack.frames[known..] {
-            if self.nodes.len() == MAX_STACKS {
-                return StackRoot::TableFull as u32;
-            }
-            let location = *self.by_code.entry(frame.code).or_insert_with(|| {
-                self.locations.push(frame.code);
-                self.locations.len() as u32
-            });
-            let parent = std::mem::replace(&mut id, FIRST_STACK + self.nodes.len() as u32);
-            self.nodes.push(Node { parent, location });
-            self.by_hash.insert(halves(frame.hash), id);
+        let mut id = stack.root as u32;
+        for frame in stack.frames {
+            let behind = (id + 1).checked_sub(FIRST_STACK).and_then(|index| self.nodes.get(index as usize));
+            id = match behind {
+                Some(node)
+                    if node.parent == id && self.locations[node.location as usize - 1] == frame.code =>
+                {
+                    id + 1
+                }
+                _ => match self.branch(id, frame.code) {
+                    Some(child) => child,
+                    None => return StackRoot::TableFull as u32,
+                },
+            };
         }
         id
+    }
+
+    fn branch(&mut self, parent: u32, code: Code) -> Option<u32> {
+        let location = *self.by_code.entry(code).or_insert_with(|| {
+            self.locations.push(code);
+            self.locations.len() as u32
+        });
+        let (node, id) = (Node { parent, location }, FIRST_STACK + self.nodes.len() as u32);
+        let is_branch = parent + 1 != id;
+        if is_branch && let Some(&known) = self.branches.get(&node) {
+            return Some(known);
+        }
+        (self.nodes.len() < MAX_STACKS).then(|| {
+            self.nodes.push(node);
+            if is_branch {
+                self.branches.insert(node, id);
+            }
+            id
+        })
     }
 }

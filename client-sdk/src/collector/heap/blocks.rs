@@ -1,138 +1,179 @@
-//! One pool's live blocks, in two generations.
-//!
-//! Most blocks die in the snapshot that they were born in, so the young have a small, roomy table that stays
-//! in the cache however large the heap is. The old are packed tightly, in shards, so that neither growing
-//! nor a baseline handles them all at once.
+//! One pool's live blocks, and which of them have come and gone since the last cut.
 
-use super::table::{Block, Table, hash};
-use heapline_proto::{columns::to_deltas, v1::Blocks};
+use super::{
+    block::{Block, Identity},
+    radix,
+    table::{Place, Table},
+};
+use heapline_proto::v1::Blocks;
+use std::{mem::take, ops::Range};
 
-const SHARD_BITS: u32 = 8;
-/// Blocks this close share a shard, so that freeing neighbours, as programs do, stays in the cache.
-const REGION_BITS: u32 = 16;
-pub(super) const SHARDS: usize = 1 << SHARD_BITS;
-const MIN_YOUNG_SLOTS: usize = 64;
-/// A shard this small is not worth shrinking.
-const SMALL_SHARD_SLOTS: usize = 128;
-/// With this many young blocks it is time for a cut, to bound the roomy table.
-const MAX_YOUNG: usize = 60_000;
+/// With this many survivors or reclaims in store it is time for a cut, to bound the memory that it takes.
+const MAX_CHANGES: usize = 1 << 18;
+/// A table this small is not worth shrinking.
+const FEW_PLACES: usize = if cfg!(test) { 0 } else { 1 << 14 };
 
 #[derive(Default)]
 pub(super) struct LiveBlocks {
-    young: Table,
-    /// Empty until a block survives.
-    old: Vec<Table>,
-    /// The old blocks removed since the last cut.
+    pub table: Table,
+    /// Blocks born after this time belong to the open snapshot.
+    cut_ns: u64,
+    /// The places that such blocks have had, once each.
+    young: Vec<Place>,
+    /// The addresses of older blocks that have been removed.
     reclaimed: Vec<u64>,
-}
-
-fn shard_of(address: u64) -> usize {
-    (hash(address >> REGION_BITS << 4) >> (64 - SHARD_BITS)) as usize
-}
-
-/// A shard is between 53% and 80% full, so a block takes 30 to 45 bytes.
-fn slots_for(blocks: usize) -> usize {
-    blocks * 15 / 8 + 8
+    /// The last cut's columns, since fresh memory would cost more than filling them does.
+    spare: Blocks,
+    /// How many survived the last cut.
+    old: usize,
+    /// No more than this have been live at once since the last [`Self::shrink`].
+    most: usize,
+    most_changes: usize,
 }
 
 impl LiveBlocks {
     #[inline(always)]
-    pub fn prefetch(&self, address: u64, may_be_old: bool) {
-        self.young.prefetch(address);
-        if may_be_old && let Some(shard) = self.old.get(shard_of(address)).filter(|shard| shard.len() > 0) {
-            shard.prefetch(address);
-        }
-    }
-
-    #[inline(always)]
     pub fn is_crowded(&self) -> bool {
-        self.young.len() >= MAX_YOUNG
+        self.young.len().max(self.reclaimed.len()) >= MAX_CHANGES
     }
 
-    /// Returns a young block that had the address.
     #[inline(always)]
-    pub fn insert(&mut self, block: Block) -> Option<Block> {
-        // Emptier while it is small, where that costs little and shortens the probes.
-        let spread = if self.young.slots() < 1 << 16 { 4 } else { 2 };
-        if self.young.len() * spread >= self.young.slots() {
-            self.young.resize((self.young.slots() * 2).max(MIN_YOUNG_SLOTS));
+    pub fn is_young(&self, block: Block) -> bool {
+        block.born_ns() > self.cut_ns
+    }
+
+    /// The block is young, and no other has its address.
+    #[inline(always)]
+    pub fn insert(&mut self, block: Block) -> Identity {
+        let (place, before) = self.table.insert(block);
+        if !self.is_young(before) {
+            self.young.push(place);
         }
-        self.young.insert(block)
+        Identity::new(place, block)
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, address: u64) -> Option<Block> {
-        self.young.remove(address).or_else(|| {
-            let block = self.old.get_mut(shard_of(address))?.remove(address)?;
+    pub fn remove(&mut self, address: u64) -> Option<(Identity, Block)> {
+        let (place, block) = self.table.remove(address)?;
+        if !self.is_young(block) {
             self.reclaimed.push(address);
-            Some(block)
-        })
+        }
+        Some((Identity::new(place, block), block))
     }
 
-    pub fn remove_young(&mut self, address: u64) -> Option<Block> {
-        self.young.remove(address)
+    /// The live blocks among `places`, each with its own.
+    pub fn within(&self, places: Range<Place>) -> impl Iterator<Item = (Place, Block)> {
+        let places = places.start..places.end.min(self.table.places());
+        places.map(|place| (place, self.table.at(place))).filter(|(_, block)| block.is_live())
     }
 
-    pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.young.iter().chain(self.old.iter().flat_map(Table::iter)).map(|block| block.address)
+    /// Ends a snapshot, after which no block is born at `end_ns` or before. Returns the reclaims and the survivors.
+    pub fn cut(&mut self, end_ns: u64) -> (Vec<u64>, Blocks) {
+        self.cut_ns = end_ns;
+        self.most = self.most.max(self.old + self.young.len());
+        self.most_changes = self.most_changes.max(self.young.len()).max(self.reclaimed.len());
+        let (mut reclaimed, mut survivors) = (take(&mut self.reclaimed), take(&mut self.spare));
+        survivors.address_delta.resize(reclaimed.len(), 0);
+        radix::sort(&mut reclaimed, &mut survivors.address_delta, 0);
+        into_deltas(&mut reclaimed);
+        survivors.site = take(&mut self.young);
+        self.fill_columns(&mut survivors, |_| {});
+        self.old = self.old + survivors.site.len() - reclaimed.len();
+        (reclaimed, survivors)
     }
 
-    /// Ends a snapshot: the young grow old. Returns the reclaims and the survivors. An old block whose free was
-    /// never seen gives way to the new one at its address, and is passed to `displaced`.
-    pub fn cut(&mut self, mut displaced: impl FnMut(Block)) -> (Vec<u64>, Blocks) {
-        let mut survivors = self.young.take_all();
-        if self.young.take_high_water() * 32 < self.young.slots() && self.young.slots() > MIN_YOUNG_SLOTS {
-            self.young.resize(self.young.slots() / 2);
-        }
-        if !survivors.is_empty() {
-            self.old.resize_with(SHARDS, Table::default);
-        }
-        let mut arrivals = [0; SHARDS];
-        for block in &survivors {
-            arrivals[shard_of(block.address)] += 1;
-        }
-        for (shard, arrivals) in self.old.iter_mut().zip(arrivals) {
-            let wanted = shard.len() + arrivals;
-            if wanted * 5 > shard.slots() * 4 {
-                shard.resize(slots_for(wanted));
-            }
-        }
-        let columns = columns(&mut survivors);
-        for (index, &block) in survivors.iter().enumerate() {
-            if let Some(later) = survivors.get(index + 8) {
-                self.old[shard_of(later.address)].prefetch(later.address);
-            }
-            if let Some(before) = self.old[shard_of(block.address)].insert(block) {
-                self.reclaimed.push(before.address);
-                displaced(before);
-            }
-        }
-        let mut reclaimed = std::mem::take(&mut self.reclaimed);
-        reclaimed.sort_unstable();
-        (to_deltas(reclaimed), columns)
+    /// Takes back what [`Self::cut`] has just returned.
+    pub fn recycle(&mut self, reclaimed: Vec<u64>, mut survivors: Blocks) {
+        (self.reclaimed, self.young, self.spare) = (reclaimed, take(&mut survivors.site), survivors);
+        self.reclaimed.clear();
+        self.young.clear();
     }
 
-    /// Gives back the room of shards that have stayed empty enough since the last call.
+    /// Gives room back that has not been needed since the last call. Only right after a cut.
     pub fn shrink(&mut self) {
-        for shard in &mut self.old {
-            let high = shard.take_high_water();
-            if high * 2 < shard.slots() && shard.slots() > SMALL_SHARD_SLOTS {
-                shard.resize(slots_for(high));
-            }
+        let most = std::mem::replace(&mut self.most, self.old);
+        if self.table.places() as usize > FEW_PLACES.max(most * 3 / 2) {
+            self.table.compact();
+        }
+        if self.young.capacity().max(self.reclaimed.capacity()) > 4 * take(&mut self.most_changes) {
+            self.recycle(Vec::new(), Blocks::default());
         }
     }
 
-    pub fn old_in_shard(&self, shard: usize) -> impl Iterator<Item = Block> {
-        self.old.get(shard).into_iter().flat_map(Table::iter)
+    /// Given places in `blocks.site`, makes the columns of the blocks that are live there: by address, as the
+    /// schema wants them. `visit` sees each in that order.
+    pub fn fill_columns(&self, blocks: &mut Blocks, mut visit: impl FnMut(Block)) {
+        let Blocks { address_delta, size: sizes, site: sites } = blocks;
+        let (places, keys) = (&mut *sites, &mut *sizes);
+        keys.resize(places.len(), 0);
+        let mut live = 0;
+        for at in 0..places.len() {
+            let block = self.table.at(places[at]);
+            (places[live], keys[live]) = (places[at], block.address());
+            live += usize::from(block.is_live());
+        }
+        places.truncate(live);
+        keys.truncate(live);
+        address_delta.resize(live, 0);
+        self.sort_places(places, keys, address_delta);
+        for ((address, size), site) in address_delta.iter_mut().zip(sizes).zip(sites) {
+            let block = self.table.at(*size as Place);
+            (*address, *size, *site) = (block.address(), block.size(), block.site());
+            visit(block);
+        }
+        into_deltas(address_delta);
+    }
+
+    /// Replaces `keys`, the addresses at `places`, with the places in the order of those addresses.
+    fn sort_places(&self, places: &[Place], keys: &mut [u64], scratch: &mut [u64]) {
+        let varying = keys.iter().fold(0, |bits, address| bits | address ^ keys[0]);
+        let index_bits = usize::BITS - places.len().leading_zeros();
+        if varying.leading_zeros() + varying.trailing_zeros() < index_bits {
+            // Only a pool's own numbering can leave no room for an index beside the address.
+            keys.iter_mut().zip(places).for_each(|(key, &place)| *key = place.into());
+            return keys.sort_unstable_by_key(|&place| self.table.at(place as Place).address());
+        }
+        for (index, key) in (0..).zip(&mut *keys) {
+            *key = (*key & varying).unbounded_shl(varying.leading_zeros()) | index;
+        }
+        radix::sort(keys, scratch, index_bits);
+        for key in keys {
+            *key = places[*key as usize & ((1 << index_bits) - 1)].into();
+        }
     }
 }
 
-/// Sorts `blocks` by address, as the schema wants them.
-pub(super) fn columns(blocks: &mut [Block]) -> Blocks {
-    blocks.sort_unstable_by_key(|block| block.address);
-    Blocks {
-        address_delta: to_deltas(blocks.iter().map(|block| block.address)),
-        size: blocks.iter().map(|block| block.size()).collect(),
-        site: blocks.iter().map(|block| block.site()).collect(),
+fn into_deltas(values: &mut [u64]) {
+    let mut previous = 0;
+    for value in values {
+        *value -= std::mem::replace(&mut previous, *value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use heapline_proto::columns::from_deltas;
+
+    #[test]
+    fn survivors_and_reclaims_come_in_order_whatever_the_addresses() {
+        let spreads: [fn(u64) -> u64; 3] = [
+            |number| 0x5555_0000_0000 + number * 7919 % 3001 * 48,
+            |number| [0x5555_0000_0000, 0x7fff_0000_0008][number as usize % 2] + (3000 - number) * 16,
+            |number| number.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+        ];
+        for address in spreads {
+            let mut blocks = LiveBlocks::default();
+            let mut rows: Vec<_> =
+                (0..3000).map(|number| (address(number), number, number as u32 + 1)).collect();
+            rows.iter()
+                .for_each(|&(address, size, site)| _ = blocks.insert(Block::new(address, size, site, 5)));
+            let (_, Blocks { address_delta, size, site }) = blocks.cut(5);
+            rows.iter().for_each(|&(address, ..)| _ = blocks.remove(address));
+            rows.sort_unstable();
+            let survivors = from_deltas(&address_delta).zip(size).zip(site).map(|((a, b), c)| (a, b, c));
+            assert!(survivors.eq(rows.iter().copied()));
+            assert_eq!(blocks.cut(6).0, address_delta);
+        }
     }
 }

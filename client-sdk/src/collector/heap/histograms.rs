@@ -3,7 +3,6 @@
 //! A site has a byte for each common bucket, which costs no lookup. Carries and rare buckets go to a map.
 
 use heapline_proto::{
-    columns::to_deltas,
     lifetime_bucket, size_bucket,
     v1::{Buckets, SiteHistograms},
 };
@@ -17,32 +16,40 @@ const SHORTEST_LIFETIME_POWER: usize = 4;
 
 /// The part that is kept with the site.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(super) struct Near {
     smallest: u64,
     /// One more than the largest size, so that 0 means that there has been none.
     size_limit: u64,
     sizes: [u8; NEAR_SIZES],
     lifetimes: [u8; NEAR_LIFETIMES],
-    extremes_changed: bool,
 }
 
-/// Counts by site and upper bound. They are signed, since a block can be moved to another site.
+/// A site and the upper bound of one of its buckets.
+type Bucket = (u32, u64);
+
+/// Signed, since a block can be moved to another site.
 #[derive(Default)]
-struct Counts {
-    recent: FxHashMap<(u32, u64), i64>,
-    reported: FxHashMap<(u32, u64), u64>,
+struct FarCounts {
+    recent: FxHashMap<Bucket, i64>,
+    reported: FxHashMap<Bucket, i64>,
 }
 
 #[derive(Default)]
 pub(super) struct Histograms {
-    sizes: Counts,
-    lifetimes: Counts,
+    sizes: FarCounts,
+    lifetimes: FarCounts,
 }
 
-/// The power of two that bounds `value`'s bucket.
+/// A site, with its near part as a reader has it and as it is.
+pub(super) type Change<'a> = (u32, &'a Near, &'a Near);
+
+/// The power of two that bounds `value`'s bucket. It is only roughly right beyond 2^52.
 #[inline(always)]
 fn power(value: u64) -> usize {
-    (u64::BITS - value.saturating_sub(1).leading_zeros()) as usize
+    // The exponent of a float is quicker to get than the leading zeros are without newer instructions.
+    let odd = (value.saturating_sub(1) << 1 | 1) as i64;
+    ((odd as f64).to_bits() >> 52) as usize - 1023
 }
 
 impl Histograms {
@@ -51,7 +58,6 @@ impl Histograms {
         if size < near.smallest || size >= near.size_limit {
             near.smallest = if near.size_limit == 0 { size } else { near.smallest.min(size) };
             near.size_limit = near.size_limit.max(size + 1);
-            near.extremes_changed = true;
         }
         self.sizes.count(near.sizes.get_mut(power(size)), || (site, size_bucket(size)));
     }
@@ -64,8 +70,11 @@ impl Histograms {
         self.lifetimes.add((site, lifetime_bucket(lifetime_ns)), count as i64);
     }
 
-    pub fn uncount_size(&mut self, site: u32, size: u64) {
-        self.sizes.add((site, size_bucket(size)), -1);
+    pub fn uncount_size(&mut self, site: u32, near: &mut Near, size: u64) {
+        match near.sizes.get_mut(power(size)) {
+            Some(byte @ 1..) => *byte -= 1,
+            _ => self.sizes.add((site, size_bucket(size)), -1),
+        }
     }
 
     #[inline(always)]
@@ -74,59 +83,32 @@ impl Histograms {
         self.lifetimes.count(byte, || (site, lifetime_bucket(lifetime_ns)));
     }
 
-    /// Begins to take the counts since the last report. Give it the sites active since, in order.
-    pub fn report(&mut self) -> Report<'_> {
-        Report { histograms: self, sizes: Vec::new(), lifetimes: Vec::new(), extremes: Vec::new() }
-    }
-
-    /// All that has been reported, given every site that has allocated, in order.
-    pub fn reported<'a>(&self, sites: impl Iterator<Item = (u32, &'a Near)>) -> SiteHistograms {
-        let rows = |counts: &Counts| {
-            counts.reported.iter().map(|(&bucket, &count)| (bucket, count as i64)).collect()
-        };
-        let extremes: Vec<_> = sites.map(|(site, near)| near.extremes(site)).collect();
-        encode(&combine(rows(&self.sizes)), &combine(rows(&self.lifetimes)), &extremes)
-    }
-}
-
-type Row = ((u32, u64), i64);
-
-pub(super) struct Report<'a> {
-    histograms: &'a mut Histograms,
-    sizes: Vec<Row>,
-    lifetimes: Vec<Row>,
-    extremes: Vec<(u32, u64, u64)>,
-}
-
-impl Report<'_> {
-    pub fn take_from(&mut self, site: u32, near: &mut Near, has_allocated: bool) {
-        let take = |bytes: &mut [u8], first_power: usize, rows: &mut Vec<Row>| {
-            for (byte, power) in bytes.iter_mut().zip(first_power..).filter(|(byte, _)| **byte != 0) {
-                rows.push(((site, 1 << power), std::mem::take(byte).into()));
+    /// The counts since the last report, given the sites that have been active since, in order.
+    pub fn report<'a>(&mut self, sites: impl Iterator<Item = Change<'a>> + Clone) -> SiteHistograms {
+        let report = encode(sites, &self.sizes.recent, &self.lifetimes.recent);
+        for FarCounts { recent, reported } in [&mut self.sizes, &mut self.lifetimes] {
+            for (bucket, count) in std::mem::take(recent) {
+                *reported.entry(bucket).or_default() += count;
             }
-        };
-        take(&mut near.sizes, 0, &mut self.sizes);
-        take(&mut near.lifetimes, SHORTEST_LIFETIME_POWER, &mut self.lifetimes);
-        if has_allocated && std::mem::take(&mut near.extremes_changed) {
-            self.extremes.push(near.extremes(site));
         }
+        report
     }
 
-    pub fn finish(self) -> SiteHistograms {
-        let Histograms { sizes, lifetimes } = self.histograms;
-        encode(&sizes.report(self.sizes), &lifetimes.report(self.lifetimes), &self.extremes)
+    /// All that has been reported, given every site, in order.
+    pub fn reported<'a>(&self, sites: impl Iterator<Item = (u32, &'a Near)> + Clone) -> SiteHistograms {
+        static NOTHING: Near =
+            Near { smallest: 0, size_limit: 0, sizes: [0; NEAR_SIZES], lifetimes: [0; NEAR_LIFETIMES] };
+        encode(
+            sites.map(|(site, near)| (site, &NOTHING, near)),
+            &self.sizes.reported,
+            &self.lifetimes.reported,
+        )
     }
 }
 
-impl Near {
-    fn extremes(&self, site: u32) -> (u32, u64, u64) {
-        (site, self.smallest, self.size_limit.saturating_sub(1))
-    }
-}
-
-impl Counts {
+impl FarCounts {
     #[inline(always)]
-    fn count(&mut self, byte: Option<&mut u8>, bucket: impl FnOnce() -> (u32, u64)) {
+    fn count(&mut self, byte: Option<&mut u8>, bucket: impl FnOnce() -> Bucket) {
         match byte {
             Some(byte) => {
                 *byte = byte.wrapping_add(1);
@@ -139,43 +121,113 @@ impl Counts {
     }
 
     #[cold]
-    fn add(&mut self, bucket: (u32, u64), count: i64) {
+    fn add(&mut self, bucket: Bucket, count: i64) {
         *self.recent.entry(bucket).or_default() += count;
     }
-
-    fn report(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
-        rows.extend(std::mem::take(&mut self.recent));
-        let rows = combine(rows);
-        for &(bucket, count) in &rows {
-            *self.reported.entry(bucket).or_default() += count as u64;
-        }
-        rows
-    }
 }
 
-/// One row for each bucket that is not empty, in order.
-fn combine(mut rows: Vec<Row>) -> Vec<Row> {
-    rows.sort_by_key(|&(bucket, _)| bucket);
-    rows.dedup_by(|next, kept| {
-        let is_same = next.0 == kept.0;
-        kept.1 += if is_same { next.1 } else { 0 };
-        is_same
-    });
-    rows.retain(|&(_, count)| count > 0);
-    rows
-}
-
-fn encode(sizes: &[Row], lifetimes: &[Row], extremes: &[(u32, u64, u64)]) -> SiteHistograms {
-    let buckets = |rows: &[Row]| Buckets {
-        site_delta: to_deltas(rows.iter().map(|&((site, _), _)| site)),
-        up_to: rows.iter().map(|&((_, up_to), _)| up_to).collect(),
-        count: rows.iter().map(|&(_, count)| count as u64).collect(),
+fn encode<'a>(
+    sites: impl Iterator<Item = Change<'a>> + Clone,
+    far_sizes: &FxHashMap<Bucket, i64>,
+    far_lifetimes: &FxHashMap<Bucket, i64>,
+) -> SiteHistograms {
+    let sizes = sites.clone().map(|(site, before, now)| (site, &before.sizes, &now.sizes));
+    let lifetimes = sites.clone().map(|(site, before, now)| (site, &before.lifetimes, &now.lifetimes));
+    let mut histograms = SiteHistograms {
+        sizes: Some(buckets(sizes, 0, far_sizes)),
+        lifetimes: Some(buckets(lifetimes, SHORTEST_LIFETIME_POWER, far_lifetimes)),
+        ..SiteHistograms::default()
     };
-    SiteHistograms {
-        sizes: Some(buckets(sizes)),
-        lifetimes: Some(buckets(lifetimes)),
-        site_delta: to_deltas(extremes.iter().map(|&(site, ..)| site)),
-        smallest: extremes.iter().map(|&(_, smallest, _)| smallest).collect(),
-        largest: extremes.iter().map(|&(.., largest)| largest).collect(),
+    let mut last = 0;
+    for (site, before, now) in sites {
+        if (before.smallest, before.size_limit) != (now.smallest, now.size_limit) {
+            histograms.site_delta.push(site - std::mem::replace(&mut last, site));
+            histograms.smallest.push(now.smallest);
+            histograms.largest.push(now.size_limit - 1);
+        }
+    }
+    histograms
+}
+
+/// Merges the changes of the sites' bytes with the far counts.
+fn buckets<'a, const N: usize>(
+    sites: impl Iterator<Item = (u32, &'a [u8; N], &'a [u8; N])> + Clone,
+    first_power: usize,
+    far: &FxHashMap<Bucket, i64>,
+) -> Buckets {
+    let changed = |before: &[u8; N], now: &[u8; N]| {
+        (0..N).fold(0u32, |bits, at| bits | u32::from(before[at] != now[at]) << at)
+    };
+    let rows = far.len()
+        + sites.clone().map(|(_, before, now)| changed(before, now).count_ones() as usize).sum::<usize>();
+    let mut columns = Buckets {
+        site_delta: Vec::with_capacity(rows),
+        up_to: Vec::with_capacity(rows),
+        count: Vec::with_capacity(rows),
+    };
+    let mut last = 0;
+    let mut push = |(site, up_to): Bucket, count: i64| {
+        if count > 0 {
+            columns.site_delta.push(site - std::mem::replace(&mut last, site));
+            columns.up_to.push(up_to);
+            columns.count.push(count as u64);
+        }
+    };
+    let mut far: Vec<(Bucket, i64)> = far.iter().map(|(&bucket, &count)| (bucket, count)).collect();
+    far.sort_unstable();
+    let mut far = far.into_iter().peekable();
+    for (site, before, now) in sites {
+        let mut bits = changed(before, now);
+        while bits != 0 {
+            let at = bits.trailing_zeros() as usize;
+            bits &= bits - 1;
+            let bucket = (site, 1 << (first_power + at));
+            while let Some((earlier, count)) = far.next_if(|&(other, _)| other < bucket) {
+                push(earlier, count);
+            }
+            let carried = far.next_if(|&(other, _)| other == bucket).map_or(0, |(_, count)| count);
+            push(bucket, carried + i64::from(now[at]) - i64::from(before[at]));
+        }
+    }
+    far.for_each(|(bucket, count)| push(bucket, count));
+    columns
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use heapline_proto::columns::from_deltas;
+    use std::collections::BTreeMap;
+
+    fn add(counts: &mut BTreeMap<Bucket, u64>, buckets: Option<Buckets>) {
+        let buckets = buckets.unwrap();
+        let rows = from_deltas(&buckets.site_delta).zip(buckets.up_to).zip(buckets.count);
+        rows.for_each(|(bucket, count)| *counts.entry(bucket).or_default() += count);
+    }
+
+    #[test]
+    fn reports_add_up_across_carries_and_rare_buckets() {
+        let (mut histograms, mut near) = (Histograms::default(), [Near::default(); 2]);
+        let [mut expected, mut reported, mut whole]: [[BTreeMap<_, _>; 2]; 3] = Default::default();
+        for rounds in [1, 255, 256, 3, 700] {
+            let before = near;
+            for (site, value) in
+                (0..rounds * 80).map(|at| (at % 2, (1 << (at / 2 % 40)) + u64::from(rounds % 2)))
+            {
+                histograms.count_size(site, &mut near[site as usize], value);
+                histograms.count_lifetime(site, &mut near[site as usize], value);
+                *expected[0].entry((site, size_bucket(value))).or_default() += 1;
+                *expected[1].entry((site, lifetime_bucket(value))).or_default() += 1;
+            }
+            let report =
+                histograms.report([0, 1].map(|site| (site as u32, &before[site], &near[site])).into_iter());
+            add(&mut reported[0], report.sizes);
+            add(&mut reported[1], report.lifetimes);
+            assert_eq!(reported, expected);
+        }
+        let baseline = histograms.reported((0..).zip(&near));
+        add(&mut whole[0], baseline.sizes);
+        add(&mut whole[1], baseline.lifetimes);
+        assert_eq!(whole, expected);
     }
 }

@@ -1,26 +1,31 @@
 //! The live blocks and per-site figures of the heap and of the program's own pools.
 
+mod block;
 mod blocks;
 mod histograms;
+mod ids;
 mod pool;
+mod radix;
 mod report;
 mod sites;
 mod table;
+mod vacancies;
 
 pub(super) use report::ShareCursor;
 
+use super::{merge::Merged, timebase::Span};
 use crate::{rings::Event, tables};
+use block::{Block, Identity};
 use heapline_proto::HEAP_POOL;
 use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sites::Sites;
-use table::Block;
 
 /// What the next heap or pool event of a thread depends on.
 #[derive(Default)]
 pub(super) struct ThreadHeap {
     /// The block that its last heap event allocated.
-    newest: Option<Block>,
+    newest: Identity,
     newest_in_pool: Option<PoolAllocation>,
     next_type: u32,
     next_replaces: Option<u64>,
@@ -33,13 +38,59 @@ pub(super) struct ThreadHeap {
 struct PoolAllocation {
     pool: usize,
     block: Block,
+    identity: Identity,
     /// The site before it had a type.
     plain_site: u32,
     is_realloc: bool,
     peak_before: u64,
 }
 
+/// A thread whose events count.
+pub(super) trait AsThreadHeap {
+    fn as_thread_heap(&mut self) -> Option<&mut ThreadHeap>;
+}
+
+/// A function of its own, so that the compiler knows that its arguments do not overlap.
+#[inline(never)]
+fn fold_plain(
+    heap: &mut Pool,
+    sites: &mut Sites,
+    threads: &mut [impl AsThreadHeap],
+    events: &[Merged],
+    span: &mut Span,
+) -> usize {
+    if heap.sample_bytes != 0 {
+        return 0;
+    }
+    let stops = |merged: &Merged| {
+        let Some(thread) = threads[merged.ring].as_thread_heap() else { return true };
+        let Some(time_ns) = span.pass(merged.stamp) else { return true };
+        match Event::unpack_common(merged.event) {
+            Some(Event::Alloc { address, size: size @ ..=0xffff_ffff, site }) => {
+                thread.allocate(heap, sites, Block::new(address, size, site, time_ns), false);
+            }
+            Some(Event::Free { address }) => {
+                _ = heap.free(sites, address, time_ns, std::mem::take(&mut thread.newest))
+            }
+            _ => return true,
+        }
+        false
+    };
+    events.iter().position(stops).unwrap_or(events.len())
+}
+
 impl ThreadHeap {
+    #[inline(always)]
+    fn allocate(&mut self, heap: &mut Pool, sites: &mut Sites, block: Block, is_realloc: bool) {
+        self.newest = Identity::default();
+        if block.site() != 0 {
+            let count;
+            (self.newest, count) = heap.allocate(sites, block, is_realloc);
+            self.allocations += count;
+            self.allocated_bytes = self.allocated_bytes.wrapping_add(block.size() * count);
+        }
+    }
+
     /// When the thread made a pool allocation whose type may be about to follow.
     pub fn awaits_type_since(&self) -> Option<u64> {
         self.newest_in_pool
@@ -72,10 +123,18 @@ impl Heap {
         self.pools[0].sample_bytes = sample_bytes;
     }
 
+    /// Gets the cache ready for events with these addresses and sites. Each pass fetches what the next one reads,
+    /// so that the misses of many events overlap.
     #[inline(always)]
-    pub fn prefetch(&self, address: u64, site: u32) {
-        self.pools[0].blocks.prefetch(address, site == 0);
-        self.sites.prefetch(site);
+    pub fn prefetch(&self, events: impl Iterator<Item = (u64, u32)> + Clone) {
+        let table = &self.pools[0].blocks.table;
+        for (address, site) in events.clone() {
+            table.prefetch_bucket(address);
+            self.sites.prefetch(site);
+        }
+        for (address, _) in events {
+            self.sites.prefetch(table.guess(address).site());
+        }
     }
 
     /// The heap has so many young blocks that it is time for a cut.
@@ -95,22 +154,32 @@ impl Heap {
         time_ns: u64,
     ) {
         if !self.parked.is_empty() {
-            self.settle_parked(|&(_, parked)| parked == address, time_ns, None);
+            self.settle_parked(|&(_, parked)| parked == address, time_ns, Identity::default());
         }
-        thread.newest = None;
-        if site != 0 {
-            let block = Block::new(address, size.min(Block::MAX_SIZE), site, time_ns);
-            let count = self.pools[0].allocate(&mut self.sites, block, is_realloc);
-            thread.newest = Some(block);
-            thread.allocations += count;
-            thread.allocated_bytes = thread.allocated_bytes.wrapping_add(size * count);
-        }
+        thread.allocate(
+            &mut self.pools[0],
+            &mut self.sites,
+            Block::new(address, size, site, time_ns),
+            is_realloc,
+        );
+    }
+
+    /// Folds events for as long as they are allocations and frees within `span`, and returns how many. It does what
+    /// [`Self::allocate`] and [`Self::free`] would, with less to look up for each.
+    pub fn fold_plain(
+        &mut self,
+        threads: &mut [impl AsThreadHeap],
+        events: &[Merged],
+        span: &mut Span,
+    ) -> usize {
+        let heap = &mut self.pools[0];
+        if self.parked.is_empty() { fold_plain(heap, &mut self.sites, threads, events, span) } else { 0 }
     }
 
     /// An unknown block is one from before the run, or one that was ignored.
     #[inline(always)]
     pub fn free(&mut self, thread: &mut ThreadHeap, address: u64, time_ns: u64) {
-        self.pools[0].free(&mut self.sites, address, time_ns, thread.newest.take());
+        self.pools[0].free(&mut self.sites, address, time_ns, std::mem::take(&mut thread.newest));
     }
 
     pub fn park(&mut self, ring: usize, address: u64) {
@@ -126,11 +195,12 @@ impl Heap {
         self.settle_parked(|&(parker, _)| parker == ring, time_ns, thread.newest);
     }
 
+    #[inline(never)]
     fn settle_parked(
         &mut self,
         is_settled: impl FnMut(&(usize, u64)) -> bool,
         time_ns: u64,
-        newest: Option<Block>,
+        newest: Identity,
     ) {
         if let Some(at) = self.parked.iter().position(is_settled) {
             let (_, address) = self.parked.swap_remove(at);
@@ -152,18 +222,14 @@ impl Heap {
             Event::PoolNextReplaces { address } => thread.next_replaces = Some(address),
             Event::PoolAlloc { pool, address, size, site } => {
                 let pool = self.pool_index(pool);
-                self.allocate_in_pool(
-                    thread,
-                    pool,
-                    Block::new(address, size.min(Block::MAX_SIZE), site, time_ns),
-                );
+                self.allocate_in_pool(thread, pool, Block::new(address, size, site, time_ns));
             }
             Event::PoolSetType { pool, address, type_name } => {
                 let pool = self.pool_index(pool);
                 if let Some(newest) = thread
                     .newest_in_pool
                     .as_mut()
-                    .filter(|newest| newest.pool == pool && newest.block.address == address)
+                    .filter(|newest| newest.pool == pool && newest.block.address() == address)
                 {
                     let site = tables::site_with_type(newest.plain_site, type_name);
                     let moved = self.pools[pool].reassign(
@@ -178,7 +244,7 @@ impl Heap {
             }
             Event::PoolFree { pool, address } => {
                 let pool = self.pool_index(pool);
-                let newest = thread.newest_in_pool.take().map(|newest| newest.block);
+                let newest = thread.newest_in_pool.take().map(|newest| newest.identity).unwrap_or_default();
                 self.pools[pool].free(&mut self.sites, address, time_ns, newest);
             }
             Event::PoolReset { pool } => {
@@ -205,25 +271,34 @@ impl Heap {
 
     fn allocate_in_pool(&mut self, thread: &mut ThreadHeap, index: usize, plain: Block) {
         let (pool, sites, time_ns) = (&mut self.pools[index], &mut self.sites, plain.born_ns());
-        let newest = thread.newest_in_pool.take().map(|newest| newest.block);
+        let newest = thread.newest_in_pool.take().map(|newest| newest.identity).unwrap_or_default();
         let replaces = thread.next_replaces.take();
         let replaced = replaces.and_then(|address| pool.free(sites, address, time_ns, newest));
         let type_name =
             replaced.map_or(std::mem::take(&mut thread.next_type), |block| tables::type_of(block.site()));
-        // An arena may hand an address out again without a word about the block that had it.
-        pool.free(sites, plain.address, time_ns, None);
         if plain.site() == 0 {
+            pool.free(sites, plain.address(), time_ns, Identity::default());
             return;
         }
-        let block =
-            Block::new(plain.address, plain.size(), tables::site_with_type(plain.site(), type_name), time_ns);
+        let block = Block::new(
+            plain.address(),
+            plain.size(),
+            tables::site_with_type(plain.site(), type_name),
+            time_ns,
+        );
         let (is_realloc, peak_before) = (replaces.is_some(), pool.totals.peak_bytes);
-        pool.allocate(sites, block, is_realloc);
-        thread.newest_in_pool =
-            Some(PoolAllocation { pool: index, block, plain_site: plain.site(), is_realloc, peak_before });
+        let (identity, _) = pool.allocate(sites, block, is_realloc);
+        thread.newest_in_pool = Some(PoolAllocation {
+            pool: index,
+            block,
+            identity,
+            plain_site: plain.site(),
+            is_realloc,
+            peak_before,
+        });
         // What is born during a mark phase cannot have been found by it.
         if let Some(marked) = &mut pool.marked {
-            marked.insert(block.address);
+            marked.insert(block.address());
         }
     }
 }

@@ -1,9 +1,10 @@
 //! One pool, of which the heap is the first: its blocks, its totals and its peak.
 
 use super::{
+    block::{Block, Identity},
     blocks::LiveBlocks,
     sites::{PoolPeak, Sites},
-    table::Block,
+    table::Place,
 };
 use heapline_proto::{
     blocks_per_sample,
@@ -39,12 +40,13 @@ impl Pool {
         PoolPeak { index: self.index, bytes: self.totals.peak_bytes }
     }
 
-    /// Returns how many blocks this one stands for.
+    /// Also returns how many blocks this one stands for.
     #[inline(always)]
-    pub fn allocate(&mut self, sites: &mut Sites, block: Block, is_realloc: bool) -> u64 {
-        if let Some(never_freed) = self.blocks.insert(block) {
-            self.count_free(sites, never_freed, block.born_ns(), false);
+    pub fn allocate(&mut self, sites: &mut Sites, block: Block, is_realloc: bool) -> (Identity, u64) {
+        if let Some((_, never_freed)) = self.blocks.remove(block.address()) {
+            self.count_missed_free(sites, never_freed, block.born_ns());
         }
+        let identity = self.blocks.insert(block);
         let unseen = if self.sample_bytes == 0 { 0 } else { self.allocate_unseen(sites, block, is_realloc) };
         sites.allocate(block.site(), block.size(), is_realloc, self.peak());
         let totals = &mut self.totals;
@@ -56,7 +58,13 @@ impl Pool {
         if totals.live_bytes >= totals.peak_bytes {
             self.reach_peak(sites, PeakReach { time_ns: block.born_ns(), site: block.site() });
         }
-        1 + unseen
+        (identity, 1 + unseen)
+    }
+
+    /// An arena may hand an address out again without a word about the block that had it.
+    #[cold]
+    fn count_missed_free(&mut self, sites: &mut Sites, block: Block, time_ns: u64) {
+        self.count_free(sites, block, time_ns, false);
     }
 
     /// Counts the other blocks that a sampled one stands for, and returns their number.
@@ -94,16 +102,9 @@ impl Pool {
 
     /// `newest` is the block that the freeing thread allocated with its last event, if it did.
     #[inline(always)]
-    pub fn free(
-        &mut self,
-        sites: &mut Sites,
-        address: u64,
-        time_ns: u64,
-        newest: Option<Block>,
-    ) -> Option<Block> {
-        let block = self.blocks.remove(address)?;
-        // Comparing whole blocks tells ours from another thread's later one at the same address.
-        self.count_free(sites, block, time_ns, newest == Some(block));
+    pub fn free(&mut self, sites: &mut Sites, address: u64, time_ns: u64, newest: Identity) -> Option<Block> {
+        let (identity, block) = self.blocks.remove(address)?;
+        self.count_free(sites, block, time_ns, identity == newest);
         Some(block)
     }
 
@@ -119,9 +120,10 @@ impl Pool {
     }
 
     pub fn free_all_but(&mut self, sites: &mut Sites, spared: &FxHashSet<u64>, time_ns: u64) {
-        let doomed: Vec<u64> = self.blocks.addresses().filter(|address| !spared.contains(address)).collect();
+        let addresses = self.blocks.within(0..Place::MAX).map(|(_, block)| block.address());
+        let doomed: Vec<u64> = addresses.filter(|address| !spared.contains(address)).collect();
         for address in doomed {
-            self.free(sites, address, time_ns, None);
+            self.free(sites, address, time_ns, Identity::default());
         }
     }
 
@@ -135,14 +137,8 @@ impl Pool {
         is_realloc: bool,
         peak_before: u64,
     ) -> Option<Block> {
-        let found = self.blocks.remove_young(block.address)?;
-        let moved = if found == block {
-            Block::new(block.address, block.size(), site, block.born_ns())
-        } else {
-            found
-        };
-        self.blocks.insert(moved);
-        if found != block {
+        let moved = Block::new(block.address(), block.size(), site, block.born_ns());
+        if !self.blocks.is_young(block) || !self.blocks.table.replace(block, moved) {
             return None;
         }
         sites.reassign(block, site, is_realloc, self.totals.peak_bytes > peak_before, self.peak());
@@ -160,15 +156,11 @@ impl Pool {
     }
 
     /// Ends a snapshot. `None` if nothing happened in it.
-    pub fn cut(&mut self, sites: &mut Sites, time_ns: u64) -> Option<PoolChange> {
+    pub fn cut(&mut self, end_ns: u64) -> Option<PoolChange> {
         if self.totals == self.at_cut {
             return None;
         }
-        let mut never_freed = Vec::new();
-        let (reclaim_address_delta, survivors) = self.blocks.cut(|block| never_freed.push(block));
-        for block in never_freed {
-            self.count_free(sites, block, time_ns, false);
-        }
+        let (reclaim_address_delta, survivors) = self.blocks.cut(end_ns);
         let change = PoolChange {
             totals: Some(self.totals),
             high_bytes: self.high_bytes,

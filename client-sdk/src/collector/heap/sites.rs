@@ -1,8 +1,9 @@
 //! The figures of each site.
 
 use super::{
+    block::Block,
     histograms::{Histograms, Near},
-    table::Block,
+    ids::IdSet,
 };
 use crate::platform;
 use heapline_proto::{
@@ -30,15 +31,18 @@ struct Site {
     peak_seen: u64,
     held_at_peak: u64,
     histograms: Near,
+    has_changed: bool,
+    /// An index into the pools.
+    pool: u32,
 }
+
+const _: () = assert!(size_of::<Site>() == 128);
 
 /// What is needed of a site less often.
 #[derive(Clone, Copy, Default)]
-struct Flags {
-    /// An index into the pools.
-    pool: u32,
-    in_snapshot: bool,
-    in_histograms: bool,
+struct Rest {
+    at_cut: Counters,
+    reported: Near,
     reached_peak: bool,
 }
 
@@ -52,10 +56,10 @@ pub(super) struct PoolPeak {
 #[derive(Default)]
 pub(super) struct Sites {
     sites: Vec<Site>,
-    flags: Vec<Flags>,
-    /// The sites that have changed since the last cut, with their counters at that cut.
-    changed: Vec<(u32, Counters)>,
-    with_new_histograms: Vec<u32>,
+    rest: Vec<Rest>,
+    /// Since the last cut.
+    changed: IdSet,
+    with_new_histograms: IdSet,
     histograms: Histograms,
 }
 
@@ -68,36 +72,36 @@ impl Site {
 impl Sites {
     #[inline(always)]
     pub fn prefetch(&self, id: u32) {
-        if let Some(site) = self.sites.get(id as usize) {
-            platform::prefetch(site);
-            platform::prefetch(&raw const site.histograms);
-        }
+        let site = self.sites.as_ptr().wrapping_add(id as usize);
+        platform::prefetch(site);
+        platform::prefetch(site.wrapping_byte_add(64));
     }
 
     /// Comes before every change to a site.
     #[inline(always)]
     fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
-        if !self.flags.get(id as usize).is_some_and(|flags| flags.in_snapshot) {
+        if !self.sites.get(id as usize).is_some_and(|site| site.has_changed) {
             self.enter_snapshot(id, pool.index);
         }
         let site = &mut self.sites[id as usize];
-        site.held_at_peak = site.held_at(pool.bytes);
-        site.peak_seen = pool.bytes;
+        if site.peak_seen != pool.bytes {
+            (site.peak_seen, site.held_at_peak) = (pool.bytes, site.counters.live_bytes);
+        }
         (site, &mut self.histograms)
     }
 
     #[cold]
     fn enter_snapshot(&mut self, id: u32, pool: usize) {
-        if self.sites.len() <= id as usize {
-            self.sites.resize(id as usize + 1, Site::default());
-            self.flags.resize(id as usize + 1, Flags::default());
+        let length = id as usize + 1;
+        if self.sites.len() < length {
+            self.sites.resize(length, Site::default());
+            self.rest.resize(length, Rest::default());
+            self.changed.grow(length);
+            self.with_new_histograms.grow(length);
         }
-        let flags = &mut self.flags[id as usize];
-        (flags.pool, flags.in_snapshot) = (pool as u32, true);
-        self.changed.push((id, self.sites[id as usize].counters));
-        if !std::mem::replace(&mut flags.in_histograms, true) {
-            self.with_new_histograms.push(id);
-        }
+        let site = &mut self.sites[id as usize];
+        (site.pool, site.has_changed) = (pool as u32, true);
+        self.changed.insert(id);
     }
 
     #[inline(always)]
@@ -154,7 +158,7 @@ impl Sites {
         counters.live_bytes -= size;
         counters.reallocs -= u64::from(is_realloc);
         site.held_at_peak -= peak_share;
-        histograms.uncount_size(block.site(), size);
+        histograms.uncount_size(block.site(), &mut site.histograms, size);
         self.allocate(to, size, is_realloc, pool);
         self.sites[to as usize].held_at_peak += peak_share;
     }
@@ -162,48 +166,63 @@ impl Sites {
     /// Whether the site is on its pool's list of those that reached the peak. Returns what it was before.
     #[inline(always)]
     pub fn set_reached_peak(&mut self, id: u32, reached: bool) -> bool {
-        std::mem::replace(&mut self.flags[id as usize].reached_peak, reached)
+        std::mem::replace(&mut self.rest[id as usize].reached_peak, reached)
     }
 
     /// Ends a snapshot. `new_peaks` has, for each pool, its peak if that rose.
     pub fn cut(&mut self, new_peaks: &[Option<u64>]) -> SiteChanges {
-        let mut changed = std::mem::take(&mut self.changed);
-        changed.sort_unstable_by_key(|&(id, _)| id);
-        for &(id, _) in &changed {
-            self.flags[id as usize].in_snapshot = false;
+        let changed = self.changed.take();
+        let changes = self.encode(&changed, |id| self.rest[id].at_cut, new_peaks);
+        for id in changed {
+            self.rest[id as usize].at_cut = self.sites[id as usize].counters;
+            self.sites[id as usize].has_changed = false;
+            self.with_new_histograms.insert(id);
         }
-        self.encode(&changed, new_peaks)
+        changes
     }
 
+    /// Only right after a cut.
     pub fn take_histograms(&mut self) -> SiteHistograms {
-        self.with_new_histograms.sort_unstable();
-        let mut report = self.histograms.report();
-        for id in self.with_new_histograms.drain(..) {
-            let site = &mut self.sites[id as usize];
-            self.flags[id as usize].in_histograms = false;
-            report.take_from(id, &mut site.histograms, site.counters.allocations > 0);
+        let mut ids = self.with_new_histograms.take();
+        // A site whose only block has moved to another has nothing to show yet.
+        ids.retain(|&id| self.sites[id as usize].counters.allocations > 0);
+        let change = |&id: &u32| (id, &self.rest[id as usize].reported, &self.sites[id as usize].histograms);
+        let report = self.histograms.report(ids.iter().map(change));
+        for id in ids {
+            self.rest[id as usize].reported = self.sites[id as usize].histograms;
         }
-        report.finish()
+        report
     }
 
     /// Everything since the run began. Only right after a cut that took the histograms.
     pub fn baseline(&self, peaks: &[Option<u64>]) -> (SiteChanges, SiteHistograms) {
         let used = || (0..).zip(&self.sites).filter(|(_, site)| site.counters.allocations > 0);
-        let from_nothing: Vec<_> = used().map(|(id, _)| (id, Counters::default())).collect();
+        let ids: Vec<_> = used().map(|(id, _)| id).collect();
         (
-            self.encode(&from_nothing, peaks),
+            self.encode(&ids, |_| Counters::default(), peaks),
             self.histograms.reported(used().map(|(id, site)| (id, &site.histograms))),
         )
     }
 
-    fn encode(&self, before: &[(u32, Counters)], peaks: &[Option<u64>]) -> SiteChanges {
-        let mut changes =
-            SiteChanges { site_delta: to_deltas(before.iter().map(|&(id, _)| id)), ..SiteChanges::default() };
-        for (id, before) in before {
-            let site = &self.sites[*id as usize];
+    fn encode(&self, ids: &[u32], before: impl Fn(usize) -> Counters, peaks: &[Option<u64>]) -> SiteChanges {
+        fn column<T>(rows: &[u32]) -> Vec<T> {
+            // The next cut is then likely to get the same memory.
+            Vec::with_capacity(rows.len().next_power_of_two())
+        }
+        let mut changes = SiteChanges {
+            site_delta: to_deltas(ids.iter().copied()),
+            allocations: column(ids),
+            allocated_bytes: column(ids),
+            live_blocks_change: column(ids),
+            live_bytes_change: column(ids),
+            temporaries: column(ids),
+            reallocs: column(ids),
+            peak_excess_bytes: column(ids),
+        };
+        for &id in ids {
+            let (site, before) = (&self.sites[id as usize], before(id as usize));
             let now = &site.counters;
-            let held = peaks[self.flags[*id as usize].pool as usize]
-                .map_or(now.live_bytes, |peak| site.held_at(peak));
+            let held = peaks[site.pool as usize].map_or(now.live_bytes, |peak| site.held_at(peak));
             changes.allocations.push(now.allocations - before.allocations);
             changes.allocated_bytes.push(now.allocated_bytes.wrapping_sub(before.allocated_bytes));
             changes.live_blocks_change.push(now.live_blocks.wrapping_sub(before.live_blocks) as i64);

@@ -319,7 +319,7 @@ impl History {
 /// False once the run has been sent.
 fn send(stash: &Stash, reader: &mut Reader) -> bool {
     match stash.take() {
-        Taken::Batch(batch) => reader.read(&batch),
+        Taken::Batch(batch) => reader.read(&batch.concat()),
         Taken::NothingYet => {}
         Taken::Finished => return false,
     }

@@ -5,7 +5,7 @@
 
 use super::{
     cached::{Fresh, Link},
-    memory::OwnStack,
+    memory::{OwnStack, Reading},
 };
 use crate::platform::linux::cpu::Registers;
 
@@ -13,8 +13,8 @@ use crate::platform::linux::cpu::Registers;
 pub(super) struct BasePointers {
     /// The depth and `rbp` of each frame whose callers depend on it, outermost first.
     in_register: Vec<(usize, u64)>,
-    /// The depth of each frame that has saved such an `rbp`, where it did so, and the value.
-    on_stack: Vec<(usize, u64, u64)>,
+    /// The depth of each frame that has saved such an `rbp`, and where it did so.
+    on_stack: Vec<(usize, Reading)>,
 }
 
 impl BasePointers {
@@ -30,11 +30,9 @@ impl BasePointers {
 
     /// Of the first `frames` frames, how many have only callers whose saved `rbp` is unchanged.
     #[inline(always)]
-    pub fn limit(&self, frames: usize, stack: &OwnStack) -> usize {
+    pub fn limit(&self, frames: usize) -> usize {
         let mut relevant = self.on_stack.iter().take_while(|&&(depth, ..)| depth < frames);
-        relevant
-            .find(|&&(_, address, value)| stack.read(address) != Some(value))
-            .map_or(frames, |&(depth, ..)| depth)
+        relevant.find(|(_, saved)| saved.word.read() != saved.value).map_or(frames, |&(depth, ..)| depth)
     }
 
     /// Whether a frame with this `rbp` has the callers of the known frame at `depth`.
@@ -49,12 +47,29 @@ impl BasePointers {
     pub fn keep(&mut self, frames: usize) -> bool {
         while self.on_stack.pop_if(|(depth, ..)| *depth >= frames).is_some() {}
         while self.in_register.pop_if(|(depth, _)| *depth >= frames).is_some() {}
+        self.last_matters(frames)
+    }
+
+    /// Whether the `rbp` of the last of all `frames` matters.
+    #[inline(always)]
+    pub fn last_matters(&self, frames: usize) -> bool {
         self.in_register.last().is_some_and(|&(depth, _)| depth + 1 == frames)
+    }
+
+    /// Each saved `rbp` that matters.
+    pub fn saved(&self) -> impl Iterator<Item = Reading> + Clone {
+        self.on_stack.iter().map(|&(_, saved)| saved)
     }
 
     /// Adds the `fresh` frames, which are the last of `links`.
     #[inline(never)]
-    pub fn note(&mut self, links: &[Link], fresh: &[Fresh], leaf: &Registers, stack: &OwnStack) {
+    pub fn note(
+        &mut self,
+        links: &[Link],
+        fresh: &[Fresh],
+        leaf: &Registers,
+        stack: &OwnStack,
+    ) -> Option<()> {
         for (depth, frame) in (links.len() - fresh.len()..).zip(fresh.iter().rev()) {
             let callers =
                 self.in_register.last().filter(|&&(at, _)| at + 1 == depth).map(|&(_, value)| value);
@@ -62,15 +77,15 @@ impl BasePointers {
             match (callers, frame.rule.saved_bp()) {
                 (None, _) => {}
                 (Some(_), 0) => matters = true,
-                (Some(value), below) => self.on_stack.push((
-                    depth,
-                    (links[depth - 1].word.address() + 8).wrapping_sub(below),
-                    value,
-                )),
+                (Some(value), below) => {
+                    let word = stack.word((links[depth - 1].word.address() + 8).wrapping_sub(below))?;
+                    self.on_stack.push((depth, Reading { word, value }));
+                }
             }
             if matters {
                 self.in_register.push((depth, Self::read(frame.bp_at, leaf, stack).unwrap_or_default()));
             }
         }
+        Some(())
     }
 }

@@ -6,7 +6,7 @@
 
 use super::{
     base_pointers::BasePointers,
-    memory::{OwnStack, Word},
+    memory::{OwnStack, Reading, Word},
     rules::{self, Rule},
 };
 use crate::{
@@ -74,6 +74,18 @@ impl StackCache {
         Stack { root: StackRoot::Whole, frames: self.frames.get(..self.depth).unwrap_or_default() }
     }
 
+    /// Each word that the stack depends on, innermost return address first, and whether
+    /// it also depends on the leaf's `rbp`. `None` if it depends on which libraries are loaded.
+    pub fn readings(&self) -> Option<(impl Iterator<Item = Reading> + Clone, bool)> {
+        let (_, callers) =
+            self.links[..self.depth].split_last().filter(|_| self.first_unloadable.is_none())?;
+        let return_addresses = callers.iter().rev().map(|link| Reading { word: link.word, value: link.pc });
+        Some((
+            return_addresses.chain(self.base_pointers.saved()),
+            self.base_pointers.last_matters(self.depth),
+        ))
+    }
+
     /// Brings the cache up to date, unless the stack has an irregular frame or is too deep.
     #[inline(always)]
     pub fn update(&mut self, leaf: &Registers, stack: &OwnStack) -> bool {
@@ -107,7 +119,7 @@ impl StackCache {
 
     #[inline(always)]
     fn try_update(&mut self, leaf: &Registers, stack: &OwnStack) -> Result<(), Miss> {
-        let unchanged = self.base_pointers.limit(count_unchanged(&self.links[..self.depth]), stack);
+        let unchanged = self.base_pointers.limit(count_unchanged(&self.links[..self.depth]));
         let Walked { kept, fresh, traits } =
             walk(&self.links[..unchanged], &self.base_pointers, &mut self.fresh, leaf, stack)?;
         let (Some(links), Some(frames)) =
@@ -118,8 +130,11 @@ impl StackCache {
         let (callers, frames) = frames.split_at_mut(kept);
         append(Stack { root: StackRoot::Whole, frames: callers }, &self.fresh[..fresh], links, frames);
         self.depth = kept + fresh;
-        if self.base_pointers.keep(kept) || traits.is_from_bp() {
-            self.base_pointers.note(&self.links[..self.depth], &self.fresh[..fresh], leaf, stack);
+        if (self.base_pointers.keep(kept) || traits.is_from_bp())
+            && self.base_pointers.note(&self.links[..self.depth], &self.fresh[..fresh], leaf, stack).is_none()
+        {
+            self.clear();
+            return Err(Miss::Irregular);
         }
         if self.first_unloadable.is_some() || traits.is_unloadable() {
             self.label_libraries(kept)

@@ -19,8 +19,15 @@ pub(super) struct OwnStack {
 }
 
 /// A word of the calling thread's stack. It must not be read on another thread.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Word(u64);
+
+/// A word, and the value that it had. The default always has it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading {
+    pub word: Word,
+    pub value: u64,
+}
 
 impl OwnStack {
     #[inline(always)]
@@ -43,7 +50,7 @@ impl Word {
     #[inline(always)]
     pub fn read(self) -> u64 {
         // SAFETY: this is the static below, or its page was found readable and joins the top of this thread's
-        // stack. The cache forgets its words when it moves to another thread.
+        // stack. The unwinder forgets its words when it moves to another thread.
         unsafe { cpu::load(self.0) }
     }
 }

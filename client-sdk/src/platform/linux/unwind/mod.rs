@@ -1,11 +1,13 @@
 //! Unwinding without frame pointers, from the programs' own `.eh_frame` tables.
 //!
-//! `cached` is the hook's fast path, and handles ordinary frames on the thread's own stack. `walk` handles
-//! everything, one frame at a time, for the sampler and for what the fast path gives up on.
+//! The hook first asks whether the stack is `known`, and else has `cached` unwind its new frames. Both handle ordinary
+//! frames on the thread's own stack. `walk` handles everything, one frame at a time, for the sampler and for what they
+//! give up on.
 
 mod base_pointers;
 mod cached;
 mod eh_frame;
+mod known;
 mod memory;
 mod rules;
 pub(super) mod walk;
@@ -17,6 +19,7 @@ use crate::{
     stack::{Frame, Stack},
 };
 use cached::StackCache;
+use known::KnownStacks;
 pub(super) use memory::StackMemory;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -26,6 +29,7 @@ static PORTABLE: AtomicBool = AtomicBool::new(false);
 #[derive(Default)]
 pub(crate) struct Unwinder {
     memory: StackMemory,
+    known: KnownStacks,
     cache: StackCache,
     walked: Vec<Frame>,
     portable: Option<Backtracer>,
@@ -41,18 +45,26 @@ impl Unwinder {
         self.memory = StackMemory::of_this_thread();
         // What the cache knows are words of that thread's stack, which may be gone.
         self.cache.clear();
+        self.known.clear();
         self.portable = PORTABLE.load(Relaxed).then(Backtracer::default);
     }
 
+    /// What [`Self::identify`] gave for this stack and context, if that can be had without unwinding.
     #[inline(always)]
-    pub fn capture(&mut self, origin: Origin) -> Stack<'_> {
-        if self.portable.is_none()
-            && let Some(stack) = self.memory.own_stack(origin.sp - 8)
-            && self.cache.update(&origin, stack)
-        {
-            return self.cache.stack();
+    pub fn recall(&mut self, origin: &Origin, context: u64) -> Option<u32> {
+        self.known.recall(origin, context)
+    }
+
+    /// Unwinds the stack for `id_of`, whose answer depends on nothing else but what `context` is a hash of.
+    #[inline(always)]
+    pub fn identify(&mut self, origin: &Origin, context: u64, id_of: impl FnOnce(Stack<'_>) -> u32) -> u32 {
+        let is_cached = self.portable.is_none()
+            && self.memory.own_stack(origin.sp - 8).is_some_and(|stack| self.cache.update(origin, stack));
+        let id = id_of(if is_cached { self.cache.stack() } else { self.capture_slowly(*origin) });
+        if is_cached {
+            self.known.learn(&self.cache, origin, context, id);
         }
-        self.capture_slowly(origin)
+        id
     }
 
     #[cold]

@@ -1,0 +1,172 @@
+//! Recognises a stack that the thread has had before, without unwinding it.
+//!
+//! Unwinding is slow because each step waits for the one before. But a stack is settled by the leaf's registers and by
+//! the words that unwinding it reads, so it is enough to check those words again, and no such load waits for another.
+//! The checks form a tree: the stack pointer chooses a run of them, and the word that fails one chooses the next run.
+//!
+//! The tree is small, to stay in the cache. A thread with too many stacks for it leaves it alone for a while.
+
+use super::{cached::StackCache, memory::Reading};
+use crate::{own_heap, platform::linux::cpu::Registers};
+use std::ops::Range;
+
+const SLOT_BITS: u32 = 10;
+const SLOTS: usize = 1 << SLOT_BITS;
+const MAX_RUNS: usize = SLOTS / 2;
+/// Checks come in groups, to spare the loop's own work.
+const GROUP: usize = 4;
+const MAX_GROUPS: usize = 2048;
+/// A hit earns one, and a miss that finds the tree full costs [`MISS_PRICE`].
+const MAX_CREDIT: u64 = 1024;
+const MISS_PRICE: u64 = 3;
+/// In allocations. The first rest spares a thread that allocates little the tree's memory.
+const RESTS: Range<u32> = 64..1 << 20;
+
+/// What leads to a run: the context with the leaf's `pc`, and its `sp`; or a failed check's number and the word that
+/// it found. The first half is 0 only in an empty slot.
+type Key = (u64, u64);
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Run {
+    key: Key,
+    /// The leaf's `rbp`; 0 if the stack does not depend on it.
+    bp: u64,
+    id: u32,
+    /// Its groups of checks.
+    start: u16,
+    end: u16,
+}
+
+#[derive(Default)]
+pub(super) struct KnownStacks {
+    /// Absent during a rest.
+    slots: Option<Box<[Run; SLOTS]>>,
+    runs: usize,
+    checks: Vec<[Reading; GROUP]>,
+    credit: u64,
+    /// For how many more allocations the tree is left alone, and for how many it was the last time.
+    resting: u32,
+    last_rest: u32,
+}
+
+impl KnownStacks {
+    /// For a thread that is new to it.
+    pub fn clear(&mut self) {
+        self.last_rest = 0;
+        self.rest();
+    }
+
+    /// The id that this stack was given in this context, which is a hash.
+    #[inline(always)]
+    pub fn recall(&mut self, leaf: &Registers, context: u64) -> Option<u32> {
+        let &Run { bp, id, .. } = self.descend(leaf, context, |_| {}).ok()?;
+        (bp == 0 || bp == leaf.bp).then(|| {
+            self.credit += 1;
+            id
+        })
+    }
+
+    /// Finds the run whose checks all pass, or else the key that has none. `read` sees the other runs' checks so far.
+    #[inline(always)]
+    fn descend(
+        &self,
+        leaf: &Registers,
+        context: u64,
+        mut read: impl FnMut(Range<usize>),
+    ) -> Result<&Run, Key> {
+        let mut key = (context.wrapping_add(leaf.pc) | 1 << 63, leaf.sp);
+        let slots = self.slots.as_deref().ok_or(key)?;
+        loop {
+            let run = slot_of(slots, key).map_err(|_| key)?;
+            let groups = self.checks.get(run.start.into()..run.end.into()).ok_or(key)?;
+            let Some((failed, found)) = first_change(groups) else { return Ok(run) };
+            let checks = GROUP * usize::from(run.start)..GROUP * usize::from(run.start) + failed + 1;
+            key = (checks.end as u64, found);
+            read(checks);
+        }
+    }
+
+    /// Takes note of the stack that `cache` has just unwound.
+    #[inline(always)]
+    pub fn learn(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) {
+        match self.resting.checked_sub(1) {
+            Some(left) => self.resting = left,
+            None => self.count_miss(cache, leaf, context, id),
+        }
+    }
+
+    #[inline(never)]
+    fn count_miss(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) {
+        if self.credit > 16 * MAX_CREDIT {
+            self.last_rest = 0;
+        }
+        if self.add(cache, leaf, context, id).is_none() {
+            match self.credit.min(MAX_CREDIT).checked_sub(MISS_PRICE) {
+                Some(credit) => self.credit = credit,
+                None => self.rest(),
+            }
+        }
+    }
+
+    #[cold]
+    fn rest(&mut self) {
+        let _own = own_heap::scope();
+        let rest = (self.last_rest * 4).clamp(RESTS.start, RESTS.end);
+        *self = Self { resting: rest, last_rest: rest, ..Self::default() };
+    }
+
+    fn add(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) -> Option<()> {
+        let (readings, depends_on_bp) = cache.readings()?;
+        if self.runs == MAX_RUNS || self.checks.len() + readings.clone().count().div_ceil(GROUP) > MAX_GROUPS
+        {
+            return None;
+        }
+        let bp = if depends_on_bp { Some(leaf.bp).filter(|&bp| bp != 0)? } else { 0 };
+        let _own = own_heap::scope();
+        let (start, mut passed) = (self.checks.len() as u16, Vec::new());
+        let key =
+            self.descend(leaf, context, |checks| passed.extend(&self.checks.as_flattened()[checks])).err()?;
+        let mut unread =
+            readings.filter(|new| !passed.iter().any(|old: &Reading| old.word == new.word)).peekable();
+        while unread.peek().is_some() {
+            self.checks.push(std::array::from_fn(|_| unread.next().unwrap_or_default()));
+        }
+        if self.slots.is_none() {
+            // Built on the heap, since this thread's stack may be tiny.
+            self.slots = vec![Run::default(); SLOTS].try_into().ok();
+        }
+        let slots = self.slots.as_deref_mut()?;
+        slots[slot_of(slots, key).err()?] = Run { key, bp, id, start, end: self.checks.len() as u16 };
+        self.runs += 1;
+        Some(())
+    }
+}
+
+/// The run that has the key, or the empty slot where it belongs.
+#[inline(always)]
+fn slot_of(slots: &[Run; SLOTS], key: Key) -> Result<&Run, usize> {
+    let hash = (key.0 << 20).wrapping_add(key.1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mut slot = (hash >> (u64::BITS - SLOT_BITS)) as usize;
+    loop {
+        match &slots[slot] {
+            run if run.key == key => return Ok(run),
+            run if run.key.0 == 0 => return Err(slot),
+            _ => slot = (slot + 1) % SLOTS,
+        }
+    }
+}
+
+/// The index of the first word that is not as it was, and what it is now.
+#[inline(always)]
+fn first_change(groups: &[[Reading; GROUP]]) -> Option<(usize, u64)> {
+    for (index, group) in groups.iter().enumerate() {
+        for (within, reading) in group.iter().enumerate() {
+            let now = reading.word.read();
+            if now != reading.value {
+                return Some((index * GROUP + within, now));
+            }
+        }
+    }
+    None
+}
