@@ -45,10 +45,10 @@ fn odd_stacks_are_right_or_marked() {
         assert_eq!(live.under(&["thread_start", "on_small_stack"]), 64);
         assert_eq!(live.under(&["in_coroutine"]), 500);
         assert_eq!(live.under(&["hosts::main", "raise_signal", "in_signal_handler"]), 9);
-        assert_eq!(live.under(&["hosts::main", "alternate_callers", "shallow_caller", "stretch"]), 200);
-        assert_eq!(live.under(&["hosts::main", "alternate_callers", "deep_caller", "stretch"]), 100);
-        assert_eq!(live.under(&["hosts::main", "through_realigned", "realigned", "leak_ten"]), 10);
-        assert_eq!(live.under(&["unwind", "without_table", "leak_ten"]), 10);
+        assert_eq!(live.under(&["hosts::main", "alternate_callers", "shallow_caller", "stretch"]), 20_000);
+        assert_eq!(live.under(&["hosts::main", "alternate_callers", "deep_caller", "stretch"]), 10_000);
+        assert_eq!(live.under(&["hosts::main", "through_realigned", "realigned", "leak_ten"]), 1000);
+        assert_eq!(live.under(&["unwind", "without_table", "leak_ten"]), 1000);
     }
 }
 
@@ -70,7 +70,7 @@ fn libraries_that_take_turns_at_one_address_are_each_named() {
                 "run_plugin",
                 function
             ])),
-            [20, 30]
+            [2000, 3000]
         );
     }
 }

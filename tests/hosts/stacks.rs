@@ -11,6 +11,9 @@ use std::{
 pub const SCENARIOS: &[Scenario] =
     &[("recursion", recursion), ("odd-stacks", odd_stacks), ("plugins", plugins)];
 
+/// Enough for the thread to come to recognise its stacks rather than unwind them.
+const ROUNDS: usize = 100;
+
 #[inline(never)]
 fn descend(depth: u32, bottom: fn()) {
     if depth == 0 {
@@ -107,14 +110,15 @@ fn odd_stacks() {
     raise_signal();
     let library = Library::load("first");
     for function in [c"alternate_callers", c"through_realigned", c"without_table"] {
-        library.call(function, leak_ten);
+        (0..ROUNDS).for_each(|_| _ = library.call(function, leak_ten));
     }
 }
 
 /// Prints where each library's function was, so that the test knows that they shared an address.
 fn plugins() {
     for name in ["first", "second", "first", "second", "second"] {
-        let address = Library::load(name).call(c"run_plugin", leak_ten);
+        let library = Library::load(name);
+        let address = (0..ROUNDS).fold(0, |_, _| library.call(c"run_plugin", leak_ten));
         println!("{address}");
     }
 }

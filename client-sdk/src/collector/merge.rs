@@ -17,7 +17,7 @@ pub(super) trait Sink {
     fn fold(&mut self, events: &[Merged]);
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Merged {
     pub ring: usize,
     pub stamp: u64,
@@ -32,7 +32,8 @@ pub(crate) struct Merge {
     horizon: u64,
     /// The next stamp of each ring that has events to give.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
-    batch: Vec<Merged>,
+    batch: [Merged; BATCH],
+    batched: usize,
 }
 
 impl Merge {
@@ -44,7 +45,8 @@ impl Merge {
             visible: Vec::new(),
             horizon: 0,
             heads: BinaryHeap::new(),
-            batch: Vec::with_capacity(BATCH),
+            batch: [Merged::default(); BATCH],
+            batched: 0,
         }
     }
 
@@ -81,8 +83,7 @@ impl Merge {
                 (_, earliest) => earliest.map(std::collections::binary_heap::PeekMut::pop),
             };
         }
-        sink.fold(&self.batch);
-        self.batch.clear();
+        sink.fold(&self.batch[..std::mem::take(&mut self.batched)]);
         self.total_read() - before
     }
 
@@ -97,13 +98,16 @@ impl Merge {
     ) -> Option<u64> {
         let (reader, due, visible) = (&mut self.readers[ring], self.due[ring], self.visible[ring]);
         while stamp <= turn_ends {
-            if stamp > self.horizon && reader.position() >= due {
-                return None;
-            }
-            self.batch.push(Merged { ring, stamp, event: reader.pop() });
-            if self.batch.len() == BATCH {
-                sink.fold(&self.batch);
-                self.batch.clear();
+            let (end, last_stamp) = match reader.position() {
+                position if position < due => (due, turn_ends),
+                _ if stamp > self.horizon => return None,
+                _ => (visible, turn_ends.min(self.horizon)),
+            };
+            let room = (BATCH - self.batched).min((end - reader.position()) as usize);
+            let places = &mut self.batch[self.batched..][..room];
+            self.batched += reader.take(places, last_stamp, |stamp, event| Merged { ring, stamp, event });
+            if self.batched == BATCH {
+                sink.fold(&self.batch[..std::mem::take(&mut self.batched)]);
             }
             if reader.position() == visible {
                 return None;

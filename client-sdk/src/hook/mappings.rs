@@ -64,7 +64,7 @@ impl Mappings<'_> {
 
     /// Records a mapping of pages that are in no other.
     pub fn add(&mut self, pages: Range<u64>, is_realloc: bool) {
-        let site = self.recorder.site(self.origin, self.pool);
+        let site = self.recorder.site(&self.origin, self.pool);
         self.insert(pages, site, is_realloc);
     }
 

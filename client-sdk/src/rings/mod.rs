@@ -244,18 +244,26 @@ impl Reader {
         Some(slot.0[0].load(Relaxed))
     }
 
-    /// Takes the event whose stamp [`Self::next_stamp`] gave.
+    /// Takes events into `places` until one is stamped after `last_stamp` or the chunk ends, and returns how many.
+    /// As many as there are places must have been published, and [`Self::next_stamp`] must have been asked.
     #[inline(always)]
-    pub fn pop(&mut self) -> Packed {
-        platform::prefetch(self.unread.as_ptr().wrapping_add(READ_AHEAD));
-        let words = self.unread[0].words();
-        self.unread = &self.unread[1..];
-        self.read += 1;
+    pub fn take<T>(&mut self, places: &mut [T], last_stamp: u64, make: impl Fn(u64, Packed) -> T) -> usize {
+        let mut taken = 0;
+        for (place, slot) in places.iter_mut().zip(self.unread) {
+            let stamp = slot.0[0].load(Relaxed);
+            if stamp > last_stamp {
+                break;
+            }
+            platform::prefetch(std::ptr::from_ref(slot).wrapping_add(READ_AHEAD));
+            (*place, taken) = (make(stamp, slot.words()), taken + 1);
+        }
+        self.unread = &self.unread[taken..];
+        self.read += taken as u64;
         if self.unread.is_empty()
             && let Some(chunk) = self.chunk.take()
         {
             self.rings.return_chunk(chunk);
         }
-        words
+        taken
     }
 }

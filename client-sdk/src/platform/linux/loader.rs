@@ -19,7 +19,7 @@ struct Found {
     end: *const u8,
     link_map: *const LinkMap,
     eh_frame_hdr: *const u8,
-    reserved: [u64; 7],
+    reserved: MaybeUninit<[u64; 7]>,
 }
 
 /// The public head of glibc's `struct link_map`.
@@ -83,7 +83,7 @@ impl Object {
     /// permanent object: nothing else keeps it loaded while the answer is used.
     pub fn at(address: u64) -> Option<Self> {
         let find = (*FIND_OBJECT.get()?)?;
-        let mut found = MaybeUninit::zeroed();
+        let mut found = MaybeUninit::<Found>::uninit();
         // SAFETY: the function takes any address, and fills `found` when it returns 0.
         unsafe { (find(address, found.as_mut_ptr()) == 0).then(|| Self(found.assume_init())) }
     }
@@ -109,6 +109,12 @@ impl Object {
 
     pub fn eh_frame_hdr(&self) -> u64 {
         self.0.eh_frame_hdr.addr() as u64
+    }
+
+    /// It has the ELF header, and usually the notes.
+    pub fn first_page(&self) -> &[u8] {
+        // SAFETY: the loader maps the start of the file there, readable.
+        unsafe { slice::from_raw_parts(self.0.start, FIRST_PAGE - self.0.start.addr() % FIRST_PAGE) }
     }
 
     /// From `address` to the end of the readable segment that holds it.

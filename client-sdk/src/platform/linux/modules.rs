@@ -33,7 +33,7 @@ static MODULES: [OnceLock<Entry>; MAX_MODULES] = [const { OnceLock::new() }; MAX
 static COUNT: AtomicU32 = AtomicU32::new(0);
 /// The permanent modules have the lowest ids.
 static PERMANENT: AtomicU32 = AtomicU32::new(0);
-/// The id last seen for each fingerprint's low bits.
+/// The id last seen at each address, by its hash.
 static HINTS: [AtomicU16; 1024] = [const { AtomicU16::new(0) }; 1024];
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 static REGISTERING: Mutex<()> = Mutex::new(());
@@ -44,9 +44,24 @@ struct Entry {
     fingerprint: u64,
     path: Inline<MAX_PATH>,
     build_id: Inline<64>,
+    /// Where its first page has the build id, if it does.
+    build_id_at: Option<usize>,
     file_version: Option<(u64, u64)>,
     /// No other module has been seen at its addresses since it was.
     current: AtomicBool,
+}
+
+impl Entry {
+    fn is(&self, object: &Object) -> bool {
+        // Reading the build id where it was spares looking for it.
+        let is_alike = match self.build_id_at {
+            Some(at) => {
+                object.first_page().get(at..).is_some_and(|rest| rest.starts_with(self.build_id.get()))
+            }
+            None => self.fingerprint == fingerprint(object),
+        };
+        is_alike && self.range == object.range()
+    }
 }
 
 struct Inline<const N: usize>([u8; N], usize);
@@ -69,7 +84,7 @@ pub(super) fn init() -> bool {
     let available = loader::init();
     ONCE.call_once(|| {
         for object in loader::permanent_objects().into_iter().filter_map(Object::at) {
-            register(&object, fingerprint(&object));
+            register(&object);
         }
         PERMANENT.store(count(), Release);
         if permanent_at(init as *const () as u64).is_none() {
@@ -113,15 +128,12 @@ impl Identifier {
             return Some(*id);
         }
         let object = Object::at(address)?;
-        let fingerprint = fingerprint(&object);
-        let hint = &HINTS[fingerprint as usize % HINTS.len()];
+        let hint = &HINTS[mix(0, object.range().start) as usize % HINTS.len()];
         let mut id = hint.load(Relaxed);
-        if !entry(id.into())
-            .is_some_and(|module| module.fingerprint == fingerprint && module.current.load(Acquire))
-        {
+        if !entry(id.into()).is_some_and(|module| module.is(&object) && module.current.load(Acquire)) {
             let _turn =
                 if self.impatient { REGISTERING.try_lock().ok()? } else { crate::guest::lock(&REGISTERING) };
-            id = register(&object, fingerprint)?;
+            id = register(&object)?;
             hint.store(id, Relaxed);
         }
         self.last = Some((id, object.range()));
@@ -135,8 +147,8 @@ fn fingerprint(object: &Object) -> u64 {
     mix(place, rustc_hash::FxBuildHasher.hash_one(identity))
 }
 
-fn register(object: &Object, fingerprint: u64) -> Option<u16> {
-    let range = object.range();
+fn register(object: &Object) -> Option<u16> {
+    let (range, fingerprint) = (object.range(), fingerprint(object));
     let (mut known, mut displaced) = (None, false);
     for (id, module) in (1..=count()).filter_map(|id| Some((id, entry(id)?))) {
         if module.fingerprint == fingerprint {
@@ -155,6 +167,7 @@ fn register(object: &Object, fingerprint: u64) -> Option<u16> {
         fingerprint,
         path: Inline::new(object.path().to_bytes()),
         build_id: Inline::new(object.build_id().unwrap_or_default()),
+        build_id_at: object.build_id().and_then(|id| object.first_page().element_offset(id.first()?)),
         file_version: loader::file_version(if object.path().is_empty() { PROGRAM } else { object.path() }),
         current: AtomicBool::new(false),
     });

@@ -74,16 +74,15 @@ impl StackCache {
         Stack { root: StackRoot::Whole, frames: self.frames.get(..self.depth).unwrap_or_default() }
     }
 
-    /// Each word that the stack depends on, innermost return address first, and whether
-    /// it also depends on the leaf's `rbp`. `None` if it depends on which libraries are loaded.
-    pub fn readings(&self) -> Option<(impl Iterator<Item = Reading> + Clone, bool)> {
-        let (_, callers) =
-            self.links[..self.depth].split_last().filter(|_| self.first_unloadable.is_none())?;
-        let return_addresses = callers.iter().rev().map(|link| Reading { word: link.word, value: link.pc });
-        Some((
-            return_addresses.chain(self.base_pointers.saved()),
-            self.base_pointers.last_matters(self.depth),
-        ))
+    /// Each word that the stack depends on, innermost return address first.
+    pub fn readings(&self) -> impl Iterator<Item = Reading> + Clone {
+        let callers = self.links[..self.depth].iter().rev().skip(1);
+        callers.map(|link| Reading { word: link.word, value: link.pc }).chain(self.base_pointers.saved())
+    }
+
+    /// Whether the stack also depends on the leaf's `rbp`.
+    pub fn depends_on_bp(&self) -> bool {
+        self.base_pointers.last_matters(self.depth)
     }
 
     /// Brings the cache up to date, unless the stack has an irregular frame or is too deep.

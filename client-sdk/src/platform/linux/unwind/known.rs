@@ -7,7 +7,11 @@
 //! The tree is small, to stay in the cache. A thread with too many stacks for it leaves it alone for a while.
 
 use super::{cached::StackCache, memory::Reading};
-use crate::{own_heap, platform::linux::cpu::Registers};
+use crate::{
+    own_heap,
+    platform::linux::{cpu::Registers, modules::Identifier},
+    stack::Code,
+};
 use std::ops::Range;
 
 const SLOT_BITS: u32 = 10;
@@ -30,9 +34,12 @@ type Key = (u64, u64);
 #[repr(align(32))]
 struct Run {
     key: Key,
-    /// The leaf's `rbp`; 0 if the stack does not depend on it.
-    bp: u64,
     id: u32,
+    /// How far above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it.
+    bp_offset: u32,
+    /// Its frames in libraries that can be unloaded.
+    first_library: u16,
+    libraries: u16,
     /// Its groups of checks.
     start: u16,
     end: u16,
@@ -44,6 +51,8 @@ pub(super) struct KnownStacks {
     slots: Option<Box<[Run; SLOTS]>>,
     runs: usize,
     checks: Vec<[Reading; GROUP]>,
+    /// For each stack, a frame of each such library, innermost first.
+    libraries: Vec<Code>,
     credit: u64,
     /// For how many more allocations the tree is left alone, and for how many it was the last time.
     resting: u32,
@@ -60,11 +69,21 @@ impl KnownStacks {
     /// The id that this stack was given in this context, which is a hash.
     #[inline(always)]
     pub fn recall(&mut self, leaf: &Registers, context: u64) -> Option<u32> {
-        let &Run { bp, id, .. } = self.descend(leaf, context, |_| {}).ok()?;
-        (bp == 0 || bp == leaf.bp).then(|| {
+        let run = self.descend(leaf, context, |_| {}).ok()?;
+        let id = run.id;
+        let has_its_bp = run.bp_offset == 0 || leaf.bp == leaf.sp + u64::from(run.bp_offset);
+        (has_its_bp && (run.libraries == 0 || self.has_its_libraries(run))).then(|| {
             self.credit += 1;
             id
         })
+    }
+
+    /// Past a library that has been replaced, the words that were checked may not be frames at all.
+    #[inline(never)]
+    fn has_its_libraries(&self, run: &Run) -> bool {
+        let mut frames = self.libraries.iter().skip(run.first_library.into()).take(run.libraries.into());
+        frames
+            .all(|code| Identifier::default().unloadable_at(code.address()) == Some(code.unloadable_module()))
     }
 
     /// Finds the run whose checks all pass, or else the key that has none. `read` sees the other runs' checks so far.
@@ -117,12 +136,13 @@ impl KnownStacks {
     }
 
     fn add(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) -> Option<()> {
-        let (readings, depends_on_bp) = cache.readings()?;
+        let readings = cache.readings();
         if self.runs == MAX_RUNS || self.checks.len() + readings.clone().count().div_ceil(GROUP) > MAX_GROUPS
         {
             return None;
         }
-        let bp = if depends_on_bp { Some(leaf.bp).filter(|&bp| bp != 0)? } else { 0 };
+        let bp_offset = u32::try_from(leaf.bp.wrapping_sub(leaf.sp)).ok().filter(|&offset| offset != 0);
+        let bp_offset = if cache.depends_on_bp() { bp_offset? } else { 0 };
         let _own = own_heap::scope();
         let (start, mut passed) = (self.checks.len() as u16, Vec::new());
         let key =
@@ -132,12 +152,22 @@ impl KnownStacks {
         while unread.peek().is_some() {
             self.checks.push(std::array::from_fn(|_| unread.next().unwrap_or_default()));
         }
+        let first_library = self.libraries.len();
+        for code in cache.stack().frames.iter().rev().map(|frame| frame.code) {
+            let is_listed = |other: &Code| other.unloadable_module() == code.unloadable_module();
+            if code.unloadable_module() != 0 && !self.libraries[first_library..].iter().any(is_listed) {
+                self.libraries.push(code);
+            }
+        }
+        let (first_library, libraries) =
+            (u16::try_from(first_library).ok()?, (self.libraries.len() - first_library) as u16);
         if self.slots.is_none() {
             // Built on the heap, since this thread's stack may be tiny.
             self.slots = vec![Run::default(); SLOTS].try_into().ok();
         }
         let slots = self.slots.as_deref_mut()?;
-        slots[slot_of(slots, key).err()?] = Run { key, bp, id, start, end: self.checks.len() as u16 };
+        slots[slot_of(slots, key).err()?] =
+            Run { key, id, bp_offset, first_library, libraries, start, end: self.checks.len() as u16 };
         self.runs += 1;
         Some(())
     }
