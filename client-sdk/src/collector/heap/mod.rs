@@ -123,7 +123,7 @@ impl Heap {
         self.pools[0].sample_bytes = sample_bytes;
     }
 
-    /// Gets the cache ready for events with these addresses and sites. Each pass fetches what the next one reads,
+    /// Gets the cache ready for events with these addresses and sites. The first pass fetches what the second reads,
     /// so that the misses of many events overlap.
     #[inline(always)]
     pub fn prefetch(&self, events: impl Iterator<Item = (u64, u32)> + Clone) {
@@ -132,9 +132,7 @@ impl Heap {
             table.prefetch_bucket(address);
             self.sites.prefetch(site);
         }
-        for (address, _) in events {
-            self.sites.prefetch(table.guess(address).site());
-        }
+        events.for_each(|(address, _)| table.prefetch_block(address));
     }
 
     /// The heap has so many young blocks that it is time for a cut.

@@ -75,10 +75,12 @@ impl Table {
         platform::prefetch(self.buckets.as_ptr().wrapping_add(self.bucket(address)));
     }
 
-    /// The first block in the address's bucket.
+    /// Fetches the first block in the address's bucket.
     #[inline(always)]
-    pub fn guess(&self, address: u64) -> &Block {
-        &self.node(self.buckets[self.bucket(address)]).block
+    pub fn prefetch_block(&self, address: u64) {
+        let node = self.node(self.buckets[self.bucket(address)]);
+        platform::prefetch(node);
+        platform::prefetch(&raw const node.next);
     }
 
     /// Adds a block whose address is not in the table. Returns its place, and what was there last.
