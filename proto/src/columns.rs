@@ -11,10 +11,12 @@ pub trait Delta: Copy + Default {
 macro_rules! impl_delta {
     ($($number:ty),*) => {$(
         impl Delta for $number {
+            #[inline]
             fn since(self, previous: Self) -> Self {
                 self.wrapping_sub(previous)
             }
 
+            #[inline]
             fn advance(self, delta: Self) -> Self {
                 self.wrapping_add(delta)
             }

@@ -47,6 +47,16 @@ fn exit_and_a_panic_in_main_both_flush() {
 }
 
 #[test]
+fn a_later_limit_on_address_space_is_left_to_the_program() {
+    assert_eq!(Recording::of(&host("address-limit")).heap("live_bytes"), 1 << 30);
+}
+
+#[test]
+fn a_fork_handler_that_is_older_than_ours_may_allocate() {
+    assert_eq!(Recording::of(&host("early-fork-handler")).heap("live_bytes"), 123);
+}
+
+#[test]
 fn a_bad_setting_gets_one_warning_and_the_program_runs_on() {
     let settings = [
         ("HEAPLINE_HEAP", "lots"),

@@ -30,6 +30,13 @@ fn destructors_of_thread_locals_are_counted() {
 }
 
 #[test]
+fn a_first_allocation_in_a_threads_last_destructor_is_counted_in_silence() {
+    let recording = Recording::of(&host("last-destructor"));
+    assert_eq!(recording.folded("live-bytes").under(&["in_third_round"]), 55);
+    assert!(!recording.stderr.contains("panicked"), "{}", recording.stderr);
+}
+
+#[test]
 fn sixteen_threads_make_their_first_allocation_at_once() {
     assert_eq!(Recording::of(&host("barrier")).folded("live-bytes").under(&["first_allocation"]), 16_000);
 }
@@ -63,7 +70,7 @@ fn vectors_grow_while_other_threads_take_their_old_addresses() {
 fn fifty_thousand_threads_keep_memory_flat_and_names_right_up_to_the_cap() {
     let recording = Recording::of(release_host("many-threads").arg("50000"));
     let resident: Vec<u64> = recording.stdout.lines().map(|line| line.parse().unwrap()).collect();
-    // The rings may still be filling their 6 MiB, and each thread leaks a block. 200 bytes a thread would show.
+    // The rings may still be filling their 4 MiB, and each thread leaks a block. 200 bytes a thread would show.
     assert!(resident[1] < resident[0] + (8 << 20), "{resident:?}");
     let threads =
         by_label(&recording.open().ask("/sites?group=thread&search=named_work&limit=2000"), "live_blocks");

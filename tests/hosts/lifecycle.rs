@@ -10,6 +10,8 @@ pub const SCENARIOS: &[Scenario] = &[
     ("exit", exit),
     ("panic", panic),
     ("dumps", dumps),
+    ("address-limit", address_limit),
+    ("early-fork-handler", early_fork_handler),
     ("unprofiled-libraries", crate::heap::libraries),
 ];
 
@@ -79,6 +81,33 @@ fn panic() {
     let _profiler = heapline::start();
     leak(123);
     panic!("on purpose");
+}
+
+fn address_limit() {
+    let _profiler = heapline::start();
+    let limit = libc::rlimit { rlim_cur: 2 << 30, rlim_max: 2 << 30 };
+    // SAFETY: the pointer is to a live value.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) }, 0);
+    leak(1 << 30);
+}
+
+/// The child's handler runs before the SDK's, and makes more events than the rings hold.
+fn early_fork_handler() {
+    extern "C" fn in_child() {
+        (0..200_000).for_each(|_| leak(8));
+    }
+    let mut status = -1;
+    // SAFETY: glibc's allocator works in a forked child, which does nothing else.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+        let _profiler = heapline::start();
+        match libc::fork() {
+            0 => libc::_exit(0),
+            child => libc::waitpid(child, &raw mut status, 0),
+        };
+        leak(123);
+    }
+    assert_eq!(status, 0);
 }
 
 fn dumps() {

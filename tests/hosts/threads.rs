@@ -7,12 +7,17 @@ use std::{
     cell::RefCell,
     ffi::c_void,
     hint::black_box,
-    sync::{Barrier, mpsc::sync_channel},
+    sync::{
+        Barrier,
+        atomic::{AtomicU32, Ordering::Relaxed},
+        mpsc::sync_channel,
+    },
     thread,
 };
 
 pub const SCENARIOS: &[Scenario] = &[
     ("destructors", destructors),
+    ("last-destructor", last_destructor),
     ("barrier", barrier),
     ("handover", handover),
     ("reallocs", reallocs),
@@ -55,6 +60,29 @@ fn destructors() {
         }
     };
     thread::spawn(work).join().unwrap();
+}
+
+/// A thread with a long name first allocates after Rust's runtime has forgotten it.
+fn last_destructor() {
+    static KEY: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn in_third_round(round: *mut c_void) {
+        if round.addr() == 3 {
+            return leak(55);
+        }
+        // SAFETY: the key exists, and its value is only a number.
+        unsafe { libc::pthread_setspecific(KEY.load(Relaxed), round.wrapping_byte_add(1)) };
+    }
+    // SAFETY: likewise.
+    let work = || unsafe {
+        libc::pthread_key_create(KEY.as_ptr(), Some(in_third_round));
+        libc::pthread_setspecific(KEY.load(Relaxed), std::ptr::without_provenance(1));
+    };
+    thread::Builder::new()
+        .name("a name that the kernel cuts short".into())
+        .spawn(work)
+        .unwrap()
+        .join()
+        .unwrap();
 }
 
 fn barrier() {

@@ -21,6 +21,8 @@ const HARVEST_NS: u64 = 5_000_000;
 const RSS_NS: u64 = 40_000_000;
 /// A thread may be named, or its id used again, after we first look.
 const THREAD_NAMES_NS: u64 = 1_000_000_000;
+/// Finer times would be noise, and most of a sample's size on disk.
+const SAMPLE_GRAIN_NS: u64 = 8192;
 
 /// A job that is done when it has not been for a while.
 #[derive(Default)]
@@ -82,7 +84,7 @@ impl Surroundings {
                 if time_ns > self.profile_start_ns {
                     timeline.thread(thread).samples.push(Sample {
                         stack: tables::stack(stack),
-                        time_ns,
+                        time_ns: (time_ns - time_ns % SAMPLE_GRAIN_NS).max(self.profile_start_ns + 1),
                         processor,
                         periods,
                     });

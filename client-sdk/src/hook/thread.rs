@@ -62,6 +62,8 @@ pub(super) struct Recorder {
     pub clock: clock::ThreadClock,
     /// The session that the thread has introduced itself to.
     session: u32,
+    /// For one event, to a thread that is ending.
+    is_lent: bool,
     pub allocations: u32,
     pub open_zones: Vec<OpenZone>,
     pub last_token: u64,
@@ -72,15 +74,15 @@ pub(super) struct Recorder {
 /// Runs `record` with the thread's recorder, unless nothing is being recorded or the thread is already here.
 #[inline(always)]
 pub(super) fn with_recorder<T>(record: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    let (recorder, is_borrowed) = match LOCAL.with(|local| local.recorder.take()) {
-        Some(recorder) if recorder.session == session() => (recorder, false),
+    let recorder = match LOCAL.with(|local| local.recorder.take()) {
+        Some(recorder) if recorder.session == session() => recorder,
         other => prepare(other)?,
     };
     // A signal handler that allocates must find the recorder gone.
     compiler_fence(SeqCst);
     let result = record(recorder);
     compiler_fence(SeqCst);
-    if is_borrowed {
+    if recorder.is_lent {
         give_up(recorder);
     } else {
         LOCAL.with(|local| local.recorder.set(Some(recorder)));
@@ -88,9 +90,8 @@ pub(super) fn with_recorder<T>(record: impl FnOnce(&mut Recorder) -> T) -> Optio
     Some(result)
 }
 
-/// Also says whether the recorder is lent for this one event.
 #[cold]
-fn prepare(held: Option<&'static mut Recorder>) -> Option<(&'static mut Recorder, bool)> {
+fn prepare(held: Option<&'static mut Recorder>) -> Option<&'static mut Recorder> {
     let session = session();
     if session == 0 || own_heap::is_wanted() || process::is_forked_child() {
         LOCAL.with(|local| local.recorder.set(held));
@@ -109,11 +110,11 @@ fn prepare(held: Option<&'static mut Recorder>) -> Option<(&'static mut Recorder
     if phase == Phase::New {
         threads::at_exit(end_thread);
     }
-    recorder.session = session;
+    (recorder.session, recorder.is_lent) = (session, phase == Phase::Ending);
     recorder.open_zones.clear();
     recorder.unwinder.move_to_this_thread();
     recorder.introduce();
-    Some((recorder, phase == Phase::Ending))
+    Some(recorder)
 }
 
 fn end_thread() {
@@ -142,6 +143,7 @@ impl Recorder {
             ring,
             clock: clock::ThreadClock::new(),
             session: 0,
+            is_lent: false,
             allocations: 0,
             open_zones: Vec::new(),
             last_token: 0,
@@ -168,7 +170,7 @@ impl Recorder {
     #[cold]
     fn look_up_name(&mut self) -> u32 {
         let _own = own_heap::scope();
-        let name = tables::name(threads::name().as_deref().unwrap_or("unnamed"), Source::Thread);
+        let name = tables::name(threads::name(self.is_lent).as_deref().unwrap_or("unnamed"), Source::Thread);
         LOCAL.with(|local| local.name.set(name));
         self.introduce();
         name

@@ -121,8 +121,8 @@ pub(crate) mod threads {
         ID.with(|id| *id)
     }
 
-    pub fn name() -> Option<String> {
-        crate::platform::process::rust_thread_name()
+    pub fn name(is_ending: bool) -> Option<String> {
+        (!is_ending).then(crate::platform::process::rust_thread_name)?
     }
 
     pub fn name_of(_id: u32) -> Option<String> {

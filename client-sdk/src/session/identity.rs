@@ -19,10 +19,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         Mode::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
     };
     // A program may well take the token as an argument.
-    let shown = |argument: String| match &settings.token {
-        Some(token) => token.hide_in(&argument),
-        None => argument,
-    };
+    let shown = |argument: String| settings.tokens.iter().fold(argument, |text, token| token.hide_in(&text));
     RunInfo {
         id: new_id(),
         app: settings.app.clone().or_else(program).unwrap_or_else(|| "unnamed".into()),

@@ -50,7 +50,8 @@ pub(super) struct Settings {
     pub version: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub endpoint: Option<Endpoint>,
-    pub token: Option<Token>,
+    /// The one in use, and one that it overrides.
+    pub tokens: Vec<Token>,
     pub file: Option<PathBuf>,
     pub heap: Mode,
     pub zones: bool,
@@ -89,7 +90,7 @@ impl Settings {
             version: text("HEAPLINE_APP_VERSION").or_else(|| choices.version.clone()),
             labels,
             endpoint: endpoint.map(|endpoint| endpoint.secured(token.clone(), ca_file)),
-            token,
+            tokens: token.into_iter().chain(choices.token.clone()).collect(),
             file,
             heap,
             zones: either("HEAPLINE_ZONES", "on", "off").or(choices.zones).unwrap_or(true),

@@ -19,7 +19,22 @@ use std::{
 const KERNEL_NAME_BYTES: usize = 15;
 const STACK_BYTES: usize = 2 << 20;
 
-static OURS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+static OURS: Mutex<Ours> = Mutex::new(Ours { ids: Vec::new(), starting: 0 });
+static STARTED: Condvar = Condvar::new();
+
+struct Ours {
+    /// An id stays until the kernel no longer lists it.
+    ids: Vec<u32>,
+    /// Threads that have yet to add theirs.
+    starting: usize,
+}
+
+fn count_started(id: Option<u32>) {
+    let mut ours = lock(&OURS);
+    ours.ids.extend(id);
+    ours.starting -= 1;
+    STARTED.notify_all();
+}
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -31,10 +46,9 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // Never dropped: the thread's destructors allocate as ours too.
         std::mem::forget(own_heap::scope());
-        lock(&OURS).push(id());
+        count_started(Some(id()));
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };
-        lock(&OURS).retain(|&thread| thread != id());
         ptr::null_mut()
     }
 
@@ -46,6 +60,7 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
     })));
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    lock(&OURS).starting += 1;
     // SAFETY: each value is initialised by the first call that gets it. The thread inherits the full mask.
     let error = unsafe {
         libc::sigfillset(all.as_mut_ptr());
@@ -59,6 +74,7 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
         error
     };
     if error != 0 {
+        count_started(None);
         // SAFETY: no thread took the box.
         drop(unsafe { Box::from_raw(work) });
         return Err(io::Error::from_raw_os_error(error));
@@ -114,15 +130,20 @@ pub(super) fn is_main() -> bool {
 
 /// The ids of the program's own threads.
 pub(crate) fn of_program() -> io::Result<Vec<u32>> {
+    let known = lock(&OURS).ids.clone();
     let tasks = fs::read_dir("/proc/self/task")?.flatten();
     let mut threads: Vec<u32> = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect();
-    let ours = lock(&OURS);
-    threads.retain(|thread| !ours.contains(thread));
+    let mut ours = lock(&OURS);
+    while ours.starting > 0 {
+        ours = wait(&STARTED, ours, Duration::MAX);
+    }
+    ours.ids.retain(|id| threads.contains(id) || !known.contains(id));
+    threads.retain(|thread| !ours.ids.contains(thread));
     Ok(threads)
 }
 
-/// The calling thread's name.
-pub(crate) fn name() -> Option<String> {
+/// The calling thread's name. While it `is_ending`, only the kernel can be asked.
+pub(crate) fn name(is_ending: bool) -> Option<String> {
     if is_main() {
         return Some("main".into());
     }
@@ -130,7 +151,8 @@ pub(crate) fn name() -> Option<String> {
     // SAFETY: the buffer has the length that the kernel fills.
     unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
     let short = CStr::from_bytes_until_nul(&buffer).ok()?;
-    let whole = (short.count_bytes() == KERNEL_NAME_BYTES).then(process::rust_thread_name).flatten();
+    let whole =
+        (short.count_bytes() == KERNEL_NAME_BYTES && !is_ending).then(process::rust_thread_name).flatten();
     whole.or_else(|| Some(short.to_string_lossy().into_owned()))
 }
 
