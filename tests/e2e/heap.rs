@@ -2,11 +2,11 @@
 
 use heapline_tests::{
     Recording,
-    process::{host, output_of, release_host},
+    process::{host, release_host},
+    programs::Heaptrack,
 };
 use serde_json::Value;
-use std::{collections::BTreeMap, process::Command};
-use tempfile::TempDir;
+use std::collections::BTreeMap;
 
 /// One figure of each row of a table of sites, by the row's label.
 pub fn by_label(table: &Value, figure: &str) -> BTreeMap<String, u64> {
@@ -62,33 +62,15 @@ fn known_allocations_in_a_release_build_with_their_tags_temporaries_and_reallocs
 
 #[test]
 fn totals_agree_with_heaptrack() {
-    if Command::new("heaptrack").arg("--version").output().is_err() {
+    let Some(heaptrack) = Heaptrack::of(&release_host("unprofiled-libraries")) else {
         return eprintln!("skipped: heaptrack is not installed");
-    }
-    let folder = TempDir::new().unwrap();
-    let program = release_host("unprofiled-libraries");
-    output_of(
-        Command::new("heaptrack")
-            .arg("-o")
-            .arg(folder.path().join("run"))
-            .arg(program.get_program())
-            .args(program.get_args()),
-    );
-    let data = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    };
     let recording = Recording::of(&release_host("libraries"));
     for (cost, metric) in [("allocations", "allocations"), ("leaked", "live-bytes"), ("peak", "peak-bytes")] {
-        let stacks = folder.path().join("stacks");
-        output_of(
-            Command::new("heaptrack_print")
-                .arg(&data)
-                .args(["--flamegraph-cost-type", cost, "-F"])
-                .arg(&stacks),
-        );
-        let stacks = std::fs::read_to_string(stacks).unwrap();
         // The runtime takes the thread's handle straight from the C library, past any global allocator.
-        let lines =
-            stacks.lines().filter(|line| line.contains("libraries") && !line.contains("6thread6thread"));
-        let theirs: u64 = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum();
+        let is_seen = |stack: &str| stack.contains("libraries") && !stack.contains("6thread6thread");
+        let theirs: u64 =
+            heaptrack.stacks(cost).iter().filter(|(stack, _)| is_seen(stack)).map(|(_, cost)| cost).sum();
         assert!(theirs > 5000);
         assert_eq!(recording.folded(metric).under(&["heap::libraries"]), theirs, "{metric}");
     }

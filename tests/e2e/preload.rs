@@ -222,7 +222,9 @@ fn agrees_with_heaptrack(mut command: Command) {
         return eprintln!("skipped: heaptrack is not installed");
     };
     let heap = &recording.report()["heap"];
-    for (figure, theirs) in [("allocations", theirs.allocations), ("peak_bytes", theirs.peak_bytes)] {
+    for (figure, theirs) in
+        [("allocations", theirs.total("allocations")), ("peak_bytes", theirs.total("peak"))]
+    {
         let ours = heap[figure].as_u64().unwrap();
         println!("{}: {figure} {ours}, heaptrack {theirs}", command.get_program().display());
         assert!(ours.abs_diff(theirs) * 100 <= theirs);

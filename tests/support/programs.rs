@@ -2,7 +2,7 @@
 
 use crate::process::output_of;
 use std::{fs, path::Path, process::Command};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 pub fn sqlite(rows: u32) -> Command {
     let mut command = Command::new("/usr/bin/sqlite3");
@@ -29,43 +29,42 @@ pub fn python(objects: u32) -> Command {
     command
 }
 
-pub struct Heaptrack {
-    pub allocations: u64,
-    pub peak_bytes: u64,
-}
+/// A program's run under heaptrack.
+pub struct Heaptrack(TempDir);
 
 impl Heaptrack {
-    /// `None` if heaptrack is not installed. The totals leave out the pool that the C++ runtime allocates when
-    /// heaptrack itself brings it into the program.
+    /// `None` if heaptrack is not installed.
     pub fn of(command: &Command) -> Option<Self> {
         let folder = TempDir::new().unwrap();
-        let mut heaptrack = Command::new("heaptrack");
-        heaptrack
-            .arg("-o")
-            .arg(folder.path().join("run"))
-            .arg(command.get_program())
-            .args(command.get_args());
-        heaptrack.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().ok()?;
-        let recording = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
-        let total = |cost| total(&recording, cost);
-        Some(Self { allocations: total("allocations"), peak_bytes: total("peak") })
+        Self::around(command, folder.path()).output().ok()?;
+        Some(Self(folder))
     }
-}
 
-/// The summary rounds its figures, and a flame graph's stacks do not.
-fn total(recording: &Path, cost: &str) -> u64 {
-    let stacks = recording.with_extension(cost);
-    let mut print = Command::new("heaptrack_print");
-    print
-        .args(["-p0", "-a0", "-T0", "--flamegraph-cost-type", cost, "-F"])
-        .arg(&stacks)
-        .arg("-f")
-        .arg(recording);
-    output_of(&mut print);
-    let stacks = fs::read_to_string(stacks).unwrap();
-    let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
-    let costs = lines.map(|(_, cost)| cost.parse::<u64>().unwrap());
-    const RUNTIME_POOL_BYTES: u64 = 72_704;
-    // A program with its own copy of the runtime has a second pool, which does count.
-    costs.clone().sum::<u64>() - costs.clone().find(|&cost| cost == RUNTIME_POOL_BYTES).unwrap_or(0)
+    /// Runs `command` under heaptrack, which writes its recording into `folder`.
+    pub fn around(command: &Command, folder: &Path) -> Command {
+        let mut heaptrack = Command::new("heaptrack");
+        heaptrack.arg("-o").arg(folder.join("run")).arg(command.get_program()).args(command.get_args());
+        heaptrack.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        heaptrack
+    }
+
+    /// Each stack with its `allocations`, `leaked` or `peak`. The summary rounds its figures, and these do not.
+    pub fn stacks(&self, cost: &str) -> Vec<(String, u64)> {
+        let recording = fs::read_dir(self.0.path()).unwrap().next().unwrap().unwrap().path();
+        let stacks = NamedTempFile::new().unwrap();
+        let mut print = Command::new("heaptrack_print");
+        print.args(["-p0", "-a0", "-T0", "--flamegraph-cost-type", cost, "-F"]).arg(stacks.path());
+        output_of(print.arg("-f").arg(recording));
+        let stacks = fs::read_to_string(stacks).unwrap();
+        let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
+        lines.map(|(stack, cost)| (stack.to_owned(), cost.parse().unwrap())).collect()
+    }
+
+    /// Leaves out the pool that the C++ runtime allocates when heaptrack itself brings it into the program.
+    pub fn total(&self, cost: &str) -> u64 {
+        const RUNTIME_POOL_BYTES: u64 = 72_704;
+        let costs: Vec<u64> = self.stacks(cost).into_iter().map(|(_, cost)| cost).collect();
+        // A program with its own copy of the runtime has a second pool, which does count.
+        costs.iter().sum::<u64>() - costs.iter().find(|&&cost| cost == RUNTIME_POOL_BYTES).unwrap_or(&0)
+    }
 }

@@ -1,10 +1,12 @@
-//! The allocation workloads. Each prints the seconds that it took.
+//! The allocation workloads. Each prints the seconds that it took, or that each of its turns did.
 
+use crate::turns::repeat;
 use heapline_tests::Dice;
 use serde_json::{Value, json};
 use std::{env, fs, hint::black_box, mem::MaybeUninit, thread, time::Instant};
 
 const CHURN_BLOCKS: usize = 5_000_000;
+const CHURN_TURNS: usize = 100;
 const CHURN_LIVE: usize = 10_000;
 const PATH_DEPTH: usize = 17;
 
@@ -20,7 +22,7 @@ pub fn run_named(other: impl FnOnce(&str) -> f64) {
         "stacks" => churn_on(1, number()),
         "json" => parse_json(),
         "syn" => parse_rust(&fs::read_to_string(&arguments[1]).unwrap()),
-        "pairs" => (0..number()).for_each(|_| drop(black_box(Box::new(0u64)))),
+        "pairs" => repeat(1, || (0..1_000_000).for_each(|_| drop(black_box(Box::new(0u64))))),
         "hold" => hold(number()),
         name => return println!("{}", other(name)),
     }
@@ -54,10 +56,12 @@ fn churn_on(threads: usize, paths: usize) {
     let churn = |seed: usize| {
         let mut dice = Dice::new(seed as u64);
         let mut live: Vec<Block> = (0..CHURN_LIVE / threads).map(|_| Block::default()).collect();
-        for _ in 0..CHURN_BLOCKS / threads {
-            let slot = dice.below(live.len());
-            live[slot] = step::<1>(&paths[dice.below(paths.len())], 16 + dice.below(497));
-        }
+        repeat(CHURN_TURNS, || {
+            for _ in 0..CHURN_BLOCKS / CHURN_TURNS / threads {
+                let slot = dice.below(live.len());
+                live[slot] = step::<1>(&paths[dice.below(paths.len())], 16 + dice.below(497));
+            }
+        });
     };
     if threads == 1 {
         return churn(1);
@@ -83,15 +87,11 @@ fn parse_json() {
         document.push(',');
     }
     document += "null]";
-    for _ in 0..25 {
-        black_box(serde_json::from_str::<Value>(&document).unwrap());
-    }
+    repeat(25, || drop(black_box(serde_json::from_str::<Value>(&document).unwrap())));
 }
 
 fn parse_rust(source: &str) {
-    for _ in 0..40 {
-        black_box(syn::parse_file(source).unwrap());
-    }
+    repeat(40, || drop(black_box(syn::parse_file(source).unwrap())));
 }
 
 fn hold(blocks: usize) {

@@ -2,6 +2,7 @@
 
 mod allocating;
 mod timing;
+mod turns;
 
 fn main() {
     allocating::run_named(|name| match name {

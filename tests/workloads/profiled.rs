@@ -3,6 +3,7 @@
 mod allocating;
 #[allow(dead_code, reason = "the peers' halves run in the plain program")]
 mod timing;
+mod turns;
 
 #[global_allocator]
 static ALLOC: heapline::Allocator = heapline::Allocator::system();

@@ -29,27 +29,17 @@ pub fn puffin_zones() -> f64 {
     time_zones(zone, || puffin::GlobalProfiler::lock().new_frame())
 }
 
-/// The percentage of two seconds that is taken from a thread 30 calls deep.
-///
-/// It watches the clock for interruptions, since a difference of 1% in run times would drown in noise.
+/// Computes for about 20 ms a turn, 30 calls deep. Each step waits for the last, so a busy neighbour hardly slows it.
 pub fn spin() -> f64 {
     #[inline(never)]
-    fn at_depth(depth: u32) -> f64 {
+    fn at_depth(depth: u32) -> u64 {
         if depth > 0 {
             return black_box(at_depth(black_box(depth - 1)));
         }
-        // Anything longer is another process's turn on the CPU.
-        let interruption = Duration::from_micros(1)..Duration::from_micros(200);
-        let (began, mut lost) = (Instant::now(), Duration::ZERO);
-        let mut last = began;
-        while last - began < Duration::from_secs(2) {
-            let now = Instant::now();
-            lost += Some(now - last).filter(|gap| interruption.contains(gap)).unwrap_or_default();
-            last = now;
-        }
-        100.0 * lost.as_secs_f64() / (last - began).as_secs_f64()
+        (0..2_000_000).fold(black_box(1u64), |value, _| u64::MAX / (value | 1 << 33) ^ value)
     }
-    at_depth(30)
+    crate::turns::repeat(1, || _ = at_depth(30));
+    0.0
 }
 
 /// The least that sampling at 1,000 Hz can cost: a perf task clock that raises a signal.

@@ -11,6 +11,13 @@ use std::process::Command;
 /// heaptrack also sees what the C library and Rust's runtime allocate outside `main`.
 const UNSEEN_ALLOCATIONS: f64 = 100.0;
 
+/// Those on one thread, with the number of turns in a whole run.
+pub const WORKLOADS_IN_TURNS: [(&str, f64); 3] = [("churn", 100.0), ("json", 25.0), ("syn", 40.0)];
+
+pub fn pairs_a_turn(arguments: &[&str], turns: f64) -> f64 {
+    with_heapline(&mut profiled(arguments)).allocations / turns
+}
+
 pub fn run(plan: &Plan) {
     let workloads =
         ["churn", "churn2", "json", "syn"].into_iter().filter(|name| plan.wants("exact") || plan.wants(name));
@@ -73,7 +80,7 @@ fn compare(plan: &Plan, name: &str, is_first: bool) -> [f64; 4] {
 }
 
 /// syn's own `expr.rs`, of about 140 KB, which the lock file pins.
-fn rust_source() -> String {
+pub fn rust_source() -> String {
     let metadata = output_of(
         Command::new("cargo")
             .args(["metadata", "--format-version=1", "--locked"])

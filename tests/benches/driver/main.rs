@@ -3,6 +3,7 @@
 mod exact;
 mod footprint;
 mod measure;
+mod peers;
 mod preload;
 mod sampled;
 mod timing;
@@ -49,5 +50,8 @@ fn main() {
         if plan.wants(name) {
             section(&plan);
         }
+    }
+    if plan.chosen.iter().any(|chosen| chosen == "peers") {
+        peers::run();
     }
 }

@@ -3,6 +3,7 @@
 use heapline_tests::{
     Server, eventually,
     process::{Running, program},
+    programs::Heaptrack,
 };
 use std::{
     fs::{self, File},
@@ -46,6 +47,32 @@ pub fn interleaved<const N: usize>(rounds: usize, contenders: [&dyn Fn() -> Run;
             recording_bytes: of(|run| run.recording_bytes),
         }
     })
+}
+
+/// Has the workloads take short turns, and gives for each the median of the seconds that it took beyond the first
+/// one's turn just before; for the first, its own median. Each round starts them anew, in a new layout of memory.
+pub fn by_turns<const N: usize>(
+    rounds: usize,
+    turns: usize,
+    commands: impl Fn() -> [Command; N],
+) -> [f64; N] {
+    let warm_up = turns.div_ceil(8);
+    let round = |_| {
+        let server = Server::start();
+        let mut programs = commands()
+            .map(|mut command| Running::spawn(command.env("TURNS", "1").env("HEAPLINE_URL", server.url())));
+        let turn = |_| programs.each_mut().map(|program| program.ask("").parse::<f64>().unwrap());
+        (0..warm_up + turns).map(turn).collect::<Vec<_>>().split_off(warm_up)
+    };
+    let turns: Vec<[f64; N]> = (0..rounds).flat_map(round).collect();
+    std::array::from_fn(|at| {
+        median(turns.iter().map(|turn| if at == 0 { turn[0] } else { turn[at] - turn[0] }))
+    })
+}
+
+pub fn with(mut command: Command, variables: &[(&str, &str)]) -> Command {
+    command.envs(variables.iter().copied());
+    command
 }
 
 pub fn plain(arguments: &[&str]) -> Command {
@@ -101,10 +128,7 @@ pub fn with_heapline(command: &mut Command) -> Run {
 pub fn with_heaptrack(command: &Command) -> Run {
     let folder = TempDir::new().unwrap();
     let log = folder.path().join("log");
-    let mut heaptrack = Command::new("heaptrack");
-    heaptrack.arg("-o").arg(folder.path().join("run")).arg(command.get_program()).args(command.get_args());
-    heaptrack.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let run = bare(heaptrack.stderr(File::create(&log).unwrap()));
+    let run = bare(Heaptrack::around(command, folder.path()).stderr(File::create(&log).unwrap()));
     let summary = fs::read_to_string(log).unwrap();
     let allocations =
         summary.lines().find_map(|line| line.trim().strip_prefix("allocations:")?.trim().parse().ok());

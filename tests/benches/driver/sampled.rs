@@ -2,7 +2,8 @@
 
 use crate::{
     Plan,
-    measure::{bare, interleaved, plain, profiled, with_heapline},
+    exact::{WORKLOADS_IN_TURNS, pairs_a_turn, rust_source},
+    measure::{by_turns, plain, profiled, with},
 };
 use std::path::Path;
 
@@ -13,33 +14,21 @@ pub fn run(plan: &Plan) {
     assert!(Path::new(JEMALLOC).exists(), "install libjemalloc2");
     println!("\n| workload | added ns, system allocator | added ns, jemalloc | jemalloc's profiler |");
     println!("|---|--:|--:|--:|");
-    for name in ["churn", "churn2", "json"] {
-        let allocations = with_heapline(&mut profiled(&[name])).allocations;
-        let [system, ours, jemalloc, ours_on_jemalloc, theirs] = interleaved(
-            plan.rounds,
+    let (sampled, jemalloc) = (("HEAPLINE_HEAP", "sampled"), ("LD_PRELOAD", JEMALLOC));
+    let source = rust_source();
+    for (name, turns) in WORKLOADS_IN_TURNS {
+        let arguments = [name, &source];
+        let pairs = pairs_a_turn(&arguments, turns);
+        let [_, on_system] =
+            by_turns(plan.rounds, 20, || [plain(&arguments), with(profiled(&arguments), &[sampled])]);
+        let [_, on_jemalloc, theirs] = by_turns(plan.rounds, 20, || {
             [
-                &|| bare(&mut plain(&[name])),
-                &|| with_heapline(profiled(&[name]).env("HEAPLINE_HEAP", "sampled")),
-                &|| bare(plain(&[name]).env("LD_PRELOAD", JEMALLOC)),
-                &|| {
-                    with_heapline(
-                        profiled(&[name]).envs([("HEAPLINE_HEAP", "sampled"), ("LD_PRELOAD", JEMALLOC)]),
-                    )
-                },
-                &|| {
-                    bare(
-                        plain(&[name])
-                            .envs([("MALLOC_CONF", "prof:true,lg_prof_sample:19"), ("LD_PRELOAD", JEMALLOC)]),
-                    )
-                },
-            ],
-        )
-        .map(|run| run.figure * 1e9 / allocations);
-        println!(
-            "| {name} | {:.1} | {:.1} | {:.1} |",
-            ours - system,
-            ours_on_jemalloc - jemalloc,
-            theirs - jemalloc
-        );
+                with(plain(&arguments), &[jemalloc]),
+                with(profiled(&arguments), &[jemalloc, sampled]),
+                with(plain(&arguments), &[jemalloc, ("MALLOC_CONF", "prof:true,lg_prof_sample:19")]),
+            ]
+        });
+        let cells = [on_system, on_jemalloc, theirs].map(|seconds| format!("{:.1}", seconds * 1e9 / pairs));
+        println!("| {name} | {} |", cells.join(" | "));
     }
 }

@@ -2,20 +2,15 @@
 
 use crate::{
     Plan,
-    measure::{bare, interleaved, plain, profiled, with_heapline},
+    measure::{bare, by_turns, interleaved, plain, profiled, with, with_heapline},
 };
 
 pub fn not_started(plan: &Plan) {
-    const PAIRS: u32 = 50_000_000;
-    let arguments = ["pairs", &PAIRS.to_string()];
-    let [base, ours] = interleaved(
-        plan.rounds,
-        [&|| bare(&mut plain(&arguments)), &|| bare(profiled(&arguments).env("NOT_STARTED", "1"))],
-    );
-    println!(
-        "\nLinked but not started: {:.2} ns per call",
-        (ours.figure - base.figure) * 1e9 / f64::from(2 * PAIRS)
-    );
+    const CALLS_A_TURN: f64 = 2e6;
+    let [_, added] = by_turns(plan.rounds, 20, || {
+        [plain(&["pairs"]), with(profiled(&["pairs"]), &[("NOT_STARTED", "1")])]
+    });
+    println!("\nLinked but not started: {:.2} ns per call", added * 1e9 / CALLS_A_TURN);
 }
 
 pub fn zones(plan: &Plan) {
@@ -32,13 +27,9 @@ pub fn zones(plan: &Plan) {
 }
 
 pub fn sampler(plan: &Plan) {
-    let [base, empty, ours] = interleaved(
-        plan.rounds,
-        [&|| bare(&mut plain(&["spin"])), &|| bare(&mut plain(&["spin-empty-handler"])), &|| {
-            with_heapline(&mut profiled(&["spin"]))
-        }],
-    );
-    let (ours, empty) = (ours.figure - base.figure, empty.figure - base.figure);
+    let [base, empty, ours] =
+        by_turns(plan.rounds, 20, || [plain(&["spin"]), plain(&["spin-empty-handler"]), profiled(&["spin"])]);
+    let (ours, empty) = (100.0 * ours / base, 100.0 * empty / base);
     println!(
         "\nSampling at 1,000 Hz takes {ours:.2}% of a thread's time; an empty signal handler takes {empty:.2}%"
     );
