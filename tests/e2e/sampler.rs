@@ -8,13 +8,13 @@ use heapline_tests::{
     stream::Stream,
 };
 
-/// The host's two functions use 300 and 100 ms of CPU time on each thread.
+/// The host's two functions use 900 and 300 ms of CPU time on each thread. On a busy machine, a timer can be 30 ms late.
 #[track_caller]
 fn assert_three_to_one(recording: &Recording, threads: u64) {
     let samples = recording.folded("cpu-samples");
     let [heavy, light] = ["heavy_part", "light_part"].map(|function| samples.under(&[function]));
     assert!((2.4..3.8).contains(&(heavy as f64 / light as f64)), "{heavy} to {light}");
-    assert!((250 * threads..500 * threads).contains(&(heavy + light)), "{heavy} and {light}");
+    assert!((750 * threads..1500 * threads).contains(&(heavy + light)), "{heavy} and {light}");
 }
 
 #[test]

@@ -52,8 +52,8 @@ fn light_part() {
 fn three_to_one() {
     let work = || {
         thread::sleep(Duration::from_millis(300));
-        heavy_part();
-        light_part();
+        (0..3).for_each(|_| heavy_part());
+        (0..3).for_each(|_| light_part());
     };
     thread::scope(|scope| {
         scope.spawn(work);
