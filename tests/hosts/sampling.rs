@@ -40,20 +40,20 @@ fn burn(milliseconds: u64) {
 
 #[inline(never)]
 fn heavy_part() {
-    burn(300);
+    burn(900);
 }
 
 #[inline(never)]
 fn light_part() {
-    burn(100);
+    burn(300);
 }
 
 /// The threads never call the SDK, so it has to find them.
 fn three_to_one() {
     let work = || {
         thread::sleep(Duration::from_millis(300));
-        (0..3).for_each(|_| heavy_part());
-        (0..3).for_each(|_| light_part());
+        heavy_part();
+        light_part();
     };
     thread::scope(|scope| {
         scope.spawn(work);
