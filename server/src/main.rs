@@ -1,9 +1,6 @@
-use mimalloc::MiMalloc;
-
-// The demo's game runs in this binary. Until it starts the profiler, this is mimalloc alone. With glibc's
-// allocator, a busy server spent a quarter of its time on its many small blocks.
+// The demo's game runs in this binary. Until it starts the profiler, this is the system allocator.
 #[global_allocator]
-static ALLOC: heapline::Allocator<MiMalloc> = heapline::Allocator::new(MiMalloc);
+static ALLOC: heapline::Allocator = heapline::Allocator::system();
 
 fn main() -> std::process::ExitCode {
     heapline_server::cli::main()
