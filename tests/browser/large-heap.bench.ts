@@ -36,9 +36,9 @@ test("the dashboard stays responsive", async () => {
   const tab = (name: string) => () => page.getByRole("tab", { name }).click();
   const find = () => page.getByRole("searchbox", { name: "Find an address" }).fill(`0x${address.toString(16)}`);
   await time("a new leak in the table", () => puppet.tell("leak 4096 planted"), /planted/);
-  await time("statistics", tab("Statistics"), /From 8 B to 4.00 KiB/);
-  await time("the list of blocks", tab("Blocks"), /10,000,001 live blocks/);
-  await time("a new leak in that list", () => puppet.tell("leak 4096 planted"), /10,000,002 live blocks/);
+  await time("statistics", tab("Statistics"), /From 8 B to 4 KiB/);
+  await time("the list of blocks", tab("Blocks"), /10.0 M live blocks, 76.3 MiB/);
+  await time("a new leak in that list", () => puppet.tell(`leak ${1 << 20} planted`), /10.0 M live blocks, 77.3 MiB/);
   await time("a search for an address", find, /1 live block, 8 B/);
 
   const longest = Math.max(0, ...(await page.evaluate(() => globalThis.tasks)));
