@@ -69,6 +69,11 @@ export interface Question {
 
 const M = MEASURES;
 
+/** What was born in the range either survives or is freed, so each part is shown beside the rest. */
+function fate(label: string, nothing: string, measures: readonly Measure[], rest: Measure): Question {
+  return { label, nothing, measures, beside: [rest, M.allocatedBytes], survivors: true };
+}
+
 export const QUESTIONS: readonly Question[] = [
   {
     label: "Live memory",
@@ -89,13 +94,7 @@ export const QUESTIONS: readonly Question[] = [
     measures: [M.growthBytes, M.growthBlocks],
     beside: [M.liveBytes, M.allocatedBytes, M.freedBytes],
   },
-  {
-    label: "Born and still live",
-    nothing: "Nothing survives of what was born",
-    measures: [M.retainedBytes, M.retainedBlocks],
-    beside: [M.churnedBytes, M.allocatedBytes],
-    survivors: true,
-  },
+  fate("Born and still live", "Nothing survives of what was born", [M.retainedBytes, M.retainedBlocks], M.churnedBytes),
   {
     label: "At the peak",
     nothing: "There is no peak",
@@ -103,13 +102,7 @@ export const QUESTIONS: readonly Question[] = [
     beside: [M.liveBytes, M.allocatedBytes, M.allocations],
     moment: true,
   },
-  {
-    label: "Churned",
-    nothing: "Nothing was both born and freed",
-    measures: [M.churnedBytes, M.churnedBlocks],
-    beside: [M.retainedBytes, M.allocatedBytes],
-    survivors: true,
-  },
+  fate("Churned", "Nothing was both born and freed", [M.churnedBytes, M.churnedBlocks], M.retainedBytes),
   {
     label: "Freed",
     nothing: "Nothing was freed",

@@ -15,6 +15,8 @@ const NOTICED_BYTES: f64 = 32.0 * 1024.0;
 const SERIOUS_BYTES_PER_SECOND: f64 = 1024.0;
 /// The resident set moves by this much for reasons of the system's own.
 const RESIDENT_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
+/// Until growth has lasted this long, its finding names the innocent causes that look the same.
+const DOUBT_NS: u64 = 120_000_000_000;
 const TREND_POINTS: u64 = 64;
 
 /// The sum of some trends, in the steps that any of them has.
@@ -150,6 +152,11 @@ fn describe(run: &RunState, Growing { growth, series, sites }: &Growing) -> Find
             format!("{subject} grows steadily by {per_second} a second, and looks like a leak."),
             format!("At this rate it takes {} more each hour.", bytes((rate * 3600.0) as i64)),
         ),
+        Pace::Unproven if growth.doubles => (
+            Severity::Low,
+            format!("{subject} keeps doubling, as a vector does that grows by {per_second} a second."),
+            format!("It looks like a leak once it doubles again, {LEAK_SECONDS} s or more after it began."),
+        ),
         Pace::Unproven => (
             Severity::Low,
             format!("{subject} is growing by {per_second} a second; it may only be warming up."),
@@ -172,10 +179,16 @@ fn describe(run: &RunState, Growing { growth, series, sites }: &Growing) -> Find
         format!("It holds {}.", bytes(live_bytes))
     };
     let gained = format!("It gained {} in {}.", bytes(growth.bytes as i64), span(range.length_ns()));
+    let mut evidence = vec![gained, holds, verdict];
+    if growth.pace == Pace::Steady && range.length_ns() < DOUBT_NS {
+        evidence.push(
+            "A cache that is still filling looks the same. If it levels off, this finding goes.".into(),
+        );
+    }
     Finding {
         severity: severity.into(),
         summary,
-        evidence: vec![gained, holds, verdict],
+        evidence,
         bytes_per_second: Some(rate.round()),
         trend_bytes: series.sampled(range),
         ..finding

@@ -11,6 +11,8 @@ pub(super) const LEAK_SECONDS: f64 = 22.0;
 const NOTICE_SECONDS: f64 = 4.0;
 const LEAST_BYTES: f64 = 1024.0;
 const LEAST_RISES: usize = 4;
+/// One rise fewer is worth a mention, though no verdict, if they are this close to a line and take this long.
+const EVEN_STEPS: (f64, f64) = (0.1, 16.0);
 /// Rises smaller than this share of the growth count only once they add up to it.
 const RISE_SHARE: f64 = 1.0 / 48.0;
 /// Each stretch that is tried is this much shorter than the one before.
@@ -31,6 +33,8 @@ pub(super) struct Growth {
     pub first: usize,
     pub bytes: f64,
     pub bytes_per_second: f64,
+    /// Each of the last rises took twice as long as the one before, as those of a vector do.
+    pub doubles: bool,
 }
 
 /// `starts` has the time in seconds at which each step began, and then the end of the last. `lows` has the
@@ -82,7 +86,7 @@ impl Curve<'_> {
         let rises = self.rises(first);
         let (start, end) = (*rises.first()?, *rises.last()?);
         let (seconds, gained) = (end.time - start.time, end.level - start.level);
-        if rises.len() < LEAST_RISES || seconds < NOTICE_SECONDS || gained < LEAST_BYTES.max(self.swing) {
+        if rises.len() + 1 < LEAST_RISES || seconds < NOTICE_SECONDS || gained < LEAST_BYTES.max(self.swing) {
             return None;
         }
         // A vector that doubles waits twice as long each time.
@@ -91,7 +95,9 @@ impl Curve<'_> {
         let ahead = |rise: &Rise| (rise.level - start.level) / gained - (rise.time - start.time) / seconds;
         let crookedness = rises.iter().map(|rise| ahead(rise).abs()).fold(0.0, f64::max);
         let excess = self.usual_excess(rises[1].step..self.lows.len()).max(self.usual_excess(0..start.step));
+        let is_few = rises.len() < LEAST_RISES;
         if has_stopped
+            || is_few && (crookedness > EVEN_STEPS.0 || seconds < EVEN_STEPS.1)
             || crookedness > 0.3
             || gained < 8.0 * excess
             || self.seconds_above(start.step, start.level + gained / 2.0) > seconds / 5.0
@@ -99,20 +105,26 @@ impl Curve<'_> {
             return None;
         }
         let bytes_per_second = gained / seconds;
-        let pace =
-            if is_slowing(&rises) || self.was_faster(start.time - seconds / 2.0, seconds, bytes_per_second) {
-                Pace::Slowing
-            } else if seconds < LEAK_SECONDS
-                || crookedness > 0.2
-                || self.is_chance(&rises, gained)
-                || self.is_full_cache(rises[1].step, gained)
-            {
-                Pace::Unproven
-            } else {
-                Pace::Steady
-            };
+        let pace = if is_few {
+            Pace::Unproven
+        } else if is_slowing(&rises) || self.was_faster(start.time - seconds / 2.0, seconds, bytes_per_second)
+        {
+            Pace::Slowing
+        } else if seconds < LEAK_SECONDS
+            || crookedness > 0.2
+            || self.is_chance(&rises, gained)
+            || self.is_full_cache(rises[1].step, gained)
+        {
+            Pace::Unproven
+        } else {
+            Pace::Steady
+        };
         let bytes = self.floor[self.floor.len() - 1] - start.level;
-        Some(Growth { pace, first: start.step, bytes, bytes_per_second })
+        let doubles = !is_few
+            && rises.windows(3).rev().take(2).all(|three| {
+                (1.6..2.5).contains(&((three[2].time - three[1].time) / (three[1].time - three[0].time)))
+            });
+        Some(Growth { pace, first: start.step, bytes, bytes_per_second, doubles })
     }
 
     /// Joined by straight lines, the rises of a regular staircase or a doubling vector make one line.

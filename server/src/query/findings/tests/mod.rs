@@ -52,15 +52,18 @@ impl Trial {
     }
 }
 
-/// How many of a kind's histories are ever called a leak within so many seconds of their onset, and how
-/// many still are at the end.
-fn accused((name, make): (&str, Maker), seconds: f64) -> (usize, usize) {
+fn trials((name, make): (&str, Maker)) -> impl Iterator<Item = Trial> {
     // Other seeds give a fresh trial: HEAPLINE_SEED=5 cargo test -p heapline-server --lib findings
     let round: u64 = std::env::var("HEAPLINE_SEED").map_or(0, |seed| seed.parse().unwrap());
     let first_seed = name.bytes().fold(round, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
+    (0..HISTORIES).map(move |seed| Trial::new(History::new(make, first_seed.wrapping_add(seed << 40))))
+}
+
+/// How many of a kind's histories are ever called a leak within so many seconds of their onset, and how
+/// many still are at the end.
+fn accused(kind @ (name, _): (&str, Maker), seconds: f64) -> (usize, usize) {
     let (mut ever, mut still) = (0, 0);
-    for seed in 0..HISTORIES {
-        let mut trial = Trial::new(History::new(make, first_seed.wrapping_add(seed << 40)));
+    for mut trial in trials(kind) {
         let verdicts: Vec<bool> =
             (0..(trial.history.onset + seconds) as usize).map(|_| trial.play()).collect();
         ever += usize::from(verdicts.contains(&true));
@@ -90,5 +93,33 @@ fn what_cannot_be_told_apart_at_first_is_told_apart_later() {
     }
     for kind in DOUBTFUL_INNOCENTS {
         assert!(accused(kind, 120.0).1 <= 5, "{}", kind.0);
+    }
+}
+
+#[test]
+fn a_doubtful_leak_is_often_listed_as_growth_before_it_can_be_proved() {
+    for (kind, least) in DOUBTFUL_LEAKS.into_iter().zip([90, 30]) {
+        let is_listed = |mut trial: Trial| {
+            (0..(trial.history.onset + 30.0) as usize).any(|second| {
+                trial.play();
+                second as f64 > trial.history.onset + 20.0 && !growth::of_sites(&trial.run).is_empty()
+            })
+        };
+        let listed = trials(kind).map(is_listed).filter(|&is_listed| is_listed).count();
+        println!("{listed:3} listed between 20 and 30 s: {}", kind.0);
+        assert!(listed >= least, "{}: {listed}", kind.0);
+    }
+}
+
+#[test]
+fn a_slow_sawtooth_is_never_accused_after_its_first_fall() {
+    for mut trial in trials(DOUBTFUL_INNOCENTS[1]) {
+        let (mut before, mut has_fallen) = (0, false);
+        for second in 0..150 {
+            let is_accused = trial.play();
+            assert!(!(has_fallen && is_accused), "at {second} s");
+            has_fallen |= trial.live_bytes < std::mem::replace(&mut before, trial.live_bytes);
+        }
+        assert!(has_fallen);
     }
 }
