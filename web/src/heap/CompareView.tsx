@@ -8,6 +8,7 @@ import { GROUPS, heapScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { figure, isOffered, MEASURES } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
+import { palette } from "../state/theme";
 import { flagParam, perRun, textParam } from "../state/url";
 import { Button, Empty, Select } from "../ui/controls";
 import { FlameGraph } from "../ui/FlameGraph";
@@ -39,6 +40,12 @@ function candidates(run: Run) {
   return [...new Set([...earlier, ...all])].filter(({ id }) => id !== run.id);
 }
 
+function relative(from: number, to: number): string {
+  if (from === to) return "";
+  if (from === 0 || to === 0) return to ? "new" : "gone";
+  return (to > from ? "+" : "−") + formatPercent(Math.abs(to - from), Math.abs(from));
+}
+
 function ComparePanel({ run }: { run: Run }) {
   const others = candidates(run);
   const base = (others.find(({ id }) => id === baseParam.value) ?? others[0])?.id ?? "";
@@ -59,8 +66,6 @@ function ComparePanel({ run }: { run: Run }) {
   const [before, after] = [figure(diff?.before, measure) ?? 0, figure(diff?.after, measure) ?? 0];
   const largest = Math.abs(rows[0]?.change ?? 1);
   const change = signed(measure.format);
-  const relative = (from: number, to: number) =>
-    from === 0 ? (to ? "new" : "") : (to > from ? "+" : "") + formatPercent(to - from, from);
   const columns: Column<Row>[] = [
     {
       id: "name",
@@ -185,6 +190,10 @@ function ComparePanel({ run }: { run: Run }) {
         >
           Changes only
         </Button>
+        <span class="legend" title="In this run, against the base">
+          <i class="key change" style={{ background: changeColour(1, palette.value) }} /> More
+          <i class="key change" style={{ background: changeColour(-1, palette.value) }} /> Less
+        </span>
         <Filters />
       </div>
       <CoverageNotes coverage={diff?.coverage} />

@@ -6,18 +6,22 @@ import { estimated } from "../state/filters";
 interface Props {
   title: string;
   histogram: Plain<Histogram> | undefined;
+  /** It counts blocks that are still live. */
+  live?: boolean;
   /** For the buckets' bounds. */
   format(value: number): string;
 }
 
 /** One line per bucket. A histogram that the run cannot supply is left out. */
-export function HistogramCard({ title, histogram, format }: Props) {
+export function HistogramCard({ title, histogram, live, format }: Props) {
   if (!histogram) return null;
   const { buckets, count, bytes, smallest, largest } = histogram;
   const most = Math.max(...buckets.map((bucket) => bucket.count));
   const bound = (value: number) => format(value).replace(/\.0+ /, " ");
+  // Empty buckets are left out, so a line marks where the scale jumps.
+  const follows = (index: number) => index === 0 || buckets[index]?.from === (buckets[index - 1]?.upTo ?? 0) + 1;
   return (
-    <section class="histogram" aria-label={title}>
+    <section class={live ? "histogram of-live" : "histogram"} aria-label={title}>
       <h3 class="heading">{title}</h3>
       <p class="number clip">
         <b>{estimated((value) => plural(value, "block"))(count)}</b>
@@ -27,10 +31,10 @@ export function HistogramCard({ title, histogram, format }: Props) {
         {smallest !== undefined && largest !== undefined && `From ${bound(smallest)} to ${bound(largest)}`}
       </p>
       <ol>
-        {buckets.map((bucket) => (
+        {buckets.map((bucket, index) => (
           <li
             key={bucket.upTo}
-            class="number"
+            class={follows(index) ? "number" : "number after-empty"}
             title={`${bound(bucket.from)} to ${bound(bucket.upTo)}: ${formatPercent(bucket.count, count)} of the blocks${
               bucket.bytes === undefined ? "" : `, ${formatBytes(bucket.bytes)}`
             }`}

@@ -19,10 +19,23 @@ export const Swatch = ({ name }: { name: string }) => (
 export const namesCode = ({ id }: Group) => id === "site" || id === "stack" || id === "function";
 
 /** A row of the table of sites or of a comparison. */
-type Named = Pick<Row, "key" | "label" | "blamed" | "typeName" | "tag" | "thread" | "zone"> & { sites?: number };
+type Named = Pick<Row, "key" | "label" | "blamed" | "typeName" | "tag" | "thread" | "zone"> & {
+  sites?: number;
+  stack?: readonly Frame[];
+};
 
 export const rowName = (row: Named, group: Group) =>
   namesCode(group) && row.blamed ? shortName(row.blamed.function) : abridge(row.label, 160);
+
+/** Rows of one function and line differ only in these. */
+function callers({ stack = [] }: Named): string {
+  const own = stack.filter(({ runtime }) => !runtime).map((frame) => frame.function);
+  const names = own.slice(0, 12).map((name) => abridge(shortName(name), 80));
+  return names
+    .filter((name, index) => index > 0 && name !== names[index - 1])
+    .map((name) => ` ‹ ${name}`)
+    .join("");
+}
 
 /** A table's first cell: who is to blame, and what sets the row apart from others of that function. */
 export function SiteName({ row, group }: { row: Named; group: Group }) {
@@ -37,7 +50,8 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
   }
   const labels = group.id === "site" ? [row.typeName, row.tag] : [];
   const within = group.id === "site" ? [row.zone, row.thread].map((name) => abridge(name, 60)) : [];
-  const context = [place(blamed), ...within].filter(Boolean).join(" · ");
+  const context =
+    [place(blamed), ...within].filter(Boolean).join(" · ") + (group.id === "function" ? "" : callers(row));
   return (
     <>
       <Swatch name={blamed.function} />

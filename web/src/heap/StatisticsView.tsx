@@ -2,7 +2,7 @@ import { formatBytes, formatDuration, plural } from "../lib/format";
 import type { View } from "../shell/view";
 import { GROUPS, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
-import { isOffered, MEASURES } from "../state/questions";
+import { isOffered, MEASURES, type Measure } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
 import { scope } from "../state/time";
 import { flagParam, navigate, perRun, textParam } from "../state/url";
@@ -16,6 +16,11 @@ import { type Row, SiteName } from "./SiteName";
 
 const STACKS = 200;
 const [, BY_STACK] = GROUPS;
+
+const LEAK_LABELS = new Map<Measure, string>([
+  [MEASURES.liveBytes, "Leaked"],
+  [MEASURES.liveBlocks, "Leaks"],
+]);
 
 const sort = textParam("statistics.sort");
 const byStack = flagParam("stacks");
@@ -57,7 +62,12 @@ function StatisticsPanel({ run }: { run: Run }) {
     { scope: survivorScope.value, intervalMs: 500 },
   );
   const rows = answer?.stacks ?? [];
-  const live = run.complete && !scope.value ? "Leaks" : "Live blocks";
+  const areLeaks = run.complete && !scope.value;
+  const live = areLeaks ? "Leaks" : "Live blocks";
+  const label = (measure: Measure) => (areLeaks && LEAK_LABELS.get(measure)) || measure.label;
+  const isThinned =
+    (answer?.coverage?.toNs ?? Infinity) < run.overview.thinnedUntilNs ||
+    (answer?.coverage?.fromNs || Infinity) < run.overview.thinnedUntilNs;
   const columns: Column<Row>[] = [
     {
       id: "stack",
@@ -73,7 +83,10 @@ function StatisticsPanel({ run }: { run: Run }) {
         </>
       ),
     },
-    ...measures.map((measure) => figureColumn(measure, answer?.total, measure === sortedBy ? rows : undefined)),
+    ...measures.map((measure) => ({
+      ...figureColumn(measure, answer?.total, measure === sortedBy ? rows : undefined),
+      label: label(measure),
+    })),
   ];
   const table = (
     <Table
@@ -95,8 +108,8 @@ function StatisticsPanel({ run }: { run: Run }) {
     <div class="histograms">
       <HistogramCard title="Allocations by size" histogram={answer.allocations} format={formatBytes} />
       <HistogramCard title="Freed blocks by lifetime" histogram={answer.lifetimes} format={formatDuration} />
-      <HistogramCard title={`${live} by size`} histogram={answer.live} format={formatBytes} />
-      <HistogramCard title={`${live} by age`} histogram={answer.ages} format={formatDuration} />
+      <HistogramCard title={`${live} by size`} live histogram={answer.live} format={formatBytes} />
+      <HistogramCard title={`${live} by age`} live histogram={answer.ages} format={formatDuration} />
     </div>
   );
   let content = (!byStack.value && histograms) || table;
@@ -127,6 +140,9 @@ function StatisticsPanel({ run }: { run: Run }) {
         <Filters />
       </div>
       <CoverageNotes coverage={answer?.coverage} />
+      {isThinned && !byStack.value && (
+        <p class="muted histograms-note">Allocations by size and lifetimes are not kept for thinned time.</p>
+      )}
       {content}
     </>
   );
