@@ -111,6 +111,32 @@ fn signed(zigzag: u64) -> i64 {
     (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()
 }
 
+/// Like `Entry::merge`.
+#[cfg(feature = "server")]
+pub fn merge_entry(entry: &mut crate::v1::Entry, bytes: &[u8]) -> Decoded {
+    let merge_ledger = |ledger: &mut crate::v1::Baseline, bytes: &[u8]| {
+        merge(ledger, bytes, |ledger, number, content| {
+            (number == 5).then(|| merge_sites(ledger.sites.get_or_insert_default(), content))
+        })
+    };
+    merge(entry, bytes, |entry, number, content| match number {
+        4 => Some(merge(entry.checkpoint.get_or_insert_default(), content, |checkpoint, number, content| {
+            (number == 1).then(|| merge_ledger(checkpoint.ledger.get_or_insert_default(), content))
+        })),
+        5 => Some(merge(
+            entry.blocks.get_or_insert_default(),
+            content,
+            |share, number, content| match number {
+                2 => Some(merge_blocks(share.blocks.get_or_insert_default(), content)),
+                3 => column(&mut share.birth, content, |value| value as u32),
+                _ => None,
+            },
+        )),
+        6 => Some(merge_histograms(entry.histograms.get_or_insert_default(), content)),
+        _ => None,
+    })
+}
+
 /// Offers `own` each field that has content. What it declines, and all that is malformed, goes to prost.
 fn merge<M: Message>(
     message: &mut M,

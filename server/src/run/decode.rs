@@ -1,6 +1,7 @@
 //! Decodes only the wanted parts of stored records. Most of a replay's time would go on the rest.
 
 use crate::store::damaged;
+use heapline_proto::decode::merge_snapshot;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{PoolChange, Record, Snapshot};
 use prost::Message;
@@ -65,7 +66,7 @@ fn snapshot(bytes: &[u8], parts: Parts, wanted: &dyn Fn(&Snapshot) -> bool) -> i
             SNAPSHOT_SITES if !parts.sites => {}
             SNAPSHOT_HISTOGRAMS if !parts.histograms => {}
             SNAPSHOT_LANES | SNAPSHOT_COUNTERS if !parts.time => {}
-            _ => snapshot.merge(field.whole)?,
+            _ => merge_snapshot(&mut snapshot, field.whole)?,
         }
     }
     Ok(snapshot)

@@ -1,12 +1,14 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
+use super::parallel::in_order;
 use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
 use crate::model::{LiveSet, Trends};
 use crate::store::{self, Chunk, Index, Segment, damaged};
 use crate::time::TimeModel;
-use heapline_proto::v1::Content;
+use heapline_proto::v1::{Content, Entry};
 use std::fs::File;
 use std::io;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -66,16 +68,28 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
     let needed: Vec<_> = index.chunks.iter().enumerate().filter(needed).collect();
     let (mut done, total) = (0, needed.iter().map(|(_, chunk)| chunk.length).sum());
     let mut state = RunState::default();
-    for (at, chunk) in needed {
-        if chunk.is(Content::History) && at >= restart.end {
-            state.model.history.mark_saved();
-        } else {
-            let entry = chunk.bytes().map_err(|error| (at, error))?;
-            apply(&mut state, chunk.label.content(), &entry).map_err(|error| (at, chunk.damage(error)))?;
+    let unpack = |&(at, chunk): &(usize, &Chunk)| {
+        // The replay makes the later history again.
+        let is_replayed = chunk.is(Content::History) && at >= restart.end;
+        Ok((!is_replayed).then(|| unpack(chunk)))
+    };
+    let (mut chunks, mut failure) = (needed.iter(), None);
+    let take = |entry: Option<io::Result<Entry>>| {
+        let Some(&(at, chunk)) = chunks.next() else { return ControlFlow::Break(()) };
+        match entry {
+            None => state.model.history.mark_saved(),
+            Some(entry) => {
+                let applied =
+                    entry.and_then(|entry| apply(&mut state, entry).map_err(|error| chunk.damage(error)));
+                failure = applied.err().map(|error| (at, error));
+            }
         }
         done += chunk.length;
         progress(done, total);
-    }
+        if failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let _ = in_order(&needed, unpack, take).map_err(|error| (0, error))?;
+    failure.map_or(Ok(()), Err)?;
     if let Some(status) = state.model.status.clone() {
         state.time.set_status(status);
     }
@@ -87,14 +101,18 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
     Ok(state)
 }
 
-fn apply(state: &mut RunState, content: Content, entry: &[u8]) -> anyhow::Result<()> {
-    if content == Content::Records {
-        return decode::records(entry, Parts::ALL, &|_| true).try_for_each(|record| {
-            state.accept(record?.into(), false)?;
-            Ok(())
-        });
+fn unpack(chunk: &Chunk) -> io::Result<Entry> {
+    if !chunk.is(Content::Records) {
+        return chunk.entry();
     }
-    let entry: heapline_proto::v1::Entry = prost::Message::decode(entry)?;
+    let records: io::Result<_> = decode::records(&chunk.bytes()?, Parts::ALL, &|_| true).collect();
+    Ok(Entry { records: records.map_err(|error| chunk.damage(error))?, ..Entry::default() })
+}
+
+fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
+    for record in entry.records {
+        state.accept(record.into(), false)?;
+    }
     let model = &mut state.model;
     if let Some(definitions) = entry.definitions {
         model.define(definitions)?;

@@ -2,9 +2,9 @@
 
 use super::{MESSAGE_HEAD, Packed, RECORD_HEAD, damaged};
 use crate::sync::lock;
+use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::{Content, Entry, Label};
 use mcap::records::{Record, op};
-use prost::Message;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -78,7 +78,8 @@ impl Chunk {
     }
 
     pub fn entry(&self) -> io::Result<Entry> {
-        Entry::decode(self.bytes()?.as_slice()).map_err(|error| self.damage(error))
+        let mut entry = Entry::default();
+        merge_entry(&mut entry, &self.bytes()?).map(|()| entry).map_err(|error| self.damage(error))
     }
 
     /// The encoded [`Entry`].
