@@ -48,7 +48,8 @@ pub struct Code {
     /// Function names and files, in the order that recordings number them.
     texts: Texts,
     crates: Texts,
-    function_of_text: HashMap<u32, u32>,
+    /// With a role for a name that lacks its path.
+    function_of_text: HashMap<(u32, Option<Role>), u32>,
     spans: Vec<Span>,
     frames: Vec<Frame>,
     /// Locations, in the order that they were looked up.
@@ -237,7 +238,7 @@ impl Code {
 
     /// In a Rust program, a bare `main` is the compiler's shim. The program's own is `app::main`.
     fn fold_rust_entry(&mut self) {
-        let main = self.texts.ids.get("main").and_then(|text| self.function_of_text.get(text));
+        let main = self.texts.ids.get("main").and_then(|&text| self.function_of_text.get(&(text, None)));
         if let Some(&main) =
             main.filter(|&&main| self.has_rust_start && self.function(main).role != Role::Runtime)
         {
@@ -262,19 +263,24 @@ impl Code {
             (span.first, span.count) = (self.frames.len() as u32, frames.len() as u16);
         }
         let module = &tables.modules[tables.locations[location as usize].module as usize];
-        for (index, &&(text, file, line)) in frames.iter().enumerate() {
-            let function = *self.function_of_text.entry(text).or_insert_with(|| {
-                let name = Arc::clone(&self.texts.by_id[text as usize]);
-                let (crate_name, role) =
-                    names::classify(&name, &self.texts.by_id[file as usize], names::file_name(&module.path));
-                let crate_name = self.crates.id(crate_name);
+        let (module, first, mut in_profiler) = (names::file_name(&module.path), self.frames.len(), false);
+        for (index, &&(text, file, line)) in frames.iter().rev().enumerate() {
+            let (name, path) = (&self.texts.by_id[text as usize], &self.texts.by_id[file as usize]);
+            // Such a name may be anyone's, so where it stands decides.
+            let own_role = (index > 0 && names::lacks_path(name, path))
+                .then(|| if in_profiler { Role::Profiler } else { names::classify(name, path, module).1 });
+            let function = *self.function_of_text.entry((text, own_role)).or_insert_with(|| {
+                let (crate_name, role) = names::classify(name, path, module);
+                let (crate_name, role) = (self.crates.id(crate_name), own_role.unwrap_or(role));
                 self.has_rust_start |= name.starts_with("std::rt::lang_start");
-                self.functions.push(Function { name, crate_name, role, text });
+                self.functions.push(Function { name: Arc::clone(name), crate_name, role, text });
                 self.functions.len() as u32 - 1
             });
             let role = self.function(function).role;
-            self.frames.push(Frame { function, file, line, inlined: index + 1 < frames.len(), role });
+            in_profiler |= role == Role::Profiler;
+            self.frames.push(Frame { function, file, line, inlined: index > 0, role });
         }
+        self.frames[first..].reverse();
     }
 }
 

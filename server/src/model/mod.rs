@@ -230,7 +230,8 @@ impl Model {
             position::extend_gap(&mut self.position, in_gap, next_snapshot, baseline.time_ns);
         }
         position::jump(&mut self.position, baseline);
-        self.ledger = Arc::new(Ledger::from_baseline(baseline));
+        let before = std::mem::replace(&mut self.ledger, Arc::new(Ledger::from_baseline(baseline)));
+        self.trends.jump(&before, &self.ledger);
         self.histograms = Histograms::default();
         if let Some(histograms) = &baseline.histograms {
             self.histograms.add(histograms);

@@ -1,7 +1,7 @@
 //! Reads demangled Rust and C++ names: whose code a function is, and what to call it in little space.
 
 /// Whose code a frame is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Application,
     /// The standard library, the allocator, and what starts processes and threads.
@@ -71,6 +71,12 @@ pub(super) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&
     // C++ names carry their parameters, and their namespaces are not crates.
     let is_rust = file.ends_with(".rs") || (file.is_empty() && !function.contains('('));
     (owner.filter(|_| is_rust || module.is_empty()).unwrap_or(module), role)
+}
+
+/// Whether this is a Rust function's bare name, which is all that line tables give for an inlined one.
+pub(super) fn lacks_path(function: &str, file: &str) -> bool {
+    let name = without_arguments(function);
+    file.ends_with(".rs") && !name.is_empty() && !name.contains("::")
 }
 
 /// The first segment of the function's path. An `impl` belongs to the standard library only if both its

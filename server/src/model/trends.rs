@@ -36,15 +36,7 @@ impl Trends {
         let live = |site: u32| ledger.site(site).live_bytes.max(0).cast_unsigned();
         if let Some(changes) = &snapshot.sites {
             for (site, &change) in from_deltas(&changes.site_delta).zip(&changes.live_bytes_change) {
-                match self.slots.get(site as usize) {
-                    Some(&slot) if slot != 0 => self.sites[usize::from(slot) - 1].trend.note(live(site)),
-                    _ if self.sites.len() < 2 * FOLLOWED_SITES && live(site) > self.bar && change != 0 => {
-                        let mut trend = Trend::new(live(site).saturating_sub_signed(change));
-                        trend.note(live(site));
-                        self.follow(Followed { site, trend, weight: 0 });
-                    }
-                    _ => {}
-                }
+                self.note(site, live(site), change);
             }
         }
         let heap = super::position::totals(position, HEAP_POOL).live_bytes;
@@ -65,6 +57,30 @@ impl Trends {
             *weight = live(*site).max(*weight - weight.div_ceil(256));
         }
         self.keep_heaviest();
+    }
+
+    /// Takes in what changed during a gap. Before the first snapshot there is nothing to compare with.
+    pub(super) fn jump(&mut self, before: &Ledger, after: &Ledger) {
+        if self.steps.starts().is_empty() {
+            return;
+        }
+        for site in 0..after.site_count() as u32 {
+            let [before, after] = [before, after].map(|ledger| ledger.site(site).live_bytes.max(0));
+            self.note(site, after.cast_unsigned(), after - before);
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, site: u32, level: u64, change: i64) {
+        match self.slots.get(site as usize) {
+            Some(&slot) if slot != 0 => self.sites[usize::from(slot) - 1].trend.note(level),
+            _ if self.sites.len() < 2 * FOLLOWED_SITES && level > self.bar && change != 0 => {
+                let mut trend = Trend::new(level.saturating_sub_signed(change));
+                trend.note(level);
+                self.follow(Followed { site, trend, weight: 0 });
+            }
+            _ => {}
+        }
     }
 
     fn follow(&mut self, followed: Followed) {

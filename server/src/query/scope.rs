@@ -23,14 +23,20 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(run: &'a RunState, scope: &'a Scope) -> Result<Self> {
         let (from_ns, to_ns) = time_range(run, scope)?;
-        let (mut notes, mut earlier_notes) = (Vec::new(), Vec::new());
-        let mut end = || ledger_at(run, to_ns, &mut notes);
-        let mut start =
-            || if from_ns == 0 { Ok(Arc::default()) } else { ledger_at(run, from_ns, &mut earlier_notes) };
+        let end = || ledger_at(run, to_ns);
+        let start = || if from_ns == 0 { Ok(Default::default()) } else { ledger_at(run, from_ns) };
         let reads_both = from_ns > 0 && to_ns < run.model.ledger.time_ns;
         let (to, from) = if reads_both { join(end, start) } else { (end(), start()) };
-        let (to, from) = (to?, from?);
-        notes.append(&mut earlier_notes);
+        let ((to, to_reason), (from, from_reason)) = (to?, from?);
+        let notes = match (from_reason, to_reason) {
+            (Some(reason), Some(other)) if reason == other => {
+                vec![unknown(reason, &[(from_ns, from.time_ns), (to_ns, to.time_ns)])]
+            }
+            _ => [(from_reason, from_ns, &from), (to_reason, to_ns, &to)]
+                .into_iter()
+                .filter_map(|(reason, asked, given)| Some(unknown(reason?, &[(asked, given.time_ns)])))
+                .collect(),
+        };
         let pool = pool(&run.model, &scope.pool)?;
         let estimated = run.model.sample_bytes(pool) != 0;
         let coverage = Coverage { from_ns: from.time_ns, to_ns: to.time_ns, notes, estimated };
@@ -62,7 +68,9 @@ impl<'a> Selection<'a> {
     /// The totals at `live_at_ns`.
     pub(super) fn ledger_when_live(&mut self) -> Result<Arc<Ledger>> {
         let Some(time_ns) = self.scope.live_at_ns else { return Ok(Arc::clone(&self.to)) };
-        let ledger = ledger_at(self.run, time_ns, &mut self.coverage.notes)?;
+        let time_ns = time_ns.min(self.run.model.position.time_ns);
+        let (ledger, reason) = ledger_at(self.run, time_ns)?;
+        self.coverage.notes.extend(reason.map(|reason| unknown(reason, &[(time_ns, ledger.time_ns)])));
         ensure!(
             ledger.time_ns >= self.to.time_ns,
             "the time at which blocks must be live is before the range's end"
@@ -135,17 +143,21 @@ pub(super) fn missing_detail(run: &RunState, time_ns: u64) -> Option<&'static st
     }
 }
 
-fn ledger_at(run: &RunState, time_ns: u64, notes: &mut Vec<String>) -> Result<Arc<Ledger>> {
-    let position = &run.model.position;
-    let time_ns = time_ns.min(position.time_ns);
+/// Also gives the reason, if the totals are of an earlier cut than the last one by that time.
+fn ledger_at(run: &RunState, time_ns: u64) -> Result<(Arc<Ledger>, Option<&'static str>)> {
     let ledger = run.ledger_at(time_ns)?;
-    let in_gap = position.gaps.iter().any(|gap| gap.from_ns < time_ns && time_ns <= gap.to_ns);
+    let in_gap = run.model.position.gaps.iter().any(|gap| gap.from_ns < time_ns && time_ns <= gap.to_ns);
     let reason = missing_detail(run, time_ns).or(in_gap.then_some("the stream has a gap there"));
-    if let Some(reason) = reason.filter(|_| ledger.time_ns < time_ns) {
-        let (asked, given) = (seconds(time_ns), seconds(ledger.time_ns));
-        notes.push(format!("Sites are unknown at {asked}, because {reason}. The figures are for {given}."));
-    }
-    Ok(ledger)
+    let reason = reason.filter(|_| ledger.time_ns < time_ns);
+    Ok((ledger, reason))
+}
+
+/// Takes each time that was asked for, with the one that is given.
+fn unknown(reason: &str, times: &[(u64, u64)]) -> String {
+    let (asked, given): (Vec<_>, Vec<_>) =
+        times.iter().map(|time| (seconds(time.0), seconds(time.1))).unzip();
+    let (asked, given) = (asked.join(" and "), given.join(" to "));
+    format!("Sites are unknown at {asked}, because {reason}. The figures are for {given}.")
 }
 
 fn included_sites(model: &Model, scope: &Scope, pool: u32) -> Vec<bool> {

@@ -190,6 +190,22 @@ fn a_functions_sites_are_judged_together_and_alone() {
 }
 
 #[test]
+fn what_a_function_gained_during_a_gap_counts() {
+    let mut game = Game::new(&["game::leak"; 2]);
+    game.play(150, |_| holding([(1, 1024)]));
+    // In 20 frames that are lost, another caller does the leaking.
+    (game.frames, game.now_ns) = (170, 170 * FRAME_NS);
+    let live_bytes_change = vec![150 * 1024, 20 * 1024];
+    let sites = Some(SiteChanges { site_delta: vec![1, 1], live_bytes_change, ..SiteChanges::default() });
+    let baseline =
+        Baseline { snapshot: 169, time_ns: game.now_ns, frames: 170, sites, ..Baseline::default() };
+    game.writer.push(Kind::Baseline(baseline).into()).unwrap();
+    let leak = game.play(150, |_| holding([(1, 1024)])).findings().remove(0);
+    assert_eq!((leak.kind(), leak.bytes_per_second), (FindingKind::Leak, Some(10240.0)));
+    assert!(leak.evidence[1].starts_with("It holds 320.0 KiB"), "{:?}", leak.evidence);
+}
+
+#[test]
 fn a_leak_is_found_among_more_sites_than_are_followed() {
     let mut game = Game::new(&[vec!["game::load"; 9999], vec!["game::leak"]].concat());
     game.play(1, |_| holding((1..10_000).map(|site| (site, 2000 + i64::from(site)))));

@@ -191,6 +191,34 @@ fn a_flame_graph_leaves_out_what_is_too_narrow_and_the_hook() {
 }
 
 #[test]
+fn inlined_functions_without_paths_are_told_apart_by_where_they_stand() {
+    let mut records = crate::script::records("alloc a 64 app::main>app::load>hook; end");
+    let frame = |(function, file): (&str, &str)| SourceFrame {
+        function: function.into(),
+        file: file.into(),
+        line: 1,
+    };
+    let load = [("new", "/rustc/1/vec.rs"), ("new", "level.rs"), ("app::load", "main.rs")];
+    let hook = [
+        ("here", "cpu.rs"),
+        ("alloc<std::alloc::System>", "allocator.rs"),
+        ("__rustc::__rust_alloc", "main.rs"),
+    ];
+    for record in &mut records {
+        if let Some(Kind::Symbols(Symbols { symbols, .. })) = &mut record.kind {
+            (symbols[1].frames, symbols[2].frames) = (load.map(frame).into(), hook.map(frame).into());
+        }
+    }
+    let stack = query::stack(&run_of(&records).read(), &StackQuery { site: 1 }).unwrap();
+    let frames: Vec<_> = stack.frames.iter().map(|frame| (frame.file.as_str(), frame.runtime)).collect();
+    assert_eq!(
+        frames,
+        [("/rustc/1/vec.rs", true), ("level.rs", false), ("main.rs", false), ("script.rs", false)]
+    );
+    assert_eq!(stack.blamed, 1);
+}
+
+#[test]
 fn figures_that_a_producer_lacks_are_absent() {
     let mut records = crate::script::records("alloc a 64 main; end");
     let missing = [Figure::Peak, Figure::Blocks, Figure::AllocationCounts].map(i32::from).into();

@@ -8,6 +8,7 @@ use crate::time::Interval;
 use crate::words::{bytes, counted, span};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// Growth that is not yet a leak is worth a mention only from this size on.
@@ -85,6 +86,8 @@ struct Growing<'a> {
     growth: Growth,
     series: Series<'a>,
     sites: Vec<&'a Followed>,
+    /// The growth is the function's, and not that of one of its callers alone.
+    is_whole: bool,
 }
 
 pub(super) fn of_sites(run: &RunState) -> Vec<Finding> {
@@ -98,12 +101,22 @@ pub(super) fn of_sites(run: &RunState) -> Vec<Finding> {
     found.retain(|found| found.growth.pace == Pace::Steady || found.growth.bytes >= NOTICED_BYTES);
     found.sort_by(|a, b| worse(&b.growth, &a.growth));
     let (leaks, others) = found.split_at(found.partition_point(|found| found.growth.pace == Pace::Steady));
-    leaks
-        .iter()
-        .take(MOST_OF_A_KIND)
-        .chain(others.iter().take(MOST_OF_A_KIND))
-        .map(|found| describe(run, found))
-        .collect()
+    let shown: Vec<&Growing> =
+        leaks.iter().take(MOST_OF_A_KIND).chain(others.iter().take(MOST_OF_A_KIND)).collect();
+
+    // A function may have sites that are too small to be followed.
+    let culprit = |found: &Growing| Culprit::of(model, found.sites[0].site);
+    let mut held: FxHashMap<Culprit, [i64; 2]> = shown.iter().map(|found| (culprit(found), [0; 2])).collect();
+    let holds = |site: u32| [model.ledger.site(site).live_bytes, model.ledger.site(site).live_blocks];
+    let sites = if shown.is_empty() { 0 } else { model.ledger.site_count() as u32 };
+    for site in (0..sites).filter(|&site| holds(site) != [0; 2]) {
+        if let Some(sums) = held.get_mut(&Culprit::of(model, site)) {
+            *sums = [0, 1].map(|index| sums[index].saturating_add(holds(site)[index]));
+        }
+    }
+    let held =
+        |found: &Growing| if found.is_whole { held[&culprit(found)] } else { holds(found.sites[0].site) };
+    shown.into_iter().map(|found| describe(run, found, held(found))).collect()
 }
 
 fn worse(a: &Growth, b: &Growth) -> std::cmp::Ordering {
@@ -128,14 +141,16 @@ fn growing<'a>(run: &'a RunState, sites: Vec<&'a Followed>) -> Option<Growing<'a
             growth,
             series,
             sites: vec![followed],
+            is_whole: false,
         })
     };
     let may_hide = sites.len() > 1 && together.is_none_or(|growth| growth.pace != Pace::Steady);
     let hidden = may_hide.then(|| sites.iter().filter_map(alone).max_by(|a, b| worse(&a.growth, &b.growth)));
-    hidden.flatten().or_else(|| Some(Growing { growth: together?, series: whole, sites }))
+    hidden.flatten().or_else(|| Some(Growing { growth: together?, series: whole, sites, is_whole: true }))
 }
 
-fn describe(run: &RunState, Growing { growth, series, sites }: &Growing) -> Finding {
+fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]) -> Finding {
+    let Growing { growth, series, sites, .. } = found;
     let (range, rate) = (series.range(growth), growth.bytes_per_second);
     let gain = |followed: &Followed| Series::sum(run, std::iter::once(&followed.trend)).gain(range) as i64;
     let site = sites
@@ -168,9 +183,6 @@ fn describe(run: &RunState, Growing { growth, series, sites }: &Growing) -> Find
             "A cache that is filling does the same.".to_owned(),
         ),
     };
-    let totals = || sites.iter().map(|followed| run.model.ledger.site(followed.site));
-    let live_bytes = totals().fold(0i64, |sum, site| sum.saturating_add(site.live_bytes));
-    let live_blocks = totals().fold(0i64, |sum, site| sum.saturating_add(site.live_blocks));
     let holds = if run.model.position.ended && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
         "It was freed only as the program ended.".to_owned()
     } else if run.model.has(Figure::LiveBlocks, run.model.tables.sites[site as usize].pool) {

@@ -23,8 +23,7 @@ pub fn source(run: &RunState, scope: &Scope, query: &SourceQuery, roots: &Source
     let model = &run.model;
     let frames = chosen_frames(model, query)?;
     let Some(file) = main_file(&frames) else {
-        let note =
-            "The debug info names no file for this function. Build it with `debug = \"line-tables-only\"`.";
+        let note = "The debug info names no file for this function. Build it with `debug = \"limited\"`.";
         return Ok(Source { note: note.into(), ..Source::default() });
     };
     let mut source = figures_by_line(run, scope, query, file.file)?;
