@@ -80,7 +80,7 @@ impl LiveSet {
     fn remove_batch(&mut self, mut addresses: &[u64], freed: &mut Option<Vec<Block>>) {
         while let Some(&first) = addresses.first() {
             let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else { return };
-            let mut read = leaf.partition_point(|block| block.address < first);
+            let mut read = leaf.iter().take_while(|block| block.address < first).count();
             let mut write = read;
             while let Some(&address) = addresses.first().filter(|&&address| address <= bound) {
                 let kept = leaf[read..].iter().take_while(|block| block.address < address).count();

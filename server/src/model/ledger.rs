@@ -6,7 +6,7 @@ use heapline_proto::HEAP_POOL;
 use heapline_proto::columns::{cell, from_deltas};
 use heapline_proto::v1::{Baseline, Checkpoint, PeakReach, PoolBaseline, PoolTotals, SiteChanges, Snapshot};
 use std::collections::BTreeMap;
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 
 /// Signed, because the difference of two profiles can be imported. It fills one cache line.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -76,6 +76,12 @@ impl Ledger {
             pool.peak_reaches.extend(change.peak_reaches.iter().take(room));
         }
         let Some(changes) = &snapshot.sites else { return };
+        // A short loop has many of these loads under way at once, and the long one then finds them cached.
+        let mut id = 0u32;
+        black_box(changes.site_delta.iter().fold(0, |sum, &delta| {
+            id = id.wrapping_add(delta);
+            sum ^ self.sites.get(id as usize).map_or(0, |site| site.stamp)
+        }));
         let heap_stamp = self.peak_stamp(HEAP_POOL);
         for (row, id) in from_deltas(&changes.site_delta).enumerate() {
             let pool = tables.pool_of(id);
@@ -104,7 +110,7 @@ impl Ledger {
             sites: Vec::new(),
         };
         if let Some(changes) = &baseline.sites {
-            ledger.sites.reserve(from_deltas(&changes.site_delta).last().unwrap_or(0) as usize + 1);
+            ledger.sites.reserve(changes.site_delta.iter().sum::<u32>() as usize + 1);
             for (row, id) in from_deltas(&changes.site_delta).enumerate() {
                 let site = ledger.site_mut(id);
                 site.add(changes, row);

@@ -43,6 +43,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 const MAX_WARNINGS: usize = 200;
+/// Recent histogram rows are kept apart, one for each live block or else this many.
+const LEAST_RECENT_ROWS: usize = 64;
 
 #[derive(Default)]
 pub struct Model {
@@ -165,6 +167,7 @@ impl Model {
         self.ledger = Arc::new(Ledger::from_checkpoint(&checkpoint, &self.tables)?);
         self.position = checkpoint.position.unwrap_or_default();
         self.blocks_since_ns = self.position.time_ns;
+        self.histograms.forget_until(self.ledger.time_ns);
         self.position.pools.iter().try_for_each(|totals| check::pool(totals.pool, &self.tables))
     }
 
@@ -202,7 +205,8 @@ impl Model {
         Arc::make_mut(&mut self.ledger).apply(snapshot, &self.tables);
         self.trends.add(snapshot, &self.ledger, &self.position);
         if let Some(histograms) = &snapshot.histograms {
-            self.histograms.add(histograms);
+            let room = self.live_blocks().max(LEAST_RECENT_ROWS);
+            self.histograms.add(histograms, snapshot.end_ns, room);
         }
         for change in &snapshot.pools {
             let live = self.blocks.entry(change.totals.unwrap_or_default().pool).or_default();
@@ -234,8 +238,9 @@ impl Model {
         self.trends.jump(&before, &self.ledger);
         self.histograms = Histograms::default();
         if let Some(histograms) = &baseline.histograms {
-            self.histograms.add(histograms);
+            self.histograms.add(histograms, 0, 0);
         }
+        self.histograms.forget_until(baseline.time_ns);
         self.blocks.clear();
         Ok(true)
     }
@@ -258,7 +263,7 @@ impl Model {
         histograms: &heapline_proto::v1::SiteHistograms,
     ) -> Result<(), BadRecord> {
         check::histograms(histograms, &self.tables)?;
-        self.histograms.add(histograms);
+        self.histograms.add(histograms, 0, 0);
         Ok(())
     }
 }

@@ -30,6 +30,9 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     let (metric, grouping) = (query.metric(), query.group());
     let sides = both(base, after, metric)?;
     let mut pairs: FxHashMap<u64, Pair> = FxHashMap::default();
+    if matches!(grouping, Grouping::Site | Grouping::Stack) {
+        pairs.reserve(sides[0].selection.sites().count());
+    }
     let mut totals = [Values::default(); 2];
     for (side, figures) in sides.iter().enumerate() {
         let mut keys = Keys::new(figures, metric, grouping);

@@ -101,6 +101,7 @@ impl<'a> Stacks<'a> {
     fn add(&mut self, figures: SiteFigures<'a>, query: &StatisticsQuery, across_runs: bool) {
         let (model, run) = (&figures.selection.run.model, self.runs.len());
         let (mut total, mut members) = (Values::default(), Vec::new());
+        self.rows.reserve(if query.limit > 0 { figures.selection.sites().count() } else { 0 });
         let mut fingerprints = Fingerprints::new(model);
         for site in figures.selection.sites() {
             let values = figures.of(site);

@@ -97,15 +97,16 @@ fn counted_until(selection: &Selection, time_ns: u64) -> Result<[Tally; 2]> {
     let (mut sizes, mut lifetimes) = (Tally::default(), Tally::default());
     let model = &selection.run.model;
     let includes = |site: u32| selection.included[site as usize];
-    if time_ns >= model.ledger.time_ns {
-        let histograms = &model.histograms;
-        for (tally, counts) in [(&mut sizes, &histograms.sizes), (&mut lifetimes, &histograms.lifetimes)] {
-            counts
-                .rows()
-                .filter(|row| includes(row.0))
-                .for_each(|(_, bucket, count)| tally.count(bucket, count, 0));
+    let histograms = &model.histograms;
+    if let Some(later) = histograms.added_since(time_ns) {
+        let undone = later.clone().map(|addition| ([&addition.sizes, &addition.lifetimes], u64::MAX));
+        for (counts, sign) in undone.chain([([&histograms.sizes, &histograms.lifetimes], 1)]) {
+            for (tally, counts) in [&mut sizes, &mut lifetimes].into_iter().zip(counts) {
+                let rows = counts.rows().filter(|row| includes(row.0));
+                rows.for_each(|(_, bucket, count)| tally.count(bucket, count.wrapping_mul(sign), 0));
+            }
         }
-        histograms.extremes().filter(|row| includes(row.0)).for_each(|(_, extremes)| sizes.widen(extremes));
+        histograms.extremes_before(later).filter(|row| includes(row.0)).for_each(|row| sizes.widen(row.1));
         return Ok([sizes, lifetimes]);
     }
     let includes = |site: u32| selection.included.get(site as usize) == Some(&true);

@@ -91,7 +91,7 @@ impl RunState {
             if replaces {
                 histograms = Default::default();
             }
-            histograms.add(counts);
+            histograms.add(counts, 0, 0);
         })?;
         baseline.histograms = Some(histograms.to_message());
         let snapshot = baseline.snapshot;

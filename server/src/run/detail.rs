@@ -8,7 +8,6 @@ use crate::store::{Chunk, damaged};
 use crate::sync::lock;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Point, Record, SiteHistograms, Snapshot};
-use std::borrow::Cow;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
@@ -185,11 +184,8 @@ impl RunState {
         wanted: &dyn Fn(&Snapshot) -> bool,
         visit: &mut dyn FnMut(Kind) -> ControlFlow<()>,
     ) -> io::Result<ControlFlow<()>> {
-        let entry = match chunk {
-            Some(chunk) => Cow::Owned(chunk.bytes()?),
-            None => Cow::Borrowed(self.unwritten.as_slice()),
-        };
-        for record in decode::records(&entry, parts, wanted) {
+        let stored = chunk.map(super::unpacked::bytes).transpose()?;
+        for record in decode::records(stored.as_deref().unwrap_or(&self.unwritten), parts, wanted) {
             let record: Record = record?;
             self.model
                 .check(&record)

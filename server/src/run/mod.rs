@@ -13,6 +13,7 @@ mod parallel;
 mod save;
 mod thin;
 mod time_data;
+mod unpacked;
 mod writer;
 
 pub use decode::Parts;

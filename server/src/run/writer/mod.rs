@@ -42,7 +42,8 @@ pub struct Spacing {
     pub checkpoint_bytes: u64,
     /// Likewise for a question about blocks, and for opening the run.
     pub restart_bytes: u64,
-    /// A checkpoint waits until the records since the last take this many times its own room.
+    /// A checkpoint waits until the records since the last take this many times its own room, and a restart
+    /// point half as many.
     pub detail_ratio: u64,
 }
 
@@ -254,7 +255,11 @@ impl RunWriter {
         let segment_length = self.output.as_ref().map_or(0, |output| output.file.len());
         let is_full =
             matches!(self.target, Target::Folder { segment_bytes, .. } if segment_length >= segment_bytes);
-        if self.since_restart.pays_for(restart_size, if is_full { 1 } else { restart_bytes }, detail_ratio) {
+        if self.since_restart.pays_for(
+            restart_size,
+            if is_full { 1 } else { restart_bytes },
+            detail_ratio / 2,
+        ) {
             self.write_restart(is_full)
         } else if self.since_checkpoint.pays_for(checkpoint_size, checkpoint_bytes, detail_ratio) {
             self.write_summaries()?;
