@@ -101,6 +101,8 @@ impl Curve<'_> {
             || crookedness > 0.3
             || gained < 8.0 * excess
             || self.seconds_above(start.step, start.level + gained / 2.0) > seconds / 5.0
+            // The tip of a tooth that is a little taller than the last.
+            || self.seconds_above(start.step, start.level + gained / 16.0) > seconds / 3.0
         {
             return None;
         }

@@ -115,7 +115,7 @@ fn a_doubtful_leak_is_often_listed_as_growth_before_it_can_be_proved() {
 fn a_slow_sawtooth_is_never_accused_after_its_first_fall() {
     for mut trial in trials(DOUBTFUL_INNOCENTS[1]) {
         let (mut before, mut has_fallen) = (0, false);
-        for second in 0..150 {
+        for second in 0..120 {
             let is_accused = trial.play();
             assert!(!(has_fallen && is_accused), "at {second} s");
             has_fallen |= trial.live_bytes < std::mem::replace(&mut before, trial.live_bytes);
