@@ -36,7 +36,7 @@ impl Trends {
         let live = |site: u32| ledger.site(site).live_bytes.max(0).cast_unsigned();
         if let Some(changes) = &snapshot.sites {
             for (site, &change) in from_deltas(&changes.site_delta).zip(&changes.live_bytes_change) {
-                self.note(site, live(site), change);
+                self.note(site, || live(site), change);
             }
         }
         let heap = super::position::totals(position, HEAP_POOL).live_bytes;
@@ -66,17 +66,17 @@ impl Trends {
         }
         for site in 0..after.site_count() as u32 {
             let [before, after] = [before, after].map(|ledger| ledger.site(site).live_bytes.max(0));
-            self.note(site, after.cast_unsigned(), after - before);
+            self.note(site, || after.cast_unsigned(), after - before);
         }
     }
 
-    #[inline]
-    fn note(&mut self, site: u32, level: u64, change: i64) {
+    /// The level is read only if it matters, since that misses the cache.
+    fn note(&mut self, site: u32, level: impl Fn() -> u64, change: i64) {
         match self.slots.get(site as usize) {
-            Some(&slot) if slot != 0 => self.sites[usize::from(slot) - 1].trend.note(level),
-            _ if self.sites.len() < 2 * FOLLOWED_SITES && level > self.bar && change != 0 => {
-                let mut trend = Trend::new(level.saturating_sub_signed(change));
-                trend.note(level);
+            Some(&slot) if slot != 0 => self.sites[usize::from(slot) - 1].trend.note(level()),
+            _ if self.sites.len() < 2 * FOLLOWED_SITES && change != 0 && level() > self.bar => {
+                let mut trend = Trend::new(level().saturating_sub_signed(change));
+                trend.note(level());
                 self.follow(Followed { site, trend, weight: 0 });
             }
             _ => {}
