@@ -37,26 +37,25 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
-        let obtain = || unsafe { self.inner.alloc(layout) };
-        if_enabled!({ allocate(layout, false, obtain) } else { obtain() })
+        let obtain = move |layout| unsafe { self.inner.alloc(layout) };
+        if_enabled!({ allocate(layout, false, obtain) } else { obtain(layout) })
     }
 
     #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
-        let obtain = || unsafe { self.inner.alloc_zeroed(layout) };
-        if_enabled!({ allocate(layout, true, obtain) } else { obtain() })
+        let obtain = move |layout| unsafe { self.inner.alloc_zeroed(layout) };
+        if_enabled!({ allocate(layout, true, obtain) } else { obtain(layout) })
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if_enabled!({
-            if own_heap::was_ever_wanted() {
-                if own_heap::owns(block) {
-                    // SAFETY: the block is from there, and the caller gives it up.
-                    return unsafe { own_heap::dealloc(block, layout) };
-                }
-                heap::freeing(block.addr() as u64);
+            if own_heap::was_ever_wanted()
+                && (heap::may_be_recorded(block.addr() as u64) || own_heap::owns(block))
+            {
+                // SAFETY: the caller's promises pass through.
+                return unsafe { self.dealloc_watched(block, layout) };
             }
         });
         // SAFETY: the caller's promises pass through.
@@ -82,6 +81,20 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 #[cfg(feature = "enabled")]
 impl<A: GlobalAlloc> Allocator<A> {
     /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[inline(never)]
+    unsafe fn dealloc_watched(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller gives the block up, and it goes back to where it is from.
+        unsafe {
+            if own_heap::owns(block) {
+                return own_heap::dealloc(block, layout);
+            }
+            heap::freeing(block.addr() as u64);
+            self.inner.dealloc(block, layout);
+        }
+    }
+
+    /// # Safety
     /// As for [`GlobalAlloc::realloc`].
     #[cold]
     unsafe fn move_own_block(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
@@ -97,16 +110,23 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 }
 
+/// A call that is of no interest costs a few loads and a jump, with no frame of ours.
 #[cfg(feature = "enabled")]
 #[inline(always)]
-fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce() -> *mut u8) -> *mut u8 {
-    if !own_heap::was_ever_wanted() {
-        return obtain();
+fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
+    if !own_heap::was_ever_wanted() || heap::passes_over(layout.size() as u64) {
+        return obtain(layout);
     }
+    allocate_watched(layout, zeroed, obtain)
+}
+
+#[cfg(feature = "enabled")]
+#[inline(never)]
+fn allocate_watched(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
     if own_heap::is_wanted() {
         let block = own_heap::alloc(layout);
         if block.is_null() {
-            return obtain();
+            return obtain(layout);
         }
         if zeroed {
             // SAFETY: the block is new and this long.
@@ -114,7 +134,7 @@ fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce() -> *mut u8) -> *
         }
         return block;
     }
-    let block = obtain();
+    let block = obtain(layout);
     if !block.is_null() {
         heap::allocated(block.addr() as u64, layout.size() as u64);
     }

@@ -57,6 +57,18 @@ fn mode() -> u8 {
     }
 }
 
+/// Whether sampling leaves out the program's next block. If so, [`allocated`] is not to be told of it.
+#[inline(always)]
+pub(crate) fn passes_over(size: u64) -> bool {
+    MODE.load(Relaxed) == SAMPLED && !own_heap::is_wanted() && sampled::skips(size)
+}
+
+/// If not, [`freeing`] need not be told.
+#[inline(always)]
+pub(crate) fn may_be_recorded(address: u64) -> bool {
+    MODE.load(Relaxed) == EXACT || sampled::may_have(address)
+}
+
 /// Records a block that has just been obtained. The stack begins in the function that this is inlined into.
 #[inline(always)]
 pub(crate) fn allocated(address: u64, size: u64) {

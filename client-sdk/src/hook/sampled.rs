@@ -17,12 +17,17 @@ use std::{
 };
 
 const FILTER_BITS: u32 = 16;
+const SLOTS_A_BIT: usize = 4;
+const SLOTS_A_WORD: usize = 64 * SLOTS_A_BIT;
 const SHARDS: usize = 16;
 
 /// The mean distance between sampling points.
 static INTERVAL: AtomicU64 = AtomicU64::new(1);
-/// How many sampled blocks have each hash, so that nearly every free costs one load. A count is changed only
-/// under its shard's lock, and stays at its maximum once it gets there.
+/// Whether any of a few adjacent counts of [`FILTER`] is not 0. It is small enough to stay in the nearest cache, and is
+/// all that most frees read.
+static SUMMARY: [AtomicU64; FILTER.len() / SLOTS_A_WORD] = [const { AtomicU64::new(0) }; _];
+/// How many sampled blocks have each hash. A count and its summary are changed only under their shard's lock, and a
+/// count stays at its maximum once it gets there.
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
 static SAMPLED: [Mutex<FxHashSet<u64>>; SHARDS] =
     [const { Mutex::new(FxHashSet::with_hasher(FxBuildHasher)) }; SHARDS];
@@ -46,7 +51,7 @@ pub(super) fn restart(interval: u64) {
     for shard in &SAMPLED {
         let mut blocks = lock(shard);
         for address in blocks.drain() {
-            FILTER[slot(address)].store(0, Relaxed);
+            set_count(slot(address), 0);
         }
     }
 }
@@ -56,18 +61,30 @@ fn slot(address: u64) -> usize {
     (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
 }
 
+#[inline(always)]
+fn summary_of(slot: usize) -> (&'static AtomicU64, u64) {
+    (&SUMMARY[slot / SLOTS_A_WORD], 1 << (slot / SLOTS_A_BIT % 64))
+}
+
+fn set_count(slot: usize, count: u8) {
+    FILTER[slot].store(count, Relaxed);
+    let (word, bit) = summary_of(slot);
+    let is_used =
+        FILTER[slot - slot % SLOTS_A_BIT..][..SLOTS_A_BIT].iter().any(|count| count.load(Relaxed) != 0);
+    word.store(word.load(Relaxed) & !bit | if is_used { bit } else { 0 }, Relaxed);
+}
+
 /// Whether a new block is to be recorded, in which case it must be [remembered](remember).
 #[inline(always)]
 pub(super) fn chooses(size: u64) -> bool {
+    !skips(size) && GAP.with(|gap| gap.reaches_point(size.max(1)))
+}
+
+/// Counts the block's bytes only if it is sure not to be chosen.
+#[inline(always)]
+pub(super) fn skips(size: u64) -> bool {
     // An empty block needs a chance too.
-    let size = size.max(1);
-    GAP.with(|gap| match gap.near.get().checked_sub(size) {
-        Some(near) => {
-            gap.near.set(near);
-            false
-        }
-        None => gap.reaches_point(size),
-    })
+    GAP.with(|gap| gap.near.get().checked_sub(size.max(1)).map(|near| gap.near.set(near)).is_some())
 }
 
 impl Gap {
@@ -108,19 +125,27 @@ pub(super) fn remember(address: u64) {
     change_blocks(address, 1, |blocks| blocks.insert(address));
 }
 
+#[inline(always)]
+pub(super) fn may_have(address: u64) -> bool {
+    let (word, bit) = summary_of(slot(address));
+    word.load(Relaxed) & bit != 0
+}
+
 /// Whether the block was a sampled one.
 #[inline(always)]
 pub(super) fn forget(address: u64) -> bool {
-    FILTER[slot(address)].load(Relaxed) != 0 && change_blocks(address, -1, |blocks| blocks.remove(&address))
+    may_have(address)
+        && FILTER[slot(address)].load(Relaxed) != 0
+        && change_blocks(address, -1, |blocks| blocks.remove(&address))
 }
 
 #[cold]
 fn change_blocks(address: u64, step: i8, change: impl FnOnce(&mut FxHashSet<u64>) -> bool) -> bool {
     let _own = own_heap::scope();
-    let mut blocks = lock(&SAMPLED[slot(address) % SHARDS]);
-    let (has_changed, count) = (change(&mut blocks), &FILTER[slot(address)]);
-    if has_changed && count.load(Relaxed) != u8::MAX {
-        count.store(count.load(Relaxed).saturating_add_signed(step), Relaxed);
+    let mut blocks = lock(&SAMPLED[slot(address) / SLOTS_A_WORD % SHARDS]);
+    let (has_changed, count) = (change(&mut blocks), FILTER[slot(address)].load(Relaxed));
+    if has_changed && count != u8::MAX {
+        set_count(slot(address), count.saturating_add_signed(step));
     }
     has_changed
 }

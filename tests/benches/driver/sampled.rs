@@ -12,15 +12,23 @@ const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
 
 pub fn run(plan: &Plan) {
     assert!(Path::new(JEMALLOC).exists(), "install libjemalloc2");
-    println!("\n| workload | added ns, system allocator | added ns, jemalloc | jemalloc's profiler |");
-    println!("|---|--:|--:|--:|");
+    println!(
+        "\n| workload | on glibc | on glibc, if it had one thread | on jemalloc | jemalloc's own profiler |"
+    );
+    println!("|---|--:|--:|--:|--:|");
     let (sampled, jemalloc) = (("HEAPLINE_HEAP", "sampled"), ("LD_PRELOAD", JEMALLOC));
     let source = rust_source();
     for (name, turns) in WORKLOADS_IN_TURNS {
         let arguments = [name, &source];
         let pairs = pairs_a_turn(&arguments, turns);
-        let [_, on_system] =
-            by_turns(plan.rounds, 20, || [plain(&arguments), with(profiled(&arguments), &[sampled])]);
+        // Both are measured against ours, and so come out negative.
+        let [_, threaded, alone] = by_turns(plan.rounds, 20, || {
+            [
+                with(profiled(&arguments), &[sampled]),
+                with(plain(&arguments), &[("THREADED", "1")]),
+                plain(&arguments),
+            ]
+        });
         let [_, on_jemalloc, theirs] = by_turns(plan.rounds, 20, || {
             [
                 with(plain(&arguments), &[jemalloc]),
@@ -28,7 +36,8 @@ pub fn run(plan: &Plan) {
                 with(plain(&arguments), &[jemalloc, ("MALLOC_CONF", "prof:true,lg_prof_sample:19")]),
             ]
         });
-        let cells = [on_system, on_jemalloc, theirs].map(|seconds| format!("{:.1}", seconds * 1e9 / pairs));
+        let cells =
+            [-threaded, -alone, on_jemalloc, theirs].map(|seconds| format!("{:.1}", seconds * 1e9 / pairs));
         println!("| {name} | {} |", cells.join(" | "));
     }
 }
