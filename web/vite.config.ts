@@ -30,6 +30,7 @@ export default defineConfig({
     // The bundle is committed, so its file names stay the same from build to build.
     rolldownOptions: { output: { entryFileNames: "app.js", assetFileNames: "app[extname]" } },
   },
+  worker: { format: "es", rolldownOptions: { output: { entryFileNames: "decoder.js" } } },
   server: { proxy: { "/api": server, "/session": server, "/view": server } },
   test: {
     projects: [

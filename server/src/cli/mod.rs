@@ -17,8 +17,8 @@ mod serve;
 mod server;
 mod text;
 
-use clap::{Parser, Subcommand};
-use std::io::{self, IsTerminal};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use tracing_subscriber::EnvFilter;
 
@@ -39,7 +39,10 @@ Examples:
   heapline run -- target/release/game               Watch a program live
   heapline record -o game.heapline -- ./game        Record it without a browser
   heapline report game.heapline                     Print what it leaked
-  heapline open game.heapline                       Explore the recording";
+  heapline open game.heapline                       Explore the recording
+  heapline diff before.heapline after.heapline      See what a change did
+  heapline check game.heapline --max-peak 64MiB     Fail a build that is over its budget
+  heapline export game.heapline --format chrome     Convert it for another tool";
 
 #[derive(Subcommand)]
 enum Command {
@@ -66,6 +69,9 @@ enum Command {
     Check(check::Check),
     /// Sum an app over all its processes, from the rollups that servers write to ClickHouse
     Fleet(fleet::Ask),
+    /// Print a script with which your shell completes this command
+    #[command(after_help = "Example, for ~/.bashrc:\n  source <(heapline completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -87,6 +93,7 @@ pub fn main() -> ExitCode {
         Command::Diff(diff) => diff.run(),
         Command::Check(check) => check.run(),
         Command::Fleet(fleet) => fleet.run(),
+        Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
         // Such as `head`, which has all that it wants.
@@ -96,6 +103,13 @@ pub fn main() -> ExitCode {
         eprintln!("heapline: {error:#}");
         ExitCode::from(error.downcast_ref::<child::CannotStart>().map_or(FAILED, child::CannotStart::status))
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "heapline", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -59,8 +59,10 @@ pub fn by_turns<const N: usize>(
     let warm_up = turns.div_ceil(8);
     let round = |_| {
         let server = Server::start();
-        let mut programs = commands()
-            .map(|mut command| Running::spawn(command.env("TURNS", "1").env("HEAPLINE_URL", server.url())));
+        // Whether glibc gives its heap back after each turn is an accident of layout, which costs more than we do.
+        let variables =
+            [("TURNS", "1"), ("HEAPLINE_URL", &server.url()), ("MALLOC_TRIM_THRESHOLD_", "1000000000")];
+        let mut programs = commands().map(|mut command| Running::spawn(command.envs(variables)));
         let turn = |_| programs.each_mut().map(|program| program.ask("").parse::<f64>().unwrap());
         (0..warm_up + turns).map(turn).collect::<Vec<_>>().split_off(warm_up)
     };

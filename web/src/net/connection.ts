@@ -1,8 +1,8 @@
 // The page's one websocket, which reconnects by itself and renews every subscription.
-import { create, fromBinary, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
+import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { signal } from "@preact/signals";
-import { ViewerMessageSchema, type ViewUpdate, ViewUpdateSchema } from "../generated/heapline/v1/view_pb";
-import type { Outgoing } from "./messages";
+import { ViewerMessageSchema } from "../generated/heapline/v1/view_pb";
+import type { Outgoing, Update } from "./messages";
 
 const LONGEST_RETRY_MS = 2000;
 
@@ -12,7 +12,10 @@ export const connection = signal<"connecting" | "open" | "lost">("connecting");
 export const serverUrl = (route: string) => new URL(route, document.baseURI);
 
 /** Who takes the updates of each subscription, by id. */
-export const receivers = new Map<number, (update: ViewUpdate) => void>();
+export const receivers = new Map<number, (update: Update) => void>();
+
+const decoder = new Worker(new URL("./decoder.ts", import.meta.url), { type: "module" });
+decoder.onmessage = ({ data }: MessageEvent<Update>) => receivers.get(data.id)?.(data);
 
 let socket: WebSocket | undefined;
 
@@ -31,8 +34,7 @@ export function connect(retryMs = 125) {
   };
   socket.onmessage = ({ data }) => {
     retryMs = 125;
-    const update = fromBinary(ViewUpdateSchema, new Uint8Array(data));
-    receivers.get(update.id)?.(update);
+    decoder.postMessage(data, [data]);
   };
   socket.onclose = () => {
     connection.value = "lost";

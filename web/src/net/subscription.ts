@@ -1,7 +1,6 @@
 import { signal } from "@preact/signals";
-import type { ViewUpdate } from "../generated/heapline/v1/view_pb";
 import { connection, receivers, send } from "./connection";
-import { type AnswerOf, type Kind, type Outgoing, type QueryOf, type Scope, toPlain } from "./messages";
+import type { AnswerOf, Kind, Outgoing, QueryOf, Scope } from "./messages";
 
 /** Fast enough to feel immediate, and a third of the work of following every frame. */
 const USUAL_INTERVAL_MS = 50;
@@ -79,9 +78,9 @@ export class Subscription<K extends Kind> {
       if (this.sent === sent) send({ id: sent.id, kind: { case: "next", value: true } });
     };
     this.sent = sent;
-    receivers.set(sent.id, (update: ViewUpdate) => {
+    receivers.set(sent.id, (update) => {
       sent.answered = true;
-      const answer = toPlain(update.answer?.kind.value) as AnswerOf<K> | undefined;
+      const answer = update.answer as AnswerOf<K> | undefined;
       this.result.value = { answer, request, question, error: update.error || undefined };
       if (this.sent !== sent) return;
       if (this.wanted.question !== question) return this.renew();

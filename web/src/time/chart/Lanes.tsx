@@ -12,6 +12,7 @@ import { selectRange, selectZone, zoneSearch } from "../state";
 import { type Chart, cell, rangeAt, rowNear, wildcard, type ZoneSpan, zoneSpan } from "./data";
 import { describePlot, FRAMES_HEIGHT, layOut, ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
 import { paintFrameRow, paintTracks, type Scene } from "./paint";
+import { pixelsOf } from "./strips";
 import { frameTip, plotTip, stripTip, zoneTip } from "./tips";
 
 /** How near the pointer must come to a thing. */
@@ -41,7 +42,7 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
     const matches = wildcard(search);
     const styleOf = (label: Chart["zones"][number]) => {
       const dim = highlighted === undefined ? !matches(label.name) : label.name !== highlighted;
-      return { name: label.name, dim, fill: dim ? colours.border : zoneColour(label, colours) };
+      return { name: label.name, dim, shades: pixelsOf(dim ? colours.border : zoneColour(label, colours)) };
     };
     return new Map(chart.zones.map((label) => [label.zone, styleOf(label)]));
   }, [chart, colours, search, highlighted]);

@@ -12,12 +12,12 @@ export type ZoneLabel = Chart["zones"][number];
 
 /** Anything with these two columns, in order of time. */
 export interface Timed {
-  startNs: readonly number[];
-  durationNs: readonly number[];
+  startNs: ArrayLike<number>;
+  durationNs: ArrayLike<number>;
 }
 
 /** A column of zeros is left empty. */
-export const cell = (column: readonly number[], row: number) => (row < column.length ? (column[row] ?? 0) : 0);
+export const cell = (column: ArrayLike<number>, row: number) => (row < column.length ? (column[row] ?? 0) : 0);
 
 export function rangeAt({ startNs, durationNs }: Timed, row: number): Range {
   return { start: cell(startNs, row), end: cell(startNs, row) + cell(durationNs, row) };

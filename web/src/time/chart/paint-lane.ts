@@ -1,16 +1,18 @@
 // One thread or track: its zones, and above them its samples, marks and time off the CPU.
 import { formatDuration } from "../../lib/format";
+import { clamp } from "../../lib/range";
 import type { Surface } from "../../ui/Canvas";
 import { fitName, fitText, textWidth } from "../../ui/paint";
 import { cell, rowsIn, type Spans } from "./data";
 import { type LaneTrack, ROW_HEIGHT, STRIP_HEIGHT } from "./layout";
 import { Boxes, type Scale } from "./scale";
+import { Strips } from "./strips";
 
 const NARROWEST_LABELLED = 22;
 
 export interface ZoneStyle {
   name: string;
-  fill: string;
+  shades: Uint32Array;
   /** It does not match the search. */
   dim: boolean;
 }
@@ -35,22 +37,24 @@ export function paintLane(
   styles: Map<number, ZoneStyle>,
 ) {
   const labels: (() => void)[] = [];
-  const boxes = new Boxes();
-  track.lane.zones.slice(0, track.rows).forEach((spans, depth) => {
-    const y = top + STRIP_HEIGHT + depth * ROW_HEIGHT;
-    if (y + ROW_HEIGHT < 0 || y > surface.height) return;
+  const depthAt = (y: number) => clamp((y - top - STRIP_HEIGHT) / ROW_HEIGHT, 0, track.rows);
+  const first = Math.floor(depthAt(0));
+  const shown = track.lane.zones.slice(first, Math.ceil(depthAt(surface.height)));
+  const [strips, stripsTop] = [new Strips(scale.width, shown.length), top + STRIP_HEIGHT + first * ROW_HEIGHT];
+  shown.forEach((spans, strip) => {
+    const y = stripsTop + strip * ROW_HEIGHT;
     eachSpan(spans, scale, (row, left, right) => {
       const style = styles.get(cell(spans.zone, row));
       if (!style) return;
       // A hairline parts a zone from its neighbour, if it can spare one.
-      boxes.add(style.fill, density(spans, row), left, right - left > 4 ? right - 1 : right, y);
+      strips.add(strip, style.shades, density(spans, row), left, right - left > 4 ? right - 1 : right);
       if (right - left < NARROWEST_LABELLED || cell(spans.more, row) > 0) return;
       const open = spans.open && row === spans.startNs.length - 1;
       const figure = formatDuration(cell(spans.durationNs, row)) + (open ? " so far" : "");
       labels.push(() => paintLabel(surface, style, figure, Math.max(left, 0), Math.min(right, scale.width), y));
     });
   });
-  boxes.paint(surface.context, ROW_HEIGHT - 1);
+  strips.paint(surface.context, stripsTop, ROW_HEIGHT);
   paintOffCpu(surface, scale, track, top);
   for (const label of labels) label();
   paintSamples(surface, scale, track, top);

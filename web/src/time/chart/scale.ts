@@ -32,7 +32,7 @@ export class Boxes {
       shades = SHADES.map(() => []);
       this.byFill.set(fill, shades);
     }
-    const boxes = shades[Math.min(Math.floor(density * SHADES.length), SHADES.length - 1)] ?? [];
+    const boxes = shades[shadeOf(density)] ?? [];
     const last = boxes.length - 3;
     if (last >= 0 && boxes[last + 2] === top && left - (boxes[last + 1] ?? 0) < 0.25) boxes[last + 1] = right;
     else boxes.push(left, right, top);
@@ -53,4 +53,6 @@ export class Boxes {
   }
 }
 
-const SHADES = [0.5, 0.72, 1];
+export const SHADES = [0.5, 0.72, 1];
+
+export const shadeOf = (density: number) => Math.min(Math.floor(density * SHADES.length), SHADES.length - 1);
