@@ -23,6 +23,9 @@ interface TraceEvent {
   tid: number;
   ts: number;
   dur?: number;
+  /** The same on the thread's own clock, which stands still while another process has the core. */
+  tts: number;
+  tdur?: number;
   args: { data?: { message?: string } };
 }
 
@@ -89,18 +92,19 @@ async function pan({ frames, deltaX }: { frames: number; deltaX: number }) {
 }
 
 /** The milliseconds of script between each pair of the marks that `pan` leaves: input, decoding and drawing. */
-function scriptPerFrame(events: TraceEvent[]): number[] {
+function scriptPerFrame(events: TraceEvent[], clock: "wall" | "CPU"): number[] {
   events.sort((a, b) => a.ts - b.ts);
   const marks = events.filter(({ name, args }) => name === "TimeStamp" && args.data?.message === "pan");
   const [first] = marks;
   const frames = marks.slice(1).map(() => 0);
-  let [frame, counted] = [0, first?.ts ?? 0];
-  for (const { name, pid, tid, ts, dur = 0 } of events) {
-    if (!SCRIPT_EVENTS.has(name) || pid !== first?.pid || tid !== first.tid) continue;
+  let [frame, counted] = [0, 0];
+  for (const { name, pid, tid, ts, dur = 0, tts, tdur = 0 } of events) {
+    if (!SCRIPT_EVENTS.has(name) || pid !== first?.pid || tid !== first.tid || ts + dur < first.ts) continue;
+    const [start, end] = clock === "wall" ? [ts, ts + dur] : [tts, tts + tdur];
     while ((marks[frame + 1]?.ts ?? Infinity) <= ts) frame++;
     // Events nest, so only what reaches beyond the earlier ones is new.
-    if (frame < frames.length) frames[frame] += Math.max(ts + dur - Math.max(ts, counted), 0) / 1000;
-    counted = Math.max(counted, ts + dur);
+    if (frame < frames.length) frames[frame] += Math.max(end - Math.max(start, counted), 0) / 1000;
+    counted = Math.max(counted, end);
   }
   return frames;
 }
@@ -124,10 +128,12 @@ test("panning", { timeout: LONG_MS }, async () => {
     const [browser, firstScreen] = [page.context().browser(), bytes];
     await browser?.startTracing(page, { categories: ["devtools.timeline", "v8.execute"] });
     const inked = await page.evaluate(pan, { frames: FRAMES_PER_ZOOM, deltaX: PIXELS_PER_FRAME });
-    const frames = scriptPerFrame(JSON.parse(String(await browser?.stopTracing())).traceEvents);
+    const { traceEvents } = JSON.parse(String(await browser?.stopTracing()));
+    const frames = scriptPerFrame(traceEvents, "CPU");
+    report(`script per frame by the wall clock, ${seconds} s on screen`, scriptPerFrame(traceEvents, "wall"));
     await page.close();
     // Three screens away from the start, the lanes are full only if new data kept arriving.
     expect([frames.length, inked > 0.2, bytes > 2 * firstScreen]).toEqual([FRAMES_PER_ZOOM, true, true]);
-    expect.soft(report(`script per frame, ${seconds} s on screen`, frames)).toBeLessThan(FRAME_MUST_MS);
+    expect.soft(report(`CPU time of script per frame, ${seconds} s on screen`, frames)).toBeLessThan(FRAME_MUST_MS);
   }
 });

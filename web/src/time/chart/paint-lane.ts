@@ -3,10 +3,10 @@ import { formatDuration } from "../../lib/format";
 import { clamp } from "../../lib/range";
 import type { Surface } from "../../ui/Canvas";
 import { fitName, fitText, textWidth } from "../../ui/paint";
-import { cell, rowsIn, type Spans } from "./data";
+import { cell, rangeAt, rowsIn, type Spans } from "./data";
 import { type LaneTrack, ROW_HEIGHT, STRIP_HEIGHT } from "./layout";
 import { Boxes, type Scale } from "./scale";
-import { Strips } from "./strips";
+import { pixelsOf, Strips } from "./strips";
 
 const NARROWEST_LABELLED = 22;
 
@@ -43,22 +43,41 @@ export function paintLane(
   const [strips, stripsTop] = [new Strips(scale.width, shown.length), top + STRIP_HEIGHT + first * ROW_HEIGHT];
   shown.forEach((spans, strip) => {
     const y = stripsTop + strip * ROW_HEIGHT;
-    eachSpan(spans, scale, (row, left, right) => {
-      const style = styles.get(cell(spans.zone, row));
-      if (!style) return;
-      // A hairline parts a zone from its neighbour, if it can spare one.
-      strips.add(strip, style.shades, density(spans, row), left, right - left > 4 ? right - 1 : right);
-      if (right - left < NARROWEST_LABELLED || cell(spans.more, row) > 0) return;
+    for (const row of addZones(strips, strip, spans, scale, styles)) {
+      const { start, end } = rangeAt(spans, row);
       const open = spans.open && row === spans.startNs.length - 1;
-      const figure = formatDuration(cell(spans.durationNs, row)) + (open ? " so far" : "");
-      labels.push(() => paintLabel(surface, style, figure, Math.max(left, 0), Math.min(right, scale.width), y));
-    });
+      const [style, figure] = [
+        styles.get(cell(spans.zone, row)),
+        formatDuration(end - start) + (open ? " so far" : ""),
+      ];
+      const [left, right] = [Math.max(scale.x(start), 0), Math.min(scale.x(end), scale.width)];
+      if (style) labels.push(() => paintLabel(surface, style, figure, left, right, y));
+    }
   });
-  strips.paint(surface.context, stripsTop, ROW_HEIGHT);
+  strips.paint(surface.context, stripsTop, ROW_HEIGHT - 1);
   paintOffCpu(surface, scale, track, top);
   for (const label of labels) label();
   paintSamples(surface, scale, track, top);
   paintMarks(surface, scale, track, top);
+}
+
+/** Returns the rows that have room for a label. This runs for every span on screen, so it takes no callback. */
+function addZones(strips: Strips, strip: number, spans: Spans, scale: Scale, styles: Map<number, ZoneStyle>): number[] {
+  const { startNs, durationNs, idleNs, zone } = spans;
+  const labelled: number[] = [];
+  for (let [row, last] = rowsIn(spans, scale.range); row < last; row++) {
+    const start = startNs[row] ?? 0;
+    const duration = durationNs[row] ?? 0;
+    const left = scale.x(start);
+    const right = Math.max(scale.x(start + duration), left + 1);
+    const style = styles.get((zone[row] ?? 0) | 0);
+    if (!style || right <= 0) continue;
+    const idle = idleNs.length > 0 ? (idleNs[row] ?? 0) : 0;
+    // A hairline parts a zone from its neighbour, if it can spare one.
+    strips.add(strip, style.shades, 1 - idle / (duration || 1), left, right - left > 4 ? right - 1 : right);
+    if (right - left >= NARROWEST_LABELLED && cell(spans.more, row) === 0) labelled.push(row);
+  }
+  return labelled;
 }
 
 function paintLabel(
@@ -81,27 +100,28 @@ function paintLabel(
 
 /** A bar in the strip, and a veil over the zones that were waiting. */
 function paintOffCpu({ context, colours }: Surface, scale: Scale, { lane, rows }: LaneTrack, top: number) {
-  const bars = new Boxes();
+  const bars = new Strips(scale.width, 1);
   const veils = new Boxes();
   for (const [spans, fill] of [
     [lane.waiting, colours.faint],
     [lane.preempted, colours.warning],
   ] as const) {
     if (!spans) continue;
+    const shades = pixelsOf(fill);
     eachSpan(spans, scale, (row, left, right) => {
-      bars.add(fill, spans === lane.waiting ? 0 : density(spans, row), left, right, top + STRIP_HEIGHT - 4);
+      bars.add(0, shades, spans === lane.waiting ? 0 : density(spans, row), left, right);
       if (right - left > 3 && cell(spans.more, row) === 0) veils.add(colours.panel, 0, left, right, top + STRIP_HEIGHT);
     });
   }
-  bars.paint(context, 2);
+  bars.paint(context, top + STRIP_HEIGHT - 4, 2);
   veils.paint(context, rows * ROW_HEIGHT);
 }
 
 function paintSamples({ context, colours }: Surface, scale: Scale, { lane: { samples } }: LaneTrack, top: number) {
   if (!samples) return;
-  const ticks = new Boxes();
-  eachSpan(samples, scale, (_, left, right) => ticks.add(colours.good, 1, left, right + 0.5, top + STRIP_HEIGHT - 10));
-  ticks.paint(context, 4);
+  const [ticks, shades] = [new Strips(scale.width, 1), pixelsOf(colours.good)];
+  eachSpan(samples, scale, (_, left, right) => ticks.add(0, shades, 1, left, right + 0.5));
+  ticks.paint(context, top + STRIP_HEIGHT - 10, 4);
 }
 
 function paintMarks({ context, colours }: Surface, scale: Scale, { lane: { marks } }: LaneTrack, top: number) {

@@ -23,7 +23,10 @@ export function paintPlot(surface: Surface, scale: Scale, { plot, height }: Plot
     bottom - (height - 2 * PADDING) * (high > low ? (value - low) / (high - low) : holds ? 0.5 : 0);
   context.fillStyle = colours[colour];
 
-  const area = new Path2D();
+  // Rectangles between whole pixels cost far less than one path of them all.
+  const fill = (left: number, from: number, width: number, to: number) =>
+    context.fillRect(Math.round(left), from, Math.max(Math.round(left + width) - Math.round(left), 1), to - from);
+  context.globalAlpha = holds ? 0.16 : 0.62;
   const line = new Path2D();
   const base = holds ? top + height - 1 : y(0);
   for (let row = first; row < last; row++) {
@@ -37,17 +40,14 @@ export function paintPlot(surface: Surface, scale: Scale, { plot, height }: Plot
     const width = Math.max(scale.x(until) - left, 1);
     const [least, most, level] = [y(cell(plot.min, row)), y(cell(plot.max, row)), y(cell(plot.last, row))];
     if (holds) {
-      area.rect(left, level, width, base - level);
-      if (least - most > 1) area.rect(left, most, Math.max(scale.x(pointEnd) - left, 1), least - most);
+      fill(left, level, width, base);
+      if (level - most > 1) fill(left, most, scale.x(pointEnd) - left, level);
       line.lineTo(left, level);
       line.lineTo(left + width, level);
     } else {
-      const from = Math.min(most, base - 1);
-      area.rect(left, from, width > 4 ? width - 1 : width, Math.max(least, base) - from);
+      fill(left, Math.min(most, base - 1), width > 4 ? width - 1 : width, Math.max(least, base));
     }
   }
-  context.globalAlpha = holds ? 0.16 : 0.62;
-  context.fill(area);
   context.globalAlpha = 1;
   context.strokeStyle = colours[colour];
   context.lineWidth = 1.25;

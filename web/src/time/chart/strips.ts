@@ -29,13 +29,14 @@ export class Strips {
 
   /** `density` from 0 to 1 shows how much of the box is really occupied. */
   add(row: number, shades: Uint32Array, density: number, left: number, right: number) {
-    const [pixel, first] = [shades[shadeOf(density)] ?? 0, Math.round(left * this.ratio)];
+    const pixel = shades[shadeOf(density)] ?? 0;
+    const first = Math.round(left * this.ratio);
     const end = Math.min(Math.max(Math.round(right * this.ratio), first + 1), this.columns);
     for (let column = Math.max(first, 0); column < end; column++) this.pixels[row * this.columns + column] = pixel;
   }
 
-  /** The rows are `pitch` apart, with a line between them. */
-  paint(context: CanvasRenderingContext2D, top: number, pitch: number) {
+  /** A pixel is left between the rows. */
+  paint(context: CanvasRenderingContext2D, top: number, height: number) {
     const { columns, rows } = this;
     if (!scratch || this.pixels.length === 0) return;
     const { canvas } = scratch;
@@ -45,7 +46,7 @@ export class Strips {
     scratch.putImageData(new ImageData(new Uint8ClampedArray(this.pixels.buffer), columns, rows), 0, 0);
     context.imageSmoothingEnabled = false;
     for (let row = 0; row < rows; row++) {
-      context.drawImage(canvas, 0, row, columns, 1, 0, top + row * pitch, columns / this.ratio, pitch - 1);
+      context.drawImage(canvas, 0, row, columns, 1, 0, top + row * (height + 1), columns / this.ratio, height);
     }
   }
 }
