@@ -51,6 +51,11 @@ pub fn is_own_code() -> bool {
     own_heap::is_wanted()
 }
 
+/// Such a process has none of our threads.
+pub fn is_forked_child() -> bool {
+    crate::platform::process::is_forked_child()
+}
+
 pub fn leave_parent() {
     session::leave_parent();
 }

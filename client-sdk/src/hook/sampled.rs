@@ -20,6 +20,8 @@ const FILTER_BITS: u32 = 16;
 const SLOTS_A_BIT: usize = 4;
 const SLOTS_A_WORD: usize = 64 * SLOTS_A_BIT;
 const SHARDS: usize = 16;
+/// A thread goes at most this far before it notices that a new run has another interval.
+const MAX_NEAR: u64 = 64 << 10;
 
 /// The mean distance between sampling points.
 static INTERVAL: AtomicU64 = AtomicU64::new(1);
@@ -33,15 +35,16 @@ static SAMPLED: [Mutex<FxHashSet<u64>>; SHARDS] =
     [const { Mutex::new(FxHashSet::with_hasher(FxBuildHasher)) }; SHARDS];
 
 thread_local! {
-    static GAP: Gap = const { Gap { near: Cell::new(0), far: Cell::new(0), random: Cell::new(0) } };
+    static GAP: Gap = const { Gap { near: Cell::new(0), far: Cell::new(0), interval: Cell::new(0), random: Cell::new(0) } };
 }
 
 /// The bytes before the thread's next sampling point, in two parts.
 struct Gap {
-    /// Less than the interval, so that no large block passes for one that is skipped.
+    /// Less than the interval, so that no large block passes for one that is skipped, and than [`MAX_NEAR`].
     near: Cell<u64>,
     far: Cell<u64>,
-    /// 0 until the first gap is drawn.
+    /// The interval that the gap was drawn for.
+    interval: Cell<u64>,
     random: Cell<u64>,
 }
 
@@ -96,9 +99,13 @@ impl Gap {
             return true;
         }
         let draw = || (-self.uniform().ln() * interval as f64) as u64;
-        let gap = if self.random.get() == 0 { draw() } else { self.near.get() + self.far.get() };
+        let gap = if self.interval.replace(interval) != interval {
+            draw()
+        } else {
+            self.near.get() + self.far.get()
+        };
         let left = gap.checked_sub(size).unwrap_or_else(draw);
-        self.near.set(left.min(interval - 1));
+        self.near.set(left.min(interval - 1).min(MAX_NEAR));
         self.far.set(left - self.near.get());
         let chance_of_hit = || -(-(size as f64) / interval as f64).exp_m1();
         gap < size && self.uniform() * chance_of_hit() * stands_for as f64 <= 1.0

@@ -52,6 +52,9 @@ pub extern "C" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
 /// After `pthread_exit` on the main thread, a process ends with its last thread. Ours must not keep it alive.
 pub(crate) fn watch_main_thread() {
     extern "C" fn main_thread_ends(_: *mut c_void) {
+        if inner::is_forked_child() {
+            return;
+        }
         let _own = inner::own_code();
         // This one shares the program's descriptors, which `exit` flushes its streams to.
         let _ = inner::spawn("heapline-exit", || {

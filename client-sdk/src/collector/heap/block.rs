@@ -55,13 +55,13 @@ impl Block {
     }
 }
 
-/// Tells a block from any other that is live with it or has had its address. The default is no block's.
+/// Tells a block from others by its address and time of birth. The default is no block's.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Identity(u64);
 
-impl Identity {
+impl From<Block> for Identity {
     #[inline(always)]
-    pub fn new(place: u32, block: Block) -> Self {
-        Self(block.born_ns() << 32 | u64::from(place))
+    fn from(block: Block) -> Self {
+        Self(block.address.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(block.born_ns()))
     }
 }

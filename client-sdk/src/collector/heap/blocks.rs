@@ -1,7 +1,7 @@
 //! One pool's live blocks, and which of them have come and gone since the last cut.
 
 use super::{
-    block::{Block, Identity},
+    block::Block,
     radix,
     table::{Place, Table},
 };
@@ -11,7 +11,7 @@ use std::{mem::take, ops::Range};
 /// With this many survivors or reclaims in store it is time for a cut, to bound the memory that it takes.
 const MAX_CHANGES: usize = 1 << 18;
 /// A table this small is not worth shrinking.
-const FEW_PLACES: usize = if cfg!(test) { 0 } else { 1 << 14 };
+const FEW_PLACES: usize = if cfg!(test) { 1 } else { 1 << 14 };
 
 #[derive(Default)]
 pub(super) struct LiveBlocks {
@@ -44,21 +44,20 @@ impl LiveBlocks {
 
     /// The block is young, and no other has its address.
     #[inline(always)]
-    pub fn insert(&mut self, block: Block) -> Identity {
+    pub fn insert(&mut self, block: Block) {
         let (place, before) = self.table.insert(block);
         if !self.is_young(before) {
             self.young.push(place);
         }
-        Identity::new(place, block)
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, address: u64) -> Option<(Identity, Block)> {
-        let (place, block) = self.table.remove(address)?;
+    pub fn remove(&mut self, address: u64) -> Option<Block> {
+        let block = self.table.remove(address)?;
         if !self.is_young(block) {
             self.reclaimed.push(address);
         }
-        Some((Identity::new(place, block), block))
+        Some(block)
     }
 
     /// The live blocks among `places`, each with its own.
@@ -166,8 +165,7 @@ mod tests {
             let mut blocks = LiveBlocks::default();
             let mut rows: Vec<_> =
                 (0..3000).map(|number| (address(number), number, number as u32 + 1)).collect();
-            rows.iter()
-                .for_each(|&(address, size, site)| _ = blocks.insert(Block::new(address, size, site, 5)));
+            rows.iter().for_each(|&(address, size, site)| blocks.insert(Block::new(address, size, site, 5)));
             let (_, Blocks { address_delta, size, site }) = blocks.cut(5);
             rows.iter().for_each(|&(address, ..)| _ = blocks.remove(address));
             rows.sort_unstable();

@@ -38,7 +38,6 @@ pub(super) struct ThreadHeap {
 struct PoolAllocation {
     pool: usize,
     block: Block,
-    identity: Identity,
     /// The site before it had a type.
     plain_site: u32,
     is_realloc: bool,
@@ -84,8 +83,8 @@ impl ThreadHeap {
     fn allocate(&mut self, heap: &mut Pool, sites: &mut Sites, block: Block, is_realloc: bool) {
         self.newest = Identity::default();
         if block.site() != 0 {
-            let count;
-            (self.newest, count) = heap.allocate(sites, block, is_realloc);
+            let count = heap.allocate(sites, block, is_realloc);
+            self.newest = block.into();
             self.allocations += count;
             self.allocated_bytes = self.allocated_bytes.wrapping_add(block.size() * count);
         }
@@ -123,7 +122,7 @@ impl Heap {
         self.pools[0].sample_bytes = sample_bytes;
     }
 
-    /// Gets the cache ready for events with these addresses and sites. The first pass fetches what the second reads,
+    /// Gets the cache ready for events with these addresses and sites. Each pass fetches what the next one reads,
     /// so that the misses of many events overlap.
     #[inline(always)]
     pub fn prefetch(&self, events: impl Iterator<Item = (u64, u32)> + Clone) {
@@ -132,7 +131,10 @@ impl Heap {
             table.prefetch_bucket(address);
             self.sites.prefetch(site);
         }
-        events.for_each(|(address, _)| table.prefetch_block(address));
+        events.clone().for_each(|(address, _)| table.prefetch_block(address));
+        if self.sites.are_many() {
+            events.for_each(|(address, _)| self.sites.prefetch(table.likely_site(address)));
+        }
     }
 
     /// The heap has so many young blocks that it is time for a cut.
@@ -242,7 +244,8 @@ impl Heap {
             }
             Event::PoolFree { pool, address } => {
                 let pool = self.pool_index(pool);
-                let newest = thread.newest_in_pool.take().map(|newest| newest.identity).unwrap_or_default();
+                let newest =
+                    thread.newest_in_pool.take().map(|newest| newest.block.into()).unwrap_or_default();
                 self.pools[pool].free(&mut self.sites, address, time_ns, newest);
             }
             Event::PoolReset { pool } => {
@@ -269,7 +272,7 @@ impl Heap {
 
     fn allocate_in_pool(&mut self, thread: &mut ThreadHeap, index: usize, plain: Block) {
         let (pool, sites, time_ns) = (&mut self.pools[index], &mut self.sites, plain.born_ns());
-        let newest = thread.newest_in_pool.take().map(|newest| newest.identity).unwrap_or_default();
+        let newest = thread.newest_in_pool.take().map(|newest| newest.block.into()).unwrap_or_default();
         let replaces = thread.next_replaces.take();
         let replaced = replaces.and_then(|address| pool.free(sites, address, time_ns, newest));
         let type_name =
@@ -285,15 +288,9 @@ impl Heap {
             time_ns,
         );
         let (is_realloc, peak_before) = (replaces.is_some(), pool.totals.peak_bytes);
-        let (identity, _) = pool.allocate(sites, block, is_realloc);
-        thread.newest_in_pool = Some(PoolAllocation {
-            pool: index,
-            block,
-            identity,
-            plain_site: plain.site(),
-            is_realloc,
-            peak_before,
-        });
+        pool.allocate(sites, block, is_realloc);
+        thread.newest_in_pool =
+            Some(PoolAllocation { pool: index, block, plain_site: plain.site(), is_realloc, peak_before });
         // What is born during a mark phase cannot have been found by it.
         if let Some(marked) = &mut pool.marked {
             marked.insert(block.address());

@@ -40,13 +40,13 @@ impl Pool {
         PoolPeak { index: self.index, bytes: self.totals.peak_bytes }
     }
 
-    /// Also returns how many blocks this one stands for.
+    /// Returns how many blocks this one stands for.
     #[inline(always)]
-    pub fn allocate(&mut self, sites: &mut Sites, block: Block, is_realloc: bool) -> (Identity, u64) {
-        if let Some((_, never_freed)) = self.blocks.remove(block.address()) {
+    pub fn allocate(&mut self, sites: &mut Sites, block: Block, is_realloc: bool) -> u64 {
+        if let Some(never_freed) = self.blocks.remove(block.address()) {
             self.count_missed_free(sites, never_freed, block.born_ns());
         }
-        let identity = self.blocks.insert(block);
+        self.blocks.insert(block);
         let unseen = if self.sample_bytes == 0 { 0 } else { self.allocate_unseen(sites, block, is_realloc) };
         sites.allocate(block.site(), block.size(), is_realloc, self.peak());
         let totals = &mut self.totals;
@@ -58,7 +58,7 @@ impl Pool {
         if totals.live_bytes >= totals.peak_bytes {
             self.reach_peak(sites, PeakReach { time_ns: block.born_ns(), site: block.site() });
         }
-        (identity, 1 + unseen)
+        1 + unseen
     }
 
     /// An arena may hand an address out again without a word about the block that had it.
@@ -103,8 +103,8 @@ impl Pool {
     /// `newest` is the block that the freeing thread allocated with its last event, if it did.
     #[inline(always)]
     pub fn free(&mut self, sites: &mut Sites, address: u64, time_ns: u64, newest: Identity) -> Option<Block> {
-        let (identity, block) = self.blocks.remove(address)?;
-        self.count_free(sites, block, time_ns, identity == newest);
+        let block = self.blocks.remove(address)?;
+        self.count_free(sites, block, time_ns, newest == block.into());
         Some(block)
     }
 

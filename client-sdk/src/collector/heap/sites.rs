@@ -77,6 +77,12 @@ impl Sites {
         platform::prefetch(site.wrapping_byte_add(64));
     }
 
+    /// Too many to stay in the cache.
+    #[inline(always)]
+    pub fn are_many(&self) -> bool {
+        self.sites.len() > 1 << 16
+    }
+
     /// Comes before every change to a site.
     #[inline(always)]
     fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
@@ -219,7 +225,11 @@ impl Sites {
             reallocs: column(ids),
             peak_excess_bytes: column(ids),
         };
-        for &id in ids {
+        for (row, &id) in ids.iter().enumerate() {
+            if let Some(&later) = ids.get(row + 8) {
+                self.prefetch(later);
+                platform::prefetch(&self.rest[later as usize]);
+            }
             let (site, before) = (&self.sites[id as usize], before(id as usize));
             let now = &site.counters;
             let held = peaks[site.pool as usize].map_or(now.live_bytes, |peak| site.held_at(peak));

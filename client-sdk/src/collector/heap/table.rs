@@ -83,6 +83,12 @@ impl Table {
         platform::prefetch(&raw const node.next);
     }
 
+    /// The site of that block.
+    #[inline(always)]
+    pub fn likely_site(&self, address: u64) -> u32 {
+        self.at(self.buckets[self.bucket(address)]).site()
+    }
+
     /// Adds a block whose address is not in the table. Returns its place, and what was there last.
     #[inline(always)]
     pub fn insert(&mut self, block: Block) -> (Place, Block) {
@@ -94,7 +100,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, address: u64) -> Option<(Place, Block)> {
+    pub fn remove(&mut self, address: u64) -> Option<Block> {
         let bucket = self.bucket(address);
         let (mut before, mut place) = (0, self.buckets[bucket]);
         while place != 0 {
@@ -105,7 +111,7 @@ impl Table {
                 self.vacancies.give_back(place);
                 *(if before == 0 { &mut self.buckets[bucket] } else { &mut self.node_mut(before).next }) =
                     next;
-                return Some((place, block));
+                return Some(block);
             }
             (before, place) = (place, next);
         }
@@ -189,7 +195,7 @@ mod tests {
             let (mut table, mut map) = (Table::default(), BTreeMap::new());
             for (born_ns, (numbers, inserts, compacts)) in (0..).zip(phases) {
                 for address in numbers.into_iter().map(|number| number * stride) {
-                    prop_assert_eq!(table.remove(address).map(|(_, block)| block.born_ns()), map.remove(&address));
+                    prop_assert_eq!(table.remove(address).map(Block::born_ns), map.remove(&address));
                     if inserts {
                         table.insert(Block::new(address, 0, 1, born_ns));
                         map.insert(address, born_ns);

@@ -12,26 +12,28 @@ use std::{
     mem::MaybeUninit,
     ptr,
     sync::{Arc, Condvar, Mutex, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// The kernel cuts thread names to this length.
 const KERNEL_NAME_BYTES: usize = 15;
 const STACK_BYTES: usize = 2 << 20;
+/// For this long after its work, the kernel may still list a thread. Much later, another may have its id.
+const ENDING: Duration = Duration::from_millis(250);
 
 static OURS: Mutex<Ours> = Mutex::new(Ours { ids: Vec::new(), starting: 0 });
 static STARTED: Condvar = Condvar::new();
 
 struct Ours {
-    /// An id stays until the kernel no longer lists it.
-    ids: Vec<u32>,
+    /// Each with the time at which its work ended.
+    ids: Vec<(u32, Option<Instant>)>,
     /// Threads that have yet to add theirs.
     starting: usize,
 }
 
 fn count_started(id: Option<u32>) {
     let mut ours = lock(&OURS);
-    ours.ids.extend(id);
+    ours.ids.extend(id.map(|id| (id, None)));
     ours.starting -= 1;
     STARTED.notify_all();
 }
@@ -49,6 +51,9 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
         count_started(Some(id()));
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };
+        for (_, ended) in lock(&OURS).ids.iter_mut().filter(|&&mut (thread, _)| thread == id()) {
+            *ended = Some(Instant::now());
+        }
         ptr::null_mut()
     }
 
@@ -130,15 +135,14 @@ pub(super) fn is_main() -> bool {
 
 /// The ids of the program's own threads.
 pub(crate) fn of_program() -> io::Result<Vec<u32>> {
-    let known = lock(&OURS).ids.clone();
     let tasks = fs::read_dir("/proc/self/task")?.flatten();
     let mut threads: Vec<u32> = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect();
     let mut ours = lock(&OURS);
     while ours.starting > 0 {
         ours = wait(&STARTED, ours, Duration::MAX);
     }
-    ours.ids.retain(|id| threads.contains(id) || !known.contains(id));
-    threads.retain(|thread| !ours.ids.contains(thread));
+    ours.ids.retain(|(_, ended)| ended.is_none_or(|ended| ended.elapsed() < ENDING));
+    threads.retain(|&thread| ours.ids.iter().all(|&(id, _)| id != thread));
     Ok(threads)
 }
 
