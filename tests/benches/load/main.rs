@@ -73,10 +73,8 @@ fn replay(server: &Deployment, capture: &Capture, copies: usize) -> Vec<Duration
     let start_of = |copy: usize| first + SPREAD.mul_f64(copy as f64 / copies as f64);
     let end = start_of(copies) + capture.messages.last().unwrap().0;
     thread::scope(|scope| {
-        for copy in 0..copies {
-            let (socket, start) = (server.connect("/ingest").unwrap(), start_of(copy));
-            scope.spawn(move || send(socket, capture, copy, start));
-        }
+        let sockets = (0..copies).map(|_| server.connect("/ingest").unwrap()).collect();
+        scope.spawn(move || send(sockets, capture, start_of));
         let stalled = server.connect("/view").unwrap();
         scope.spawn(move || viewer::stall(stalled, 0, end));
         let viewers: Vec<_> = (1..VIEWERS)
@@ -90,13 +88,23 @@ fn replay(server: &Deployment, capture: &Capture, copies: usize) -> Vec<Duration
     })
 }
 
-fn send(mut socket: Socket, capture: &Capture, copy: usize, start: Instant) {
-    let opening = (Duration::ZERO, capture.opening(copy).into());
-    for (time, message) in [&opening].into_iter().chain(&capture.messages) {
-        thread::sleep((start + *time).saturating_duration_since(Instant::now()));
-        socket.send(Message::Binary(message.clone())).unwrap();
+/// One thread plays all the programs, since waking 200 would take from the server's cores. If it is late, that counts as lag.
+fn send(mut sockets: Vec<Socket>, capture: &Capture, start_of: impl Fn(usize) -> Instant) {
+    const TICK: Duration = Duration::from_millis(4);
+    let mut schedule = Vec::new();
+    for copy in 0..sockets.len() {
+        let opening = (Duration::ZERO, capture.opening(copy).into());
+        let messages = [opening].into_iter().chain(capture.messages.iter().cloned());
+        schedule.extend(messages.map(|(time, message)| (start_of(copy) + time, copy, message)));
     }
-    while socket.read().is_ok() {}
+    schedule.sort_by_key(|&(time, ..)| time);
+    for (time, copy, message) in schedule {
+        if let Some(early) = time.checked_duration_since(Instant::now()) {
+            thread::sleep(early.max(TICK));
+        }
+        sockets[copy].send(Message::Binary(message)).unwrap();
+    }
+    sockets.iter_mut().for_each(|socket| while socket.read().is_ok() {});
 }
 
 fn check_totals(server: &Deployment, Capture { totals, .. }: &Capture, copies: usize) {
