@@ -2,6 +2,7 @@
 
 mod builds;
 mod c_api;
+mod compatibility;
 mod faults;
 mod fleet;
 mod formats;

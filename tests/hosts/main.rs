@@ -4,6 +4,7 @@
 #![allow(unsafe_code, reason = "awkward hosts do what C programs do")]
 
 mod driven;
+mod everything;
 mod heap;
 mod lifecycle;
 mod pools;
@@ -29,6 +30,7 @@ fn main() {
     }
     let groups = [
         driven::SCENARIOS,
+        everything::SCENARIOS,
         heap::SCENARIOS,
         pools::SCENARIOS,
         sampling::SCENARIOS,

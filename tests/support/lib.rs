@@ -17,6 +17,11 @@ pub use server::Server;
 
 use std::time::{Duration, Instant};
 
+/// Compiles the README's program.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 /// Polls until `ready` gives something. The limit is generous, since the machine may be busy.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {

@@ -8,6 +8,18 @@ use heapline_proto::{
 };
 use std::{collections::BTreeMap, fs, path::Path};
 
+/// The websocket messages in a dump.
+pub fn messages_of(dump: &[u8]) -> Vec<&[u8]> {
+    let mut rest = dump.strip_prefix(wire::DUMP_MAGIC).unwrap();
+    let next = || {
+        let (length, after) = rest.split_first_chunk()?;
+        let message;
+        (message, rest) = after.split_at(u32::from_le_bytes(*length) as usize);
+        Some(message)
+    };
+    std::iter::from_fn(next).collect()
+}
+
 #[derive(Default)]
 pub struct Stream {
     pub snapshots: Vec<Snapshot>,
@@ -20,12 +32,8 @@ pub struct Stream {
 
 impl Stream {
     pub fn read(path: &Path) -> Self {
-        let bytes = fs::read(path).unwrap();
-        let mut rest = bytes.strip_prefix(wire::DUMP_MAGIC).unwrap();
         let mut stream = Self::default();
-        while let Some((length, after)) = rest.split_first_chunk() {
-            let message;
-            (message, rest) = after.split_at(u32::from_le_bytes(*length) as usize);
+        for message in messages_of(&fs::read(path).unwrap()) {
             wire::unpack(message)
                 .unwrap()
                 .records

@@ -36,7 +36,7 @@ pub fn spin() -> f64 {
         if depth > 0 {
             return black_box(at_depth(black_box(depth - 1)));
         }
-        (0..2_000_000).fold(black_box(1u64), |value, _| u64::MAX / (value | 1 << 33) ^ value)
+        (0..2_000_000).fold(black_box(1u64), |value, _| (u64::MAX / (value | 1 << 33)) ^ value)
     }
     crate::turns::repeat(1, || _ = at_depth(30));
     0.0

@@ -1,0 +1,103 @@
+//! What released versions sent and stored still gives the same figures.
+
+mod capture;
+
+use heapline_proto::{v1::record::Kind, wire};
+use heapline_tests::{Recording, Server, eventually, stream::messages_of};
+use serde_json::Value;
+use std::{fs, path::PathBuf};
+use tokio_tungstenite::tungstenite;
+
+const VERSIONS: [&str; 1] = ["v1"];
+
+fn fixture(version: &str, name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "fixtures", version, name].iter().collect()
+}
+
+/// Sends a server what a program sent, connection by connection, and saves the run.
+fn replay(stream: &[u8]) -> Recording {
+    let server = Server::start();
+    let first = |message: &[u8]| wire::unpack(message).unwrap().records.remove(0).kind.unwrap();
+    for connection in messages_of(stream).chunk_by(|_, next| !matches!(first(next), Kind::Run(_))) {
+        let (mut socket, _) = tungstenite::connect(server.url() + wire::INGEST_PATH).unwrap();
+        for message in connection {
+            if matches!(first(message), Kind::Symbols(_)) {
+                assert!(socket.read().unwrap().is_binary(), "the server asks for the names");
+            }
+            socket.send(message.to_vec().into()).unwrap();
+        }
+        socket.close(None).unwrap();
+        while socket.read().is_ok() {}
+        eventually("the connection's end", || server.runs().pop().filter(|run| run["live"] == false));
+    }
+    server.save()
+}
+
+/// Later versions may add fields.
+#[track_caller]
+fn assert_includes(actual: &Value, expected: &Value, path: &str) {
+    match (actual, expected) {
+        (_, Value::Object(fields)) => fields
+            .iter()
+            .for_each(|(name, value)| assert_includes(&actual[name], value, &format!("{path}.{name}"))),
+        (Value::Array(items), Value::Array(expected)) if items.len() == expected.len() => {
+            items.iter().zip(expected).for_each(|(item, expected)| assert_includes(item, expected, path))
+        }
+        _ => assert_eq!(actual, expected, "at {path}"),
+    }
+}
+
+fn check(version: &str, recording: &Recording) {
+    let (report, expected) = (recording.report(), fs::read(fixture(version, "report.json")).unwrap());
+    assert_includes(&report, &serde_json::from_slice(&expected).unwrap(), "report");
+    // These follow from the program's source, whatever the stored report says.
+    assert_eq!((&report["frames"], &report["complete"]), (&20.into(), &true.into()));
+    assert_eq!(recording.folded("live-bytes").under(&["everything::play"]), 20 * 1000);
+    assert_eq!(recording.folded("allocations").under(&["everything::play"]), 20 * 4);
+    assert!(recording.folded("cpu-samples").under(&["everything::play"]) > 10);
+    assert_eq!(recording.open().ask("/blocks?tag=level")["count"], 20);
+}
+
+#[test]
+fn each_versions_recording_opens_whole() {
+    for version in VERSIONS {
+        check(version, &Recording::from_bytes(&fs::read(fixture(version, "recording.heapline")).unwrap()));
+    }
+}
+
+#[test]
+fn each_versions_sdk_is_understood_live_and_from_a_dump() {
+    for version in VERSIONS {
+        let stream = fs::read(fixture(version, "stream.heapline")).unwrap();
+        check(version, &replay(&stream));
+        check(version, &Recording::from_bytes(&stream));
+    }
+}
+
+/// Advice, and the way that stacks are shown, may improve.
+fn keep_figures(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|name, _| {
+                !["findings", "warnings", "notes", "stack", "blamed", "key"].contains(&&name[..])
+            });
+            fields.values_mut().for_each(keep_figures);
+        }
+        Value::Array(items) => items.iter_mut().for_each(keep_figures),
+        _ => {}
+    }
+}
+
+#[test]
+#[ignore = "run it once for each new format version"]
+fn write_the_newest_versions_fixtures() {
+    let path = |name| fixture(VERSIONS[VERSIONS.len() - 1], name);
+    assert!(!path("report.json").exists(), "a version's fixtures never change");
+    let stream = capture::everything();
+    let recording = replay(&stream);
+    let mut report = recording.report();
+    keep_figures(&mut report);
+    fs::write(path("stream.heapline"), stream).unwrap();
+    fs::copy(recording.path(), path("recording.heapline")).unwrap();
+    fs::write(path("report.json"), format!("{report:#}\n")).unwrap();
+}
