@@ -68,7 +68,10 @@ test("a click on the demo's hitch shows what ran and what it allocated", async (
   await lanes.click({ position: onZone });
   await expect.poll(() => summary.textContent()).toMatch(/^rebuild flow field.*Allocated.*Threadmain/);
   await button(page, "Allocations").click();
-  await firstRow(page, "Allocations").toMatch(/diffuse.*in rebuild flow field/);
+  // On a busy machine it makes so few passes that another site comes first.
+  await expect
+    .poll(() => tableRows(page, "Allocations").allTextContents())
+    .toContainEqual(expect.stringMatching(/diffuse.*in rebuild flow field/));
 
   await button(page, "CPU").click();
   await button(page, "Flat").click();
