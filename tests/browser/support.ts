@@ -3,10 +3,10 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { delimiter, dirname, join, resolve } from "node:path";
+import { basename, delimiter, dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
-import { type Browser, type BrowserContextOptions, chromium, type Page } from "playwright-core";
+import { type Browser, type BrowserContextOptions, chromium, type Page, type Route } from "playwright-core";
 import { afterAll, expect, onTestFinished } from "vitest";
 
 const repository = fileURLToPath(new URL("../..", import.meta.url));
@@ -101,6 +101,11 @@ export async function openPage(url: string, options: BrowserContextOptions = {})
   browser ??= chromium.launch({ executablePath: findChromium(), args: OFFLINE_FLAGS });
   const context = await (await browser).newContext({ viewport: { width: 1280, height: 720 }, ...options });
   context.setDefaultTimeout(60_000);
+  const bundle = process.env.HEAPLINE_BUNDLE;
+  if (bundle) {
+    const serve = (route: Route) => route.fulfill({ path: join(bundle, basename(route.request().url())) });
+    await context.route(/\/(app\.js|app\.css|decoder\.js)$/, serve);
+  }
   const page = await context.newPage();
   const errors: string[] = [];
   page.on("pageerror", (error) => errors.push(String(error)));

@@ -2,6 +2,7 @@ import "./styles/tokens.css";
 import "./styles/base.css";
 import "./ui/ui.css";
 import "./ui/table.css";
+import "./ui/pane.css";
 import "./shell/shell.css";
 import { render } from "preact";
 import { connect } from "./net/connection";

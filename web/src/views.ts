@@ -2,7 +2,7 @@ import { blocksView } from "./heap/BlocksView";
 import { compareView } from "./heap/CompareView";
 import { heapView } from "./heap/HeapView";
 import { statisticsView } from "./heap/StatisticsView";
-import type { View } from "./shell/view";
+import type { View } from "./state/view";
 import { cpuView } from "./time/CpuView";
 import { timelineView } from "./time/TimelineView";
 

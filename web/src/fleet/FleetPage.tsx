@@ -1,6 +1,6 @@
+import { Empty, Notice } from "../ui/notices";
 import "./fleet.css";
 import { abridge, formatBytes, formatCount, plural } from "../lib/format";
-import { Empty, Notice } from "../ui/controls";
 import { type FleetApp, meanBytes, type Status, type Summary, usePolled } from "./answers";
 import { FleetToolbar } from "./FleetToolbar";
 import { History } from "./History";

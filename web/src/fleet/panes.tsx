@@ -1,7 +1,6 @@
-import { Swatch } from "../heap/SiteName";
 import { abridge, formatBytes, formatDuration } from "../lib/format";
-import { shortName } from "../lib/names";
 import { Button } from "../ui/controls";
+import { FunctionName } from "../ui/FunctionName";
 import type { Place, Process, Summary } from "./answers";
 import { site } from "./state";
 
@@ -17,7 +16,7 @@ function ProcessLink({ process, highest }: { process: Process; highest: number }
           <b>{abridge(host, 80)}</b> <span class="muted">pid {process.process_id}</span>
         </span>
         <span class="number">{formatBytes(live_bytes)}</span>
-        <span class="site-place clip">{abridge(facts.filter(Boolean).join(" · "), 200)}</span>
+        <span class="place clip">{abridge(facts.filter(Boolean).join(" · "), 200)}</span>
         {outlier && (
           <span class="badge fleet-more" title={`Its peers hold ${formatBytes(median_live_bytes)}`}>
             {median_live_bytes > 0 ? `${(live_bytes / median_live_bytes).toFixed(1)}× the median` : "outlier"}
@@ -61,8 +60,7 @@ export function SiteStack({ place }: { place: Place }) {
       <ol aria-label="Call stack">
         {place.frames.map((frame, index) => (
           <li key={index} class="frame" title={frame}>
-            <Swatch name={frame} />
-            <span class="site-name clip">{shortName(frame)}</span>
+            <FunctionName name={frame} />
           </li>
         ))}
       </ol>

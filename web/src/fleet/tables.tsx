@@ -1,7 +1,7 @@
-import { Swatch } from "../heap/SiteName";
-import { abridge, formatBytes, formatCount, formatPercent, signed } from "../lib/format";
+import { abridge, formatBytes, formatChange, formatCount, signed } from "../lib/format";
 import { shortName } from "../lib/names";
-import { Empty } from "../ui/controls";
+import { FunctionName } from "../ui/FunctionName";
+import { Empty } from "../ui/notices";
 import { type Column, Table } from "../ui/Table";
 import {
   type Difference,
@@ -19,11 +19,8 @@ const siteColumn: Column<Place> = {
   label: "Site",
   cell: ({ frames: [blamed = "", ...callers] }) => (
     <>
-      <Swatch name={blamed} />
-      <span class="site-name clip" title={abridge(blamed)}>
-        {shortName(blamed)}
-      </span>
-      <span class="site-place clip">{callers.slice(0, 3).map((caller) => `← ${shortName(caller)} `)}</span>
+      <FunctionName name={blamed} />
+      <span class="place clip">{callers.slice(0, 3).map((caller) => `‹ ${shortName(caller)} `)}</span>
     </>
   ),
 };
@@ -93,8 +90,6 @@ export function ChangeTable({ difference, question }: { difference: Difference; 
     ...figure(id, abridge(versionName(name), 12), value),
     title: `Mean live bytes in a process of ${abridge(versionName(name))}`,
   });
-  const ratio = (change: number, from: number) =>
-    from === 0 ? "new" : (change > 0 ? "+" : change < 0 ? "−" : "") + formatPercent(Math.abs(change), from);
   const columns: Column<SiteChange>[] = [
     { ...siteColumn, total: "Live bytes in a process, all sites" },
     { ...mean("base", base, (row) => row.base_mean_bytes), total: formatBytes(before) },
@@ -113,8 +108,8 @@ export function ChangeTable({ difference, question }: { difference: Difference; 
       id: "ratio",
       label: "Relative",
       width: 84,
-      cell: (row) => ratio(row.change_bytes, row.base_mean_bytes),
-      total: ratio(after - before, before),
+      cell: (row) => formatChange(row.base_mean_bytes, row.mean_bytes),
+      total: formatChange(before, after),
     },
   ];
   return <Table label="Changes" columns={columns} rows={sites} question={question} {...selection()} />;

@@ -2,17 +2,19 @@ import { useState } from "preact/hooks";
 import { BlockOrder, type BlockRow } from "../generated/heapline/v1/view_pb";
 import { abridge, formatBytes, formatDuration, formatInteger, formatTime, plural } from "../lib/format";
 import type { Plain } from "../net/messages";
-import type { View } from "../shell/view";
 import { GROUPS, heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
 import { selectionPatch } from "../state/time";
 import { choiceParam, linkTo, perRun, textParam } from "../state/url";
-import { Button, Empty } from "../ui/controls";
+import type { View } from "../state/view";
+import { Button } from "../ui/controls";
+import { Empty } from "../ui/notices";
 import { Split } from "../ui/Split";
 import { type Column, Table } from "../ui/Table";
 import { RowDetails, useRow } from "./Details";
-import { CoverageNotes, describeCoverage, Filters, LiveAtPicker, NothingFound, PoolPicker } from "./Filters";
+import { Filters, LiveAtPicker, PoolPicker } from "./Filters";
+import { CoverageNotes, describeCoverage, NothingFound } from "./notes";
 
 type Block = Plain<BlockRow>;
 
@@ -26,14 +28,14 @@ const ORDERS = {
 };
 
 const order = choiceParam("blocks.sort", ["size", "age", "born", "address"]);
-const address = perRun(textParam("address"));
+const address = perRun(textParam("blocks.address"));
 
 const COLUMNS: Column<Block>[] = [
   { id: "address", label: "Address", width: 136, sortable: true, cell: (block) => <code>{block.address}</code> },
   {
     id: "site",
     label: "Allocated by",
-    cell: (block) => <span class="site-name clip">{abridge(block.label, 160)}</span>,
+    cell: (block) => <span class="name clip">{abridge(block.label, 160)}</span>,
   },
   { id: "size", label: "Size", width: 120, sortable: true, cell: (block) => `${formatInteger(block.size)} B` },
   {

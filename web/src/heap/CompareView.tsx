@@ -1,23 +1,26 @@
 import { useMemo, useState } from "preact/hooks";
 import type { DiffRow } from "../generated/heapline/v1/view_pb";
 import type { FlameBox } from "../lib/flame-layout";
-import { formatCount, formatPercent, plural, signed } from "../lib/format";
+import { formatChange, formatCount, plural, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
-import type { View } from "../shell/view";
 import { GROUPS, heapScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { figure, isOffered, MEASURES } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
 import { palette } from "../state/theme";
 import { flagParam, perRun, textParam } from "../state/url";
-import { Button, Empty, Select } from "../ui/controls";
+import type { View } from "../state/view";
+import { Button, Select } from "../ui/controls";
+import { Facts } from "../ui/Facts";
 import { FlameGraph } from "../ui/FlameGraph";
+import { Empty } from "../ui/notices";
+import { Pane } from "../ui/Pane";
+import { changeColour } from "../ui/paint";
 import { Split } from "../ui/Split";
 import { type Column, Table } from "../ui/Table";
-import { Facts } from "../ui/Tooltip";
-import { Pane } from "./Details";
-import { CoverageNotes, Filters, NothingFound, PoolPicker } from "./Filters";
-import { changeColour, toNodes } from "./HeapFlame";
+import { Filters, PoolPicker } from "./Filters";
+import { toNodes } from "./flame-data";
+import { CoverageNotes, NothingFound } from "./notes";
 import { rowName, SiteName } from "./SiteName";
 import { Stack } from "./Stack";
 
@@ -27,7 +30,7 @@ const ROWS = 200;
 const M = MEASURES;
 const COMPARED = [M.liveBytes, M.liveBlocks, M.peakBytes, M.allocatedBytes, M.allocations, M.temporaries, M.reallocs];
 
-const baseParam = perRun(textParam("base"));
+const baseParam = perRun(textParam("compare.base"));
 const metricParam = textParam("compare.metric");
 const groupParam = textParam("compare.group");
 const focus = textParam("compare.focus");
@@ -38,12 +41,6 @@ function candidates(run: Run) {
   const all = runs.value ?? [];
   const earlier = all.slice(all.findIndex(({ id }) => id === run.id) + 1).filter(({ app }) => app === run.app);
   return [...new Set([...earlier, ...all])].filter(({ id }) => id !== run.id);
-}
-
-function relative(from: number, to: number): string {
-  if (from === to) return "";
-  if (from === 0 || to === 0) return to ? "new" : "gone";
-  return (to > from ? "+" : "−") + formatPercent(Math.abs(to - from), Math.abs(from));
 }
 
 function ComparePanel({ run }: { run: Run }) {
@@ -73,7 +70,7 @@ function ComparePanel({ run }: { run: Run }) {
       cell: (row) => <SiteName row={row} group={group} />,
       total: (
         <>
-          Total <span class="site-place clip">{diff && `${plural(diff.rowCount, group.id)} changed`}</span>
+          Total <span class="place clip">{diff && `${plural(diff.rowCount, group.id)} changed`}</span>
         </>
       ),
     },
@@ -89,8 +86,8 @@ function ComparePanel({ run }: { run: Run }) {
       id: "relative",
       label: "%",
       width: 80,
-      cell: (row) => relative(row.before, row.after),
-      total: relative(before, after),
+      cell: (row) => formatChange(row.before, row.after),
+      total: formatChange(before, after),
     },
     {
       id: "before",
@@ -191,8 +188,8 @@ function ComparePanel({ run }: { run: Run }) {
           Changes only
         </Button>
         <span class="legend" title="In this run, against the base">
-          <i class="key change" style={{ background: changeColour(1, palette.value) }} /> More
-          <i class="key change" style={{ background: changeColour(-1, palette.value) }} /> Less
+          <i class="key" style={{ background: changeColour(1, palette.value) }} /> More
+          <i class="key" style={{ background: changeColour(-1, palette.value) }} /> Less
         </span>
         <Filters />
       </div>

@@ -1,5 +1,5 @@
 // The pane beside a heap view: all about the selected row or function.
-import type { ComponentChildren } from "preact";
+
 import { Metric } from "../generated/heapline/v1/view_pb";
 import { abridge } from "../lib/format";
 import { shortName } from "../lib/names";
@@ -9,9 +9,10 @@ import { useQuery } from "../state/query";
 import { figure, MEASURES, type Measure } from "../state/questions";
 import { currentRun } from "../state/runs";
 import { linkTo, type Patch } from "../state/url";
-import { Button, Empty } from "../ui/controls";
+import { Empty } from "../ui/notices";
+import { Pane } from "../ui/Pane";
 import { formatFigure } from "./columns";
-import { liesAlong } from "./HeapFlame";
+import { liesAlong } from "./flame-data";
 import { namesCode, type Row, rowName, SiteName } from "./SiteName";
 import { Stack } from "./Stack";
 import { groupParam, NOTHING_SELECTED, selectedRow } from "./state";
@@ -38,26 +39,6 @@ export const drillPatch = (group: Group, key: string): Patch => ({
   ...group.only.patch(key),
   ...groupParam.patch(""),
 });
-
-interface PaneProps {
-  title: string;
-  fullName?: string;
-  onClose(): void;
-  children: ComponentChildren;
-}
-
-export function Pane({ title, fullName, onClose, children }: PaneProps) {
-  return (
-    <aside class="pane" aria-label="Details">
-      <header class="pane-title">
-        <h2 class="clip">{title}</h2>
-        <Button icon="close" title="Close (Esc)" onClick={onClose} />
-        {fullName && fullName !== title && <code>{abridge(fullName, 240)}</code>}
-      </header>
-      {children}
-    </aside>
-  );
-}
 
 interface RowProps {
   row: Row | undefined;

@@ -1,88 +1,19 @@
-import { useMemo, useRef } from "preact/hooks";
 import type { Flame } from "../generated/heapline/v1/view_pb";
-import { type FlameBox, type FlameNodes, layOutFlame, pathTo } from "../lib/flame-layout";
+import type { FlameBox, FlameNodes } from "../lib/flame-layout";
 import { formatPercent } from "../lib/format";
-import type { Plain, Scope } from "../net/messages";
+import type { Plain } from "../net/messages";
 import { search } from "../state/filters";
-import { useQuery } from "../state/query";
 import type { Measure } from "../state/questions";
-import type { Palette } from "../state/theme";
 import { navigate } from "../state/url";
+import { Facts } from "../ui/Facts";
 import { FlameGraph } from "../ui/FlameGraph";
-import { Facts } from "../ui/Tooltip";
+import { changeColour } from "../ui/paint";
+import { liesAlong, namesTo } from "./flame-data";
 import type { Frame } from "./SiteName";
-import { focus, inverted, NOTHING_SELECTED, selectedBox, withRuntime } from "./state";
-
-type Answer = Plain<Flame>;
-
-/** The server's preorder columns, without its root. Node `n` here is its node `n + 1`. */
-export function toNodes(flame: Answer | undefined): FlameNodes {
-  const ancestors = [-1];
-  const nodes = { parent: [] as number[], name: [] as string[], total: flame?.width.slice(1) ?? [] };
-  flame?.depth.slice(1).forEach((depth, node) => {
-    ancestors[depth] = node;
-    nodes.parent.push(ancestors[depth - 1] ?? -1);
-    nodes.name.push(flame.functions[flame.function[node + 1] ?? 0]?.function ?? "");
-  });
-  return nodes;
-}
-
-/** For growth: sites of one stack that grew and shrank cancel out, so a cache that turns over takes no room. */
-function toNetNodes(flame: Answer | undefined): FlameNodes {
-  const nodes = toNodes(flame);
-  const values = flame?.value.slice(1) ?? [];
-  const [rest, total] = [[...values], values.map(() => 0)];
-  for (let node = values.length - 1; node >= 0; node--) {
-    const parent = nodes.parent[node] ?? -1;
-    const width = (total[node] ?? 0) + Math.abs(rest[node] ?? 0);
-    total[node] = width;
-    if (parent < 0) continue;
-    total[parent] = (total[parent] ?? 0) + width;
-    rest[parent] = (rest[parent] ?? 0) - (values[node] ?? 0);
-  }
-  return { ...nodes, total };
-}
-
-const namesTo = (box: FlameBox | undefined) => box && pathTo(box).map(({ name }) => name);
-
-/** The function names down to the box `key`, remembered once an answer has shown it. */
-function usePath(key: string, nodes: FlameNodes): string[] | undefined {
-  const known = useRef<{ key: string; path?: string[] }>({ key: "" });
-  if (known.current.key !== key || (key && !known.current.path)) {
-    known.current = { key, path: key ? namesTo(layOutFlame(nodes).boxes.get(key)) : undefined };
-  }
-  return known.current.path;
-}
-
-export function useHeapFlame(measure: Measure, scope: Scope, shown: boolean) {
-  const latest = useRef(toNodes(undefined));
-  // Asking for the focus alone brings in the nodes that were too narrow to send.
-  const path = usePath(focus.value, latest.current);
-  const query = { metric: measure.metric, inverted: inverted.value, runtime: withRuntime.value, focus: path };
-  const { answer, request } = useQuery("flame", shown ? query : undefined, { scope });
-  const nodes = useMemo(() => toNetNodes(answer), [answer]);
-  latest.current = nodes;
-  return { answer, nodes, metric: request?.query.metric, selectedPath: usePath(selectedBox.value, nodes) };
-}
-
-/** Whether a path of the flame graph lies along a stack, which is given innermost first. */
-export function liesAlong(path: readonly string[], stack: readonly Frame[]): boolean {
-  const frames = stack.filter((frame) => withRuntime.value || !frame.runtime || path.includes(frame.function));
-  const names = frames.map((frame) => frame.function);
-  if (!inverted.value) names.reverse();
-  const start = inverted.value && withRuntime.value ? names.indexOf(path[0] ?? "") : 0;
-  return path.every((name, index) => names[start + index] === name);
-}
-
-/** Red for more and blue for less, the stronger the more of the box changed that way. */
-export function changeColour(share: number, { dark }: Palette): string {
-  const strength = Math.sqrt(Math.min(Math.abs(share), 1));
-  const lightness = dark ? 0.33 + 0.15 * strength : 0.93 - 0.11 * strength;
-  return `oklch(${lightness} ${0.005 + (dark ? 0.13 : 0.1) * strength} ${share > 0 ? 25 : 250})`;
-}
+import { focus, inverted, NOTHING_SELECTED, selectedBox } from "./state";
 
 interface Props {
-  flame: Answer;
+  flame: Plain<Flame>;
   nodes: FlameNodes;
   measure: Measure;
   /** The selected site's stack, which stands out. */

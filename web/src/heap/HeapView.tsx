@@ -1,21 +1,23 @@
 import { useState } from "preact/hooks";
 import { formatCount, plural } from "../lib/format";
-import type { View } from "../shell/view";
 import { useCommands } from "../state/commands";
 import { heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { isOffered, MEASURES, QUESTIONS, shownMeasure, shownQuestion } from "../state/questions";
 import type { Run } from "../state/runs";
 import { navigate } from "../state/url";
-import { Button, Empty } from "../ui/controls";
+import type { View } from "../state/view";
+import { Button } from "../ui/controls";
+import { Empty } from "../ui/notices";
 import { Split } from "../ui/Split";
 import { type Column, Table } from "../ui/Table";
 import { figureColumn } from "./columns";
 import { BoxDetails, drillPatch, RowDetails, useRow } from "./Details";
-import { CoverageNotes, describeCoverage, NothingFound } from "./Filters";
 import { Findings } from "./Findings";
-import { HeapFlame, useHeapFlame } from "./HeapFlame";
+import { useHeapFlame } from "./flame-data";
+import { HeapFlame } from "./HeapFlame";
 import { HeapToolbar } from "./HeapToolbar";
+import { CoverageNotes, describeCoverage, NothingFound } from "./notes";
 import { PeakLine } from "./PeakLine";
 import { type Row, SiteName } from "./SiteName";
 import { group, hideFindings, layout, NOTHING_SELECTED, reversed, selectedBox, selectedRow, sort } from "./state";
@@ -74,7 +76,7 @@ function HeapPanel({ run }: { run: Run }) {
       total: (
         <>
           Total
-          <span class="site-place clip">
+          <span class="place clip">
             {table && plural(table.rowCount, group.value.id)} {when}
           </span>
         </>

@@ -3,18 +3,12 @@ import { abridge, fileName, plural } from "../lib/format";
 import { shortName } from "../lib/names";
 import type { Plain } from "../net/messages";
 import type { Group } from "../state/filters";
-import { palette } from "../state/theme";
-import { nameColour } from "../ui/paint";
+import { FunctionName } from "../ui/FunctionName";
 
 export type Row = Plain<SiteRow>;
 export type Frame = Plain<StackFrame>;
 
 export const place = ({ file, line }: Frame) => (file ? abridge(fileName(file), 80) + (line ? `:${line}` : "") : "");
-
-/** The colour that the function has in the flame graph. */
-export const Swatch = ({ name }: { name: string }) => (
-  <i class="swatch" style={{ color: nameColour(name, palette.value.dark) }} />
-);
 
 export const namesCode = ({ id }: Group) => id === "site" || id === "stack" || id === "function";
 
@@ -43,8 +37,8 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
   if (!blamed || !namesCode(group)) {
     return (
       <>
-        <span class={row.key ? "site-name clip" : "clip muted"}>{rowName(row, group)}</span>
-        <span class="site-place clip">{row.sites && plural(row.sites, "site")}</span>
+        <span class={row.key ? "name clip" : "clip muted"}>{rowName(row, group)}</span>
+        <span class="place clip">{row.sites && plural(row.sites, "site")}</span>
       </>
     );
   }
@@ -54,16 +48,13 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
     [place(blamed), ...within].filter(Boolean).join(" · ") + (group.id === "function" ? "" : callers(row));
   return (
     <>
-      <Swatch name={blamed.function} />
-      <span class="site-name clip" title={abridge(blamed.function)}>
-        {rowName(row, group)}
-      </span>
+      <FunctionName name={blamed.function} />
       {labels.filter(Boolean).map((label) => (
         <span key={label} class="badge clip">
           {abridge(label, 40)}
         </span>
       ))}
-      <span class="site-place clip">{context}</span>
+      <span class="place clip">{context}</span>
     </>
   );
 }

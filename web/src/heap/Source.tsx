@@ -85,7 +85,7 @@ function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
     <dialog ref={dialog} class="source-dialog" aria-label="Source" closedby="any" onClose={onClose}>
       <header class="toolbar">
         <h2 class="clip">{shortName(frame.function)}</h2>
-        <span class="site-place clip">{abridge(frame.file)}</span>
+        <span class="place clip">{abridge(frame.file)}</span>
         {source && <EditorLink source={source} />}
         <Select
           label="Editor"

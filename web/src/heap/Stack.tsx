@@ -1,8 +1,8 @@
 import { useState } from "preact/hooks";
 import { abridge, plural } from "../lib/format";
-import { shortName } from "../lib/names";
 import { CopyButton } from "../ui/controls";
-import { type Frame, place, Swatch } from "./SiteName";
+import { FunctionName } from "../ui/FunctionName";
+import { type Frame, place } from "./SiteName";
 import { SourcePeek } from "./Source";
 
 const asText = (frames: readonly Frame[]) =>
@@ -40,10 +40,9 @@ export function Stack({ frames, chosen, withSource = true }: Props) {
         title={abridge(frame.function) + (frame.file && `\n${abridge(frame.file)}:${frame.line}`)}
         onClick={() => setPicked(index === selected ? -1 : index)}
       >
-        <Swatch name={frame.function} />
-        <span class="site-name clip">{shortName(frame.function)}</span>
+        <FunctionName name={frame.function} />
         {frame.inlined && <span class="inlined">inlined</span>}
-        <span class="site-place clip">{place(frame)}</span>
+        <span class="place clip">{place(frame)}</span>
       </button>
       {withSource && index === selected && frame.file && <SourcePeek frame={frame} />}
     </li>

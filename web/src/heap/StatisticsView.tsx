@@ -1,17 +1,20 @@
 import { formatBytes, formatDuration, plural } from "../lib/format";
-import type { View } from "../shell/view";
 import { GROUPS, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { isOffered, MEASURES, type Measure } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
 import { scope } from "../state/time";
 import { flagParam, navigate, perRun, textParam } from "../state/url";
-import { Button, Empty, Menu, Segmented } from "../ui/controls";
+import type { View } from "../state/view";
+import { Button, Segmented } from "../ui/controls";
+import { Menu } from "../ui/Menu";
+import { Empty } from "../ui/notices";
 import { type Column, Table } from "../ui/Table";
 import { figureColumn } from "./columns";
 import { drillPatch } from "./Details";
-import { CoverageNotes, Filters, LiveAtPicker, NothingFound, PoolPicker } from "./Filters";
+import { Filters, LiveAtPicker, PoolPicker } from "./Filters";
 import { HistogramCard } from "./HistogramCard";
+import { CoverageNotes, NothingFound } from "./notes";
 import { type Row, SiteName } from "./SiteName";
 
 const STACKS = 200;
@@ -23,10 +26,10 @@ const LEAK_LABELS = new Map<Measure, string>([
 ]);
 
 const sort = textParam("statistics.sort");
-const byStack = flagParam("stacks");
-const wide = flagParam("wide");
+const byStack = flagParam("statistics.stacks");
+const wide = flagParam("statistics.wide");
 /** The ids of more runs, between commas. */
-const withParam = perRun(textParam("with"));
+const withParam = perRun(textParam("statistics.with"));
 
 function MoreRuns({ run, added }: { run: Run; added: readonly string[] }) {
   const others = runs.value?.filter(({ id }) => id !== run.id).slice(0, 100) ?? [];
@@ -76,7 +79,7 @@ function StatisticsPanel({ run }: { run: Run }) {
       total: (
         <>
           Total
-          <span class="site-place clip">
+          <span class="place clip">
             {answer && plural(answer.stackCount, "stack")}
             {answer?.peak && ` · ${added.length ? "highest " : ""}peak ${MEASURES.peakBytes.format(answer.peak.bytes)}`}
           </span>

@@ -11,9 +11,9 @@ export const sort = textParam("sort");
 export const reversed = flagParam("reverse");
 
 export const layout = choiceParam("layout", ["both", "flame", "table"]);
-export const inverted = flagParam("callers");
+export const inverted = flagParam("invert");
 export const withRuntime = flagParam("runtime");
-export const hideFindings = flagParam("nofindings");
+export const hideFindings = flagParam("hide.findings");
 export const focus = textParam("focus");
 
 /** The key of the selected row, or else of the selected box of the flame graph. */

@@ -49,6 +49,13 @@ export function formatPercent(part: number, whole: number): string {
   return percent > 0 && percent < 0.1 ? "<0.1%" : `${percent.toFixed(Math.abs(percent) >= 99.95 ? 0 : 1)}%`;
 }
 
+/** How much `to` differs from `from`, as "+12.5%", "new" or "gone". */
+export function formatChange(from: number, to: number): string {
+  if (from === to) return "";
+  if (from === 0 || to === 0) return to ? "new" : "gone";
+  return (to > from ? "+" : "−") + formatPercent(Math.abs(to - from), Math.abs(from));
+}
+
 /** Makes a format show "+" on gains. */
 export const signed = (format: (value: number) => string) => (value: number) => (value > 0 ? "+" : "") + format(value);
 

@@ -39,3 +39,14 @@ export async function downloadExport(id: string, options: Record<string, string 
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
   return response.headers.get("heapline-note")?.split(", ").map(decodeURIComponent) ?? [];
 }
+
+export interface CaptureChange {
+  zones?: boolean;
+  sampler?: "start" | "stop" | "continue";
+  duration_ns?: number;
+}
+
+export async function changeCapture(id: string, change: CaptureChange) {
+  const headers = { "content-type": "application/json" };
+  await call(runUrl(id, "/capture"), { method: "POST", headers, body: JSON.stringify(change) });
+}

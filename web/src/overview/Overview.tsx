@@ -20,7 +20,8 @@ import {
 } from "../state/time";
 import { flagParam, linkTo } from "../state/url";
 import { Canvas, type Surface } from "../ui/Canvas";
-import { Facts, hideTooltip, showTooltip } from "../ui/Tooltip";
+import { Facts } from "../ui/Facts";
+import { hideTooltip, showTooltip } from "../ui/Tooltip";
 import { useTimeGestures } from "../ui/time-gestures";
 import {
   barOf,
@@ -37,7 +38,7 @@ import "./overview.css";
 const PIXELS_PER_POINT = 4;
 
 const poolBytes = estimated(formatBytes);
-const hideRss = flagParam("norss");
+const hideRss = flagParam("hide.rss");
 
 /** While the whole run or its latest seconds are on screen the question stays the same, and the server pushes. */
 function rangeOnScreen(run: Run) {

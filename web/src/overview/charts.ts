@@ -1,6 +1,8 @@
 // Draws a pool's points against the time on screen.
+
 import type { Timeline } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatTime, plural } from "../lib/format";
+import { frameVerdict } from "../lib/frames";
 import { clamp, type Range, roundStep, span, timeTicks } from "../lib/range";
 import type { Plain } from "../net/messages";
 import { estimated, liveAt } from "../state/filters";
@@ -187,8 +189,7 @@ export function drawFrameTimes(surface: Surface, { points }: History) {
   const framed = points.filter((point) => point.frames > 0);
   // One huge hitch must not flatten every other frame.
   const top = clamp(Math.max(...framed.map((point) => point.frameNs)), budget * 1.5, budget * 4);
-  const colour = (ns: number) =>
-    ns > budget * 2 ? colours.danger : ns > budget * 1.1 ? colours.warning : colours.good;
+  const colour = (ns: number) => colours[frameVerdict(ns, 1e9 / budget)];
   const bar = (point: Point) => ({ range: barOf(point), share: point.frameNs / top, colour: colour(point.frameNs) });
   drawBars(surface, framed.map(bar));
   const level = Math.round(height - (budget / top) * (height - 4)) - 1;

@@ -7,12 +7,13 @@ import { Overview } from "../overview/Overview";
 import { message, showMessage } from "../state/message";
 import { currentRun, openRun, type Run, runError, runName, runs } from "../state/runs";
 import { session, signedIn } from "../state/session";
-import { Button, Empty, Notice } from "../ui/controls";
+import type { View } from "../state/view";
+import { Button } from "../ui/controls";
+import { Empty, Notice } from "../ui/notices";
 import { Tooltip } from "../ui/Tooltip";
 import { DropTarget } from "./OpenFile";
 import { SignIn } from "./SignIn";
 import { TopBar } from "./TopBar";
-import type { View } from "./view";
 import { Welcome } from "./Welcome";
 import { Workspace } from "./Workspace";
 

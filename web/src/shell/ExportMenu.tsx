@@ -7,7 +7,8 @@ import { showMessage } from "../state/message";
 import { shownMeasure } from "../state/questions";
 import type { Run } from "../state/runs";
 import { selection } from "../state/time";
-import { Menu, Segmented } from "../ui/controls";
+import { Segmented } from "../ui/controls";
+import { Menu } from "../ui/Menu";
 
 function Exports({ run }: { run: Run }) {
   const [whole, setWhole] = useState(false);

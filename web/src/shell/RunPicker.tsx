@@ -3,7 +3,8 @@ import { abridge, formatBytes, formatDuration } from "../lib/format";
 import { deleteRun } from "../net/api";
 import { showMessage } from "../state/message";
 import { currentRun, type ListedRun, openRun, runId, runName, runOrigin, runs } from "../state/runs";
-import { Button, Menu } from "../ui/controls";
+import { Button } from "../ui/controls";
+import { Menu } from "../ui/Menu";
 
 const LISTED = 100;
 

@@ -4,9 +4,9 @@ import { span } from "../lib/range";
 import { useCommands } from "../state/commands";
 import type { Run } from "../state/runs";
 import { followedSeconds, following, isZoomed, pan, select, selection, show, zoom, zoomTo } from "../state/time";
-import { activeView } from "../state/view";
-import { Button, Empty, Segmented } from "../ui/controls";
-import type { View } from "./view";
+import { activeView, type View } from "../state/view";
+import { Button, Segmented } from "../ui/controls";
+import { Empty } from "../ui/notices";
 
 const WINDOWS = [
   { value: 0, label: "All", title: "Show the whole run" },

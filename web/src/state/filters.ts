@@ -53,7 +53,7 @@ export const isFiltered = computed(() => search.value !== "" || GROUPS.some(({ o
 export const NO_FILTERS: Patch = Object.assign(search.patch(""), ...GROUPS.map(({ only }) => only.patch(undefined)));
 
 /** When the blocks born in the range must still be live; without it, at the end of all that is shown. */
-export const liveAt = momentParam("alive");
+export const liveAt = momentParam("live-at");
 
 /** The next click on the charts sets `liveAt`. */
 export const pickingLiveAt = signal(false);

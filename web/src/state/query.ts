@@ -1,4 +1,3 @@
-import { computed, effect, type ReadonlySignal } from "@preact/signals";
 import { useLayoutEffect, useMemo } from "preact/hooks";
 import type { Kind, QueryOf, Scope } from "../net/messages";
 import { type Result, Subscription } from "../net/subscription";
@@ -17,11 +16,4 @@ export function useQuery<K extends Kind>(kind: K, query: QueryOf<K> | undefined,
   useLayoutEffect(() => subscription.ask(query && { run, scope: options.scope, query }));
   useLayoutEffect(() => () => subscription.close(), [subscription]);
   return subscription.result.value;
-}
-
-/** The answer to a fixed question about whichever run is open, for as long as the page lives. */
-export function watchQuery<K extends Kind>(kind: K, query: QueryOf<K>, intervalMs?: number) {
-  const subscription = new Subscription(kind, intervalMs);
-  effect(() => subscription.ask(runId.value ? { run: runId.value, query } : undefined));
-  return computed(() => subscription.result.value.answer) as ReadonlySignal<Result<K>["answer"]>;
 }

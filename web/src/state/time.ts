@@ -1,7 +1,9 @@
 // The one selected range and the one stretch of time on screen, which every panel shares. Times are whole
 // nanoseconds.
+
 import { computed, signal } from "@preact/signals";
 import { type Range, scaleAround, slideInto, span } from "../lib/range";
+import type { Scope } from "../net/messages";
 import { currentRun } from "./runs";
 import { navigate, numberParam, type Patch, param, perRun } from "./url";
 
@@ -137,3 +139,7 @@ export function pan(share: number) {
 export function zoomTo(range = selection.peek()) {
   show(range && scaleAround(range, (range.start + range.end) / 2, 1.2));
 }
+
+/** A range as the server takes it. */
+export const scopeOf = (range: Range | undefined): Scope | undefined =>
+  range && { fromNs: Math.round(range.start), toNs: Math.round(range.end) };

@@ -1,33 +1,18 @@
-import { useState } from "preact/hooks";
 import { formatInteger } from "../lib/format";
-import { serverUrl } from "../net/connection";
+import { type CaptureChange, changeCapture } from "../net/api";
+import { showMessage } from "../state/message";
 import type { Run } from "../state/runs";
-import { Menu } from "../ui/controls";
-
-/** A `CaptureChange`, as the API spells it. */
-interface Change {
-  zones?: boolean;
-  sampler?: "start" | "stop" | "continue";
-  duration_ns?: number;
-}
+import { Menu } from "../ui/Menu";
 
 const TIMED_SECONDS = [1, 5, 30];
 
 /** Switches for the running program. They show what it last reported, so they follow its own code too. */
 export function CaptureControls({ run, zones }: { run: Run; zones?: boolean }) {
-  const [error, setError] = useState("");
   const { capture } = run.overview;
   if (!run.live || capture?.samplerOn === undefined) return null;
-  const change = async (change: Change) => {
-    const request = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(change) };
-    try {
-      const response = await fetch(serverUrl(`api/runs/${run.id}/capture`), request);
-      setError(response.ok ? "" : (await response.json()).error);
-    } catch {
-      setError("The server cannot be reached.");
-    }
-  };
-  const item = (label: string, note: string, what: Change) => (
+  const change = (what: CaptureChange) =>
+    changeCapture(run.id, what).catch((error) => showMessage(`Could not switch: ${error.message}`));
+  const item = (label: string, note: string, what: CaptureChange) => (
     <button key={label} type="button" class="menu-item" onClick={() => change(what)}>
       {label}
       <span class="spacer" />
@@ -36,11 +21,6 @@ export function CaptureControls({ run, zones }: { run: Run; zones?: boolean }) {
   );
   return (
     <>
-      {error && (
-        <span class="capture-error" role="alert">
-          {error}
-        </span>
-      )}
       {zones && (
         <button
           type="button"

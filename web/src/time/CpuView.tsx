@@ -1,7 +1,8 @@
-import type { View } from "../shell/view";
 import type { Run } from "../state/runs";
+import type { View } from "../state/view";
 import { CaptureControls } from "./CaptureControls";
-import { CallTree, TreeControls } from "./cpu/CallTree";
+import { CallTree } from "./cpu/CallTree";
+import { TreeControls } from "./cpu/TreeControls";
 import "./time.css";
 
 function Cpu({ run }: { run: Run }) {

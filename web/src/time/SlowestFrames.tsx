@@ -1,21 +1,13 @@
 import { formatBytes, formatDuration, formatInteger, formatTime } from "../lib/format";
-import type { AnswerOf } from "../net/messages";
+import { frameVerdict } from "../lib/frames";
 import { useCommands } from "../state/commands";
 import { useQuery } from "../state/query";
-import { extent, pausedAt, selection, targetFps } from "../state/time";
-import { Menu, Select } from "../ui/controls";
-import { frameVerdict } from "./colours";
-import { reveal, scopeOf, selectRange } from "./state";
-
-type Frame = AnswerOf<"frames">["slowest"][number];
+import { extent, pausedAt, scopeOf, selection, targetFps } from "../state/time";
+import { Select } from "../ui/controls";
+import { Menu } from "../ui/Menu";
+import { goToFrame } from "./state";
 
 const RATES = [30, 60, 90, 120, 144, 240];
-
-export function goToFrame({ startNs, durationNs }: Frame) {
-  const range = { start: startNs, end: startNs + Math.max(durationNs, 1) };
-  selectRange(range);
-  reveal(range);
-}
 
 /** The run's slowest frames, whatever is selected, and the rate that frames are held against. */
 export function SlowestFrames() {

@@ -1,25 +1,26 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import { formatInteger } from "../lib/format";
-import type { View } from "../shell/view";
 import { useCommands } from "../state/commands";
 import type { Run } from "../state/runs";
 import { selection } from "../state/time";
 import { numberParam, perRun, textParam } from "../state/url";
-import { Button, Empty, Notice } from "../ui/controls";
+import type { View } from "../state/view";
+import { Button } from "../ui/controls";
+import { Empty, Notice } from "../ui/notices";
 import { Split } from "../ui/Split";
 import { CaptureControls } from "./CaptureControls";
 import { type Chart, findZone, type ZoneSpan } from "./chart/data";
 import { stepSideways } from "./chart/keys";
 import { Lanes } from "./chart/Lanes";
 import { useChart } from "./chart/use-chart";
+import { whyNoSwitches } from "./notes";
 import { Drawer } from "./panels/Drawer";
-import { whyNoSwitches } from "./panels/Threads";
 import { SlowestFrames } from "./SlowestFrames";
 import { selectedZone } from "./state";
 import "./time.css";
 
-const laneFilter = textParam("lanes.q");
-const lanePage = perRun(numberParam("lanes.page", 0));
+const laneFilter = textParam("timeline.lanes");
+const lanePage = perRun(numberParam("timeline.page", 0));
 
 /** The selected zone, remembered while it is off the screen or too small to draw. */
 function useSelectedZone(chart: Chart | undefined): ZoneSpan | undefined {

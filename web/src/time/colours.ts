@@ -20,9 +20,3 @@ export function zoneColour(zone: { name: string; colour?: number; gcPause: boole
   const colour = own === undefined ? hashText(zone.name) : `#${(own & 0xffffff).toString(16).padStart(6, "0")}`;
   return tones(`${dark ? "dark" : "light"} ${colour}`);
 }
-
-/** A little over the target is still on time: clocks and vertical sync jitter. */
-export function frameVerdict(duration: number, targetFps: number): "good" | "warning" | "danger" {
-  const share = (duration * targetFps) / 1e9;
-  return share <= 1.1 ? "good" : share <= 2 ? "warning" : "danger";
-}

@@ -1,12 +1,11 @@
 // What the time views keep in the address.
 import { computed } from "@preact/signals";
 import type { Range } from "../lib/range";
-import type { Scope } from "../net/messages";
-import { scope, select, selection, show } from "../state/time";
-import { choiceParam, param, textParam } from "../state/url";
+import { scope, scopeOf, select, selection, show } from "../state/time";
+import { choiceParam, param, perRun, textParam } from "../state/url";
 
-export const zoneSearch = textParam("zone.q");
-export const panel = choiceParam("panel", ["zones", "cpu", "allocations", "counters", "threads"]);
+export const zoneSearch = textParam("timeline.q");
+export const panel = choiceParam("timeline.panel", ["zones", "cpu", "allocations", "counters", "threads"]);
 
 /** Where a zone is. Without a depth, it is the innermost one that fills the selection. */
 export interface ZonePlace {
@@ -15,14 +14,18 @@ export interface ZonePlace {
   depth?: number;
 }
 
-const place = param<ZonePlace | undefined>(
-  "zone",
-  undefined,
-  (text) => {
-    const [lane, start, depth] = text.split(".").map(Number);
-    return lane === undefined || start === undefined || Number.isNaN(lane + start) ? undefined : { lane, start, depth };
-  },
-  ({ lane, start, depth }) => [lane, start, ...(depth === undefined ? [] : [depth])].join("."),
+const place = perRun(
+  param<ZonePlace | undefined>(
+    "timeline.zone",
+    undefined,
+    (text) => {
+      const [lane, start, depth] = text.split(".").map(Number);
+      return lane === undefined || start === undefined || Number.isNaN(lane + start)
+        ? undefined
+        : { lane, start, depth };
+    },
+    ({ lane, start, depth }) => [lane, start, ...(depth === undefined ? [] : [depth])].join("."),
+  ),
 );
 
 /** A zone is selected for as long as the selected range begins with it. */
@@ -44,8 +47,11 @@ export function reveal({ start, end }: Range) {
   show({ start: start - margin, end: end + margin });
 }
 
-export const scopeOf = (range: Range | undefined): Scope | undefined =>
-  range && { fromNs: Math.round(range.start), toNs: Math.round(range.end) };
+export function goToFrame({ startNs, durationNs }: { startNs: number; durationNs: number }) {
+  const range = { start: startNs, end: startNs + Math.max(durationNs, 1) };
+  selectRange(range);
+  reveal(range);
+}
 
 /** The range that the panels ask about. */
 export const askedScope = computed(() => scopeOf(scope.value));

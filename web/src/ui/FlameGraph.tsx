@@ -5,8 +5,9 @@ import { abridge, formatPercent } from "../lib/format";
 import { shortName } from "../lib/names";
 import type { Palette } from "../state/theme";
 import { Canvas, type Surface } from "./Canvas";
+import { Facts } from "./Facts";
 import { fitName, fitText, nameColour, textWidth } from "./paint";
-import { Facts, hideTooltip, showTooltip } from "./Tooltip";
+import { hideTooltip, showTooltip } from "./Tooltip";
 
 const ROW = 19;
 const NARROWEST = 1.5;

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useId, useRef, useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { useCommands } from "../state/commands";
 import { Icon, type IconName } from "./Icon";
 
@@ -123,64 +123,5 @@ export function SearchBox({ label, value, onInput, onStep }: SearchProps) {
       />
       {!value && <kbd>/</kbd>}
     </label>
-  );
-}
-
-interface MenuProps {
-  label: string;
-  button: ComponentChildren;
-  align?: "left" | "right";
-  children: ComponentChildren;
-}
-
-/** A button with a popover, which closes when a `.menu-item` in it is clicked. */
-export function Menu({ label, button, align = "left", children }: MenuProps) {
-  const id = useId();
-  const popover = useRef<HTMLDivElement>(null);
-  const [open, setOpen] = useState(false);
-  const place = (anchor: HTMLElement) => {
-    const box = anchor.getBoundingClientRect();
-    const side = align === "left" ? `auto auto ${box.left}px` : `${innerWidth - box.right}px auto auto`;
-    popover.current?.style.setProperty("inset", `${box.bottom + 6}px ${side}`);
-  };
-  return (
-    <>
-      <button type="button" class="button" title={label} popovertarget={id} onClick={(e) => place(e.currentTarget)}>
-        {button}
-        <Icon name="down" />
-      </button>
-      <div
-        ref={popover}
-        id={id}
-        class="menu"
-        popover="auto"
-        onToggle={(event) => setOpen(event.newState === "open")}
-        onClickCapture={({ target, currentTarget }) => {
-          if (target instanceof Element && target.closest(".menu-item")) currentTarget.hidePopover();
-        }}
-      >
-        {open && children}
-      </div>
-    </>
-  );
-}
-
-/** Says why there is nothing to show, and what to do next. */
-export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
-  return (
-    <div class="empty">
-      <h2>{title}</h2>
-      {children}
-    </div>
-  );
-}
-
-/** A line across a view, about something that affects its figures. */
-export function Notice({ children }: { children: ComponentChildren }) {
-  return (
-    <div class="notice" role="status">
-      <Icon name="warning" />
-      {children}
-    </div>
   );
 }

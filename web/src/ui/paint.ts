@@ -1,7 +1,7 @@
 // Drawing that several canvases share.
 import { memoize } from "../lib/memo";
 import { hashText, originOf, shortNames } from "../lib/names";
-import { palette } from "../state/theme";
+import { type Palette, palette } from "../state/theme";
 import type { Surface } from "./Canvas";
 
 const ruler = new OffscreenCanvas(1, 1).getContext("2d");
@@ -49,6 +49,13 @@ const hueOf = memoize((name) => {
 export function nameColour(name: string, dark: boolean): string {
   const { hue, chroma, shade } = hueOf(name);
   return `oklch(${(dark ? 0.47 : 0.85) + shade * 0.018} ${(dark ? 0.088 : 0.075) * chroma} ${hue})`;
+}
+
+/** Red for more and blue for less, the stronger the more of the box changed that way. */
+export function changeColour(share: number, { dark }: Palette): string {
+  const strength = Math.sqrt(Math.min(Math.abs(share), 1));
+  const lightness = dark ? 0.33 + 0.15 * strength : 0.93 - 0.11 * strength;
+  return `oklch(${lightness} ${0.005 + (dark ? 0.13 : 0.1) * strength} ${share > 0 ? 25 : 250})`;
 }
 
 /** Marks a stretch about which nothing is known, with a label if there is room. */

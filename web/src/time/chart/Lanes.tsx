@@ -1,6 +1,7 @@
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { abridge } from "../../lib/format";
 import { clamp, scaleAround, span } from "../../lib/range";
+import { wildcard } from "../../lib/wildcard";
 import { palette } from "../../state/theme";
 import { extent, selection, show, targetFps, visible } from "../../state/time";
 import { Canvas } from "../../ui/Canvas";
@@ -9,7 +10,7 @@ import { hideTooltip, showTooltip } from "../../ui/Tooltip";
 import { useTimeGestures } from "../../ui/time-gestures";
 import { zoneColour } from "../colours";
 import { selectRange, selectZone, zoneSearch } from "../state";
-import { type Chart, cell, rangeAt, rowNear, wildcard, type ZoneSpan, zoneSpan } from "./data";
+import { type Chart, cell, rangeAt, rowNear, type ZoneSpan, zoneSpan } from "./data";
 import { describePlot, FRAMES_HEIGHT, layOut, ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
 import { paintFrameRow, paintTracks, type Scene } from "./paint";
 import { pixelsOf } from "./strips";

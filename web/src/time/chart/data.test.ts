@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { coveredBy, rowNear, rowsIn, type Spans, wildcard } from "./data";
+import { coveredBy, rowNear, rowsIn, type Spans } from "./data";
 import { windowFor } from "./window";
 
 const spans = { startNs: [10, 30, 60], durationNs: [10, 20, 20], more: [0, 0, 3], idleNs: [0, 0, 5] } as Spans;
@@ -22,14 +22,6 @@ test("time off the CPU is cut to a zone, and unknown where merged stretches reac
   expect(coveredBy(spans, { start: 15, end: 40 })).toBe(15);
   expect(coveredBy(spans, { start: 0, end: 80 })).toBe(45);
   expect(coveredBy(spans, { start: 0, end: 70 })).toBeUndefined();
-});
-
-test("wildcards match as the server's do", () => {
-  const matches = (pattern: string) => wildcard(pattern)("game::Größe::update_all(a+b)");
-  expect(["", "*", "UPDATE", "game*all", "grö?e", "e::*::u", "(a+b)"].filter((pattern) => !matches(pattern))).toEqual(
-    [],
-  );
-  expect(["all*game", "update?all??b", "grö??e", "g.me"].filter(matches)).toEqual([]);
 });
 
 test("the window serves small pans, and is renewed before its edge comes on screen", () => {

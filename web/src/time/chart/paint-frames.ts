@@ -1,7 +1,7 @@
 import { formatDuration, formatInteger } from "../../lib/format";
+import { frameVerdict } from "../../lib/frames";
 import type { Surface } from "../../ui/Canvas";
 import { textWidth } from "../../ui/paint";
-import { frameVerdict } from "../colours";
 import { cell, type Frames, rangeAt, rowsIn } from "./data";
 import { FRAMES_HEIGHT } from "./layout";
 import { Boxes, type Scale } from "./scale";

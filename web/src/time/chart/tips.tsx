@@ -1,8 +1,9 @@
 // What the tooltip says about the thing under the pointer.
+
 import type { ComponentChildren } from "preact";
 import { abridge, fileName, formatBytes, formatDuration, formatInteger, formatTime, plural } from "../../lib/format";
 import { span } from "../../lib/range";
-import { Facts } from "../../ui/Tooltip";
+import { Facts } from "../../ui/Facts";
 import {
   cell,
   countUpTo,

@@ -2,8 +2,7 @@ import { useComputed, useSignal } from "@preact/signals";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { span } from "../../lib/range";
 import { useQuery } from "../../state/query";
-import { visible } from "../../state/time";
-import { scopeOf } from "../state";
+import { scopeOf, visible } from "../../state/time";
 import { type Window, windowFor } from "./window";
 
 /** The labels to the left of the lanes, and the margin to their right. */

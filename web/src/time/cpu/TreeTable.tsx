@@ -1,11 +1,10 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
 import { abridge, formatCount, formatPercent } from "../../lib/format";
-import { originOf, shortName } from "../../lib/names";
+import { originOf } from "../../lib/names";
 import type { AnswerOf } from "../../net/messages";
 import { useCommands } from "../../state/commands";
-import { palette } from "../../state/theme";
-import { nameColour } from "../../ui/paint";
+import { FunctionName } from "../../ui/FunctionName";
 import { type Column, Table } from "../../ui/Table";
 
 type Tree = AnswerOf<"cpu">;
@@ -85,11 +84,8 @@ export function TreeTable({ tree, question, flat, filtered, selected, onSelect, 
     <>
       {node.kind === CallNodeKind.FUNCTION ? (
         <>
-          <i class="swatch" style={{ color: nameColour(node.name, palette.value.dark) }} />
-          <span class="clip zone-name" title={abridge(node.name)}>
-            {shortName(node.name)}
-          </span>
-          <span class="clip muted zone-place">{originOf(node.name).crate}</span>
+          <FunctionName name={node.name} />
+          <span class="place clip">{originOf(node.name).crate}</span>
         </>
       ) : (
         <strong class="clip">{abridge(node.name)}</strong>

@@ -3,11 +3,10 @@ import { ABSENT, abridge, fileName, formatBytes, formatCount, formatTime, signed
 import type { Range } from "../../lib/range";
 import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
-import { scope } from "../../state/time";
+import { scope, scopeOf } from "../../state/time";
 import { navigate } from "../../state/url";
-import { Empty, Notice } from "../../ui/controls";
+import { Empty, Notice } from "../../ui/notices";
 import { type Column, Table } from "../../ui/Table";
-import { scopeOf } from "../state";
 
 type Row = AnswerOf<"sites">["rows"][number];
 
@@ -54,11 +53,11 @@ export function Allocations({ frameEnd, thread }: Props) {
       ),
       cell: ({ label, blamed, zone, thread }) => (
         <>
-          <span class="clip zone-name" title={abridge(blamed?.function ?? label)}>
+          <span class="name clip" title={abridge(blamed?.function ?? label)}>
             {abridge(label)}
           </span>
           {zone && <span class="badge">in {abridge(zone, 40)}</span>}
-          <span class="clip muted zone-place">
+          <span class="place clip">
             {[blamed?.file && `${fileName(blamed.file)}:${blamed.line}`, thread]
               .filter(Boolean)
               .map((text) => abridge(`${text}`, 60))

@@ -1,11 +1,12 @@
 import { ABSENT, abridge } from "../../lib/format";
 import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
-import { Empty } from "../../ui/controls";
+import { Empty } from "../../ui/notices";
 import { Table } from "../../ui/Table";
+import { type SortedColumn, useSorted } from "../../ui/use-sorted";
 import { formatValue } from "../chart/layout";
+import { Thinned } from "../notes";
 import { askedScope } from "../state";
-import { type SortedColumn, Thinned, useSorted } from "./common";
 
 type Row = AnswerOf<"counters">["counters"][number];
 

@@ -1,18 +1,19 @@
 // The card that says what is selected: a zone, a frame, a range or the whole run.
+
 import { abridge, fileName, formatDuration, formatInteger, formatPercent, formatTime } from "../../lib/format";
+import { frameVerdict } from "../../lib/frames";
 import { span } from "../../lib/range";
 import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { palette } from "../../state/theme";
-import { extent, selection, targetFps } from "../../state/time";
-import { Facts } from "../../ui/Tooltip";
+import { extent, scopeOf, selection, targetFps } from "../../state/time";
+import { Facts } from "../../ui/Facts";
 import { cell, isOpen, rangeAt, type ZoneSpan } from "../chart/data";
 import { allocatedFact, timeFact } from "../chart/tips";
-import { frameVerdict, zoneColour } from "../colours";
-import { goToFrame } from "../SlowestFrames";
-import { scopeOf } from "../state";
-import { whyNoSwitches } from "./Threads";
+import { zoneColour } from "../colours";
+import { whyNoSwitches } from "../notes";
+import { goToFrame } from "../state";
 
 type Frames = AnswerOf<"frames">;
 type Frame = Frames["slowest"][number];

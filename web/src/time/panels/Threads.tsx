@@ -4,10 +4,11 @@ import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { extent, scope } from "../../state/time";
-import { Empty, Notice } from "../../ui/controls";
+import { Empty, Notice } from "../../ui/notices";
 import { Table } from "../../ui/Table";
+import { type SortedColumn, useSorted } from "../../ui/use-sorted";
+import { Thinned, whyNoSwitches } from "../notes";
 import { askedScope } from "../state";
-import { type SortedColumn, Thinned, useSorted } from "./common";
 
 type Row = AnswerOf<"threads">["threads"][number];
 
@@ -41,12 +42,6 @@ const COLUMNS: SortedColumn<Row>[] = [
     cell: (row) => formatCount(row.samples),
   },
 ];
-
-/** Why a run has no time off the CPU, if it has none. */
-export function whyNoSwitches({ overview: { capture } }: Run): string | undefined {
-  if (capture?.contextSwitchNote) return capture.contextSwitchNote;
-  return capture?.offCpuStretches ? undefined : "No context switches were recorded, so time off the CPU is unknown.";
-}
 
 export function Threads({ run }: { run: Run }) {
   const { answer, question, error } = useQuery("threads", {}, { scope: askedScope.value, intervalMs: 250 });

@@ -4,11 +4,13 @@ import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { palette } from "../../state/theme";
-import { Button, Empty } from "../../ui/controls";
+import { Button } from "../../ui/controls";
+import { Empty } from "../../ui/notices";
 import { Table } from "../../ui/Table";
+import { type SortedColumn, useSorted } from "../../ui/use-sorted";
 import { zoneColour } from "../colours";
+import { Thinned } from "../notes";
 import { askedScope, reveal, selectZone, zoneSearch } from "../state";
-import { type SortedColumn, Thinned, useSorted } from "./common";
 
 type Row = AnswerOf<"zones">["zones"][number];
 
@@ -36,12 +38,12 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
   const name = (row: Row) => (
     <>
       <i class="swatch" style={{ color: zoneColour(row, palette.value) }} />
-      <span class="clip zone-name" title={abridge(row.name)}>
+      <span class="name clip" title={abridge(row.name)}>
         {row.name.includes("::") ? shortName(row.name) : abridge(row.name)}
       </span>
       {row.gcPause && <span class="badge">GC</span>}
       {row.open > 0 && <span class="badge">{formatInteger(row.open)} open</span>}
-      {row.file && <span class="clip muted zone-place">{`${abridge(fileName(row.file))}:${row.line}`}</span>}
+      {row.file && <span class="place clip">{`${abridge(fileName(row.file))}:${row.line}`}</span>}
     </>
   );
   const longest = (row: Row) => (

@@ -1,14 +1,5 @@
 import { useState } from "preact/hooks";
-import { formatTime } from "../../lib/format";
-import { Notice } from "../../ui/controls";
-import type { Column } from "../../ui/Table";
-
-/** Says which stretches the figures leave out. */
-export function Thinned({ stretches }: { stretches: readonly { fromNs: number; toNs: number }[] | undefined }) {
-  if (!stretches?.length) return null;
-  const list = stretches.map(({ fromNs, toNs }) => `${formatTime(fromNs, 1e9)} – ${formatTime(toNs, 1e9)}`).join(", ");
-  return <Notice>These figures leave out {list}, where the detail was thinned to save disk space.</Notice>;
-}
+import type { Column } from "./Table";
 
 export type SortedColumn<Row> = Column<Row> & { by(row: Row): number | string };
 
