@@ -67,6 +67,10 @@ test("a sampled heap's figures are marked as estimates, and other pools' are not
   const page = await openPage(server.url);
   await figuresOf(page, "plant_leak").toEqual(["≈1.00 MiB", "≈1"]);
   await page.getByText("Estimated").waitFor();
+  await page.getByRole("tab", { name: "Timeline" }).click();
+  await page.getByRole("button", { name: "Allocations" }).click();
+  await expect.poll(() => cellsOf(page, "plant_leak", "Allocations")).toContain("≈1.00 MiB");
+  await page.getByRole("tab", { name: "Heap" }).click();
   await choose(page, "Pool", "scripts");
   await figuresOf(page, "Enemy").toEqual(["64 B", "1"]);
 });

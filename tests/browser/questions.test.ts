@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { api, cellsOf, choose, figuresOf, openPage, startPuppet, startServer, tableRows } from "./support";
+import { api, cellsOf, choose, figuresOf, flameGraph, openPage, startPuppet, startServer, tableRows } from "./support";
 
 /** Three acts, each in snapshots of its own; `cuts` are the times between them, in milliseconds. */
 async function recordHistory() {
@@ -78,7 +78,7 @@ test("the keyboard alone searches, walks the table and the flame graph, and find
   await details.waitFor({ state: "detached" });
   await expect.poll(() => tableRows(page).count()).toBe(4);
 
-  await page.getByRole("application").focus();
+  await flameGraph(page).focus();
   for (let times = 0; times < 5; times++) await page.keyboard.press("ArrowDown");
   await details.getByRole("heading", { name: "puppet::plant_leak" }).waitFor();
   await page.keyboard.press("ArrowUp");
@@ -103,6 +103,6 @@ test("a run is compared with the one before it", async () => {
   await page.getByRole("tab", { name: "Compare" }).click();
   const figures = async () => (await cellsOf(page, "plant_leak", "Changes")).slice(1);
   await expect.poll(figures).toEqual(["+880 B", "+733%", "120 B", "1000 B"]);
-  await page.getByRole("application").hover({ position: { x: 50, y: 28 } });
+  await flameGraph(page).hover({ position: { x: 50, y: 28 } });
   await expect.poll(() => page.getByRole("tooltip").textContent()).toContain("Change+880 BBase120 BThis run1000 B");
 });

@@ -122,6 +122,8 @@ export async function openPage(url: string, options: BrowserContextOptions = {})
   return page;
 }
 
+export const flameGraph = (page: Page) => page.getByRole("application", { name: "Flame graph" });
+
 export const tableRows = (page: Page, label = "Sites") =>
   page.getByRole("treegrid", { name: label }).getByRole("rowgroup").getByRole("row");
 

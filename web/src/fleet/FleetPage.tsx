@@ -38,7 +38,7 @@ function Figures({ summary, question }: { summary: Summary; question: string }) 
             <SiteTable summary={summary} question={question} />
           )}
         </div>
-        <aside>
+        <aside class="fill">
           <Processes summary={summary} />
           {place && <SiteStack place={place} />}
         </aside>

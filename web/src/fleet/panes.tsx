@@ -1,6 +1,7 @@
 import { abridge, formatBytes, formatDuration } from "../lib/format";
 import { Button } from "../ui/controls";
 import { FunctionName } from "../ui/FunctionName";
+import { walkControls } from "../ui/focus";
 import type { Place, Process, Summary } from "./answers";
 import { site } from "./state";
 
@@ -42,11 +43,11 @@ export function Processes({ summary: { outliers, largest } }: { summary: Summary
     </>
   );
   return (
-    <div class="pane">
+    <section class="pane" aria-label="Processes" tabIndex={-1} data-panel onKeyDown={walkControls}>
       {list("Outliers", outliers)}
       {outliers.length === 0 && <p class="muted">No process holds far more than its peers.</p>}
       {others.length > 0 && list(outliers.length ? "Largest of the rest" : "Largest processes", others)}
-    </div>
+    </section>
   );
 }
 

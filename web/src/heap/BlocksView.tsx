@@ -2,11 +2,12 @@ import { useState } from "preact/hooks";
 import { BlockOrder, type BlockRow } from "../generated/heapline/v1/view_pb";
 import { abridge, formatBytes, formatDuration, formatInteger, formatTime, plural } from "../lib/format";
 import type { Plain } from "../net/messages";
+import { useCommands } from "../state/commands";
 import { GROUPS, heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
 import { selectionPatch } from "../state/time";
-import { choiceParam, linkTo, perRun, textParam } from "../state/url";
+import { choiceParam, linkTo, navigate, perRun, textParam } from "../state/url";
 import type { View } from "../state/view";
 import { Button } from "../ui/controls";
 import { Empty } from "../ui/notices";
@@ -30,6 +31,8 @@ const ORDERS = {
 const order = choiceParam("blocks.sort", ["size", "age", "born", "address"]);
 const address = perRun(textParam("blocks.address"));
 
+const birthPatch = (bornNs: number) => selectionPatch({ start: Math.max(bornNs - 1e3, 0), end: bornNs });
+
 const COLUMNS: Column<Block>[] = [
   { id: "address", label: "Address", width: 136, sortable: true, cell: (block) => <code>{block.address}</code> },
   {
@@ -41,11 +44,11 @@ const COLUMNS: Column<Block>[] = [
   {
     id: "born",
     label: "Born",
-    title: "The end of the snapshot that the block was born in. Click one to select that snapshot.",
+    title: "The end of the snapshot that the block was born in. Click one, or press Enter, to select that snapshot.",
     width: 110,
     sortable: true,
     cell: ({ bornNs }) => (
-      <a tabIndex={-1} href={linkTo(selectionPatch({ start: Math.max(bornNs - 1e3, 0), end: bornNs }))}>
+      <a tabIndex={-1} href={linkTo(birthPatch(bornNs))}>
         {formatTime(bornNs, 1e6)}
       </a>
     ),
@@ -65,6 +68,9 @@ function BlocksPanel({ run }: { run: Run }) {
   );
   const [selected, setSelected] = useState<Block>();
   const site = useRow(GROUPS[0], selected && String(selected.site), heapScope.value);
+  useCommands("Blocks", [
+    { keys: ["escape"], label: "Close the details", run: () => selected !== undefined && setSelected(undefined) },
+  ]);
   const count = answer?.count ?? 0;
 
   let list = (
@@ -78,6 +84,7 @@ function BlocksPanel({ run }: { run: Run }) {
       onSort={(column) => order.set(column as keyof typeof ORDERS)}
       selected={selected?.address}
       onSelect={(block) => setSelected(block)}
+      onOpen={(block) => navigate(birthPatch(block.bornNs))}
     />
   );
   if (answer?.count === 0)

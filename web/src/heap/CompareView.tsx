@@ -3,6 +3,7 @@ import type { DiffRow } from "../generated/heapline/v1/view_pb";
 import type { FlameBox } from "../lib/flame-layout";
 import { formatChange, formatCount, plural, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
+import { useCommands } from "../state/commands";
 import { GROUPS, heapScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { figure, isOffered, MEASURES } from "../state/questions";
@@ -57,6 +58,10 @@ function ComparePanel({ run }: { run: Run }) {
   const [selectedKey, setSelectedKey] = useState<string>();
   const [selectedBox, setSelectedBox] = useState<string>();
 
+  useCommands("Compare", [
+    { keys: ["escape"], label: "Close the details", run: () => selectedKey !== undefined && setSelectedKey(undefined) },
+  ]);
+
   const diff = table.answer;
   const rows = diff?.rows ?? [];
   const selected = rows.find(({ key }) => key === selectedKey);
@@ -110,7 +115,6 @@ function ComparePanel({ run }: { run: Run }) {
     <FlameGraph
       label={`${measure.label}, this run against the base`}
       nodes={nodes}
-      format={measure.format}
       focus={focus.value}
       onFocus={(key) => focus.set(key)}
       selected={selectedBox}

@@ -110,7 +110,7 @@ export function BoxDetails({ path, measure, scope, onClose }: BoxProps) {
   const rows = answer?.rows.filter((row) => liesAlong(path, row.stack)).slice(0, 5) ?? [];
   const [largest] = rows;
   return (
-    <Pane title={shortName(name)} fullName={name} onClose={onClose}>
+    <Pane leadsOn title={shortName(name)} fullName={name} onClose={onClose}>
       {largest && (
         <>
           <section class="detail-section">

@@ -52,7 +52,7 @@ export function LiveAtPicker() {
   const options = [
     { value: "end", label: "Range's end" },
     { value: "latest", label: "Latest" },
-    { value: "moment", label: pickingLiveAt.value ? "Click the chart…" : marked ? formatTime(at) : "Pick…" },
+    { value: "moment", label: pickingLiveAt.value ? "Pick on the chart…" : marked ? formatTime(at) : "Pick…" },
   ];
   const choose = (choice: string) => {
     pickingLiveAt.value = choice === "moment";

@@ -8,8 +8,8 @@ import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
 import { selectionPatch } from "../state/time";
 import { linkTo, type Patch } from "../state/url";
-import { Button } from "../ui/controls";
 import { Icon, type IconName } from "../ui/Icon";
+import { Pane } from "../ui/Pane";
 import { NOTHING_SELECTED, selectedRow } from "./state";
 
 type Found = Plain<Finding>;
@@ -81,11 +81,13 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
   shown.slots = shown.pointing ? holdOrder(shown.slots, next, true) : next;
   const { sdkMemoryBytes, sdkWaitedNs } = run.overview;
   return (
-    <aside class="pane" aria-label="Findings">
-      <header class="pane-title">
-        <h2>Findings {answer && answer.count > 0 && <span class="badge">{answer.count}</span>}</h2>
-        <Button icon="close" title="Hide the findings" onClick={onClose} />
-      </header>
+    <Pane
+      label="Findings"
+      title={<>Findings {answer && answer.count > 0 && <span class="badge">{answer.count}</span>}</>}
+      leadsOn
+      closeTitle="Hide the findings"
+      onClose={onClose}
+    >
       <ol
         class="findings"
         onPointerEnter={() => Object.assign(shown, { pointing: true })}
@@ -110,6 +112,6 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
           </p>
         )}
       </footer>
-    </aside>
+    </Pane>
   );
 }

@@ -1,5 +1,6 @@
 import type { Flame } from "../generated/heapline/v1/view_pb";
-import type { FlameBox, FlameNodes } from "../lib/flame-layout";
+import type { CallNodes } from "../lib/chains";
+import type { FlameBox } from "../lib/flame-layout";
 import { formatPercent } from "../lib/format";
 import type { Plain } from "../net/messages";
 import { search } from "../state/filters";
@@ -14,7 +15,7 @@ import { focus, inverted, NOTHING_SELECTED, selectedBox } from "./state";
 
 interface Props {
   flame: Plain<Flame>;
-  nodes: FlameNodes;
+  nodes: CallNodes;
   measure: Measure;
   /** The selected site's stack, which stands out. */
   stack?: readonly Frame[];
@@ -29,7 +30,7 @@ export function HeapFlame({ flame, nodes, measure, stack }: Props) {
     <FlameGraph
       label={measure.label}
       nodes={nodes}
-      format={measure.format}
+      keep={(box) => (inverted.value && box.depth <= 2) || (searching && matches(box))}
       focus={focus.value}
       onFocus={(key) => focus.set(key)}
       selected={selectedBox.value || undefined}

@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { formatCount, plural } from "../lib/format";
 import { useCommands } from "../state/commands";
 import { heapScope, survivorScope } from "../state/filters";
@@ -20,11 +20,23 @@ import { HeapToolbar } from "./HeapToolbar";
 import { CoverageNotes, describeCoverage, NothingFound } from "./notes";
 import { PeakLine } from "./PeakLine";
 import { type Row, SiteName } from "./SiteName";
-import { group, hideFindings, layout, NOTHING_SELECTED, reversed, selectedBox, selectedRow, sort } from "./state";
+import {
+  group,
+  hideFindings,
+  layout,
+  NOTHING_SELECTED,
+  PROMPT_MS,
+  reversed,
+  selectedBox,
+  selectedRow,
+  sort,
+} from "./state";
+import { findTwins, tellingFrames } from "./twins";
 import "./heap.css";
 import "./panes.css";
 
 const PAGE = 100;
+const TOLD_APART = 40;
 
 const selectRow = (row: Row) => navigate({ ...NOTHING_SELECTED, ...selectedRow.patch(row.key) }, "replace");
 const deselect = () => navigate(NOTHING_SELECTED, "replace");
@@ -38,19 +50,16 @@ function HeapPanel({ run }: { run: Run }) {
   const byName = sort.value === "name";
   const [limit, setLimit] = useState(PAGE);
 
-  const sites = useQuery(
-    "sites",
-    {
-      metric: sortedBy.metric,
-      group: group.value.grouping,
-      byName,
-      ascending: reversed.value,
-      limit,
-      // The first question lists every site; the others, those that they are about.
-      nonzero: question !== QUESTIONS[0] && sortedBy === measure,
-    },
-    { scope },
-  );
+  const query = {
+    metric: sortedBy.metric,
+    group: group.value.grouping,
+    byName,
+    ascending: reversed.value,
+    limit,
+    // The first question lists every site; the others, those that they are about.
+    nonzero: question !== QUESTIONS[0] && sortedBy === measure,
+  };
+  const sites = useQuery("sites", query, { scope, intervalMs: PROMPT_MS });
   const flame = useHeapFlame(measure, scope, layout.value !== "table");
   const selected = useRow(group.value, selectedRow.value, scope, measure.metric);
   const hasSelection = selectedRow.value !== undefined || selectedBox.value !== "";
@@ -60,6 +69,14 @@ function HeapPanel({ run }: { run: Run }) {
   const rows = table?.rows ?? [];
   // The rows are named after the grouping that they answer, which for a moment may not be the chosen one.
   const stale = sites.request?.query.group !== group.value.grouping;
+  // Stacks are large, so they are asked for apart from the figures, and seldom.
+  const hasTwins = findTwins(rows.slice(0, TOLD_APART)).length > 0 && ["site", "stack"].includes(group.value.id);
+  const stacks = useQuery("sites", hasTwins ? { ...query, limit: TOLD_APART, stacks: true } : undefined, {
+    scope,
+    intervalMs: 2000,
+  });
+  const via = useMemo(() => tellingFrames(stacks.answer?.rows ?? []), [stacks.answer]);
+  const viaIsFresh = stacks.request?.query.group === group.value.grouping;
   const step = (direction: 1 | -1) => {
     const index = rows.findIndex(({ key }) => key === selectedRow.value);
     const row = rows.at(index < 0 ? Math.min(direction, 0) : (index + direction) % rows.length);
@@ -72,7 +89,7 @@ function HeapPanel({ run }: { run: Run }) {
       id: "name",
       label: group.value.label,
       sortable: true,
-      cell: (row) => <SiteName row={row} group={group.value} />,
+      cell: (row) => <SiteName row={row} group={group.value} via={viaIsFresh ? via.get(row.key) : undefined} />,
       total: (
         <>
           Total
@@ -117,10 +134,15 @@ function HeapPanel({ run }: { run: Run }) {
     />
   );
   const drawn = Object.values(MEASURES).find(({ metric }) => metric === flame.metric) ?? measure;
-  const graph = !flame.answer ? null : !flame.nodes.total.some(Boolean) ? (
-    <NothingFound title={question.nothing} />
-  ) : (
-    <HeapFlame flame={flame.answer} nodes={flame.nodes} measure={drawn} stack={selected.row?.stack} />
+  // Kept from render to render, so that other panels' updates do not paint it again.
+  const graph = useMemo(
+    () =>
+      !flame.answer ? null : !flame.nodes.total.some(Boolean) ? (
+        <NothingFound title={question.nothing} />
+      ) : (
+        <HeapFlame flame={flame.answer} nodes={flame.nodes} measure={drawn} stack={selected.row?.stack} />
+      ),
+    [flame.answer, drawn, question, selected.row],
   );
 
   let answer = <Split direction="column" share={0.45} first={graph} second={layout.value === "both" && siteTable} />;

@@ -1,7 +1,7 @@
 import type { Histogram } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatCount, formatPercent, plural } from "../lib/format";
 import type { Plain } from "../net/messages";
-import { estimated } from "../state/filters";
+import { estimated } from "../state/estimates";
 
 interface Props {
   title: string;
@@ -36,7 +36,7 @@ export function HistogramCard({ title, histogram, live, format }: Props) {
             key={bucket.upTo}
             class={follows(index) ? "number" : "number after-empty"}
             title={`${bound(bucket.from)} to ${bound(bucket.upTo)}: ${formatPercent(bucket.count, count)} of the blocks${
-              bucket.bytes === undefined ? "" : `, ${formatBytes(bucket.bytes)}`
+              bucket.bytes === undefined ? "" : `, ${estimated(formatBytes)(bucket.bytes)}`
             }`}
           >
             <span class="muted">≤ {bound(bucket.upTo)}</span>

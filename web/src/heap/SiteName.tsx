@@ -1,6 +1,6 @@
 import type { SiteRow, StackFrame } from "../generated/heapline/v1/view_pb";
 import { abridge, fileName, plural } from "../lib/format";
-import { shortName } from "../lib/names";
+import { shortName, shortNames } from "../lib/names";
 import type { Plain } from "../net/messages";
 import type { Group } from "../state/filters";
 import { FunctionName } from "../ui/FunctionName";
@@ -32,7 +32,7 @@ function callers({ stack = [] }: Named): string {
 }
 
 /** A table's first cell: who is to blame, and what sets the row apart from others of that function. */
-export function SiteName({ row, group }: { row: Named; group: Group }) {
+export function SiteName({ row, group, via }: { row: Named; group: Group; via?: Frame }) {
   const { blamed } = row;
   if (!blamed || !namesCode(group)) {
     return (
@@ -43,9 +43,10 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
     );
   }
   const labels = group.id === "site" ? [row.typeName, row.tag] : [];
-  const within = group.id === "site" ? [row.zone, row.thread].map((name) => abridge(name, 60)) : [];
+  const within = group.id === "site" ? [row.thread, row.zone].map((name) => abridge(name, 60)) : [];
   const context =
-    [place(blamed), ...within].filter(Boolean).join(" · ") + (group.id === "function" ? "" : callers(row));
+    [place(blamed), via && `via ${shortNames(via.function)[1].slice(0, 80)}`, ...within].filter(Boolean).join(" · ") +
+    (group.id === "function" ? "" : callers(row));
   return (
     <>
       <FunctionName name={blamed.function} />
@@ -54,7 +55,9 @@ export function SiteName({ row, group }: { row: Named; group: Group }) {
           {abridge(label, 40)}
         </span>
       ))}
-      <span class="place clip">{context}</span>
+      <span class="place clip" title={abridge(context)}>
+        {context}
+      </span>
     </>
   );
 }

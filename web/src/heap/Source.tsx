@@ -53,7 +53,7 @@ function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
     ? source.text.map((text, index) => ({ number: source.firstLine + index, text: text.slice(indent) }))
     : source.lines.slice(0, 200).map(({ line }) => ({ number: line, text: "" }));
   return (
-    <ol class="listing" aria-label="Source">
+    <ol class="listing" aria-label="Source" tabIndex={-1}>
       {lines.map(({ number, text }) => {
         const { value = 0, cpuSamples = 0 } = figures.get(number) ?? {};
         return (
@@ -75,6 +75,7 @@ function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
   useLayoutEffect(() => dialog.current?.showModal(), []);
   useLayoutEffect(() => {
     dialog.current?.querySelector("[aria-current=true]")?.scrollIntoView({ block: "center" });
+    dialog.current?.querySelector("ol")?.focus();
   }, [source?.line]);
   const withCpu = source?.lines.some((line) => line.cpuSamples > 0);
   const choose = (chosen: (typeof EDITORS)[number]) => {

@@ -54,7 +54,7 @@ export function Stack({ frames, chosen, withSource = true }: Props) {
         <CopyButton text={asText(frames)} title="Copy the stack with full names" />
       </header>
       <ol aria-label="Call stack">
-        {groups.map(({ start, folded, frames }) =>
+        {groups.flatMap(({ start, folded, frames }) =>
           folded && !opened.includes(start) ? (
             <li key={start}>
               <button type="button" class="frame folded" onClick={() => setOpened([...opened, start])}>

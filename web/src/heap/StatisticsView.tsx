@@ -101,14 +101,16 @@ function StatisticsPanel({ run }: { run: Run }) {
       sort={{ column: sortedBy.id }}
       onSort={sort.set}
       // A stack's id means nothing in the other runs.
-      onSelect={(row) => added.length === 0 && navigate({ ...drillPatch(BY_STACK, row.key), ...byStack.patch(false) })}
+      onOpen={(row) => added.length === 0 && navigate({ ...drillPatch(BY_STACK, row.key), ...byStack.patch(false) })}
       footer={
-        answer && answer.stackCount > rows.length && `The ${rows.length} largest are listed. Search to find others.`
+        answer && answer.stackCount > rows.length
+          ? `The ${rows.length} largest are listed. Search to find others.`
+          : added.length === 0 && "Double-click a stack, or press Enter, for its histograms."
       }
     />
   );
   const histograms = (answer?.allocations || answer?.live || answer?.lifetimes) && (
-    <div class="histograms">
+    <div class="histograms" tabIndex={-1} data-panel>
       <HistogramCard title="Allocations by size" histogram={answer.allocations} format={formatBytes} />
       <HistogramCard title="Freed blocks by lifetime" histogram={answer.lifetimes} format={formatDuration} />
       <HistogramCard title={`${live} by size`} live histogram={answer.live} format={formatBytes} />

@@ -1,28 +1,26 @@
 import { useMemo, useRef } from "preact/hooks";
 import type { Flame } from "../generated/heapline/v1/view_pb";
-import { type FlameBox, type FlameNodes, layOutFlame, pathTo } from "../lib/flame-layout";
+import { type CallNodes, parentsOf } from "../lib/chains";
+import { type FlameBox, layOutFlame, pathTo } from "../lib/flame-layout";
 import type { Plain, Scope } from "../net/messages";
 import { useQuery } from "../state/query";
 import type { Measure } from "../state/questions";
 import type { Frame } from "./SiteName";
-import { focus, inverted, selectedBox, withRuntime } from "./state";
+import { focus, inverted, PROMPT_MS, selectedBox, withRuntime } from "./state";
 
 type Answer = Plain<Flame>;
 
 /** The server's preorder columns, without its root. Node `n` here is its node `n + 1`. */
-export function toNodes(flame: Answer | undefined): FlameNodes {
-  const ancestors = [-1];
-  const nodes = { parent: [] as number[], name: [] as string[], total: flame?.width.slice(1) ?? [] };
-  flame?.depth.slice(1).forEach((depth, node) => {
-    ancestors[depth] = node;
-    nodes.parent.push(ancestors[depth - 1] ?? -1);
-    nodes.name.push(flame.functions[flame.function[node + 1] ?? 0]?.function ?? "");
-  });
-  return nodes;
+export function toNodes(flame: Answer | undefined): CallNodes {
+  return {
+    parent: parentsOf(flame?.depth.slice(1) ?? []),
+    name: flame?.function.slice(1).map((index) => flame.functions[index]?.function ?? "") ?? [],
+    total: flame?.width.slice(1) ?? [],
+  };
 }
 
 /** For growth: sites of one stack that grew and shrank cancel out, so a cache that turns over takes no room. */
-function toNetNodes(flame: Answer | undefined): FlameNodes {
+function toNetNodes(flame: Answer | undefined): CallNodes {
   const nodes = toNodes(flame);
   const values = flame?.value.slice(1) ?? [];
   const [rest, total] = [[...values], values.map(() => 0)];
@@ -40,7 +38,7 @@ function toNetNodes(flame: Answer | undefined): FlameNodes {
 export const namesTo = (box: FlameBox | undefined) => box && pathTo(box).map(({ name }) => name);
 
 /** The function names down to the box `key`, remembered once an answer has shown it. */
-function usePath(key: string, nodes: FlameNodes): string[] | undefined {
+function usePath(key: string, nodes: CallNodes): string[] | undefined {
   const known = useRef<{ key: string; path?: string[] }>({ key: "" });
   if (known.current.key !== key || (key && !known.current.path)) {
     known.current = { key, path: key ? namesTo(layOutFlame(nodes).boxes.get(key)) : undefined };
@@ -53,7 +51,7 @@ export function useHeapFlame(measure: Measure, scope: Scope, shown: boolean) {
   // Asking for the focus alone brings in the nodes that were too narrow to send.
   const path = usePath(focus.value, latest.current);
   const query = { metric: measure.metric, inverted: inverted.value, runtime: withRuntime.value, focus: path };
-  const { answer, request } = useQuery("flame", shown ? query : undefined, { scope });
+  const { answer, request } = useQuery("flame", shown ? query : undefined, { scope, intervalMs: PROMPT_MS });
   const nodes = useMemo(() => toNetNodes(answer), [answer]);
   latest.current = nodes;
   return { answer, nodes, metric: request?.query.metric, selectedPath: usePath(selectedBox.value, nodes) };

@@ -21,3 +21,6 @@ export const selectedRow = perRun(param<string | undefined>("row", undefined, (t
 export const selectedBox = textParam("box");
 
 export const NOTHING_SELECTED = { ...selectedRow.patch(undefined), ...selectedBox.patch("") };
+
+/** The table and the flame graph follow a live run on every other frame of a 60 Hz screen. */
+export const PROMPT_MS = 25;

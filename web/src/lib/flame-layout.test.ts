@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { type FlameLayout, layOutFlame } from "./flame-layout";
+import { assignRows, type FlameLayout, layOutFlame } from "./flame-layout";
 
 const places = ({ boxes }: FlameLayout) =>
   Object.fromEntries([...boxes.values()].filter((box) => box.parent).map((box) => [box.name, box.start]));
@@ -20,4 +20,11 @@ test("a box has the same key in every answer", () => {
   const key = (layout: FlameLayout) => [...layout.boxes.values()].find((box) => box.name === "small")?.key;
   expect(key(layOutFlame(before))).toMatch(/^\w+$/);
   expect(key(layOutFlame(after))).toBe(key(layOutFlame(before)));
+});
+
+test("a folded chain takes one row, with every branch of it below", () => {
+  const layout = layOutFlame(before);
+  const keys = [0, 2].map((node) => layout.byNode[node]?.key ?? "");
+  const rows = [...assignRows(layout, [keys])].map(([box, { row }]) => [box.name, row]);
+  expect(Object.fromEntries(rows)).toEqual({ "": 0, main: 1, large: 1, small: 2, leaf: 2 });
 });

@@ -1,12 +1,5 @@
+import type { CallNodes } from "./chains";
 import { hashText } from "./names";
-
-/** A call tree as columns. A parent comes before its children; outermost nodes have parent -1. */
-export interface FlameNodes {
-  parent: readonly number[];
-  name: readonly string[];
-  /** The node's weight, its children's included. */
-  total: readonly number[];
-}
 
 export interface FlameBox {
   /** The node's index; -1 for the box that stands for everything. */
@@ -25,10 +18,11 @@ export interface FlameBox {
 export interface FlameLayout {
   root: FlameBox;
   boxes: Map<string, FlameBox>;
+  byNode: FlameBox[];
 }
 
 /** Places siblings heaviest first, or as they were in `held`, with newcomers last. */
-export function layOutFlame(nodes: FlameNodes, held?: FlameLayout): FlameLayout {
+export function layOutFlame(nodes: CallNodes, held?: FlameLayout): FlameLayout {
   const root: FlameBox = { node: -1, key: "", name: "", total: 0, depth: 0, start: 0, children: [] };
   const boxes = new Map([["", root]]);
   const byNode: FlameBox[] = [];
@@ -53,7 +47,7 @@ export function layOutFlame(nodes: FlameNodes, held?: FlameLayout): FlameLayout 
       start += child.total;
     }
   }
-  return { root, boxes };
+  return { root, boxes, byNode };
 }
 
 /** The boxes from the outermost node down to `box`. */
@@ -61,4 +55,25 @@ export function pathTo(box: FlameBox): FlameBox[] {
   const path = [];
   for (let step = box; step.parent; step = step.parent) path.push(step);
   return path.reverse();
+}
+
+/** Where a box is drawn. All boxes of a folded chain share one place, which shows the first. */
+export interface FlameRow {
+  row: number;
+  chain?: readonly FlameBox[];
+}
+
+/** Gives each box its row. `chains` holds the keys of the boxes to fold, which need not all be there. */
+export function assignRows({ boxes }: FlameLayout, chains: readonly (readonly string[])[]): Map<FlameBox, FlameRow> {
+  const folded = new Map<FlameBox, FlameBox[]>();
+  for (const keys of chains) {
+    const chain = keys.flatMap((key) => boxes.get(key) ?? []);
+    for (const box of chain) folded.set(box, chain);
+  }
+  const rows = new Map<FlameBox, FlameRow>();
+  for (const box of boxes.values()) {
+    const [above, chain] = [box.parent && rows.get(box.parent), folded.get(box)];
+    rows.set(box, chain && above?.chain === chain ? above : { row: above ? above.row + 1 : 0, chain });
+  }
+  return rows;
 }

@@ -1,4 +1,5 @@
 import { abridge } from "./format";
+import { memoize } from "./memo";
 
 /** Longer names are cut before they are parsed; no label has room for more. */
 const LONGEST_PARSED = 2000;
@@ -56,16 +57,16 @@ export function shortNames(name: string): [string, string, string] {
 }
 
 /** The name as tables and lists show it. */
-export function shortName(name: string): string {
+export const shortName = memoize((name) => {
   const [generic, plain] = shortNames(name);
   return abridge(generic.length <= 48 ? generic : plain, 160);
-}
+});
 
 /** The crate and the innermost module, or empty strings where the name has no path. */
-export function originOf(name: string): { crate: string; module: string } {
+export const originOf = memoize((name) => {
   const [, crate = "", modules = ""] = /(?:^|[<&\s[(])(\w+)::((?:[a-z_]\w*::(?!\{))*)/.exec(name.slice(0, 200)) ?? [];
   return { crate, module: modules.split("::").at(-2) ?? "" };
-}
+});
 
 /** FNV-1a; `seed` chains one hash onto another. */
 export function hashText(text: string, seed = 0x811c9dc5): number {

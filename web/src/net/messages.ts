@@ -33,14 +33,36 @@ export interface Update {
   answer: unknown;
 }
 
+type Fields = Record<string, unknown>;
+
+const isNumbers = (value: unknown): value is number[] => Array.isArray(value) && typeof value[0] === "number";
+const isNested = (value: unknown): value is Fields =>
+  typeof value === "object" && value !== null && !ArrayBuffer.isView(value) && !isNumbers(value);
+
 /** Converts in place. */
-export function toPlain(value: unknown, asColumns: boolean): unknown {
+export function toPlain(value: unknown): unknown {
   if (typeof value === "bigint") return Number(value);
-  if (Array.isArray(value) && typeof value[0] === "number") return asColumns ? Float64Array.from(value) : value;
-  if (Array.isArray(value)) return value.map((item) => toPlain(item, asColumns));
-  if (typeof value === "object" && value !== null && !(value instanceof Uint8Array)) {
-    const fields = value as Record<string, unknown>;
-    for (const key in fields) fields[key] = toPlain(fields[key], asColumns);
-  }
+  if (Array.isArray(value) && !isNumbers(value)) return value.map(toPlain);
+  if (isNested(value)) for (const key in value) value[key] = toPlain(value[key]);
   return value;
+}
+
+/** Moves every list of numbers into one buffer, which another thread can take over without a copy. */
+export function toColumns(answer: unknown): ArrayBuffer {
+  const lists: { owner: Fields; key: string; list: number[] }[] = [];
+  const pending = [answer].filter(isNested);
+  for (const owner of pending) {
+    for (const [key, value] of Object.entries(owner)) {
+      if (isNumbers(value)) lists.push({ owner, key, list: value });
+      else if (isNested(value)) pending.push(value);
+    }
+  }
+  const all = new Float64Array(lists.reduce((sum, { list }) => sum + list.length, 0));
+  let used = 0;
+  for (const { owner, key, list } of lists) {
+    all.set(list, used);
+    owner[key] = all.subarray(used, used + list.length);
+    used += list.length;
+  }
+  return all.buffer;
 }

@@ -5,7 +5,10 @@ import type { AnswerOf, Kind, Outgoing, QueryOf, Scope } from "./messages";
 /** Fast enough to feel immediate, and a third of the work of following every frame. */
 const USUAL_INTERVAL_MS = 50;
 
-export interface Request<K extends Kind> {
+/** During a gesture, a question is asked anew after its interval or this long, whichever is less. */
+const LONGEST_LAG_MS = 120;
+
+interface Request<K extends Kind> {
   run?: string;
   scope?: Scope;
   query: QueryOf<K>;
@@ -30,7 +33,7 @@ let lastId = 0;
 export class Subscription<K extends Kind> {
   readonly result = signal<Result<K>>({ question: "" });
   private wanted: { request?: Request<K>; question: string } = { question: "" };
-  private sent?: { id: number; question: string; answered: boolean };
+  private sent?: { id: number; at: number; answered: boolean };
   private timer?: ReturnType<typeof setTimeout>;
   private readonly unwatch = connection.subscribe(() => {
     this.cancel();
@@ -51,7 +54,7 @@ export class Subscription<K extends Kind> {
       this.result.value = { question: "" };
     }
     this.wanted = { request, question };
-    if (this.sent?.answered !== false) this.renew();
+    if (this.sent?.answered !== false) this.renewSoon();
   }
 
   close() {
@@ -67,12 +70,19 @@ export class Subscription<K extends Kind> {
     this.sent = undefined;
   }
 
+  private renewSoon() {
+    const wait = this.sent ? this.sent.at + Math.min(this.intervalMs, LONGEST_LAG_MS) - performance.now() : 0;
+    clearTimeout(this.timer);
+    if (wait > 0) this.timer = setTimeout(() => this.renew(), wait);
+    else this.renew();
+  }
+
   private renew() {
     const { request, question } = this.wanted;
     if (!request || connection.peek() !== "open") return;
     this.cancel();
-    const sent = { id: ++lastId, question, answered: false };
-    let askedAt = performance.now();
+    const sent = { id: ++lastId, at: performance.now(), answered: false };
+    let askedAt = sent.at;
     const next = () => {
       askedAt = performance.now();
       if (this.sent === sent) send({ id: sent.id, kind: { case: "next", value: true } });
@@ -83,10 +93,12 @@ export class Subscription<K extends Kind> {
       const answer = update.answer as AnswerOf<K> | undefined;
       this.result.value = { answer, request, question, error: update.error || undefined };
       if (this.sent !== sent) return;
-      if (this.wanted.question !== question) return this.renew();
+      if (this.wanted.question !== question) return this.renewSoon();
       // Waiting for a frame also means that a busy or hidden page asks for no more than it draws.
       requestAnimationFrame(() => {
-        if (this.sent === sent) this.timer = setTimeout(next, askedAt + this.intervalMs - performance.now());
+        if (this.sent !== sent || this.wanted.question !== question) return;
+        clearTimeout(this.timer);
+        this.timer = setTimeout(next, askedAt + this.intervalMs - performance.now());
       });
     });
     const view = { run: request.run, scope: request.scope, query: { case: this.kind, value: request.query } };

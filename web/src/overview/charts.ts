@@ -1,17 +1,14 @@
 // Draws a pool's points against the time on screen.
 
-import type { Timeline } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatTime, plural } from "../lib/format";
 import { frameVerdict } from "../lib/frames";
 import { clamp, type Range, roundStep, span, timeTicks } from "../lib/range";
-import type { Plain } from "../net/messages";
-import { estimated, liveAt } from "../state/filters";
+import { estimated } from "../state/estimates";
+import { liveAt } from "../state/filters";
 import { extent, isZoomed, pointedTime, selection, targetFps, visible } from "../state/time";
 import type { Surface } from "../ui/Canvas";
 import { hatch, textWidth } from "../ui/paint";
-
-export type History = Plain<Timeline>;
-export type Point = History["points"][number];
+import { barOf, type History, type Point } from "./points";
 
 /** Room above the heap curve for the peak's label. */
 const HEADROOM = 20;
@@ -64,7 +61,7 @@ export function drawChart(surface: Surface, history: History | undefined, labell
     verticalLine(surface, x(liveAt.value), colours.accent);
     if (labelled) label(surface, "Still live here", x(liveAt.value) + 5, height - 9, colours.accent);
   }
-  if (pointedTime.value !== undefined) verticalLine(surface, x(pointedTime.value), colours.faint);
+  if (pointedTime.value !== undefined) verticalLine(surface, Math.min(x(pointedTime.value), width - 1), colours.muted);
 }
 
 /** The runs of points that no gap divides. */
@@ -122,7 +119,8 @@ export function drawHeap(
       live.lineTo(x(point.startNs), y(level));
       live.lineTo(x(point.endNs), y(point.liveBytes));
       const [left, right] = [x(point.startNs), x(point.endNs)];
-      high.rect(left, y(point.highBytes), right - left, y(point.lowBytes) - y(point.highBytes));
+      const band = y(point.lowBytes) - y(point.highBytes);
+      if (band > 0.5) high.rect(left, y(point.highBytes), right - left, band);
       if (point.rssBytes) rss.lineTo(point === first ? left : right, y((point.rssBytes * top) / rssTop));
       level = point.liveBytes;
       end = point.endNs;
@@ -166,12 +164,6 @@ export function drawHeap(
   context.fill(new Path2D(`M${left} ${tip}l-4 -7h8z`));
 }
 
-/** What a point's bar spans. A long frame began before the point that it ended in. */
-export const barOf = ({ frames, frameStartNs, startNs, endNs }: Point): Range => ({
-  start: frames > 0 ? Math.min(frameStartNs, startNs) : startNs,
-  end: endNs,
-});
-
 function drawBars(surface: Surface, bars: { range: Range; share: number; colour: string }[]) {
   const { context, width, height } = surface;
   const x = timeScale(width);
@@ -199,7 +191,7 @@ export function drawFrameTimes(surface: Surface, { points }: History) {
   context.globalAlpha = 1;
 }
 
-export const bytesPerSecond = (point: Point) => (point.allocatedBytes * 1e9) / (point.endNs - point.startNs || 1);
+const bytesPerSecond = (point: Point) => (point.allocatedBytes * 1e9) / (point.endNs - point.startNs || 1);
 
 /** Bytes per frame, or per second in a program without frames. */
 export function drawAllocated(surface: Surface, { points }: History, framed: boolean) {

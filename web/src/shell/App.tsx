@@ -4,11 +4,13 @@ import { showsFleet } from "../fleet/state";
 import { abridge } from "../lib/format";
 import { connection } from "../net/connection";
 import { Overview } from "../overview/Overview";
+import { useCommands } from "../state/commands";
 import { message, showMessage } from "../state/message";
 import { currentRun, openRun, type Run, runError, runName, runs } from "../state/runs";
 import { session, signedIn } from "../state/session";
 import type { View } from "../state/view";
 import { Button } from "../ui/controls";
+import { focusPanel } from "../ui/focus";
 import { Empty, Notice } from "../ui/notices";
 import { Tooltip } from "../ui/Tooltip";
 import { DropTarget } from "./OpenFile";
@@ -24,7 +26,11 @@ function Warnings({ run }: { run: Run }) {
   if (first === undefined) return null;
   return (
     <Notice>
-      <span class="spacer">{abridge(first)}</span>
+      <span class="spacer">
+        {abridge(first)
+          .split("`")
+          .map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}
+      </span>
       {more.length > 0 && <span class="badge">{more.length} more</span>}
       <Button icon="close" title="Dismiss" onClick={() => setDismissed([...dismissed, first])} />
     </Notice>
@@ -56,6 +62,10 @@ export function App({ views }: { views: readonly View[] }) {
   useEffect(() => {
     document.title = title;
   }, [title]);
+  useCommands("General", [
+    { keys: ["j"], label: "Go to the next panel", run: () => focusPanel(1) },
+    { keys: ["k"], label: "Go to the previous panel", run: () => focusPanel(-1) },
+  ]);
   if (session.value === "signed-out") return <SignIn />;
   return (
     <div class="app">
@@ -65,7 +75,11 @@ export function App({ views }: { views: readonly View[] }) {
       ) : run ? (
         <div key={run.id} class="fill">
           <Warnings run={run} />
-          {run.overview.hasTimeline && <Overview run={run} />}
+          {run.overview.hasTimeline && (
+            <div class="fill snug">
+              <Overview run={run} />
+            </div>
+          )}
           <Workspace run={run} views={views} />
         </div>
       ) : (

@@ -1,28 +1,38 @@
 import { useRef } from "preact/hooks";
 import { type Command, commandGroups, useCommands } from "../state/commands";
 import { Button } from "../ui/controls";
+import { walkControls } from "../ui/focus";
 
-const GESTURES: [string, [string, string][]][] = [
+const GESTURES = new Map<string, [string, string][]>([
   [
     "Charts",
     [
-      ["Select a range", "Drag"],
-      ["Select a frame", "Click"],
+      ["Move the cursor", "← →"],
+      ["Move it further", "PageUp PageDown"],
+      ["Select a range", "Shift+← Shift+→ Drag"],
+      ["Select a frame", "Enter Click"],
       ["Pan", "Shift+Drag"],
       ["Zoom", "Ctrl+Wheel"],
+    ],
+  ],
+  [
+    "Lanes",
+    [
+      ["Walk frames and zones", "↑ ↓ ← →"],
+      ["Previous, next lane", "PageUp PageDown"],
     ],
   ],
   [
     "Flame graphs and tables",
     [
       ["Walk", "↑ ↓ ← →"],
-      ["Zoom into a frame (or double-click)", "Enter"],
+      ["Zoom in or unfold (or double-click)", "Enter"],
       ["Zoom out", "Backspace"],
       ["Expand a whole subtree", "*"],
       ["Next, previous search result", "Enter Shift+Enter"],
     ],
   ],
-];
+]);
 
 const spell = (key: string) => key.replace("escape", "esc").replace(/\b[a-z]/g, (letter) => letter.toUpperCase());
 
@@ -46,6 +56,7 @@ export function Help() {
   for (const { title, commands } of commandGroups.value) {
     sections.set(title, [...(sections.get(title) ?? []), ...commands.current]);
   }
+  for (const [title] of GESTURES) sections.set(title, sections.get(title) ?? []);
   const run = (command: Command) => {
     dialog.current?.close();
     command.run();
@@ -53,7 +64,7 @@ export function Help() {
   return (
     <>
       <Button icon="help" title="Keyboard shortcuts (?)" onClick={open} />
-      <dialog ref={dialog} class="help" aria-label="Keyboard shortcuts" closedby="any">
+      <dialog ref={dialog} class="help" aria-label="Keyboard shortcuts" closedby="any" onKeyDown={walkControls}>
         <header>
           <h2>Keyboard shortcuts</h2>
           <Button icon="close" title="Close" onClick={() => dialog.current?.close()} />
@@ -68,12 +79,7 @@ export function Help() {
                   <Keys keys={command.keys.filter((key) => key !== "=").map(spell)} />
                 </button>
               ))}
-            </section>
-          ))}
-          {GESTURES.map(([title, lines]) => (
-            <section key={title}>
-              <h3 class="heading">{title}</h3>
-              {lines.map(([label, keys]) => (
+              {GESTURES.get(title)?.map(([label, keys]) => (
                 <div key={label} class="help-line">
                   {label}
                   <Keys keys={keys.split(" ")} />

@@ -12,7 +12,10 @@ export function RunState({ run }: { run: ListedRun }) {
   if (run.live) return <span class="badge state live">Live</span>;
   if (!run.complete) {
     return (
-      <span class="badge state cut" title="The run did not end in good order. What arrived before that is all here.">
+      <span
+        class="badge state cut"
+        title="The program was killed or cut off, or the run was saved while it went on. All that arrived until then is here."
+      >
         Incomplete
       </span>
     );
@@ -62,7 +65,12 @@ function RunList() {
     <div class="run-list">
       {all.length > 8 && (
         <label class="search">
-          <input type="search" placeholder="Find a run" onInput={(event) => setText(event.currentTarget.value)} />
+          <input
+            type="search"
+            aria-label="Find a run"
+            placeholder="Find a run"
+            onInput={(event) => setText(event.currentTarget.value)}
+          />
         </label>
       )}
       <ul aria-label="Runs">

@@ -16,12 +16,6 @@ export const pool = computed(() => {
   return pools.find(({ name }) => name === poolParam.value) ?? pools[0];
 });
 
-const isSampled = computed(() => Boolean(currentRun.value?.heapSampleBytes) && !pool.value?.name);
-
-/** Makes a format mark the shown pool's figures as estimates where they come from samples. */
-export const estimated = (format: (value: number) => string) => (value: number) =>
-  (isSampled.value && value !== 0 ? "≈" : "") + format(value);
-
 export const choosePool = poolParam.set;
 
 /** Empty text is a value too: it keeps the sites that have no tag, say. */

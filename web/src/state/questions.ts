@@ -1,9 +1,11 @@
 // What can be asked about the heap, and the figures that answer it.
+
 import { computed } from "@preact/signals";
 import { type Figures, Metric } from "../generated/heapline/v1/view_pb";
 import { formatBytes, formatCount, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
-import { estimated, pool } from "./filters";
+import { estimated } from "./estimates";
+import { pool } from "./filters";
 import { currentRun } from "./runs";
 import { scope } from "./time";
 import { textParam } from "./url";

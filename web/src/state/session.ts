@@ -5,7 +5,7 @@ import { connection, serverUrl } from "../net/connection";
 
 const RECHECK_MS = 3000;
 
-export interface Session {
+interface Session {
   needs_token: boolean;
   /** The server writes to ClickHouse, and so has a Fleet page. */
   fleet: boolean;

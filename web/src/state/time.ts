@@ -5,7 +5,7 @@ import { computed, signal } from "@preact/signals";
 import { type Range, scaleAround, slideInto, span } from "../lib/range";
 import type { Scope } from "../net/messages";
 import { currentRun } from "./runs";
-import { navigate, numberParam, type Patch, param, perRun } from "./url";
+import { navigate, numberParam, type Patch, param, perRun, type Step } from "./url";
 
 const NARROWEST_NS = 200;
 /** A young live run is drawn from the left at this scale, so that it does not race across the screen. */
@@ -103,10 +103,10 @@ export function previewSelection(range: Range) {
 }
 
 /** Selecting stops following the present; deselecting goes back to it. */
-export function select(range: Range | undefined) {
+export function select(range: Range | undefined, step: Step = "push") {
   if (range) pausedBySelecting ||= following.peek();
   const follow = !range && pausedBySelecting && !zoomed.value;
-  navigate({ ...(range && pausePatch()), ...(follow && pausedParam.patch(undefined)), ...selected.patch(range) });
+  navigate({ ...(range && pausePatch()), ...(follow && pausedParam.patch(undefined)), ...selected.patch(range) }, step);
   if (!range) pausedBySelecting = false;
   dragged.value = undefined;
 }
@@ -118,7 +118,7 @@ export function show(range: Range | undefined) {
   navigate({ ...pausePatch(), ...zoomed.patch(slideInto(range, bounds.peek())) }, "replace");
 }
 
-/** The time under the pointer, which the keys zoom around. */
+/** The time under the pointer or the keyboard's cursor, which the keys zoom around. */
 export const pointedTime = signal<number | undefined>(undefined);
 
 /** A factor below 1 zooms in. */

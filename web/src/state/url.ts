@@ -50,7 +50,7 @@ addEventListener("hashchange", () => {
 });
 
 /** One key of the address. Reading `value` subscribes, as with a signal. */
-export interface Param<T> {
+interface Param<T> {
   readonly value: T;
   set(value: T, step?: Step): void;
   /** For changing several keys at once through `navigate` or `linkTo`. */

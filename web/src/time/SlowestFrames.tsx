@@ -1,6 +1,7 @@
 import { formatBytes, formatDuration, formatInteger, formatTime } from "../lib/format";
 import { frameVerdict } from "../lib/frames";
 import { useCommands } from "../state/commands";
+import { heapEstimated } from "../state/estimates";
 import { useQuery } from "../state/query";
 import { extent, pausedAt, scopeOf, selection, targetFps } from "../state/time";
 import { Select } from "../ui/controls";
@@ -19,8 +20,8 @@ export function SlowestFrames() {
     if (frame) goToFrame(frame);
   };
   useCommands("Frames", [
-    { keys: ["n"], label: "Go to the slowest frame, then the next slowest", run: () => step(1) },
-    { keys: ["p"], label: "Go back to a slower frame", run: () => step(-1) },
+    { keys: ["n"], label: "Slowest frame, then the next slowest", run: () => step(1) },
+    { keys: ["p"], label: "Back to a slower frame", run: () => step(-1) },
   ]);
   const rates = [...new Set([...RATES, targetFps.value])].sort((a, b) => a - b);
   return (
@@ -39,7 +40,7 @@ export function SlowestFrames() {
             </span>
             <span>Frame {formatInteger(frame.index)}</span>
             <span class="muted">{formatTime(frame.startNs)}</span>
-            <span class="muted">{frame.allocatedBytes > 0 && formatBytes(frame.allocatedBytes)}</span>
+            <span class="muted">{frame.allocatedBytes > 0 && heapEstimated(formatBytes)(frame.allocatedBytes)}</span>
           </button>
         ))}
       </Menu>

@@ -72,7 +72,7 @@ function Timeline({ run }: { run: Run }) {
       )}
       <Split
         direction="column"
-        share={0.58}
+        share={0.55}
         first={lanes}
         second={<Drawer run={run} zone={zone} highlighted={highlighted} onHighlight={setHighlighted} />}
       />

@@ -25,6 +25,8 @@ function paint(canvas: HTMLCanvasElement, draw: Props["draw"]) {
   context.reset();
   context.scale(columns / width, rows / height);
   context.font = `11px ${palette.value.sans}`;
+  // No ligatures, which would turn the x of 0x1f into a multiplication sign.
+  context.textRendering = "optimizeSpeed";
   context.textBaseline = "middle";
   draw({ context, width, height, colours: palette.value });
 }

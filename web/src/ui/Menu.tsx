@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
-import { useId, useRef, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { focusInside, walkControls } from "./focus";
 import { Icon } from "./Icon";
 
 interface MenuProps {
@@ -14,6 +15,9 @@ export function Menu({ label, button, align = "left", children }: MenuProps) {
   const id = useId();
   const popover = useRef<HTMLDivElement>(null);
   const [open, setOpen] = useState(false);
+  useLayoutEffect(() => {
+    if (open) focusInside(popover.current);
+  }, [open]);
   const place = (anchor: HTMLElement) => {
     const box = anchor.getBoundingClientRect();
     const side = align === "left" ? `auto auto ${box.left}px` : `${innerWidth - box.right}px auto auto`;
@@ -30,6 +34,15 @@ export function Menu({ label, button, align = "left", children }: MenuProps) {
         id={id}
         class="menu"
         popover="auto"
+        role="dialog"
+        aria-label={label}
+        onKeyDown={walkControls}
+        onFocusOut={({ relatedTarget, currentTarget }) => {
+          // Left open behind the focus, it would hold back every shortcut. Its own button toggles it.
+          const to = relatedTarget instanceof Element ? relatedTarget : undefined;
+          if (to && !currentTarget.contains(to) && to !== currentTarget.previousElementSibling)
+            currentTarget.hidePopover();
+        }}
         onToggle={(event) => setOpen(event.newState === "open")}
         onClickCapture={({ target, currentTarget }) => {
           if (target instanceof Element && target.closest(".menu-item")) currentTarget.hidePopover();

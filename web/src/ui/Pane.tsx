@@ -1,23 +1,48 @@
 import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { abridge } from "../lib/format";
 import { Button } from "./controls";
+import { passFocusOn, walkControls } from "./focus";
 
-interface PaneProps {
-  title: string;
+interface Props {
+  label?: string;
+  title: ComponentChildren;
   fullName?: string;
+  closeTitle?: string;
+  /** Its links open another pane in its place. */
+  leadsOn?: boolean;
   onClose(): void;
   children: ComponentChildren;
 }
 
-export function Pane({ title, fullName, onClose, children }: PaneProps) {
+/** The pane beside a view. */
+export function Pane({
+  label = "Details",
+  title,
+  fullName,
+  closeTitle = "Close (Esc)",
+  leadsOn,
+  onClose,
+  children,
+}: Props) {
+  const pane = useRef<HTMLElement>(null);
+  useLayoutEffect(() => {
+    const element = pane.current;
+    return () => {
+      if (element) passFocusOn(element, leadsOn ? "successor" : "before");
+    };
+  }, []);
   return (
-    <aside class="pane" aria-label="Details">
+    <aside ref={pane} class="pane" aria-label={label} tabIndex={-1} data-panel onKeyDown={walkControls}>
+      {/* The button comes last for the keys, and is placed beside the title. */}
       <header class="pane-title">
         <h2 class="clip">{title}</h2>
-        <Button icon="close" title="Close (Esc)" onClick={onClose} />
         {fullName && fullName !== title && <code>{abridge(fullName, 240)}</code>}
       </header>
       {children}
+      <span class="pane-close">
+        <Button icon="close" title={closeTitle} onClick={onClose} />
+      </span>
     </aside>
   );
 }

@@ -38,12 +38,13 @@ interface Props<Row> {
   /** In display order; for a tree, only the rows whose ancestors are expanded. */
   rows: readonly Row[];
   rowKey(row: Row): string;
-  /** Names what `rows` answers. Rows keep their places under the pointer until it changes. */
+  /** Names what `rows` answers. Rows keep their places under the pointer or the arrow keys until it changes. */
   question: string;
   sort?: { column: string; ascending?: boolean };
   onSort?(column: string): void;
   selected?: string;
-  onSelect?(row: Row): void;
+  /** Without it, the table keeps its own selection. */
+  onSelect?(row: Row, clicked: boolean): void;
   /** Enter or a double click. */
   onOpen?(row: Row): void;
   tree?: Tree<Row>;
@@ -52,19 +53,23 @@ interface Props<Row> {
 
 /** A table or tree that renders only the rows in sight. */
 export function Table<Row>(props: Props<Row>) {
-  const { columns, rows, rowKey, question, sort, selected, tree } = props;
+  const { columns, rows, rowKey, question, sort, tree } = props;
+  const [own, setOwn] = useState<string>();
+  const selected = props.onSelect ? props.selected : own;
+  const select = props.onSelect ?? ((row: Row) => setOwn(rowKey(row)));
   const id = useId();
   const scroller = useRef<HTMLDivElement>(null);
   const [sight, setSight] = useState({ top: 0, height: 0 });
   const [pointing, setPointing] = useState(false);
+  const [walking, setWalking] = useState(false);
   const shown = useRef<{ question?: string; slots: Slot<Row>[] }>({ slots: [] });
 
   const slots = useMemo(() => {
     const next = rows.map((row) => ({ key: rowKey(row), row }));
-    const hold = pointing && shown.current.question === question;
+    const hold = (pointing || walking) && shown.current.question === question;
     shown.current = { question, slots: hold ? holdOrder(shown.current.slots, next, !tree) : next };
     return shown.current.slots;
-  }, [rows, question, pointing]);
+  }, [rows, question, pointing, walking]);
   const active = slots.findIndex((slot) => slot.key === selected);
   const hasTotals = columns.some((column) => column.total !== undefined);
   const headHeight = ROW_HEIGHT * (hasTotals ? 2 : 1);
@@ -94,8 +99,9 @@ export function Table<Row>(props: Props<Row>) {
     const page = Math.floor((sight.height - headHeight) / ROW_HEIGHT);
     const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity };
     const go = (index: number) => {
+      setWalking(true);
       const slot = slots[clamp(index, 0, slots.length - 1)];
-      if (slot) props.onSelect?.(slot.row);
+      if (slot) select(slot.row, false);
     };
     if (event.key in steps) go(active + steps[event.key as keyof typeof steps]);
     else if (row === undefined) return;
@@ -119,6 +125,7 @@ export function Table<Row>(props: Props<Row>) {
       class="table"
       role="treegrid"
       tabIndex={0}
+      data-panel
       aria-label={props.label}
       aria-rowcount={slots.length}
       aria-activedescendant={active < 0 ? undefined : `${id}-${active}`}
@@ -127,6 +134,7 @@ export function Table<Row>(props: Props<Row>) {
         "--least-width": `${columns.reduce((sum, { width }) => sum + (width ?? 180), 0)}px`,
       }}
       onScroll={measure}
+      onBlur={() => setWalking(false)}
       onKeyDown={onKeyDown}
     >
       <div class="table-head">
@@ -180,7 +188,7 @@ export function Table<Row>(props: Props<Row>) {
             aria-selected={key === selected}
             aria-level={tree && tree.depth(row) + 1}
             aria-expanded={tree?.expanded(row)}
-            onClick={() => props.onSelect?.(row)}
+            onClick={() => select(row, true)}
             onDblClick={() => props.onOpen?.(row)}
           >
             {columns.map((column) => (

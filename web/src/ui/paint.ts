@@ -10,6 +10,7 @@ const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 export const textWidth = memoize((text) => {
   if (!ruler) return 0;
   ruler.font = `11px ${palette.peek().sans}`;
+  ruler.textRendering = "optimizeSpeed";
   return ruler.measureText(text).width;
 });
 

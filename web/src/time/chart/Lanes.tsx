@@ -11,6 +11,7 @@ import { useTimeGestures } from "../../ui/time-gestures";
 import { zoneColour } from "../colours";
 import { selectRange, selectZone, zoneSearch } from "../state";
 import { type Chart, cell, rangeAt, rowNear, type ZoneSpan, zoneSpan } from "./data";
+import { stepAcrossLanes, stepSideways, stepVertically } from "./keys";
 import { describePlot, FRAMES_HEIGHT, layOut, ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
 import { paintFrameRow, paintTracks, type Scene } from "./paint";
 import { pixelsOf } from "./strips";
@@ -41,11 +42,14 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
   const [colours, search] = [palette.value, zoneSearch.value];
   const styles = useMemo(() => {
     const matches = wildcard(search);
-    const styleOf = (label: Chart["zones"][number]) => {
+    const paint: Uint32Array[] = [];
+    const labels = new Map<number, { name: string; dim: boolean }>();
+    for (const label of chart.zones) {
       const dim = highlighted === undefined ? !matches(label.name) : label.name !== highlighted;
-      return { name: label.name, dim, shades: pixelsOf(dim ? colours.border : zoneColour(label, colours)) };
-    };
-    return new Map(chart.zones.map((label) => [label.zone, styleOf(label)]));
+      paint[label.zone] = pixelsOf(dim ? colours.border : zoneColour(label, colours));
+      labels.set(label.zone, { name: label.name, dim });
+    }
+    return { paint, labels };
   }, [chart, colours, search, highlighted]);
   const scene = (): Scene => {
     const [end, range] = [extent.value.end, selection.value];
@@ -103,8 +107,22 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
     if (!next.delete(lane)) next.add(lane);
     setCollapsed(next);
   };
+  const onKeyDown = (event: KeyboardEvent) => {
+    const move = {
+      ArrowLeft: () => stepSideways(chart, zone, -1),
+      ArrowRight: () => stepSideways(chart, zone, 1),
+      ArrowUp: () => stepVertically(chart, zone, -1),
+      ArrowDown: () => stepVertically(chart, zone, 1),
+      PageUp: () => stepAcrossLanes(chart, zone, -1) || scroller.current?.scrollBy(0, -scroller.current.clientHeight),
+      PageDown: () => stepAcrossLanes(chart, zone, 1) || scroller.current?.scrollBy(0, scroller.current.clientHeight),
+    }[event.key];
+    if (!move || event.altKey) return;
+    event.preventDefault();
+    move();
+  };
   return (
-    <div class="fill lanes">
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: the arrow keys walk the frames and zones.
+    <div class="fill lanes" role="application" aria-label="Lanes" tabIndex={0} data-panel onKeyDown={onKeyDown}>
       {hasFrames && (
         <div class="lanes-frames" style={{ height: `${FRAMES_HEIGHT}px` }}>
           <div class="lane-label muted">Frames</div>
@@ -117,7 +135,12 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
           </div>
         </div>
       )}
-      <div ref={scroller} class="lanes-scroller" onScroll={(event) => setScroll(event.currentTarget.scrollTop)}>
+      <div
+        ref={scroller}
+        class="lanes-scroller"
+        tabIndex={-1}
+        onScroll={(event) => setScroll(event.currentTarget.scrollTop)}
+      >
         <div class="lanes-body">
           <div>
             {tracks.map((track) => (

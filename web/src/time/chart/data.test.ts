@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { coveredBy, rowNear, rowsIn, type Spans } from "./data";
-import { windowFor } from "./window";
 
 const spans = { startNs: [10, 30, 60], durationNs: [10, 20, 20], more: [0, 0, 3], idleNs: [0, 0, 5] } as Spans;
 
@@ -22,16 +21,4 @@ test("time off the CPU is cut to a zone, and unknown where merged stretches reac
   expect(coveredBy(spans, { start: 15, end: 40 })).toBe(15);
   expect(coveredBy(spans, { start: 0, end: 80 })).toBe(45);
   expect(coveredBy(spans, { start: 0, end: 70 })).toBeUndefined();
-});
-
-test("the window serves small pans, and is renewed before its edge comes on screen", () => {
-  let window = windowFor({ start: 5e9, end: 6e9 }, 1000);
-  let renewals = 0;
-  for (let start = 5e9; start < 7e9; start += 1e7) {
-    const next = windowFor({ start, end: start + 1e9 }, 1000, window);
-    if (next !== window) renewals++;
-    window = next;
-    expect([window.start < start, window.end > start + 1e9, window.step]).toEqual([true, true, 2 ** 21]);
-  }
-  expect(renewals).toBe(5);
 });

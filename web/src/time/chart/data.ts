@@ -8,10 +8,10 @@ export type Lane = Chart["lanes"][number];
 export type Spans = Lane["zones"][number];
 export type Plot = Chart["plots"][number];
 export type Frames = NonNullable<Chart["frames"]>;
-export type ZoneLabel = Chart["zones"][number];
+type ZoneLabel = Chart["zones"][number];
 
 /** Anything with these two columns, in order of time. */
-export interface Timed {
+interface Timed {
   startNs: ArrayLike<number>;
   durationNs: ArrayLike<number>;
 }
@@ -76,7 +76,8 @@ export function zoneSpan(chart: Chart, lane: Lane, depth: number, row: number): 
   return label && { lane, depth, spans, row, label };
 }
 
-export const isOpen = ({ spans, row }: ZoneSpan) => spans.open && row === spans.startNs.length - 1;
+export const isOpen = ({ spans, row }: Pick<ZoneSpan, "spans" | "row">) =>
+  spans.open && row === spans.startNs.length - 1;
 
 /** The zone at `place` that ends at `end`, if the chart shows it on its own. */
 export function findZone(chart: Chart, place: ZonePlace, end: number): ZoneSpan | undefined {

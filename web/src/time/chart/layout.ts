@@ -1,6 +1,8 @@
 // Where each lane and plot goes, top to bottom.
+
 import { PlotKind } from "../../generated/heapline/v1/time_figures_pb";
 import { formatBytes, formatDuration } from "../../lib/format";
+import { heapEstimated } from "../../state/estimates";
 import type { Chart, Lane, Plot } from "./data";
 
 export const FRAMES_HEIGHT = 24;
@@ -59,7 +61,13 @@ export function describePlot({ kind, name }: Plot, hasFrames: boolean) {
   const perFrame = hasFrames ? "per frame" : "per second";
   switch (kind) {
     case PlotKind.HEAP:
-      return { title: "Heap", note: "live bytes", format: formatBytes, colour: "heap", holds: true } as const;
+      return {
+        title: "Heap",
+        note: "live bytes",
+        format: heapEstimated(formatBytes),
+        colour: "heap",
+        holds: true,
+      } as const;
     case PlotKind.GC:
       return { title: "GC pauses", note: perFrame, format: formatDuration, colour: "danger", holds: false } as const;
     case PlotKind.OVERHEAD:

@@ -4,7 +4,7 @@ import type { Surface } from "../../ui/Canvas";
 import { textWidth } from "../../ui/paint";
 import { cell, type Frames, rangeAt, rowsIn } from "./data";
 import { FRAMES_HEIGHT } from "./layout";
-import { Boxes, type Scale } from "./scale";
+import { Bars, type Scale } from "./scale";
 
 /** Narrower frames get no line through the lanes and no box of their own. */
 const NARROWEST_OUTLINED = 14;
@@ -24,7 +24,7 @@ export function paintFrameLines({ context, colours, height }: Surface, scale: Sc
 
 /** The row of frames. A slow one is taller or labelled too, so that colour is not the only sign. */
 export function paintFrames({ context, colours }: Surface, scale: Scale, frames: Frames, targetFps: number) {
-  const ticks = { good: new Boxes(), warning: new Boxes(), danger: new Boxes() };
+  const ticks = { good: [] as number[], warning: [] as number[], danger: [] as number[] };
   const heights = { good: 4, warning: 10, danger: FRAMES_HEIGHT - 6 };
   for (let [row, last] = rowsIn(frames, scale.range); row < last; row++) {
     const { start, end } = rangeAt(frames, row);
@@ -32,7 +32,7 @@ export function paintFrames({ context, colours }: Surface, scale: Scale, frames:
     const verdict = frameVerdict(end - start, targetFps);
     if ((end - start) * scale.pixelsPerNs < NARROWEST_OUTLINED) {
       const width = right - left > 4 ? right - left - 1 : Math.max(right - left, cell(frames.more, row) ? 3 : 1.5);
-      ticks[verdict].add(colours[verdict], 1, left, left + width, FRAMES_HEIGHT - 3 - heights[verdict]);
+      ticks[verdict].push(left, left + width);
       continue;
     }
     context.fillStyle = colours[verdict];
@@ -48,5 +48,12 @@ export function paintFrames({ context, colours }: Surface, scale: Scale, frames:
     context.fillStyle = colours.text;
     if (label) context.fillText(label, from + 5, FRAMES_HEIGHT / 2 - 0.5);
   }
-  for (const verdict of ["good", "warning", "danger"] as const) ticks[verdict].paint(context, heights[verdict]);
+  for (const verdict of ["good", "warning", "danger"] as const) {
+    const [bars, edges] = [new Bars(context), ticks[verdict]];
+    context.fillStyle = colours[verdict];
+    for (let at = 0; at < edges.length; at += 2) {
+      bars.add(cell(edges, at), cell(edges, at + 1), FRAMES_HEIGHT - 3 - heights[verdict], FRAMES_HEIGHT - 3);
+    }
+    bars.flush();
+  }
 }

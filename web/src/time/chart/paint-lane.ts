@@ -3,81 +3,79 @@ import { formatDuration } from "../../lib/format";
 import { clamp } from "../../lib/range";
 import type { Surface } from "../../ui/Canvas";
 import { fitName, fitText, textWidth } from "../../ui/paint";
-import { cell, rangeAt, rowsIn, type Spans } from "./data";
+import { cell, isOpen, rangeAt, rowsIn, type Spans } from "./data";
 import { type LaneTrack, ROW_HEIGHT, STRIP_HEIGHT } from "./layout";
-import { Boxes, type Scale } from "./scale";
-import { pixelsOf, Strips } from "./strips";
+import type { Scale } from "./scale";
+import { type Paint, plainPaint, Strips } from "./strips";
 
 const NARROWEST_LABELLED = 22;
 
-export interface ZoneStyle {
+const NARROWEST_VEILED = 3;
+
+/** The strips above the zones: CPU samples, and time off the CPU. */
+const UPPER_STRIPS = [
+  { top: STRIP_HEIGHT - 10, height: 4 },
+  { top: STRIP_HEIGHT - 4, height: 2 },
+];
+
+/** By zone id. */
+export interface ZoneStyles {
+  paint: Paint;
+  /** A zone is dim if it does not match the search. */
+  labels: Map<number, ZoneStyle>;
+}
+
+interface ZoneStyle {
   name: string;
-  shades: Uint32Array;
-  /** It does not match the search. */
   dim: boolean;
 }
 
-/** Calls `visit` with the edges of each span on screen, which is at least a pixel wide. */
-function eachSpan(spans: Spans, scale: Scale, visit: (row: number, left: number, right: number) => void) {
-  for (let [row, last] = rowsIn(spans, scale.range); row < last; row++) {
-    const start = cell(spans.startNs, row);
-    const left = scale.x(start);
-    const right = Math.max(scale.x(start + cell(spans.durationNs, row)), left + 1);
-    if (right > 0) visit(row, left, right);
-  }
-}
-
-const density = (spans: Spans, row: number) => 1 - cell(spans.idleNs, row) / (cell(spans.durationNs, row) || 1);
-
-export function paintLane(
-  surface: Surface,
-  scale: Scale,
-  track: LaneTrack,
-  top: number,
-  styles: Map<number, ZoneStyle>,
-) {
-  const labels: (() => void)[] = [];
-  const depthAt = (y: number) => clamp((y - top - STRIP_HEIGHT) / ROW_HEIGHT, 0, track.rows);
+export function paintLane(surface: Surface, scale: Scale, { lane, rows }: LaneTrack, top: number, styles: ZoneStyles) {
+  const { context, colours } = surface;
+  const depthAt = (y: number) => clamp((y - top - STRIP_HEIGHT) / ROW_HEIGHT, 0, rows);
   const first = Math.floor(depthAt(0));
-  const shown = track.lane.zones.slice(first, Math.ceil(depthAt(surface.height)));
-  const [strips, stripsTop] = [new Strips(scale.width, shown.length), top + STRIP_HEIGHT + first * ROW_HEIGHT];
-  shown.forEach((spans, strip) => {
-    const y = stripsTop + strip * ROW_HEIGHT;
-    for (const row of addZones(strips, strip, spans, scale, styles)) {
-      const { start, end } = rangeAt(spans, row);
-      const open = spans.open && row === spans.startNs.length - 1;
-      const [style, figure] = [
-        styles.get(cell(spans.zone, row)),
-        formatDuration(end - start) + (open ? " so far" : ""),
-      ];
-      const [left, right] = [Math.max(scale.x(start), 0), Math.min(scale.x(end), scale.width)];
-      if (style) labels.push(() => paintLabel(surface, style, figure, left, right, y));
+  const shown = lane.zones.slice(first, Math.ceil(depthAt(surface.height)));
+  const topOf = (index: number) => top + STRIP_HEIGHT + (first + index) * ROW_HEIGHT;
+  const edges = (spans: Spans, row: number) => {
+    const { start, end } = rangeAt(spans, row);
+    return [Math.max(scale.x(start), 0), Math.min(scale.x(end), scale.width)] as const;
+  };
+  const unmerged = (spans: Spans, found: number[]) => found.filter((row) => cell(spans.more, row) === 0);
+
+  const strips = new Strips(scale, UPPER_STRIPS.length + shown.length);
+  if (lane.samples) strips.add(0, lane.samples, plainPaint(colours.good, "full"));
+  const offCpu = (spans: Spans | undefined, paint: Paint) =>
+    spans ? unmerged(spans, strips.add(1, spans, paint, NARROWEST_VEILED)).map((row) => edges(spans, row)) : [];
+  const veils = [
+    ...offCpu(lane.waiting, plainPaint(colours.faint, "palest")),
+    ...offCpu(lane.preempted, plainPaint(colours.warning)),
+  ];
+  const labelled = shown.map((spans, index) =>
+    unmerged(spans, strips.add(UPPER_STRIPS.length + index, spans, styles.paint, NARROWEST_LABELLED)),
+  );
+  strips.paint(context, (strip) => {
+    const upper = UPPER_STRIPS[strip];
+    return upper
+      ? { ...upper, top: top + upper.top }
+      : { top: topOf(strip - UPPER_STRIPS.length), height: ROW_HEIGHT - 1 };
+  });
+
+  // Zones are paler where their thread was off the CPU.
+  context.fillStyle = colours.panel;
+  context.globalAlpha = 0.5;
+  for (const [left, right] of veils) {
+    context.fillRect(Math.round(left), top + STRIP_HEIGHT, Math.round(right) - Math.round(left), rows * ROW_HEIGHT);
+  }
+  context.globalAlpha = 1;
+
+  shown.forEach((spans, index) => {
+    for (const row of labelled[index] ?? []) {
+      const style = styles.labels.get(cell(spans.zone, row));
+      const figure = formatDuration(cell(spans.durationNs, row)) + (isOpen({ spans, row }) ? " so far" : "");
+      if (style) paintLabel(surface, style, figure, ...edges(spans, row), topOf(index));
     }
   });
-  strips.paint(surface.context, stripsTop, ROW_HEIGHT - 1);
-  paintOffCpu(surface, scale, track, top);
-  for (const label of labels) label();
-  paintSamples(surface, scale, track, top);
-  paintMarks(surface, scale, track, top);
-}
-
-/** Returns the rows that have room for a label. This runs for every span on screen, so it takes no callback. */
-function addZones(strips: Strips, strip: number, spans: Spans, scale: Scale, styles: Map<number, ZoneStyle>): number[] {
-  const { startNs, durationNs, idleNs, zone } = spans;
-  const labelled: number[] = [];
-  for (let [row, last] = rowsIn(spans, scale.range); row < last; row++) {
-    const start = startNs[row] ?? 0;
-    const duration = durationNs[row] ?? 0;
-    const left = scale.x(start);
-    const right = Math.max(scale.x(start + duration), left + 1);
-    const style = styles.get((zone[row] ?? 0) | 0);
-    if (!style || right <= 0) continue;
-    const idle = idleNs.length > 0 ? (idleNs[row] ?? 0) : 0;
-    // A hairline parts a zone from its neighbour, if it can spare one.
-    strips.add(strip, style.shades, 1 - idle / (duration || 1), left, right - left > 4 ? right - 1 : right);
-    if (right - left >= NARROWEST_LABELLED && cell(spans.more, row) === 0) labelled.push(row);
-  }
-  return labelled;
+  if (lane.marks) paintMarks(surface, scale, lane.marks, top);
 }
 
 function paintLabel(
@@ -98,36 +96,11 @@ function paintLabel(
   context.globalAlpha = 1;
 }
 
-/** A bar in the strip, and a veil over the zones that were waiting. */
-function paintOffCpu({ context, colours }: Surface, scale: Scale, { lane, rows }: LaneTrack, top: number) {
-  const bars = new Strips(scale.width, 1);
-  const veils = new Boxes();
-  for (const [spans, fill] of [
-    [lane.waiting, colours.faint],
-    [lane.preempted, colours.warning],
-  ] as const) {
-    if (!spans) continue;
-    const shades = pixelsOf(fill);
-    eachSpan(spans, scale, (row, left, right) => {
-      bars.add(0, shades, spans === lane.waiting ? 0 : density(spans, row), left, right);
-      if (right - left > 3 && cell(spans.more, row) === 0) veils.add(colours.panel, 0, left, right, top + STRIP_HEIGHT);
-    });
-  }
-  bars.paint(context, top + STRIP_HEIGHT - 4, 2);
-  veils.paint(context, rows * ROW_HEIGHT);
-}
-
-function paintSamples({ context, colours }: Surface, scale: Scale, { lane: { samples } }: LaneTrack, top: number) {
-  if (!samples) return;
-  const [ticks, shades] = [new Strips(scale.width, 1), pixelsOf(colours.good)];
-  eachSpan(samples, scale, (_, left, right) => ticks.add(0, shades, 1, left, right + 0.5));
-  ticks.paint(context, top + STRIP_HEIGHT - 10, 4);
-}
-
-function paintMarks({ context, colours }: Surface, scale: Scale, { lane: { marks } }: LaneTrack, top: number) {
-  if (!marks) return;
+function paintMarks({ context, colours }: Surface, scale: Scale, marks: Spans, top: number) {
   const y = top + 6.5;
-  eachSpan(marks, scale, (row, left) => {
+  for (let [row, last] = rowsIn(marks, scale.range); row < last; row++) {
+    const left = scale.x(cell(marks.startNs, row));
+    if (left < -1) continue;
     const next = row + 1 < marks.startNs.length ? scale.x(cell(marks.startNs, row + 1)) : scale.width;
     const more = cell(marks.more, row);
     const text = next - left < 60 ? "" : fitText((marks.text[row] ?? "") + (more ? ` +${more}` : ""), next - left - 22);
@@ -144,5 +117,5 @@ function paintMarks({ context, colours }: Surface, scale: Scale, { lane: { marks
     context.lineTo(left, y + 5);
     context.lineTo(left - 4, y);
     context.fill();
-  });
+  }
 }

@@ -2,7 +2,7 @@ import type { Surface } from "../../ui/Canvas";
 import { textWidth } from "../../ui/paint";
 import { cell, rangeAt, rowsIn } from "./data";
 import { describePlot, type PlotTrack } from "./layout";
-import { Boxes, type Scale } from "./scale";
+import { Bars, type Scale } from "./scale";
 
 const PADDING = 5;
 
@@ -24,30 +24,32 @@ export function paintPlot(surface: Surface, scale: Scale, { plot, height }: Plot
   context.fillStyle = colours[colour];
 
   // Rectangles between whole pixels cost far less than one path of them all.
-  const fill = (left: number, from: number, width: number, to: number) =>
-    context.fillRect(Math.round(left), from, Math.max(Math.round(left + width) - Math.round(left), 1), to - from);
+  const bars = new Bars(context);
   context.globalAlpha = holds ? 0.16 : 0.62;
   const line = new Path2D();
   const base = holds ? top + height - 1 : y(0);
   for (let row = first; row < last; row++) {
-    const { start, end: pointEnd } = rangeAt(plot, row);
+    const start = cell(plot.startNs, row);
     const left = scale.x(start);
-    const until = !holds
-      ? pointEnd
-      : row + 1 < plot.startNs.length
-        ? cell(plot.startNs, row + 1)
-        : Math.max(end, start);
-    const width = Math.max(scale.x(until) - left, 1);
-    const [least, most, level] = [y(cell(plot.min, row)), y(cell(plot.max, row)), y(cell(plot.last, row))];
-    if (holds) {
-      fill(left, level, width, base);
-      if (level - most > 1) fill(left, most, scale.x(pointEnd) - left, level);
-      line.lineTo(left, level);
-      line.lineTo(left + width, level);
-    } else {
-      fill(left, Math.min(most, base - 1), width > 4 ? width - 1 : width, Math.max(least, base));
+    const right = scale.x(start + cell(plot.durationNs, row));
+    const most = y(cell(plot.max, row));
+    if (!holds) {
+      bars.add(
+        left,
+        right - left > 4 ? right - 1 : right,
+        Math.min(most, base - 1),
+        Math.max(y(cell(plot.min, row)), base),
+      );
+      continue;
     }
+    const until = scale.x(row + 1 < plot.startNs.length ? cell(plot.startNs, row + 1) : Math.max(end, start));
+    const level = y(cell(plot.last, row));
+    bars.add(left, until, level, base);
+    if (level - most > 1) bars.add(left, right, most, level);
+    line.lineTo(left, level);
+    line.lineTo(Math.max(until, left + 1), level);
   }
+  bars.flush();
   context.globalAlpha = 1;
   context.strokeStyle = colours[colour];
   context.lineWidth = 1.25;
@@ -55,9 +57,10 @@ export function paintPlot(surface: Surface, scale: Scale, { plot, height }: Plot
 
   const [from, to] = [format(low), format(high)];
   const caption = from === to ? to : low === 0 ? `up to ${to}` : `${from} – ${to}`;
-  const plate = new Boxes();
-  plate.add(colours.panel, 0.5, 0, textWidth(caption) + 10, top + 2);
-  plate.paint(context, 14);
+  context.fillStyle = colours.panel;
+  context.globalAlpha = 0.72;
+  context.fillRect(0, top + 2, textWidth(caption) + 10, 14);
+  context.globalAlpha = 1;
   context.fillStyle = colours.muted;
   context.fillText(caption, 5, top + 9.5);
 }

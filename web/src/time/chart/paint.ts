@@ -5,14 +5,14 @@ import { hatch } from "../../ui/paint";
 import { type Chart, rangeAt, type ZoneSpan } from "./data";
 import { ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
 import { paintFrameLines, paintFrames } from "./paint-frames";
-import { paintLane, type ZoneStyle } from "./paint-lane";
+import { paintLane, type ZoneStyles } from "./paint-lane";
 import { paintPlot } from "./paint-plot";
 import { Scale } from "./scale";
 
 export interface Scene {
   chart: Chart;
   tracks: readonly Track[];
-  styles: Map<number, ZoneStyle>;
+  styles: ZoneStyles;
   visible: Range;
   /** Nothing is drawn after this time. */
   end: number;

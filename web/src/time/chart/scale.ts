@@ -17,42 +17,31 @@ export class Scale {
   }
 }
 
-/** Rectangles of one height, collected by fill, because changing the fill costs more than drawing. */
-export class Boxes {
-  private readonly byFill = new Map<string, number[][]>();
-  private readonly ratio = devicePixelRatio;
+/** Draws rectangles between whole pixels, and joins each to the one before if that is its like. Calls cost the most. */
+export class Bars {
+  private left = 0;
+  private right = 0;
+  private top = 0;
+  private bottom = 0;
 
-  /** `density` from 0 to 1 shows how much of the box is really occupied. A box that touches its like joins it. */
-  add(fill: string, density: number, left: number, right: number, top: number) {
-    // Whole pixels draw faster, and thin boxes side by side make no moiré.
-    left = Math.round(left * this.ratio) / this.ratio;
-    right = Math.max(Math.round(right * this.ratio) / this.ratio, left + 1);
-    let shades = this.byFill.get(fill);
-    if (!shades) {
-      shades = SHADES.map(() => []);
-      this.byFill.set(fill, shades);
+  constructor(private readonly context: CanvasRenderingContext2D) {}
+
+  add(left: number, right: number, top: number, bottom: number) {
+    const from = Math.round(left);
+    const above = Math.round(top);
+    const below = Math.round(bottom);
+    if (from > this.right || from < this.left || above !== this.top || below !== this.bottom) {
+      this.flush();
+      this.left = this.right = from;
+      this.top = above;
+      this.bottom = below;
     }
-    const boxes = shades[shadeOf(density)] ?? [];
-    const last = boxes.length - 3;
-    if (last >= 0 && boxes[last + 2] === top && left - (boxes[last + 1] ?? 0) < 0.25) boxes[last + 1] = right;
-    else boxes.push(left, right, top);
+    this.right = Math.max(Math.round(right), from + 1, this.right);
   }
 
-  paint(context: CanvasRenderingContext2D, height: number) {
-    for (const [fill, shades] of this.byFill) {
-      context.fillStyle = fill;
-      shades.forEach((boxes, shade) => {
-        context.globalAlpha = SHADES[shade] ?? 1;
-        for (let at = 0; at < boxes.length; at += 3) {
-          const left = boxes[at] ?? 0;
-          context.fillRect(left, boxes[at + 2] ?? 0, (boxes[at + 1] ?? 0) - left, height);
-        }
-      });
-    }
-    context.globalAlpha = 1;
+  /** Draws the last rectangle, in the context's present fill. */
+  flush() {
+    this.context.fillRect(this.left, this.top, this.right - this.left, this.bottom - this.top);
+    this.left = this.right;
   }
 }
-
-export const SHADES = [0.5, 0.72, 1];
-
-export const shadeOf = (density: number) => Math.min(Math.floor(density * SHADES.length), SHADES.length - 1);

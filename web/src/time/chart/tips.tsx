@@ -3,6 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { abridge, fileName, formatBytes, formatDuration, formatInteger, formatTime, plural } from "../../lib/format";
 import { span } from "../../lib/range";
+import { heapEstimated } from "../../state/estimates";
 import { Facts } from "../../ui/Facts";
 import {
   cell,
@@ -18,9 +19,12 @@ import {
 } from "./data";
 import { describePlot } from "./layout";
 
+const countBlocks = (count: number) => plural(count, "block");
+
 /** A row of `Facts`, or nothing if nothing was allocated. */
 export const allocatedFact = (blocks: number, bytes: number) =>
-  blocks > 0 && (["Allocated", `${formatBytes(bytes)} in ${plural(blocks, "block")}`] as const);
+  blocks > 0 &&
+  (["Allocated", `${heapEstimated(formatBytes)(bytes)} in ${heapEstimated(countBlocks)(blocks)}`] as const);
 
 /** A row of `Facts`, or nothing for a time that is zero or unknown. */
 export const timeFact = (label: string, ns: number | undefined) =>

@@ -1,9 +1,9 @@
 import { useComputed, useSignal } from "@preact/signals";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { span } from "../../lib/range";
+import { type Window, windowFor } from "../../lib/window";
 import { useQuery } from "../../state/query";
 import { scopeOf, visible } from "../../state/time";
-import { type Window, windowFor } from "./window";
 
 /** The labels to the left of the lanes, and the margin to their right. */
 const BESIDE_LANES = 196;

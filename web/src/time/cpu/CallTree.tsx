@@ -1,7 +1,6 @@
 import { useState } from "preact/hooks";
 import { TreeShape } from "../../generated/heapline/v1/time_view_pb";
 import { abridge, formatInteger, formatTime, plural } from "../../lib/format";
-import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { navigate } from "../../state/url";
@@ -13,8 +12,7 @@ import { askedScope } from "../state";
 import { filter, flattened, minPercent, runtime, SHAPES, SPLITS, shape, split, toggleFlattened } from "./state";
 import { TreeFlame } from "./TreeFlame";
 import { TreeTable } from "./TreeTable";
-
-type Tree = AnswerOf<"cpu">;
+import type { Tree } from "./tree";
 
 const MOST_NODES = 3000;
 interface Props {

@@ -3,33 +3,24 @@ import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
 import { layOutFlame } from "../../lib/flame-layout";
 import { formatInteger, formatPercent } from "../../lib/format";
 import { wildcard } from "../../lib/wildcard";
-import type { AnswerOf } from "../../net/messages";
 import { Facts } from "../../ui/Facts";
 import { FlameGraph } from "../../ui/FlameGraph";
 import { filter, focus } from "./state";
+import { keptNodes, type Tree, toNodes } from "./tree";
 
-type Tree = AnswerOf<"cpu">;
-
-export function TreeFlame({
-  tree,
-  selected,
-  onSelect,
-}: {
+interface Props {
   tree: Tree;
+  /** A node's key. */
   selected?: number;
   onSelect(key: number | undefined): void;
-}) {
-  const nodes = useMemo(() => {
-    const lastAtDepth: number[] = [];
-    const parent = tree.nodes.map(({ depth }, index) => {
-      lastAtDepth[depth] = index;
-      return lastAtDepth[depth - 1] ?? -1;
-    });
-    return { parent, name: tree.nodes.map(({ name }) => name), total: tree.nodes.map(({ samples }) => samples) };
-  }, [tree]);
+}
+
+export function TreeFlame({ tree, selected, onSelect }: Props) {
+  const nodes = useMemo(() => toNodes(tree), [tree]);
+  const isKept = useMemo(() => keptNodes(tree), [tree]);
   const selectedBox = useMemo(() => {
-    if (selected === undefined) return undefined;
-    return [...layOutFlame(nodes).boxes.values()].find((box) => tree.nodes[box.node]?.key === selected)?.key;
+    const index = tree.nodes.findIndex(({ key }) => key === selected);
+    return index < 0 ? undefined : layOutFlame(nodes).byNode[index]?.key;
   }, [nodes, selected]);
   const matches = useMemo(() => wildcard(filter.value), [filter.value]);
   const share = (samples: number) => `${formatInteger(samples)} · ${formatPercent(samples, tree.samples)}`;
@@ -37,8 +28,8 @@ export function TreeFlame({
     <FlameGraph
       label="CPU samples"
       nodes={nodes}
-      whole={tree.samples}
-      format={(samples) => formatPercent(samples, tree.samples)}
+      keep={(box) => isKept(box.node)}
+      caption={(box) => formatPercent(box.total, tree.samples)}
       focus={focus.value}
       onFocus={(key) => focus.set(key)}
       selected={selectedBox}

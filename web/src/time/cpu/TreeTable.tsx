@@ -1,14 +1,13 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
+import { describeChain } from "../../lib/chains";
 import { abridge, formatCount, formatPercent } from "../../lib/format";
 import { originOf } from "../../lib/names";
-import type { AnswerOf } from "../../net/messages";
+import { unfold, unfolded } from "../../state/chains";
 import { useCommands } from "../../state/commands";
 import { FunctionName } from "../../ui/FunctionName";
 import { type Column, Table } from "../../ui/Table";
-
-type Tree = AnswerOf<"cpu">;
-type Node = Tree["nodes"][number];
+import { chainKey, foldTree, type Tree, type TreeRow } from "./tree";
 
 /** A node with at least this share of the samples starts out open. */
 const OPEN_PERCENT = 15;
@@ -26,10 +25,12 @@ interface Props {
   onFlatten(key: number): void;
 }
 
-export function TreeTable({ tree, question, flat, filtered, selected, onSelect, onFlatten }: Props) {
+export function TreeTable({ tree, question, flat, filtered, selected: selectedKey, onSelect, onFlatten }: Props) {
   const [chosen, setChosen] = useState<ReadonlyMap<number, boolean>>(new Map());
-  const { nodes } = tree;
-  const isOpen = (node: Node) => chosen.get(node.key) ?? (filtered || node.flattened || node.percent >= OPEN_PERCENT);
+  const nodes = useMemo(() => foldTree(tree), [tree, unfolded.value]);
+  const selected = nodes.find(({ chain }) => chain?.some(({ key }) => key === selectedKey))?.key ?? selectedKey;
+  const isOpen = (node: TreeRow) =>
+    chosen.get(node.key) ?? (filtered || node.flattened || node.percent >= OPEN_PERCENT);
   const parents = useMemo(
     () => new Set(nodes.filter(({ depth }, index) => (nodes[index + 1]?.depth ?? 0) > depth).map(({ key }) => key)),
     [nodes],
@@ -42,12 +43,12 @@ export function TreeTable({ tree, question, flat, filtered, selected, onSelect, 
       return true;
     });
   }, [nodes, chosen, filtered]);
-  const choose = (which: readonly Node[], open: boolean) =>
+  const choose = (which: readonly TreeRow[], open: boolean) =>
     setChosen(new Map([...chosen, ...which.map(({ key }) => [key, open] as const)]));
 
   // A node that was selected in the flame graph comes into sight.
   useLayoutEffect(() => {
-    const path: Node[] = [];
+    const path: TreeRow[] = [];
     for (const node of nodes) {
       path.length = node.depth;
       if (node.key === selected) return path.every(isOpen) ? undefined : choose(path, true);
@@ -55,8 +56,8 @@ export function TreeTable({ tree, question, flat, filtered, selected, onSelect, 
     }
   }, [selected]);
 
-  const canFlatten = (node: Node) => !flat && parents.has(node.key);
-  const flatten = (node: Node | undefined) => {
+  const canFlatten = (node: TreeRow) => !flat && parents.has(node.key);
+  const flatten = (node: TreeRow | undefined) => {
     if (!node || !canFlatten(node)) return;
     choose([node], true);
     onFlatten(node.key);
@@ -69,7 +70,7 @@ export function TreeTable({ tree, question, flat, filtered, selected, onSelect, 
     },
   ]);
 
-  const figures = (id: "samples" | "selfSamples", label: string, title: string): Column<Node>[] => [
+  const figures = (id: "samples" | "selfSamples", label: string, title: string): Column<TreeRow>[] => [
     { id, label, title, width: 66, cell: (node) => formatCount(node[id]), faint: (node) => node[id] === 0 },
     {
       id: `${id} share`,
@@ -80,9 +81,19 @@ export function TreeTable({ tree, question, flat, filtered, selected, onSelect, 
       share: (node) => node[id] / tree.samples,
     },
   ];
-  const name = (node: Node) => (
+  const name = (node: TreeRow) => (
     <>
-      {node.kind === CallNodeKind.FUNCTION ? (
+      {node.chain ? (
+        <button
+          type="button"
+          class="clip muted"
+          tabIndex={-1}
+          title="Unfold them (Enter)"
+          onClick={() => unfold(chainKey(node))}
+        >
+          {describeChain(node.chain.map(({ name }) => name))}
+        </button>
+      ) : node.kind === CallNodeKind.FUNCTION ? (
         <>
           <FunctionName name={node.name} />
           <span class="place clip">{originOf(node.name).crate}</span>
@@ -117,6 +128,7 @@ export function TreeTable({ tree, question, flat, filtered, selected, onSelect, 
       rowKey={(node) => String(node.key)}
       selected={selected === undefined ? undefined : String(selected)}
       onSelect={(node) => onSelect(node.key)}
+      onOpen={(node) => node.chain && unfold(chainKey(node))}
       tree={{
         depth: (node) => node.depth,
         expanded: (node) => (parents.has(node.key) ? isOpen(node) : undefined),

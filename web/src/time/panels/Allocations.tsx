@@ -2,6 +2,7 @@ import { Metric } from "../../generated/heapline/v1/view_pb";
 import { ABSENT, abridge, fileName, formatBytes, formatCount, formatTime, signed } from "../../lib/format";
 import type { Range } from "../../lib/range";
 import type { AnswerOf } from "../../net/messages";
+import { heapEstimated } from "../../state/estimates";
 import { useQuery } from "../../state/query";
 import { scope, scopeOf } from "../../state/time";
 import { navigate } from "../../state/url";
@@ -40,8 +41,8 @@ export function Allocations({ frameEnd, thread }: Props) {
     format: (value: number) => string,
   ) => ({
     ...{ id, label, width: 104 },
-    cell: ({ figures }: Row) => (figures?.[id] === undefined ? ABSENT : format(figures[id])),
-    total: total?.[id] === undefined ? ABSENT : format(total[id]),
+    cell: ({ figures }: Row) => (figures?.[id] === undefined ? ABSENT : heapEstimated(format)(figures[id])),
+    total: total?.[id] === undefined ? ABSENT : heapEstimated(format)(total[id]),
   });
   const covered = coverage && `${formatTime(coverage.fromNs, 1e6)} – ${formatTime(coverage.toNs, 1e6)}`;
   const columns: Column<Row>[] = [
@@ -92,7 +93,7 @@ export function Allocations({ frameEnd, thread }: Props) {
           rowKey={(row) => row.key}
           sort={{ column: "allocatedBytes" }}
           onOpen={(row) => navigate({ view: undefined, group: undefined, metric: "allocated-bytes", row: row.key })}
-          footer="Double-click a site to see its stack."
+          footer="Double-click a site, or press Enter, to see its stack."
         />
       )}
     </>

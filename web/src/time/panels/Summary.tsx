@@ -7,7 +7,7 @@ import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { palette } from "../../state/theme";
-import { extent, scopeOf, selection, targetFps } from "../../state/time";
+import { extent, pausedAt, scopeOf, selection, targetFps } from "../../state/time";
 import { Facts } from "../../ui/Facts";
 import { cell, isOpen, rangeAt, type ZoneSpan } from "../chart/data";
 import { allocatedFact, timeFact } from "../chart/tips";
@@ -98,7 +98,7 @@ export function RangeSummary({ frames }: { frames?: Frames }) {
   const perFrame = (label: string, ns: number) => timeFact(`${label} per frame`, ns / (frames?.count || 1));
   return (
     <>
-      <h2>{range ? "Selection" : "Whole run"}</h2>
+      <h2>{range ? "Selection" : pausedAt.value === undefined ? "Whole run" : "Whole run, up to the pause"}</h2>
       <p class="summary-time number">
         {formatDuration(span(range ?? extent.value))}
         {frames && slowest && <small>{((frames.count * 1e9) / (frames.totalNs || 1)).toFixed(1)} fps</small>}

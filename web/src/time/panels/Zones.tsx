@@ -1,6 +1,7 @@
 import { abridge, fileName, formatBytes, formatCount, formatDuration, formatInteger } from "../../lib/format";
 import { shortName } from "../../lib/names";
 import type { AnswerOf } from "../../net/messages";
+import { heapEstimated } from "../../state/estimates";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { palette } from "../../state/theme";
@@ -68,8 +69,10 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     { ...figure("max", "Max", "The longest one", (row) => row.maxNs), cell: longest },
     ...(rows.some((row) => row.allocatedBytes !== undefined)
       ? [
-          figure("blocks", "Blocks", allocated, (row) => row.allocations ?? 0, formatCount),
-          withShare(figure("bytes", "Allocated", allocated, (row) => row.allocatedBytes ?? 0, formatBytes)),
+          figure("blocks", "Blocks", allocated, (row) => row.allocations ?? 0, heapEstimated(formatCount)),
+          withShare(
+            figure("bytes", "Allocated", allocated, (row) => row.allocatedBytes ?? 0, heapEstimated(formatBytes)),
+          ),
         ]
       : []),
   ];
@@ -98,7 +101,7 @@ export function Zones({ run, highlighted, onHighlight }: Props) {
           {...sorted}
           rowKey={(row) => row.name}
           selected={highlighted}
-          onSelect={(row) => onHighlight(row.name === highlighted ? undefined : row.name)}
+          onSelect={(row, clicked) => onHighlight(clicked && row.name === highlighted ? undefined : row.name)}
           onOpen={goToLongest}
           footer={
             answer &&

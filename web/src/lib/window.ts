@@ -1,4 +1,4 @@
-import { type Range, span } from "../../lib/range";
+import { type Range, span } from "./range";
 
 /** A step is between this many pixels and twice as many. */
 const STEP_PIXELS = 1.5;

@@ -1,0 +1,33 @@
+import { expect, test } from "vitest";
+import { describeChain, findChains, parentsOf } from "./chains";
+
+/** One node a line, indented by its depth, with its weight. */
+function chains(outline: string[], kept = "") {
+  const name = outline.map((line) => line.trim().split(" ")[0] ?? "");
+  const total = outline.map((line) => Number(line.trim().split(" ")[1]));
+  const parent = parentsOf(outline.map((line) => line.search(/\S/)));
+  return findChains({ parent, name, total }, (node) => name[node] === kept).map((chain) =>
+    chain.map((node) => name[node]).join(""),
+  );
+}
+
+const TRUNK = ["a 100", " b 100", "  x 2", "  c 98", "   d 98", "    e 97", "     f 50", "     g 47"];
+
+test("a chain passes small branches and stops above a real one", () => {
+  expect(chains(TRUNK)).toEqual(["abcd"]);
+});
+
+test("short chains, kept frames and leaves stay in sight", () => {
+  expect(chains(TRUNK, "c")).toEqual([]);
+  expect(chains(["a 9", " b 9", "  c 9", "   d 9", "    leaf 9"])).toEqual(["abcd"]);
+});
+
+test("many small losses end a chain", () => {
+  const fading = [100, 94, 88, 82, 76, 70].map((weight, depth) => `${" ".repeat(depth)}${depth} ${weight}`);
+  expect(chains(fading)).toEqual([]);
+});
+
+test("a chain is named after its crates, or else its ends", () => {
+  expect(describeChain(["tokio::a", "tokio::b", "<hyper::C as core::D>::e"])).toBe("⋯ 3 frames in tokio, hyper");
+  expect(describeChain(["main", "run", "step"])).toBe("⋯ 3 frames from main to step");
+});

@@ -1,0 +1,59 @@
+// Executors and frameworks put dozens of frames above a program's own code, all of about the same weight.
+// Folding each such chain into one line brings the branches into sight.
+import { plural } from "./format";
+import { originOf, shortName } from "./names";
+
+/** A chain goes on while a callee holds this much of the chain's first frame. */
+const LEAST_SHARE = 0.8;
+const SHORTEST = 4;
+
+/** A call tree as columns. A parent comes before its children; outermost nodes have parent -1. */
+export interface CallNodes {
+  parent: readonly number[];
+  name: readonly string[];
+  /** The node's weight, its children's included. */
+  total: readonly number[];
+}
+
+/** The parents of nodes that are listed depth first, from their depths. */
+export function parentsOf(depths: readonly number[]): number[] {
+  const lastAtDepth: number[] = [];
+  return depths.map((depth, node) => {
+    lastAtDepth[depth] = node;
+    return lastAtDepth[depth - 1] ?? -1;
+  });
+}
+
+/** The chains, each from its outermost node. One stops short of a leaf, a real branch, and a node to `keep`. */
+export function findChains({ parent, total }: CallNodes, keep: (node: number) => boolean): number[][] {
+  const weight = (node: number | undefined) => total[node ?? -1] ?? 0;
+  const heaviest = new Map<number, number>();
+  parent.forEach((caller, node) => {
+    if (weight(node) > weight(heaviest.get(caller))) heaviest.set(caller, node);
+  });
+  const chains: number[][] = [];
+  const taken = new Set<number>();
+  for (let first = 0; first < parent.length; first++) {
+    if (taken.has(first)) continue;
+    const chain: number[] = [];
+    let node = first;
+    for (let next = heaviest.get(node); next !== undefined; next = heaviest.get(node)) {
+      if (weight(next) < LEAST_SHARE * weight(first) || keep(node)) break;
+      chain.push(node);
+      node = next;
+    }
+    if (chain.length < SHORTEST) continue;
+    chains.push(chain);
+    for (const member of [...chain, node]) taken.add(member);
+  }
+  return chains;
+}
+
+/** "31 frames in tokio, hyper", or from which function to which where the names have no crates. */
+export function describeChain(names: readonly string[]): string {
+  const crates = [...new Set(names.map((name) => originOf(name).crate))].filter(Boolean);
+  const where = crates.length
+    ? `in ${crates.slice(0, 4).join(", ")}${crates.length > 4 ? ", …" : ""}`
+    : `from ${shortName(names[0] ?? "")} to ${shortName(names.at(-1) ?? "")}`;
+  return `⋯ ${plural(names.length, "frame")} ${where}`;
+}

@@ -1,0 +1,50 @@
+import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
+import { type CallNodes, findChains, parentsOf } from "../../lib/chains";
+import { wildcard } from "../../lib/wildcard";
+import type { AnswerOf } from "../../net/messages";
+import { isOwn, isUnfolded } from "../../state/chains";
+import { filter, shape } from "./state";
+
+export type Tree = AnswerOf<"cpu">;
+
+export const toNodes = ({ nodes }: Tree): CallNodes => ({
+  parent: parentsOf(nodes.map(({ depth }) => depth)),
+  name: nodes.map(({ name }) => name),
+  total: nodes.map(({ samples }) => samples),
+});
+
+/** Tells the nodes that must stay in sight: threads, matches, and in a bottom-up tree what was running. */
+export function keptNodes({ nodes }: Tree): (index: number) => boolean {
+  const matches = wildcard(filter.value);
+  const parents = parentsOf(nodes.map(({ depth }) => depth));
+  const isFunction = (index: number | undefined) => nodes[index ?? -1]?.kind === CallNodeKind.FUNCTION;
+  return (index) => {
+    const node = nodes[index];
+    if (!node || !isFunction(index) || node.flattened || (filter.value !== "" && matches(node.name))) return true;
+    return shape.value === "bottom-up" && !isFunction(parents[index]);
+  };
+}
+
+/** A node, or a folded chain under its first node's key. */
+export type TreeRow = Tree["nodes"][number] & { chain?: readonly Tree["nodes"][number][] };
+
+export const chainKey = ({ key }: TreeRow) => key.toString(36);
+
+/** The nodes with each chain as one row, and all that its frames call below it. */
+export function foldTree(tree: Tree): TreeRow[] {
+  const [nodes, isKept] = [toNodes(tree), keptNodes(tree)];
+  const rows: (TreeRow | undefined)[] = tree.nodes.map((node) => ({ ...node }));
+  for (const indices of findChains(nodes, (index) => isKept(index) || isOwn(nodes.name[index] ?? ""))) {
+    const chain = indices.flatMap((index) => tree.nodes[index] ?? []);
+    const first = rows[indices[0] ?? -1];
+    if (!first || isUnfolded(chainKey(first))) continue;
+    Object.assign(first, { chain, selfSamples: chain.reduce((sum, node) => sum + node.selfSamples, 0) });
+    for (const index of indices.slice(1)) rows[index] = undefined;
+  }
+  const depths: number[] = [];
+  return rows.flatMap((row, index) => {
+    const depth = (depths[nodes.parent[index] ?? -1] ?? -1) + (row ? 1 : 0);
+    depths.push(depth);
+    return row ? Object.assign(row, { depth }) : [];
+  });
+}
