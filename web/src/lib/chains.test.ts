@@ -11,19 +11,19 @@ function chains(outline: string[], kept = "") {
   );
 }
 
-const TRUNK = ["a 100", " b 100", "  x 2", "  c 98", "   d 98", "    e 97", "     f 50", "     g 47"];
+const TRUNK = ["a 100", " b 100", "  x 2", "  c 98", "   d 98", "    e 97", "     f 97", "      g 50", "      h 47"];
 
 test("a chain passes small branches and stops above a real one", () => {
-  expect(chains(TRUNK)).toEqual(["abcd"]);
+  expect(chains(TRUNK)).toEqual(["abcde"]);
 });
 
 test("short chains, kept frames and leaves stay in sight", () => {
   expect(chains(TRUNK, "c")).toEqual([]);
-  expect(chains(["a 9", " b 9", "  c 9", "   d 9", "    leaf 9"])).toEqual(["abcd"]);
+  expect(chains(["a 9", " b 9", "  c 9", "   d 9", "    e 9", "     leaf 9"])).toEqual(["abcde"]);
 });
 
 test("many small losses end a chain", () => {
-  const fading = [100, 94, 88, 82, 76, 70].map((weight, depth) => `${" ".repeat(depth)}${depth} ${weight}`);
+  const fading = [100, 95, 90, 85, 80, 75, 70, 65].map((weight, depth) => `${" ".repeat(depth)}${depth} ${weight}`);
   expect(chains(fading)).toEqual([]);
 });
 

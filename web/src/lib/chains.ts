@@ -5,7 +5,7 @@ import { originOf, shortName } from "./names";
 
 /** A chain goes on while a callee holds this much of the chain's first frame. */
 const LEAST_SHARE = 0.8;
-const SHORTEST = 4;
+const SHORTEST = 5;
 
 /** A call tree as columns. A parent comes before its children; outermost nodes have parent -1. */
 export interface CallNodes {
