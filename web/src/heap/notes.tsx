@@ -5,7 +5,7 @@ import type { Coverage } from "../generated/heapline/v1/view_pb";
 import { abridge, formatDuration, formatTime } from "../lib/format";
 import type { Plain } from "../net/messages";
 import { GROUPS, isFiltered, NO_FILTERS, pool, search } from "../state/filters";
-import { select, selection } from "../state/time";
+import { scope, select, selection } from "../state/time";
 import { navigate } from "../state/url";
 import { Button } from "../ui/controls";
 import { Empty, Notice } from "../ui/notices";
@@ -13,6 +13,7 @@ import { Empty, Notice } from "../ui/notices";
 /** The cuts that an answer is really for, in words. */
 export function describeCoverage({ fromNs, toNs }: Plain<Coverage>): string {
   const resolution = Math.min(Math.max((toNs - fromNs) / 20, 1e6), 1e8);
+  if (fromNs === 0 && !scope.value) return "in the whole run";
   if (fromNs === 0) return `in the first ${formatDuration(toNs)}`;
   return `from ${formatTime(fromNs, resolution)} to ${formatTime(toNs, resolution)}`;
 }

@@ -20,7 +20,7 @@ const overlaps = (a: Range, b: Range) => a.start < b.end && b.start < a.end;
 function subject(points: readonly Point[]): string {
   const range = selection.value;
   const covered = (points.at(-1)?.endNs ?? 0) - (points[0]?.startNs ?? 0);
-  if (range) return covered > span(range) * 1.2 ? "Around the selection" : "In the selection";
+  if (range) return covered > span(range) * 1.01 ? "Around the selection" : "In the selection";
   if (isZoomed.value || (followedSeconds.value > 0 && span(visible.value) < extent.value.end)) return "On screen";
   return pausedAt.value !== undefined ? "Up to the pause" : following.value ? "The run so far" : "The whole run";
 }
