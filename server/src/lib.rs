@@ -1,23 +1,39 @@
 //! Heapline's server, dashboard and command line.
 //!
-//! The `heapline` binary is the product. These modules are public for its tests and benchmarks, and may
-//! change in any release.
+//! The `heapline` binary is the product, and [`main`] is all that this library promises. Programs that want a
+//! run's figures should use the JSON API or `heapline report --json`.
 
-pub mod cli;
+#![warn(missing_docs)]
+
+mod cli;
 mod demo;
-pub mod export;
-pub mod fleet;
-pub mod formats;
-pub mod http;
-pub mod load;
-pub mod model;
+mod fleet;
+mod http;
+mod ids;
+mod model;
 mod naming;
-pub mod query;
-pub mod run;
-pub mod runs;
+mod parallel;
+mod platform;
+mod runs;
 mod store;
-pub mod symbols;
 mod sync;
-pub mod time;
+mod time;
 mod tls;
+mod varints;
 mod words;
+
+// These are public only for this package's tests, benchmarks and fuzz targets, and may change in any release.
+#[doc(hidden)]
+pub mod export;
+#[doc(hidden)]
+pub mod formats;
+#[doc(hidden)]
+pub mod load;
+#[doc(hidden)]
+pub mod query;
+#[doc(hidden)]
+pub mod run;
+#[doc(hidden)]
+pub mod symbols;
+
+pub use cli::main;

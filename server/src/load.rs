@@ -12,6 +12,9 @@ use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
+/// The version follows.
+const ANY_DUMP: &[u8] = b"\x89heapline-dump";
+
 #[derive(Clone, Copy)]
 pub struct Loader<'a> {
     pub symbolizer: &'a Symbolizer,
@@ -57,6 +60,8 @@ impl<'a> Loader<'a> {
             self.named(run::open_file(input.file, self.progress).with_context(cannot_read)?)
         } else if starts_like(wire::DUMP_MAGIC) {
             self.named(collect(|sink| read_dump(BufReader::new(input), sink)).with_context(cannot_read)?)
+        } else if head.starts_with(ANY_DUMP) {
+            bail!("{name} is a dump in a newer format than this Heapline reads; upgrade Heapline to open it");
         } else {
             let options = formats::Options { name, folded_metric: self.folded_metric };
             collect(|sink| formats::import(input, options, sink))?

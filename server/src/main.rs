@@ -3,5 +3,5 @@
 static ALLOC: heapline::Allocator = heapline::Allocator::system();
 
 fn main() -> std::process::ExitCode {
-    heapline_server::cli::main()
+    heapline_server::main()
 }

@@ -201,7 +201,7 @@ fn an_export_never_replaces_its_input_or_leaves_part_of_a_file() {
     );
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
 
-    let heap = &report(&input, &["--folded", "allocated-bytes"])["heap"];
+    let heap = &report(&input, &["--folded-metric", "allocated-bytes"])["heap"];
     assert_eq!(heap, &json!({"allocated_bytes": 3, "estimated": false}));
 }
 

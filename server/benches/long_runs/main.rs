@@ -1,6 +1,6 @@
 //! Records long and large synthetic runs, then opens each in a fresh process and times every query.
 //!
-//! `cargo bench -p heapline-server --bench long_runs -- [write|read] [tenth|hour|blocks]... [only=QUESTION]`
+//! `cargo bench -p heapline-server --bench long_runs -- [write|read] [tenth|hour|blocks|turnover]... [only=QUESTION]`
 
 mod generate;
 
@@ -16,10 +16,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const HOUR: Shape = Shape { frames: 60 * 60 * 60, survivors_per_frame: 100, live_blocks: 500_000 };
-const RUNS: [(&str, Shape); 3] = [
+const RUNS: [(&str, Shape); 4] = [
     ("tenth", Shape { frames: HOUR.frames / 10, ..HOUR }),
     ("hour", HOUR),
     ("blocks", Shape { frames: 60 * 200, survivors_per_frame: 1000, live_blocks: 10_000_000 }),
+    ("turnover", Shape { frames: 60 * 600, survivors_per_frame: 1000, live_blocks: 10_000_000 }),
 ];
 const ROUNDS: usize = 20;
 

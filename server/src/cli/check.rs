@@ -3,7 +3,7 @@
 use super::FAILED;
 use super::args::{named, nanoseconds};
 use super::files::LoadArgs;
-use super::report::{place, stack_lines};
+use super::stacks::{place, stack_lines};
 use super::text::{Table, bytes, count, duration, plain};
 use crate::query::budget::{Measure, Measured, Verdict, WarmUp, within_baseline, within_limit};
 use crate::run::RunState;
@@ -44,7 +44,7 @@ pub(super) struct Check {
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     max_frame_time: Option<u64>,
     /// Skip the start of the run: a time such as 2s, or frames such as 120frames
-    #[arg(long, alias = "warmup", value_name = "LENGTH", value_parser = warm_up)]
+    #[arg(long, value_name = "LENGTH", value_parser = warm_up)]
     warm_up: Option<WarmUp>,
     /// An earlier recording, whose figures are budgets too
     #[arg(long, value_name = "FILE")]

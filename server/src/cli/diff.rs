@@ -2,11 +2,11 @@
 
 use super::args::{ScopeArgs, named};
 use super::files::LoadArgs;
-use super::report::{amount, place, stack_lines};
+use super::stacks::{amount, context, place, stack_lines, write_tree};
 use super::text::{Table, count, plain};
 use crate::query::{self, figure, metric_name};
 use anyhow::{Context, Result};
-use heapline_proto::v1::{self, DiffFlameQuery, DiffQuery, DiffRow, Flame, Grouping, Metric, RunSummary};
+use heapline_proto::v1::{self, DiffFlameQuery, DiffQuery, Flame, Grouping, Metric, RunSummary};
 use serde::Serialize;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -145,7 +145,12 @@ impl Diff {
         for row in &diff.rows {
             let blamed = row.blamed.clone().unwrap_or_default();
             let label = match self.group {
-                Grouping::Site => place(&blamed) + &context(row),
+                Grouping::Site => {
+                    match context([&row.thread, &row.tag, &row.zone, &row.type_name]).join(", ") {
+                        context if context.is_empty() => place(&blamed),
+                        context => format!("{}  [{context}]", place(&blamed)),
+                    }
+                }
                 Grouping::Stack | Grouping::Function => place(&blamed),
                 _ => row.label.clone(),
             };
@@ -155,7 +160,7 @@ impl Diff {
             }
         }
         table.write(out)?;
-        tree.iter().try_for_each(|tree| super::report::write_tree(out, tree, *metric))
+        tree.iter().try_for_each(|tree| write_tree(out, tree, *metric))
     }
 }
 
@@ -169,10 +174,4 @@ fn cells(metric: Metric, before: i64, after: i64, label: String) -> [String; 5] 
     };
     let sign = if change > 0 { "+" } else { "" };
     [format!("{sign}{}", amount(metric, change)), share, amount(metric, before), amount(metric, after), label]
-}
-
-fn context(row: &DiffRow) -> String {
-    let parts = [("thread", &row.thread), ("tag", &row.tag), ("zone", &row.zone), ("type", &row.type_name)];
-    let parts = parts.iter().filter(|(_, name)| !name.is_empty());
-    parts.map(|(kind, name)| format!("  [{kind} {name}]")).collect()
 }

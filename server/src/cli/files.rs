@@ -32,7 +32,7 @@ pub(super) struct LoadArgs {
     pub symbols: SymbolArgs,
     /// What the counts in a file of folded stacks measure
     #[arg(long, value_name = "METRIC", value_enum, default_value_t)]
-    folded: FoldedMetric,
+    folded_metric: FoldedMetric,
 }
 
 impl LoadArgs {
@@ -40,7 +40,7 @@ impl LoadArgs {
         let symbolizer = self.symbols.symbolizer();
         let retry_symbols = !self.symbols.symbols.is_empty();
         with_progress(format!("Reading {}", path.display()), |progress| {
-            Loader { retry_symbols, progress, folded_metric: self.folded, ..Loader::new(&symbolizer) }
+            Loader { retry_symbols, progress, folded_metric: self.folded_metric, ..Loader::new(&symbolizer) }
                 .load(path)
         })
     }

@@ -136,8 +136,7 @@ impl ListenArgs {
 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Windows this would let another program take the port over.
-    socket.set_reuseaddr(cfg!(unix))?;
+    socket.set_reuseaddr(crate::platform::REUSES_ADDRESSES)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
@@ -145,16 +144,4 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 /// A token that came from a file tends to end in a newline, and an empty variable is as good as none.
 fn given(token: Option<&str>) -> Option<&str> {
     token.map(str::trim).filter(|token| !token.is_empty())
-}
-
-/// Each program takes a few files, and the usual soft limit is 1,024. A child would inherit this.
-pub(super) fn raise_file_limit() {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let limit = getrlimit(Resource::Nofile);
-        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-            tracing::debug!("cannot raise the limit on open files: {error}");
-        }
-    }
 }

@@ -10,11 +10,11 @@ mod fleet;
 mod haxe;
 mod launchers;
 mod listen;
-mod preload;
 mod record;
 mod report;
 mod serve;
 mod server;
+mod stacks;
 mod text;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -31,6 +31,9 @@ const FAILED: u8 = 2;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Profile this command too, as any program that links the SDK
+    #[arg(long)]
+    profile_self: bool,
 }
 
 const EXAMPLES: &str = "\
@@ -74,8 +77,21 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Runs the `heapline` command with this process's arguments, and returns its exit status.
+///
+/// The demo's game is this same executable started again, and needs the allocator:
+///
+/// ```no_run
+/// #[global_allocator]
+/// static ALLOC: heapline::Allocator = heapline::Allocator::system();
+///
+/// fn main() -> std::process::ExitCode {
+///     heapline_server::main()
+/// }
+/// ```
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { command, profile_self } = Cli::parse();
+    let _profiler = profile_self.then(heapline::start);
     let level = if matches!(command, Command::Serve(_)) { "warn,heapline_server=info" } else { "warn" };
     let filter = EnvFilter::try_from_env("HEAPLINE_LOG").unwrap_or_else(|_| level.into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);

@@ -6,8 +6,9 @@ use super::child::{self, ProgramArgs, Signals};
 use super::files::{LoadArgs, SymbolArgs};
 use super::fleet::FleetArgs;
 use super::haxe::HaxeArgs;
-use super::listen::{self, ListenArgs, Port};
+use super::listen::{ListenArgs, Port};
 use super::server::Server;
+use crate::platform;
 use crate::runs::{Registry, Storage};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
@@ -86,7 +87,7 @@ impl Serve {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;
-            listen::raise_file_limit();
+            platform::raise_file_limit();
             let mut port = self.server.listen.bind(false).await?;
             port.settings.fleet = self.fleet.join(&port.public_url)?;
             let registry = self.server.registry(&port)?;
@@ -109,8 +110,7 @@ impl Demo {
             let mut command = server.for_child.command(&std::env::current_exe()?.into());
             command.arg("demo-game").stdin(Stdio::piped());
             // Ctrl+C is for us; the game then ends in good order.
-            #[cfg(unix)]
-            command.process_group(0);
+            platform::shield_from_terminal(&mut command);
             let mut game = command.spawn().context("cannot start the game")?;
             println!("{}", server.greeting());
             eprintln!("The game has a leak, churn and a hitch for you to find. Press Ctrl+C to stop.");

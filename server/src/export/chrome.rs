@@ -42,12 +42,14 @@ struct Thread {
 pub(super) fn write(
     time: &TimeData,
     run: &RunInfo,
+    note: Option<&str>,
     range: Interval,
     out: &mut dyn Write,
 ) -> io::Result<Vec<TimeRange>> {
     let process = run.process_id.max(1);
     let name = json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": run.app}});
-    write!(out, "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{name}")?;
+    let note = note.map(|note| format!(r#""otherData":{},"#, json!({"note": note}))).unwrap_or_default();
+    write!(out, "{{\"displayTimeUnit\":\"ms\",{note}\"traceEvents\":[\n{name}")?;
     let mut trace = Trace {
         time,
         range,
@@ -58,13 +60,9 @@ pub(super) fn write(
         frames: Nesting::default(),
         made_up_threads: 0,
     };
-    let mut written = Ok(());
     let thinned = time.for_each_snapshot(range, |snapshot| {
-        if written.is_ok() {
-            written = snapshot.lanes.iter().try_for_each(|lane| trace.add_lane(lane));
-        }
+        snapshot.lanes.iter().try_for_each(|lane| trace.add_lane(lane))
     })?;
-    written?;
     for lane in time.open_lanes() {
         rows::zones(&lane.open_zones).try_for_each(|zone| trace.add_zone(lane, zone))?;
     }
@@ -72,14 +70,12 @@ pub(super) fn write(
         trace.write_zones(&mut thread)?;
     }
 
-    let mut written =
-        if time.capture().frames > 0 { trace.name_thread(FRAMES_THREAD, "Frames") } else { Ok(()) };
+    if time.capture().frames > 0 {
+        trace.name_thread(FRAMES_THREAD, "Frames")?;
+    }
     time.for_each_series(range, |series| {
-        if written.is_ok() {
-            written = trace.write_frames(series).and_then(|()| trace.write_plots(series));
-        }
+        trace.write_frames(series).and_then(|()| trace.write_plots(series))
     })?;
-    written?;
     trace.out.write_all(b"\n]}\n")?;
     Ok(thinned)
 }
@@ -238,9 +234,8 @@ impl Trace<'_> {
 
     /// The part in the range, if there is any.
     fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<Span> {
-        let inside_ns = self.range.overlap_ns(start_ns, start_ns.saturating_add(duration_ns));
-        let span = Span { start_ns: start_ns.max(self.range.start_ns), duration_ns: inside_ns };
-        (inside_ns > 0 || self.range.contains(start_ns)).then_some(span)
+        let inside = self.range.part_of(start_ns, duration_ns)?;
+        Some(Span { start_ns: inside.start_ns, duration_ns: inside.length_ns() })
     }
 }
 

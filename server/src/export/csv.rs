@@ -22,6 +22,7 @@ pub(super) fn write(time: &TimeData, range: Interval, out: &mut dyn Write) -> io
             first_row_ns = first_row_ns.min(snapshot.frame_start_ns);
         }
         add_values(snapshot, &begun, &mut frames);
+        Ok(())
     })?;
 
     // A gauge that was set before the first row still has its value there.

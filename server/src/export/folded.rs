@@ -1,16 +1,17 @@
 //! Folded stacks: `root;caller;leaf 123`.
 
 use super::{Options, Weight};
-use crate::query::{Selection, SiteFigures, default_metric, time_interval};
+use crate::query::{Selection, SiteFigures, time_interval};
 use crate::run::RunState;
 use anyhow::Result;
 use std::collections::HashMap;
 use std::io::Write;
 
-pub(super) fn write(run: &RunState, options: &Options, output: &mut dyn Write) -> Result<()> {
+pub(super) fn write(run: &RunState, options: &Options, output: &mut dyn Write) -> Result<Vec<String>> {
     let (model, code) = (&run.model, &run.model.code);
     let mut lines = HashMap::<Vec<u32>, i64>::new();
-    for (stack, weight) in weights(run, options)? {
+    let (weights, notes) = weigh(run, options)?;
+    for (stack, weight) in weights {
         let mut functions = Vec::new();
         code.walk(&model.tables, stack, |frame| functions.push(frame.function));
         functions.reverse();
@@ -31,21 +32,25 @@ pub(super) fn write(run: &RunState, options: &Options, output: &mut dyn Write) -
         let stack: Vec<&str> = functions.iter().map(|&id| names[id as usize].as_str()).collect();
         writeln!(output, "{} {weight}", stack.join(";"))?;
     }
-    Ok(())
+    Ok(notes)
 }
 
-/// Stack ids and their weights.
-fn weights(run: &RunState, Options { weight, scope }: &Options) -> Result<Vec<(u32, i64)>> {
-    match weight.or_else(|| default_metric(run, scope).map(Weight::Heap)).unwrap_or(Weight::CpuSamples) {
+/// Stack ids and their weights, and notes on them.
+type Weighed = (Vec<(u32, i64)>, Vec<String>);
+
+fn weigh(run: &RunState, options: &Options) -> Result<Weighed> {
+    Ok(match options.weight(run) {
         Weight::Heap(metric) => {
-            let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
+            let figures = SiteFigures::new(Selection::new(run, &options.scope)?, metric)?;
             let stack = |site: u32| run.model.tables.sites[site as usize].stack;
-            Ok(figures.weights(metric).map(|(site, weight)| (stack(site), weight)).collect())
+            let weights = figures.weights(metric).map(|(site, weight)| (stack(site), weight));
+            (weights.collect(), Vec::from_iter(super::estimate_note_of(&figures)))
         }
         Weight::CpuSamples => {
-            let counts = run.time().samples(time_interval(run, scope)?)?.counts;
-            let known = counts.iter().filter(|count| (count.stack as usize) < run.model.tables.stacks.len());
-            Ok(known.map(|count| (count.stack, count.periods.cast_signed())).collect())
+            let samples = run.time().samples(time_interval(run, &options.scope)?)?;
+            let weights =
+                samples.stacks().map(|(stack, periods)| (stack, periods.try_into().unwrap_or(i64::MAX)));
+            (weights.collect(), super::thinned_notes(&samples.thinned))
         }
-    }
+    })
 }

@@ -8,7 +8,7 @@ mod nesting;
 mod pprof;
 mod recording;
 
-use crate::query::{metric_name, time_interval};
+use crate::query::{SiteFigures, default_metric, metric_name, time_interval};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::HEAP_POOL;
@@ -29,7 +29,6 @@ pub enum Format {
     /// Counters per frame, for a spreadsheet
     Csv,
     /// Zones, frames and counters for easy_profiler 2.1
-    #[value(alias = "easy", alias = "easy_profiler")]
     EasyProfiler,
     /// A Heapline recording
     Heapline,
@@ -62,7 +61,14 @@ pub struct Options {
     pub scope: Scope,
 }
 
-/// Returns notes for the user on what had to be left out.
+impl Options {
+    fn weight(&self, run: &RunState) -> Weight {
+        let usual = || default_metric(run, &self.scope).map_or(Weight::CpuSamples, Weight::Heap);
+        self.weight.unwrap_or_else(usual)
+    }
+}
+
+/// Returns notes for the user on what had to be left out, or is only an estimate.
 pub fn export(
     run: &RunState,
     format: Format,
@@ -71,7 +77,7 @@ pub fn export(
 ) -> Result<Vec<String>> {
     let range = || time_interval(run, &options.scope);
     match format {
-        Format::Folded => folded::write(run, options, output).map(|()| Vec::new()),
+        Format::Folded => folded::write(run, options, output),
         Format::Pprof => pprof::write(run, options, output),
         Format::Chrome => {
             let has_time = run.model.has(Figure::Time, HEAP_POOL);
@@ -79,12 +85,24 @@ pub fn export(
                 has_time,
                 "this run does not tell when things happened, so it makes no trace; try pprof or folded"
             );
-            Ok(thinned_notes(&chrome::write(&run.time(), &run.model.info, range()?, output)?))
+            let estimate = estimate_note(run.model.sample_bytes(HEAP_POOL));
+            let thinned = chrome::write(&run.time(), &run.model.info, estimate.as_deref(), range()?, output)?;
+            Ok(thinned_notes(&thinned).into_iter().chain(estimate).collect())
         }
         Format::Csv => Ok(thinned_notes(&csv::write(&run.time(), range()?, output)?)),
         Format::EasyProfiler => easy_profiler::write(run, &options.scope, output),
         Format::Heapline => recording::write(run, &options.scope, output).map(|()| Vec::new()),
     }
+}
+
+fn estimate_note(sample_bytes: u64) -> Option<String> {
+    let every = crate::words::bytes(sample_bytes);
+    (sample_bytes != 0)
+        .then(|| format!("The heap's figures are estimates, from one sample in about {every} allocated."))
+}
+
+fn estimate_note_of(figures: &SiteFigures) -> Option<String> {
+    estimate_note(figures.selection.sample_bytes())
 }
 
 fn thinned_notes(thinned: &[TimeRange]) -> Vec<String> {

@@ -5,17 +5,14 @@ use crate::formats::pprof_schema::{
     Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample, ValueType, field,
 };
 use crate::model::{Frame, Model};
-use crate::query::{Selection, SiteFigures, default_metric, metric_name, time_range};
+use crate::query::{Selection, SiteFigures, metric_name, time_range};
 use crate::run::RunState;
-
 use anyhow::{Result, ensure};
 use flate2::write::GzEncoder;
-
 use heapline_proto::v1::{Figure, Metric, Scope};
 use prost::Message;
 use prost::encoding::{message, string, uint64};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// What each of `HEAP_TYPES` holds.
@@ -29,19 +26,16 @@ const HEAP_METRICS: [(Metric, Figure); 4] = [
 /// pprof hides these and what they call. Otherwise the allocator would get all the blame.
 const ALLOCATOR_FRAMES: &str = "<?(alloc::alloc::|alloc::raw_vec::|__rustc::|__rust_).*";
 
-pub(super) fn write(
-    run: &RunState,
-    Options { weight, scope }: &Options,
-    out: &mut dyn Write,
-) -> Result<Vec<String>> {
-    match weight.or_else(|| default_metric(run, scope).map(Weight::Heap)).unwrap_or(Weight::CpuSamples) {
-        Weight::Heap(metric) => write_heap(run, scope, metric, out).map(|()| Vec::new()),
+pub(super) fn write(run: &RunState, options: &Options, out: &mut dyn Write) -> Result<Vec<String>> {
+    let scope = &options.scope;
+    match options.weight(run) {
+        Weight::Heap(metric) => write_heap(run, scope, metric, out),
         Weight::CpuSamples => write_cpu(run, scope, out),
     }
 }
 
 /// `metric` is the sample type that viewers show first. If it is none of the usual four, it becomes a fifth.
-fn write_heap(run: &RunState, scope: &Scope, metric: Metric, out: &mut dyn Write) -> Result<()> {
+fn write_heap(run: &RunState, scope: &Scope, metric: Metric, out: &mut dyn Write) -> Result<Vec<String>> {
     let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
     let mut columns: Vec<_> = (HEAP_METRICS.iter().zip(HEAP_TYPES))
         .filter_map(|(&(metric, figure), kind)| figures.selection.has(figure).then_some((metric, kind)))
@@ -58,10 +52,12 @@ fn write_heap(run: &RunState, scope: &Scope, metric: Metric, out: &mut dyn Write
 
     let mut profile = Profile::new(&run.model, out);
     columns.iter().for_each(|&(_, kind)| profile.value_type(field::SAMPLE_TYPE, kind));
-    profile.period(("space", "bytes"), 1);
+    profile.period(("space", "bytes"), figures.selection.sample_bytes().max(1));
     profile.times(coverage.from_ns, coverage.to_ns);
     profile.text(field::DEFAULT_SAMPLE_TYPE, default_type);
     profile.text(field::DROP_FRAMES, ALLOCATOR_FRAMES);
+    let notes = Vec::from_iter(super::estimate_note_of(&figures));
+    notes.iter().for_each(|note| profile.text(field::COMMENT, note));
     let tables = &run.model.tables;
     for id in figures.selection.sites() {
         let (site, all) = (tables.sites[id as usize], figures.of(id));
@@ -74,18 +70,14 @@ fn write_heap(run: &RunState, scope: &Scope, metric: Metric, out: &mut dyn Write
         ];
         profile.sample(site.stack, values, &labels)?;
     }
-    Ok(profile.finish()?)
+    profile.finish()?;
+    Ok(notes)
 }
 
 fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<String>> {
     let time = run.time();
-    let samples = time.samples(super::time_interval(run, scope)?)?;
-    ensure!(!samples.counts.is_empty(), "there are no CPU samples to write as pprof");
-    let mut periods: BTreeMap<(u32, u32), i64> = BTreeMap::new();
-    for count in &samples.counts {
-        let sum = periods.entry((count.lane, count.stack)).or_default();
-        *sum = sum.saturating_add_unsigned(count.periods);
-    }
+    let samples = time.samples_by_lane(super::time_interval(run, scope)?)?;
+    ensure!(!samples.groups.is_empty(), "there are no CPU samples to write as pprof");
 
     let mut profile = Profile::new(&run.model, out);
     // Without a rate, as in folded stacks, there are counts but no times.
@@ -97,9 +89,14 @@ fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<S
     }
     let (from_ns, to_ns) = time_range(run, scope)?;
     profile.times(samples.restarted_ns.unwrap_or(from_ns), to_ns);
-    for ((lane, stack), count) in periods {
-        let values = [count].into_iter().chain(period_ns.map(|period_ns| count.saturating_mul(period_ns)));
-        profile.sample(stack, values.collect(), &[&time.lane_name(lane)])?;
+    for group in &samples.groups {
+        let thread = time.lane_name(group.lane);
+        for &(stack, periods) in &group.stacks {
+            let count = i64::try_from(periods).unwrap_or(i64::MAX);
+            let values =
+                [count].into_iter().chain(period_ns.map(|period_ns| count.saturating_mul(period_ns)));
+            profile.sample(stack, values.collect(), &[&thread])?;
+        }
     }
     profile.finish()?;
     Ok(super::thinned_notes(&samples.thinned))

@@ -14,5 +14,5 @@ pub(super) fn write(run: &RunState, scope: &Scope, output: &mut dyn Write) -> Re
         ensure!(from.next_snapshot < to.next_snapshot, "no snapshot ends in this range; choose a wider one");
         run.clip(&from, &to)?.read().save()
     };
-    Ok(saved.write(output, &|_, _| {})?)
+    Ok(saved.write(output)?)
 }

@@ -123,7 +123,7 @@ fn agent(is_https: bool) -> Agent {
 
 /// An SQL expression for this text, in which no character of the text appears.
 pub(super) fn literal(text: &str) -> String {
-    format!("unhex('{}')", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+    format!("unhex('{}')", crate::ids::hex(text.as_bytes()))
 }
 
 pub(super) fn identifier(name: &str) -> Result<String> {

@@ -114,7 +114,7 @@ impl Roller {
         self.keys.catch_up(model);
         let mut sites = FxHashMap::<u64, Site>::default();
         let mut add = |stack: u32, figures: Figures| {
-            if figures != Figures::default() && (stack as usize) < model.tables.stacks.len() {
+            if figures != Figures::default() {
                 let key = self.keys.key(model, stack);
                 sites
                     .entry(key)
@@ -139,8 +139,8 @@ impl Roller {
             add(site.stack, figures);
         }
         match from_ns.map(|from_ns| run.time().samples(Interval::new(from_ns, ledger.time_ns))) {
-            Some(Ok(samples)) => samples.counts.iter().for_each(|count| {
-                add(count.stack, Figures { cpu_samples: count.periods.cast_signed(), ..Figures::default() });
+            Some(Ok(samples)) => samples.stacks().for_each(|(stack, periods)| {
+                add(stack, Figures { cpu_samples: periods.cast_signed(), ..Figures::default() });
             }),
             Some(Err(error)) => tracing::warn!("a rollup of run {} lacks its CPU samples: {error}", run.id),
             None => {}

@@ -1,4 +1,4 @@
-//! Other tools' files, to and from ours.
+//! Reads other tools' files. The exporters share the schemas.
 //!
 //! An importer turns a file into the records that a live program would have sent, through `builder`, and
 //! knows nothing of the model.

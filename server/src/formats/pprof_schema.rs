@@ -15,6 +15,7 @@ pub(crate) mod field {
     pub const DURATION_NS: u32 = 10;
     pub const PERIOD_TYPE: u32 = 11;
     pub const PERIOD: u32 = 12;
+    pub const COMMENT: u32 = 13;
     pub const DEFAULT_SAMPLE_TYPE: u32 = 14;
 }
 

@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
-use heapline_proto::v1::{RunSummary, SourceQuery, StackQuery, View};
+use heapline_proto::v1::{OverviewQuery, RunSummary, SourceQuery, StackQuery, View};
 use std::sync::Arc;
 
 type Runs = State<Arc<Registry>>;
@@ -30,8 +30,9 @@ async fn list(State(runs): Runs) -> Result<Json<Vec<RunSummary>>, ApiError> {
     Ok(Json(blocking(move || Ok(runs.list())).await?))
 }
 
-async fn overview(runs: Runs, Path(id): Path<String>) -> Result<Json<Kind>, ApiError> {
-    view(runs, Path((id, "overview".into())), RawQuery(None)).await
+async fn overview(State(runs): Runs, Path(id): Path<String>) -> Result<Json<Kind>, ApiError> {
+    let view = View { run: id, scope: None, query: Some(Query::Overview(OverviewQuery {})) };
+    Ok(Json(blocking(move || runs.answer(&view)).await?))
 }
 
 async fn delete(State(runs): Runs, Path(id): Path<String>) -> Result<StatusCode, ApiError> {
@@ -46,7 +47,7 @@ async fn recording(State(runs): Runs, Path(id): Path<String>) -> Result<Response
         Ok((download::file_name(&run, "heapline"), run.save()))
     })
     .await?;
-    Ok(download::stream(&name, move |output| saved.write(output, &|_, _| {})))
+    Ok(download::stream(&name, move |output| saved.write(output)))
 }
 
 async fn view(
@@ -56,7 +57,6 @@ async fn view(
 ) -> Result<Json<Kind>, ApiError> {
     let (mut scope, rest) = params::split(query.as_deref())?;
     let query = match name.as_str() {
-        "overview" => Query::Overview(params::parse(&rest)?),
         "timeline" => Query::Timeline(params::parse(&rest)?),
         "sites" => Query::Sites(params::parse(&rest)?),
         "flame" => Query::Flame(params::parse(&rest)?),

@@ -35,7 +35,7 @@ const MAX_NOTES: usize = 8;
 struct ImportQuery {
     name: Option<String>,
     #[serde(default)]
-    folded: FoldedMetric,
+    folded_metric: FoldedMetric,
 }
 
 #[derive(Deserialize)]
@@ -51,10 +51,10 @@ pub(super) async fn import(
     RawQuery(query): RawQuery,
     body: Body,
 ) -> Result<Json<RunSummary>, ApiError> {
-    let ImportQuery { name, folded } = params::parse(&query.unwrap_or_default())?;
+    let ImportQuery { name, folded_metric } = params::parse(&query.unwrap_or_default())?;
     let file = store(body, MAX_UPLOAD_BYTES.min(runs.max_bytes())).await?;
     let load = move || {
-        let loader = Loader { folded_metric: folded, paths: shared.paths(), ..Loader::new(&runs.symbolizer) };
+        let loader = Loader { folded_metric, paths: shared.paths(), ..Loader::new(&runs.symbolizer) };
         // Whatever is wrong with the file, even a failure to read it, is the request's fault.
         let run = loader
             .load_file(file, name.as_deref().unwrap_or("upload"))
@@ -94,7 +94,7 @@ async fn store(body: Body, limit: u64) -> Result<File, ApiError> {
     let check = |bytes| match bytes > limit {
         true => Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("uploads are limited to {}; use `heapline open`", ByteSize(limit)),
+            format!("uploads are limited to {}; give a larger file to heapline open", ByteSize(limit)),
         )),
         false => Ok(()),
     };

@@ -1,51 +1,17 @@
 //! Each site's sizes and lifetimes since the run began.
 
-use super::bucket_rows;
+use super::{BadRecord, Bucket, Tables, Tally, bucket_rows, check};
 use heapline_proto::columns::{cell, from_deltas, to_deltas};
-use heapline_proto::size_bucket;
-use heapline_proto::v1::{Buckets, SiteHistograms};
-use std::collections::VecDeque;
+use heapline_proto::v1::{Buckets, PoolHistograms, SiteHistograms};
+use std::collections::{BTreeMap, VecDeque};
 
-/// Up to here, the bounds of size buckets are the powers of two alone.
-const PLAIN_SIZES: u64 = 8 << 20;
 const LEAST_MERGED: usize = 4096;
 const NO_EXTREMES: (u64, u64) = (u64::MAX, 0);
 
-/// A bucket of sizes or times: twice the logarithm of its bound, rounded up, plus one if the bound is a power
-/// of two. That takes no search for each of millions of blocks.
-#[derive(Clone, Copy)]
-pub struct Bucket(u8);
-
-impl Bucket {
-    pub const COUNT: usize = 129;
-
-    pub fn all() -> impl Iterator<Item = Self> {
-        (1..Self::COUNT as u8).map(Self)
-    }
-
-    pub fn of_time(nanoseconds: u64) -> Self {
-        Self((2 * (64 - nanoseconds.saturating_sub(1).leading_zeros()) + 1).min(128) as u8)
-    }
-
-    pub fn of_size(size: u64) -> Self {
-        let power = Self::of_time(size);
-        if size <= PLAIN_SIZES || size_bucket(size).is_power_of_two() { power } else { Self(power.0 & !1) }
-    }
-
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-
-    pub fn up_to(self) -> u64 {
-        let logarithm = self.0 / 2;
-        if self.0 % 2 == 1 { 1 << logarithm } else { size_bucket((1 << (logarithm - 1)) + 1) }
-    }
-}
-
 #[derive(Default)]
 pub struct Histograms {
-    pub sizes: Counts,
-    pub lifetimes: Counts,
+    sizes: Counts,
+    lifetimes: Counts,
     /// By site: the smallest and the largest size.
     extremes: Vec<(u64, u64)>,
     /// The latest additions. They answer for the recent past, since a large heap has few restart points.
@@ -55,10 +21,10 @@ pub struct Histograms {
     forgotten_ns: u64,
 }
 
-pub struct Addition {
+struct Addition {
     time_ns: u64,
-    pub sizes: Counts,
-    pub lifetimes: Counts,
+    sizes: Counts,
+    lifetimes: Counts,
     /// The sites whose extremes changed, and what they were before.
     extremes: Vec<(u32, (u64, u64))>,
 }
@@ -72,7 +38,7 @@ impl Addition {
 
 /// New rows are appended, and merged once there are many. Looking each one up would miss the cache.
 #[derive(Clone, Default)]
-pub struct Counts {
+struct Counts {
     rows: Vec<Row>,
     /// How many rows the last merge left.
     merged: usize,
@@ -92,21 +58,47 @@ impl Histograms {
     }
 
     /// What has been added after this time, newest first, unless some is forgotten.
-    pub fn added_since(&self, time_ns: u64) -> Option<impl Iterator<Item = &Addition> + Clone> {
+    fn added_since(&self, time_ns: u64) -> Option<impl Iterator<Item = &Addition> + Clone> {
         let later = self.recent.iter().rev().take_while(move |addition| addition.time_ns > time_ns);
         (time_ns >= self.forgotten_ns).then_some(later)
     }
 
-    /// The smallest and the largest size of each site that had them before these additions.
-    pub fn extremes_before<'a>(
-        &self,
-        later: impl Iterator<Item = &'a Addition>,
-    ) -> impl Iterator<Item = (u32, (u64, u64))> {
+    /// The sizes and lifetimes of the included sites until a cut, unless some of what came later is forgotten.
+    pub fn tallies_until(&self, time_ns: u64, included: &[bool]) -> Option<[Tally; 2]> {
+        let (later, mut tallies) = (self.added_since(time_ns)?, <[Tally; 2]>::default());
+        let undone = later.clone().map(|addition| ([&addition.sizes, &addition.lifetimes], u64::MAX));
+        for (counts, sign) in undone.chain([([&self.sizes, &self.lifetimes], 1)]) {
+            for (tally, counts) in tallies.iter_mut().zip(counts) {
+                let rows = counts.rows().filter(|row| included[row.0 as usize]);
+                rows.for_each(|(_, bucket, count)| tally.count(bucket, count.wrapping_mul(sign), 0));
+            }
+        }
         let mut extremes = self.extremes.clone();
         later
             .flat_map(|addition| addition.extremes.iter().rev())
             .for_each(|&(site, old)| extremes[site as usize] = old);
-        (0..).zip(extremes).filter(|&(_, sizes)| sizes != NO_EXTREMES)
+        extremes.into_iter().zip(included).filter(|row| *row.1).for_each(|row| tallies[0].widen(row.0));
+        Some(tallies)
+    }
+
+    pub(super) fn by_pool(&self, tables: &Tables) -> Vec<PoolHistograms> {
+        let mut pools = BTreeMap::<u32, [Tally; 2]>::new();
+        let pool_of = |row: &Row| tables.pool_of(row.key >> 8);
+        for (index, counts) in [&self.sizes, &self.lifetimes].into_iter().enumerate() {
+            for rows in counts.rows.chunk_by(|a, b| pool_of(a) == pool_of(b)) {
+                let tally = &mut pools.entry(pool_of(&rows[0])).or_default()[index];
+                rows.iter().for_each(|row| tally.count(Bucket(row.key as u8), row.count, 0));
+            }
+        }
+        self.extremes()
+            .for_each(|(site, sizes)| pools.entry(tables.pool_of(site)).or_default()[0].widen(sizes));
+        pools.iter().map(|(&pool, tallies)| Tally::to_stored(pool, tallies)).collect()
+    }
+
+    pub(crate) fn from_stored(stored: &SiteHistograms, tables: &Tables) -> Result<Self, BadRecord> {
+        let mut histograms = Self::default();
+        check::histograms(stored, tables).map(|()| histograms.add(stored, 0, 0))?;
+        Ok(histograms)
     }
 
     /// About how many buckets are in use.
@@ -157,7 +149,7 @@ impl Histograms {
 
 impl Counts {
     /// A site, a bucket and a count. The same bucket of a site may have several rows.
-    pub fn rows(&self) -> impl Iterator<Item = (u32, Bucket, u64)> {
+    fn rows(&self) -> impl Iterator<Item = (u32, Bucket, u64)> {
         self.rows.iter().map(|&Row { key, count }| (key >> 8, Bucket(key as u8), count))
     }
 
@@ -200,16 +192,6 @@ impl Counts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use heapline_proto::lifetime_bucket;
-
-    #[test]
-    fn buckets_have_the_schemas_bounds() {
-        let bounds = (0..64).flat_map(|shift| [1u64, 5, 25].map(|odd| odd.saturating_mul(1 << shift)));
-        for value in bounds.flat_map(|bound| [bound - 1, bound, bound.saturating_add(1)]) {
-            assert_eq!(Bucket::of_size(value).up_to(), size_bucket(value), "{value}");
-            assert_eq!(Bucket::of_time(value).up_to(), lifetime_bucket(value), "{value}");
-        }
-    }
 
     #[test]
     fn merging_keeps_every_count() {

@@ -81,7 +81,7 @@ pub fn bucket_points(points: &mut Vec<Point>, width_ns: u64, next: &Point) {
 }
 
 /// Extends `point` by the one that follows it.
-pub fn merge_points(point: &mut Point, next: &Point) {
+fn merge_points(point: &mut Point, next: &Point) {
     point.end_ns = next.end_ns;
     point.snapshots = point.snapshots.saturating_add(next.snapshots);
     point.live_bytes = next.live_bytes;

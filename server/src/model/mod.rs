@@ -17,20 +17,22 @@ mod position;
 mod rates;
 mod steps;
 mod tables;
+mod tally;
 mod trends;
 
 pub use blocks::{Block, LiveSet};
 pub use check::BadRecord;
-pub use code::{Code, Frame, Function};
+pub use code::{Code, Frame};
 pub(crate) use columns::{block_rows, bucket_rows};
 pub(crate) use definitions::Defined;
-pub use histograms::{Bucket, Histograms};
-pub use history::{History, bucket_points, merge_points};
-pub use ledger::{Ledger, SiteTotals};
+pub use histograms::Histograms;
+pub use history::{History, bucket_points};
+pub use ledger::Ledger;
 pub use names::{Role, short_name};
 pub use paths::SitePaths;
 pub use steps::Trend;
 pub use tables::{Site, Tables};
+pub use tally::{Bucket, Tally};
 pub use trends::{Followed, Trends};
 
 use heapline_proto::columns::from_deltas;
@@ -159,6 +161,7 @@ impl Model {
         Checkpoint {
             ledger: self.ledger.to_baseline(&self.tables),
             position: Some(self.position.clone()),
+            histograms: self.histograms.by_pool(&self.tables),
             ..Checkpoint::default()
         }
     }
@@ -256,15 +259,6 @@ impl Model {
         self.blocks_since_ns = self.position.time_ns;
         self.position.blocks_due = !share.last;
         Ok(true)
-    }
-
-    pub(crate) fn restore_histograms(
-        &mut self,
-        histograms: &heapline_proto::v1::SiteHistograms,
-    ) -> Result<(), BadRecord> {
-        check::histograms(histograms, &self.tables)?;
-        self.histograms.add(histograms, 0, 0);
-        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::{Position, Snapshot, StoredTrends};
 
 /// A site that leaks soon holds enough to be among these.
-pub const FOLLOWED_SITES: usize = 4096;
+const FOLLOWED_SITES: usize = 4096;
 
 #[derive(Default)]
 pub struct Trends {
@@ -16,6 +16,8 @@ pub struct Trends {
     pub sites: Vec<Followed>,
     /// The resident set less the SDK's own memory, and the heap. Absent until the first is known.
     pub process: Option<[Trend; 2]>,
+    /// How many frames have ended, and how many of the heap's blocks have been freed.
+    pub work: Option<[Trend; 2]>,
     /// By site: one more than its index in `sites`, or 0.
     slots: Vec<u16>,
     /// What a site must hold to be followed.
@@ -39,19 +41,20 @@ impl Trends {
                 self.note(site, || live(site), change);
             }
         }
-        let heap = super::position::totals(position, HEAP_POOL).live_bytes;
-        let process = [position.rss_bytes.saturating_sub(position.sdk_memory_bytes), heap];
+        let heap = super::position::totals(position, HEAP_POOL);
+        let process = [position.rss_bytes.saturating_sub(position.sdk_memory_bytes), heap.live_bytes];
+        // These only rise, so each step's low is where it began.
+        let work = [position.frames, heap.allocations.saturating_sub(heap.live_blocks)];
+        self.work.get_or_insert_with(|| work.map(Trend::new));
         if position.rss_bytes != 0 {
             let trends = self.process.get_or_insert_with(|| process.map(Trend::new));
             trends.iter_mut().zip(process).for_each(|(trend, level)| trend.note(level));
         }
 
         let Some(merges) = self.steps.advance(snapshot.end_ns) else { return };
-        self.process
-            .iter_mut()
-            .flatten()
-            .zip(process)
-            .for_each(|(trend, level)| trend.advance(level, &merges));
+        for (trends, levels) in [(&mut self.process, process), (&mut self.work, work)] {
+            trends.iter_mut().flatten().zip(levels).for_each(|(trend, level)| trend.advance(level, &merges));
+        }
         for Followed { site, trend, weight } in &mut self.sites {
             trend.advance(live(*site), &merges);
             *weight = live(*site).max(*weight - weight.div_ceil(256));
@@ -106,6 +109,7 @@ impl Trends {
             weight: self.sites.iter().map(|followed| followed.weight).collect(),
             trends: self.sites.iter().map(|followed| followed.trend.to_stored()).collect(),
             process: self.process.iter().flatten().map(Trend::to_stored).collect(),
+            work: self.work.iter().flatten().map(Trend::to_stored).collect(),
             bar: self.bar,
             ..self.steps.to_stored()
         }
@@ -121,9 +125,11 @@ impl Trends {
             let trend = Trend::from_stored(trend, &trends.steps).ok_or_else(bad)?;
             trends.follow(Followed { site, trend, weight });
         }
-        if let [resident, heap] = stored.process.as_slice() {
-            let restore = |trend| Trend::from_stored(trend, &trends.steps).ok_or_else(bad);
-            trends.process = Some([restore(resident)?, restore(heap)?]);
+        for (pair, stored) in [(&mut trends.process, &stored.process), (&mut trends.work, &stored.work)] {
+            if let [first, second] = stored.as_slice() {
+                let restore = |trend| Trend::from_stored(trend, &trends.steps).ok_or_else(bad);
+                *pair = Some([restore(first)?, restore(second)?]);
+            }
         }
         Ok(trends)
     }

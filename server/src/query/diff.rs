@@ -5,7 +5,8 @@ use super::flame::{self, Paths};
 use super::sites::{self, site_row};
 use super::{Selection, SiteFigures, page};
 use crate::model::{Model, Role, SitePaths};
-use crate::run::{RunState, join};
+use crate::parallel::join;
+use crate::run::RunState;
 use crate::words::span;
 use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::{

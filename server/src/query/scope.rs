@@ -1,7 +1,8 @@
 //! Turns a `Scope` into two cuts and a set of sites.
 
 use crate::model::{Block, Ledger, Model, Site};
-use crate::run::{RunState, join};
+use crate::parallel::join;
+use crate::run::RunState;
 use crate::time::Interval;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Coverage, Figure, Scope};
@@ -61,7 +62,7 @@ impl<'a> Selection<'a> {
     }
 
     /// 0 unless each listed block stands for several.
-    pub(super) fn sample_bytes(&self) -> u64 {
+    pub fn sample_bytes(&self) -> u64 {
         self.run.model.sample_bytes(self.pool)
     }
 

@@ -56,7 +56,7 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
     }
     page(&mut groups, query.offset, query.limit, |a, b| {
         let order = if query.by_name { a.label.cmp(&b.label) } else { b.value.cmp(&a.value) };
-        if query.ascending { order.reverse() } else { order }.then(a.key.cmp(&b.key))
+        if query.reversed { order.reverse() } else { order }.then(a.key.cmp(&b.key))
     });
 
     let mut sums: FxHashMap<u32, Values> =

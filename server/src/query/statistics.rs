@@ -3,9 +3,8 @@
 use super::figures::{Values, all_metrics, field, is_available};
 use super::frames::blamed_name;
 use super::sites::site_row;
-use super::tally::{self, Tally};
-use super::{Selection, SiteFigures, figure, page, peak};
-use crate::model::Model;
+use super::{Selection, SiteFigures, figure, page, peak, tally};
+use crate::model::{Model, Tally};
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::size_bucket;

@@ -8,7 +8,6 @@ use anyhow::Result;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Blocks, End, LiveBlocks, RunInfo, SourceFrame, Symbol, Symbols};
-use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ const ROWS_PER_RECORD: usize = 1 << 16;
 impl RunState {
     /// The snapshots after the cut of `from`, up to and including that of `to`.
     pub fn clip(&self, from: &Ledger, to: &Ledger) -> Result<Arc<Run>> {
-        let id = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat();
+        let id = crate::ids::new_run_id();
         let mut writer = RunWriter::create(RunInfo { id, ..self.model.info.clone() }, Target::Temporary);
         let mut push = |kind: Kind| Ok(writer.push(kind.into())?);
         self.copy_definitions(&mut push)?;
@@ -86,14 +85,7 @@ impl RunState {
     /// A baseline and its live blocks, unless the cut is the start of the run.
     fn copy_heap(&self, at: &Ledger, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
         let Some(mut baseline) = at.to_baseline(&self.model.tables) else { return Ok(()) };
-        let mut histograms = crate::model::Histograms::default();
-        self.histograms_until(at.time_ns, |counts, replaces| {
-            if replaces {
-                histograms = Default::default();
-            }
-            histograms.add(counts, 0, 0);
-        })?;
-        baseline.histograms = Some(histograms.to_message());
+        baseline.histograms = Some(self.histograms_until(at.time_ns)?);
         let snapshot = baseline.snapshot;
         push(Kind::Baseline(baseline))?;
 

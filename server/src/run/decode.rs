@@ -21,7 +21,7 @@ const POOL_SURVIVORS: u32 = 5;
 
 /// What to decode beside a snapshot's times and its pools' totals.
 #[derive(Clone, Copy)]
-pub struct Parts {
+pub(crate) struct Parts {
     pub sites: bool,
     /// Reclaims, survivors and `LiveBlocks`.
     pub blocks: bool,

@@ -2,12 +2,13 @@
 
 use super::RunState;
 use super::decode::{self, Parts};
-use super::parallel::in_order;
 use crate::model::Ledger;
+use crate::parallel::in_order;
 use crate::store::{Chunk, damaged};
 use crate::sync::lock;
+use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Content, Point, Record, SiteHistograms, Snapshot};
+use heapline_proto::v1::{Content, Entry, Point, Record, Snapshot};
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
@@ -38,7 +39,9 @@ impl RunState {
         let checkpoint = self.index.checkpoint_within(self.index.count_until(time_ns));
         let mut ledger = Ledger::default();
         if let Some(chunk) = checkpoint.map(|at| &self.index.chunks[at]) {
-            let checkpoint = chunk.entry()?.checkpoint.unwrap_or_default();
+            let mut entry = Entry::default();
+            merge_entry(&mut entry, &super::unpacked::bytes(chunk)?).map_err(|error| chunk.damage(error))?;
+            let checkpoint = entry.checkpoint.unwrap_or_default();
             ledger = Ledger::from_checkpoint(&checkpoint, tables).map_err(|error| chunk.damage(error))?;
         }
         self.replay(checkpoint.unwrap_or(0), time_ns, Parts { sites: true, ..Parts::NONE }, |record| {
@@ -52,7 +55,7 @@ impl RunState {
     }
 
     /// Visits, in order, the snapshots that ended within these times and have not been thinned.
-    pub fn snapshots(
+    pub(crate) fn snapshots(
         &self,
         times: RangeInclusive<u64>,
         parts: Parts,
@@ -96,27 +99,7 @@ impl RunState {
         Ok(())
     }
 
-    /// Visits the counts that add up to every site's histograms at a cut. Those marked `true` replace all
-    /// that came before.
-    pub fn histograms_until(
-        &self,
-        time_ns: u64,
-        mut visit: impl FnMut(&SiteHistograms, bool),
-    ) -> io::Result<()> {
-        let restart = self.index.restart_within(self.index.count_until(time_ns)).unwrap_or(0..0);
-        if let Some(chunk) =
-            self.index.chunks[restart.clone()].iter().find(|chunk| chunk.is(Content::Histograms))
-        {
-            visit(&chunk.entry()?.histograms.unwrap_or_default(), true);
-        }
-        self.replay(restart.end, time_ns, Parts { histograms: true, ..Parts::NONE }, |record| match record {
-            Kind::Snapshot(snapshot) => snapshot.histograms.iter().for_each(|counts| visit(counts, false)),
-            Kind::Baseline(baseline) => visit(&baseline.histograms.unwrap_or_default(), true),
-            _ => {}
-        })
-    }
-
-    fn replay(
+    pub(super) fn replay(
         &self,
         first_chunk: usize,
         time_ns: u64,

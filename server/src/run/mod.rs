@@ -8,18 +8,19 @@ mod clip;
 mod decode;
 mod detail;
 mod folder;
+mod histograms;
 mod open;
-mod parallel;
 mod save;
+mod stored;
 mod thin;
 mod time_data;
 mod unpacked;
 mod writer;
 
-pub use decode::Parts;
+pub(crate) use decode::Parts;
 pub(crate) use folder::holds_detail;
+pub(crate) use histograms::Counted;
 pub use open::{open_file, open_folder};
-pub(crate) use parallel::join;
 pub use save::Saved;
 pub use writer::{RunWriter, Spacing, Target};
 
@@ -161,6 +162,6 @@ impl RunState {
 }
 
 /// A `RunInfo.id` as it appears in routes and as a folder's name.
-pub fn run_id(bytes: &[u8]) -> String {
-    bytes.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+pub(crate) fn run_id(bytes: &[u8]) -> String {
+    crate::ids::hex(&bytes[..bytes.len().min(16)])
 }

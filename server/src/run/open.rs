@@ -1,8 +1,8 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
-use super::parallel::in_order;
 use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
-use crate::model::{LiveSet, Trends};
+use crate::model::{Histograms, LiveSet, Trends};
+use crate::parallel::in_order;
 use crate::store::{self, Chunk, Index, Segment, damaged};
 use crate::time::TimeModel;
 use heapline_proto::v1::{Content, Entry};
@@ -125,7 +125,7 @@ fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
         model.blocks.entry(share.pool).or_default().insert(blocks.into_iter());
     }
     if let Some(histograms) = entry.histograms {
-        model.restore_histograms(&histograms)?;
+        model.histograms = Histograms::from_stored(&histograms, &model.tables)?;
     }
     if let Some(checkpoint) = entry.checkpoint {
         state.time = TimeModel::restore(&checkpoint.time)?;

@@ -1,6 +1,6 @@
 //! Writes a run as one file.
 
-use super::{Progress, RunState};
+use super::RunState;
 use crate::model::Defined;
 use crate::store::{Chunk, ChunkWriter};
 use heapline_proto::v1::{Content, Entry, Label};
@@ -38,13 +38,13 @@ impl RunState {
 }
 
 impl Saved {
-    pub fn write(self, output: impl Write, progress: Progress) -> io::Result<()> {
+    pub fn write(self, output: impl Write) -> io::Result<()> {
         let mut file = ChunkWriter::new(output, self.start_unix_ns)?;
         let label = Label { content: Content::Definitions.into(), ..Label::default() };
         file.write(&label, &self.definitions.encode_to_vec())?;
 
         let mut joined = (Label::default(), Vec::new());
-        for (done, chunk) in (0..).zip(&self.chunks) {
+        for chunk in &self.chunks {
             let packed = chunk.packed()?;
             let joins = chunk.is(Content::Records) && packed.size < JOINED_BELOW_BYTES;
             if !joins || joined.1.len() >= CHUNK_BYTES {
@@ -52,11 +52,10 @@ impl Saved {
             }
             if joins {
                 joined.0 = chunk.label;
-                joined.1.extend(chunk.unpack(&packed)?);
+                joined.1.extend_from_slice(&chunk.unpack(&packed)?);
             } else {
                 file.write_packed(&chunk.label, &packed)?;
             }
-            progress(done, self.chunks.len() as u64);
         }
         write_joined(&mut file, (self.unwritten.0, [joined.1, self.unwritten.1].concat()))?;
         file.finish()

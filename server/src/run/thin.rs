@@ -6,6 +6,7 @@
 use super::{RunState, RunWriter, Target, folder};
 use crate::model::{Defined, bucket_points};
 use crate::store::{Chunk, ChunkWriter, Index, Segment, scan};
+use crate::time::PAGES_PER_SUMMARY;
 use heapline_proto::v1::{Content, Definitions, Entry, Label, PoolPoints};
 use prost::Message;
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 const KEPT_POINTS: u64 = 2048;
 const KEPT_CHECKPOINTS: u64 = 8;
-const KEPT_PAGES: usize = 64;
+const KEPT_PAGES: usize = 64 * PAGES_PER_SUMMARY;
 
 impl RunState {
     /// Whether thinning would drop anything.

@@ -1,26 +1,29 @@
 //! Lends a run's tables and files to the queries about time.
 
+use super::stored::StoredEntry;
 use super::{Parts, RunState};
 use crate::model::{Model, Role};
 use crate::time::{Archive, Names, TimeData};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Figure, Snapshot, ZoneDescriptor};
+use prost::bytes::Bytes;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 
 impl RunState {
     pub fn time(&self) -> TimeData<'_> {
         let zone_allocations = self.model.has(Figure::ZoneAllocations, HEAP_POOL);
-        TimeData { model: &self.time, archive: self, names: &self.model, zone_allocations }
+        let estimated = self.model.sample_bytes(HEAP_POOL) != 0;
+        TimeData { model: &self.time, archive: self, names: &self.model, zone_allocations, estimated }
     }
 }
 
 impl Archive for RunState {
-    fn page(&self, key: u64) -> io::Result<Option<Vec<u8>>> {
+    fn page(&self, key: u64) -> io::Result<Option<Bytes>> {
         match self.unwritten_pages.iter().find(|page| page.key == key) {
-            Some(page) => Ok(Some(page.bytes.clone())),
-            None => self.pages.get(&key).map(|chunk| Ok(chunk.entry()?.time_page)).transpose(),
+            Some(page) => Ok(Some(Bytes::copy_from_slice(&page.bytes))),
+            None => self.pages.get(&key).map(|chunk| Ok(StoredEntry::read(chunk)?.time_page)).transpose(),
         }
     }
 
@@ -55,10 +58,11 @@ impl Names for Model {
         &self.tables.zones
     }
 
+    fn stack_count(&self) -> usize {
+        self.tables.stacks.len()
+    }
+
     fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32 {
-        if stack as usize >= self.tables.stacks.len() {
-            return 0;
-        }
         let frames = self.tables.locations_of(stack).flat_map(|location| self.code.frames_at(location));
         functions.extend(frames.map(|frame| frame.function));
         self.tables.root_of(stack)

@@ -1,7 +1,8 @@
-//! The chunks of records that were read last, in any run. One range's questions all read the same ones.
+//! The chunks of records and the checkpoints that were read last, in any run. One range's questions all read the same ones.
 
 use crate::store::{Chunk, Segment};
 use crate::sync::lock;
+use prost::bytes::Bytes;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, Weak};
@@ -16,22 +17,22 @@ struct Unpacked {
     /// Weak, so that a deleted file is closed.
     segment: Weak<Segment>,
     offset: u64,
-    bytes: Arc<Vec<u8>>,
+    bytes: Bytes,
 }
 
 /// Like [`Chunk::bytes`].
-pub(super) fn bytes(chunk: &Chunk) -> io::Result<Arc<Vec<u8>>> {
+pub(super) fn bytes(chunk: &Chunk) -> io::Result<Bytes> {
     let segment = Arc::downgrade(&chunk.segment);
     let is_it = |known: &Unpacked| known.offset == chunk.offset && known.segment.ptr_eq(&segment);
-    let known = lock(&RECENT).iter().find(|known| is_it(known)).map(|known| Arc::clone(&known.bytes));
-    let bytes = known.map_or_else(|| chunk.bytes().map(Arc::new), Ok)?;
+    let known = lock(&RECENT).iter().find(|known| is_it(known)).map(|known| known.bytes.clone());
+    let bytes = known.map_or_else(|| chunk.bytes(), Ok)?;
 
     let mut recent = lock(&RECENT);
     recent.retain(|known| !is_it(known) && known.segment.strong_count() > 0);
-    recent.push_back(Unpacked { segment, offset: chunk.offset, bytes: Arc::clone(&bytes) });
-    let mut held: usize = recent.iter().map(|known| known.bytes.capacity()).sum();
+    recent.push_back(Unpacked { segment, offset: chunk.offset, bytes: bytes.clone() });
+    let mut held: usize = recent.iter().map(|known| known.bytes.len()).sum();
     while held > MAX_BYTES || recent.len() > MAX_CHUNKS {
-        held -= recent.pop_front().map_or(0, |oldest| oldest.bytes.capacity());
+        held -= recent.pop_front().map_or(0, |oldest| oldest.bytes.len());
     }
     Ok(bytes)
 }

@@ -50,7 +50,7 @@ impl Registry {
         run: &str,
         ask: impl Fn(&RunState, &RunState) -> Result<Kind>,
     ) -> Result<Kind> {
-        ensure!(!base.is_empty(), "name the run to compare with as `base`");
+        ensure!(!base.is_empty(), "name the run to compare with as the base");
         let (first, second) = (self.run(base.min(run))?, self.run(base.max(run))?);
         let first = first.read();
         match base.cmp(run) {

@@ -2,12 +2,16 @@
 
 use super::damaged;
 use crate::sync::lock;
+use prost::bytes::Bytes;
 use std::io::{self, Read};
 use std::sync::Mutex;
 use zstd::bulk::Compressor;
 
 /// The most that a chunk may hold once decompressed.
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
+
+/// A chunk's size is only a claim, so a larger one gets its room as the data comes.
+const BELIEVED_BYTES: u64 = 64 << 20;
 
 /// Level 3 takes twice the time, and makes the stream's columns about a tenth smaller.
 const ZSTD_LEVEL: i32 = 1;
@@ -18,7 +22,7 @@ const MAX_IDLE: usize = 4;
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
 
 pub(crate) struct Packed {
-    pub(super) compressed: Vec<u8>,
+    pub(super) compressed: Bytes,
     /// These two are of the content.
     pub size: u64,
     pub(super) checksum: u32,
@@ -30,7 +34,7 @@ impl Packed {
         let (mut compressor, mut content) = lock(&IDLE).pop().unwrap_or_default();
         parts.iter().for_each(|part| content.extend_from_slice(part));
         compressor.set_compression_level(ZSTD_LEVEL)?;
-        let compressed = compressor.compress(&content)?;
+        let compressed = compressor.compress(&content)?.into();
         let packed = Self { compressed, size: content.len() as u64, checksum: crc32fast::hash(&content) };
         content.clear();
         content.shrink_to(MAX_IDLE_BUFFER_BYTES);
@@ -45,8 +49,7 @@ impl Packed {
         if self.size > MAX_CHUNK_BYTES {
             return Err(damaged("the chunk is over 1 GiB"));
         }
-        // The size is only a claim, so a large one gets its room as the data comes.
-        let content = if self.size <= MAX_IDLE_BUFFER_BYTES as u64 {
+        let content = if self.size <= BELIEVED_BYTES {
             zstd::bulk::decompress(&self.compressed, self.size as usize)?
         } else {
             let mut content = Vec::new();

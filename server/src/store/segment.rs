@@ -5,6 +5,8 @@ use crate::sync::lock;
 use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::{Content, Entry, Label};
 use mcap::records::{Record, op};
+use prost::bytes::Bytes;
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -83,31 +85,32 @@ impl Chunk {
     }
 
     /// The encoded [`Entry`].
-    pub fn bytes(&self) -> io::Result<Vec<u8>> {
+    pub fn bytes(&self) -> io::Result<Bytes> {
         self.unpack(&self.packed()?)
     }
 
     /// Its checksum has not been checked.
     pub fn packed(&self) -> io::Result<Packed> {
-        let record = self.segment.read_at(self.offset, self.length)?;
+        let record = Bytes::from(self.segment.read_at(self.offset, self.length)?);
         let body = record.get(RECORD_HEAD as usize..).unwrap_or_default();
         match mcap::parse_record(op::CHUNK, body).map_err(|error| self.damage(error))? {
-            Record::Chunk { header, data } if header.compression == "zstd" => Ok(Packed {
-                compressed: data.into_owned(),
-                size: header.uncompressed_size,
-                checksum: header.uncompressed_crc,
-            }),
+            Record::Chunk { header, data: Cow::Borrowed(data) } if header.compression == "zstd" => {
+                Ok(Packed {
+                    compressed: record.slice_ref(data),
+                    size: header.uncompressed_size,
+                    checksum: header.uncompressed_crc,
+                })
+            }
             _ => Err(self.damage("it is not a zstd chunk")),
         }
     }
 
-    pub fn unpack(&self, packed: &Packed) -> io::Result<Vec<u8>> {
-        let mut bytes = packed.content().map_err(|error| self.damage(error))?;
+    pub fn unpack(&self, packed: &Packed) -> io::Result<Bytes> {
+        let bytes = packed.content().map_err(|error| self.damage(error))?;
         if bytes.len() < MESSAGE_HEAD || bytes[0] != op::MESSAGE {
             return Err(self.damage("the chunk does not hold a message"));
         }
-        bytes.drain(..MESSAGE_HEAD);
-        Ok(bytes)
+        Ok(Bytes::from(bytes).slice(MESSAGE_HEAD..))
     }
 
     pub fn damage(&self, cause: impl std::fmt::Display) -> io::Error {

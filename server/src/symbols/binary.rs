@@ -1,14 +1,12 @@
 //! What is known about one module, read when it is first needed.
 
+use super::advice::{self, CARGO, SUPPLY};
 use super::demangle::{demangle, is_mangled, without_suffix};
 use super::dwarf::DebugInfo;
 use super::elf::SymbolTable;
 use super::search::{Found, Search};
 use heapline_proto::v1::SourceFrame;
 use rustc_hash::FxHashMap;
-
-/// Nobody expects debug info for what lies here.
-const SYSTEM_FOLDERS: [&str; 2] = ["/lib", "/usr/lib"];
 
 const MAX_ANSWERS: usize = 1 << 15;
 /// A few inlined frames, with their names and files.
@@ -87,8 +85,6 @@ impl Binary {
     }
 
     pub fn warning(&self, path: &str) -> Option<String> {
-        const SUPPLY: &str = "pass --symbols a folder with its unstripped binary or its debug file";
-        const CARGO: &str = "set `debug = \"limited\"` and `strip = \"none\"` in the Cargo profile";
         let Some(file) = &self.found.file else {
             return match path {
                 _ if self.found.replaced => {
@@ -112,15 +108,7 @@ impl Binary {
                 "{} belongs to another build of {path} and was ignored. For the build that ran, {SUPPLY}.",
                 wrong.display()
             )),
-            _ if SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) => None,
-            _ if path.ends_with("/libheapline.so") => None,
-            _ => {
-                let (state, missing) = match file.has_symbol_table {
-                    true => ("has no debug info", "lines and inlined functions"),
-                    false => ("is stripped", "function names"),
-                };
-                Some(format!("{path} {state}. To see {missing}, {CARGO} (-g for C and C++), or {SUPPLY}."))
-            }
+            _ => advice::without_debug_info(path, file),
         }
     }
 }

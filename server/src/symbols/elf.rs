@@ -62,6 +62,12 @@ impl Elf {
         })
     }
 
+    /// Compilers sign a file in a section that stripping leaves.
+    pub fn is_rust(&self) -> bool {
+        self.sections([".comment"])
+            .is_some_and(|[text]| text.split(|&byte| byte == 0).any(|line| line.starts_with(b"rustc ")))
+    }
+
     pub fn crc(&self) -> Option<u32> {
         (&self.file).rewind().ok()?;
         let mut reader = flate2::CrcReader::new(&self.file);

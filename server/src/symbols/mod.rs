@@ -2,6 +2,7 @@
 //!
 //! Invariant: a file is used only if it provably belongs to the module. No name is better than a wrong one.
 
+mod advice;
 mod binary;
 mod demangle;
 mod dwarf;
@@ -14,12 +15,13 @@ mod tests;
 
 pub use demangle::demangle;
 
+use crate::sync::lock;
 use binary::Binary;
 use heapline_proto::v1::{Module, Symbol};
 use search::Search;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// A module keeps up to two files open, and many systems allow only 1,024.
@@ -102,9 +104,4 @@ impl Symbolizer {
         cache.push(Arc::clone(&entry));
         entry
     }
-}
-
-/// What these locks guard is only ever filled in, so it stays usable after a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,8 @@
 //! Finds the files that belong to a module.
 
 use super::elf::{Elf, Stamp};
-use super::{Paths, SEARCH_AGAIN_AFTER, lock};
+use super::{Paths, SEARCH_AGAIN_AFTER};
+use crate::sync::lock;
 use heapline_proto::v1::Module;
 use std::collections::HashMap;
 use std::fs;
@@ -112,7 +113,7 @@ impl Search {
         let mut paths = Vec::new();
         if let [first, rest @ ..] = id {
             paths = self.indexed(id);
-            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+            let rest = crate::ids::hex(rest);
             paths.push(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
         }
         paths.into_iter().filter_map(|path| Elf::open(&path)).filter(move |file| file.build_id == id)

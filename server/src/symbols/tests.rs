@@ -140,6 +140,28 @@ fn rust_frames_have_paths_and_no_hashes() {
 }
 
 #[test]
+fn the_advice_fits_the_module() {
+    let project = Project::new(
+        "g++ -O1 -s game.cpp -o cpp; rustc -O -Cpanic=abort --crate-type cdylib -Cstrip=symbols game.rs -o rust",
+    );
+    let remedies = ["Cargo", " -g ", "debug package"];
+    let own = |name| project.path(name).to_str().unwrap().to_owned();
+    for (name, path, expected) in [
+        ("rust", own("rust"), Some("Cargo")),
+        ("cpp", own("cpp"), Some(" -g ")),
+        ("cpp", "/usr/local/bin/tool".into(), Some(" -g ")),
+        ("cpp", "/usr/bin/tool".into(), Some("debug package")),
+        ("rust", "/usr/bin/tool".into(), Some("debug package")),
+        ("cpp", "/usr/lib/libtool.so".into(), None),
+    ] {
+        let advice =
+            advice::without_debug_info(&path, &Elf::open(&project.path(name)).unwrap()).unwrap_or_default();
+        let given = remedies.into_iter().filter(|remedy| advice.contains(remedy));
+        assert!(given.eq(expected) && !advice.contains('`'), "{path}: {advice}");
+    }
+}
+
+#[test]
 fn a_debug_link_is_followed_only_to_the_right_file() {
     for id in ["sha1", "none"] {
         let project = Project::new(&format!(

@@ -34,6 +34,13 @@ impl Interval {
         end_ns.min(self.end_ns).saturating_sub(start_ns.max(self.start_ns))
     }
 
+    /// The part of something that lies inside, if there is any. That of an instant is empty.
+    pub fn part_of(self, start_ns: u64, duration_ns: u64) -> Option<Self> {
+        let part =
+            Self::new(start_ns.max(self.start_ns), start_ns.saturating_add(duration_ns).min(self.end_ns));
+        (part.length_ns() > 0 || self.contains(start_ns)).then_some(part)
+    }
+
     pub(super) fn union(self, other: Self) -> Self {
         Self { start_ns: self.start_ns.min(other.start_ns), end_ns: self.end_ns.max(other.end_ns) }
     }

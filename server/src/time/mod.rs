@@ -9,8 +9,10 @@ mod interval;
 mod lanes;
 mod ledger;
 mod model;
+mod pages;
 mod query;
 pub mod rows;
+mod samples;
 mod series;
 mod spans;
 #[cfg(test)]
@@ -21,8 +23,8 @@ mod validate;
 mod walk;
 
 pub use interval::Interval;
-pub use model::{Counts, TimeModel};
-pub use query::{Names, Samples, TimeData};
-pub use tree::Page;
+pub use model::TimeModel;
+pub use pages::{PAGES_PER_SUMMARY, Page};
+pub use query::{Names, TimeData};
 pub use validate::{BadTimeData, TableSizes, validate};
 pub use walk::Archive;

@@ -3,9 +3,10 @@
 use super::Interval;
 use super::lanes::LaneTable;
 use super::ledger::{Allocated, Ledger};
+use super::pages::{self, Page};
 use super::rows;
 use super::series::{PlotKey, Series, point};
-use super::tree::{self, NodeSizes, Page, Tree};
+use super::tree::{self, NodeSizes, Tree};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{
     Lane, PlotKind, PlotPoint, PlotPoints, PoolTotals, Snapshot, Status, TimeCheckpoint, TimeRange,
@@ -124,7 +125,7 @@ impl TimeModel {
     pub fn checkpoint(&mut self) -> Vec<u8> {
         self.close_block();
         let mut spine = self.tree.spine.clone();
-        spine.iter_mut().for_each(tree::starts_to_deltas);
+        spine.iter_mut().for_each(pages::starts_to_deltas);
         let held = self.held.iter().map(|(&(kind, name), &last)| PlotPoints {
             kind: kind.into(),
             name,
@@ -155,7 +156,7 @@ impl TimeModel {
 
     pub fn restore(checkpoint: &[u8]) -> Result<Self, prost::DecodeError> {
         let mut saved = TimeCheckpoint::decode(checkpoint)?;
-        saved.spine.iter_mut().for_each(tree::starts_from_deltas);
+        saved.spine.iter_mut().for_each(pages::starts_from_deltas);
         let held =
             saved.held.iter().filter_map(|plot| Some(((plot.kind(), plot.name), plot.points.first()?.last)));
         Ok(Self {

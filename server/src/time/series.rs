@@ -75,6 +75,11 @@ pub(super) fn point(during: Interval, value: f64) -> PlotPoint {
 }
 
 pub(super) fn merge_point(kept: &mut PlotPoint, later: &PlotPoint) {
+    if (kept.count, kept.duration_ns, kept.start_ns) == (0, 0, later.start_ns) {
+        // A block repeats a held value, but this one was replaced at once.
+        *kept = *later;
+        return;
+    }
     let end_ns = later.start_ns.saturating_add(later.duration_ns);
     kept.duration_ns = kept.duration_ns.max(end_ns.saturating_sub(kept.start_ns));
     kept.count = kept.count.saturating_add(later.count);

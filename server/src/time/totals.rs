@@ -1,13 +1,12 @@
 //! Sums of zones, CPU samples and frames, from detail and from summaries alike.
 
-use super::Interval;
 use super::durations::Distribution;
-use super::rows::{self, Zone};
-use heapline_proto::columns::{from_deltas, to_deltas};
-use heapline_proto::v1::{FrameCost, FrameTotals, Lane, SampleCounts, TimeTotals, ZoneTotals};
+use super::rows::Zone;
+use super::samples::SampleSums;
+use super::spans::{FIRST_ZONE_ROW, SAMPLES_ROW};
+use heapline_proto::v1::{FrameCost, FrameTotals, RowTotal, SpanRow, TimeTotals, ZoneTotals};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 /// How many of its slowest frames a summary keeps.
 pub(super) const MAX_SLOWEST: usize = 100;
@@ -82,86 +81,6 @@ impl ZoneSums {
     }
 }
 
-/// The sampling periods that one stack ran for.
-pub struct SampleCount {
-    pub lane: u32,
-    /// The processor's number plus one; 0 if unknown.
-    pub processor: u32,
-    pub stack: u32,
-    pub periods: u64,
-}
-
-/// Which samples are wanted, and which are told apart. What is not told apart counts as 0.
-#[derive(Clone, Copy, Default)]
-pub(super) struct SampleGrouping {
-    pub only_lane: Option<u32>,
-    pub join_lanes: bool,
-    pub join_processors: bool,
-}
-
-#[derive(Default)]
-pub(super) struct SampleSums {
-    grouping: SampleGrouping,
-    /// By lane and processor, then by stack.
-    periods: BTreeMap<(u32, u32), FxHashMap<u32, u64>>,
-    pub dropped: u64,
-}
-
-impl SampleSums {
-    pub fn new(grouping: SampleGrouping) -> Self {
-        Self { grouping, ..Self::default() }
-    }
-
-    pub fn add_lane(&mut self, number: u32, lane: &Lane, range: Interval) {
-        for sample in rows::samples(&lane.samples).filter(|sample| range.contains(sample.time_ns)) {
-            self.add(number, sample.processor, [(sample.stack, sample.periods)]);
-        }
-    }
-
-    pub fn add_dropped(&mut self, dropped: u64) {
-        self.dropped = self.dropped.saturating_add(dropped);
-    }
-
-    pub fn add_stored(&mut self, totals: &TimeTotals) {
-        for SampleCounts { lane, processor, stack_delta, periods } in &totals.samples {
-            self.add(*lane, *processor, from_deltas(stack_delta).zip(periods.iter().copied()));
-        }
-        self.add_dropped(totals.samples_dropped);
-    }
-
-    /// By stack, lane and processor.
-    pub fn into_counts(self) -> Vec<SampleCount> {
-        let counts = self.periods.into_iter().flat_map(|((lane, processor), stacks)| {
-            stacks.into_iter().map(move |(stack, periods)| SampleCount { lane, processor, stack, periods })
-        });
-        let mut counts: Vec<_> = counts.collect();
-        counts.sort_by_key(|count| count.stack);
-        counts
-    }
-
-    fn into_stored(self) -> Vec<SampleCounts> {
-        let stored = self.periods.into_iter().map(|((lane, processor), stacks)| {
-            let mut rows: Vec<_> = stacks.into_iter().collect();
-            rows.sort_unstable_by_key(|&(stack, _)| stack);
-            let stack_delta = to_deltas(rows.iter().map(|row| row.0));
-            SampleCounts { lane, processor, stack_delta, periods: rows.iter().map(|row| row.1).collect() }
-        });
-        stored.collect()
-    }
-
-    fn add(&mut self, lane: u32, processor: u32, rows: impl IntoIterator<Item = (u32, u64)>) {
-        let SampleGrouping { only_lane, join_lanes, join_processors } = self.grouping;
-        if only_lane.is_none_or(|only| only == lane) {
-            let group = (if join_lanes { 0 } else { lane }, if join_processors { 0 } else { processor });
-            let stacks = self.periods.entry(group).or_default();
-            for (stack, periods) in rows {
-                let total = stacks.entry(stack).or_default();
-                *total = total.saturating_add(periods);
-            }
-        }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct FrameSums {
     pub durations: Distribution,
@@ -216,7 +135,7 @@ impl Sums {
         self.frames.add_stored(totals);
     }
 
-    pub fn into_stored(mut self) -> TimeTotals {
+    pub fn into_stored(mut self, rows: &[SpanRow]) -> TimeTotals {
         let frames = FrameTotals {
             slowest: self.frames.take_slowest(MAX_SLOWEST),
             gc_ns: self.frames.gc_ns,
@@ -229,6 +148,12 @@ impl Sums {
             samples_dropped: self.samples.dropped,
             samples: self.samples.into_stored(),
             frames: Some(frames),
+            rows: rows.iter().filter(|row| row.row <= FIRST_ZONE_ROW).map(row_total).collect(),
         }
     }
+}
+
+fn row_total(SpanRow { lane, row, spans }: &SpanRow) -> RowTotal {
+    let amounts = spans.iter().map(|span| if *row == SAMPLES_ROW { span.count } else { span.busy_ns });
+    RowTotal { lane: *lane, row: *row, amount: amounts.fold(0, u64::saturating_add) }
 }

@@ -2,13 +2,12 @@
 
 use super::Interval;
 use super::lanes::LaneTable;
+use super::pages::{self, PAGES_PER_SUMMARY, Page};
 use super::rows;
 use super::series::Series;
 use super::spans::{SpanRows, end_of, lane_spans};
 use super::totals::Sums;
 use heapline_proto::v1::{Snapshot, TimeNode, TimeSummary};
-use prost::encoding::{DecodeContext, decode_key, decode_varint, skip_field};
-use prost::{DecodeError, Message};
 
 /// A node's time is divided into at least this many steps, and fewer than twice as many.
 const STEPS: u64 = 256;
@@ -40,14 +39,6 @@ impl Default for NodeSizes {
     }
 }
 
-/// A finished summary, for the run's archive to keep.
-pub struct Page {
-    pub key: u64,
-    /// 0 for the finest. A page is of use for as long as those of higher levels are kept too.
-    pub level: u32,
-    pub bytes: Vec<u8>,
-}
-
 #[derive(Default)]
 pub(super) struct Tree {
     /// The unfinished node of each level, from level 1 up. One without children is empty.
@@ -67,8 +58,8 @@ impl Tree {
             let node = finished.node.get_or_insert_default();
             (node.key, node.level) = (self.next_key, level as u32);
             let parent = adopt(std::mem::take(&mut self.spine[level]), &finished);
-            self.pages.push(Page { key: self.next_key, level: level as u32, bytes: encode(finished) });
-            self.next_key += 1;
+            self.pages.extend(pages::split(finished));
+            self.next_key = self.next_key.wrapping_add(PAGES_PER_SUMMARY as u64);
             if parent.children.len() < max_children {
                 self.spine[level] = parent;
                 return;
@@ -108,12 +99,13 @@ pub(super) fn summarise(snapshots: &[Snapshot], series: Series, lanes: &LaneTabl
         resolution_ns,
         ..Default::default()
     };
+    let rows = spans.finish();
     Some(TimeSummary {
         node: Some(node),
         children: Vec::new(),
-        rows: spans.finish(),
         series: Some(series.finish(0)),
-        totals: Some(sums.into_stored()),
+        totals: Some(sums.into_stored(&rows)),
+        rows,
     })
 }
 
@@ -142,83 +134,16 @@ fn adopt(mut parent: TimeSummary, child: &TimeSummary) -> TimeSummary {
         part.totals.iter().for_each(|totals| sums.add_stored(totals));
     }
     parent.children.push(newest);
+    let rows = spans.finish();
     TimeSummary {
         node: Some(node),
         children: parent.children,
-        rows: spans.finish(),
         series: Some(series.finish(node.resolution_ns)),
-        totals: Some(sums.into_stored()),
+        totals: Some(sums.into_stored(&rows)),
+        rows,
     }
 }
 
 fn resolution_for(cuts: Interval) -> u64 {
     1 << (cuts.length_ns() / STEPS).max(1).ilog2()
-}
-
-fn encode(mut summary: TimeSummary) -> Vec<u8> {
-    starts_to_deltas(&mut summary);
-    summary.encode_to_vec()
-}
-
-/// Which of a page's two large parts a question needs.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Bulk {
-    Neither,
-    Rows,
-    Samples,
-}
-
-pub(super) fn decode(page: &[u8], bulk: Bulk) -> Result<TimeSummary, DecodeError> {
-    const ROWS: u32 = 3;
-    const TOTALS: u32 = 5;
-    const TOTALS_SAMPLES: u32 = 2;
-    let mut summary = TimeSummary::default();
-    for_each_field(page, |number, field, mut value| match number {
-        ROWS if bulk != Bulk::Rows => Ok(()),
-        TOTALS if bulk != Bulk::Samples => {
-            let totals = summary.totals.get_or_insert_default();
-            decode_varint(&mut value)?;
-            for_each_field(
-                value,
-                |number, field, _| if number == TOTALS_SAMPLES { Ok(()) } else { totals.merge(field) },
-            )
-        }
-        _ => summary.merge(field),
-    })?;
-    starts_from_deltas(&mut summary);
-    Ok(summary)
-}
-
-/// Visits each field's number, all of its bytes, and those after its key.
-fn for_each_field(
-    mut bytes: &[u8],
-    mut visit: impl FnMut(u32, &[u8], &[u8]) -> Result<(), DecodeError>,
-) -> Result<(), DecodeError> {
-    while !bytes.is_empty() {
-        let field = bytes;
-        let (number, wire_type) = decode_key(&mut bytes)?;
-        let value = bytes;
-        skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
-        visit(number, &field[..field.len() - bytes.len()], &value[..value.len() - bytes.len()])?;
-    }
-    Ok(())
-}
-
-pub(super) fn starts_to_deltas(summary: &mut TimeSummary) {
-    for row in &mut summary.rows {
-        let mut previous = 0;
-        for span in &mut row.spans {
-            span.start_ns = span.start_ns.wrapping_sub(std::mem::replace(&mut previous, span.start_ns));
-        }
-    }
-}
-
-pub(super) fn starts_from_deltas(summary: &mut TimeSummary) {
-    for row in &mut summary.rows {
-        let mut start_ns = 0u64;
-        for span in &mut row.spans {
-            start_ns = start_ns.wrapping_add(span.start_ns);
-            span.start_ns = start_ns;
-        }
-    }
 }

@@ -1,15 +1,19 @@
 //! Finds the coarsest parts of a run that can answer a question about a range.
 
+use super::pages::{self, Piece};
 use super::series::join_gaps;
-use super::{Interval, TimeModel, tree};
+use super::{Interval, TimeModel};
+use crate::parallel;
 use heapline_proto::v1::{FrameSeries, Snapshot, TimeNode, TimeRange, TimeSummary};
+use prost::Message;
+use prost::bytes::Bytes;
 use std::io;
 use std::ops::RangeInclusive;
 
 /// Where a run's finished summaries and its snapshots are kept.
-pub trait Archive {
+pub trait Archive: Sync {
     /// `None` if the page was thinned.
-    fn page(&self, key: u64) -> io::Result<Option<Vec<u8>>>;
+    fn page(&self, key: u64) -> io::Result<Option<Bytes>>;
 
     /// Visits the snapshots with these numbers in order. Returns `false`, having visited none, if they were thinned.
     fn snapshots(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(&Snapshot)) -> io::Result<bool>;
@@ -36,17 +40,37 @@ pub(super) enum Step {
     Descend,
 }
 
+pub(super) type Steps<'a> = &'a (dyn Fn(&TimeNode) -> Step + Sync);
+
 pub(super) struct Walk<'a> {
     pub model: &'a TimeModel,
     pub archive: &'a dyn Archive,
     pub range: Interval,
-    pub step: &'a dyn Fn(&TimeNode) -> Step,
-    /// Without this, a block's series is the finest detail.
+    pub step: Steps<'a>,
+    /// What is needed of a summary that is used.
+    pub pieces: &'a [Piece],
+    /// What is needed of a block that is entered.
     pub read_snapshots: bool,
-    pub bulk: tree::Bulk,
+    pub read_series: bool,
 }
 
 impl Walk<'_> {
+    /// Takes a block's series as the finest detail.
+    pub fn of_series(self) -> Self {
+        Self { read_snapshots: false, read_series: true, ..self }
+    }
+
+    /// Like [`Self::run`], but visits nothing after a failure.
+    pub fn try_run(&self, mut visit: impl FnMut(Part) -> io::Result<()>) -> io::Result<Vec<TimeRange>> {
+        let mut visited = Ok(());
+        let thinned = self.run(|part| {
+            if visited.is_ok() {
+                visited = visit(part);
+            }
+        });
+        visited.and(thinned)
+    }
+
     /// Visits the parts, oldest first, and returns where detail was needed but has been thinned.
     pub fn run(&self, mut visit: impl FnMut(Part)) -> io::Result<Vec<TimeRange>> {
         let mut thinned = Vec::new();
@@ -63,9 +87,11 @@ impl Walk<'_> {
                 self.enter(summary, node, self.step_for(node), &mut visit)?;
             }
         }
-        let mut newest = self.model.block.series.clone();
-        self.model.ledger.write_pending(&mut newest);
-        visit(Part::Series(&newest.finish(0)));
+        if self.read_series {
+            let mut newest = self.model.block.series.clone();
+            self.model.ledger.write_pending(&mut newest);
+            visit(Part::Series(&newest.finish(0)));
+        }
         if self.read_snapshots {
             self.model.block.snapshots.iter().for_each(|snapshot| visit(Part::Snapshot(snapshot)));
         }
@@ -83,6 +109,16 @@ impl Walk<'_> {
         step: Step,
         visit: &mut dyn FnMut(Part),
     ) -> io::Result<()> {
+        let mut stored = None;
+        let mut visit_thinned = |gone: &TimeNode, visit: &mut dyn FnMut(Part)| {
+            // Only the spine's summaries have their node, and they are whole.
+            if summary.node.is_none() && stored.is_none() {
+                stored = self.load(node, self.pieces)?;
+            }
+            let during = Interval::new(gone.start_ns, gone.end_ns);
+            visit(Part::Thinned { coarse: stored.as_ref().unwrap_or(summary), during });
+            io::Result::Ok(())
+        };
         match step {
             Step::Skip => {}
             Step::UseSummary => visit(Part::Summary(summary)),
@@ -91,41 +127,47 @@ impl Walk<'_> {
                 if self.read_snapshots
                     && !self.archive.snapshots(numbers, &mut |cut| visit(Part::Snapshot(cut)))?
                 {
-                    visit(Part::Thinned {
-                        coarse: summary,
-                        during: Interval::new(node.start_ns, node.end_ns),
-                    });
+                    visit_thinned(node, visit)?;
                 } else {
                     summary.series.iter().for_each(|series| visit(Part::Series(series)));
                 }
             }
-            // A damaged file could make a node its own ancestor, so levels must fall.
             Step::Descend => {
-                for child in summary.children.iter().filter(|child| child.level < node.level.min(64)) {
-                    self.enter_child(summary, child, visit)?;
+                // A damaged file could make a node its own ancestor, so levels must fall.
+                let children = summary.children.iter().filter(|child| child.level < node.level.min(64));
+                let children = children.map(|child| (child, self.step_for(child)));
+                let children: Vec<_> = children.filter(|&(_, step)| step != Step::Skip).collect();
+                let loaded =
+                    parallel::map(&children, |&(child, step)| self.load(child, self.needed(child, step)));
+                for (&(child, step), loaded) in children.iter().zip(loaded) {
+                    match loaded? {
+                        Some(summary) => self.enter(&summary, child, step, visit)?,
+                        None => visit_thinned(child, visit)?,
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    fn enter_child(
-        &self,
-        parent: &TimeSummary,
-        child: &TimeNode,
-        visit: &mut dyn FnMut(Part),
-    ) -> io::Result<()> {
-        let step = self.step_for(child);
-        if step == Step::Skip {
-            return Ok(());
+    fn needed(&self, node: &TimeNode, step: Step) -> &[Piece] {
+        match step {
+            Step::UseSummary => self.pieces,
+            _ if node.level == 0 && self.read_series => &[Piece::Series],
+            // A block has none, but the page tells that it has not been thinned.
+            _ => &[Piece::Children],
         }
-        match self.archive.page(child.key)? {
-            Some(page) => self.enter(&tree::decode(&page, self.bulk)?, child, step, visit)?,
-            None => {
-                visit(Part::Thinned { coarse: parent, during: Interval::new(child.start_ns, child.end_ns) })
-            }
+    }
+
+    /// `None` if the node was thinned.
+    fn load(&self, node: &TimeNode, pieces: &[Piece]) -> io::Result<Option<TimeSummary>> {
+        let mut summary = TimeSummary::default();
+        for &piece in pieces {
+            let Some(page) = self.archive.page(node.key.wrapping_add(piece as u64))? else { return Ok(None) };
+            summary.merge(page)?;
         }
-        Ok(())
+        pages::starts_from_deltas(&mut summary);
+        Ok(Some(summary))
     }
 }
 

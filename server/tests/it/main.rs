@@ -6,6 +6,7 @@ mod gating;
 #[cfg(target_os = "linux")]
 mod gprofng;
 mod guards;
+mod layers;
 mod naive;
 mod process;
 mod queries;

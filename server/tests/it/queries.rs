@@ -2,9 +2,12 @@
 
 use crate::naive;
 use crate::script::{STEP_NS, Script};
+use flate2::read::GzDecoder;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
+use heapline_server::export::{Format, Options, export};
 use heapline_server::run::{self, Run, RunWriter, Spacing, Target};
+use heapline_server::symbols::Symbolizer;
 use heapline_server::{load, query};
 use proptest::collection::vec;
 use proptest::option;
@@ -12,6 +15,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -45,7 +49,7 @@ pub fn info(records: &[Record]) -> RunInfo {
 pub fn saved_and_opened(run: &Run) -> Arc<Run> {
     let mut file = tempfile::tempfile().unwrap();
     let saved = run.read().save();
-    saved.write(&mut file, &|_, _| {}).unwrap();
+    saved.write(&mut file).unwrap();
     run::open_file(file, &|_, _| {}).unwrap()
 }
 
@@ -247,4 +251,25 @@ fn a_sampled_block_stands_for_many() {
         (live.count, live.bytes())
     };
     assert_eq!([live(""), live("gpu")], [(11 + 1, 11 * 100 + 5000), (1, 100)]);
+
+    let is_labelled = |format, pool: &str| {
+        let options = Options { weight: None, scope: Scope { pool: pool.into(), ..Scope::default() } };
+        let mut file = Vec::new();
+        let notes = export(&run.read(), format, &options, &mut file).unwrap();
+        if format == Format::Pprof {
+            GzDecoder::new(std::mem::take(&mut file).as_slice()).read_to_end(&mut file).unwrap();
+        }
+        [notes.concat().contains("estimates"), String::from_utf8_lossy(&file).contains("estimates")]
+    };
+    assert_eq!([Format::Pprof, Format::Chrome].map(|format| is_labelled(format, "")), [[true; 2]; 2]);
+    assert_eq!(
+        [is_labelled(Format::Folded, ""), is_labelled(Format::Pprof, "gpu")],
+        [[true, false], [false; 2]]
+    );
+    let mut profile = tempfile::tempfile().unwrap();
+    export(&run.read(), Format::Pprof, &Options::default(), &mut profile).unwrap();
+    let imported = load::Loader::new(&Symbolizer::new(Vec::new())).load_file(profile, "heap.pb.gz").unwrap();
+    assert_eq!(query::summary(&imported.read()).heap_sample_bytes, 1000);
+    let zones = query::answer(&run.read(), &Scope::default(), &view::Query::Zones(ZonesQuery::default()));
+    assert!(matches!(zones, Ok(answer::Kind::Zones(ZoneTable { estimated: true, .. }))));
 }

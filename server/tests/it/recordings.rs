@@ -3,7 +3,7 @@
 use crate::queries::{TIGHT, info};
 use crate::script::{Script, records};
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{BlocksQuery, Entry, Scope, SitesQuery};
+use heapline_proto::v1::{BlocksQuery, Entry, Scope, SitesQuery, answer, view};
 use heapline_proto::wire;
 use heapline_server::load::Loader;
 use heapline_server::query;
@@ -11,6 +11,7 @@ use heapline_server::run::{Run, RunWriter, Target};
 use heapline_server::symbols::Symbolizer;
 use prost::Message;
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -104,6 +105,41 @@ fn a_damaged_byte_never_gives_a_wrong_figure() {
     assert!(noticed > 0);
 }
 
+const FIRST_FORMAT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-restarts.heapline");
+
+fn turning_over() -> Script {
+    let frame = |n: u64| {
+        let free = n.checked_sub(3).map(|old| format!("free b{old};")).unwrap_or_default();
+        format!("alloc b{n} {} game::main>game::grow{}; {free} frame;", 1 << (n % 12), n % 3)
+    };
+    Script::new(1, &((0..40).map(frame).collect::<String>() + "end"))
+}
+
+#[test]
+#[ignore = "run it once, before the format's release"]
+fn write_the_fixture_with_restart_points() {
+    File::create_new(FIRST_FORMAT).unwrap().write_all(&recording_of(&turning_over())).unwrap();
+}
+
+#[test]
+fn the_first_formats_checkpoints_restart_points_and_pages_are_read() {
+    let (script, bytes) = (turning_over(), std::fs::read(FIRST_FORMAT).unwrap());
+    let channels =
+        mcap::MessageStream::new(&bytes).unwrap().map(|message| message.unwrap().channel.topic.clone());
+    assert_eq!(channels.collect::<BTreeSet<_>>().len(), 7);
+    let run = load(&bytes).unwrap();
+    for (cut, search) in script.cuts.iter().step_by(3).zip(["", "grow1"].into_iter().cycle()) {
+        let (from_ns, to_ns) = (Some(cut.end_ns / 2), Some(cut.end_ns));
+        crate::naive::check(
+            &script,
+            &run.read(),
+            &Scope { from_ns, to_ns, search: search.into(), ..Scope::default() },
+        );
+    }
+    let frames = query::answer(&run.read(), &Scope::default(), &view::Query::Frames(Default::default()));
+    assert!(matches!(frames, Ok(answer::Kind::Frames(frames)) if frames.count == 40 && !frames.approximate));
+}
+
 #[test]
 fn a_newer_format_is_refused_with_advice() {
     let mut bytes = recording_of(&growing());
@@ -114,6 +150,8 @@ fn a_newer_format_is_refused_with_advice() {
         message.contains("test.heapline") && message.contains("version 2") && message.contains("upgrade"),
         "{message}"
     );
+    let message = format!("{:#}", load(b"\x89heapline-dump2\n\0\0\0\0").err().unwrap());
+    assert!(message.contains("upgrade"), "{message}");
 }
 
 #[test]

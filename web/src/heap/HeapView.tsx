@@ -54,7 +54,7 @@ function HeapPanel({ run }: { run: Run }) {
     metric: sortedBy.metric,
     group: group.value.grouping,
     byName,
-    ascending: reversed.value,
+    reversed: reversed.value,
     limit,
     // The first question lists every site; the others, those that they are about.
     nonzero: question !== QUESTIONS[0] && sortedBy === measure,

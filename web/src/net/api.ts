@@ -42,7 +42,7 @@ export async function downloadExport(id: string, options: Record<string, string 
 
 export interface CaptureChange {
   zones?: boolean;
-  sampler?: "start" | "stop" | "continue";
+  sampler?: "start" | "stop" | "resume";
   duration_ns?: number;
 }
 

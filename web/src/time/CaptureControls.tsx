@@ -46,7 +46,7 @@ export function CaptureControls({ run, zones }: { run: Run; zones?: boolean }) {
       >
         {capture.samplerOn
           ? item("Stop", "keeps the samples", { sampler: "stop" })
-          : item("Continue", "keeps the samples", { sampler: "continue" })}
+          : item("Continue", "keeps the samples", { sampler: "resume" })}
         <h3 class="heading">Discard the samples and</h3>
         {item("Start afresh", "", { sampler: "start" })}
         {TIMED_SECONDS.map((seconds) =>

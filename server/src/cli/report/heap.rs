@@ -1,15 +1,12 @@
 //! The report's text about the run and its sites.
 
+use crate::cli::stacks::{amount, context, estimate_label, place, stack_lines, write_title};
 use crate::cli::text::{Table, bytes, count, duration, plain};
 use crate::query::{figure, metric_name};
 use heapline_proto::v1::{
-    BlockPage, Coverage, Figures, Flame, Grouping, Metric, Overview, Peak, RunSummary, SiteRow, SiteTable,
-    StackFrame,
+    BlockPage, Figures, Grouping, Metric, Overview, Peak, RunSummary, SiteRow, SiteTable,
 };
 use std::io::{self, Write};
-
-/// How many of the application's callers follow a site when its whole stack is not asked for.
-const CALLERS: usize = 3;
 
 pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Result<()> {
     let run = overview.run.clone().unwrap_or_default();
@@ -100,15 +97,6 @@ pub(super) fn write_sites(
     write_rows(out, &columns, &total, sites.row_count, &sites.rows, layout)
 }
 
-fn estimate_label(estimated: bool) -> &'static str {
-    if estimated { " (estimated)" } else { "" }
-}
-
-pub(super) fn write_title(out: &mut dyn Write, title: &str, coverage: &Coverage) -> io::Result<()> {
-    writeln!(out, "\n{title}{}", estimate_label(coverage.estimated))?;
-    coverage.notes.iter().try_for_each(|note| writeln!(out, "  Note: {note}"))
-}
-
 pub(super) fn write_rows(
     out: &mut dyn Write,
     columns: &[Metric],
@@ -133,7 +121,14 @@ pub(super) fn write_rows(
     for row in rows {
         let blamed = row.blamed.clone().unwrap_or_default();
         let label = match layout.group {
-            Grouping::Site => format!("{}  [{}]", place(&blamed), context(row)),
+            Grouping::Site => {
+                let context = context([&row.thread, &row.tag, &row.zone, &row.type_name]);
+                format!(
+                    "{}  [{}]",
+                    place(&blamed),
+                    [vec![format!("site {}", row.site)], context].concat().join(", ")
+                )
+            }
             Grouping::Stack | Grouping::Function => place(&blamed),
             _ => row.label.clone(),
         };
@@ -164,27 +159,6 @@ pub(super) fn write_peak(out: &mut dyn Write, peak: &Peak, stacks: bool, limit: 
     table.write(out)
 }
 
-pub(in crate::cli) fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {
-    let title = format!("Call tree of {}, down to 1%", metric_name(metric).replace('-', " "));
-    write_title(out, &title, &tree.coverage.clone().unwrap_or_default())?;
-    let mut table = Table::new(["total", "share", "self", ""]);
-    for (node, &depth) in tree.depth.iter().enumerate() {
-        let share = 100.0 * tree.width[node] as f64 / tree.width[0].max(1) as f64;
-        let name = format!(
-            "{}{}",
-            " ".repeat(depth as usize),
-            tree.functions[tree.function[node] as usize].short_name
-        );
-        table.row([
-            amount(metric, tree.value[node]),
-            format!("{share:.1}%"),
-            amount(metric, tree.self_value[node]),
-            name,
-        ]);
-    }
-    table.write(out)
-}
-
 pub(super) fn write_blocks(out: &mut dyn Write, page: &BlockPage) -> io::Result<()> {
     let title = format!("Live blocks: {} with {}", count(page.count), bytes(page.bytes));
     write_title(out, &title, &page.coverage.clone().unwrap_or_default())?;
@@ -201,45 +175,4 @@ pub(super) fn write_blocks(out: &mut dyn Write, page: &BlockPage) -> io::Result<
         ]);
     }
     if page.blocks.is_empty() { Ok(()) } else { table.write(out) }
-}
-
-pub(in crate::cli) fn amount(metric: Metric, value: i64) -> String {
-    if metric_name(metric).contains("bytes") { bytes(value) } else { count(value) }
-}
-
-pub(in crate::cli) fn place(frame: &StackFrame) -> String {
-    with_line(&frame.short_name, frame.file.rsplit(['/', '\\']).next().unwrap_or_default(), frame.line)
-}
-
-fn with_line(name: &str, file: &str, line: u32) -> String {
-    match (file, line) {
-        ("", _) => name.to_owned(),
-        (_, 0) => format!("{name}  {file}"),
-        _ => format!("{name}  {file}:{line}"),
-    }
-}
-
-fn context(row: &SiteRow) -> String {
-    let parts = [("thread", &row.thread), ("tag", &row.tag), ("zone", &row.zone), ("type", &row.type_name)];
-    let parts =
-        parts.iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| format!(", {kind} {name}"));
-    format!("site {}{}", row.site, parts.collect::<String>())
-}
-
-pub(in crate::cli) fn stack_lines(stack: &[StackFrame], blamed: &StackFrame, whole: bool) -> Vec<String> {
-    if whole {
-        let line = |frame: &StackFrame| {
-            format!(
-                "    {}{}",
-                with_line(&frame.function, &frame.file, frame.line),
-                if frame.inlined { " (inlined)" } else { "" }
-            )
-        };
-        return stack.iter().map(line).collect();
-    }
-    let callers = stack.iter().skip_while(|frame| *frame != blamed).skip(1).filter(|frame| !frame.runtime);
-    let names: Vec<&str> = callers.take(CALLERS + 1).map(|frame| frame.short_name.as_str()).collect();
-    let more = if names.len() > CALLERS { " < ..." } else { "" };
-    let line = format!("  < {}{more}", names[..names.len().min(CALLERS)].join(" < "));
-    if names.is_empty() { Vec::new() } else { vec![line] }
 }

@@ -1,6 +1,6 @@
 //! The report's text for findings and source.
 
-use super::heap::amount;
+use crate::cli::stacks::{amount, write_title};
 use crate::cli::text::{Table, count, plain};
 use crate::query::metric_name;
 use crate::run::RunState;
@@ -72,7 +72,7 @@ pub(super) fn write_source(out: &mut dyn Write, source: &Source, metric: Metric)
     } else {
         format!(" at {}:{}", plain(&source.file), source.line)
     };
-    super::heap::write_title(out, &format!("Source{place}"), &source.coverage.clone().unwrap_or_default())?;
+    write_title(out, &format!("Source{place}"), &source.coverage.clone().unwrap_or_default())?;
     if !source.note.is_empty() {
         writeln!(out, "  Note: {}", plain(&source.note))?;
     }

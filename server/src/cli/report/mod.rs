@@ -5,10 +5,9 @@ mod insight;
 mod statistics;
 mod time;
 
-pub(super) use heap::{amount, place, stack_lines, write_tree};
-
 use super::args::{ScopeArgs, SourceArgs, named};
 use super::files::LoadArgs;
+use super::stacks::write_tree;
 use crate::query;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
@@ -221,17 +220,9 @@ impl Report {
                 heap::write_peak(out, peak, self.stacks, self.limit as usize)?;
             }
         }
-        if let Some(source) = &answers.source {
-            let metric = self.metric.or_else(|| query::default_metric(run, scope));
-            insight::write_source(out, source, metric.unwrap_or_default())?;
-        }
-        if let Some(tree) = &answers.tree {
-            heap::write_tree(
-                out,
-                tree,
-                self.metric.or_else(|| query::default_metric(run, scope)).unwrap_or_default(),
-            )?;
-        }
+        let metric = self.metric.or_else(|| query::default_metric(run, scope)).unwrap_or_default();
+        answers.source.iter().try_for_each(|source| insight::write_source(out, source, metric))?;
+        answers.tree.iter().try_for_each(|tree| write_tree(out, tree, metric))?;
         answers.blocks.iter().try_for_each(|blocks| heap::write_blocks(out, blocks))?;
         answers
             .statistics

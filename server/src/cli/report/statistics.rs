@@ -1,6 +1,7 @@
 //! The report's text for `--statistics`.
 
-use super::heap::{Layout, write_peak, write_rows, write_title};
+use super::heap::{Layout, write_peak, write_rows};
+use crate::cli::stacks::write_title;
 use crate::cli::text::{Table, bytes, count, duration};
 use heapline_proto::v1::{Grouping, Histogram, Metric, Statistics};
 use std::io::{self, Write};

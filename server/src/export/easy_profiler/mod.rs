@@ -63,18 +63,10 @@ pub(super) fn write(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Resul
         bookmarks: Vec::new(),
         too_deep: 0,
     };
-    let mut added = Ok(());
     let thinned = time.for_each_snapshot(range, |snapshot| {
-        if added.is_ok() {
-            added = snapshot.lanes.iter().try_for_each(|lane| capture.add_lane(lane));
-        }
+        snapshot.lanes.iter().try_for_each(|lane| capture.add_lane(lane))
     })?;
-    time.for_each_series(range, |series| {
-        if added.is_ok() {
-            added = capture.add_series(series);
-        }
-    })?;
-    added?;
+    time.for_each_series(range, |series| capture.add_series(series))?;
     for lane in time.open_lanes() {
         let open: Vec<Zone> = rows::zones(&lane.open_zones).collect();
         open.into_iter().rev().try_for_each(|zone| capture.add_zone(lane, zone))?;
@@ -155,7 +147,9 @@ impl Capture<'_> {
         values.sort_by_key(|&(time_ns, ..)| time_ns);
         let mut values = values.into_iter().peekable();
         for frame in &series.frames {
-            while let Some(value) = values.next_if(|value| value.0 < frame.start_ns + frame.duration_ns) {
+            while let Some(value) =
+                values.next_if(|value| value.0 < frame.start_ns.saturating_add(frame.duration_ns))
+            {
                 self.add_value(value)?;
             }
             if let Some(times) = self.cut(frame.start_ns, frame.duration_ns) {
@@ -215,9 +209,7 @@ impl Capture<'_> {
 
     /// The start and end of the part in the range, if there is any.
     fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<[[u8; 8]; 2]> {
-        let inside_ns = self.range.overlap_ns(start_ns, start_ns.saturating_add(duration_ns));
-        let start = start_ns.max(self.range.start_ns);
-        (inside_ns > 0 || self.range.contains(start_ns)).then(|| [ticks(start), ticks(start + inside_ns)])
+        self.range.part_of(start_ns, duration_ns).map(|inside| [inside.start_ns, inside.end_ns].map(ticks))
     }
 
     fn write(&mut self, process: u32, (from_ns, to_ns): (u64, u64), out: &mut dyn Write) -> io::Result<()> {

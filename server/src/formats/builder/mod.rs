@@ -12,7 +12,6 @@ pub(super) use timeline::{LaneId, Timeline};
 use super::input::{Result, Stop};
 use heapline_proto::v1::{End, Figure, Record, RunInfo, Snapshot, Status, record::Kind};
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use tables::Tables;
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Record) -> anyhow::Result<()>;
@@ -31,7 +30,7 @@ pub(super) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(app: &str, sink: Sink<'a>) -> Self {
-        let id = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat();
+        let id = crate::ids::new_run_id();
         Self {
             sink,
             run: RunInfo { id, app: app.into(), ..RunInfo::default() },

@@ -107,7 +107,7 @@ impl Reader {
                 .note("Times heaptrack attached to a running process, whose earlier blocks are unknown"),
             b'S' => builder.note("Leak suppressions not applied"),
             b'#' => self.finished |= rest.starts_with(b"ips:"),
-            b'x' | b'm' => bad!("this is a raw recording; interpret it first, with `heaptrack --interpret`"),
+            b'x' | b'm' => bad!("this is a raw recording; interpret it first, with heaptrack --interpret"),
             _ => bad!("a line cannot start with {:?}", char::from(kind)),
         }
         if self.strings.len().max(self.stacks.len()).max(self.classes.len()) > limits::HELD_ITEMS {

@@ -44,7 +44,7 @@ pub fn import(
             _ if chrome::recognises(head) => chrome::read(input, builder),
             _ if pprof::recognises(head) => pprof::read(input, builder),
             _ if pprof::is_legacy_text(head) => {
-                bad!("this is pprof's old text format; convert it with `go tool pprof -proto`")
+                bad!("this is pprof's old text format; convert it with go tool pprof -proto")
             }
             _ if head.starts_with(b"\x89MCAP") || head.starts_with(heapline_proto::wire::DUMP_MAGIC) => {
                 bad!("this is a compressed Heapline recording; decompress it first")

@@ -143,11 +143,11 @@ fn blame_time(
 
     // Samples scatter over a function's lines, so they are summed by function, under its heaviest stack.
     let mut by_function: BTreeMap<u32, (u64, (u64, u32))> = BTreeMap::new();
-    for samples in run.time().samples(frame)?.counts {
-        let function = run.model.code.blamed(&run.model.tables, samples.stack).function;
+    for (stack, periods) in run.time().samples(frame)?.stacks() {
+        let function = run.model.code.blamed(&run.model.tables, stack).function;
         let (total, heaviest) = by_function.entry(function).or_default();
-        *total = total.saturating_add(samples.periods);
-        *heaviest = (samples.periods, samples.stack).max(*heaviest);
+        *total = total.saturating_add(periods);
+        *heaviest = (periods, stack).max(*heaviest);
     }
     let mut heaviest: Vec<_> = by_function.into_values().collect();
     heaviest.sort_unstable_by(|a, b| b.cmp(a));

@@ -88,8 +88,8 @@ pub(super) fn findings(run: &RunState, usual_frame_ns: u64) -> Result<Vec<Findin
     }
     let recent = recent(run, usual_frame_ns)?;
     let mut findings = every_frame(run, &recent);
-    let mut reallocating = reallocs(run, &recent);
-    for earlier in reallocs(run, &whole_run(run)) {
+    let mut reallocating = reallocs(run, &recent, true);
+    for earlier in reallocs(run, &whole_run(run), false) {
         if reallocating.len() < MOST_OF_A_KIND && reallocating.iter().all(|known| known.key != earlier.key) {
             reallocating.push(earlier);
         }
@@ -180,7 +180,7 @@ fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
     stretch.heaviest(|activity| activity.allocations, qualifies).into_iter().map(describe).collect()
 }
 
-fn reallocs(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
+fn reallocs(run: &RunState, stretch: &Stretch, is_recent: bool) -> Vec<Finding> {
     let rate = |tally: &Tally| tally.activity.reallocs as f64 * 1e9 / stretch.range.length_ns().max(1) as f64;
     let qualifies =
         |tally: &Tally| tally.activity.reallocs >= LEAST_REALLOCS && rate(tally) >= LEAST_REALLOCS_PER_SECOND;
@@ -188,13 +188,15 @@ fn reallocs(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
         let finding = about_site(run, FindingKind::Reallocs, site, stretch.range, "reallocs");
         let (reallocs, during) =
             (counted(tally.activity.reallocs as i64, "realloc"), span(stretch.range.length_ns()));
+        let (subject, per_second) = (subject(&finding), count(rate(tally).round() as i64));
+        let summary = match is_recent {
+            true => format!("{subject} keeps reallocating, {per_second} times a second."),
+            // It may all have been one burst.
+            false => format!("{subject} reallocated {} times in all.", count(tally.activity.reallocs)),
+        };
         Finding {
             severity: if rate(tally) >= 300.0 { Severity::Medium } else { Severity::Low }.into(),
-            summary: format!(
-                "{} keeps reallocating, {} times a second.",
-                subject(&finding),
-                count(rate(tally).round() as i64)
-            ),
+            summary,
             evidence: vec![
                 format!("It made {reallocs} in {during}, and each may copy the whole block."),
                 "Reserve the capacity first, or keep the buffer and clear it.".to_owned(),

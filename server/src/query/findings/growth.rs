@@ -26,6 +26,8 @@ struct Series<'a> {
     starts_ns: &'a [u64],
     lows: Vec<f64>,
     swing: f64,
+    /// The work done by the start of each step; empty if that is not known for them all.
+    work: &'a [u64],
 }
 
 impl<'a> Series<'a> {
@@ -40,7 +42,9 @@ impl<'a> Series<'a> {
             swing = f64::max(swing, trend.swing() as f64);
         }
         let starts = run.model.trends.steps.starts();
-        let mut series = Self { starts_ns: &starts[starts.len() - steps - 1..], lows, swing };
+        let work = work_done(run);
+        let work = work.len().checked_sub(steps).map_or(&[][..], |first| &work[first..]);
+        let mut series = Self { starts_ns: &starts[starts.len() - steps - 1..], lows, swing, work };
         if run.model.position.ended {
             series.drop_shutdown();
         }
@@ -60,7 +64,8 @@ impl<'a> Series<'a> {
 
     fn growth(&self) -> Option<Growth> {
         let starts: Vec<f64> = self.starts_ns.iter().map(|&start| start as f64 / 1e9).collect();
-        shape::growth(&starts, &self.lows, self.swing)
+        let work: Vec<f64> = self.work.iter().map(|&work| work as f64).collect();
+        shape::growth(&starts, &work, &self.lows, self.swing)
     }
 
     fn range(&self, growth: &Growth) -> Interval {
@@ -80,6 +85,13 @@ impl<'a> Series<'a> {
         let time = |point| range.start_ns + range.length_ns() / TREND_POINTS * point;
         (0..TREND_POINTS).map(|point| self.low_at(time(point)) as u64).collect()
     }
+}
+
+/// A program with frames works by the frame. In any other, the blocks that it is done with stand for its
+/// requests. Those that it keeps do not count, or every cache would grow evenly with its own allocations.
+fn work_done(run: &RunState) -> &[u64] {
+    let Some([frames, frees]) = &run.model.trends.work else { return &[] };
+    if run.model.position.frames > 0 { frames.lows() } else { frees.lows() }
 }
 
 struct Growing<'a> {
@@ -192,6 +204,10 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
     };
     let gained = format!("It gained {} in {}.", bytes(growth.bytes as i64), span(range.length_ns()));
     let mut evidence = vec![gained, holds, verdict];
+    if growth.follows_work {
+        let unit = if run.model.position.frames > 0 { "in each frame" } else { "for the same work" };
+        evidence.push(format!("The program's own pace changed meanwhile; the gain {unit} did not."));
+    }
     if growth.pace == Pace::Steady && range.length_ns() < DOUBT_NS {
         evidence.push(
             "A cache that is still filling looks the same. If it levels off, this finding goes.".into(),

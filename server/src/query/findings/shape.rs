@@ -11,6 +11,9 @@ pub(super) const LEAK_SECONDS: f64 = 22.0;
 const NOTICE_SECONDS: f64 = 4.0;
 const LEAST_BYTES: f64 = 1024.0;
 const LEAST_RISES: usize = 4;
+/// With fewer rises, frames or frees, one of two clocks would fit by chance.
+const LEAST_RISES_BY_WORK: usize = 12;
+const LEAST_WORK: f64 = 200.0;
 /// One rise fewer is worth a mention, though no verdict, if they are this close to a line and take this long.
 const EVEN_STEPS: (f64, f64) = (0.1, 16.0);
 /// Rises smaller than this share of the growth count only once they add up to it.
@@ -35,17 +38,20 @@ pub(super) struct Growth {
     pub bytes_per_second: f64,
     /// Each of the last rises took twice as long as the one before, as those of a vector do.
     pub doubles: bool,
+    /// It is steady only when measured against the work done.
+    pub follows_work: bool,
 }
 
 /// `starts` has the time in seconds at which each step began, and then the end of the last. `lows` has the
 /// least that was held during each step. `swing` is how far the level moves within any step; the lows of a
-/// sawtooth can creep by part of that, just by drifting against the cuts.
-pub(super) fn growth(starts: &[f64], lows: &[f64], swing: f64) -> Option<Growth> {
+/// sawtooth can creep by part of that, just by drifting against the cuts. `work` is empty, or a second clock:
+/// how much the program had done when each step began.
+pub(super) fn growth(starts: &[f64], work: &[f64], lows: &[f64], swing: f64) -> Option<Growth> {
     let mut floor = lows.to_vec();
     for step in (1..floor.len()).rev() {
         floor[step - 1] = floor[step - 1].min(floor[step]);
     }
-    let curve = Curve { starts, lows, floor: &floor, swing };
+    let curve = Curve { starts, work, lows, floor: &floor, swing };
     let (now, top) = (*starts.get(lows.len())?, *floor.last()?);
     let (mut longest, mut wanted_seconds) = (None::<Growth>, f64::INFINITY);
     for first in 0..lows.len() {
@@ -68,6 +74,7 @@ pub(super) fn growth(starts: &[f64], lows: &[f64], swing: f64) -> Option<Growth>
 
 struct Curve<'a> {
     starts: &'a [f64],
+    work: &'a [f64],
     lows: &'a [f64],
     floor: &'a [f64],
     swing: f64,
@@ -92,8 +99,7 @@ impl Curve<'_> {
         // A vector that doubles waits twice as long each time.
         let longest_wait = rises.windows(2).map(|pair| pair[1].time - pair[0].time).fold(0.0, f64::max);
         let has_stopped = self.starts[self.lows.len()] - end.time > 2.2 * longest_wait + 1.0;
-        let ahead = |rise: &Rise| (rise.level - start.level) / gained - (rise.time - start.time) / seconds;
-        let crookedness = rises.iter().map(|rise| ahead(rise).abs()).fold(0.0, f64::max);
+        let crookedness = crookedness(&rises);
         let excess = self.usual_excess(rises[1].step..self.lows.len()).max(self.usual_excess(0..start.step));
         let is_few = rises.len() < LEAST_RISES;
         if has_stopped
@@ -107,13 +113,14 @@ impl Curve<'_> {
             return None;
         }
         let bytes_per_second = gained / seconds;
+        let slows = !is_few && self.slows(self.starts, &rises);
+        let follows_work = (slows || crookedness > 0.2) && self.follows_work(&rises);
         let pace = if is_few {
             Pace::Unproven
-        } else if is_slowing(&rises) || self.was_faster(start.time - seconds / 2.0, seconds, bytes_per_second)
-        {
+        } else if slows && !follows_work {
             Pace::Slowing
         } else if seconds < LEAK_SECONDS
-            || crookedness > 0.2
+            || crookedness > 0.2 && !follows_work
             || self.is_chance(&rises, gained)
             || self.is_full_cache(rises[1].step, gained)
         {
@@ -121,12 +128,38 @@ impl Curve<'_> {
         } else {
             Pace::Steady
         };
+        let follows_work = follows_work && pace == Pace::Steady;
         let bytes = self.floor[self.floor.len() - 1] - start.level;
         let doubles = !is_few
             && rises.windows(3).rev().take(2).all(|three| {
                 (1.6..2.5).contains(&((three[2].time - three[1].time) / (three[1].time - three[0].time)))
             });
-        Some(Growth { pace, first: start.step, bytes, bytes_per_second, doubles })
+        Some(Growth { pace, first: start.step, bytes, bytes_per_second, doubles, follows_work })
+    }
+
+    /// Whether the same work brings the same gain. A leak slows down with the program, as on a busy machine.
+    fn follows_work(&self, rises: &[Rise]) -> bool {
+        if self.work.is_empty() || rises.len() < LEAST_RISES_BY_WORK {
+            return false;
+        }
+        let work_done: Vec<_> =
+            rises.iter().map(|rise| Rise { level: self.work[rise.step], ..*rise }).collect();
+        let by_work: Vec<_> = rises.iter().map(|rise| Rise { time: self.work[rise.step], ..*rise }).collect();
+        by_work.is_sorted_by(|a, b| a.time < b.time)
+            && by_work[rises.len() - 1].time - by_work[0].time >= LEAST_WORK
+            // If the program kept its pace, work is only time again, with a second chance to fit.
+            && crookedness(&work_done) >= 0.02
+            // A warm-up that is all that the program does fades in this way, and takes the work with it.
+            && !gains::<6>(&work_done).is_sorted_by(|earlier, later| *later < 0.99 * earlier)
+            && crookedness(&by_work) <= crookedness(rises).min(0.2) / 2.0
+            && !self.slows(self.work, &by_work)
+    }
+
+    /// The rises' times are those of the clock.
+    fn slows(&self, clock: &[f64], rises: &[Rise]) -> bool {
+        let (start, end) = (rises[0], rises[rises.len() - 1]);
+        let (length, gained) = (end.time - start.time, end.level - start.level);
+        is_slowing(rises) || self.was_faster(clock, start.time - length / 2.0, length, gained / length)
     }
 
     /// Joined by straight lines, the rises of a regular staircase or a doubling vector make one line.
@@ -185,21 +218,31 @@ impl Curve<'_> {
 
     /// Whether the floor rose much faster up to this time: any short piece of a flattening curve looks
     /// straight. The first quarter of the past is left out, because a leak may well follow a warm-up.
-    fn was_faster(&self, until: f64, seconds: f64, rate: f64) -> bool {
-        let past = until - self.starts[0];
-        let floor_at = |time: f64| self.floor[self.starts.partition_point(|&start| start <= time).max(1) - 1];
+    fn was_faster(&self, clock: &[f64], until: f64, length: f64, rate: f64) -> bool {
+        let past = until - clock[0];
+        let floor_at = |time: f64| {
+            self.floor[clock[..self.floor.len()].partition_point(|&start| start <= time).max(1) - 1]
+        };
         let is_faster = |from: f64, span: f64| floor_at(from + span) - floor_at(from) > 1.25 * rate * span;
         // In both halves, so that one large allocation does not count.
         let faster_over =
             |span: f64| is_faster(until - span, span / 2.0) && is_faster(until - span / 2.0, span / 2.0);
-        past > seconds / 8.0 && (faster_over(0.75 * past) || faster_over(past.min(seconds)))
+        past > length / 8.0 && (faster_over(0.75 * past) || faster_over(past.min(length)))
     }
 }
 
-/// Whether the second half of the time gained clearly less than the first. The smoother the curve, the
-/// smaller the difference that counts.
-fn is_slowing(rises: &[Rise]) -> bool {
-    const PARTS: usize = 12;
+/// How far the rises stray from a straight line, as a share of what they gained.
+fn crookedness(rises: &[Rise]) -> f64 {
+    let (start, end) = (rises[0], rises[rises.len() - 1]);
+    let ahead = |rise: &Rise| {
+        (rise.level - start.level) / (end.level - start.level)
+            - (rise.time - start.time) / (end.time - start.time)
+    };
+    rises.iter().map(|rise| ahead(rise).abs()).fold(0.0, f64::max)
+}
+
+/// What was gained in each of so many equal parts of the time.
+fn gains<const PARTS: usize>(rises: &[Rise]) -> [f64; PARTS] {
     let (start, end) = (rises[0].time, rises[rises.len() - 1].time);
     let level = |part: usize| {
         let time = start + (end - start) * part as f64 / PARTS as f64;
@@ -207,7 +250,14 @@ fn is_slowing(rises: &[Rise]) -> bool {
         let (before, after) = (rises[next - 1], rises[next]);
         before.level + (after.level - before.level) * (time - before.time) / (after.time - before.time)
     };
-    let gains: [f64; PARTS] = std::array::from_fn(|part| level(part + 1) - level(part));
+    std::array::from_fn(|part| level(part + 1) - level(part))
+}
+
+/// Whether the second half of the time gained clearly less than the first. The smoother the curve, the
+/// smaller the difference that counts.
+fn is_slowing(rises: &[Rise]) -> bool {
+    const PARTS: usize = 12;
+    let gains = gains::<PARTS>(rises);
     let (early, late): (f64, f64) = (gains[..PARTS / 2].iter().sum(), gains[PARTS / 2..].iter().sum());
     let jitter =
         gains.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f64>() / (2 * PARTS - 2) as f64;

@@ -5,10 +5,9 @@ mod roots;
 pub use roots::SourceRoots;
 
 use super::figures::{Values, is_available};
-use super::{Selection, SiteFigures, time_range};
+use super::{Selection, SiteFigures, time_interval};
 use crate::model::{Frame, Model};
 use crate::run::RunState;
-use crate::time::Interval;
 use anyhow::{Context, Result, ensure};
 use heapline_proto::FIRST_STACK;
 use heapline_proto::v1::{Scope, Source, SourceLine, SourceQuery};
@@ -23,7 +22,7 @@ pub fn source(run: &RunState, scope: &Scope, query: &SourceQuery, roots: &Source
     let model = &run.model;
     let frames = chosen_frames(model, query)?;
     let Some(file) = main_file(&frames) else {
-        let note = "The debug info names no file for this function. Build it with `debug = \"limited\"`.";
+        let note = "No debug info was found for this function, so its file and lines are unknown.";
         return Ok(Source { note: note.into(), ..Source::default() });
     };
     let mut source = figures_by_line(run, scope, query, file.file)?;
@@ -97,11 +96,10 @@ fn figures_by_line(run: &RunState, scope: &Scope, query: &SourceQuery, file: u32
     let mut passes = Passes::new(model, file);
     let mut sums: BTreeMap<u32, LineSums> = BTreeMap::new();
 
-    let (from_ns, to_ns) = time_range(run, scope)?;
-    for samples in run.time().samples(Interval::new(from_ns, to_ns))?.counts {
-        for &line in passes.lines_of(samples.stack) {
+    for (stack, periods) in run.time().samples(time_interval(run, scope)?)?.stacks() {
+        for &line in passes.lines_of(stack) {
             let sum = &mut sums.entry(line).or_default().cpu_samples;
-            *sum = sum.saturating_add(samples.periods);
+            *sum = sum.saturating_add(periods);
         }
     }
     let selection = Selection::new(run, scope)?;

@@ -3,13 +3,13 @@
 use super::TimeData;
 use super::wildcard::Wildcard;
 use crate::time::Interval;
+use crate::time::pages::Piece;
 use crate::time::rows::{self, LATEST_NS};
 use crate::time::series::Series;
 use crate::time::spans::{
     FIRST_ZONE_ROW, MARKS_ROW, MAX_DEPTH, PREEMPTED_ROW, SAMPLES_ROW, SpanRows, WAITING_ROW, end_of,
     zone_span,
 };
-use crate::time::tree::Bulk;
 use crate::time::walk::{Part, Step, Walk};
 use heapline_proto::columns::sparse;
 use heapline_proto::v1::{
@@ -68,6 +68,7 @@ impl TimeData<'_> {
             gaps: series.gaps,
             thinned,
             pages: pages as u32,
+            estimated: self.estimated,
         })
     }
 
@@ -83,7 +84,8 @@ impl TimeData<'_> {
         let step = |node: &TimeNode| {
             if node.resolution_ns <= resolution_ns { Step::UseSummary } else { Step::Descend }
         };
-        let thinned = Walk { bulk: Bulk::Rows, ..self.walk(range, &step) }.run(|part| match part {
+        let walk = Walk { read_series: true, ..self.walk(range, &step, &[Piece::Rows, Piece::Series]) };
+        let thinned = walk.run(|part| match part {
             Part::Summary(summary) => {
                 summary.rows.iter().for_each(|row| spans.add_row(row, |_| true));
                 summary.series.iter().for_each(|stored| series.add_stored(stored, not_after));

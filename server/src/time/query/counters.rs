@@ -2,8 +2,9 @@
 
 use super::TimeData;
 use crate::time::Interval;
+use crate::time::pages::Piece;
 use crate::time::series::{PlotKey, merge_point};
-use crate::time::walk::{Part, Walk, summary_if_inside};
+use crate::time::walk::{Part, summary_if_inside};
 use heapline_proto::v1::{CounterStatistics, CounterTable, FrameSeries, PlotKind, PlotPoint};
 use std::collections::BTreeMap;
 use std::io;
@@ -21,7 +22,7 @@ impl TimeData<'_> {
     pub fn counters(&self, range: Interval) -> io::Result<CounterTable> {
         let mut tally = Tally::default();
         let step = |node: &_| summary_if_inside(range, node);
-        let thinned = Walk { read_snapshots: false, ..self.walk(range, &step) }.run(|part| match part {
+        let thinned = self.walk(range, &step, &[Piece::Series]).of_series().run(|part| match part {
             Part::Summary(summary) => summary.series.iter().for_each(|series| tally.add(series, range)),
             Part::Series(series) => tally.add(series, range),
             Part::Snapshot(_) | Part::Thinned { .. } => {}

@@ -25,7 +25,7 @@ impl TimeData<'_> {
             }
             Part::Snapshot(_) | Part::Thinned { .. } => {}
         };
-        let ((mut sums, last_frame), thinned) = self.collect(range, false, add)?;
+        let ((mut sums, last_frame), thinned) = self.collect(range, true, add)?;
         let quantiles = sums.durations.quantiles();
         Ok(FrameStatistics {
             slowest: sums.take_slowest(if query.limit == 0 { DEFAULT_SLOWEST } else { query.limit } as usize),
@@ -40,6 +40,7 @@ impl TimeData<'_> {
             collector_ns: sums.collector_ns,
             thinned,
             last_frame,
+            estimated: self.estimated,
         })
     }
 }

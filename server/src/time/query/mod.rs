@@ -9,22 +9,20 @@ mod threads;
 mod wildcard;
 mod zones;
 
-use super::tree::Bulk;
-use super::walk::{Archive, Part, Step, Walk, summary_if_inside};
+use super::pages::Piece;
+use super::walk::{Archive, Part, Step, Steps, Walk, summary_if_inside};
 use super::{Interval, TimeModel};
-use heapline_proto::v1::{
-    Capture, FrameSeries, Lane, Snapshot, TimeNode, TimeRange, ZoneDescriptor, ZoneLabel,
-};
+use heapline_proto::v1::{Capture, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel};
 use std::io;
 
-pub use samples::Samples;
-
-/// The run's tables. An unknown id gives an empty answer.
+/// The run's tables. An unknown name id gives an empty name.
 pub trait Names {
     fn name(&self, id: u32) -> &str;
 
     /// By id.
     fn zone_descriptors(&self) -> &[ZoneDescriptor];
+
+    fn stack_count(&self) -> usize;
 
     /// Appends the ids of a stack's functions, innermost first and inlined ones included, and returns the
     /// [`StackRoot`](heapline_proto::v1::StackRoot) that it ends in.
@@ -49,6 +47,8 @@ pub struct TimeData<'a> {
     pub names: &'a dyn Names,
     /// Whether the run's producer knows what was allocated inside zones.
     pub zone_allocations: bool,
+    /// Whether the heap was sampled.
+    pub estimated: bool,
 }
 
 impl TimeData<'_> {
@@ -81,26 +81,20 @@ impl TimeData<'_> {
     pub fn for_each_snapshot(
         &self,
         range: Interval,
-        mut visit: impl FnMut(&Snapshot),
+        mut visit: impl FnMut(&Snapshot) -> io::Result<()>,
     ) -> io::Result<Vec<TimeRange>> {
-        self.walk(range, &|_| Step::Descend).run(|part| {
-            if let Part::Snapshot(snapshot) = part {
-                visit(snapshot);
-            }
-        })
+        let walk = self.walk(range, &|_| Step::Descend, &[]);
+        walk.try_run(|part| if let Part::Snapshot(snapshot) = part { visit(snapshot) } else { Ok(()) })
     }
 
     /// Visits every frame and plot point that may lie in the range, unmerged and oldest first.
     pub fn for_each_series(
         &self,
         range: Interval,
-        mut visit: impl FnMut(&FrameSeries),
+        mut visit: impl FnMut(&FrameSeries) -> io::Result<()>,
     ) -> io::Result<Vec<TimeRange>> {
-        Walk { read_snapshots: false, ..self.walk(range, &|_| Step::Descend) }.run(|part| {
-            if let Part::Series(series) = part {
-                visit(series);
-            }
-        })
+        let walk = self.walk(range, &|_| Step::Descend, &[]).of_series();
+        walk.try_run(|part| if let Part::Series(series) = part { visit(series) } else { Ok(()) })
     }
 
     /// The lanes whose zones were open at the last cut.
@@ -148,28 +142,23 @@ impl TimeData<'_> {
         self.model.lanes.identities().get(number as usize).filter(|lane| !lane.track).map(|lane| lane.id)
     }
 
-    fn walk<'a>(&'a self, range: Interval, step: &'a dyn Fn(&TimeNode) -> Step) -> Walk<'a> {
-        Walk {
-            model: self.model,
-            archive: self.archive,
-            range,
-            step,
-            read_snapshots: true,
-            bulk: Bulk::Neither,
-        }
+    fn walk<'a>(&'a self, range: Interval, step: Steps<'a>, pieces: &'a [Piece]) -> Walk<'a> {
+        let (model, archive) = (self.model, self.archive);
+        Walk { model, archive, range, step, pieces, read_snapshots: true, read_series: false }
     }
 
     /// Collects figures with quantiles: from the detail if the run is small and has it all, else from summaries.
     fn collect<T: Default>(
         &self,
         range: Interval,
-        read_snapshots: bool,
+        of_series: bool,
         add: impl Fn(&mut T, Part),
     ) -> io::Result<(T, Vec<TimeRange>)> {
-        let pass = |step: &dyn Fn(&TimeNode) -> Step| {
+        let pass = |step: Steps| {
             let mut figures = T::default();
+            let walk = self.walk(range, step, &[Piece::Totals]);
             let thinned =
-                Walk { read_snapshots, ..self.walk(range, step) }.run(|part| add(&mut figures, part))?;
+                if of_series { walk.of_series() } else { walk }.run(|part| add(&mut figures, part))?;
             Ok((figures, thinned))
         };
         let (counts, sizes) = (self.model.counts, self.model.sizes);

@@ -3,12 +3,12 @@
 use super::TimeData;
 use crate::time::Interval;
 use crate::time::lanes::OTHER_LANES;
+use crate::time::pages::Piece;
 use crate::time::rows;
 use crate::time::spans::{
     FIRST_ZONE_ROW, PREEMPTED_ROW, SAMPLES_ROW, WAITING_ROW, end_of, lane_spans, zone_span,
 };
-use crate::time::tree::Bulk;
-use crate::time::walk::{Part, Walk, summary_if_inside};
+use crate::time::walk::{Part, summary_if_inside};
 use heapline_proto::v1::{MergedSpan, ThreadTable, ThreadTimes, ThreadsQuery};
 use std::collections::BTreeMap;
 use std::io;
@@ -36,15 +36,10 @@ impl TimeData<'_> {
         let lanes = &self.model.lanes;
         let mut tally = Tally::default();
         let step = |node: &_| summary_if_inside(range, node);
-        let thinned = Walk { bulk: Bulk::Rows, ..self.walk(range, &step) }.run(|part| match part {
+        let thinned = self.walk(range, &step, &[Piece::Totals]).run(|part| match part {
             Part::Summary(summary) => {
-                for row in &summary.rows {
-                    let amounts = row
-                        .spans
-                        .iter()
-                        .map(|span| if row.row == SAMPLES_ROW { span.count } else { span.busy_ns });
-                    tally.add(row.lane, row.row, amounts.fold(0, u64::saturating_add));
-                }
+                let rows = summary.totals.iter().flat_map(|totals| &totals.rows);
+                rows.for_each(|row| tally.add(row.lane, row.row, row.amount));
             }
             Part::Snapshot(snapshot) => {
                 for lane in &snapshot.lanes {

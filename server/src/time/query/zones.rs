@@ -20,7 +20,7 @@ struct NamedSum {
 impl TimeData<'_> {
     pub fn zones(&self, range: Interval, query: &ZonesQuery) -> io::Result<ZoneTable> {
         let lanes = &self.model.lanes;
-        let (mut sums, thinned) = self.collect(range, true, |sums: &mut ZoneSums, part| match part {
+        let (mut sums, thinned) = self.collect(range, false, |sums: &mut ZoneSums, part| match part {
             Part::Summary(summary) => summary.totals.iter().for_each(|totals| sums.add_stored(totals)),
             Part::Snapshot(snapshot) => {
                 for lane in &snapshot.lanes {
@@ -49,7 +49,7 @@ impl TimeData<'_> {
             named.truncate(query.limit as usize);
         }
         let zones = named.into_iter().map(|named| self.statistics(named)).collect();
-        Ok(ZoneTable { zones, matching, names, thinned })
+        Ok(ZoneTable { zones, matching, names, thinned, estimated: self.estimated })
     }
 
     /// Sorted by name.

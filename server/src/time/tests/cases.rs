@@ -3,7 +3,7 @@
 use super::Run;
 use super::history::{COUNTER, zone_columns};
 use crate::time::rows::Zone;
-use crate::time::{BadTimeData, Interval, TableSizes, validate};
+use crate::time::{BadTimeData, Interval, PAGES_PER_SUMMARY, TableSizes, validate};
 use heapline_proto::v1::{
     CallTreeQuery, CounterValue, FramesQuery, Lane, LanesQuery, PlotKind, Samples, Snapshot, TimeRange,
     Zones, ZonesQuery,
@@ -47,7 +47,7 @@ fn memory_and_reads_grow_with_the_logarithm_of_the_length() {
         let range = Interval::new(frames * FRAME_NS / 7, frames * FRAME_NS * 6 / 7);
         run.data().zones(range, &ZonesQuery::default()).unwrap();
         run.data().lanes(range, &LanesQuery { steps: 100, ..Default::default() }).unwrap();
-        (run.model.checkpoint().len(), run.reads.get())
+        (run.model.checkpoint().len(), run.reads.into_inner())
     };
     // Nine times the length is two more levels; these lengths leave every level at its fullest.
     let (short, long) = (cost(4 * (243 - 1)), cost(4 * (2187 - 1)));
@@ -58,7 +58,7 @@ fn memory_and_reads_grow_with_the_logarithm_of_the_length() {
 fn thinned_detail_is_drawn_coarsely_and_named() {
     let mut run = run_of((0..200).map(frame));
     run.snapshots.retain(|&number, _| number >= 120);
-    run.pages.retain(|&key, _| key >= 30);
+    run.pages.retain(|&key, _| key >= 30 * PAGES_PER_SUMMARY as u64);
     let whole = run.data().zones(Interval::ALL, &ZonesQuery::default()).unwrap();
     assert_eq!((whole.zones[0].count, whole.thinned), (200, vec![]));
 
@@ -122,6 +122,17 @@ fn without_frames_counters_are_plotted_per_second() {
     let plot = run.data().lanes(Interval::ALL, &LanesQuery::default()).unwrap().plots.remove(0);
     assert_eq!((plot.kind(), plot.max), (PlotKind::Counter, vec![40.0; 3]));
     assert_eq!(run.data().counters(Interval::ALL).unwrap().counters[0].sum, Some(120.0));
+}
+
+#[test]
+fn a_gauges_extremes_do_not_depend_on_where_blocks_begin() {
+    let set = |number| CounterValue { name: COUNTER, gauge: true, frame: number, value: number as f64 };
+    let run = run_of((0..40).map(|number| Snapshot { counters: vec![set(number)], ..frame(number) }));
+    for first in 0..30 {
+        let range = Interval::new(first * FRAME_NS, (first + 10) * FRAME_NS);
+        let gauge = run.data().counters(range).unwrap().counters.remove(0);
+        assert_eq!((gauge.min, gauge.max), (first as f64, (first + 9) as f64));
+    }
 }
 
 #[test]

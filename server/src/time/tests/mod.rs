@@ -8,10 +8,11 @@ use super::tree::NodeSizes;
 use super::{Archive, Names, TableSizes, TimeData, TimeModel, validate};
 use heapline_proto::FIRST_STACK;
 use heapline_proto::v1::{Snapshot, ZoneDescriptor};
-use std::cell::Cell;
+use prost::bytes::Bytes;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const TINY: NodeSizes = NodeSizes {
     block_snapshots: 4,
@@ -30,7 +31,7 @@ struct Run {
     names: Vec<String>,
     descriptors: Vec<ZoneDescriptor>,
     /// Pages and snapshots read so far.
-    reads: Cell<usize>,
+    reads: AtomicUsize,
 }
 
 impl Run {
@@ -46,7 +47,7 @@ impl Run {
             snapshots: BTreeMap::new(),
             names: (0..30).map(|id| format!("n{id}")).collect(),
             descriptors: (0..=history::DESCRIPTORS).map(descriptor).collect(),
-            reads: Cell::new(0),
+            reads: AtomicUsize::new(0),
         }
     }
 
@@ -75,14 +76,14 @@ impl Run {
     }
 
     fn data(&self) -> TimeData<'_> {
-        TimeData { model: &self.model, archive: self, names: self, zone_allocations: true }
+        TimeData { model: &self.model, archive: self, names: self, zone_allocations: true, estimated: false }
     }
 }
 
 impl Archive for Run {
-    fn page(&self, key: u64) -> io::Result<Option<Vec<u8>>> {
-        self.reads.set(self.reads.get() + 1);
-        Ok(self.pages.get(&key).map(|(_, bytes)| bytes.clone()))
+    fn page(&self, key: u64) -> io::Result<Option<Bytes>> {
+        self.reads.fetch_add(1, Relaxed);
+        Ok(self.pages.get(&key).map(|(_, bytes)| bytes.clone().into()))
     }
 
     fn snapshots(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(&Snapshot)) -> io::Result<bool> {
@@ -90,7 +91,7 @@ impl Archive for Run {
             return Ok(false);
         }
         for (_, snapshot) in self.snapshots.range(numbers) {
-            self.reads.set(self.reads.get() + 1);
+            self.reads.fetch_add(1, Relaxed);
             visit(snapshot);
         }
         Ok(true)
@@ -104,6 +105,10 @@ impl Names for Run {
 
     fn zone_descriptors(&self) -> &[ZoneDescriptor] {
         &self.descriptors
+    }
+
+    fn stack_count(&self) -> usize {
+        100
     }
 
     /// Stacks form a binary tree over five functions, so some of them recurse.

@@ -129,10 +129,7 @@ impl<'a> Resolver<'a> {
             ));
         }
         if self.profile.period > 1 {
-            builder.warn(format!(
-                "The figures are estimates, from one sample every {} bytes.",
-                self.profile.period
-            ));
+            builder.run.heap_sample_bytes = self.profile.period;
         }
         builder.snapshot(Snapshot { end_ns: self.duration_ns() as u64, ..heap.cut() })
     }

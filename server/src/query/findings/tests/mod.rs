@@ -7,7 +7,9 @@ use crate::run::RunState;
 use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{FindingKind, Locations, SiteChanges, Sites, Snapshot, Stacks, Tables};
+use heapline_proto::v1::{
+    FindingKind, Locations, PoolChange, PoolTotals, SiteChanges, Sites, Snapshot, Stacks, Tables,
+};
 use histories::{CUTS_PER_SECOND, DOUBTFUL_INNOCENTS, DOUBTFUL_LEAKS, History, INNOCENTS, LEAKS, Maker};
 
 const HISTORIES: u64 = 100;
@@ -17,10 +19,32 @@ struct Trial {
     run: RunState,
     history: History,
     live_bytes: u64,
+    load: Load,
+    /// How far the history has got, in seconds at the full pace.
+    progress: f64,
+    /// All that the site has gained, whatever it lost between.
+    gained: u64,
+}
+
+/// What else the program does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Load {
+    Nothing,
+    /// It serves requests, and frees what each allocated. They and the history fall to this share of their pace,
+    /// between 8 and 14 s after the history's onset.
+    Requests(f64),
+    /// Likewise for frames.
+    Frames(f64),
+    /// Likewise for work that leaves no trace, so that only the clock can judge.
+    Unseen(f64),
+    /// It frees blocks only in proportion to what the site gains.
+    Loading {
+        with_frames: bool,
+    },
 }
 
 impl Trial {
-    fn new(history: History) -> Self {
+    fn new(history: History, load: Load) -> Self {
         let tables = Tables {
             first_location: 1,
             locations: Some(Locations { module: vec![0], address: vec![0x1000] }),
@@ -32,7 +56,7 @@ impl Trial {
         };
         let mut run = RunState::default();
         run.model.accept(&mut Kind::Tables(tables).into()).unwrap();
-        Self { run, history, live_bytes: 0 }
+        Self { run, history, live_bytes: 0, load, progress: 0.0, gained: 0 }
     }
 
     /// Plays a second, and says whether the site is then called a leak.
@@ -40,36 +64,58 @@ impl Trial {
         for _ in 0..CUTS_PER_SECOND {
             let (number, start_ns) = (self.run.model.position.next_snapshot, self.run.model.position.time_ns);
             let end_ns = start_ns + 1_000_000_000 / CUTS_PER_SECOND as u64;
-            let before =
-                std::mem::replace(&mut self.live_bytes, self.history.live_bytes(end_ns as f64 / 1e9));
+            let seconds = end_ns as f64 / 1e9;
+            self.progress = match self.load {
+                Load::Requests(share) | Load::Frames(share) | Load::Unseen(share) => {
+                    let sag = ((seconds - self.history.onset - 8.0) / 6.0).clamp(0.0, 1.0);
+                    self.progress + (1.0 - sag * (1.0 - share)) / CUTS_PER_SECOND as f64
+                }
+                Load::Nothing | Load::Loading { .. } => seconds,
+            };
+            let before = std::mem::replace(&mut self.live_bytes, self.history.live_bytes(self.progress));
+            self.gained += if number == 0 { 0 } else { self.live_bytes.saturating_sub(before) };
+            let (frees, frame) = match self.load {
+                Load::Nothing | Load::Unseen(_) => (0, 0),
+                Load::Requests(_) => ((self.progress * 5000.0) as u64, 0),
+                Load::Frames(_) => (0, (self.progress * 60.0) as u64),
+                Load::Loading { with_frames } => (self.gained / 16, if with_frames { 6 * number } else { 0 }),
+            };
+            let live_blocks = self.gained / 4096;
+            let totals =
+                Some(PoolTotals { allocations: live_blocks + frees, live_blocks, ..PoolTotals::default() });
+            let pools = vec![PoolChange { totals, ..PoolChange::default() }];
             let live_bytes_change = vec![self.live_bytes as i64 - before as i64];
             let sites =
                 Some(SiteChanges { site_delta: to_deltas([1]), live_bytes_change, ..SiteChanges::default() });
-            let snapshot = Snapshot { number, start_ns, end_ns, sites, ..Snapshot::default() };
+            let snapshot = Snapshot { number, start_ns, end_ns, frame, pools, sites, ..Snapshot::default() };
             self.run.model.accept(&mut Kind::Snapshot(snapshot).into()).unwrap();
         }
         growth::of_sites(&self.run).iter().any(|finding| finding.kind() == FindingKind::Leak)
     }
 }
 
-fn trials((name, make): (&str, Maker)) -> impl Iterator<Item = Trial> {
+fn trials((name, make): (&str, Maker), load: Load) -> impl Iterator<Item = Trial> {
     // Other seeds give a fresh trial: HEAPLINE_SEED=5 cargo test -p heapline-server --lib findings
     let round: u64 = std::env::var("HEAPLINE_SEED").map_or(0, |seed| seed.parse().unwrap());
     let first_seed = name.bytes().fold(round, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
-    (0..HISTORIES).map(move |seed| Trial::new(History::new(make, first_seed.wrapping_add(seed << 40))))
+    (0..HISTORIES).map(move |seed| Trial::new(History::new(make, first_seed.wrapping_add(seed << 40)), load))
 }
 
 /// How many of a kind's histories are ever called a leak within so many seconds of their onset, and how
 /// many still are at the end.
-fn accused(kind @ (name, _): (&str, Maker), seconds: f64) -> (usize, usize) {
+fn accused(kind: (&str, Maker), seconds: f64) -> (usize, usize) {
+    accused_under(Load::Nothing, kind, seconds)
+}
+
+fn accused_under(load: Load, kind @ (name, _): (&str, Maker), seconds: f64) -> (usize, usize) {
     let (mut ever, mut still) = (0, 0);
-    for mut trial in trials(kind) {
+    for mut trial in trials(kind, load) {
         let verdicts: Vec<bool> =
             (0..(trial.history.onset + seconds) as usize).map(|_| trial.play()).collect();
         ever += usize::from(verdicts.contains(&true));
         still += usize::from(verdicts.ends_with(&[true]));
     }
-    println!("{ever:3} called a leak within {seconds} s, {still:3} at the end: {name}");
+    println!("{ever:3} called a leak within {seconds} s, {still:3} at the end: {name}, {load:?}");
     (ever, still)
 }
 
@@ -83,6 +129,32 @@ fn finds_at_least_95_of_100_leaks_of_each_kind_within_30_seconds() {
 fn accuses_at_most_2_of_100_innocents_of_each_kind_at_any_moment() {
     let wronged = INNOCENTS.map(|kind| (kind.0, accused(kind, 60.0).0));
     assert!(wronged.iter().all(|&(_, count)| count <= 2), "{wronged:#?}");
+}
+
+#[test]
+fn a_leak_that_slows_down_with_the_program_is_still_a_leak() {
+    for load in [Load::Requests(0.5), Load::Frames(0.5)] {
+        let (ever, still) = accused_under(load, LEAKS[0], 30.0);
+        assert!(ever >= 95 && still >= 95, "{load:?}");
+    }
+    assert!(accused_under(Load::Unseen(0.5), LEAKS[0], 30.0).1 <= 5);
+}
+
+#[test]
+fn measuring_against_work_accuses_no_more_innocents() {
+    // Those that slow down by themselves. The others only do the same for longer.
+    for kind in [INNOCENTS[2], INNOCENTS[4], INNOCENTS[5]] {
+        let wronged = accused_under(Load::Requests(0.5), kind, 60.0).0;
+        assert!(wronged <= 2 || wronged <= accused_under(Load::Unseen(0.5), kind, 60.0).0, "{}", kind.0);
+    }
+}
+
+/// Such a cache gains the same for the same work, just as a leak does.
+#[test]
+fn filling_that_is_all_a_program_does_is_accused_only_if_it_is_uneven_and_has_no_frames() {
+    assert_eq!(accused_under(Load::Loading { with_frames: false }, INNOCENTS[2], 45.0).0, 0);
+    assert_eq!(accused_under(Load::Loading { with_frames: true }, INNOCENTS[5], 45.0).0, 0);
+    assert!(accused_under(Load::Loading { with_frames: false }, INNOCENTS[5], 45.0).0 <= 50);
 }
 
 #[test]
@@ -105,7 +177,7 @@ fn a_doubtful_leak_is_often_listed_as_growth_before_it_can_be_proved() {
                 second as f64 > trial.history.onset + 20.0 && !growth::of_sites(&trial.run).is_empty()
             })
         };
-        let listed = trials(kind).map(is_listed).filter(|&is_listed| is_listed).count();
+        let listed = trials(kind, Load::Nothing).map(is_listed).filter(|&is_listed| is_listed).count();
         println!("{listed:3} listed between 20 and 30 s: {}", kind.0);
         assert!(listed >= least, "{}: {listed}", kind.0);
     }
@@ -113,7 +185,7 @@ fn a_doubtful_leak_is_often_listed_as_growth_before_it_can_be_proved() {
 
 #[test]
 fn a_slow_sawtooth_is_never_accused_after_its_first_fall() {
-    for mut trial in trials(DOUBTFUL_INNOCENTS[1]) {
+    for mut trial in trials(DOUBTFUL_INNOCENTS[1], Load::Nothing) {
         let (mut before, mut has_fallen) = (0, false);
         for second in 0..120 {
             let is_accused = trial.play();

@@ -1,4 +1,4 @@
-//! Gets the profiler into a program that does not link it. This is the server's one seam for that.
+//! Gets the profiler into a program that does not link it.
 
 #[cfg(preloads)]
 mod library;
@@ -6,11 +6,11 @@ mod library;
 mod obstacles;
 
 #[cfg(preloads)]
-pub(super) use library::Library;
+pub use library::Library;
 
 /// Here only programs that link the SDK can be profiled.
 #[cfg(not(preloads))]
-pub(super) struct Library;
+pub struct Library;
 
 #[cfg(not(preloads))]
 impl Library {

@@ -1,4 +1,4 @@
-//! Spreads the reading of a run over a few cores.
+//! Spreads work over a few cores.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -6,10 +6,9 @@ use std::sync::{LazyLock, mpsc};
 use std::thread;
 
 const MAX_WORKERS: usize = 4;
-const LEAST_SHARE: usize = 512;
 
 /// Gives `take` what `make` returns for each item, until it breaks. Workers stay only a little ahead.
-pub(super) fn in_order<I: Sync, T: Send>(
+pub(crate) fn in_order<I: Sync, T: Send>(
     items: &[I],
     make: impl Fn(&I) -> io::Result<T> + Sync,
     mut take: impl FnMut(T) -> ControlFlow<()>,
@@ -34,14 +33,23 @@ pub(super) fn in_order<I: Sync, T: Send>(
     })
 }
 
-/// Gives `work` a share of the items on each of a few cores, or all of them here if they are few.
-pub(super) fn in_shares<I: Sync, T: Send>(items: &[I], work: impl Fn(&[I]) -> T + Sync) -> Vec<T> {
-    let mut shares = items.chunks(items.len().div_ceil(workers()).max(LEAST_SHARE));
+/// Gives `work` a share of the items on each of a few cores. Fewer than `least` are not worth a thread.
+pub(crate) fn in_shares<I: Sync, T: Send>(
+    items: &[I],
+    least: usize,
+    work: impl Fn(&[I]) -> T + Sync,
+) -> Vec<T> {
+    let mut shares = items.chunks(items.len().div_ceil(workers()).max(least));
     let first = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let others: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
         [work(first)].into_iter().chain(others.into_iter().map(finish)).collect()
     })
+}
+
+/// For a few items that each take long.
+pub(crate) fn map<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> impl Iterator<Item = T> {
+    in_shares(items, 1, |items| items.iter().map(&work).collect::<Vec<_>>()).into_iter().flatten()
 }
 
 /// Does two things at once.

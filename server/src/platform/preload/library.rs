@@ -14,7 +14,7 @@ const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapline.so"))
 const FILE_NAME: &str = "libheapline.so";
 
 /// A copy on disk, which is deleted when this is dropped.
-pub(in crate::cli) struct Library(TempDir);
+pub struct Library(TempDir);
 
 impl Library {
     /// Has `command` preload the library. If its program cannot, this says why.

@@ -1,0 +1,12 @@
+//! The ids of runs and builds.
+
+use std::hash::{BuildHasher, RandomState};
+
+/// For a run that no program has named. It is unique, but no secret.
+pub(crate) fn new_run_id() -> Vec<u8> {
+    [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat()
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
