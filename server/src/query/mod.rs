@@ -14,6 +14,7 @@ mod peak;
 mod scope;
 mod sites;
 mod source;
+mod stacks;
 mod statistics;
 mod tally;
 mod timeline;

@@ -9,6 +9,7 @@ use heapline_proto::v1::{Coverage, Figure, Scope};
 use heapline_proto::{FIRST_STACK, HEAP_POOL};
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Selection<'a> {
     pub run: &'a RunState,
     pub scope: &'a Scope,
