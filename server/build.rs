@@ -62,11 +62,11 @@ lib = {{ name = "heapline", path = {root:?}, crate-type = ["cdylib"] }}
 workspace = {{}}
 patch.crates-io.heapline-proto.path = {proto:?}
 profile.dev = {{ debug = false, strip = "debuginfo" }}
-profile.release = {{ lto = "thin", strip = "debuginfo" }}
+profile.release = {{ lto = true, codegen-units = 1, strip = "debuginfo" }}
 
 [dependencies]
 libc = "0.2"
-sdk = {{ package = "heapline", path = {sdk:?}, default-features = false, features = ["c-library"] }}
+sdk = {{ package = "heapline", path = {sdk:?}, default-features = false, features = ["__c-library"] }}
 "#
     )
 }

@@ -86,7 +86,7 @@ pub use api::{
 #[cfg(feature = "macros")]
 pub use heapline_macros::profile;
 
-#[cfg(feature = "c-library")]
+#[cfg(feature = "__c-library")]
 #[doc(hidden)]
 pub use api::c_library as __c_library;
 

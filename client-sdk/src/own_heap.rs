@@ -30,6 +30,11 @@ const PAGE: usize = 4096;
 const LARGE: usize = 32 << 10;
 /// How much of the large blocks that were freed last stays resident, to spare the page faults of each cut's buffers.
 const RETAINED_BYTES: usize = 3 << 20;
+/// A large table on small pages spends more time on page faults and on finding its pages than on its work.
+const HUGE_PAGE: usize = 2 << 20;
+/// Small blocks are cut from slabs of a huge page's size. The first few, which are all that most programs need, get
+/// small pages, so that only what is used takes memory.
+const MODEST_SLABS: usize = 4;
 const COMMIT_STEP: usize = 4 << 20;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
@@ -38,7 +43,7 @@ static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 static FOOTPRINT: AtomicUsize = AtomicUsize::new(0);
 static HEAP: Mutex<Heap> =
-    Mutex::new(Heap { room: None, used: 0, free: [0; CLASSES], retained: Retained::new() });
+    Mutex::new(Heap { room: None, used: 0, slab: 0..0, slabs: 0, free: [0; CLASSES], retained: Retained::new() });
 
 thread_local! {
     static WANTED: Cell<bool> = const { Cell::new(false) };
@@ -171,6 +176,9 @@ struct Heap {
     /// The addresses that the heap may grow into, once they have been looked for.
     room: Option<Range<usize>>,
     used: usize,
+    /// What is left of the last slab.
+    slab: Range<usize>,
+    slabs: usize,
     /// The first free block of each class. Each begins with the address of the next.
     free: [usize; CLASSES],
     retained: Retained,
@@ -178,24 +186,39 @@ struct Heap {
 
 impl Heap {
     fn take(&mut self, class: Class) -> Option<usize> {
-        let block = *self.free.get(class.index)?;
-        if block == 0 {
-            let block = self.extend(class.size)?;
-            FOOTPRINT.fetch_add(class.resident, Relaxed);
-            return Some(block);
+        let (mut block, mut resident) = (*self.free.get(class.index)?, 0);
+        if block != 0 {
+            // SAFETY: `give_back` wrote this link, and nobody has had the block since.
+            self.free[class.index] = unsafe { ptr::with_exposed_provenance::<usize>(block).read() };
+            resident = if class.size >= LARGE { self.retained.claim(block) } else { class.resident };
+        } else if class.size >= LARGE {
+            block = self.extend(class.size)?;
+        } else {
+            block = self.cut_from_slab(class.size)?;
         }
-        // SAFETY: `give_back` wrote this link, and nobody has had the block since.
-        self.free[class.index] = unsafe { ptr::with_exposed_provenance::<usize>(block).read() };
-        if class.size >= LARGE {
-            FOOTPRINT.fetch_add(class.resident.wrapping_sub(self.retained.claim(block)), Relaxed);
+        if class.resident >= HUGE_PAGE {
+            pages::prefer_huge(block..block + class.resident, true);
         }
+        FOOTPRINT.fetch_add(class.resident.wrapping_sub(resident), Relaxed);
         Some(block)
     }
 
+    fn cut_from_slab(&mut self, size: usize) -> Option<usize> {
+        let mut block = self.slab.start.next_multiple_of(PAGE.min(1 << size.trailing_zeros()));
+        if block + size > self.slab.end {
+            block = self.extend(HUGE_PAGE)?;
+            (self.slab.end, self.slabs) = (block + HUGE_PAGE, self.slabs + 1);
+            pages::prefer_huge(block..self.slab.end, self.slabs > MODEST_SLABS);
+        }
+        self.slab.start = block + size;
+        Some(block)
+    }
+
+    /// Takes whole pages.
     fn extend(&mut self, size: usize) -> Option<usize> {
         let room = self.room.get_or_insert_with(|| pages::find_room().unwrap_or_default());
         let (start, committed) = (room.start, LENGTH.load(Relaxed));
-        let offset = self.used.next_multiple_of(PAGE.min(1 << size.trailing_zeros()));
+        let offset = (start + self.used).next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE }) - start;
         let end = offset.checked_add(size).filter(|&end| end <= room.len())?;
         if end > committed {
             let wanted = end.next_multiple_of(COMMIT_STEP).min(room.len());
@@ -214,6 +237,10 @@ impl Heap {
         if class.size >= LARGE {
             self.retained.add((address, class.resident), |(start, resident)| {
                 let size = Class::of_size(resident).size;
+                if resident >= HUGE_PAGE {
+                    // Or the kernel would fill the rest of the first page's huge page again.
+                    pages::prefer_huge(start..start + size, false);
+                }
                 // SAFETY: large blocks are whole pages, and this one is free.
                 unsafe { pages::discard(start + PAGE..start + size) };
                 FOOTPRINT.fetch_sub(resident - PAGE, Relaxed);

@@ -31,24 +31,28 @@ impl<A> Allocator<A> {
     }
 }
 
+// These stay out of line: inlined into the program's collections, they would keep those from being inlined in turn.
 // SAFETY: every block comes from the inner allocator or from our own heap, and its address says to which it
 // goes back. Nothing here unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
-    #[inline(always)]
+    #[cfg_attr(feature = "enabled", inline(never))]
+    #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
         let obtain = move |layout| unsafe { self.inner.alloc(layout) };
         if_enabled!({ allocate(layout, false, obtain) } else { obtain(layout) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "enabled", inline(never))]
+    #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
         let obtain = move |layout| unsafe { self.inner.alloc_zeroed(layout) };
         if_enabled!({ allocate(layout, true, obtain) } else { obtain(layout) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "enabled", inline(never))]
+    #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if_enabled!({
             if own_heap::was_ever_wanted()
@@ -62,19 +66,19 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         unsafe { self.inner.dealloc(block, layout) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "enabled", inline(never))]
+    #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the caller's promises pass through.
-        let resize = || unsafe { self.inner.realloc(block, layout, new_size) };
         if_enabled!({
-            if own_heap::owns(block) {
-                // SAFETY: likewise.
-                return unsafe { self.move_own_block(block, layout, new_size) };
+            if own_heap::was_ever_wanted()
+                && (own_heap::owns(block) || !heap::passes_over_realloc(block.addr() as u64, new_size as u64))
+            {
+                // SAFETY: the caller's promises pass through.
+                return unsafe { self.realloc_watched(block, layout, new_size) };
             }
-            heap::reallocate(block.addr() as u64, new_size as u64, resize)
-        } else {
-            resize()
-        })
+        });
+        // SAFETY: the caller's promises pass through.
+        unsafe { self.inner.realloc(block, layout, new_size) }
     }
 }
 
@@ -92,6 +96,19 @@ impl<A: GlobalAlloc> Allocator<A> {
             heap::freeing(block.addr() as u64);
             self.inner.dealloc(block, layout);
         }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[inline(never)]
+    unsafe fn realloc_watched(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        if own_heap::owns(block) {
+            // SAFETY: the caller's promises pass through.
+            return unsafe { self.move_own_block(block, layout, new_size) };
+        }
+        // SAFETY: likewise.
+        let resize = || unsafe { self.inner.realloc(block, layout, new_size) };
+        heap::reallocate(block.addr() as u64, new_size as u64, resize)
     }
 
     /// # Safety

@@ -29,6 +29,10 @@ pub struct Start {
 
 /// Whether this call began a run.
 pub fn start(Start { app, preloaded, sees_heap, holds_stderr }: Start) -> bool {
+    #[cfg(tuned)]
+    if sees_heap {
+        crate::platform::watch::expect_frees();
+    }
     let descriptors = Descriptors::Private { holds_stderr };
     session::start(&Choices { app, preloaded, blind_to_heap: !sees_heap, descriptors, ..Choices::default() })
 }
@@ -83,6 +87,26 @@ pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> std::i
 #[cfg(tuned)]
 pub fn program_threads() -> std::io::Result<Vec<u32>> {
     crate::platform::threads::of_program()
+}
+
+/// Whether sampling leaves out the program's next block. If so, [`allocated`] is not to be told of it.
+#[inline(always)]
+pub fn passes_over(size: usize) -> bool {
+    heap::passes_over(size as u64)
+}
+
+/// Comes before every free, also while nothing is recorded. If it returns false, [`freeing`] need not be told.
+#[cfg(tuned)]
+#[inline(always)]
+pub fn notices_free(block: *mut u8) -> bool {
+    crate::platform::watch::notice_free(block.addr() as u64);
+    heap::may_be_recorded(block.addr() as u64)
+}
+
+/// Whether a realloc is of no interest. If so, [`reallocate`] is not to be told of it.
+#[inline(always)]
+pub fn passes_over_realloc(block: *mut u8, size: usize) -> bool {
+    heap::passes_over_realloc(block.addr() as u64, size as u64)
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! All that a program sees. Each function is empty when the profiler is compiled out.
 
 pub(crate) mod allocator;
-#[cfg(feature = "c-library")]
+#[cfg(feature = "__c-library")]
 pub mod c_library;
 pub(crate) mod labels;
 mod macros;

@@ -164,7 +164,9 @@ impl Sink for Folder {
 
     #[inline(never)]
     fn fold(&mut self, mut events: &[Merged]) {
-        self.figures.heap.prefetch(events.iter().map(|merged| Event::guess_block(merged.event)));
+        if events.iter().any(|merged| Event::unpack_common(merged.event).is_some()) {
+            self.figures.heap.prefetch(events.iter().map(|merged| Event::guess_block(merged.event)));
+        }
         while let Some((next, rest)) = events[self.fold_plain(events)..].split_first() {
             self.fold_any(next.ring, next.stamp, Event::unpack(next.event));
             events = rest;

@@ -63,6 +63,12 @@ pub(crate) fn passes_over(size: u64) -> bool {
     MODE.load(Relaxed) == SAMPLED && !own_heap::is_wanted() && sampled::skips(size)
 }
 
+/// Likewise for a realloc, of which [`reallocate`] is then not to be told.
+#[inline(always)]
+pub(crate) fn passes_over_realloc(address: u64, size: u64) -> bool {
+    !may_be_recorded(address) && passes_over(size)
+}
+
 /// If not, [`freeing`] need not be told.
 #[inline(always)]
 pub(crate) fn may_be_recorded(address: u64) -> bool {

@@ -1,7 +1,7 @@
 //! What runs on the program's own threads: turning each call into an event in the thread's ring.
 
 pub(crate) mod heap;
-#[cfg(all(tuned, feature = "c-library"))]
+#[cfg(all(tuned, feature = "__c-library"))]
 pub(crate) mod mappings;
 pub(crate) mod pools;
 mod sampled;

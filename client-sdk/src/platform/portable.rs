@@ -59,6 +59,8 @@ pub(crate) mod pages {
         None
     }
 
+    pub fn prefer_huge(_: Range<usize>, _huge: bool) {}
+
     pub unsafe fn discard(_: Range<usize>) {}
 }
 

@@ -80,7 +80,7 @@ pub(crate) extern "C" fn stop() {
     });
 }
 
-#[cfg(feature = "c-library")]
+#[cfg(feature = "__c-library")]
 pub(crate) fn is_running() -> bool {
     hook::is_recording() && OWNER.load(Relaxed) == std::process::id()
 }

@@ -41,7 +41,7 @@ pub(crate) enum Descriptors {
     #[default]
     Shared,
     /// For programs that close descriptors which they did not open.
-    #[cfg_attr(not(feature = "c-library"), allow(dead_code))]
+    #[cfg_attr(not(feature = "__c-library"), allow(dead_code))]
     Private { holds_stderr: bool },
 }
 

@@ -1,6 +1,6 @@
 //! The `malloc` family. The C++ runtimes build `new` and `delete` on it.
 
-use super::{SavedErrno, next::next, objects};
+use super::{next::{Next, next}, objects};
 use sdk::{__c_library as inner, __private::is_recording};
 use std::{ffi::c_int, ptr};
 
@@ -21,9 +21,9 @@ pub(crate) fn is_in_use() -> bool {
 }
 
 #[inline(always)]
-fn record(block: *mut u8, size: usize) -> *mut u8 {
+fn record(next: &Next, block: *mut u8, size: usize) -> *mut u8 {
     if is_recording() && !block.is_null() {
-        let _errno = SavedErrno::new();
+        let _errno = next.errno.save();
         inner::allocated(block, size);
     }
     block
@@ -35,7 +35,8 @@ macro_rules! allocating_hooks {
         pub unsafe extern "C" fn $name($($parameter: usize),*) -> *mut u8 {
             let Some(next) = next() else { return ptr::null_mut() };
             // SAFETY: the caller's arguments pass through.
-            record(unsafe { (next.$name)($($parameter),*) }, $size)
+            let obtain = || unsafe { (next.$name)($($parameter),*) };
+            if inner::passes_over($size) { obtain() } else { record(next, obtain(), $size) }
         }
     )*};
 }
@@ -56,7 +57,7 @@ pub unsafe extern "C" fn posix_memalign(place: *mut *mut u8, alignment: usize, s
     unsafe {
         let error = (next.posix_memalign)(place, alignment, size);
         if error == 0 {
-            record(*place, size);
+            record(next, *place, size);
         }
         error
     }
@@ -65,8 +66,8 @@ pub unsafe extern "C" fn posix_memalign(place: *mut *mut u8, alignment: usize, s
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn free(block: *mut u8) {
     let Some(next) = next() else { return };
-    if is_recording() && !block.is_null() {
-        let _errno = SavedErrno::new();
+    if !block.is_null() && inner::notices_free(block) {
+        let _errno = next.errno.save();
         inner::freeing(block);
     }
     // SAFETY: the caller's argument passes through.
@@ -79,14 +80,17 @@ pub unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
     let Some(next) = next() else { return ptr::null_mut() };
     // SAFETY: the caller's arguments pass through.
     let resize = || unsafe { (next.realloc)(block, size) };
-    if !is_recording() || block.is_null() {
-        return record(resize(), size);
+    if !is_recording() || inner::passes_over_realloc(block, size) {
+        return resize();
     }
-    let mut errno = SavedErrno::new();
+    if block.is_null() {
+        return record(next, resize(), size);
+    }
+    let mut errno = next.errno.save();
     if size != 0 {
         return inner::reallocate(block, size, || errno.except(resize));
     }
     // This frees the block. Some allocators then hand out an empty one.
     inner::freeing(block);
-    record(errno.except(resize), 0)
+    record(next, errno.except(resize), 0)
 }

@@ -1,6 +1,7 @@
 //! The functions that our hooks stand in front of: the C library's, or those of an allocator that the program
 //! brings along.
 
+use super::errno::ErrnoPlace;
 use std::{
     cell::Cell,
     ffi::{c_char, c_int, c_void},
@@ -12,11 +13,12 @@ pub(super) type Strings = *const *const c_char;
 macro_rules! functions {
     ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
         pub(super) struct Next {
+            pub errno: ErrnoPlace,
             $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
         }
 
         fn look_up() -> Next {
-            Next { $($name: {
+            Next { errno: ErrnoPlace::find(), $($name: {
                 let name = concat!(stringify!($name), "\0");
                 // SAFETY: every glibc has the function, with this type.
                 unsafe {

@@ -42,7 +42,7 @@ pub(super) struct Histograms {
 }
 
 /// A site, with its near part as a reader has it and as it is.
-pub(super) type Change<'a> = (u32, &'a Near, &'a Near);
+pub(super) type Change = (u32, Near, Near);
 
 /// The power of two that bounds `value`'s bucket. It is only roughly right beyond 2^52.
 #[inline(always)]
@@ -84,7 +84,7 @@ impl Histograms {
     }
 
     /// The counts since the last report, given the sites that have been active since, in order.
-    pub fn report<'a>(&mut self, sites: impl Iterator<Item = Change<'a>> + Clone) -> SiteHistograms {
+    pub fn report(&mut self, sites: impl Iterator<Item = Change>) -> SiteHistograms {
         let report = encode(sites, &self.sizes.recent, &self.lifetimes.recent);
         for FarCounts { recent, reported } in [&mut self.sizes, &mut self.lifetimes] {
             for (bucket, count) in std::mem::take(recent) {
@@ -95,14 +95,8 @@ impl Histograms {
     }
 
     /// All that has been reported, given every site, in order.
-    pub fn reported<'a>(&self, sites: impl Iterator<Item = (u32, &'a Near)> + Clone) -> SiteHistograms {
-        static NOTHING: Near =
-            Near { smallest: 0, size_limit: 0, sizes: [0; NEAR_SIZES], lifetimes: [0; NEAR_LIFETIMES] };
-        encode(
-            sites.map(|(site, near)| (site, &NOTHING, near)),
-            &self.sizes.reported,
-            &self.lifetimes.reported,
-        )
+    pub fn reported(&self, sites: impl Iterator<Item = (u32, Near)>) -> SiteHistograms {
+        encode(sites.map(|(site, near)| (site, Near::default(), near)), &self.sizes.reported, &self.lifetimes.reported)
     }
 }
 
@@ -126,71 +120,71 @@ impl FarCounts {
     }
 }
 
-fn encode<'a>(
-    sites: impl Iterator<Item = Change<'a>> + Clone,
+/// In one pass, since the sites may not fit in the cache.
+fn encode(
+    sites: impl Iterator<Item = Change>,
     far_sizes: &FxHashMap<Bucket, i64>,
     far_lifetimes: &FxHashMap<Bucket, i64>,
 ) -> SiteHistograms {
-    let sizes = sites.clone().map(|(site, before, now)| (site, &before.sizes, &now.sizes));
-    let lifetimes = sites.clone().map(|(site, before, now)| (site, &before.lifetimes, &now.lifetimes));
-    let mut histograms = SiteHistograms {
-        sizes: Some(buckets(sizes, 0, far_sizes)),
-        lifetimes: Some(buckets(lifetimes, SHORTEST_LIFETIME_POWER, far_lifetimes)),
-        ..SiteHistograms::default()
-    };
-    let mut last = 0;
+    let (mut sizes, mut lifetimes) = (Rows::new(far_sizes), Rows::new(far_lifetimes));
+    let (mut histograms, mut last) = (SiteHistograms::default(), 0);
     for (site, before, now) in sites {
+        sizes.add(site, 0, &before.sizes, &now.sizes);
+        lifetimes.add(site, SHORTEST_LIFETIME_POWER, &before.lifetimes, &now.lifetimes);
         if (before.smallest, before.size_limit) != (now.smallest, now.size_limit) {
             histograms.site_delta.push(site - std::mem::replace(&mut last, site));
             histograms.smallest.push(now.smallest);
             histograms.largest.push(now.size_limit - 1);
         }
     }
-    histograms
+    SiteHistograms { sizes: Some(sizes.finish()), lifetimes: Some(lifetimes.finish()), ..histograms }
 }
 
 /// Merges the changes of the sites' bytes with the far counts.
-fn buckets<'a, const N: usize>(
-    sites: impl Iterator<Item = (u32, &'a [u8; N], &'a [u8; N])> + Clone,
-    first_power: usize,
-    far: &FxHashMap<Bucket, i64>,
-) -> Buckets {
-    let changed = |before: &[u8; N], now: &[u8; N]| {
-        (0..N).fold(0u32, |bits, at| bits | u32::from(before[at] != now[at]) << at)
-    };
-    let rows = far.len()
-        + sites.clone().map(|(_, before, now)| changed(before, now).count_ones() as usize).sum::<usize>();
-    let mut columns = Buckets {
-        site_delta: Vec::with_capacity(rows),
-        up_to: Vec::with_capacity(rows),
-        count: Vec::with_capacity(rows),
-    };
-    let mut last = 0;
-    let mut push = |(site, up_to): Bucket, count: i64| {
-        if count > 0 {
-            columns.site_delta.push(site - std::mem::replace(&mut last, site));
-            columns.up_to.push(up_to);
-            columns.count.push(count as u64);
-        }
-    };
-    let mut far: Vec<(Bucket, i64)> = far.iter().map(|(&bucket, &count)| (bucket, count)).collect();
-    far.sort_unstable();
-    let mut far = far.into_iter().peekable();
-    for (site, before, now) in sites {
-        let mut bits = changed(before, now);
-        while bits != 0 {
-            let at = bits.trailing_zeros() as usize;
-            bits &= bits - 1;
+struct Rows {
+    columns: Buckets,
+    last_site: u32,
+    /// Those still to come, the first one last.
+    far: Vec<(Bucket, i64)>,
+}
+
+impl Rows {
+    fn new(far: &FxHashMap<Bucket, i64>) -> Self {
+        let mut far: Vec<_> = far.iter().map(|(&bucket, &count)| (bucket, count)).collect();
+        far.sort_unstable_by(|a, b| b.cmp(a));
+        Self { columns: Buckets::default(), last_site: 0, far }
+    }
+
+    #[inline(always)]
+    fn add<const N: usize>(&mut self, site: u32, first_power: usize, before: &[u8; N], now: &[u8; N]) {
+        let mut changed = (0..N).fold(0u32, |bits, at| bits | u32::from(before[at] != now[at]) << at);
+        while changed != 0 {
+            let at = changed.trailing_zeros() as usize;
+            changed &= changed - 1;
             let bucket = (site, 1 << (first_power + at));
-            while let Some((earlier, count)) = far.next_if(|&(other, _)| other < bucket) {
-                push(earlier, count);
+            while let Some((earlier, count)) = self.far.pop_if(|(other, _)| *other < bucket) {
+                self.push(earlier, count);
             }
-            let carried = far.next_if(|&(other, _)| other == bucket).map_or(0, |(_, count)| count);
-            push(bucket, carried + i64::from(now[at]) - i64::from(before[at]));
+            let carried = self.far.pop_if(|(other, _)| *other == bucket).map_or(0, |(_, count)| count);
+            self.push(bucket, carried + i64::from(now[at]) - i64::from(before[at]));
         }
     }
-    far.for_each(|(bucket, count)| push(bucket, count));
-    columns
+
+    #[inline(always)]
+    fn push(&mut self, (site, up_to): Bucket, count: i64) {
+        if count > 0 {
+            self.columns.site_delta.push(site - std::mem::replace(&mut self.last_site, site));
+            self.columns.up_to.push(up_to);
+            self.columns.count.push(count as u64);
+        }
+    }
+
+    fn finish(mut self) -> Buckets {
+        while let Some((bucket, count)) = self.far.pop() {
+            self.push(bucket, count);
+        }
+        self.columns
+    }
 }
 
 #[cfg(test)]
@@ -220,12 +214,12 @@ mod tests {
                 *expected[1].entry((site, lifetime_bucket(value))).or_default() += 1;
             }
             let report =
-                histograms.report([0, 1].map(|site| (site as u32, &before[site], &near[site])).into_iter());
+                histograms.report([0, 1].map(|site| (site as u32, before[site], near[site])).into_iter());
             add(&mut reported[0], report.sizes);
             add(&mut reported[1], report.lifetimes);
             assert_eq!(reported, expected);
         }
-        let baseline = histograms.reported((0..).zip(&near));
+        let baseline = histograms.reported((0..).zip(near));
         add(&mut whole[0], baseline.sizes);
         add(&mut whole[1], baseline.lifetimes);
         assert_eq!(whole, expected);

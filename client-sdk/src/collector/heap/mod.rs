@@ -21,6 +21,12 @@ use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sites::Sites;
 
+/// So few blocks and sites stay in the cache by themselves.
+const CACHED_BLOCKS: table::Place = 2048;
+const CACHED_SITES: usize = 1024;
+/// With so many, even the site of a block that was born a moment ago may have left it.
+const MANY_SITES: usize = 1 << 16;
+
 /// What the next heap or pool event of a thread depends on.
 #[derive(Default)]
 pub(super) struct ThreadHeap {
@@ -127,12 +133,15 @@ impl Heap {
     #[inline(always)]
     pub fn prefetch(&self, events: impl Iterator<Item = (u64, u32)> + Clone) {
         let table = &self.pools[0].blocks.table;
+        if table.places() <= CACHED_BLOCKS && self.sites.limit() <= CACHED_SITES {
+            return;
+        }
         for (address, site) in events.clone() {
             table.prefetch_bucket(address);
             self.sites.prefetch(site);
         }
         events.clone().for_each(|(address, _)| table.prefetch_block(address));
-        if self.sites.are_many() {
+        if self.sites.limit() > MANY_SITES {
             events.for_each(|(address, _)| self.sites.prefetch(table.likely_site(address)));
         }
     }

@@ -11,6 +11,9 @@ use heapline_proto::{
     v1::{SiteChanges, SiteHistograms},
 };
 
+/// How many sites ahead a cut prefetches.
+const LOOK_AHEAD: usize = 16;
+
 #[derive(Clone, Copy, Default)]
 struct Counters {
     allocations: u64,
@@ -31,20 +34,13 @@ struct Site {
     peak_seen: u64,
     held_at_peak: u64,
     histograms: Near,
-    has_changed: bool,
+    /// One more than its index in [`Sites::at_cut`]; 0 if it has not changed since the last cut.
+    change: u32,
     /// An index into the pools.
     pool: u32,
 }
 
 const _: () = assert!(size_of::<Site>() == 128);
-
-/// What is needed of a site less often.
-#[derive(Clone, Copy, Default)]
-struct Rest {
-    at_cut: Counters,
-    reported: Near,
-    reached_peak: bool,
-}
 
 /// A pool as its sites need to know it.
 #[derive(Clone, Copy)]
@@ -56,9 +52,12 @@ pub(super) struct PoolPeak {
 #[derive(Default)]
 pub(super) struct Sites {
     sites: Vec<Site>,
-    rest: Vec<Rest>,
-    /// Since the last cut.
+    /// By id, like `sites`, but needed less often.
+    reported: Vec<Near>,
+    reached_peak: Vec<bool>,
+    /// The sites that have changed since the last cut, and their counters at that cut.
     changed: IdSet,
+    at_cut: Vec<Counters>,
     with_new_histograms: IdSet,
     histograms: Histograms,
 }
@@ -77,16 +76,16 @@ impl Sites {
         platform::prefetch(site.wrapping_byte_add(64));
     }
 
-    /// Too many to stay in the cache.
+    /// One more than the highest id so far.
     #[inline(always)]
-    pub fn are_many(&self) -> bool {
-        self.sites.len() > 1 << 16
+    pub fn limit(&self) -> usize {
+        self.sites.len()
     }
 
     /// Comes before every change to a site.
     #[inline(always)]
     fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
-        if !self.sites.get(id as usize).is_some_and(|site| site.has_changed) {
+        if !self.sites.get(id as usize).is_some_and(|site| site.change != 0) {
             self.enter_snapshot(id, pool.index);
         }
         let site = &mut self.sites[id as usize];
@@ -101,12 +100,14 @@ impl Sites {
         let length = id as usize + 1;
         if self.sites.len() < length {
             self.sites.resize(length, Site::default());
-            self.rest.resize(length, Rest::default());
+            self.reported.resize(length, Near::default());
+            self.reached_peak.resize(length, false);
             self.changed.grow(length);
             self.with_new_histograms.grow(length);
         }
         let site = &mut self.sites[id as usize];
-        (site.pool, site.has_changed) = (pool as u32, true);
+        self.at_cut.push(site.counters);
+        (site.pool, site.change) = (pool as u32, self.at_cut.len() as u32);
         self.changed.insert(id);
     }
 
@@ -172,75 +173,81 @@ impl Sites {
     /// Whether the site is on its pool's list of those that reached the peak. Returns what it was before.
     #[inline(always)]
     pub fn set_reached_peak(&mut self, id: u32, reached: bool) -> bool {
-        std::mem::replace(&mut self.rest[id as usize].reached_peak, reached)
+        std::mem::replace(&mut self.reached_peak[id as usize], reached)
     }
 
     /// Ends a snapshot. `new_peaks` has, for each pool, its peak if that rose.
     pub fn cut(&mut self, new_peaks: &[Option<u64>]) -> SiteChanges {
         let changed = self.changed.take();
-        let changes = self.encode(&changed, |id| self.rest[id].at_cut, new_peaks);
-        for id in changed {
-            self.rest[id as usize].at_cut = self.sites[id as usize].counters;
-            self.sites[id as usize].has_changed = false;
+        let mut rows = Rows::new(&changed, new_peaks);
+        for (row, &id) in changed.iter().enumerate() {
+            self.prefetch(changed.get(row + LOOK_AHEAD).copied().unwrap_or(0));
+            let site = &mut self.sites[id as usize];
+            let before = &self.at_cut[std::mem::take(&mut site.change) as usize - 1];
+            rows.push(site, before);
             self.with_new_histograms.insert(id);
         }
-        changes
+        self.at_cut.clear();
+        rows.finish()
     }
 
     /// Only right after a cut.
     pub fn take_histograms(&mut self) -> SiteHistograms {
-        let mut ids = self.with_new_histograms.take();
-        // A site whose only block has moved to another has nothing to show yet.
-        ids.retain(|&id| self.sites[id as usize].counters.allocations > 0);
-        let change = |&id: &u32| (id, &self.rest[id as usize].reported, &self.sites[id as usize].histograms);
-        let report = self.histograms.report(ids.iter().map(change));
-        for id in ids {
-            self.rest[id as usize].reported = self.sites[id as usize].histograms;
-        }
-        report
+        let changes = self.with_new_histograms.take().into_iter().filter_map(|id| {
+            let (site, reported) = (&self.sites[id as usize], &mut self.reported[id as usize]);
+            // A site whose only block has moved to another has nothing to show yet.
+            (site.counters.allocations > 0).then(|| (id, std::mem::replace(reported, site.histograms), site.histograms))
+        });
+        self.histograms.report(changes)
     }
 
     /// Everything since the run began. Only right after a cut that took the histograms.
     pub fn baseline(&self, peaks: &[Option<u64>]) -> (SiteChanges, SiteHistograms) {
         let used = || (0..).zip(&self.sites).filter(|(_, site)| site.counters.allocations > 0);
-        let ids: Vec<_> = used().map(|(id, _)| id).collect();
-        (
-            self.encode(&ids, |_| Counters::default(), peaks),
-            self.histograms.reported(used().map(|(id, site)| (id, &site.histograms))),
-        )
+        let mut rows = Rows::new(&used().map(|(id, _)| id).collect::<Vec<_>>(), peaks);
+        used().for_each(|(_, site)| rows.push(site, &Counters::default()));
+        (rows.finish(), self.histograms.reported(used().map(|(id, site)| (id, site.histograms))))
+    }
+}
+
+/// Fills the columns of [`SiteChanges`].
+struct Rows<'a> {
+    changes: SiteChanges,
+    peaks: &'a [Option<u64>],
+}
+
+impl<'a> Rows<'a> {
+    fn new(ids: &[u32], peaks: &'a [Option<u64>]) -> Self {
+        // The next cut is then likely to get the same memory.
+        let room = ids.len().next_power_of_two();
+        let changes = SiteChanges {
+            site_delta: to_deltas(ids.iter().copied()),
+            allocations: Vec::with_capacity(room),
+            allocated_bytes: Vec::with_capacity(room),
+            live_blocks_change: Vec::with_capacity(room),
+            live_bytes_change: Vec::with_capacity(room),
+            temporaries: Vec::with_capacity(room),
+            reallocs: Vec::with_capacity(room),
+            peak_excess_bytes: Vec::with_capacity(room),
+        };
+        Self { changes, peaks }
     }
 
-    fn encode(&self, ids: &[u32], before: impl Fn(usize) -> Counters, peaks: &[Option<u64>]) -> SiteChanges {
-        fn column<T>(rows: &[u32]) -> Vec<T> {
-            // The next cut is then likely to get the same memory.
-            Vec::with_capacity(rows.len().next_power_of_two())
-        }
-        let mut changes = SiteChanges {
-            site_delta: to_deltas(ids.iter().copied()),
-            allocations: column(ids),
-            allocated_bytes: column(ids),
-            live_blocks_change: column(ids),
-            live_bytes_change: column(ids),
-            temporaries: column(ids),
-            reallocs: column(ids),
-            peak_excess_bytes: column(ids),
-        };
-        for (row, &id) in ids.iter().enumerate() {
-            if let Some(&later) = ids.get(row + 8) {
-                self.prefetch(later);
-                platform::prefetch(&self.rest[later as usize]);
-            }
-            let (site, before) = (&self.sites[id as usize], before(id as usize));
-            let now = &site.counters;
-            let held = peaks[site.pool as usize].map_or(now.live_bytes, |peak| site.held_at(peak));
-            changes.allocations.push(now.allocations - before.allocations);
-            changes.allocated_bytes.push(now.allocated_bytes.wrapping_sub(before.allocated_bytes));
-            changes.live_blocks_change.push(now.live_blocks.wrapping_sub(before.live_blocks) as i64);
-            changes.live_bytes_change.push(now.live_bytes.wrapping_sub(before.live_bytes) as i64);
-            changes.temporaries.push(now.temporaries - before.temporaries);
-            changes.reallocs.push(now.reallocs - before.reallocs);
-            changes.peak_excess_bytes.push(held.wrapping_sub(now.live_bytes) as i64);
-        }
+    #[inline(always)]
+    fn push(&mut self, site: &Site, before: &Counters) {
+        let (changes, now) = (&mut self.changes, &site.counters);
+        let held = self.peaks[site.pool as usize].map_or(now.live_bytes, |peak| site.held_at(peak));
+        changes.allocations.push(now.allocations - before.allocations);
+        changes.allocated_bytes.push(now.allocated_bytes.wrapping_sub(before.allocated_bytes));
+        changes.live_blocks_change.push(now.live_blocks.wrapping_sub(before.live_blocks) as i64);
+        changes.live_bytes_change.push(now.live_bytes.wrapping_sub(before.live_bytes) as i64);
+        changes.temporaries.push(now.temporaries - before.temporaries);
+        changes.reallocs.push(now.reallocs - before.reallocs);
+        changes.peak_excess_bytes.push(held.wrapping_sub(now.live_bytes) as i64);
+    }
+
+    fn finish(self) -> SiteChanges {
+        let changes = self.changes;
         SiteChanges {
             live_blocks_change: sparse(changes.live_blocks_change),
             live_bytes_change: sparse(changes.live_bytes_change),

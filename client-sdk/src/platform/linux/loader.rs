@@ -102,6 +102,11 @@ impl Object {
         unsafe { CStr::from_ptr(self.link_map().path) }
     }
 
+    /// The address of the loader's record of it.
+    pub fn record(&self) -> u64 {
+        self.0.link_map.addr() as u64
+    }
+
     fn link_map(&self) -> &LinkMap {
         // SAFETY: the link map lives as long as the object.
         unsafe { &*self.0.link_map }

@@ -7,6 +7,7 @@ pub(crate) mod pages;
 mod sampler;
 pub(crate) mod threads;
 mod unwind;
+pub(crate) mod watch;
 
 pub(crate) use cpu::{
     Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch, prefetch_to_write,

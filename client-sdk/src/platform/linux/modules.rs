@@ -1,10 +1,13 @@
 //! The executables and libraries that stacks have passed through.
 //!
 //! Nobody tells us when a library is unloaded, so code outside the program's permanent objects is checked
-//! against the loader each time it is on a stack. Finding a module neither allocates nor waits for a lock,
-//! which lets the sampler's signal handler do it.
+//! each time it is on a stack: against the [`watch`], or else the loader. Finding a module neither allocates nor
+//! waits for a lock, which lets the sampler's signal handler do it.
 
-use super::loader::{self, Object};
+use super::{
+    loader::{self, Object},
+    watch,
+};
 use crate::stack::{Code, mix};
 use heapline_proto::v1::Module;
 use std::{
@@ -33,8 +36,11 @@ static MODULES: [OnceLock<Entry>; MAX_MODULES] = [const { OnceLock::new() }; MAX
 static COUNT: AtomicU32 = AtomicU32::new(0);
 /// The permanent modules have the lowest ids.
 static PERMANENT: AtomicU32 = AtomicU32::new(0);
-/// The id last seen at each address, by its hash.
+/// The id of the module last seen to start at each address, by its hash.
 static HINTS: [AtomicU16; 1024] = [const { AtomicU16::new(0) }; 1024];
+/// The id of the module last seen in each stretch of code.
+static NEARBY: [AtomicU16; 1024] = [const { AtomicU16::new(0) }; 1024];
+const STRETCH_BYTES: u64 = 16 << 10;
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 static REGISTERING: Mutex<()> = Mutex::new(());
 
@@ -49,6 +55,8 @@ struct Entry {
     file_version: Option<(u64, u64)>,
     /// No other module has been seen at its addresses since it was.
     current: AtomicBool,
+    /// The loader's record of it, when it was last seen.
+    record: AtomicU64,
 }
 
 impl Entry {
@@ -112,6 +120,12 @@ pub(super) fn permanent_at(address: u64) -> Option<u32> {
     (1..=PERMANENT.load(Acquire)).find(|&id| entry(id).is_some_and(|module| module.range.contains(&address)))
 }
 
+/// False if only the loader can tell.
+#[inline(always)]
+pub(super) fn is_surely_loaded(id: u16) -> bool {
+    entry(id.into()).is_some_and(|module| watch::is_loaded(module.record.load(Relaxed), id))
+}
+
 /// Identifies the libraries along one stack, asking the loader once for each run of frames.
 #[derive(Default)]
 pub(super) struct Identifier {
@@ -127,6 +141,18 @@ impl Identifier {
         if let Some((id, _)) = self.last.as_ref().filter(|(_, range)| range.contains(&address)) {
             return Some(*id);
         }
+        let nearby = &NEARBY[(address / STRETCH_BYTES) as usize % NEARBY.len()];
+        let likely = nearby.load(Relaxed);
+        let is_there = entry(likely.into()).is_some_and(|module| module.range.contains(&address));
+        let id = if is_there && is_surely_loaded(likely) { likely } else { self.ask_loader(address)? };
+        if id != likely {
+            nearby.store(id, Relaxed);
+        }
+        self.last = Some((id, entry(id.into())?.range.clone()));
+        Some(id)
+    }
+
+    fn ask_loader(&self, address: u64) -> Option<u16> {
         let object = Object::at(address)?;
         let hint = &HINTS[mix(0, object.range().start) as usize % HINTS.len()];
         let mut id = hint.load(Relaxed);
@@ -136,7 +162,11 @@ impl Identifier {
             id = register(&object)?;
             hint.store(id, Relaxed);
         }
-        self.last = Some((id, object.range()));
+        let record = &entry(id.into())?.record;
+        if record.load(Relaxed) != object.record() {
+            record.store(object.record(), Relaxed);
+        }
+        watch::begin(object.record(), id);
         Some(id)
     }
 }
@@ -170,6 +200,7 @@ fn register(object: &Object) -> Option<u16> {
         build_id_at: object.build_id().and_then(|id| object.first_page().element_offset(id.first()?)),
         file_version: loader::file_version(if object.path().is_empty() { PROGRAM } else { object.path() }),
         current: AtomicBool::new(false),
+        record: AtomicU64::new(0),
     });
     COUNT.fetch_max(id, Release);
     module.current.store(true, Release);

@@ -33,6 +33,13 @@ pub(crate) fn commit(pages: Range<usize>) -> Option<()> {
     }
 }
 
+/// Asks for huge pages behind `pages`, or for small ones. The kernel may ignore it.
+pub(crate) fn prefer_huge(pages: Range<usize>, huge: bool) {
+    let advice = if huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+    // SAFETY: this advice changes no contents.
+    unsafe { libc::madvise(ptr::without_provenance_mut(pages.start), pages.len(), advice) };
+}
+
 /// Gives the memory behind `pages` back; they read as zeros afterwards.
 ///
 /// # Safety

@@ -9,7 +9,7 @@
 use super::{cached::StackCache, memory::Reading};
 use crate::{
     own_heap,
-    platform::linux::{cpu::Registers, modules::Identifier},
+    platform::linux::{cpu::Registers, modules::{self, Identifier}},
     stack::Code,
 };
 use std::ops::Range;
@@ -82,8 +82,10 @@ impl KnownStacks {
     #[inline(never)]
     fn has_its_libraries(&self, run: &Run) -> bool {
         let mut frames = self.libraries.iter().skip(run.first_library.into()).take(run.libraries.into());
-        frames
-            .all(|code| Identifier::default().unloadable_at(code.address()) == Some(code.unloadable_module()))
+        frames.all(|code| {
+            modules::is_surely_loaded(code.unloadable_module())
+                || Identifier::default().unloadable_at(code.address()) == Some(code.unloadable_module())
+        })
     }
 
     /// Finds the run whose checks all pass, or else the key that has none. `read` sees the other runs' checks so far.
