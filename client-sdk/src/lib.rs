@@ -3,11 +3,13 @@
 //! Add the allocator and call [`start`]. Then run `heapline serve`, and a browser shows which call stacks hold
 //! the program's memory and what each frame spent.
 //!
-//! ```no_run
+//! ```
 //! #[global_allocator]
 //! static ALLOC: heapline::Allocator = heapline::Allocator::system();
 //!
 //! fn main() {
+//! #   let folder = tempfile::tempdir().unwrap();
+//! #   unsafe { std::env::set_var("HEAPLINE_FILE", folder.path().join("run")) };
 //!     let _profiler = heapline::start();
 //!     loop {
 //!         heapline::zone!("update");
@@ -15,11 +17,13 @@
 //!         heapline::counter!("draw calls", 3);
 //!         heapline::gauge!("entities", 4096);
 //!         heapline::frame();
+//! #       break;
 //!     }
 //! }
 //! ```
 //!
-//! With `default-features = false`, the crate has no dependencies and all of this compiles to nothing.
+//! With `default-features = false`, the crate has no dependencies and all of this compiles to nothing. The `profile`
+//! attribute then needs the feature `macros`.
 #![warn(missing_docs)]
 
 /// Keeps its first part only if the profiler is compiled in, and its second part otherwise.
@@ -75,7 +79,7 @@ pub use api::{
     pool::{MarkPhase, Pool},
     profiler::{Builder, HeapMode, Profiler, dump, frame, start},
     sampler,
-    zones::{Track, Zone, gc_pause, set_zones},
+    zones::{GcPause, Track, gc_pause, set_zones},
 };
 /// Times each call of a function as a zone, named by its path.
 ///
@@ -86,6 +90,7 @@ pub use api::{
 #[cfg(feature = "macros")]
 pub use heapline_macros::profile;
 
+/// For the C library alone; it may change in any release.
 #[cfg(feature = "__c-library")]
 #[doc(hidden)]
 pub use api::c_library as __c_library;
@@ -94,7 +99,10 @@ pub use api::c_library as __c_library;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::api::{
-        labels::{Name, Tag, count, gauge, is_recording, mark},
+        counters::{count, gauge, mark},
+        labels::Tag,
+        names::Name,
+        profiler::is_recording,
         zones::{ZoneSite, enclosing_function, zones_are_recorded},
     };
 }

@@ -42,8 +42,14 @@ static WAS_WANTED: AtomicBool = AtomicBool::new(false);
 static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 static FOOTPRINT: AtomicUsize = AtomicUsize::new(0);
-static HEAP: Mutex<Heap> =
-    Mutex::new(Heap { room: None, used: 0, slab: 0..0, slabs: 0, free: [0; CLASSES], retained: Retained::new() });
+static HEAP: Mutex<Heap> = Mutex::new(Heap {
+    room: None,
+    used: 0,
+    slab: 0..0,
+    slabs: 0,
+    free: [0; CLASSES],
+    retained: Retained::new(),
+});
 
 thread_local! {
     static WANTED: Cell<bool> = const { Cell::new(false) };
@@ -218,7 +224,8 @@ impl Heap {
     fn extend(&mut self, size: usize) -> Option<usize> {
         let room = self.room.get_or_insert_with(|| pages::find_room().unwrap_or_default());
         let (start, committed) = (room.start, LENGTH.load(Relaxed));
-        let offset = (start + self.used).next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE }) - start;
+        let offset =
+            (start + self.used).next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE }) - start;
         let end = offset.checked_add(size).filter(|&end| end <= room.len())?;
         if end > committed {
             let wanted = end.next_multiple_of(COMMIT_STEP).min(room.len());

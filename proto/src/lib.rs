@@ -1,6 +1,7 @@
 //! The schema shared by Heapline's SDK, server, recordings and dashboard.
 //!
-//! The `.proto` files beside this crate's source are the reference.
+//! The `.proto` files beside this crate's source are the reference, and they only grow. The Rust items here are for
+//! Heapline's own packages, and may change in any release.
 
 pub mod columns;
 pub mod decode;

@@ -12,7 +12,7 @@ const fn leaf<T>() -> Shape {
 
 const TEXT: Shape = leaf::<String>();
 const REACH: Shape = leaf::<v1::PeakReach>();
-const RUN: Shape = Shape(0, &[(3, TEXT)]);
+const RUN: Shape = Shape(0, &[(3, TEXT), (31, leaf::<(String, String)>())]);
 const TABLES: Shape = Shape(0, &[(2, TEXT), (4, leaf::<v1::Module>()), (10, leaf::<v1::ZoneDescriptor>())]);
 const POOL_CHANGE: Shape = Shape(size_of::<v1::PoolChange>(), &[(7, REACH)]);
 const LANE: Shape = Shape(size_of::<v1::Lane>(), &[(6, leaf::<v1::Mark>())]);
@@ -80,4 +80,36 @@ fn next_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
         WireType::StartGroup | WireType::EndGroup => 0,
     };
     Some((number, bytes.split_off(..length)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use protox::prost_reflect::{Kind, MessageDescriptor};
+
+    /// The repeated texts and messages under `message` that its shape leaves out.
+    fn unweighed(message: &MessageDescriptor, shape: Option<&Shape>) -> Vec<String> {
+        let mut names = Vec::new();
+        for field in message.fields() {
+            let inner = shape.and_then(|shape| shape.1.iter().find(|inner| inner.0 == field.number()));
+            let is_repeated = field.is_list() || field.is_map();
+            let is_struct = matches!(field.kind(), Kind::Message(_) | Kind::String | Kind::Bytes);
+            if is_repeated && is_struct && inner.is_none_or(|inner| inner.1.0 == 0) {
+                names.push(field.full_name().to_owned());
+            }
+            if let Kind::Message(message) = field.kind() {
+                names.extend(unweighed(&message, inner.map(|inner| &inner.1)));
+            }
+        }
+        names
+    }
+
+    #[test]
+    fn every_repeated_part_of_the_schema_is_weighed() {
+        let mut compiler = protox::Compiler::new([env!("CARGO_MANIFEST_DIR")]).unwrap();
+        let schema = compiler.open_file("heapline/v1/stream.proto").unwrap().descriptor_pool();
+        let batch = schema.get_message_by_name("heapline.v1.Batch").unwrap();
+        assert_eq!(unweighed(&batch, Some(&BATCH)), [""; 0]);
+        assert!(unweighed(&batch, None).len() > 10);
+    }
 }

@@ -1,6 +1,6 @@
-//! What a user's own crate gets when the SDK is compiled out, and what a user's shell gets.
+//! What a user's own crate gets when the SDK is compiled out.
 
-use heapline_tests::process::{heapline, output_of};
+use heapline_tests::process::output_of;
 use std::{fs, process::Command};
 use tempfile::TempDir;
 
@@ -48,16 +48,4 @@ fn without_default_features_there_are_no_dependencies_and_no_code() {
             && !binary.contains("'s name")
             && !binary.contains("heapline")
     );
-}
-
-#[test]
-fn bash_completes_commands_and_their_flags() {
-    let script = output_of(heapline().args(["completions", "bash"]));
-    let complete = |words: &str| {
-        let ask = format!("COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))");
-        let answer = r#"_heapline heapline "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
-        output_of(Command::new("bash").arg("-c").arg([&script, &ask, answer].join("\n")))
-    };
-    assert_eq!(complete("heapline rec"), "record\n");
-    assert_eq!(complete("heapline check --max-p"), "--max-peak\n");
 }

@@ -3,7 +3,7 @@
 
 use heapline_tests::{
     Recording,
-    process::{build_folder, output_of},
+    process::{build_folder, heapline, output_of},
 };
 use serde_json::Value;
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
@@ -50,13 +50,18 @@ fn the_example_works_with_either_library_and_with_none() {
 }
 
 #[test]
-fn every_function_works_from_c_and_compiles_out() {
+fn every_function_works_from_c_and_cpp_and_compiles_out() {
+    check_every_function("cc", "-std=c99");
+    check_every_function("c++", "-std=c++11");
+}
+
+fn check_every_function(compiler: &str, standard: &str) {
     let folder = TempDir::new().unwrap();
     let (program, dump) = (folder.path().join("program"), folder.path().join("dump"));
     let build = |library: &Path| {
-        let mut build = Command::new("cc");
+        let mut build = Command::new(compiler);
         build.current_dir(ROOT).args(STRICT).args([
-            "-std=c99",
+            standard,
             "-g",
             "-Iclient-sdk/c/include",
             "tests/hosts/c_api.c",
@@ -64,7 +69,7 @@ fn every_function_works_from_c_and_compiles_out() {
         output_of(build.arg(library).arg("-lm").arg("-o").arg(&program));
     };
     build(Path::new("-DHEAPLINE_DISABLE"));
-    output_of(Command::new(&program).arg(&dump));
+    assert_eq!(output_of(Command::new(&program).arg(&dump)), "");
     assert!(!dump.exists());
 
     build(&build_folder().join("libheapline.a"));
@@ -75,6 +80,22 @@ fn every_function_works_from_c_and_compiles_out() {
         assert_eq!((&report["app"], &report["heap"]["live_bytes"]), (&"from C".into(), &100.into()));
         let zones = ["load", "named", "GC pause", "switched off"].map(|name| zone_count(&report, name));
         assert_eq!(zones, [Some(1), Some(1), Some(1), None]);
+        let in_cpp = (compiler == "c++").then_some(1);
+        assert_eq!(
+            ["abandoned", "scoped", "coloured"].map(|name| zone_count(&report, name)),
+            [Some(1), in_cpp, in_cpp]
+        );
+        assert!(report["zones"].as_array().unwrap().iter().all(|zone| zone["open"] == 0));
+        let counters = report["counters"].as_array().unwrap();
+        let counter = |name: &str| counters.iter().find(|counter| counter["name"] == name).unwrap();
+        assert_eq!(
+            (counters.len(), &counter("calls")["sum"], &counter("(null)")["last"]),
+            (2, &2.0.into(), &1.0.into())
+        );
+        let print = |arguments: &[&str]| output_of(heapline().args(arguments).arg(recording.path()));
+        assert!(print(&["export", "--format", "chrome"]).contains("\"loaded\""));
+        let arena = print(&["report", "--json", "--pool", "arena"]);
+        assert!(arena.contains("\"Header\"") && arena.contains("\"Node\""), "{arena}");
         let site = report["sites"]["rows"][0].to_string();
         assert!(
             ["\"tagged\"", "\"level\"", "\"caf\u{fffd}\""].iter().all(|part| site.contains(part)),
@@ -96,8 +117,13 @@ fn the_library_exports_only_its_hooks_and_the_header() {
     let declarations =
         header.lines().filter(|line| line.starts_with(char::is_alphabetic) && line.ends_with(");"));
     let declared = declarations.filter_map(|line| line.split(['(', ' ']).nth(1));
-    let symbols = output_of(
-        Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(build_folder().join("libheapline.so")),
+    let expected: BTreeSet<_> = declared.chain(HOOKS.split(' ')).collect();
+    const LIST: &str = "nm -D --defined-only -j";
+    let built = output_of(
+        Command::new("sh").args(["-c", &format!("{LIST} \"$0\"")]).arg(build_folder().join("libheapline.so")),
     );
-    assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), declared.chain(HOOKS.split(' ')).collect());
+    let carried = format!("{LIST} \"$(grep -om1 '/.*libheapline.so' /proc/$$/maps)\"");
+    for symbols in [built, Recording::of(Command::new("sh").args(["-c", &carried])).stdout] {
+        assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), expected);
+    }
 }

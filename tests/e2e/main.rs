@@ -3,14 +3,15 @@
 mod builds;
 mod c_api;
 mod compatibility;
+mod completions;
 mod faults;
 mod fleet;
 mod formats;
 mod heap;
 mod lifecycle;
 mod limits;
-mod native;
 mod preload;
+mod programs;
 mod remote;
 mod sampled;
 mod sampler;

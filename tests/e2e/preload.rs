@@ -3,47 +3,17 @@
 
 use heapline_tests::{
     Recording,
-    process::{heapline, host, output_of},
-    programs::{self, Heaptrack},
+    native::Built,
+    process::{build_folder, heapline, host, launching, output_of, program},
 };
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, chown},
-    path::{Path, PathBuf},
     process::Command,
 };
 use tempfile::TempDir;
 
 const PAGE: u64 = 4096;
-
-/// A program of `hosts/unmodified`, built.
-pub struct Built(TempDir);
-
-impl Built {
-    pub fn new(source: &str, flags: &[&str]) -> Self {
-        let built = Self(TempDir::new().unwrap());
-        let mut build = Command::new(if source.ends_with(".cpp") { "c++" } else { "cc" });
-        build.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("hosts/unmodified").join(source));
-        output_of(
-            build
-                .args(["-g", "-O0", "-fno-builtin", "-pthread", "-w"])
-                .args(flags)
-                .arg("-o")
-                .arg(built.path()),
-        );
-        built
-    }
-
-    fn path(&self) -> PathBuf {
-        self.0.path().join("program")
-    }
-
-    pub fn command(&self, scenario: &str) -> Command {
-        let mut command = Command::new(self.path());
-        command.arg(scenario);
-        command
-    }
-}
 
 /// What `record` printed to standard output, and its recordings, the named one first.
 fn record_all(options: &[&str], command: &Command) -> (String, Vec<Recording>) {
@@ -51,7 +21,7 @@ fn record_all(options: &[&str], command: &Command) -> (String, Vec<Recording>) {
     let output = folder.path().join("run.heapline");
     let mut record = heapline();
     record.arg("record").args(options).arg("-o").arg(&output).arg("--");
-    let stdout = output_of(record.arg(command.get_program()).args(command.get_args()));
+    let stdout = output_of(launching(&mut record, command));
     let mut files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().path()).collect();
     files.sort_by_key(|file| *file != output);
     assert_eq!(files[0], output);
@@ -84,7 +54,11 @@ fn the_malloc_family_behaves_and_is_counted() {
 
 #[test]
 fn new_and_delete_are_counted_and_exceptions_leave_stacks_right() {
-    let live = Recording::of(&Built::new("objects.cpp", &[]).command("")).folded("live-bytes");
+    let recording = Recording::of(&Built::new("objects.cpp", &[]).command(""));
+    let (live, allocations) = (recording.folded("live-bytes"), recording.folded("allocations"));
+    // Each round makes an int at six depths, and then the exception and its text.
+    assert_eq!(allocations.under(&["_start", "main", "shop::fail"]), 1000 * 8);
+    assert_eq!(allocations.0.keys().filter(|stack| stack.contains("shop::fail")).count(), 8);
     assert_eq!(live.under(&["main", "shop::stock<double>"]), 12 * 8);
     assert_eq!(live.under(&["main", "shop::stock<shop::Wide>"]), 4 * 512);
     assert_eq!((live.under(&["shop::fail"]), live.under(&["_start", "main", "shop::reopen"])), (0, 777));
@@ -117,15 +91,67 @@ fn anonymous_mappings_have_a_pool_of_their_own() {
 fn libraries_with_thread_locals_and_constructors_are_counted() {
     let plugin = Built::new("plugin.c", &["-shared", "-fPIC"]);
     for index in 0..70 {
-        fs::copy(plugin.path(), plugin.0.path().join(format!("{index}.so"))).unwrap();
+        fs::copy(plugin.path(), plugin.folder().join(format!("{index}.so"))).unwrap();
     }
     let program = Built::new("heap.c", &["-Wl,--no-as-needed", plugin.path().to_str().unwrap()]);
-    let recording = Recording::of(program.command("plugins").arg(plugin.0.path()));
+    let recording = Recording::of(program.command("plugins").arg(plugin.folder()));
     let (live, allocations) = (recording.folded("live-bytes"), recording.folded("allocations"));
     assert_eq!(live.under(&["plugin_opens"]), 0);
     // One is linked, 70 are loaded, and 10 of those are unloaded and loaded again.
     assert_eq!(allocations.under(&["plugin_opens"]), 81);
     assert_eq!(live.under(&["load_plugins", "use_thread_local", "plugin_leaks"]), 140 * 11);
+}
+
+#[test]
+fn a_library_that_takes_anothers_place_gets_its_own_names() {
+    let plugins = ["aaaa", "bbbb"]
+        .map(|name| Built::new("plugin.c", &["-shared", "-fPIC", &format!("-Dplugin_leaks={name}")]));
+    let recording = Recording::of(
+        Built::new("heap.c", &[]).command("replaced").args(plugins.each_ref().map(Built::path)),
+    );
+    let live = recording.folded("live-blocks");
+    assert_eq!(["aaaa", "bbbb"].map(|name| live.under(&["replace_plugins", name])), [3000, 2000]);
+}
+
+#[test]
+fn looking_up_malloc_may_allocate() {
+    let shim = Built::new("dlsym.c", &["-shared", "-fPIC"]);
+    let program = Built::new("process.c", &["-Wl,--no-as-needed", shim.path().to_str().unwrap()]);
+    let recording = Recording::of(&program.command("_exit"));
+    assert!(recording.stdout.starts_with('!'), "the hook was not entered again");
+    assert_eq!(leaks(&recording), [1000, 2000, 0, 0]);
+}
+
+#[test]
+fn an_allocator_that_hides_calls_from_us_gets_a_warning_whose_advice_works() {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/unmodified/allocator.c");
+    let recording = Recording::of(&Built::new("process.c", &[source]).command("return"));
+    assert!(recording.stderr.contains("the heap is not recorded"), "{}", recording.stderr);
+    assert!(recording.report()["heap"]["allocations"].is_null());
+
+    let allocator = Built::new("allocator.c", &["-shared", "-fPIC"]);
+    let program = Built::new("objects.cpp", &["-Wl,--no-as-needed", allocator.path().to_str().unwrap()]);
+    for (preload, warns, reopened) in [("", true, 0), ("libstdc++.so.6", false, 777)] {
+        let recording = Recording::of(program.command("").env("LD_PRELOAD", preload));
+        assert_eq!(recording.stderr.contains("put libstdc++.so.6 before"), warns, "{}", recording.stderr);
+        assert_eq!(recording.folded("live-bytes").under(&["shop::reopen"]), reopened);
+    }
+}
+
+#[test]
+fn a_rust_program_without_the_sdk_is_counted() {
+    let allocations = Recording::of(program("workload-plain").args(["hold", "1000"])).folded("allocations");
+    // The boxes, and the vector that holds them.
+    assert_eq!(allocations.under(&["allocating::hold"]), 1001);
+}
+
+#[test]
+fn the_shared_library_can_be_preloaded_by_hand() {
+    let program = Built::new("process.c", &[]);
+    let variables = [("LD_PRELOAD", build_folder().join("libheapline.so")), ("HEAPLINE_FOLLOW", "1".into())];
+    let recording = Recording::dumped_by(program.command("family").envs(variables));
+    assert_eq!(leaks(&recording), [1000, 2000, 0, 0]);
+    assert_eq!(recording.stderr, "heapline: ignoring HEAPLINE_FOLLOW=\"1\": expected on or off\n");
 }
 
 #[test]
@@ -137,7 +163,7 @@ fn the_cpu_is_sampled() {
 #[test]
 fn every_way_of_ending_gives_a_whole_recording() {
     let program = Built::new("process.c", &[]);
-    for scenario in ["descriptors", "_exit", "quick_exit", "signal", "pthread_exit"] {
+    for scenario in ["descriptors", "_exit", "quick_exit", "signal", "pthread_exit", "child_pthread_exit"] {
         let recording = Recording::of(&program.command(scenario));
         assert_eq!(leaks(&recording), [1000, 2000, 0, 0], "{scenario}");
         assert_eq!(recording.stdout, if scenario == "pthread_exit" { "buffered\n" } else { "" });
@@ -146,9 +172,12 @@ fn every_way_of_ending_gives_a_whole_recording() {
 
 #[test]
 fn exec_ends_one_run_and_begins_another() {
-    let (stdout, recordings) = record_all(&[], &Built::new("process.c", &[]).command("exec"));
-    assert_eq!(stdout, "a b c d e hello\n");
-    assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 2000, 0, 0], [1000, 0, 0, 0]]);
+    let program = Built::new("process.c", &[]);
+    for function in ["execle", "execvpe", "fexecve", "execveat"] {
+        let (stdout, recordings) = record_all(&[], program.command("exec").arg(function));
+        assert_eq!(stdout, "a b c d e hello\n", "{function}");
+        assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 2000, 0, 0], [1000, 0, 0, 0]]);
+    }
 }
 
 #[test]
@@ -170,8 +199,10 @@ fn children_are_left_alone_unless_followed() {
 }
 
 #[test]
-fn a_daemon_is_followed_past_its_parents_end() {
-    let (_, recordings) = record_all(&["--follow"], &Built::new("process.c", &[]).command("daemon"));
+fn a_daemon_is_left_alone_or_followed_past_its_parents_end() {
+    let daemon = Built::new("process.c", &[]);
+    assert_eq!(leaks(&Recording::of(&daemon.command("daemon"))), [1000, 0, 0, 0]);
+    let (_, recordings) = record_all(&["--follow"], &daemon.command("daemon"));
     assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 0, 0, 0], [0, 0, 300, 0]]);
 }
 
@@ -187,7 +218,7 @@ fn a_program_that_links_the_sdk_is_counted_once() {
     let linked = host("known");
     let expected = Recording::dumped_by(&mut host("known")).heap("allocations");
     let mut through_shell = Command::new("sh");
-    through_shell.args(["-c", "\"$@\"; true", "sh"]).arg(linked.get_program()).args(linked.get_args());
+    launching(through_shell.args(["-c", "\"$@\"; true", "sh"]), &linked);
     for (options, command) in [(&[][..], &linked), (&["--follow"], &linked), (&[], &through_shell)] {
         let (_, recordings) = record_all(options, command);
         assert_eq!(
@@ -211,66 +242,4 @@ fn programs_that_cannot_be_preloaded_into_are_told_why() {
     }
     fs::set_permissions(program.path(), fs::Permissions::from_mode(0o4755)).unwrap();
     says(&program, "setuid");
-}
-
-/// Runs it plainly, under `record` and under heaptrack.
-fn agrees_with_heaptrack(mut command: Command) {
-    let Ok(usual) = command.output() else { return eprintln!("skipped: {command:?} is not installed") };
-    let recording = Recording::of(&command);
-    assert!(!recording.stdout.is_empty() && recording.stdout.as_bytes() == usual.stdout);
-    let Some(theirs) = Heaptrack::of(&command) else {
-        return eprintln!("skipped: heaptrack is not installed");
-    };
-    let heap = &recording.report()["heap"];
-    for (figure, theirs) in
-        [("allocations", theirs.total("allocations")), ("peak_bytes", theirs.total("peak"))]
-    {
-        let ours = heap[figure].as_u64().unwrap();
-        println!("{}: {figure} {ours}, heaptrack {theirs}", command.get_program().display());
-        assert!(ours.abs_diff(theirs) * 100 <= theirs);
-    }
-}
-
-#[test]
-fn sqlite_agrees_with_heaptrack() {
-    agrees_with_heaptrack(programs::sqlite(10_000));
-}
-
-#[test]
-fn python_agrees_with_heaptrack() {
-    agrees_with_heaptrack(programs::python(3000));
-}
-
-#[test]
-fn git_agrees_with_heaptrack() {
-    let folder = TempDir::new().unwrap();
-    let lines =
-        |step: usize| (0..20_000).step_by(step).map(|line| format!("line {line}\n")).collect::<String>();
-    fs::write(folder.path().join("a"), lines(2)).unwrap();
-    let git = |arguments: &[&str]| {
-        let mut git = Command::new("/usr/bin/git");
-        git.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
-            .arg("-C")
-            .arg(folder.path());
-        git.args(arguments);
-        git
-    };
-    if git(&["init"]).output().is_ok() {
-        output_of(&mut git(&["add", "a"]));
-        fs::write(folder.path().join("a"), lines(3)).unwrap();
-    }
-    agrees_with_heaptrack(git(&["diff", "--patience"]));
-}
-
-#[test]
-fn the_cpp_compiler_agrees_with_heaptrack() {
-    let mut compiler = Command::new(output_of(Command::new("c++").arg("-print-prog-name=cc1plus")).trim());
-    let folder = TempDir::new().unwrap();
-    let source = folder.path().join("sum.cpp");
-    let text = "template <int N> int sum(int x) { if constexpr (N) return sum<N - 1>(x) + x; return 0; }
-        int total(int x) { return sum<20>(x); }";
-    // GCC's peak varies by 32 KiB page tables with where its mappings land, so give it a file that dwarfs those.
-    fs::write(&source, format!("{text}\n// {}", "x".repeat(12 << 20))).unwrap();
-    compiler.args(["-quiet", "-nostdinc", "-o", "-"]).arg(source);
-    agrees_with_heaptrack(compiler);
 }

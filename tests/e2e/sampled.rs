@@ -1,9 +1,9 @@
 //! The sampled heap, against what the programs are known to allocate.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
-use crate::preload::Built;
 use heapline_tests::{
     Recording,
+    native::Built,
     process::{heapline, output_of, program},
 };
 
@@ -18,7 +18,12 @@ fn assert_close(estimate: u64, truth: u64, interval: u64, what: &str) {
 #[test]
 fn estimates_are_within_their_error_for_small_large_and_periodic_patterns() {
     let program = Built::new("heap.c", &[]);
-    let recording = Recording::of(program.command("patterns").env("HEAPLINE_HEAP", "sampled:65536"));
+    [4096, 65_536].into_iter().for_each(|interval| check_patterns(&program, interval));
+}
+
+fn check_patterns(program: &Built, interval: u64) {
+    let recording =
+        Recording::of(program.command("patterns").env("HEAPLINE_HEAP", format!("sampled:{interval}")));
     let [live, blocks, allocated] =
         ["live-bytes", "live-blocks", "allocated-bytes"].map(|metric| recording.folded(metric));
     let leaks = [
@@ -32,15 +37,18 @@ fn estimates_are_within_their_error_for_small_large_and_periodic_patterns() {
         let under = |metric: &heapline_tests::Folded| {
             metric.0.iter().filter(|(stack, _)| stack.contains(function)).map(|(_, value)| value).sum::<u64>()
         };
-        assert_close(under(&live), count * size, 65_536, function);
+        assert_close(under(&live), count * size, interval, function);
         assert_eq!(under(&blocks) * size, under(&live), "{function}");
     }
     assert_eq!((live.under(&["giant"]), live.under(&["churned"])), (1000 * 65_536, 0));
-    assert_close(allocated.under(&["churned"]), 50_000 * 2000, 65_536, "churned");
-    assert_close(allocated.under(&["resized"]), 50_000 * 13_000, 65_536, "resized");
+    assert_close(allocated.under(&["churned"]), 50_000 * 2000, interval, "churned");
+    assert_close(allocated.under(&["resized"]), 50_000 * 13_000, interval, "resized");
 
     let report = recording.report();
-    assert_eq!((&report["heap_sample_bytes"], &report["heap"]["estimated"]), (&65_536.into(), &true.into()));
+    assert_eq!(
+        (&report["heap_sample_bytes"], &report["heap"]["estimated"]),
+        (&interval.into(), &true.into())
+    );
     assert_eq!(report["sites"]["coverage"]["estimated"], true);
     let text = output_of(heapline().arg("report").arg(recording.path()));
     assert!(text.contains("heap (estimated)") && text.contains("(leaks) (estimated)"), "{text}");

@@ -1,9 +1,8 @@
 //! The CPU sampler is right, and harmless.
 
-use crate::native;
 use heapline_proto::columns::cell;
 use heapline_tests::{
-    Recording,
+    Recording, native,
     process::{host, release_host},
     stream::Stream,
 };

@@ -1,8 +1,7 @@
 //! The unwinder, on ordinary stacks and on odd ones.
 
-use crate::native;
 use heapline_tests::{
-    Recording,
+    Recording, native,
     process::{host, release_host},
     stream::Stream,
 };

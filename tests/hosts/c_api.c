@@ -1,12 +1,34 @@
-/* Calls every function of heapline.h, as C. The argument is a file to dump to. */
+/* Calls every function of heapline.h, as C or C++. The argument is a file to dump to. */
 #include <heapline.h>
+#include <setjmp.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void *volatile sink;
 
 static void tagged(void) { sink = malloc(100); }
 static void ignored(void) { sink = malloc(200); }
 static void unrecorded(void) { sink = malloc(400); }
+
+static const char *noisy(const char *name) {
+    return write(1, "evaluated\n", 10) > 0 ? name : NULL;
+}
+
+static jmp_buf escape;
+
+static void jump_out_of_zone(void) {
+    heapline_zone_begin_named("abandoned");
+    longjmp(escape, 1);
+}
+
+static void scopes(void) {
+#ifdef __cplusplus
+    HEAPLINE_ZONE_NAMED("scoped");
+    HEAPLINE_ZONE_COLOUR("coloured", 0x3b82f6);
+    HEAPLINE_IGNORE();
+    ignored();
+#endif
+}
 
 int main(int argc, char **argv) {
     heapline_tag tag;
@@ -19,15 +41,17 @@ int main(int argc, char **argv) {
         tagged();
         heapline_tag_end(tag);
         heapline_zone_end(heapline_zone_begin_named(argc > 1 ? "named" : "other"));
+        if (!setjmp(escape)) jump_out_of_zone();
         heapline_zone_end(zone);
     }
+    scopes();
     heapline_set_zones(0);
     heapline_zone_end(heapline_zone_begin_named("switched off"));
     heapline_zone_end(heapline_gc_pause_begin());
     heapline_ignore_begin();
     ignored();
     heapline_ignore_end();
-    heapline_event("loaded");
+    heapline_event(noisy("loaded"));
     heapline_counter("calls", 2);
     heapline_gauge(NULL, 1);
 

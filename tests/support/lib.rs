@@ -3,6 +3,7 @@
 pub mod clickhouse;
 pub mod deployment;
 mod dice;
+pub mod native;
 pub mod process;
 pub mod programs;
 mod proxy;

@@ -43,6 +43,12 @@ pub fn release_host(scenario: &str) -> Command {
     command
 }
 
+/// Makes `command`, with its variables, the last arguments of `launcher`.
+pub fn launching<'a>(launcher: &'a mut Command, command: &Command) -> &'a mut Command {
+    launcher.arg(command.get_program()).args(command.get_args());
+    launcher.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+}
+
 /// What the command prints. It must succeed.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {

@@ -1,6 +1,6 @@
 //! Everyday programs with fixed inputs, and what heaptrack makes of them.
 
-use crate::process::output_of;
+use crate::process::{launching, output_of};
 use std::{fs, path::Path, process::Command};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -43,8 +43,7 @@ impl Heaptrack {
     /// Runs `command` under heaptrack, which writes its recording into `folder`.
     pub fn around(command: &Command, folder: &Path) -> Command {
         let mut heaptrack = Command::new("heaptrack");
-        heaptrack.arg("-o").arg(folder.join("run")).arg(command.get_program()).args(command.get_args());
-        heaptrack.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        launching(heaptrack.arg("-o").arg(folder.join("run")), command);
         heaptrack
     }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     Server,
-    process::{heapline, output_of},
+    process::{heapline, launching, output_of},
 };
 use serde_json::Value;
 use std::{
@@ -45,16 +45,9 @@ impl Recording {
 
     pub fn of_any_outcome(command: &Command) -> Self {
         let recording = Self::empty();
-        let mut record = heapline();
-        record
-            .arg("record")
-            .arg("-o")
-            .arg(recording.path())
-            .arg("--")
-            .arg(command.get_program())
-            .args(command.get_args());
-        record.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        recording.with_output(record.output().unwrap())
+        let output =
+            launching(heapline().arg("record").arg("-o").arg(recording.path()).arg("--"), command).output();
+        recording.with_output(output.unwrap())
     }
 
     /// Runs `command` with no server, and keeps what it dumps at exit.

@@ -18,7 +18,8 @@ typedef uint64_t heapline_zone;
 /* What restores the tag that a thread had before. */
 typedef uint64_t heapline_tag;
 
-/* One place in the source that begins zones. It must be static; HEAPLINE_ZONE_BEGIN writes one for you. */
+/* One place in the source that begins zones. It must be static; HEAPLINE_ZONE_BEGIN writes one for you. Its layout
+ * never changes. */
 typedef struct heapline_zone_site {
     const char *name;
     const char *file;
@@ -99,7 +100,8 @@ void heapline_pool_sweep(const char *pool);
 
 #ifdef __cplusplus
 
-/* Each of these lasts until the end of the scope. The first two names must never change. */
+/* Each of these lasts until the end of the scope. HEAPLINE_ZONE and HEAPLINE_ZONE_COLOUR read their arguments only
+ * the first time; for a name that varies, use HEAPLINE_ZONE_NAMED. */
 #define HEAPLINE_ZONE(name) HEAPLINE_ZONE_COLOUR(name, 0)
 #define HEAPLINE_ZONE_COLOUR(name, colour)                                                  \
     static heapline_zone_site HEAPLINE_LOCAL_(site) = {name, __FILE__, __LINE__, colour, 0}; \

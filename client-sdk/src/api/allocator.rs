@@ -25,7 +25,15 @@ impl Allocator {
 }
 
 impl<A> Allocator<A> {
-    /// Wraps any allocator, as in `static ALLOC: Allocator<MiMalloc> = Allocator::new(MiMalloc)`.
+    /// Wraps any allocator.
+    ///
+    /// ```
+    /// use mimalloc::MiMalloc;
+    ///
+    /// #[global_allocator]
+    /// static ALLOC: heapline::Allocator<MiMalloc> = heapline::Allocator::new(MiMalloc);
+    /// # fn main() {}
+    /// ```
     pub const fn new(inner: A) -> Self {
         Self { inner }
     }

@@ -2,7 +2,7 @@
 #![allow(missing_docs)]
 
 use super::{
-    labels::Name,
+    names::Name,
     text::{MAX_NAME_BYTES, with_text},
 };
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 };
 use std::fmt::Display;
 
+pub use super::zones::describe_gc_pause;
 #[cfg(tuned)]
 pub use crate::hook::mappings::{Mappings, with_mappings};
 
@@ -130,10 +131,6 @@ pub fn describe_zone(name: &dyn Display, place: Option<(&str, u32)>, colour: Opt
     let (file, line) = place.unwrap_or_default();
     let style = ZoneStyle { file, line, colour, gc_pause: false };
     with_text::<MAX_NAME_BYTES, _>(name, |name| tables::zone(name, source, style))
-}
-
-pub fn describe_gc_pause() -> u32 {
-    tables::zone("GC pause", Source::Code, ZoneStyle { file: "", line: 0, colour: None, gc_pause: true })
 }
 
 #[inline]

@@ -4,7 +4,7 @@
 /// Times the rest of the scope as a zone.
 ///
 /// A zone knows what its thread allocated inside it. It cannot be held across an `await` in a task that may
-/// move between threads: use the `tracing` layer there.
+/// move between threads: use the `tracing` layer there. A colour is a constant, `0xRRGGBB`.
 ///
 /// ```
 /// heapline::zone!("physics");
@@ -98,6 +98,8 @@ macro_rules! event {
         }
     };
 }
+
+// The macros from here on are for those above alone, and may change in any release.
 
 #[doc(hidden)]
 #[macro_export]

@@ -3,8 +3,10 @@
 pub(crate) mod allocator;
 #[cfg(feature = "__c-library")]
 pub mod c_library;
+pub(crate) mod counters;
 pub(crate) mod labels;
 mod macros;
+pub(crate) mod names;
 pub(crate) mod pool;
 pub(crate) mod profiler;
 pub mod sampler;

@@ -1,6 +1,6 @@
 //! Memory that the program manages itself.
 
-use super::labels::{Name, is_recording};
+use super::{names::Name, profiler::is_recording};
 #[cfg(feature = "enabled")]
 use crate::{hook::pools, platform::Origin, rings::Event};
 
@@ -14,7 +14,11 @@ use crate::{hook::pools, platform::Origin, rings::Event};
 /// static VRAM: heapline::Pool = heapline::Pool::new("VRAM");
 ///
 /// VRAM.alloc_typed(0x1000, 4 << 20, "Texture");
+/// VRAM.alloc(0x2000, 256);
+/// VRAM.set_type(0x2000, "Buffer");
+/// VRAM.realloc(0x2000, 0x3000, 512);
 /// VRAM.free(0x1000);
+/// VRAM.reset();
 /// ```
 #[derive(Debug)]
 pub struct Pool(Name);

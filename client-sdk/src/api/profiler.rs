@@ -11,7 +11,9 @@ use std::{io, path::Path};
 ///
 /// It never fails: a bad setting gets a warning on standard error, and a missing server is waited for.
 ///
-/// ```no_run
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # unsafe { std::env::set_var("HEAPLINE_FILE", folder.path().join("run")) };
 /// let _profiler = heapline::start();
 /// ```
 #[inline]
@@ -23,17 +25,14 @@ pub fn start() -> Profiler {
 /// left, giving up after 1.5 s without progress.
 #[derive(Debug)]
 #[must_use = "profiling stops when this is dropped; write `let _profiler = heapline::start();`"]
+#[non_exhaustive]
 pub struct Profiler {
     #[cfg(feature = "enabled")]
     began_the_run: bool,
 }
 
 impl Profiler {
-    /// For starting with options.
-    ///
-    /// ```no_run
-    /// let _profiler = heapline::Profiler::builder().app("asteroids").cpu_hz(250).start();
-    /// ```
+    /// For starting with [options](Builder).
     #[inline]
     pub fn builder() -> Builder {
         Builder::default()
@@ -52,6 +51,10 @@ impl Drop for Profiler {
 }
 
 /// How the heap is recorded.
+///
+/// ```
+/// let builder = heapline::Profiler::builder().heap(heapline::HeapMode::SampledEvery(64 << 10));
+/// ```
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum HeapMode {
@@ -66,8 +69,35 @@ pub enum HeapMode {
 }
 
 /// The profiler's options. Where an option's variable is set, the variable wins.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("asteroids.heapline");
+/// let profiler = heapline::Profiler::builder()
+///     .app("asteroids")
+///     .zones(false)
+///     .cpu_hz(250)
+///     .stash_bytes(8 << 20)
+///     .file(&path)
+///     .start();
+/// drop(profiler);
+/// assert!(path.exists());
+/// ```
+///
+/// For one process of a fleet:
+///
+/// ```
+/// let builder = heapline::Profiler::builder()
+///     .url("wss://profiles.example.com")
+///     .token("the ingest-only token")
+///     .ca_file("/etc/ssl/company.pem")
+///     .app_version(env!("CARGO_PKG_VERSION"))
+///     .label("region", "eu")
+///     .heap(heapline::HeapMode::Sampled);
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[non_exhaustive]
 pub struct Builder {
     #[cfg(feature = "enabled")]
     choices: session::Choices,
@@ -82,13 +112,9 @@ impl Builder {
     }
 
     /// The program's version (`HEAPLINE_APP_VERSION`), by which a fleet's processes are compared.
-    ///
-    /// ```no_run
-    /// let _profiler = heapline::Profiler::builder().app_version(env!("CARGO_PKG_VERSION")).start();
-    /// ```
     #[inline]
     pub fn app_version(mut self, version: &str) -> Self {
-        if_enabled!({ self.choices.version = Some(version.into()) });
+        if_enabled!({ self.choices.app_version = Some(version.into()) });
         self
     }
 
@@ -174,7 +200,20 @@ impl Builder {
     }
 }
 
+/// Whether the profiler is running.
+#[inline(always)]
+pub fn is_recording() -> bool {
+    if_enabled!({ hook::is_recording() } else { false })
+}
+
 /// Ends a frame. A program without frames need not call this.
+///
+/// ```
+/// for _ in 0..3 {
+///     heapline::zone!("update");
+///     heapline::frame();
+/// }
+/// ```
 #[inline]
 pub fn frame() {
     if_enabled!({
@@ -188,8 +227,11 @@ pub fn frame() {
 ///
 /// The run goes on. Threads that allocate a great deal wait while the file is written.
 ///
-/// ```no_run
-/// heapline::dump("before-the-boss.heapline")?;
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// # let _profiler = heapline::Profiler::builder().file(folder.join("run")).start();
+/// heapline::dump(folder.join("before-the-boss.heapline"))?;
 /// # std::io::Result::Ok(())
 /// ```
 ///

@@ -6,6 +6,9 @@
 //! heapline::sampler::start();
 //! // The profile now has only what runs here.
 //! heapline::sampler::stop();
+//! heapline::sampler::resume();
+//!
+//! heapline::sampler::start_for(std::time::Duration::from_secs(5));
 //! ```
 
 #[cfg(feature = "enabled")]

@@ -1,8 +1,9 @@
 //! The bridge from the `tracing` crate.
 
 use super::{
-    labels::{ignore, is_recording},
+    labels::ignore,
     profiler::frame,
+    profiler::is_recording,
     text::{MAX_NAME_BYTES, with_text},
     zones::zones_are_recorded,
 };

@@ -2,7 +2,8 @@
 
 use super::{
     ThisThread,
-    labels::{LazyId, Name},
+    names::{LazyId, Name},
+    profiler::is_recording,
     text::{MAX_NAME_BYTES, with_text},
 };
 #[cfg(feature = "enabled")]
@@ -13,6 +14,11 @@ use crate::{
 use std::{fmt::Display, marker::PhantomData, time::Instant};
 
 /// Turns the recording of zones on or off, as the dashboard's switch does. Zones that are open end as usual.
+///
+/// ```
+/// heapline::set_zones(false);
+/// heapline::zone!("not recorded");
+/// ```
 #[inline]
 pub fn set_zones(on: bool) {
     if_enabled!({ time::set_zones(on) });
@@ -109,17 +115,27 @@ pub fn enclosing_function<F>(_closure: F) -> &'static str {
 /// let _pause = heapline::gc_pause();
 /// ```
 #[inline]
-pub fn gc_pause() -> Zone {
-    static DESCRIPTOR: LazyId = LazyId::new();
-    let descriptor = || {
-        if_enabled!({
-            let style = ZoneStyle { file: "", line: 0, colour: None, gc_pause: true };
-            DESCRIPTOR.get(|| tables::zone("GC pause", Source::Code, style))
-        } else {
-            0
-        })
-    };
-    Zone::begin_if(super::labels::is_recording(), descriptor)
+pub fn gc_pause() -> GcPause {
+    GcPause { _zone: Zone::begin_if(is_recording(), describe_gc_pause) }
+}
+
+/// The guard of [`gc_pause`].
+#[derive(Debug)]
+#[must_use = "the pause ends when this is dropped"]
+pub struct GcPause {
+    _zone: Zone,
+}
+
+/// The id of the zone that all pauses are.
+#[inline]
+pub fn describe_gc_pause() -> u32 {
+    if_enabled!({
+        static DESCRIPTOR: LazyId = LazyId::new();
+        let style = ZoneStyle { file: "", line: 0, colour: None, gc_pause: true };
+        DESCRIPTOR.get(|| tables::zone("GC pause", Source::Code, style))
+    } else {
+        0
+    })
 }
 
 /// A lane of the timeline for work that the program times itself, such as a GPU's.

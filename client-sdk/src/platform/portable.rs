@@ -17,6 +17,9 @@ pub(crate) fn prefetch<T>(_: *const T) {}
 
 pub(crate) use prefetch as prefetch_to_write;
 
+/// Nothing is preloaded here.
+pub(crate) fn leave_sdk_note() {}
+
 /// Where a stack begins: an address in the frame of its innermost function.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin(usize);

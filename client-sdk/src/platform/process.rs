@@ -1,4 +1,4 @@
-//! The life of the process, as far as it is the same on every platform.
+//! The life of the process, as far as it needs nothing of the tuned path.
 #![allow(unsafe_code)]
 
 use std::{
@@ -21,23 +21,6 @@ pub(crate) fn is_forked_child() -> bool {
 
 pub(crate) fn become_forked_child() {
     IS_FORKED_CHILD.store(true, Relaxed);
-}
-
-/// Puts an ELF note in whatever links this, which tells a preloaded copy of the SDK to stand aside.
-#[inline(never)]
-pub(crate) fn leave_sdk_note() {
-    #[cfg(tuned)]
-    // SAFETY: this adds data to the file, and no instruction.
-    unsafe {
-        std::arch::asm!(
-            ".pushsection .note.heapline, \"a\", @note",
-            ".balign 4",
-            ".long 9, 0, 1",
-            ".asciz \"heapline\"",
-            ".balign 4",
-            ".popsection",
-        );
-    }
 }
 
 pub(crate) fn at_exit(callback: extern "C" fn()) {

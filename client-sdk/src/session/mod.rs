@@ -10,7 +10,7 @@ use crate::{
     clock,
     guest::{lock, warn},
     hook, own_heap,
-    platform::{Unwinder, process, threads},
+    platform::{self, Unwinder, process, threads},
     sampling::Sampler,
 };
 use settings::Settings;
@@ -45,7 +45,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
     let session = RUNS.fetch_add(1, Relaxed) + 1;
     if session == 1 {
         OWNER.store(std::process::id(), Relaxed);
-        process::leave_sdk_note();
+        platform::leave_sdk_note();
         if !choices.preloaded {
             process::at_exit(stop);
             process::in_forked_child(leave_parent);

@@ -19,7 +19,7 @@ pub(crate) const MAX_SAMPLE_BYTES: u64 = 1 << 40;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Choices {
     pub app: Option<String>,
-    pub version: Option<String>,
+    pub app_version: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub url: Option<String>,
     pub token: Option<Token>,
@@ -47,7 +47,7 @@ pub(crate) enum Descriptors {
 
 pub(super) struct Settings {
     pub app: Option<String>,
-    pub version: Option<String>,
+    pub app_version: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub endpoint: Option<Endpoint>,
     /// The one in use, and one that it overrides.
@@ -87,7 +87,7 @@ impl Settings {
         let default_hz = if matches!(heap, Mode::Sampled(_)) { SAMPLED_HEAP_HZ } else { DEFAULT_HZ };
         Self {
             app: text("HEAPLINE_APP").or_else(|| choices.app.clone()),
-            version: text("HEAPLINE_APP_VERSION").or_else(|| choices.version.clone()),
+            app_version: text("HEAPLINE_APP_VERSION").or_else(|| choices.app_version.clone()),
             labels,
             endpoint: endpoint.map(|endpoint| endpoint.secured(token.clone(), ca_file)),
             tokens: token.into_iter().chain(choices.token.clone()).collect(),

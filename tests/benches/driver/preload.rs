@@ -4,7 +4,11 @@ use crate::{
     Plan,
     measure::{Run, bare, interleaved, with_heaptrack},
 };
-use heapline_tests::{Recording, process::heapline, programs};
+use heapline_tests::{
+    Recording,
+    process::{heapline, launching},
+    programs,
+};
 use std::{fs, process::Command};
 use tempfile::TempDir;
 
@@ -40,8 +44,7 @@ fn compare(plan: &Plan, name: &str, program: fn() -> Command) {
 fn recorded(program: &Command) -> Run {
     let folder = TempDir::new().unwrap();
     let (mut record, file) = (heapline(), folder.path().join("run.heapline"));
-    record.arg("record").arg("-o").arg(&file).arg("--").arg(program.get_program()).args(program.get_args());
-    record.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    launching(record.arg("record").arg("-o").arg(&file).arg("--"), program);
     let run = bare(record.stderr(std::process::Stdio::null()));
     let bytes = fs::read(file).unwrap();
     let report = Recording::from_bytes(&bytes).report();

@@ -15,12 +15,13 @@ struct Capture {
     locations: u32,
 }
 
-/// The messages of two connections, framed as in a dump.
-pub fn everything() -> Vec<u8> {
+/// The messages of two connections, framed as in a dump. `heap` is a value of `HEAPLINE_HEAP`.
+pub fn everything(heap: &str) -> Vec<u8> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("ws://{}", listener.local_addr().unwrap());
-    let labels = [("HEAPLINE_APP_VERSION", "1.2.3"), ("HEAPLINE_LABELS", "region=north")];
-    let mut program = Running::spawn(host("everything").env("HEAPLINE_URL", url).envs(labels));
+    let settings =
+        [("HEAPLINE_HEAP", heap), ("HEAPLINE_APP_VERSION", "1.2.3"), ("HEAPLINE_LABELS", "region=north")];
+    let mut program = Running::spawn(host("everything").env("HEAPLINE_URL", url).envs(settings));
     let accept = || tungstenite::accept(listener.accept().unwrap().0).unwrap();
     let mut capture = Capture { dump: wire::DUMP_MAGIC.to_vec(), ..Capture::default() };
 

@@ -74,6 +74,20 @@ fn each_versions_sdk_is_understood_live_and_from_a_dump() {
     }
 }
 
+#[test]
+fn each_versions_sampled_heap_keeps_its_weights() {
+    for version in VERSIONS {
+        let recording = replay(&fs::read(fixture(version, "sampled.heapline")).unwrap());
+        let (report, expected) = (recording.report(), fs::read(fixture(version, "sampled.json")).unwrap());
+        assert_includes(&report, &serde_json::from_slice(&expected).unwrap(), "report");
+        // At one sample in 1,500 bytes, the schema has each of the program's blocks of 1,000 stand for three.
+        let blocks = recording.open().ask("/blocks?tag=level");
+        let sampled = blocks["blocks"].as_array().unwrap().len() as u64;
+        assert!(sampled > 0);
+        assert_eq!(recording.folded("live-bytes").under(&["everything::play"]), sampled * 3 * 1000);
+    }
+}
+
 /// Advice, and the way that stacks are shown, may improve.
 fn keep_figures(value: &mut Value) {
     match value {
@@ -92,12 +106,21 @@ fn keep_figures(value: &mut Value) {
 #[ignore = "run it once for each new format version"]
 fn write_the_newest_versions_fixtures() {
     let path = |name| fixture(VERSIONS[VERSIONS.len() - 1], name);
-    assert!(!path("report.json").exists(), "a version's fixtures never change");
-    let stream = capture::everything();
-    let recording = replay(&stream);
-    let mut report = recording.report();
-    keep_figures(&mut report);
-    fs::write(path("stream.heapline"), stream).unwrap();
-    fs::copy(recording.path(), path("recording.heapline")).unwrap();
-    fs::write(path("report.json"), format!("{report:#}\n")).unwrap();
+    for (heap, stream, report) in
+        [("exact", "stream.heapline", "report.json"), ("sampled:1500", "sampled.heapline", "sampled.json")]
+    {
+        // A version's fixtures never change.
+        if path(report).exists() {
+            continue;
+        }
+        let messages = capture::everything(heap);
+        let recording = replay(&messages);
+        let mut figures = recording.report();
+        keep_figures(&mut figures);
+        fs::write(path(stream), messages).unwrap();
+        fs::write(path(report), format!("{figures:#}\n")).unwrap();
+        if heap == "exact" {
+            fs::copy(recording.path(), path("recording.heapline")).unwrap();
+        }
+    }
 }

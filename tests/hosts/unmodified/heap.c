@@ -104,12 +104,25 @@ static void *load_plugins(void *folder) {
     return NULL;
 }
 
+/* Loads two libraries in turn at one address, and calls each often enough for its stack to become a known one. */
+static void replace_plugins(char **paths) {
+    void (*first)(void) = NULL;
+    for (int round = 0; round < 5; round++) {
+        void *plugin = dlopen(paths[round % 2], RTLD_NOW);
+        void (*use)(void) = dlsym(plugin, "use_thread_local");
+        if (!first) first = use;
+        assert(use && use == first);
+        for (int call = 0; call < 1000; call++) use();
+        dlclose(plugin);
+    }
+}
+
 static void spin(void) {
     while (clock() < CLOCKS_PER_SEC / 4)
         for (volatile int turn = 0; turn < 100000; turn++) {}
 }
 
-/* With sampling every 64 KiB: far below it, around it, and in a cycle whose length divides it. */
+/* With sampling every 4 or 64 KiB: far below that, around it, and in a cycle whose length divides it. */
 static void small(void) { assert(malloc(48)); }
 static void large(void) { assert(malloc(50000)); }
 static void giant(void) { assert(malloc(65536)); }
@@ -127,6 +140,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "family")) kept(), refused(), freed();
     if (!strcmp(argv[1], "mappings")) mappings();
     if (!strcmp(argv[1], "jumps")) jumps();
+    if (!strcmp(argv[1], "replaced")) replace_plugins(argv + 2);
     if (!strcmp(argv[1], "spin")) spin();
     if (!strcmp(argv[1], "plugins")) {
         pthread_t thread;

@@ -22,7 +22,7 @@ void fail(int depth) {
     depth == 0 ? throw std::runtime_error("sold out") : fail(depth - 1);
 }
 
-void reopen() { new char[777]; }
+void reopen() { ::operator new(777); }
 }
 
 int main() {

@@ -43,6 +43,8 @@ static void fork_and_wait(void (*child)(void)) {
 static void child(void) { in_child(), fork_and_wait(in_grandchild); }
 static void executing_child(void) { execl("/proc/self/exe", "process", "return", NULL), abort(); }
 
+static void ending_thread(void) { pthread_exit(NULL); }
+
 static void family(void) {
     pthread_t thread;
     assert(!pthread_create(&thread, NULL, churn, NULL));
@@ -76,11 +78,16 @@ int main(int argc, char **argv) {
         assert(!pthread_create(&thread, NULL, outlive, &main_thread));
         pthread_exit(NULL);
     }
+    if (!strcmp(scenario, "child_pthread_exit")) fork_and_wait(ending_thread), after();
     if (!strcmp(scenario, "exec")) {
         char *variables[] = {"GREETING=hello", NULL};
+        char *arguments[] = {"process", "print", "a", "b", "c", "d", "e", NULL}, *self = "/proc/self/exe";
         assert(execlp("no-such-program", "x", NULL) == -1);
         after();
-        execle("/proc/self/exe", "process", "print", "a", "b", "c", "d", "e", NULL, variables);
+        if (!strcmp(argv[2], "execvpe")) execvpe(self, arguments, variables);
+        if (!strcmp(argv[2], "fexecve")) fexecve(open(self, O_RDONLY), arguments, variables);
+        if (!strcmp(argv[2], "execveat")) execveat(AT_FDCWD, self, arguments, variables, 0);
+        if (!strcmp(argv[2], "execle")) execle(self, "process", "print", "a", "b", "c", "d", "e", NULL, variables);
         abort();
     }
     if (!strcmp(scenario, "print")) {

@@ -1,6 +1,9 @@
 //! The `malloc` family. The C++ runtimes build `new` and `delete` on it.
 
-use super::{next::{Next, next}, objects};
+use super::{
+    next::{Next, next},
+    objects,
+};
 use sdk::{__c_library as inner, __private::is_recording};
 use std::{ffi::c_int, ptr};
 
@@ -15,7 +18,10 @@ pub(crate) fn is_in_use() -> bool {
     let allocator = next().and_then(|next| objects::path_at(next.malloc as *const _));
     if let Some(path) = objects::other_definition_of(c"_Znwm").filter(|path| Some(path) == allocator.as_ref())
     {
-        inner::warn(format_args!("C++ new is not recorded, because {path} serves it without calling malloc"));
+        inner::warn(format_args!(
+            "C++ new is not recorded, because {path} serves it without calling malloc; \
+             to record it, put libstdc++.so.6 before that library in LD_PRELOAD"
+        ));
     }
     rival.is_none()
 }

@@ -44,7 +44,8 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     // SAFETY: the loader passes the environment.
     let list = unsafe { environment::strings(variables) };
     let Some(launch) = Launch::find(library.path, &list) else { return };
-    let follows = list.contains(&c"HEAPLINE_FOLLOW=on");
+    let follows =
+        list.iter().filter_map(|entry| entry.to_bytes().strip_prefix(b"HEAPLINE_FOLLOW=")).any(is_on);
     // SAFETY: being preloaded, we run before any other thread exists. That is before the C library's own
     // constructor, too, which sets `environ` to the same.
     unsafe {
@@ -77,6 +78,16 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     exit::stop_at_exit();
     drop((objects, list));
     start();
+}
+
+fn is_on(follow: &[u8]) -> bool {
+    if !["on", "off", ""].iter().any(|word| follow.eq_ignore_ascii_case(word.as_bytes())) {
+        inner::warn(format_args!(
+            "ignoring HEAPLINE_FOLLOW=\"{}\": expected on or off",
+            follow.escape_ascii()
+        ));
+    }
+    follow.eq_ignore_ascii_case(b"on")
 }
 
 extern "C" fn in_forked_child() {

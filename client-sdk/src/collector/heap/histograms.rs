@@ -96,7 +96,11 @@ impl Histograms {
 
     /// All that has been reported, given every site, in order.
     pub fn reported(&self, sites: impl Iterator<Item = (u32, Near)>) -> SiteHistograms {
-        encode(sites.map(|(site, near)| (site, Near::default(), near)), &self.sizes.reported, &self.lifetimes.reported)
+        encode(
+            sites.map(|(site, near)| (site, Near::default(), near)),
+            &self.sizes.reported,
+            &self.lifetimes.reported,
+        )
     }
 }
 

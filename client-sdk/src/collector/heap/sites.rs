@@ -85,7 +85,7 @@ impl Sites {
     /// Comes before every change to a site.
     #[inline(always)]
     fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
-        if !self.sites.get(id as usize).is_some_and(|site| site.change != 0) {
+        if self.sites.get(id as usize).is_none_or(|site| site.change == 0) {
             self.enter_snapshot(id, pool.index);
         }
         let site = &mut self.sites[id as usize];
@@ -196,7 +196,8 @@ impl Sites {
         let changes = self.with_new_histograms.take().into_iter().filter_map(|id| {
             let (site, reported) = (&self.sites[id as usize], &mut self.reported[id as usize]);
             // A site whose only block has moved to another has nothing to show yet.
-            (site.counters.allocations > 0).then(|| (id, std::mem::replace(reported, site.histograms), site.histograms))
+            (site.counters.allocations > 0)
+                .then(|| (id, std::mem::replace(reported, site.histograms), site.histograms))
         });
         self.histograms.report(changes)
     }

@@ -182,3 +182,19 @@ pub(super) fn file_version(path: &CStr) -> Option<(u64, u64)> {
         (status.st_mtime as u64).wrapping_mul(1_000_000_000).wrapping_add(status.st_mtime_nsec as u64);
     (result == 0).then_some((status.st_size as u64, modified))
 }
+
+/// Puts an ELF note in whatever links this, which tells a preloaded copy of the SDK to stand aside.
+#[inline(never)]
+pub(crate) fn leave_sdk_note() {
+    // SAFETY: this adds data to the file, and no instruction.
+    unsafe {
+        std::arch::asm!(
+            ".pushsection .note.heapline, \"a\", @note",
+            ".balign 4",
+            ".long 9, 0, 1",
+            ".asciz \"heapline\"",
+            ".balign 4",
+            ".popsection",
+        );
+    }
+}

@@ -12,5 +12,6 @@ pub(crate) mod watch;
 pub(crate) use cpu::{
     Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch, prefetch_to_write,
 };
+pub(crate) use loader::leave_sdk_note;
 pub(crate) use sampler::{ThreadSamplers, harvest_samples};
 pub(crate) use unwind::Unwinder;

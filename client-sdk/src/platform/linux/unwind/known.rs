@@ -9,7 +9,10 @@
 use super::{cached::StackCache, memory::Reading};
 use crate::{
     own_heap,
-    platform::linux::{cpu::Registers, modules::{self, Identifier}},
+    platform::linux::{
+        cpu::Registers,
+        modules::{self, Identifier},
+    },
     stack::Code,
 };
 use std::ops::Range;
