@@ -25,7 +25,7 @@ macro_rules! impl_delta {
 }
 impl_delta!(u32, u64, i64);
 
-/// Makes a `*_delta` column.
+/// Makes a `*_delta` column. Given a vector, it reuses its memory.
 pub fn to_deltas<T: Delta>(values: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut previous = T::default();
     values.into_iter().map(|value| value.since(std::mem::replace(&mut previous, value))).collect()

@@ -5,7 +5,6 @@ use crate::nesting;
 
 use crate::v1::{Batch, Record, record::Kind};
 use prost::Message;
-use std::fmt;
 
 /// The route on the server that programs connect to.
 pub const INGEST_PATH: &str = "/ingest";
@@ -99,35 +98,24 @@ pub fn decompress(message: &[u8]) -> Result<Vec<u8>, BadMessage> {
 }
 
 /// Why a websocket message could not be read.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum BadMessage {
     /// It would decompress to this many bytes.
+    #[error("message of {0} bytes is over the limit of {MAX_BATCH_BYTES}")]
     TooLarge(usize),
     /// It has so many small parts that decoding it would exhaust memory.
+    #[error("message has too many parts; send them in smaller batches")]
     TooManyParts,
     /// It is not a length and an LZ4 block.
+    #[error("message is not a length followed by an LZ4 block")]
     Compression,
     /// Its batch does not divide into records.
+    #[error("message is not a heapline.v1.Batch")]
     NotRecords,
     /// It does not hold a batch.
+    #[error("message is not a heapline.v1.Batch: {0}")]
     Protobuf(prost::DecodeError),
 }
-
-impl fmt::Display for BadMessage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TooLarge(bytes) => {
-                write!(f, "message of {bytes} bytes is over the limit of {MAX_BATCH_BYTES}")
-            }
-            Self::TooManyParts => f.write_str("message has too many parts; send them in smaller batches"),
-            Self::Compression => f.write_str("message is not a length followed by an LZ4 block"),
-            Self::NotRecords => f.write_str("message is not a heapline.v1.Batch"),
-            Self::Protobuf(error) => write!(f, "message is not a heapline.v1.Batch: {error}"),
-        }
-    }
-}
-
-impl std::error::Error for BadMessage {}
 
 #[cfg(test)]
 mod tests {

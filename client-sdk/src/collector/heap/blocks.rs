@@ -5,7 +5,7 @@ use super::{
     radix,
     table::{Place, Table},
 };
-use heapline_proto::v1::Blocks;
+use heapline_proto::{columns::to_deltas, v1::Blocks};
 use std::{mem::take, ops::Range};
 
 /// With this many survivors or reclaims in store it is time for a cut, to bound the memory that it takes.
@@ -74,7 +74,7 @@ impl LiveBlocks {
         let (mut reclaimed, mut survivors) = (take(&mut self.reclaimed), take(&mut self.spare));
         survivors.address_delta.resize(reclaimed.len(), 0);
         radix::sort(&mut reclaimed, &mut survivors.address_delta, 0);
-        into_deltas(&mut reclaimed);
+        let reclaimed = to_deltas(reclaimed);
         survivors.site = take(&mut self.young);
         self.fill_columns(&mut survivors, |_| {});
         self.old = self.old + survivors.site.len() - reclaimed.len();
@@ -120,7 +120,7 @@ impl LiveBlocks {
             (*address, *size, *site) = (block.address(), block.size(), block.site());
             visit(block);
         }
-        into_deltas(address_delta);
+        *address_delta = to_deltas(take(address_delta));
     }
 
     /// Replaces `keys`, the addresses at `places`, with the places in the order of those addresses.
@@ -139,13 +139,6 @@ impl LiveBlocks {
         for key in keys {
             *key = places[*key as usize & ((1 << index_bits) - 1)].into();
         }
-    }
-}
-
-fn into_deltas(values: &mut [u64]) {
-    let mut previous = 0;
-    for value in values {
-        *value -= std::mem::replace(&mut previous, *value);
     }
 }
 

@@ -17,7 +17,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::Path,
     sync::{
-        Mutex, Once, OnceLock,
+        Mutex, Once,
         atomic::{
             AtomicBool, AtomicU16, AtomicU32, AtomicU64,
             Ordering::{Acquire, Relaxed, Release},
@@ -31,8 +31,8 @@ const MAX_PATH: usize = 512;
 /// Unlike `/proc/self/exe`, this outlasts the main thread.
 const PROGRAM: &CStr = c"/proc/thread-self/exe";
 
-/// A module's id is its index plus one.
-static MODULES: [OnceLock<Entry>; MAX_MODULES] = [const { OnceLock::new() }; MAX_MODULES];
+/// A module's id is its index plus one. Unlike an empty `OnceLock`, these are all zeros and take no room in the file.
+static MODULES: [spin::Once<Entry>; MAX_MODULES] = [const { spin::Once::new() }; MAX_MODULES];
 static COUNT: AtomicU32 = AtomicU32::new(0);
 /// The permanent modules have the lowest ids.
 static PERMANENT: AtomicU32 = AtomicU32::new(0);
@@ -191,7 +191,7 @@ fn register(object: &Object) -> Option<u16> {
         GENERATION.fetch_add(1, Release);
     }
     let id = known.unwrap_or(count() + 1);
-    let module = MODULES.get(id as usize - 1)?.get_or_init(|| Entry {
+    let module = MODULES.get(id as usize - 1)?.call_once(|| Entry {
         range,
         bias: object.bias(),
         fingerprint,
