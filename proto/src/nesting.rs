@@ -55,7 +55,11 @@ pub(crate) fn is_plain(mut record: &[u8]) -> bool {
 
 fn spend(mut bytes: &[u8], shape: &Shape, budget: &mut usize) -> Option<()> {
     *budget = budget.checked_sub(shape.0)?;
-    while let Some((number, content)) = next_field(&mut bytes).filter(|_| !shape.1.is_empty()) {
+    // Reading past the end would allocate an error.
+    while !bytes.is_empty()
+        && !shape.1.is_empty()
+        && let Some((number, content)) = next_field(&mut bytes)
+    {
         if let Some((_, inner)) = shape.1.iter().find(|field| field.0 == number) {
             spend(content, inner, budget)?;
         }
