@@ -35,6 +35,8 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Small blocks are cut from slabs of a huge page's size. The first few, which are all that most programs need, get
 /// small pages, so that only what is used takes memory.
 const MODEST_SLABS: usize = 4;
+/// A smaller buffer would waste too much on a huge page that it fills only in part.
+const HUGE_BLOCK: usize = 4 * HUGE_PAGE;
 const COMMIT_STEP: usize = 4 << 20;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
@@ -202,7 +204,7 @@ impl Heap {
         } else {
             block = self.cut_from_slab(class.size)?;
         }
-        if class.resident >= HUGE_PAGE {
+        if class.resident >= HUGE_BLOCK {
             pages::prefer_huge(block..block + class.resident, true);
         }
         FOOTPRINT.fetch_add(class.resident.wrapping_sub(resident), Relaxed);
@@ -244,7 +246,7 @@ impl Heap {
         if class.size >= LARGE {
             self.retained.add((address, class.resident), |(start, resident)| {
                 let size = Class::of_size(resident).size;
-                if resident >= HUGE_PAGE {
+                if resident >= HUGE_BLOCK {
                     // Or the kernel would fill the rest of the first page's huge page again.
                     pages::prefer_huge(start..start + size, false);
                 }

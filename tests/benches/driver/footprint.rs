@@ -9,9 +9,9 @@ const MIB: f64 = (1 << 20) as f64;
 
 pub fn run(plan: &Plan) {
     println!("\n| live blocks | added peak RSS, MiB | bound, MiB | bytes per block |\n|--:|--:|--:|--:|");
-    for (blocks, workload) in
-        [(10_000, "churn"), (200_000, "hold"), (1_000_000, "hold"), (10_000_000, "hold")]
-    {
+    // The table has just doubled its buckets at 400,000 and 790,000 blocks, which is when it is nearest to the bound.
+    let held = [200_000, 400_000, 790_000, 10_000_000].map(|blocks| (blocks, "hold"));
+    for (blocks, workload) in [(10_000, "churn")].into_iter().chain(held) {
         let count = blocks.to_string();
         let arguments = [workload, &count];
         let [base, ours] = interleaved(

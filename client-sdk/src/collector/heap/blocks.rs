@@ -9,7 +9,8 @@ use heapline_proto::{columns::to_deltas, v1::Blocks};
 use std::{mem::take, ops::Range};
 
 /// With this many survivors or reclaims in store it is time for a cut, to bound the memory that it takes.
-const MAX_CHANGES: usize = 1 << 18;
+/// The last batch may overshoot, and must not double the buffers.
+const MAX_CHANGES: usize = (1 << 18) - 256;
 /// A table this small is not worth shrinking.
 const FEW_PLACES: usize = if cfg!(test) { 1 } else { 1 << 14 };
 

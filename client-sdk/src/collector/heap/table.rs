@@ -12,7 +12,7 @@ pub(super) type Place = u32;
 const PAGE_NODES: usize = 256;
 /// The bits of an address that choose among the adjacent buckets of its region.
 const REGION_MASK: u64 = 0xfff0;
-/// A small table has this many buckets for each place, so that few blocks collide. A large one has two to four.
+/// A small table has this many buckets for each place, so that few blocks collide. A large one has 4/3 to 8/3.
 const SPREAD: usize = 8;
 const ROOMY_BUCKETS: usize = 1 << 19;
 
@@ -143,8 +143,8 @@ impl Table {
     }
 
     fn buckets_wanted(&self) -> usize {
-        let places = (self.places() as usize).next_power_of_two();
-        (SPREAD * places).min(ROOMY_BUCKETS).max(2 * places)
+        let places = self.places() as usize;
+        (SPREAD * places).min(ROOMY_BUCKETS).max(places * 4 / 3).next_power_of_two()
     }
 
     /// Every place before `used` has a block.
