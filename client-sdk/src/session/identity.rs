@@ -31,7 +31,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         missing,
         heap_sample_bytes: settings.heap.sample_bytes(),
         preloaded: settings.preloaded,
-        version: settings.app_version.clone().unwrap_or_default(),
+        app_version: settings.app_version.clone().unwrap_or_default(),
         labels: settings.labels.clone(),
         remote: false,
     }

@@ -131,7 +131,7 @@ impl<Progress: Fn()> Writer<Progress> {
                 let duration = (sampler.duration_ns > 0).then(|| Duration::from_nanos(sampler.duration_ns));
                 match sampler.action() {
                     Action::Start => self.sampler.start(true, duration),
-                    Action::Continue => self.sampler.start(false, duration),
+                    Action::Resume => self.sampler.start(false, duration),
                     Action::Stop => self.sampler.stop(),
                     Action::Unspecified => {}
                 }
