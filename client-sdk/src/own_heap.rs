@@ -94,7 +94,7 @@ pub(crate) fn owns(block: *mut u8) -> bool {
     block.addr().wrapping_sub(START.load(Relaxed)) < length
 }
 
-/// Resident bytes.
+/// Resident bytes, less what is unused of the last slab.
 pub(crate) fn footprint() -> u64 {
     FOOTPRINT.load(Relaxed) as u64
 }

@@ -31,9 +31,7 @@ pub struct Start {
 /// Whether this call began a run.
 pub fn start(Start { app, preloaded, sees_heap, holds_stderr }: Start) -> bool {
     #[cfg(tuned)]
-    if sees_heap {
-        crate::platform::watch::expect_frees();
-    }
+    crate::platform::watch::start();
     let descriptors = Descriptors::Private { holds_stderr };
     session::start(&Choices { app, preloaded, blind_to_heap: !sees_heap, descriptors, ..Choices::default() })
 }

@@ -81,7 +81,7 @@ pub enum HeapMode {
 ///     .file(&path)
 ///     .start();
 /// drop(profiler);
-/// assert!(path.exists());
+/// # assert_eq!(path.exists(), cfg!(feature = "enabled"));
 /// ```
 ///
 /// For one process of a fleet:
@@ -228,6 +228,7 @@ pub fn frame() {
 /// The run goes on. Threads that allocate a great deal wait while the file is written.
 ///
 /// ```
+/// # if !cfg!(feature = "enabled") { return Ok(()) }
 /// # let temporary = tempfile::tempdir()?;
 /// # let folder = temporary.path();
 /// # let _profiler = heapline::Profiler::builder().file(folder.join("run")).start();

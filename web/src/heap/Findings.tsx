@@ -78,7 +78,8 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
   const { answer, error } = useQuery("findings", {}, { intervalMs: 1000 });
   const shown = useRef({ pointing: false, slots: [] as Slot<Found>[] }).current;
   const next = answer?.findings.map((row) => ({ key: row.key, row })) ?? [];
-  shown.slots = shown.pointing ? holdOrder(shown.slots, next, true) : next;
+  const list = useRef<HTMLOListElement>(null);
+  shown.slots = shown.pointing || list.current?.querySelector(":focus-visible") ? holdOrder(shown.slots, next, true) : next;
   const { sdkMemoryBytes, sdkWaitedNs } = run.overview;
   return (
     <Pane
@@ -89,6 +90,7 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
       onClose={onClose}
     >
       <ol
+        ref={list}
         class="findings"
         onPointerEnter={() => Object.assign(shown, { pointing: true })}
         onPointerLeave={() => Object.assign(shown, { pointing: false })}

@@ -35,12 +35,15 @@ function useLayout({ nodes, focus: focusKey, keep }: Props, held: boolean) {
   return useMemo(() => {
     const layout = layOutFlame(nodes, held ? last.layout : undefined);
     const keyOf = (node: number) => layout.byNode[node]?.key ?? "";
-    const isKept = (node: number) => {
+    const isKept = (box: FlameBox) => box.key === focusKey || isOwn(box.name) || keep?.(box) === true;
+    const endsChain = (node: number) => {
       const box = layout.byNode[node];
-      return !box || box.key === focusKey || isOwn(box.name) || keep?.(box) === true;
+      return !box || isKept(box);
     };
-    const chains =
-      (held && last.focusKey === focusKey && last.chains) || findChains(nodes, isKept).map((chain) => chain.map(keyOf));
+    // What a search has just found must come out of its chain, even under the pointer.
+    const hidesKept = (chain: string[]) => chain.flatMap((key) => layout.boxes.get(key) ?? []).some(isKept);
+    const heldChains = held && last.focusKey === focusKey && !last.chains?.some(hidesKept) && last.chains;
+    const chains = heldChains || findChains(nodes, endsChain).map((chain) => chain.map(keyOf));
     Object.assign(last, { layout, chains, focusKey });
     const rows = assignRows(
       layout,
@@ -195,7 +198,7 @@ export function FlameGraph(props: Props) {
         </div>
       </div>
       {unfolded.value && (
-        <button type="button" class="refold" title="Fold long chains of frames again (C)" onClick={toggleChains}>
+        <button type="button" class="refold" title="Fold long chains of frames again (C)" onClick={() => { scroller.current?.focus(); toggleChains(); }}>
           Fold chains
         </button>
       )}

@@ -75,6 +75,22 @@ pub(super) fn pin_own_library() {
     }
 }
 
+/// Has the C library itself call `free`, on a block whose address `announce` is told first.
+#[cfg(feature = "__c-library")]
+pub(super) fn have_libc_free(announce: impl FnOnce(u64)) -> Option<u64> {
+    // What `CPU_ALLOC` and `CPU_FREE` stand for.
+    unsafe extern "C" {
+        safe fn __sched_cpualloc(count: usize) -> Option<ptr::NonNull<c_void>>;
+        fn __sched_cpufree(set: ptr::NonNull<c_void>);
+    }
+    let block = __sched_cpualloc(1)?;
+    let address = block.addr().get() as u64;
+    announce(address);
+    // SAFETY: the block is from its counterpart, and is not used again.
+    unsafe { __sched_cpufree(block) };
+    Some(address)
+}
+
 /// A loaded executable or library.
 pub(super) struct Object(Found);
 

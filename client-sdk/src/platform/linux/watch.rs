@@ -16,10 +16,11 @@ fn slot(record: u64) -> &'static AtomicU64 {
     &RECORDS[(record.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize]
 }
 
-/// Promises a call of [`notice_free`] for each block that the loader frees from now on.
+/// Turns the watch on if a block that the C library frees is seen to reach [`notice_free`]. The loader's do likewise.
 #[cfg(feature = "__c-library")]
-pub(crate) fn expect_frees() {
-    SEES_FREES.store(true, Relaxed);
+pub(crate) fn start() {
+    let freed = super::loader::have_libc_free(|block| slot(block).store(block, Relaxed));
+    SEES_FREES.store(freed.is_some_and(|block| slot(block).swap(0, Relaxed) != block), Relaxed);
 }
 
 #[cfg(feature = "__c-library")]
