@@ -89,7 +89,7 @@ impl Roller {
             rollup: number,
             run: run.id.clone(),
             app: short(&info.app),
-            version: short(&info.version),
+            version: short(&info.app_version),
             connected: run.live.into(),
             interval_ms: from_ns
                 .map_or(0, |from_ns| ledger.time_ns.saturating_sub(from_ns).div_ceil(1_000_000)),

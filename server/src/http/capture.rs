@@ -22,7 +22,7 @@ pub(super) async fn change(
         SamplerAction::None => None,
         SamplerAction::Start => Some(Action::Start),
         SamplerAction::Stop => Some(Action::Stop),
-        SamplerAction::Resume => Some(Action::Continue),
+        SamplerAction::Resume => Some(Action::Resume),
     };
     let sampler =
         action.map(|action| SamplerCommand { action: action.into(), duration_ns: change.duration_ns });

@@ -79,7 +79,8 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
   const shown = useRef({ pointing: false, slots: [] as Slot<Found>[] }).current;
   const next = answer?.findings.map((row) => ({ key: row.key, row })) ?? [];
   const list = useRef<HTMLOListElement>(null);
-  shown.slots = shown.pointing || list.current?.querySelector(":focus-visible") ? holdOrder(shown.slots, next, true) : next;
+  shown.slots =
+    shown.pointing || list.current?.querySelector(":focus-visible") ? holdOrder(shown.slots, next, true) : next;
   const { sdkMemoryBytes, sdkWaitedNs } = run.overview;
   return (
     <Pane

@@ -198,7 +198,15 @@ export function FlameGraph(props: Props) {
         </div>
       </div>
       {unfolded.value && (
-        <button type="button" class="refold" title="Fold long chains of frames again (C)" onClick={() => { scroller.current?.focus(); toggleChains(); }}>
+        <button
+          type="button"
+          class="refold"
+          title="Fold long chains of frames again (C)"
+          onClick={() => {
+            scroller.current?.focus();
+            toggleChains();
+          }}
+        >
           Fold chains
         </button>
       )}

@@ -119,10 +119,13 @@ impl RunWriter {
         let chunks = &state.index.chunks;
         let after = state.index.restart_within(chunks.len()).map_or(0, |restart| restart.end);
         let stored = chunks[after..].iter().map(|chunk| chunk.length).sum();
+        let is_later = |chunk: &&Chunk| chunk.label.content() != Content::Checkpoint;
+        let after_checkpoint = chunks.iter().rev().take_while(is_later).map(|chunk| chunk.length).sum();
         drop(state);
         run.update(|state| state.cut_short = false);
         let mut writer = Self::new(run, target);
         writer.since_restart = Tally { raw: stored, stored };
+        writer.since_checkpoint = Tally { raw: after_checkpoint, stored: after_checkpoint };
         writer
     }
 
