@@ -102,6 +102,24 @@ impl Running {
         unsafe { libc::kill(self.id() as i32, signal) };
     }
 
+    /// For a child that leads a process group.
+    pub fn signal_group(&self, signal: i32) {
+        // SAFETY: as above.
+        unsafe { libc::killpg(self.id() as i32, signal) };
+    }
+
+    pub fn ends_within(&self, limit: Duration) -> bool {
+        // SAFETY: the descriptor is new and closed here, and `poll` gets one entry.
+        unsafe {
+            let fd = libc::syscall(libc::SYS_pidfd_open, self.id(), 0) as i32;
+            assert!(fd >= 0, "{}", std::io::Error::last_os_error());
+            let mut ended = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+            let count = libc::poll(&raw mut ended, 1, limit.as_millis() as i32);
+            libc::close(fd);
+            count == 1
+        }
+    }
+
     /// Closes its input and waits for it to end.
     pub fn finish(mut self) -> (ExitStatus, Usage) {
         drop(self.child.stdin.take());

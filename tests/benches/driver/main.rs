@@ -6,6 +6,7 @@ mod measure;
 mod peers;
 mod preload;
 mod sampled;
+mod slices;
 mod timing;
 
 /// Which parts to run, and how often.

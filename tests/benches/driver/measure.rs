@@ -7,6 +7,7 @@ use heapline_tests::{
 };
 use std::{
     fs::{self, File},
+    path::Path,
     process::Command,
     time::Instant,
 };
@@ -129,12 +130,21 @@ pub fn with_heapline(command: &mut Command) -> Run {
 
 pub fn with_heaptrack(command: &Command) -> Run {
     let folder = TempDir::new().unwrap();
-    let log = folder.path().join("log");
-    let run = bare(Heaptrack::around(command, folder.path()).stderr(File::create(&log).unwrap()));
-    let summary = fs::read_to_string(log).unwrap();
+    let run = bare(&mut under_heaptrack(command, folder.path()));
+    with_heaptracks_figures(run, folder.path())
+}
+
+pub fn under_heaptrack(command: &Command, folder: &Path) -> Command {
+    let mut heaptrack = Heaptrack::around(command, folder);
+    heaptrack.stderr(File::create(folder.join("log")).unwrap());
+    heaptrack
+}
+
+pub fn with_heaptracks_figures(run: Run, folder: &Path) -> Run {
+    let summary = fs::read_to_string(folder.join("log")).unwrap();
     let allocations =
         summary.lines().find_map(|line| line.trim().strip_prefix("allocations:")?.trim().parse().ok());
-    let recording = ["run.zst", "run.gz"].iter().find_map(|name| fs::metadata(folder.path().join(name)).ok());
+    let recording = ["run.zst", "run.gz"].iter().find_map(|name| fs::metadata(folder.join(name)).ok());
     Run {
         allocations: allocations.expect("heaptrack printed no count"),
         recording_bytes: recording.unwrap().len() as f64,
