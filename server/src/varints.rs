@@ -14,6 +14,10 @@ impl Varints<'_> {
         self.next().unwrap_or(0)
     }
 
+    pub fn rows(&self) -> usize {
+        self.0.iter().filter(|&&byte| byte < 0x80).count()
+    }
+
     /// Passes over rows without working out their values.
     #[inline]
     pub fn pass(&mut self, mut rows: usize) {
@@ -66,6 +70,7 @@ mod tests {
             (0..300u64).map(|row| row.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (row * 11 % 64)).collect();
         let mut bytes = Vec::new();
         values.iter().for_each(|&value| prost::encoding::encode_varint(value, &mut bytes));
+        assert_eq!(Varints(&bytes).rows(), values.len());
         for passed in 0..values.len() + 2 {
             let mut column = Varints(&bytes);
             column.pass(passed);

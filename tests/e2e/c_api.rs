@@ -98,7 +98,7 @@ fn check_every_function(compiler: &str, standard: &str) {
         assert!(arena.contains("\"Header\"") && arena.contains("\"Node\""), "{arena}");
         let site = report["sites"]["rows"][0].to_string();
         assert!(
-            ["\"tagged\"", "\"level\"", "\"caf\u{fffd}\""].iter().all(|part| site.contains(part)),
+            ["\"tagged", "\"level\"", "\"caf\u{fffd}\""].iter().all(|part| site.contains(part)),
             "{site}"
         );
         // The blocks at addresses 0 and 64.

@@ -29,11 +29,14 @@ fn recursion() {
     fn by_first_path() {
         descend(10_000, || leak(100));
         descend(400, || leak(1));
+        // A tail call would take this frame away.
+        black_box(());
     }
     #[inline(never)]
     fn by_second_path() {
         descend(10_000, || leak(2000));
         descend(400, || leak(20));
+        black_box(());
     }
     by_first_path();
     by_second_path();

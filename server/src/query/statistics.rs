@@ -55,7 +55,16 @@ fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> R
         {
             answer.peak = Some(peak);
         }
-        answer.coverage.get_or_insert(selection.coverage);
+        let Some(coverage) = &mut answer.coverage else {
+            answer.coverage = Some(selection.coverage);
+            continue;
+        };
+        coverage.estimated |= selection.coverage.estimated;
+        for note in selection.coverage.notes {
+            if !coverage.notes.contains(&note) {
+                coverage.notes.push(note);
+            }
+        }
     }
 
     let size_bounds: Vec<u64> = match query.gprofng {

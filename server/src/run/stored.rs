@@ -70,6 +70,10 @@ impl Share {
         let times: Vec<u64> = from_deltas(&self.birth_ns_delta).collect();
         let [mut deltas, mut sizes, mut births] =
             [&blocks.address_delta, &blocks.size, &self.birth].map(|column| Varints(column));
+        let rows = Varints(&blocks.site).rows();
+        if [&deltas, &sizes, &births].iter().any(|column| !column.0.is_empty() && column.rows() != rows) {
+            return Err("the columns of blocks differ in length");
+        }
         let mut address = 0u64;
         for site in Varints(&blocks.site) {
             if site >= tables.sites.len() as u64 {

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 /// Stacks are summed in an array up to this many ids for each row; those beyond it are sorted.
 const IDS_PER_ROW: usize = 8;
+/// Stored ids are not yet checked, and must not size the array.
+const MAX_IDS: usize = 1 << 24;
 
 /// The samples of one lane on one processor. What is not told apart counts as 0.
 pub struct SampleGroup {
@@ -108,7 +110,7 @@ impl Unsummed {
         let (mut by_id, mut beyond) = (Vec::<u64>::new(), Vec::new());
         let mut add = |stack: u32, periods: u64| match by_id.get_mut(stack as usize) {
             Some(sum) => *sum = sum.saturating_add(periods),
-            None if (stack as usize) < IDS_PER_ROW * rows => {
+            None if (stack as usize) < MAX_IDS.min(IDS_PER_ROW * rows) => {
                 by_id.resize(stack as usize, 0);
                 by_id.push(periods);
             }

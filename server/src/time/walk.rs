@@ -10,6 +10,9 @@ use prost::bytes::Bytes;
 use std::io;
 use std::ops::RangeInclusive;
 
+/// Bounds the pages in memory, however many children a damaged file gives a node.
+const LOADED_AT_ONCE: usize = 16;
+
 /// Where a run's finished summaries and its snapshots are kept.
 pub trait Archive: Sync {
     /// `None` if the page was thinned.
@@ -137,12 +140,14 @@ impl Walk<'_> {
                 let children = summary.children.iter().filter(|child| child.level < node.level.min(64));
                 let children = children.map(|child| (child, self.step_for(child)));
                 let children: Vec<_> = children.filter(|&(_, step)| step != Step::Skip).collect();
-                let loaded =
-                    parallel::map(&children, |&(child, step)| self.load(child, self.needed(child, step)));
-                for (&(child, step), loaded) in children.iter().zip(loaded) {
-                    match loaded? {
-                        Some(summary) => self.enter(&summary, child, step, visit)?,
-                        None => visit_thinned(child, visit)?,
+                for batch in children.chunks(LOADED_AT_ONCE) {
+                    let loaded =
+                        parallel::map(batch, |&(child, step)| self.load(child, self.needed(child, step)));
+                    for (&(child, step), loaded) in batch.iter().zip(loaded) {
+                        match loaded? {
+                            Some(summary) => self.enter(&summary, child, step, visit)?,
+                            None => visit_thinned(child, visit)?,
+                        }
                     }
                 }
             }

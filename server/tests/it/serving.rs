@@ -56,6 +56,12 @@ fn the_api_answers_questions_and_explains_bad_ones() {
         [&both["stacks"][0]["figures"]["live_bytes"], &both["peak"]["bytes"], &both["peak"]["process_id"]],
         [164, 100, 2]
     );
+    let mut sampled = Script::new(3, "alloc a 100 main>load; end").records;
+    let Some(Kind::Run(info)) = &mut sampled[0].kind else { panic!("a stream begins with its run") };
+    info.heap_sample_bytes = 64;
+    assert_eq!(server.program(&sampled).closed().0, 1000);
+    let mixed = ask(&format!("/statistics?with={}", "03".repeat(16)));
+    assert_eq!([&both["coverage"]["estimated"], &mixed["coverage"]["estimated"]], [false, true]);
 
     for (question, status, words) in [
         (run_path(9), 404, "no run"),
