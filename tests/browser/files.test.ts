@@ -46,7 +46,7 @@ test("markup, quotes and a 100 KB symbol stay text, and figures that a file lack
   const huge = `huge_${"x".repeat(100_000)}`;
   const server = await startServer();
   const body = `main;${markup} 300\nmain;${huge} 200\nmain;=cmd() 100\n`;
-  const query = new URLSearchParams({ name: `${markup}.folded`, folded: "live-bytes" });
+  const query = new URLSearchParams({ name: `${markup}.folded`, folded_metric: "live-bytes" });
   expect((await fetch(`${server.url}api/imports?${query}`, { method: "POST", body })).status).toBe(200);
   const page = await openPage(server.url);
 
