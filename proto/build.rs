@@ -21,16 +21,25 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     println!("cargo::rerun-if-changed=heapline");
     derive_json(&mut config, &protox::compile([VIEW], ["."])?);
-    config.compile_fds(protox::compile([STREAM, RECORDING, TIME_SUMMARY, VIEW], ["."])?)?;
+    config.compile_fds(protox::compile(
+        [STREAM, RECORDING, TIME_SUMMARY, VIEW],
+        ["."],
+    )?)?;
 
     // Every recording embeds its schema, so leave out the comments, and the JSON names that readers derive.
     let mut schema = protox::compile([RECORDING], ["."])?;
     for file in &mut schema.file {
         file.source_code_info = None;
-        let fields = file.message_type.iter_mut().flat_map(|message| &mut message.field);
+        let fields = file
+            .message_type
+            .iter_mut()
+            .flat_map(|message| &mut message.field);
         fields.for_each(|field| field.json_name = None);
     }
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("recording.bin"), schema.encode_to_vec())?;
+    fs::write(
+        PathBuf::from(env::var("OUT_DIR")?).join("recording.bin"),
+        schema.encode_to_vec(),
+    )?;
     Ok(())
 }
 
@@ -40,11 +49,17 @@ fn derive_json(config: &mut prost_build::Config, files: &FileDescriptorSet) {
     for file in &files.file {
         for enumeration in &file.enum_type {
             let path = format!(".heapline.v1.{}", enumeration.name());
-            config.enum_attribute(path, format!("{DERIVE} #[serde(rename_all = \"kebab-case\")]"));
+            config.enum_attribute(
+                path,
+                format!("{DERIVE} #[serde(rename_all = \"kebab-case\")]"),
+            );
         }
         for message in &file.message_type {
             let path = format!(".heapline.v1.{}", message.name());
-            config.message_attribute(&path, format!("{DERIVE} #[serde(default, deny_unknown_fields)]"));
+            config.message_attribute(
+                &path,
+                format!("{DERIVE} #[serde(default, deny_unknown_fields)]"),
+            );
             // As JSON, a oneof is just the value that it holds.
             config.enum_attribute(&path, format!("{DERIVE} #[serde(untagged)]"));
             for field in &message.field {
@@ -64,7 +79,9 @@ fn json_attribute(field: &FieldDescriptorProto) -> Option<String> {
     } else if field.r#type() == Type::Enum {
         let adapter = if repeated { "Names" } else { "Name" };
         let enumeration = field.type_name().rsplit('.').next()?;
-        Some(format!("#[serde(with = \"crate::json::{adapter}::<{enumeration}>\")]"))
+        Some(format!(
+            "#[serde(with = \"crate::json::{adapter}::<{enumeration}>\")]"
+        ))
     } else if field.proto3_optional() || (field.r#type() == Type::Message && !repeated) {
         Some("#[serde(skip_serializing_if = \"Option::is_none\")]".into())
     } else {

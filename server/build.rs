@@ -19,9 +19,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let folder = |variable| env::var(variable).map(PathBuf::from);
     let (server, out) = (folder("CARGO_MANIFEST_DIR")?, folder("OUT_DIR")?);
-    let (sdk, proto) = (folder("DEP_HEAPLINE_ROOT")?, folder("DEP_HEAPLINE_PROTO_ROOT")?);
+    let (sdk, proto) = (
+        folder("DEP_HEAPLINE_ROOT")?,
+        folder("DEP_HEAPLINE_PROTO_ROOT")?,
+    );
     let sources = server.join("c-library").canonicalize()?;
-    for input in [&sources, &sdk.join("src"), &sdk.join("Cargo.toml"), &proto.join("src")] {
+    for input in [
+        &sources,
+        &sdk.join("src"),
+        &sdk.join("Cargo.toml"),
+        &proto.join("src"),
+    ] {
         println!("cargo::rerun-if-changed={}", input.display());
     }
 
@@ -34,7 +42,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let is_release = env::var("PROFILE")? == "release";
     let lock = project.join("Cargo.lock");
-    if let Some(ours) = server.ancestors().take(2).map(|at| at.join("Cargo.lock")).find(|lock| lock.exists())
+    if let Some(ours) = server
+        .ancestors()
+        .take(2)
+        .map(|at| at.join("Cargo.lock"))
+        .find(|lock| lock.exists())
     {
         fs::write(&lock, fs::read(ours)?)?;
     }
@@ -47,7 +59,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         eprintln!("{}", String::from_utf8_lossy(&output.stderr));
         return Err("cannot build the preloaded library".into());
     }
-    let built = project.join("target").join(TARGET).join(if is_release { "release" } else { "debug" });
+    let built =
+        project
+            .join("target")
+            .join(TARGET)
+            .join(if is_release { "release" } else { "debug" });
     fs::copy(built.join("libheapline.so"), out.join("libheapline.so"))?;
     println!("cargo::rustc-cfg=preloads");
     Ok(())
@@ -74,7 +90,14 @@ sdk = {{ package = "heapline", path = {sdk:?}, default-features = false, feature
 fn build(project: &Path, is_release: bool) -> std::io::Result<Output> {
     Command::new(env!("CARGO"))
         .current_dir(project)
-        .args(["build", "--offline", "--target", TARGET, "--target-dir", "target"])
+        .args([
+            "build",
+            "--offline",
+            "--target",
+            TARGET,
+            "--target-dir",
+            "target",
+        ])
         .args(is_release.then_some("--release"))
         // A shared folder would be locked by the Cargo that runs us.
         .env("CARGO_BUILD_BUILD_DIR", project.join("target"))

@@ -35,19 +35,29 @@ pub(crate) fn now_ns() -> u64 {
 }
 
 pub(crate) fn ns_at(instant: Instant) -> u64 {
-    EPOCH.get().map_or(0, |epoch| instant.saturating_duration_since(*epoch).as_nanos() as u64)
+    EPOCH.get().map_or(0, |epoch| {
+        instant.saturating_duration_since(*epoch).as_nanos() as u64
+    })
 }
 
 /// A stamp that may be taken a little early, for events whose order matters only within their thread.
 #[inline(always)]
 pub(crate) fn stamp() -> u64 {
-    if USE_CYCLES.load(Relaxed) { platform::cycles() } else { now_ns() }
+    if USE_CYCLES.load(Relaxed) {
+        platform::cycles()
+    } else {
+        now_ns()
+    }
 }
 
 /// A stamp later than that of every event, on any thread, that caused this one.
 #[inline(always)]
 pub(crate) fn ordered_stamp() -> u64 {
-    if USE_CYCLES.load(Relaxed) { platform::ordered_cycles() } else { SEQUENCE.after(now_ns()) }
+    if USE_CYCLES.load(Relaxed) {
+        platform::ordered_cycles()
+    } else {
+        SEQUENCE.after(now_ns())
+    }
 }
 
 /// Ordered stamps for one thread, which skip the fence while no other thread is taking any.
@@ -64,7 +74,10 @@ impl ThreadClock {
 
     pub fn new() -> Self {
         static CLOCKS: AtomicU64 = AtomicU64::new(0);
-        Self { id: CLOCKS.fetch_add(1, Relaxed) + 1, fenced: 0 }
+        Self {
+            id: CLOCKS.fetch_add(1, Relaxed) + 1,
+            fenced: 0,
+        }
     }
 
     /// Later than the stamp, from any thread's clock, of every event that caused this one.

@@ -18,6 +18,13 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Waits for a notification or the time limit, likewise.
-pub(crate) fn wait<'a, T>(signal: &Condvar, guard: MutexGuard<'a, T>, limit: Duration) -> MutexGuard<'a, T> {
-    signal.wait_timeout(guard, limit).unwrap_or_else(PoisonError::into_inner).0
+pub(crate) fn wait<'a, T>(
+    signal: &Condvar,
+    guard: MutexGuard<'a, T>,
+    limit: Duration,
+) -> MutexGuard<'a, T> {
+    signal
+        .wait_timeout(guard, limit)
+        .unwrap_or_else(PoisonError::into_inner)
+        .0
 }

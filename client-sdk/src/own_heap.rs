@@ -67,7 +67,10 @@ pub(crate) fn scope() -> Scope {
     if !was_ever_wanted() {
         WAS_WANTED.store(true, Relaxed);
     }
-    Scope { outer: WANTED.replace(true), _this_thread: PhantomData }
+    Scope {
+        outer: WANTED.replace(true),
+        _this_thread: PhantomData,
+    }
 }
 
 impl Drop for Scope {
@@ -136,8 +139,16 @@ impl Class {
         let shift = (wanted - 1).ilog2().saturating_sub(2).max(4);
         let steps = wanted.div_ceil(1 << shift);
         let size = steps << shift;
-        let resident = if size >= LARGE { wanted.next_multiple_of(PAGE) } else { size };
-        Self { index: (shift as usize - 4) * 4 + steps, size, resident }
+        let resident = if size >= LARGE {
+            wanted.next_multiple_of(PAGE)
+        } else {
+            size
+        };
+        Self {
+            index: (shift as usize - 4) * 4 + steps,
+            size,
+            resident,
+        }
     }
 }
 
@@ -151,7 +162,11 @@ struct Retained {
 
 impl Retained {
     const fn new() -> Self {
-        Self { parts: [(0, 0); _], count: 0, bytes: 0 }
+        Self {
+            parts: [(0, 0); _],
+            count: 0,
+            bytes: 0,
+        }
     }
 
     fn remove(&mut self, index: usize) -> (usize, usize) {
@@ -163,7 +178,9 @@ impl Retained {
 
     /// How much of the block is resident: at least its first page, which links it to the next.
     fn claim(&mut self, block: usize) -> usize {
-        let index = self.parts[..self.count].iter().position(|&(address, _)| address == block);
+        let index = self.parts[..self.count]
+            .iter()
+            .position(|&(address, _)| address == block);
         index.map_or(PAGE, |index| self.remove(index).1)
     }
 
@@ -198,7 +215,11 @@ impl Heap {
         if block != 0 {
             // SAFETY: `give_back` wrote this link, and nobody has had the block since.
             self.free[class.index] = unsafe { ptr::with_exposed_provenance::<usize>(block).read() };
-            resident = if class.size >= LARGE { self.retained.claim(block) } else { class.resident };
+            resident = if class.size >= LARGE {
+                self.retained.claim(block)
+            } else {
+                class.resident
+            };
         } else if class.size >= LARGE {
             block = self.extend(class.size)?;
         } else {
@@ -212,7 +233,10 @@ impl Heap {
     }
 
     fn cut_from_slab(&mut self, size: usize) -> Option<usize> {
-        let mut block = self.slab.start.next_multiple_of(PAGE.min(1 << size.trailing_zeros()));
+        let mut block = self
+            .slab
+            .start
+            .next_multiple_of(PAGE.min(1 << size.trailing_zeros()));
         if block + size > self.slab.end {
             block = self.extend(HUGE_PAGE)?;
             (self.slab.end, self.slabs) = (block + HUGE_PAGE, self.slabs + 1);
@@ -224,10 +248,13 @@ impl Heap {
 
     /// Takes whole pages.
     fn extend(&mut self, size: usize) -> Option<usize> {
-        let room = self.room.get_or_insert_with(|| pages::find_room().unwrap_or_default());
+        let room = self
+            .room
+            .get_or_insert_with(|| pages::find_room().unwrap_or_default());
         let (start, committed) = (room.start, LENGTH.load(Relaxed));
         let offset =
-            (start + self.used).next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE }) - start;
+            (start + self.used).next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE })
+                - start;
         let end = offset.checked_add(size).filter(|&end| end <= room.len())?;
         if end > committed {
             let wanted = end.next_multiple_of(COMMIT_STEP).min(room.len());
@@ -244,16 +271,17 @@ impl Heap {
     unsafe fn give_back(&mut self, block: *mut u8, class: Class) {
         let address = block.expose_provenance();
         if class.size >= LARGE {
-            self.retained.add((address, class.resident), |(start, resident)| {
-                let size = Class::of_size(resident).size;
-                if resident >= HUGE_BLOCK {
-                    // Or the kernel would fill the rest of the first page's huge page again.
-                    pages::prefer_huge(start..start + size, false);
-                }
-                // SAFETY: large blocks are whole pages, and this one is free.
-                unsafe { pages::discard(start + PAGE..start + size) };
-                FOOTPRINT.fetch_sub(resident - PAGE, Relaxed);
-            });
+            self.retained
+                .add((address, class.resident), |(start, resident)| {
+                    let size = Class::of_size(resident).size;
+                    if resident >= HUGE_BLOCK {
+                        // Or the kernel would fill the rest of the first page's huge page again.
+                        pages::prefer_huge(start..start + size, false);
+                    }
+                    // SAFETY: large blocks are whole pages, and this one is free.
+                    unsafe { pages::discard(start + PAGE..start + size) };
+                    FOOTPRINT.fetch_sub(resident - PAGE, Relaxed);
+                });
         }
         // SAFETY: every class is large and aligned enough for a link.
         unsafe { block.cast::<usize>().write(self.free[class.index]) };
@@ -272,7 +300,10 @@ mod tests {
         for size in (1..70_000).chain([1 << 20, (1 << 20) + 1, 1 << 30]) {
             for align in [1, 16, 64, PAGE] {
                 let class = Class::of(Layout::from_size_align(size, align).unwrap());
-                assert!(class.resident >= size && class.size >= class.resident, "{size} {align}");
+                assert!(
+                    class.resident >= size && class.size >= class.resident,
+                    "{size} {align}"
+                );
                 assert_eq!(class.size % align, 0);
                 assert_eq!(Class::of_size(class.resident).size, class.size);
                 assert!(class.size < LARGE || class.size.is_multiple_of(PAGE));

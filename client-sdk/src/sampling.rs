@@ -34,7 +34,14 @@ struct State {
 
 impl Sampler {
     pub fn new(hz: u32, is_on: bool) -> Self {
-        Self { hz, state: Mutex::new(State { is_on, ..State::default() }), changed: Condvar::new() }
+        Self {
+            hz,
+            state: Mutex::new(State {
+                is_on,
+                ..State::default()
+            }),
+            changed: Condvar::new(),
+        }
     }
 
     /// The sampler's thread, until [`Self::finish`].
@@ -51,15 +58,20 @@ impl Sampler {
                 threads = None;
             }
             // With thousands of threads, look for new ones less often.
-            let pause = threads
-                .as_ref()
-                .map_or(Duration::MAX, |threads| SCAN_INTERVAL * (1 + threads.count() as u32 / 50));
+            let pause = threads.as_ref().map_or(Duration::MAX, |threads| {
+                SCAN_INTERVAL * (1 + threads.count() as u32 / 50)
+            });
             state = lock(&self.state);
             match outcome {
                 Some(Ok(notes)) => state.notes = notes,
                 Some(Err(reason)) => {
-                    (state.is_on, state.notes) =
-                        (false, SamplerNotes { samples: reason.clone(), context_switches: reason })
+                    (state.is_on, state.notes) = (
+                        false,
+                        SamplerNotes {
+                            samples: reason.clone(),
+                            context_switches: reason,
+                        },
+                    )
                 }
                 None => {}
             }
@@ -71,7 +83,11 @@ impl Sampler {
                     .until
                     .filter(|_| is_on)
                     .map(|until| until.saturating_duration_since(Instant::now()));
-                state = wait(&self.changed, state, left.map_or(pause, |left| left.min(pause)));
+                state = wait(
+                    &self.changed,
+                    state,
+                    left.map_or(pause, |left| left.min(pause)),
+                );
             }
         }
         drop(state);
@@ -120,9 +136,13 @@ impl Sampler {
 
     pub fn status(&self) -> Status {
         let state = lock(&self.state);
-        let SamplerNotes { samples: sampler_note, mut context_switches } = state.notes.clone();
+        let SamplerNotes {
+            samples: sampler_note,
+            mut context_switches,
+        } = state.notes.clone();
         if !state.is_on && context_switches.is_empty() {
-            context_switches = "context switches are recorded only while the CPU sampler is on".into();
+            context_switches =
+                "context switches are recorded only while the CPU sampler is on".into();
         }
         Status {
             sampler_on: state.is_on,

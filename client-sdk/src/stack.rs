@@ -52,13 +52,19 @@ impl<'a> Stack<'a> {
 
     #[inline]
     pub fn hash(&self) -> u64 {
-        self.frames.last().map_or(root_hash(self.root), |frame| frame.hash)
+        self.frames
+            .last()
+            .map_or(root_hash(self.root), |frame| frame.hash)
     }
 }
 
 /// Works out the hashes of the frames from depth `first` on.
 pub(crate) fn rehash(root: StackRoot, frames: &mut [Frame], first: usize) {
-    let mut hash = Stack { root, frames: &frames[..first] }.hash();
+    let mut hash = Stack {
+        root,
+        frames: &frames[..first],
+    }
+    .hash();
     for (frame, &weight) in frames.iter_mut().zip(&WEIGHTS).skip(first) {
         hash = extend(hash, frame.code, weight);
         frame.hash = hash;
@@ -112,12 +118,20 @@ mod tests {
             Code::in_unloadable(0x5555_0000_1000, 9),
         ];
         let hash = |(depth, choices): (usize, usize)| {
-            let mut frames: Vec<_> =
-                (0..depth).map(|at| Frame { code: codes[choices >> (2 * at) & 3], hash: 0 }).collect();
+            let mut frames: Vec<_> = (0..depth)
+                .map(|at| Frame {
+                    code: codes[choices >> (2 * at) & 3],
+                    hash: 0,
+                })
+                .collect();
             // If the hash is as good as chance, 40 of its bits are enough for so few.
             Stack::from_leaf_first(StackRoot::Whole, &mut frames).hash() >> 24
         };
-        let stacks = (0..=8).flat_map(|depth| (0..1 << (2 * depth)).map(move |choices| (depth, choices)));
-        assert_eq!(stacks.clone().map(hash).collect::<HashSet<_>>().len(), stacks.count());
+        let stacks =
+            (0..=8).flat_map(|depth| (0..1 << (2 * depth)).map(move |choices| (depth, choices)));
+        assert_eq!(
+            stacks.clone().map(hash).collect::<HashSet<_>>().len(),
+            stacks.count()
+        );
     }
 }

@@ -28,7 +28,10 @@ impl_delta!(u32, u64, i64);
 /// Makes a `*_delta` column. Given a vector, it reuses its memory.
 pub fn to_deltas<T: Delta>(values: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut previous = T::default();
-    values.into_iter().map(|value| value.since(std::mem::replace(&mut previous, value))).collect()
+    values
+        .into_iter()
+        .map(|value| value.since(std::mem::replace(&mut previous, value)))
+        .collect()
 }
 
 /// Reads a `*_delta` column.
@@ -43,7 +46,11 @@ pub fn from_deltas<T: Delta>(deltas: &[T]) -> impl ExactSizeIterator<Item = T> {
 /// Makes a column, which is empty if all its values are zero.
 pub fn sparse<T: Default + PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
     let column: Vec<T> = values.into_iter().collect();
-    if column.iter().all(|value| *value == T::default()) { Vec::new() } else { column }
+    if column.iter().all(|value| *value == T::default()) {
+        Vec::new()
+    } else {
+        column
+    }
 }
 
 /// Reads one row of a column that may have been left empty.

@@ -22,7 +22,8 @@ fn merge_record(record: &mut Record, bytes: &[u8]) -> Decoded {
     merge(record, bytes, |record, number, content| {
         (number == 3 && record.kind.is_none()).then(|| {
             let mut snapshot = Snapshot::default();
-            merge_snapshot(&mut snapshot, content).map(|()| record.kind = Some(Kind::Snapshot(snapshot)))
+            merge_snapshot(&mut snapshot, content)
+                .map(|()| record.kind = Some(Kind::Snapshot(snapshot)))
         })
     })
 }
@@ -30,10 +31,19 @@ fn merge_record(record: &mut Record, bytes: &[u8]) -> Decoded {
 /// Like `Snapshot::merge`.
 pub fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
     merge(snapshot, bytes, |snapshot, number, content| match number {
-        7 => Some(merge_pool(snapshot.pools.push_mut(PoolChange::default()), content)),
+        7 => Some(merge_pool(
+            snapshot.pools.push_mut(PoolChange::default()),
+            content,
+        )),
         8 => Some(merge_sites(snapshot.sites.get_or_insert_default(), content)),
-        9 => Some(merge_histograms(snapshot.histograms.get_or_insert_default(), content)),
-        12 => Some(merge_lane(snapshot.lanes.push_mut(Lane::default()), content)),
+        9 => Some(merge_histograms(
+            snapshot.histograms.get_or_insert_default(),
+            content,
+        )),
+        12 => Some(merge_lane(
+            snapshot.lanes.push_mut(Lane::default()),
+            content,
+        )),
         _ => None,
     })
 }
@@ -42,7 +52,10 @@ pub fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
 pub fn merge_pool(change: &mut PoolChange, bytes: &[u8]) -> Decoded {
     merge(change, bytes, |change, number, content| match number {
         4 => column(&mut change.reclaim_address_delta, content, |value| value),
-        5 => Some(merge_blocks(change.survivors.get_or_insert_default(), content)),
+        5 => Some(merge_blocks(
+            change.survivors.get_or_insert_default(),
+            content,
+        )),
         _ => None,
     })
 }
@@ -71,11 +84,21 @@ fn merge_sites(sites: &mut SiteChanges, bytes: &[u8]) -> Decoded {
 }
 
 fn merge_histograms(histograms: &mut SiteHistograms, bytes: &[u8]) -> Decoded {
-    merge(histograms, bytes, |histograms, number, content| match number {
-        1 => Some(merge_buckets(histograms.sizes.get_or_insert_default(), content)),
-        2 => Some(merge_buckets(histograms.lifetimes.get_or_insert_default(), content)),
-        _ => None,
-    })
+    merge(
+        histograms,
+        bytes,
+        |histograms, number, content| match number {
+            1 => Some(merge_buckets(
+                histograms.sizes.get_or_insert_default(),
+                content,
+            )),
+            2 => Some(merge_buckets(
+                histograms.lifetimes.get_or_insert_default(),
+                content,
+            )),
+            _ => None,
+        },
+    )
 }
 
 fn merge_buckets(buckets: &mut Buckets, bytes: &[u8]) -> Decoded {
@@ -120,9 +143,14 @@ pub fn merge_entry(entry: &mut crate::v1::Entry, bytes: &[u8]) -> Decoded {
         })
     };
     merge(entry, bytes, |entry, number, content| match number {
-        4 => Some(merge(entry.checkpoint.get_or_insert_default(), content, |checkpoint, number, content| {
-            (number == 1).then(|| merge_ledger(checkpoint.ledger.get_or_insert_default(), content))
-        })),
+        4 => Some(merge(
+            entry.checkpoint.get_or_insert_default(),
+            content,
+            |checkpoint, number, content| {
+                (number == 1)
+                    .then(|| merge_ledger(checkpoint.ledger.get_or_insert_default(), content))
+            },
+        )),
         5 => Some(merge(
             entry.blocks.get_or_insert_default(),
             content,
@@ -132,7 +160,10 @@ pub fn merge_entry(entry: &mut crate::v1::Entry, bytes: &[u8]) -> Decoded {
                 _ => None,
             },
         )),
-        6 => Some(merge_histograms(entry.histograms.get_or_insert_default(), content)),
+        6 => Some(merge_histograms(
+            entry.histograms.get_or_insert_default(),
+            content,
+        )),
         _ => None,
     })
 }
@@ -146,8 +177,12 @@ fn merge<M: Message>(
     const LENGTH_DELIMITED: u8 = 2;
     while let Some(&key) = bytes.first() {
         let mut rest = bytes;
-        let Some((number, content)) = next_plain_field(&mut rest) else { return message.merge(bytes) };
-        let taken = (key & 7 == LENGTH_DELIMITED).then(|| own(message, number, content)).flatten();
+        let Some((number, content)) = next_plain_field(&mut rest) else {
+            return message.merge(bytes);
+        };
+        let taken = (key & 7 == LENGTH_DELIMITED)
+            .then(|| own(message, number, content))
+            .flatten();
         taken.unwrap_or_else(|| message.merge(&bytes[..bytes.len() - rest.len()]))?;
         bytes = rest;
     }
@@ -168,7 +203,8 @@ fn column<T: Copy + Default>(
     }
     // Lengths are too mixed to predict, so each byte writes its row, and only a last one moves on.
     column.resize(before + count + 1, T::default());
-    let (rows, mut row, mut value, mut shift, mut shifts) = (&mut column[before..], 0, 0u64, 0u32, 0);
+    let (rows, mut row, mut value, mut shift, mut shifts) =
+        (&mut column[before..], 0, 0u64, 0u32, 0);
     for &byte in bytes {
         value |= u64::from(byte & 0x7f).wrapping_shl(shift);
         rows[row] = convert(value);
@@ -191,19 +227,36 @@ mod tests {
     fn agrees_with_prost_on_whole_and_damaged_batches() {
         let mut seed = 1u64;
         let mut random = move || {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            seed = seed
+                .wrapping_mul(6364136223846793005)
+                .wrapping_add(1442695040888963407);
             seed.rotate_left(29)
         };
         for round in 0..3000 {
             let narrowest = random() % 64;
             let mut wide = || -> Vec<u64> {
-                (0..random() % 6).map(|_| random() >> (random() % 64).max(narrowest)).collect()
+                (0..random() % 6)
+                    .map(|_| random() >> (random() % 64).max(narrowest))
+                    .collect()
             };
             let narrow = |column: Vec<u64>| column.into_iter().map(|value| value as u32).collect();
-            let signed = |column: Vec<u64>| column.into_iter().map(|value| 9 - (value / 2) as i64).collect();
-            let survivors = Some(Blocks { address_delta: wide(), size: wide(), site: narrow(wide()) });
-            let pool =
-                PoolChange { high_bytes: 5, reclaim_address_delta: wide(), survivors, ..Default::default() };
+            let signed = |column: Vec<u64>| {
+                column
+                    .into_iter()
+                    .map(|value| 9 - (value / 2) as i64)
+                    .collect()
+            };
+            let survivors = Some(Blocks {
+                address_delta: wide(),
+                size: wide(),
+                site: narrow(wide()),
+            });
+            let pool = PoolChange {
+                high_bytes: 5,
+                reclaim_address_delta: wide(),
+                survivors,
+                ..Default::default()
+            };
             let sites = Some(SiteChanges {
                 site_delta: narrow(wide()),
                 allocations: wide(),
@@ -214,9 +267,18 @@ mod tests {
                 reallocs: wide(),
                 peak_excess_bytes: signed(wide()),
             });
-            let mut buckets = || Some(Buckets { site_delta: narrow(wide()), up_to: wide(), count: wide() });
-            let histograms =
-                Some(SiteHistograms { sizes: buckets(), lifetimes: buckets(), ..Default::default() });
+            let mut buckets = || {
+                Some(Buckets {
+                    site_delta: narrow(wide()),
+                    up_to: wide(),
+                    count: wide(),
+                })
+            };
+            let histograms = Some(SiteHistograms {
+                sizes: buckets(),
+                lifetimes: buckets(),
+                ..Default::default()
+            });
             let zones = Some(Zones {
                 zone: narrow(wide()),
                 start_ns_delta: signed(wide()),
@@ -226,9 +288,19 @@ mod tests {
                 allocations: wide(),
                 allocated_bytes: wide(),
             });
-            let lanes = vec![Lane { id: 2, zones, ..Lane::default() }];
-            let snapshot =
-                Snapshot { number: 3, pools: vec![pool; 2], sites, histograms, lanes, ..Snapshot::default() };
+            let lanes = vec![Lane {
+                id: 2,
+                zones,
+                ..Lane::default()
+            }];
+            let snapshot = Snapshot {
+                number: 3,
+                pools: vec![pool; 2],
+                sites,
+                histograms,
+                lanes,
+                ..Snapshot::default()
+            };
             let mut bytes = crate::wire::encode(Kind::Snapshot(snapshot));
             if round % 2 == 1 {
                 let place = random() as usize % bytes.len();

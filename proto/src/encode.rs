@@ -12,21 +12,42 @@ pub fn append_snapshot(snapshot: &mut Snapshot, out: &mut Vec<u8>) {
     field(1, out, |batch| {
         field(3, batch, |out| {
             snapshot.encode_raw(out);
-            pools.iter().for_each(|pool| field(7, out, |out| pool_change(pool, out)));
-            sites.iter().for_each(|sites| field(8, out, |out| site_changes(sites, out)));
-            histograms.iter().for_each(|histograms| field(9, out, |out| site_histograms(histograms, out)));
+            pools
+                .iter()
+                .for_each(|pool| field(7, out, |out| pool_change(pool, out)));
+            sites
+                .iter()
+                .for_each(|sites| field(8, out, |out| site_changes(sites, out)));
+            histograms
+                .iter()
+                .for_each(|histograms| field(9, out, |out| site_histograms(histograms, out)));
         })
     });
     (snapshot.pools, snapshot.sites, snapshot.histograms) = (pools, sites, histograms);
 }
 
 fn pool_change(change: &PoolChange, out: &mut Vec<u8>) {
-    let PoolChange { reclaim_address_delta, survivors, peak_reaches, .. } = change;
+    let PoolChange {
+        reclaim_address_delta,
+        survivors,
+        peak_reaches,
+        ..
+    } = change;
     let (reclaims, peak_reaches) = (reclaim_address_delta, peak_reaches.clone());
-    PoolChange { reclaim_address_delta: Vec::new(), survivors: None, peak_reaches, ..*change }
-        .encode_raw(out);
+    PoolChange {
+        reclaim_address_delta: Vec::new(),
+        survivors: None,
+        peak_reaches,
+        ..*change
+    }
+    .encode_raw(out);
     column(4, reclaims, |delta| delta, out);
-    if let Some(Blocks { address_delta, size, site }) = survivors {
+    if let Some(Blocks {
+        address_delta,
+        size,
+        site,
+    }) = survivors
+    {
         field(5, out, |out| {
             column(1, address_delta, |delta| delta, out);
             column(2, size, |size| size, out);
@@ -47,18 +68,43 @@ fn site_changes(changes: &SiteChanges, out: &mut Vec<u8>) {
         peak_excess_bytes,
     } = changes;
     column(1, site_delta, u64::from, out);
-    for (number, values) in [(2, allocations), (3, allocated_bytes), (6, temporaries), (7, reallocs)] {
+    for (number, values) in [
+        (2, allocations),
+        (3, allocated_bytes),
+        (6, temporaries),
+        (7, reallocs),
+    ] {
         column(number, values, |value| value, out);
     }
-    for (number, values) in [(4, live_blocks_change), (5, live_bytes_change), (8, peak_excess_bytes)] {
-        column(number, values, |value| (value << 1 ^ value >> 63) as u64, out);
+    for (number, values) in [
+        (4, live_blocks_change),
+        (5, live_bytes_change),
+        (8, peak_excess_bytes),
+    ] {
+        column(
+            number,
+            values,
+            |value| (value << 1 ^ value >> 63) as u64,
+            out,
+        );
     }
 }
 
 fn site_histograms(histograms: &SiteHistograms, out: &mut Vec<u8>) {
-    let SiteHistograms { sizes, lifetimes, site_delta, smallest, largest } = histograms;
+    let SiteHistograms {
+        sizes,
+        lifetimes,
+        site_delta,
+        smallest,
+        largest,
+    } = histograms;
     for (number, buckets) in [(1, sizes), (2, lifetimes)] {
-        if let Some(Buckets { site_delta, up_to, count }) = buckets {
+        if let Some(Buckets {
+            site_delta,
+            up_to,
+            count,
+        }) = buckets
+        {
             field(number, out, |out| {
                 column(1, site_delta, u64::from, out);
                 column(2, up_to, |bound| bound, out);
@@ -90,8 +136,9 @@ fn column<T: Copy>(number: u32, values: &[T], to_varint: impl Fn(T) -> u64, out:
     field(number, out, |out| {
         let mut buffer = [0; STRETCH * 10];
         for stretch in values.chunks(STRETCH) {
-            let used =
-                stretch.iter().fold(0, |used, &value| used + varint(to_varint(value), &mut buffer[used..]));
+            let used = stretch.iter().fold(0, |used, &value| {
+                used + varint(to_varint(value), &mut buffer[used..])
+            });
             out.extend_from_slice(&buffer[..used]);
         }
     });
@@ -106,7 +153,8 @@ fn varint(value: u64, mut out: &mut [u8]) -> usize {
     }
     let value = value as u32;
     let (second, third) = (u32::from(value >= 1 << 7), u32::from(value >= 1 << 14));
-    let bytes = value & 0x7f | second << 7 | (value & 0x3f80) << 1 | third << 15 | (value >> 14) << 16;
+    let bytes =
+        value & 0x7f | second << 7 | (value & 0x3f80) << 1 | third << 15 | (value >> 14) << 16;
     out[..4].copy_from_slice(&bytes.to_le_bytes());
     (1 + second + third) as usize
 }
@@ -123,13 +171,23 @@ mod tests {
         let signed = |skipped| edges().skip(skipped).map(|value| value as i64).collect();
         let ids = |skipped| edges().skip(skipped).map(|value| value as u32).collect();
         let pool = PoolChange {
-            totals: Some(PoolTotals { pool: 3, ..PoolTotals::default() }),
+            totals: Some(PoolTotals {
+                pool: 3,
+                ..PoolTotals::default()
+            }),
             high_bytes: 5,
             low_bytes: 4,
             reclaim_address_delta: vec![u64::MAX; 5000],
-            survivors: Some(Blocks { address_delta: unsigned(0), size: unsigned(1), site: ids(2) }),
+            survivors: Some(Blocks {
+                address_delta: unsigned(0),
+                size: unsigned(1),
+                site: ids(2),
+            }),
             new_peak: true,
-            peak_reaches: vec![PeakReach { time_ns: 1, site: 2 }],
+            peak_reaches: vec![PeakReach {
+                time_ns: 1,
+                site: 2,
+            }],
         };
         let sites = SiteChanges {
             site_delta: ids(0),
@@ -141,8 +199,13 @@ mod tests {
             reallocs: unsigned(6),
             peak_excess_bytes: signed(7),
         };
-        let buckets =
-            |skipped| Some(Buckets { site_delta: ids(skipped), up_to: unsigned(8), count: unsigned(9) });
+        let buckets = |skipped| {
+            Some(Buckets {
+                site_delta: ids(skipped),
+                up_to: unsigned(8),
+                count: unsigned(9),
+            })
+        };
         let histograms = Some(SiteHistograms {
             sizes: buckets(1),
             lifetimes: buckets(2),
@@ -161,6 +224,9 @@ mod tests {
         };
         let mut bytes = Vec::new();
         append_snapshot(&mut snapshot, &mut bytes);
-        assert_eq!(Batch::decode(&bytes[..]).unwrap().records, [Kind::Snapshot(snapshot).into()]);
+        assert_eq!(
+            Batch::decode(&bytes[..]).unwrap().records,
+            [Kind::Snapshot(snapshot).into()]
+        );
     }
 }

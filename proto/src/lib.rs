@@ -32,7 +32,10 @@ pub fn size_bucket(size: u64) -> u64 {
     // With these, gprofng's buckets are sums of ours.
     const DECIMAL_BOUNDS: [u64; 5] = [10 << 20, 100 << 20, 10 << 30, 100 << 30, 10 << 40];
     let power = lifetime_bucket(size);
-    DECIMAL_BOUNDS.into_iter().find(|bound| (size..power).contains(bound)).unwrap_or(power)
+    DECIMAL_BOUNDS
+        .into_iter()
+        .find(|bound| (size..power).contains(bound))
+        .unwrap_or(power)
 }
 
 /// The inclusive upper bound of the lifetime bucket that holds `nanoseconds`.
@@ -64,7 +67,16 @@ mod tests {
 
     #[test]
     fn size_buckets_include_their_bound() {
-        let sizes = [0, 1, 1024, 1025, 8 << 20, (8 << 20) + 1, 10 << 20, (10 << 20) + 1];
+        let sizes = [
+            0,
+            1,
+            1024,
+            1025,
+            8 << 20,
+            (8 << 20) + 1,
+            10 << 20,
+            (10 << 20) + 1,
+        ];
         let bounds = [1, 1, 1024, 2048, 8 << 20, 10 << 20, 10 << 20, 16 << 20];
         assert_eq!(sizes.map(size_bucket), bounds);
     }

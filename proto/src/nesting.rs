@@ -13,15 +13,40 @@ const fn leaf<T>() -> Shape {
 const TEXT: Shape = leaf::<String>();
 const REACH: Shape = leaf::<v1::PeakReach>();
 const RUN: Shape = Shape(0, &[(3, TEXT), (31, leaf::<(String, String)>())]);
-const TABLES: Shape = Shape(0, &[(2, TEXT), (4, leaf::<v1::Module>()), (10, leaf::<v1::ZoneDescriptor>())]);
+const TABLES: Shape = Shape(
+    0,
+    &[
+        (2, TEXT),
+        (4, leaf::<v1::Module>()),
+        (10, leaf::<v1::ZoneDescriptor>()),
+    ],
+);
 const POOL_CHANGE: Shape = Shape(size_of::<v1::PoolChange>(), &[(7, REACH)]);
 const LANE: Shape = Shape(size_of::<v1::Lane>(), &[(6, leaf::<v1::Mark>())]);
-const SNAPSHOT: Shape = Shape(0, &[(7, POOL_CHANGE), (12, LANE), (13, leaf::<v1::CounterValue>())]);
-const BASELINE: Shape = Shape(0, &[(4, Shape(size_of::<v1::PoolBaseline>(), &[(2, REACH)]))]);
+const SNAPSHOT: Shape = Shape(
+    0,
+    &[
+        (7, POOL_CHANGE),
+        (12, LANE),
+        (13, leaf::<v1::CounterValue>()),
+    ],
+);
+const BASELINE: Shape = Shape(
+    0,
+    &[(4, Shape(size_of::<v1::PoolBaseline>(), &[(2, REACH)]))],
+);
 const SYMBOL: Shape = Shape(size_of::<v1::Symbol>(), &[(2, leaf::<v1::SourceFrame>())]);
 const SYMBOLS: Shape = Shape(0, &[(1, SYMBOL), (2, TEXT)]);
-const RECORD: Shape =
-    Shape(size_of::<v1::Record>(), &[(1, RUN), (2, TABLES), (3, SNAPSHOT), (4, BASELINE), (6, SYMBOLS)]);
+const RECORD: Shape = Shape(
+    size_of::<v1::Record>(),
+    &[
+        (1, RUN),
+        (2, TABLES),
+        (3, SNAPSHOT),
+        (4, BASELINE),
+        (6, SYMBOLS),
+    ],
+);
 const BATCH: Shape = Shape(0, &[(1, RECORD)]);
 
 /// Whether the structs that the batch decodes to fit in this many bytes. Bad encoding is left to the decoder.
@@ -34,12 +59,15 @@ pub(crate) fn fits(batch: &[u8], mut budget: usize) -> bool {
 pub(crate) fn is_plain(mut record: &[u8]) -> bool {
     const SNAPSHOT: u32 = 3;
     const POOLS: u32 = 7;
-    let Some((kind, mut content)) = next_plain_field(&mut record).filter(|_| record.is_empty()) else {
+    let Some((kind, mut content)) = next_plain_field(&mut record).filter(|_| record.is_empty())
+    else {
         return false;
     };
     let mut is_in_parts = false;
     while kind == SNAPSHOT && !content.is_empty() {
-        let Some((number, mut part)) = next_plain_field(&mut content) else { return false };
+        let Some((number, mut part)) = next_plain_field(&mut content) else {
+            return false;
+        };
         is_in_parts |= number >= POOLS;
         while number == POOLS && !part.is_empty() {
             if next_plain_field(&mut part).is_none() {
@@ -69,7 +97,10 @@ fn spend(mut bytes: &[u8], shape: &Shape, budget: &mut usize) -> Option<()> {
 
 /// Refuses the two ends of a group, which proto3 lacks.
 pub(crate) fn next_plain_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
-    let is_group = matches!(decode_key(&mut &**bytes).ok()?.1, WireType::StartGroup | WireType::EndGroup);
+    let is_group = matches!(
+        decode_key(&mut &**bytes).ok()?.1,
+        WireType::StartGroup | WireType::EndGroup
+    );
     next_field(bytes).filter(|_| !is_group)
 }
 
@@ -95,7 +126,8 @@ mod tests {
     fn unweighed(message: &MessageDescriptor, shape: Option<&Shape>) -> Vec<String> {
         let mut names = Vec::new();
         for field in message.fields() {
-            let inner = shape.and_then(|shape| shape.1.iter().find(|inner| inner.0 == field.number()));
+            let inner =
+                shape.and_then(|shape| shape.1.iter().find(|inner| inner.0 == field.number()));
             let is_repeated = field.is_list() || field.is_map();
             let is_struct = matches!(field.kind(), Kind::Message(_) | Kind::String | Kind::Bytes);
             if is_repeated && is_struct && inner.is_none_or(|inner| inner.1.0 == 0) {
@@ -111,7 +143,10 @@ mod tests {
     #[test]
     fn every_repeated_part_of_the_schema_is_weighed() {
         let mut compiler = protox::Compiler::new([env!("CARGO_MANIFEST_DIR")]).unwrap();
-        let schema = compiler.open_file("heapline/v1/stream.proto").unwrap().descriptor_pool();
+        let schema = compiler
+            .open_file("heapline/v1/stream.proto")
+            .unwrap()
+            .descriptor_pool();
         let batch = schema.get_message_by_name("heapline.v1.Batch").unwrap();
         assert_eq!(unweighed(&batch, Some(&BATCH)), [""; 0]);
         assert!(unweighed(&batch, None).len() > 10);

@@ -24,12 +24,17 @@ const MAX_EXPANSION: usize = 255;
 /// Encodes a batch of one record. Joining such batches end to end gives a batch of all their records.
 pub fn encode(record: impl Into<Record>) -> Vec<u8> {
     match record.into() {
-        Record { kind: Some(Kind::Snapshot(mut snapshot)) } => {
+        Record {
+            kind: Some(Kind::Snapshot(mut snapshot)),
+        } => {
             let mut bytes = Vec::new();
             append_snapshot(&mut snapshot, &mut bytes);
             bytes
         }
-        record => Batch { records: vec![record] }.encode_to_vec(),
+        record => Batch {
+            records: vec![record],
+        }
+        .encode_to_vec(),
     }
 }
 
@@ -45,7 +50,9 @@ pub fn unpack(message: &[u8]) -> Result<Batch, BadMessage> {
 
 fn decode(bytes: &[u8]) -> Result<Batch, BadMessage> {
     let mut batch = Batch::default();
-    crate::decode::merge_batch(&mut batch, bytes).map(|()| batch).map_err(BadMessage::Protobuf)
+    crate::decode::merge_batch(&mut batch, bytes)
+        .map(|()| batch)
+        .map_err(BadMessage::Protobuf)
 }
 
 /// A record from a peer.
@@ -58,7 +65,10 @@ pub struct Received<'a> {
 
 impl From<Record> for Received<'_> {
     fn from(record: Record) -> Self {
-        Self { record, encoded: None }
+        Self {
+            record,
+            encoded: None,
+        }
     }
 }
 
@@ -80,7 +90,10 @@ fn read_field(batch: &[u8]) -> Result<(usize, Option<Received<'_>>), BadMessage>
     let field = &batch[..batch.len() - rest.len()];
     let record = decode(field)?.records.pop();
     let encoded = Some(field).filter(|_| nesting::is_plain(content));
-    Ok((field.len(), record.map(|record| Received { record, encoded })))
+    Ok((
+        field.len(),
+        record.map(|record| Received { record, encoded }),
+    ))
 }
 
 /// The encoded batch in a websocket message, if it is within the limits.
@@ -94,7 +107,11 @@ pub fn decompress(message: &[u8]) -> Result<Vec<u8>, BadMessage> {
         return Err(BadMessage::Compression);
     }
     let batch = lz4_flex::decompress(block, claimed).map_err(|_| BadMessage::Compression)?;
-    if nesting::fits(&batch, MAX_DECODED_BYTES) { Ok(batch) } else { Err(BadMessage::TooManyParts) }
+    if nesting::fits(&batch, MAX_DECODED_BYTES) {
+        Ok(batch)
+    } else {
+        Err(BadMessage::TooManyParts)
+    }
 }
 
 /// Why a websocket message could not be read.
@@ -124,24 +141,48 @@ mod tests {
 
     #[test]
     fn joined_batches_are_one_batch() {
-        let kinds = [Kind::Snapshot(Snapshot { number: 7, ..Snapshot::default() }), Kind::End(End {})];
+        let kinds = [
+            Kind::Snapshot(Snapshot {
+                number: 7,
+                ..Snapshot::default()
+            }),
+            Kind::End(End {}),
+        ];
         let joined = kinds.clone().map(encode).concat();
-        assert_eq!(unpack(&pack(&joined)).unwrap().records, kinds.map(Record::from));
+        assert_eq!(
+            unpack(&pack(&joined)).unwrap().records,
+            kinds.map(Record::from)
+        );
     }
 
     #[test]
     fn records_keep_their_bytes_unless_they_are_laid_out_oddly() {
-        let snapshot =
-            |number, rss_bytes| Kind::Snapshot(Snapshot { number, rss_bytes, ..Snapshot::default() });
+        let snapshot = |number, rss_bytes| {
+            Kind::Snapshot(Snapshot {
+                number,
+                rss_bytes,
+                ..Snapshot::default()
+            })
+        };
         let plain = encode(snapshot(7, 9));
         let number_last = [0x0a, 6, 0x1a, 4, 0x50, 9, 0x08, 7];
         let in_two_parts = [0x0a, 8, 0x1a, 2, 0x08, 7, 0x1a, 2, 0x50, 9];
         let (unknown_field, cut_short) = ([0x78, 1], [0x0a, 5, 0]);
-        let batch = [&plain[..], &unknown_field, &number_last, &in_two_parts, &cut_short].concat();
+        let batch = [
+            &plain[..],
+            &unknown_field,
+            &number_last,
+            &in_two_parts,
+            &cut_short,
+        ]
+        .concat();
         let mut read = records(&batch);
         for encoded in [Some(&plain[..]), None, None] {
             let received = read.next().unwrap().unwrap();
-            assert_eq!((received.record, received.encoded), (snapshot(7, 9).into(), encoded));
+            assert_eq!(
+                (received.record, received.encoded),
+                (snapshot(7, 9).into(), encoded)
+            );
         }
         assert!(read.next().unwrap().is_err() && read.next().is_none());
     }
@@ -149,12 +190,21 @@ mod tests {
     #[test]
     fn a_small_message_cannot_decode_to_gigabytes() {
         let empty_records = [0x0a, 0].repeat(2 << 20);
-        assert!(matches!(unpack(&pack(&empty_records)), Err(BadMessage::TooManyParts)));
+        assert!(matches!(
+            unpack(&pack(&empty_records)),
+            Err(BadMessage::TooManyParts)
+        ));
     }
 
     #[test]
     fn a_claimed_length_is_checked_before_it_is_allocated() {
-        assert!(matches!(unpack(&[0xff, 0xff, 0xff, 0xff, 0]), Err(BadMessage::TooLarge(_))));
-        assert!(matches!(unpack(&[0, 0, 0, 1, 0]), Err(BadMessage::Compression)));
+        assert!(matches!(
+            unpack(&[0xff, 0xff, 0xff, 0xff, 0]),
+            Err(BadMessage::TooLarge(_))
+        ));
+        assert!(matches!(
+            unpack(&[0, 0, 0, 1, 0]),
+            Err(BadMessage::Compression)
+        ));
     }
 }

@@ -4,7 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 
 /// For a run that no program has named. It is unique, but no secret.
 pub(crate) fn new_run_id() -> Vec<u8> {
-    [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat()
+    [0, 1]
+        .map(|half| RandomState::new().hash_one(half).to_le_bytes())
+        .concat()
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -29,7 +29,13 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn new(symbolizer: &'a Symbolizer) -> Self {
         let folded_metric = formats::FoldedMetric::default();
-        Self { symbolizer, paths: Paths::Local, retry_symbols: false, folded_metric, progress: &|_, _| {} }
+        Self {
+            symbolizer,
+            paths: Paths::Local,
+            retry_symbols: false,
+            folded_metric,
+            progress: &|_, _| {},
+        }
     }
 
     pub fn load(self, path: &Path) -> Result<Arc<Run>> {
@@ -50,20 +56,36 @@ impl<'a> Loader<'a> {
         let cannot_read = || format!("cannot read {name}");
         let mut head = Vec::new();
         file.rewind().with_context(cannot_read)?;
-        (&file).take(wire::DUMP_MAGIC.len() as u64).read_to_end(&mut head).with_context(cannot_read)?;
+        (&file)
+            .take(wire::DUMP_MAGIC.len() as u64)
+            .read_to_end(&mut head)
+            .with_context(cannot_read)?;
         file.rewind().with_context(cannot_read)?;
         let total = file.metadata().with_context(cannot_read)?.len();
-        let input = Metered { file, done: 0, total, progress: self.progress };
+        let input = Metered {
+            file,
+            done: 0,
+            total,
+            progress: self.progress,
+        };
 
-        let starts_like = |magic: &[u8]| head.len() >= 2 && head.iter().zip(magic).all(|(a, b)| a == b);
+        let starts_like =
+            |magic: &[u8]| head.len() >= 2 && head.iter().zip(magic).all(|(a, b)| a == b);
         let run = if starts_like(store::MAGIC) {
             self.named(run::open_file(input.file, self.progress).with_context(cannot_read)?)
         } else if starts_like(wire::DUMP_MAGIC) {
-            self.named(collect(|sink| read_dump(BufReader::new(input), sink)).with_context(cannot_read)?)
+            self.named(
+                collect(|sink| read_dump(BufReader::new(input), sink)).with_context(cannot_read)?,
+            )
         } else if head.starts_with(ANY_DUMP) {
-            bail!("{name} is a dump in a newer format than this Heapline reads; upgrade Heapline to open it");
+            bail!(
+                "{name} is a dump in a newer format than this Heapline reads; upgrade Heapline to open it"
+            );
         } else {
-            let options = formats::Options { name, folded_metric: self.folded_metric };
+            let options = formats::Options {
+                name,
+                folded_metric: self.folded_metric,
+            };
             collect(|sink| formats::import(input, options, sink))?
         };
         run.update(|state| {
@@ -80,12 +102,16 @@ impl<'a> Loader<'a> {
 }
 
 /// Makes a run of the records that `produce` gives its sink, with the detail in a temporary file.
-pub fn collect(produce: impl FnOnce(&mut dyn FnMut(Record) -> Result<()>) -> Result<()>) -> Result<Arc<Run>> {
+pub fn collect(
+    produce: impl FnOnce(&mut dyn FnMut(Record) -> Result<()>) -> Result<()>,
+) -> Result<Arc<Run>> {
     let mut writer: Option<RunWriter> = None;
     produce(&mut |record| {
         match (&mut writer, record.kind) {
             (Some(writer), kind) => writer.push(Record { kind })?,
-            (None, Some(Kind::Run(info))) => writer = Some(RunWriter::create(info, Target::Temporary)),
+            (None, Some(Kind::Run(info))) => {
+                writer = Some(RunWriter::create(info, Target::Temporary))
+            }
             (None, _) => bail!("the data does not start by describing its run"),
         }
         Ok(())
@@ -111,7 +137,10 @@ fn read_dump(mut input: impl Read, sink: &mut dyn FnMut(Record) -> Result<()>) -
         ensure!(length <= 2 * wire::MAX_BATCH_BYTES, damaged());
         let Some(message) = next(length)? else { break };
         let records = wire::unpack(&message).with_context(damaged)?.records;
-        records.into_iter().try_for_each(&mut *sink).with_context(damaged)?;
+        records
+            .into_iter()
+            .try_for_each(&mut *sink)
+            .with_context(damaged)?;
         offset += 4 + length;
     }
     Ok(())

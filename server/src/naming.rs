@@ -20,7 +20,10 @@ impl Unnamed {
         let mut modules = BTreeMap::<u32, Vec<_>>::new();
         for id in locations {
             let location = model.tables.locations[id as usize];
-            modules.entry(location.module).or_default().push((id, location.address));
+            modules
+                .entry(location.module)
+                .or_default()
+                .push((id, location.address));
         }
         modules.remove(&0);
         let group = |(module_id, locations)| Self {
@@ -34,8 +37,11 @@ impl Unnamed {
     /// Blocks on the disk.
     pub fn resolve(&self, symbolizer: &Symbolizer, paths: Paths) -> Record {
         let resolved = symbolizer.resolve(&self.module, &self.locations, paths);
-        Kind::Symbols(Symbols { symbols: resolved.symbols, warnings: resolved.warning.into_iter().collect() })
-            .into()
+        Kind::Symbols(Symbols {
+            symbols: resolved.symbols,
+            warnings: resolved.warning.into_iter().collect(),
+        })
+        .into()
     }
 }
 
@@ -45,12 +51,18 @@ pub(crate) fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: Paths, ag
     let state = run.read();
     let code = &state.model.code;
     let wanted = |&id: &u32| !code.is_named(id) && (again || !code.was_looked_up(id));
-    let groups = Unnamed::group(&state.model, (1..state.model.tables.locations.len() as u32).filter(wanted));
+    let groups = Unnamed::group(
+        &state.model,
+        (1..state.model.tables.locations.len() as u32).filter(wanted),
+    );
     drop(state);
     for group in groups {
         let mut symbols = group.resolve(symbolizer, paths);
         if let Err(error) = run.update(|state| state.model.accept(&mut symbols)) {
-            tracing::warn!("cannot use the symbols of {}: {error}", group.module.path.escape_debug());
+            tracing::warn!(
+                "cannot use the symbols of {}: {error}",
+                group.module.path.escape_debug()
+            );
         }
     }
 }

@@ -19,7 +19,11 @@ pub(crate) fn in_order<I: Sync, T: Send>(
             let (sender, receiver) = mpsc::sync_channel(1);
             let make = &make;
             scope.spawn(move || {
-                items.iter().skip(worker).step_by(workers).all(|item| sender.send(make(item)).is_ok())
+                items
+                    .iter()
+                    .skip(worker)
+                    .step_by(workers)
+                    .all(|item| sender.send(make(item)).is_ok())
             });
             receiver
         };
@@ -43,17 +47,30 @@ pub(crate) fn in_shares<I: Sync, T: Send>(
     let first = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let others: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
-        [work(first)].into_iter().chain(others.into_iter().map(finish)).collect()
+        [work(first)]
+            .into_iter()
+            .chain(others.into_iter().map(finish))
+            .collect()
     })
 }
 
 /// For a few items that each take long.
-pub(crate) fn map<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> impl Iterator<Item = T> {
-    in_shares(items, 1, |items| items.iter().map(&work).collect::<Vec<_>>()).into_iter().flatten()
+pub(crate) fn map<I: Sync, T: Send>(
+    items: &[I],
+    work: impl Fn(&I) -> T + Sync,
+) -> impl Iterator<Item = T> {
+    in_shares(items, 1, |items| {
+        items.iter().map(&work).collect::<Vec<_>>()
+    })
+    .into_iter()
+    .flatten()
 }
 
 /// Does two things at once.
-pub(crate) fn join<A, B: Send>(one: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
+pub(crate) fn join<A, B: Send>(
+    one: impl FnOnce() -> A,
+    other: impl FnOnce() -> B + Send,
+) -> (A, B) {
     thread::scope(|scope| {
         let other = scope.spawn(other);
         (one(), finish(other))
@@ -61,12 +78,17 @@ pub(crate) fn join<A, B: Send>(one: impl FnOnce() -> A, other: impl FnOnce() -> 
 }
 
 fn finish<T>(thread: thread::ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn workers() -> usize {
     // Finding out reads several files.
-    static WORKERS: LazyLock<usize> =
-        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS));
+    static WORKERS: LazyLock<usize> = LazyLock::new(|| {
+        thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_WORKERS)
+    });
     *WORKERS
 }

@@ -23,7 +23,8 @@ impl Varints<'_> {
     pub fn pass(&mut self, mut rows: usize) {
         while let Some((word, rest)) = self.0.split_first_chunk().filter(|_| rows > 8) {
             // Adds up the bytes that end a row.
-            let ends = ((!u64::from_le_bytes(*word) & TOP_BITS) >> 7).wrapping_mul(TOP_BITS >> 7) >> 56;
+            let ends =
+                ((!u64::from_le_bytes(*word) & TOP_BITS) >> 7).wrapping_mul(TOP_BITS >> 7) >> 56;
             (self.0, rows) = (rest, rows - ends as usize);
         }
         while let Some((&byte, rest)) = self.0.split_first().filter(|_| rows > 0) {
@@ -33,7 +34,9 @@ impl Varints<'_> {
 
     #[cold]
     fn next_slowly(&mut self) -> Option<u64> {
-        decode_varint(&mut self.0).inspect_err(|_| self.0 = &[]).ok()
+        decode_varint(&mut self.0)
+            .inspect_err(|_| self.0 = &[])
+            .ok()
     }
 }
 
@@ -66,15 +69,21 @@ mod tests {
 
     #[test]
     fn reads_and_passes_what_prost_wrote() {
-        let values: Vec<u64> =
-            (0..300u64).map(|row| row.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (row * 11 % 64)).collect();
+        let values: Vec<u64> = (0..300u64)
+            .map(|row| row.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (row * 11 % 64))
+            .collect();
         let mut bytes = Vec::new();
-        values.iter().for_each(|&value| prost::encoding::encode_varint(value, &mut bytes));
+        values
+            .iter()
+            .for_each(|&value| prost::encoding::encode_varint(value, &mut bytes));
         assert_eq!(Varints(&bytes).rows(), values.len());
         for passed in 0..values.len() + 2 {
             let mut column = Varints(&bytes);
             column.pass(passed);
-            assert!(column.eq(values.iter().copied().skip(passed)), "after {passed}");
+            assert!(
+                column.eq(values.iter().copied().skip(passed)),
+                "after {passed}"
+            );
         }
     }
 

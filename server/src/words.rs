@@ -3,13 +3,21 @@
 pub(crate) fn bytes(bytes: impl Into<i128>) -> String {
     let bytes = bytes.into();
     let size = bytesize::ByteSize(bytes.unsigned_abs() as u64);
-    format!("{}{}", if bytes < 0 { "-" } else { "" }, size.display().iec())
+    format!(
+        "{}{}",
+        if bytes < 0 { "-" } else { "" },
+        size.display().iec()
+    )
 }
 
 /// With commas between the thousands.
 pub(crate) fn count(count: impl Into<i128>) -> String {
     let count = count.into();
-    format!("{}{}", if count < 0 { "-" } else { "" }, indicatif::HumanCount(count.unsigned_abs() as u64))
+    format!(
+        "{}{}",
+        if count < 0 { "-" } else { "" },
+        indicatif::HumanCount(count.unsigned_abs() as u64)
+    )
 }
 
 pub(crate) fn duration(nanoseconds: u64) -> String {
@@ -34,5 +42,9 @@ pub(crate) fn span(nanoseconds: u64) -> String {
 
 /// `1 block`, `2 blocks`.
 pub(crate) fn counted(number: i64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        count(number),
+        if number == 1 { "" } else { "s" }
+    )
 }

@@ -26,7 +26,11 @@ fn main() -> io::Result<()> {
             write(scale, &mut file).and_then(|()| file.flush())?;
             if let Some(format) = exported_as {
                 let source = std::mem::replace(&mut path, folder.path().join("exported"));
-                output_of(heapline().args(["export", "--format", format, "-o"]).args([&path, &source]));
+                output_of(
+                    heapline()
+                        .args(["export", "--format", format, "-o"])
+                        .args([&path, &source]),
+                );
             }
             measure(&format!("{name}, {scale}×"), &path)?;
         }
@@ -40,7 +44,11 @@ fn measure(name: &str, path: &Path) -> io::Result<()> {
     let (status, usage) = report.finish();
     assert!(status.success(), "{name}");
     let megabytes = path.metadata()?.len() as f64 / 1e6;
-    println!("| {name} | {megabytes:.1} | {:.2} | {} |", usage.cpu.as_secs_f64(), usage.peak_rss_bytes >> 20);
+    println!(
+        "| {name} | {megabytes:.1} | {:.2} | {} |",
+        usage.cpu.as_secs_f64(),
+        usage.peak_rss_bytes >> 20
+    );
     Ok(())
 }
 
@@ -48,7 +56,11 @@ fn measure(name: &str, path: &Path) -> io::Result<()> {
 fn chrome(scale: usize, out: &mut dyn Write) -> io::Result<()> {
     write!(out, r#"{{"traceEvents": ["#)?;
     for number in 0..70_000 * scale {
-        let (start, duration) = if number % 10 == 9 { (number - 9, 9.9) } else { (number, 0.5) };
+        let (start, duration) = if number % 10 == 9 {
+            (number - 9, 9.9)
+        } else {
+            (number, 0.5)
+        };
         let (name, thread, time) = (number % 200, number / 10 % 5, 1_712_195_495_000_000 + start);
         write!(
             out,
@@ -66,7 +78,11 @@ fn chrome(scale: usize, out: &mut dyn Write) -> io::Result<()> {
 fn heaptrack(scale: usize, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "v 10400 3")?;
     for id in 1..=1000 {
-        writeln!(out, "s 5 f{id:04}\ni {id:x} 0 {id:x}\nt {id:x} {:x}\na {id:x} {id:x}", id / 2)?;
+        writeln!(
+            out,
+            "s 5 f{id:04}\ni {id:x} 0 {id:x}\nt {id:x} {:x}\na {id:x} {id:x}",
+            id / 2
+        )?;
     }
     let mut dice = Dice::new(1);
     for tick in 0..100 * scale {
@@ -83,7 +99,8 @@ fn hxtelemetry(scale: usize, out: &mut dyn Write) -> io::Result<()> {
     const END_OF_FRAME: &[u8] = b"\x01\0\0\0\x1foy4:namey6:.entery5:deltai9000g";
     out.write_all(b"\x0a\x0b\x01\x07hxt\x03\x01\x0a\0\0\0\x01\0\0\0\x05Enemy")?;
     for frame in 1..=1000 * scale as u32 {
-        let operations = (frame * 100..(frame + 1) * 100).flat_map(|id| [0, id, 1, 24, 0, 1, id - 100]);
+        let operations =
+            (frame * 100..(frame + 1) * 100).flat_map(|id| [0, id, 1, 24, 0, 1, id - 100]);
         out.write_all(&[13])?;
         std::iter::once(700)
             .chain(operations)
@@ -98,9 +115,18 @@ fn folded(scale: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut dice = Dice::new(1);
     for _ in 0..20_000 * scale {
         for depth in 0..19 {
-            write!(out, "game::level_{depth}::branch_{};", dice.below(1 + depth / 10))?;
+            write!(
+                out,
+                "game::level_{depth}::branch_{};",
+                dice.below(1 + depth / 10)
+            )?;
         }
-        writeln!(out, "game::leaf_{} {}", dice.below(20_000), 1 + dice.below(9))?;
+        writeln!(
+            out,
+            "game::leaf_{} {}",
+            dice.below(20_000),
+            1 + dice.below(9)
+        )?;
     }
     Ok(())
 }

@@ -7,7 +7,8 @@ use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
     Blocks, CounterValue, End, Lane, Locations, OffCpu, PoolChange, PoolTotals, RunInfo, Samples,
-    SiteChanges, Sites, Snapshot, SourceFrame, Stacks, Symbol, Symbols, Tables, ZoneDescriptor, Zones,
+    SiteChanges, Sites, Snapshot, SourceFrame, Stacks, Symbol, Symbols, Tables, ZoneDescriptor,
+    Zones,
 };
 use heapline_proto::{FIRST_STACK, wire};
 use std::fs::File;
@@ -34,7 +35,10 @@ struct Random(u64);
 
 impl Random {
     fn below(&mut self, bound: u64) -> u64 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 24) % bound
     }
 }
@@ -42,15 +46,22 @@ impl Random {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args().skip(1);
     let path = arguments.next().ok_or("usage: many-zones FILE [FRAMES]")?;
-    let frames = arguments.next().map_or(Ok(HOUR_FRAMES), |text| text.parse())?;
+    let frames = arguments
+        .next()
+        .map_or(Ok(HOUR_FRAMES), |text| text.parse())?;
     let mut file = BufWriter::new(File::create(path)?);
     file.write_all(wire::DUMP_MAGIC)?;
     let mut write = |record: Kind| {
         let message = wire::pack(&wire::encode(record));
-        file.write_all(&(message.len() as u32).to_le_bytes()).and_then(|()| file.write_all(&message))
+        file.write_all(&(message.len() as u32).to_le_bytes())
+            .and_then(|()| file.write_all(&message))
     };
     let mut random = Random(1);
-    write(Kind::Run(RunInfo { id: vec![7; 16], app: "many-zones".into(), ..Default::default() }))?;
+    write(Kind::Run(RunInfo {
+        id: vec![7; 16],
+        app: "many-zones".into(),
+        ..Default::default()
+    }))?;
     write(Kind::Tables(tables(&mut random)))?;
     write(Kind::Symbols(symbols()))?;
     let mut start_ns = 0;
@@ -67,23 +78,40 @@ fn tables(random: &mut Random) -> Tables {
     let zones = (1..=DESCRIPTORS).map(|id| format!("system {id}"));
     let threads = (0..THREADS).map(|id| format!("worker {id}"));
     let counters = ["draw calls", "triangles", "entities"].map(String::from);
-    let parent_distance =
-        |row: u32| if row < 25 { if row == 0 { FIRST_STACK } else { 1 } } else { row - 20 - (row - 21) / 5 };
+    let parent_distance = |row: u32| {
+        if row < 25 {
+            if row == 0 { FIRST_STACK } else { 1 }
+        } else {
+            row - 20 - (row - 21) / 5
+        }
+    };
     Tables {
         first_name: 1,
         names: zones.chain(threads).chain(counters).collect(),
         first_location: 1,
-        locations: Some(Locations { module: Vec::new(), address: (1..=FUNCTIONS.into()).collect() }),
+        locations: Some(Locations {
+            module: Vec::new(),
+            address: (1..=FUNCTIONS.into()).collect(),
+        }),
         first_stack: FIRST_STACK,
         stacks: Some(Stacks {
-            location: (0..STACKS).map(|_| 1 + random.below(FUNCTIONS.into()) as u32).collect(),
+            location: (0..STACKS)
+                .map(|_| 1 + random.below(FUNCTIONS.into()) as u32)
+                .collect(),
             parent_distance: (0..STACKS).map(parent_distance).collect(),
         }),
         first_zone: 1,
-        zones: (1..=DESCRIPTORS).map(|name| ZoneDescriptor { name, ..Default::default() }).collect(),
+        zones: (1..=DESCRIPTORS)
+            .map(|name| ZoneDescriptor {
+                name,
+                ..Default::default()
+            })
+            .collect(),
         first_site: 1,
         sites: Some(Sites {
-            stack: (0..SITES).map(|site| FIRST_STACK + STACKS - 1 - site).collect(),
+            stack: (0..SITES)
+                .map(|site| FIRST_STACK + STACKS - 1 - site)
+                .collect(),
             ..Default::default()
         }),
         ..Default::default()
@@ -91,16 +119,28 @@ fn tables(random: &mut Random) -> Tables {
 }
 
 fn symbols() -> Symbols {
-    let frame =
-        |id| SourceFrame { function: format!("game::part{}::function{id}", id % 20), ..Default::default() };
-    let symbols = (1..=FUNCTIONS).map(|location| Symbol { location, frames: vec![frame(location)] });
-    Symbols { symbols: symbols.collect(), warnings: Vec::new() }
+    let frame = |id| SourceFrame {
+        function: format!("game::part{}::function{id}", id % 20),
+        ..Default::default()
+    };
+    let symbols = (1..=FUNCTIONS).map(|location| Symbol {
+        location,
+        frames: vec![frame(location)],
+    });
+    Symbols {
+        symbols: symbols.collect(),
+        warnings: Vec::new(),
+    }
 }
 
 fn frame(random: &mut Random, number: u64, start_ns: u64) -> Snapshot {
     let length_ns = FRAME_NS - 200_000
         + random.below(400_000)
-        + if random.below(900) == 0 { random.below(30_000_000) } else { 0 };
+        + if random.below(900) == 0 {
+            random.below(30_000_000)
+        } else {
+            0
+        };
     let counter = |index| CounterValue {
         name: FIRST_COUNTER_NAME + index,
         gauge: index == 2,
@@ -119,14 +159,17 @@ fn frame(random: &mut Random, number: u64, start_ns: u64) -> Snapshot {
         pools: vec![pool],
         sites: Some(sites),
         counters,
-        lanes: (0..THREADS).map(|thread| lane(random, thread, start_ns, length_ns)).collect(),
+        lanes: (0..THREADS)
+            .map(|thread| lane(random, thread, start_ns, length_ns))
+            .collect(),
         ..Default::default()
     }
 }
 
 /// The first 100 sites replace their one block; another 100 allocate and free.
 fn heap(random: &mut Random, number: u64) -> (PoolChange, SiteChanges) {
-    let addresses = |number: u64| to_deltas((0..100).map(move |block| (number * 100 + block) * BLOCK_BYTES));
+    let addresses =
+        |number: u64| to_deltas((0..100).map(move |block| (number * 100 + block) * BLOCK_BYTES));
     let (allocations, live_bytes, first) = (200 * (number + 1), 100 * BLOCK_BYTES, number == 0);
     let allocated_bytes = allocations * BLOCK_BYTES;
     let pool = PoolChange {
@@ -140,7 +183,11 @@ fn heap(random: &mut Random, number: u64) -> (PoolChange, SiteChanges) {
         }),
         high_bytes: live_bytes,
         low_bytes: if first { 0 } else { live_bytes - BLOCK_BYTES },
-        reclaim_address_delta: if first { Vec::new() } else { addresses(number - 1) },
+        reclaim_address_delta: if first {
+            Vec::new()
+        } else {
+            addresses(number - 1)
+        },
         survivors: Some(Blocks {
             address_delta: addresses(number),
             size: vec![BLOCK_BYTES; 100],
@@ -149,9 +196,21 @@ fn heap(random: &mut Random, number: u64) -> (PoolChange, SiteChanges) {
         new_peak: first,
         peak_reaches: Vec::new(),
     };
-    let kept = |amount: i64| (0..200).map(|row| if first && row < 100 { amount } else { 0 }).collect();
+    let kept = |amount: i64| {
+        (0..200)
+            .map(|row| if first && row < 100 { amount } else { 0 })
+            .collect()
+    };
     let sites = SiteChanges {
-        site_delta: (0..200).map(|row| if row < 100 { 1 } else { 1 + random.below(90) as u32 }).collect(),
+        site_delta: (0..200)
+            .map(|row| {
+                if row < 100 {
+                    1
+                } else {
+                    1 + random.below(90) as u32
+                }
+            })
+            .collect(),
         allocations: vec![1; 200],
         allocated_bytes: vec![BLOCK_BYTES; 200],
         live_blocks_change: kept(1),
@@ -165,17 +224,30 @@ fn lane(random: &mut Random, thread: u32, start_ns: u64, length_ns: u64) -> Lane
     let busy_ns = length_ns * (60 + random.below(30)) / 100;
     let mut zones = Zones::default();
     let mut next_descriptor = 1 + thread * 20;
-    add_zone(random, &mut zones, &mut next_descriptor, 0, start_ns + 1000, busy_ns);
+    add_zone(
+        random,
+        &mut zones,
+        &mut next_descriptor,
+        0,
+        start_ns + 1000,
+        busy_ns,
+    );
     zones.start_ns_delta = to_deltas(zones.start_ns_delta);
     let samples = Samples {
-        stack: (0..5).map(|_| FIRST_STACK + random.below(STACKS.into()) as u32).collect(),
+        stack: (0..5)
+            .map(|_| FIRST_STACK + random.below(STACKS.into()) as u32)
+            .collect(),
         time_ns_delta: to_deltas((0..5).map(|index| (start_ns + busy_ns * index / 5) as i64)),
         processor: (0..5).map(|_| 1 + random.below(8) as u32).collect(),
         extra_periods: Vec::new(),
     };
     let off_cpu = OffCpu {
         start_ns_delta: to_deltas(
-            [start_ns + random.below(busy_ns / 2), start_ns + busy_ns + 2000].map(|time| time as i64),
+            [
+                start_ns + random.below(busy_ns / 2),
+                start_ns + busy_ns + 2000,
+            ]
+            .map(|time| time as i64),
         ),
         duration_ns: vec![random.below(200_000), length_ns - busy_ns - 3000],
         preempted: vec![true, false],
@@ -207,7 +279,14 @@ fn add_zone(
     for child in 0..children {
         let share_ns = length_ns / children;
         let child_ns = share_ns * (70 + random.below(28)) / 100;
-        add_zone(random, zones, next_descriptor, depth + 1, start_ns + child * share_ns + 10, child_ns);
+        add_zone(
+            random,
+            zones,
+            next_descriptor,
+            depth + 1,
+            start_ns + child * share_ns + 10,
+            child_ns,
+        );
         children_ns += child_ns;
     }
     let allocations = u64::from(*next_descriptor - descriptor) * 2;

@@ -27,7 +27,9 @@ fn fill_cache(cache: &mut Vec<Vec<u8>>, bytes: usize) -> usize {
 
 #[inline(never)]
 fn flood(blocks: usize) -> usize {
-    (0..blocks).map(|_| black_box(Box::into_raw(Box::new(0u64))).addr()).fold(0, usize::max)
+    (0..blocks)
+        .map(|_| black_box(Box::into_raw(Box::new(0u64))).addr())
+        .fold(0, usize::max)
 }
 
 #[inline(never)]
@@ -56,15 +58,25 @@ fn main() {
     if given("frames") {
         std::thread::spawn(end_frames);
     }
-    let stash_bytes = if given("tiny-stash") { 4 << 10 } else { 64 << 20 };
-    let _profiler = heapline::Profiler::builder().stash_bytes(stash_bytes).start();
+    let stash_bytes = if given("tiny-stash") {
+        4 << 10
+    } else {
+        64 << 20
+    };
+    let _profiler = heapline::Profiler::builder()
+        .stash_bytes(stash_bytes)
+        .start();
     let mut script_address = 0;
     while let Some(Ok(line)) = unrecorded(|| lines.next()) {
         let mut words = line.splitn(3, ' ');
         let command = words.next().unwrap_or_default();
-        let bytes = words.next().map_or(0, |word| word.parse().expect("a number of bytes"));
+        let bytes = words
+            .next()
+            .map_or(0, |word| word.parse().expect("a number of bytes"));
         let name = words.next().unwrap_or_default();
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970");
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .expect("a time after 1970");
         heapline::tag!(name);
         let address = match command {
             "leak" => plant_leak(bytes),

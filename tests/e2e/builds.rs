@@ -33,16 +33,27 @@ fn without_default_features_there_are_no_dependencies_and_no_code() {
     );
     fs::create_dir(folder.path().join("src")).unwrap();
     fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
-    fs::write(folder.path().join("src/main.rs"), format!("#![deny(warnings)]{PROGRAM}")).unwrap();
+    fs::write(
+        folder.path().join("src/main.rs"),
+        format!("#![deny(warnings)]{PROGRAM}"),
+    )
+    .unwrap();
     let cargo = |arguments: &[&str]| {
         output_of(
-            Command::new("cargo").args(arguments).current_dir(folder.path()).env_remove("CARGO_TARGET_DIR"),
+            Command::new("cargo")
+                .args(arguments)
+                .current_dir(folder.path())
+                .env_remove("CARGO_TARGET_DIR"),
         )
     };
     assert_eq!(cargo(&["tree", "--offline"]).lines().count(), 2);
-    assert_eq!(cargo(&["run", "--release", "--offline"]), "the program's own text\n");
+    assert_eq!(
+        cargo(&["run", "--release", "--offline"]),
+        "the program's own text\n"
+    );
     let binary =
-        String::from_utf8_lossy(&fs::read(folder.path().join("target/release/user")).unwrap()).into_owned();
+        String::from_utf8_lossy(&fs::read(folder.path().join("target/release/user")).unwrap())
+            .into_owned();
     assert!(
         binary.contains("the program's own text")
             && !binary.contains("'s name")

@@ -15,33 +15,61 @@ const STRICT: [&str; 5] = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werro
 /// Runs the example's own build line, with `library` in place of the one that it names.
 fn build_example(program: &Path, library: &[&str]) {
     let source = fs::read_to_string(Path::new(ROOT).join("client-sdk/c/example/game.cpp")).unwrap();
-    let line = source.lines().find_map(|line| line.strip_prefix("//   c++ ")?.strip_suffix(" game")).unwrap();
+    let line = source
+        .lines()
+        .find_map(|line| line.strip_prefix("//   c++ ")?.strip_suffix(" game"))
+        .unwrap();
     let (before, after) = line.split_once(" target/release/libheapline.a ").unwrap();
     let mut build = Command::new("c++");
     output_of(
-        build.current_dir(ROOT).args(STRICT).args(before.split(' ')).args(library).arg(after).arg(program),
+        build
+            .current_dir(ROOT)
+            .args(STRICT)
+            .args(before.split(' '))
+            .args(library)
+            .arg(after)
+            .arg(program),
     );
 }
 
 fn zone_count(report: &Value, name: &str) -> Option<u64> {
-    report["zones"].as_array()?.iter().find(|zone| zone["name"] == name)?["count"].as_u64()
+    report["zones"]
+        .as_array()?
+        .iter()
+        .find(|zone| zone["name"] == name)?["count"]
+        .as_u64()
 }
 
 #[test]
 fn the_example_works_with_either_library_and_with_none() {
-    let (folder, built) = (TempDir::new().unwrap(), build_folder().display().to_string());
+    let (folder, built) = (
+        TempDir::new().unwrap(),
+        build_folder().display().to_string(),
+    );
     let mut game = Command::new(folder.path().join("game"));
     game.arg("25");
     let shared = format!("-L{built} -lheapline -Wl,-rpath,{built}");
-    for library in [vec![format!("{built}/libheapline.a").as_str()], shared.split(' ').collect()] {
+    for library in [
+        vec![format!("{built}/libheapline.a").as_str()],
+        shared.split(' ').collect(),
+    ] {
         build_example(Path::new(game.get_program()), &library);
         let mut alone = Command::new(game.get_program());
         for recording in [Recording::of(&game), Recording::dumped_by(alone.arg("25"))] {
             let report = recording.report();
-            assert_eq!((recording.stdout.as_str(), &report["app"]), ("25 explosions\n", &"game".into()));
+            assert_eq!(
+                (recording.stdout.as_str(), &report["app"]),
+                ("25 explosions\n", &"game".into())
+            );
             assert_eq!(report["frames"], 25);
-            assert_eq!(["explode", "render"].map(|name| zone_count(&report, name)), [Some(25); 2]);
-            assert_eq!(recording.folded("live-bytes").under(&["main", "explode"]), 25_000);
+            assert_eq!(
+                ["explode", "render"].map(|name| zone_count(&report, name)),
+                [Some(25); 2]
+            );
+            assert_eq!(
+                recording.folded("live-bytes").under(&["main", "explode"]),
+                25_000
+            );
             assert_eq!(report["pools"][0]["live_bytes"], 6 * 4096);
         }
     }
@@ -73,37 +101,66 @@ fn check_every_function(compiler: &str, standard: &str) {
     assert!(!dump.exists());
 
     build(&build_folder().join("libheapline.a"));
-    for recording in
-        [Recording::of(Command::new(&program).arg(&dump)), Recording::from_bytes(&fs::read(&dump).unwrap())]
-    {
+    for recording in [
+        Recording::of(Command::new(&program).arg(&dump)),
+        Recording::from_bytes(&fs::read(&dump).unwrap()),
+    ] {
         let report = recording.report();
-        assert_eq!((&report["app"], &report["heap"]["live_bytes"]), (&"from C".into(), &100.into()));
-        let zones = ["load", "named", "GC pause", "switched off"].map(|name| zone_count(&report, name));
+        assert_eq!(
+            (&report["app"], &report["heap"]["live_bytes"]),
+            (&"from C".into(), &100.into())
+        );
+        let zones =
+            ["load", "named", "GC pause", "switched off"].map(|name| zone_count(&report, name));
         assert_eq!(zones, [Some(1), Some(1), Some(1), None]);
         let in_cpp = (compiler == "c++").then_some(1);
         assert_eq!(
             ["abandoned", "scoped", "coloured"].map(|name| zone_count(&report, name)),
             [Some(1), in_cpp, in_cpp]
         );
-        assert!(report["zones"].as_array().unwrap().iter().all(|zone| zone["open"] == 0));
+        assert!(
+            report["zones"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|zone| zone["open"] == 0)
+        );
         let counters = report["counters"].as_array().unwrap();
-        let counter = |name: &str| counters.iter().find(|counter| counter["name"] == name).unwrap();
+        let counter = |name: &str| {
+            counters
+                .iter()
+                .find(|counter| counter["name"] == name)
+                .unwrap()
+        };
         assert_eq!(
-            (counters.len(), &counter("calls")["sum"], &counter("(null)")["last"]),
+            (
+                counters.len(),
+                &counter("calls")["sum"],
+                &counter("(null)")["last"]
+            ),
             (2, &2.0.into(), &1.0.into())
         );
-        let print = |arguments: &[&str]| output_of(heapline().args(arguments).arg(recording.path()));
+        let print =
+            |arguments: &[&str]| output_of(heapline().args(arguments).arg(recording.path()));
         assert!(print(&["export", "--format", "chrome"]).contains("\"loaded\""));
         let arena = print(&["report", "--json", "--pool", "arena"]);
-        assert!(arena.contains("\"Header\"") && arena.contains("\"Node\""), "{arena}");
+        assert!(
+            arena.contains("\"Header\"") && arena.contains("\"Node\""),
+            "{arena}"
+        );
         let site = report["sites"]["rows"][0].to_string();
         assert!(
-            ["\"tagged", "\"level\"", "\"caf\u{fffd}\""].iter().all(|part| site.contains(part)),
+            ["\"tagged", "\"level\"", "\"caf\u{fffd}\""]
+                .iter()
+                .all(|part| site.contains(part)),
             "{site}"
         );
         // The blocks at addresses 0 and 64.
         assert_eq!(
-            (&report["pools"][0]["live_blocks"], &report["pools"][0]["live_bytes"]),
+            (
+                &report["pools"][0]["live_blocks"],
+                &report["pools"][0]["live_bytes"]
+            ),
             (&2.into(), &64.into())
         );
     }
@@ -113,17 +170,24 @@ fn check_every_function(compiler: &str, standard: &str) {
 fn the_library_exports_only_its_hooks_and_the_header() {
     const HOOKS: &str = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc \
         mmap mmap64 mremap munmap _exit _Exit daemon execl execle execlp execv execve execveat execvp execvpe fexecve";
-    let header = fs::read_to_string(Path::new(ROOT).join("client-sdk/c/include/heapline.h")).unwrap();
-    let declarations =
-        header.lines().filter(|line| line.starts_with(char::is_alphabetic) && line.ends_with(");"));
+    let header =
+        fs::read_to_string(Path::new(ROOT).join("client-sdk/c/include/heapline.h")).unwrap();
+    let declarations = header
+        .lines()
+        .filter(|line| line.starts_with(char::is_alphabetic) && line.ends_with(");"));
     let declared = declarations.filter_map(|line| line.split(['(', ' ']).nth(1));
     let expected: BTreeSet<_> = declared.chain(HOOKS.split(' ')).collect();
     const LIST: &str = "nm -D --defined-only -j";
     let built = output_of(
-        Command::new("sh").args(["-c", &format!("{LIST} \"$0\"")]).arg(build_folder().join("libheapline.so")),
+        Command::new("sh")
+            .args(["-c", &format!("{LIST} \"$0\"")])
+            .arg(build_folder().join("libheapline.so")),
     );
     let carried = format!("{LIST} \"$(grep -om1 '/.*libheapline.so' /proc/$$/maps)\"");
-    for symbols in [built, Recording::of(Command::new("sh").args(["-c", &carried])).stdout] {
+    for symbols in [
+        built,
+        Recording::of(Command::new("sh").args(["-c", &carried])).stdout,
+    ] {
         assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), expected);
     }
 }

@@ -11,7 +11,9 @@ use std::{env, process::Command, thread, time::Duration};
 fn driven(proxy: &Proxy, stash_bytes: usize) -> Running {
     let mut command = host("driven");
     Running::spawn(
-        command.env("HEAPLINE_URL", &proxy.url).env("HEAPLINE_STASH_BYTES", stash_bytes.to_string()),
+        command
+            .env("HEAPLINE_URL", &proxy.url)
+            .env("HEAPLINE_STASH_BYTES", stash_bytes.to_string()),
     )
 }
 
@@ -19,14 +21,29 @@ fn driven(proxy: &Proxy, stash_bytes: usize) -> Running {
 #[track_caller]
 fn assert_catches_up(server: &Deployment, counted: &str, story: &str) {
     eventually(&format!("{counted} after {story}"), || {
-        let (totals, sites, blocks) =
-            (&server.ask("")["pools"][0], &server.ask("/sites")["total"], server.ask("/blocks"));
+        let (totals, sites, blocks) = (
+            &server.ask("")["pools"][0],
+            &server.ask("/sites")["total"],
+            server.ask("/blocks"),
+        );
         let figures = [
-            format!("{} {} {}", totals["allocations"], totals["live_blocks"], totals["live_bytes"]),
-            format!("{} {} {}", sites["allocations"], sites["live_blocks"], sites["live_bytes"]),
-            format!("{} {} {}", totals["allocations"], blocks["count"], blocks["bytes"]),
+            format!(
+                "{} {} {}",
+                totals["allocations"], totals["live_blocks"], totals["live_bytes"]
+            ),
+            format!(
+                "{} {} {}",
+                sites["allocations"], sites["live_blocks"], sites["live_bytes"]
+            ),
+            format!(
+                "{} {} {}",
+                totals["allocations"], blocks["count"], blocks["bytes"]
+            ),
         ];
-        figures.iter().all(|figures| figures == counted).then_some(())
+        figures
+            .iter()
+            .all(|figures| figures == counted)
+            .then_some(())
     });
 }
 
@@ -62,18 +79,26 @@ fn survive_faults(seed: u64) {
     let report = server.save().report();
     let heap = &report["heap"];
     assert_eq!(
-        format!("{} {} {}", heap["allocations"], heap["live_blocks"], heap["live_bytes"]),
+        format!(
+            "{} {} {}",
+            heap["allocations"], heap["live_blocks"], heap["live_bytes"]
+        ),
         counted,
         "{story}"
     );
     assert_eq!(report["frames"], frames, "{story}");
-    assert_eq!(server.get("/api/runs").as_array().unwrap().len(), 1, "{story}");
+    assert_eq!(
+        server.get("/api/runs").as_array().unwrap().len(),
+        1,
+        "{story}"
+    );
 }
 
 /// `HEAPLINE_FAULT_SEEDS` asks for more.
 #[test]
 fn random_stalls_cuts_and_kills_leave_the_totals_exact() {
-    (0..env::var("HEAPLINE_FAULT_SEEDS").map_or(4, |seeds| seeds.parse().unwrap())).for_each(survive_faults);
+    (0..env::var("HEAPLINE_FAULT_SEEDS").map_or(4, |seeds| seeds.parse().unwrap()))
+        .for_each(survive_faults);
 }
 
 #[test]
@@ -81,9 +106,13 @@ fn a_killed_program_leaves_a_run_that_opens_and_is_marked_incomplete() {
     let server = Deployment::start(&[]);
     let mut puppet = Running::spawn(&mut server.puppet());
     puppet.ask("leak 4096 planted");
-    eventually("the leak", || (server.live_bytes_in("plant_leak") == 4096).then_some(()));
+    eventually("the leak", || {
+        (server.live_bytes_in("plant_leak") == 4096).then_some(())
+    });
     drop(puppet);
-    eventually("the recording to close", || (server.metric("programs") == 0).then_some(()));
+    eventually("the recording to close", || {
+        (server.metric("programs") == 0).then_some(())
+    });
     let saved = server.restart().save();
     assert_eq!(saved.report()["complete"], false);
     assert_eq!(saved.folded("live-bytes").under(&["plant_leak"]), 4096);
@@ -92,13 +121,18 @@ fn a_killed_program_leaves_a_run_that_opens_and_is_marked_incomplete() {
 #[test]
 fn a_full_disk_is_reported_while_the_program_and_the_live_view_go_on() {
     let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 128; exec \"$@\"", "sh"]).arg(heapline().get_program());
+    limited
+        .args(["-c", "trap '' XFSZ; ulimit -f 128; exec \"$@\"", "sh"])
+        .arg(heapline().get_program());
     let (proxy, server) = (Proxy::start(), Deployment::start_as(limited, &[]));
     proxy.lead_to(&server.address);
     let mut program = driven(&proxy, 64 << 20);
     program.ask("30");
     eventually("a warning", || {
-        server.ask("")["warnings"].to_string().contains("File too large").then_some(())
+        server.ask("")["warnings"]
+            .to_string()
+            .contains("File too large")
+            .then_some(())
     });
     assert_catches_up(&server, &program.ask("5"), "the disk filled");
     assert!(program.finish().0.success());

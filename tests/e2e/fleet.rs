@@ -13,17 +13,28 @@ use std::{process::Command, thread, time::Duration};
 const AWKWARD: &str = "o'clock\\\" `x`; -- é\t?";
 
 fn join(node: &Node, flags: &[&str]) -> Deployment {
-    Deployment::start(&[&["--clickhouse", &node.url(), "--rollup-interval", "500ms"], flags].concat())
+    Deployment::start(
+        &[
+            &["--clickhouse", &node.url(), "--rollup-interval", "500ms"],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 fn fleet_command(node: &Node, flags: &[&str]) -> Command {
     let mut command = heapline();
-    command.args(["fleet", "--clickhouse", &node.url()]).args(flags);
+    command
+        .args(["fleet", "--clickhouse", &node.url()])
+        .args(flags);
     command
 }
 
 fn ask(node: &Node, app: &str, flags: &[&str]) -> Value {
-    serde_json::from_str(&output_of(fleet_command(node, flags).args(["--json", "--app", app]))).unwrap()
+    serde_json::from_str(&output_of(
+        fleet_command(node, flags).args(["--json", "--app", app]),
+    ))
+    .unwrap()
 }
 
 /// Waits until the app has these processes and live bytes.
@@ -33,7 +44,8 @@ fn settled(node: &Node, app: &str, processes: usize, live_bytes: u64) -> Value {
     eventually(&format!("{expected:?}"), || {
         // Each question takes a process and several queries.
         thread::sleep(Duration::from_millis(200));
-        Some(ask(node, app, &[])).filter(|fleet| (&fleet["processes"], &fleet["live_bytes"]) == expected)
+        Some(ask(node, app, &[]))
+            .filter(|fleet| (&fleet["processes"], &fleet["live_bytes"]) == expected)
     })
 }
 
@@ -52,10 +64,18 @@ fn sites(sites: &Value, figures: &[&str]) -> Value {
 /// Two servers and seven processes in two versions. The one server reads names from the binary, the other asks for them.
 fn sum_a_fleet(nodes: &[Node]) {
     let join = |entry: usize, flags: &[&str]| {
-        let others = nodes.iter().enumerate().filter(|(index, _)| *index != entry);
-        let others: Vec<_> = others.map(|(_, node)| format!("--clickhouse-node={}", node.url())).collect();
+        let others = nodes
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| *index != entry);
+        let others: Vec<_> = others
+            .map(|(_, node)| format!("--clickhouse-node={}", node.url()))
+            .collect();
         let others: Vec<_> = others.iter().map(String::as_str).collect();
-        join(&nodes[entry], &[&["--clickhouse-cluster", CLUSTER], flags, &others].concat())
+        join(
+            &nodes[entry],
+            &[&["--clickhouse-cluster", CLUSTER], flags, &others].concat(),
+        )
     };
     let servers = [join(0, &[]), join(nodes.len() - 1, &["--token", "a-token"])];
     // The version, the leak and the cache of each.
@@ -71,7 +91,9 @@ fn sum_a_fleet(nodes: &[Node]) {
     let mut puppets: Vec<_> = (plan.iter().enumerate())
         .map(|(index, (version, leak, cache))| {
             let mut command = servers[usize::from(index == 3)].puppet();
-            command.env("HEAPLINE_APP", AWKWARD).env("HEAPLINE_APP_VERSION", version);
+            command
+                .env("HEAPLINE_APP", AWKWARD)
+                .env("HEAPLINE_APP_VERSION", version);
             let zone = if index < 2 { AWKWARD } else { "west" };
             let mut puppet =
                 Running::spawn(command.env("HEAPLINE_LABELS", format!("role=worker,zone={zone}")));
@@ -83,9 +105,19 @@ fn sum_a_fleet(nodes: &[Node]) {
 
     let node = &nodes[0];
     let fleet = settled(node, AWKWARD, 7, 24_700);
-    let by_site = json!([["puppet::plant_leak", 7, 21_000, 9000], ["puppet::fill_cache", 7, 3700, 700]]);
+    let by_site = json!([
+        ["puppet::plant_leak", 7, 21_000, 9000],
+        ["puppet::fill_cache", 7, 3700, 700]
+    ]);
     let held = |fleet: &Value| {
-        json!(sites(&fleet["sites"], &["processes", "live_bytes", "max_live_bytes"]).as_array().unwrap()[..2])
+        json!(
+            sites(
+                &fleet["sites"],
+                &["processes", "live_bytes", "max_live_bytes"]
+            )
+            .as_array()
+            .unwrap()[..2]
+        )
     };
     assert_eq!(held(&fleet), by_site);
     let link = format!(
@@ -93,44 +125,87 @@ fn sum_a_fleet(nodes: &[Node]) {
         servers[1].address,
         servers[1].ask("")["run"]["id"].as_str().unwrap()
     );
-    let [outlier] = fleet["outliers"].as_array().unwrap().as_slice() else { panic!("{fleet}") };
-    assert_eq!((&outlier["link"], &outlier["process_id"]), (&json!(link), &json!(puppets[3].id())));
-    assert_eq!(outlier["labels"], json!({ "role": "worker", "zone": "west" }));
+    let [outlier] = fleet["outliers"].as_array().unwrap().as_slice() else {
+        panic!("{fleet}")
+    };
+    assert_eq!(
+        (&outlier["link"], &outlier["process_id"]),
+        (&json!(link), &json!(puppets[3].id()))
+    );
+    assert_eq!(
+        outlier["labels"],
+        json!({ "role": "worker", "zone": "west" })
+    );
 
-    let labelled = ask(node, AWKWARD, &["--label", &format!("zone={AWKWARD}"), "--label", "role=worker"]);
-    assert_eq!((&labelled["processes"], &labelled["live_bytes"]), (&json!(2), &json!(3410)));
+    let labelled = ask(
+        node,
+        AWKWARD,
+        &[
+            "--label",
+            &format!("zone={AWKWARD}"),
+            "--label",
+            "role=worker",
+        ],
+    );
+    assert_eq!(
+        (&labelled["processes"], &labelled["live_bytes"]),
+        (&json!(2), &json!(3410))
+    );
     assert_eq!(ask(node, "o", &[])["processes"], 0);
     let difference = &ask(node, AWKWARD, &["--base", "1.0", "--version", AWKWARD])["difference"];
     // Both versions leak 3,000 bytes on average.
-    let changes = sites(&difference["sites"], &["base_mean_bytes", "mean_bytes", "change_bytes"]);
-    assert_eq!(changes, json!([["puppet::fill_cache", 700.0, 300.0, -400.0]]));
+    let changes = sites(
+        &difference["sites"],
+        &["base_mean_bytes", "mean_bytes", "change_bytes"],
+    );
+    assert_eq!(
+        changes,
+        json!([["puppet::fill_cache", 700.0, 300.0, -400.0]])
+    );
     assert!(output_of(&mut fleet_command(node, &["--app", AWKWARD])).contains(&link));
 
     // A retry is the same rows once more, here with no merge to clear them away.
-    nodes.iter().for_each(|node| drop(node.query("SYSTEM STOP MERGES")));
+    nodes
+        .iter()
+        .for_each(|node| drop(node.query("SYSTEM STOP MERGES")));
     assert!(puppets.pop().unwrap().finish().0.success());
-    eventually("a process to end", || (ask(node, AWKWARD, &["--running"])["processes"] == 6).then_some(()));
+    eventually("a process to end", || {
+        (ask(node, AWKWARD, &["--running"])["processes"] == 6).then_some(())
+    });
     let apps = servers[1].get("/api/fleet/apps");
     assert_eq!(apps, json!([{ "name": AWKWARD, "processes": 7 }]));
     servers.into_iter().for_each(|server| _ = server.stop());
     let before = ask(node, AWKWARD, &[]);
-    for (node, table) in
-        nodes.iter().flat_map(|node| ["sites", "processes", "stacks"].map(|table| (node, table)))
+    for (node, table) in nodes
+        .iter()
+        .flat_map(|node| ["sites", "processes", "stacks"].map(|table| (node, table)))
     {
-        node.query(&format!("INSERT INTO heapline.{table}_local SELECT * FROM heapline.{table}_local"));
+        node.query(&format!(
+            "INSERT INTO heapline.{table}_local SELECT * FROM heapline.{table}_local"
+        ));
     }
     let after = ask(node, AWKWARD, &[]);
-    assert_eq!((&after["sites"], &after["live_bytes"]), (&before["sites"], &before["live_bytes"]));
-    assert_eq!((&after["processes"], &after["running"]), (&json!(7), &json!(0)));
-    assert_eq!(node.query("SELECT sum(allocations) FROM heapline.sites FINAL"), "14");
+    assert_eq!(
+        (&after["sites"], &after["live_bytes"]),
+        (&before["sites"], &before["live_bytes"])
+    );
+    assert_eq!(
+        (&after["processes"], &after["running"]),
+        (&json!(7), &json!(0))
+    );
+    assert_eq!(
+        node.query("SELECT sum(allocations) FROM heapline.sites FINAL"),
+        "14"
+    );
 }
 
 /// A server drops old days when it starts, and refuses tables that are newer than itself.
 fn keep_the_tables(node: &Node) {
     let url = format!("{}/kept", node.url());
     let start = || Deployment::start(&["--clickhouse", &url, "--rollup-retention", "3d"]);
-    let await_answer =
-        |sql: &str, answer: &str| eventually(sql, || node.try_query(sql).ok().filter(|got| got == answer));
+    let await_answer = |sql: &str, answer: &str| {
+        eventually(sql, || node.try_query(sql).ok().filter(|got| got == answer))
+    };
     let first = start();
     await_answer("SELECT max(version) FROM kept.schema_versions", "1");
     first.stop();
@@ -142,14 +217,27 @@ fn keep_the_tables(node: &Node) {
     node.query("INSERT INTO kept.schema_versions VALUES (2)");
     let third = start();
     eventually("a refusal", || {
-        third.get("/api/fleet/status")["error"].as_str()?.contains("upgrade").then_some(())
+        third.get("/api/fleet/status")["error"]
+            .as_str()?
+            .contains("upgrade")
+            .then_some(())
     });
-    assert_eq!(heapline().args(["fleet", "--clickhouse", &url]).output().unwrap().status.code(), Some(2));
+    assert_eq!(
+        heapline()
+            .args(["fleet", "--clickhouse", &url])
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(2)
+    );
 }
 
 #[test]
 fn two_servers_and_two_shards_make_one_fleet() {
-    let Some(nodes) = Node::cluster::<2>() else { return };
+    let Some(nodes) = Node::cluster::<2>() else {
+        return;
+    };
     sum_a_fleet(&nodes);
     // Runs are spread by their random ids, so one shard could have them all. Each has only its own.
     for (shard, node) in nodes.iter().enumerate() {
@@ -172,7 +260,9 @@ fn a_current_engine_takes_the_same_sql() {
 
 #[test]
 fn rollups_wait_out_an_outage_and_any_loss_is_counted() {
-    let Some([mut node]) = Node::cluster() else { return };
+    let Some([mut node]) = Node::cluster() else {
+        return;
+    };
     let (roomy, cramped) = (join(&node, &[]), join(&node, &["--rollup-queue", "1B"]));
     let mut counter = Running::spawn(roomy.aim(host("driven").env("HEAPLINE_APP", "counter")));
     let mut puppet = Running::spawn(&mut cramped.puppet());
@@ -182,23 +272,39 @@ fn rollups_wait_out_an_outage_and_any_loss_is_counted() {
     node.kill();
     let counted = counter.ask("20");
     puppet.ask("leak 4096 planted");
-    eventually("the live view", || (cramped.live_bytes_in("plant_leak") == 4096).then_some(()));
+    eventually("the live view", || {
+        (cramped.live_bytes_in("plant_leak") == 4096).then_some(())
+    });
     eventually("a queue", || {
         (roomy.metric("rollups_waiting") >= 3 && roomy.metric("clickhouse_up") == 0).then_some(())
     });
-    eventually("a loss", || (cramped.get("/api/fleet/status")["lost"].as_u64()? > 1).then_some(()));
+    eventually("a loss", || {
+        (cramped.get("/api/fleet/status")["lost"].as_u64()? > 1).then_some(())
+    });
     assert!(cramped.metric("rollups_waiting") <= 1);
-    assert_eq!(roomy.request("GET", "/api/fleet?app=counter", &[]).status(), 502);
+    assert_eq!(
+        roomy.request("GET", "/api/fleet?app=counter", &[]).status(),
+        502
+    );
     assert!(counter.finish().0.success());
 
     node.start();
-    assert_eq!(settled(&node, "puppet", 1, 4096)["sites"][0]["frames"][0], "puppet::plant_leak");
+    assert_eq!(
+        settled(&node, "puppet", 1, 4096)["sites"][0]["frames"][0],
+        "puppet::plant_leak"
+    );
     settled(&node, "counter", 1, live_bytes(&counted));
-    eventually("the last rollup", || (ask(&node, "counter", &[])["running"] == 0).then_some(()));
+    eventually("the last rollup", || {
+        (ask(&node, "counter", &[])["running"] == 0).then_some(())
+    });
     assert_eq!(roomy.metric("rollups_lost_total"), 0);
-    let sums = node
-        .query("SELECT sum(allocations), sum(cpu_samples) FROM heapline.sites FINAL WHERE app = 'counter'");
-    assert_eq!(sums, format!("50000\t{}", roomy.save().report()["cpu"]["samples"]));
+    let sums = node.query(
+        "SELECT sum(allocations), sum(cpu_samples) FROM heapline.sites FINAL WHERE app = 'counter'",
+    );
+    assert_eq!(
+        sums,
+        format!("50000\t{}", roomy.save().report()["cpu"]["samples"])
+    );
     assert!(
         roomy.log().contains("rollups are waiting") && !roomy.log().contains(PASSWORD),
         "{}",

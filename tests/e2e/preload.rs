@@ -20,12 +20,26 @@ fn record_all(options: &[&str], command: &Command) -> (String, Vec<Recording>) {
     let folder = TempDir::new().unwrap();
     let output = folder.path().join("run.heapline");
     let mut record = heapline();
-    record.arg("record").args(options).arg("-o").arg(&output).arg("--");
+    record
+        .arg("record")
+        .args(options)
+        .arg("-o")
+        .arg(&output)
+        .arg("--");
     let stdout = output_of(launching(&mut record, command));
-    let mut files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().path()).collect();
+    let mut files: Vec<_> = fs::read_dir(folder.path())
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
     files.sort_by_key(|file| *file != output);
     assert_eq!(files[0], output);
-    (stdout, files.iter().map(|file| Recording::from_bytes(&fs::read(file).unwrap())).collect())
+    (
+        stdout,
+        files
+            .iter()
+            .map(|file| Recording::from_bytes(&fs::read(file).unwrap()))
+            .collect(),
+    )
 }
 
 /// The leaks of `process.c` by function.
@@ -40,10 +54,19 @@ fn the_malloc_family_behaves_and_is_counted() {
     let program = Built::new("heap.c", &[]);
     for platform in ["tuned", "portable"] {
         let recording = Recording::of(program.command("family").env("HEAPLINE_PLATFORM", platform));
-        let (live, allocations) = (recording.folded("live-bytes"), recording.folded("allocations"));
+        let (live, allocations) = (
+            recording.folded("live-bytes"),
+            recording.folded("allocations"),
+        );
         let functions = ["kept", "refused", "freed"];
-        assert_eq!(functions.map(|function| live.under(&["main", function])), [1023, 1000, 0]);
-        assert_eq!(functions.map(|function| allocations.under(&["main", function])), [12, 1, 20_001]);
+        assert_eq!(
+            functions.map(|function| live.under(&["main", function])),
+            [1023, 1000, 0]
+        );
+        assert_eq!(
+            functions.map(|function| allocations.under(&["main", function])),
+            [12, 1, 20_001]
+        );
         let report = recording.report();
         assert_eq!(
             (&report["heap"]["allocations"], &report["warnings"]),
@@ -55,22 +78,50 @@ fn the_malloc_family_behaves_and_is_counted() {
 #[test]
 fn new_and_delete_are_counted_and_exceptions_leave_stacks_right() {
     let recording = Recording::of(&Built::new("objects.cpp", &[]).command(""));
-    let (live, allocations) = (recording.folded("live-bytes"), recording.folded("allocations"));
+    let (live, allocations) = (
+        recording.folded("live-bytes"),
+        recording.folded("allocations"),
+    );
     // Each round makes an int at six depths, and then the exception and its text.
-    assert_eq!(allocations.under(&["_start", "main", "shop::fail"]), 1000 * 8);
-    assert_eq!(allocations.0.keys().filter(|stack| stack.contains("shop::fail")).count(), 8);
+    assert_eq!(
+        allocations.under(&["_start", "main", "shop::fail"]),
+        1000 * 8
+    );
+    assert_eq!(
+        allocations
+            .0
+            .keys()
+            .filter(|stack| stack.contains("shop::fail"))
+            .count(),
+        8
+    );
     assert_eq!(live.under(&["main", "shop::stock<double>"]), 12 * 8);
     assert_eq!(live.under(&["main", "shop::stock<shop::Wide>"]), 4 * 512);
-    assert_eq!((live.under(&["shop::fail"]), live.under(&["_start", "main", "shop::reopen"])), (0, 777));
+    assert_eq!(
+        (
+            live.under(&["shop::fail"]),
+            live.under(&["_start", "main", "shop::reopen"])
+        ),
+        (0, 777)
+    );
 }
 
 #[test]
 fn longjmp_leaves_stacks_right() {
     let recording = Recording::of(&Built::new("heap.c", &[]).command("jumps"));
     let allocations = recording.folded("allocations");
-    assert_eq!((allocations.0.len(), allocations.under(&["main", "jumps", "descend"])), (7, 6000));
+    assert_eq!(
+        (
+            allocations.0.len(),
+            allocations.under(&["main", "jumps", "descend"])
+        ),
+        (7, 6000)
+    );
     let leak: Vec<_> = recording.folded("live-bytes").0.into_iter().collect();
-    assert!(matches!(&leak[..], [(stack, 777)] if stack.contains(";main;jumps;after_jumps")), "{leak:?}");
+    assert!(
+        matches!(&leak[..], [(stack, 777)] if stack.contains(";main;jumps;after_jumps")),
+        "{leak:?}"
+    );
 }
 
 #[test]
@@ -83,7 +134,10 @@ fn anonymous_mappings_have_a_pool_of_their_own() {
             .as_u64()
             .unwrap()
     };
-    assert_eq!(["holed", "patched", "grown", "main"].map(live), [80, 3, 40, 123].map(|pages| pages * PAGE));
+    assert_eq!(
+        ["holed", "patched", "grown", "main"].map(live),
+        [80, 3, 40, 123].map(|pages| pages * PAGE)
+    );
     assert!(recording.heap("peak_bytes") < PAGE);
 }
 
@@ -93,32 +147,56 @@ fn libraries_with_thread_locals_and_constructors_are_counted() {
     for index in 0..70 {
         fs::copy(plugin.path(), plugin.folder().join(format!("{index}.so"))).unwrap();
     }
-    let program = Built::new("heap.c", &["-Wl,--no-as-needed", plugin.path().to_str().unwrap()]);
+    let program = Built::new(
+        "heap.c",
+        &["-Wl,--no-as-needed", plugin.path().to_str().unwrap()],
+    );
     let recording = Recording::of(program.command("plugins").arg(plugin.folder()));
-    let (live, allocations) = (recording.folded("live-bytes"), recording.folded("allocations"));
+    let (live, allocations) = (
+        recording.folded("live-bytes"),
+        recording.folded("allocations"),
+    );
     assert_eq!(live.under(&["plugin_opens"]), 0);
     // One is linked, 70 are loaded, and 10 of those are unloaded and loaded again.
     assert_eq!(allocations.under(&["plugin_opens"]), 81);
-    assert_eq!(live.under(&["load_plugins", "use_thread_local", "plugin_leaks"]), 140 * 11);
+    assert_eq!(
+        live.under(&["load_plugins", "use_thread_local", "plugin_leaks"]),
+        140 * 11
+    );
 }
 
 #[test]
 fn a_library_that_takes_anothers_place_gets_its_own_names() {
-    let plugins = ["aaaa", "bbbb"]
-        .map(|name| Built::new("plugin.c", &["-shared", "-fPIC", &format!("-Dplugin_leaks={name}")]));
+    let plugins = ["aaaa", "bbbb"].map(|name| {
+        Built::new(
+            "plugin.c",
+            &["-shared", "-fPIC", &format!("-Dplugin_leaks={name}")],
+        )
+    });
     let recording = Recording::of(
-        Built::new("heap.c", &[]).command("replaced").args(plugins.each_ref().map(Built::path)),
+        Built::new("heap.c", &[])
+            .command("replaced")
+            .args(plugins.each_ref().map(Built::path)),
     );
     let live = recording.folded("live-blocks");
-    assert_eq!(["aaaa", "bbbb"].map(|name| live.under(&["replace_plugins", name])), [3000, 2000]);
+    assert_eq!(
+        ["aaaa", "bbbb"].map(|name| live.under(&["replace_plugins", name])),
+        [3000, 2000]
+    );
 }
 
 #[test]
 fn looking_up_malloc_may_allocate() {
     let shim = Built::new("dlsym.c", &["-shared", "-fPIC"]);
-    let program = Built::new("process.c", &["-Wl,--no-as-needed", shim.path().to_str().unwrap()]);
+    let program = Built::new(
+        "process.c",
+        &["-Wl,--no-as-needed", shim.path().to_str().unwrap()],
+    );
     let recording = Recording::of(&program.command("_exit"));
-    assert!(recording.stdout.starts_with('!'), "the hook was not entered again");
+    assert!(
+        recording.stdout.starts_with('!'),
+        "the hook was not entered again"
+    );
     assert_eq!(leaks(&recording), [1000, 2000, 0, 0]);
 }
 
@@ -126,21 +204,37 @@ fn looking_up_malloc_may_allocate() {
 fn an_allocator_that_hides_calls_from_us_gets_a_warning_whose_advice_works() {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/unmodified/allocator.c");
     let recording = Recording::of(&Built::new("process.c", &[source]).command("return"));
-    assert!(recording.stderr.contains("the heap is not recorded"), "{}", recording.stderr);
+    assert!(
+        recording.stderr.contains("the heap is not recorded"),
+        "{}",
+        recording.stderr
+    );
     assert!(recording.report()["heap"]["allocations"].is_null());
 
     let allocator = Built::new("allocator.c", &["-shared", "-fPIC"]);
-    let program = Built::new("objects.cpp", &["-Wl,--no-as-needed", allocator.path().to_str().unwrap()]);
+    let program = Built::new(
+        "objects.cpp",
+        &["-Wl,--no-as-needed", allocator.path().to_str().unwrap()],
+    );
     for (preload, warns, reopened) in [("", true, 0), ("libstdc++.so.6", false, 777)] {
         let recording = Recording::of(program.command("").env("LD_PRELOAD", preload));
-        assert_eq!(recording.stderr.contains("put libstdc++.so.6 before"), warns, "{}", recording.stderr);
-        assert_eq!(recording.folded("live-bytes").under(&["shop::reopen"]), reopened);
+        assert_eq!(
+            recording.stderr.contains("put libstdc++.so.6 before"),
+            warns,
+            "{}",
+            recording.stderr
+        );
+        assert_eq!(
+            recording.folded("live-bytes").under(&["shop::reopen"]),
+            reopened
+        );
     }
 }
 
 #[test]
 fn a_rust_program_without_the_sdk_is_counted() {
-    let allocations = Recording::of(program("workload-plain").args(["hold", "1000"])).folded("allocations");
+    let allocations =
+        Recording::of(program("workload-plain").args(["hold", "1000"])).folded("allocations");
     // The boxes, and the vector that holds them.
     assert_eq!(allocations.under(&["allocating::hold"]), 1001);
 }
@@ -148,10 +242,16 @@ fn a_rust_program_without_the_sdk_is_counted() {
 #[test]
 fn the_shared_library_can_be_preloaded_by_hand() {
     let program = Built::new("process.c", &[]);
-    let variables = [("LD_PRELOAD", build_folder().join("libheapline.so")), ("HEAPLINE_FOLLOW", "1".into())];
+    let variables = [
+        ("LD_PRELOAD", build_folder().join("libheapline.so")),
+        ("HEAPLINE_FOLLOW", "1".into()),
+    ];
     let recording = Recording::dumped_by(program.command("family").envs(variables));
     assert_eq!(leaks(&recording), [1000, 2000, 0, 0]);
-    assert_eq!(recording.stderr, "heapline: ignoring HEAPLINE_FOLLOW=\"1\": expected on or off\n");
+    assert_eq!(
+        recording.stderr,
+        "heapline: ignoring HEAPLINE_FOLLOW=\"1\": expected on or off\n"
+    );
 }
 
 #[test]
@@ -163,10 +263,24 @@ fn the_cpu_is_sampled() {
 #[test]
 fn every_way_of_ending_gives_a_whole_recording() {
     let program = Built::new("process.c", &[]);
-    for scenario in ["descriptors", "_exit", "quick_exit", "signal", "pthread_exit", "child_pthread_exit"] {
+    for scenario in [
+        "descriptors",
+        "_exit",
+        "quick_exit",
+        "signal",
+        "pthread_exit",
+        "child_pthread_exit",
+    ] {
         let recording = Recording::of(&program.command(scenario));
         assert_eq!(leaks(&recording), [1000, 2000, 0, 0], "{scenario}");
-        assert_eq!(recording.stdout, if scenario == "pthread_exit" { "buffered\n" } else { "" });
+        assert_eq!(
+            recording.stdout,
+            if scenario == "pthread_exit" {
+                "buffered\n"
+            } else {
+                ""
+            }
+        );
     }
 }
 
@@ -176,7 +290,10 @@ fn exec_ends_one_run_and_begins_another() {
     for function in ["execle", "execvpe", "fexecve", "execveat"] {
         let (stdout, recordings) = record_all(&[], program.command("exec").arg(function));
         assert_eq!(stdout, "a b c d e hello\n", "{function}");
-        assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 2000, 0, 0], [1000, 0, 0, 0]]);
+        assert_eq!(
+            recordings.iter().map(leaks).collect::<Vec<_>>(),
+            [[1000, 2000, 0, 0], [1000, 0, 0, 0]]
+        );
     }
 }
 
@@ -185,13 +302,22 @@ fn children_are_left_alone_unless_followed() {
     let program = Built::new("process.c", &[]);
     let (stdout, recordings) = record_all(&[], &program.command("family"));
     assert_eq!(stdout, "preload=\n");
-    assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 2000, 0, 0]]);
+    assert_eq!(
+        recordings.iter().map(leaks).collect::<Vec<_>>(),
+        [[1000, 2000, 0, 0]]
+    );
 
     let (stdout, recordings) = record_all(&["--follow"], &program.command("family"));
     let mut found: Vec<_> = recordings.iter().map(leaks).collect();
     found[1..].sort();
     // The child before its exec, the shell, the grandchild, the child, and the child after its exec.
-    let children = [[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 40], [0, 0, 300, 0], [1000, 0, 0, 0]];
+    let children = [
+        [0, 0, 0, 0],
+        [0, 0, 0, 0],
+        [0, 0, 0, 40],
+        [0, 0, 300, 0],
+        [1000, 0, 0, 0],
+    ];
     assert_eq!(
         (stdout.as_str(), found[0], &found[1..]),
         ("preload=set\n", [1000, 2000, 0, 0], &children[..])
@@ -201,16 +327,31 @@ fn children_are_left_alone_unless_followed() {
 #[test]
 fn a_daemon_is_left_alone_or_followed_past_its_parents_end() {
     let daemon = Built::new("process.c", &[]);
-    assert_eq!(leaks(&Recording::of(&daemon.command("daemon"))), [1000, 0, 0, 0]);
+    assert_eq!(
+        leaks(&Recording::of(&daemon.command("daemon"))),
+        [1000, 0, 0, 0]
+    );
     let (_, recordings) = record_all(&["--follow"], &daemon.command("daemon"));
-    assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 0, 0, 0], [0, 0, 300, 0]]);
+    assert_eq!(
+        recordings.iter().map(leaks).collect::<Vec<_>>(),
+        [[1000, 0, 0, 0], [0, 0, 300, 0]]
+    );
 }
 
 #[test]
 fn launchers_give_way_to_the_program_that_they_start() {
     let program = Built::new("process.c", &[]);
-    let (_, recordings) = record_all(&[], Command::new("env").arg("-i").arg(program.path()).arg("return"));
-    assert_eq!(recordings.iter().map(leaks).collect::<Vec<_>>(), [[1000, 0, 0, 0]]);
+    let (_, recordings) = record_all(
+        &[],
+        Command::new("env")
+            .arg("-i")
+            .arg(program.path())
+            .arg("return"),
+    );
+    assert_eq!(
+        recordings.iter().map(leaks).collect::<Vec<_>>(),
+        [[1000, 0, 0, 0]]
+    );
 }
 
 #[test]
@@ -219,10 +360,17 @@ fn a_program_that_links_the_sdk_is_counted_once() {
     let expected = Recording::dumped_by(&mut host("known")).heap("allocations");
     let mut through_shell = Command::new("sh");
     launching(through_shell.args(["-c", "\"$@\"; true", "sh"]), &linked);
-    for (options, command) in [(&[][..], &linked), (&["--follow"], &linked), (&[], &through_shell)] {
+    for (options, command) in [
+        (&[][..], &linked),
+        (&["--follow"], &linked),
+        (&[], &through_shell),
+    ] {
         let (_, recordings) = record_all(options, command);
         assert_eq!(
-            recordings.iter().map(|recording| recording.heap("allocations")).collect::<Vec<_>>(),
+            recordings
+                .iter()
+                .map(|recording| recording.heap("allocations"))
+                .collect::<Vec<_>>(),
             [expected]
         );
     }
@@ -233,7 +381,10 @@ fn programs_that_cannot_be_preloaded_into_are_told_why() {
     let says = |program: &Built, reason: &str| {
         let recording = Recording::of_any_outcome(program.command("print").env("GREETING", "hi"));
         assert!(recording.stderr.contains(reason), "{}", recording.stderr);
-        assert_eq!((recording.stdout.as_str(), recording.exit_code), ("hi\n", Some(2)));
+        assert_eq!(
+            (recording.stdout.as_str(), recording.exit_code),
+            ("hi\n", Some(2))
+        );
     };
     says(&Built::new("process.c", &["-static"]), "statically linked");
     let program = Built::new("process.c", &[]);

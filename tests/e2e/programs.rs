@@ -11,18 +11,24 @@ use tempfile::TempDir;
 
 /// Runs it plainly, under `record` and under heaptrack.
 fn agrees_with_heaptrack(mut command: Command) {
-    let Ok(usual) = command.output() else { return eprintln!("skipped: {command:?} is not installed") };
+    let Ok(usual) = command.output() else {
+        return eprintln!("skipped: {command:?} is not installed");
+    };
     let recording = Recording::of(&command);
     assert!(!recording.stdout.is_empty() && recording.stdout.as_bytes() == usual.stdout);
     let Some(theirs) = Heaptrack::of(&command) else {
         return eprintln!("skipped: heaptrack is not installed");
     };
     let heap = &recording.report()["heap"];
-    for (figure, theirs) in
-        [("allocations", theirs.total("allocations")), ("peak_bytes", theirs.total("peak"))]
-    {
+    for (figure, theirs) in [
+        ("allocations", theirs.total("allocations")),
+        ("peak_bytes", theirs.total("peak")),
+    ] {
         let ours = heap[figure].as_u64().unwrap();
-        println!("{}: {figure} {ours}, heaptrack {theirs}", command.get_program().display());
+        println!(
+            "{}: {figure} {ours}, heaptrack {theirs}",
+            command.get_program().display()
+        );
         assert!(ours.abs_diff(theirs) * 100 <= theirs);
     }
 }
@@ -40,14 +46,21 @@ fn python_agrees_with_heaptrack() {
 #[test]
 fn git_agrees_with_heaptrack() {
     let folder = TempDir::new().unwrap();
-    let lines =
-        |step: usize| (0..20_000).step_by(step).map(|line| format!("line {line}\n")).collect::<String>();
+    let lines = |step: usize| {
+        (0..20_000)
+            .step_by(step)
+            .map(|line| format!("line {line}\n"))
+            .collect::<String>()
+    };
     fs::write(folder.path().join("a"), lines(2)).unwrap();
     let git = |arguments: &[&str]| {
         let mut git = Command::new("/usr/bin/git");
-        git.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
-            .arg("-C")
-            .arg(folder.path());
+        git.envs([
+            ("GIT_CONFIG_GLOBAL", "/dev/null"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+        ])
+        .arg("-C")
+        .arg(folder.path());
         git.args(arguments);
         git
     };
@@ -60,13 +73,17 @@ fn git_agrees_with_heaptrack() {
 
 #[test]
 fn the_cpp_compiler_agrees_with_heaptrack() {
-    let mut compiler = Command::new(output_of(Command::new("c++").arg("-print-prog-name=cc1plus")).trim());
+    let mut compiler =
+        Command::new(output_of(Command::new("c++").arg("-print-prog-name=cc1plus")).trim());
     let folder = TempDir::new().unwrap();
     let source = folder.path().join("sum.cpp");
-    let text = "template <int N> int sum(int x) { if constexpr (N) return sum<N - 1>(x) + x; return 0; }
+    let text =
+        "template <int N> int sum(int x) { if constexpr (N) return sum<N - 1>(x) + x; return 0; }
         int total(int x) { return sum<20>(x); }";
     // GCC's peak varies by 32 KiB page tables with where its mappings land, so give it a file that dwarfs those.
     fs::write(&source, format!("{text}\n// {}", "x".repeat(12 << 20))).unwrap();
-    compiler.args(["-quiet", "-nostdinc", "-o", "-"]).arg(source);
+    compiler
+        .args(["-quiet", "-nostdinc", "-o", "-"])
+        .arg(source);
     agrees_with_heaptrack(compiler);
 }

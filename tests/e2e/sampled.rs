@@ -12,18 +12,26 @@ use heapline_tests::{
 #[track_caller]
 fn assert_close(estimate: u64, truth: u64, interval: u64, what: &str) {
     let deviation = (1.6 * interval as f64 * truth as f64).sqrt();
-    assert!(estimate.abs_diff(truth) as f64 <= 6.0 * deviation, "{what}: {estimate} for {truth}");
+    assert!(
+        estimate.abs_diff(truth) as f64 <= 6.0 * deviation,
+        "{what}: {estimate} for {truth}"
+    );
 }
 
 #[test]
 fn estimates_are_within_their_error_for_small_large_and_periodic_patterns() {
     let program = Built::new("heap.c", &[]);
-    [4096, 65_536].into_iter().for_each(|interval| check_patterns(&program, interval));
+    [4096, 65_536]
+        .into_iter()
+        .for_each(|interval| check_patterns(&program, interval));
 }
 
 fn check_patterns(program: &Built, interval: u64) {
-    let recording =
-        Recording::of(program.command("patterns").env("HEAPLINE_HEAP", format!("sampled:{interval}")));
+    let recording = Recording::of(
+        program
+            .command("patterns")
+            .env("HEAPLINE_HEAP", format!("sampled:{interval}")),
+    );
     let [live, blocks, allocated] =
         ["live-bytes", "live-blocks", "allocated-bytes"].map(|metric| recording.folded(metric));
     let leaks = [
@@ -35,14 +43,32 @@ fn check_patterns(program: &Built, interval: u64) {
     ];
     for (function, count, size) in leaks {
         let under = |metric: &heapline_tests::Folded| {
-            metric.0.iter().filter(|(stack, _)| stack.contains(function)).map(|(_, value)| value).sum::<u64>()
+            metric
+                .0
+                .iter()
+                .filter(|(stack, _)| stack.contains(function))
+                .map(|(_, value)| value)
+                .sum::<u64>()
         };
         assert_close(under(&live), count * size, interval, function);
         assert_eq!(under(&blocks) * size, under(&live), "{function}");
     }
-    assert_eq!((live.under(&["giant"]), live.under(&["churned"])), (1000 * 65_536, 0));
-    assert_close(allocated.under(&["churned"]), 50_000 * 2000, interval, "churned");
-    assert_close(allocated.under(&["resized"]), 50_000 * 13_000, interval, "resized");
+    assert_eq!(
+        (live.under(&["giant"]), live.under(&["churned"])),
+        (1000 * 65_536, 0)
+    );
+    assert_close(
+        allocated.under(&["churned"]),
+        50_000 * 2000,
+        interval,
+        "churned",
+    );
+    assert_close(
+        allocated.under(&["resized"]),
+        50_000 * 13_000,
+        interval,
+        "resized",
+    );
 
     let report = recording.report();
     assert_eq!(
@@ -51,7 +77,10 @@ fn check_patterns(program: &Built, interval: u64) {
     );
     assert_eq!(report["sites"]["coverage"]["estimated"], true);
     let text = output_of(heapline().arg("report").arg(recording.path()));
-    assert!(text.contains("heap (estimated)") && text.contains("(leaks) (estimated)"), "{text}");
+    assert!(
+        text.contains("heap (estimated)") && text.contains("(leaks) (estimated)"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -12,8 +12,14 @@ use heapline_tests::{
 fn assert_three_to_one(recording: &Recording, threads: u64) {
     let samples = recording.folded("cpu-samples");
     let [heavy, light] = ["heavy_part", "light_part"].map(|function| samples.under(&[function]));
-    assert!((2.4..3.8).contains(&(heavy as f64 / light as f64)), "{heavy} to {light}");
-    assert!((750 * threads..1500 * threads).contains(&(heavy + light)), "{heavy} and {light}");
+    assert!(
+        (2.4..3.8).contains(&(heavy as f64 / light as f64)),
+        "{heavy} to {light}"
+    );
+    assert!(
+        (750 * threads..1500 * threads).contains(&(heavy + light)),
+        "{heavy} and {light}"
+    );
 }
 
 #[test]
@@ -27,8 +33,11 @@ fn sleeping_shows_as_time_off_the_cpu() {
     if !stream.status.context_switch_note.is_empty() {
         return eprintln!("skipped: {}", stream.status.context_switch_note);
     }
-    let stretches =
-        stream.snapshots.iter().flat_map(|snapshot| &snapshot.lanes).filter_map(|lane| lane.off_cpu.as_ref());
+    let stretches = stream
+        .snapshots
+        .iter()
+        .flat_map(|snapshot| &snapshot.lanes)
+        .filter_map(|lane| lane.off_cpu.as_ref());
     let sleeps = stretches.flat_map(|off| {
         (0..off.duration_ns.len())
             .filter(|&row| off.duration_ns[row] > 4_000_000 && !cell(&off.preempted, row))
@@ -43,7 +52,8 @@ fn start_stop_and_resume_decide_what_is_sampled() {
     assert_three_to_one(&recording, 1);
     let samples = recording.folded("cpu-samples");
     assert_eq!(
-        ["discarded", "while_stopped", "after_time_is_up"].map(|function| samples.under(&[function])),
+        ["discarded", "while_stopped", "after_time_is_up"]
+            .map(|function| samples.under(&[function])),
         [0; 3]
     );
 }
@@ -51,7 +61,11 @@ fn start_stop_and_resume_decide_what_is_sampled() {
 #[test]
 fn sampling_survives_panics_backtraces_and_dlopen() {
     let libraries = native::libraries();
-    let recording = Recording::of(host("sampled-chaos").arg(libraries.path()).env("HEAPLINE_CPU_HZ", "4000"));
+    let recording = Recording::of(
+        host("sampled-chaos")
+            .arg(libraries.path())
+            .env("HEAPLINE_CPU_HZ", "4000"),
+    );
     assert!(recording.folded("cpu-samples").under(&["sampling::chaos"]) > 100);
 }
 
@@ -73,7 +87,10 @@ fn the_sampler_can_be_toggled_a_thousand_times_under_load() {
 fn a_programs_own_signal_handlers_are_left_alone() {
     let run = |signals: String| {
         let dump = Recording::dumped_by(release_host("own-handlers").arg(signals));
-        (dump.report()["cpu"]["samples"].as_u64().unwrap(), Stream::read(&dump.path()).status.sampler_note)
+        (
+            dump.report()["cpu"]["samples"].as_u64().unwrap(),
+            Stream::read(&dump.path()).status.sampler_note,
+        )
     };
     assert!(run(libc::SIGPROF.to_string()).0 > 50);
     assert!(run(libc::SIGURG.to_string()).0 > 50);

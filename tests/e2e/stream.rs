@@ -18,13 +18,22 @@ fn driven(proxy: &Proxy, stash_bytes: u32) -> Running {
 #[track_caller]
 fn assert_catches_up(server: &Server, counted: &str) {
     eventually(counted, || {
-        let (sites, blocks) = (server.ask("/sites?search=replace_block"), server.ask("/blocks"));
+        let (sites, blocks) = (
+            server.ask("/sites?search=replace_block"),
+            server.ask("/blocks"),
+        );
         let by_site = format!(
             "{} {} {}",
-            sites["total"]["allocations"], sites["total"]["live_blocks"], sites["total"]["live_bytes"]
+            sites["total"]["allocations"],
+            sites["total"]["live_blocks"],
+            sites["total"]["live_bytes"]
         );
-        let by_block =
-            format!("{} {} {}", server.ask("")["pools"][0]["allocations"], blocks["count"], blocks["bytes"]);
+        let by_block = format!(
+            "{} {} {}",
+            server.ask("")["pools"][0]["allocations"],
+            blocks["count"],
+            blocks["bytes"]
+        );
         (by_site == counted && by_block == counted).then_some(())
     });
 }
@@ -42,7 +51,10 @@ fn no_server_then_a_stalled_one_then_one_that_works() {
     proxy.set_stalled(true);
     let counted = program.ask("2500");
     let grown = resident_bytes(program.id()).saturating_sub(settled);
-    assert!(grown < 14 << 20, "grew by {grown} bytes while 35 MB could not be sent");
+    assert!(
+        grown < 14 << 20,
+        "grew by {grown} bytes while 35 MB could not be sent"
+    );
     proxy.set_stalled(false);
     assert_catches_up(&server, &counted);
     assert!(!server.ask("")["gaps"].as_array().unwrap().is_empty());

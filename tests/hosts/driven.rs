@@ -26,7 +26,11 @@ fn driven() {
         }
         ignoring = Some(heapline::ignore());
         let live = slots.iter().map(Vec::capacity).filter(|&size| size > 0);
-        println!("{allocations} {} {}", live.clone().count(), live.sum::<usize>());
+        println!(
+            "{allocations} {} {}",
+            live.clone().count(),
+            live.sum::<usize>()
+        );
     }
     std::mem::forget(slots);
 }

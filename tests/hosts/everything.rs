@@ -17,7 +17,10 @@ fn everything() {
     heapline::sampler::start();
     let (mut frames, mut replaced) = (0.., Vec::new());
     while std::io::stdin().lines().next().is_some() {
-        frames.by_ref().take(10).for_each(|frame| play(frame, &mut replaced));
+        frames
+            .by_ref()
+            .take(10)
+            .for_each(|frame| play(frame, &mut replaced));
         println!("played");
     }
 }

@@ -106,9 +106,10 @@ fn replaced() {
 #[inline(never)]
 pub fn libraries() {
     black_box(syn::parse_file(include_str!("stacks.rs")).unwrap());
-    let record =
-        r#"{"name": "a", "parts": [[1, 2, {"deep": ["x", {"deeper": [null, "y"]}]}], {}], "size": 3.5}"#;
+    let record = r#"{"name": "a", "parts": [[1, 2, {"deep": ["x", {"deeper": [null, "y"]}]}], {}], "size": 3.5}"#;
     let document: serde_json::Value =
         serde_json::from_str(&format!("[{}]", [record; 200].join(","))).unwrap();
-    std::mem::forget(black_box(serde_json::to_string_pretty(&document.clone()).unwrap()));
+    std::mem::forget(black_box(
+        serde_json::to_string_pretty(&document.clone()).unwrap(),
+    ));
 }

@@ -55,7 +55,9 @@ fn restarts() {
         done.recv().unwrap();
     };
     for run in 1..=3 {
-        let profiler = heapline::Profiler::builder().app(&format!("run {run}")).start();
+        let profiler = heapline::Profiler::builder()
+            .app(&format!("run {run}"))
+            .start();
         if run == 2 {
             drop(heapline::start());
         }
@@ -85,9 +87,15 @@ fn panic() {
 
 fn address_limit() {
     let _profiler = heapline::start();
-    let limit = libc::rlimit { rlim_cur: 2 << 30, rlim_max: 2 << 30 };
+    let limit = libc::rlimit {
+        rlim_cur: 2 << 30,
+        rlim_max: 2 << 30,
+    };
     // SAFETY: the pointer is to a live value.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) }, 0);
+    assert_eq!(
+        unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) },
+        0
+    );
     leak(1 << 30);
 }
 

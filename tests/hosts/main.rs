@@ -23,7 +23,11 @@ type Scenario = (&'static str, fn());
 fn main() {
     let name = std::env::args().nth(1).expect("which scenario?");
     let find = |groups: &[&[Scenario]]| {
-        groups.concat().into_iter().find(|scenario| scenario.0 == name).map(|scenario| scenario.1)
+        groups
+            .concat()
+            .into_iter()
+            .find(|scenario| scenario.0 == name)
+            .map(|scenario| scenario.1)
     };
     if let Some(starts_by_itself) = find(&[lifecycle::SCENARIOS, sampling::UNSTARTED]) {
         return starts_by_itself();
@@ -46,7 +50,9 @@ fn main() {
 /// The argument after the scenario, read without showing in the profile.
 fn argument() -> String {
     let _ignore = heapline::ignore();
-    std::env::args().nth(2).expect("the scenario needs an argument")
+    std::env::args()
+        .nth(2)
+        .expect("the scenario needs an argument")
 }
 
 /// One block of exactly `size` bytes, which the optimiser cannot remove.

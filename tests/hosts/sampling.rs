@@ -18,10 +18,16 @@ pub const SCENARIOS: &[Scenario] = &[
     ("sampled-calls", system_calls),
     ("sampler-toggles", toggles),
 ];
-pub const UNSTARTED: &[Scenario] = &[("own-handlers", own_handlers), ("perf-refused", perf_refused)];
+pub const UNSTARTED: &[Scenario] = &[
+    ("own-handlers", own_handlers),
+    ("perf-refused", perf_refused),
+];
 
 fn cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: `time` is a valid place for the answer.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
@@ -101,7 +107,9 @@ fn chaos() {
         }
     };
     thread::scope(|scope| {
-        scope.spawn(|| repeat(&|| assert!(std::panic::catch_unwind(|| panic!("on purpose")).is_err())));
+        scope.spawn(|| {
+            repeat(&|| assert!(std::panic::catch_unwind(|| panic!("on purpose")).is_err()))
+        });
         scope.spawn(|| repeat(&|| drop(black_box(Backtrace::force_capture()))));
         scope.spawn(|| repeat(&|| _ = Library::load("first").call(c"run_plugin", in_plugin)));
         scope.spawn(|| repeat(&|| _ = Library::load("second").call(c"run_plugin", in_plugin)));
@@ -119,13 +127,21 @@ fn system_calls() {
         }
     });
     for round in 0..300u32 {
-        let mut wanted = libc::pollfd { fd: reader.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let mut wanted = libc::pollfd {
+            fd: reader.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
         // SAFETY: `errno` is this thread's, and `wanted` is one valid entry.
         unsafe {
             libc::__errno_location().write_volatile(SENTINEL);
             burn(1);
             assert_eq!(libc::__errno_location().read_volatile(), SENTINEL);
-            assert_eq!(libc::poll(&raw mut wanted, 1, -1), 1, "poll was interrupted");
+            assert_eq!(
+                libc::poll(&raw mut wanted, 1, -1),
+                1,
+                "poll was interrupted"
+            );
         }
         let mut byte = [0];
         assert_eq!((reader.read(&mut byte).unwrap(), byte), (1, [round as u8]));
@@ -155,7 +171,10 @@ fn own_handlers() {
     extern "C" fn handler(_: i32) {
         CALLS.fetch_add(1, Relaxed);
     }
-    let signals: Vec<i32> = crate::argument().split(',').map(|signal| signal.parse().unwrap()).collect();
+    let signals: Vec<i32> = crate::argument()
+        .split(',')
+        .map(|signal| signal.parse().unwrap())
+        .collect();
     for &signal in &signals {
         // SAFETY: the handler only counts.
         unsafe { libc::signal(signal, handler as *const () as usize) };
@@ -172,18 +191,41 @@ fn own_handlers() {
 
 /// Denies itself perf events, as a container's seccomp profile does.
 fn perf_refused() {
-    let instruction = |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let instruction = |code: u32, jf: u8, k: u32| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
     let mut filter = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_perf_event_open as u32),
-        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        instruction(
+            libc::BPF_JMP | libc::BPF_JEQ,
+            1,
+            libc::SYS_perf_event_open as u32,
+        ),
+        instruction(
+            libc::BPF_RET,
+            0,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+        ),
         instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_mut_ptr(),
+    };
     // SAFETY: the filter is valid, and only makes one call fail.
     unsafe {
         assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program), 0);
+        assert_eq!(
+            libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const program
+            ),
+            0
+        );
     }
     let _profiler = heapline::start();
     heapline::sampler::resume();

@@ -8,8 +8,11 @@ use std::{
     thread,
 };
 
-pub const SCENARIOS: &[Scenario] =
-    &[("recursion", recursion), ("odd-stacks", odd_stacks), ("plugins", plugins)];
+pub const SCENARIOS: &[Scenario] = &[
+    ("recursion", recursion),
+    ("odd-stacks", odd_stacks),
+    ("plugins", plugins),
+];
 
 /// Enough for the thread to come to recognise its stacks rather than unwind them.
 const ROUNDS: usize = 100;
@@ -97,15 +100,23 @@ fn odd_stacks() {
         }
         black_box(());
     }
-    thread::Builder::new().stack_size(64 << 10).spawn(on_small_stack).unwrap().join().unwrap();
+    thread::Builder::new()
+        .stack_size(64 << 10)
+        .spawn(on_small_stack)
+        .unwrap()
+        .join()
+        .unwrap();
     let mut stack = vec![0xabu8; 256 << 10];
-    let (mut main, mut coroutine) =
-        (MaybeUninit::<libc::ucontext_t>::zeroed(), MaybeUninit::<libc::ucontext_t>::zeroed());
+    let (mut main, mut coroutine) = (
+        MaybeUninit::<libc::ucontext_t>::zeroed(),
+        MaybeUninit::<libc::ucontext_t>::zeroed(),
+    );
     // SAFETY: the coroutine runs to its end, on a stack that outlives it, and then resumes this context.
     unsafe {
         libc::getcontext(coroutine.as_mut_ptr());
         let context = coroutine.assume_init_mut();
-        (context.uc_stack.ss_sp, context.uc_stack.ss_size) = (stack.as_mut_ptr().cast(), stack.len());
+        (context.uc_stack.ss_sp, context.uc_stack.ss_size) =
+            (stack.as_mut_ptr().cast(), stack.len());
         context.uc_link = main.as_mut_ptr();
         libc::makecontext(context, in_coroutine, 0);
         libc::swapcontext(main.as_mut_ptr(), context);

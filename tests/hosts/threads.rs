@@ -123,7 +123,11 @@ fn handover() {
     }
     #[inline(never)]
     fn reuse(round: u32) {
-        if round.is_multiple_of(1000) { leak(48) } else { drop(block(48)) }
+        if round.is_multiple_of(1000) {
+            leak(48)
+        } else {
+            drop(block(48))
+        }
     }
     let rounds: u32 = argument().parse().unwrap();
     let (sender, receiver) = sync_channel(256);
@@ -155,7 +159,9 @@ fn reallocs() {
         let layout = Layout::from_size_align(900, 8).unwrap();
         // SAFETY: the block is ours, and stays valid when the realloc fails.
         unsafe {
-            assert!(black_box(ALLOC.realloc(black_box(ALLOC.alloc(layout)), layout, 1 << 60)).is_null())
+            assert!(
+                black_box(ALLOC.realloc(black_box(ALLOC.alloc(layout)), layout, 1 << 60)).is_null()
+            )
         };
     }
     let rounds = argument().parse::<usize>().unwrap() / 5;
@@ -203,7 +209,13 @@ fn forks() {
             std::process::exit(0);
         }
         // SAFETY: the arguments are C strings and end with a null.
-        unsafe { libc::execl(c"/bin/true".as_ptr(), c"true".as_ptr(), std::ptr::null::<u8>()) };
+        unsafe {
+            libc::execl(
+                c"/bin/true".as_ptr(),
+                c"true".as_ptr(),
+                std::ptr::null::<u8>(),
+            )
+        };
         std::process::abort()
     }
     thread::scope(|scope| {

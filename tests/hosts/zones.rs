@@ -79,7 +79,11 @@ fn futures() {
     let pause = || {
         let mut is_ready = false;
         std::future::poll_fn(move |_| {
-            if std::mem::replace(&mut is_ready, true) { Poll::Ready(()) } else { Poll::Pending }
+            if std::mem::replace(&mut is_ready, true) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
     };
     let mut first = pin!(async {
@@ -92,7 +96,9 @@ fn futures() {
     });
     for _ in 0..2 {
         let _ = first.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-        let _ = second.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let _ = second
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()));
     }
     heapline::zone!("after");
 }
@@ -110,7 +116,11 @@ fn traced() {
     let mut request = Box::pin(request.instrument(tracing::info_span!("request")));
     for _ in 0..3 {
         thread::scope(|scope| {
-            drop(scope.spawn(|| request.as_mut().poll(&mut Context::from_waker(Waker::noop()))))
+            drop(scope.spawn(|| {
+                request
+                    .as_mut()
+                    .poll(&mut Context::from_waker(Waker::noop()))
+            }))
         });
         tracing::info_span!("system", name = "move_ships").in_scope(|| leak(7));
         tracing::info!(message = "finished frame", tracy.frame_mark = true);

@@ -28,21 +28,26 @@ impl Node {
     pub fn cluster<const SHARDS: usize>() -> Option<[Self; SHARDS]> {
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = env::split_paths(&path).chain([PathBuf::from("/usr/sbin")]);
-        let Some(program) = folders.map(|folder| folder.join("clickhouse-server")).find(|file| file.exists())
+        let Some(program) = folders
+            .map(|folder| folder.join("clickhouse-server"))
+            .find(|file| file.exists())
         else {
             eprintln!("skipped: clickhouse-server is not installed");
             return None;
         };
         let native_ports = [(); SHARDS].map(|()| free_port());
-        let mut nodes =
-            native_ports.map(|native| Self::configure(Command::new(&program), native, &native_ports));
+        let mut nodes = native_ports
+            .map(|native| Self::configure(Command::new(&program), native, &native_ports));
         nodes.iter_mut().for_each(Self::start);
         Some(nodes)
     }
 
     /// A current engine, as a cluster of itself.
     pub fn chdb() -> Option<Self> {
-        let has_chdb = Command::new("python3").args(["-c", "import chdb"]).stderr(Stdio::null()).status();
+        let has_chdb = Command::new("python3")
+            .args(["-c", "import chdb"])
+            .stderr(Stdio::null())
+            .status();
         if !has_chdb.is_ok_and(|status| status.success()) {
             eprintln!("skipped: python3 cannot import chdb");
             return None;
@@ -56,9 +61,13 @@ impl Node {
 
     fn configure(mut command: Command, native: u16, shards: &[u16]) -> Self {
         let (folder, http) = (TempDir::new().unwrap(), free_port());
-        let shard =
-            |port| format!("<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>");
-        let clusters = format!("<{CLUSTER}>{}</{CLUSTER}>", shards.iter().map(shard).collect::<String>());
+        let shard = |port| {
+            format!("<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>")
+        };
+        let clusters = format!(
+            "<{CLUSTER}>{}</{CLUSTER}>",
+            shards.iter().map(shard).collect::<String>()
+        );
         let config = include_str!("clickhouse.xml")
             .replace("{http}", &http.to_string())
             .replace("{native}", &native.to_string())
@@ -66,8 +75,15 @@ impl Node {
             .replace("{clusters}", &clusters);
         let file = folder.path().join("config.xml");
         fs::write(&file, config).unwrap();
-        command.arg(format!("--config-file={}", file.display())).stderr(Stdio::null());
-        Self { command, process: None, address: format!("127.0.0.1:{http}"), _folder: folder }
+        command
+            .arg(format!("--config-file={}", file.display()))
+            .stderr(Stdio::null());
+        Self {
+            command,
+            process: None,
+            address: format!("127.0.0.1:{http}"),
+            _folder: folder,
+        }
     }
 
     pub fn start(&mut self) {
@@ -86,15 +102,31 @@ impl Node {
 
     #[track_caller]
     pub fn query(&self, sql: &str) -> String {
-        self.try_query(sql).unwrap_or_else(|error| panic!("{sql}: {error}"))
+        self.try_query(sql)
+            .unwrap_or_else(|error| panic!("{sql}: {error}"))
     }
 
     pub fn try_query(&self, sql: &str) -> Result<String, String> {
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        let mut response =
-            agent.post(format!("http://{}/", self.address)).send(sql).map_err(|error| error.to_string())?;
-        let text = response.body_mut().read_to_string().unwrap().trim_end().to_owned();
-        if response.status().is_success() { Ok(text) } else { Err(text) }
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build()
+            .new_agent();
+        let mut response = agent
+            .post(format!("http://{}/", self.address))
+            .send(sql)
+            .map_err(|error| error.to_string())?;
+        let text = response
+            .body_mut()
+            .read_to_string()
+            .unwrap()
+            .trim_end()
+            .to_owned();
+        if response.status().is_success() {
+            Ok(text)
+        } else {
+            Err(text)
+        }
     }
 }
 
@@ -102,5 +134,7 @@ impl Node {
 fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let next = || (20_000 + (std::process::id() * 32 + NEXT.fetch_add(1, Relaxed)) % 12_000) as u16;
-    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    std::iter::repeat_with(next)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }

@@ -13,8 +13,16 @@ pub struct Built(TempDir);
 impl Built {
     pub fn new(source: &str, flags: &[&str]) -> Self {
         let built = Self(TempDir::new().unwrap());
-        let mut build = Command::new(if source.ends_with(".cpp") { "c++" } else { "cc" });
-        build.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("hosts/unmodified").join(source));
+        let mut build = Command::new(if source.ends_with(".cpp") {
+            "c++"
+        } else {
+            "cc"
+        });
+        build.arg(
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("hosts/unmodified")
+                .join(source),
+        );
         output_of(
             build
                 .args(["-g", "-O0", "-fno-builtin", "-pthread", "-w"])
@@ -43,11 +51,27 @@ impl Built {
 /// A folder with `first.so` and `second.so`, which have the same layout but other names and frames.
 pub fn libraries() -> TempDir {
     let folder = TempDir::new().unwrap();
-    for (library, function, frame) in [("first", "plugin_aaaa", 200), ("second", "plugin_bbbb", 600)] {
+    for (library, function, frame) in [
+        ("first", "plugin_aaaa", 200),
+        ("second", "plugin_bbbb", 600),
+    ] {
         let mut build = Command::new("cc");
-        build.args(["-shared", "-fPIC", "-O2", "-g", concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/native.c")]);
-        build.args([format!("-DPLUGIN_NAME={function}"), format!("-DPLUGIN_FRAME={frame}")]);
-        output_of(build.arg("-o").arg(folder.path().join(format!("{library}.so"))));
+        build.args([
+            "-shared",
+            "-fPIC",
+            "-O2",
+            "-g",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/native.c"),
+        ]);
+        build.args([
+            format!("-DPLUGIN_NAME={function}"),
+            format!("-DPLUGIN_FRAME={frame}"),
+        ]);
+        output_of(
+            build
+                .arg("-o")
+                .arg(folder.path().join(format!("{library}.so"))),
+        );
     }
     folder
 }

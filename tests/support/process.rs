@@ -12,11 +12,19 @@ use std::{
 /// `target/debug` or `target/release`, whichever this program is in.
 pub fn build_folder() -> PathBuf {
     let folder = env::current_exe().unwrap().parent().unwrap().to_owned();
-    if folder.ends_with("deps") { folder.parent().unwrap().to_owned() } else { folder }
+    if folder.ends_with("deps") {
+        folder.parent().unwrap().to_owned()
+    } else {
+        folder
+    }
 }
 
 fn built(path: PathBuf) -> Command {
-    assert!(path.exists(), "{} is not built; tests/run builds it", path.display());
+    assert!(
+        path.exists(),
+        "{} is not built; tests/run builds it",
+        path.display()
+    );
     Command::new(path)
 }
 
@@ -46,13 +54,19 @@ pub fn release_host(scenario: &str) -> Command {
 /// Makes `command`, with its variables, the last arguments of `launcher`.
 pub fn launching<'a>(launcher: &'a mut Command, command: &Command) -> &'a mut Command {
     launcher.arg(command.get_program()).args(command.get_args());
-    launcher.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+    launcher.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    )
 }
 
 /// What the command prints. It must succeed.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(
         output.status.success(),
         "{command:?}: {}\n{}",
@@ -77,8 +91,16 @@ pub struct Usage {
 
 impl Running {
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        Self { lines: BufReader::new(child.stdout.take().unwrap()), child, is_reaped: false }
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Self {
+            lines: BufReader::new(child.stdout.take().unwrap()),
+            child,
+            is_reaped: false,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -94,7 +116,8 @@ impl Running {
     /// Sends a line, and returns the line that answers it.
     pub fn ask(&mut self, line: &str) -> String {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
-        self.read_line().expect("the program ended instead of answering")
+        self.read_line()
+            .expect("the program ended instead of answering")
     }
 
     pub fn signal(&self, signal: i32) {
@@ -113,7 +136,11 @@ impl Running {
         unsafe {
             let fd = libc::syscall(libc::SYS_pidfd_open, self.id(), 0) as i32;
             assert!(fd >= 0, "{}", std::io::Error::last_os_error());
-            let mut ended = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+            let mut ended = libc::pollfd {
+                fd,
+                events: libc::POLLIN,
+                revents: 0,
+            };
             let count = libc::poll(&raw mut ended, 1, limit.as_millis() as i32);
             libc::close(fd);
             count == 1
@@ -131,11 +158,15 @@ impl Running {
             usage
         };
         self.is_reaped = true;
-        let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+        let duration =
+            |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         let cpu = duration(usage.ru_utime) + duration(usage.ru_stime);
         (
             std::os::unix::process::ExitStatusExt::from_raw(status),
-            Usage { cpu, peak_rss_bytes: usage.ru_maxrss as u64 * 1024 },
+            Usage {
+                cpu,
+                peak_rss_bytes: usage.ru_maxrss as u64 * 1024,
+            },
         )
     }
 }

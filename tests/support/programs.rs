@@ -19,13 +19,14 @@ pub fn sqlite(rows: u32) -> Command {
 /// Python's own allocator is turned off, as it is when one hunts a leak, so that each object is a block.
 pub fn python(objects: u32) -> Command {
     let mut command = Command::new("/usr/bin/python3");
-    command.envs([("PYTHONHASHSEED", "0"), ("PYTHONMALLOC", "malloc")]).args(["-S", "-B", "-c"]).arg(
-        format!(
+    command
+        .envs([("PYTHONHASHSEED", "0"), ("PYTHONMALLOC", "malloc")])
+        .args(["-S", "-B", "-c"])
+        .arg(format!(
             "import json\n\
          rows = [{{'id': i, 'name': str(i) * 3}} for i in range({objects})]\n\
          print(sum(len(row['name']) for row in json.loads(json.dumps(rows))))"
-        ),
-    );
+        ));
     command
 }
 
@@ -49,21 +50,38 @@ impl Heaptrack {
 
     /// Each stack with its `allocations`, `leaked` or `peak`. The summary rounds its figures, and these do not.
     pub fn stacks(&self, cost: &str) -> Vec<(String, u64)> {
-        let recording = fs::read_dir(self.0.path()).unwrap().next().unwrap().unwrap().path();
+        let recording = fs::read_dir(self.0.path())
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path();
         let stacks = NamedTempFile::new().unwrap();
         let mut print = Command::new("heaptrack_print");
-        print.args(["-p0", "-a0", "-T0", "--flamegraph-cost-type", cost, "-F"]).arg(stacks.path());
+        print
+            .args(["-p0", "-a0", "-T0", "--flamegraph-cost-type", cost, "-F"])
+            .arg(stacks.path());
         output_of(print.arg("-f").arg(recording));
         let stacks = fs::read_to_string(stacks).unwrap();
         let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
-        lines.map(|(stack, cost)| (stack.to_owned(), cost.parse().unwrap())).collect()
+        lines
+            .map(|(stack, cost)| (stack.to_owned(), cost.parse().unwrap()))
+            .collect()
     }
 
     /// Leaves out the pool that the C++ runtime allocates when heaptrack itself brings it into the program.
     pub fn total(&self, cost: &str) -> u64 {
         const RUNTIME_POOL_BYTES: u64 = 72_704;
-        let costs: Vec<u64> = self.stacks(cost).into_iter().map(|(_, cost)| cost).collect();
+        let costs: Vec<u64> = self
+            .stacks(cost)
+            .into_iter()
+            .map(|(_, cost)| cost)
+            .collect();
         // A program with its own copy of the runtime has a second pool, which does count.
-        costs.iter().sum::<u64>() - costs.iter().find(|&&cost| cost == RUNTIME_POOL_BYTES).unwrap_or(&0)
+        costs.iter().sum::<u64>()
+            - costs
+                .iter()
+                .find(|&&cost| cost == RUNTIME_POOL_BYTES)
+                .unwrap_or(&0)
     }
 }

@@ -45,8 +45,15 @@ impl Recording {
 
     pub fn of_any_outcome(command: &Command) -> Self {
         let recording = Self::empty();
-        let output =
-            launching(heapline().arg("record").arg("-o").arg(recording.path()).arg("--"), command).output();
+        let output = launching(
+            heapline()
+                .arg("record")
+                .arg("-o")
+                .arg(recording.path())
+                .arg("--"),
+            command,
+        )
+        .output();
         recording.with_output(output.unwrap())
     }
 
@@ -54,13 +61,28 @@ impl Recording {
     #[track_caller]
     pub fn dumped_by(command: &mut Command) -> Self {
         let recording = Self::empty();
-        let output = command.env("HEAPLINE_FILE", recording.path()).output().unwrap();
+        let output = command
+            .env("HEAPLINE_FILE", recording.path())
+            .output()
+            .unwrap();
         recording.with_output(output).succeeded()
     }
 
-    fn with_output(self, Output { status, stdout, stderr }: Output) -> Self {
+    fn with_output(
+        self,
+        Output {
+            status,
+            stdout,
+            stderr,
+        }: Output,
+    ) -> Self {
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        Self { stdout: text(stdout), stderr: text(stderr), exit_code: status.code(), ..self }
+        Self {
+            stdout: text(stdout),
+            stderr: text(stderr),
+            exit_code: status.code(),
+            ..self
+        }
     }
 
     #[track_caller]
@@ -74,7 +96,10 @@ impl Recording {
     }
 
     pub fn report(&self) -> Value {
-        serde_json::from_str(&output_of(heapline().args(["report", "--json"]).arg(self.path()))).unwrap()
+        serde_json::from_str(&output_of(
+            heapline().args(["report", "--json"]).arg(self.path()),
+        ))
+        .unwrap()
     }
 
     /// One of the report's heap totals.
@@ -83,10 +108,17 @@ impl Recording {
     }
 
     pub fn folded(&self, metric: &str) -> Folded {
-        let text =
-            output_of(heapline().args(["export", "--format", "folded", "--metric", metric]).arg(self.path()));
+        let text = output_of(
+            heapline()
+                .args(["export", "--format", "folded", "--metric", metric])
+                .arg(self.path()),
+        );
         let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
-        Folded(lines.map(|(stack, value)| (stack.to_owned(), value.parse().unwrap())).collect())
+        Folded(
+            lines
+                .map(|(stack, value)| (stack.to_owned(), value.parse().unwrap()))
+                .collect(),
+        )
     }
 
     pub fn open(&self) -> Server {
@@ -103,8 +135,14 @@ impl Folded {
     pub fn under(&self, names: &[&str]) -> u64 {
         let is_under = |stack: &str| {
             let mut frames = stack.split(';');
-            names.iter().all(|name| frames.any(|frame| frame.contains(name)))
+            names
+                .iter()
+                .all(|name| frames.any(|frame| frame.contains(name)))
         };
-        self.0.iter().filter(|(stack, _)| is_under(stack)).map(|(_, value)| value).sum()
+        self.0
+            .iter()
+            .filter(|(stack, _)| is_under(stack))
+            .map(|(_, value)| value)
+            .sum()
     }
 }

@@ -25,15 +25,30 @@ impl Server {
 
     /// Shows a file.
     pub fn open(file: &Path) -> Self {
-        Self::launch(heapline().args(["open", "--no-open"]).arg(file), TempDir::new().unwrap())
+        Self::launch(
+            heapline().args(["open", "--no-open"]).arg(file),
+            TempDir::new().unwrap(),
+        )
     }
 
     fn launch(command: &mut Command, data: TempDir) -> Self {
         let mut process = Running::spawn(command.args(["--listen", "127.0.0.1:0"]));
         let address = std::iter::from_fn(|| process.read_line())
-            .find_map(|line| Some(line.split_once("http://")?.1.split(['/', ' ']).next()?.to_owned()))
+            .find_map(|line| {
+                Some(
+                    line.split_once("http://")?
+                        .1
+                        .split(['/', ' '])
+                        .next()?
+                        .to_owned(),
+                )
+            })
             .expect("the server printed no address");
-        Self { process, address, _data: data }
+        Self {
+            process,
+            address,
+            _data: data,
+        }
     }
 
     /// For `HEAPLINE_URL`.
@@ -46,7 +61,12 @@ impl Server {
         let mut response = ureq::get(format!("http://{}{path}", self.address))
             .call()
             .unwrap_or_else(|error| panic!("{path}: {error}"));
-        response.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap()
+        response
+            .body_mut()
+            .with_config()
+            .limit(u64::MAX)
+            .read_to_vec()
+            .unwrap()
     }
 
     #[track_caller]
@@ -60,7 +80,12 @@ impl Server {
 
     /// The API's path for the only run, once there is one.
     pub fn run_path(&self) -> String {
-        format!("/api/runs/{}", eventually("a run", || self.runs().pop())["id"].as_str().unwrap())
+        format!(
+            "/api/runs/{}",
+            eventually("a run", || self.runs().pop())["id"]
+                .as_str()
+                .unwrap()
+        )
     }
 
     /// Asks about the only run, as in `ask("/sites?group=tag")`.

@@ -47,9 +47,11 @@ impl Stream {
         match record {
             Kind::Tables(tables) => {
                 let (locations, stacks) = (tables.locations.unwrap(), tables.stacks.unwrap());
-                self.locations.extend(locations.module.into_iter().zip(locations.address));
-                let parents =
-                    (tables.first_stack..).zip(stacks.parent_distance).map(|(id, distance)| id - distance);
+                self.locations
+                    .extend(locations.module.into_iter().zip(locations.address));
+                let parents = (tables.first_stack..)
+                    .zip(stacks.parent_distance)
+                    .map(|(id, distance)| id - distance);
                 self.stacks.extend(parents.zip(stacks.location));
                 self.sites.extend(tables.sites.unwrap().stack);
             }
@@ -62,7 +64,11 @@ impl Stream {
     /// Allocations by how the stack ended and by the module and address of each caller, innermost first.
     pub fn allocations_by_callers(&self) -> BTreeMap<(u32, Vec<(u32, u64)>), u64> {
         let mut allocations = BTreeMap::new();
-        for changes in self.snapshots.iter().filter_map(|snapshot| snapshot.sites.as_ref()) {
+        for changes in self
+            .snapshots
+            .iter()
+            .filter_map(|snapshot| snapshot.sites.as_ref())
+        {
             for (row, site) in from_deltas(&changes.site_delta).enumerate() {
                 let (mut stack, mut frames) = (self.sites[site as usize - 1], Vec::new());
                 while let Some(index) = stack.checked_sub(FIRST_STACK) {

@@ -22,7 +22,9 @@ pub fn run_named(other: impl FnOnce(&str) -> f64) {
         "stacks" => churn_on(1, number()),
         "json" => parse_json(),
         "syn" => parse_rust(&fs::read_to_string(&arguments[1]).unwrap()),
-        "pairs" => repeat(1, || (0..1_000_000).for_each(|_| drop(black_box(Box::new(0u64))))),
+        "pairs" => repeat(1, || {
+            (0..1_000_000).for_each(|_| drop(black_box(Box::new(0u64))))
+        }),
         "hold" => hold(number()),
         name => return println!("{}", other(name)),
     }
@@ -33,8 +35,8 @@ type Block = Box<[MaybeUninit<u8>]>;
 type Step = fn(&[u8], usize) -> Block;
 
 const STEPS: [Step; 16] = [
-    step::<1>, step::<2>, step::<3>, step::<4>, step::<5>, step::<6>, step::<7>, step::<8>, step::<9>,
-    step::<10>, step::<11>, step::<12>, step::<13>, step::<14>, step::<15>, step::<16>,
+    step::<1>, step::<2>, step::<3>, step::<4>, step::<5>, step::<6>, step::<7>, step::<8>,
+    step::<9>, step::<10>, step::<11>, step::<12>, step::<13>, step::<14>, step::<15>, step::<16>,
 ];
 
 /// One function of a call path, with a frame of its own size.
@@ -51,11 +53,14 @@ fn step<const WORDS: usize>(path: &[u8], size: usize) -> Block {
 
 fn churn_on(threads: usize, paths: usize) {
     let mut dice = Dice::new(1);
-    let paths: Vec<[u8; PATH_DEPTH]> =
-        (0..paths).map(|_| std::array::from_fn(|_| dice.below(STEPS.len()) as u8)).collect();
+    let paths: Vec<[u8; PATH_DEPTH]> = (0..paths)
+        .map(|_| std::array::from_fn(|_| dice.below(STEPS.len()) as u8))
+        .collect();
     let churn = |seed: usize| {
         let mut dice = Dice::new(seed as u64);
-        let mut live: Vec<Block> = (0..CHURN_LIVE / threads).map(|_| Block::default()).collect();
+        let mut live: Vec<Block> = (0..CHURN_LIVE / threads)
+            .map(|_| Block::default())
+            .collect();
         repeat(CHURN_TURNS, || {
             for _ in 0..CHURN_BLOCKS / CHURN_TURNS / threads {
                 let slot = dice.below(live.len());
@@ -80,14 +85,17 @@ fn parse_json() {
     while document.len() < 2_000_000 {
         let id = dice.below(1_000_000);
         let scores: Vec<usize> = (0..dice.below(12)).map(|_| dice.below(1000)).collect();
-        let tags: Vec<String> = (0..dice.below(6)).map(|_| format!("tag-{}", dice.below(100))).collect();
-        let address =
-            json!({"street": format!("{id} Long Road"), "city": "Springfield", "position": [1.5, 2.5]});
+        let tags: Vec<String> = (0..dice.below(6))
+            .map(|_| format!("tag-{}", dice.below(100)))
+            .collect();
+        let address = json!({"street": format!("{id} Long Road"), "city": "Springfield", "position": [1.5, 2.5]});
         document += &json!({"id": id, "name": format!("user {id}"), "scores": scores, "tags": tags, "address": address}).to_string();
         document.push(',');
     }
     document += "null]";
-    repeat(25, || drop(black_box(serde_json::from_str::<Value>(&document).unwrap())));
+    repeat(25, || {
+        drop(black_box(serde_json::from_str::<Value>(&document).unwrap()))
+    });
 }
 
 fn parse_rust(source: &str) {

@@ -8,6 +8,9 @@ static ALLOC: dhat::Alloc = dhat::Alloc;
 
 fn main() {
     // For testing, it writes no file.
-    let _profiler = dhat::Profiler::builder().testing().trim_backtraces(None).build();
+    let _profiler = dhat::Profiler::builder()
+        .testing()
+        .trim_backtraces(None)
+        .build();
     allocating::run_named(|name| panic!("no workload is called {name}"));
 }

@@ -9,7 +9,9 @@ mod turns;
 static ALLOC: heapline::Allocator = heapline::Allocator::system();
 
 fn main() {
-    let _profiler = std::env::var_os("NOT_STARTED").is_none().then(heapline::start);
+    let _profiler = std::env::var_os("NOT_STARTED")
+        .is_none()
+        .then(heapline::start);
     allocating::run_named(|name| match name {
         "zones" => timing::time_zones(
             || {

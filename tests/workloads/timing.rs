@@ -36,7 +36,9 @@ pub fn spin() -> f64 {
         if depth > 0 {
             return black_box(at_depth(black_box(depth - 1)));
         }
-        (0..2_000_000).fold(black_box(1u64), |value, _| (u64::MAX / (value | 1 << 33)) ^ value)
+        (0..2_000_000).fold(black_box(1u64), |value, _| {
+            (u64::MAX / (value | 1 << 33)) ^ value
+        })
     }
     crate::turns::repeat(1, || _ = at_depth(30));
     0.0
@@ -47,11 +49,25 @@ pub fn spin_with_empty_handler() -> f64 {
     extern "C" fn empty(_: i32) {}
     const F_SETSIG: i32 = 10;
     // A software event of 96 bytes, the task clock, its period, and user mode only.
-    let attributes: [u64; 12] = [1 | 96 << 32, 1, 1_000_000, 0, 0, 1 << 5 | 1 << 6, 0, 0, 0, 0, 0, 0];
+    let attributes: [u64; 12] = [
+        1 | 96 << 32,
+        1,
+        1_000_000,
+        0,
+        0,
+        1 << 5 | 1 << 6,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+    ];
     // SAFETY: the handler does nothing, and the attributes are as long as they say.
     unsafe {
         libc::signal(libc::SIGURG, empty as *const () as usize);
-        let event = libc::syscall(libc::SYS_perf_event_open, attributes.as_ptr(), 0, -1, -1, 0) as i32;
+        let event =
+            libc::syscall(libc::SYS_perf_event_open, attributes.as_ptr(), 0, -1, -1, 0) as i32;
         assert!(event >= 0, "perf events are refused");
         libc::fcntl(event, libc::F_SETOWN, libc::getpid());
         libc::fcntl(event, F_SETSIG, libc::SIGURG);

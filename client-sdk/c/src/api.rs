@@ -23,7 +23,11 @@ fn stamp_id(id: u32) -> u64 {
 }
 
 fn id_if_current(stamped: u64) -> u32 {
-    if stamp_id(stamped as u32) == stamped { stamped as u32 } else { 0 }
+    if stamp_id(stamped as u32) == stamped {
+        stamped as u32
+    } else {
+        0
+    }
 }
 
 /// A `const char *` from the program: null, or a C string that lasts for the call. Only C makes these.
@@ -40,10 +44,18 @@ impl<'a> Text<'a> {
 
 impl Display for Text<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.get().unwrap_or(c"(null)").to_bytes().utf8_chunks().try_for_each(|chunk| {
-            out.write_str(chunk.valid())?;
-            if chunk.invalid().is_empty() { Ok(()) } else { out.write_str("\u{fffd}") }
-        })
+        self.get()
+            .unwrap_or(c"(null)")
+            .to_bytes()
+            .utf8_chunks()
+            .try_for_each(|chunk| {
+                out.write_str(chunk.valid())?;
+                if chunk.invalid().is_empty() {
+                    Ok(())
+                } else {
+                    out.write_str("\u{fffd}")
+                }
+            })
     }
 }
 
@@ -68,7 +80,12 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
     let sees_heap = crate::linux::malloc::is_in_use();
     #[cfg(not(hooks))]
     let sees_heap = false;
-    if inner::start(Start { app, preloaded: false, sees_heap, holds_stderr: true }) {
+    if inner::start(Start {
+        app,
+        preloaded: false,
+        sees_heap,
+        holds_stderr: true,
+    }) {
         BEGAN_THE_RUN.store(true, Relaxed);
         #[cfg(hooks)]
         crate::linux::exit::watch_main_thread();
@@ -110,10 +127,16 @@ pub extern "C" fn heapline_set_thread_name(name: Text<'_>) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn heapline_zone_begin(site: Option<&ZoneSite>) -> u64 {
-    let Some(site) = site.filter(|_| shared::zones_are_recorded()) else { return 0 };
+    let Some(site) = site.filter(|_| shared::zones_are_recorded()) else {
+        return 0;
+    };
     let mut descriptor = id_if_current(site.cache.load(Acquire));
     if descriptor == 0 {
-        let file = site.file.get().and_then(|file| file.to_str().ok()).unwrap_or_default();
+        let file = site
+            .file
+            .get()
+            .and_then(|file| file.to_str().ok())
+            .unwrap_or_default();
         let colour = Some(site.colour & 0xff_ffff).filter(|_| site.colour != 0);
         descriptor = inner::describe_zone(&site.name, Some((file, site.line)), colour);
         site.cache.store(stamp_id(descriptor), Release);
@@ -123,12 +146,20 @@ pub extern "C" fn heapline_zone_begin(site: Option<&ZoneSite>) -> u64 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn heapline_zone_begin_named(name: Text<'_>) -> u64 {
-    if shared::zones_are_recorded() { inner::begin_zone(inner::describe_zone(&name, None, None)) } else { 0 }
+    if shared::zones_are_recorded() {
+        inner::begin_zone(inner::describe_zone(&name, None, None))
+    } else {
+        0
+    }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn heapline_gc_pause_begin() -> u64 {
-    if shared::is_recording() { inner::begin_zone(inner::describe_gc_pause()) } else { 0 }
+    if shared::is_recording() {
+        inner::begin_zone(inner::describe_gc_pause())
+    } else {
+        0
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -140,7 +171,11 @@ pub extern "C" fn heapline_zone_end(zone: u64) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn heapline_tag_begin(name: Text<'_>) -> u64 {
-    stamp_id(inner::replace_tag(if shared::is_recording() { Name::id_of(&name) } else { 0 }))
+    stamp_id(inner::replace_tag(if shared::is_recording() {
+        Name::id_of(&name)
+    } else {
+        0
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -174,14 +209,33 @@ pub extern "C" fn heapline_event(text: Text<'_>) {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn heapline_pool_alloc(pool: Text<'_>, address: u64, size: u64, type_name: Text<'_>) {
-    let block = if type_name.0.is_null() { PoolBlock::Plain } else { PoolBlock::Typed(&type_name) };
+pub extern "C" fn heapline_pool_alloc(
+    pool: Text<'_>,
+    address: u64,
+    size: u64,
+    type_name: Text<'_>,
+) {
+    let block = if type_name.0.is_null() {
+        PoolBlock::Plain
+    } else {
+        PoolBlock::Typed(&type_name)
+    };
     inner::pool_allocated(&pool, address, size, block);
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn heapline_pool_realloc(pool: Text<'_>, old_address: u64, new_address: u64, new_size: u64) {
-    inner::pool_allocated(&pool, new_address, new_size, PoolBlock::Replaces(old_address));
+pub extern "C" fn heapline_pool_realloc(
+    pool: Text<'_>,
+    old_address: u64,
+    new_address: u64,
+    new_size: u64,
+) {
+    inner::pool_allocated(
+        &pool,
+        new_address,
+        new_size,
+        PoolBlock::Replaces(old_address),
+    );
 }
 
 #[unsafe(no_mangle)]

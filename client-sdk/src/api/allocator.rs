@@ -79,7 +79,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         if_enabled!({
             if own_heap::was_ever_wanted()
-                && (own_heap::owns(block) || !heap::passes_over_realloc(block.addr() as u64, new_size as u64))
+                && (own_heap::owns(block)
+                    || !heap::passes_over_realloc(block.addr() as u64, new_size as u64))
             {
                 // SAFETY: the caller's promises pass through.
                 return unsafe { self.realloc_watched(block, layout, new_size) };
@@ -147,7 +148,11 @@ fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8
 
 #[cfg(feature = "enabled")]
 #[inline(never)]
-fn allocate_watched(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
+fn allocate_watched(
+    layout: Layout,
+    zeroed: bool,
+    obtain: impl FnOnce(Layout) -> *mut u8,
+) -> *mut u8 {
     if own_heap::is_wanted() {
         let block = own_heap::alloc(layout);
         if block.is_null() {

@@ -29,11 +29,24 @@ pub struct Start {
 }
 
 /// Whether this call began a run.
-pub fn start(Start { app, preloaded, sees_heap, holds_stderr }: Start) -> bool {
+pub fn start(
+    Start {
+        app,
+        preloaded,
+        sees_heap,
+        holds_stderr,
+    }: Start,
+) -> bool {
     #[cfg(tuned)]
     crate::platform::watch::start();
     let descriptors = Descriptors::Private { holds_stderr };
-    session::start(&Choices { app, preloaded, blind_to_heap: !sees_heap, descriptors, ..Choices::default() })
+    session::start(&Choices {
+        app,
+        preloaded,
+        blind_to_heap: !sees_heap,
+        descriptors,
+        ..Choices::default()
+    })
 }
 
 /// Whether there was a run to end. A signal handler or a child of `vfork` may call this.
@@ -125,9 +138,18 @@ pub fn reallocate(block: *mut u8, size: usize, resize: impl FnOnce() -> *mut u8)
 
 /// `place` is a file and line, for a zone whose name is written there.
 pub fn describe_zone(name: &dyn Display, place: Option<(&str, u32)>, colour: Option<u32>) -> u32 {
-    let source = if place.is_some() { Source::Code } else { Source::RunTime };
+    let source = if place.is_some() {
+        Source::Code
+    } else {
+        Source::RunTime
+    };
     let (file, line) = place.unwrap_or_default();
-    let style = ZoneStyle { file, line, colour, gc_pause: false };
+    let style = ZoneStyle {
+        file,
+        line,
+        colour,
+        gc_pause: false,
+    };
     with_text::<MAX_NAME_BYTES, _>(name, |name| tables::zone(name, source, style))
 }
 
@@ -161,7 +183,9 @@ pub fn pool_allocated(pool: &dyn Display, address: u64, size: u64, block: PoolBl
     if hook::is_recording() {
         let prefix = match block {
             PoolBlock::Plain => None,
-            PoolBlock::Typed(name) => Some(Event::PoolNextType { type_name: Name::id_of(name) }),
+            PoolBlock::Typed(name) => Some(Event::PoolNextType {
+                type_name: Name::id_of(name),
+            }),
             PoolBlock::Replaces(address) => Some(Event::PoolNextReplaces { address }),
         };
         pools::allocated(Name::id_of(pool), address, size, prefix, Origin::here());
@@ -183,9 +207,11 @@ pub fn change_pool(pool: &dyn Display, change: PoolChange<'_>) {
     if hook::is_recording() {
         let pool = Name::id_of(pool);
         pools::record(match change {
-            PoolChange::SetType(address, name) => {
-                Event::PoolSetType { pool, address, type_name: Name::id_of(name) }
-            }
+            PoolChange::SetType(address, name) => Event::PoolSetType {
+                pool,
+                address,
+                type_name: Name::id_of(name),
+            },
             PoolChange::Free(address) => Event::PoolFree { pool, address },
             PoolChange::Reset => Event::PoolReset { pool },
             PoolChange::BeginMarking => Event::PoolBeginMarking { pool },

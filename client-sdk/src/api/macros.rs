@@ -133,6 +133,7 @@ macro_rules! __zone_site {
 #[macro_export]
 macro_rules! __function_zone {
     () => {
-        let _heapline_zone = $crate::__zone_site!().begin(|| $crate::__private::enclosing_function(|| ()));
+        let _heapline_zone =
+            $crate::__zone_site!().begin(|| $crate::__private::enclosing_function(|| ()));
     };
 }

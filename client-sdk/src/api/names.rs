@@ -46,7 +46,10 @@ pub struct Name {
 impl Name {
     /// It gets its id when it is first used.
     pub const fn new(text: &'static str) -> Self {
-        Self { text, id: LazyId::new() }
+        Self {
+            text,
+            id: LazyId::new(),
+        }
     }
 
     /// Its id in the run's tables.

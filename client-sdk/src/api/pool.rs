@@ -39,7 +39,11 @@ impl Pool {
     #[inline(always)]
     pub fn alloc_typed(&self, address: u64, size: u64, type_name: &str) {
         if_enabled!({
-            self.allocated(address, size, || Some(Event::PoolNextType { type_name: Name::id_of(&type_name) }))
+            self.allocated(address, size, || {
+                Some(Event::PoolNextType {
+                    type_name: Name::id_of(&type_name),
+                })
+            })
         });
     }
 
@@ -48,7 +52,11 @@ impl Pool {
     #[inline]
     pub fn set_type(&self, address: u64, type_name: &str) {
         if_enabled!({
-            self.record(|pool| Event::PoolSetType { pool, address, type_name: Name::id_of(&type_name) })
+            self.record(|pool| Event::PoolSetType {
+                pool,
+                address,
+                type_name: Name::id_of(&type_name),
+            })
         });
     }
 
@@ -56,7 +64,11 @@ impl Pool {
     #[inline(always)]
     pub fn realloc(&self, old_address: u64, new_address: u64, new_size: u64) {
         if_enabled!({
-            self.allocated(new_address, new_size, || Some(Event::PoolNextReplaces { address: old_address }))
+            self.allocated(new_address, new_size, || {
+                Some(Event::PoolNextReplaces {
+                    address: old_address,
+                })
+            })
         });
     }
 

@@ -163,7 +163,9 @@ impl Builder {
             self.choices.heap = Some(match mode {
                 HeapMode::Exact => Mode::Exact,
                 HeapMode::Sampled => Mode::Sampled(session::DEFAULT_SAMPLE_BYTES),
-                HeapMode::SampledEvery(bytes) => Mode::Sampled(bytes.clamp(1, session::MAX_SAMPLE_BYTES)),
+                HeapMode::SampledEvery(bytes) => {
+                    Mode::Sampled(bytes.clamp(1, session::MAX_SAMPLE_BYTES))
+                }
                 HeapMode::Off => Mode::Off,
             })
         });

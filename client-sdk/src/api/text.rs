@@ -21,7 +21,10 @@ impl<const N: usize> Buffer<N> {
 impl<const N: usize> Write for Buffer<N> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         const ELLIPSIS: &str = "…";
-        let fits = text.floor_char_boundary(N.checked_sub(self.length + ELLIPSIS.len()).ok_or(fmt::Error)?);
+        let fits = text.floor_char_boundary(
+            N.checked_sub(self.length + ELLIPSIS.len())
+                .ok_or(fmt::Error)?,
+        );
         self.push(&text[..fits]);
         if fits < text.len() {
             self.push(ELLIPSIS);
@@ -32,7 +35,10 @@ impl<const N: usize> Write for Buffer<N> {
 }
 
 pub(super) fn with_text<const N: usize, T>(value: &dyn Display, read: impl FnOnce(&str) -> T) -> T {
-    let mut buffer = Buffer { bytes: [0; N], length: 0 };
+    let mut buffer = Buffer {
+        bytes: [0; N],
+        length: 0,
+    };
     let _ = write!(buffer, "{value}");
     read(str::from_utf8(&buffer.bytes[..buffer.length]).unwrap_or_default())
 }
@@ -44,6 +50,12 @@ mod tests {
     #[test]
     fn long_text_is_cut_between_characters() {
         assert_eq!(with_text::<8, _>(&"abcde", str::to_owned), "abcde");
-        assert_eq!(with_text::<8, _>(&format_args!("{}{}", "éé", String::from("éé")), str::to_owned), "éé…");
+        assert_eq!(
+            with_text::<8, _>(
+                &format_args!("{}{}", "éé", String::from("éé")),
+                str::to_owned
+            ),
+            "éé…"
+        );
     }
 }

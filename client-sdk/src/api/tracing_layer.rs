@@ -107,9 +107,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             if zones_are_recorded()
                 && let Some(span) = context.span(id)
             {
-                let named = span.extensions().get::<Descriptor>().map(|descriptor| descriptor.0);
-                let zone =
-                    named.unwrap_or_else(|| tables::zone(span.name(), Source::Code, style(span.metadata())));
+                let named = span
+                    .extensions()
+                    .get::<Descriptor>()
+                    .map(|descriptor| descriptor.0);
+                let zone = named.unwrap_or_else(|| {
+                    tables::zone(span.name(), Source::Code, style(span.metadata()))
+                });
                 time::begin_zone(zone, Some(token(id)));
             }
         });

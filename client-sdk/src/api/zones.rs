@@ -72,7 +72,12 @@ pub struct ZoneSite {
 impl ZoneSite {
     /// The colour is `0xRRGGBB`.
     pub const fn new(file: &'static str, line: u32, colour: Option<u32>) -> Self {
-        Self { file, line, colour, descriptor: LazyId::new() }
+        Self {
+            file,
+            line,
+            colour,
+            descriptor: LazyId::new(),
+        }
     }
 
     /// `name` must always give the same.
@@ -116,7 +121,9 @@ pub fn enclosing_function<F>(_closure: F) -> &'static str {
 /// ```
 #[inline]
 pub fn gc_pause() -> GcPause {
-    GcPause { _zone: Zone::begin_if(is_recording(), describe_gc_pause) }
+    GcPause {
+        _zone: Zone::begin_if(is_recording(), describe_gc_pause),
+    }
 }
 
 /// The guard of [`gc_pause`].
@@ -162,7 +169,12 @@ impl Track {
     pub fn span(&self, name: impl Display, start: Instant, end: Instant) {
         if_enabled!({
             if zones_are_recorded() {
-                time::span(self.0.id(), ZoneSite::new("", 0, None).descriptor_named(&name), start, end);
+                time::span(
+                    self.0.id(),
+                    ZoneSite::new("", 0, None).descriptor_named(&name),
+                    start,
+                    end,
+                );
             }
         });
     }

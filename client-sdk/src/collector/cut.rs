@@ -70,9 +70,13 @@ impl Cutter {
     #[cold]
     fn cut_by_clock(&mut self, time_ns: u64, figures: &mut Figures, timebase: &Timebase) {
         let due_ns = self.start_ns + SNAPSHOT_NS;
-        let is_recent = |since_ns: u64| time_ns < since_ns + TYPE_WAIT_NS && time_ns < due_ns + TYPE_WAIT_NS;
+        let is_recent =
+            |since_ns: u64| time_ns < since_ns + TYPE_WAIT_NS && time_ns < due_ns + TYPE_WAIT_NS;
         if !figures.heap.is_crowded()
-            && figures.threads.iter().any(|thread| thread.heap.awaits_type_since().is_some_and(is_recent))
+            && figures
+                .threads
+                .iter()
+                .any(|thread| thread.heap.awaits_type_since().is_some_and(is_recent))
         {
             return;
         }
@@ -106,9 +110,11 @@ impl Cutter {
             ..Snapshot::default()
         };
         let wants_baseline = self.stash.wants_baseline();
-        let with_histograms = flush || wants_baseline || end_ns >= self.histograms_ns + HISTOGRAM_NS;
+        let with_histograms =
+            flush || wants_baseline || end_ns >= self.histograms_ns + HISTOGRAM_NS;
         figures.heap.cut(&mut snapshot, with_histograms);
-        self.surroundings.cut(&mut snapshot, figures, timebase, flush);
+        self.surroundings
+            .cut(&mut snapshot, figures, timebase, flush);
         self.encoded.clear();
         wire::append_snapshot(&mut snapshot, &mut self.encoded);
         self.stash.push_snapshot(&self.encoded);

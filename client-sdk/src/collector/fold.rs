@@ -52,18 +52,28 @@ impl Folder {
             allocating_ns: 0,
             events: 0,
         };
-        Self { session, timebase, figures, cutter }
+        Self {
+            session,
+            timebase,
+            figures,
+            cutter,
+        }
     }
 
     /// Takes events until one is neither an allocation nor a free, or a cut may be due. Returns how many.
     #[inline(always)]
     fn fold_plain(&mut self, events: &[Merged]) -> usize {
         let Figures { threads, heap, .. } = &mut self.figures;
-        let Some(first) = events.first().filter(|first| Event::unpack_common(first.event).is_some()) else {
+        let Some(first) = events
+            .first()
+            .filter(|first| Event::unpack_common(first.event).is_some())
+        else {
             return 0;
         };
         let span = self.timebase.span(first.stamp, self.cutter.open_ns());
-        let Some(mut span) = span.filter(|_| !heap.is_crowded()) else { return 0 };
+        let Some(mut span) = span.filter(|_| !heap.is_crowded()) else {
+            return 0;
+        };
         let folded = heap.fold_plain(threads, events, &mut span);
         self.cutter.pass_time(span.now_ns);
         self.figures.events += folded as u64;
@@ -72,11 +82,17 @@ impl Folder {
 
     #[cold]
     fn introduce(&mut self, ring: usize, id: u32, name: u32, session: u32) {
-        let Figures { threads, timeline, .. } = &mut self.figures;
+        let Figures {
+            threads, timeline, ..
+        } = &mut self.figures;
         let thread = &mut threads[ring];
         if thread.id != id || !thread.is_in_run {
             thread.hand_over_zones(timeline);
-            *thread = Thread { id, is_in_run: session == self.session, ..Thread::default() };
+            *thread = Thread {
+                id,
+                is_in_run: session == self.session,
+                ..Thread::default()
+            };
         }
         thread.name = name;
     }
@@ -91,12 +107,29 @@ impl Folder {
         }
         let time_ns = self.timebase.time_ns(stamp);
         // An event that was published late joins the open snapshot. Only zones keep their own time.
-        let heap_ns = self.cutter.advance(time_ns, &mut self.figures, &self.timebase);
-        let Figures { threads, heap, timeline, allocating_ns, events } = &mut self.figures;
+        let heap_ns = self
+            .cutter
+            .advance(time_ns, &mut self.figures, &self.timebase);
+        let Figures {
+            threads,
+            heap,
+            timeline,
+            allocating_ns,
+            events,
+        } = &mut self.figures;
         let thread = &mut threads[ring];
         *events += 1;
         match event {
-            Event::Alloc { address, size, site } | Event::Commit { address, size, site } => {
+            Event::Alloc {
+                address,
+                size,
+                site,
+            }
+            | Event::Commit {
+                address,
+                size,
+                site,
+            } => {
                 let is_realloc = matches!(event, Event::Commit { .. });
                 if is_realloc {
                     heap.commit(ring, &thread.heap, heap_ns);
@@ -109,7 +142,8 @@ impl Folder {
             Event::ZoneEnd => thread.zones.end(time_ns, &thread.heap),
             Event::Restore => heap.restore(ring),
             Event::Cost { ticks } => {
-                *allocating_ns += self.timebase.duration_ns(ticks).min(MAX_COST_NS) * u64::from(TIMED_EVERY)
+                *allocating_ns +=
+                    self.timebase.duration_ns(ticks).min(MAX_COST_NS) * u64::from(TIMED_EVERY)
             }
             Event::Frame => self.cutter.end_frame(&mut self.figures, &self.timebase),
             Event::Counter { name, frame, value } => timeline.count(name, frame, value),
@@ -118,11 +152,19 @@ impl Folder {
             Event::Mark { length } => {
                 thread.text.truncate(length as usize);
                 let text = String::from_utf8(std::mem::take(&mut thread.text)).unwrap_or_default();
-                timeline.thread(thread.id).marks.push(Mark { time_ns, text });
+                timeline
+                    .thread(thread.id)
+                    .marks
+                    .push(Mark { time_ns, text });
             }
-            Event::Span { track, zone, start_ns, end_ns } => {
-                let [start_ns, end_ns] =
-                    [start_ns, end_ns].map(|clock_ns| self.timebase.since_start(clock_ns).min(heap_ns));
+            Event::Span {
+                track,
+                zone,
+                start_ns,
+                end_ns,
+            } => {
+                let [start_ns, end_ns] = [start_ns, end_ns]
+                    .map(|clock_ns| self.timebase.since_start(clock_ns).min(heap_ns));
                 timeline.add_span(track, Zone::span(zone, start_ns, end_ns));
             }
             _ => heap.fold_pool_event(&mut thread.heap, event, heap_ns),
@@ -164,8 +206,13 @@ impl Sink for Folder {
 
     #[inline(never)]
     fn fold(&mut self, mut events: &[Merged]) {
-        if events.iter().any(|merged| Event::unpack_common(merged.event).is_some()) {
-            self.figures.heap.prefetch(events.iter().map(|merged| Event::guess_block(merged.event)));
+        if events
+            .iter()
+            .any(|merged| Event::unpack_common(merged.event).is_some())
+        {
+            self.figures
+                .heap
+                .prefetch(events.iter().map(|merged| Event::guess_block(merged.event)));
         }
         while let Some((next, rest)) = events[self.fold_plain(events)..].split_first() {
             self.fold_any(next.ring, next.stamp, Event::unpack(next.event));

@@ -55,8 +55,11 @@ impl Merge {
         self.rings.adopt_new(&mut self.readers);
         self.due.clear();
         self.due.extend(self.readers.iter().map(Reader::published));
-        let last_stamps =
-            self.readers.iter().zip(&self.due).filter_map(|(reader, &due)| reader.last_stamp(due));
+        let last_stamps = self
+            .readers
+            .iter()
+            .zip(&self.due)
+            .filter_map(|(reader, &due)| reader.last_stamp(due));
         self.horizon = last_stamps.max().unwrap_or(0);
     }
 
@@ -66,7 +69,8 @@ impl Merge {
         sink.expect_rings(self.readers.len());
         self.due.resize(self.readers.len(), 0);
         self.visible.clear();
-        self.visible.extend(self.readers.iter().map(Reader::published));
+        self.visible
+            .extend(self.readers.iter().map(Reader::published));
         let before = self.total_read();
         for (ring, reader) in self.readers.iter_mut().enumerate() {
             if reader.position() < self.visible[ring] {
@@ -75,8 +79,14 @@ impl Merge {
         }
         let mut current = self.heads.pop();
         while let Some(Reverse((stamp, ring))) = current {
-            let turn_ends = self.heads.peek().map_or(u64::MAX, |Reverse((stamp, _))| *stamp);
-            current = match (self.take_turn(ring, stamp, turn_ends, sink), self.heads.peek_mut()) {
+            let turn_ends = self
+                .heads
+                .peek()
+                .map_or(u64::MAX, |Reverse((stamp, _))| *stamp);
+            current = match (
+                self.take_turn(ring, stamp, turn_ends, sink),
+                self.heads.peek_mut(),
+            ) {
                 (Some(stamp), Some(mut earliest)) => {
                     Some(std::mem::replace(&mut *earliest, Reverse((stamp, ring))))
                 }
@@ -105,7 +115,11 @@ impl Merge {
             };
             let room = (BATCH - self.batched).min((end - reader.position()) as usize);
             let places = &mut self.batch[self.batched..][..room];
-            self.batched += reader.take(places, last_stamp, |stamp, event| Merged { ring, stamp, event });
+            self.batched += reader.take(places, last_stamp, |stamp, event| Merged {
+                ring,
+                stamp,
+                event,
+            });
             if self.batched == BATCH {
                 sink.fold(&self.batch[..std::mem::take(&mut self.batched)]);
             }

@@ -84,21 +84,35 @@ impl<'a> Collector<'a> {
     fn fold_due(&mut self, began_ns: u64, now: Reading) -> u64 {
         self.folder.timebase.update(now);
         let events = self.merge.drain(&mut self.folder);
-        let Folder { timebase, figures, cutter, .. } = &mut self.folder;
-        cutter.surroundings.harvest(&mut figures.timeline, timebase, false);
+        let Folder {
+            timebase,
+            figures,
+            cutter,
+            ..
+        } = &mut self.folder;
+        cutter
+            .surroundings
+            .harvest(&mut figures.timeline, timebase, false);
         cutter.advance(timebase.since_start(began_ns), figures, timebase);
         events
     }
 
     /// Ends the open snapshot, so that the stash has all that has been collected.
     pub fn flush(&mut self) {
-        let Folder { timebase, figures, cutter, .. } = &mut self.folder;
+        let Folder {
+            timebase,
+            figures,
+            cutter,
+            ..
+        } = &mut self.folder;
         cutter.flush(figures, timebase);
     }
 
     /// After the last flush, the writer may still reconnect and need a baseline.
     pub fn serve_writer(&mut self) {
-        let Folder { figures, cutter, .. } = &mut self.folder;
+        let Folder {
+            figures, cutter, ..
+        } = &mut self.folder;
         if self.stash.wants_baseline() {
             cutter.stash_baseline(figures);
         }
@@ -107,7 +121,9 @@ impl<'a> Collector<'a> {
 
     /// Writes the stashed snapshots and the live heap. Only right after a flush.
     pub fn dump(&self, file: &mut DumpFile) -> io::Result<()> {
-        let Folder { figures, cutter, .. } = &self.folder;
+        let Folder {
+            figures, cutter, ..
+        } = &self.folder;
         let (snapshots, is_whole_run) = self.stash.snapshots();
         for snapshot in snapshots {
             file.write_encoded(&snapshot)?;

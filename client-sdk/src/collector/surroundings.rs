@@ -79,18 +79,30 @@ impl Surroundings {
             timeline.restart_samples(self.profile_start_ns);
         }
         platform::harvest_samples(|sampled| match sampled {
-            Sampled::Stack { thread, time_ns, processor, periods, stack } => {
+            Sampled::Stack {
+                thread,
+                time_ns,
+                processor,
+                periods,
+                stack,
+            } => {
                 let time_ns = timebase.since_start(time_ns);
                 if time_ns > self.profile_start_ns {
                     timeline.thread(thread).samples.push(Sample {
                         stack: tables::stack(stack),
-                        time_ns: (time_ns - time_ns % SAMPLE_GRAIN_NS).max(self.profile_start_ns + 1),
+                        time_ns: (time_ns - time_ns % SAMPLE_GRAIN_NS)
+                            .max(self.profile_start_ns + 1),
                         processor,
                         periods,
                     });
                 }
             }
-            Sampled::OffCpu { thread, start_ns, length, preempted } => {
+            Sampled::OffCpu {
+                thread,
+                start_ns,
+                length,
+                preempted,
+            } => {
                 let absence = Absence {
                     start_ns: timebase.since_start(start_ns),
                     duration_ns: length.as_nanos() as u64,
@@ -102,7 +114,13 @@ impl Surroundings {
         });
     }
 
-    pub fn cut(&mut self, snapshot: &mut Snapshot, figures: &mut Figures, timebase: &Timebase, flush: bool) {
+    pub fn cut(
+        &mut self,
+        snapshot: &mut Snapshot,
+        figures: &mut Figures,
+        timebase: &Timebase,
+        flush: bool,
+    ) {
         self.harvest(&mut figures.timeline, timebase, flush);
         for thread in &mut figures.threads {
             thread.hand_over_zones(&mut figures.timeline);
@@ -114,8 +132,11 @@ impl Surroundings {
         if self.renaming.is_due(snapshot.end_ns, THREAD_NAMES_NS) {
             self.thread_names.clear();
         }
-        let look_up = |id: u32| threads::name_of(id).map_or(0, |name| tables::name(&name, Source::Thread));
-        figures.timeline.cut(snapshot, |id| *self.thread_names.entry(id).or_insert_with(|| look_up(id)));
+        let look_up =
+            |id: u32| threads::name_of(id).map_or(0, |name| tables::name(&name, Source::Thread));
+        figures.timeline.cut(snapshot, |id| {
+            *self.thread_names.entry(id).or_insert_with(|| look_up(id))
+        });
 
         if self.rss.is_due(snapshot.end_ns, RSS_NS) || flush {
             self.rss_bytes = process::resident_bytes().unwrap_or(0);

@@ -18,11 +18,27 @@ impl Reading {
     /// The best of a few tries, in case we are preempted between the clocks.
     pub fn now() -> Self {
         let attempt = |_| {
-            let (before, ns, after) = (clock::ordered_stamp(), clock::now_ns(), clock::ordered_stamp());
-            (after.abs_diff(before), Self { stamp: before.midpoint(after), ns })
+            let (before, ns, after) = (
+                clock::ordered_stamp(),
+                clock::now_ns(),
+                clock::ordered_stamp(),
+            );
+            (
+                after.abs_diff(before),
+                Self {
+                    stamp: before.midpoint(after),
+                    ns,
+                },
+            )
         };
         let [first, second, third] = std::array::from_fn(attempt);
-        [second, third].into_iter().fold(first, |best, next| if next.0 < best.0 { next } else { best }).1
+        [second, third]
+            .into_iter()
+            .fold(
+                first,
+                |best, next| if next.0 < best.0 { next } else { best },
+            )
+            .1
     }
 }
 
@@ -39,8 +55,11 @@ impl Span {
     /// Moves on to `stamp`, if it is within the span, and returns the time that it is now.
     #[inline(always)]
     pub fn pass(&mut self, stamp: u64) -> Option<u64> {
-        let ticks = Some(stamp.wrapping_sub(self.first.stamp)).filter(|&ticks| ticks <= self.ticks)?;
-        self.now_ns = self.now_ns.max(self.first.ns + ((ticks * self.rate) >> FRACTION_BITS));
+        let ticks =
+            Some(stamp.wrapping_sub(self.first.stamp)).filter(|&ticks| ticks <= self.ticks)?;
+        self.now_ns = self
+            .now_ns
+            .max(self.first.ns + ((ticks * self.rate) >> FRACTION_BITS));
         Some(self.now_ns)
     }
 }
@@ -58,7 +77,13 @@ pub(super) struct Timebase {
 
 impl Timebase {
     pub fn new(start: Reading) -> Self {
-        Self { start_ns: start.ns, reference: start, latest: start, rate: 0, measured_ns: 0 }
+        Self {
+            start_ns: start.ns,
+            reference: start,
+            latest: start,
+            rate: 0,
+            measured_ns: 0,
+        }
     }
 
     pub fn update(&mut self, now: Reading) {
@@ -70,8 +95,10 @@ impl Timebase {
         {
             self.reference = now;
         }
-        let (span_ns, span_ticks) =
-            (now.ns.saturating_sub(self.reference.ns), now.stamp.saturating_sub(self.reference.stamp));
+        let (span_ns, span_ticks) = (
+            now.ns.saturating_sub(self.reference.ns),
+            now.stamp.saturating_sub(self.reference.stamp),
+        );
         if span_ticks > 0 && span_ns >= self.measured_ns.min(100 * TOLERANCE_NS) {
             self.rate = ((u128::from(span_ns) << FRACTION_BITS) / u128::from(span_ticks)) as u64;
             self.measured_ns = span_ns;
@@ -94,16 +121,29 @@ impl Timebase {
     /// The span from `stamp` to the end of `open_ns`, which is a second at most, or to the latest reading.
     #[inline(always)]
     pub fn span(&self, stamp: u64, open_ns: Range<u64>) -> Option<Span> {
-        let first = Reading { stamp, ns: self.time_ns(stamp) };
-        let left_ns = open_ns.end.min(self.now_ns()).checked_sub(first.ns)?.min(1 << 30);
+        let first = Reading {
+            stamp,
+            ns: self.time_ns(stamp),
+        };
+        let left_ns = open_ns
+            .end
+            .min(self.now_ns())
+            .checked_sub(first.ns)?
+            .min(1 << 30);
         let ticks = (left_ns << FRACTION_BITS).checked_div(self.rate)?;
-        Some(Span { first, ticks, rate: self.rate, now_ns: open_ns.start })
+        Some(Span {
+            first,
+            ticks,
+            rate: self.rate,
+            now_ns: open_ns.start,
+        })
     }
 
     /// Never later than the latest reading.
     #[inline(always)]
     pub fn time_ns(&self, stamp: u64) -> u64 {
-        self.now_ns().saturating_sub(self.duration_ns(self.latest.stamp.saturating_sub(stamp)))
+        self.now_ns()
+            .saturating_sub(self.duration_ns(self.latest.stamp.saturating_sub(stamp)))
     }
 
     #[inline(always)]

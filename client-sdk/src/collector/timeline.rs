@@ -78,7 +78,11 @@ impl Timeline {
             lane.samples.sort_by_key(|sample| sample.time_ns);
             snapshot.lanes.push(Lane {
                 id: id.into(),
-                name: if lane.name == 0 { name_of(id) } else { lane.name },
+                name: if lane.name == 0 {
+                    name_of(id)
+                } else {
+                    lane.name
+                },
                 track: false,
                 zones: zones::columns(&lane.zones),
                 open_zones: zones::columns(&lane.open_zones),
@@ -97,9 +101,16 @@ impl Timeline {
                 ..Lane::default()
             });
         }
-        let counters = std::mem::take(&mut self.counters).into_iter().filter(|(_, value)| value.is_finite());
+        let counters = std::mem::take(&mut self.counters)
+            .into_iter()
+            .filter(|(_, value)| value.is_finite());
         snapshot.counters = counters
-            .map(|((frame, name, gauge), value)| CounterValue { name, gauge, frame, value })
+            .map(|((frame, name, gauge), value)| CounterValue {
+                name,
+                gauge,
+                frame,
+                value,
+            })
             .collect();
         snapshot.samples_dropped = std::mem::take(&mut self.samples_dropped);
         snapshot.samples_restarted = std::mem::take(&mut self.samples_restarted);
@@ -110,7 +121,10 @@ fn sample_columns(samples: &[Sample]) -> Option<Samples> {
     (!samples.is_empty()).then(|| Samples {
         stack: samples.iter().map(|sample| sample.stack).collect(),
         time_ns_delta: to_deltas(samples.iter().map(|sample| sample.time_ns as i64)),
-        processor: samples.iter().map(|sample| sample.processor.map_or(0, |number| number + 1)).collect(),
+        processor: samples
+            .iter()
+            .map(|sample| sample.processor.map_or(0, |number| number + 1))
+            .collect(),
         extra_periods: sparse(samples.iter().map(|sample| u64::from(sample.periods) - 1)),
     })
 }

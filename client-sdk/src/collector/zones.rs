@@ -24,13 +24,23 @@ pub(super) struct Zone {
 
 impl Zone {
     pub fn span(descriptor: u32, start_ns: u64, end_ns: u64) -> Self {
-        Self { descriptor, start_ns: start_ns.min(end_ns), end_ns, ..Self::default() }
+        Self {
+            descriptor,
+            start_ns: start_ns.min(end_ns),
+            end_ns,
+            ..Self::default()
+        }
     }
 
     #[inline(always)]
     fn closed(self, end_ns: u64, heap: &ThreadHeap) -> Self {
         let allocated_bytes = heap.allocated_bytes.wrapping_sub(self.allocated_bytes);
-        Self { end_ns, allocations: heap.allocations - self.allocations, allocated_bytes, ..self }
+        Self {
+            end_ns,
+            allocations: heap.allocations - self.allocations,
+            allocated_bytes,
+            ..self
+        }
     }
 }
 
@@ -74,8 +84,14 @@ impl ThreadZones {
     pub fn open_at(&self, time_ns: u64, heap: &ThreadHeap) -> Vec<Zone> {
         let end_ns = time_ns.max(self.latest_ns);
         let so_far = |(depth, zone): (usize, &Zone)| {
-            let child_ns = self.open.get(depth + 1).map_or(0, |child| end_ns - child.start_ns);
-            Zone { children_ns: zone.children_ns + child_ns, ..zone.closed(end_ns, heap) }
+            let child_ns = self
+                .open
+                .get(depth + 1)
+                .map_or(0, |child| end_ns - child.start_ns);
+            Zone {
+                children_ns: zone.children_ns + child_ns,
+                ..zone.closed(end_ns, heap)
+            }
         };
         self.open.iter().enumerate().map(so_far).collect()
     }
@@ -103,8 +119,12 @@ impl TrackRows {
             span.end_ns = span.end_ns.max(span.start_ns);
             (span.depth, self.0[depth]) = (depth as u32, span.end_ns);
             latest_at_depth[depth] = Some(index);
-            let Zone { start_ns, end_ns, .. } = *span;
-            if let Some(above) = depth.checked_sub(1).and_then(|above| latest_at_depth[above])
+            let Zone {
+                start_ns, end_ns, ..
+            } = *span;
+            if let Some(above) = depth
+                .checked_sub(1)
+                .and_then(|above| latest_at_depth[above])
                 && spans[above].end_ns >= end_ns
             {
                 spans[above].children_ns += end_ns - start_ns;
@@ -118,7 +138,10 @@ pub(super) fn columns(zones: &[Zone]) -> Option<v1::Zones> {
     (!zones.is_empty()).then(|| v1::Zones {
         zone: zones.iter().map(|zone| zone.descriptor).collect(),
         start_ns_delta: to_deltas(zones.iter().map(|zone| zone.start_ns as i64)),
-        duration_ns: zones.iter().map(|zone| zone.end_ns - zone.start_ns).collect(),
+        duration_ns: zones
+            .iter()
+            .map(|zone| zone.end_ns - zone.start_ns)
+            .collect(),
         depth: sparse(zones.iter().map(|zone| zone.depth)),
         children_ns: sparse(zones.iter().map(|zone| zone.children_ns)),
         allocations: sparse(zones.iter().map(|zone| zone.allocations)),

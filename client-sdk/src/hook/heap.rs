@@ -31,7 +31,11 @@ pub(crate) enum Mode {
 impl Mode {
     /// 0 unless the heap is sampled.
     pub fn sample_bytes(self) -> u64 {
-        if let Self::Sampled(bytes) = self { bytes } else { 0 }
+        if let Self::Sampled(bytes) = self {
+            bytes
+        } else {
+            0
+        }
     }
 }
 
@@ -124,10 +128,22 @@ pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
         // Stamping first lets the fence go by before the unwinder's loads are under way.
         let stamp = recorder.clock.ordered_stamp();
         let site = recorder.site(&origin, heapline_proto::HEAP_POOL);
-        recorder.ring.push(stamp, Event::Alloc { address, size, site });
+        recorder.ring.push(
+            stamp,
+            Event::Alloc {
+                address,
+                size,
+                site,
+            },
+        );
         recorder.allocations = recorder.allocations.wrapping_add(1);
         if recorder.allocations % TIMED_EVERY == 0 {
-            recorder.ring.push(stamp, Event::Cost { ticks: clock::stamp().saturating_sub(stamp) });
+            recorder.ring.push(
+                stamp,
+                Event::Cost {
+                    ticks: clock::stamp().saturating_sub(stamp),
+                },
+            );
         }
     });
 }
@@ -135,13 +151,23 @@ pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
 #[inline(never)]
 fn record_free(address: u64) {
     // The allocator is about to touch the block, and the clock is slow enough to hide the miss.
-    platform::prefetch_to_write(std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8));
-    with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), Event::Free { address }));
+    platform::prefetch_to_write(
+        std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8),
+    );
+    with_recorder(|recorder| {
+        recorder
+            .ring
+            .push(recorder.clock.ordered_stamp(), Event::Free { address })
+    });
 }
 
 #[inline(never)]
 fn record_parking(address: u64) {
-    with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), Event::Park { address }));
+    with_recorder(|recorder| {
+        recorder
+            .ring
+            .push(recorder.clock.ordered_stamp(), Event::Park { address })
+    });
 }
 
 /// `address` is 0 if the realloc failed. Unless the new block `is_recorded`, only the old one's end is.
@@ -149,9 +175,22 @@ fn record_parking(address: u64) {
 fn record_reallocation(address: u64, size: u64, is_recorded: bool, origin: Origin) {
     with_recorder(|recorder| {
         let stamp = recorder.clock.ordered_stamp();
-        let site = if is_recorded { recorder.site(&origin, heapline_proto::HEAP_POOL) } else { 0 };
-        recorder
-            .ring
-            .push(stamp, if address == 0 { Event::Restore } else { Event::Commit { address, size, site } });
+        let site = if is_recorded {
+            recorder.site(&origin, heapline_proto::HEAP_POOL)
+        } else {
+            0
+        };
+        recorder.ring.push(
+            stamp,
+            if address == 0 {
+                Event::Restore
+            } else {
+                Event::Commit {
+                    address,
+                    size,
+                    site,
+                }
+            },
+        );
     });
 }

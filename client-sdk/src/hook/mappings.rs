@@ -16,7 +16,10 @@ use crate::{
 };
 use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 
-static LIVE: Mutex<Live> = Mutex::new(Live { session: 0, by_start: BTreeMap::new() });
+static LIVE: Mutex<Live> = Mutex::new(Live {
+    session: 0,
+    by_start: BTreeMap::new(),
+});
 
 struct Live {
     session: u32,
@@ -52,14 +55,22 @@ fn change_from<T>(origin: Origin, change: impl FnOnce(&mut Mappings<'_>) -> T) -
             live.by_start.clear();
         }
         let pool = tables::name("mmap", Source::Code);
-        change(&mut Mappings { live: &mut live.by_start, recorder, pool, origin })
+        change(&mut Mappings {
+            live: &mut live.by_start,
+            recorder,
+            pool,
+            origin,
+        })
     })
 }
 
 impl Mappings<'_> {
     /// Whether the address is in a recorded mapping.
     pub fn contains(&self, address: u64) -> bool {
-        self.live.range(..=address).next_back().is_some_and(|(_, &(end, _))| address < end)
+        self.live
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(_, &(end, _))| address < end)
     }
 
     /// Records a mapping of pages that are in no other.
@@ -75,7 +86,10 @@ impl Mappings<'_> {
             && !pages.is_empty()
         {
             self.live.remove(&start);
-            self.push(Event::PoolFree { pool: self.pool, address: start });
+            self.push(Event::PoolFree {
+                pool: self.pool,
+                address: start,
+            });
             self.insert(start..pages.start, site, true);
             self.insert(pages.end..end, site, true);
         }
@@ -87,7 +101,9 @@ impl Mappings<'_> {
         }
         self.live.insert(pages.start, (pages.end, site));
         if is_realloc {
-            self.push(Event::PoolNextReplaces { address: pages.start });
+            self.push(Event::PoolNextReplaces {
+                address: pages.start,
+            });
         }
         self.push(Event::PoolAlloc {
             pool: self.pool,

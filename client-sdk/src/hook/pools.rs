@@ -12,7 +12,15 @@ pub(crate) fn allocated(pool: u32, address: u64, size: u64, prefix: Option<Event
         if let Some(prefix) = prefix {
             recorder.ring.push(stamp, prefix);
         }
-        recorder.ring.push(stamp, Event::PoolAlloc { pool, address, size, site });
+        recorder.ring.push(
+            stamp,
+            Event::PoolAlloc {
+                pool,
+                address,
+                size,
+                site,
+            },
+        );
     });
 }
 

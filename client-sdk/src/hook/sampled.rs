@@ -66,15 +66,22 @@ fn slot(address: u64) -> usize {
 
 #[inline(always)]
 fn summary_of(slot: usize) -> (&'static AtomicU64, u64) {
-    (&SUMMARY[slot / SLOTS_A_WORD], 1 << (slot / SLOTS_A_BIT % 64))
+    (
+        &SUMMARY[slot / SLOTS_A_WORD],
+        1 << (slot / SLOTS_A_BIT % 64),
+    )
 }
 
 fn set_count(slot: usize, count: u8) {
     FILTER[slot].store(count, Relaxed);
     let (word, bit) = summary_of(slot);
-    let is_used =
-        FILTER[slot - slot % SLOTS_A_BIT..][..SLOTS_A_BIT].iter().any(|count| count.load(Relaxed) != 0);
-    word.store(word.load(Relaxed) & !bit | if is_used { bit } else { 0 }, Relaxed);
+    let is_used = FILTER[slot - slot % SLOTS_A_BIT..][..SLOTS_A_BIT]
+        .iter()
+        .any(|count| count.load(Relaxed) != 0);
+    word.store(
+        word.load(Relaxed) & !bit | if is_used { bit } else { 0 },
+        Relaxed,
+    );
 }
 
 /// Whether a new block is to be recorded, in which case it must be [remembered](remember).
@@ -87,7 +94,13 @@ pub(super) fn chooses(size: u64) -> bool {
 #[inline(always)]
 pub(super) fn skips(size: u64) -> bool {
     // An empty block needs a chance too.
-    GAP.with(|gap| gap.near.get().checked_sub(size.max(1)).map(|near| gap.near.set(near)).is_some())
+    GAP.with(|gap| {
+        gap.near
+            .get()
+            .checked_sub(size.max(1))
+            .map(|near| gap.near.set(near))
+            .is_some()
+    })
 }
 
 impl Gap {

@@ -154,7 +154,14 @@ impl Recorder {
 
     fn introduce(&mut self) {
         let name = LOCAL.with(|local| local.name.get());
-        self.ring.push(clock::stamp(), Event::Thread { id: threads::id(), name, session: self.session });
+        self.ring.push(
+            clock::stamp(),
+            Event::Thread {
+                id: threads::id(),
+                name,
+                session: self.session,
+            },
+        );
     }
 
     /// The thread's name id. A thread's first event can come before the thread is named, so this waits for
@@ -170,7 +177,10 @@ impl Recorder {
     #[cold]
     fn look_up_name(&mut self) -> u32 {
         let _own = own_heap::scope();
-        let name = tables::name(threads::name(self.is_lent).as_deref().unwrap_or("unnamed"), Source::Thread);
+        let name = tables::name(
+            threads::name(self.is_lent).as_deref().unwrap_or("unnamed"),
+            Source::Thread,
+        );
         LOCAL.with(|local| local.name.set(name));
         self.introduce();
         name
@@ -183,7 +193,9 @@ impl Recorder {
             return 0;
         }
         let context = self.labels(pool).hash();
-        self.unwinder.recall(origin, context).unwrap_or_else(|| self.unwind_to_site(origin, pool))
+        self.unwinder
+            .recall(origin, context)
+            .unwrap_or_else(|| self.unwind_to_site(origin, pool))
     }
 
     #[inline(always)]
@@ -201,7 +213,9 @@ impl Recorder {
     #[inline(never)]
     fn unwind_to_site(&mut self, origin: &Origin, pool: u32) -> u32 {
         let (labels, trail) = (self.labels(pool), &mut self.trail);
-        self.unwinder.identify(origin, labels.hash(), |stack| tables::site(stack, labels, trail))
+        self.unwinder.identify(origin, labels.hash(), |stack| {
+            tables::site(stack, labels, trail)
+        })
     }
 
     #[inline(always)]
@@ -228,5 +242,9 @@ pub(crate) fn replace_tag(tag: u32) -> u32 {
 
 #[inline]
 pub(crate) fn change_ignoring(change: i32) {
-    LOCAL.with(|local| local.ignoring.update(|depth| depth.saturating_add_signed(change)));
+    LOCAL.with(|local| {
+        local
+            .ignoring
+            .update(|depth| depth.saturating_add_signed(change))
+    });
 }

@@ -29,7 +29,9 @@ pub(super) fn restart_frames() {
 pub(crate) fn end_frame() {
     with_recorder(|recorder| {
         FRAME.fetch_add(1, Relaxed);
-        recorder.ring.push(recorder.clock.ordered_stamp(), Event::Frame);
+        recorder
+            .ring
+            .push(recorder.clock.ordered_stamp(), Event::Frame);
     });
 }
 
@@ -43,7 +45,9 @@ pub(crate) fn begin_zone(zone: u32, token: Option<u64>) -> u64 {
         recorder.last_token += 1;
         let token = token.unwrap_or(recorder.last_token);
         recorder.open_zones.push(OpenZone { token, zone });
-        recorder.ring.push(clock::stamp(), Event::ZoneBegin { zone });
+        recorder
+            .ring
+            .push(clock::stamp(), Event::ZoneBegin { zone });
         token
     });
     began.unwrap_or(0)
@@ -59,7 +63,11 @@ fn make_room(recorder: &mut Recorder) -> bool {
 /// with this one, so that nesting stays right.
 pub(crate) fn end_zone(token: u64) {
     with_recorder(|recorder| {
-        if let Some(depth) = recorder.open_zones.iter().rposition(|open| open.token == token) {
+        if let Some(depth) = recorder
+            .open_zones
+            .iter()
+            .rposition(|open| open.token == token)
+        {
             recorder.close_zones_from(depth);
         }
     });
@@ -67,13 +75,20 @@ pub(crate) fn end_zone(token: u64) {
 
 pub(crate) fn count(name: u32, value: f64) {
     let frame = FRAME.load(Relaxed);
-    with_recorder(|recorder| recorder.ring.push(clock::stamp(), Event::Counter { name, frame, value }));
+    with_recorder(|recorder| {
+        recorder
+            .ring
+            .push(clock::stamp(), Event::Counter { name, frame, value })
+    });
 }
 
 pub(crate) fn gauge(name: u32, value: f64) {
     let frame = FRAME.load(Relaxed);
     with_recorder(|recorder| {
-        recorder.ring.push(recorder.clock.ordered_stamp(), Event::Gauge { name, frame, value })
+        recorder.ring.push(
+            recorder.clock.ordered_stamp(),
+            Event::Gauge { name, frame, value },
+        )
     });
 }
 
@@ -86,11 +101,21 @@ pub(crate) fn mark(text: &str) {
             bytes[..piece.len()].copy_from_slice(piece);
             recorder.ring.push(stamp, Event::Text { bytes });
         }
-        recorder.ring.push(stamp, Event::Mark { length: text.len() as u32 });
+        recorder.ring.push(
+            stamp,
+            Event::Mark {
+                length: text.len() as u32,
+            },
+        );
     });
 }
 
 pub(crate) fn span(track: u32, zone: u32, start: Instant, end: Instant) {
-    let event = Event::Span { track, zone, start_ns: clock::ns_at(start), end_ns: clock::ns_at(end) };
+    let event = Event::Span {
+        track,
+        zone,
+        start_ns: clock::ns_at(start),
+        end_ns: clock::ns_at(end),
+    };
     with_recorder(|recorder| recorder.ring.push(clock::stamp(), event));
 }

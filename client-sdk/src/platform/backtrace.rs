@@ -28,7 +28,10 @@ impl Backtracer {
             if self.frames.len() == MAX_DEPTH {
                 root = StackRoot::TooDeep;
             } else if !frame.ip().is_null() {
-                self.frames.push(Frame { code: modules::code_at(frame.ip().addr() as u64), hash: 0 });
+                self.frames.push(Frame {
+                    code: modules::code_at(frame.ip().addr() as u64),
+                    hash: 0,
+                });
             }
             root == StackRoot::Whole
         };

@@ -27,7 +27,18 @@ pub(crate) struct SamplerNotes {
 /// What the sampler hands over. Times are those of [`crate::clock::now_ns`].
 #[cfg_attr(not(tuned), allow(dead_code))]
 pub(crate) enum Sampled<'a> {
-    Stack { thread: u32, time_ns: u64, processor: Option<u32>, periods: u32, stack: Stack<'a> },
-    OffCpu { thread: u32, start_ns: u64, length: Duration, preempted: bool },
+    Stack {
+        thread: u32,
+        time_ns: u64,
+        processor: Option<u32>,
+        periods: u32,
+        stack: Stack<'a>,
+    },
+    OffCpu {
+        thread: u32,
+        start_ns: u64,
+        length: Duration,
+        preempted: bool,
+    },
     Dropped(u64),
 }

@@ -44,7 +44,12 @@ impl Unwinder {
         None
     }
 
-    pub fn identify(&mut self, origin: &Origin, _context: u64, id_of: impl FnOnce(Stack<'_>) -> u32) -> u32 {
+    pub fn identify(
+        &mut self,
+        origin: &Origin,
+        _context: u64,
+        id_of: impl FnOnce(Stack<'_>) -> u32,
+    ) -> u32 {
         id_of(self.0.capture(origin.0))
     }
 }
@@ -102,11 +107,13 @@ pub(crate) mod threads {
 
     pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let (started, wait) = std::sync::mpsc::channel();
-        std::thread::Builder::new().name(name.into()).spawn(move || {
-            let _own = crate::own_heap::scope();
-            let _ = started.send(());
-            work();
-        })?;
+        std::thread::Builder::new()
+            .name(name.into())
+            .spawn(move || {
+                let _own = crate::own_heap::scope();
+                let _ = started.send(());
+                work();
+            })?;
         // What the runtime allocates for the thread must be over before recording begins.
         wait.recv().map_err(io::Error::other)
     }

@@ -48,7 +48,12 @@ pub(crate) fn in_forked_child(callback: extern "C" fn()) {
 pub(crate) fn resident_bytes() -> Option<u64> {
     let mut text = [0; 128];
     let length = File::open("/proc/self/statm").ok()?.read(&mut text).ok()?;
-    let pages: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    let pages: u64 = str::from_utf8(&text[..length])
+        .ok()?
+        .split(' ')
+        .nth(1)?
+        .parse()
+        .ok()?;
     Some(pages * page_size()?)
 }
 
@@ -66,7 +71,12 @@ pub(crate) fn host_name() -> Option<String> {
         let mut name = [0u8; 256];
         // SAFETY: the length is that of the buffer.
         unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-        Some(std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+        Some(
+            std::ffi::CStr::from_bytes_until_nul(&name)
+                .ok()?
+                .to_string_lossy()
+                .into_owned(),
+        )
     }
     #[cfg(not(unix))]
     std::env::var("COMPUTERNAME").ok()

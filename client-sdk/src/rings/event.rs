@@ -111,10 +111,18 @@ impl Event {
     #[inline(always)]
     pub fn pack(self) -> Packed {
         let (kind, small, large, a, b): (u8, u32, u32, u64, u64) = match self {
-            Self::Alloc { address, size, site } => (0, site, 0, address, size),
+            Self::Alloc {
+                address,
+                size,
+                site,
+            } => (0, site, 0, address, size),
             Self::Free { address } => (1, 0, 0, address, 0),
             Self::Park { address } => (2, 0, 0, address, 0),
-            Self::Commit { address, size, site } => (3, site, 0, address, size),
+            Self::Commit {
+                address,
+                size,
+                site,
+            } => (3, site, 0, address, size),
             Self::Restore => (4, 0, 0, 0, 0),
             Self::Thread { id, name, session } => (5, 0, id, name.into(), session.into()),
             Self::Cost { ticks } => (6, 0, 0, 0, ticks),
@@ -128,47 +136,107 @@ impl Event {
                 (12, 0, 0, both as u64, (both >> 64) as u64)
             }
             Self::Mark { length } => (13, 0, length, 0, 0),
-            Self::Span { track, zone, start_ns, end_ns } => (14, track, zone, start_ns, end_ns),
+            Self::Span {
+                track,
+                zone,
+                start_ns,
+                end_ns,
+            } => (14, track, zone, start_ns, end_ns),
             Self::PoolNextType { type_name } => (15, 0, type_name, 0, 0),
             Self::PoolNextReplaces { address } => (16, 0, 0, address, 0),
-            Self::PoolAlloc { pool, address, size, site } => (17, site, pool, address, size),
-            Self::PoolSetType { pool, address, type_name } => (18, 0, pool, address, type_name.into()),
+            Self::PoolAlloc {
+                pool,
+                address,
+                size,
+                site,
+            } => (17, site, pool, address, size),
+            Self::PoolSetType {
+                pool,
+                address,
+                type_name,
+            } => (18, 0, pool, address, type_name.into()),
             Self::PoolFree { pool, address } => (19, 0, pool, address, 0),
             Self::PoolReset { pool } => (20, 0, pool, 0, 0),
             Self::PoolBeginMarking { pool } => (21, 0, pool, 0, 0),
             Self::PoolMark { pool, address } => (22, 0, pool, address, 0),
             Self::PoolSweep { pool } => (23, 0, pool, 0, 0),
         };
-        [u64::from(kind) | u64::from(small) << 8 | u64::from(large) << 32, a, b]
+        [
+            u64::from(kind) | u64::from(small) << 8 | u64::from(large) << 32,
+            a,
+            b,
+        ]
     }
 
     #[inline(always)]
     pub fn unpack([head, a, b]: Packed) -> Self {
         let (small, large) = (Self::small_id(head), (head >> 32) as u32);
         match head as u8 {
-            0 => Self::Alloc { address: a, size: b, site: small },
+            0 => Self::Alloc {
+                address: a,
+                size: b,
+                site: small,
+            },
             1 => Self::Free { address: a },
             2 => Self::Park { address: a },
-            3 => Self::Commit { address: a, size: b, site: small },
+            3 => Self::Commit {
+                address: a,
+                size: b,
+                site: small,
+            },
             4 => Self::Restore,
-            5 => Self::Thread { id: large, name: a as u32, session: b as u32 },
+            5 => Self::Thread {
+                id: large,
+                name: a as u32,
+                session: b as u32,
+            },
             6 => Self::Cost { ticks: b },
             7 => Self::Frame,
             8 => Self::ZoneBegin { zone: large },
             9 => Self::ZoneEnd,
-            10 => Self::Counter { name: large, frame: a, value: f64::from_bits(b) },
-            11 => Self::Gauge { name: large, frame: a, value: f64::from_bits(b) },
-            12 => Self::Text { bytes: (u128::from(a) | u128::from(b) << 64).to_le_bytes() },
+            10 => Self::Counter {
+                name: large,
+                frame: a,
+                value: f64::from_bits(b),
+            },
+            11 => Self::Gauge {
+                name: large,
+                frame: a,
+                value: f64::from_bits(b),
+            },
+            12 => Self::Text {
+                bytes: (u128::from(a) | u128::from(b) << 64).to_le_bytes(),
+            },
             13 => Self::Mark { length: large },
-            14 => Self::Span { track: small, zone: large, start_ns: a, end_ns: b },
+            14 => Self::Span {
+                track: small,
+                zone: large,
+                start_ns: a,
+                end_ns: b,
+            },
             15 => Self::PoolNextType { type_name: large },
             16 => Self::PoolNextReplaces { address: a },
-            17 => Self::PoolAlloc { pool: large, address: a, size: b, site: small },
-            18 => Self::PoolSetType { pool: large, address: a, type_name: b as u32 },
-            19 => Self::PoolFree { pool: large, address: a },
+            17 => Self::PoolAlloc {
+                pool: large,
+                address: a,
+                size: b,
+                site: small,
+            },
+            18 => Self::PoolSetType {
+                pool: large,
+                address: a,
+                type_name: b as u32,
+            },
+            19 => Self::PoolFree {
+                pool: large,
+                address: a,
+            },
             20 => Self::PoolReset { pool: large },
             21 => Self::PoolBeginMarking { pool: large },
-            22 => Self::PoolMark { pool: large, address: a },
+            22 => Self::PoolMark {
+                pool: large,
+                address: a,
+            },
             _ => Self::PoolSweep { pool: large },
         }
     }
@@ -177,7 +245,11 @@ impl Event {
     #[inline(always)]
     pub fn unpack_common([head, a, b]: Packed) -> Option<Self> {
         match head as u8 {
-            0 => Some(Self::Alloc { address: a, size: b, site: Self::small_id(head) }),
+            0 => Some(Self::Alloc {
+                address: a,
+                size: b,
+                site: Self::small_id(head),
+            }),
             1 => Some(Self::Free { address: a }),
             _ => None,
         }

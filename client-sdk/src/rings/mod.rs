@@ -39,7 +39,11 @@ struct Slot([AtomicU64; 4]);
 impl Slot {
     #[inline(always)]
     fn words(&self) -> Packed {
-        [self.0[1].load(Relaxed), self.0[2].load(Relaxed), self.0[3].load(Relaxed)]
+        [
+            self.0[1].load(Relaxed),
+            self.0[2].load(Relaxed),
+            self.0[3].load(Relaxed),
+        ]
     }
 }
 
@@ -84,21 +88,39 @@ impl Rings {
             waiters: 0,
             waited: Duration::ZERO,
         };
-        Self { state: Mutex::new(state), chunk_returned: Condvar::new(), collector_wanted: Condvar::new() }
+        Self {
+            state: Mutex::new(state),
+            chunk_returned: Condvar::new(),
+            collector_wanted: Condvar::new(),
+        }
     }
 
     /// Rings are never freed: when its thread ends, another writes on.
     pub fn add(&'static self) -> Writer {
-        let ring = Box::leak(Box::new(Ring { published: AtomicU64::new(0), chunks: Mutex::default() }));
+        let ring = Box::leak(Box::new(Ring {
+            published: AtomicU64::new(0),
+            chunks: Mutex::default(),
+        }));
         lock(&self.state).rings.push(ring);
-        Writer { rings: self, ring, written: 0, room: &[] }
+        Writer {
+            rings: self,
+            ring,
+            written: 0,
+            room: &[],
+        }
     }
 
     /// Adds a reader for each ring beyond those that `readers` has.
     pub fn adopt_new(&'static self, readers: &mut Vec<Reader>) {
         let state = lock(&self.state);
         let new = state.rings.iter().skip(readers.len());
-        readers.extend(new.map(|ring| Reader { rings: self, ring, read: 0, chunk: None, unread: &[] }));
+        readers.extend(new.map(|ring| Reader {
+            rings: self,
+            ring,
+            read: 0,
+            chunk: None,
+            unread: &[],
+        }));
     }
 
     /// While nobody collects, a writer that would have to wait drops its event.
@@ -131,8 +153,10 @@ impl Rings {
         let mut state = lock(&self.state);
         state.taken_since_wake += 1;
         loop {
-            let is_spent = state.spare.is_empty() && state.chunks_made >= SHARED_CHUNKS + state.rings.len();
-            let wake = (is_spent || state.taken_since_wake >= WAKE_AFTER_CHUNKS) && !state.wake_requested;
+            let is_spent =
+                state.spare.is_empty() && state.chunks_made >= SHARED_CHUNKS + state.rings.len();
+            let wake =
+                (is_spent || state.taken_since_wake >= WAKE_AFTER_CHUNKS) && !state.wake_requested;
             state.wake_requested |= wake;
             if wake {
                 self.collector_wanted.notify_one();
@@ -182,7 +206,9 @@ impl Writer {
         if self.room.is_empty() {
             self.begin_chunk();
         }
-        let Some((slot, rest)) = self.room.split_first() else { return };
+        let Some((slot, rest)) = self.room.split_first() else {
+            return;
+        };
         let [head, a, b] = event.pack();
         for (word, value) in slot.0.iter().zip([stamp, head, a, b]) {
             word.store(value, Relaxed);
@@ -231,7 +257,9 @@ impl Reader {
             self.chunk = lock(&self.ring.chunks).pop_front();
             self.unread = self.chunk.map_or(&[], |chunk| chunk);
         }
-        self.unread.first().map_or(0, |slot| slot.0[0].load(Relaxed))
+        self.unread
+            .first()
+            .map_or(0, |slot| slot.0[0].load(Relaxed))
     }
 
     /// The stamp of the last of the first `published` events, unless it has been read.
@@ -239,7 +267,9 @@ impl Reader {
         let ahead = published.checked_sub(self.read + 1)? as usize;
         let slot = match ahead.checked_sub(self.unread.len()) {
             None => &self.unread[ahead],
-            Some(beyond) => &lock(&self.ring.chunks).get(beyond / CHUNK_SLOTS)?[beyond % CHUNK_SLOTS],
+            Some(beyond) => {
+                &lock(&self.ring.chunks).get(beyond / CHUNK_SLOTS)?[beyond % CHUNK_SLOTS]
+            }
         };
         Some(slot.0[0].load(Relaxed))
     }
@@ -247,7 +277,12 @@ impl Reader {
     /// Takes events into `places` until one is stamped after `last_stamp` or the chunk ends, and returns how many.
     /// As many as there are places must have been published, and [`Self::next_stamp`] must have been asked.
     #[inline(always)]
-    pub fn take<T>(&mut self, places: &mut [T], last_stamp: u64, make: impl Fn(u64, Packed) -> T) -> usize {
+    pub fn take<T>(
+        &mut self,
+        places: &mut [T],
+        last_stamp: u64,
+        make: impl Fn(u64, Packed) -> T,
+    ) -> usize {
         let mut taken = 0;
         for (place, slot) in places.iter_mut().zip(self.unread) {
             let stamp = slot.0[0].load(Relaxed);

@@ -10,7 +10,15 @@ use std::{
 };
 
 pub(super) fn describe(settings: &Settings) -> RunInfo {
-    let program = || Some(env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned());
+    let program = || {
+        Some(
+            env::current_exe()
+                .ok()?
+                .file_stem()?
+                .to_string_lossy()
+                .into_owned(),
+        )
+    };
     let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let missing = match settings.heap {
         Mode::Exact => vec![],
@@ -19,11 +27,22 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         Mode::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
     };
     // A program may well take the token as an argument.
-    let shown = |argument: String| settings.tokens.iter().fold(argument, |text, token| token.hide_in(&text));
+    let shown = |argument: String| {
+        settings
+            .tokens
+            .iter()
+            .fold(argument, |text, token| token.hide_in(&text))
+    };
     RunInfo {
         id: new_id(),
-        app: settings.app.clone().or_else(program).unwrap_or_else(|| "unnamed".into()),
-        command: env::args_os().map(|argument| shown(argument.to_string_lossy().into_owned())).collect(),
+        app: settings
+            .app
+            .clone()
+            .or_else(program)
+            .unwrap_or_else(|| "unnamed".into()),
+        command: env::args_os()
+            .map(|argument| shown(argument.to_string_lossy().into_owned()))
+            .collect(),
         host: process::host_name().unwrap_or_default(),
         process_id: std::process::id(),
         start_unix_ns: since_1970.as_nanos() as u64,
@@ -42,6 +61,10 @@ pub(super) fn new_id() -> Vec<u8> {
     let random = RandomState::new();
     [0u8, 1]
         .into_iter()
-        .flat_map(|half| random.hash_one((half, std::process::id(), SystemTime::now())).to_le_bytes())
+        .flat_map(|half| {
+            random
+                .hash_one((half, std::process::id(), SystemTime::now()))
+                .to_le_bytes()
+        })
         .collect()
 }

@@ -33,7 +33,9 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 /// Whether this call began a run.
 pub(crate) fn start(choices: &Choices) -> bool {
     if process::is_forked_child() {
-        warn("a process forked from a profiled one is not profiled; start the profiler after forking");
+        warn(
+            "a process forked from a profiled one is not profiled; start the profiler after forking",
+        );
         return false;
     }
     let _own = own_heap::scope();

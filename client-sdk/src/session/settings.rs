@@ -69,22 +69,45 @@ impl Settings {
         const URL: &str = Endpoint::EXPECTED;
         let hz_range = format!("a number from 0 to {MAX_HZ}");
         let file = path("HEAPLINE_FILE", choices.file.as_ref());
-        let token = text("HEAPLINE_TOKEN").map(|token| Token::new(&token)).or_else(|| choices.token.clone());
+        let token = text("HEAPLINE_TOKEN")
+            .map(|token| Token::new(&token))
+            .or_else(|| choices.token.clone());
         let ca_file = path("HEAPLINE_CA_FILE", choices.ca_file.as_ref());
         let mut labels = choices.labels.clone();
-        labels.extend(variable("HEAPLINE_LABELS", "NAME=VALUE,NAME=VALUE", parse_labels).unwrap_or_default());
+        labels.extend(
+            variable("HEAPLINE_LABELS", "NAME=VALUE,NAME=VALUE", parse_labels).unwrap_or_default(),
+        );
         let endpoint = variable("HEAPLINE_URL", URL, Endpoint::parse)
             .or_else(|| check("Builder::url", choices.url.as_ref()?, URL, Endpoint::parse))
             // A server would empty the stash, and leave the file without its frames.
             .or_else(|| Endpoint::parse(DEFAULT_URL).filter(|_| file.is_none()));
         let parse_hz = |text: &str| text.parse().ok().filter(|&hz| hz <= MAX_HZ);
-        let cpu_hz = variable("HEAPLINE_CPU_HZ", &hz_range, parse_hz)
-            .or_else(|| check("Builder::cpu_hz", &choices.cpu_hz?.to_string(), &hz_range, parse_hz));
-        let stash_bytes = variable("HEAPLINE_STASH_BYTES", "a number of bytes", |text| text.parse().ok());
-        let heap = variable("HEAPLINE_HEAP", "exact, sampled, sampled:BYTES or off", parse_heap_mode);
-        let heap =
-            if choices.blind_to_heap { Mode::Off } else { heap.or(choices.heap).unwrap_or(Mode::Exact) };
-        let default_hz = if matches!(heap, Mode::Sampled(_)) { SAMPLED_HEAP_HZ } else { DEFAULT_HZ };
+        let cpu_hz = variable("HEAPLINE_CPU_HZ", &hz_range, parse_hz).or_else(|| {
+            check(
+                "Builder::cpu_hz",
+                &choices.cpu_hz?.to_string(),
+                &hz_range,
+                parse_hz,
+            )
+        });
+        let stash_bytes = variable("HEAPLINE_STASH_BYTES", "a number of bytes", |text| {
+            text.parse().ok()
+        });
+        let heap = variable(
+            "HEAPLINE_HEAP",
+            "exact, sampled, sampled:BYTES or off",
+            parse_heap_mode,
+        );
+        let heap = if choices.blind_to_heap {
+            Mode::Off
+        } else {
+            heap.or(choices.heap).unwrap_or(Mode::Exact)
+        };
+        let default_hz = if matches!(heap, Mode::Sampled(_)) {
+            SAMPLED_HEAP_HZ
+        } else {
+            DEFAULT_HZ
+        };
         Self {
             app: text("HEAPLINE_APP").or_else(|| choices.app.clone()),
             app_version: text("HEAPLINE_APP_VERSION").or_else(|| choices.app_version.clone()),
@@ -93,10 +116,14 @@ impl Settings {
             tokens: token.into_iter().chain(choices.token.clone()).collect(),
             file,
             heap,
-            zones: either("HEAPLINE_ZONES", "on", "off").or(choices.zones).unwrap_or(true),
+            zones: either("HEAPLINE_ZONES", "on", "off")
+                .or(choices.zones)
+                .unwrap_or(true),
             cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(default_hz),
             sampler_on: cpu_hz != Some(0),
-            stash_bytes: stash_bytes.or(choices.stash_bytes).unwrap_or(DEFAULT_STASH_BYTES),
+            stash_bytes: stash_bytes
+                .or(choices.stash_bytes)
+                .unwrap_or(DEFAULT_STASH_BYTES),
             portable: either("HEAPLINE_PLATFORM", "portable", "tuned").unwrap_or(false),
             preloaded: choices.preloaded,
         }
@@ -110,17 +137,24 @@ fn parse_heap_mode(text: &str) -> Option<Mode> {
         "sampled" => Some(Mode::Sampled(DEFAULT_SAMPLE_BYTES)),
         other => {
             let bytes = other.strip_prefix("sampled:")?.parse().ok()?;
-            (1..=MAX_SAMPLE_BYTES).contains(&bytes).then_some(Mode::Sampled(bytes))
+            (1..=MAX_SAMPLE_BYTES)
+                .contains(&bytes)
+                .then_some(Mode::Sampled(bytes))
         }
     }
 }
 
 fn parse_labels(text: &str) -> Option<Vec<(String, String)>> {
     let parse = |label: &str| {
-        let (name, value) = label.split_once('=').filter(|(name, _)| !name.trim().is_empty())?;
+        let (name, value) = label
+            .split_once('=')
+            .filter(|(name, _)| !name.trim().is_empty())?;
         Some((name.trim().to_owned(), value.trim().to_owned()))
     };
-    text.split(',').filter(|label| !label.trim().is_empty()).map(parse).collect()
+    text.split(',')
+        .filter(|label| !label.trim().is_empty())
+        .map(parse)
+        .collect()
 }
 
 fn text(name: &str) -> Option<String> {
@@ -129,7 +163,10 @@ fn text(name: &str) -> Option<String> {
 
 /// Absolute, because the program may change its directory before the file is used.
 fn path(name: &str, chosen: Option<&PathBuf>) -> Option<PathBuf> {
-    let path = env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from).or(chosen.cloned())?;
+    let path = env::var_os(name)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
+        .or(chosen.cloned())?;
     Some(std::path::absolute(&path).unwrap_or(path))
 }
 
@@ -140,15 +177,26 @@ fn variable<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>
 
 /// True for `yes`, false for `no`.
 fn either(name: &str, yes: &str, no: &str) -> Option<bool> {
-    let parse =
-        |text: &str| [no, yes].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1);
+    let parse = |text: &str| {
+        [no, yes]
+            .iter()
+            .position(|word| word.eq_ignore_ascii_case(text))
+            .map(|at| at == 1)
+    };
     variable(name, &format!("{yes} or {no}"), parse)
 }
 
-fn check<T>(name: &str, value: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+fn check<T>(
+    name: &str,
+    value: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Option<T> {
     let parsed = parse(value);
     if parsed.is_none() {
-        warn(format_args!("ignoring {name}={value:?}: expected {expected}"));
+        warn(format_args!(
+            "ignoring {name}={value:?}: expected {expected}"
+        ));
     }
     parsed
 }

@@ -74,8 +74,14 @@ impl Workers {
                 |workers| workers.sampler.run(),
                 |workers| workers.sampler.finish(),
             )?;
-            let Some(endpoint) = settings.endpoint.clone() else { return Ok(()) };
-            workers.spawn("heapline-write", |workers| workers.write(endpoint), Self::writer_ended)
+            let Some(endpoint) = settings.endpoint.clone() else {
+                return Ok(());
+            };
+            workers.spawn(
+                "heapline-write",
+                |workers| workers.write(endpoint),
+                Self::writer_ended,
+            )
         })();
         if spawned.is_err() {
             workers.abandon();
@@ -92,7 +98,9 @@ impl Workers {
         let workers = self.clone();
         threads::spawn(name, move || {
             if catch_unwind(AssertUnwindSafe(|| work(&workers))).is_err() {
-                warn(format_args!("the thread {name} failed; the program goes on without it"));
+                warn(format_args!(
+                    "the thread {name} failed; the program goes on without it"
+                ));
             }
             ended(&workers);
         })
@@ -101,8 +109,14 @@ impl Workers {
     fn collect(&self, session: u32, start: Reading, file: Option<PathBuf>) {
         let mut merge = lock(&MERGE);
         let merge = merge.get_or_insert_with(|| Merge::new(&RINGS));
-        let mut collector =
-            Collector::new(&RINGS, merge, session, start, self.stash.clone(), self.sampler.clone());
+        let mut collector = Collector::new(
+            &RINGS,
+            merge,
+            session,
+            start,
+            self.stash.clone(),
+            self.sampler.clone(),
+        );
         collector.expect_heap_samples(self.run.heap_sample_bytes);
         loop {
             collector.nap();
@@ -136,8 +150,13 @@ impl Workers {
 
     /// Each dump is a run of its own, so that several can be opened side by side.
     fn dump(&self, collector: &Collector<'_>, path: &Path) -> io::Result<()> {
-        let run = RunInfo { id: identity::new_id(), ..self.run.clone() };
-        DumpFile::create(path, run, &self.sampler, &|| self.progressed(), |file| collector.dump(file))
+        let run = RunInfo {
+            id: identity::new_id(),
+            ..self.run.clone()
+        };
+        DumpFile::create(path, run, &self.sampler, &|| self.progressed(), |file| {
+            collector.dump(file)
+        })
     }
 
     fn collector_ended(&self) {
@@ -155,8 +174,18 @@ impl Workers {
 
     fn write(&self, endpoint: Endpoint) {
         let (run, stash, sampler) = (self.run.clone(), self.stash.clone(), self.sampler.clone());
-        let writer = Writer { endpoint, run, stash, sampler, progressed: || self.progressed() };
-        match tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build() {
+        let writer = Writer {
+            endpoint,
+            run,
+            stash,
+            sampler,
+            progressed: || self.progressed(),
+        };
+        match tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .enable_time()
+            .build()
+        {
             Ok(runtime) => runtime.block_on(async {
                 tokio::select! {
                     () = writer.run() => {}
@@ -188,7 +217,10 @@ impl Workers {
         while state.is_collecting && state.dump_result.is_none() {
             state = wait(&self.changed, state, PATIENCE);
         }
-        state.dump_result.take().unwrap_or_else(|| Err(io::Error::other("the profiler has stopped")))
+        state
+            .dump_result
+            .take()
+            .unwrap_or_else(|| Err(io::Error::other("the profiler has stopped")))
     }
 
     /// Flushes, for as long as that makes progress.

@@ -38,7 +38,11 @@ pub(super) enum Lost {
 
 impl Lost {
     fn by_server(reason: &str) -> Self {
-        let printable: String = reason.chars().filter(|letter| !letter.is_control()).take(300).collect();
+        let printable: String = reason
+            .chars()
+            .filter(|letter| !letter.is_control())
+            .take(300)
+            .collect();
         Self::Refused(format!("the server refused it: {printable}"))
     }
 }
@@ -69,21 +73,34 @@ impl Connection {
     pub async fn open(endpoint: &Endpoint) -> Result<Self, Lost> {
         let request = endpoint.request().map_err(Lost::Refused)?;
         // Blocking is fine on our own thread, whereas tokio would start one that is not marked as ours.
-        let addresses: Vec<_> =
-            (endpoint.host(), endpoint.port()).to_socket_addrs().map_err(Error::Io)?.collect();
+        let addresses: Vec<_> = (endpoint.host(), endpoint.port())
+            .to_socket_addrs()
+            .map_err(Error::Io)?
+            .collect();
         let connect = async {
-            let socket = TcpStream::connect(addresses.as_slice()).await.map_err(Error::Io)?;
+            let socket = TcpStream::connect(addresses.as_slice())
+                .await
+                .map_err(Error::Io)?;
             socket.set_nodelay(true).map_err(Error::Io)?;
             let transport: Box<dyn Transport> = match socket {
                 #[cfg(feature = "tls")]
-                socket if endpoint.is_tls() => Box::new(super::tls::connect(endpoint, socket).await?),
+                socket if endpoint.is_tls() => {
+                    Box::new(super::tls::connect(endpoint, socket).await?)
+                }
                 socket => Box::new(socket),
             };
-            let config =
-                WebSocketConfig::default().read_buffer_size(4096).max_message_size(Some(MAX_COMMAND_BYTES));
-            Ok(Self(tokio_tungstenite::client_async_with_config(request, transport, Some(config)).await?.0))
+            let config = WebSocketConfig::default()
+                .read_buffer_size(4096)
+                .max_message_size(Some(MAX_COMMAND_BYTES));
+            Ok(Self(
+                tokio_tungstenite::client_async_with_config(request, transport, Some(config))
+                    .await?
+                    .0,
+            ))
         };
-        tokio::time::timeout(CONNECT_LIMIT, connect).await.unwrap_or(Err(Lost::Broken))
+        tokio::time::timeout(CONNECT_LIMIT, connect)
+            .await
+            .unwrap_or(Err(Lost::Broken))
     }
 
     /// Sends an encoded batch, calling `progressed` for each piece that leaves.
@@ -92,7 +109,13 @@ impl Connection {
         let mut kind = Data::Binary;
         while !rest.is_empty() {
             let piece = rest.split_to(rest.len().min(FRAME_BYTES));
-            self.0.send(Message::Frame(Frame::message(piece, OpCode::Data(kind), rest.is_empty()))).await?;
+            self.0
+                .send(Message::Frame(Frame::message(
+                    piece,
+                    OpCode::Data(kind),
+                    rest.is_empty(),
+                )))
+                .await?;
             kind = Data::Continue;
             progressed();
         }
@@ -104,13 +127,19 @@ impl Connection {
         loop {
             match self.0.next().await.ok_or(Lost::Broken)?? {
                 Message::Binary(bytes) => return Command::decode(bytes).map_err(|_| Lost::Broken),
-                Message::Close(Some(close)) if matches!(close.code, CloseCode::Policy | CloseCode::Size) => {
+                Message::Close(Some(close))
+                    if matches!(close.code, CloseCode::Policy | CloseCode::Size) =>
+                {
                     return Err(Lost::by_server(&close.reason));
                 }
                 Message::Close(close) => {
                     let _ = self.0.flush().await;
                     let is_orderly = close.is_none_or(|close| close.code == CloseCode::Normal);
-                    return Err(if is_orderly { Lost::Closed } else { Lost::Broken });
+                    return Err(if is_orderly {
+                        Lost::Closed
+                    } else {
+                        Lost::Broken
+                    });
                 }
                 _ => {}
             }

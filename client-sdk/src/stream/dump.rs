@@ -31,8 +31,14 @@ impl<'a> DumpFile<'a> {
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
         let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-        let mut dump = Self { file: File::create(&partial)?, batch: Vec::new(), progressed };
-        let written = dump.write_all(run, sampler, fill).and_then(|()| fs::rename(&partial, path));
+        let mut dump = Self {
+            file: File::create(&partial)?,
+            batch: Vec::new(),
+            progressed,
+        };
+        let written = dump
+            .write_all(run, sampler, fill)
+            .and_then(|()| fs::rename(&partial, path));
         if written.is_err() {
             let _ = fs::remove_file(&partial);
         }
@@ -62,7 +68,11 @@ impl<'a> DumpFile<'a> {
 
     pub fn write_encoded(&mut self, batch: &[u8]) -> io::Result<()> {
         self.batch.extend(batch);
-        if self.batch.len() >= BATCH_BYTES { self.end_batch() } else { Ok(()) }
+        if self.batch.len() >= BATCH_BYTES {
+            self.end_batch()
+        } else {
+            Ok(())
+        }
     }
 
     fn end_batch(&mut self) -> io::Result<()> {

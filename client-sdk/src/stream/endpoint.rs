@@ -18,7 +18,11 @@ impl Token {
     }
 
     pub fn hide_in(&self, text: &str) -> String {
-        if self.0.is_empty() { text.to_owned() } else { text.replace(&self.0, "[token]") }
+        if self.0.is_empty() {
+            text.to_owned()
+        } else {
+            text.replace(&self.0, "[token]")
+        }
     }
 }
 
@@ -42,15 +46,26 @@ impl Endpoint {
 
     /// `None` unless `url` is `ws[s]://HOST[:PORT][/PREFIX]`.
     pub fn parse(url: &str) -> Option<Self> {
-        let uri: Uri = format!("{}{}", url.trim_end_matches('/'), wire::INGEST_PATH).parse().ok()?;
+        let uri: Uri = format!("{}{}", url.trim_end_matches('/'), wire::INGEST_PATH)
+            .parse()
+            .ok()?;
         let has_bad_port = uri.port().is_none() && uri.authority()?.as_str() != uri.host()?;
-        let is_good =
-            matches!(uri.scheme_str(), Some("ws" | "wss")) && uri.query().is_none() && !has_bad_port;
-        is_good.then_some(Self { uri, token: None, ca_file: None })
+        let is_good = matches!(uri.scheme_str(), Some("ws" | "wss"))
+            && uri.query().is_none()
+            && !has_bad_port;
+        is_good.then_some(Self {
+            uri,
+            token: None,
+            ca_file: None,
+        })
     }
 
     pub fn secured(self, token: Option<Token>, ca_file: Option<PathBuf>) -> Self {
-        Self { token, ca_file, ..self }
+        Self {
+            token,
+            ca_file,
+            ..self
+        }
     }
 
     pub(super) fn is_tls(&self) -> bool {
@@ -62,7 +77,9 @@ impl Endpoint {
     }
 
     pub(super) fn port(&self) -> u16 {
-        self.uri.port_u16().unwrap_or(if self.is_tls() { 443 } else { 80 })
+        self.uri
+            .port_u16()
+            .unwrap_or(if self.is_tls() { 443 } else { 80 })
     }
 
     /// The opening handshake, or why there can be none.
@@ -70,9 +87,13 @@ impl Endpoint {
         if self.is_tls() && !cfg!(feature = "tls") {
             return Err("wss:// needs the `tls` feature of the heapline crate".into());
         }
-        let mut request = (&self.uri).into_client_request().map_err(|error| error.to_string())?;
+        let mut request = (&self.uri)
+            .into_client_request()
+            .map_err(|error| error.to_string())?;
         if let Some(Token(token)) = &self.token {
-            let value = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| token.is_ascii());
+            let value = HeaderValue::try_from(format!("Bearer {token}"))
+                .ok()
+                .filter(|_| token.is_ascii());
             let mut value = value.ok_or("HEAPLINE_TOKEN may hold only printable ASCII")?;
             value.set_sensitive(true);
             request.headers_mut().insert(AUTHORIZATION, value);

@@ -20,5 +20,8 @@ use crate::{hook, sampling::Sampler};
 use heapline_proto::v1::Status;
 
 fn status(sampler: &Sampler) -> Status {
-    Status { zones_on: hook::time::zones_are_on(), ..sampler.status() }
+    Status {
+        zones_on: hook::time::zones_are_on(),
+        ..sampler.status()
+    }
 }

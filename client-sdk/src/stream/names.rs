@@ -6,9 +6,15 @@ use heapline_proto::v1::{SourceFrame, Symbol, Symbols};
 pub(super) fn resolve(locations: &[u32], progressed: impl Fn()) -> Symbols {
     let symbols = locations.iter().map(|&location| {
         progressed();
-        Symbol { location, frames: frames_at(location).unwrap_or_default() }
+        Symbol {
+            location,
+            frames: frames_at(location).unwrap_or_default(),
+        }
     });
-    let symbols = Symbols { symbols: symbols.collect(), ..Symbols::default() };
+    let symbols = Symbols {
+        symbols: symbols.collect(),
+        ..Symbols::default()
+    };
     // The parsed debug information can be far larger than all else that we hold.
     backtrace::clear_symbol_cache();
     symbols
@@ -18,12 +24,20 @@ fn frames_at(location: u32) -> Option<Vec<SourceFrame>> {
     let (module, offset) = modules::locate(tables::code_of(location)?);
     let return_address = offset.wrapping_add(modules::bias_if_unchanged(module)?);
     let mut frames = Vec::new();
-    backtrace::resolve(std::ptr::without_provenance_mut(return_address as usize), |symbol| {
-        frames.extend(symbol.name().map(|name| SourceFrame {
-            function: format!("{name:#}"),
-            file: symbol.filename().map(|file| file.display().to_string()).unwrap_or_default(),
-            line: symbol.lineno().unwrap_or(0),
-        }));
-    });
+    backtrace::resolve(
+        std::ptr::without_provenance_mut(return_address as usize),
+        |symbol| {
+            frames.extend(symbol.name().map(|name| {
+                SourceFrame {
+                    function: format!("{name:#}"),
+                    file: symbol
+                        .filename()
+                        .map(|file| file.display().to_string())
+                        .unwrap_or_default(),
+                    line: symbol.lineno().unwrap_or(0),
+                }
+            }));
+        },
+    );
     Some(frames)
 }

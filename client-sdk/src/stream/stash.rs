@@ -42,11 +42,18 @@ struct Item {
 
 impl Item {
     fn of_baseline(record: Kind) -> Self {
-        Self { encoded: wire::encode(record).into(), is_snapshot: false }
+        Self {
+            encoded: wire::encode(record).into(),
+            is_snapshot: false,
+        }
     }
 
     fn cost(&self) -> usize {
-        if self.is_snapshot { self.encoded.len() * 5 / 4 + SNAPSHOT_OVERHEAD } else { 0 }
+        if self.is_snapshot {
+            self.encoded.len() * 5 / 4 + SNAPSHOT_OVERHEAD
+        } else {
+            0
+        }
     }
 }
 
@@ -71,16 +78,25 @@ pub(crate) enum Taken {
 
 impl Stash {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, state: Mutex::default() }
+        Self {
+            limit_bytes,
+            state: Mutex::default(),
+        }
     }
 
     pub fn push_snapshot(&self, encoded: &[u8]) {
-        self.push(Item { encoded: encoded.into(), is_snapshot: true }, |state| {
-            while state.bytes > self.limit_bytes && state.queue.len() > 1 {
-                state.pop();
-                state.reader = Reader::Overrun;
-            }
-        });
+        self.push(
+            Item {
+                encoded: encoded.into(),
+                is_snapshot: true,
+            },
+            |state| {
+                while state.bytes > self.limit_bytes && state.queue.len() > 1 {
+                    state.pop();
+                    state.reader = Reader::Overrun;
+                }
+            },
+        );
     }
 
     pub fn wants_baseline(&self) -> bool {
@@ -102,12 +118,15 @@ impl Stash {
 
     pub fn push_share(&self, share: LiveBlocks) {
         let is_last = share.last;
-        self.push(Item::of_baseline(Kind::LiveBlocks(share)), |state| match state.reader {
-            Reader::WantsShares if is_last => state.reader = Reader::InStep,
-            Reader::WantsShares => {}
-            // The connection was lost while the share was being made.
-            _ => drop(state.queue.pop_back()),
-        });
+        self.push(
+            Item::of_baseline(Kind::LiveBlocks(share)),
+            |state| match state.reader {
+                Reader::WantsShares if is_last => state.reader = Reader::InStep,
+                Reader::WantsShares => {}
+                // The connection was lost while the share was being made.
+                _ => drop(state.queue.pop_back()),
+            },
+        );
     }
 
     fn push(&self, item: Item, then: impl FnOnce(&mut State)) {
@@ -131,7 +150,12 @@ impl Stash {
     pub fn snapshots(&self) -> (Vec<Arc<[u8]>>, bool) {
         let state = lock(&self.state);
         (
-            state.queue.iter().filter(|item| item.is_snapshot).map(|item| item.encoded.clone()).collect(),
+            state
+                .queue
+                .iter()
+                .filter(|item| item.is_snapshot)
+                .map(|item| item.encoded.clone())
+                .collect(),
             !state.is_partial,
         )
     }

@@ -17,9 +17,13 @@ use tokio_rustls::{
     deprecated,
     reason = "ring has no post-quantum key exchange, but the other provider is slow to build"
 )]
-pub(super) async fn connect(endpoint: &Endpoint, socket: TcpStream) -> Result<TlsStream<TcpStream>, Lost> {
+pub(super) async fn connect(
+    endpoint: &Endpoint,
+    socket: TcpStream,
+) -> Result<TlsStream<TcpStream>, Lost> {
     let host = endpoint.host();
-    let failed = |error: &dyn std::fmt::Display| Lost::Refused(format!("TLS with {host} failed: {error}"));
+    let failed =
+        |error: &dyn std::fmt::Display| Lost::Refused(format!("TLS with {host} failed: {error}"));
     // The provider is named, because the program may have installed another, or none.
     let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
         .with_safe_default_protocol_versions()
@@ -27,15 +31,21 @@ pub(super) async fn connect(endpoint: &Endpoint, socket: TcpStream) -> Result<Tl
         .with_root_certificates(authorities(endpoint).map_err(Lost::Refused)?)
         .with_no_client_auth();
     let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
-    TlsConnector::from(Arc::new(config)).connect(name, socket).await.map_err(|error| {
-        match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
-            Some(error @ rustls::Error::InvalidCertificate(_)) => {
-                failed(&format_args!("{error}; HEAPLINE_CA_FILE names the authority to trust"))
+    TlsConnector::from(Arc::new(config))
+        .connect(name, socket)
+        .await
+        .map_err(|error| {
+            match error
+                .get_ref()
+                .and_then(|cause| cause.downcast_ref::<rustls::Error>())
+            {
+                Some(error @ rustls::Error::InvalidCertificate(_)) => failed(&format_args!(
+                    "{error}; HEAPLINE_CA_FILE names the authority to trust"
+                )),
+                Some(error) => failed(error),
+                None => Lost::Broken,
             }
-            Some(error) => failed(error),
-            None => Lost::Broken,
-        }
-    })
+        })
 }
 
 /// Read for each connection, so that a long run follows a renewed file.
@@ -49,7 +59,10 @@ fn authorities(endpoint: &Endpoint) -> Result<RootCertStore, String> {
         .and_then(Iterator::collect)
         .map_err(|error| format!("cannot read HEAPLINE_CA_FILE {}: {error}", path.display()))?;
     match store.add_parsable_certificates(certificates) {
-        (0, _) => Err(format!("HEAPLINE_CA_FILE {} holds no PEM certificate", path.display())),
+        (0, _) => Err(format!(
+            "HEAPLINE_CA_FILE {} holds no PEM certificate",
+            path.display()
+        )),
         _ => Ok(store),
     }
 }

@@ -45,7 +45,11 @@ impl<Progress: Fn()> Writer<Progress> {
                 },
                 Err(lost) => (lost, false),
             };
-            backoff = if was_connected { FIRST_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
+            backoff = if was_connected {
+                FIRST_BACKOFF
+            } else {
+                MAX_BACKOFF.min(backoff * 2)
+            };
             if let Lost::Refused(reason) = lost {
                 if !std::mem::replace(&mut has_warned, true) {
                     warn(format_args!("cannot send the profile: {reason}"));
@@ -67,7 +71,12 @@ impl<Progress: Fn()> Writer<Progress> {
 
     async fn stream(&self, connection: &mut Connection) -> Result<(), Lost> {
         self.stash.restart_reader();
-        let mut link = Link { connection, tables: Unsent::default(), status: None, message: Vec::new() };
+        let mut link = Link {
+            connection,
+            tables: Unsent::default(),
+            status: None,
+            message: Vec::new(),
+        };
         self.send(&mut link, Kind::Run(self.run.clone())).await?;
         loop {
             while let Some(command) = link.connection.receive().now_or_never() {
@@ -93,7 +102,11 @@ impl<Progress: Fn()> Writer<Progress> {
             }
         }
         .await;
-        if matches!(lost, Lost::Closed) { Ok(()) } else { Err(lost) }
+        if matches!(lost, Lost::Closed) {
+            Ok(())
+        } else {
+            Err(lost)
+        }
     }
 
     /// Sends the batch behind the table rows and the status that it needs.
@@ -112,7 +125,9 @@ impl<Progress: Fn()> Writer<Progress> {
             message.extend(wire::encode(Kind::Status(status.clone())));
             link.status = Some(status);
         }
-        records.iter().for_each(|record| message.extend_from_slice(record));
+        records
+            .iter()
+            .for_each(|record| message.extend_from_slice(record));
         link.connection.send(&message, &self.progressed).await?;
         if message.capacity() <= KEPT_MESSAGE_BYTES {
             link.message = message;
@@ -121,14 +136,17 @@ impl<Progress: Fn()> Writer<Progress> {
     }
 
     async fn send(&self, link: &mut Link<'_>, record: Kind) -> Result<(), Lost> {
-        link.connection.send(&wire::encode(record), &self.progressed).await
+        link.connection
+            .send(&wire::encode(record), &self.progressed)
+            .await
     }
 
     async fn obey(&self, link: &mut Link<'_>, command: Command) -> Result<(), Lost> {
         match command.kind {
             Some(command::Kind::SetZones(on)) => hook::time::set_zones(on),
             Some(command::Kind::Sampler(sampler)) => {
-                let duration = (sampler.duration_ns > 0).then(|| Duration::from_nanos(sampler.duration_ns));
+                let duration =
+                    (sampler.duration_ns > 0).then(|| Duration::from_nanos(sampler.duration_ns));
                 match sampler.action() {
                     Action::Start => self.sampler.start(true, duration),
                     Action::Resume => self.sampler.start(false, duration),

@@ -46,14 +46,19 @@ impl Index {
     pub fn get_and_prefetch_follower(&self, hash: u64) -> Option<u32> {
         let (slots, slot) = self.find(hash)?;
         platform::prefetch(
-            slots.as_ptr().wrapping_add(slot.follower.load(Relaxed) as usize & (slots.len() - 1)),
+            slots
+                .as_ptr()
+                .wrapping_add(slot.follower.load(Relaxed) as usize & (slots.len() - 1)),
         );
         Some(slot.id.load(Relaxed))
     }
 
     /// Only the thread that may insert.
     pub fn set_follower(&self, hash: u64, follower: u64) {
-        if let Some((_, slot)) = self.find(hash).filter(|(_, slot)| slot.follower.load(Relaxed) == 0) {
+        if let Some((_, slot)) = self
+            .find(hash)
+            .filter(|(_, slot)| slot.follower.load(Relaxed) == 0)
+        {
             slot.follower.store(follower as u32, Relaxed);
         }
     }
@@ -81,7 +86,12 @@ impl Index {
         if self.entries.fetch_add(1, Relaxed) * 2 >= slots.len() {
             let larger = self.slots_of(level + 1);
             for slot in slots.iter().filter(|slot| slot.id.load(Relaxed) != 0) {
-                place(larger, slot.hash.load(Relaxed), slot.id.load(Relaxed), slot.follower.load(Relaxed));
+                place(
+                    larger,
+                    slot.hash.load(Relaxed),
+                    slot.id.load(Relaxed),
+                    slot.follower.load(Relaxed),
+                );
             }
             self.level.store(level + 1, Release);
             slots = larger;
@@ -90,13 +100,18 @@ impl Index {
     }
 
     fn slots_of(&self, level: usize) -> &[Slot] {
-        self.levels[level].get_or_init(|| (0..FIRST_SLOTS << level).map(|_| Slot::default()).collect())
+        self.levels[level]
+            .get_or_init(|| (0..FIRST_SLOTS << level).map(|_| Slot::default()).collect())
     }
 }
 
 fn place(slots: &[Slot], hash: u64, id: u32, follower: u32) {
     let (before, from) = slots.split_at(hash as usize & (slots.len() - 1));
-    if let Some(slot) = from.iter().chain(before).find(|slot| slot.id.load(Relaxed) == 0) {
+    if let Some(slot) = from
+        .iter()
+        .chain(before)
+        .find(|slot| slot.id.load(Relaxed) == 0)
+    {
         slot.hash.store(hash, Relaxed);
         slot.follower.store(follower, Relaxed);
         slot.id.store(id, Release);

@@ -62,7 +62,9 @@ impl Labels {
             (self.thread_name, 0xc0ac_29b7_c97c_50dd),
             (self.zone, 0x3f84_d5b5_b547_0917),
         ];
-        terms.iter().fold(0, |sum: u64, &(id, weight)| sum.wrapping_add(u64::from(id).wrapping_mul(weight)))
+        terms.iter().fold(0, |sum: u64, &(id, weight)| {
+            sum.wrapping_add(u64::from(id).wrapping_mul(weight))
+        })
     }
 }
 
@@ -100,11 +102,15 @@ fn change(edit: impl FnOnce(&mut Rows) -> u32) -> u32 {
 }
 
 pub(crate) fn name(text: &str, source: Source) -> u32 {
-    INDEX.get(key_of(text)).unwrap_or_else(|| change(|rows| rows.name(text, source)))
+    INDEX
+        .get(key_of(text))
+        .unwrap_or_else(|| change(|rows| rows.name(text, source)))
 }
 
 pub(crate) fn zone(name: &str, source: Source, style: ZoneStyle<'_>) -> u32 {
-    INDEX.get(key_of((name, style))).unwrap_or_else(|| change(|rows| rows.zone(name, source, style)))
+    INDEX
+        .get(key_of((name, style)))
+        .unwrap_or_else(|| change(|rows| rows.zone(name, source, style)))
 }
 
 /// The site that a thread had last.
@@ -137,7 +143,14 @@ pub(crate) fn site_with_type(site: u32, type_name: u32) -> u32 {
     INDEX.get(key).unwrap_or_else(|| {
         change(|rows| {
             let (stack, labels) = rows.sites[site as usize - 1];
-            rows.site(key, stack, Labels { type_name, ..labels })
+            rows.site(
+                key,
+                stack,
+                Labels {
+                    type_name,
+                    ..labels
+                },
+            )
         })
     })
 }
@@ -151,7 +164,11 @@ pub(crate) fn stack(stack: Stack<'_>) -> u32 {
 }
 
 pub(crate) fn code_of(location: u32) -> Option<Code> {
-    lock(&ROWS).stacks.locations.get(location.checked_sub(1)? as usize).copied()
+    lock(&ROWS)
+        .stacks
+        .locations
+        .get(location.checked_sub(1)? as usize)
+        .copied()
 }
 
 impl Rows {
@@ -199,9 +216,24 @@ impl Rows {
             }
             self.run_time_zones += 1;
         }
-        let ZoneStyle { file, line, colour, gc_pause } = style;
-        let file = if file.is_empty() { 0 } else { self.name(file, Source::Code) };
-        let descriptor = ZoneDescriptor { name: self.name(name, source), file, line, colour, gc_pause };
+        let ZoneStyle {
+            file,
+            line,
+            colour,
+            gc_pause,
+        } = style;
+        let file = if file.is_empty() {
+            0
+        } else {
+            self.name(file, Source::Code)
+        };
+        let descriptor = ZoneDescriptor {
+            name: self.name(name, source),
+            file,
+            line,
+            colour,
+            gc_pause,
+        };
         append(&mut self.zones, key, descriptor)
     }
 
@@ -210,10 +242,18 @@ impl Rows {
             ..MAX_SITES => (key, (stack, labels)),
             _ => (
                 key_of(labels.pool),
-                (StackRoot::TableFull as u32, Labels { pool: labels.pool, ..Labels::default() }),
+                (
+                    StackRoot::TableFull as u32,
+                    Labels {
+                        pool: labels.pool,
+                        ..Labels::default()
+                    },
+                ),
             ),
         };
-        INDEX.get(key).unwrap_or_else(|| append(&mut self.sites, key, row))
+        INDEX
+            .get(key)
+            .unwrap_or_else(|| append(&mut self.sites, key, row))
     }
 }
 

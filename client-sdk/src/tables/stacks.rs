@@ -35,10 +35,13 @@ impl StackTree {
     pub fn intern(&mut self, stack: Stack<'_>) -> u32 {
         let mut id = stack.root as u32;
         for frame in stack.frames {
-            let behind = (id + 1).checked_sub(FIRST_STACK).and_then(|index| self.nodes.get(index as usize));
+            let behind = (id + 1)
+                .checked_sub(FIRST_STACK)
+                .and_then(|index| self.nodes.get(index as usize));
             id = match behind {
                 Some(node)
-                    if node.parent == id && self.locations[node.location as usize - 1] == frame.code =>
+                    if node.parent == id
+                        && self.locations[node.location as usize - 1] == frame.code =>
                 {
                     id + 1
                 }
@@ -56,7 +59,10 @@ impl StackTree {
             self.locations.push(code);
             self.locations.len() as u32
         });
-        let (node, id) = (Node { parent, location }, FIRST_STACK + self.nodes.len() as u32);
+        let (node, id) = (
+            Node { parent, location },
+            FIRST_STACK + self.nodes.len() as u32,
+        );
         let is_branch = parent + 1 != id;
         if is_branch && let Some(&known) = self.branches.get(&node) {
             return Some(known);

@@ -47,7 +47,10 @@ impl Unsent {
 fn encode([module_span, names, locations, stacks, zones, sites]: [Range<usize>; 6]) -> Tables {
     let first = |span: &Range<usize>| span.start as u32 + 1;
     let first_stack = stacks.start as u32 + FIRST_STACK;
-    let described = module_span.clone().map(|index| modules::describe(index as u32 + 1)).collect();
+    let described = module_span
+        .clone()
+        .map(|index| modules::describe(index as u32 + 1))
+        .collect();
     let rows = lock(&ROWS);
     let (module, address) = rows.stacks.locations[locations.clone()]
         .iter()
@@ -65,11 +68,17 @@ fn encode([module_span, names, locations, stacks, zones, sites]: [Range<usize>; 
         first_module: first(&module_span),
         modules: described,
         first_name: first(&names),
-        names: rows.names[names].iter().map(|name| name.to_string()).collect(),
+        names: rows.names[names]
+            .iter()
+            .map(|name| name.to_string())
+            .collect(),
         first_location: first(&locations),
         locations: Some(Locations { module, address }),
         first_stack,
-        stacks: Some(Stacks { location, parent_distance }),
+        stacks: Some(Stacks {
+            location,
+            parent_distance,
+        }),
         first_zone: first(&zones),
         zones: rows.zones[zones].to_vec(),
         first_site: first(&sites),

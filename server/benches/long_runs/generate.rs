@@ -24,7 +24,10 @@ pub struct Dice(pub u64);
 
 impl Dice {
     pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 = self
+            .0
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         ((u128::from(self.0) * u128::from(limit)) >> 64) as u64
     }
 }
@@ -49,7 +52,14 @@ struct Program {
 /// Returns the heap's final totals.
 pub fn run(shape: Shape, mut push: impl FnMut(Kind)) -> PoolTotals {
     let (live, free_addresses, totals, sizes, lifetimes) = Default::default();
-    let mut program = Program { dice: Dice(1), live, free_addresses, totals, sizes, lifetimes };
+    let mut program = Program {
+        dice: Dice(1),
+        live,
+        free_addresses,
+        totals,
+        sizes,
+        lifetimes,
+    };
     push(Kind::Tables(tables(&mut program.dice)));
     push(Kind::Symbols(symbols()));
     for frame in 0..shape.frames {
@@ -63,7 +73,10 @@ pub fn run(shape: Shape, mut push: impl FnMut(Kind)) -> PoolTotals {
 fn tables(dice: &mut Dice) -> Tables {
     let (mut stacks, mut paths) = (Stacks::default(), Vec::<Vec<u32>>::new());
     for site in 0..SITES as u64 {
-        let mut path = paths.get(dice.below(site) as usize).cloned().unwrap_or_default();
+        let mut path = paths
+            .get(dice.below(site) as usize)
+            .cloned()
+            .unwrap_or_default();
         path.truncate(1 + dice.below(DEPTH as u64 - 1) as usize);
         while path.len() < DEPTH {
             let id = FIRST_STACK + stacks.location.len() as u32;
@@ -77,11 +90,19 @@ fn tables(dice: &mut Dice) -> Tables {
         first_name: 1,
         names: (0..ZONES).map(|name| format!("name {name}")).collect(),
         first_location: 1,
-        locations: Some(Locations { address: (1..=FUNCTIONS).collect(), module: Vec::new() }),
+        locations: Some(Locations {
+            address: (1..=FUNCTIONS).collect(),
+            module: Vec::new(),
+        }),
         first_stack: FIRST_STACK,
         stacks: Some(stacks),
         first_zone: 1,
-        zones: (1..=ZONES as u32).map(|name| ZoneDescriptor { name, ..Default::default() }).collect(),
+        zones: (1..=ZONES as u32)
+            .map(|name| ZoneDescriptor {
+                name,
+                ..Default::default()
+            })
+            .collect(),
         first_site: 1,
         sites: Some(Sites {
             stack: paths.iter().map(|path| path[DEPTH - 1]).collect(),
@@ -94,13 +115,25 @@ fn tables(dice: &mut Dice) -> Tables {
 
 fn symbols() -> Symbols {
     let symbol = |id: u32| {
-        let function = format!("crate{}::module{}::Type{}::function{id}", id % 40, id % 400, id % 4000);
+        let function = format!(
+            "crate{}::module{}::Type{}::function{id}",
+            id % 40,
+            id % 400,
+            id % 4000
+        );
         Symbol {
             location: id,
-            frames: vec![SourceFrame { function, file: format!("src/m{}.rs", id % 400), line: id }],
+            frames: vec![SourceFrame {
+                function,
+                file: format!("src/m{}.rs", id % 400),
+                line: id,
+            }],
         }
     };
-    Symbols { symbols: (1..=FUNCTIONS as u32).map(symbol).collect(), warnings: Vec::new() }
+    Symbols {
+        symbols: (1..=FUNCTIONS as u32).map(symbol).collect(),
+        warnings: Vec::new(),
+    }
 }
 
 impl Program {
@@ -111,29 +144,46 @@ impl Program {
         // Allocations, their bytes, and the changes in live blocks and bytes.
         let mut sites = BTreeMap::<u32, [i64; 4]>::new();
         let mut change = |site, row: [i64; 4]| {
-            sites.entry(site).or_default().iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+            sites
+                .entry(site)
+                .or_default()
+                .iter_mut()
+                .zip(row)
+                .for_each(|(sum, value)| *sum += value);
         };
 
         let mut reclaims = Vec::new();
         while self.live.len() + shape.survivors_per_frame > shape.live_blocks {
-            let block = self.live.swap_remove(self.dice.below(self.live.len() as u64) as usize);
+            let block = self
+                .live
+                .swap_remove(self.dice.below(self.live.len() as u64) as usize);
             change(block.site, [0, 0, -1, -(block.size as i64)]);
-            *self.lifetimes.entry((block.site, lifetime_bucket(end_ns - block.born_ns))).or_default() += 1;
+            *self
+                .lifetimes
+                .entry((block.site, lifetime_bucket(end_ns - block.born_ns)))
+                .or_default() += 1;
             reclaims.push(block.address);
         }
         self.free_addresses.extend(&reclaims);
-        let active: Vec<u32> =
-            (0..200 - reclaims.len().min(100)).map(|_| 1 + self.dice.below(SITES as u64) as u32).collect();
+        let active: Vec<u32> = (0..200 - reclaims.len().min(100))
+            .map(|_| 1 + self.dice.below(SITES as u64) as u32)
+            .collect();
         for &site in &active {
             let (count, size) = (1 + self.dice.below(20), self.size(site));
             change(site, [count as i64, (count * size) as i64, 0, 0]);
             *self.sizes.entry((site, size_bucket(size))).or_default() += count;
-            *self.lifetimes.entry((site, 1024 << (site % 8))).or_default() += count;
+            *self
+                .lifetimes
+                .entry((site, 1024 << (site % 8)))
+                .or_default() += count;
         }
         let first_new = self.live.len();
         for index in 0..shape.survivors_per_frame {
             let site = active[index % 100];
-            let (size, fresh) = (self.size(site), 0x7f00_0000_0000 + 1024 * self.live.len() as u64);
+            let (size, fresh) = (
+                self.size(site),
+                0x7f00_0000_0000 + 1024 * self.live.len() as u64,
+            );
             self.live.push(Block {
                 address: self.free_addresses.pop().unwrap_or(fresh),
                 size,
@@ -167,7 +217,10 @@ impl Program {
             }),
             new_peak,
             peak_reaches: new_peak
-                .then_some(PeakReach { time_ns: end_ns, site: active[0] })
+                .then_some(PeakReach {
+                    time_ns: end_ns,
+                    site: active[0],
+                })
                 .into_iter()
                 .collect(),
         };
@@ -210,10 +263,17 @@ impl Program {
         let zones = Zones {
             zone: (1..=ZONES as u32).collect(),
             start_ns_delta: to_deltas(starts),
-            duration_ns: (0..ZONES).map(|_| 1000 + self.dice.below(slot_ns / 2)).collect(),
+            duration_ns: (0..ZONES)
+                .map(|_| 1000 + self.dice.below(slot_ns / 2))
+                .collect(),
             ..Zones::default()
         };
-        Lane { id: 1, name: 1, zones: Some(zones), ..Lane::default() }
+        Lane {
+            id: 1,
+            name: 1,
+            zones: Some(zones),
+            ..Lane::default()
+        }
     }
 }
 

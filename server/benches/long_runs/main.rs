@@ -15,12 +15,36 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const HOUR: Shape = Shape { frames: 60 * 60 * 60, survivors_per_frame: 100, live_blocks: 500_000 };
+const HOUR: Shape = Shape {
+    frames: 60 * 60 * 60,
+    survivors_per_frame: 100,
+    live_blocks: 500_000,
+};
 const RUNS: [(&str, Shape); 4] = [
-    ("tenth", Shape { frames: HOUR.frames / 10, ..HOUR }),
+    (
+        "tenth",
+        Shape {
+            frames: HOUR.frames / 10,
+            ..HOUR
+        },
+    ),
     ("hour", HOUR),
-    ("blocks", Shape { frames: 60 * 200, survivors_per_frame: 1000, live_blocks: 10_000_000 }),
-    ("turnover", Shape { frames: 60 * 600, survivors_per_frame: 1000, live_blocks: 10_000_000 }),
+    (
+        "blocks",
+        Shape {
+            frames: 60 * 200,
+            survivors_per_frame: 1000,
+            live_blocks: 10_000_000,
+        },
+    ),
+    (
+        "turnover",
+        Shape {
+            frames: 60 * 600,
+            survivors_per_frame: 1000,
+            live_blocks: 10_000_000,
+        },
+    ),
 ];
 const ROUNDS: usize = 20;
 
@@ -33,7 +57,14 @@ fn main() -> Result<()> {
         if has("write") {
             write(name, shape, &path)?;
         } else if has("read") {
-            read(name, &path, words.iter().find_map(|word| word.strip_prefix("only=")).unwrap_or(""))?;
+            read(
+                name,
+                &path,
+                words
+                    .iter()
+                    .find_map(|word| word.strip_prefix("only="))
+                    .unwrap_or(""),
+            )?;
         } else {
             // Each has a process of its own, so that its peak memory is its own.
             for step in ["write", "read"] {
@@ -51,8 +82,13 @@ fn main() -> Result<()> {
 }
 
 fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
-    let mut writer =
-        RunWriter::create(RunInfo { app: name.into(), ..RunInfo::default() }, Target::File(path.into()));
+    let mut writer = RunWriter::create(
+        RunInfo {
+            app: name.into(),
+            ..RunInfo::default()
+        },
+        Target::File(path.into()),
+    );
     let mut spent = Duration::ZERO;
     let totals = generate::run(shape, |record| {
         let start = Instant::now();
@@ -62,7 +98,10 @@ fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
     ensure!(writer.run().read().model.totals(0) == totals);
     writer.finish()?;
     let size = ByteSize(fs::metadata(path)?.len());
-    println!("{name}: {} frames took {spent:.1?} to ingest, into {size}", shape.frames);
+    println!(
+        "{name}: {} frames took {spent:.1?} to ingest, into {size}",
+        shape.frames
+    );
     Ok(())
 }
 
@@ -72,57 +111,152 @@ fn read(name: &str, path: &Path, only: &str) -> Result<()> {
     let (run, spent) = (run.read(), start.elapsed());
     let totals = run.model.totals(0);
     let listed = query::blocks(&run, &Scope::default(), &BlocksQuery::default())?;
-    ensure!(run.is_complete() && (listed.count, listed.bytes) == (totals.live_blocks, totals.live_bytes));
-    println!("{name}: opened in {spent:.2?} and {}, with {} live blocks", peak_memory(), listed.count);
+    ensure!(
+        run.is_complete()
+            && (listed.count, listed.bytes) == (totals.live_blocks, totals.live_bytes)
+    );
+    println!(
+        "{name}: opened in {spent:.2?} and {}, with {} live blocks",
+        peak_memory(),
+        listed.count
+    );
 
-    println!("  {:<24}{:>28}{:>28}", "ms", "to the end: p50, p95, max", "in the past: p50, p95, max");
+    println!(
+        "  {:<24}{:>28}{:>28}",
+        "ms", "to the end: p50, p95, max", "in the past: p50, p95, max"
+    );
     let mut dice = Dice(2);
     let (mut present, mut past) = (Vec::new(), Vec::new());
-    for (label, filter, question) in questions().into_iter().filter(|question| question.0.contains(only)) {
+    for (label, filter, question) in questions()
+        .into_iter()
+        .filter(|question| question.0.contains(only))
+    {
         let mut columns = String::new();
         for (all, is_past) in [(&mut present, false), (&mut past, true)] {
-            let times =
-                (0..ROUNDS).map(|_| time(&run, &random_range(&run, &filter, is_past, &mut dice), &question));
+            let times = (0..ROUNDS).map(|_| {
+                time(
+                    &run,
+                    &random_range(&run, &filter, is_past, &mut dice),
+                    &question,
+                )
+            });
             let mut times = times.collect::<Result<Vec<_>>>()?;
             all.extend(&times);
             columns += &percentiles(&mut times);
         }
         println!("  {label:<24}{columns}");
     }
-    println!("  {:<24}{}{}", "all", percentiles(&mut present), percentiles(&mut past));
+    println!(
+        "  {:<24}{}{}",
+        "all",
+        percentiles(&mut present),
+        percentiles(&mut past)
+    );
     println!("{name}: {} at most, queries included", peak_memory());
     Ok(())
 }
 
 fn questions() -> Vec<(&'static str, Scope, Query)> {
     let sites = |metric: Metric, group: Grouping| {
-        Query::Sites(SitesQuery { metric: metric.into(), group: group.into(), ..SitesQuery::default() })
+        Query::Sites(SitesQuery {
+            metric: metric.into(),
+            group: group.into(),
+            ..SitesQuery::default()
+        })
     };
     let flame = |metric: Metric, inverted| {
-        Query::Flame(FlameQuery { metric: metric.into(), inverted, ..FlameQuery::default() })
+        Query::Flame(FlameQuery {
+            metric: metric.into(),
+            inverted,
+            ..FlameQuery::default()
+        })
     };
     let all = Scope::default;
-    let address = BlocksQuery { address: "0x7f0000123408".into(), ..BlocksQuery::default() };
-    let statistics = || Query::Statistics(StatisticsQuery { limit: 200, ..StatisticsQuery::default() });
-    let source = SourceQuery { file: "src/m17.rs".into(), line: 17, ..SourceQuery::default() };
+    let address = BlocksQuery {
+        address: "0x7f0000123408".into(),
+        ..BlocksQuery::default()
+    };
+    let statistics = || {
+        Query::Statistics(StatisticsQuery {
+            limit: 200,
+            ..StatisticsQuery::default()
+        })
+    };
+    let source = SourceQuery {
+        file: "src/m17.rs".into(),
+        line: 17,
+        ..SourceQuery::default()
+    };
     vec![
-        ("timeline", all(), Query::Timeline(TimelineQuery { points: 1500 })),
+        (
+            "timeline",
+            all(),
+            Query::Timeline(TimelineQuery { points: 1500 }),
+        ),
         ("sites", all(), sites(Metric::LiveBytes, Grouping::Site)),
-        ("growth by function", all(), sites(Metric::GrowthBytes, Grouping::Function)),
-        ("search", Scope { search: "module17".into(), ..all() }, sites(Metric::Allocations, Grouping::Site)),
+        (
+            "growth by function",
+            all(),
+            sites(Metric::GrowthBytes, Grouping::Function),
+        ),
+        (
+            "search",
+            Scope {
+                search: "module17".into(),
+                ..all()
+            },
+            sites(Metric::Allocations, Grouping::Site),
+        ),
         ("flame", all(), flame(Metric::AllocatedBytes, false)),
-        ("inverted flame of peak", all(), flame(Metric::PeakBytes, true)),
-        ("retained", all(), sites(Metric::RetainedBytes, Grouping::Site)),
-        ("blocks of a site", Scope { site: Some(7), ..all() }, Query::Blocks(BlocksQuery::default())),
-        ("largest blocks", all(), Query::Blocks(BlocksQuery::default())),
+        (
+            "inverted flame of peak",
+            all(),
+            flame(Metric::PeakBytes, true),
+        ),
+        (
+            "retained",
+            all(),
+            sites(Metric::RetainedBytes, Grouping::Site),
+        ),
+        (
+            "blocks of a site",
+            Scope {
+                site: Some(7),
+                ..all()
+            },
+            Query::Blocks(BlocksQuery::default()),
+        ),
+        (
+            "largest blocks",
+            all(),
+            Query::Blocks(BlocksQuery::default()),
+        ),
         ("address", all(), Query::Blocks(address)),
         ("statistics", all(), statistics()),
-        ("statistics of a site", Scope { site: Some(7), ..all() }, statistics()),
+        (
+            "statistics of a site",
+            Scope {
+                site: Some(7),
+                ..all()
+            },
+            statistics(),
+        ),
         ("source", all(), Query::Source(source)),
         ("findings", all(), Query::Findings(FindingsQuery::default())),
         ("diff", all(), Query::Diff(DiffQuery::default())),
-        ("differential flame", all(), Query::DiffFlame(DiffFlameQuery::default())),
-        ("lanes", all(), Query::Lanes(LanesQuery { steps: 1500, ..LanesQuery::default() })),
+        (
+            "differential flame",
+            all(),
+            Query::DiffFlame(DiffFlameQuery::default()),
+        ),
+        (
+            "lanes",
+            all(),
+            Query::Lanes(LanesQuery {
+                steps: 1500,
+                ..LanesQuery::default()
+            }),
+        ),
         ("zones", all(), Query::Zones(ZonesQuery::default())),
         ("frames", all(), Query::Frames(FramesQuery::default())),
     ]
@@ -132,7 +266,11 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
 fn random_range(run: &RunState, filter: &Scope, is_past: bool, dice: &mut Dice) -> Scope {
     let end_ns = run.model.position.time_ns;
     let to_ns = if is_past { dice.below(end_ns) } else { end_ns };
-    Scope { from_ns: Some(dice.below(to_ns)), to_ns: Some(to_ns), ..filter.clone() }
+    Scope {
+        from_ns: Some(dice.below(to_ns)),
+        to_ns: Some(to_ns),
+        ..filter.clone()
+    }
 }
 
 fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
@@ -158,7 +296,15 @@ fn percentiles(times: &mut [Duration]) -> String {
 
 fn peak_memory() -> String {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
-    kib.map_or_else(|| "unknown memory".into(), |kib| ByteSize::kib(kib).to_string())
+    let kib = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse()
+            .ok()
+    });
+    kib.map_or_else(
+        || "unknown memory".into(),
+        |kib| ByteSize::kib(kib).to_string(),
+    )
 }

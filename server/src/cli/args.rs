@@ -87,7 +87,10 @@ impl SourceArgs {
     /// A remote peer may name files only under roots that the user chose.
     pub fn allow(&self, registry: &Registry, peers_are_remote: bool) -> anyhow::Result<()> {
         let for_remote_runs = !peers_are_remote || !self.source_root.is_empty();
-        let sources = Sources { roots: self.roots()?, for_remote_runs };
+        let sources = Sources {
+            roots: self.roots()?,
+            for_remote_runs,
+        };
         registry.sources.get_or_init(|| sources);
         Ok(())
     }
@@ -99,7 +102,11 @@ pub(super) fn nanoseconds(text: &str) -> anyhow::Result<u64> {
 }
 
 fn moment(text: &str) -> anyhow::Result<u64> {
-    if text == "end" { Ok(u64::MAX) } else { nanoseconds(text) }
+    if text == "end" {
+        Ok(u64::MAX)
+    } else {
+        nanoseconds(text)
+    }
 }
 
 /// Reads one of the schema's enums by its name in JSON.

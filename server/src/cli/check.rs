@@ -18,8 +18,12 @@ use std::process::ExitCode;
 const OVER_BUDGET: u8 = 1;
 
 /// Frame time is left out: the slowest frame of a run differs too much from one run to the next.
-const COMPARED: [Measure; 4] =
-    [Measure::Peak, Measure::Leak, Measure::Allocations, Measure::AllocationsPerFrame];
+const COMPARED: [Measure; 4] = [
+    Measure::Peak,
+    Measure::Leak,
+    Measure::Allocations,
+    Measure::AllocationsPerFrame,
+];
 
 #[derive(clap::Args)]
 #[command(
@@ -89,8 +93,10 @@ impl Check {
             (Measure::AllocationsPerFrame, self.max_allocations_per_frame),
             (Measure::FrameTime, self.max_frame_time),
         ];
-        let limits: Vec<_> =
-            limits.into_iter().filter_map(|(measure, limit)| Some((measure, limit?))).collect();
+        let limits: Vec<_> = limits
+            .into_iter()
+            .filter_map(|(measure, limit)| Some((measure, limit?)))
+            .collect();
         ensure!(
             !limits.is_empty() || self.baseline.is_some(),
             "give a budget such as --max-peak 64MiB, or a --baseline"
@@ -103,8 +109,13 @@ impl Check {
             false => self.write_text(out, &outcome),
         };
         // A reader that leaves early must not turn a failure into a success.
-        written
-            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        written.or_else(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
         if outcome.budgets.iter().any(|verdict| verdict.over) {
             return Ok(OVER_BUDGET.into());
         }
@@ -113,34 +124,60 @@ impl Check {
                 "heapline: an incomplete recording cannot pass; --allow-incomplete judges it by what it has"
             );
         }
-        Ok(if outcome.passed { ExitCode::SUCCESS } else { FAILED.into() })
+        Ok(if outcome.passed {
+            ExitCode::SUCCESS
+        } else {
+            FAILED.into()
+        })
     }
 
     fn judge(&self, limits: &[(Measure, u64)]) -> Result<Outcome> {
         let run = self.load.load(&self.file)?;
         let run = run.read();
         let measured = Measured::new(&run, self.warm_up)?;
-        let judge = |&(measure, limit): &(Measure, u64)| within_limit(&measured, measure, limit, self.limit);
+        let judge = |&(measure, limit): &(Measure, u64)| {
+            within_limit(&measured, measure, limit, self.limit)
+        };
         let mut budgets = limits.iter().map(judge).collect::<Result<Vec<_>>>()?;
         let (mut doubts, mut warnings) = (Vec::new(), Vec::new());
-        let mut examine = |path: &Path, run: &RunState, measured: &Measured, measures: &[Measure]| {
-            let name = path.display();
-            doubts.extend(
-                measured.doubts(measures).iter().map(|doubt| format!("{name} is incomplete: it {doubt}.")),
-            );
-            warnings.extend(cautions(run).map(|caution| format!("{name}: {caution}")));
-        };
+        let mut examine =
+            |path: &Path, run: &RunState, measured: &Measured, measures: &[Measure]| {
+                let name = path.display();
+                doubts.extend(
+                    measured
+                        .doubts(measures)
+                        .iter()
+                        .map(|doubt| format!("{name} is incomplete: it {doubt}.")),
+                );
+                warnings.extend(cautions(run).map(|caution| format!("{name}: {caution}")));
+            };
 
         if let Some(path) = &self.baseline {
             let base = self.load.load(path)?;
             let base = base.read();
             let before = Measured::new(&base, self.warm_up).context("in the baseline")?;
             // A figure that the baseline has and the run has lost is an error, not one budget fewer.
-            let usual: Vec<Measure> = COMPARED.into_iter().filter(|&measure| before.has(measure)).collect();
-            let compared = if self.compare.is_empty() { &usual } else { &self.compare };
-            ensure!(!compared.is_empty(), "the baseline has no figures of the heap to compare with");
+            let usual: Vec<Measure> = COMPARED
+                .into_iter()
+                .filter(|&measure| before.has(measure))
+                .collect();
+            let compared = if self.compare.is_empty() {
+                &usual
+            } else {
+                &self.compare
+            };
+            ensure!(
+                !compared.is_empty(),
+                "the baseline has no figures of the heap to compare with"
+            );
             for &measure in compared {
-                budgets.push(within_baseline(&measured, &before, measure, self.tolerance, self.limit)?);
+                budgets.push(within_baseline(
+                    &measured,
+                    &before,
+                    measure,
+                    self.tolerance,
+                    self.limit,
+                )?);
             }
             examine(path, &base, &before, compared);
         }
@@ -148,18 +185,36 @@ impl Check {
             &self.file,
             &run,
             &measured,
-            &budgets.iter().map(|verdict| verdict.measure).collect::<Vec<_>>(),
+            &budgets
+                .iter()
+                .map(|verdict| verdict.measure)
+                .collect::<Vec<_>>(),
         );
 
         let complete = doubts.is_empty();
-        let passed = (complete || self.allow_incomplete) && budgets.iter().all(|verdict| !verdict.over);
-        Ok(Outcome { passed, complete, warnings: [doubts, warnings].concat(), budgets })
+        let passed =
+            (complete || self.allow_incomplete) && budgets.iter().all(|verdict| !verdict.over);
+        Ok(Outcome {
+            passed,
+            complete,
+            warnings: [doubts, warnings].concat(),
+            budgets,
+        })
     }
 
     fn write_text(&self, out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
-        outcome.warnings.iter().try_for_each(|warning| writeln!(out, "Warning: {}", plain(warning)))?;
+        outcome
+            .warnings
+            .iter()
+            .try_for_each(|warning| writeln!(out, "Warning: {}", plain(warning)))?;
         let mut table = Table::new(["", "measured", "budget", ""]);
-        for verdict @ &Verdict { measure, value, limit, .. } in &outcome.budgets {
+        for verdict @ &Verdict {
+            measure,
+            value,
+            limit,
+            ..
+        } in &outcome.budgets
+        {
             let basis = verdict
                 .baseline
                 .map(|own| format!(" (baseline {} + {}%)", amount(measure, own), self.tolerance));
@@ -172,18 +227,32 @@ impl Check {
             ]);
         }
         table.write(out)?;
-        let broken: Vec<&Verdict> = outcome.budgets.iter().filter(|verdict| verdict.over).collect();
-        broken.iter().try_for_each(|verdict| self.write_guilty(out, verdict))?;
+        let broken: Vec<&Verdict> = outcome
+            .budgets
+            .iter()
+            .filter(|verdict| verdict.over)
+            .collect();
+        broken
+            .iter()
+            .try_for_each(|verdict| self.write_guilty(out, verdict))?;
         match broken.len() {
             0 if outcome.passed => writeln!(out, "\nPassed."),
             0 => writeln!(out, "\nNot passed: incomplete."),
-            over => writeln!(out, "\nFailed: {over} of {} over budget.", outcome.budgets.len()),
+            over => writeln!(
+                out,
+                "\nFailed: {over} of {} over budget.",
+                outcome.budgets.len()
+            ),
         }
     }
 
     fn write_guilty(&self, out: &mut dyn Write, verdict: &Verdict) -> io::Result<()> {
         let measure = verdict.measure;
-        let basis = if verdict.baseline.is_some() { "the baseline's budget" } else { "budget" };
+        let basis = if verdict.baseline.is_some() {
+            "the baseline's budget"
+        } else {
+            "budget"
+        };
         write!(
             out,
             "\nOver {basis} by {}: {}",
@@ -194,26 +263,50 @@ impl Check {
             write!(
                 out,
                 ", in frame {frame}{}",
-                if over > 1 { format!(", the worst of {}", count(over)) } else { String::new() }
+                if over > 1 {
+                    format!(", the worst of {}", count(over))
+                } else {
+                    String::new()
+                }
             )?;
         }
         writeln!(out)?;
-        verdict.notes.iter().try_for_each(|note| writeln!(out, "  {}", plain(note)))?;
+        verdict
+            .notes
+            .iter()
+            .try_for_each(|note| writeln!(out, "  {}", plain(note)))?;
         let (heading, unit) = match measure {
             Measure::Peak | Measure::Leak => ("bytes", Measure::Leak),
-            Measure::Allocations | Measure::AllocationsPerFrame => ("allocations", Measure::Allocations),
+            Measure::Allocations | Measure::AllocationsPerFrame => {
+                ("allocations", Measure::Allocations)
+            }
             Measure::FrameTime => ("CPU samples", Measure::Allocations),
         };
-        let compared = verdict.guilty.iter().any(|guilty| guilty.baseline.is_some());
-        let mut table = Table::new([heading].into_iter().chain(compared.then_some("baseline")).chain([""]));
+        let compared = verdict
+            .guilty
+            .iter()
+            .any(|guilty| guilty.baseline.is_some());
+        let mut table = Table::new(
+            [heading]
+                .into_iter()
+                .chain(compared.then_some("baseline"))
+                .chain([""]),
+        );
         for guilty in &verdict.guilty {
-            let figures = [guilty.value].into_iter().chain(guilty.baseline).map(|value| amount(unit, value));
+            let figures = [guilty.value]
+                .into_iter()
+                .chain(guilty.baseline)
+                .map(|value| amount(unit, value));
             table.row(figures.chain([place(&guilty.blamed)]));
             stack_lines(&guilty.stack, &guilty.blamed, self.stacks)
                 .into_iter()
                 .for_each(|line| table.note(line));
         }
-        if verdict.guilty.is_empty() { Ok(()) } else { table.write(out) }
+        if verdict.guilty.is_empty() {
+            Ok(())
+        } else {
+            table.write(out)
+        }
     }
 }
 
@@ -221,13 +314,19 @@ impl Check {
 fn cautions(run: &RunState) -> impl Iterator<Item = String> {
     let heap = run.model.totals(HEAP_POOL);
     let cautions = [
-        (run.model.info.heap_sample_bytes != 0, "The heap was sampled, so its figures are estimates."),
+        (
+            run.model.info.heap_sample_bytes != 0,
+            "The heap was sampled, so its figures are estimates.",
+        ),
         (
             heap.allocations == 0 && heap.live_bytes == 0 && heap.peak_bytes == 0,
             "No allocation was recorded. Is heapline::Allocator the global allocator?",
         ),
     ];
-    let cautions = cautions.into_iter().filter(|(holds, _)| *holds).map(|(_, caution)| caution.to_owned());
+    let cautions = cautions
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, caution)| caution.to_owned());
     cautions.chain(run.model.warnings.clone())
 }
 
@@ -250,7 +349,10 @@ fn amount(measure: Measure, value: impl Into<i128>) -> String {
 }
 
 fn warm_up(text: &str) -> Result<WarmUp> {
-    let length = match text.strip_suffix("frames").or_else(|| text.strip_suffix("frame")) {
+    let length = match text
+        .strip_suffix("frames")
+        .or_else(|| text.strip_suffix("frame"))
+    {
         Some(frames) => frames.trim().parse().ok().map(WarmUp::Frames),
         None => nanoseconds(text).ok().map(WarmUp::Nanoseconds),
     };
@@ -261,5 +363,7 @@ fn warm_up(text: &str) -> Result<WarmUp> {
 fn percent(text: &str) -> Result<f64> {
     let number = text.strip_suffix('%').or((text == "0").then_some(text));
     let number = number.and_then(|number| number.trim().parse::<f64>().ok());
-    number.filter(|number| number.is_finite() && *number >= 0.0).context("give a percentage such as 5%")
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .context("give a percentage such as 5%")
 }

@@ -18,7 +18,11 @@ pub(super) struct CannotStart {
 impl CannotStart {
     /// As a shell would give it.
     pub fn status(&self) -> u8 {
-        if self.source.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+        if self.source.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        }
     }
 }
 
@@ -39,7 +43,13 @@ impl ProgramArgs {
         let (program, arguments) = (&self.command[0], &self.command[1..]);
         let mut command = server.command(program);
         let library = Library::preload(command.args(arguments), self.follow)?;
-        Ok((command.spawn().map_err(|source| CannotStart { program: program.clone(), source })?, library))
+        Ok((
+            command.spawn().map_err(|source| CannotStart {
+                program: program.clone(),
+                source,
+            })?,
+            library,
+        ))
     }
 }
 

@@ -80,22 +80,33 @@ impl Diff {
             writeln!(out, "{}", serde_json::to_string_pretty(&comparison)?)?;
         } else {
             self.write_totals(out, &comparison.changes[0].diff)?;
-            comparison.changes.iter().try_for_each(|changes| self.write_changes(out, changes))?;
+            comparison
+                .changes
+                .iter()
+                .try_for_each(|changes| self.write_changes(out, changes))?;
         }
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }
 
     fn compare(&self) -> Result<Comparison> {
-        let (base, after, scope) =
-            (self.load.load(&self.base)?, self.load.load(&self.after)?, self.scope.scope());
+        let (base, after, scope) = (
+            self.load.load(&self.base)?,
+            self.load.load(&self.after)?,
+            self.scope.scope(),
+        );
         let (base, after) = (base.read(), after.read());
         let offered = [&base, &after].map(|run| query::overview(run).metrics);
-        let in_both = |&metric: &Metric| offered.iter().all(|metrics| metrics.contains(&metric.into()));
+        let in_both = |&metric: &Metric| {
+            offered
+                .iter()
+                .all(|metrics| metrics.contains(&metric.into()))
+        };
         let metrics = match self.metric {
             Some(metric) => Some(vec![metric]),
             None => {
-                let shared: Vec<Metric> = TOTALS[..DIGEST].iter().copied().filter(in_both).collect();
+                let shared: Vec<Metric> =
+                    TOTALS[..DIGEST].iter().copied().filter(in_both).collect();
                 Some(shared)
                     .filter(|shared| !shared.is_empty())
                     .or_else(|| Some(vec![TOTALS.into_iter().find(in_both)?]))
@@ -110,37 +121,74 @@ impl Diff {
                 stacks: true,
                 ..DiffQuery::default()
             };
-            let tree = DiffFlameQuery { metric: metric.into(), min_share: 0.01, ..DiffFlameQuery::default() };
-            let tree = self.tree.then(|| query::diff_flame(sides.0, sides.1, &tree)).transpose()?;
-            Ok(Changes { metric, diff: query::diff(sides.0, sides.1, &rows)?, tree })
+            let tree = DiffFlameQuery {
+                metric: metric.into(),
+                min_share: 0.01,
+                ..DiffFlameQuery::default()
+            };
+            let tree = self
+                .tree
+                .then(|| query::diff_flame(sides.0, sides.1, &tree))
+                .transpose()?;
+            Ok(Changes {
+                metric,
+                diff: query::diff(sides.0, sides.1, &rows)?,
+                tree,
+            })
         };
         let metrics = metrics.context("the two files have no figure of memory in common")?;
         let changes = metrics.into_iter().map(compare).collect::<Result<_>>()?;
-        Ok(Comparison { base: query::summary(&base), run: query::summary(&after), changes })
+        Ok(Comparison {
+            base: query::summary(&base),
+            run: query::summary(&after),
+            changes,
+        })
     }
 
     fn write_totals(&self, out: &mut dyn Write, diff: &v1::Diff) -> io::Result<()> {
-        writeln!(out, "A: {}\nB: {}", self.base.display(), self.after.display())?;
+        writeln!(
+            out,
+            "A: {}\nB: {}",
+            self.base.display(),
+            self.after.display()
+        )?;
         let mut notes = diff.coverage.iter().flat_map(|coverage| &coverage.notes);
         notes.try_for_each(|note| writeln!(out, "Note: {}", plain(note)))?;
         let mut table = Table::new(["change", "", "A", "B", ""]);
-        for metric in TOTALS.into_iter().chain(self.metric.filter(|metric| !TOTALS.contains(metric))) {
+        for metric in TOTALS
+            .into_iter()
+            .chain(self.metric.filter(|metric| !TOTALS.contains(metric)))
+        {
             let [before, after] =
                 [diff.before, diff.after].map(|total| figure(&total.unwrap_or_default(), metric));
             if let Some((before, after)) = before.zip(after) {
-                table.row(cells(metric, before, after, metric_name(metric).replace('-', " ")));
+                table.row(cells(
+                    metric,
+                    before,
+                    after,
+                    metric_name(metric).replace('-', " "),
+                ));
             }
         }
         writeln!(out)?;
         table.write(out)
     }
 
-    fn write_changes(&self, out: &mut dyn Write, Changes { metric, diff, tree }: &Changes) -> io::Result<()> {
+    fn write_changes(
+        &self,
+        out: &mut dyn Write,
+        Changes { metric, diff, tree }: &Changes,
+    ) -> io::Result<()> {
         let name = metric_name(*metric).replace('-', " ");
         if diff.rows.is_empty() {
             return writeln!(out, "\nNo change in {name}");
         }
-        writeln!(out, "\nChanges in {name} ({} of {} rows shown)", diff.rows.len(), count(diff.row_count))?;
+        writeln!(
+            out,
+            "\nChanges in {name} ({} of {} rows shown)",
+            diff.rows.len(),
+            count(diff.row_count)
+        )?;
         let mut table = Table::new(["change", "", "A", "B", ""]);
         for row in &diff.rows {
             let blamed = row.blamed.clone().unwrap_or_default();
@@ -156,11 +204,14 @@ impl Diff {
             };
             table.row(cells(*metric, row.before, row.after, label));
             if matches!(self.group, Grouping::Site | Grouping::Stack) {
-                stack_lines(&row.stack, &blamed, self.stacks).into_iter().for_each(|line| table.note(line));
+                stack_lines(&row.stack, &blamed, self.stacks)
+                    .into_iter()
+                    .for_each(|line| table.note(line));
             }
         }
         table.write(out)?;
-        tree.iter().try_for_each(|tree| write_tree(out, tree, *metric))
+        tree.iter()
+            .try_for_each(|tree| write_tree(out, tree, *metric))
     }
 }
 
@@ -173,5 +224,11 @@ fn cells(metric: Metric, before: i64, after: i64, label: String) -> [String; 5] 
         _ => format!("{:+.1}%", 100.0 * change as f64 / (before as f64).abs()),
     };
     let sign = if change > 0 { "+" } else { "" };
-    [format!("{sign}{}", amount(metric, change)), share, amount(metric, before), amount(metric, after), label]
+    [
+        format!("{sign}{}", amount(metric, change)),
+        share,
+        amount(metric, before),
+        amount(metric, after),
+        label,
+    ]
 }

@@ -32,7 +32,10 @@ impl Export {
     pub fn run(self) -> Result<ExitCode> {
         let run = self.load.load(&self.file)?;
         let run = run.read();
-        let options = Options { weight: self.metric, scope: self.scope.scope() };
+        let options = Options {
+            weight: self.metric,
+            scope: self.scope.scope(),
+        };
         let notes = query::Selection::new(&run, &options.scope)?.coverage.notes;
         for warning in query::overview(&run).warnings.iter().chain(&notes) {
             eprintln!("heapline: {}", super::text::plain(warning));
@@ -50,8 +53,13 @@ impl Export {
                 let is_input = path
                     .canonicalize()
                     .is_ok_and(|path| self.file.canonicalize().is_ok_and(|input| input == path));
-                ensure!(!is_input, "{} is the input; choose another name for the output", path.display());
-                write_whole(path, write).with_context(|| format!("cannot write {}", path.display()))?;
+                ensure!(
+                    !is_input,
+                    "{} is the input; choose another name for the output",
+                    path.display()
+                );
+                write_whole(path, write)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -63,8 +71,12 @@ fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) ->
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return write(&mut std::fs::File::create(path)?);
     }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    let mut file =
+        tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
     write(&mut file)?;
     Ok(file.persist(path).map(drop)?)
 }

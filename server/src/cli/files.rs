@@ -40,16 +40,24 @@ impl LoadArgs {
         let symbolizer = self.symbols.symbolizer();
         let retry_symbols = !self.symbols.symbols.is_empty();
         with_progress(format!("Reading {}", path.display()), |progress| {
-            Loader { retry_symbols, progress, folded_metric: self.folded_metric, ..Loader::new(&symbolizer) }
-                .load(path)
+            Loader {
+                retry_symbols,
+                progress,
+                folded_metric: self.folded_metric,
+                ..Loader::new(&symbolizer)
+            }
+            .load(path)
         })
     }
 }
 
 /// Shows a bar on standard error if that is a terminal.
 pub(super) fn with_progress<T>(message: String, work: impl FnOnce(crate::run::Progress) -> T) -> T {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
-    let bar = ProgressBar::hidden().with_style(style).with_message(message);
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
+    let bar = ProgressBar::hidden()
+        .with_style(style)
+        .with_message(message);
     let shown = std::cell::Cell::new(false);
     let result = work(&|done, total| {
         if bar.elapsed() > BAR_AFTER && !shown.replace(true) {

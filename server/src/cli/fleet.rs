@@ -1,7 +1,9 @@
 //! `heapline fleet`, and the options that make a server part of one.
 
 use super::text::{self, Table};
-use crate::fleet::{ClickHouse, Cluster, Fleet, Layout, Options, Order, Process, Question, Store, Summary};
+use crate::fleet::{
+    ClickHouse, Cluster, Fleet, Layout, Options, Order, Process, Question, Store, Summary,
+};
 use crate::model::short_name;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -11,19 +13,30 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-const INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(30);
+const INTERVALS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fleet")]
 pub(super) struct FleetArgs {
     /// Write rollups of every program to ClickHouse: http[s]://[USER:PASSWORD@]HOST:PORT[/DATABASE]
-    #[arg(long, value_name = "URL", env = "HEAPLINE_CLICKHOUSE", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "HEAPLINE_CLICKHOUSE",
+        hide_env_values = true
+    )]
     clickhouse: Option<String>,
     /// Shard over this ClickHouse cluster, through Distributed tables
     #[arg(long, value_name = "NAME", requires = "clickhouse")]
     clickhouse_cluster: Option<String>,
     /// Each of the cluster's other nodes, to create its tables and drop its old days
-    #[arg(long, value_name = "URL", requires = "clickhouse_cluster", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "URL",
+        requires = "clickhouse_cluster",
+        value_delimiter = ','
+    )]
     #[arg(env = "HEAPLINE_CLICKHOUSE_NODES", hide_env_values = true)]
     clickhouse_node: Vec<String>,
     /// How long ClickHouse keeps rollups
@@ -40,16 +53,30 @@ pub(super) struct FleetArgs {
 impl FleetArgs {
     /// `server` is the address by which the fleet's pages link to this server's runs.
     pub fn join(&self, server: &str) -> Result<Option<Arc<Fleet>>> {
-        let Some(url) = self.clickhouse.as_ref().filter(|url| !url.is_empty()) else { return Ok(None) };
-        ensure!(INTERVALS.contains(&self.rollup_interval), "--rollup-interval must be from 100ms to 30s");
+        let Some(url) = self.clickhouse.as_ref().filter(|url| !url.is_empty()) else {
+            return Ok(None);
+        };
+        ensure!(
+            INTERVALS.contains(&self.rollup_interval),
+            "--rollup-interval must be from 100ms to 30s"
+        );
         let entry = ClickHouse::new(url).context("bad --clickhouse")?;
-        let nodes =
-            self.clickhouse_node.iter().map(|url| ClickHouse::new(url).context("bad --clickhouse-node"));
+        let nodes = self
+            .clickhouse_node
+            .iter()
+            .map(|url| ClickHouse::new(url).context("bad --clickhouse-node"));
         let nodes = nodes.collect::<Result<_>>()?;
-        let cluster =
-            self.clickhouse_cluster.as_ref().map(|name| Cluster::new(name, &entry, nodes)).transpose()?;
+        let cluster = self
+            .clickhouse_cluster
+            .as_ref()
+            .map(|name| Cluster::new(name, &entry, nodes))
+            .transpose()?;
         let options = Options {
-            layout: Layout { entry, cluster, retention: self.rollup_retention },
+            layout: Layout {
+                entry,
+                cluster,
+                retention: self.rollup_retention,
+            },
             interval: self.rollup_interval,
             queue_bytes: self.rollup_queue.as_u64(),
             server: server.to_owned(),
@@ -61,7 +88,12 @@ impl FleetArgs {
 #[derive(clap::Args)]
 pub(super) struct Ask {
     /// Where the servers write their rollups: http[s]://[USER:PASSWORD@]HOST:PORT[/DATABASE]
-    #[arg(long, value_name = "URL", env = "HEAPLINE_CLICKHOUSE", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "HEAPLINE_CLICKHOUSE",
+        hide_env_values = true
+    )]
     clickhouse: String,
     /// The app whose processes to sum [default: list the apps]
     #[arg(long, value_name = "NAME")]
@@ -94,21 +126,48 @@ pub(super) struct Ask {
 
 impl Ask {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { clickhouse, app, last, running, version, base, label, sort, limit, json } = self;
+        let Self {
+            clickhouse,
+            app,
+            last,
+            running,
+            version,
+            base,
+            label,
+            sort,
+            limit,
+            json,
+        } = self;
         let store = Store::new(ClickHouse::new(&clickhouse).context("bad --clickhouse")?);
         let (last_s, out) = (last.as_secs(), &mut io::stdout().lock());
         let Some(app) = app else {
             let apps = store.apps(last_s)?;
             let mut table = Table::new(["processes", "app"]);
-            apps.iter().for_each(|app| table.row([text::count(app.processes), app.name.clone()]));
-            if json { writeln!(out, "{}", serde_json::to_string_pretty(&apps)?) } else { table.write(out) }?;
+            apps.iter()
+                .for_each(|app| table.row([text::count(app.processes), app.name.clone()]));
+            if json {
+                writeln!(out, "{}", serde_json::to_string_pretty(&apps)?)
+            } else {
+                table.write(out)
+            }?;
             return Ok(ExitCode::SUCCESS);
         };
         let limit = limit.unwrap_or(if json { Question::default().limit } else { 20 });
-        let summary = store.summary(&Question { app, last_s, running, version, base, label, sort, limit })?;
+        let summary = store.summary(&Question {
+            app,
+            last_s,
+            running,
+            version,
+            base,
+            label,
+            sort,
+            limit,
+        })?;
         if summary.processes == 0 {
             let last = humantime::format_duration(last);
-            eprintln!("heapline: no process matches in the last {last}; without --app, this lists the apps");
+            eprintln!(
+                "heapline: no process matches in the last {last}; without --app, this lists the apps"
+            );
         }
         if json {
             writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
@@ -124,13 +183,28 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         out,
         "{}: {}{} live in {} {}, {} running",
         text::plain(&summary.app),
-        if summary.estimated { "an estimated " } else { "" },
+        if summary.estimated {
+            "an estimated "
+        } else {
+            ""
+        },
         text::bytes(summary.live_bytes),
         text::count(summary.processes),
-        if summary.processes == 1 { "process" } else { "processes" },
+        if summary.processes == 1 {
+            "process"
+        } else {
+            "processes"
+        },
         text::count(summary.running),
     )?;
-    let mut sites = Table::new(["live", "largest", "processes", "allocations/s", "samples/s", "site"]);
+    let mut sites = Table::new([
+        "live",
+        "largest",
+        "processes",
+        "allocations/s",
+        "samples/s",
+        "site",
+    ]);
     for site in &summary.sites {
         let totals = &site.totals;
         sites.row([
@@ -157,7 +231,15 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
 
     if !summary.outliers.is_empty() {
         let mut outliers = Table::new(["live", "peers' median", "process"]);
-        for Process { live_bytes, median_live_bytes, host, process_id, link, .. } in &summary.outliers {
+        for Process {
+            live_bytes,
+            median_live_bytes,
+            host,
+            process_id,
+            link,
+            ..
+        } in &summary.outliers
+        {
             outliers.row([
                 text::bytes(*live_bytes),
                 text::bytes(*median_live_bytes),
@@ -166,18 +248,27 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         }
         section(out, "Outliers", &outliers)?;
     }
-    let Some(difference) = &summary.difference else { return Ok(()) };
-    let [base, version] =
-        [&difference.base, &difference.version].map(|side| text::plain(version_name(&side.version)));
+    let Some(difference) = &summary.difference else {
+        return Ok(());
+    };
+    let [base, version] = [&difference.base, &difference.version]
+        .map(|side| text::plain(version_name(&side.version)));
     if difference.base.processes == 0 {
-        return writeln!(out, "\nNo process of version {base} matches, so there is nothing to compare with.");
+        return writeln!(
+            out,
+            "\nNo process of version {base} matches, so there is nothing to compare with."
+        );
     }
     let mut changes = Table::new(["change", &base, &version, "site"]);
     for site in &difference.sites {
         let bytes = |mean: f64| text::bytes(mean.round() as i64);
         let change = format!(
             "{}{}",
-            if site.means.change_bytes > 0.0 { "+" } else { "" },
+            if site.means.change_bytes > 0.0 {
+                "+"
+            } else {
+                ""
+            },
             bytes(site.means.change_bytes)
         );
         changes.row([
@@ -187,7 +278,11 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
             callers(&site.place.frames),
         ]);
     }
-    section(out, &format!("Live bytes in each process, from {base} to {version}"), &changes)
+    section(
+        out,
+        &format!("Live bytes in each process, from {base} to {version}"),
+        &changes,
+    )
 }
 
 fn section(out: &mut dyn Write, title: &str, table: &Table) -> io::Result<()> {
@@ -196,9 +291,18 @@ fn section(out: &mut dyn Write, title: &str, table: &Table) -> io::Result<()> {
 }
 
 fn callers(frames: &[String]) -> String {
-    frames.iter().take(3).map(|frame| short_name(frame)).collect::<Vec<_>>().join(" < ")
+    frames
+        .iter()
+        .take(3)
+        .map(|frame| short_name(frame))
+        .collect::<Vec<_>>()
+        .join(" < ")
 }
 
 fn version_name(version: &str) -> &str {
-    if version.is_empty() { "(none)" } else { version }
+    if version.is_empty() {
+        "(none)"
+    } else {
+        version
+    }
 }

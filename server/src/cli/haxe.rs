@@ -15,9 +15,14 @@ pub(super) struct HaxeArgs {
 
 impl HaxeArgs {
     pub fn listen(&self, registry: &Arc<Registry>, idle: Duration) -> Result<Option<SocketAddr>> {
-        let Some(name) = &self.hxtelemetry else { return Ok(None) };
+        let Some(name) = &self.hxtelemetry else {
+            return Ok(None);
+        };
         let cannot_listen = || format!("cannot listen for hxtelemetry on {name}");
-        let addresses: Vec<_> = name.to_socket_addrs().with_context(cannot_listen)?.collect();
+        let addresses: Vec<_> = name
+            .to_socket_addrs()
+            .with_context(cannot_listen)?
+            .collect();
         ensure!(
             addresses.iter().all(|address| address.ip().is_loopback()),
             "hxtelemetry cannot carry a token, so it listens on loopback only; \

@@ -5,8 +5,8 @@ use heapline_proto::v1::RunInfo;
 use std::{fs, io, path::Path};
 
 const LAUNCHERS: [&str; 20] = [
-    "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "nice", "ionice", "nohup", "chrt", "taskset",
-    "numactl", "setsid", "setarch", "stdbuf", "time", "timeout", "cargo", "rustup",
+    "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "nice", "ionice", "nohup", "chrt",
+    "taskset", "numactl", "setsid", "setarch", "stdbuf", "time", "timeout", "cargo", "rustup",
 ];
 
 pub(super) fn is_launcher(run: &RunInfo) -> bool {
@@ -23,18 +23,35 @@ pub(super) fn set_aside(runs: &mut Vec<Finished>, output: &Path, follow: bool) -
         return Ok(());
     }
     runs.sort_by_key(|run| run.run.read().model.info.start_unix_ns);
-    let infos: Vec<_> = runs.iter().map(|run| run.run.read().model.info.clone()).collect();
+    let infos: Vec<_> = runs
+        .iter()
+        .map(|run| run.run.read().model.info.clone())
+        .collect();
     let has_program = !infos.iter().all(is_launcher);
-    for (index, info) in infos.iter().enumerate().rev().filter(|(_, info)| is_launcher(info)) {
+    for (index, info) in infos
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|(_, info)| is_launcher(info))
+    {
         if !follow && has_program
-            || infos[index + 1..].iter().any(|later| later.process_id == info.process_id)
+            || infos[index + 1..]
+                .iter()
+                .any(|later| later.process_id == info.process_id)
         {
             runs.remove(index).file.map_or(Ok(()), fs::remove_file)?;
         }
     }
-    let Some((first, others)) = runs.split_first_mut() else { return Ok(()) };
-    let Some(place) = first.file.clone().filter(|place| place != output) else { return Ok(()) };
-    match others.iter_mut().find(|run| run.file.as_deref() == Some(output)) {
+    let Some((first, others)) = runs.split_first_mut() else {
+        return Ok(());
+    };
+    let Some(place) = first.file.clone().filter(|place| place != output) else {
+        return Ok(());
+    };
+    match others
+        .iter_mut()
+        .find(|run| run.file.as_deref() == Some(output))
+    {
         Some(holder) => {
             let spare = place.with_added_extension("swap");
             fs::rename(output, &spare)?;

@@ -20,17 +20,37 @@ pub(super) struct ListenArgs {
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The token for sending and reading [default: none on loopback, else a new one, which is printed]
-    #[arg(long, env = "HEAPLINE_TOKEN", hide_env_values = true, help_heading = "Remote use")]
+    #[arg(
+        long,
+        env = "HEAPLINE_TOKEN",
+        hide_env_values = true,
+        help_heading = "Remote use"
+    )]
     token: Option<String>,
     /// A second token, which only lets programs send
-    #[arg(long, value_name = "TOKEN", env = "HEAPLINE_INGEST_TOKEN", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "HEAPLINE_INGEST_TOKEN",
+        hide_env_values = true
+    )]
     #[arg(help_heading = "Remote use")]
     ingest_token: Option<String>,
     /// Serve HTTPS and wss:// with this PEM certificate chain
-    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Remote use")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "tls_key",
+        help_heading = "Remote use"
+    )]
     tls_cert: Option<PathBuf>,
     /// The certificate's PEM key
-    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Remote use")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "tls_cert",
+        help_heading = "Remote use"
+    )]
     tls_key: Option<PathBuf>,
     /// Where users reach this server, such as https://example.com/heapline/ behind a proxy. Peers need a token
     #[arg(long, value_name = "URL", help_heading = "Remote use")]
@@ -64,9 +84,20 @@ impl Port {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}/", listener.local_addr()?);
         // A child that sits in a debugger is not gone.
-        let settings =
-            Settings { limits: Limits { idle: MAX_IDLE, ..Limits::default() }, ..Settings::default() };
-        Ok(Self { listener, settings, public_url: url.clone(), url, new_token: None })
+        let settings = Settings {
+            limits: Limits {
+                idle: MAX_IDLE,
+                ..Limits::default()
+            },
+            ..Settings::default()
+        };
+        Ok(Self {
+            listener,
+            settings,
+            public_url: url.clone(),
+            url,
+            new_token: None,
+        })
     }
 }
 
@@ -75,19 +106,36 @@ impl ListenArgs {
     pub async fn bind(&self, any_port: bool) -> Result<Port> {
         let idle = *self.idle_timeout;
         let allowed = Duration::from_secs(1)..=MAX_IDLE;
-        ensure!(allowed.contains(&idle), "--idle-timeout must be from a second to a year");
+        ensure!(
+            allowed.contains(&idle),
+            "--idle-timeout must be from a second to a year"
+        );
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        let tls = tls.map(|(certificate, key)| http::load_tls(certificate, key)).transpose()?;
+        let tls = tls
+            .map(|(certificate, key)| http::load_tls(certificate, key))
+            .transpose()?;
         let listener = self.listener(any_port).await?;
         let address = listener.local_addr()?;
         let is_exposed = !address.ip().is_loopback();
 
-        let (token, ingest_token) = (given(self.token.as_deref()), given(self.ingest_token.as_deref()));
+        let (token, ingest_token) = (
+            given(self.token.as_deref()),
+            given(self.ingest_token.as_deref()),
+        );
         let needs_token = is_exposed || self.public_url.is_some() || ingest_token.is_some();
-        let new_token = (needs_token && token.is_none()).then(Tokens::generate).transpose()?;
-        let tokens =
-            token.or(new_token.as_deref()).map(|token| Tokens::new(token, ingest_token)).transpose()?;
-        if is_exposed && token.iter().chain(&ingest_token).any(|token| token.len() < SHORT_TOKEN) {
+        let new_token = (needs_token && token.is_none())
+            .then(Tokens::generate)
+            .transpose()?;
+        let tokens = token
+            .or(new_token.as_deref())
+            .map(|token| Tokens::new(token, ingest_token))
+            .transpose()?;
+        if is_exposed
+            && token
+                .iter()
+                .chain(&ingest_token)
+                .any(|token| token.len() < SHORT_TOKEN)
+        {
             tracing::warn!("a token of under {SHORT_TOKEN} characters can be guessed");
         }
         if is_exposed && tls.is_none() && self.public_url.is_none() {
@@ -99,12 +147,22 @@ impl ListenArgs {
             true => format!("{scheme}://{any_host}:{}/", address.port()),
             false => format!("{scheme}://{address}/"),
         };
-        let limits = Limits { programs: self.max_programs, viewers: self.max_viewers, idle };
+        let limits = Limits {
+            programs: self.max_programs,
+            viewers: self.max_viewers,
+            idle,
+        };
         Ok(Port {
             listener,
-            url: url_at(if address.is_ipv4() { "127.0.0.1" } else { "[::1]" }),
-            public_url: (self.public_url.as_ref())
-                .map_or_else(|| url_at(&gethostname::gethostname().to_string_lossy()), PublicUrl::to_string),
+            url: url_at(if address.is_ipv4() {
+                "127.0.0.1"
+            } else {
+                "[::1]"
+            }),
+            public_url: (self.public_url.as_ref()).map_or_else(
+                || url_at(&gethostname::gethostname().to_string_lossy()),
+                PublicUrl::to_string,
+            ),
             settings: Settings {
                 peers_are_remote: tokens.is_some(),
                 tokens,
@@ -127,15 +185,24 @@ impl ListenArgs {
             };
         };
         let addresses = tokio::net::lookup_host(name).await;
-        let mut addresses = addresses.with_context(|| format!("{name:?} is not an address with a port"))?;
-        let first = listen(addresses.next().with_context(|| format!("{name:?} has no address"))?);
+        let mut addresses =
+            addresses.with_context(|| format!("{name:?} is not an address with a port"))?;
+        let first = listen(
+            addresses
+                .next()
+                .with_context(|| format!("{name:?} has no address"))?,
+        );
         let bound = addresses.fold(first, |bound, address| bound.or_else(|_| listen(address)));
         bound.with_context(|| format!("cannot listen on {name}"))
     }
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(crate::platform::REUSES_ADDRESSES)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)

@@ -90,11 +90,21 @@ enum Command {
 /// }
 /// ```
 pub fn main() -> ExitCode {
-    let Cli { command, profile_self } = Cli::parse();
+    let Cli {
+        command,
+        profile_self,
+    } = Cli::parse();
     let _profiler = profile_self.then(heapline::start);
-    let level = if matches!(command, Command::Serve(_)) { "warn,heapline_server=info" } else { "warn" };
+    let level = if matches!(command, Command::Serve(_)) {
+        "warn,heapline_server=info"
+    } else {
+        "warn"
+    };
     let filter = EnvFilter::try_from_env("HEAPLINE_LOG").unwrap_or_else(|_| level.into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(io::stderr);
     logs.with_ansi(io::stderr().is_terminal()).init();
 
     let outcome = match command {
@@ -113,11 +123,18 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         // Such as `head`, which has all that it wants.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
         eprintln!("heapline: {error:#}");
-        ExitCode::from(error.downcast_ref::<child::CannotStart>().map_or(FAILED, child::CannotStart::status))
+        ExitCode::from(
+            error
+                .downcast_ref::<child::CannotStart>()
+                .map_or(FAILED, child::CannotStart::status),
+        )
     })
 }
 

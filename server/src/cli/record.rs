@@ -30,8 +30,12 @@ pub(super) struct Record {
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
-        check_writable(&self.output).with_context(|| format!("cannot write {}", self.output.display()))?;
-        let registry = Registry::start(Storage::File(self.output.clone()), self.symbols.symbolizer())?;
+        check_writable(&self.output)
+            .with_context(|| format!("cannot write {}", self.output.display()))?;
+        let registry = Registry::start(
+            Storage::File(self.output.clone()),
+            self.symbols.symbolizer(),
+        )?;
         let (status, mut runs) = block_on(async {
             let mut signals = Signals::catch()?;
             let server = Server::start(Port::private().await?, Arc::clone(&registry))?;
@@ -56,11 +60,19 @@ impl Record {
         launchers::set_aside(&mut runs, &self.output, self.program.follow)
             .context("cannot rename the recordings")?;
         runs.iter().for_each(tell);
-        if !self.program.follow && runs.iter().any(|run| launchers::is_launcher(&run.run.read().model.info)) {
+        if !self.program.follow
+            && runs
+                .iter()
+                .any(|run| launchers::is_launcher(&run.run.read().model.info))
+        {
             eprintln!("heapline: to profile the programs that it starts, add --follow");
         }
         let recorded = !runs.is_empty() && runs.iter().all(|run| run.written.is_ok());
-        Ok(if recorded || !status.success() { child::exit_code(status) } else { ExitCode::from(FAILED) })
+        Ok(if recorded || !status.success() {
+            child::exit_code(status)
+        } else {
+            ExitCode::from(FAILED)
+        })
     }
 }
 
@@ -68,7 +80,10 @@ impl Record {
 async fn wait_for_children(registry: &Registry) {
     let (mut changed, mut has_told) = (registry.watch(), false);
     loop {
-        if tokio::time::timeout(LATE_CHILD, changed.changed()).await.is_ok() {
+        if tokio::time::timeout(LATE_CHILD, changed.changed())
+            .await
+            .is_ok()
+        {
             continue;
         }
         if registry.list().iter().all(|run| !run.live || run.complete) {
@@ -92,7 +107,10 @@ fn check_writable(path: &Path) -> std::io::Result<()> {
 }
 
 fn tell(Finished { run, file, written }: &Finished) {
-    let (run, file) = (query::summary(&run.read()), file.clone().unwrap_or_default());
+    let (run, file) = (
+        query::summary(&run.read()),
+        file.clone().unwrap_or_default(),
+    );
     let (app, file) = (text::plain(&run.app), file.display());
     match written {
         Err(error) => eprintln!("heapline: cannot write all of {file}: {error}"),

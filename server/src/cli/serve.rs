@@ -113,7 +113,9 @@ impl Demo {
             platform::shield_from_terminal(&mut command);
             let mut game = command.spawn().context("cannot start the game")?;
             println!("{}", server.greeting());
-            eprintln!("The game has a leak, churn and a hitch for you to find. Press Ctrl+C to stop.");
+            eprintln!(
+                "The game has a leak, churn and a hitch for you to find. Press Ctrl+C to stop."
+            );
             self.browser.show(&server.url);
             signals.next().await;
             let process_id = game.id();
@@ -161,15 +163,20 @@ impl Run {
 impl Open {
     pub fn run(self) -> Result<ExitCode> {
         let registry = Registry::start(Storage::Temporary, self.load.symbols.symbolizer())?;
-        let runs = self.files.iter().map(|file| Ok(registry.add(self.load.load(file)?)));
+        let runs = self
+            .files
+            .iter()
+            .map(|file| Ok(registry.add(self.load.load(file)?)));
         let first = runs.collect::<Result<Vec<_>>>()?.remove(0);
         block_on(async {
             let mut signals = Signals::catch()?;
             let port = self.listen.bind(true).await?;
-            self.source.allow(&registry, port.settings.peers_are_remote)?;
+            self.source
+                .allow(&registry, port.settings.peers_are_remote)?;
             let server = Server::start(port, registry)?;
             println!("{}", server.greeting());
-            self.browser.show(&format!("{}#v=1&run={}", server.url, first.id));
+            self.browser
+                .show(&format!("{}#v=1&run={}", server.url, first.id));
             signals.next().await;
             Ok(ExitCode::SUCCESS)
         })
@@ -184,11 +191,19 @@ impl ServerArgs {
     }
 
     fn registry(&self, port: &Port) -> Result<Arc<Registry>> {
-        let path = self.data.clone().or_else(|| Some(dirs::data_local_dir()?.join("heapline").join("runs")));
+        let path = self
+            .data
+            .clone()
+            .or_else(|| Some(dirs::data_local_dir()?.join("heapline").join("runs")));
         let path = path.context("you have no data folder; name one with --data")?;
-        let storage = Storage::Folder { path, max_bytes: self.max_disk.as_u64() };
+        let storage = Storage::Folder {
+            path,
+            max_bytes: self.max_disk.as_u64(),
+        };
         let registry = Registry::start(storage, self.symbols.symbolizer())?;
-        self.source.allow(&registry, port.settings.peers_are_remote).map(|()| registry)
+        self.source
+            .allow(&registry, port.settings.peers_are_remote)
+            .map(|()| registry)
     }
 }
 

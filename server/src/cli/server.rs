@@ -27,11 +27,27 @@ pub(super) struct Server {
 
 impl Server {
     pub fn start(port: Port, registry: Arc<Registry>) -> Result<Self> {
-        let Port { listener, settings, url, new_token, .. } = port;
-        let for_child = Destination { address: listener.local_addr()?, token: None };
+        let Port {
+            listener,
+            settings,
+            url,
+            new_token,
+            ..
+        } = port;
+        let for_child = Destination {
+            address: listener.local_addr()?,
+            token: None,
+        };
         let fleet = settings.fleet.clone();
         let services = vec![http::serve(listener, Arc::clone(&registry), settings)];
-        Ok(Self { for_child, url, registry, new_token, services, fleet })
+        Ok(Self {
+            for_child,
+            url,
+            registry,
+            new_token,
+            services,
+            fleet,
+        })
     }
 
     /// If the port takes a token or TLS, the child gets one of its own: on loopback, for sending only, and with
@@ -40,10 +56,24 @@ impl Server {
         let is_guarded = port.settings.tokens.is_some() || port.settings.tls.is_some();
         let mut server = Self::start(port, registry)?;
         if is_guarded {
-            let (Port { listener, mut settings, .. }, token) = (Port::private().await?, Tokens::generate()?);
+            let (
+                Port {
+                    listener,
+                    mut settings,
+                    ..
+                },
+                token,
+            ) = (Port::private().await?, Tokens::generate()?);
             settings.tokens = Some(Tokens::new(&token, None)?);
-            server.for_child = Destination { address: listener.local_addr()?, token: Some(token) };
-            server.services.push(http::serve_ingest(listener, Arc::clone(&server.registry), settings));
+            server.for_child = Destination {
+                address: listener.local_addr()?,
+                token: Some(token),
+            };
+            server.services.push(http::serve_ingest(
+                listener,
+                Arc::clone(&server.registry),
+                settings,
+            ));
         }
         Ok(server)
     }
@@ -62,7 +92,9 @@ impl Server {
         let (mut before, mut moved) = (Vec::new(), began);
         loop {
             let runs = self.registry.list();
-            let own = runs.iter().filter(|run| run.live && Some(run.process_id) == process_id);
+            let own = runs
+                .iter()
+                .filter(|run| run.live && Some(run.process_id) == process_id);
             let own: Vec<_> = own.cloned().collect();
             let is_over = !runs.is_empty() && runs.iter().all(|run| !run.live);
             let (watched, stall, limit) = match own.is_empty() {

@@ -14,11 +14,17 @@ pub(super) fn estimate_label(estimated: bool) -> &'static str {
 
 pub(super) fn write_title(out: &mut dyn Write, title: &str, coverage: &Coverage) -> io::Result<()> {
     writeln!(out, "\n{title}{}", estimate_label(coverage.estimated))?;
-    coverage.notes.iter().try_for_each(|note| writeln!(out, "  Note: {note}"))
+    coverage
+        .notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "  Note: {note}"))
 }
 
 pub(super) fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {
-    let title = format!("Call tree of {}, down to 1%", metric_name(metric).replace('-', " "));
+    let title = format!(
+        "Call tree of {}, down to 1%",
+        metric_name(metric).replace('-', " ")
+    );
     write_title(out, &title, &tree.coverage.clone().unwrap_or_default())?;
     let mut table = Table::new(["total", "share", "self", ""]);
     for (node, &depth) in tree.depth.iter().enumerate() {
@@ -39,11 +45,19 @@ pub(super) fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> i
 }
 
 pub(super) fn amount(metric: Metric, value: i64) -> String {
-    if metric_name(metric).contains("bytes") { bytes(value) } else { count(value) }
+    if metric_name(metric).contains("bytes") {
+        bytes(value)
+    } else {
+        count(value)
+    }
 }
 
 pub(super) fn place(frame: &StackFrame) -> String {
-    with_line(&frame.short_name, frame.file.rsplit(['/', '\\']).next().unwrap_or_default(), frame.line)
+    with_line(
+        &frame.short_name,
+        frame.file.rsplit(['/', '\\']).next().unwrap_or_default(),
+        frame.line,
+    )
 }
 
 fn with_line(name: &str, file: &str, line: u32) -> String {
@@ -56,7 +70,10 @@ fn with_line(name: &str, file: &str, line: u32) -> String {
 
 /// Takes a site's thread, tag, zone and type, and tells those that it has.
 pub(super) fn context(names: [&String; 4]) -> Vec<String> {
-    let parts = ["thread", "tag", "zone", "type"].into_iter().zip(names).filter(|(_, name)| !name.is_empty());
+    let parts = ["thread", "tag", "zone", "type"]
+        .into_iter()
+        .zip(names)
+        .filter(|(_, name)| !name.is_empty());
     parts.map(|(kind, name)| format!("{kind} {name}")).collect()
 }
 
@@ -71,9 +88,23 @@ pub(super) fn stack_lines(stack: &[StackFrame], blamed: &StackFrame, whole: bool
         };
         return stack.iter().map(line).collect();
     }
-    let callers = stack.iter().skip_while(|frame| *frame != blamed).skip(1).filter(|frame| !frame.runtime);
-    let names: Vec<&str> = callers.take(CALLERS + 1).map(|frame| frame.short_name.as_str()).collect();
+    let callers = stack
+        .iter()
+        .skip_while(|frame| *frame != blamed)
+        .skip(1)
+        .filter(|frame| !frame.runtime);
+    let names: Vec<&str> = callers
+        .take(CALLERS + 1)
+        .map(|frame| frame.short_name.as_str())
+        .collect();
     let more = if names.len() > CALLERS { " < ..." } else { "" };
-    let line = format!("  < {}{more}", names[..names.len().min(CALLERS)].join(" < "));
-    if names.is_empty() { Vec::new() } else { vec![line] }
+    let line = format!(
+        "  < {}{more}",
+        names[..names.len().min(CALLERS)].join(" < ")
+    );
+    if names.is_empty() {
+        Vec::new()
+    } else {
+        vec![line]
+    }
 }

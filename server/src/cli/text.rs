@@ -15,7 +15,9 @@ pub(super) struct Table {
 
 impl Table {
     pub fn new(headings: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { rows: vec![headings.into_iter().map(Into::into).collect()] }
+        Self {
+            rows: vec![headings.into_iter().map(Into::into).collect()],
+        }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
@@ -30,13 +32,25 @@ impl Table {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let width =
-            |column: usize| self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let width = |column: usize| {
+            self.rows
+                .iter()
+                .map(|row| row[column].chars().count())
+                .max()
+                .unwrap_or(0)
+        };
         let widths: Vec<usize> = (0..self.rows[0].len() - 1).map(width).collect();
         for row in &self.rows {
-            let figures: String =
-                row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-            writeln!(out, "{}", format!("{figures}  {}", plain(&row[widths.len()])).trim_end())?;
+            let figures: String = row
+                .iter()
+                .zip(&widths)
+                .map(|(cell, width)| format!("  {cell:>width$}"))
+                .collect();
+            writeln!(
+                out,
+                "{}",
+                format!("{figures}  {}", plain(&row[widths.len()])).trim_end()
+            )?;
         }
         Ok(())
     }

@@ -33,12 +33,22 @@ impl Streamer {
         let ((requests, inbox), (outbox, loaded)) = (sync_channel(4), sync_channel(4));
         let work = move || {
             inbox.iter().try_for_each(|(number, asked)| {
-                outbox.send(Texture { number, asked, pixels: decode_texture(number) })
+                outbox.send(Texture {
+                    number,
+                    asked,
+                    pixels: decode_texture(number),
+                })
             })
         };
         // Without the thread, the game merely has no textures.
-        let _ = thread::Builder::new().name("asset loader".into()).spawn(work);
-        Self { requests, loaded, cache: VecDeque::with_capacity(CACHED_TEXTURES + 1) }
+        let _ = thread::Builder::new()
+            .name("asset loader".into())
+            .spawn(work);
+        Self {
+            requests,
+            loaded,
+            cache: VecDeque::with_capacity(CACHED_TEXTURES + 1),
+        }
     }
 
     #[inline(never)]
@@ -48,8 +58,16 @@ impl Streamer {
             let _ = self.requests.try_send((dice.below(8), Instant::now()));
         }
         for texture in self.loaded.try_iter() {
-            REQUESTS.span(format_args!("texture {}", texture.number), texture.asked, Instant::now());
-            VRAM.alloc_typed(texture.vram_address(), texture.pixels.len() as u64 * 4 / 3, "Texture");
+            REQUESTS.span(
+                format_args!("texture {}", texture.number),
+                texture.asked,
+                Instant::now(),
+            );
+            VRAM.alloc_typed(
+                texture.vram_address(),
+                texture.pixels.len() as u64 * 4 / 3,
+                "Texture",
+            );
             self.cache.push_back(texture);
             if self.cache.len() > CACHED_TEXTURES
                 && let Some(evicted) = self.cache.pop_front()
@@ -70,5 +88,7 @@ impl Texture {
 fn decode_texture(number: usize) -> Vec<u8> {
     heapline::zone!("decode texture", colour = 0xf472b6);
     heapline::tag!("textures");
-    (0..TEXTURE_BYTES).map(|texel| (((texel * (number + 1)) as f32).sin() * 127.0) as u8).collect()
+    (0..TEXTURE_BYTES)
+        .map(|texel| (((texel * (number + 1)) as f32).sin() * 127.0) as u8)
+        .collect()
 }

@@ -17,7 +17,9 @@ impl Navigation {
     #[inline(never)]
     pub fn new() -> Self {
         heapline::tag!("navigation");
-        Self { danger: vec![vec![0.0; CELLS]; CELLS] }
+        Self {
+            danger: vec![vec![0.0; CELLS]; CELLS],
+        }
     }
 
     #[inline(never)]
@@ -37,7 +39,11 @@ impl Navigation {
         heapline::tag!("navigation");
         let began = Instant::now();
         let mut passes = Vec::new();
-        for [x, y] in world.asteroids.iter().map(|asteroid| cell_of(asteroid.body.position)) {
+        for [x, y] in world
+            .asteroids
+            .iter()
+            .map(|asteroid| cell_of(asteroid.body.position))
+        {
             self.danger[y][x] = 1.0;
         }
         while began.elapsed() < REBUILD_BUDGET {
@@ -59,5 +65,11 @@ fn diffuse(field: &[Vec<f32>]) -> Vec<Vec<f32>> {
         [(1, 0), (0, 1), (CELLS - 1, 0), (0, CELLS - 1)]
             .map(|(dx, dy)| field[(y + dy) % CELLS][(x + dx) % CELLS])
     };
-    (0..CELLS).map(|y| (0..CELLS).map(|x| around(x, y).iter().sum::<f32>() / 4.0).collect()).collect()
+    (0..CELLS)
+        .map(|y| {
+            (0..CELLS)
+                .map(|x| around(x, y).iter().sum::<f32>() / 4.0)
+                .collect()
+        })
+        .collect()
 }

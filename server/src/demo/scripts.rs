@@ -18,7 +18,11 @@ pub struct Scripts {
 
 impl Scripts {
     pub fn new() -> Self {
-        Self { reachable: VecDeque::with_capacity(REACHABLE), next_address: 0, collected_at: 0 }
+        Self {
+            reachable: VecDeque::with_capacity(REACHABLE),
+            next_address: 0,
+            collected_at: 0,
+        }
     }
 
     #[inline(never)]

@@ -9,7 +9,10 @@ pub struct Dice(u64);
 
 impl Dice {
     pub fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (self.0 >> 33) as usize % limit
     }
 
@@ -42,7 +45,11 @@ impl World {
         let mut dice = Dice(7);
         let stars = scatter_stars(&mut dice);
         let asteroids = (0..ASTEROIDS).map(|_| spawn_asteroid(&mut dice)).collect();
-        Self { dice, asteroids, stars }
+        Self {
+            dice,
+            asteroids,
+            stars,
+        }
     }
 
     /// Replaces the asteroids that were shot, and returns them.
@@ -62,7 +69,9 @@ impl World {
 
 #[inline(never)]
 fn scatter_stars(dice: &mut Dice) -> Vec<[f32; 3]> {
-    (0..100_000).map(|_| [dice.up_to(SIDE), dice.up_to(SIDE), dice.up_to(1.0)]).collect()
+    (0..100_000)
+        .map(|_| [dice.up_to(SIDE), dice.up_to(SIDE), dice.up_to(1.0)])
+        .collect()
 }
 
 #[inline(never)]
@@ -71,6 +80,8 @@ fn spawn_asteroid(dice: &mut Dice) -> Asteroid {
         position: [dice.up_to(SIDE), dice.up_to(SIDE)],
         velocity: [dice.up_to(2.0) - 1.0, dice.up_to(2.0) - 1.0],
     };
-    let outline = (0..64 + dice.below(192)).map(|_| [dice.up_to(8.0), dice.up_to(8.0)]).collect();
+    let outline = (0..64 + dice.below(192))
+        .map(|_| [dice.up_to(8.0), dice.up_to(8.0)])
+        .collect();
     Asteroid { body, outline }
 }

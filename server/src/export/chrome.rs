@@ -47,9 +47,15 @@ pub(super) fn write(
     out: &mut dyn Write,
 ) -> io::Result<Vec<TimeRange>> {
     let process = run.process_id.max(1);
-    let name = json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": run.app}});
-    let note = note.map(|note| format!(r#""otherData":{},"#, json!({"note": note}))).unwrap_or_default();
-    write!(out, "{{\"displayTimeUnit\":\"ms\",{note}\"traceEvents\":[\n{name}")?;
+    let name =
+        json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": run.app}});
+    let note = note
+        .map(|note| format!(r#""otherData":{},"#, json!({"note": note})))
+        .unwrap_or_default();
+    write!(
+        out,
+        "{{\"displayTimeUnit\":\"ms\",{note}\"traceEvents\":[\n{name}"
+    )?;
     let mut trace = Trace {
         time,
         range,
@@ -61,7 +67,10 @@ pub(super) fn write(
         made_up_threads: 0,
     };
     let thinned = time.for_each_snapshot(range, |snapshot| {
-        snapshot.lanes.iter().try_for_each(|lane| trace.add_lane(lane))
+        snapshot
+            .lanes
+            .iter()
+            .try_for_each(|lane| trace.add_lane(lane))
     })?;
     for lane in time.open_lanes() {
         rows::zones(&lane.open_zones).try_for_each(|zone| trace.add_zone(lane, zone))?;
@@ -74,7 +83,9 @@ pub(super) fn write(
         trace.name_thread(FRAMES_THREAD, "Frames")?;
     }
     time.for_each_series(range, |series| {
-        trace.write_frames(series).and_then(|()| trace.write_plots(series))
+        trace
+            .write_frames(series)
+            .and_then(|()| trace.write_plots(series))
     })?;
     trace.out.write_all(b"\n]}\n")?;
     Ok(thinned)
@@ -98,7 +109,10 @@ impl Trace<'_> {
         for mark in &lane.marks {
             if self.range.contains(mark.time_ns) {
                 let (thread, name) = (self.thread(lane)?.parts[0].0, json!(mark.text));
-                let members = format_args!(r#""ph":"i","s":"t","name":{name},"ts":{}"#, Micros(mark.time_ns));
+                let members = format_args!(
+                    r#""ph":"i","s":"t","name":{name},"ts":{}"#,
+                    Micros(mark.time_ns)
+                );
                 self.event(thread, members)?;
             }
         }
@@ -116,11 +130,21 @@ impl Trace<'_> {
     fn thread(&mut self, lane: &Lane) -> io::Result<&mut Thread> {
         let key = (lane.id, lane.track);
         if !self.threads.contains_key(&key) {
-            let id = if lane.track || lane.id >= FRAMES_THREAD { self.make_up_thread() } else { lane.id };
+            let id = if lane.track || lane.id >= FRAMES_THREAD {
+                self.make_up_thread()
+            } else {
+                lane.id
+            };
             let name = self.time.name_of(lane);
             self.name_thread(id, &name)?;
-            self.threads
-                .insert(key, Thread { name, parts: vec![(id, Nesting::default())], waiting: Vec::new() });
+            self.threads.insert(
+                key,
+                Thread {
+                    name,
+                    parts: vec![(id, Nesting::default())],
+                    waiting: Vec::new(),
+                },
+            );
         }
         Ok(self.threads.get_mut(&key).expect("it was just inserted"))
     }
@@ -132,8 +156,10 @@ impl Trace<'_> {
 
     /// The first of the thread's parts in which the span nests.
     fn place(&mut self, thread: &mut Thread, span: Span) -> io::Result<(u64, Span)> {
-        if let Some(placed) =
-            thread.parts.iter_mut().find_map(|(id, nesting)| Some((*id, nesting.place(span)?)))
+        if let Some(placed) = thread
+            .parts
+            .iter_mut()
+            .find_map(|(id, nesting)| Some((*id, nesting.place(span)?)))
         {
             return Ok(placed);
         }
@@ -145,7 +171,13 @@ impl Trace<'_> {
     }
 
     fn name_thread(&mut self, thread: u64, name: &str) -> io::Result<()> {
-        self.event(thread, format_args!(r#""ph":"M","name":"thread_name","args":{}"#, json!({"name": name})))
+        self.event(
+            thread,
+            format_args!(
+                r#""ph":"M","name":"thread_name","args":{}"#,
+                json!({"name": name})
+            ),
+        )
     }
 
     fn write_zones(&mut self, thread: &mut Thread) -> io::Result<()> {
@@ -153,7 +185,9 @@ impl Trace<'_> {
         zones.sort_by_key(|zone| (zone.start_ns, Reverse(zone.duration_ns), zone.depth));
         let mut labels = std::mem::take(&mut self.labels);
         for zone in zones {
-            let Some(during) = self.cut(zone.start_ns, zone.duration_ns) else { continue };
+            let Some(during) = self.cut(zone.start_ns, zone.duration_ns) else {
+                continue;
+            };
             let (id, during) = self.place(thread, during)?;
             let label = labels.entry(zone.descriptor).or_insert_with(|| {
                 let label = self.time.zone_label(zone.descriptor);
@@ -165,7 +199,10 @@ impl Trace<'_> {
             });
             self.event(
                 id,
-                format_args!("{label},{during}{}", Allocated(zone.allocations, zone.allocated_bytes)),
+                format_args!(
+                    "{label},{during}{}",
+                    Allocated(zone.allocations, zone.allocated_bytes)
+                ),
             )?;
         }
         self.labels = labels;
@@ -174,10 +211,14 @@ impl Trace<'_> {
 
     fn write_frames(&mut self, series: &FrameSeries) -> io::Result<()> {
         for frame in &series.frames {
-            if let Some(during) =
-                self.cut(frame.start_ns, frame.duration_ns).and_then(|span| self.frames.place(span))
+            if let Some(during) = self
+                .cut(frame.start_ns, frame.duration_ns)
+                .and_then(|span| self.frames.place(span))
             {
-                let (index, allocated) = (frame.index, Allocated(frame.allocations, frame.allocated_bytes));
+                let (index, allocated) = (
+                    frame.index,
+                    Allocated(frame.allocations, frame.allocated_bytes),
+                );
                 self.event(
                     FRAMES_THREAD,
                     format_args!(r#""name":"Frame {index}","cat":"frame",{during}{allocated}"#),
@@ -205,8 +246,10 @@ impl Trace<'_> {
                 // A reader holds each value until the next, but a counter is zero in a frame without it.
                 let end_ns = point.start_ns.saturating_add(point.duration_ns);
                 let next_ns = points.peek().map(|next| next.start_ns);
-                let frame_follows =
-                    series.frames.binary_search_by_key(&end_ns, |frame| frame.start_ns).is_ok();
+                let frame_follows = series
+                    .frames
+                    .binary_search_by_key(&end_ns, |frame| frame.start_ns)
+                    .is_ok();
                 if plot.kind() == PlotKind::Counter
                     && next_ns != Some(end_ns)
                     && frame_follows
@@ -219,30 +262,50 @@ impl Trace<'_> {
         Ok(())
     }
 
-    fn write_value(&mut self, name: &serde_json::Value, time_ns: u64, value: f64) -> io::Result<()> {
+    fn write_value(
+        &mut self,
+        name: &serde_json::Value,
+        time_ns: u64,
+        value: f64,
+    ) -> io::Result<()> {
         // A sum may have overflowed, and JSON has no infinity.
         let value = json!(value.clamp(f64::MIN, f64::MAX));
         self.event(
             0,
-            format_args!(r#""ph":"C","name":{name},"ts":{},"args":{{"value":{value}}}"#, Micros(time_ns)),
+            format_args!(
+                r#""ph":"C","name":{name},"ts":{},"args":{{"value":{value}}}"#,
+                Micros(time_ns)
+            ),
         )
     }
 
     fn event(&mut self, thread: u64, members: fmt::Arguments) -> io::Result<()> {
-        write!(self.out, ",\n{{{members},\"pid\":{},\"tid\":{thread}}}", self.process)
+        write!(
+            self.out,
+            ",\n{{{members},\"pid\":{},\"tid\":{thread}}}",
+            self.process
+        )
     }
 
     /// The part in the range, if there is any.
     fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<Span> {
         let inside = self.range.part_of(start_ns, duration_ns)?;
-        Some(Span { start_ns: inside.start_ns, duration_ns: inside.length_ns() })
+        Some(Span {
+            start_ns: inside.start_ns,
+            duration_ns: inside.length_ns(),
+        })
     }
 }
 
 /// The members that make an event a complete one.
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, r#""ph":"X","ts":{},"dur":{}"#, Micros(self.start_ns), Micros(self.duration_ns))
+        write!(
+            f,
+            r#""ph":"X","ts":{},"dur":{}"#,
+            Micros(self.start_ns),
+            Micros(self.duration_ns)
+        )
     }
 }
 
@@ -255,7 +318,10 @@ impl fmt::Display for Allocated {
         match self {
             Self(0, 0) => Ok(()),
             Self(blocks, bytes) => {
-                write!(f, r#","heap":{{"allocations":{blocks},"allocated_bytes":{bytes}}}"#)
+                write!(
+                    f,
+                    r#","heap":{{"allocations":{blocks},"allocated_bytes":{bytes}}}"#
+                )
             }
         }
     }

@@ -12,7 +12,11 @@ type Column = (u32, bool);
 type Frames = BTreeMap<u64, Vec<(Column, f64)>>;
 
 /// Writes a row for each frame that begins in the range, and returns what has been thinned.
-pub(super) fn write(time: &TimeData, range: Interval, out: &mut dyn Write) -> io::Result<Vec<TimeRange>> {
+pub(super) fn write(
+    time: &TimeData,
+    range: Interval,
+    out: &mut dyn Write,
+) -> io::Result<Vec<TimeRange>> {
     let mut frames = Frames::new();
     let mut first_row_ns = u64::MAX;
     let mut begun = BTreeSet::new();
@@ -26,20 +30,44 @@ pub(super) fn write(time: &TimeData, range: Interval, out: &mut dyn Write) -> io
     })?;
 
     // A gauge that was set before the first row still has its value there.
-    let before = time.counters(Interval::new(first_row_ns.saturating_sub(1), first_row_ns))?.counters;
-    let used: BTreeSet<Column> = frames.values().flatten().map(|&(column, _)| column).collect();
+    let before = time
+        .counters(Interval::new(first_row_ns.saturating_sub(1), first_row_ns))?
+        .counters;
+    let used: BTreeSet<Column> = frames
+        .values()
+        .flatten()
+        .map(|&(column, _)| column)
+        .collect();
     let named = |(name, gauge): Column| (time.names.name(name), gauge);
-    let mut row: BTreeMap<(&str, bool), f64> = used.into_iter().map(|column| (named(column), 0.0)).collect();
-    row.extend(before.iter().filter_map(|gauge| Some(((gauge.name.as_str(), true), gauge.last?))));
+    let mut row: BTreeMap<(&str, bool), f64> = used
+        .into_iter()
+        .map(|column| (named(column), 0.0))
+        .collect();
+    row.extend(
+        before
+            .iter()
+            .filter_map(|gauge| Some(((gauge.name.as_str(), true), gauge.last?))),
+    );
 
     let mut table = ::csv::Writer::from_writer(out);
-    table.write_record(["Frame".to_owned()].into_iter().chain(row.keys().map(|(name, _)| as_text(name))))?;
+    table.write_record(
+        ["Frame".to_owned()]
+            .into_iter()
+            .chain(row.keys().map(|(name, _)| as_text(name))),
+    )?;
     for (frame, values) in &frames {
-        row.iter_mut().filter(|((_, gauge), _)| !gauge).for_each(|(_, sum)| *sum = 0.0);
+        row.iter_mut()
+            .filter(|((_, gauge), _)| !gauge)
+            .for_each(|(_, sum)| *sum = 0.0);
         for &(column, value) in values {
-            row.entry(named(column)).and_modify(|cell| *cell = if column.1 { value } else { *cell + value });
+            row.entry(named(column))
+                .and_modify(|cell| *cell = if column.1 { value } else { *cell + value });
         }
-        table.write_record([frame.to_string()].into_iter().chain(row.values().map(f64::to_string)))?;
+        table.write_record(
+            [frame.to_string()]
+                .into_iter()
+                .chain(row.values().map(f64::to_string)),
+        )?;
     }
     for function in ["SUM", "AVERAGE"] {
         let formulas = (1..=row.len())
@@ -56,23 +84,37 @@ fn add_values(snapshot: &Snapshot, begun: &BTreeSet<u64>, frames: &mut Frames) {
     if snapshot.ends_frame && begun.contains(&snapshot.frame) {
         frames.entry(snapshot.frame).or_default();
     }
-    for counter in
-        snapshot.counters.iter().filter(|counter| counter.value.is_finite() && begun.contains(&counter.frame))
+    for counter in snapshot
+        .counters
+        .iter()
+        .filter(|counter| counter.value.is_finite() && begun.contains(&counter.frame))
     {
-        frames.entry(counter.frame).or_default().push(((counter.name, counter.gauge), counter.value));
+        frames
+            .entry(counter.frame)
+            .or_default()
+            .push(((counter.name, counter.gauge), counter.value));
     }
 }
 
 /// Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first.
 fn as_text(name: &str) -> String {
-    let formula = name.starts_with(['\t', '\r']) || name.trim_start().starts_with(['=', '+', '-', '@']);
-    if formula { format!("'{name}") } else { name.to_owned() }
+    let formula =
+        name.starts_with(['\t', '\r']) || name.trim_start().starts_with(['=', '+', '-', '@']);
+    if formula {
+        format!("'{name}")
+    } else {
+        name.to_owned()
+    }
 }
 
 /// Column 0 is A, 26 is AA and 702 is AAA.
 fn column_letters(column: usize) -> String {
     let last = char::from(b'A' + (column % 26) as u8);
-    if column < 26 { last.to_string() } else { format!("{}{last}", column_letters(column / 26 - 1)) }
+    if column < 26 {
+        last.to_string()
+    } else {
+        format!("{}{last}", column_letters(column / 26 - 1))
+    }
 }
 
 #[cfg(test)]

@@ -86,8 +86,17 @@ pub fn export(
                 "this run does not tell when things happened, so it makes no trace; try pprof or folded"
             );
             let estimate = estimate_note(run.model.sample_bytes(HEAP_POOL));
-            let thinned = chrome::write(&run.time(), &run.model.info, estimate.as_deref(), range()?, output)?;
-            Ok(thinned_notes(&thinned).into_iter().chain(estimate).collect())
+            let thinned = chrome::write(
+                &run.time(),
+                &run.model.info,
+                estimate.as_deref(),
+                range()?,
+                output,
+            )?;
+            Ok(thinned_notes(&thinned)
+                .into_iter()
+                .chain(estimate)
+                .collect())
         }
         Format::Csv => Ok(thinned_notes(&csv::write(&run.time(), range()?, output)?)),
         Format::EasyProfiler => easy_profiler::write(run, &options.scope, output),
@@ -97,8 +106,9 @@ pub fn export(
 
 fn estimate_note(sample_bytes: u64) -> Option<String> {
     let every = crate::words::bytes(sample_bytes);
-    (sample_bytes != 0)
-        .then(|| format!("The heap's figures are estimates, from one sample in about {every} allocated."))
+    (sample_bytes != 0).then(|| {
+        format!("The heap's figures are estimates, from one sample in about {every} allocated.")
+    })
 }
 
 fn estimate_note_of(figures: &SiteFigures) -> Option<String> {
@@ -124,7 +134,10 @@ impl FromStr for Weight {
             Err(_) if name == "cpu-samples" => Ok(Self::CpuSamples),
             Err(_) => {
                 let names: Vec<String> = crate::query::all_metrics().map(metric_name).collect();
-                Err(format!("the metrics are {} and cpu-samples", names.join(", ")))
+                Err(format!(
+                    "the metrics are {} and cpu-samples",
+                    names.join(", ")
+                ))
             }
         }
     }

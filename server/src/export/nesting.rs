@@ -35,19 +35,23 @@ pub(super) struct Nesting {
 impl Nesting {
     /// Takes spans by their start, parents first. Returns the span to write, or `None` if it does not nest.
     pub fn place(&mut self, span: Span) -> Option<Span> {
-        while let Some((end_ns, written)) = self.open.pop_if(|(end_ns, _)| *end_ns <= span.start_ns) {
+        while let Some((end_ns, written)) = self.open.pop_if(|(end_ns, _)| *end_ns <= span.start_ns)
+        {
             self.floor_ns = self.floor_ns.max(end_ns);
             self.read_floor = self.read_floor.max(written.read_end());
         }
         let parent = self.open.last().copied();
-        if span.start_ns < self.floor_ns || parent.is_some_and(|(end_ns, _)| end_ns < span.end_ns()) {
+        if span.start_ns < self.floor_ns || parent.is_some_and(|(end_ns, _)| end_ns < span.end_ns())
+        {
             return None;
         }
         let mut written = span;
         // Doubles are coarser than a nanosecond only after 100 days, so these loops take a step or two.
         while written.read_start() < self.read_floor {
-            written =
-                Span { start_ns: written.start_ns + 1, duration_ns: written.duration_ns.saturating_sub(1) };
+            written = Span {
+                start_ns: written.start_ns + 1,
+                duration_ns: written.duration_ns.saturating_sub(1),
+            };
         }
         while written.duration_ns > 0
             && parent.is_some_and(|(_, parent)| written.read_end() > parent.read_end())
@@ -65,20 +69,33 @@ mod tests {
     use super::*;
 
     fn span(start_ns: u64, end_ns: u64) -> Span {
-        Span { start_ns, duration_ns: end_ns - start_ns }
+        Span {
+            start_ns,
+            duration_ns: end_ns - start_ns,
+        }
     }
 
     #[test]
     fn a_span_that_reaches_out_of_another_is_refused() {
         let mut nesting = Nesting::default();
-        let spans = [span(0, 10_000), span(2_000, 12_000), span(3_000, 4_000), span(1_000, 2_000)];
-        assert_eq!(spans.map(|span| nesting.place(span).is_some()), [true, false, true, false]);
+        let spans = [
+            span(0, 10_000),
+            span(2_000, 12_000),
+            span(3_000, 4_000),
+            span(1_000, 2_000),
+        ];
+        assert_eq!(
+            spans.map(|span| nesting.place(span).is_some()),
+            [true, false, true, false]
+        );
     }
 
     #[test]
     fn spans_that_touch_never_overlap_in_floating_point() {
         let as_read = |nanoseconds: u64| {
-            format!("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000).parse::<f64>().unwrap()
+            format!("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000)
+                .parse::<f64>()
+                .unwrap()
         };
         let (mut nesting, mut previous_end, mut moved) = (Nesting::default(), 0.0, 0);
         for frame in 0..1000 {

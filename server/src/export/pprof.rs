@@ -35,33 +35,57 @@ pub(super) fn write(run: &RunState, options: &Options, out: &mut dyn Write) -> R
 }
 
 /// `metric` is the sample type that viewers show first. If it is none of the usual four, it becomes a fifth.
-fn write_heap(run: &RunState, scope: &Scope, metric: Metric, out: &mut dyn Write) -> Result<Vec<String>> {
+fn write_heap(
+    run: &RunState,
+    scope: &Scope,
+    metric: Metric,
+    out: &mut dyn Write,
+) -> Result<Vec<String>> {
     let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
     let mut columns: Vec<_> = (HEAP_METRICS.iter().zip(HEAP_TYPES))
-        .filter_map(|(&(metric, figure), kind)| figures.selection.has(figure).then_some((metric, kind)))
+        .filter_map(|(&(metric, figure), kind)| {
+            figures.selection.has(figure).then_some((metric, kind))
+        })
         .collect();
     let own_name = metric_name(metric).replace('-', "_");
     let default_type = match columns.iter().find(|column| column.0 == metric) {
         Some(&(_, (name, _))) => name,
         None => {
-            columns.push((metric, (&own_name, if own_name.contains("bytes") { "bytes" } else { "count" })));
+            columns.push((
+                metric,
+                (
+                    &own_name,
+                    if own_name.contains("bytes") {
+                        "bytes"
+                    } else {
+                        "count"
+                    },
+                ),
+            ));
             &own_name
         }
     };
     let coverage = &figures.selection.coverage;
 
     let mut profile = Profile::new(&run.model, out);
-    columns.iter().for_each(|&(_, kind)| profile.value_type(field::SAMPLE_TYPE, kind));
+    columns
+        .iter()
+        .for_each(|&(_, kind)| profile.value_type(field::SAMPLE_TYPE, kind));
     profile.period(("space", "bytes"), figures.selection.sample_bytes().max(1));
     profile.times(coverage.from_ns, coverage.to_ns);
     profile.text(field::DEFAULT_SAMPLE_TYPE, default_type);
     profile.text(field::DROP_FRAMES, ALLOCATOR_FRAMES);
     let notes = Vec::from_iter(super::estimate_note_of(&figures));
-    notes.iter().for_each(|note| profile.text(field::COMMENT, note));
+    notes
+        .iter()
+        .for_each(|note| profile.text(field::COMMENT, note));
     let tables = &run.model.tables;
     for id in figures.selection.sites() {
         let (site, all) = (tables.sites[id as usize], figures.of(id));
-        let values: Vec<i64> = columns.iter().map(|column| figures.value(&all, column.0)).collect();
+        let values: Vec<i64> = columns
+            .iter()
+            .map(|column| figures.value(&all, column.0))
+            .collect();
         let labels = [
             tables.name(site.thread),
             tables.name(site.tag),
@@ -77,7 +101,10 @@ fn write_heap(run: &RunState, scope: &Scope, metric: Metric, out: &mut dyn Write
 fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<String>> {
     let time = run.time();
     let samples = time.samples_by_lane(super::time_interval(run, scope)?)?;
-    ensure!(!samples.groups.is_empty(), "there are no CPU samples to write as pprof");
+    ensure!(
+        !samples.groups.is_empty(),
+        "there are no CPU samples to write as pprof"
+    );
 
     let mut profile = Profile::new(&run.model, out);
     // Without a rate, as in folded stacks, there are counts but no times.
@@ -93,8 +120,9 @@ fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<S
         let thread = time.lane_name(group.lane);
         for &(stack, periods) in &group.stacks {
             let count = i64::try_from(periods).unwrap_or(i64::MAX);
-            let values =
-                [count].into_iter().chain(period_ns.map(|period_ns| count.saturating_mul(period_ns)));
+            let values = [count]
+                .into_iter()
+                .chain(period_ns.map(|period_ns| count.saturating_mul(period_ns)));
             profile.sample(stack, values.collect(), &[&thread])?;
         }
     }
@@ -138,7 +166,10 @@ impl<'a> Profile<'a> {
     }
 
     fn value_type(&mut self, field: u32, (name, unit): (&str, &str)) {
-        let value_type = ValueType { name: self.string(name), unit: self.string(unit) };
+        let value_type = ValueType {
+            name: self.string(name),
+            unit: self.string(unit),
+        };
         self.message(field, &value_type);
     }
 
@@ -155,7 +186,11 @@ impl<'a> Profile<'a> {
                 &mut self.unwritten,
             );
         }
-        uint64::encode(field::DURATION_NS, &to_ns.saturating_sub(from_ns), &mut self.unwritten);
+        uint64::encode(
+            field::DURATION_NS,
+            &to_ns.saturating_sub(from_ns),
+            &mut self.unwritten,
+        );
     }
 
     fn text(&mut self, field: u32, text: &str) {
@@ -179,12 +214,28 @@ impl<'a> Profile<'a> {
         }
         let root = tables.root_of(stack);
         if root != 0 || locations.is_empty() {
-            code.walk(tables, root, |note| locations.push(self.location((0, root as usize + 1), &[*note])));
+            code.walk(tables, root, |note| {
+                locations.push(self.location((0, root as usize + 1), &[*note]))
+            });
         }
-        let labels = SITE_LABELS.iter().zip(labels).filter(|(_, text)| !text.is_empty());
-        let labels =
-            labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) }).collect();
-        self.message(field::SAMPLE, &Sample { locations, values, labels });
+        let labels = SITE_LABELS
+            .iter()
+            .zip(labels)
+            .filter(|(_, text)| !text.is_empty());
+        let labels = labels
+            .map(|(key, text)| Label {
+                key: self.string(key),
+                text: self.string(text),
+            })
+            .collect();
+        self.message(
+            field::SAMPLE,
+            &Sample {
+                locations,
+                values,
+                labels,
+            },
+        );
         if self.unwritten.len() > 1 << 16 {
             self.out.write_all(&std::mem::take(&mut self.unwritten))?;
         }
@@ -201,9 +252,19 @@ impl<'a> Profile<'a> {
         let id = *self.locations.entry(key).or_insert(next);
         if id == next {
             let place = self.model.tables.locations[key.0 as usize];
-            let (mapping, lines) =
-                (self.mapping(place.module), frames.iter().map(|frame| self.line(frame)).collect());
-            self.message(field::LOCATION, &Location { id, mapping, address: place.address, lines });
+            let (mapping, lines) = (
+                self.mapping(place.module),
+                frames.iter().map(|frame| self.line(frame)).collect(),
+            );
+            self.message(
+                field::LOCATION,
+                &Location {
+                    id,
+                    mapping,
+                    address: place.address,
+                    lines,
+                },
+            );
         }
         id
     }
@@ -213,13 +274,24 @@ impl<'a> Profile<'a> {
         let id = u64::from(module) + 1;
         if self.modules.insert(module) {
             let Model { info, tables, .. } = self.model;
-            let file =
-                self.string(if module == 0 { &info.app } else { &tables.modules[module as usize].path });
+            let file = self.string(if module == 0 {
+                &info.app
+            } else {
+                &tables.modules[module as usize].path
+            });
             // With these set, pprof does not look for the binary.
-            let (has_functions, has_files, has_lines, has_inlined_frames) = (true, true, true, true);
+            let (has_functions, has_files, has_lines, has_inlined_frames) =
+                (true, true, true, true);
             self.message(
                 field::MAPPING,
-                &Mapping { id, file, has_functions, has_files, has_lines, has_inlined_frames },
+                &Mapping {
+                    id,
+                    file,
+                    has_functions,
+                    has_files,
+                    has_lines,
+                    has_inlined_frames,
+                },
             );
         }
         id
@@ -227,15 +299,31 @@ impl<'a> Profile<'a> {
 
     fn line(&mut self, frame: &Frame) -> Line {
         let next = self.functions.len() as u64 + 1;
-        let id = *self.functions.entry((frame.function, frame.file)).or_insert(next);
+        let id = *self
+            .functions
+            .entry((frame.function, frame.file))
+            .or_insert(next);
         if id == next {
             let code = &self.model.code;
-            let (name, file) =
-                (self.string(&code.function(frame.function).name), self.string(code.file(frame)));
+            let (name, file) = (
+                self.string(&code.function(frame.function).name),
+                self.string(code.file(frame)),
+            );
             // Given a system name that equals the name, pprof would take it for C++ and strip what is in brackets.
-            self.message(field::FUNCTION, &Function { id, name, system_name: 0, file });
+            self.message(
+                field::FUNCTION,
+                &Function {
+                    id,
+                    name,
+                    system_name: 0,
+                    file,
+                },
+            );
         }
-        Line { function: id, line: frame.line.into() }
+        Line {
+            function: id,
+            line: frame.line.into(),
+        }
     }
 
     fn string(&mut self, text: &str) -> u64 {

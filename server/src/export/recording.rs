@@ -11,7 +11,10 @@ pub(super) fn write(run: &RunState, scope: &Scope, output: &mut dyn Write) -> Re
     let saved = if from.next_snapshot == 0 && to.next_snapshot == run.model.ledger.next_snapshot {
         run.save()
     } else {
-        ensure!(from.next_snapshot < to.next_snapshot, "no snapshot ends in this range; choose a wider one");
+        ensure!(
+            from.next_snapshot < to.next_snapshot,
+            "no snapshot ends in this range; choose a wider one"
+        );
         run.clip(&from, &to)?.read().save()
     };
     Ok(saved.write(output)?)

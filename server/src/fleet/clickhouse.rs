@@ -40,20 +40,33 @@ impl ClickHouse {
         const EXPECTED: &str =
             "expected ClickHouse's HTTP address, like http://[USER:PASSWORD@]HOST:8123[/DATABASE]";
         // What precedes it would be taken for the host, and be shown.
-        anyhow::ensure!(!url.contains('#'), "write a # in ClickHouse's password as %23");
+        anyhow::ensure!(
+            !url.contains('#'),
+            "write a # in ClickHouse's password as %23"
+        );
         let uri: Uri = url.trim().parse().context(EXPECTED)?;
-        let scheme = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"));
-        let (scheme, authority) =
-            scheme.zip(uri.authority()).filter(|_| uri.query().is_none()).context(EXPECTED)?;
-        let (user, host) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
+        let scheme = uri
+            .scheme_str()
+            .filter(|scheme| matches!(*scheme, "http" | "https"));
+        let (scheme, authority) = scheme
+            .zip(uri.authority())
+            .filter(|_| uri.query().is_none())
+            .context(EXPECTED)?;
+        let (user, host) = authority
+            .as_str()
+            .rsplit_once('@')
+            .unwrap_or(("", authority.as_str()));
         let authorization = (!user.is_empty()).then(|| {
             let (name, password) = user.split_once(':').unwrap_or((user, ""));
-            let pair: Vec<u8> =
-                percent_decode_str(name).chain(*b":").chain(percent_decode_str(password)).collect();
+            let pair: Vec<u8> = percent_decode_str(name)
+                .chain(*b":")
+                .chain(percent_decode_str(password))
+                .collect();
             format!("Basic {}", BASE64_STANDARD.encode(pair))
         });
         let database = Some(uri.path().trim_matches('/')).filter(|name| !name.is_empty());
-        let database = identifier(database.unwrap_or(DEFAULT_DATABASE)).context("bad database name")?;
+        let database =
+            identifier(database.unwrap_or(DEFAULT_DATABASE)).context("bad database name")?;
         Ok(Self {
             agent: agent(scheme == "https"),
             address: format!("{scheme}://{host}/"),
@@ -74,41 +87,65 @@ impl ClickHouse {
     pub(super) fn select<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
         let sql = format!("{sql} FORMAT JSONEachRow");
         let answer = self.send(self.request().query_pairs(READ_SETTINGS), sql.as_bytes())?;
-        let rows: Result<_, _> = serde_json::Deserializer::from_slice(&answer).into_iter().collect();
+        let rows: Result<_, _> = serde_json::Deserializer::from_slice(&answer)
+            .into_iter()
+            .collect();
         rows.with_context(|| format!("{} did not answer as ClickHouse does", self.address))
     }
 
     /// Takes one JSON object for each row, gzipped. Returns once every shard has its rows.
     pub(super) fn insert(&self, table: &str, rows: &[u8]) -> Result<()> {
         let sql = format!("INSERT INTO {} FORMAT JSONEachRow", self.table(table));
-        let request = self.request().query("query", sql).query("insert_distributed_sync", "1");
-        self.send(request.header("Content-Encoding", "gzip"), rows).map(drop)
+        let request = self
+            .request()
+            .query("query", sql)
+            .query("insert_distributed_sync", "1");
+        self.send(request.header("Content-Encoding", "gzip"), rows)
+            .map(drop)
     }
 
     fn request(&self) -> RequestBuilder<WithBody> {
         let request = self.agent.post(&self.address);
-        self.authorization.iter().fold(request, |request, value| request.header("Authorization", value))
+        self.authorization.iter().fold(request, |request, value| {
+            request.header("Authorization", value)
+        })
     }
 
     fn send(&self, request: RequestBuilder<WithBody>, body: &[u8]) -> Result<Vec<u8>> {
         let unreachable = |error| anyhow!("cannot reach ClickHouse at {}: {error}", self.address);
         let mut response = request.send(body).map_err(unreachable)?;
-        let answer =
-            response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(unreachable)?;
+        let answer = response
+            .body_mut()
+            .with_config()
+            .limit(MAX_ANSWER_BYTES)
+            .read_to_vec()
+            .map_err(unreachable)?;
         if !response.status().is_success() {
             let text = String::from_utf8_lossy(&answer);
             let line = text.lines().next().unwrap_or_default();
-            bail!("ClickHouse at {} answered {}: {line:.400}", self.address, response.status());
+            bail!(
+                "ClickHouse at {} answered {}: {line:.400}",
+                self.address,
+                response.status()
+            );
         }
         Ok(answer)
     }
 }
 
 fn agent(is_https: bool) -> Agent {
-    let roots = if is_https { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
+    let roots = if is_https {
+        rustls_native_certs::load_native_certs().certs
+    } else {
+        Vec::new()
+    };
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(crate::tls::provider())
-        .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())));
+        .root_certs(RootCerts::from(
+            roots
+                .iter()
+                .map(|root| Certificate::from_der(root).to_owned()),
+        ));
     Agent::config_builder()
         .tls_config(tls.build())
         .http_status_as_error(false)
@@ -128,6 +165,9 @@ pub(super) fn literal(text: &str) -> String {
 
 pub(super) fn identifier(name: &str) -> Result<String> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
-    ensure!(!name.is_empty() && name.chars().all(is_plain), "a name may hold only letters, digits, _ and -");
+    ensure!(
+        !name.is_empty() && name.chars().all(is_plain),
+        "a name may hold only letters, digits, _ and -"
+    );
     Ok(name.to_owned())
 }

@@ -23,5 +23,7 @@ pub use summary::{App, Process, Summary};
 pub use writer::{Fleet, Options};
 
 fn unix_now() -> std::time::Duration {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    std::time::SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
 }

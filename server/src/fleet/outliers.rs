@@ -21,9 +21,16 @@ impl Spread {
     fn of(mut bytes: Vec<i64>) -> Self {
         let middle = |values: &mut [i64]| *values.select_nth_unstable((values.len() - 1) / 2).1;
         let median = middle(&mut bytes);
-        bytes.iter_mut().for_each(|bytes| *bytes = bytes.saturating_sub(median).saturating_abs());
-        let margin = middle(&mut bytes).saturating_mul(DEVIATIONS).max(median / 4);
-        Self { median, limit: (bytes.len() >= MIN_PEERS).then_some(median.saturating_add(margin)) }
+        bytes
+            .iter_mut()
+            .for_each(|bytes| *bytes = bytes.saturating_sub(median).saturating_abs());
+        let margin = middle(&mut bytes)
+            .saturating_mul(DEVIATIONS)
+            .max(median / 4);
+        Self {
+            median,
+            limit: (bytes.len() >= MIN_PEERS).then_some(median.saturating_add(margin)),
+        }
     }
 }
 
@@ -35,12 +42,19 @@ pub(super) fn mark(processes: &mut [Process]) {
     let all = Spread::of(processes.iter().map(|process| process.live_bytes).collect());
     let mut versions = HashMap::<String, Vec<i64>>::new();
     for process in &*processes {
-        versions.entry(process.version.clone()).or_default().push(process.live_bytes);
+        versions
+            .entry(process.version.clone())
+            .or_default()
+            .push(process.live_bytes);
     }
-    let versions: HashMap<_, _> =
-        versions.into_iter().map(|(version, bytes)| (version, Spread::of(bytes))).collect();
+    let versions: HashMap<_, _> = versions
+        .into_iter()
+        .map(|(version, bytes)| (version, Spread::of(bytes)))
+        .collect();
     for process in processes {
-        let peers = Some(versions[&process.version]).filter(|peers| peers.limit.is_some()).unwrap_or(all);
+        let peers = Some(versions[&process.version])
+            .filter(|peers| peers.limit.is_some())
+            .unwrap_or(all);
         process.median_live_bytes = peers.median;
         process.outlier = peers.limit.is_some_and(|limit| process.live_bytes > limit);
     }

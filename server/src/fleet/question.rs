@@ -51,10 +51,19 @@ impl Default for Question {
 impl Question {
     pub fn check(&self) -> Result<()> {
         ensure!(!self.app.is_empty(), "name an app");
-        ensure!(self.base.is_none() || self.version.is_some(), "a base needs a version to be compared with");
-        ensure!(self.limit <= MAX_SITES, "at most {MAX_SITES} sites can be listed");
+        ensure!(
+            self.base.is_none() || self.version.is_some(),
+            "a base needs a version to be compared with"
+        );
+        ensure!(
+            self.limit <= MAX_SITES,
+            "at most {MAX_SITES} sites can be listed"
+        );
         for label in &self.label {
-            ensure!(label.contains('='), "expected a label as NAME=VALUE, not {label:?}");
+            ensure!(
+                label.contains('='),
+                "expected a label as NAME=VALUE, not {label:?}"
+            );
         }
         Ok(())
     }

@@ -30,14 +30,21 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new(rollups: &[Rollup]) -> io::Result<Self> {
         let sites = rollups.iter().flat_map(|Rollup { process, sites, .. }| {
-            sites.iter().map(|&(site, figures)| SiteRow { stamp: &process.stamp, site, figures })
+            sites.iter().map(|&(site, figures)| SiteRow {
+                stamp: &process.stamp,
+                site,
+                figures,
+            })
         });
         let rows = [
             encode(rollups.iter().flat_map(|rollup| &rollup.stacks))?,
             encode(sites)?,
             encode(rollups.iter().map(|rollup| &rollup.process))?,
         ];
-        Ok(Self { rows, rollups: rollups.len() as u64 })
+        Ok(Self {
+            rows,
+            rollups: rollups.len() as u64,
+        })
     }
 
     fn bytes(&self) -> u64 {
@@ -85,7 +92,11 @@ impl Queue {
     }
 
     pub fn written(&mut self, batch: &Arc<Batch>) {
-        if self.batches.front().is_some_and(|oldest| Arc::ptr_eq(oldest, batch)) {
+        if self
+            .batches
+            .front()
+            .is_some_and(|oldest| Arc::ptr_eq(oldest, batch))
+        {
             self.pop();
         } else {
             // It was given up while it was on its way.

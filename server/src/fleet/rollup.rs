@@ -13,8 +13,11 @@ use std::collections::HashSet;
 type Figure = fn(&Figures) -> i64;
 
 /// A rollup keeps the largest sites by each of these figures. The rest share one row, so the sums stay exact.
-const KEPT: [(Figure, usize); 3] =
-    [(|site| site.live_bytes, 500), (|site| site.allocations, 250), (|site| site.cpu_samples, 250)];
+const KEPT: [(Figure, usize); 3] = [
+    (|site| site.live_bytes, 500),
+    (|site| site.allocations, 250),
+    (|site| site.cpu_samples, 250),
+];
 const OTHER_SITES: &str = "[other sites]";
 
 const MAX_LABELS: usize = 32;
@@ -53,14 +56,21 @@ impl Roller {
     /// Takes the run as it was when its program connected.
     pub fn new(run: &RunState) -> Self {
         let joined_at_start = run.model.position.next_snapshot == 0;
-        Self { keys: SiteKeys::default(), joined_at_start, time_ns: None, counts: Vec::new() }
+        Self {
+            keys: SiteKeys::default(),
+            joined_at_start,
+            time_ns: None,
+            counts: Vec::new(),
+        }
     }
 
     /// `number` is the time in Unix nanoseconds.
     pub fn roll(&mut self, run: &RunState, number: u64, source: &mut Source) -> Rollup {
         let (model, ledger) = (&run.model, &run.model.ledger);
         // Whoever had the run before has counted its past. A gap in a new run is a time with another server.
-        let from_ns = self.time_ns.or((self.joined_at_start && model.position.gaps.is_empty()).then_some(0));
+        let from_ns = self
+            .time_ns
+            .or((self.joined_at_start && model.position.gaps.is_empty()).then_some(0));
         let mut sites = self.sum_by_key(run, from_ns);
         self.remember(ledger);
 
@@ -68,9 +78,15 @@ impl Roller {
         sites.iter().for_each(|site| figures.add(site.figures));
         let others = keep_largest(&mut sites);
         let time = number / 1_000_000_000;
-        let new = sites.iter().filter(|site| source.described.insert(site.key));
+        let new = sites
+            .iter()
+            .filter(|site| source.described.insert(site.key));
         let mut stacks: Vec<_> = new
-            .map(|site| StackRow { time, site: site.key, frames: site_keys::frames(model, site.stack) })
+            .map(|site| StackRow {
+                time,
+                site: site.key,
+                frames: site_keys::frames(model, site.stack),
+            })
             .collect();
         let mut sites: Vec<_> = sites.iter().map(|site| (site.key, site.figures)).collect();
         if others != Figures::default() {
@@ -91,8 +107,9 @@ impl Roller {
             app: short(&info.app),
             version: short(&info.app_version),
             connected: run.live.into(),
-            interval_ms: from_ns
-                .map_or(0, |from_ns| ledger.time_ns.saturating_sub(from_ns).div_ceil(1_000_000)),
+            interval_ms: from_ns.map_or(0, |from_ns| {
+                ledger.time_ns.saturating_sub(from_ns).div_ceil(1_000_000)
+            }),
         };
         let process = ProcessRow {
             stamp,
@@ -105,7 +122,11 @@ impl Roller {
             sampled: (info.heap_sample_bytes > 0).into(),
             figures,
         };
-        Rollup { process, sites, stacks }
+        Rollup {
+            process,
+            sites,
+            stacks,
+        }
     }
 
     /// Without `from_ns`, there are live figures only.
@@ -118,12 +139,19 @@ impl Roller {
                 let key = self.keys.key(model, stack);
                 sites
                     .entry(key)
-                    .or_insert(Site { key, stack, figures: Figures::default() })
+                    .or_insert(Site {
+                        key,
+                        stack,
+                        figures: Figures::default(),
+                    })
                     .figures
                     .add(figures);
             }
         };
-        for (id, site) in (0..).zip(&model.tables.sites).filter(|(_, site)| site.pool == HEAP_POOL) {
+        for (id, site) in (0..)
+            .zip(&model.tables.sites)
+            .filter(|(_, site)| site.pool == HEAP_POOL)
+        {
             let now = ledger.site(id);
             let before = match from_ns {
                 Some(_) => self.counts.get(id as usize).copied().unwrap_or_default(),
@@ -140,9 +168,17 @@ impl Roller {
         }
         match from_ns.map(|from_ns| run.time().samples(Interval::new(from_ns, ledger.time_ns))) {
             Some(Ok(samples)) => samples.stacks().for_each(|(stack, periods)| {
-                add(stack, Figures { cpu_samples: periods.cast_signed(), ..Figures::default() });
+                add(
+                    stack,
+                    Figures {
+                        cpu_samples: periods.cast_signed(),
+                        ..Figures::default()
+                    },
+                );
             }),
-            Some(Err(error)) => tracing::warn!("a rollup of run {} lacks its CPU samples: {error}", run.id),
+            Some(Err(error)) => {
+                tracing::warn!("a rollup of run {} lacks its CPU samples: {error}", run.id)
+            }
             None => {}
         }
         sites.into_values().collect()
@@ -151,7 +187,9 @@ impl Roller {
     fn remember(&mut self, ledger: &Ledger) {
         self.time_ns = Some(ledger.time_ns);
         let totals = (0..ledger.site_count() as u32).map(|id| ledger.site(id));
-        self.counts = totals.map(|site| (site.allocations, site.allocated_bytes)).collect();
+        self.counts = totals
+            .map(|site| (site.allocations, site.allocated_bytes))
+            .collect();
     }
 }
 
@@ -160,12 +198,15 @@ fn keep_largest(sites: &mut Vec<Site>) -> Figures {
     let mut kept = 0;
     for (figure, count) in KEPT {
         if kept + count < sites.len() {
-            sites[kept..]
-                .select_nth_unstable_by_key(count, |site| (Reverse(figure(&site.figures)), site.key));
+            sites[kept..].select_nth_unstable_by_key(count, |site| {
+                (Reverse(figure(&site.figures)), site.key)
+            });
         }
         kept = sites.len().min(kept + count);
     }
     let mut others = Figures::default();
-    sites.drain(kept..).for_each(|site| others.add(site.figures));
+    sites
+        .drain(kept..)
+        .for_each(|site| others.add(site.figures));
     others
 }

@@ -127,15 +127,25 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(name: &str, entry: &ClickHouse, mut other_nodes: Vec<ClickHouse>) -> Result<Self> {
-        other_nodes.iter_mut().for_each(|node| node.database.clone_from(&entry.database));
-        Ok(Self { name: identifier(name).context("bad cluster name")?, other_nodes })
+        other_nodes
+            .iter_mut()
+            .for_each(|node| node.database.clone_from(&entry.database));
+        Ok(Self {
+            name: identifier(name).context("bad cluster name")?,
+            other_nodes,
+        })
     }
 }
 
 impl Layout {
     /// Creates what is missing, and drops the days that are past the retention period.
     pub(super) fn maintain(&self) -> Result<()> {
-        for node in self.cluster.iter().flat_map(|cluster| &cluster.other_nodes).chain([&self.entry]) {
+        for node in self
+            .cluster
+            .iter()
+            .flat_map(|cluster| &cluster.other_nodes)
+            .chain([&self.entry])
+        {
             self.create(node)?;
             self.expire(node)?;
         }
@@ -149,26 +159,40 @@ impl Layout {
             "CREATE TABLE IF NOT EXISTS {versions} (version UInt32) ENGINE = ReplacingMergeTree() ORDER BY version"
         ))?;
         let is_set_up = is_set_up(node)?;
-        for Table { name, columns, key, shard_by } in TABLES {
+        for Table {
+            name,
+            columns,
+            key,
+            shard_by,
+        } in TABLES
+        {
             let create = |name: &str, engine: &str| {
                 node.execute(&format!(
                     "CREATE TABLE IF NOT EXISTS {} ({columns}) ENGINE = {engine}",
                     node.table(name)
                 ))
             };
-            let stored = format!("ReplacingMergeTree() PARTITION BY toYYYYMMDD(time) ORDER BY ({key})");
+            let stored =
+                format!("ReplacingMergeTree() PARTITION BY toYYYYMMDD(time) ORDER BY ({key})");
             let Some(Cluster { name: cluster, .. }) = &self.cluster else {
                 create(name, &stored)?;
                 continue;
             };
             create(&format!("{name}_local"), &stored)?;
-            create(name, &format!("Distributed('{cluster}', '{database}', '{name}_local', {shard_by})"))?;
+            create(
+                name,
+                &format!("Distributed('{cluster}', '{database}', '{name}_local', {shard_by})"),
+            )?;
             ensure!(
                 count_tables(node, &format!("name = '{name}' AND engine = 'Distributed'"))? == 1,
                 "the database {database} was set up without a cluster; name another one in the --clickhouse URL"
             );
         }
-        if is_set_up { Ok(()) } else { node.execute(&format!("INSERT INTO {versions} VALUES ({VERSION})")) }
+        if is_set_up {
+            Ok(())
+        } else {
+            node.execute(&format!("INSERT INTO {versions} VALUES ({VERSION})"))
+        }
     }
 
     /// Tables had no TTL before 19.6, and dropping a partition costs less anyway.
@@ -178,7 +202,9 @@ impl Layout {
             table: String,
             day: u32,
         }
-        let ours = TABLES.map(|Table { name, .. }| format!("'{name}', '{name}_local'")).join(", ");
+        let ours = TABLES
+            .map(|Table { name, .. }| format!("'{name}', '{name}_local'"))
+            .join(", ");
         let oldest = super::unix_now().saturating_sub(self.retention).as_secs();
         let days: Vec<Day> = node.select(&format!(
             "SELECT DISTINCT table, toUInt32OrZero(partition) AS day FROM system.parts \
@@ -186,7 +212,10 @@ impl Layout {
             literal(&node.database)
         ))?;
         days.iter().try_for_each(|Day { table, day }| {
-            node.execute(&format!("ALTER TABLE {} DROP PARTITION {day}", node.table(table)))
+            node.execute(&format!(
+                "ALTER TABLE {} DROP PARTITION {day}",
+                node.table(table)
+            ))
         })
     }
 }
@@ -201,8 +230,13 @@ pub(super) fn is_set_up(node: &ClickHouse) -> Result<bool> {
     if count_tables(node, "name = 'schema_versions'")? == 0 {
         return Ok(false);
     }
-    let found =
-        number(node, &format!("SELECT max(version) AS number FROM {}", node.table("schema_versions")))?;
+    let found = number(
+        node,
+        &format!(
+            "SELECT max(version) AS number FROM {}",
+            node.table("schema_versions")
+        ),
+    )?;
     ensure!(
         found <= VERSION,
         "the tables in the database {} are of version {found}, and this Heapline knows version {VERSION}; upgrade it",
@@ -215,10 +249,15 @@ fn count_tables(node: &ClickHouse, condition: &str) -> Result<u32> {
     let database = literal(&node.database);
     number(
         node,
-        &format!("SELECT count() AS number FROM system.tables WHERE database = {database} AND {condition}"),
+        &format!(
+            "SELECT count() AS number FROM system.tables WHERE database = {database} AND {condition}"
+        ),
     )
 }
 
 fn number(node: &ClickHouse, sql: &str) -> Result<u32> {
-    Ok(node.select::<Number>(sql)?.pop().map_or(0, |row| row.number))
+    Ok(node
+        .select::<Number>(sql)?
+        .pop()
+        .map_or(0, |row| row.number))
 }

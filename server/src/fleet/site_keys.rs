@@ -33,7 +33,8 @@ impl SiteKeys {
     /// Call this before a round of [`Self::key`].
     pub fn catch_up(&mut self, model: &Model) {
         let before = self.unanswered.len();
-        self.unanswered.retain(|&location| !model.code.was_looked_up(location));
+        self.unanswered
+            .retain(|&location| !model.code.was_looked_up(location));
         if self.unanswered.len() < before {
             self.hashes.clear();
         }
@@ -50,30 +51,48 @@ impl SiteKeys {
         }
         let mut hash = self.hashes.get(&at).copied().unwrap_or(EMPTY);
         for &id in unhashed.iter().rev() {
-            let frames = model.code.frames_at(model.tables.stacks[id as usize].location);
-            let own = frames.iter().rev().filter(|frame| frame.role == Role::Application);
+            let frames = model
+                .code
+                .frames_at(model.tables.stacks[id as usize].location);
+            let own = frames
+                .iter()
+                .rev()
+                .filter(|frame| frame.role == Role::Application);
             hash = own.fold(hash, |hash, frame| extend(hash, name(model, frame)));
             self.hashes.insert(id, hash);
         }
-        if hash == EMPTY { key_of(name(model, &model.code.blamed(&model.tables, stack))) } else { hash }
+        if hash == EMPTY {
+            key_of(name(model, &model.code.blamed(&model.tables, stack)))
+        } else {
+            hash
+        }
     }
 
     fn new_unanswered(&self, model: &Model) -> impl Iterator<Item = u32> {
         // Nobody looks for the name of an address outside any module.
-        (self.next_location..model.tables.locations.len() as u32)
-            .filter(|&id| model.tables.locations[id as usize].module != 0 && !model.code.was_looked_up(id))
+        (self.next_location..model.tables.locations.len() as u32).filter(|&id| {
+            model.tables.locations[id as usize].module != 0 && !model.code.was_looked_up(id)
+        })
     }
 }
 
 /// The names that a stack's key stands for, innermost first.
 pub(super) fn frames(model: &Model, stack: u32) -> Vec<String> {
-    let all = model.tables.locations_of(stack).flat_map(|location| model.code.frames_at(location));
-    let mut own: Vec<Frame> =
-        all.filter(|frame| frame.role == Role::Application).take(MAX_FRAMES).copied().collect();
+    let all = model
+        .tables
+        .locations_of(stack)
+        .flat_map(|location| model.code.frames_at(location));
+    let mut own: Vec<Frame> = all
+        .filter(|frame| frame.role == Role::Application)
+        .take(MAX_FRAMES)
+        .copied()
+        .collect();
     if own.is_empty() {
         own.push(model.code.blamed(&model.tables, stack));
     }
-    own.iter().map(|frame| cut(name(model, frame), MAX_NAME_BYTES)).collect()
+    own.iter()
+        .map(|frame| cut(name(model, frame), MAX_NAME_BYTES))
+        .collect()
 }
 
 /// The key of a stack of one frame.
@@ -90,5 +109,7 @@ fn name<'a>(model: &'a Model, frame: &Frame) -> &'a str {
 }
 
 fn extend(hash: u64, function: &str) -> u64 {
-    function.bytes().chain(*b";").fold(hash, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(PRIME))
+    function.bytes().chain(*b";").fold(hash, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(PRIME)
+    })
 }

@@ -65,23 +65,38 @@ impl Store {
     pub fn summary(&self, question: &Question) -> Result<Summary> {
         question.check()?;
         if !schema::is_set_up(&self.0)? {
-            return Ok(Summary { app: question.app.clone(), ..Summary::default() });
+            return Ok(Summary {
+                app: question.app.clone(),
+                ..Summary::default()
+            });
         }
         let mut all = self.latest(question)?;
         outliers::mark(&mut all);
         all.sort_by_key(|process| Reverse(process.live_bytes));
         let of = |version: Option<&String>| -> Vec<&Process> {
-            all.iter().filter(|process| version.is_none_or(|version| process.version == *version)).collect()
+            all.iter()
+                .filter(|process| version.is_none_or(|version| process.version == *version))
+                .collect()
         };
         let chosen = of(question.version.as_ref());
-        let mut outliers: Vec<_> = chosen.iter().copied().filter(|process| process.outlier).collect();
-        outliers.sort_by_key(|process| process.median_live_bytes.saturating_sub(process.live_bytes));
+        let mut outliers: Vec<_> = chosen
+            .iter()
+            .copied()
+            .filter(|process| process.outlier)
+            .collect();
+        outliers
+            .sort_by_key(|process| process.median_live_bytes.saturating_sub(process.live_bytes));
         let listed = |processes: &[&Process]| {
-            processes.iter().take(MAX_LISTED).map(|&process| process.clone()).collect()
+            processes
+                .iter()
+                .take(MAX_LISTED)
+                .map(|&process| process.clone())
+                .collect()
         };
         let difference = question.base.as_ref().zip(question.version.as_ref());
-        let difference = difference
-            .map(|(base, version)| self.difference(question, (base, &of(Some(base))), (version, &chosen)));
+        let difference = difference.map(|(base, version)| {
+            self.difference(question, (base, &of(Some(base))), (version, &chosen))
+        });
         Ok(Summary {
             app: question.app.clone(),
             processes: chosen.len() as u64,
@@ -113,8 +128,13 @@ impl Store {
             "more than {MAX_PROCESSES} processes match; choose a shorter time or a label"
         );
         // The ids go back into SQL.
-        let rows = rows.into_iter().filter(|row| row.run.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        Ok(rows.map(Process::from).filter(|process| process.running || !question.running).collect())
+        let rows = rows
+            .into_iter()
+            .filter(|row| row.run.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        Ok(rows
+            .map(Process::from)
+            .filter(|process| process.running || !question.running)
+            .collect())
     }
 
     fn sites(&self, question: &Question, processes: &[&Process]) -> Result<Vec<Site>> {
@@ -124,7 +144,8 @@ impl Store {
             rates: (f64, f64, f64),
         }
         let rate = |column| format!("sum({column} * 1000 / greatest(interval_ms, 1) * connected)");
-        let [allocations, bytes, samples] = ["allocations", "allocated_bytes", "cpu_samples"].map(rate);
+        let [allocations, bytes, samples] =
+            ["allocations", "allocated_bytes", "cpu_samples"].map(rate);
         let order = match question.sort {
             Order::LiveBytes => "sum(live_bytes)",
             Order::Allocations => &allocations,
@@ -148,7 +169,11 @@ impl Store {
             };
             Site { place, totals }
         };
-        Ok(self.by_site(question, processes, &columns, order)?.into_iter().map(site).collect())
+        Ok(self
+            .by_site(question, processes, &columns, order)?
+            .into_iter()
+            .map(site)
+            .collect())
     }
 
     fn difference(
@@ -157,16 +182,26 @@ impl Store {
         (base, base_processes): (&str, &[&Process]),
         (version, processes): (&str, &[&Process]),
     ) -> Result<Difference> {
-        let mean =
-            |version, count: usize| format!("sumIf(live_bytes, version = {}) / {count}", literal(version));
+        let mean = |version, count: usize| {
+            format!(
+                "sumIf(live_bytes, version = {}) / {count}",
+                literal(version)
+            )
+        };
         let columns = format!(
             "{} AS base_mean_bytes, {} AS mean_bytes, mean_bytes - base_mean_bytes AS change_bytes",
             mean(base, base_processes.len()),
             mean(version, processes.len()),
         );
         let is_one_sided = base_processes.is_empty() || processes.is_empty();
-        let both = if is_one_sided { Vec::new() } else { [base_processes, processes].concat() };
-        let sites = self.by_site::<Means>(question, &both, &columns, "abs(change_bytes)")?.into_iter();
+        let both = if is_one_sided {
+            Vec::new()
+        } else {
+            [base_processes, processes].concat()
+        };
+        let sites = self
+            .by_site::<Means>(question, &both, &columns, "abs(change_bytes)")?
+            .into_iter();
         Ok(Difference {
             base: total(base, base_processes),
             version: total(version, processes),
@@ -188,8 +223,10 @@ impl Store {
         let Some(oldest) = processes.iter().map(|process| process.rollup).min() else {
             return Ok(Vec::new());
         };
-        let rollups: Vec<_> =
-            processes.iter().map(|process| format!("({}, '{}')", process.rollup, process.run)).collect();
+        let rollups: Vec<_> = processes
+            .iter()
+            .map(|process| format!("({}, '{}')", process.rollup, process.run))
+            .collect();
         // FINAL leaves one of each row that was sent twice.
         let rows: Vec<BySite<T>> = self.0.select(&format!(
             "SELECT site, {columns} FROM {} FINAL WHERE app = {} AND rollup >= {oldest} AND (rollup, run) IN ({}) \
@@ -202,9 +239,14 @@ impl Store {
         let mut stacks = self.stacks(rows.iter().map(|row| row.site))?;
         let mut place = |site| Place {
             key: format!("{site:016x}"),
-            frames: stacks.remove(&site).unwrap_or_else(|| vec!["[stack not yet stored]".into()]),
+            frames: stacks
+                .remove(&site)
+                .unwrap_or_else(|| vec!["[stack not yet stored]".into()]),
         };
-        Ok(rows.into_iter().map(|row| (place(row.site), row.figures)).collect())
+        Ok(rows
+            .into_iter()
+            .map(|row| (place(row.site), row.figures))
+            .collect())
     }
 
     fn stacks(&self, sites: impl Iterator<Item = u64>) -> Result<HashMap<u64, Vec<String>>> {
@@ -240,7 +282,14 @@ impl Store {
 }
 
 impl From<Latest> for Process {
-    fn from(Latest { run, number, who, how }: Latest) -> Self {
+    fn from(
+        Latest {
+            run,
+            number,
+            who,
+            how,
+        }: Latest,
+    ) -> Self {
         let (version, host, process_id, label_names, label_values, server) = who;
         let (connected, sampled, uptime_s, live_bytes) = how;
         let seen_unix_s = number / 1_000_000_000;
@@ -266,31 +315,60 @@ impl From<Latest> for Process {
 fn since(last_s: u64) -> String {
     let start = unix_now().as_secs().saturating_sub(last_s);
     // The one condition skips days, and the other uses the index.
-    format!("time >= toDateTime({start}) AND rollup >= {}", start * 1_000_000_000)
+    format!(
+        "time >= toDateTime({start}) AND rollup >= {}",
+        start * 1_000_000_000
+    )
 }
 
 fn process_filter(question: &Question) -> String {
-    let labels =
-        question.label.iter().filter_map(|label| label.split_once('=')).map(|(name, value)| match name {
+    let labels = question
+        .label
+        .iter()
+        .filter_map(|label| label.split_once('='))
+        .map(|(name, value)| match name {
             "host" => format!("host = {}", literal(value)),
-            _ => format!("label_values[indexOf(label_names, {})] = {}", literal(name), literal(value)),
+            _ => format!(
+                "label_values[indexOf(label_names, {})] = {}",
+                literal(name),
+                literal(value)
+            ),
         });
-    let conditions = [format!("app = {}", literal(&question.app)), since(question.last_s)];
-    conditions.into_iter().chain(labels).collect::<Vec<_>>().join(" AND ")
+    let conditions = [
+        format!("app = {}", literal(&question.app)),
+        since(question.last_s),
+    ];
+    conditions
+        .into_iter()
+        .chain(labels)
+        .collect::<Vec<_>>()
+        .join(" AND ")
 }
 
 fn total(version: &str, processes: &[&Process]) -> Version {
-    let live_bytes = processes.iter().map(|process| process.live_bytes).fold(0, i64::wrapping_add);
-    Version { version: version.to_owned(), processes: processes.len() as u64, live_bytes }
+    let live_bytes = processes
+        .iter()
+        .map(|process| process.live_bytes)
+        .fold(0, i64::wrapping_add);
+    Version {
+        version: version.to_owned(),
+        processes: processes.len() as u64,
+        live_bytes,
+    }
 }
 
 fn versions(processes: &[Process]) -> Vec<Version> {
     let mut groups = BTreeMap::<&str, Vec<&Process>>::new();
-    processes.iter().for_each(|process| groups.entry(&process.version).or_default().push(process));
+    processes
+        .iter()
+        .for_each(|process| groups.entry(&process.version).or_default().push(process));
     let mut groups: Vec<_> = groups.into_iter().rev().collect();
     let started = |process: &&Process| process.seen_unix_s.saturating_sub(process.uptime_s);
     groups.sort_by_key(|(_, processes)| Reverse(processes.iter().map(started).min()));
-    groups.iter().map(|(version, processes)| total(version, processes)).collect()
+    groups
+        .iter()
+        .map(|(version, processes)| total(version, processes))
+        .collect()
 }
 
 fn labels(processes: &[Process]) -> BTreeMap<String, BTreeSet<String>> {

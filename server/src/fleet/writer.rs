@@ -51,12 +51,23 @@ pub struct Fleet {
 impl Fleet {
     /// ClickHouse need not be up.
     pub fn start(options: Options) -> Result<Arc<Self>> {
-        let Options { layout, interval, queue_bytes, server } = options;
-        let (store, queue) = (Store::new(layout.entry.clone()), Arc::<Mutex<Queue>>::default());
+        let Options {
+            layout,
+            interval,
+            queue_bytes,
+            server,
+        } = options;
+        let (store, queue) = (
+            Store::new(layout.entry.clone()),
+            Arc::<Mutex<Queue>>::default(),
+        );
         let ((arrivals, arrived), (wake, woken), (alive, ended)) =
             (mpsc::channel(), mpsc::sync_channel(1), mpsc::channel());
         let rolling = Rolling {
-            source: Source { server, described: HashSet::new() },
+            source: Source {
+                server,
+                described: HashSet::new(),
+            },
             interval,
             queue: Arc::clone(&queue),
             queue_bytes,
@@ -67,19 +78,31 @@ impl Fleet {
             last_number: 0,
             has_warned: false,
         };
-        thread::Builder::new().name("heapline-rollup".into()).spawn(move || rolling.run(&arrived))?;
+        thread::Builder::new()
+            .name("heapline-rollup".into())
+            .spawn(move || rolling.run(&arrived))?;
         let waiting = Arc::clone(&queue);
-        thread::Builder::new().name("heapline-insert".into()).spawn(move || {
-            send_batches(&layout, &waiting, &woken);
-            drop(alive);
-        })?;
-        Ok(Arc::new(Self { store, queue, arrivals: Mutex::new(Some(arrivals)), ended: Mutex::new(ended) }))
+        thread::Builder::new()
+            .name("heapline-insert".into())
+            .spawn(move || {
+                send_batches(&layout, &waiting, &woken);
+                drop(alive);
+            })?;
+        Ok(Arc::new(Self {
+            store,
+            queue,
+            arrivals: Mutex::new(Some(arrivals)),
+            ended: Mutex::new(ended),
+        }))
     }
 
     /// Rolls the run up until its program disconnects, and once more then.
     pub fn follow(&self, run: &Arc<Run>) {
-        let followed =
-            Followed { run: Arc::clone(run), roller: Roller::new(&run.read()), due: Instant::now() };
+        let followed = Followed {
+            run: Arc::clone(run),
+            roller: Roller::new(&run.read()),
+            due: Instant::now(),
+        };
         if let Some(arrivals) = &*lock(&self.arrivals) {
             drop(arrivals.send(followed));
         }
@@ -129,12 +152,17 @@ impl Rolling {
         loop {
             let is_last = match arrived.recv_timeout(TICK) {
                 Ok(run) => {
-                    [run].into_iter().chain(arrived.try_iter()).for_each(|run| self.follow(run));
+                    [run]
+                        .into_iter()
+                        .chain(arrived.try_iter())
+                        .for_each(|run| self.follow(run));
                     false
                 }
                 Err(error) => error == RecvTimeoutError::Disconnected,
             };
-            if described_at.elapsed() > MAINTENANCE_INTERVAL || self.source.described.len() > MAX_DESCRIBED {
+            if described_at.elapsed() > MAINTENANCE_INTERVAL
+                || self.source.described.len() > MAX_DESCRIBED
+            {
                 (self.source.described, described_at) = (HashSet::new(), Instant::now());
             }
             let mut followed = std::mem::take(&mut self.followed);
@@ -151,8 +179,15 @@ impl Rolling {
     }
 
     fn follow(&mut self, new: Followed) {
-        if !self.followed.iter().any(|followed| Arc::ptr_eq(&followed.run, &new.run)) {
-            self.followed.push(Followed { due: new.due + FIRST_ROLLUP.min(self.interval), ..new });
+        if !self
+            .followed
+            .iter()
+            .any(|followed| Arc::ptr_eq(&followed.run, &new.run))
+        {
+            self.followed.push(Followed {
+                due: new.due + FIRST_ROLLUP.min(self.interval),
+                ..new
+            });
         }
     }
 
@@ -162,7 +197,8 @@ impl Rolling {
         if !run.live || is_last {
             *due = now.min(*due);
         }
-        let awaits_names = || !is_last && now < *due + NAMES_PATIENCE && roller.keys.awaits_names(&run.model);
+        let awaits_names =
+            || !is_last && now < *due + NAMES_PATIENCE && roller.keys.awaits_names(&run.model);
         if now < *due || awaits_names() {
             return true;
         }
@@ -184,7 +220,8 @@ impl Rolling {
 
     fn close_batch(&mut self) {
         self.batch_rows = 0;
-        let batch = Batch::new(&std::mem::take(&mut self.batch)).expect("rows can be written to memory");
+        let batch =
+            Batch::new(&std::mem::take(&mut self.batch)).expect("rows can be written to memory");
         let mut queue = lock(&self.queue);
         let lost = queue.status.lost;
         queue.push(batch, self.queue_bytes);
@@ -192,7 +229,9 @@ impl Rolling {
             // Their stacks went with them.
             self.source.described.clear();
             if !std::mem::replace(&mut self.has_warned, true) {
-                tracing::warn!("the queue for ClickHouse is full, so the oldest rollups are being dropped");
+                tracing::warn!(
+                    "the queue for ClickHouse is full, so the oldest rollups are being dropped"
+                );
             }
         }
         let _ = self.wake.try_send(());
@@ -208,8 +247,14 @@ fn send_batches(layout: &Layout, queue: &Mutex<Queue>, woken: &mpsc::Receiver<()
             outcome = layout.maintain();
             maintained = Some(Instant::now());
         }
-        let error = outcome.and_then(|()| empty(layout, queue)).err().map(|error| format!("{error:#}"));
-        match (std::mem::replace(&mut lock(queue).status.error, error.clone()), &error) {
+        let error = outcome
+            .and_then(|()| empty(layout, queue))
+            .err()
+            .map(|error| format!("{error:#}"));
+        match (
+            std::mem::replace(&mut lock(queue).status.error, error.clone()),
+            &error,
+        ) {
             (None, Some(error)) => tracing::warn!("rollups are waiting: {error}"),
             (Some(_), None) => tracing::info!("ClickHouse takes rollups again"),
             _ => {}
@@ -223,15 +268,25 @@ fn send_batches(layout: &Layout, queue: &Mutex<Queue>, woken: &mpsc::Receiver<()
         } else {
             backoff = TICK;
         }
-        let pause = if error.is_some() { backoff } else { MAINTENANCE_INTERVAL };
+        let pause = if error.is_some() {
+            backoff
+        } else {
+            MAINTENANCE_INTERVAL
+        };
         is_last = woken.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected);
     }
 }
 
 fn empty(layout: &Layout, queue: &Mutex<Queue>) -> Result<()> {
     loop {
-        let Some(batch) = lock(queue).oldest() else { return Ok(()) };
-        for (table, rows) in TABLES.iter().zip(&batch.rows).filter(|(_, rows)| !rows.is_empty()) {
+        let Some(batch) = lock(queue).oldest() else {
+            return Ok(());
+        };
+        for (table, rows) in TABLES
+            .iter()
+            .zip(&batch.rows)
+            .filter(|(_, rows)| !rows.is_empty())
+        {
             layout.entry.insert(table.name, rows)?;
         }
         lock(queue).written(&batch);

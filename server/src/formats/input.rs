@@ -28,7 +28,10 @@ pub(super) use bad;
 
 impl Stop {
     pub fn over_limit(what: &str, bytes: usize) -> Self {
-        Self::Bad(format!("{what} is over the limit of {}", ByteSize(bytes as u64)))
+        Self::Bad(format!(
+            "{what} is over the limit of {}",
+            ByteSize(bytes as u64)
+        ))
     }
 }
 
@@ -78,9 +81,15 @@ impl<'a> Input<'a> {
             _ => (Box::new(whole), false),
         };
         // No binary format starts with a byte-order mark, and without one the bytes pass unchanged.
-        let decoded =
-            encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
-        Ok(Self { limit: limits::FILE_BYTES, compressed, ..Self::live(decoded) })
+        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(reader);
+        Ok(Self {
+            limit: limits::FILE_BYTES,
+            compressed,
+            ..Self::live(decoded)
+        })
     }
 
     pub fn limit_to(&mut self, bytes: u64) {
@@ -136,7 +145,10 @@ impl<'a> Input<'a> {
     /// Replaces `into` with the next `length` bytes. It grows as they arrive, never from the claim alone.
     pub fn bytes(&mut self, length: u64, into: &mut Vec<u8>) -> Result<()> {
         if length > limits::ITEM_BYTES as u64 {
-            return Err(Stop::over_limit(&format!("an item that claims {length} bytes"), limits::ITEM_BYTES));
+            return Err(Stop::over_limit(
+                &format!("an item that claims {length} bytes"),
+                limits::ITEM_BYTES,
+            ));
         }
         into.clear();
         while into.len() < length as usize {
@@ -157,7 +169,9 @@ impl<'a> Input<'a> {
             if available.is_empty() {
                 return Ok((!line.is_empty()).then_some(false));
             }
-            let end = available.iter().position(|&byte| byte == b'\n' || byte == b'\r');
+            let end = available
+                .iter()
+                .position(|&byte| byte == b'\n' || byte == b'\r');
             let ends_in_return = end.is_some_and(|end| available[end] == b'\r');
             let count = end.unwrap_or(available.len());
             line.extend_from_slice(&available[..count]);
@@ -198,7 +212,10 @@ impl<'a> Input<'a> {
             self.receive();
         }
         if self.received > self.limit {
-            return Err(Stop::over_limit("the decompressed file", self.limit as usize));
+            return Err(Stop::over_limit(
+                "the decompressed file",
+                self.limit as usize,
+            ));
         }
         match self.failure.take() {
             Some(error) if self.compressed => bad!("the compressed data is damaged ({error})"),
@@ -217,7 +234,10 @@ impl<'a> Input<'a> {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => {
                 self.ended = true;
-                self.cut = matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
+                self.cut = matches!(
+                    error.kind(),
+                    ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
+                );
                 self.failure = (!self.cut).then_some(error);
             }
         }

@@ -35,30 +35,46 @@ impl Tokens {
     pub fn new(all: &str, ingest: Option<&str>) -> Result<Self> {
         for token in ingest.iter().chain([&all]) {
             let is_plain = token.bytes().all(|byte| byte.is_ascii_graphic());
-            ensure!(is_plain, "a token may hold only printable ASCII, without spaces");
+            ensure!(
+                is_plain,
+                "a token may hold only printable ASCII, without spaces"
+            );
         }
-        ensure!(ingest != Some(all), "the ingest token must differ from the token that may also read");
+        ensure!(
+            ingest != Some(all),
+            "the ingest token must differ from the token that may also read"
+        );
         let name = BASE64_URL_SAFE_NO_PAD.encode(digest("cookie name", all.as_bytes()));
         Ok(Self {
             all: digest("token", all.as_bytes()),
             ingest: ingest.map(|token| digest("token", token.as_bytes())),
             cookie_name: format!("heapline-{name:.6}"),
-            cookie_key: hmac::Key::new(hmac::HMAC_SHA256, digest("cookie key", all.as_bytes()).as_ref()),
+            cookie_key: hmac::Key::new(
+                hmac::HMAC_SHA256,
+                digest("cookie key", all.as_bytes()).as_ref(),
+            ),
         })
     }
 
     /// 192 random bits.
     pub fn generate() -> Result<String> {
         let bytes = ring::rand::generate::<[u8; 24]>(&SystemRandom::new());
-        let bytes =
-            bytes.map_err(|_| anyhow::anyhow!("the system has no randomness to make a token from"))?;
-        Ok(format!("hl_{}", BASE64_URL_SAFE_NO_PAD.encode(bytes.expose())))
+        let bytes = bytes
+            .map_err(|_| anyhow::anyhow!("the system has no randomness to make a token from"))?;
+        Ok(format!(
+            "hl_{}",
+            BASE64_URL_SAFE_NO_PAD.encode(bytes.expose())
+        ))
     }
 
     /// A request that presents a token is judged by that alone.
     pub(super) fn right_of(&self, headers: &HeaderMap) -> Right {
         let Some(token) = bearer(headers) else {
-            return if self.has_cookie(headers, unix_seconds()) { Right::All } else { Right::None };
+            return if self.has_cookie(headers, unix_seconds()) {
+                Right::All
+            } else {
+                Right::None
+            };
         };
         let given = digest("token", token.as_bytes());
         let is = |known: &Digest| bool::from(known.as_ref().ct_eq(given.as_ref()));
@@ -79,7 +95,8 @@ impl Tokens {
     }
 
     fn cookie(&self, ends: u64) -> String {
-        let signature = BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&self.cookie_key, &ends.to_be_bytes()));
+        let signature =
+            BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&self.cookie_key, &ends.to_be_bytes()));
         format!("{}={ends}.{signature}", self.cookie_name)
     }
 
@@ -88,13 +105,17 @@ impl Tokens {
             let value = cookie.strip_prefix(&self.cookie_name)?.strip_prefix('=')?;
             value.split_once('.')?.0.parse::<u64>().ok()
         };
-        let cookies =
-            headers.get_all(COOKIE).iter().flat_map(|header| header.as_bytes().split(|&byte| byte == b';'));
-        cookies.filter_map(|cookie| str::from_utf8(cookie.trim_ascii()).ok()).any(|cookie| {
-            end_of(cookie).is_some_and(|ends| {
-                now < ends && self.cookie(ends).as_bytes().ct_eq(cookie.as_bytes()).into()
+        let cookies = headers
+            .get_all(COOKIE)
+            .iter()
+            .flat_map(|header| header.as_bytes().split(|&byte| byte == b';'));
+        cookies
+            .filter_map(|cookie| str::from_utf8(cookie.trim_ascii()).ok())
+            .any(|cookie| {
+                end_of(cookie).is_some_and(|ends| {
+                    now < ends && self.cookie(ends).as_bytes().ct_eq(cookie.as_bytes()).into()
+                })
             })
-        })
     }
 }
 
@@ -109,7 +130,9 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
 
 fn digest(purpose: &str, secret: &[u8]) -> Digest {
     let mut context = Context::new(&SHA256);
-    [b"heapline ", purpose.as_bytes(), b"\0", secret].into_iter().for_each(|part| context.update(part));
+    [b"heapline ", purpose.as_bytes(), b"\0", secret]
+        .into_iter()
+        .for_each(|part| context.update(part));
     context.finish()
 }
 
@@ -121,11 +144,20 @@ mod tests {
     fn a_cookie_ends_when_it_says_and_cannot_be_prolonged() {
         let tokens = Tokens::new("ours", None).unwrap();
         let is_good = |cookie: &str, now| {
-            tokens.has_cookie(&HeaderMap::from_iter([(COOKIE, cookie.parse().unwrap())]), now)
+            tokens.has_cookie(
+                &HeaderMap::from_iter([(COOKIE, cookie.parse().unwrap())]),
+                now,
+            )
         };
         let cookie = tokens.cookie(1000);
-        assert_eq!([is_good(&cookie, 999), is_good(&cookie, 1000)], [true, false]);
+        assert_eq!(
+            [is_good(&cookie, 999), is_good(&cookie, 1000)],
+            [true, false]
+        );
         assert!(!is_good(&cookie.replace("=1000.", "=2000."), 999));
-        assert!(!is_good(&Tokens::new("theirs", None).unwrap().cookie(1000), 999));
+        assert!(!is_good(
+            &Tokens::new("theirs", None).unwrap().cookie(1000),
+            999
+        ));
     }
 }

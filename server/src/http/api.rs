@@ -31,7 +31,11 @@ async fn list(State(runs): Runs) -> Result<Json<Vec<RunSummary>>, ApiError> {
 }
 
 async fn overview(State(runs): Runs, Path(id): Path<String>) -> Result<Json<Kind>, ApiError> {
-    let view = View { run: id, scope: None, query: Some(Query::Overview(OverviewQuery {})) };
+    let view = View {
+        run: id,
+        scope: None,
+        query: Some(Query::Overview(OverviewQuery {})),
+    };
     Ok(Json(blocking(move || runs.answer(&view)).await?))
 }
 
@@ -60,7 +64,9 @@ async fn view(
         "timeline" => Query::Timeline(params::parse(&rest)?),
         "sites" => Query::Sites(params::parse(&rest)?),
         "flame" => Query::Flame(params::parse(&rest)?),
-        "stack" => Query::Stack(StackQuery { site: scope.site.unwrap_or(0) }),
+        "stack" => Query::Stack(StackQuery {
+            site: scope.site.unwrap_or(0),
+        }),
         "findings" => Query::Findings(params::parse(&rest)?),
         // Here `function` says what to show, and filters nothing.
         "source" => Query::Source(SourceQuery {
@@ -78,8 +84,17 @@ async fn view(
         "counters" => Query::Counters(params::parse(&rest)?),
         "threads" => Query::Threads(params::parse(&rest)?),
         "cpu" => Query::Cpu(params::parse(&rest)?),
-        _ => return Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no view named {name:?}"))),
+        _ => {
+            return Err(ApiError::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no view named {name:?}"),
+            ));
+        }
     };
-    let view = View { run, scope: Some(scope), query: Some(query) };
+    let view = View {
+        run,
+        scope: Some(scope),
+        query: Some(query),
+    };
     Ok(Json(blocking(move || runs.answer(&view)).await?))
 }

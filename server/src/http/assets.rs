@@ -14,11 +14,20 @@ pub(super) fn exists(path: &str) -> bool {
 }
 
 fn name(path: &str) -> &str {
-    Some(path.trim_start_matches('/')).filter(|name| !name.is_empty()).unwrap_or("index.html")
+    Some(path.trim_start_matches('/'))
+        .filter(|name| !name.is_empty())
+        .unwrap_or("index.html")
 }
 
 pub(super) async fn file(uri: Uri) -> Result<Response, ApiError> {
     let file = Bundle::get(name(uri.path()))
         .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "there is nothing at this path"))?;
-    Ok(([(CONTENT_TYPE, file.metadata.mimetype()), (CACHE_CONTROL, "no-cache")], file.data).into_response())
+    Ok((
+        [
+            (CONTENT_TYPE, file.metadata.mimetype()),
+            (CACHE_CONTROL, "no-cache"),
+        ],
+        file.data,
+    )
+        .into_response())
 }

@@ -24,10 +24,17 @@ pub(super) async fn change(
         SamplerAction::Stop => Some(Action::Stop),
         SamplerAction::Resume => Some(Action::Resume),
     };
-    let sampler =
-        action.map(|action| SamplerCommand { action: action.into(), duration_ns: change.duration_ns });
+    let sampler = action.map(|action| SamplerCommand {
+        action: action.into(),
+        duration_ns: change.duration_ns,
+    });
     let entry = runs.entry(&id).map_err(anyhow::Error::from)?;
-    for kind in change.zones.map(Kind::SetZones).into_iter().chain(sampler.map(Kind::Sampler)) {
+    for kind in change
+        .zones
+        .map(Kind::SetZones)
+        .into_iter()
+        .chain(sampler.map(Kind::Sampler))
+    {
         entry.send(Command { kind: Some(kind) })?;
     }
     Ok(StatusCode::ACCEPTED)

@@ -40,14 +40,24 @@ pub fn load_tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
-    ensure!(!chain.is_empty(), "{} holds no PEM certificate", certificate.display());
+    ensure!(
+        !chain.is_empty(),
+        "{} holds no PEM certificate",
+        certificate.display()
+    );
     let private = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
     let config = ServerConfig::builder_with_provider(crate::tls::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, private)
-        .with_context(|| format!("cannot use {} with the key {}", certificate.display(), key.display()))?;
+        .with_context(|| {
+            format!(
+                "cannot use {} with the key {}",
+                certificate.display(),
+                key.display()
+            )
+        })?;
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
@@ -66,7 +76,10 @@ pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Sh
             sleep(PAUSE_AFTER_ERROR).await;
             continue;
         };
-        let seated = seats.take().map(|seat| (seat, &router)).or_else(|| Some((refusals.take()?, &full)));
+        let seated = seats
+            .take()
+            .map(|seat| (seat, &router))
+            .or_else(|| Some((refusals.take()?, &full)));
         let Some((seat, router)) = seated else {
             shared.metrics.count_refusal(Refused::Full);
             continue;
@@ -84,7 +97,10 @@ pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Sh
 fn refusing_router(shared: Arc<Shared>) -> Router {
     let reason = format!("the server is at its limit of {MAX_HTTP_CONNECTIONS} HTTP connections");
     Router::new().fallback(move || async move {
-        ([(CONNECTION, "close")], shared.refuse(Refused::Full, StatusCode::SERVICE_UNAVAILABLE, &reason))
+        (
+            [(CONNECTION, "close")],
+            shared.refuse(Refused::Full, StatusCode::SERVICE_UNAVAILABLE, &reason),
+        )
     })
 }
 
@@ -95,7 +111,14 @@ async fn open(socket: TcpStream, router: Router, shared: &Shared) -> Result<()> 
     socket.set_timeout(Some(shared.settings.limits.idle));
     let socket = Box::pin(socket);
     match &shared.settings.tls {
-        Some(tls) => converse(timeout(MAX_OPENING, tls.accept(socket)).await??, router, shared).await,
+        Some(tls) => {
+            converse(
+                timeout(MAX_OPENING, tls.accept(socket)).await??,
+                router,
+                shared,
+            )
+            .await
+        }
         None => converse(socket, router, shared).await,
     }
 }

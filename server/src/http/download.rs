@@ -12,9 +12,17 @@ const PIECE_BYTES: usize = 256 << 10;
 /// Safe in a header and on any file system.
 pub(super) fn file_name(run: &RunState, extension: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let app: String =
-        run.model.info.app.chars().take(64).map(|c| if is_plain(c) { c } else { '-' }).collect();
-    let app = Some(app.trim_matches('-')).filter(|app| !app.is_empty()).unwrap_or("run");
+    let app: String = run
+        .model
+        .info
+        .app
+        .chars()
+        .take(64)
+        .map(|c| if is_plain(c) { c } else { '-' })
+        .collect();
+    let app = Some(app.trim_matches('-'))
+        .filter(|app| !app.is_empty())
+        .unwrap_or("run");
     format!("{app}-{:.8}.{extension}", run.id)
 }
 
@@ -32,9 +40,17 @@ pub(super) fn stream(
     });
     let headers = [
         (CONTENT_TYPE, "application/octet-stream".into()),
-        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        (
+            CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{name}\""),
+        ),
     ];
-    (headers, Body::from_stream(futures_util::stream::poll_fn(move |context| pieces.poll_recv(context))))
+    (
+        headers,
+        Body::from_stream(futures_util::stream::poll_fn(move |context| {
+            pieces.poll_recv(context)
+        })),
+    )
         .into_response()
 }
 
@@ -42,7 +58,9 @@ struct Pieces(mpsc::Sender<io::Result<Vec<u8>>>);
 
 impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(Ok(bytes.to_vec())).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.0
+            .blocking_send(Ok(bytes.to_vec()))
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(bytes.len())
     }
 

@@ -19,13 +19,19 @@ pub(super) fn routes() -> Router<Arc<Registry>> {
         .route("/api/fleet/status", get(status))
 }
 
-async fn summary(Extension(shared): Extension<Arc<Shared>>, RawQuery(query): RawQuery) -> Answer<Summary> {
+async fn summary(
+    Extension(shared): Extension<Arc<Shared>>,
+    RawQuery(query): RawQuery,
+) -> Answer<Summary> {
     let (fleet, question) = (fleet(&shared)?, question(query)?);
     question.check()?;
     ask(move || fleet.store().summary(&question)).await
 }
 
-async fn apps(Extension(shared): Extension<Arc<Shared>>, RawQuery(query): RawQuery) -> Answer<Vec<App>> {
+async fn apps(
+    Extension(shared): Extension<Arc<Shared>>,
+    RawQuery(query): RawQuery,
+) -> Answer<Vec<App>> {
     let (fleet, question) = (fleet(&shared)?, question(query)?);
     ask(move || fleet.store().apps(question.last_s)).await
 }
@@ -35,7 +41,12 @@ async fn status(Extension(shared): Extension<Arc<Shared>>) -> Answer<Status> {
 }
 
 fn fleet(shared: &Shared) -> Result<Arc<Fleet>, ApiError> {
-    let missing = || ApiError::new(StatusCode::NOT_FOUND, "this server was started without --clickhouse");
+    let missing = || {
+        ApiError::new(
+            StatusCode::NOT_FOUND,
+            "this server was started without --clickhouse",
+        )
+    };
     shared.settings.fleet.clone().ok_or_else(missing)
 }
 
@@ -43,7 +54,9 @@ fn question(query: Option<String>) -> anyhow::Result<Question> {
     Ok(serde_html_form::from_str(&query.unwrap_or_default())?)
 }
 
-async fn ask<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> Answer<T> {
+async fn ask<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Answer<T> {
     blocking(work)
         .await
         .map(Json)

@@ -28,47 +28,73 @@ const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub(super) async fn check(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
+pub(super) async fn check(
+    State(shared): State<Arc<Shared>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let mut response = match strip_prefix(&shared, &mut request) {
         Some(redirect) => redirect.into_response(),
         None => match admit(&shared, &request) {
-            Ok(()) => next.run(limits::time_body(request, shared.settings.limits.idle)).await,
+            Ok(()) => {
+                next.run(limits::time_body(request, shared.settings.limits.idle))
+                    .await
+            }
             Err(error) => error.into_response(),
         },
     };
     let challenge = response.status() == StatusCode::UNAUTHORIZED;
-    for (name, value) in
-        SAFETY_HEADERS.into_iter().chain(challenge.then_some((header::WWW_AUTHENTICATE, "Bearer")))
+    for (name, value) in SAFETY_HEADERS
+        .into_iter()
+        .chain(challenge.then_some((header::WWW_AUTHENTICATE, "Bearer")))
     {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
 /// A proxy may pass the prefix on or take it off.
 fn strip_prefix(shared: &Shared, request: &mut Request) -> Option<Redirect> {
-    let prefix = &shared.settings.public_url.as_ref().filter(|url| !url.prefix.is_empty())?.prefix;
+    let prefix = &shared
+        .settings
+        .public_url
+        .as_ref()
+        .filter(|url| !url.prefix.is_empty())?
+        .prefix;
     if request.uri().path() == prefix {
         // The page's relative addresses need the slash.
         return Some(Redirect::temporary(&format!("{prefix}/")));
     }
-    let rest = request.uri().path_and_query()?.as_str().strip_prefix(prefix.as_str())?;
+    let rest = request
+        .uri()
+        .path_and_query()?
+        .as_str()
+        .strip_prefix(prefix.as_str())?;
     *request.uri_mut() = rest.starts_with('/').then_some(rest)?.parse().ok()?;
     None
 }
 
 fn admit(shared: &Shared, request: &Request) -> Result<(), ApiError> {
     let headers = request.headers();
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let host = headers
+        .get(HOST)
+        .and_then(|host| host.to_str().ok())
+        .unwrap_or_default();
     if shared.settings.tokens.is_none() && !is_loopback(host) {
-        let reason = "without a token, this server answers only to localhost and loopback addresses";
+        let reason =
+            "without a token, this server answers only to localhost and loopback addresses";
         return Err(shared.refuse(Refused::Origin, StatusCode::FORBIDDEN, reason));
     }
     if !is_from_our_page(shared, headers, host) {
         let reason = "this server does not answer pages from other origins; behind a proxy, start it with --public-url";
         return Err(shared.refuse(Refused::Origin, StatusCode::FORBIDDEN, reason));
     }
-    let Some(tokens) = &shared.settings.tokens else { return Ok(()) };
+    let Some(tokens) = &shared.settings.tokens else {
+        return Ok(());
+    };
     let (status, reason) = match tokens.right_of(headers) {
         right if right >= needed(request.method(), request.uri().path()) => return Ok(()),
         Right::Ingest => (
@@ -106,14 +132,20 @@ fn is_from_our_page(shared: &Shared, headers: &HeaderMap, host: &str) -> bool {
         settings.public_url.as_ref().map(|url| url.origin.clone()),
     ];
     let is_ours = |origin: &HeaderValue| {
-        ours.iter().flatten().any(|own| origin.as_bytes().eq_ignore_ascii_case(own.as_bytes()))
+        ours.iter()
+            .flatten()
+            .any(|own| origin.as_bytes().eq_ignore_ascii_case(own.as_bytes()))
     };
     headers.get_all(ORIGIN).iter().all(is_ours)
 }
 
 fn is_loopback(host: &str) -> bool {
-    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let Ok(authority) = host.parse::<Authority>() else {
+        return false;
+    };
     let name = authority.host().trim_matches(['[', ']']);
     name.eq_ignore_ascii_case("localhost")
-        || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+        || name
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }

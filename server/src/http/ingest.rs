@@ -58,11 +58,15 @@ pub(super) async fn upgrade(
     socket: WebSocketUpgrade,
 ) -> Result<Response, ApiError> {
     let seat = shared.programs.take().ok_or_else(|| {
-        let reason =
-            format!("the server is at its limit of {} programs (--max-programs)", shared.programs.count);
+        let reason = format!(
+            "the server is at its limit of {} programs (--max-programs)",
+            shared.programs.count
+        );
         shared.refuse(Refused::Full, StatusCode::TOO_MANY_REQUESTS, &reason)
     })?;
-    let socket = socket.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    let socket = socket
+        .max_message_size(MAX_MESSAGE_BYTES)
+        .max_frame_size(MAX_MESSAGE_BYTES);
     let socket = socket.read_buffer_size(READ_BUFFER_BYTES);
     let mut stopping = shared.stopping();
     Ok(socket.on_upgrade(async move |socket| {
@@ -71,14 +75,22 @@ pub(super) async fn upgrade(
     }))
 }
 
-async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, stopping: &mut Stopping) {
+async fn serve(
+    mut socket: WebSocket,
+    registry: Arc<Registry>,
+    shared: &Shared,
+    stopping: &mut Stopping,
+) {
     let (mut feed, mut commands) = Feed::new(registry, Some(shared.paths()));
     let mut is_stopping = false;
     let asked = stopping.asked().map(|()| is_stopping = true);
     let close = receive(&mut socket, &mut feed, &mut commands, shared, asked).await;
     if is_stopping {
         let last_messages = async {
-            let frame = CloseFrame { code: close_code::AWAY, reason: "the server is shutting down".into() };
+            let frame = CloseFrame {
+                code: close_code::AWAY,
+                reason: "the server is shutting down".into(),
+            };
             socket.send(Message::Close(Some(frame))).await.ok()?;
             receive(&mut socket, &mut feed, &mut commands, shared, pending()).await
         };
@@ -95,7 +107,10 @@ async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, 
     let Some((code, reason)) = close else { return };
     let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into();
     let goodbye = async {
-        socket.send(Message::Close(Some(CloseFrame { code, reason }))).await.ok()?;
+        socket
+            .send(Message::Close(Some(CloseFrame { code, reason })))
+            .await
+            .ok()?;
         // Closing with data unread would reset the connection, and the reason could be lost.
         while socket.recv().await?.is_ok() {}
         Some(())
@@ -144,11 +159,17 @@ async fn take(
     shared: &Shared,
 ) -> Result<(), Option<Close>> {
     let is_watched = feed.run().is_some_and(|run| run.is_watched());
-    let turn = if is_watched { None } else { shared.turns.acquire().await.ok() };
+    let turn = if is_watched {
+        None
+    } else {
+        shared.turns.acquire().await.ok()
+    };
     let mut messages = Vec::new();
     let gathered = gather(first, socket, &mut messages);
     let pushed = block_in_place(|| {
-        let pushed = messages.iter().try_for_each(|bytes| push(feed, bytes, shared));
+        let pushed = messages
+            .iter()
+            .try_for_each(|bytes| push(feed, bytes, shared));
         feed.name_new_locations();
         pushed
     });
@@ -178,10 +199,14 @@ fn gather(
                 bytes += message.len().max(1);
                 messages.push(message);
             }
-            Message::Text(_) => return Err(Some((close_code::POLICY, "messages must be binary".into()))),
+            Message::Text(_) => {
+                return Err(Some((close_code::POLICY, "messages must be binary".into())));
+            }
             _ => break,
         }
-        next = (bytes < GATHERED_BYTES).then(|| socket.recv().now_or_never()).flatten();
+        next = (bytes < GATHERED_BYTES)
+            .then(|| socket.recv().now_or_never())
+            .flatten();
     }
     Ok(())
 }

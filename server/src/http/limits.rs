@@ -19,7 +19,11 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { programs: 1000, viewers: 200, idle: Duration::from_secs(60) }
+        Self {
+            programs: 1000,
+            viewers: 200,
+            idle: Duration::from_secs(60),
+        }
     }
 }
 
@@ -46,7 +50,10 @@ pub(super) struct Seats {
 
 impl Seats {
     pub fn new(count: u32) -> Self {
-        Self { free: Arc::new(Semaphore::new(count as usize)), count: count as usize }
+        Self {
+            free: Arc::new(Semaphore::new(count as usize)),
+            count: count as usize,
+        }
     }
 
     pub fn take(&self) -> Option<OwnedSemaphorePermit> {
@@ -64,10 +71,20 @@ pub(super) fn time_body(request: Request, idle: Duration) -> Request {
         return request;
     }
     request.map(|body| {
-        Body::from_stream(stream::try_unfold(body.into_data_stream(), move |mut pieces| async move {
-            let silent = |_| io::Error::other(format!("the upload sent nothing for {idle:?}"));
-            let piece = tokio::time::timeout(idle, pieces.next()).await.map_err(silent)?;
-            io::Result::Ok(piece.transpose().map_err(io::Error::other)?.map(|piece| (piece, pieces)))
-        }))
+        Body::from_stream(stream::try_unfold(
+            body.into_data_stream(),
+            move |mut pieces| async move {
+                let silent = |_| io::Error::other(format!("the upload sent nothing for {idle:?}"));
+                let piece = tokio::time::timeout(idle, pieces.next())
+                    .await
+                    .map_err(silent)?;
+                io::Result::Ok(
+                    piece
+                        .transpose()
+                        .map_err(io::Error::other)?
+                        .map(|piece| (piece, pieces)),
+                )
+            },
+        ))
     })
 }

@@ -37,7 +37,12 @@ use tokio::net::TcpListener;
 pub fn serve(listener: TcpListener, registry: Arc<Registry>, settings: Settings) -> Service {
     let routes = ingest_route()
         .route("/view", get(view::upgrade))
-        .route("/session", get(session::describe).post(session::sign_in).delete(session::sign_out))
+        .route(
+            "/session",
+            get(session::describe)
+                .post(session::sign_in)
+                .delete(session::sign_out),
+        )
         .route("/health", get(metrics::health))
         .route("/metrics", get(metrics::prometheus))
         .merge(fleet::routes())

@@ -24,7 +24,8 @@ const SCOPE_FIELDS: [&str; 14] = [
 /// Returns the scope, and the rest of the query string.
 pub(super) fn split(query: Option<&str>) -> Result<(Scope, String)> {
     let is_scope = |pair: &&str| SCOPE_FIELDS.contains(&pair.split('=').next().unwrap_or(pair));
-    let (scope, rest): (Vec<&str>, Vec<&str>) = query.unwrap_or_default().split('&').partition(is_scope);
+    let (scope, rest): (Vec<&str>, Vec<&str>) =
+        query.unwrap_or_default().split('&').partition(is_scope);
     Ok((scope_of(&scope)?, rest.join("&")))
 }
 
@@ -36,7 +37,14 @@ pub(super) fn parse<T: DeserializeOwned>(query: &str) -> Result<T> {
 fn scope_of(pairs: &[&str]) -> Result<Scope> {
     let mut scope: Scope = parse(&pairs.join("&"))?;
     // The parser reads an empty value as absent, but here it selects the sites that have none.
-    let Scope { crate_name, tag, thread, type_name, zone, .. } = &mut scope;
+    let Scope {
+        crate_name,
+        tag,
+        thread,
+        type_name,
+        zone,
+        ..
+    } = &mut scope;
     for (empty, filter) in [
         ("crate_name=", crate_name),
         ("tag=", tag),

@@ -19,11 +19,19 @@ impl FromStr for PublicUrl {
     fn from_str(text: &str) -> Result<Self> {
         const EXPECTED: &str = "expected a URL like https://example.com/heapline/";
         let uri: Uri = text.parse().context(EXPECTED)?;
-        let scheme = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"));
+        let scheme = uri
+            .scheme_str()
+            .filter(|scheme| matches!(*scheme, "http" | "https"));
         let (scheme, authority) = scheme.zip(uri.authority()).context(EXPECTED)?;
-        ensure!(uri.query().is_none() && !authority.as_str().contains('@'), EXPECTED);
+        ensure!(
+            uri.query().is_none() && !authority.as_str().contains('@'),
+            EXPECTED
+        );
         let default_port = if scheme == "https" { ":443" } else { ":80" };
-        let authority = authority.as_str().strip_suffix(default_port).unwrap_or(authority.as_str());
+        let authority = authority
+            .as_str()
+            .strip_suffix(default_port)
+            .unwrap_or(authority.as_str());
         Ok(Self {
             origin: format!("{scheme}://{}", authority.to_ascii_lowercase()),
             prefix: uri.path().trim_end_matches('/').to_owned(),

@@ -55,14 +55,20 @@ impl Shared {
 
     pub fn take_viewer_seat(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.viewers.take().ok_or_else(|| {
-            let reason =
-                format!("the server is at its limit of {} viewers (--max-viewers)", self.viewers.count);
+            let reason = format!(
+                "the server is at its limit of {} viewers (--max-viewers)",
+                self.viewers.count
+            );
             self.refuse(Refused::Full, StatusCode::TOO_MANY_REQUESTS, &reason)
         })
     }
 
     pub fn paths(&self) -> Paths {
-        if self.settings.peers_are_remote { Paths::Remote } else { Paths::Local }
+        if self.settings.peers_are_remote {
+            Paths::Remote
+        } else {
+            Paths::Local
+        }
     }
 
     pub fn stopping(&self) -> Stopping {
@@ -86,7 +92,9 @@ impl Service {
         let shared = Arc::new(Shared {
             programs: Seats::new(settings.limits.programs),
             viewers: Seats::new(settings.limits.viewers),
-            turns: Semaphore::new(TURNS_FOR_EACH_CORE * available_parallelism().map_or(1, usize::from)),
+            turns: Semaphore::new(
+                TURNS_FOR_EACH_CORE * available_parallelism().map_or(1, usize::from),
+            ),
             metrics: Metrics::default(),
             stop: watch::Sender::new(false),
             settings,
@@ -94,7 +102,10 @@ impl Service {
         // The guard may change the path, so it comes before any routing.
         let router = Router::new()
             .fallback_service(routes.layer(Extension(Arc::clone(&shared))))
-            .layer(middleware::from_fn_with_state(Arc::clone(&shared), guard::check));
+            .layer(middleware::from_fn_with_state(
+                Arc::clone(&shared),
+                guard::check,
+            ));
         tokio::spawn(connections::accept(listener, router, Arc::clone(&shared)));
         Self(shared)
     }

@@ -24,12 +24,17 @@ pub(super) async fn sign_in(
     Extension(shared): Extension<Arc<Shared>>,
     headers: HeaderMap,
 ) -> impl IntoResponse {
-    let is_https = headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    let is_https = headers
+        .get(ORIGIN)
+        .is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let secure = if is_https { "; Secure" } else { "" };
     let cookie = shared.settings.tokens.as_ref().map(|tokens| {
         (
             SET_COOKIE,
-            format!("{}; Max-Age={COOKIE_SECONDS}; HttpOnly; SameSite=Strict{secure}", tokens.new_cookie()),
+            format!(
+                "{}; Max-Age={COOKIE_SECONDS}; HttpOnly; SameSite=Strict{secure}",
+                tokens.new_cookie()
+            ),
         )
     });
     (StatusCode::NO_CONTENT, AppendHeaders(cookie))

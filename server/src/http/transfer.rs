@@ -51,10 +51,17 @@ pub(super) async fn import(
     RawQuery(query): RawQuery,
     body: Body,
 ) -> Result<Json<RunSummary>, ApiError> {
-    let ImportQuery { name, folded_metric } = params::parse(&query.unwrap_or_default())?;
+    let ImportQuery {
+        name,
+        folded_metric,
+    } = params::parse(&query.unwrap_or_default())?;
     let file = store(body, MAX_UPLOAD_BYTES.min(runs.max_bytes())).await?;
     let load = move || {
-        let loader = Loader { folded_metric, paths: shared.paths(), ..Loader::new(&runs.symbolizer) };
+        let loader = Loader {
+            folded_metric,
+            paths: shared.paths(),
+            ..Loader::new(&runs.symbolizer)
+        };
         // Whatever is wrong with the file, even a failure to read it, is the request's fault.
         let run = loader
             .load_file(file, name.as_deref().unwrap_or("upload"))
@@ -72,20 +79,37 @@ pub(super) async fn export(
 ) -> Result<Response, ApiError> {
     let (scope, rest) = params::split(query.as_deref())?;
     let ExportQuery { format, metric } = params::parse(&rest)?;
-    let weight = metric.map(|name| name.parse::<Weight>()).transpose().map_err(anyhow::Error::msg)?;
+    let weight = metric
+        .map(|name| name.parse::<Weight>())
+        .transpose()
+        .map_err(anyhow::Error::msg)?;
     let (name, mut file, notes) = blocking(move || {
         let (run, mut output) = (runs.run(&id)?, BufWriter::new(tempfile::tempfile()?));
         let run = run.read();
         let mut notes = Selection::new(&run, &scope)?.coverage.notes;
-        notes.extend(export::export(&run, format, &Options { weight, scope }, &mut output)?);
+        notes.extend(export::export(
+            &run,
+            format,
+            &Options { weight, scope },
+            &mut output,
+        )?);
         let mut file = output.into_inner().map_err(io::Error::from)?;
         file.rewind()?;
         Ok((download::file_name(&run, format.extension()), file, notes))
     })
     .await?;
     let download = download::stream(&name, move |output| io::copy(&mut file, output).map(drop));
-    let header = |note: &String| (NOTE_HEADER, utf8_percent_encode(note, ESCAPED_IN_NOTES).to_string());
-    Ok((AppendHeaders(notes.iter().take(MAX_NOTES).map(header)), download).into_response())
+    let header = |note: &String| {
+        (
+            NOTE_HEADER,
+            utf8_percent_encode(note, ESCAPED_IN_NOTES).to_string(),
+        )
+    };
+    Ok((
+        AppendHeaders(notes.iter().take(MAX_NOTES).map(header)),
+        download,
+    )
+        .into_response())
 }
 
 async fn store(body: Body, limit: u64) -> Result<File, ApiError> {
@@ -94,7 +118,10 @@ async fn store(body: Body, limit: u64) -> Result<File, ApiError> {
     let check = |bytes| match bytes > limit {
         true => Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("uploads are limited to {}; give a larger file to heapline open", ByteSize(limit)),
+            format!(
+                "uploads are limited to {}; give a larger file to heapline open",
+                ByteSize(limit)
+            ),
         )),
         false => Ok(()),
     };

@@ -45,7 +45,9 @@ pub(super) async fn upgrade(
     socket: WebSocketUpgrade,
 ) -> Result<Response, ApiError> {
     let (seat, mut stopping) = (shared.take_viewer_seat()?, shared.stopping());
-    let socket = socket.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    let socket = socket
+        .max_message_size(MAX_MESSAGE_BYTES)
+        .max_frame_size(MAX_MESSAGE_BYTES);
     let socket = socket.read_buffer_size(READ_BUFFER_BYTES);
     Ok(socket.on_upgrade(async move |socket| {
         serve(socket, registry, &shared, &mut stopping).await;
@@ -64,11 +66,19 @@ impl Drop for Subscription {
     }
 }
 
-async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, stopping: &mut Stopping) {
+async fn serve(
+    mut socket: WebSocket,
+    registry: Arc<Registry>,
+    shared: &Shared,
+    stopping: &mut Stopping,
+) {
     let (updates, mut outbox) = mpsc::channel::<Vec<u8>>(1);
     let mut subscriptions = HashMap::new();
     let idle = shared.settings.limits.idle;
-    let (mut pings, mut heard) = (interval_at((Instant::now() + idle / 4).into(), idle / 4), Instant::now());
+    let (mut pings, mut heard) = (
+        interval_at((Instant::now() + idle / 4).into(), idle / 4),
+        Instant::now(),
+    );
     let (code, reason) = loop {
         let message = tokio::select! {
             () = stopping.asked() => break (close_code::AWAY, "the server is shutting down"),
@@ -94,7 +104,10 @@ async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, 
             },
         };
         let Some(ViewerMessage { id, kind }) = message else {
-            break (close_code::POLICY, "the message is not a heapline.v1.ViewerMessage");
+            break (
+                close_code::POLICY,
+                "the message is not a heapline.v1.ViewerMessage",
+            );
         };
         match kind {
             Some(Kind::Subscribe(_)) if subscriptions.len() >= MAX_SUBSCRIPTIONS => {
@@ -102,18 +115,37 @@ async fn serve(mut socket: WebSocket, registry: Arc<Registry>, shared: &Shared, 
             }
             Some(Kind::Subscribe(view)) => {
                 let next = Arc::new(Notify::new());
-                let task =
-                    tokio::spawn(follow(Arc::clone(&registry), id, view, Arc::clone(&next), updates.clone()));
-                subscriptions.insert(id, Subscription { task: task.abort_handle(), next });
+                let task = tokio::spawn(follow(
+                    Arc::clone(&registry),
+                    id,
+                    view,
+                    Arc::clone(&next),
+                    updates.clone(),
+                ));
+                subscriptions.insert(
+                    id,
+                    Subscription {
+                        task: task.abort_handle(),
+                        next,
+                    },
+                );
             }
-            Some(Kind::Next(_)) => {
-                subscriptions.get(&id).iter().for_each(|subscription| subscription.next.notify_one())
-            }
+            Some(Kind::Next(_)) => subscriptions
+                .get(&id)
+                .iter()
+                .for_each(|subscription| subscription.next.notify_one()),
             Some(Kind::Unsubscribe(_)) => drop(subscriptions.remove(&id)),
             None => {}
         }
     };
-    drop(socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await);
+    drop(
+        socket
+            .send(Message::Close(Some(CloseFrame {
+                code,
+                reason: reason.into(),
+            })))
+            .await,
+    );
 }
 
 async fn follow(
@@ -130,19 +162,38 @@ async fn follow(
         let (runs, question) = (Arc::clone(&registry), Arc::clone(&view));
         let is_list = matches!(view.query, Some(Query::Runs(_)));
         // Holding the run keeps it in memory while it is watched.
-        let run = blocking(move || runs.run(&question.run)).await.ok().filter(|_| !is_list);
+        let run = blocking(move || runs.run(&question.run))
+            .await
+            .ok()
+            .filter(|_| !is_list);
         let run_changed = run.as_ref().map(|run| run.watch());
 
         let started = Instant::now();
         let (runs, question) = (Arc::clone(&registry), Arc::clone(&view));
         let update = match blocking(move || runs.answer(&question)).await {
-            Ok(kind) => ViewUpdate { id, answer: Some(Answer { kind: Some(kind) }), error: String::new() },
-            Err(error) => ViewUpdate { id, answer: None, error: format!("{error:#}") },
+            Ok(kind) => ViewUpdate {
+                id,
+                answer: Some(Answer { kind: Some(kind) }),
+                error: String::new(),
+            },
+            Err(error) => ViewUpdate {
+                id,
+                answer: None,
+                error: format!("{error:#}"),
+            },
         };
         let update = update.encode_to_vec();
         let is_new = last.as_ref() != Some(&update);
-        let is_settled = !is_new && view.scope.as_ref().is_some_and(|scope| scope.to_ns.is_some());
-        let rest_factor = if is_settled { SETTLED_REST_FACTOR } else { REST_FACTOR };
+        let is_settled = !is_new
+            && view
+                .scope
+                .as_ref()
+                .is_some_and(|scope| scope.to_ns.is_some());
+        let rest_factor = if is_settled {
+            SETTLED_REST_FACTOR
+        } else {
+            REST_FACTOR
+        };
         let rest = sleep(MIN_PAUSE.max(started.elapsed() * rest_factor));
         if is_new {
             if updates.send(last.insert(update).clone()).await.is_err() {

@@ -52,8 +52,13 @@ impl LiveSet {
 
     /// The blocks that were live at this time or have been born since, unless some are forgotten.
     pub fn since(&self, time_ns: u64) -> Option<impl Iterator<Item = &[Block]>> {
-        let freed = self.freed.iter().rev().take_while(move |freed| freed.0 > time_ns);
-        (time_ns >= self.forgotten_ns).then(|| self.leaves().chain(freed.map(|freed| freed.1.as_slice())))
+        let freed = self
+            .freed
+            .iter()
+            .rev()
+            .take_while(move |freed| freed.0 > time_ns);
+        (time_ns >= self.forgotten_ns)
+            .then(|| self.leaves().chain(freed.map(|freed| freed.1.as_slice())))
     }
 
     /// Takes ascending addresses, and passes over unknown ones.
@@ -64,7 +69,9 @@ impl LiveSet {
         }
         let room = self.len.saturating_sub(count) / 2;
         let mut freed = (count <= room).then(|| Vec::with_capacity(count));
-        in_batches(addresses, |addresses| self.remove_batch(addresses, &mut freed));
+        in_batches(addresses, |addresses| {
+            self.remove_batch(addresses, &mut freed)
+        });
         let Some(freed) = freed else {
             (self.freed, self.freed_len, self.forgotten_ns) = (VecDeque::new(), 0, time_ns);
             return;
@@ -79,16 +86,28 @@ impl LiveSet {
 
     fn remove_batch(&mut self, mut addresses: &[u64], freed: &mut Option<Vec<Block>>) {
         while let Some(&first) = addresses.first() {
-            let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else { return };
-            let mut read = leaf.iter().take_while(|block| block.address < first).count();
+            let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else {
+                return;
+            };
+            let mut read = leaf
+                .iter()
+                .take_while(|block| block.address < first)
+                .count();
             let mut write = read;
             while let Some(&address) = addresses.first().filter(|&&address| address <= bound) {
-                let kept = leaf[read..].iter().take_while(|block| block.address < address).count();
+                let kept = leaf[read..]
+                    .iter()
+                    .take_while(|block| block.address < address)
+                    .count();
                 leaf.copy_within(read..read + kept, write);
                 (read, write) = (read + kept, write + kept);
                 let pairs = leaf[read..].iter().zip(addresses);
-                let gone = pairs.take_while(|&(block, &address)| block.address == address).count();
-                freed.iter_mut().for_each(|freed| freed.extend_from_slice(&leaf[read..read + gone]));
+                let gone = pairs
+                    .take_while(|&(block, &address)| block.address == address)
+                    .count();
+                freed
+                    .iter_mut()
+                    .for_each(|freed| freed.extend_from_slice(&leaf[read..read + gone]));
                 read += gone;
                 addresses = &addresses[gone.max(1)..];
             }
@@ -129,8 +148,11 @@ impl LiveSet {
                 self.len += whole.len();
                 let (pieces, last) = whole.split_at((whole.len() / LEAF - 1) * LEAF);
                 *leaf = last.to_vec();
-                self.leaves
-                    .extend(pieces.chunks(LEAF).map(|piece| (piece[LEAF - 1].address, piece.to_vec())));
+                self.leaves.extend(
+                    pieces
+                        .chunks(LEAF)
+                        .map(|piece| (piece[LEAF - 1].address, piece.to_vec())),
+                );
             }
         }
     }
@@ -159,11 +181,19 @@ impl LiveSet {
     }
 
     /// The blocks of a share that [`Self::to_stored`] made.
-    pub(crate) fn stored_blocks(share: &StoredBlocks, tables: &Tables) -> Result<Vec<Block>, BadRecord> {
-        let Some(blocks) = &share.blocks else { return Ok(Vec::new()) };
+    pub(crate) fn stored_blocks(
+        share: &StoredBlocks,
+        tables: &Tables,
+    ) -> Result<Vec<Block>, BadRecord> {
+        let Some(blocks) = &share.blocks else {
+            return Ok(Vec::new());
+        };
         check::blocks(blocks, share.pool, tables)?;
         let births: Vec<u64> = from_deltas(&share.birth_ns_delta).collect();
-        Ok(block_rows(blocks, |row| cell(&births, cell(&share.birth, row) as usize)).collect())
+        Ok(block_rows(blocks, |row| {
+            cell(&births, cell(&share.birth, row) as usize)
+        })
+        .collect())
     }
 }
 
@@ -171,14 +201,19 @@ fn in_batches<T>(mut items: impl ExactSizeIterator<Item = T>, mut take: impl FnM
     let mut batch = Vec::new();
     while items.len() > 0 {
         batch.clear();
-        batch.extend((0..items.len().min(BATCH)).map(|_| items.next().expect("the length is exact")));
+        batch.extend(
+            (0..items.len().min(BATCH)).map(|_| items.next().expect("the length is exact")),
+        );
         take(&batch);
     }
 }
 
 /// Merges from the back, a stretch at a time, so that no block moves twice.
 fn merge(leaf: &mut Vec<Block>, mut new: &[Block]) {
-    let is_last = leaf.last().zip(new.first()).is_none_or(|(old, new)| old.address < new.address);
+    let is_last = leaf
+        .last()
+        .zip(new.first())
+        .is_none_or(|(old, new)| old.address < new.address);
     let mut unmoved = leaf.len();
     leaf.extend_from_slice(new);
     if is_last {
@@ -186,7 +221,10 @@ fn merge(leaf: &mut Vec<Block>, mut new: &[Block]) {
     }
     let mut doubled = false;
     while let Some(&Block { address, .. }) = new.last() {
-        let place = leaf[..unmoved].iter().rposition(|old| old.address < address).map_or(0, |old| old + 1);
+        let place = leaf[..unmoved]
+            .iter()
+            .rposition(|old| old.address < address)
+            .map_or(0, |old| old + 1);
         doubled |= place < unmoved && leaf[place].address == address;
         leaf.copy_within(place..unmoved, place + new.len());
         unmoved = place;
@@ -228,7 +266,11 @@ mod tests {
 
     #[test]
     fn remembers_as_much_of_the_past_as_half_the_heap() {
-        let block = |address, born_ns| Block { address, born_ns, ..Block::default() };
+        let block = |address, born_ns| Block {
+            address,
+            born_ns,
+            ..Block::default()
+        };
         let mut set = LiveSet::default();
         set.insert((0..5000u32).map(|address| block(address.into(), 0)));
         // Each cut replaces the same thousand blocks.
@@ -243,7 +285,10 @@ mod tests {
             then.retain(|block| block.born_ns <= time_ns);
             then.sort();
             let born_ns = |address| if address % 5 == 0 { time_ns } else { 0 };
-            assert!(then.into_iter().eq((0..5000).map(|address| block(address, born_ns(address)))));
+            assert!(
+                then.into_iter()
+                    .eq((0..5000).map(|address| block(address, born_ns(address))))
+            );
         }
     }
 }

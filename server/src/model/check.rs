@@ -5,7 +5,8 @@ use crate::time::{self, TableSizes};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::{
-    Baseline, Blocks, LiveBlocks, PeakReach, PoolTotals, Position, SiteChanges, SiteHistograms, Snapshot,
+    Baseline, Blocks, LiveBlocks, PeakReach, PoolTotals, Position, SiteChanges, SiteHistograms,
+    Snapshot,
 };
 
 const MAX_POOLS: usize = 1024;
@@ -39,16 +40,28 @@ pub enum BadRecord {
 pub(super) fn rows(what: &'static str, lengths: &[usize]) -> Result<usize, BadRecord> {
     let rows = lengths.iter().copied().max().unwrap_or(0);
     let even = lengths.iter().all(|&length| length == 0 || length == rows);
-    if even { Ok(rows) } else { Err(BadRecord::Ragged(what)) }
+    if even {
+        Ok(rows)
+    } else {
+        Err(BadRecord::Ragged(what))
+    }
 }
 
 /// Like [`rows`], where the first column holds ids and so cannot be left empty.
 pub(super) fn keyed_rows(what: &'static str, lengths: &[usize]) -> Result<(), BadRecord> {
-    if rows(what, lengths)? == lengths[0] { Ok(()) } else { Err(BadRecord::Ragged(what)) }
+    if rows(what, lengths)? == lengths[0] {
+        Ok(())
+    } else {
+        Err(BadRecord::Ragged(what))
+    }
 }
 
 pub(super) fn defined(what: &'static str, id: u32, count: usize) -> Result<(), BadRecord> {
-    if (id as usize) < count { Ok(()) } else { Err(BadRecord::Undefined(what, id)) }
+    if (id as usize) < count {
+        Ok(())
+    } else {
+        Err(BadRecord::Undefined(what, id))
+    }
 }
 
 pub(super) fn pool(id: u32, tables: &Tables) -> Result<(), BadRecord> {
@@ -61,7 +74,12 @@ pub(super) fn follows<'a>(
     pools: impl Iterator<Item = &'a PoolTotals>,
     position: &Position,
 ) -> Result<(), BadRecord> {
-    let is_new = |new: &&PoolTotals| position.pools.binary_search_by_key(&new.pool, |old| old.pool).is_err();
+    let is_new = |new: &&PoolTotals| {
+        position
+            .pools
+            .binary_search_by_key(&new.pool, |old| old.pool)
+            .is_err()
+    };
     if time_ns < position.time_ns {
         Err(BadRecord::Backwards)
     } else if position.pools.len() + pools.filter(is_new).count() > MAX_POOLS {
@@ -77,18 +95,30 @@ pub(super) fn snapshot(snapshot: &Snapshot, tables: &Tables) -> Result<(), BadRe
     {
         return Err(BadRecord::Backwards);
     }
-    let sizes =
-        TableSizes { names: tables.names.len(), stacks: tables.stacks.len(), zones: tables.zones.len() };
+    let sizes = TableSizes {
+        names: tables.names.len(),
+        stacks: tables.stacks.len(),
+        zones: tables.zones.len(),
+    };
     time::validate(snapshot, sizes)?;
     pools(snapshot.pools.iter().map(|change| change.totals), tables)?;
     for change in &snapshot.pools {
         let pool = change.totals.unwrap_or_default().pool;
         ascending("reclaimed addresses", &change.reclaim_address_delta)?;
-        change.survivors.iter().try_for_each(|survivors| blocks(survivors, pool, tables))?;
+        change
+            .survivors
+            .iter()
+            .try_for_each(|survivors| blocks(survivors, pool, tables))?;
         reaches(&change.peak_reaches, pool, tables)?;
     }
-    snapshot.sites.iter().try_for_each(|sites| site_changes(sites, tables))?;
-    snapshot.histograms.iter().try_for_each(|counts| histograms(counts, tables))
+    snapshot
+        .sites
+        .iter()
+        .try_for_each(|sites| site_changes(sites, tables))?;
+    snapshot
+        .histograms
+        .iter()
+        .try_for_each(|counts| histograms(counts, tables))
 }
 
 pub(super) fn baseline(baseline: &Baseline, tables: &Tables) -> Result<(), BadRecord> {
@@ -97,24 +127,43 @@ pub(super) fn baseline(baseline: &Baseline, tables: &Tables) -> Result<(), BadRe
     }
     pools(baseline.pools.iter().map(|pool| pool.totals), tables)?;
     for pool in &baseline.pools {
-        reaches(&pool.peak_reaches, pool.totals.unwrap_or_default().pool, tables)?;
+        reaches(
+            &pool.peak_reaches,
+            pool.totals.unwrap_or_default().pool,
+            tables,
+        )?;
     }
-    baseline.sites.iter().try_for_each(|sites| site_changes(sites, tables))?;
-    baseline.histograms.iter().try_for_each(|counts| histograms(counts, tables))
+    baseline
+        .sites
+        .iter()
+        .try_for_each(|sites| site_changes(sites, tables))?;
+    baseline
+        .histograms
+        .iter()
+        .try_for_each(|counts| histograms(counts, tables))
 }
 
 pub(super) fn live_blocks(share: &LiveBlocks, tables: &Tables) -> Result<(), BadRecord> {
     pool(share.pool, tables)?;
     keyed_rows(
         "live blocks",
-        &[share.blocks.as_ref().map_or(0, |blocks| blocks.site.len()), share.born_us.len()],
+        &[
+            share.blocks.as_ref().map_or(0, |blocks| blocks.site.len()),
+            share.born_us.len(),
+        ],
     )?;
-    share.blocks.iter().try_for_each(|live| blocks(live, share.pool, tables))
+    share
+        .blocks
+        .iter()
+        .try_for_each(|live| blocks(live, share.pool, tables))
 }
 
 pub(super) fn blocks(blocks: &Blocks, pool: u32, tables: &Tables) -> Result<(), BadRecord> {
     let rows = blocks.site.len();
-    keyed_rows("blocks", &[rows, blocks.address_delta.len(), blocks.size.len()])?;
+    keyed_rows(
+        "blocks",
+        &[rows, blocks.address_delta.len(), blocks.size.len()],
+    )?;
     if rows > 1 && blocks.address_delta.is_empty() {
         return Err(BadRecord::Unordered("block addresses"));
     }
@@ -123,16 +172,34 @@ pub(super) fn blocks(blocks: &Blocks, pool: u32, tables: &Tables) -> Result<(), 
     if pool == HEAP_POOL && !tables.has_pools() && blocks.site.iter().fold(true, is_site) {
         return Ok(());
     }
-    blocks.site.iter().try_for_each(|&site| site_in_pool(site, pool, tables))
+    blocks
+        .site
+        .iter()
+        .try_for_each(|&site| site_in_pool(site, pool, tables))
 }
 
 pub(super) fn histograms(histograms: &SiteHistograms, tables: &Tables) -> Result<(), BadRecord> {
     for buckets in histograms.sizes.iter().chain(&histograms.lifetimes) {
-        keyed_rows("buckets", &[buckets.site_delta.len(), buckets.up_to.len(), buckets.count.len()])?;
+        keyed_rows(
+            "buckets",
+            &[
+                buckets.site_delta.len(),
+                buckets.up_to.len(),
+                buckets.count.len(),
+            ],
+        )?;
         sites(&buckets.site_delta, tables)?;
     }
-    let SiteHistograms { site_delta, smallest, largest, .. } = histograms;
-    keyed_rows("size extremes", &[site_delta.len(), smallest.len(), largest.len()])?;
+    let SiteHistograms {
+        site_delta,
+        smallest,
+        largest,
+        ..
+    } = histograms;
+    keyed_rows(
+        "size extremes",
+        &[site_delta.len(), smallest.len(), largest.len()],
+    )?;
     sites(site_delta, tables)
 }
 
@@ -143,8 +210,10 @@ fn pools(
     if totals.len() > MAX_POOLS {
         return Err(BadRecord::Limit("pools", MAX_POOLS));
     }
-    let mut ids: Vec<u32> =
-        totals.map(|totals| Some(totals?.pool)).collect::<Option<_>>().ok_or(BadRecord::Pools)?;
+    let mut ids: Vec<u32> = totals
+        .map(|totals| Some(totals?.pool))
+        .collect::<Option<_>>()
+        .ok_or(BadRecord::Pools)?;
     ids.sort_unstable();
     if ids.windows(2).any(|pair| pair[0] == pair[1]) {
         return Err(BadRecord::Pools);
@@ -164,7 +233,8 @@ fn site_changes(changes: &SiteChanges, tables: &Tables) -> Result<(), BadRecord>
         changes.peak_excess_bytes.len(),
     ];
     keyed_rows("site changes", &lengths)?;
-    let is_wrong = |any: bool, &delta: &u32| any | (delta.wrapping_sub(1) >= tables.sites.len() as u32);
+    let is_wrong =
+        |any: bool, &delta: &u32| any | (delta.wrapping_sub(1) >= tables.sites.len() as u32);
     if changes.site_delta.iter().skip(1).fold(false, is_wrong) {
         return Err(BadRecord::Unordered("sites"));
     }
@@ -180,12 +250,20 @@ fn sites(deltas: &[u32], tables: &Tables) -> Result<(), BadRecord> {
 }
 
 fn site(id: u32, tables: &Tables) -> Result<(), BadRecord> {
-    if id == 0 { Err(BadRecord::Undefined("site", 0)) } else { defined("site", id, tables.sites.len()) }
+    if id == 0 {
+        Err(BadRecord::Undefined("site", 0))
+    } else {
+        defined("site", id, tables.sites.len())
+    }
 }
 
 fn site_in_pool(id: u32, pool: u32, tables: &Tables) -> Result<(), BadRecord> {
     site(id, tables)?;
-    if tables.sites[id as usize].pool == pool { Ok(()) } else { Err(BadRecord::WrongPool(id)) }
+    if tables.sites[id as usize].pool == pool {
+        Ok(())
+    } else {
+        Err(BadRecord::WrongPool(id))
+    }
 }
 
 fn reaches(reaches: &[PeakReach], pool: u32, tables: &Tables) -> Result<(), BadRecord> {
@@ -197,12 +275,18 @@ fn reaches(reaches: &[PeakReach], pool: u32, tables: &Tables) -> Result<(), BadR
 }
 
 fn ascending(what: &'static str, deltas: &[u64]) -> Result<(), BadRecord> {
-    let Some((&first, rest)) = deltas.split_first() else { return Ok(()) };
+    let Some((&first, rest)) = deltas.split_first() else {
+        return Ok(());
+    };
     // Without branches, for the usual column whose sum cannot overflow.
-    let bits = rest.iter().fold(0, |bits, delta| bits | delta.wrapping_sub(1));
+    let bits = rest
+        .iter()
+        .fold(0, |bits, delta| bits | delta.wrapping_sub(1));
     if (u128::from(bits) + 1) * rest.len() as u128 + u128::from(first) <= u64::MAX.into() {
         return Ok(());
     }
-    let last = rest.iter().try_fold(first, |at, &delta| at.checked_add(delta).filter(|_| delta > 0));
+    let last = rest.iter().try_fold(first, |at, &delta| {
+        at.checked_add(delta).filter(|_| delta > 0)
+    });
     last.map(drop).ok_or(BadRecord::Unordered(what))
 }

@@ -12,8 +12,12 @@ use std::sync::Arc;
 const MAX_INLINED: usize = 1024;
 
 /// The functions with the ids of the `StackRoot` values.
-const ROOT_NAMES: [&str; FIRST_STACK as usize] =
-    ["[no stack]", "[too deep]", "[unwind failed]", "[not stored]"];
+const ROOT_NAMES: [&str; FIRST_STACK as usize] = [
+    "[no stack]",
+    "[too deep]",
+    "[unwind failed]",
+    "[not stored]",
+];
 
 pub struct Function {
     pub name: Arc<str>,
@@ -69,14 +73,22 @@ impl Default for Lengths {
 
 impl Default for Code {
     fn default() -> Self {
-        let root =
-            |name: &str| Function { name: name.into(), crate_name: 0, role: Role::Application, text: 0 };
+        let root = |name: &str| Function {
+            name: name.into(),
+            crate_name: 0,
+            role: Role::Application,
+            text: 0,
+        };
         Self {
             functions: ROOT_NAMES.map(root).into(),
             texts: Texts::default(),
             crates: Texts::default(),
             function_of_text: HashMap::new(),
-            spans: vec![Span { first: 0, count: 1, looked_up: true }],
+            spans: vec![Span {
+                first: 0,
+                count: 1,
+                looked_up: true,
+            }],
             frames: vec![root_frame(0)],
             answers: Vec::new(),
             has_rust_start: false,
@@ -124,19 +136,29 @@ impl Code {
 
     /// The application's innermost frame; failing that, the innermost outside the hook.
     pub fn blamed(&self, tables: &Tables, stack: u32) -> Frame {
-        let found = self.frames_of(tables, stack).find(|frame| frame.role == Role::Application);
-        let found = found.or_else(|| self.frames_of(tables, stack).nth(self.hook_frames(tables, stack)));
-        found.copied().unwrap_or_else(|| root_frame(tables.root_of(stack)))
+        let found = self
+            .frames_of(tables, stack)
+            .find(|frame| frame.role == Role::Application);
+        let found = found.or_else(|| {
+            self.frames_of(tables, stack)
+                .nth(self.hook_frames(tables, stack))
+        });
+        found
+            .copied()
+            .unwrap_or_else(|| root_frame(tables.root_of(stack)))
     }
 
     fn frames_of<'a>(&'a self, tables: &'a Tables, stack: u32) -> impl Iterator<Item = &'a Frame> {
-        tables.locations_of(stack).flat_map(|location| self.frames_at(location))
+        tables
+            .locations_of(stack)
+            .flat_map(|location| self.frames_at(location))
     }
 
     /// How many of the innermost frames are the profiler's, or library code that it called.
     pub fn hook_frames(&self, tables: &Tables, stack: u32) -> usize {
-        let below_application =
-            self.frames_of(tables, stack).take_while(|frame| frame.role != Role::Application);
+        let below_application = self
+            .frames_of(tables, stack)
+            .take_while(|frame| frame.role != Role::Application);
         (1..)
             .zip(below_application)
             .filter(|(_, frame)| frame.role == Role::Profiler)
@@ -168,17 +190,39 @@ impl Code {
                 role,
                 text: 0,
             });
-            self.spans.push(Span { first: self.frames.len() as u32, count: 1, looked_up: false });
-            self.frames.push(Frame { function, file: 0, line: 0, inlined: false, role });
+            self.spans.push(Span {
+                first: self.frames.len() as u32,
+                count: 1,
+                looked_up: false,
+            });
+            self.frames.push(Frame {
+                function,
+                file: 0,
+                line: 0,
+                inlined: false,
+                role,
+            });
         }
     }
 
-    pub(super) fn add_symbols(&mut self, symbols: &[Symbol], tables: &Tables) -> Result<(), BadRecord> {
-        symbols.iter().try_for_each(|symbol| check_symbol(symbol.location, symbol.frames.len(), tables))?;
+    pub(super) fn add_symbols(
+        &mut self,
+        symbols: &[Symbol],
+        tables: &Tables,
+    ) -> Result<(), BadRecord> {
+        symbols
+            .iter()
+            .try_for_each(|symbol| check_symbol(symbol.location, symbol.frames.len(), tables))?;
         for symbol in symbols {
             if !self.is_named(symbol.location) {
                 let frames: Vec<_> = (symbol.frames.iter())
-                    .map(|frame| (self.texts.id(&frame.function), self.texts.id(&frame.file), frame.line))
+                    .map(|frame| {
+                        (
+                            self.texts.id(&frame.function),
+                            self.texts.id(&frame.file),
+                            frame.line,
+                        )
+                    })
                     .collect();
                 self.answer(symbol.location, &frames, tables);
             }
@@ -187,21 +231,46 @@ impl Code {
         Ok(())
     }
 
-    pub(super) fn add_stored(&mut self, stored: &StoredSymbols, tables: &Tables) -> Result<(), BadRecord> {
-        let known = self.texts.by_id.len().checked_sub(stored.first_text as usize);
+    pub(super) fn add_stored(
+        &mut self,
+        stored: &StoredSymbols,
+        tables: &Tables,
+    ) -> Result<(), BadRecord> {
+        let known = self
+            .texts
+            .by_id
+            .len()
+            .checked_sub(stored.first_text as usize);
         let known = known.ok_or(BadRecord::Hole("texts", stored.first_text))?;
-        stored.texts.iter().skip(known).for_each(|text| self.texts.push(text));
-        check::keyed_rows("symbols", &[stored.location_delta.len(), stored.frame_count.len()])?;
+        stored
+            .texts
+            .iter()
+            .skip(known)
+            .for_each(|text| self.texts.push(text));
+        check::keyed_rows(
+            "symbols",
+            &[stored.location_delta.len(), stored.frame_count.len()],
+        )?;
         let frame_count = stored.frame_count.iter().map(|&count| count as usize).sum();
         check::keyed_rows(
             "symbols",
-            &[frame_count, stored.function.len(), stored.file.len(), stored.line.len()],
+            &[
+                frame_count,
+                stored.function.len(),
+                stored.file.len(),
+                stored.line.len(),
+            ],
         )?;
         for &text in stored.function.iter().chain(&stored.file) {
             check::defined("text", text, self.texts.by_id.len())?;
         }
-        let mut frames = (0..frame_count)
-            .map(|row| (cell(&stored.function, row), cell(&stored.file, row), cell(&stored.line, row)));
+        let mut frames = (0..frame_count).map(|row| {
+            (
+                cell(&stored.function, row),
+                cell(&stored.file, row),
+                cell(&stored.line, row),
+            )
+        });
         for (row, location) in from_deltas(&stored.location_delta).enumerate() {
             let count = cell(&stored.frame_count, row) as usize;
             check_symbol(location as u32, count, tables)?;
@@ -222,14 +291,25 @@ impl Code {
         let answers = &self.answers[answers..];
         let mut stored = StoredSymbols {
             first_text: texts as u32,
-            texts: self.texts.by_id[texts..].iter().map(|text| text.to_string()).collect(),
+            texts: self.texts.by_id[texts..]
+                .iter()
+                .map(|text| text.to_string())
+                .collect(),
             location_delta: to_deltas(answers.iter().map(|&location| i64::from(location))),
             ..StoredSymbols::default()
         };
         for &location in answers {
-            let frames = if self.is_named(location) { self.frames_at(location) } else { &[] };
+            let frames = if self.is_named(location) {
+                self.frames_at(location)
+            } else {
+                &[]
+            };
             stored.frame_count.push(frames.len() as u32);
-            stored.function.extend(frames.iter().map(|frame| self.function(frame.function).text));
+            stored.function.extend(
+                frames
+                    .iter()
+                    .map(|frame| self.function(frame.function).text),
+            );
             stored.file.extend(frames.iter().map(|frame| frame.file));
             stored.line.extend(frames.iter().map(|frame| frame.line));
         }
@@ -238,7 +318,11 @@ impl Code {
 
     /// In a Rust program, a bare `main` is the compiler's shim. The program's own is `app::main`.
     fn fold_rust_entry(&mut self) {
-        let main = self.texts.ids.get("main").and_then(|&text| self.function_of_text.get(&(text, None)));
+        let main = self
+            .texts
+            .ids
+            .get("main")
+            .and_then(|&text| self.function_of_text.get(&(text, None)));
         if let Some(&main) =
             main.filter(|&&main| self.has_rust_start && self.function(main).role != Role::Runtime)
         {
@@ -263,34 +347,66 @@ impl Code {
             (span.first, span.count) = (self.frames.len() as u32, frames.len() as u16);
         }
         let module = &tables.modules[tables.locations[location as usize].module as usize];
-        let (module, first, mut in_profiler) = (names::file_name(&module.path), self.frames.len(), false);
+        let (module, first, mut in_profiler) =
+            (names::file_name(&module.path), self.frames.len(), false);
         for (index, &&(text, file, line)) in frames.iter().rev().enumerate() {
-            let (name, path) = (&self.texts.by_id[text as usize], &self.texts.by_id[file as usize]);
+            let (name, path) = (
+                &self.texts.by_id[text as usize],
+                &self.texts.by_id[file as usize],
+            );
             // Such a name may be anyone's, so where it stands decides.
-            let own_role = (index > 0 && names::lacks_path(name, path))
-                .then(|| if in_profiler { Role::Profiler } else { names::classify(name, path, module).1 });
-            let function = *self.function_of_text.entry((text, own_role)).or_insert_with(|| {
-                let (crate_name, role) = names::classify(name, path, module);
-                let (crate_name, role) = (self.crates.id(crate_name), own_role.unwrap_or(role));
-                self.has_rust_start |= name.starts_with("std::rt::lang_start");
-                self.functions.push(Function { name: Arc::clone(name), crate_name, role, text });
-                self.functions.len() as u32 - 1
+            let own_role = (index > 0 && names::lacks_path(name, path)).then(|| {
+                if in_profiler {
+                    Role::Profiler
+                } else {
+                    names::classify(name, path, module).1
+                }
             });
+            let function = *self
+                .function_of_text
+                .entry((text, own_role))
+                .or_insert_with(|| {
+                    let (crate_name, role) = names::classify(name, path, module);
+                    let (crate_name, role) = (self.crates.id(crate_name), own_role.unwrap_or(role));
+                    self.has_rust_start |= name.starts_with("std::rt::lang_start");
+                    self.functions.push(Function {
+                        name: Arc::clone(name),
+                        crate_name,
+                        role,
+                        text,
+                    });
+                    self.functions.len() as u32 - 1
+                });
             let role = self.function(function).role;
             in_profiler |= role == Role::Profiler;
-            self.frames.push(Frame { function, file, line, inlined: index > 0, role });
+            self.frames.push(Frame {
+                function,
+                file,
+                line,
+                inlined: index > 0,
+                role,
+            });
         }
         self.frames[first..].reverse();
     }
 }
 
 fn root_frame(root: u32) -> Frame {
-    Frame { function: root, file: 0, line: 0, inlined: false, role: Role::Application }
+    Frame {
+        function: root,
+        file: 0,
+        line: 0,
+        inlined: false,
+        role: Role::Application,
+    }
 }
 
 fn check_symbol(location: u32, frames: usize, tables: &Tables) -> Result<(), BadRecord> {
     if frames > MAX_INLINED {
-        return Err(BadRecord::Limit("inlined frames at one location", MAX_INLINED));
+        return Err(BadRecord::Limit(
+            "inlined frames at one location",
+            MAX_INLINED,
+        ));
     }
     check::defined("location", location, tables.locations.len())
 }
@@ -303,7 +419,10 @@ struct Texts {
 
 impl Default for Texts {
     fn default() -> Self {
-        let mut texts = Self { by_id: Vec::new(), ids: HashMap::new() };
+        let mut texts = Self {
+            by_id: Vec::new(),
+            ids: HashMap::new(),
+        };
         texts.push("");
         texts
     }

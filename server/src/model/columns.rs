@@ -11,7 +11,12 @@ pub(crate) fn block_rows(
     let mut address = 0u64;
     blocks.site.iter().enumerate().map(move |(row, &site)| {
         address = address.wrapping_add(cell(&blocks.address_delta, row));
-        Block { address, size: cell(&blocks.size, row), born_ns: born_ns(row), site }
+        Block {
+            address,
+            size: cell(&blocks.size, row),
+            born_ns: born_ns(row),
+            site,
+        }
     })
 }
 

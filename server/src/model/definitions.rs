@@ -40,9 +40,18 @@ impl Model {
         if let Some(info) = definitions.run {
             self.info = info;
         }
-        definitions.tables.iter().try_for_each(|tables| self.add_tables(tables))?;
-        definitions.symbols.iter().try_for_each(|symbols| self.code.add_stored(symbols, &self.tables))?;
-        definitions.warnings.iter().for_each(|warning| self.warn(warning));
+        definitions
+            .tables
+            .iter()
+            .try_for_each(|tables| self.add_tables(tables))?;
+        definitions
+            .symbols
+            .iter()
+            .try_for_each(|symbols| self.code.add_stored(symbols, &self.tables))?;
+        definitions
+            .warnings
+            .iter()
+            .for_each(|warning| self.warn(warning));
         self.status = definitions.status;
         self.thinned_until_ns = self.thinned_until_ns.max(definitions.thinned_until_ns);
         Ok(())

@@ -54,30 +54,44 @@ struct Row {
 
 impl Histograms {
     fn extremes(&self) -> impl Iterator<Item = (u32, (u64, u64))> {
-        (0..).zip(self.extremes.iter().copied()).filter(|&(_, sizes)| sizes != NO_EXTREMES)
+        (0..)
+            .zip(self.extremes.iter().copied())
+            .filter(|&(_, sizes)| sizes != NO_EXTREMES)
     }
 
     /// What has been added after this time, newest first, unless some is forgotten.
     fn added_since(&self, time_ns: u64) -> Option<impl Iterator<Item = &Addition> + Clone> {
-        let later = self.recent.iter().rev().take_while(move |addition| addition.time_ns > time_ns);
+        let later = self
+            .recent
+            .iter()
+            .rev()
+            .take_while(move |addition| addition.time_ns > time_ns);
         (time_ns >= self.forgotten_ns).then_some(later)
     }
 
     /// The sizes and lifetimes of the included sites until a cut, unless some of what came later is forgotten.
     pub fn tallies_until(&self, time_ns: u64, included: &[bool]) -> Option<[Tally; 2]> {
         let (later, mut tallies) = (self.added_since(time_ns)?, <[Tally; 2]>::default());
-        let undone = later.clone().map(|addition| ([&addition.sizes, &addition.lifetimes], u64::MAX));
+        let undone = later
+            .clone()
+            .map(|addition| ([&addition.sizes, &addition.lifetimes], u64::MAX));
         for (counts, sign) in undone.chain([([&self.sizes, &self.lifetimes], 1)]) {
             for (tally, counts) in tallies.iter_mut().zip(counts) {
                 let rows = counts.rows().filter(|row| included[row.0 as usize]);
-                rows.for_each(|(_, bucket, count)| tally.count(bucket, count.wrapping_mul(sign), 0));
+                rows.for_each(|(_, bucket, count)| {
+                    tally.count(bucket, count.wrapping_mul(sign), 0)
+                });
             }
         }
         let mut extremes = self.extremes.clone();
         later
             .flat_map(|addition| addition.extremes.iter().rev())
             .for_each(|&(site, old)| extremes[site as usize] = old);
-        extremes.into_iter().zip(included).filter(|row| *row.1).for_each(|row| tallies[0].widen(row.0));
+        extremes
+            .into_iter()
+            .zip(included)
+            .filter(|row| *row.1)
+            .for_each(|row| tallies[0].widen(row.0));
         Some(tallies)
     }
 
@@ -87,12 +101,17 @@ impl Histograms {
         for (index, counts) in [&self.sizes, &self.lifetimes].into_iter().enumerate() {
             for rows in counts.rows.chunk_by(|a, b| pool_of(a) == pool_of(b)) {
                 let tally = &mut pools.entry(pool_of(&rows[0])).or_default()[index];
-                rows.iter().for_each(|row| tally.count(Bucket(row.key as u8), row.count, 0));
+                rows.iter()
+                    .for_each(|row| tally.count(Bucket(row.key as u8), row.count, 0));
             }
         }
-        self.extremes()
-            .for_each(|(site, sizes)| pools.entry(tables.pool_of(site)).or_default()[0].widen(sizes));
-        pools.iter().map(|(&pool, tallies)| Tally::to_stored(pool, tallies)).collect()
+        self.extremes().for_each(|(site, sizes)| {
+            pools.entry(tables.pool_of(site)).or_default()[0].widen(sizes)
+        });
+        pools
+            .iter()
+            .map(|(&pool, tallies)| Tally::to_stored(pool, tallies))
+            .collect()
     }
 
     pub(crate) fn from_stored(stored: &SiteHistograms, tables: &Tables) -> Result<Self, BadRecord> {
@@ -121,7 +140,10 @@ impl Histograms {
                 self.extremes.resize(site as usize + 1, NO_EXTREMES);
             }
             let new = (cell(&counts.smallest, row), cell(&counts.largest, row));
-            addition.extremes.push((site, std::mem::replace(&mut self.extremes[site as usize], new)));
+            addition.extremes.push((
+                site,
+                std::mem::replace(&mut self.extremes[site as usize], new),
+            ));
         }
         self.recent_rows += addition.rows();
         self.recent.push_back(addition);
@@ -150,13 +172,22 @@ impl Histograms {
 impl Counts {
     /// A site, a bucket and a count. The same bucket of a site may have several rows.
     fn rows(&self) -> impl Iterator<Item = (u32, Bucket, u64)> {
-        self.rows.iter().map(|&Row { key, count }| (key >> 8, Bucket(key as u8), count))
+        self.rows
+            .iter()
+            .map(|&Row { key, count }| (key >> 8, Bucket(key as u8), count))
     }
 
     fn new(buckets: &Option<Buckets>, bucket: impl Fn(u64) -> Bucket) -> Self {
-        let mut rows = Vec::with_capacity(buckets.as_ref().map_or(0, |buckets| buckets.site_delta.len()));
+        let mut rows = Vec::with_capacity(
+            buckets
+                .as_ref()
+                .map_or(0, |buckets| buckets.site_delta.len()),
+        );
         bucket_rows(buckets).for_each(|(site, up_to, count)| {
-            rows.push(Row { key: site << 8 | u32::from(bucket(up_to).0), count });
+            rows.push(Row {
+                key: site << 8 | u32::from(bucket(up_to).0),
+                count,
+            });
         });
         Self { rows, merged: 0 }
     }
@@ -173,7 +204,9 @@ impl Counts {
         self.rows.sort_by_key(|row| row.key);
         self.rows.dedup_by(|next, kept| {
             let is_same = next.key == kept.key;
-            kept.count = kept.count.wrapping_add(if is_same { next.count } else { 0 });
+            kept.count = kept
+                .count
+                .wrapping_add(if is_same { next.count } else { 0 });
             is_same
         });
         self.merged = self.rows.len();
@@ -196,8 +229,15 @@ mod tests {
     #[test]
     fn merging_keeps_every_count() {
         let mut histograms = Histograms::default();
-        let sizes = Buckets { site_delta: vec![1; 1000], up_to: vec![64; 1000], count: (1..=1000).collect() };
-        let counts = SiteHistograms { sizes: Some(sizes.clone()), ..SiteHistograms::default() };
+        let sizes = Buckets {
+            site_delta: vec![1; 1000],
+            up_to: vec![64; 1000],
+            count: (1..=1000).collect(),
+        };
+        let counts = SiteHistograms {
+            sizes: Some(sizes.clone()),
+            ..SiteHistograms::default()
+        };
         (0..23).for_each(|time_ns| histograms.add(&counts, time_ns, 2500));
         assert_eq!(
             [19, 20, 22].map(|time_ns| histograms.added_since(time_ns).map(Iterator::count)),
@@ -205,6 +245,9 @@ mod tests {
         );
         assert!(histograms.sizes.rows().count() < 6000);
         let count = sizes.count.iter().map(|count| 23 * count).collect();
-        assert_eq!(histograms.to_message().sizes, Some(Buckets { count, ..sizes }));
+        assert_eq!(
+            histograms.to_message().sizes,
+            Some(Buckets { count, ..sizes })
+        );
     }
 }

@@ -34,12 +34,22 @@ impl History {
     }
 
     pub(crate) fn to_save(&self) -> Vec<PoolPoints> {
-        let pools = self.pools.iter().filter(|(_, series)| !series.unsaved.is_empty());
-        pools.map(|(&pool, series)| PoolPoints { pool, points: series.unsaved.clone() }).collect()
+        let pools = self
+            .pools
+            .iter()
+            .filter(|(_, series)| !series.unsaved.is_empty());
+        pools
+            .map(|(&pool, series)| PoolPoints {
+                pool,
+                points: series.unsaved.clone(),
+            })
+            .collect()
     }
 
     pub(crate) fn mark_saved(&mut self) {
-        self.pools.values_mut().for_each(|series| series.unsaved = Vec::new());
+        self.pools
+            .values_mut()
+            .for_each(|series| series.unsaved = Vec::new());
         self.unsaved_count = 0;
     }
 

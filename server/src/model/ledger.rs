@@ -4,7 +4,9 @@ use super::Tables;
 use super::check::{self, BadRecord};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::columns::{cell, from_deltas};
-use heapline_proto::v1::{Baseline, Checkpoint, PeakReach, PoolBaseline, PoolTotals, SiteChanges, Snapshot};
+use heapline_proto::v1::{
+    Baseline, Checkpoint, PeakReach, PoolBaseline, PoolTotals, SiteChanges, Snapshot,
+};
 use std::collections::BTreeMap;
 use std::hint::{black_box, select_unpredictable};
 
@@ -52,7 +54,11 @@ impl Ledger {
 
     /// What a site of this pool held at the pool's peak.
     pub fn held_at_peak(&self, site: &SiteTotals, pool: u32) -> i64 {
-        if site.stamp >= self.peak_stamp(pool) { site.at_peak } else { site.live_bytes }
+        if site.stamp >= self.peak_stamp(pool) {
+            site.at_peak
+        } else {
+            site.live_bytes
+        }
     }
 
     /// Applies the snapshot if it is the next one.
@@ -73,9 +79,12 @@ impl Ledger {
                 pool.peak_reaches.clear();
             }
             let room = tables.sites.len().saturating_sub(pool.peak_reaches.len());
-            pool.peak_reaches.extend(change.peak_reaches.iter().take(room));
+            pool.peak_reaches
+                .extend(change.peak_reaches.iter().take(room));
         }
-        let Some(changes) = &snapshot.sites else { return };
+        let Some(changes) = &snapshot.sites else {
+            return;
+        };
         // A short loop has many of these loads under way at once, and the long one then finds them cached.
         let mut id = 0u32;
         black_box(changes.site_delta.iter().fold(0, |sum, &delta| {
@@ -85,14 +94,21 @@ impl Ledger {
         let heap_stamp = self.peak_stamp(HEAP_POOL);
         for (row, id) in from_deltas(&changes.site_delta).enumerate() {
             let pool = tables.pool_of(id);
-            let peak_stamp = if pool == HEAP_POOL { heap_stamp } else { self.peak_stamp(pool) };
+            let peak_stamp = if pool == HEAP_POOL {
+                heap_stamp
+            } else {
+                self.peak_stamp(pool)
+            };
             let site = self.site_mut(id);
             // A branch here would wait for memory, row after row.
-            site.at_peak = select_unpredictable(site.stamp < peak_stamp, site.live_bytes, site.at_peak);
+            site.at_peak =
+                select_unpredictable(site.stamp < peak_stamp, site.live_bytes, site.at_peak);
             site.add(changes, row);
             site.stamp = now;
             if peak_stamp == now {
-                site.at_peak = site.live_bytes.wrapping_add(cell(&changes.peak_excess_bytes, row));
+                site.at_peak = site
+                    .live_bytes
+                    .wrapping_add(cell(&changes.peak_excess_bytes, row));
             }
         }
     }
@@ -100,7 +116,14 @@ impl Ledger {
     pub(crate) fn from_baseline(baseline: &Baseline) -> Self {
         let pool = |pool: &PoolBaseline| {
             let totals = pool.totals.unwrap_or_default();
-            (totals.pool, PoolLedger { totals, peak_reaches: pool.peak_reaches.clone(), peak_stamp: 0 })
+            (
+                totals.pool,
+                PoolLedger {
+                    totals,
+                    peak_reaches: pool.peak_reaches.clone(),
+                    peak_stamp: 0,
+                },
+            )
         };
         let mut ledger = Self {
             next_snapshot: baseline.snapshot + 1,
@@ -110,18 +133,27 @@ impl Ledger {
             sites: Vec::new(),
         };
         if let Some(changes) = &baseline.sites {
-            ledger.sites.reserve(changes.site_delta.iter().sum::<u32>() as usize + 1);
+            ledger
+                .sites
+                .reserve(changes.site_delta.iter().sum::<u32>() as usize + 1);
             for (row, id) in from_deltas(&changes.site_delta).enumerate() {
                 let site = ledger.site_mut(id);
                 site.add(changes, row);
-                site.at_peak = site.live_bytes.wrapping_add(cell(&changes.peak_excess_bytes, row));
+                site.at_peak = site
+                    .live_bytes
+                    .wrapping_add(cell(&changes.peak_excess_bytes, row));
             }
         }
         ledger
     }
 
-    pub(crate) fn from_checkpoint(checkpoint: &Checkpoint, tables: &Tables) -> Result<Self, BadRecord> {
-        let Some(baseline) = &checkpoint.ledger else { return Ok(Self::default()) };
+    pub(crate) fn from_checkpoint(
+        checkpoint: &Checkpoint,
+        tables: &Tables,
+    ) -> Result<Self, BadRecord> {
+        let Some(baseline) = &checkpoint.ledger else {
+            return Ok(Self::default());
+        };
         check::baseline(baseline, tables).map(|()| Self::from_baseline(baseline))
     }
 
@@ -129,17 +161,36 @@ impl Ledger {
     pub(crate) fn to_baseline(&self, tables: &Tables) -> Option<Baseline> {
         // In one pass, since the sites may not fit in the cache.
         let (mut sites, mut last) = (SiteChanges::default(), 0);
-        for (id, site) in (0..).zip(&self.sites).filter(|(_, site)| **site != SiteTotals::default()) {
+        for (id, site) in (0..)
+            .zip(&self.sites)
+            .filter(|(_, site)| **site != SiteTotals::default())
+        {
             let row = sites.site_delta.len();
             sites.site_delta.push(id - std::mem::replace(&mut last, id));
-            set(&mut sites.allocations, row, site.allocations.cast_unsigned());
-            set(&mut sites.allocated_bytes, row, site.allocated_bytes.cast_unsigned());
+            set(
+                &mut sites.allocations,
+                row,
+                site.allocations.cast_unsigned(),
+            );
+            set(
+                &mut sites.allocated_bytes,
+                row,
+                site.allocated_bytes.cast_unsigned(),
+            );
             set(&mut sites.live_blocks_change, row, site.live_blocks);
             set(&mut sites.live_bytes_change, row, site.live_bytes);
-            set(&mut sites.temporaries, row, site.temporaries.cast_unsigned());
+            set(
+                &mut sites.temporaries,
+                row,
+                site.temporaries.cast_unsigned(),
+            );
             set(&mut sites.reallocs, row, site.reallocs.cast_unsigned());
             let held = self.held_at_peak(site, tables.pool_of(id));
-            set(&mut sites.peak_excess_bytes, row, held.wrapping_sub(site.live_bytes));
+            set(
+                &mut sites.peak_excess_bytes,
+                row,
+                held.wrapping_sub(site.live_bytes),
+            );
         }
         let pool = |pool: &PoolLedger| PoolBaseline {
             totals: Some(pool.totals),
@@ -181,12 +232,23 @@ fn set<T: Copy + Default + PartialEq>(column: &mut Vec<T>, row: usize, value: T)
 impl SiteTotals {
     #[inline]
     fn add(&mut self, changes: &SiteChanges, row: usize) {
-        self.allocations = self.allocations.wrapping_add_unsigned(cell(&changes.allocations, row));
-        self.allocated_bytes =
-            self.allocated_bytes.wrapping_add_unsigned(cell(&changes.allocated_bytes, row));
-        self.live_blocks = self.live_blocks.wrapping_add(cell(&changes.live_blocks_change, row));
-        self.live_bytes = self.live_bytes.wrapping_add(cell(&changes.live_bytes_change, row));
-        self.temporaries = self.temporaries.wrapping_add_unsigned(cell(&changes.temporaries, row));
-        self.reallocs = self.reallocs.wrapping_add_unsigned(cell(&changes.reallocs, row));
+        self.allocations = self
+            .allocations
+            .wrapping_add_unsigned(cell(&changes.allocations, row));
+        self.allocated_bytes = self
+            .allocated_bytes
+            .wrapping_add_unsigned(cell(&changes.allocated_bytes, row));
+        self.live_blocks = self
+            .live_blocks
+            .wrapping_add(cell(&changes.live_blocks_change, row));
+        self.live_bytes = self
+            .live_bytes
+            .wrapping_add(cell(&changes.live_bytes_change, row));
+        self.temporaries = self
+            .temporaries
+            .wrapping_add_unsigned(cell(&changes.temporaries, row));
+        self.reallocs = self
+            .reallocs
+            .wrapping_add_unsigned(cell(&changes.reallocs, row));
     }
 }

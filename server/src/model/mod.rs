@@ -38,7 +38,8 @@ pub use trends::{Followed, Trends};
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    Baseline, Checkpoint, Figure, LiveBlocks, PoolTotals, Position, Record, RunInfo, Snapshot, Status,
+    Baseline, Checkpoint, Figure, LiveBlocks, PoolTotals, Position, Record, RunInfo, Snapshot,
+    Status,
 };
 use rates::Rates;
 use std::collections::BTreeMap;
@@ -73,7 +74,10 @@ pub struct Model {
 
 impl Model {
     pub fn new(info: RunInfo) -> Self {
-        Self { info, ..Self::default() }
+        Self {
+            info,
+            ..Self::default()
+        }
     }
 
     /// Checks and applies a record. Returns whether it belongs in the run's detail, in which case any
@@ -81,11 +85,17 @@ impl Model {
     pub(crate) fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
         match &mut record.kind {
             None => {}
-            Some(Kind::Run(info)) => self.info.missing.retain(|figure| info.missing.contains(figure)),
+            Some(Kind::Run(info)) => self
+                .info
+                .missing
+                .retain(|figure| info.missing.contains(figure)),
             Some(Kind::Tables(tables)) => self.add_tables(tables)?,
             Some(Kind::Symbols(symbols)) => {
                 self.code.add_symbols(&symbols.symbols, &self.tables)?;
-                symbols.warnings.iter().for_each(|warning| self.warn(warning));
+                symbols
+                    .warnings
+                    .iter()
+                    .for_each(|warning| self.warn(warning));
             }
             Some(Kind::Warning(warning)) => self.warn(warning),
             Some(Kind::Status(status)) => self.status = Some(status.clone()),
@@ -109,14 +119,19 @@ impl Model {
 
     pub fn warn(&mut self, warning: &str) {
         let warning = &warning[..warning.floor_char_boundary(2000)];
-        if self.warnings.len() < MAX_WARNINGS && !self.warnings.iter().any(|known| known == warning) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.iter().any(|known| known == warning)
+        {
             self.warnings.push(warning.to_owned());
         }
     }
 
     /// How far apart the pool's samples are; 0 if its figures are exact.
     pub fn sample_bytes(&self, pool: u32) -> u64 {
-        if pool == heapline_proto::HEAP_POOL { self.info.heap_sample_bytes } else { 0 }
+        if pool == heapline_proto::HEAP_POOL {
+            self.info.heap_sample_bytes
+        } else {
+            0
+        }
     }
 
     /// Whether the producer supplies this figure for the pool.
@@ -126,12 +141,11 @@ impl Model {
             Figure::LiveBlocks | Figure::LiveBytes => Figure::Live,
             other => other,
         };
-        let about_heap =
-            pool == heapline_proto::HEAP_POOL && !matches!(figure, Figure::Time | Figure::ZoneAllocations);
-        !self
-            .info
-            .missing()
-            .any(|missing| missing == figure || missing == whole || (missing == Figure::Heap && about_heap))
+        let about_heap = pool == heapline_proto::HEAP_POOL
+            && !matches!(figure, Figure::Time | Figure::ZoneAllocations);
+        !self.info.missing().any(|missing| {
+            missing == figure || missing == whole || (missing == Figure::Heap && about_heap)
+        })
     }
 
     /// Whether snapshots were lost and no baseline has made up for them yet.
@@ -154,7 +168,9 @@ impl Model {
         if is_past && (self.position.blocks_due || time_ns < self.blocks_since_ns) {
             return None;
         }
-        self.blocks.get(&pool).map_or(Some(Vec::new()), |live| Some(live.since(time_ns)?.collect()))
+        self.blocks.get(&pool).map_or(Some(Vec::new()), |live| {
+            Some(live.since(time_ns)?.collect())
+        })
     }
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {
@@ -171,7 +187,10 @@ impl Model {
         self.position = checkpoint.position.unwrap_or_default();
         self.blocks_since_ns = self.position.time_ns;
         self.histograms.forget_until(self.ledger.time_ns);
-        self.position.pools.iter().try_for_each(|totals| check::pool(totals.pool, &self.tables))
+        self.position
+            .pools
+            .iter()
+            .try_for_each(|totals| check::pool(totals.pool, &self.tables))
     }
 
     fn add_tables(&mut self, tables: &heapline_proto::v1::Tables) -> Result<(), BadRecord> {
@@ -185,14 +204,19 @@ impl Model {
             return Ok(false);
         }
         check::snapshot(snapshot, &self.tables)?;
-        check::follows(snapshot.end_ns, snapshot.pools.iter().flat_map(|pool| &pool.totals), &self.position)?;
+        check::follows(
+            snapshot.end_ns,
+            snapshot.pools.iter().flat_map(|pool| &pool.totals),
+            &self.position,
+        )?;
 
         let attached = snapshot.number == self.ledger.next_snapshot;
         if !attached {
             let in_gap = self.in_gap();
             position::extend_gap(&mut self.position, in_gap, snapshot.number, snapshot.end_ns);
         }
-        for (pool, point) in position::advance(&mut self.position, snapshot, attached, &self.tables) {
+        for (pool, point) in position::advance(&mut self.position, snapshot, attached, &self.tables)
+        {
             self.history.add(pool, point);
         }
         self.rates.add(snapshot);
@@ -212,10 +236,16 @@ impl Model {
             self.histograms.add(histograms, snapshot.end_ns, room);
         }
         for change in &snapshot.pools {
-            let live = self.blocks.entry(change.totals.unwrap_or_default().pool).or_default();
+            let live = self
+                .blocks
+                .entry(change.totals.unwrap_or_default().pool)
+                .or_default();
             let end_ns = snapshot.end_ns;
             live.remove(from_deltas(&change.reclaim_address_delta), end_ns);
-            change.survivors.iter().for_each(|blocks| live.insert(block_rows(blocks, |_| end_ns)));
+            change
+                .survivors
+                .iter()
+                .for_each(|blocks| live.insert(block_rows(blocks, |_| end_ns)));
         }
         Ok(true)
     }
@@ -225,7 +255,11 @@ impl Model {
         let next_snapshot = baseline.snapshot + 1;
         if next_snapshot < self.position.next_snapshot {
             let whole = !self.in_gap() && !self.position.blocks_due;
-            return if whole { Ok(false) } else { Err(BadRecord::Backwards) };
+            return if whole {
+                Ok(false)
+            } else {
+                Err(BadRecord::Backwards)
+            };
         }
         check::follows(
             baseline.time_ns,
@@ -264,5 +298,8 @@ impl Model {
 
 pub(crate) fn shared_blocks(share: &LiveBlocks) -> Option<impl ExactSizeIterator<Item = Block>> {
     let born_ns = |row| heapline_proto::columns::cell(&share.born_us, row).saturating_mul(1000);
-    share.blocks.as_ref().map(move |blocks| block_rows(blocks, born_ns))
+    share
+        .blocks
+        .as_ref()
+        .map(move |blocks| block_rows(blocks, born_ns))
 }

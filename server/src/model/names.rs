@@ -10,11 +10,27 @@ pub enum Role {
     Profiler,
 }
 
-const RUNTIME_CRATES: [&str; 7] =
-    ["alloc", "core", "std", "hashbrown", "backtrace", "__gnu_cxx", "__cxxabiv1"];
+const RUNTIME_CRATES: [&str; 7] = [
+    "alloc",
+    "core",
+    "std",
+    "hashbrown",
+    "backtrace",
+    "__gnu_cxx",
+    "__cxxabiv1",
+];
 const PROFILER_CRATES: [&str; 2] = ["heapline", "__rustc"];
-const RUNTIME_MODULES: [&str; 9] =
-    ["libc.so", "libc-", "libstdc++", "libc++", "libgcc_s", "libpthread", "libstd-", "ld-linux", "ld-musl"];
+const RUNTIME_MODULES: [&str; 9] = [
+    "libc.so",
+    "libc-",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libpthread",
+    "libstd-",
+    "ld-linux",
+    "ld-musl",
+];
 const RUNTIME_PREFIXES: [&str; 5] = ["operator new", "__libc_", "__rust_", "__rdl_", "runtime."];
 const RUNTIME_FUNCTIONS: [&str; 15] = [
     "malloc",
@@ -42,7 +58,10 @@ pub(super) fn file_name(path: &str) -> &str {
 pub(super) fn module_role(module: &str) -> Role {
     if module.starts_with("libheapline") {
         Role::Profiler
-    } else if RUNTIME_MODULES.iter().any(|prefix| module.starts_with(prefix)) {
+    } else if RUNTIME_MODULES
+        .iter()
+        .any(|prefix| module.starts_with(prefix))
+    {
         Role::Runtime
     } else {
         Role::Application
@@ -52,9 +71,11 @@ pub(super) fn module_role(module: &str) -> Role {
 /// The function's crate, or else its module, and its role.
 pub(super) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&'a str, Role) {
     let owner = owner(function);
-    let starts_with = |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
+    let starts_with =
+        |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
     // The `heapline` command shares its crate name with the SDK, which has no `main`.
-    let is_sdk = owner.is_some_and(|owner| PROFILER_CRATES.contains(&owner)) && function != "heapline::main";
+    let is_sdk =
+        owner.is_some_and(|owner| PROFILER_CRATES.contains(&owner)) && function != "heapline::main";
     let role = if is_sdk || starts_with(&SHIMS) {
         Role::Profiler
     } else if module_role(module) != Role::Application {
@@ -70,7 +91,12 @@ pub(super) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&
     };
     // C++ names carry their parameters, and their namespaces are not crates.
     let is_rust = file.ends_with(".rs") || (file.is_empty() && !function.contains('('));
-    (owner.filter(|_| is_rust || module.is_empty()).unwrap_or(module), role)
+    (
+        owner
+            .filter(|_| is_rust || module.is_empty())
+            .unwrap_or(module),
+        role,
+    )
 }
 
 /// Whether this is a Rust function's bare name, which is all that line tables give for an inlined one.
@@ -85,14 +111,27 @@ fn owner(function: &str) -> Option<&str> {
     fn first_segment(path: &str) -> Option<&str> {
         let path = bare_type(path);
         let end = path.find(|c: char| !c.is_alphanumeric() && c != '_')?;
-        path[end..].starts_with("::").then(|| &path[..end]).filter(|name| !name.is_empty())
+        path[end..]
+            .starts_with("::")
+            .then(|| &path[..end])
+            .filter(|name| !name.is_empty())
     }
     let segments = split(without_signature(function), "::");
-    let Some(inside) = segments[0].strip_prefix('<').and_then(|rest| rest.strip_suffix('>')) else {
+    let Some(inside) = segments[0]
+        .strip_prefix('<')
+        .and_then(|rest| rest.strip_suffix('>'))
+    else {
         return first_segment(without_signature(function));
     };
-    let owners: Vec<&str> = split(inside, " as ").into_iter().filter_map(first_segment).collect();
-    owners.iter().find(|owner| !RUNTIME_CRATES.contains(owner)).or(owners.first()).copied()
+    let owners: Vec<&str> = split(inside, " as ")
+        .into_iter()
+        .filter_map(first_segment)
+        .collect();
+    owners
+        .iter()
+        .find(|owner| !RUNTIME_CRATES.contains(owner))
+        .or(owners.first())
+        .copied()
 }
 
 /// `Grid::clone` for `<game::world::Grid<f32> as core::clone::Clone>::clone`.
@@ -101,12 +140,20 @@ pub fn short_name(function: &str) -> String {
         return function.to_owned();
     }
     let (mut kept, mut closure) = (Vec::new(), false);
-    for (index, segment) in split(without_signature(function), "::").into_iter().enumerate() {
+    for (index, segment) in split(without_signature(function), "::")
+        .into_iter()
+        .enumerate()
+    {
         if segment.starts_with('{') {
-            closure |= segment.contains("closure") || segment.contains("lambda") || segment.contains("async");
+            closure |= segment.contains("closure")
+                || segment.contains("lambda")
+                || segment.contains("async");
             continue;
         }
-        let name = match segment.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')) {
+        let name = match segment
+            .strip_prefix('<')
+            .and_then(|rest| rest.strip_suffix('>'))
+        {
             Some(inside) if index == 0 => type_name(split(inside, " as ")[0]),
             Some(inside) => match inside.strip_prefix("impl ") {
                 Some(rest) => type_name(split(rest, " for ").pop().unwrap_or(rest)),
@@ -133,8 +180,19 @@ pub(super) fn without_clone_suffix(name: &str) -> &str {
     if !name.contains('.') {
         return name;
     }
-    let marks = [" [clone .", ".llvm.", ".constprop.", ".isra.", ".part.", ".lto_priv."];
-    &name[..marks.iter().filter_map(|mark| name.find(mark)).min().unwrap_or(name.len())]
+    let marks = [
+        " [clone .",
+        ".llvm.",
+        ".constprop.",
+        ".isra.",
+        ".part.",
+        ".lto_priv.",
+    ];
+    &name[..marks
+        .iter()
+        .filter_map(|mark| name.find(mark))
+        .min()
+        .unwrap_or(name.len())]
 }
 
 fn type_name(path: &str) -> &str {
@@ -144,14 +202,17 @@ fn type_name(path: &str) -> &str {
         Some('(') => "tuple",
         _ => {
             let mut names = split(path, "::").into_iter().map(without_arguments);
-            names.rfind(|name| !name.is_empty() && !name.starts_with('{')).unwrap_or(path)
+            names
+                .rfind(|name| !name.is_empty() && !name.starts_with('{'))
+                .unwrap_or(path)
         }
     }
 }
 
 fn bare_type(mut path: &str) -> &str {
-    while let Some(rest) =
-        ["&", "*", "mut ", "const ", "dyn "].iter().find_map(|prefix| path.strip_prefix(prefix))
+    while let Some(rest) = ["&", "*", "mut ", "const ", "dyn "]
+        .iter()
+        .find_map(|prefix| path.strip_prefix(prefix))
     {
         path = rest;
     }
@@ -164,7 +225,9 @@ fn without_arguments(segment: &str) -> &str {
 
 /// Drops a C++ function's parameters, qualifiers and return type.
 fn without_signature(function: &str) -> &str {
-    let declarator = function.trim_end_matches([' ', '&']).trim_end_matches(" const");
+    let declarator = function
+        .trim_end_matches([' ', '&'])
+        .trim_end_matches(" const");
     if !declarator.ends_with(')') {
         return function;
     }
@@ -206,11 +269,17 @@ mod tests {
     #[test]
     fn short_names_keep_the_type_and_the_function() {
         for (full, short) in [
-            ("<game::world::Grid<f32> as core::clone::Clone>::clone", "Grid::clone"),
+            (
+                "<game::world::Grid<f32> as core::clone::Clone>::clone",
+                "Grid::clone",
+            ),
             ("game::world::Grid<alloc::vec::Vec<u8>>::new", "Grid::new"),
             ("<alloc::vec::Vec<game::Foo>>::push", "Vec::push"),
             ("game::spawn::<fn(a::B) -> c::D>", "game::spawn"),
-            ("game::world::step::{{closure}}::{{closure}}", "world::step::{closure}"),
+            (
+                "game::world::step::{{closure}}::{{closure}}",
+                "world::step::{closure}",
+            ),
             ("game::world::step::{closure#0}", "world::step::{closure}"),
             (
                 "serde_json::value::de::<impl serde::de::Deserialize for serde_json::value::Value>::deserialize",
@@ -220,12 +289,18 @@ mod tests {
                 "<&mut serde_json::de::Deserializer<R> as serde::de::Deserializer>::deserialize_any",
                 "Deserializer::deserialize_any",
             ),
-            ("<[T] as alloc::slice::hack::ConvertVec>::to_vec", "slice::to_vec"),
+            (
+                "<[T] as alloc::slice::hack::ConvertVec>::to_vec",
+                "slice::to_vec",
+            ),
             (
                 "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int const&>(int*, int const&)",
                 "vector::_M_realloc_insert",
             ),
-            ("(anonymous namespace)::Mesh::operator<<(int) const", "Mesh::operator<<"),
+            (
+                "(anonymous namespace)::Mesh::operator<<(int) const",
+                "Mesh::operator<<",
+            ),
             ("größe::wächst", "größe::wächst"),
             ("work (app.py:12)", "work (app.py:12)"),
             ("::", "::"),
@@ -238,11 +313,41 @@ mod tests {
     fn an_impl_is_the_applications_if_its_type_or_its_trait_is() {
         use Role::*;
         for (function, file, module, owner, role) in [
-            ("<game::Grid as core::clone::Clone>::clone", "a.rs", "app", "game", Application),
-            ("<alloc::vec::Vec<u8> as game::Save>::save", "a.rs", "app", "game", Application),
-            ("<alloc::vec::Vec<game::Foo> as core::clone::Clone>::clone", "a.rs", "app", "alloc", Runtime),
-            ("<T as alloc::string::ToString>::to_string", "", "app", "alloc", Runtime),
-            ("core::ptr::drop_in_place<game::Foo>", "a.rs", "app", "core", Runtime),
+            (
+                "<game::Grid as core::clone::Clone>::clone",
+                "a.rs",
+                "app",
+                "game",
+                Application,
+            ),
+            (
+                "<alloc::vec::Vec<u8> as game::Save>::save",
+                "a.rs",
+                "app",
+                "game",
+                Application,
+            ),
+            (
+                "<alloc::vec::Vec<game::Foo> as core::clone::Clone>::clone",
+                "a.rs",
+                "app",
+                "alloc",
+                Runtime,
+            ),
+            (
+                "<T as alloc::string::ToString>::to_string",
+                "",
+                "app",
+                "alloc",
+                Runtime,
+            ),
+            (
+                "core::ptr::drop_in_place<game::Foo>",
+                "a.rs",
+                "app",
+                "core",
+                Runtime,
+            ),
             (
                 "<heapline::Allocator<A> as core::alloc::GlobalAlloc>::alloc",
                 "a.rs",
@@ -250,14 +355,42 @@ mod tests {
                 "heapline",
                 Profiler,
             ),
-            ("heapline::main", "main.rs", "heapline", "heapline", Application),
-            ("__rustc::__rust_alloc", "main.rs", "app", "__rustc", Profiler),
-            ("void std::vector<int>::push_back(int const&)", "vector.h", "app", "app", Runtime),
-            ("engine::Mesh::load(char const*)", "mesh.cpp", "libengine.so", "libengine.so", Application),
+            (
+                "heapline::main",
+                "main.rs",
+                "heapline",
+                "heapline",
+                Application,
+            ),
+            (
+                "__rustc::__rust_alloc",
+                "main.rs",
+                "app",
+                "__rustc",
+                Profiler,
+            ),
+            (
+                "void std::vector<int>::push_back(int const&)",
+                "vector.h",
+                "app",
+                "app",
+                Runtime,
+            ),
+            (
+                "engine::Mesh::load(char const*)",
+                "mesh.cpp",
+                "libengine.so",
+                "libengine.so",
+                Application,
+            ),
             ("strdup", "", "libc.so.6", "libc.so.6", Runtime),
             ("sqlite3Malloc", "", "sqlite3", "sqlite3", Application),
         ] {
-            assert_eq!(classify(function, file, module), (owner, role), "{function}");
+            assert_eq!(
+                classify(function, file, module),
+                (owner, role),
+                "{function}"
+            );
         }
     }
 }

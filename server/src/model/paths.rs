@@ -30,9 +30,17 @@ impl Model {
     pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = u32>) -> Arc<SitePaths> {
         let mut paths = lock(&self.paths[usize::from(runtime)]);
         if paths.code != self.code.lengths() {
-            *paths = Arc::new(SitePaths { code: self.code.lengths(), ..SitePaths::default() });
+            *paths = Arc::new(SitePaths {
+                code: self.code.lengths(),
+                ..SitePaths::default()
+            });
         }
-        let is_new = |&site: &u32| paths.spans.get(site as usize).is_none_or(|span| span.end == 0);
+        let is_new = |&site: &u32| {
+            paths
+                .spans
+                .get(site as usize)
+                .is_none_or(|span| span.end == 0)
+        };
         let new: Vec<u32> = sites.filter(is_new).collect();
         if !new.is_empty() {
             Arc::make_mut(&mut paths).add(self, runtime, &new);
@@ -55,7 +63,9 @@ impl SitePaths {
 
     /// Each function that is on a path, and the key of its name.
     pub fn name_keys(&self) -> impl Iterator<Item = (u32, u64)> {
-        (0..).zip(self.name_keys.iter().copied()).filter(|&(_, key)| key != 0)
+        (0..)
+            .zip(self.name_keys.iter().copied())
+            .filter(|&(_, key)| key != 0)
     }
 
     fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[u32]) {
@@ -71,14 +81,20 @@ impl SitePaths {
             if self.functions.len() == start {
                 code.walk(tables, stack, |frame| self.functions.push(frame.function));
             }
-            let key = self.functions[start..].iter().fold(0, |key: u64, &function| {
-                let known = &mut self.name_keys[function as usize];
-                if *known == 0 {
-                    *known = code.function(function).name_key();
-                }
-                (key.rotate_left(23) ^ *known).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            });
-            self.spans[site as usize] = Span { start, end: self.functions.len(), key };
+            let key = self.functions[start..]
+                .iter()
+                .fold(0, |key: u64, &function| {
+                    let known = &mut self.name_keys[function as usize];
+                    if *known == 0 {
+                        *known = code.function(function).name_key();
+                    }
+                    (key.rotate_left(23) ^ *known).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                });
+            self.spans[site as usize] = Span {
+                start,
+                end: self.functions.len(),
+                key,
+            };
         }
     }
 }

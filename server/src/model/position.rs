@@ -9,14 +9,25 @@ use heapline_proto::v1::{Baseline, Point, PoolChange, PoolTotals, Position, Snap
 const MAX_GAPS: usize = 1000;
 
 pub(super) fn totals(position: &Position, pool: u32) -> PoolTotals {
-    let found = position.pools.binary_search_by_key(&pool, |totals| totals.pool);
-    found.map_or(PoolTotals { pool, ..PoolTotals::default() }, |index| position.pools[index])
+    let found = position
+        .pools
+        .binary_search_by_key(&pool, |totals| totals.pool);
+    found.map_or(
+        PoolTotals {
+            pool,
+            ..PoolTotals::default()
+        },
+        |index| position.pools[index],
+    )
 }
 
 /// Notes that the snapshots before `arrived` never came, and that sites are unknown until `to_ns`.
 pub(super) fn extend_gap(position: &mut Position, in_gap: bool, arrived: u64, to_ns: u64) {
     if !in_gap {
-        position.gaps.push(StoredGap { from_ns: position.time_ns, ..StoredGap::default() });
+        position.gaps.push(StoredGap {
+            from_ns: position.time_ns,
+            ..StoredGap::default()
+        });
     }
     if let Some(gap) = position.gaps.last_mut() {
         gap.to_ns = to_ns;
@@ -37,7 +48,11 @@ pub(super) fn jump(position: &mut Position, baseline: &Baseline) {
     position.time_ns = baseline.time_ns;
     position.frames = baseline.frames;
     position.blocks_due = true;
-    position.pools = baseline.pools.iter().filter_map(|pool| pool.totals).collect();
+    position.pools = baseline
+        .pools
+        .iter()
+        .filter_map(|pool| pool.totals)
+        .collect();
     position.pools.sort_by_key(|totals| totals.pool);
 }
 
@@ -58,13 +73,22 @@ pub(super) fn advance(
         low_bytes: idle.live_bytes,
         ..PoolChange::default()
     };
-    let heap_changed =
-        snapshot.pools.iter().any(|change| change.totals.unwrap_or_default().pool == HEAP_POOL);
+    let heap_changed = snapshot
+        .pools
+        .iter()
+        .any(|change| change.totals.unwrap_or_default().pool == HEAP_POOL);
     let mut points = Vec::new();
-    for change in snapshot.pools.iter().chain((!heap_changed).then_some(&idle)) {
+    for change in snapshot
+        .pools
+        .iter()
+        .chain((!heap_changed).then_some(&idle))
+    {
         let after = change.totals.unwrap_or_default();
         let before = totals(position, after.pool);
-        match position.pools.binary_search_by_key(&after.pool, |totals| totals.pool) {
+        match position
+            .pools
+            .binary_search_by_key(&after.pool, |totals| totals.pool)
+        {
             Ok(index) => position.pools[index] = after,
             Err(index) => position.pools.insert(index, after),
         }
@@ -110,7 +134,9 @@ fn add_frame(position: &mut Position, snapshot: &Snapshot, point: &mut Point) {
     }
     point.rss_bytes = position.rss_bytes;
     position.frame_allocations = position.frame_allocations.saturating_add(point.allocations);
-    position.frame_allocated_bytes = position.frame_allocated_bytes.saturating_add(point.allocated_bytes);
+    position.frame_allocated_bytes = position
+        .frame_allocated_bytes
+        .saturating_add(point.allocated_bytes);
     if snapshot.ends_frame {
         point.frames = 1;
         point.frame = snapshot.frame;
@@ -122,7 +148,9 @@ fn add_frame(position: &mut Position, snapshot: &Snapshot, point: &mut Point) {
 }
 
 fn allocated_by_sites(snapshot: &Snapshot, pool: u32, tables: &Tables) -> (u64, u64) {
-    let Some(changes) = &snapshot.sites else { return (0, 0) };
+    let Some(changes) = &snapshot.sites else {
+        return (0, 0);
+    };
     let rows = from_deltas(&changes.site_delta)
         .enumerate()
         .filter(|&(_, id)| tables.sites[id as usize].pool == pool);

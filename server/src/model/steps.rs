@@ -37,7 +37,9 @@ impl Steps {
 
     /// Opens a step if one is due, and returns what [`Trend::advance`] must merge.
     pub(super) fn advance(&mut self, time_ns: u64) -> Option<Vec<usize>> {
-        self.starts.last().filter(|&start| start / STEP_NS < time_ns / STEP_NS)?;
+        self.starts
+            .last()
+            .filter(|&start| start / STEP_NS < time_ns / STEP_NS)?;
         self.starts.push(time_ns);
         let (mut merges, mut newer) = (Vec::new(), 1);
         for length in 0.. {
@@ -59,24 +61,39 @@ impl Steps {
 
     pub(super) fn to_stored(&self) -> StoredTrends {
         let start_ns_delta = to_deltas(self.starts.iter().copied());
-        StoredTrends { start_ns_delta, step_counts: self.counts.clone(), ..StoredTrends::default() }
+        StoredTrends {
+            start_ns_delta,
+            step_counts: self.counts.clone(),
+            ..StoredTrends::default()
+        }
     }
 
     pub(super) fn from_stored(stored: &StoredTrends) -> Option<Self> {
-        let (starts, counts): (Vec<u64>, _) =
-            (from_deltas(&stored.start_ns_delta).collect(), &stored.step_counts);
+        let (starts, counts): (Vec<u64>, _) = (
+            from_deltas(&stored.start_ns_delta).collect(),
+            &stored.step_counts,
+        );
         let closed: usize = counts.iter().map(|&count| count as usize).sum();
         let is_sound = counts.len() <= 64
-            && counts.iter().all(|&count| count as usize <= STEPS_PER_LENGTH)
+            && counts
+                .iter()
+                .all(|&count| count as usize <= STEPS_PER_LENGTH)
             && closed == starts.len().saturating_sub(1)
             && starts.is_sorted_by(|a, b| a < b);
-        is_sound.then(|| Self { starts, counts: counts.clone() })
+        is_sound.then(|| Self {
+            starts,
+            counts: counts.clone(),
+        })
     }
 }
 
 impl Trend {
     pub(super) fn new(level: u64) -> Self {
-        Self { lows: vec![level], high: level, swing: 0 }
+        Self {
+            lows: vec![level],
+            high: level,
+            swing: 0,
+        }
     }
 
     /// Of the closed steps. They end with the last of [`Steps`], and may begin later than the first.
@@ -110,15 +127,23 @@ impl Trend {
 
     pub(super) fn to_stored(&self) -> StoredTrend {
         let low_delta = to_deltas(self.lows.iter().map(|low| low.cast_signed()));
-        StoredTrend { low_delta, high: self.high, swing: self.swing }
+        StoredTrend {
+            low_delta,
+            high: self.high,
+            swing: self.swing,
+        }
     }
 
     pub(super) fn from_stored(stored: &StoredTrend, steps: &Steps) -> Option<Self> {
-        let lows: Vec<u64> = from_deltas(&stored.low_delta).map(i64::cast_unsigned).collect();
-        (1..=steps.starts.len()).contains(&lows.len()).then_some(Self {
-            lows,
-            high: stored.high,
-            swing: stored.swing,
-        })
+        let lows: Vec<u64> = from_deltas(&stored.low_delta)
+            .map(i64::cast_unsigned)
+            .collect();
+        (1..=steps.starts.len())
+            .contains(&lows.len())
+            .then_some(Self {
+                lows,
+                high: stored.high,
+                swing: stored.swing,
+            })
     }
 }

@@ -80,7 +80,9 @@ impl Tables {
     }
 
     pub fn zone_name(&self, zone: u32) -> &str {
-        self.zones.get(zone as usize).map_or("", |zone| self.name(zone.name))
+        self.zones
+            .get(zone as usize)
+            .map_or("", |zone| self.name(zone.name))
     }
 
     /// Whether any site is outside the heap.
@@ -90,13 +92,20 @@ impl Tables {
 
     /// Reads no row in the usual run, which has only the heap.
     pub fn pool_of(&self, site: u32) -> u32 {
-        if self.has_pools { self.sites[site as usize].pool } else { HEAP_POOL }
+        if self.has_pools {
+            self.sites[site as usize].pool
+        } else {
+            HEAP_POOL
+        }
     }
 
     /// A stack's locations, innermost first.
     pub fn locations_of(&self, mut stack: u32) -> impl Iterator<Item = u32> {
         std::iter::from_fn(move || {
-            let row = self.stacks.get(stack as usize).filter(|_| stack >= FIRST_STACK)?;
+            let row = self
+                .stacks
+                .get(stack as usize)
+                .filter(|_| stack >= FIRST_STACK)?;
             stack = row.parent;
             Some(row.location)
         })
@@ -111,8 +120,23 @@ impl Tables {
     }
 
     pub(super) fn lengths(&self) -> Lengths {
-        let Self { names, modules, locations, stacks, zones, sites, .. } = self;
-        Lengths([names.len(), modules.len(), locations.len(), stacks.len(), zones.len(), sites.len()])
+        let Self {
+            names,
+            modules,
+            locations,
+            stacks,
+            zones,
+            sites,
+            ..
+        } = self;
+        Lengths([
+            names.len(),
+            modules.len(),
+            locations.len(),
+            stacks.len(),
+            zones.len(),
+            sites.len(),
+        ])
     }
 
     /// Adds all the new rows, or none.
@@ -130,32 +154,68 @@ impl Tables {
     }
 
     fn append(&mut self, new: &v1::Tables) -> Result<(), BadRecord> {
-        let rows = unseen("names", new.first_name, new.names.len(), self.names.len(), MAX_NAMES)?;
+        let rows = unseen(
+            "names",
+            new.first_name,
+            new.names.len(),
+            self.names.len(),
+            MAX_NAMES,
+        )?;
         self.names.extend_from_slice(&new.names[rows]);
         let names = self.names.len();
         let name = |id| check::defined("name", id, names).map(|()| id);
 
-        let rows = unseen("modules", new.first_module, new.modules.len(), self.modules.len(), MAX_MODULES)?;
+        let rows = unseen(
+            "modules",
+            new.first_module,
+            new.modules.len(),
+            self.modules.len(),
+            MAX_MODULES,
+        )?;
         self.modules.extend_from_slice(&new.modules[rows]);
 
         if let Some(v1::Locations { module, address }) = &new.locations {
             let count = check::rows("locations", &[module.len(), address.len()])?;
-            for row in unseen("locations", new.first_location, count, self.locations.len(), MAX_LOCATIONS)? {
+            for row in unseen(
+                "locations",
+                new.first_location,
+                count,
+                self.locations.len(),
+                MAX_LOCATIONS,
+            )? {
                 check::defined("module", cell(module, row), self.modules.len())?;
-                self.locations.push(Location { module: cell(module, row), address: cell(address, row) });
+                self.locations.push(Location {
+                    module: cell(module, row),
+                    address: cell(address, row),
+                });
             }
         }
         if let Some(stacks) = &new.stacks {
             self.append_stacks(new.first_stack, stacks)?;
         }
-        for zone in &new.zones[unseen("zones", new.first_zone, new.zones.len(), self.zones.len(), MAX_ZONES)?]
-        {
+        for zone in &new.zones[unseen(
+            "zones",
+            new.first_zone,
+            new.zones.len(),
+            self.zones.len(),
+            MAX_ZONES,
+        )?] {
             name(zone.name).and(name(zone.file))?;
             self.zones.push(*zone);
         }
-        if let Some(v1::Sites { stack, pool, type_name, tag, thread_name, zone }) = &new.sites {
-            let count =
-                check::rows("sites", &[stack, pool, type_name, tag, thread_name, zone].map(Vec::len))?;
+        if let Some(v1::Sites {
+            stack,
+            pool,
+            type_name,
+            tag,
+            thread_name,
+            zone,
+        }) = &new.sites
+        {
+            let count = check::rows(
+                "sites",
+                &[stack, pool, type_name, tag, thread_name, zone].map(Vec::len),
+            )?;
             for row in unseen("sites", new.first_site, count, self.sites.len(), MAX_SITES)? {
                 check::defined("stack", cell(stack, row), self.stacks.len())?;
                 check::defined("zone", cell(zone, row), self.zones.len())?;
@@ -174,7 +234,10 @@ impl Tables {
     }
 
     fn append_stacks(&mut self, first: u32, stacks: &v1::Stacks) -> Result<(), BadRecord> {
-        let count = check::rows("stacks", &[stacks.location.len(), stacks.parent_distance.len()])?;
+        let count = check::rows(
+            "stacks",
+            &[stacks.location.len(), stacks.parent_distance.len()],
+        )?;
         for row in unseen("stacks", first, count, self.stacks.len(), MAX_STACKS)? {
             let (id, location) = (self.stacks.len() as u32, cell(&stacks.location, row));
             check::defined("location", location, self.locations.len())?;
@@ -202,7 +265,10 @@ impl Tables {
             modules: self.modules[modules..].to_vec(),
             first_location: locations as u32,
             locations: Some(v1::Locations {
-                module: new_locations.iter().map(|location| location.module).collect(),
+                module: new_locations
+                    .iter()
+                    .map(|location| location.module)
+                    .collect(),
                 address: sparse(new_locations.iter().map(|location| location.address)),
             }),
             first_stack: stacks as u32,

@@ -29,7 +29,11 @@ impl Bucket {
     #[inline]
     pub fn of_size(size: u64) -> Self {
         let power = Self::of_time(size);
-        if size <= PLAIN_SIZES || size_bucket(size).is_power_of_two() { power } else { Self(power.0 & !1) }
+        if size <= PLAIN_SIZES || size_bucket(size).is_power_of_two() {
+            power
+        } else {
+            Self(power.0 & !1)
+        }
     }
 
     fn index(self) -> usize {
@@ -38,7 +42,11 @@ impl Bucket {
 
     pub fn up_to(self) -> u64 {
         let logarithm = self.0 / 2;
-        if self.0 % 2 == 1 { 1 << logarithm } else { size_bucket((1 << (logarithm - 1)) + 1) }
+        if self.0 % 2 == 1 {
+            1 << logarithm
+        } else {
+            size_bucket((1 << (logarithm - 1)) + 1)
+        }
     }
 }
 
@@ -52,7 +60,10 @@ pub struct Tally {
 
 impl Default for Tally {
     fn default() -> Self {
-        Self { buckets: [[0; 2]; Bucket::COUNT], extremes: (u64::MAX, 0) }
+        Self {
+            buckets: [[0; 2]; Bucket::COUNT],
+            extremes: (u64::MAX, 0),
+        }
     }
 }
 
@@ -83,44 +94,76 @@ impl Tally {
     }
 
     fn used(&self) -> impl Iterator<Item = (Bucket, [u64; 2])> {
-        Bucket::all().map(|bucket| (bucket, self.buckets[bucket.index()])).filter(|(_, sums)| sums[0] != 0)
+        Bucket::all()
+            .map(|bucket| (bucket, self.buckets[bucket.index()]))
+            .filter(|(_, sums)| sums[0] != 0)
     }
 
     pub fn plus(mut self, other: &Self) -> Self {
-        other.used().for_each(|(bucket, [count, bytes])| self.count(bucket, count, bytes));
+        other
+            .used()
+            .for_each(|(bucket, [count, bytes])| self.count(bucket, count, bytes));
         self.widen(other.extremes);
         self
     }
 
     /// Leaves the extremes.
     pub fn take_away(&mut self, earlier: &Self) {
-        earlier.used().for_each(|(bucket, [count, _])| self.count(bucket, count.wrapping_neg(), 0));
+        earlier
+            .used()
+            .for_each(|(bucket, [count, _])| self.count(bucket, count.wrapping_neg(), 0));
     }
 
     /// Adds the sizes and lifetimes of the included sites.
-    pub fn add_counts([sizes, lifetimes]: &mut [Self; 2], counts: &SiteHistograms, included: &[bool]) {
+    pub fn add_counts(
+        [sizes, lifetimes]: &mut [Self; 2],
+        counts: &SiteHistograms,
+        included: &[bool],
+    ) {
         let rows = |buckets| bucket_rows(buckets).filter(|row| included[row.0 as usize]);
         rows(&counts.sizes).for_each(|(_, up_to, count)| sizes.count_sizes(up_to, count));
         rows(&counts.lifetimes).for_each(|(_, up_to, count)| lifetimes.count_times(up_to, count));
-        for (row, _) in from_deltas(&counts.site_delta).enumerate().filter(|row| included[row.1 as usize]) {
+        for (row, _) in from_deltas(&counts.site_delta)
+            .enumerate()
+            .filter(|row| included[row.1 as usize])
+        {
             sizes.widen((cell(&counts.smallest, row), cell(&counts.largest, row)));
         }
     }
 
     /// Takes a pool's sizes and lifetimes.
     pub(super) fn to_stored(pool: u32, tallies: &[Self; 2]) -> PoolHistograms {
-        let [sizes, lifetimes] = tallies
-            .each_ref()
-            .map(|tally| tally.used().map(|(bucket, sums)| (bucket.up_to(), sums[0])).collect());
+        let [sizes, lifetimes] = tallies.each_ref().map(|tally| {
+            tally
+                .used()
+                .map(|(bucket, sums)| (bucket.up_to(), sums[0]))
+                .collect()
+        });
         let (smallest, largest) = tallies[0].extremes().unzip();
-        PoolHistograms { pool, sizes, lifetimes, smallest, largest }
+        PoolHistograms {
+            pool,
+            sizes,
+            lifetimes,
+            smallest,
+            largest,
+        }
     }
 
     pub fn from_stored(stored: &PoolHistograms) -> [Self; 2] {
         let [mut sizes, mut lifetimes] = <[Self; 2]>::default();
-        stored.sizes.iter().for_each(|(&up_to, &count)| sizes.count_sizes(up_to, count));
-        stored.lifetimes.iter().for_each(|(&up_to, &count)| lifetimes.count_times(up_to, count));
-        stored.smallest.zip(stored.largest).into_iter().for_each(|extremes| sizes.widen(extremes));
+        stored
+            .sizes
+            .iter()
+            .for_each(|(&up_to, &count)| sizes.count_sizes(up_to, count));
+        stored
+            .lifetimes
+            .iter()
+            .for_each(|(&up_to, &count)| lifetimes.count_times(up_to, count));
+        stored
+            .smallest
+            .zip(stored.largest)
+            .into_iter()
+            .for_each(|extremes| sizes.widen(extremes));
         [sizes, lifetimes]
     }
 
@@ -134,11 +177,20 @@ impl Tally {
             let place = bounds.partition_point(|&bound| bound < bucket.up_to());
             let from = place.checked_sub(1).map_or(0, |lower| bounds[lower] + 1);
             let up_to = bounds.get(place).copied().unwrap_or(u64::MAX);
-            let sum = merged.entry(up_to).or_insert(HistogramBucket { from, up_to, count: 0, bytes: None });
+            let sum = merged.entry(up_to).or_insert(HistogramBucket {
+                from,
+                up_to,
+                count: 0,
+                bytes: None,
+            });
             sum.count = sum.count.wrapping_add(count);
             sum.bytes = with_bytes.then(|| sum.bytes.unwrap_or(0).wrapping_add(bytes));
         }
-        let total = |field: usize| self.used().map(|(_, sums)| sums[field]).fold(0, u64::wrapping_add);
+        let total = |field: usize| {
+            self.used()
+                .map(|(_, sums)| sums[field])
+                .fold(0, u64::wrapping_add)
+        };
         let (smallest, largest) = self.extremes().unzip();
         Histogram {
             buckets: merged.into_values().collect(),
@@ -157,10 +209,19 @@ mod tests {
 
     #[test]
     fn buckets_have_the_schemas_bounds() {
-        let bounds = (0..64).flat_map(|shift| [1u64, 5, 25].map(|odd| odd.saturating_mul(1 << shift)));
+        let bounds =
+            (0..64).flat_map(|shift| [1u64, 5, 25].map(|odd| odd.saturating_mul(1 << shift)));
         for value in bounds.flat_map(|bound| [bound - 1, bound, bound.saturating_add(1)]) {
-            assert_eq!(Bucket::of_size(value).up_to(), size_bucket(value), "{value}");
-            assert_eq!(Bucket::of_time(value).up_to(), lifetime_bucket(value), "{value}");
+            assert_eq!(
+                Bucket::of_size(value).up_to(),
+                size_bucket(value),
+                "{value}"
+            );
+            assert_eq!(
+                Bucket::of_time(value).up_to(),
+                lifetime_bucket(value),
+                "{value}"
+            );
         }
     }
 }

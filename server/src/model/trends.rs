@@ -37,25 +37,46 @@ impl Trends {
         self.steps.begin(snapshot.start_ns);
         let live = |site: u32| ledger.site(site).live_bytes.max(0).cast_unsigned();
         if let Some(changes) = &snapshot.sites {
-            for (site, &change) in from_deltas(&changes.site_delta).zip(&changes.live_bytes_change) {
+            for (site, &change) in from_deltas(&changes.site_delta).zip(&changes.live_bytes_change)
+            {
                 self.note(site, || live(site), change);
             }
         }
         let heap = super::position::totals(position, HEAP_POOL);
-        let process = [position.rss_bytes.saturating_sub(position.sdk_memory_bytes), heap.live_bytes];
+        let process = [
+            position.rss_bytes.saturating_sub(position.sdk_memory_bytes),
+            heap.live_bytes,
+        ];
         // These only rise, so each step's low is where it began.
-        let work = [position.frames, heap.allocations.saturating_sub(heap.live_blocks)];
+        let work = [
+            position.frames,
+            heap.allocations.saturating_sub(heap.live_blocks),
+        ];
         self.work.get_or_insert_with(|| work.map(Trend::new));
         if position.rss_bytes != 0 {
             let trends = self.process.get_or_insert_with(|| process.map(Trend::new));
-            trends.iter_mut().zip(process).for_each(|(trend, level)| trend.note(level));
+            trends
+                .iter_mut()
+                .zip(process)
+                .for_each(|(trend, level)| trend.note(level));
         }
 
-        let Some(merges) = self.steps.advance(snapshot.end_ns) else { return };
+        let Some(merges) = self.steps.advance(snapshot.end_ns) else {
+            return;
+        };
         for (trends, levels) in [(&mut self.process, process), (&mut self.work, work)] {
-            trends.iter_mut().flatten().zip(levels).for_each(|(trend, level)| trend.advance(level, &merges));
+            trends
+                .iter_mut()
+                .flatten()
+                .zip(levels)
+                .for_each(|(trend, level)| trend.advance(level, &merges));
         }
-        for Followed { site, trend, weight } in &mut self.sites {
+        for Followed {
+            site,
+            trend,
+            weight,
+        } in &mut self.sites
+        {
             trend.advance(live(*site), &merges);
             *weight = live(*site).max(*weight - weight.div_ceil(256));
         }
@@ -80,7 +101,11 @@ impl Trends {
             _ if self.sites.len() < 2 * FOLLOWED_SITES && change != 0 && level() > self.bar => {
                 let mut trend = Trend::new(level().saturating_sub_signed(change));
                 trend.note(level());
-                self.follow(Followed { site, trend, weight: 0 });
+                self.follow(Followed {
+                    site,
+                    trend,
+                    weight: 0,
+                });
             }
             _ => {}
         }
@@ -98,17 +123,34 @@ impl Trends {
             return;
         }
         let rank = |followed: &Followed| (std::cmp::Reverse(followed.weight), followed.site);
-        self.bar = self.sites.select_nth_unstable_by_key(FOLLOWED_SITES - 1, rank).1.weight;
-        self.sites.drain(FOLLOWED_SITES..).for_each(|dropped| self.slots[dropped.site as usize] = 0);
-        (1..).zip(&self.sites).for_each(|(slot, followed)| self.slots[followed.site as usize] = slot);
+        self.bar = self
+            .sites
+            .select_nth_unstable_by_key(FOLLOWED_SITES - 1, rank)
+            .1
+            .weight;
+        self.sites
+            .drain(FOLLOWED_SITES..)
+            .for_each(|dropped| self.slots[dropped.site as usize] = 0);
+        (1..)
+            .zip(&self.sites)
+            .for_each(|(slot, followed)| self.slots[followed.site as usize] = slot);
     }
 
     pub(crate) fn to_stored(&self) -> StoredTrends {
         StoredTrends {
             site: self.sites.iter().map(|followed| followed.site).collect(),
             weight: self.sites.iter().map(|followed| followed.weight).collect(),
-            trends: self.sites.iter().map(|followed| followed.trend.to_stored()).collect(),
-            process: self.process.iter().flatten().map(Trend::to_stored).collect(),
+            trends: self
+                .sites
+                .iter()
+                .map(|followed| followed.trend.to_stored())
+                .collect(),
+            process: self
+                .process
+                .iter()
+                .flatten()
+                .map(Trend::to_stored)
+                .collect(),
             work: self.work.iter().flatten().map(Trend::to_stored).collect(),
             bar: self.bar,
             ..self.steps.to_stored()
@@ -117,15 +159,28 @@ impl Trends {
 
     pub(crate) fn from_stored(stored: &StoredTrends, tables: &Tables) -> Result<Self, BadRecord> {
         let bad = || BadRecord::Limit("steps or sites in the stored trends", 2 * FOLLOWED_SITES);
-        let steps =
-            Steps::from_stored(stored).filter(|_| stored.site.len() <= 2 * FOLLOWED_SITES).ok_or_else(bad)?;
-        let mut trends = Self { steps, bar: stored.bar, ..Self::default() };
-        for ((&site, &weight), trend) in stored.site.iter().zip(&stored.weight).zip(&stored.trends) {
+        let steps = Steps::from_stored(stored)
+            .filter(|_| stored.site.len() <= 2 * FOLLOWED_SITES)
+            .ok_or_else(bad)?;
+        let mut trends = Self {
+            steps,
+            bar: stored.bar,
+            ..Self::default()
+        };
+        for ((&site, &weight), trend) in stored.site.iter().zip(&stored.weight).zip(&stored.trends)
+        {
             check::defined("site", site, tables.sites.len())?;
             let trend = Trend::from_stored(trend, &trends.steps).ok_or_else(bad)?;
-            trends.follow(Followed { site, trend, weight });
+            trends.follow(Followed {
+                site,
+                trend,
+                weight,
+            });
         }
-        for (pair, stored) in [(&mut trends.process, &stored.process), (&mut trends.work, &stored.work)] {
+        for (pair, stored) in [
+            (&mut trends.process, &stored.process),
+            (&mut trends.work, &stored.work),
+        ] {
             if let [first, second] = stored.as_slice() {
                 let restore = |trend| Trend::from_stored(trend, &trends.steps).ok_or_else(bad);
                 *pair = Some([restore(first)?, restore(second)?]);

@@ -11,15 +11,22 @@ use tokio::signal::unix::{self, SignalKind};
 /// A restarted server gets its port back at once.
 pub const REUSES_ADDRESSES: bool = true;
 
-const CAUGHT: [Signal; 6] =
-    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+const CAUGHT: [Signal; 6] = [
+    Signal::INT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+];
 
 /// While this exists, signals do not end us.
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let listen =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         // A handler would take the place of "ignored", as under nohup, for the program too.
         CAUGHT
             .into_iter()
@@ -32,8 +39,9 @@ impl Signals {
     pub async fn next(&mut self) -> Signal {
         std::future::poll_fn(|context| {
             let mut signals = self.0.iter_mut();
-            let caught =
-                signals.find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
+            let caught = signals.find_map(|(signal, stream)| {
+                stream.poll_recv(context).is_ready().then_some(*signal)
+            });
             caught.map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -50,7 +58,11 @@ impl Signals {
             stopped |= signal != Signal::USR1 && signal != Signal::USR2;
             // A terminal sends its keys' signals to the child itself.
             let has_it = (signal == Signal::INT || signal == Signal::QUIT) && is_in_foreground();
-            if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)).filter(|_| !has_it) {
+            if let Some(pid) = child
+                .id()
+                .and_then(|id| Pid::from_raw(id as i32))
+                .filter(|_| !has_it)
+            {
                 // It may have just ended.
                 let _ = kill_process(pid, signal);
             }
@@ -66,14 +78,20 @@ fn is_in_foreground() -> bool {
 /// Only Linux tells this without `unsafe`.
 fn is_ignored(signal: Signal) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
 }
 
 /// A shell's number for the status: 128 more than the signal, if one ended the program.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    ExitCode::from(
+        status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+    )
 }
 
 /// Keeps a terminal's Ctrl+C from the command.
@@ -84,7 +102,13 @@ pub fn shield_from_terminal(command: &mut Command) {
 /// Each program takes a few files, and the usual soft limit is 1,024. A child would inherit this.
 pub fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    ) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }

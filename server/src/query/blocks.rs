@@ -18,8 +18,10 @@ struct Found {
 }
 
 pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<BlockPage> {
-    let address =
-        Some(query.address.trim()).filter(|text| !text.is_empty()).map(parse_address).transpose()?;
+    let address = Some(query.address.trim())
+        .filter(|text| !text.is_empty())
+        .map(parse_address)
+        .transpose()?;
     let mut selection = Selection::new(run, scope)?;
     let live = selection.ledger_when_live()?;
     let order = query.order();
@@ -30,8 +32,9 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
         BlockOrder::Address => (0, block.address),
     };
 
-    let holds =
-        |block: &Block| address.is_none_or(|address| address.wrapping_sub(block.address) < block.size.max(1));
+    let holds = |block: &Block| {
+        address.is_none_or(|address| address.wrapping_sub(block.address) < block.size.max(1))
+    };
     let needed = page_end(query.offset, query.limit);
     let add = |found: &mut Found, block: &Block| {
         found.count += 1;
@@ -47,15 +50,27 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
     let (parts, note) = selection.retained_blocks(&live, holds, Found::default, add)?;
     selection.coverage.notes.extend(note);
     let count = parts.iter().map(|found| found.count).sum();
-    let bytes = parts.iter().fold(0u64, |sum, found| sum.saturating_add(found.bytes));
+    let bytes = parts
+        .iter()
+        .fold(0u64, |sum, found| sum.saturating_add(found.bytes));
     let mut best: Vec<Block> = parts.into_iter().flat_map(|found| found.best).collect();
-    page(&mut best, query.offset, query.limit, |a, b| rank(a).cmp(&rank(b)));
+    page(&mut best, query.offset, query.limit, |a, b| {
+        rank(a).cmp(&rank(b))
+    });
 
     if std::mem::take(&mut selection.coverage.estimated) {
-        selection.coverage.notes.push("The heap was sampled, so only the sampled blocks are listed.".into());
+        selection
+            .coverage
+            .notes
+            .push("The heap was sampled, so only the sampled blocks are listed.".into());
     }
 
-    let row = |&Block { address, size, born_ns, site }: &Block| BlockRow {
+    let row = |&Block {
+                   address,
+                   size,
+                   born_ns,
+                   site,
+               }: &Block| BlockRow {
         address: format!("{address:#x}"),
         size,
         born_ns,
@@ -63,10 +78,20 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
         site,
         label: blamed_name(&run.model, site),
     };
-    Ok(BlockPage { coverage: Some(selection.coverage), count, bytes, blocks: best.iter().map(row).collect() })
+    Ok(BlockPage {
+        coverage: Some(selection.coverage),
+        count,
+        bytes,
+        blocks: best.iter().map(row).collect(),
+    })
 }
 
 fn parse_address(text: &str) -> Result<u64> {
-    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
-    u64::from_str_radix(digits, 16).ok().with_context(|| format!("{text:?} is not a hexadecimal address"))
+    let digits = text
+        .strip_prefix("0x")
+        .or(text.strip_prefix("0X"))
+        .unwrap_or(text);
+    u64::from_str_radix(digits, 16)
+        .ok()
+        .with_context(|| format!("{text:?} is not a hexadecimal address"))
 }

@@ -58,12 +58,23 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     changed.retain(|(_, pair)| change(pair) != 0);
     let row_count = changed.len() as u64;
     let rank = |(key, pair): &(u64, Pair)| {
-        (if query.increases { change(pair).into() } else { i128::from(change(pair)).abs() }, *key)
+        (
+            if query.increases {
+                change(pair).into()
+            } else {
+                i128::from(change(pair)).abs()
+            },
+            *key,
+        )
     };
-    page(&mut changed, query.offset, query.limit, |a, b| rank(b).cmp(&rank(a)));
+    page(&mut changed, query.offset, query.limit, |a, b| {
+        rank(b).cmp(&rank(a))
+    });
 
     let row = |(key, pair): &(u64, Pair)| {
-        let (side, (site, _)) = [1, 0].into_iter().find_map(|side| Some((side, pair.heaviest[side]?)))?;
+        let (side, (site, _)) = [1, 0]
+            .into_iter()
+            .find_map(|side| Some((side, pair.heaviest[side]?)))?;
         let model = &sides[side].selection.run.model;
         let described = site_row(model, site, query.stacks);
         Some(DiffRow {
@@ -94,8 +105,11 @@ pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Fla
     let metric = query.metric();
     let sides = both(base, after, metric)?;
     let models = sides.each_ref().map(|figures| &figures.selection.run.model);
-    let weights = sides.each_ref().map(|figures| figures.weights(metric).collect::<Vec<_>>());
-    let known = [0, 1].map(|side| models[side].paths(query.runtime, weights[side].iter().map(|row| row.0)));
+    let weights = sides
+        .each_ref()
+        .map(|figures| figures.weights(metric).collect::<Vec<_>>());
+    let known =
+        [0, 1].map(|side| models[side].paths(query.runtime, weights[side].iter().map(|row| row.0)));
     let offsets = [0, models[0].code.functions.len() as u32];
 
     // Each distinct name gets a number, and is described by the compared run if that has it.
@@ -105,27 +119,52 @@ pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Fla
     let mut found = FxHashMap::with_capacity_and_hasher(weights[0].len(), Default::default());
     for side in [1, 0] {
         for (function, key) in known[side].name_keys() {
-            paths.numbers[(offsets[side] + function) as usize] = *numbers.entry(key).or_insert_with(|| {
-                named.push((models[side], function));
-                named.len() as u32 - 1
-            });
+            paths.numbers[(offsets[side] + function) as usize] =
+                *numbers.entry(key).or_insert_with(|| {
+                    named.push((models[side], function));
+                    named.len() as u32 - 1
+                });
         }
         for &(site, value) in &weights[side] {
-            let (.., values) = found.entry(known[side].key(site)).or_insert((side as u8, site, [0i64; 2]));
+            let (.., values) = found
+                .entry(known[side].key(site))
+                .or_insert((side as u8, site, [0i64; 2]));
             values[side] = values[side].wrapping_add(value);
         }
     }
     for (side, site, [before, after]) in found.into_values() {
-        let (functions, offset) = (known[usize::from(side)].functions(site), offsets[usize::from(side)]);
-        let values =
-            if query.unchanged { [before.wrapping_neg(), after] } else { [after.wrapping_sub(before), 0] };
-        values.into_iter().filter(|&value| value != 0).for_each(|value| paths.push(functions, offset, value));
+        let (functions, offset) = (
+            known[usize::from(side)].functions(site),
+            offsets[usize::from(side)],
+        );
+        let values = if query.unchanged {
+            [before.wrapping_neg(), after]
+        } else {
+            [after.wrapping_sub(before), 0]
+        };
+        values
+            .into_iter()
+            .filter(|&value| value != 0)
+            .for_each(|value| paths.push(functions, offset, value));
     }
-    let DiffFlameQuery { inverted, min_share, .. } = *query;
-    let shape = FlameQuery { inverted, min_share, focus: query.focus.clone(), ..FlameQuery::default() };
+    let DiffFlameQuery {
+        inverted,
+        min_share,
+        ..
+    } = *query;
+    let shape = FlameQuery {
+        inverted,
+        min_share,
+        focus: query.focus.clone(),
+        ..FlameQuery::default()
+    };
     let search = after.1.search.to_lowercase();
-    let describe = |number: u32| flame::describe(named[number as usize].0, named[number as usize].1, &search);
-    Ok(Flame { coverage: Some(coverage(&sides)), ..paths.into_flame(&shape, describe) })
+    let describe =
+        |number: u32| flame::describe(named[number as usize].0, named[number as usize].1, &search);
+    Ok(Flame {
+        coverage: Some(coverage(&sides)),
+        ..paths.into_flame(&shape, describe)
+    })
 }
 
 fn both<'a>(base: Side<'a>, after: Side<'a>, metric: Metric) -> Result<[SiteFigures<'a>; 2]> {
@@ -146,23 +185,36 @@ fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
     let (base, after) = (&base.selection, &after.selection);
     let mut coverage = after.coverage.clone();
     let notes = &mut coverage.notes;
-    notes.extend(base.coverage.notes.iter().map(|note| format!("In the base: {note}")));
+    notes.extend(
+        base.coverage
+            .notes
+            .iter()
+            .map(|note| format!("In the base: {note}")),
+    );
     for (side, name) in [(base, "The base"), (after, "The compared run")] {
         let Selection { run, .. } = side;
         if !run.live && !run.is_complete() {
             notes.push(format!("{name} is incomplete: its end is missing."));
         }
         if run.model.info.heap_sample_bytes != 0 && side.pool == heapline_proto::HEAP_POOL {
-            notes.push(format!("{name} was sampled, so small differences are chance."));
+            notes.push(format!(
+                "{name} was sampled, so small differences are chance."
+            ));
         }
         if lacks_names(side) {
-            notes.push(format!("{name} has frames without names, which match only within one build."));
+            notes.push(format!(
+                "{name} has frames without names, which match only within one build."
+            ));
         }
     }
     let [before_ns, after_ns] =
         [base, after].map(|side| side.coverage.to_ns.saturating_sub(side.coverage.from_ns));
     if before_ns.abs_diff(after_ns) > (before_ns.max(after_ns) / 4).max(1_000_000_000) {
-        notes.push(format!("The base covers {}, and the compared run {}.", span(before_ns), span(after_ns)));
+        notes.push(format!(
+            "The base covers {}, and the compared run {}.",
+            span(before_ns),
+            span(after_ns)
+        ));
     }
     coverage
 }
@@ -170,15 +222,25 @@ fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
 /// Whether any site is blamed on an address.
 fn lacks_names(side: &Selection) -> bool {
     let Model { tables, code, .. } = &side.run.model;
-    let is_nameless =
-        |location: u32| !code.is_named(location) && code.frames_at(location)[0].role == Role::Application;
+    let is_nameless = |location: u32| {
+        !code.is_named(location) && code.frames_at(location)[0].role == Role::Application
+    };
     if !(1..tables.locations.len() as u32).any(is_nameless) {
         return false;
     }
-    let is_application =
-        |&location: &u32| code.frames_at(location).iter().any(|frame| frame.role == Role::Application);
-    let blamed = |site: u32| tables.locations_of(tables.sites[site as usize].stack).find(is_application);
-    side.sites().filter_map(blamed).any(|location| !code.is_named(location))
+    let is_application = |&location: &u32| {
+        code.frames_at(location)
+            .iter()
+            .any(|frame| frame.role == Role::Application)
+    };
+    let blamed = |site: u32| {
+        tables
+            .locations_of(tables.sites[site as usize].stack)
+            .find(is_application)
+    };
+    side.sites()
+        .filter_map(blamed)
+        .any(|location| !code.is_named(location))
 }
 
 /// Hashes of names, which are the same in every run.
@@ -196,34 +258,55 @@ impl<'a> Keys<'a> {
     fn new(figures: &SiteFigures<'a>, metric: Metric, grouping: Grouping) -> Self {
         let model = &figures.selection.run.model;
         let paths = match grouping {
-            Grouping::Site | Grouping::Stack => model
-                .paths(false, figures.selection.sites().filter(|&site| figures.of(site).get(metric) != 0)),
+            Grouping::Site | Grouping::Stack => model.paths(
+                false,
+                figures
+                    .selection
+                    .sites()
+                    .filter(|&site| figures.of(site).get(metric) != 0),
+            ),
             _ => Arc::default(),
         };
-        let (functions, names) = (vec![0; model.code.functions.len()], vec![0; model.tables.names.len()]);
-        Self { model, grouping, paths, functions, names }
+        let (functions, names) = (
+            vec![0; model.code.functions.len()],
+            vec![0; model.tables.names.len()],
+        );
+        Self {
+            model,
+            grouping,
+            paths,
+            functions,
+            names,
+        }
     }
 
     fn of_name(&mut self, name: u32) -> u64 {
-        remembered(&mut self.names[name as usize], || hash(self.model.tables.name(name)))
+        remembered(&mut self.names[name as usize], || {
+            hash(self.model.tables.name(name))
+        })
     }
 
     fn of_site(&mut self, site: u32) -> u64 {
         let Model { tables, code, .. } = self.model;
         let row = tables.sites[site as usize];
-        let (zone, blamed) =
-            (tables.zones[row.zone as usize].name, || code.blamed(tables, row.stack).function);
+        let (zone, blamed) = (tables.zones[row.zone as usize].name, || {
+            code.blamed(tables, row.stack).function
+        });
         match self.grouping {
             Grouping::Site => {
-                let mix =
-                    |key: u64, name: u64| (key.rotate_left(23) ^ name).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-                let names = [row.tag, row.thread, row.type_name, zone].map(|name| self.of_name(name));
+                let mix = |key: u64, name: u64| {
+                    (key.rotate_left(23) ^ name).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+                };
+                let names =
+                    [row.tag, row.thread, row.type_name, zone].map(|name| self.of_name(name));
                 names.into_iter().fold(self.paths.key(site), mix)
             }
             Grouping::Stack => self.paths.key(site),
             Grouping::Function => {
                 let function = blamed();
-                remembered(&mut self.functions[function as usize], || code.function(function).name_key())
+                remembered(&mut self.functions[function as usize], || {
+                    code.function(function).name_key()
+                })
             }
             Grouping::Crate => hash(code.crate_name(code.function(blamed()).crate_name)),
             Grouping::Tag => self.of_name(row.tag),

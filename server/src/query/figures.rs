@@ -19,7 +19,10 @@ impl Values {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, value)| *sum = sum.wrapping_add(value));
+        self.0
+            .iter_mut()
+            .zip(other.0)
+            .for_each(|(sum, value)| *sum = sum.wrapping_add(value));
     }
 }
 
@@ -42,7 +45,9 @@ impl<'a> SiteFigures<'a> {
             metric_name(metric)
         );
         let sites = run.model.tables.sites.len();
-        let retained = needs_blocks(metric).then(|| retained(&mut selection)).transpose()?;
+        let retained = needs_blocks(metric)
+            .then(|| retained(&mut selection))
+            .transpose()?;
         let is_present = run.live && [scope.from_ns, scope.to_ns, scope.last_ns] == [None; 3];
         let recent = is_present.then(|| {
             let mut recent = vec![[0i64; 2]; sites];
@@ -53,8 +58,17 @@ impl<'a> SiteFigures<'a> {
             recent
         });
         let range_ns = selection.to.time_ns.saturating_sub(selection.from.time_ns);
-        let rate_ns = if is_present { run.model.rates.duration_ns() } else { range_ns };
-        Ok(Self { selection, retained, recent, rate_ns })
+        let rate_ns = if is_present {
+            run.model.rates.duration_ns()
+        } else {
+            range_ns
+        };
+        Ok(Self {
+            selection,
+            retained,
+            recent,
+            rate_ns,
+        })
     }
 
     /// Rates are left as counts, which add up exactly, until [`Self::value`] or [`Self::message`].
@@ -67,7 +81,8 @@ impl<'a> SiteFigures<'a> {
         let growth_bytes = after.live_bytes.wrapping_sub(before.live_bytes);
         let row = |table: &Option<Vec<[i64; 2]>>| table.as_ref().map(|table| table[site as usize]);
         let [retained_blocks, retained_bytes] = row(&self.retained).unwrap_or_default();
-        let [recent_allocations, recent_bytes] = row(&self.recent).unwrap_or([allocations, allocated_bytes]);
+        let [recent_allocations, recent_bytes] =
+            row(&self.recent).unwrap_or([allocations, allocated_bytes]);
         Values([
             after.live_bytes,
             after.live_blocks,
@@ -105,13 +120,18 @@ impl<'a> SiteFigures<'a> {
     /// The included sites for which the metric is not zero, with its value.
     pub fn weights(&self, metric: Metric) -> impl Iterator<Item = (u32, i64)> {
         let weight = move |site| (site, self.value(&self.of(site), metric));
-        self.selection.sites().map(weight).filter(|&(_, value)| value != 0)
+        self.selection
+            .sites()
+            .map(weight)
+            .filter(|&(_, value)| value != 0)
     }
 
     pub fn message(&self, values: &Values) -> Figures {
         let mut figures = Figures::default();
         for metric in available(&self.selection.run.model, self.selection.pool) {
-            if (self.retained.is_some() || !needs_blocks(metric)) && (self.rate_ns > 0 || !is_rate(metric)) {
+            if (self.retained.is_some() || !needs_blocks(metric))
+                && (self.rate_ns > 0 || !is_rate(metric))
+            {
                 *field(&mut figures, metric) = Some(self.value(values, metric));
             }
         }
@@ -124,14 +144,21 @@ fn retained(selection: &mut Selection) -> Result<Vec<[i64; 2]>> {
     let sites = selection.included.len();
     if !selection.has_start() && live.next_snapshot == selection.to.next_snapshot {
         let totals = (0..sites as u32).map(|site| live.site(site));
-        return Ok(totals.map(|site| [site.live_blocks, site.live_bytes]).collect());
+        return Ok(totals
+            .map(|site| [site.live_blocks, site.live_bytes])
+            .collect());
     }
     let sample_bytes = selection.sample_bytes();
     let count = |sums: &mut Vec<[i64; 2]>, block: &Block| {
         let count = blocks_per_sample(sample_bytes, block.size);
-        add(&mut sums[block.site as usize], count, count.wrapping_mul(block.size));
+        add(
+            &mut sums[block.site as usize],
+            count,
+            count.wrapping_mul(block.size),
+        );
     };
-    let (parts, note) = selection.retained_blocks(&live, |_| true, || vec![[0; 2]; sites], count)?;
+    let (parts, note) =
+        selection.retained_blocks(&live, |_| true, || vec![[0; 2]; sites], count)?;
     selection.coverage.notes.extend(note);
     let plus = |mut sums: Vec<[i64; 2]>, part: Vec<[i64; 2]>| {
         for (sums, [count, bytes]) in sums.iter_mut().zip(part) {
@@ -143,23 +170,36 @@ fn retained(selection: &mut Selection) -> Result<Vec<[i64; 2]>> {
 }
 
 fn add(sums: &mut [i64; 2], count: u64, bytes: u64) {
-    *sums = [sums[0].wrapping_add_unsigned(count), sums[1].wrapping_add_unsigned(bytes)];
+    *sums = [
+        sums[0].wrapping_add_unsigned(count),
+        sums[1].wrapping_add_unsigned(bytes),
+    ];
 }
 
 fn needs_blocks(metric: Metric) -> bool {
     matches!(
         metric,
-        Metric::RetainedBlocks | Metric::RetainedBytes | Metric::ChurnedBlocks | Metric::ChurnedBytes
+        Metric::RetainedBlocks
+            | Metric::RetainedBytes
+            | Metric::ChurnedBlocks
+            | Metric::ChurnedBytes
     )
 }
 
 fn is_rate(metric: Metric) -> bool {
-    matches!(metric, Metric::AllocationsPerSecond | Metric::BytesPerSecond)
+    matches!(
+        metric,
+        Metric::AllocationsPerSecond | Metric::BytesPerSecond
+    )
 }
 
 /// Live bytes, or else the first metric that the scope's pool has.
 pub fn default_metric(run: &RunState, scope: &Scope) -> Option<Metric> {
-    available(&run.model, super::scope::pool(&run.model, &scope.pool).unwrap_or(0)).next()
+    available(
+        &run.model,
+        super::scope::pool(&run.model, &scope.pool).unwrap_or(0),
+    )
+    .next()
 }
 
 pub fn all_metrics() -> impl Iterator<Item = Metric> {
@@ -195,7 +235,11 @@ pub(super) fn is_available(model: &Model, pool: u32, metric: Metric) -> bool {
 
 /// Such as `live-bytes`.
 pub fn metric_name(metric: Metric) -> String {
-    metric.as_str_name().trim_start_matches("METRIC_").to_lowercase().replace('_', "-")
+    metric
+        .as_str_name()
+        .trim_start_matches("METRIC_")
+        .to_lowercase()
+        .replace('_', "-")
 }
 
 pub fn figure(figures: &Figures, metric: Metric) -> Option<i64> {

@@ -21,10 +21,15 @@ pub fn flame(run: &RunState, scope: &Scope, query: &FlameQuery) -> Result<Flame>
     let weights: Vec<(u32, i64)> = figures.weights(query.metric()).collect();
     let known = model.paths(query.runtime, weights.iter().map(|weight| weight.0));
     let mut paths = Paths::default();
-    weights.iter().for_each(|&(site, value)| paths.push(known.functions(site), 0, value));
+    weights
+        .iter()
+        .for_each(|&(site, value)| paths.push(known.functions(site), 0, value));
     let search = scope.search.to_lowercase();
     let flame = paths.into_flame(query, |id| describe(model, id, &search));
-    Ok(Flame { coverage: Some(figures.selection.coverage), ..flame })
+    Ok(Flame {
+        coverage: Some(figures.selection.coverage),
+        ..flame
+    })
 }
 
 /// Takes the search text in lower case.
@@ -65,23 +70,50 @@ struct Node {
 impl<'a> Paths<'a> {
     /// Takes the functions innermost first.
     pub fn push(&mut self, functions: &'a [u32], offset: u32, value: i64) {
-        self.paths.push(Path { functions, offset, next: ENDED, value });
+        self.paths.push(Path {
+            functions,
+            offset,
+            next: ENDED,
+            value,
+        });
     }
 
     /// Heeds the query's direction, focus and least share.
-    pub fn into_flame(mut self, query: &FlameQuery, describe: impl Fn(u32) -> FlameFunction) -> Flame {
-        let all =
-            FlameFunction { function: "all".into(), short_name: "all".into(), ..FlameFunction::default() };
-        let mut flame = Flame { functions: vec![all], total: sum(&self.paths), ..Flame::default() };
+    pub fn into_flame(
+        mut self,
+        query: &FlameQuery,
+        describe: impl Fn(u32) -> FlameFunction,
+    ) -> Flame {
+        let all = FlameFunction {
+            function: "all".into(),
+            short_name: "all".into(),
+            ..FlameFunction::default()
+        };
+        let mut flame = Flame {
+            functions: vec![all],
+            total: sum(&self.paths),
+            ..Flame::default()
+        };
         for (depth, name) in (0..).zip(&query.focus) {
             let mut is_focus = FxHashMap::from_iter([(ENDED, false)]);
             self.look_at(0..self.paths.len(), depth, query.inverted);
             self.paths.retain(|path| {
-                *is_focus.entry(path.next).or_insert_with(|| describe(path.next).function == *name)
+                *is_focus
+                    .entry(path.next)
+                    .or_insert_with(|| describe(path.next).function == *name)
             });
         }
-        let root = Node { function: ENDED, depth: 0, width: width(&self.paths), paths: 0..self.paths.len() };
-        let min_share = if query.min_share > 0.0 { query.min_share } else { DEFAULT_MIN_SHARE };
+        let root = Node {
+            function: ENDED,
+            depth: 0,
+            width: width(&self.paths),
+            paths: 0..self.paths.len(),
+        };
+        let min_share = if query.min_share > 0.0 {
+            query.min_share
+        } else {
+            DEFAULT_MIN_SHARE
+        };
         let min_width = (root.width as f64 * min_share).ceil() as u64;
 
         let mut numbers = FxHashMap::from_iter([(ENDED, 0)]);
@@ -105,12 +137,15 @@ impl<'a> Paths<'a> {
                 }
                 start += group.len();
             }
-            waiting[first_child..].sort_unstable_by_key(|child| (child.width, Reverse(child.function)));
+            waiting[first_child..]
+                .sort_unstable_by_key(|child| (child.width, Reverse(child.function)));
 
-            flame.function.push(*numbers.entry(node.function).or_insert_with(|| {
-                flame.functions.push(describe(node.function));
-                flame.functions.len() as u32 - 1
-            }));
+            flame
+                .function
+                .push(*numbers.entry(node.function).or_insert_with(|| {
+                    flame.functions.push(describe(node.function));
+                    flame.functions.len() as u32 - 1
+                }));
             flame.depth.push(node.depth);
             flame.width.push(node.width);
             flame.value.push(sum(paths));
@@ -126,15 +161,23 @@ impl<'a> Paths<'a> {
                 continue;
             };
             let function = path.functions[if inverted { depth as usize } else { inwards }];
-            path.next = self.numbers.get((path.offset + function) as usize).copied().unwrap_or(function);
+            path.next = self
+                .numbers
+                .get((path.offset + function) as usize)
+                .copied()
+                .unwrap_or(function);
         }
     }
 }
 
 fn sum(paths: &[Path]) -> i64 {
-    paths.iter().fold(0, |sum, path| sum.wrapping_add(path.value))
+    paths
+        .iter()
+        .fold(0, |sum, path| sum.wrapping_add(path.value))
 }
 
 fn width(paths: &[Path]) -> u64 {
-    paths.iter().fold(0, |sum, path| sum.saturating_add(path.value.unsigned_abs()))
+    paths
+        .iter()
+        .fold(0, |sum, path| sum.saturating_add(path.value.unsigned_abs()))
 }

@@ -7,16 +7,31 @@ use heapline_proto::v1::{CallStack, StackFrame, StackQuery};
 
 pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
     let model = &run.model;
-    let site = model.tables.sites.get(query.site as usize).filter(|_| query.site != 0);
+    let site = model
+        .tables
+        .sites
+        .get(query.site as usize)
+        .filter(|_| query.site != 0);
     let site = site.with_context(|| format!("this run has no site {}", query.site))?;
-    let (frames, blamed) = (stack_frames(model, site.stack), blamed_frame(model, site.stack));
-    Ok(CallStack { blamed: frames.iter().position(|frame| *frame == blamed).unwrap_or(0) as u32, frames })
+    let (frames, blamed) = (
+        stack_frames(model, site.stack),
+        blamed_frame(model, site.stack),
+    );
+    Ok(CallStack {
+        blamed: frames
+            .iter()
+            .position(|frame| *frame == blamed)
+            .unwrap_or(0) as u32,
+        frames,
+    })
 }
 
 /// Innermost first.
 pub fn stack_frames(model: &Model, stack: u32) -> Vec<StackFrame> {
     let mut frames = Vec::new();
-    model.code.walk(&model.tables, stack, |frame| frames.push(describe(model, frame)));
+    model.code.walk(&model.tables, stack, |frame| {
+        frames.push(describe(model, frame))
+    });
     frames
 }
 
@@ -25,7 +40,9 @@ pub(super) fn blamed_frame(model: &Model, stack: u32) -> StackFrame {
 }
 
 pub(super) fn blamed_name(model: &Model, site: u32) -> String {
-    let frame = model.code.blamed(&model.tables, model.tables.sites[site as usize].stack);
+    let frame = model
+        .code
+        .blamed(&model.tables, model.tables.sites[site as usize].stack);
     short_name(&model.code.function(frame.function).name)
 }
 

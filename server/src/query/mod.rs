@@ -56,14 +56,21 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Zones(query) => Kind::Zones(run.time().zones(time_interval(run, scope)?, query)?),
         Query::Frames(query) => Kind::Frames(run.time().frames(time_interval(run, scope)?, query)?),
         Query::Counters(_) => Kind::Counters(run.time().counters(time_interval(run, scope)?)?),
-        Query::Threads(query) => Kind::Threads(run.time().threads(time_interval(run, scope)?, query)?),
+        Query::Threads(query) => {
+            Kind::Threads(run.time().threads(time_interval(run, scope)?, query)?)
+        }
         Query::Cpu(query) => Kind::Cpu(run.time().call_tree(time_interval(run, scope)?, query)?),
         _ => bail!("this server does not know that question"),
     })
 }
 
 /// Sorts and keeps one page of `items`, in time linear in the rest.
-fn page<T>(items: &mut Vec<T>, offset: u32, limit: u32, order: impl Fn(&T, &T) -> std::cmp::Ordering) {
+fn page<T>(
+    items: &mut Vec<T>,
+    offset: u32,
+    limit: u32,
+    order: impl Fn(&T, &T) -> std::cmp::Ordering,
+) {
     let end = page_end(offset, limit);
     if end < items.len() {
         items.select_nth_unstable_by(end, &order);

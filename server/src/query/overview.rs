@@ -30,18 +30,35 @@ pub fn summary(run: &RunState) -> RunSummary {
 
 pub fn overview(run: &RunState) -> Overview {
     let model = &run.model;
-    let others = model.position.pools.iter().map(|totals| totals.pool).filter(|&pool| pool != HEAP_POOL);
-    let pools: Vec<u32> =
-        model.has(Figure::Heap, HEAP_POOL).then_some(HEAP_POOL).into_iter().chain(others).collect();
-    let metrics: BTreeSet<i32> =
-        pools.iter().flat_map(|&pool| available(model, pool)).map(i32::from).collect();
+    let others = model
+        .position
+        .pools
+        .iter()
+        .map(|totals| totals.pool)
+        .filter(|&pool| pool != HEAP_POOL);
+    let pools: Vec<u32> = model
+        .has(Figure::Heap, HEAP_POOL)
+        .then_some(HEAP_POOL)
+        .into_iter()
+        .chain(others)
+        .collect();
+    let metrics: BTreeSet<i32> = pools
+        .iter()
+        .flat_map(|&pool| available(model, pool))
+        .map(i32::from)
+        .collect();
     let mut warnings = model.warnings.clone();
     if run.cut_short {
-        warnings.push("The recording was cut short. Every whole snapshot before the cut is shown.".into());
+        warnings.push(
+            "The recording was cut short. Every whole snapshot before the cut is shown.".into(),
+        );
     }
     Overview {
         run: Some(summary(run)),
-        pools: pools.iter().map(|&pool| pool_summary(model, pool)).collect(),
+        pools: pools
+            .iter()
+            .map(|&pool| pool_summary(model, pool))
+            .collect(),
         metrics: metrics.into_iter().collect(),
         has_timeline: model.has(Figure::Time, HEAP_POOL),
         has_blocks: pools.iter().any(|&pool| model.has(Figure::Blocks, pool)),
@@ -59,14 +76,22 @@ pub fn overview(run: &RunState) -> Overview {
 
 pub(super) fn gaps(model: &Model) -> impl Iterator<Item = Gap> {
     let gaps = model.position.gaps.iter();
-    gaps.map(|gap| Gap { from_ns: gap.from_ns, to_ns: gap.to_ns, lost_snapshots: gap.lost_snapshots })
+    gaps.map(|gap| Gap {
+        from_ns: gap.from_ns,
+        to_ns: gap.to_ns,
+        lost_snapshots: gap.lost_snapshots,
+    })
 }
 
 pub(super) fn pool_summary(model: &Model, pool: u32) -> PoolSummary {
     let totals = model.totals(pool);
     let known = |figure, value: u64| model.has(figure, pool).then_some(value.cast_signed());
     // A peak that rose in a gap has no time until the next baseline.
-    let ledger = model.ledger.pools.get(&pool).filter(|ledger| ledger.totals.peak_bytes == totals.peak_bytes);
+    let ledger = model
+        .ledger
+        .pools
+        .get(&pool)
+        .filter(|ledger| ledger.totals.peak_bytes == totals.peak_bytes);
     let first_reach = ledger.and_then(|ledger| ledger.peak_reaches.first());
     PoolSummary {
         name: model.tables.name(pool).to_owned(),
@@ -76,6 +101,8 @@ pub(super) fn pool_summary(model: &Model, pool: u32) -> PoolSummary {
         live_blocks: known(Figure::LiveBlocks, totals.live_blocks),
         live_bytes: known(Figure::LiveBytes, totals.live_bytes),
         peak_bytes: known(Figure::Peak, totals.peak_bytes),
-        peak_ns: first_reach.map(|reach| reach.time_ns).filter(|_| model.has(Figure::Time, pool)),
+        peak_ns: first_reach
+            .map(|reach| reach.time_ns)
+            .filter(|_| model.has(Figure::Time, pool)),
     }
 }

@@ -14,7 +14,10 @@ pub fn peak(run: &RunState, scope: &Scope) -> Result<Peak> {
 }
 
 pub(super) fn of_selection(selection: &Selection) -> Result<Peak> {
-    ensure!(selection.has(Figure::Peak), "this run has no figures for its peak");
+    ensure!(
+        selection.has(Figure::Peak),
+        "this run has no figures for its peak"
+    );
     let model = &selection.run.model;
     let pool = selection.to.pools.get(&selection.pool);
     let stack_of = |reach: &PeakReach| model.tables.sites[reach.site as usize].stack;
@@ -32,7 +35,9 @@ pub(super) fn of_selection(selection: &Selection) -> Result<Peak> {
     let moments = reaches.by_ref().take(MAX_MOMENTS).map(moment).collect();
     let mut coverage = selection.coverage.clone();
     if let more @ 1.. = reaches.count() {
-        coverage.notes.push(format!("{more} more stacks reached the peak later."));
+        coverage
+            .notes
+            .push(format!("{more} more stacks reached the peak later."));
     }
     Ok(Peak {
         coverage: Some(coverage),

@@ -38,7 +38,13 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
             *group_of_key.entry(key).or_insert(groups.len())
         };
         if index == groups.len() {
-            groups.push(Group { key, value: 0, sites: 0, heaviest: (site, value), label: String::new() });
+            groups.push(Group {
+                key,
+                value: 0,
+                sites: 0,
+                heaviest: (site, value),
+                label: String::new(),
+            });
         }
         let group = &mut groups[index];
         group.value = group.value.wrapping_add(value);
@@ -52,17 +58,32 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
     groups.retain(|group| !query.nonzero || group.value != 0);
     let row_count = groups.len() as u64;
     if query.by_name {
-        groups.iter_mut().for_each(|group| group.label = label(model, grouping, group).to_lowercase());
+        groups
+            .iter_mut()
+            .for_each(|group| group.label = label(model, grouping, group).to_lowercase());
     }
     page(&mut groups, query.offset, query.limit, |a, b| {
-        let order = if query.by_name { a.label.cmp(&b.label) } else { b.value.cmp(&a.value) };
-        if query.reversed { order.reverse() } else { order }.then(a.key.cmp(&b.key))
+        let order = if query.by_name {
+            a.label.cmp(&b.label)
+        } else {
+            b.value.cmp(&a.value)
+        };
+        if query.reversed {
+            order.reverse()
+        } else {
+            order
+        }
+        .then(a.key.cmp(&b.key))
     });
 
-    let mut sums: FxHashMap<u32, Values> =
-        groups.iter().map(|group| (group.key, Values::default())).collect();
+    let mut sums: FxHashMap<u32, Values> = groups
+        .iter()
+        .map(|group| (group.key, Values::default()))
+        .collect();
     for (site, key) in members {
-        sums.get_mut(&key).into_iter().for_each(|sum| sum.add(&figures.of(site)));
+        sums.get_mut(&key)
+            .into_iter()
+            .for_each(|sum| sum.add(&figures.of(site)));
     }
     let row = |group: &Group| SiteRow {
         key: key_text(model, grouping, group.key),
@@ -89,7 +110,11 @@ pub(super) fn site_row(model: &Model, id: u32, with_stack: bool) -> SiteRow {
         thread: tables.name(site.thread).to_owned(),
         type_name: tables.name(site.type_name).to_owned(),
         zone: tables.zone_name(site.zone).to_owned(),
-        stack: if with_stack { stack_frames(model, site.stack) } else { Vec::new() },
+        stack: if with_stack {
+            stack_frames(model, site.stack)
+        } else {
+            Vec::new()
+        },
         ..SiteRow::default()
     }
 }
@@ -100,7 +125,10 @@ fn key(Model { tables, code, .. }: &Model, grouping: Grouping, id: u32) -> u32 {
         Grouping::Site => id,
         Grouping::Stack => site.stack,
         Grouping::Function => code.blamed(tables, site.stack).function,
-        Grouping::Crate => code.function(code.blamed(tables, site.stack).function).crate_name,
+        Grouping::Crate => {
+            code.function(code.blamed(tables, site.stack).function)
+                .crate_name
+        }
         Grouping::Tag => site.tag,
         Grouping::Thread => site.thread,
         Grouping::Type => site.type_name,

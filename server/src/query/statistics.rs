@@ -32,15 +32,30 @@ const GPROFNG_BOUNDS: [u64; 15] = [
 ];
 
 /// A histogram that a run cannot supply is absent for them all.
-pub fn statistics(runs: &[&RunState], scope: &Scope, query: &StatisticsQuery) -> Result<Statistics> {
-    let selections = runs.iter().map(|run| Selection::new(run, scope)).collect::<Result<Vec<_>>>()?;
+pub fn statistics(
+    runs: &[&RunState],
+    scope: &Scope,
+    query: &StatisticsQuery,
+) -> Result<Statistics> {
+    let selections = runs
+        .iter()
+        .map(|run| Selection::new(run, scope))
+        .collect::<Result<Vec<_>>>()?;
     let copies = selections.clone();
-    let (answer, stacks) = join(|| histograms_and_peak(selections, query), || by_stack(copies, query));
+    let (answer, stacks) = join(
+        || histograms_and_peak(selections, query),
+        || by_stack(copies, query),
+    );
     let (mut answer, stacks) = (answer?, stacks?);
     if let (Some(sizes), Some(total)) = (&mut answer.allocations, &stacks.total) {
         sizes.bytes = total.allocated_bytes.map(i64::cast_unsigned);
     }
-    Ok(Statistics { total: stacks.total, stack_count: stacks.count, stacks: stacks.top, ..answer })
+    Ok(Statistics {
+        total: stacks.total,
+        stack_count: stacks.count,
+        stacks: stacks.top,
+        ..answer
+    })
 }
 
 fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> Result<Statistics> {
@@ -51,7 +66,10 @@ fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> R
             *sum = sum.take().zip(tally).map(|(sum, tally)| sum.plus(&tally));
         }
         if let Ok(peak) = peak::of_selection(&selection)
-            && answer.peak.as_ref().is_none_or(|highest| peak.bytes > highest.bytes)
+            && answer
+                .peak
+                .as_ref()
+                .is_none_or(|highest| peak.bytes > highest.bytes)
         {
             answer.peak = Some(peak);
         }
@@ -69,7 +87,9 @@ fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> R
 
     let size_bounds: Vec<u64> = match query.gprofng {
         true => GPROFNG_BOUNDS.into(),
-        false => (0..64).flat_map(|shift| [1 << shift, size_bucket((1 << shift) + 1)]).collect(),
+        false => (0..64)
+            .flat_map(|shift| [1 << shift, size_bucket((1 << shift) + 1)])
+            .collect(),
     };
     let time_bounds: Vec<u64> = (0..64).map(|shift| 1 << shift).collect();
     let [allocations, lifetimes, live, ages] = tallies;

@@ -20,21 +20,51 @@ pub(super) fn tallies(selection: &mut Selection) -> Result<[Option<Tally>; 4]> {
 }
 
 fn counted(selection: &Selection) -> Result<[Option<Tally>; 2]> {
-    let (start_ns, end_ns) = (selection.has_start().then_some(selection.from.time_ns), selection.to.time_ns);
-    if start_ns.iter().chain([&end_ns]).any(|&time| missing_detail(selection.run, time).is_some()) {
+    let (start_ns, end_ns) = (
+        selection.has_start().then_some(selection.from.time_ns),
+        selection.to.time_ns,
+    );
+    if start_ns
+        .iter()
+        .chain([&end_ns])
+        .any(|&time| missing_detail(selection.run, time).is_some())
+    {
         return Ok([None, None]);
     }
     let (included, pool) = (selection.included.as_slice(), selection.pool);
-    let mut sites = selection.run.model.tables.sites.iter().zip(included).skip(1);
-    let whole_pool = sites.all(|(site, &is_included)| is_included || site.pool != pool).then_some(pool);
-    let until = |time_ns| selection.run.tallies_until(time_ns, Counted { included, whole_pool });
+    let mut sites = selection
+        .run
+        .model
+        .tables
+        .sites
+        .iter()
+        .zip(included)
+        .skip(1);
+    let whole_pool = sites
+        .all(|(site, &is_included)| is_included || site.pool != pool)
+        .then_some(pool);
+    let until = |time_ns| {
+        selection.run.tallies_until(
+            time_ns,
+            Counted {
+                included,
+                whole_pool,
+            },
+        )
+    };
     let (after, before) = join(|| until(end_ns), || start_ns.map(until));
     let mut tallies = after?;
-    for (tally, before) in tallies.iter_mut().zip(before.transpose()?.into_iter().flatten()) {
+    for (tally, before) in tallies
+        .iter_mut()
+        .zip(before.transpose()?.into_iter().flatten())
+    {
         tally.take_away(&before);
     }
     let [sizes, lifetimes] = tallies;
-    Ok([selection.has(Figure::Sizes).then_some(sizes), selection.has(Figure::Lifetimes).then_some(lifetimes)])
+    Ok([
+        selection.has(Figure::Sizes).then_some(sizes),
+        selection.has(Figure::Lifetimes).then_some(lifetimes),
+    ])
 }
 
 fn retained(selection: &Selection, live: &Ledger) -> Result<([Option<Tally>; 2], Option<String>)> {
@@ -51,6 +81,12 @@ fn retained(selection: &Selection, live: &Ledger) -> Result<([Option<Tally>; 2],
         ages.widen((age_ns, age_ns));
     };
     let (parts, note) = selection.retained_blocks(live, |_| true, Default::default, add)?;
-    let sum = |index: usize| Some(parts.iter().fold(Tally::default(), |sum, part| sum.plus(&part[index])));
+    let sum = |index: usize| {
+        Some(
+            parts
+                .iter()
+                .fold(Tally::default(), |sum, part| sum.plus(&part[index])),
+        )
+    };
     Ok(([sum(0), sum(1)], note))
 }

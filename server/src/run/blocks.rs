@@ -36,13 +36,17 @@ impl RunState {
         add: impl Fn(&mut T, &Block) + Sync,
     ) -> io::Result<(Vec<T>, bool)> {
         let (first_ns, last_ns) = (*born.start(), time_ns.min(*born.end()));
-        let wanted =
-            move |block: &Block| wanted(block) && first_ns <= block.born_ns && block.born_ns <= last_ns;
+        let wanted = move |block: &Block| {
+            wanted(block) && first_ns <= block.born_ns && block.born_ns <= last_ns
+        };
         if let Some(pieces) = self.model.blocks_since(pool, time_ns) {
             let sums = in_shares(&pieces, LEAST_SHARED_PIECES, |pieces| {
                 let mut sum = start();
                 for piece in pieces {
-                    piece.iter().filter(|block| wanted(block)).for_each(|block| add(&mut sum, block));
+                    piece
+                        .iter()
+                        .filter(|block| wanted(block))
+                        .for_each(|block| add(&mut sum, block));
                 }
                 sum
             });
@@ -54,7 +58,10 @@ impl RunState {
                 add(sum, block);
             }
         };
-        let restart = self.index.restart_within(self.index.count_until(time_ns)).unwrap_or(0..0);
+        let restart = self
+            .index
+            .restart_within(self.index.count_until(time_ns))
+            .unwrap_or(0..0);
         let mut latest = start();
         let passed = self.rewind(pool, first_ns..=time_ns, restart.end, |block, freed| {
             add_if_live(&mut latest, block, freed);
@@ -69,16 +76,29 @@ impl RunState {
         let sum_up = |chunks: &[Chunk]| {
             let mut sum = start();
             for chunk in chunks {
-                if let Some(share) = StoredEntry::read(chunk)?.blocks.filter(|share| share.pool == pool) {
+                if let Some(share) = StoredEntry::read(chunk)?
+                    .blocks
+                    .filter(|share| share.pool == pool)
+                {
                     let visit = |block: &Block| add_if_live(&mut sum, block, &passed.freed);
-                    share.for_each(&self.model.tables, visit).map_err(|cause| chunk.damage(cause))?;
+                    share
+                        .for_each(&self.model.tables, visit)
+                        .map_err(|cause| chunk.damage(cause))?;
                 }
             }
             Ok(sum)
         };
-        let sums = in_shares(shares, 1, sum_up).into_iter().chain([Ok(latest)]).collect::<io::Result<_>>()?;
-        let position = StoredEntry::read(checkpoint)?.checkpoint.and_then(|checkpoint| checkpoint.position);
-        Ok((sums, passed.last_share || !position.unwrap_or_default().blocks_due))
+        let sums = in_shares(shares, 1, sum_up)
+            .into_iter()
+            .chain([Ok(latest)])
+            .collect::<io::Result<_>>()?;
+        let position = StoredEntry::read(checkpoint)?
+            .checkpoint
+            .and_then(|checkpoint| checkpoint.position);
+        Ok((
+            sums,
+            passed.last_share || !position.unwrap_or_default().blocks_due,
+        ))
     }
 
     /// Goes back through these times, at most to `first_chunk`, and visits each block that was born with the
@@ -95,31 +115,52 @@ impl RunState {
         chunks.retain(|chunk| chunk.is_none_or(|chunk| chunk.label.time_ns >= first_ns));
         chunks.reverse();
         let mut passed = Passed::default();
-        let decode = |&chunk: &_| self.records_until(chunk, time_ns, Parts { blocks: true, ..Parts::NONE });
+        let decode = |&chunk: &_| {
+            self.records_until(
+                chunk,
+                time_ns,
+                Parts {
+                    blocks: true,
+                    ..Parts::NONE
+                },
+            )
+        };
         let mut undo = |record: &Kind| {
             match record {
                 Kind::Snapshot(snapshot) => {
-                    for change in
-                        snapshot.pools.iter().filter(|change| change.totals.unwrap_or_default().pool == pool)
+                    for change in snapshot
+                        .pools
+                        .iter()
+                        .filter(|change| change.totals.unwrap_or_default().pool == pool)
                     {
                         if let Some(new) = &change.survivors {
                             block_rows(new, |_| snapshot.end_ns)
                                 .for_each(|block| visit(&block, &passed.freed));
                         }
-                        passed.freed.extend(from_deltas(&change.reclaim_address_delta));
+                        passed
+                            .freed
+                            .extend(from_deltas(&change.reclaim_address_delta));
                     }
                 }
                 Kind::LiveBlocks(share) => {
                     passed.last_share |= share.last;
                     let blocks = shared_blocks(share).filter(|_| share.pool == pool);
-                    blocks.into_iter().flatten().for_each(|block| visit(&block, &passed.freed));
+                    blocks
+                        .into_iter()
+                        .flatten()
+                        .for_each(|block| visit(&block, &passed.freed));
                 }
                 Kind::Baseline(_) => return ControlFlow::Break(()),
                 _ => {}
             }
             ControlFlow::Continue(())
         };
-        let flow = in_order(&chunks, decode, |records| records.iter().rev().try_for_each(&mut undo))?;
-        Ok(Passed { baseline: flow.is_break(), ..passed })
+        let flow = in_order(&chunks, decode, |records| {
+            records.iter().rev().try_for_each(&mut undo)
+        })?;
+        Ok(Passed {
+            baseline: flow.is_break(),
+            ..passed
+        })
     }
 }

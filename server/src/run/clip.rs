@@ -17,30 +17,44 @@ impl RunState {
     /// The snapshots after the cut of `from`, up to and including that of `to`.
     pub fn clip(&self, from: &Ledger, to: &Ledger) -> Result<Arc<Run>> {
         let id = crate::ids::new_run_id();
-        let mut writer = RunWriter::create(RunInfo { id, ..self.model.info.clone() }, Target::Temporary);
+        let mut writer = RunWriter::create(
+            RunInfo {
+                id,
+                ..self.model.info.clone()
+            },
+            Target::Temporary,
+        );
         let mut push = |kind: Kind| Ok(writer.push(kind.into())?);
         self.copy_definitions(&mut push)?;
         self.copy_heap(from, &mut push)?;
 
         let numbers = from.next_snapshot..to.next_snapshot;
-        let first = self.index.chunks.partition_point(|chunk| chunk.label.next_snapshot < numbers.start);
+        let first = self
+            .index
+            .chunks
+            .partition_point(|chunk| chunk.label.next_snapshot < numbers.start);
         let mut copied = Ok(());
-        self.read_records(first, Parts::ALL, &|snapshot| numbers.contains(&snapshot.number), |record| {
-            let number = match &record {
-                Kind::Snapshot(snapshot) => snapshot.number,
-                Kind::Baseline(baseline) => baseline.snapshot,
-                Kind::LiveBlocks(share) => share.snapshot,
-                _ => return ControlFlow::Continue(()),
-            };
-            if numbers.contains(&number) {
-                copied = push(record);
-            }
-            if copied.is_ok() && number < numbers.end {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        })?;
+        self.read_records(
+            first,
+            Parts::ALL,
+            &|snapshot| numbers.contains(&snapshot.number),
+            |record| {
+                let number = match &record {
+                    Kind::Snapshot(snapshot) => snapshot.number,
+                    Kind::Baseline(baseline) => baseline.snapshot,
+                    Kind::LiveBlocks(share) => share.snapshot,
+                    _ => return ControlFlow::Continue(()),
+                };
+                if numbers.contains(&number) {
+                    copied = push(record);
+                }
+                if copied.is_ok() && number < numbers.end {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            },
+        )?;
         copied?;
 
         let [from_s, to_s] = [from, to].map(|ledger| ledger.time_ns as f64 / 1e9);
@@ -57,21 +71,34 @@ impl RunState {
     }
 
     fn copy_definitions(&self, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
-        let (definitions, code) = (self.model.definitions_since(&Defined::default()), &self.model.code);
-        let (tables, status) = (definitions.tables.map(Kind::Tables), definitions.status.map(Kind::Status));
+        let (definitions, code) = (
+            self.model.definitions_since(&Defined::default()),
+            &self.model.code,
+        );
+        let (tables, status) = (
+            definitions.tables.map(Kind::Tables),
+            definitions.status.map(Kind::Status),
+        );
         tables
             .into_iter()
             .chain(status)
             .chain(definitions.warnings.into_iter().map(Kind::Warning))
             .try_for_each(&mut *push)?;
         let symbol = |&location: &u32| {
-            let frames = if code.is_named(location) { code.frames_at(location) } else { &[] };
+            let frames = if code.is_named(location) {
+                code.frames_at(location)
+            } else {
+                &[]
+            };
             let frames = frames.iter().map(|frame| SourceFrame {
                 function: code.function(frame.function).name.to_string(),
                 file: code.file(frame).into(),
                 line: frame.line,
             });
-            Symbol { location, frames: frames.collect() }
+            Symbol {
+                location,
+                frames: frames.collect(),
+            }
         };
         let locations: Vec<u32> = (1..self.model.tables.locations.len() as u32).collect();
         locations.chunks(ROWS_PER_RECORD).try_for_each(|locations| {
@@ -84,7 +111,9 @@ impl RunState {
 
     /// A baseline and its live blocks, unless the cut is the start of the run.
     fn copy_heap(&self, at: &Ledger, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
-        let Some(mut baseline) = at.to_baseline(&self.model.tables) else { return Ok(()) };
+        let Some(mut baseline) = at.to_baseline(&self.model.tables) else {
+            return Ok(());
+        };
         baseline.histograms = Some(self.histograms_until(at.time_ns)?);
         let snapshot = baseline.snapshot;
         push(Kind::Baseline(baseline))?;
@@ -113,6 +142,10 @@ impl RunState {
                 }))?;
             }
         }
-        push(Kind::LiveBlocks(LiveBlocks { snapshot, last: all_known, ..LiveBlocks::default() }))
+        push(Kind::LiveBlocks(LiveBlocks {
+            snapshot,
+            last: all_known,
+            ..LiveBlocks::default()
+        }))
     }
 }

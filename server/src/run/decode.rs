@@ -31,8 +31,18 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
-    pub const NONE: Self = Self { sites: false, blocks: false, histograms: false, time: false };
-    pub const ALL: Self = Self { sites: true, blocks: true, histograms: true, time: true };
+    pub const NONE: Self = Self {
+        sites: false,
+        blocks: false,
+        histograms: false,
+        time: false,
+    };
+    pub const ALL: Self = Self {
+        sites: true,
+        blocks: true,
+        histograms: true,
+        time: true,
+    };
 }
 
 /// The records of an encoded `Entry`. A snapshot that `wanted` refuses gets its times and numbers only.
@@ -47,13 +57,19 @@ pub(super) fn records<'a>(
             Some(field) if field.number == RECORD_SNAPSHOT => {
                 Ok(Kind::Snapshot(snapshot(field.content, parts, wanted)?).into())
             }
-            Some(field) if field.number == RECORD_LIVE_BLOCKS && !parts.blocks => Ok(Record::default()),
+            Some(field) if field.number == RECORD_LIVE_BLOCKS && !parts.blocks => {
+                Ok(Record::default())
+            }
             _ => Ok(Record::decode(record)?),
         }
     })
 }
 
-fn snapshot(bytes: &[u8], parts: Parts, wanted: &dyn Fn(&Snapshot) -> bool) -> io::Result<Snapshot> {
+fn snapshot(
+    bytes: &[u8],
+    parts: Parts,
+    wanted: &dyn Fn(&Snapshot) -> bool,
+) -> io::Result<Snapshot> {
     let mut snapshot = Snapshot::default();
     for field in fields(bytes) {
         let field = field?;
@@ -62,7 +78,9 @@ fn snapshot(bytes: &[u8], parts: Parts, wanted: &dyn Fn(&Snapshot) -> bool) -> i
             break;
         }
         match field.number {
-            SNAPSHOT_POOLS if !parts.blocks => snapshot.pools.push(pool_without_blocks(field.content)?),
+            SNAPSHOT_POOLS if !parts.blocks => {
+                snapshot.pools.push(pool_without_blocks(field.content)?)
+            }
             SNAPSHOT_SITES if !parts.sites => {}
             SNAPSHOT_HISTOGRAMS if !parts.histograms => {}
             SNAPSHOT_LANES | SNAPSHOT_COUNTERS if !parts.time => {}
@@ -93,7 +111,9 @@ struct Field<'a> {
 fn fields(mut bytes: &[u8]) -> impl Iterator<Item = io::Result<Field<'_>>> {
     std::iter::from_fn(move || {
         let field = (!bytes.is_empty()).then(|| first_field(bytes))?;
-        bytes = field.as_ref().map_or(&[], |field| &bytes[field.whole.len()..]);
+        bytes = field
+            .as_ref()
+            .map_or(&[], |field| &bytes[field.whole.len()..]);
         Some(field)
     })
 }
@@ -108,7 +128,12 @@ fn first_field(bytes: &[u8]) -> io::Result<Field<'_>> {
         WireType::ThirtyTwoBit => 4,
         WireType::StartGroup | WireType::EndGroup => usize::MAX,
     };
-    let (content, after) =
-        rest.split_at_checked(length).ok_or_else(|| damaged("a field runs past its message"))?;
-    Ok(Field { number, whole: &bytes[..bytes.len() - after.len()], content })
+    let (content, after) = rest
+        .split_at_checked(length)
+        .ok_or_else(|| damaged("a field runs past its message"))?;
+    Ok(Field {
+        number,
+        whole: &bytes[..bytes.len() - after.len()],
+        content,
+    })
 }

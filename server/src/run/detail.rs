@@ -21,7 +21,9 @@ impl RunState {
         if time_ns >= self.model.ledger.time_ns {
             return Ok(Arc::clone(&self.model.ledger));
         }
-        let cached = lock(&self.past_ledgers).extract_if(.., |(time, _)| *time == time_ns).last();
+        let cached = lock(&self.past_ledgers)
+            .extract_if(.., |(time, _)| *time == time_ns)
+            .last();
         let ledger = match cached {
             Some((_, ledger)) => ledger,
             None => Arc::new(self.rebuild_ledger(time_ns)?),
@@ -36,21 +38,31 @@ impl RunState {
 
     fn rebuild_ledger(&self, time_ns: u64) -> io::Result<Ledger> {
         let tables = &self.model.tables;
-        let checkpoint = self.index.checkpoint_within(self.index.count_until(time_ns));
+        let checkpoint = self
+            .index
+            .checkpoint_within(self.index.count_until(time_ns));
         let mut ledger = Ledger::default();
         if let Some(chunk) = checkpoint.map(|at| &self.index.chunks[at]) {
             let mut entry = Entry::default();
-            merge_entry(&mut entry, &super::unpacked::bytes(chunk)?).map_err(|error| chunk.damage(error))?;
+            merge_entry(&mut entry, &super::unpacked::bytes(chunk)?)
+                .map_err(|error| chunk.damage(error))?;
             let checkpoint = entry.checkpoint.unwrap_or_default();
-            ledger = Ledger::from_checkpoint(&checkpoint, tables).map_err(|error| chunk.damage(error))?;
+            ledger = Ledger::from_checkpoint(&checkpoint, tables)
+                .map_err(|error| chunk.damage(error))?;
         }
-        self.replay(checkpoint.unwrap_or(0), time_ns, Parts { sites: true, ..Parts::NONE }, |record| {
-            match record {
+        self.replay(
+            checkpoint.unwrap_or(0),
+            time_ns,
+            Parts {
+                sites: true,
+                ..Parts::NONE
+            },
+            |record| match record {
                 Kind::Snapshot(snapshot) => ledger.apply(&snapshot, tables),
                 Kind::Baseline(baseline) => ledger = Ledger::from_baseline(&baseline),
                 _ => {}
-            }
-        })?;
+            },
+        )?;
         Ok(ledger)
     }
 
@@ -61,7 +73,10 @@ impl RunState {
         parts: Parts,
         mut visit: impl FnMut(&Snapshot),
     ) -> io::Result<()> {
-        let first = self.index.chunks.partition_point(|chunk| chunk.label.time_ns < *times.start());
+        let first = self
+            .index
+            .chunks
+            .partition_point(|chunk| chunk.label.time_ns < *times.start());
         let wanted = |snapshot: &Snapshot| times.contains(&snapshot.end_ns);
         self.read_records(first, parts, &wanted, |record| match record {
             Kind::Snapshot(snapshot) if snapshot.end_ns > *times.end() => ControlFlow::Break(()),
@@ -81,10 +96,19 @@ impl RunState {
         mut visit: impl FnMut(&Point),
     ) -> io::Result<()> {
         let mut visit_all = |points: &[Point]| {
-            points.iter().filter(|point| times.contains(&point.end_ns)).for_each(&mut visit)
+            points
+                .iter()
+                .filter(|point| times.contains(&point.end_ns))
+                .for_each(&mut visit)
         };
-        let first = self.index.chunks.partition_point(|chunk| chunk.label.time_ns < *times.start());
-        for chunk in self.index.chunks[first..].iter().filter(|chunk| chunk.is(Content::History)) {
+        let first = self
+            .index
+            .chunks
+            .partition_point(|chunk| chunk.label.time_ns < *times.start());
+        for chunk in self.index.chunks[first..]
+            .iter()
+            .filter(|chunk| chunk.is(Content::History))
+        {
             chunk
                 .entry()?
                 .history
@@ -121,7 +145,13 @@ impl RunState {
     pub(super) fn record_chunks(&self, first: usize, time_ns: u64) -> Vec<Option<&Chunk>> {
         let (whole, later) = self.index.chunks.split_at(self.index.count_until(time_ns));
         let is_records = |chunk: &&Chunk| chunk.is(Content::Records);
-        whole.iter().skip(first).filter(is_records).map(Some).chain([later.iter().find(is_records)]).collect()
+        whole
+            .iter()
+            .skip(first)
+            .filter(is_records)
+            .map(Some)
+            .chain([later.iter().find(is_records)])
+            .collect()
     }
 
     /// A chunk's records before its first cut after this time.
@@ -150,9 +180,14 @@ impl RunState {
         wanted: &dyn Fn(&Snapshot) -> bool,
         mut visit: impl FnMut(Kind) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let chunks = self.index.chunks[first_chunk..].iter().filter(|chunk| chunk.is(Content::Records));
+        let chunks = self.index.chunks[first_chunk..]
+            .iter()
+            .filter(|chunk| chunk.is(Content::Records));
         for chunk in chunks.map(Some).chain([None]) {
-            if self.read_chunk(chunk, parts, wanted, &mut visit)?.is_break() {
+            if self
+                .read_chunk(chunk, parts, wanted, &mut visit)?
+                .is_break()
+            {
                 break;
             }
         }

@@ -31,7 +31,9 @@ pub(crate) fn holds_detail(file: PathBuf) -> bool {
 
 pub(super) fn remove_replaced(folder: &Path) -> io::Result<()> {
     let all = numbered(folder)?;
-    all[..first_current(&all)].iter().try_for_each(|segment| std::fs::remove_file(&segment.path))
+    all[..first_current(&all)]
+        .iter()
+        .try_for_each(|segment| std::fs::remove_file(&segment.path))
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -44,14 +46,23 @@ struct Numbered {
 impl Numbered {
     fn parse(path: PathBuf) -> Option<Self> {
         let name = path.file_name()?.to_str()?;
-        let number = name.strip_suffix(THINNED).or(name.strip_suffix(SEGMENT))?.parse().ok()?;
-        Some(Self { number, thinned: name.ends_with(THINNED), path })
+        let number = name
+            .strip_suffix(THINNED)
+            .or(name.strip_suffix(SEGMENT))?
+            .parse()
+            .ok()?;
+        Some(Self {
+            number,
+            thinned: name.ends_with(THINNED),
+            path,
+        })
     }
 }
 
 fn numbered(folder: &Path) -> io::Result<Vec<Numbered>> {
-    let mut all: Vec<_> =
-        std::fs::read_dir(folder)?.filter_map(|file| Numbered::parse(file.ok()?.path())).collect();
+    let mut all: Vec<_> = std::fs::read_dir(folder)?
+        .filter_map(|file| Numbered::parse(file.ok()?.path()))
+        .collect();
     all.sort();
     Ok(all)
 }

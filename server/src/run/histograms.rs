@@ -20,23 +20,38 @@ pub(crate) struct Counted<'a> {
 impl RunState {
     /// The sizes of all allocations until a cut, and the lifetimes of all frees.
     pub(crate) fn tallies_until(&self, time_ns: u64, sites: Counted) -> io::Result<[Tally; 2]> {
-        let Counted { included, whole_pool } = sites;
+        let Counted {
+            included,
+            whole_pool,
+        } = sites;
         if let Some(tallies) = self.model.histograms.tallies_until(time_ns, included) {
             return Ok(tallies);
         }
         let (mut tallies, mut first_chunk) = (<[Tally; 2]>::default(), 0);
         if let Some(pool) = whole_pool {
-            if let Some(at) = self.index.checkpoint_within(self.index.count_until(time_ns)) {
-                let pools =
-                    StoredEntry::read(&self.index.chunks[at])?.checkpoint.unwrap_or_default().histograms;
+            if let Some(at) = self
+                .index
+                .checkpoint_within(self.index.count_until(time_ns))
+            {
+                let pools = StoredEntry::read(&self.index.chunks[at])?
+                    .checkpoint
+                    .unwrap_or_default()
+                    .histograms;
                 let stored = pools.iter().find(|stored| stored.pool == pool);
                 (tallies, first_chunk) = (stored.map(Tally::from_stored).unwrap_or_default(), at);
             }
         } else if let Some((at, chunk)) = self.stored_histograms(time_ns) {
-            let (stored, [sizes, lifetimes]) =
-                (StoredEntry::read(chunk)?.histograms.unwrap_or_default(), &mut tallies);
-            stored.extremes(included, |smallest, largest| sizes.widen((smallest, largest)));
-            stored.sizes.unwrap_or_default().counts(included, |up_to, count| sizes.count_sizes(up_to, count));
+            let (stored, [sizes, lifetimes]) = (
+                StoredEntry::read(chunk)?.histograms.unwrap_or_default(),
+                &mut tallies,
+            );
+            stored.extremes(included, |smallest, largest| {
+                sizes.widen((smallest, largest))
+            });
+            stored
+                .sizes
+                .unwrap_or_default()
+                .counts(included, |up_to, count| sizes.count_sizes(up_to, count));
             stored
                 .lifetimes
                 .unwrap_or_default()
@@ -54,20 +69,25 @@ impl RunState {
         let (mut histograms, mut first_chunk) = (Histograms::default(), 0);
         if let Some((at, chunk)) = self.stored_histograms(time_ns) {
             let stored = chunk.entry()?.histograms.unwrap_or_default();
-            histograms =
-                Histograms::from_stored(&stored, &self.model.tables).map_err(|error| chunk.damage(error))?;
+            histograms = Histograms::from_stored(&stored, &self.model.tables)
+                .map_err(|error| chunk.damage(error))?;
             first_chunk = at;
         }
-        self.add_later(first_chunk, time_ns, &mut histograms, |histograms, counts| {
-            histograms.add(counts, 0, 0)
-        })?;
+        self.add_later(
+            first_chunk,
+            time_ns,
+            &mut histograms,
+            |histograms, counts| histograms.add(counts, 0, 0),
+        )?;
         Ok(histograms.to_message())
     }
 
     /// The chunk of the last restart point by this time, and its place in the index.
     fn stored_histograms(&self, time_ns: u64) -> Option<(usize, &Chunk)> {
         let restart = self.index.restart_within(self.index.count_until(time_ns))?;
-        restart.map(|at| (at, &self.index.chunks[at])).find(|(_, chunk)| chunk.is(Content::Histograms))
+        restart
+            .map(|at| (at, &self.index.chunks[at]))
+            .find(|(_, chunk)| chunk.is(Content::Histograms))
     }
 
     fn add_later<T: Default>(
@@ -77,13 +97,27 @@ impl RunState {
         sum: &mut T,
         add: impl Fn(&mut T, &SiteHistograms),
     ) -> io::Result<()> {
-        self.replay(first_chunk, time_ns, Parts { histograms: true, ..Parts::NONE }, |record| match record {
-            Kind::Snapshot(snapshot) => snapshot.histograms.iter().for_each(|counts| add(sum, counts)),
-            Kind::Baseline(baseline) => {
-                *sum = T::default();
-                baseline.histograms.iter().for_each(|counts| add(sum, counts));
-            }
-            _ => {}
-        })
+        self.replay(
+            first_chunk,
+            time_ns,
+            Parts {
+                histograms: true,
+                ..Parts::NONE
+            },
+            |record| match record {
+                Kind::Snapshot(snapshot) => snapshot
+                    .histograms
+                    .iter()
+                    .for_each(|counts| add(sum, counts)),
+                Kind::Baseline(baseline) => {
+                    *sum = T::default();
+                    baseline
+                        .histograms
+                        .iter()
+                        .for_each(|counts| add(sum, counts));
+                }
+                _ => {}
+            },
+        )
     }
 }

@@ -45,7 +45,10 @@ pub struct Run {
 
 impl Run {
     fn new(state: RunState) -> Arc<Self> {
-        Arc::new(Self { state: RwLock::new(state), changed: watch::Sender::new(()) })
+        Arc::new(Self {
+            state: RwLock::new(state),
+            changed: watch::Sender::new(()),
+        })
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, RunState> {
@@ -93,7 +96,11 @@ pub struct RunState {
 
 impl RunState {
     fn new(model: Model) -> Self {
-        Self { id: run_id(&model.info.id), model, ..Self::default() }
+        Self {
+            id: run_id(&model.info.id),
+            model,
+            ..Self::default()
+        }
     }
 
     /// The run ended in good order, and every site's figures are those of its end.
@@ -113,7 +120,10 @@ impl RunState {
     /// Checks and applies a record. With `to_write`, one that belongs in the run's detail joins `unwritten`.
     fn accept(
         &mut self,
-        Received { mut record, encoded }: Received,
+        Received {
+            mut record,
+            encoded,
+        }: Received,
         to_write: bool,
     ) -> Result<(), BadRecord> {
         let is_detail = self.model.accept(&mut record)?;

@@ -18,8 +18,10 @@ pub fn open_file(file: File, progress: Progress) -> io::Result<Arc<Run>> {
 
 /// Opens a run that a server recorded.
 pub fn open_folder(path: &Path) -> io::Result<Arc<Run>> {
-    let segments: io::Result<Vec<_>> =
-        folder::segments(path)?.iter().map(|path| Segment::open(path)).collect();
+    let segments: io::Result<Vec<_>> = folder::segments(path)?
+        .iter()
+        .map(|path| Segment::open(path))
+        .collect();
     open(&segments?, &|_, _| {})
 }
 
@@ -33,10 +35,13 @@ fn open(segments: &[Arc<Segment>], progress: Progress) -> io::Result<Arc<Run>> {
     }
     let mut damage = None;
     let mut state = loop {
-        if !index.chunks.first().is_some_and(|chunk| chunk.is(Content::Definitions)) {
-            return Err(
-                damage.unwrap_or_else(|| damaged("the recording ends before anything in it is whole"))
-            );
+        if !index
+            .chunks
+            .first()
+            .is_some_and(|chunk| chunk.is(Content::Definitions))
+        {
+            return Err(damage
+                .unwrap_or_else(|| damaged("the recording ends before anything in it is whole")));
         }
         match read(&index, progress) {
             Ok(state) => break state,
@@ -48,7 +53,9 @@ fn open(segments: &[Arc<Segment>], progress: Progress) -> io::Result<Arc<Run>> {
         }
     };
     if let Some(damage) = &damage {
-        state.model.warn(&format!("Only the start of the run is shown, because {damage}."));
+        state.model.warn(&format!(
+            "Only the start of the run is shown, because {damage}."
+        ));
     }
     state.cut_short = !whole || damage.is_some();
     state.defined = state.model.defined();
@@ -75,18 +82,25 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
     };
     let (mut chunks, mut failure) = (needed.iter(), None);
     let take = |entry: Option<io::Result<Entry>>| {
-        let Some(&(at, chunk)) = chunks.next() else { return ControlFlow::Break(()) };
+        let Some(&(at, chunk)) = chunks.next() else {
+            return ControlFlow::Break(());
+        };
         match entry {
             None => state.model.history.mark_saved(),
             Some(entry) => {
-                let applied =
-                    entry.and_then(|entry| apply(&mut state, entry).map_err(|error| chunk.damage(error)));
+                let applied = entry.and_then(|entry| {
+                    apply(&mut state, entry).map_err(|error| chunk.damage(error))
+                });
                 failure = applied.err().map(|error| (at, error));
             }
         }
         done += chunk.length;
         progress(done, total);
-        if failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if failure.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     };
     let _ = in_order(&needed, unpack, take).map_err(|error| (0, error))?;
     failure.map_or(Ok(()), Err)?;
@@ -94,9 +108,16 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
         state.time.set_status(status);
     }
     // The replay has made the later pages again.
-    let is_current = |&(at, chunk): &(usize, &Chunk)| at < restart.end || !chunk.is(Content::TimePage);
+    let is_current =
+        |&(at, chunk): &(usize, &Chunk)| at < restart.end || !chunk.is(Content::TimePage);
     state.set_chunks(
-        index.chunks.iter().enumerate().filter(is_current).map(|(_, chunk)| chunk.clone()).collect(),
+        index
+            .chunks
+            .iter()
+            .enumerate()
+            .filter(is_current)
+            .map(|(_, chunk)| chunk.clone())
+            .collect(),
     );
     Ok(state)
 }
@@ -106,7 +127,10 @@ fn unpack(chunk: &Chunk) -> io::Result<Entry> {
         return chunk.entry();
     }
     let records: io::Result<_> = decode::records(&chunk.bytes()?, Parts::ALL, &|_| true).collect();
-    Ok(Entry { records: records.map_err(|error| chunk.damage(error))?, ..Entry::default() })
+    Ok(Entry {
+        records: records.map_err(|error| chunk.damage(error))?,
+        ..Entry::default()
+    })
 }
 
 fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
@@ -118,19 +142,28 @@ fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
         model.define(definitions)?;
     }
     for saved in entry.history {
-        saved.points.into_iter().for_each(|point| model.history.add_saved(saved.pool, point));
+        saved
+            .points
+            .into_iter()
+            .for_each(|point| model.history.add_saved(saved.pool, point));
     }
     if let Some(share) = entry.blocks {
         let blocks = LiveSet::stored_blocks(&share, &model.tables)?;
-        model.blocks.entry(share.pool).or_default().insert(blocks.into_iter());
+        model
+            .blocks
+            .entry(share.pool)
+            .or_default()
+            .insert(blocks.into_iter());
     }
     if let Some(histograms) = entry.histograms {
         model.histograms = Histograms::from_stored(&histograms, &model.tables)?;
     }
     if let Some(checkpoint) = entry.checkpoint {
         state.time = TimeModel::restore(&checkpoint.time)?;
-        model.trends =
-            Trends::from_stored(&prost::Message::decode(checkpoint.trends.as_slice())?, &model.tables)?;
+        model.trends = Trends::from_stored(
+            &prost::Message::decode(checkpoint.trends.as_slice())?,
+            &model.tables,
+        )?;
         model.restore(checkpoint)?;
     }
     Ok(())

@@ -23,7 +23,10 @@ impl RunState {
     pub fn save(&self) -> Saved {
         let definitions = Some(self.model.definitions_since(&Defined::default()));
         Saved {
-            definitions: Entry { definitions, ..Entry::default() },
+            definitions: Entry {
+                definitions,
+                ..Entry::default()
+            },
             chunks: self
                 .index
                 .chunks
@@ -40,7 +43,10 @@ impl RunState {
 impl Saved {
     pub fn write(self, output: impl Write) -> io::Result<()> {
         let mut file = ChunkWriter::new(output, self.start_unix_ns)?;
-        let label = Label { content: Content::Definitions.into(), ..Label::default() };
+        let label = Label {
+            content: Content::Definitions.into(),
+            ..Label::default()
+        };
         file.write(&label, &self.definitions.encode_to_vec())?;
 
         let mut joined = (Label::default(), Vec::new());
@@ -57,11 +63,21 @@ impl Saved {
                 file.write_packed(&chunk.label, &packed)?;
             }
         }
-        write_joined(&mut file, (self.unwritten.0, [joined.1, self.unwritten.1].concat()))?;
+        write_joined(
+            &mut file,
+            (self.unwritten.0, [joined.1, self.unwritten.1].concat()),
+        )?;
         file.finish()
     }
 }
 
-fn write_joined(file: &mut ChunkWriter<impl Write>, (label, records): (Label, Vec<u8>)) -> io::Result<()> {
-    if records.is_empty() { Ok(()) } else { file.write(&label, &records).map(drop) }
+fn write_joined(
+    file: &mut ChunkWriter<impl Write>,
+    (label, records): (Label, Vec<u8>),
+) -> io::Result<()> {
+    if records.is_empty() {
+        Ok(())
+    } else {
+        file.write(&label, &records).map(drop)
+    }
 }

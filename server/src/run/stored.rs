@@ -65,13 +65,22 @@ struct Blocks {
 
 impl Share {
     /// Stops at a block whose site is not defined.
-    pub fn for_each(&self, tables: &Tables, mut visit: impl FnMut(&Block)) -> Result<(), &'static str> {
-        let Some(blocks) = &self.blocks else { return Ok(()) };
+    pub fn for_each(
+        &self,
+        tables: &Tables,
+        mut visit: impl FnMut(&Block),
+    ) -> Result<(), &'static str> {
+        let Some(blocks) = &self.blocks else {
+            return Ok(());
+        };
         let times: Vec<u64> = from_deltas(&self.birth_ns_delta).collect();
         let [mut deltas, mut sizes, mut births] =
             [&blocks.address_delta, &blocks.size, &self.birth].map(|column| Varints(column));
         let rows = Varints(&blocks.site).rows();
-        if [&deltas, &sizes, &births].iter().any(|column| !column.0.is_empty() && column.rows() != rows) {
+        if [&deltas, &sizes, &births]
+            .iter()
+            .any(|column| !column.0.is_empty() && column.rows() != rows)
+        {
             return Err("the columns of blocks differ in length");
         }
         let mut address = 0u64;
@@ -81,7 +90,12 @@ impl Share {
             }
             address = address.wrapping_add(deltas.cell());
             let born_ns = cell(&times, births.cell() as usize);
-            visit(&Block { address, size: sizes.cell(), born_ns, site: site as u32 });
+            visit(&Block {
+                address,
+                size: sizes.cell(),
+                born_ns,
+                site: site as u32,
+            });
         }
         Ok(())
     }
@@ -114,21 +128,32 @@ pub(super) struct Buckets {
 impl Histograms {
     /// Visits the smallest and largest size of each included site.
     pub fn extremes(&self, included: &[bool], visit: impl FnMut(u64, u64)) {
-        rows([&self.site_delta, &self.smallest, &self.largest], included, visit);
+        rows(
+            [&self.site_delta, &self.smallest, &self.largest],
+            included,
+            visit,
+        );
     }
 }
 
 impl Buckets {
     /// Visits the bound and count of each bucket of the included sites.
     pub fn counts(&self, included: &[bool], visit: impl FnMut(u64, u64)) {
-        rows([&self.site_delta, &self.up_to, &self.count], included, visit);
+        rows(
+            [&self.site_delta, &self.up_to, &self.count],
+            included,
+            visit,
+        );
     }
 }
 
 fn rows(columns: [&Bytes; 3], included: &[bool], mut visit: impl FnMut(u64, u64)) {
     let [deltas, mut first, mut second] = columns.map(|column| Varints(column));
     let (mut site, mut passed) = (0usize, 0);
-    let last = included.iter().rposition(|&is_included| is_included).unwrap_or(0);
+    let last = included
+        .iter()
+        .rposition(|&is_included| is_included)
+        .unwrap_or(0);
     for delta in deltas {
         site = site.saturating_add(delta as usize);
         if site > last {

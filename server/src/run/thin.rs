@@ -21,20 +21,27 @@ const KEPT_PAGES: usize = 64 * PAGES_PER_SUMMARY;
 impl RunState {
     /// Whether thinning would drop anything.
     pub fn has_detail(&self) -> bool {
-        self.index.chunks.iter().any(|chunk| chunk.is(Content::Records))
+        self.index
+            .chunks
+            .iter()
+            .any(|chunk| chunk.is(Content::Records))
     }
 }
 
 impl RunWriter {
     /// Drops the oldest segment that has detail. Returns whether there was one.
     pub fn thin(&mut self) -> io::Result<bool> {
-        let Target::Folder { path, .. } = &self.target else { return Ok(false) };
+        let Target::Folder { path, .. } = &self.target else {
+            return Ok(false);
+        };
         let path = path.clone();
         if self.run.read().has_detail() && droppable(&self.run.read().index).is_none() {
             self.roll();
         }
         let state = self.run.read();
-        let Some(count) = droppable(&state.index) else { return Ok(false) };
+        let Some(count) = droppable(&state.index) else {
+            return Ok(false);
+        };
         let (old, kept) = state.index.chunks.split_at(count);
         let (old, kept, until) = (old.to_vec(), kept.to_vec(), kept[0].label);
         let definitions = Definitions {
@@ -64,15 +71,30 @@ fn droppable(index: &Index) -> Option<usize> {
     })
 }
 
-fn write_thinned(name: &Path, definitions: Definitions, old: &[Chunk], until: Label) -> io::Result<()> {
+fn write_thinned(
+    name: &Path,
+    definitions: Definitions,
+    old: &[Chunk],
+    until: Label,
+) -> io::Result<()> {
     let mut temporary = tempfile::NamedTempFile::new_in(name.parent().unwrap_or(Path::new(".")))?;
     let start_unix_ns = definitions.run.as_ref().map_or(0, |run| run.start_unix_ns);
     let mut file = ChunkWriter::new(temporary.as_file_mut(), start_unix_ns)?;
-    let mut write = |label: Label, entry: Entry| file.write(&label, &entry.encode_to_vec()).map(drop);
+    let mut write =
+        |label: Label, entry: Entry| file.write(&label, &entry.encode_to_vec()).map(drop);
     let of = |content| old.iter().filter(move |chunk| chunk.is(content));
 
-    let label = Label { content: Content::Definitions.into(), ..Label::default() };
-    write(label, Entry { definitions: Some(definitions), ..Entry::default() })?;
+    let label = Label {
+        content: Content::Definitions.into(),
+        ..Label::default()
+    };
+    write(
+        label,
+        Entry {
+            definitions: Some(definitions),
+            ..Entry::default()
+        },
+    )?;
 
     // Widths are powers of two, so that what one thinning keeps lines up with the next.
     let width_ns = |count: u64| (until.time_ns / count).next_power_of_two();
@@ -91,11 +113,26 @@ fn write_thinned(name: &Path, definitions: Definitions, old: &[Chunk], until: La
     for chunk in of(Content::History) {
         for saved in chunk.entry()?.history {
             let points = pools.entry(saved.pool).or_default();
-            saved.points.iter().for_each(|point| bucket_points(points, width_ns(KEPT_POINTS), point));
+            saved
+                .points
+                .iter()
+                .for_each(|point| bucket_points(points, width_ns(KEPT_POINTS), point));
         }
     }
-    let history = pools.into_iter().map(|(pool, points)| PoolPoints { pool, points }).collect();
-    write(Label { content: Content::History.into(), ..until }, Entry { history, ..Entry::default() })?;
+    let history = pools
+        .into_iter()
+        .map(|(pool, points)| PoolPoints { pool, points })
+        .collect();
+    write(
+        Label {
+            content: Content::History.into(),
+            ..until
+        },
+        Entry {
+            history,
+            ..Entry::default()
+        },
+    )?;
 
     let pages: BTreeMap<_, _> = of(Content::TimePage)
         .filter(|chunk| chunk.label.page_level > 0)
@@ -103,12 +140,19 @@ fn write_thinned(name: &Path, definitions: Definitions, old: &[Chunk], until: La
         .collect();
     for chunk in pages.into_values().rev().take(KEPT_PAGES) {
         write(
-            Label { time_ns: until.time_ns, next_snapshot: until.next_snapshot, ..chunk.label },
+            Label {
+                time_ns: until.time_ns,
+                next_snapshot: until.next_snapshot,
+                ..chunk.label
+            },
             chunk.entry()?,
         )?;
     }
     file.finish()?;
     // The files that this replaces are deleted next.
     temporary.as_file().sync_all()?;
-    temporary.persist(name).map(drop).map_err(|failure| failure.error)
+    temporary
+        .persist(name)
+        .map(drop)
+        .map_err(|failure| failure.error)
 }

@@ -15,7 +15,13 @@ impl RunState {
     pub fn time(&self) -> TimeData<'_> {
         let zone_allocations = self.model.has(Figure::ZoneAllocations, HEAP_POOL);
         let estimated = self.model.sample_bytes(HEAP_POOL) != 0;
-        TimeData { model: &self.time, archive: self, names: &self.model, zone_allocations, estimated }
+        TimeData {
+            model: &self.time,
+            archive: self,
+            names: &self.model,
+            zone_allocations,
+            estimated,
+        }
     }
 }
 
@@ -23,11 +29,19 @@ impl Archive for RunState {
     fn page(&self, key: u64) -> io::Result<Option<Bytes>> {
         match self.unwritten_pages.iter().find(|page| page.key == key) {
             Some(page) => Ok(Some(Bytes::copy_from_slice(&page.bytes))),
-            None => self.pages.get(&key).map(|chunk| Ok(StoredEntry::read(chunk)?.time_page)).transpose(),
+            None => self
+                .pages
+                .get(&key)
+                .map(|chunk| Ok(StoredEntry::read(chunk)?.time_page))
+                .transpose(),
         }
     }
 
-    fn snapshots(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(&Snapshot)) -> io::Result<bool> {
+    fn snapshots(
+        &self,
+        numbers: RangeInclusive<u64>,
+        visit: &mut dyn FnMut(&Snapshot),
+    ) -> io::Result<bool> {
         let chunks = &self.index.chunks;
         // What is left after thinning begins with a restart point.
         let oldest = || chunks.iter().find(|chunk| chunk.is(Content::Histograms));
@@ -38,13 +52,27 @@ impl Archive for RunState {
         }
         let first = chunks.partition_point(|chunk| chunk.label.next_snapshot <= *numbers.start());
         let wanted = |snapshot: &Snapshot| numbers.contains(&snapshot.number);
-        self.read_records(first, Parts { time: true, ..Parts::NONE }, &wanted, |record| {
-            let Kind::Snapshot(snapshot) = record else { return ControlFlow::Continue(()) };
-            if wanted(&snapshot) {
-                visit(&snapshot);
-            }
-            if snapshot.number < *numbers.end() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        self.read_records(
+            first,
+            Parts {
+                time: true,
+                ..Parts::NONE
+            },
+            &wanted,
+            |record| {
+                let Kind::Snapshot(snapshot) = record else {
+                    return ControlFlow::Continue(());
+                };
+                if wanted(&snapshot) {
+                    visit(&snapshot);
+                }
+                if snapshot.number < *numbers.end() {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            },
+        )?;
         Ok(true)
     }
 }
@@ -63,7 +91,10 @@ impl Names for Model {
     }
 
     fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32 {
-        let frames = self.tables.locations_of(stack).flat_map(|location| self.code.frames_at(location));
+        let frames = self
+            .tables
+            .locations_of(stack)
+            .flat_map(|location| self.code.frames_at(location));
         functions.extend(frames.map(|frame| frame.function));
         self.tables.root_of(stack)
     }
@@ -81,6 +112,9 @@ impl Names for Model {
     }
 
     fn function_name(&self, function: u32) -> &str {
-        self.code.functions.get(function as usize).map_or("", |function| &function.name)
+        self.code
+            .functions
+            .get(function as usize)
+            .map_or("", |function| &function.name)
     }
 }

@@ -24,12 +24,19 @@ struct Unpacked {
 pub(super) fn bytes(chunk: &Chunk) -> io::Result<Bytes> {
     let segment = Arc::downgrade(&chunk.segment);
     let is_it = |known: &Unpacked| known.offset == chunk.offset && known.segment.ptr_eq(&segment);
-    let known = lock(&RECENT).iter().find(|known| is_it(known)).map(|known| known.bytes.clone());
+    let known = lock(&RECENT)
+        .iter()
+        .find(|known| is_it(known))
+        .map(|known| known.bytes.clone());
     let bytes = known.map_or_else(|| chunk.bytes(), Ok)?;
 
     let mut recent = lock(&RECENT);
     recent.retain(|known| !is_it(known) && known.segment.strong_count() > 0);
-    recent.push_back(Unpacked { segment, offset: chunk.offset, bytes: bytes.clone() });
+    recent.push_back(Unpacked {
+        segment,
+        offset: chunk.offset,
+        bytes: bytes.clone(),
+    });
     let mut held: usize = recent.iter().map(|known| known.bytes.len()).sum();
     while held > MAX_BYTES || recent.len() > MAX_CHUNKS {
         held -= recent.pop_front().map_or(0, |oldest| oldest.bytes.len());

@@ -14,30 +14,49 @@ impl Registry {
     /// Blocks on the disk.
     pub fn answer(&self, view: &View) -> Result<Kind> {
         let scope = view.scope.clone().unwrap_or_default();
-        match view.query.as_ref().context("this server does not know that question; reload the page")? {
+        match view
+            .query
+            .as_ref()
+            .context("this server does not know that question; reload the page")?
+        {
             Query::Runs(_) => Ok(Kind::Runs(RunList { runs: self.list() })),
             Query::Statistics(question) => {
                 // Each run is locked once, and all requests lock in the same order.
                 let ids: BTreeSet<&String> = question.with.iter().chain([&view.run]).collect();
-                let runs = ids.iter().map(|id| self.run(id)).collect::<Result<Vec<_>>>()?;
+                let runs = ids
+                    .iter()
+                    .map(|id| self.run(id))
+                    .collect::<Result<Vec<_>>>()?;
                 let locked: Vec<_> = runs.iter().map(|run| run.read()).collect();
                 let mut states: Vec<_> = locked.iter().map(|state| &**state).collect();
                 states.sort_by_key(|state| state.id != view.run);
-                Ok(Kind::Statistics(query::statistics(&states, &scope, question)?))
+                Ok(Kind::Statistics(query::statistics(
+                    &states, &scope, question,
+                )?))
             }
             Query::Source(question) => {
                 let (run, none) = (self.run(&view.run)?, SourceRoots::default());
                 let run = run.read();
-                let sources =
-                    self.sources.get().filter(|sources| sources.for_remote_runs || !run.model.info.remote);
+                let sources = self
+                    .sources
+                    .get()
+                    .filter(|sources| sources.for_remote_runs || !run.model.info.remote);
                 let roots = sources.map_or(&none, |sources| &sources.roots);
                 Ok(Kind::Source(query::source(&run, &scope, question, roots)?))
             }
             Query::Diff(question) => self.with_base(&question.base, &view.run, |base, run| {
-                Ok(Kind::Diff(query::diff((base, &scope), (run, &scope), question)?))
+                Ok(Kind::Diff(query::diff(
+                    (base, &scope),
+                    (run, &scope),
+                    question,
+                )?))
             }),
             Query::DiffFlame(question) => self.with_base(&question.base, &view.run, |base, run| {
-                Ok(Kind::DiffFlame(query::diff_flame((base, &scope), (run, &scope), question)?))
+                Ok(Kind::DiffFlame(query::diff_flame(
+                    (base, &scope),
+                    (run, &scope),
+                    question,
+                )?))
             }),
             question => query::answer(&self.run(&view.run)?.read(), &scope, question),
         }

@@ -61,7 +61,10 @@ impl Entry {
     pub(super) fn from_folder(folder: PathBuf) -> Option<Self> {
         let id = folder.file_name()?.to_str()?.to_owned();
         let listing = RunSummary::decode(&*fs::read(folder.join(LISTING)).ok()?).ok()?;
-        (listing.id == id).then(|| Self { folder: Some(folder), ..Self::new(id, 0, None, listing) })
+        (listing.id == id).then(|| Self {
+            folder: Some(folder),
+            ..Self::new(id, 0, None, listing)
+        })
     }
 
     pub(super) fn from_run(id: String, arrival: u64, run: Arc<Run>) -> Self {
@@ -77,15 +80,23 @@ impl Entry {
             Storage::Folder { path, .. } => {
                 let folder = entry.folder.insert(path.join(&entry.id));
                 // If this fails so does the writer, which tells the user.
-                folder_lock = fs::create_dir_all(&folder).ok().and_then(|()| lock_folder(folder).ok());
+                folder_lock = fs::create_dir_all(&folder)
+                    .ok()
+                    .and_then(|()| lock_folder(folder).ok());
             }
             Storage::File(path) if arrival == 1 => entry.file = Some(path.clone()),
-            Storage::File(path) => entry.file = Some(path.with_extension(format!("{arrival}.heapline"))),
+            Storage::File(path) => {
+                entry.file = Some(path.with_extension(format!("{arrival}.heapline")))
+            }
             Storage::Temporary => {}
         }
         let writer = RunWriter::create(info, entry.target(&registry.storage));
         lock(&entry.loaded).run = Some(Arc::clone(writer.run()));
-        *lock(&entry.recording) = Recording { writer: Some(writer), folder_lock, ..Recording::default() };
+        *lock(&entry.recording) = Recording {
+            writer: Some(writer),
+            folder_lock,
+            ..Recording::default()
+        };
         entry.save_listing();
         entry
     }
@@ -97,7 +108,11 @@ impl Entry {
             listed: SystemTime::now(),
             folder: None,
             file: None,
-            loaded: Mutex::new(Loaded { run, used: Instant::now(), listing }),
+            loaded: Mutex::new(Loaded {
+                run,
+                used: Instant::now(),
+                listing,
+            }),
             loading: Mutex::default(),
             recording: Mutex::default(),
             commands: Mutex::default(),
@@ -107,7 +122,9 @@ impl Entry {
 
     pub fn summary(&self) -> RunSummary {
         let loaded = lock(&self.loaded);
-        let Some(run) = loaded.run.clone() else { return loaded.listing.clone() };
+        let Some(run) = loaded.run.clone() else {
+            return loaded.listing.clone();
+        };
         drop(loaded);
         query::summary(&run.read())
     }
@@ -122,7 +139,10 @@ impl Entry {
     pub fn send(&self, command: Command) -> Result<()> {
         let commands = lock(&self.commands);
         let commands = commands.as_ref().context("the program is not connected")?;
-        commands.try_send(command).ok().context("the program is not taking commands")
+        commands
+            .try_send(command)
+            .ok()
+            .context("the program is not taking commands")
     }
 
     pub(super) fn run(&self, symbolizer: &Symbolizer) -> Result<Arc<Run>> {
@@ -134,9 +154,14 @@ impl Entry {
         }
         drop(loaded);
         let folder = self.folder.as_deref().context("the run was deleted")?;
-        let run = run::open_folder(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let run = run::open_folder(folder)
+            .with_context(|| format!("cannot read {}", folder.display()))?;
         lock(&self.loaded).run = Some(Arc::clone(&run));
-        let paths = if run.read().model.info.remote { Paths::Remote } else { Paths::Local };
+        let paths = if run.read().model.info.remote {
+            Paths::Remote
+        } else {
+            Paths::Local
+        };
         naming::name_the_rest(&run, symbolizer, paths, false);
         Ok(run)
     }
@@ -152,8 +177,10 @@ impl Entry {
             (None, None) => bail!("this run was opened from a file, and cannot be added to"),
             (None, Some(folder)) => {
                 let folder_lock = lock_folder(folder)?;
-                let writer =
-                    RunWriter::resume(self.run(&registry.symbolizer)?, self.target(&registry.storage));
+                let writer = RunWriter::resume(
+                    self.run(&registry.symbolizer)?,
+                    self.target(&registry.storage),
+                );
                 recording.folder_lock = Some(folder_lock);
                 writer
             }
@@ -178,12 +205,21 @@ impl Entry {
     pub(super) fn finish(&self) -> Option<Finished> {
         let mut recording = lock(&self.recording);
         recording.feed += 1;
-        let recording = self.looked_up.wait_while(recording, |recording| recording.lookups > 0);
-        let writer = recording.unwrap_or_else(PoisonError::into_inner).writer.take()?;
+        let recording = self
+            .looked_up
+            .wait_while(recording, |recording| recording.lookups > 0);
+        let writer = recording
+            .unwrap_or_else(PoisonError::into_inner)
+            .writer
+            .take()?;
         let run = Arc::clone(writer.run());
         let written = writer.finish();
         self.save_listing();
-        Some(Finished { run, file: self.file.clone(), written })
+        Some(Finished {
+            run,
+            file: self.file.clone(),
+            written,
+        })
     }
 
     pub(super) fn delete(&self) -> Result<()> {
@@ -195,21 +231,31 @@ impl Entry {
             if let Err(error @ Locked::ByAnother) = lock_folder(folder) {
                 return Err(error.into());
             }
-            fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))?;
+            fs::remove_dir_all(folder)
+                .with_context(|| format!("cannot delete {}", folder.display()))?;
         }
         // Wakes its viewers, who then find it gone.
-        lock(&self.loaded).run.take().into_iter().for_each(|run| run.update(|_| {}));
+        lock(&self.loaded)
+            .run
+            .take()
+            .into_iter()
+            .for_each(|run| run.update(|_| {}));
         Ok(())
     }
 
     pub(super) fn save_listing(&self) {
         let Some(folder) = &self.folder else { return };
-        let listing = RunSummary { live: false, ..self.summary() };
+        let listing = RunSummary {
+            live: false,
+            ..self.summary()
+        };
         if std::mem::replace(&mut lock(&self.loaded).listing, listing.clone()) != listing {
             let new = folder.join(LISTING).with_extension("new");
-            let saved =
-                fs::write(&new, listing.encode_to_vec()).and_then(|()| fs::rename(new, folder.join(LISTING)));
-            saved.unwrap_or_else(|error| tracing::debug!("cannot update {}: {error}", folder.display()));
+            let saved = fs::write(&new, listing.encode_to_vec())
+                .and_then(|()| fs::rename(new, folder.join(LISTING)));
+            saved.unwrap_or_else(|error| {
+                tracing::debug!("cannot update {}: {error}", folder.display())
+            });
         }
     }
 
@@ -217,9 +263,9 @@ impl Entry {
         let mut loaded = lock(&self.loaded);
         let is_idle = self.folder.is_some() && loaded.used.elapsed() >= idle;
         // What the disk refused exists only in memory.
-        let run = loaded
-            .run
-            .take_if(|run| is_idle && Arc::strong_count(run) == 1 && run.read().lost_after_ns().is_none());
+        let run = loaded.run.take_if(|run| {
+            is_idle && Arc::strong_count(run) == 1 && run.read().lost_after_ns().is_none()
+        });
         if let Some(run) = run {
             loaded.listing = query::summary(&run.read());
         }
@@ -227,9 +273,10 @@ impl Entry {
 
     fn target(&self, storage: &Storage) -> Target {
         match (&self.folder, &self.file, storage) {
-            (Some(path), _, Storage::Folder { max_bytes, .. }) => {
-                Target::Folder { path: path.clone(), segment_bytes: (max_bytes / 8).min(MAX_SEGMENT_BYTES) }
-            }
+            (Some(path), _, Storage::Folder { max_bytes, .. }) => Target::Folder {
+                path: path.clone(),
+                segment_bytes: (max_bytes / 8).min(MAX_SEGMENT_BYTES),
+            },
             (_, Some(path), _) => Target::File(path.clone()),
             _ => Target::Temporary,
         }

@@ -52,7 +52,15 @@ impl Feed {
     /// Also returns the commands for the program.
     pub fn new(registry: Arc<Registry>, paths: Option<Paths>) -> (Self, mpsc::Receiver<Command>) {
         let (commands, receiver) = mpsc::channel(MAX_WAITING_COMMANDS);
-        (Self { registry, paths, commands, joined: None }, receiver)
+        (
+            Self {
+                registry,
+                paths,
+                commands,
+                joined: None,
+            },
+            receiver,
+        )
     }
 
     pub fn push(&mut self, record: Record) -> Result<(), Refusal> {
@@ -71,13 +79,24 @@ impl Feed {
         let joined = match (&mut self.joined, &self.registry) {
             (Some(joined), _) => joined,
             (joined @ None, registry) => {
-                let Some(first) = records.next() else { return Ok(()) };
-                joined.insert(Joined::new(registry, first?.record, self.paths, &self.commands)?)
+                let Some(first) = records.next() else {
+                    return Ok(());
+                };
+                joined.insert(Joined::new(
+                    registry,
+                    first?.record,
+                    self.paths,
+                    &self.commands,
+                )?)
             }
         };
         let mut recording = lock(&joined.entry.recording);
         let is_current = recording.feed == joined.number;
-        let writer = recording.writer.as_mut().filter(|_| is_current).ok_or(Refusal::Replaced)?;
+        let writer = recording
+            .writer
+            .as_mut()
+            .filter(|_| is_current)
+            .ok_or(Refusal::Replaced)?;
         for received in records {
             let mut received = received?;
             let is_end = matches!(received.record.kind, Some(Kind::End(_)));
@@ -97,7 +116,12 @@ impl Feed {
 
     /// Starts looking for the names of the locations that have arrived since the last call.
     pub fn name_new_locations(&mut self) {
-        if let Some(Joined { namer: Some(namer), run, .. }) = &mut self.joined {
+        if let Some(Joined {
+            namer: Some(namer),
+            run,
+            ..
+        }) = &mut self.joined
+        {
             namer.name_new_locations(run, &self.commands);
         }
     }
@@ -114,7 +138,10 @@ impl Feed {
 
     /// The program has been asked for names that it has not yet sent.
     pub fn awaits_names(&self) -> bool {
-        self.joined.iter().flat_map(|joined| &joined.namer).any(Namer::awaits_names)
+        self.joined
+            .iter()
+            .flat_map(|joined| &joined.namer)
+            .any(Namer::awaits_names)
     }
 
     /// Notes on the run why its stream was refused.
@@ -134,9 +161,10 @@ impl Joined {
         commands: &mpsc::Sender<Command>,
     ) -> Result<Self, Refusal> {
         let info = match first.kind {
-            Some(Kind::Run(info)) if info.id.len() == 16 => {
-                RunInfo { remote: paths != Some(Paths::Local), ..info }
-            }
+            Some(Kind::Run(info)) if info.id.len() == 16 => RunInfo {
+                remote: paths != Some(Paths::Local),
+                ..info
+            },
             _ => return Err(Refusal::NoRun),
         };
         let is_remote = info.remote;
@@ -146,7 +174,12 @@ impl Joined {
             .or_insert_with(|| Arc::new(Entry::create(registry, info)))
             .clone();
         let mut recording = lock(&entry.recording);
-        let run = Arc::clone(entry.writer(&mut recording, registry).map_err(Refusal::Unavailable)?.run());
+        let run = Arc::clone(
+            entry
+                .writer(&mut recording, registry)
+                .map_err(Refusal::Unavailable)?
+                .run(),
+        );
         // A local run's module paths are opened, so a remote peer must not add to them.
         if is_remote && !run.read().model.info.remote {
             entry.release(&mut recording);
@@ -159,15 +192,34 @@ impl Joined {
         run.update(|state| state.live = true);
         drop(recording);
         registry.changed.send_replace(());
-        tracing::info!("{} connected as run {}", run.read().model.info.app.escape_debug(), entry.id);
+        tracing::info!(
+            "{} connected as run {}",
+            run.read().model.info.app.escape_debug(),
+            entry.id
+        );
         let namer = paths.map(|paths| Namer::new(registry, &entry, paths));
-        Ok(Self { entry, run, number, namer, ended: false })
+        Ok(Self {
+            entry,
+            run,
+            number,
+            namer,
+            ended: false,
+        })
     }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        let Some(Joined { entry, run, number, namer, .. }) = self.joined.take() else { return };
+        let Some(Joined {
+            entry,
+            run,
+            number,
+            namer,
+            ..
+        }) = self.joined.take()
+        else {
+            return;
+        };
         let mut recording = lock(&entry.recording);
         if recording.feed == number {
             if let Some(writer) = &mut recording.writer {

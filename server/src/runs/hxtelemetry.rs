@@ -15,20 +15,28 @@ const MAX_CONNECTIONS: usize = 256;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves on threads of its own until the process ends.
-pub fn serve_hxtelemetry(listener: TcpListener, registry: Arc<Registry>, idle: Duration) -> io::Result<()> {
+pub fn serve_hxtelemetry(
+    listener: TcpListener,
+    registry: Arc<Registry>,
+    idle: Duration,
+) -> io::Result<()> {
     let accept = move || {
         let connections = Arc::new(());
         for connection in listener.incoming() {
             let (registry, counted) = (Arc::clone(&registry), Arc::clone(&connections));
             let started = connection.and_then(|connection| {
                 if Arc::strong_count(&connections) > MAX_CONNECTIONS + 1 {
-                    return Err(io::Error::other(format!("{MAX_CONNECTIONS} are open, which is the limit")));
+                    return Err(io::Error::other(format!(
+                        "{MAX_CONNECTIONS} are open, which is the limit"
+                    )));
                 }
-                thread::Builder::new().name("hxtelemetry".into()).spawn(move || {
-                    let _counted = counted;
-                    receive(&connection, registry, idle)
-                        .unwrap_or_else(|error| tracing::warn!("hxtelemetry: {error:#}"));
-                })
+                thread::Builder::new()
+                    .name("hxtelemetry".into())
+                    .spawn(move || {
+                        let _counted = counted;
+                        receive(&connection, registry, idle)
+                            .unwrap_or_else(|error| tracing::warn!("hxtelemetry: {error:#}"));
+                    })
             });
             if let Err(error) = started {
                 tracing::warn!("hxtelemetry: cannot take a connection: {error}");
@@ -37,7 +45,10 @@ pub fn serve_hxtelemetry(listener: TcpListener, registry: Arc<Registry>, idle: D
             }
         }
     };
-    thread::Builder::new().name("hxtelemetry".into()).spawn(accept).map(drop)
+    thread::Builder::new()
+        .name("hxtelemetry".into())
+        .spawn(accept)
+        .map(drop)
 }
 
 fn receive(connection: &TcpStream, registry: Arc<Registry>, idle: Duration) -> anyhow::Result<()> {
@@ -48,8 +59,9 @@ fn receive(connection: &TcpStream, registry: Arc<Registry>, idle: Duration) -> a
     connection.set_read_timeout(Some(idle))?;
 
     let (mut feed, _commands) = Feed::new(registry, None);
-    let received =
-        import_hxtelemetry(first.chain(Timed { connection, idle }), &peer, |record| Ok(feed.push(record)?));
+    let received = import_hxtelemetry(first.chain(Timed { connection, idle }), &peer, |record| {
+        Ok(feed.push(record)?)
+    });
     received.inspect_err(|error| feed.warn(&format!("{error:#}")))
 }
 
@@ -61,11 +73,13 @@ struct Timed<'a> {
 
 impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.connection.read(buffer).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-                io::Error::other(format!("nothing came for {:?} (--idle-timeout)", self.idle))
-            }
-            _ => error,
-        })
+        self.connection
+            .read(buffer)
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+                    io::Error::other(format!("nothing came for {:?} (--idle-timeout)", self.idle))
+                }
+                _ => error,
+            })
     }
 }

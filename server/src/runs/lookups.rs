@@ -28,12 +28,14 @@ impl Lookups {
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..THREADS {
             let queue = Arc::clone(&queue);
-            thread::Builder::new().name("heapline-names".into()).spawn(move || {
-                for lookup in std::iter::from_fn(|| lock(&queue).recv().ok()) {
-                    // Debug info that trips its reader costs only these names.
-                    drop(catch_unwind(AssertUnwindSafe(|| lookup.run())));
-                }
-            })?;
+            thread::Builder::new()
+                .name("heapline-names".into())
+                .spawn(move || {
+                    for lookup in std::iter::from_fn(|| lock(&queue).recv().ok()) {
+                        // Debug info that trips its reader costs only these names.
+                        drop(catch_unwind(AssertUnwindSafe(|| lookup.run())));
+                    }
+                })?;
         }
         Ok(Self(sender))
     }
@@ -41,17 +43,27 @@ impl Lookups {
 
 pub(super) fn look_up(registry: &Arc<Registry>, entry: &Arc<Entry>, group: Unnamed, paths: Paths) {
     lock(&entry.recording).lookups += 1;
-    let lookup = Lookup { registry: Arc::clone(registry), entry: Arc::clone(entry), group, paths };
+    let lookup = Lookup {
+        registry: Arc::clone(registry),
+        entry: Arc::clone(entry),
+        group,
+        paths,
+    };
     drop(registry.lookups.0.send(lookup));
 }
 
 impl Lookup {
     fn run(&self) {
         let symbols = self.group.resolve(&self.registry.symbolizer, self.paths);
-        if let Some(Err(error)) =
-            lock(&self.entry.recording).writer.as_mut().map(|writer| writer.push(symbols))
+        if let Some(Err(error)) = lock(&self.entry.recording)
+            .writer
+            .as_mut()
+            .map(|writer| writer.push(symbols))
         {
-            tracing::warn!("cannot use the symbols of {}: {error}", self.group.module.path.escape_debug());
+            tracing::warn!(
+                "cannot use the symbols of {}: {error}",
+                self.group.module.path.escape_debug()
+            );
         }
     }
 }

@@ -70,7 +70,8 @@ impl Registry {
         };
         if let Storage::Folder { path, .. } = &registry.storage {
             let folders = std::fs::create_dir_all(path).and_then(|()| std::fs::read_dir(path));
-            let folders = folders.with_context(|| format!("cannot use {} for recordings", path.display()))?;
+            let folders =
+                folders.with_context(|| format!("cannot use {} for recordings", path.display()))?;
             for entry in folders.filter_map(|folder| Entry::from_folder(folder.ok()?.path())) {
                 registry.runs.insert(entry.id.clone(), Arc::new(entry));
             }
@@ -82,8 +83,14 @@ impl Registry {
 
     /// Newest first.
     pub fn list(&self) -> Vec<RunSummary> {
-        let mut runs: Vec<_> = self.entries().iter().map(|entry| (entry.arrival, entry.summary())).collect();
-        runs.sort_by_key(|(arrival, run)| Reverse((!run.file.is_empty(), run.start_unix_ms, *arrival)));
+        let mut runs: Vec<_> = self
+            .entries()
+            .iter()
+            .map(|entry| (entry.arrival, entry.summary()))
+            .collect();
+        runs.sort_by_key(|(arrival, run)| {
+            Reverse((!run.file.is_empty(), run.start_unix_ms, *arrival))
+        });
         runs.into_iter().map(|(_, run)| run).collect()
     }
 
@@ -93,7 +100,10 @@ impl Registry {
     }
 
     pub fn entry(&self, id: &str) -> Result<Arc<Entry>, UnknownRun> {
-        self.runs.get(id).map(|entry| Arc::clone(&entry)).ok_or_else(|| UnknownRun(id.to_owned()))
+        self.runs
+            .get(id)
+            .map(|entry| Arc::clone(&entry))
+            .ok_or_else(|| UnknownRun(id.to_owned()))
     }
 
     /// Reads the run from disk if need be.
@@ -105,7 +115,11 @@ impl Registry {
     pub fn add(&self, run: Arc<Run>) -> RunSummary {
         let arrival = self.next_arrival();
         let own = run.read().id.clone();
-        let id = if own.is_empty() || self.runs.contains_key(&own) { format!("file-{arrival}") } else { own };
+        let id = if own.is_empty() || self.runs.contains_key(&own) {
+            format!("file-{arrival}")
+        } else {
+            own
+        };
         run.update(|state| state.id.clone_from(&id));
         let entry = Arc::new(Entry::from_run(id.clone(), arrival, run));
         self.runs.insert(id, Arc::clone(&entry));
@@ -115,13 +129,20 @@ impl Registry {
 
     /// The most that the runs may take on disk.
     pub fn max_bytes(&self) -> u64 {
-        if let Storage::Folder { max_bytes, .. } = self.storage { max_bytes } else { u64::MAX }
+        if let Storage::Folder { max_bytes, .. } = self.storage {
+            max_bytes
+        } else {
+            u64::MAX
+        }
     }
 
     /// Forgets a run, and deletes what the server recorded of it. An opened file is left alone.
     pub fn delete(&self, id: &str) -> Result<()> {
         let entry = self.entry(id)?;
-        ensure!(!entry.summary().live, "the program is still running; stop it before deleting its run");
+        ensure!(
+            !entry.summary().live,
+            "the program is still running; stop it before deleting its run"
+        );
         entry.delete()?;
         self.runs.remove(id);
         self.changed.send_replace(());

@@ -26,7 +26,15 @@ impl Namer {
     pub fn new(registry: &Arc<Registry>, entry: &Arc<Entry>, paths: Paths) -> Self {
         let (registry, entry) = (Arc::clone(registry), Arc::clone(entry));
         let (opened, missing, asked) = Default::default();
-        Self { registry, entry, paths, next_location: 1, opened, missing, asked }
+        Self {
+            registry,
+            entry,
+            paths,
+            next_location: 1,
+            opened,
+            missing,
+            asked,
+        }
     }
 
     pub fn name_new_locations(&mut self, run: &Run, commands: &tokio::sync::mpsc::Sender<Command>) {
@@ -43,12 +51,15 @@ impl Namer {
                 look_up(&self.registry, &self.entry, group, self.paths);
             } else {
                 locations.extend(group.locations.iter().map(|&(id, _)| id));
-                self.asked.extend(group.locations.iter().map(|&(id, _)| (id, group.module_id)));
+                self.asked
+                    .extend(group.locations.iter().map(|&(id, _)| (id, group.module_id)));
             }
         }
         if !locations.is_empty() {
             // A program that reads no commands keeps its addresses.
-            drop(commands.try_send(Command { kind: Some(Kind::NameLocations(NameRequest { locations })) }));
+            drop(commands.try_send(Command {
+                kind: Some(Kind::NameLocations(NameRequest { locations })),
+            }));
         }
     }
 
@@ -72,13 +83,19 @@ impl Namer {
 
     pub fn unanswered_warnings(&self) -> Vec<String> {
         let modules: BTreeSet<u32> = self.asked.values().copied().collect();
-        modules.iter().filter_map(|module| self.missing.get(module)?.clone()).collect()
+        modules
+            .iter()
+            .filter_map(|module| self.missing.get(module)?.clone())
+            .collect()
     }
 
     /// Opens the module's files at first sight, so that a rebuild cannot take them away.
     fn is_at_hand(&mut self, group: &Unnamed) -> bool {
         if self.opened.insert(group.module_id) {
-            let resolved = self.registry.symbolizer.resolve(&group.module, &[], self.paths);
+            let resolved = self
+                .registry
+                .symbolizer
+                .resolve(&group.module, &[], self.paths);
             if !resolved.at_hand {
                 self.missing.insert(group.module_id, resolved.warning);
             }

@@ -17,14 +17,25 @@ const UNLOAD_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) fn start(registry: &Arc<Registry>) -> std::io::Result<()> {
     repeat(registry, "heapline-flush", FLUSH_CHECKS, flush)?;
-    let Storage::Folder { max_bytes, .. } = registry.storage else { return Ok(()) };
-    let mut cap = Cap { max_bytes, thinned_out: HashSet::new(), warned: false };
+    let Storage::Folder { max_bytes, .. } = registry.storage else {
+        return Ok(());
+    };
+    let mut cap = Cap {
+        max_bytes,
+        thinned_out: HashSet::new(),
+        warned: false,
+    };
     let mut checks = 0;
     repeat(registry, "heapline-disk", DISK_CHECKS, move |registry| {
         checks += 1;
         for entry in registry.entries() {
             let is_its_turn = (checks + entry.arrival).is_multiple_of(CHECKS_FOR_EACH_LISTING);
-            if is_its_turn && entry.recording.try_lock().is_ok_and(|recording| recording.writer.is_some()) {
+            if is_its_turn
+                && entry
+                    .recording
+                    .try_lock()
+                    .is_ok_and(|recording| recording.writer.is_some())
+            {
                 entry.save_listing();
             }
             entry.unload_if_idle(UNLOAD_AFTER);
@@ -53,7 +64,10 @@ fn flush(registry: &Registry) {
     for entry in registry.entries() {
         // A busy writer flushes by itself.
         if let Ok(mut recording) = entry.recording.try_lock() {
-            recording.writer.iter_mut().for_each(RunWriter::flush_if_due);
+            recording
+                .writer
+                .iter_mut()
+                .for_each(RunWriter::flush_if_due);
         }
     }
 }
@@ -75,13 +89,22 @@ struct Usage {
 impl Cap {
     /// The oldest detail goes first. When there is none left, the oldest ended runs go whole.
     fn enforce(&mut self, registry: &Registry) {
-        let mut runs: Vec<Usage> = registry.entries().into_iter().filter_map(Usage::of).collect();
-        self.thinned_out
-            .retain(|(id, bytes)| runs.iter().any(|run| run.entry.id == *id && run.bytes == *bytes));
+        let mut runs: Vec<Usage> = registry
+            .entries()
+            .into_iter()
+            .filter_map(Usage::of)
+            .collect();
+        self.thinned_out.retain(|(id, bytes)| {
+            runs.iter()
+                .any(|run| run.entry.id == *id && run.bytes == *bytes)
+        });
         while runs.iter().map(|run| run.bytes).sum::<u64>() > self.max_bytes {
             runs.sort_by_key(|run| run.oldest);
             let key = |run: &Usage| (run.entry.id.clone(), run.bytes);
-            if let Some(index) = runs.iter().position(|run| !self.thinned_out.contains(&key(run))) {
+            if let Some(index) = runs
+                .iter()
+                .position(|run| !self.thinned_out.contains(&key(run)))
+            {
                 let entry = runs.remove(index).entry;
                 let has_more = thin(registry, &entry).unwrap_or_else(|error| {
                     tracing::warn!("cannot thin run {}: {error:#}", entry.id);
@@ -109,7 +132,10 @@ impl Cap {
 fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
     // An upload cannot be thinned, and whoever sent it still has the file.
     if entry.folder.is_none() {
-        tracing::warn!("dropped the uploaded run {} to stay within --max-disk", entry.id);
+        tracing::warn!(
+            "dropped the uploaded run {} to stay within --max-disk",
+            entry.id
+        );
         return registry.delete(&entry.id).map(|()| false);
     }
     if !entry.run(&registry.symbolizer)?.read().has_detail() {
@@ -117,7 +143,9 @@ fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
     }
     let mut recording = lock(&entry.recording);
     let writer = entry.writer(&mut recording, registry)?;
-    let has_more = writer.thin().map(|thinned| thinned && writer.run().read().has_detail());
+    let has_more = writer
+        .thin()
+        .map(|thinned| thinned && writer.run().read().has_detail());
     entry.release(&mut recording);
     entry.unload_if_idle(Duration::ZERO);
     Ok(has_more?)
@@ -127,26 +155,44 @@ fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
 fn delete_oldest(registry: &Registry, runs: &[Usage]) -> Option<String> {
     let mut ids: Vec<_> = runs
         .iter()
-        .map(|run| (run.entry.summary().start_unix_ms, run.entry.arrival, &run.entry.id))
+        .map(|run| {
+            (
+                run.entry.summary().start_unix_ms,
+                run.entry.arrival,
+                &run.entry.id,
+            )
+        })
         .collect();
     ids.sort();
     ids.pop();
-    ids.into_iter().map(|(_, _, id)| id.clone()).find(|id| registry.delete(id).is_ok())
+    ids.into_iter()
+        .map(|(_, _, id)| id.clone())
+        .find(|id| registry.delete(id).is_ok())
 }
 
 impl Usage {
     fn of(entry: Arc<Entry>) -> Option<Self> {
         let Some(folder) = &entry.folder else {
-            return Some(Self { bytes: entry.stored_bytes()?, oldest: entry.listed, entry });
+            return Some(Self {
+                bytes: entry.stored_bytes()?,
+                oldest: entry.listed,
+                entry,
+            });
         };
         let (mut bytes, mut oldest) = (0, SystemTime::now());
         for file in std::fs::read_dir(folder).ok()?.flatten() {
-            let Ok(metadata) = file.metadata() else { continue };
+            let Ok(metadata) = file.metadata() else {
+                continue;
+            };
             bytes += metadata.len();
             if holds_detail(file.path()) {
                 oldest = oldest.min(metadata.modified().unwrap_or(oldest));
             }
         }
-        Some(Self { entry, bytes, oldest })
+        Some(Self {
+            entry,
+            bytes,
+            oldest,
+        })
     }
 }

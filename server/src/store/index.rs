@@ -1,7 +1,8 @@
 //! Finds a run's chunks.
 
 use super::{
-    Chunk, FORMAT_VERSION, LABEL_OPCODE, MAGIC, PROFILE, RECORD_HEAD, Segment, damaged, label_checksum,
+    Chunk, FORMAT_VERSION, LABEL_OPCODE, MAGIC, PROFILE, RECORD_HEAD, Segment, damaged,
+    label_checksum,
 };
 use heapline_proto::v1::{Content, Label};
 use mcap::records::{Record, op};
@@ -22,12 +23,20 @@ pub(crate) struct Scan {
 /// Lists a file's chunks by hopping from label to label, as far as they are whole.
 pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
     let end = segment.len()?;
-    let mut scan = Scan { chunks: Vec::new(), whole: false };
+    let mut scan = Scan {
+        chunks: Vec::new(),
+        whole: false,
+    };
     let (mut at, mut chunk, mut labels) = (MAGIC.len() as u64, None, 0);
     while at + RECORD_HEAD <= end {
         let head = segment.read_at(at, RECORD_HEAD)?;
         let length = u64::from_le_bytes(head[1..].try_into().map_err(damaged)?);
-        let Some(next) = (at + RECORD_HEAD).checked_add(length).filter(|&next| next <= end) else { break };
+        let Some(next) = (at + RECORD_HEAD)
+            .checked_add(length)
+            .filter(|&next| next <= end)
+        else {
+            break;
+        };
         let body = || segment.read_at(at + RECORD_HEAD, length.min(MAX_SMALL_RECORD));
         match head[0] {
             opcode if at == MAGIC.len() as u64 => check_header(opcode, &body()?)?,
@@ -35,18 +44,26 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
             0 => break,
             op::CHUNK => chunk = Some((at, next - at)),
             LABEL_OPCODE => {
-                let (Some(label), Some((offset, length))) = (read_label(&body()?, labels), chunk.take())
+                let (Some(label), Some((offset, length))) =
+                    (read_label(&body()?, labels), chunk.take())
                 else {
                     break;
                 };
                 labels += 1;
                 if label.content() != Content::Unspecified {
-                    scan.chunks.push(Chunk { segment: Arc::clone(segment), label, offset, length });
+                    scan.chunks.push(Chunk {
+                        segment: Arc::clone(segment),
+                        label,
+                        offset,
+                        length,
+                    });
                 }
             }
             op::FOOTER => {
                 scan.whole = chunk.is_none()
-                    && segment.read_at(next, MAGIC.len() as u64).is_ok_and(|tail| tail == MAGIC);
+                    && segment
+                        .read_at(next, MAGIC.len() as u64)
+                        .is_ok_and(|tail| tail == MAGIC);
                 break;
             }
             _ => {}
@@ -58,15 +75,23 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
 
 fn read_label(body: &[u8], labels_before: u32) -> Option<Label> {
     let (label, checksum) = body.split_last_chunk()?;
-    Label::decode(label).ok().filter(|_| *checksum == label_checksum(label, labels_before))
+    Label::decode(label)
+        .ok()
+        .filter(|_| *checksum == label_checksum(label, labels_before))
 }
 
 fn check_header(opcode: u8, body: &[u8]) -> io::Result<()> {
     let Ok(Record::Header(header)) = mcap::parse_record(opcode, body) else {
         return Err(damaged("the recording's header is damaged"));
     };
-    match header.profile.strip_prefix(PROFILE).and_then(|version| version.parse::<u32>().ok()) {
-        None => Err(damaged("this is an MCAP file, but not a Heapline recording")),
+    match header
+        .profile
+        .strip_prefix(PROFILE)
+        .and_then(|version| version.parse::<u32>().ok())
+    {
+        None => Err(damaged(
+            "this is an MCAP file, but not a Heapline recording",
+        )),
         Some(version) if version > FORMAT_VERSION => Err(damaged(format!(
             "the recording has format version {version}, and this Heapline reads up to version \
              {FORMAT_VERSION}; upgrade Heapline to open it"
@@ -84,12 +109,15 @@ pub(crate) struct Index {
 impl Index {
     /// How many chunks were written by this time.
     pub fn count_until(&self, time_ns: u64) -> usize {
-        self.chunks.partition_point(|chunk| chunk.label.time_ns <= time_ns)
+        self.chunks
+            .partition_point(|chunk| chunk.label.time_ns <= time_ns)
     }
 
     /// The last checkpoint among the first `count` chunks.
     pub fn checkpoint_within(&self, count: usize) -> Option<usize> {
-        self.chunks[..count].iter().rposition(|chunk| chunk.is(Content::Checkpoint))
+        self.chunks[..count]
+            .iter()
+            .rposition(|chunk| chunk.is(Content::Checkpoint))
     }
 
     /// The chunks of the last restart point among the first `count`: blocks, histograms, checkpoint.
@@ -97,15 +125,28 @@ impl Index {
         let chunks = &self.chunks[..count];
         let together = |a: &Chunk, b: &Chunk| Arc::ptr_eq(&a.segment, &b.segment);
         let histograms = chunks.windows(2).rposition(|pair| {
-            pair[0].is(Content::Histograms) && pair[1].is(Content::Checkpoint) && together(&pair[0], &pair[1])
+            pair[0].is(Content::Histograms)
+                && pair[1].is(Content::Checkpoint)
+                && together(&pair[0], &pair[1])
         })?;
-        let is_share = |chunk: &&Chunk| chunk.is(Content::Blocks) && together(chunk, &chunks[histograms]);
-        Some(histograms - chunks[..histograms].iter().rev().take_while(is_share).count()..histograms + 2)
+        let is_share =
+            |chunk: &&Chunk| chunk.is(Content::Blocks) && together(chunk, &chunks[histograms]);
+        Some(
+            histograms
+                - chunks[..histograms]
+                    .iter()
+                    .rev()
+                    .take_while(is_share)
+                    .count()..histograms + 2,
+        )
     }
 
     /// Forgets restart points that a crash left unfinished, so that a copy cannot join one to the next.
     pub fn drop_unfinished_restarts(chunks: &mut Vec<Chunk>) {
-        while chunks.last().is_some_and(|chunk| chunk.is(Content::Blocks) || chunk.is(Content::Histograms)) {
+        while chunks
+            .last()
+            .is_some_and(|chunk| chunk.is(Content::Blocks) || chunk.is(Content::Histograms))
+        {
             chunks.pop();
         }
     }

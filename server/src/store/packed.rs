@@ -32,10 +32,16 @@ impl Packed {
     /// The content is these parts, joined.
     pub(super) fn new(parts: &[&[u8]]) -> io::Result<Self> {
         let (mut compressor, mut content) = lock(&IDLE).pop().unwrap_or_default();
-        parts.iter().for_each(|part| content.extend_from_slice(part));
+        parts
+            .iter()
+            .for_each(|part| content.extend_from_slice(part));
         compressor.set_compression_level(ZSTD_LEVEL)?;
         let compressed = compressor.compress(&content)?.into();
-        let packed = Self { compressed, size: content.len() as u64, checksum: crc32fast::hash(&content) };
+        let packed = Self {
+            compressed,
+            size: content.len() as u64,
+            checksum: crc32fast::hash(&content),
+        };
         content.clear();
         content.shrink_to(MAX_IDLE_BUFFER_BYTES);
         let mut idle = lock(&IDLE);
@@ -53,9 +59,15 @@ impl Packed {
             zstd::bulk::decompress(&self.compressed, self.size as usize)?
         } else {
             let mut content = Vec::new();
-            zstd::Decoder::with_buffer(&*self.compressed)?.take(self.size).read_to_end(&mut content)?;
+            zstd::Decoder::with_buffer(&*self.compressed)?
+                .take(self.size)
+                .read_to_end(&mut content)?;
             content
         };
-        if crc32fast::hash(&content) == self.checksum { Ok(content) } else { Err(damaged("wrong checksum")) }
+        if crc32fast::hash(&content) == self.checksum {
+            Ok(content)
+        } else {
+            Err(damaged("wrong checksum"))
+        }
     }
 }

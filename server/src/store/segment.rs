@@ -25,12 +25,20 @@ impl Segment {
     }
 
     pub fn create(path: &Path) -> io::Result<Arc<Self>> {
-        let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(path)?;
         Ok(Self::new(path.into(), file))
     }
 
     pub fn new(path: PathBuf, file: File) -> Arc<Self> {
-        Arc::new(Self { path, file: Mutex::new(file) })
+        Arc::new(Self {
+            path,
+            file: Mutex::new(file),
+        })
     }
 
     pub fn len(&self) -> io::Result<u64> {
@@ -81,7 +89,9 @@ impl Chunk {
 
     pub fn entry(&self) -> io::Result<Entry> {
         let mut entry = Entry::default();
-        merge_entry(&mut entry, &self.bytes()?).map(|()| entry).map_err(|error| self.damage(error))
+        merge_entry(&mut entry, &self.bytes()?)
+            .map(|()| entry)
+            .map_err(|error| self.damage(error))
     }
 
     /// The encoded [`Entry`].
@@ -94,13 +104,14 @@ impl Chunk {
         let record = Bytes::from(self.segment.read_at(self.offset, self.length)?);
         let body = record.get(RECORD_HEAD as usize..).unwrap_or_default();
         match mcap::parse_record(op::CHUNK, body).map_err(|error| self.damage(error))? {
-            Record::Chunk { header, data: Cow::Borrowed(data) } if header.compression == "zstd" => {
-                Ok(Packed {
-                    compressed: record.slice_ref(data),
-                    size: header.uncompressed_size,
-                    checksum: header.uncompressed_crc,
-                })
-            }
+            Record::Chunk {
+                header,
+                data: Cow::Borrowed(data),
+            } if header.compression == "zstd" => Ok(Packed {
+                compressed: record.slice_ref(data),
+                size: header.uncompressed_size,
+                checksum: header.uncompressed_crc,
+            }),
             _ => Err(self.damage("it is not a zstd chunk")),
         }
     }
@@ -114,6 +125,9 @@ impl Chunk {
     }
 
     pub fn damage(&self, cause: impl std::fmt::Display) -> io::Error {
-        damaged(format!("the recording is damaged at byte {}: {cause}", self.offset))
+        damaged(format!(
+            "the recording is damaged at byte {}: {cause}",
+            self.offset
+        ))
     }
 }

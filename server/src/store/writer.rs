@@ -39,8 +39,15 @@ impl<W: Write> ChunkWriter<W> {
             text(body, concat!("heapline ", env!("CARGO_PKG_VERSION")));
         });
         let (chunk_indexes, messages_by_channel, times) = Default::default();
-        let mut writer =
-            Self { output, length: 0, start_unix_ns, labels: 0, chunk_indexes, messages_by_channel, times };
+        let mut writer = Self {
+            output,
+            length: 0,
+            start_unix_ns,
+            labels: 0,
+            chunk_indexes,
+            messages_by_channel,
+            times,
+        };
         writer.add_chunk(&mut bytes, &Packed::new(&[&schema_and_channels()])?, None);
         writer.append(&bytes).map(|_| writer)
     }
@@ -61,7 +68,11 @@ impl<W: Write> ChunkWriter<W> {
     /// Likewise for a chunk that another recording of this run holds under the same label.
     pub fn write_packed(&mut self, label: &Label, packed: &Packed) -> io::Result<Range<u64>> {
         let mut bytes = Vec::with_capacity(packed.compressed.len() + 256);
-        self.add_chunk(&mut bytes, packed, Some((label.content as u16, self.time_of(label))));
+        self.add_chunk(
+            &mut bytes,
+            packed,
+            Some((label.content as u16, self.time_of(label))),
+        );
         let label = label.encode_to_vec();
         record(&mut bytes, LABEL_OPCODE, |body| {
             body.put_slice(&label);
@@ -99,17 +110,24 @@ impl<W: Write> ChunkWriter<W> {
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<Range<u64>> {
-        self.output.write_all(bytes).and_then(|()| self.output.flush())?;
+        self.output
+            .write_all(bytes)
+            .and_then(|()| self.output.flush())?;
         self.length += bytes.len() as u64;
         Ok(self.length - bytes.len() as u64..self.length)
     }
 
     /// `bytes` are appended next. `message` is the channel and time of the chunk's one message.
     fn add_chunk(&mut self, bytes: &mut Vec<u8>, packed: &Packed, message: Option<(u16, u64)>) {
-        let (start, time) = (self.length + bytes.len() as u64, message.map_or(0, |(_, time)| time));
+        let (start, time) = (
+            self.length + bytes.len() as u64,
+            message.map_or(0, |(_, time)| time),
+        );
         let compressed_size = packed.compressed.len() as u64;
         record(bytes, op::CHUNK, |body| {
-            [time, time, packed.size].into_iter().for_each(|number| body.put_u64_le(number));
+            [time, time, packed.size]
+                .into_iter()
+                .for_each(|number| body.put_u64_le(number));
             body.put_u32_le(packed.checksum);
             text(body, COMPRESSION);
             body.put_u64_le(compressed_size);
@@ -122,7 +140,9 @@ impl<W: Write> ChunkWriter<W> {
             text(body, [time, 0].map(u64::to_le_bytes).as_flattened());
         });
         record(&mut self.chunk_indexes, op::CHUNK_INDEX, |body| {
-            [time, time, start, end - start].into_iter().for_each(|number| body.put_u64_le(number));
+            [time, time, start, end - start]
+                .into_iter()
+                .for_each(|number| body.put_u64_le(number));
             by_channel(body, &BTreeMap::from([(channel, end)]));
             body.put_u64_le(self.length + bytes.len() as u64 - end);
             text(body, COMPRESSION);
@@ -130,7 +150,9 @@ impl<W: Write> ChunkWriter<W> {
             body.put_u64_le(packed.size);
         });
         *self.messages_by_channel.entry(channel).or_default() += 1;
-        self.times = Some(self.times.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+        self.times = Some(self.times.map_or((time, time), |(first, last)| {
+            (first.min(time), last.max(time))
+        }));
     }
 
     fn statistics(&self, body: &mut Vec<u8>) {
@@ -138,7 +160,9 @@ impl<W: Write> ChunkWriter<W> {
         body.put_u64_le(self.labels.into());
         body.put_u16_le(1);
         // Channels, attachments, metadata and chunks.
-        [contents().count() as u32, 0, 0, self.labels + 1].into_iter().for_each(|n| body.put_u32_le(n));
+        [contents().count() as u32, 0, 0, self.labels + 1]
+            .into_iter()
+            .for_each(|n| body.put_u32_le(n));
         body.put_u64_le(first);
         body.put_u64_le(last);
         by_channel(body, &self.messages_by_channel);
@@ -162,7 +186,13 @@ fn schema_and_channels() -> Vec<u8> {
         record(&mut bytes, op::CHANNEL, |body| {
             body.put_u16_le(content as u16);
             body.put_u16_le(SCHEMA_ID);
-            text(body, content.as_str_name().trim_start_matches("CONTENT_").to_lowercase());
+            text(
+                body,
+                content
+                    .as_str_name()
+                    .trim_start_matches("CONTENT_")
+                    .to_lowercase(),
+            );
             text(body, "protobuf");
             // No metadata.
             text(body, "");
@@ -187,7 +217,8 @@ fn text(body: &mut Vec<u8>, content: impl AsRef<[u8]>) {
 }
 
 fn by_channel(body: &mut Vec<u8>, numbers: &BTreeMap<u16, u64>) {
-    let entry =
-        |(channel, number): (&u16, &u64)| [&channel.to_le_bytes()[..], &number.to_le_bytes()].concat();
+    let entry = |(channel, number): (&u16, &u64)| {
+        [&channel.to_le_bytes()[..], &number.to_le_bytes()].concat()
+    };
     text(body, numbers.iter().flat_map(entry).collect::<Vec<u8>>());
 }

@@ -2,18 +2,26 @@
 
 use super::elf::Elf;
 
-pub(super) const SUPPLY: &str = "pass --symbols a folder with its unstripped binary or its debug file";
+pub(super) const SUPPLY: &str =
+    "pass --symbols a folder with its unstripped binary or its debug file";
 pub(super) const CARGO: &str = r#"set debug = "limited" and strip = "none" in its Cargo profile"#;
 
 const SYSTEM_LIBRARIES: [&str; 2] = ["/lib", "/usr/lib"];
-const SYSTEM_PROGRAMS: [&str; 6] =
-    ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/usr/games/"];
+const SYSTEM_PROGRAMS: [&str; 6] = [
+    "/bin/",
+    "/sbin/",
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/libexec/",
+    "/usr/games/",
+];
 
 /// For a file without debug info. Nobody expects any for the system's libraries, or for ours.
 pub(super) fn without_debug_info(path: &str, file: &Elf) -> Option<String> {
     let is_under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
     let remedy = if is_under(&SYSTEM_PROGRAMS) {
-        "install your distribution's debug package for it (-dbgsym or -debuginfo) and run it again".into()
+        "install your distribution's debug package for it (-dbgsym or -debuginfo) and run it again"
+            .into()
     } else if is_under(&SYSTEM_LIBRARIES) || path.ends_with("/libheapline.so") {
         return None;
     } else if file.is_rust() {

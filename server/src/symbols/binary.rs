@@ -26,7 +26,10 @@ impl Binary {
     /// Takes the result of a new search, unless the file that is already open is as good.
     pub fn adopt(&mut self, found: Found) {
         if !self.at_hand() || found.file.as_ref().is_some_and(|file| file.has_debug_info) {
-            *self = Self { found, ..Self::default() };
+            *self = Self {
+                found,
+                ..Self::default()
+            };
         }
     }
 
@@ -35,7 +38,10 @@ impl Binary {
     }
 
     pub fn has_debug_info(&self) -> bool {
-        self.found.file.as_ref().is_some_and(|file| file.has_debug_info)
+        self.found
+            .file
+            .as_ref()
+            .is_some_and(|file| file.has_debug_info)
     }
 
     /// Innermost first.
@@ -52,9 +58,14 @@ impl Binary {
     }
 
     fn look_up(&mut self, address: u64, search: &Search) -> Vec<SourceFrame> {
-        let Some(file) = &self.found.file else { return Vec::new() };
+        let Some(file) = &self.found.file else {
+            return Vec::new();
+        };
         let Some(table) = self.table.get_or_insert_with(|| file.symbol_table()) else {
-            self.found = Found { replaced: true, ..Found::default() };
+            self.found = Found {
+                replaced: true,
+                ..Found::default()
+            };
             return Vec::new();
         };
         let symbol = table.name(address);
@@ -70,8 +81,11 @@ impl Binary {
                 frames.push(SourceFrame::default());
             }
             if let Some(outermost) = frames.last_mut().filter(|frame| frame.function.is_empty()) {
-                outermost.function =
-                    demangle(if is_mangled(symbol) { symbol } else { without_suffix(symbol) });
+                outermost.function = demangle(if is_mangled(symbol) {
+                    symbol
+                } else {
+                    without_suffix(symbol)
+                });
             }
         }
         frames.retain(|frame| !frame.function.is_empty());
@@ -79,20 +93,31 @@ impl Binary {
     }
 
     pub fn bytes(&self) -> usize {
-        self.table.iter().flatten().map(SymbolTable::bytes).sum::<usize>()
-            + self.debug_info.iter().flatten().map(DebugInfo::bytes).sum::<usize>()
+        self.table
+            .iter()
+            .flatten()
+            .map(SymbolTable::bytes)
+            .sum::<usize>()
+            + self
+                .debug_info
+                .iter()
+                .flatten()
+                .map(DebugInfo::bytes)
+                .sum::<usize>()
             + self.answers.len() * USUAL_ANSWER_BYTES
     }
 
     pub fn warning(&self, path: &str) -> Option<String> {
         let Some(file) = &self.found.file else {
             return match path {
-                _ if self.found.replaced => {
-                    Some(format!("{path} has changed since it was loaded. For the build that ran, {SUPPLY}."))
-                }
+                _ if self.found.replaced => Some(format!(
+                    "{path} has changed since it was loaded. For the build that ran, {SUPPLY}."
+                )),
                 // The kernel maps this one from no file.
                 "[vdso]" | "linux-vdso.so.1" => None,
-                _ => Some(format!("No symbols were found for {path}. To name its functions, {SUPPLY}.")),
+                _ => Some(format!(
+                    "No symbols were found for {path}. To name its functions, {SUPPLY}."
+                )),
             };
         };
         match (&self.debug_info, &self.found.wrong_debug_file) {

@@ -13,10 +13,16 @@ pub fn demangle(name: &str) -> String {
         addr2line::demangle(name, DW_LANG_Rust)
             .or_else(|| addr2line::demangle(without_suffix(name), DW_LANG_C_plus_plus))
     };
-    is_mangled(name).then(demangled).flatten().unwrap_or_else(|| name.to_owned())
+    is_mangled(name)
+        .then(demangled)
+        .flatten()
+        .unwrap_or_else(|| name.to_owned())
 }
 
 /// Drops a symbol's version, and the marks of a compiler's copies such as `.cold` and `.isra.0`.
 pub(super) fn without_suffix(name: &str) -> &str {
-    name.split(['.', '@']).next().filter(|stem| !stem.is_empty()).unwrap_or(name)
+    name.split(['.', '@'])
+        .next()
+        .filter(|stem| !stem.is_empty())
+        .unwrap_or(name)
 }

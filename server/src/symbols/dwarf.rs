@@ -45,20 +45,35 @@ pub(super) struct DebugInfo {
 impl DebugInfo {
     pub fn load(file: &Elf, shared: Option<&Elf>) -> Option<Self> {
         let names = NEEDED.map(SectionId::name);
-        let sections =
-            [file.sections(names)?, shared.and_then(|file| file.sections(names)).unwrap_or_default()];
-        let endian = if file.little_endian { RunTimeEndian::Little } else { RunTimeEndian::Big };
+        let sections = [
+            file.sections(names)?,
+            shared
+                .and_then(|file| file.sections(names))
+                .unwrap_or_default(),
+        ];
+        let endian = if file.little_endian {
+            RunTimeEndian::Little
+        } else {
+            RunTimeEndian::Big
+        };
         let loaded = Loaded::try_new(sections, |sections| {
             let section = |file: usize, id| {
                 let index = NEEDED.iter().position(|needed| *needed == id);
-                gimli::Result::Ok(Slice::new(index.map_or(&[], |index| &sections[file][index]), endian))
+                gimli::Result::Ok(Slice::new(
+                    index.map_or(&[], |index| &sections[file][index]),
+                    endian,
+                ))
             };
             let mut dwarf = gimli::Dwarf::load(|id| section(0, id))?;
             dwarf.load_sup(|id| section(1, id))?;
             dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
             Context::from_dwarf(dwarf)
         });
-        Some(Self { loaded: loaded.ok()?, scopes: Scopes::default(), saw_short_names: false })
+        Some(Self {
+            loaded: loaded.ok()?,
+            scopes: Scopes::default(),
+            saw_short_names: false,
+        })
     }
 
     /// Innermost first. A function is left unnamed if `symbol`, from the symbol table, names it better.
@@ -75,8 +90,11 @@ impl DebugInfo {
                 if outermost && was_discarded(unit, &frame) {
                     return None;
                 }
-                let name =
-                    frame.function.as_ref().map(|name| name.name.to_string_lossy()).unwrap_or_default();
+                let name = frame
+                    .function
+                    .as_ref()
+                    .map(|name| name.name.to_string_lossy())
+                    .unwrap_or_default();
                 let language = frame.function.as_ref().and_then(|name| name.language);
                 let function = if is_mangled(&name) {
                     demangle(&name)
@@ -86,12 +104,16 @@ impl DebugInfo {
                     // glibc calls itself through aliases with this prefix.
                     name.trim_start_matches("__GI_").to_owned()
                 } else {
-                    let scope = frame.dw_die_offset.and_then(|entry| self.scopes.path(unit, entry));
-                    self.saw_short_names |=
-                        language == Some(gimli::DW_LANG_Rust) && scope.as_ref().is_some_and(String::is_empty);
+                    let scope = frame
+                        .dw_die_offset
+                        .and_then(|entry| self.scopes.path(unit, entry));
+                    self.saw_short_names |= language == Some(gimli::DW_LANG_Rust)
+                        && scope.as_ref().is_some_and(String::is_empty);
                     scope.unwrap_or_default() + &name
                 };
-                let (file, line) = frame.location.map_or((None, None), |place| (place.file, place.line));
+                let (file, line) = frame
+                    .location
+                    .map_or((None, None), |place| (place.file, place.line));
                 frames.push(SourceFrame {
                     function,
                     file: file.unwrap_or("").into(),
@@ -108,17 +130,26 @@ impl DebugInfo {
     }
 
     pub fn bytes(&self) -> usize {
-        self.loaded.borrow_owner().iter().flatten().map(|section| section.len()).sum()
+        self.loaded
+            .borrow_owner()
+            .iter()
+            .flatten()
+            .map(|section| section.len())
+            .sum()
     }
 }
 
 /// Linkers leave a function that they dropped at address 0, from where a long one overlaps real code.
 fn was_discarded(unit: gimli::UnitRef<Slice>, frame: &Frame<Slice>) -> bool {
-    let start =
-        frame.dw_die_offset.and_then(|offset| unit.entry(offset).ok()?.attr_value(gimli::DW_AT_low_pc));
+    let start = frame
+        .dw_die_offset
+        .and_then(|offset| unit.entry(offset).ok()?.attr_value(gimli::DW_AT_low_pc));
     start.is_some_and(|start: AttributeValue<Slice>| unit.attr_address(start) == Ok(Some(0)))
 }
 
 fn is_c(language: gimli::DwLang) -> bool {
-    matches!(language, gimli::DW_LANG_C | gimli::DW_LANG_C89 | gimli::DW_LANG_C99 | gimli::DW_LANG_C11)
+    matches!(
+        language,
+        gimli::DW_LANG_C | gimli::DW_LANG_C89 | gimli::DW_LANG_C99 | gimli::DW_LANG_C11
+    )
 }

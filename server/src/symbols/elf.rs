@@ -19,8 +19,14 @@ pub(super) struct Stamp {
 
 impl From<&Metadata> for Stamp {
     fn from(metadata: &Metadata) -> Self {
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Self { size: metadata.len(), modified_unix_ns: modified.unwrap_or_default().as_nanos() as u64 }
+        let modified = metadata
+            .modified()
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Self {
+            size: metadata.len(),
+            modified_unix_ns: modified.unwrap_or_default().as_nanos() as u64,
+        }
     }
 }
 
@@ -43,18 +49,38 @@ impl Elf {
     /// Opens `path` if it is a regular ELF file.
     pub fn open(path: &Path) -> Option<Self> {
         // Merely opening a pipe or a device can block or have effects.
-        fs::metadata(path).ok().filter(|metadata| metadata.is_file() && metadata.len() > 0)?;
+        fs::metadata(path)
+            .ok()
+            .filter(|metadata| metadata.is_file() && metadata.len() > 0)?;
         let file = File::open(path).ok()?;
         let stamp = Stamp::from(&file.metadata().ok()?);
         let cache = ReadCache::new(&file);
         let parsed = parse(&cache)?;
-        let has = |name| parsed.section_by_name(name).and_then(|section| section.file_range()).is_some();
+        let has = |name| {
+            parsed
+                .section_by_name(name)
+                .and_then(|section| section.file_range())
+                .is_some()
+        };
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Some(Self {
             stamp,
-            build_id: parsed.build_id().ok().flatten().unwrap_or_default().to_vec(),
-            debug_link: parsed.gnu_debuglink().ok().flatten().map(|(name, crc)| (text(name), crc)),
-            shared_link: parsed.gnu_debugaltlink().ok().flatten().map(|(path, id)| (text(path), id.to_vec())),
+            build_id: parsed
+                .build_id()
+                .ok()
+                .flatten()
+                .unwrap_or_default()
+                .to_vec(),
+            debug_link: parsed
+                .gnu_debuglink()
+                .ok()
+                .flatten()
+                .map(|(name, crc)| (text(name), crc)),
+            shared_link: parsed
+                .gnu_debugaltlink()
+                .ok()
+                .flatten()
+                .map(|(path, id)| (text(path), id.to_vec())),
             little_endian: parsed.is_little_endian(),
             has_debug_info: has(".debug_info"),
             has_symbol_table: has(".symtab"),
@@ -64,8 +90,10 @@ impl Elf {
 
     /// Compilers sign a file in a section that stripping leaves.
     pub fn is_rust(&self) -> bool {
-        self.sections([".comment"])
-            .is_some_and(|[text]| text.split(|&byte| byte == 0).any(|line| line.starts_with(b"rustc ")))
+        self.sections([".comment"]).is_some_and(|[text]| {
+            text.split(|&byte| byte == 0)
+                .any(|line| line.starts_with(b"rustc "))
+        })
     }
 
     pub fn crc(&self) -> Option<u32> {
@@ -78,7 +106,10 @@ impl Elf {
     /// The named sections, decompressed; empty where the file has none.
     pub fn sections<const N: usize>(&self, names: [&str; N]) -> Option<[Section; N]> {
         self.read(|parsed| {
-            let sections: Option<Vec<_>> = names.iter().map(|name| self.section(parsed, name)).collect();
+            let sections: Option<Vec<_>> = names
+                .iter()
+                .map(|name| self.section(parsed, name))
+                .collect();
             sections?.try_into().ok()
         })
     }
@@ -90,11 +121,22 @@ impl Elf {
                 object::File::Elf64(elf) => functions(elf, self.has_symbol_table),
                 _ => return None,
             };
-            let names = self.section(parsed, if self.has_symbol_table { ".strtab" } else { ".dynstr" })?;
+            let names = self.section(
+                parsed,
+                if self.has_symbol_table {
+                    ".strtab"
+                } else {
+                    ".dynstr"
+                },
+            )?;
             // Of several names for one function, the public one has the fewest underscores in front.
             functions.sort_unstable_by_key(|function| {
                 let name = names.get(function.name..).unwrap_or_default();
-                (function.start, name.iter().take_while(|&&byte| byte == b'_').count(), function.name)
+                (
+                    function.start,
+                    name.iter().take_while(|&&byte| byte == b'_').count(),
+                    function.name,
+                )
             });
             functions.dedup_by_key(|function| function.start);
             Some(SymbolTable { functions, names })
@@ -108,29 +150,45 @@ impl Elf {
     }
 
     fn section(&self, parsed: &Parsed, name: &str) -> Option<Section> {
-        let Some(section) = parsed.section_by_name(name) else { return Some(Section::default()) };
+        let Some(section) = parsed.section_by_name(name) else {
+            return Some(Section::default());
+        };
         let range = section.compressed_file_range().ok()?;
-        let mut data = Section::zeroed(Some(range.compressed_size).filter(|&size| size <= self.stamp.size)?)?;
+        let mut data =
+            Section::zeroed(Some(range.compressed_size).filter(|&size| size <= self.stamp.size)?)?;
         (&self.file).seek(SeekFrom::Start(range.offset)).ok()?;
         (&self.file).read_exact(&mut data).ok()?;
         if range.format == object::CompressionFormat::None {
             return Some(data);
         }
         let whole = object::CompressedFileRange { offset: 0, ..range };
-        Some(Section::Heap(whole.data(&*data).ok()?.decompress().ok()?.into_owned()))
+        Some(Section::Heap(
+            whole.data(&*data).ok()?.decompress().ok()?.into_owned(),
+        ))
     }
 }
 
 fn parse<'a>(cache: &'a ReadCache<&'a File>) -> Option<Parsed<'a>> {
-    let is_elf =
-        matches!(object::FileKind::parse(cache), Ok(object::FileKind::Elf32 | object::FileKind::Elf64));
+    let is_elf = matches!(
+        object::FileKind::parse(cache),
+        Ok(object::FileKind::Elf32 | object::FileKind::Elf64)
+    );
     is_elf.then(|| object::File::parse(cache).ok()).flatten()
 }
 
-fn functions<'a, H: FileHeader, R: ReadRef<'a>>(elf: &ElfFile<'a, H, R>, all: bool) -> Vec<Function> {
-    let symbols = if all { elf.symbols() } else { elf.dynamic_symbols() };
+fn functions<'a, H: FileHeader, R: ReadRef<'a>>(
+    elf: &ElfFile<'a, H, R>,
+    all: bool,
+) -> Vec<Function> {
+    let symbols = if all {
+        elf.symbols()
+    } else {
+        elf.dynamic_symbols()
+    };
     symbols
-        .filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined() && symbol.size() > 0)
+        .filter(|symbol| {
+            symbol.kind() == SymbolKind::Text && !symbol.is_undefined() && symbol.size() > 0
+        })
         .map(|symbol| Function {
             start: symbol.address(),
             size: symbol.size(),
@@ -155,9 +213,16 @@ pub(super) struct SymbolTable {
 impl SymbolTable {
     /// The function that contains `address`. The nearest one before it would often be wrong.
     pub fn name(&self, address: u64) -> Option<&str> {
-        let after = self.functions.partition_point(|function| function.start <= address);
-        let function = self.functions[..after].last().filter(|found| address - found.start < found.size)?;
-        std::ffi::CStr::from_bytes_until_nul(self.names.get(function.name..)?).ok()?.to_str().ok()
+        let after = self
+            .functions
+            .partition_point(|function| function.start <= address);
+        let function = self.functions[..after]
+            .last()
+            .filter(|found| address - found.start < found.size)?;
+        std::ffi::CStr::from_bytes_until_nul(self.names.get(function.name..)?)
+            .ok()?
+            .to_str()
+            .ok()
     }
 
     pub fn bytes(&self) -> usize {

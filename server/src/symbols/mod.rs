@@ -66,7 +66,10 @@ struct Entry {
 impl Symbolizer {
     /// `folders` are searched, with their subfolders, for files with a module's build id.
     pub fn new(folders: Vec<PathBuf>) -> Self {
-        Self { search: Search::new(folders), cache: Mutex::default() }
+        Self {
+            search: Search::new(folders),
+            cache: Mutex::default(),
+        }
     }
 
     /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk.
@@ -75,29 +78,53 @@ impl Symbolizer {
     pub fn resolve(&self, module: &Module, locations: &[(u32, u64)], paths: Paths) -> Resolved {
         let entry = self.entry(module, paths);
         let (binary, searched) = &mut *lock(&entry.binary);
-        if !binary.has_debug_info() && searched.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER) {
+        if !binary.has_debug_info()
+            && searched.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)
+        {
             binary.adopt(self.search.find(module, paths));
             *searched = Some(Instant::now());
         }
-        let name = |&(location, address)| Symbol { location, frames: binary.frames(address, &self.search) };
+        let name = |&(location, address)| Symbol {
+            location,
+            frames: binary.frames(address, &self.search),
+        };
         let mut symbols: Vec<Symbol> = locations.iter().map(name).collect();
         let at_hand = binary.at_hand();
         if !at_hand {
             symbols.clear();
         }
         entry.bytes.store(binary.bytes(), Relaxed);
-        Resolved { symbols, at_hand, warning: binary.warning(&module.path) }
+        Resolved {
+            symbols,
+            at_hand,
+            warning: binary.warning(&module.path),
+        }
     }
 
     fn entry(&self, module: &Module, paths: Paths) -> Arc<Entry> {
-        let module = Module { load_bias: 0, ..module.clone() };
+        let module = Module {
+            load_bias: 0,
+            ..module.clone()
+        };
         let mut cache = lock(&self.cache);
-        let entry = match cache.iter().position(|entry| entry.module == module && entry.paths == paths) {
+        let entry = match cache
+            .iter()
+            .position(|entry| entry.module == module && entry.paths == paths)
+        {
             Some(index) => cache.remove(index),
-            None => Arc::new(Entry { module, paths, bytes: AtomicUsize::new(0), binary: Mutex::default() }),
+            None => Arc::new(Entry {
+                module,
+                paths,
+                bytes: AtomicUsize::new(0),
+                binary: Mutex::default(),
+            }),
         };
         while cache.len() >= MAX_CACHED_MODULES
-            || cache.iter().map(|entry| entry.bytes.load(Relaxed)).sum::<usize>() > MAX_CACHED_BYTES
+            || cache
+                .iter()
+                .map(|entry| entry.bytes.load(Relaxed))
+                .sum::<usize>()
+                > MAX_CACHED_BYTES
         {
             cache.remove(0);
         }

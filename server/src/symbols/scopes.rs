@@ -20,8 +20,13 @@ impl Scopes {
     /// What goes before the name of the function inlined at `entry`, such as `game::World::`.
     pub fn path(&mut self, unit: UnitRef<Slice>, entry: UnitOffset) -> Option<String> {
         let declared = declaration(unit, entry)?.0;
-        let scopes = self.0.entry(unit.header.offset()).or_insert_with(|| read(unit).unwrap_or_default());
-        let last = scopes.partition_point(|scope| scope.entries.start < declared).checked_sub(1);
+        let scopes = self
+            .0
+            .entry(unit.header.offset())
+            .or_insert_with(|| read(unit).unwrap_or_default());
+        let last = scopes
+            .partition_point(|scope| scope.entries.start < declared)
+            .checked_sub(1);
         let mut names: Vec<&str> = std::iter::successors(last, |&index| scopes[index].parent)
             .filter(|&index| scopes[index].entries.contains(&declared))
             .flat_map(|index| ["::", &scopes[index].name])
@@ -36,7 +41,9 @@ fn declaration(unit: UnitRef<Slice>, mut offset: UnitOffset) -> Option<UnitOffse
     // An inlined copy leads to a definition, and that to a declaration. Damaged links could go on for ever.
     for _ in 0..8 {
         let entry = unit.entry(offset).ok()?;
-        match entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))
+        match entry
+            .attr_value(gimli::DW_AT_abstract_origin)
+            .or(entry.attr_value(gimli::DW_AT_specification))
         {
             Some(AttributeValue::UnitRef(next)) => offset = next,
             Some(_) => return None,
@@ -55,7 +62,9 @@ fn read(unit: UnitRef<Slice>) -> gimli::Result<Vec<Scope>> {
         while let Some((_, index)) = open.pop_if(|(opened, _)| *opened >= depth) {
             scopes[index].entries.end = offset.0;
         }
-        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+        let Some(abbreviation) = entries.read_abbreviation()? else {
+            continue;
+        };
         entries.skip_attributes(abbreviation.attributes())?;
         let unnamed = match abbreviation.tag() {
             _ if !abbreviation.has_children() => continue,
@@ -65,8 +74,10 @@ fn read(unit: UnitRef<Slice>) -> gimli::Result<Vec<Scope>> {
             }
             _ => continue,
         };
-        let name =
-            unit.entry(offset)?.attr_value(gimli::DW_AT_name).and_then(|name| unit.attr_string(name).ok());
+        let name = unit
+            .entry(offset)?
+            .attr_value(gimli::DW_AT_name)
+            .and_then(|name| unit.attr_string(name).ok());
         let name = name.map_or(unnamed.into(), |name| name.to_string_lossy().into_owned());
         scopes.push(Scope {
             entries: offset.0..usize::MAX,

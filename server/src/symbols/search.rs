@@ -32,7 +32,11 @@ impl Found {
     fn offer(&mut self, file: Elf) -> bool {
         let worth = |file: &Elf| (file.has_debug_info, file.has_symbol_table);
         let done = file.has_debug_info;
-        if self.file.as_ref().is_none_or(|best| worth(&file) > worth(best)) {
+        if self
+            .file
+            .as_ref()
+            .is_none_or(|best| worth(&file) > worth(best))
+        {
             self.file = Some(file);
         }
         done
@@ -53,32 +57,46 @@ struct Index {
 
 impl Search {
     pub fn new(folders: Vec<PathBuf>) -> Self {
-        Self { folders, index: Mutex::default() }
+        Self {
+            folders,
+            index: Mutex::default(),
+        }
     }
 
     pub fn find(&self, module: &Module, paths: Paths) -> Found {
         let name = module.path.rsplit('/').next().unwrap_or_default();
         let is_c_library = C_LIBRARY.iter().any(|start| name.starts_with(start));
         let found = self.best_file(module, paths);
-        let has_names = found.file.as_ref().is_some_and(|file| file.has_symbol_table);
-        let was_supplied = || !module.build_id.is_empty() && !self.indexed(&module.build_id).is_empty();
-        Found { names_only: is_c_library && has_names && !was_supplied(), ..found }
+        let has_names = found
+            .file
+            .as_ref()
+            .is_some_and(|file| file.has_symbol_table);
+        let was_supplied =
+            || !module.build_id.is_empty() && !self.indexed(&module.build_id).is_empty();
+        Found {
+            names_only: is_c_library && has_names && !was_supplied(),
+            ..found
+        }
     }
 
     fn best_file(&self, module: &Module, paths: Paths) -> Found {
         let mut found = Found::default();
         let path = Path::new(&module.path);
-        let own = (paths == Paths::Local && path.is_absolute()).then(|| Elf::open(path)).flatten();
+        let own = (paths == Paths::Local && path.is_absolute())
+            .then(|| Elf::open(path))
+            .flatten();
         if let Some(own) = own {
             let link = own.debug_link.clone();
             found.replaced = !is_module(&own, module);
             if !found.replaced
-                && (found.offer(own) || link.is_some_and(|link| self.follow(module, &link, &mut found)))
+                && (found.offer(own)
+                    || link.is_some_and(|link| self.follow(module, &link, &mut found)))
             {
                 return found;
             }
         }
-        self.by_build_id(&module.build_id).any(|file| found.offer(file));
+        self.by_build_id(&module.build_id)
+            .any(|file| found.offer(file));
         found
     }
 
@@ -91,16 +109,27 @@ impl Search {
 
     /// Looks where debuggers look for the file in a debug link, and in our folders.
     fn follow(&self, module: &Module, (name, crc): &(String, u32), found: &mut Found) -> bool {
-        let (Some(beside), Some(name)) = (Path::new(&module.path).parent(), Path::new(name).file_name())
-        else {
+        let (Some(beside), Some(name)) = (
+            Path::new(&module.path).parent(),
+            Path::new(name).file_name(),
+        ) else {
             return false;
         };
-        let system = Path::new(SYSTEM_DEBUG_FOLDER).join(beside.strip_prefix("/").unwrap_or(beside));
-        for folder in [beside.to_owned(), beside.join(".debug"), system].iter().chain(&self.folders) {
+        let system =
+            Path::new(SYSTEM_DEBUG_FOLDER).join(beside.strip_prefix("/").unwrap_or(beside));
+        for folder in [beside.to_owned(), beside.join(".debug"), system]
+            .iter()
+            .chain(&self.folders)
+        {
             let path = folder.join(name);
-            let Some(file) = Elf::open(&path).filter(|file| file.has_debug_info) else { continue };
-            let belongs =
-                if module.build_id.is_empty() { file.crc() == Some(*crc) } else { is_module(&file, module) };
+            let Some(file) = Elf::open(&path).filter(|file| file.has_debug_info) else {
+                continue;
+            };
+            let belongs = if module.build_id.is_empty() {
+                file.crc() == Some(*crc)
+            } else {
+                is_module(&file, module)
+            };
             if belongs {
                 return found.offer(file);
             }
@@ -116,15 +145,26 @@ impl Search {
             let rest = crate::ids::hex(rest);
             paths.push(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
         }
-        paths.into_iter().filter_map(|path| Elf::open(&path)).filter(move |file| file.build_id == id)
+        paths
+            .into_iter()
+            .filter_map(|path| Elf::open(&path))
+            .filter(move |file| file.build_id == id)
     }
 
     fn indexed(&self, id: &[u8]) -> Vec<PathBuf> {
         let mut index = lock(&self.index);
-        if index.scanned.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER) {
+        if index
+            .scanned
+            .is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)
+        {
             index.scan(self.folders.clone());
         }
-        index.files.iter().filter(|(_, (_, known))| known == id).map(|(path, _)| path.clone()).collect()
+        index
+            .files
+            .iter()
+            .filter(|(_, (_, known))| known == id)
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 }
 
@@ -139,8 +179,18 @@ impl Index {
                     folders.push(path);
                 } else if let Ok(metadata) = fs::metadata(&path) {
                     let stamp = Stamp::from(&metadata);
-                    let read = || (stamp, Elf::open(&path).map(|file| file.build_id).unwrap_or_default());
-                    let file = known.remove(&path).filter(|(old, _)| *old == stamp).unwrap_or_else(read);
+                    let read = || {
+                        (
+                            stamp,
+                            Elf::open(&path)
+                                .map(|file| file.build_id)
+                                .unwrap_or_default(),
+                        )
+                    };
+                    let file = known
+                        .remove(&path)
+                        .filter(|(old, _)| *old == stamp)
+                        .unwrap_or_else(read);
                     self.files.insert(path, file);
                 }
             }
@@ -150,6 +200,9 @@ impl Index {
 }
 
 fn is_module(file: &Elf, module: &Module) -> bool {
-    let stamp = Stamp { size: module.file_size, modified_unix_ns: module.file_modified_unix_ns };
+    let stamp = Stamp {
+        size: module.file_size,
+        modified_unix_ns: module.file_modified_unix_ns,
+    };
     file.build_id == module.build_id && (!module.build_id.is_empty() || file.stamp == stamp)
 }

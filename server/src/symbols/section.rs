@@ -16,7 +16,12 @@ impl Section {
     pub fn zeroed(length: u64) -> Option<Self> {
         match usize::try_from(length).ok()? {
             length @ ..LARGE_BYTES => Some(Self::Heap(vec![0; length])),
-            length => MmapOptions::new().len(length).populate().map_anon().ok().map(Self::Pages),
+            length => MmapOptions::new()
+                .len(length)
+                .populate()
+                .map_anon()
+                .ok()
+                .map(Self::Pages),
         }
     }
 }

@@ -49,26 +49,48 @@ impl Project {
     }
 
     fn run(&self, script: &str) -> String {
-        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
     /// Every address in the function whose linker name contains `name`.
     fn locations(&self, file: &str, name: &str) -> Vec<(u32, u64)> {
         let line = self.run(&format!("nm -S {file} | grep -m1 ' [tT] .*{name}'"));
-        let mut numbers = line.split(' ').map(|field| u64::from_str_radix(field, 16).unwrap());
+        let mut numbers = line
+            .split(' ')
+            .map(|field| u64::from_str_radix(field, 16).unwrap());
         let (start, size) = (numbers.next().unwrap(), numbers.next().unwrap());
         (1..).zip(start..start + size).collect()
     }
 
-    fn assert_lines_match_binutils(&self, file: &str, locations: &[(u32, u64)], resolved: &Resolved) {
-        let addresses: Vec<String> = locations.iter().map(|(_, address)| format!("{address:x}")).collect();
-        let expected =
-            self.run(&format!("addr2line -ie {file} {} | sed 's/ (disc.*//'", addresses.join(" ")));
+    fn assert_lines_match_binutils(
+        &self,
+        file: &str,
+        locations: &[(u32, u64)],
+        resolved: &Resolved,
+    ) {
+        let addresses: Vec<String> = locations
+            .iter()
+            .map(|(_, address)| format!("{address:x}"))
+            .collect();
+        let expected = self.run(&format!(
+            "addr2line -ie {file} {} | sed 's/ (disc.*//'",
+            addresses.join(" ")
+        ));
         let frames = resolved.symbols.iter().flat_map(|symbol| &symbol.frames);
         assert_eq!(
-            frames.map(|frame| format!("{}:{}\n", frame.file, frame.line)).collect::<String>(),
+            frames
+                .map(|frame| format!("{}:{}\n", frame.file, frame.line))
+                .collect::<String>(),
             expected
         );
     }
@@ -91,46 +113,73 @@ fn resolve(module: &Module, locations: &[(u32, u64)]) -> Resolved {
 
 /// The longest chain of inlined functions, innermost first.
 fn deepest(resolved: &Resolved) -> Vec<&str> {
-    let symbol = resolved.symbols.iter().max_by_key(|symbol| symbol.frames.len());
-    symbol.iter().flat_map(|symbol| &symbol.frames).map(|frame| frame.function.as_str()).collect()
+    let symbol = resolved
+        .symbols
+        .iter()
+        .max_by_key(|symbol| symbol.frames.len());
+    symbol
+        .iter()
+        .flat_map(|symbol| &symbol.frames)
+        .map(|frame| frame.function.as_str())
+        .collect()
 }
 
 fn warning(resolved: &Resolved) -> &str {
     resolved.warning.as_deref().unwrap_or("")
 }
 
-const CPP_CHAIN: [&str; 3] =
-    ["game::(anonymous namespace)::Pool::grow", "void game::make<long>()", "game::spawn(int)"];
+const CPP_CHAIN: [&str; 3] = [
+    "game::(anonymous namespace)::Pool::grow",
+    "void game::make<long>()",
+    "game::spawn(int)",
+];
 
 #[test]
 fn cpp_frames_match_binutils() {
     for flags in ["-gdwarf-4", "-gdwarf-5 -gz -no-pie"] {
         let project = Project::new(&format!("g++ -O1 {flags} game.cpp -o game"));
-        let (module, locations) = (module(&project.path("game")), project.locations("game", "spawn"));
+        let (module, locations) = (
+            module(&project.path("game")),
+            project.locations("game", "spawn"),
+        );
         let resolved = resolve(&module, &locations);
-        assert_eq!((deepest(&resolved), warning(&resolved)), (CPP_CHAIN.to_vec(), ""));
+        assert_eq!(
+            (deepest(&resolved), warning(&resolved)),
+            (CPP_CHAIN.to_vec(), "")
+        );
         project.assert_lines_match_binutils("game", &locations, &resolved);
-        assert_eq!(deepest(&resolve(&module, &project.locations("game", "\\bf$"))), ["f"]);
+        assert_eq!(
+            deepest(&resolve(&module, &project.locations("game", "\\bf$"))),
+            ["f"]
+        );
         assert!(deepest(&resolve(&module, &[(1, 0), (2, u64::MAX)])).is_empty());
     }
 }
 
 #[test]
 fn rust_frames_have_paths_and_no_hashes() {
-    let build = |flags| format!("rustc -O -Cpanic=abort --crate-type cdylib {flags} game.rs -o game");
+    let build =
+        |flags| format!("rustc -O -Cpanic=abort --crate-type cdylib {flags} game.rs -o game");
     for flags in ["-Cdebuginfo=limited", "-g -Csymbol-mangling-version=v0"] {
         let project = Project::new(&build(flags));
         let locations = project.locations("game", "spawn");
         let resolved = resolve(&module(&project.path("game")), &locations);
-        assert!(deepest(&resolved).ends_with(&["game::world::grow", "game::world::spawn"]), "{resolved:?}");
+        assert!(
+            deepest(&resolved).ends_with(&["game::world::grow", "game::world::spawn"]),
+            "{resolved:?}"
+        );
         assert_eq!(warning(&resolved), "");
         project.assert_lines_match_binutils("game", &locations, &resolved);
     }
-    for (flags, cause) in
-        [("-Cdebuginfo=line-tables-only", "line tables"), ("-Cstrip=debuginfo", "no debug info")]
-    {
+    for (flags, cause) in [
+        ("-Cdebuginfo=line-tables-only", "line tables"),
+        ("-Cstrip=debuginfo", "no debug info"),
+    ] {
         let project = Project::new(&build(flags));
-        let resolved = resolve(&module(&project.path("game")), &project.locations("game", "spawn"));
+        let resolved = resolve(
+            &module(&project.path("game")),
+            &project.locations("game", "spawn"),
+        );
         assert_eq!(deepest(&resolved).last(), Some(&"game::world::spawn"));
         assert!(
             warning(&resolved).contains(cause) && warning(&resolved).contains("debug = "),
@@ -154,10 +203,15 @@ fn the_advice_fits_the_module() {
         ("rust", "/usr/bin/tool".into(), Some("debug package")),
         ("cpp", "/usr/lib/libtool.so".into(), None),
     ] {
-        let advice =
-            advice::without_debug_info(&path, &Elf::open(&project.path(name)).unwrap()).unwrap_or_default();
-        let given = remedies.into_iter().filter(|remedy| advice.contains(remedy));
-        assert!(given.eq(expected) && !advice.contains('`'), "{path}: {advice}");
+        let advice = advice::without_debug_info(&path, &Elf::open(&project.path(name)).unwrap())
+            .unwrap_or_default();
+        let given = remedies
+            .into_iter()
+            .filter(|remedy| advice.contains(remedy));
+        assert!(
+            given.eq(expected) && !advice.contains('`'),
+            "{path}: {advice}"
+        );
     }
 }
 
@@ -168,10 +222,15 @@ fn a_debug_link_is_followed_only_to_the_right_file() {
             "g++ -O1 -g -Wl,--build-id={id} game.cpp -o full; objcopy --only-keep-debug full game.debug
              objcopy --strip-all --add-gnu-debuglink=game.debug full game"
         ));
-        let (module, locations) = (module(&project.path("game")), project.locations("full", "spawn"));
+        let (module, locations) = (
+            module(&project.path("game")),
+            project.locations("full", "spawn"),
+        );
         assert_eq!(deepest(&resolve(&module, &locations)), CPP_CHAIN);
 
-        project.run(&format!("g++ -O1 -g -Wl,--build-id={id} -Dspawn=other game.cpp -o game.debug"));
+        project.run(&format!(
+            "g++ -O1 -g -Wl,--build-id={id} -Dspawn=other game.cpp -o game.debug"
+        ));
         let resolved = resolve(&module, &locations);
         assert!(
             deepest(&resolved).is_empty() && warning(&resolved).contains("another build"),
@@ -182,11 +241,16 @@ fn a_debug_link_is_followed_only_to_the_right_file() {
 
 #[test]
 fn a_remote_module_is_found_by_build_id_and_never_by_path() {
-    let project = Project::new("g++ -O1 -g game.cpp -o game; mkdir -p store/v2; cp game store/v2/renamed");
-    let (module, locations) = (module(&project.path("game")), project.locations("game", "spawn"));
+    let project =
+        Project::new("g++ -O1 -g game.cpp -o game; mkdir -p store/v2; cp game store/v2/renamed");
+    let (module, locations) = (
+        module(&project.path("game")),
+        project.locations("game", "spawn"),
+    );
     let resolved = Symbolizer::new(Vec::new()).resolve(&module, &locations, Paths::Remote);
     assert!(!resolved.at_hand && warning(&resolved).contains("--symbols"));
-    let resolved = Symbolizer::new(vec![project.path("store")]).resolve(&module, &locations, Paths::Remote);
+    let resolved =
+        Symbolizer::new(vec![project.path("store")]).resolve(&module, &locations, Paths::Remote);
     assert_eq!(deepest(&resolved), CPP_CHAIN);
 }
 
@@ -198,9 +262,11 @@ fn a_changed_binary_never_gives_wrong_names() {
              g++ -O1 -g -Wl,--build-id={id} -Dspawn=other game.cpp -o other"
         ));
         let locations = project.locations("full", "spawn");
-        for (change, survives) in
-            [("rm game; cp other game", true), ("cat other > game", false), ("truncate -s 900 game", false)]
-        {
+        for (change, survives) in [
+            ("rm game; cp other game", true),
+            ("cat other > game", false),
+            ("truncate -s 900 game", false),
+        ] {
             project.run("cp full game; touch -d 2020-01-01 game");
             let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
             assert!(symbolizer.resolve(&module, &[], Paths::Local).at_hand);
@@ -223,7 +289,10 @@ fn a_changed_binary_never_gives_wrong_names() {
 fn only_regular_elf_files_are_opened() {
     let project = Project::new("mkfifo pipe");
     for name in ["pipe", "game.rs", ".", "absent"] {
-        let module = Module { path: project.path(name).to_str().unwrap().into(), ..Module::default() };
+        let module = Module {
+            path: project.path(name).to_str().unwrap().into(),
+            ..Module::default()
+        };
         assert!(!resolve(&module, &[(1, 0x1000)]).at_hand);
     }
 }
@@ -232,7 +301,14 @@ fn only_regular_elf_files_are_opened() {
 fn the_cache_is_bounded() {
     let symbolizer = Symbolizer::new(Vec::new());
     for number in 0..2 * MAX_CACHED_MODULES {
-        symbolizer.resolve(&Module { path: number.to_string(), ..Module::default() }, &[], Paths::Remote);
+        symbolizer.resolve(
+            &Module {
+                path: number.to_string(),
+                ..Module::default()
+            },
+            &[],
+            Paths::Remote,
+        );
     }
     assert_eq!(lock(&symbolizer.cache).len(), MAX_CACHED_MODULES);
 }

@@ -40,12 +40,21 @@ impl Distribution {
     pub fn absorb(&mut self, other: Self) {
         self.widen(other.count, other.total_ns, other.min_ns, other.max_ns);
         self.values.extend(other.values);
-        other.buckets.into_iter().for_each(|(bucket, count)| self.add_to_bucket(bucket, count));
+        other
+            .buckets
+            .into_iter()
+            .for_each(|(bucket, count)| self.add_to_bucket(bucket, count));
     }
 
     pub fn into_stored(mut self) -> Durations {
         let (bucket, count) = self.sorted_buckets().into_iter().unzip();
-        Durations { total_ns: self.total_ns, min_ns: self.min_ns, max_ns: self.max_ns, bucket, count }
+        Durations {
+            total_ns: self.total_ns,
+            min_ns: self.min_ns,
+            max_ns: self.max_ns,
+            bucket,
+            count,
+        }
     }
 
     /// By nearest rank: the smallest value that at least that share of the values do not exceed.
@@ -59,7 +68,11 @@ impl Distribution {
             let mut select = |index| *self.values.select_nth_unstable(index as usize).1;
             ranks.map(|rank| rank.checked_sub(1).map_or(0, &mut select))
         };
-        Quantiles { median_ns, p99_ns, approximate }
+        Quantiles {
+            median_ns,
+            p99_ns,
+            approximate,
+        }
     }
 
     fn estimate(&self, buckets: &[(u32, u64)], rank: u64) -> u64 {
@@ -69,14 +82,20 @@ impl Distribution {
             seen >= rank
         });
         match holder {
-            Some(&(bucket, _)) if rank < self.count => middle_of(bucket).max(self.min_ns).min(self.max_ns),
+            Some(&(bucket, _)) if rank < self.count => {
+                middle_of(bucket).max(self.min_ns).min(self.max_ns)
+            }
             _ => self.max_ns,
         }
     }
 
     fn widen(&mut self, count: u64, total_ns: u64, min_ns: u64, max_ns: u64) {
         if count > 0 {
-            self.min_ns = if self.count == 0 { min_ns } else { self.min_ns.min(min_ns) };
+            self.min_ns = if self.count == 0 {
+                min_ns
+            } else {
+                self.min_ns.min(min_ns)
+            };
             self.max_ns = self.max_ns.max(max_ns);
             self.count = self.count.saturating_add(count);
             self.total_ns = self.total_ns.saturating_add(total_ns);
@@ -92,7 +111,11 @@ impl Distribution {
         std::mem::take(&mut self.values)
             .into_iter()
             .for_each(|value| self.add_to_bucket(bucket_of(value), 1));
-        let mut buckets: Vec<_> = self.buckets.iter().map(|(&bucket, &count)| (bucket, count)).collect();
+        let mut buckets: Vec<_> = self
+            .buckets
+            .iter()
+            .map(|(&bucket, &count)| (bucket, count))
+            .collect();
         buckets.sort_unstable();
         buckets
     }
@@ -104,7 +127,9 @@ fn bucket_of(value: u64) -> u32 {
 }
 
 fn middle_of(bucket: u32) -> u64 {
-    let shift = (bucket >> PRECISION_BITS).saturating_sub(1).min(63 - PRECISION_BITS);
+    let shift = (bucket >> PRECISION_BITS)
+        .saturating_sub(1)
+        .min(63 - PRECISION_BITS);
     let lowest = u64::from(bucket - (shift << PRECISION_BITS)) << shift;
     lowest + (1 << shift) / 2
 }
@@ -115,18 +140,27 @@ mod tests {
 
     #[test]
     fn a_buckets_middle_is_near_all_its_values() {
-        let values =
-            (0..200).chain((6..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << (bit - 3))]));
+        let values = (0..200).chain(
+            (6..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << (bit - 3))]),
+        );
         for value in values.chain([u64::MAX]) {
-            assert!(middle_of(bucket_of(value)).abs_diff(value) <= value / 64, "{value}");
+            assert!(
+                middle_of(bucket_of(value)).abs_diff(value) <= value / 64,
+                "{value}"
+            );
         }
     }
 
     #[test]
     fn quantiles_are_by_nearest_rank() {
         let mut distribution = Distribution::default();
-        (1..=200).rev().for_each(|value| distribution.add(value * 1000));
+        (1..=200)
+            .rev()
+            .for_each(|value| distribution.add(value * 1000));
         let exact = distribution.quantiles();
-        assert_eq!((exact.median_ns, exact.p99_ns, exact.approximate), (100_000, 198_000, false));
+        assert_eq!(
+            (exact.median_ns, exact.p99_ns, exact.approximate),
+            (100_000, 198_000, false)
+        );
     }
 }

@@ -15,8 +15,15 @@ pub(super) struct LaneTable {
 
 impl LaneTable {
     pub fn new(identities: Vec<LaneIdentity>) -> Self {
-        let numbers = identities.iter().map(|lane| (lane.id, lane.track)).zip(0..).collect();
-        Self { identities, numbers }
+        let numbers = identities
+            .iter()
+            .map(|lane| (lane.id, lane.track))
+            .zip(0..)
+            .collect();
+        Self {
+            identities,
+            numbers,
+        }
     }
 
     pub fn identities(&self) -> &[LaneIdentity] {
@@ -24,11 +31,16 @@ impl LaneTable {
     }
 
     pub fn register(&mut self, lane: &Lane) {
-        let identity = LaneIdentity { id: lane.id, track: lane.track, name: lane.name };
+        let identity = LaneIdentity {
+            id: lane.id,
+            track: lane.track,
+            name: lane.name,
+        };
         match self.numbers.get(&(lane.id, lane.track)) {
             Some(&number) if lane.name != 0 => self.identities[number as usize] = identity,
             None if !self.is_full() => {
-                self.numbers.insert((lane.id, lane.track), self.identities.len() as u32);
+                self.numbers
+                    .insert((lane.id, lane.track), self.identities.len() as u32);
                 self.identities.push(identity);
             }
             _ => {}
@@ -36,7 +48,10 @@ impl LaneTable {
     }
 
     pub fn number(&self, lane: &Lane) -> u32 {
-        self.numbers.get(&(lane.id, lane.track)).copied().unwrap_or(OTHER_LANES)
+        self.numbers
+            .get(&(lane.id, lane.track))
+            .copied()
+            .unwrap_or(OTHER_LANES)
     }
 
     pub fn is_full(&self) -> bool {

@@ -40,15 +40,23 @@ impl Ledger {
         cost.allocations = cost.allocations.saturating_add(allocated.blocks);
         cost.allocated_bytes = cost.allocated_bytes.saturating_add(allocated.bytes);
         cost.gc_ns = cost.gc_ns.saturating_add(gc_pauses(snapshot, zones));
-        cost.overhead_ns =
-            cost.overhead_ns.saturating_add(overhead.waited_ns).saturating_add(overhead.recording_ns);
+        cost.overhead_ns = cost
+            .overhead_ns
+            .saturating_add(overhead.waited_ns)
+            .saturating_add(overhead.recording_ns);
         cost.collector_ns = cost.collector_ns.saturating_add(overhead.collector_ns);
 
-        for counter in snapshot.counters.iter().filter(|counter| !counter.gauge && counter.value.is_finite())
+        for counter in snapshot
+            .counters
+            .iter()
+            .filter(|counter| !counter.gauge && counter.value.is_finite())
         {
             // A value whose frame has settled joins the oldest one left, which keeps the total exact.
-            let index =
-                self.pending.iter().rposition(|frame| cost_of(frame).index <= counter.frame).unwrap_or(0);
+            let index = self
+                .pending
+                .iter()
+                .rposition(|frame| cost_of(frame).index <= counter.frame)
+                .unwrap_or(0);
             *self.pending[index].sums.entry(counter.name).or_default() += counter.value;
         }
 
@@ -68,16 +76,34 @@ impl Ledger {
 
     /// Adds the figures of the frames that are still held, as they stand.
     pub fn write_pending(&self, series: &mut Series) {
-        self.pending.iter().for_each(|frame| write_frame(frame, series));
+        self.pending
+            .iter()
+            .for_each(|frame| write_frame(frame, series));
     }
 
     fn frame_of(&mut self, snapshot: &Snapshot) -> &mut PendingFrame {
-        if self.pending.last().is_none_or(|last| last.ended || cost_of(last).index != snapshot.frame) {
+        if self
+            .pending
+            .last()
+            .is_none_or(|last| last.ended || cost_of(last).index != snapshot.frame)
+        {
             let start_ns = snapshot.frame_start_ns.min(snapshot.start_ns);
-            let cost = Some(FrameCost { index: snapshot.frame, start_ns, ..Default::default() });
+            let cost = Some(FrameCost {
+                index: snapshot.frame,
+                start_ns,
+                ..Default::default()
+            });
             // The start of a run that was joined late is no part of its first counter values.
-            let sums_start_ns = if snapshot.frame == 0 { snapshot.start_ns } else { start_ns };
-            self.pending.push(PendingFrame { cost, sums_start_ns, ..Default::default() });
+            let sums_start_ns = if snapshot.frame == 0 {
+                snapshot.start_ns
+            } else {
+                start_ns
+            };
+            self.pending.push(PendingFrame {
+                cost,
+                sums_start_ns,
+                ..Default::default()
+            });
         }
         let last = self.pending.len() - 1;
         &mut self.pending[last]
@@ -92,8 +118,14 @@ fn write_frame(frame: &PendingFrame, series: &mut Series) {
     write_sums(frame, series);
     if frame.ended {
         let cost = cost_of(frame);
-        let during = Interval::new(cost.start_ns, cost.start_ns.saturating_add(cost.duration_ns));
-        for (kind, nanoseconds) in [(PlotKind::Gc, cost.gc_ns), (PlotKind::Overhead, cost.overhead_ns)] {
+        let during = Interval::new(
+            cost.start_ns,
+            cost.start_ns.saturating_add(cost.duration_ns),
+        );
+        for (kind, nanoseconds) in [
+            (PlotKind::Gc, cost.gc_ns),
+            (PlotKind::Overhead, cost.overhead_ns),
+        ] {
             if nanoseconds > 0 {
                 series.add_point((kind, 0), point(during, nanoseconds as f64));
             }
@@ -104,7 +136,10 @@ fn write_frame(frame: &PendingFrame, series: &mut Series) {
 
 fn write_sums(frame: &PendingFrame, series: &mut Series) {
     let cost = cost_of(frame);
-    let during = Interval::new(frame.sums_start_ns, cost.start_ns.saturating_add(cost.duration_ns));
+    let during = Interval::new(
+        frame.sums_start_ns,
+        cost.start_ns.saturating_add(cost.duration_ns),
+    );
     for (&name, &sum) in &frame.sums {
         series.add_point((PlotKind::Counter, name), point(during, sum));
     }
@@ -112,7 +147,11 @@ fn write_sums(frame: &PendingFrame, series: &mut Series) {
 
 /// The time in the collector pauses that ended, with a pause inside another counted once.
 fn gc_pauses(snapshot: &Snapshot, descriptors: &[ZoneDescriptor]) -> u64 {
-    let is_pause = |id: u32| descriptors.get(id as usize).is_some_and(|descriptor| descriptor.gc_pause);
+    let is_pause = |id: u32| {
+        descriptors
+            .get(id as usize)
+            .is_some_and(|descriptor| descriptor.gc_pause)
+    };
     let mut total = 0u64;
     for lane in &snapshot.lanes {
         let mut outermost: Vec<rows::Zone> = Vec::new();
@@ -123,7 +162,9 @@ fn gc_pauses(snapshot: &Snapshot, descriptors: &[ZoneDescriptor]) -> u64 {
             {}
             outermost.push(pause);
         }
-        total = outermost.iter().fold(total, |total, pause| total.saturating_add(pause.duration_ns));
+        total = outermost.iter().fold(total, |total, pause| {
+            total.saturating_add(pause.duration_ns)
+        });
     }
     total
 }

@@ -69,11 +69,17 @@ impl TimeModel {
         if snapshot.samples_restarted {
             // No block holds samples from both sides of a restart.
             self.close_block();
-            self.restart = Restart { snapshot: snapshot.number, time_ns: snapshot.start_ns };
+            self.restart = Restart {
+                snapshot: snapshot.number,
+                time_ns: snapshot.start_ns,
+            };
         }
         if snapshot.number != self.next_snapshot {
             let start_ns = self.end_ns.min(snapshot.start_ns);
-            self.block.series.gaps.push(TimeRange { from_ns: start_ns, to_ns: snapshot.start_ns });
+            self.block.series.gaps.push(TimeRange {
+                from_ns: start_ns,
+                to_ns: snapshot.start_ns,
+            });
             self.heap = None;
             self.held.clear();
         } else if snapshot.number == 0 {
@@ -84,7 +90,8 @@ impl TimeModel {
         }
         let allocated = self.apply_heap(&snapshot);
         self.apply_gauges(&snapshot);
-        self.ledger.apply(&snapshot, allocated, descriptors, &mut self.block.series);
+        self.ledger
+            .apply(&snapshot, allocated, descriptors, &mut self.block.series);
 
         self.next_snapshot = snapshot.number.wrapping_add(1);
         self.end_ns = self.end_ns.max(snapshot.end_ns);
@@ -129,7 +136,10 @@ impl TimeModel {
         let held = self.held.iter().map(|(&(kind, name), &last)| PlotPoints {
             kind: kind.into(),
             name,
-            points: vec![PlotPoint { last, ..Default::default() }],
+            points: vec![PlotPoint {
+                last,
+                ..Default::default()
+            }],
         });
         let checkpoint = TimeCheckpoint {
             spine,
@@ -157,20 +167,31 @@ impl TimeModel {
     pub fn restore(checkpoint: &[u8]) -> Result<Self, prost::DecodeError> {
         let mut saved = TimeCheckpoint::decode(checkpoint)?;
         saved.spine.iter_mut().for_each(pages::starts_from_deltas);
-        let held =
-            saved.held.iter().filter_map(|plot| Some(((plot.kind(), plot.name), plot.points.first()?.last)));
+        let held = saved
+            .held
+            .iter()
+            .filter_map(|plot| Some(((plot.kind(), plot.name), plot.points.first()?.last)));
         Ok(Self {
             sizes: NodeSizes::default(),
             held: held.collect(),
-            tree: Tree { spine: saved.spine, next_key: saved.next_key, pages: Vec::new() },
+            tree: Tree {
+                spine: saved.spine,
+                next_key: saved.next_key,
+                pages: Vec::new(),
+            },
             block: OpenBlock::default(),
             lanes: LaneTable::new(saved.lanes),
             open_lanes: saved.open_lanes,
-            ledger: Ledger { pending: saved.pending_frames },
+            ledger: Ledger {
+                pending: saved.pending_frames,
+            },
             heap: saved.heap,
             next_snapshot: saved.next_snapshot,
             end_ns: saved.end_ns,
-            restart: Restart { snapshot: saved.restart_snapshot, time_ns: saved.restart_ns },
+            restart: Restart {
+                snapshot: saved.restart_snapshot,
+                time_ns: saved.restart_ns,
+            },
             status: saved.status,
             counts: Counts {
                 snapshots: saved.snapshots,
@@ -186,29 +207,54 @@ impl TimeModel {
     /// With these at its start, a block shows a gauge that was set long before it.
     fn repeat_held_values(&mut self, time_ns: u64) {
         for (&key, &value) in &self.held {
-            let repeated = PlotPoint { count: 0, sum: 0.0, ..point(Interval::new(time_ns, time_ns), value) };
+            let repeated = PlotPoint {
+                count: 0,
+                sum: 0.0,
+                ..point(Interval::new(time_ns, time_ns), value)
+            };
             self.block.series.add_point(key, repeated);
         }
     }
 
     fn apply_heap(&mut self, snapshot: &Snapshot) -> Allocated {
-        let mut pools = snapshot.pools.iter().filter_map(|change| Some((change, change.totals?)));
+        let mut pools = snapshot
+            .pools
+            .iter()
+            .filter_map(|change| Some((change, change.totals?)));
         let Some((change, totals)) = pools.find(|(_, totals)| totals.pool == HEAP_POOL) else {
             return Allocated::default();
         };
         let live = totals.live_bytes as f64;
-        let (min, max) = (live.min(change.low_bytes as f64), live.max(change.high_bytes as f64));
+        let (min, max) = (
+            live.min(change.low_bytes as f64),
+            live.max(change.high_bytes as f64),
+        );
         let during = Interval::new(snapshot.start_ns, snapshot.end_ns);
-        self.hold((PlotKind::Heap, 0), PlotPoint { min, max, ..point(during, live) });
-        self.heap.replace(totals).map_or_else(Allocated::default, |before| Allocated {
-            blocks: totals.allocations.saturating_sub(before.allocations),
-            bytes: totals.allocated_bytes.saturating_sub(before.allocated_bytes),
-        })
+        self.hold(
+            (PlotKind::Heap, 0),
+            PlotPoint {
+                min,
+                max,
+                ..point(during, live)
+            },
+        );
+        self.heap
+            .replace(totals)
+            .map_or_else(Allocated::default, |before| Allocated {
+                blocks: totals.allocations.saturating_sub(before.allocations),
+                bytes: totals
+                    .allocated_bytes
+                    .saturating_sub(before.allocated_bytes),
+            })
     }
 
     fn apply_gauges(&mut self, snapshot: &Snapshot) {
         let during = Interval::new(snapshot.start_ns, snapshot.end_ns);
-        for gauge in snapshot.counters.iter().filter(|counter| counter.gauge && counter.value.is_finite()) {
+        for gauge in snapshot
+            .counters
+            .iter()
+            .filter(|counter| counter.gauge && counter.value.is_finite())
+        {
             self.hold((PlotKind::Gauge, gauge.name), point(during, gauge.value));
         }
     }
@@ -227,7 +273,13 @@ impl TimeModel {
             self.lanes.register(lane);
             if let Some(open) = lane.open_zones.take().filter(|open| !open.zone.is_empty()) {
                 let (id, name, track) = (lane.id, lane.name, lane.track);
-                self.open_lanes.push(Lane { id, name, track, open_zones: Some(open), ..Default::default() });
+                self.open_lanes.push(Lane {
+                    id,
+                    name,
+                    track,
+                    open_zones: Some(open),
+                    ..Default::default()
+                });
             }
             let zones = lane.zones.as_ref().map_or(0, |zones| zones.zone.len());
             let samples = rows::samples(&lane.samples).count();

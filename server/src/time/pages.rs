@@ -25,7 +25,13 @@ pub const PAGES_PER_SUMMARY: usize = Piece::Samples as usize + 1;
 
 pub(super) fn split(mut summary: TimeSummary) -> impl Iterator<Item = Page> {
     starts_to_deltas(&mut summary);
-    let TimeSummary { node, children, rows, series, totals } = summary;
+    let TimeSummary {
+        node,
+        children,
+        rows,
+        series,
+        totals,
+    } = summary;
     let (node, mut totals) = (node.unwrap_or_default(), totals.unwrap_or_default());
     let samples = TimeTotals {
         samples: std::mem::take(&mut totals.samples),
@@ -33,11 +39,26 @@ pub(super) fn split(mut summary: TimeSummary) -> impl Iterator<Item = Page> {
         ..Default::default()
     };
     let pieces: [_; PAGES_PER_SUMMARY] = [
-        TimeSummary { children, ..Default::default() },
-        TimeSummary { rows, ..Default::default() },
-        TimeSummary { series, ..Default::default() },
-        TimeSummary { totals: Some(totals), ..Default::default() },
-        TimeSummary { totals: Some(samples), ..Default::default() },
+        TimeSummary {
+            children,
+            ..Default::default()
+        },
+        TimeSummary {
+            rows,
+            ..Default::default()
+        },
+        TimeSummary {
+            series,
+            ..Default::default()
+        },
+        TimeSummary {
+            totals: Some(totals),
+            ..Default::default()
+        },
+        TimeSummary {
+            totals: Some(samples),
+            ..Default::default()
+        },
     ];
     (0..).zip(pieces).map(move |(index, piece)| Page {
         key: node.key.wrapping_add(index),
@@ -50,7 +71,9 @@ pub(super) fn starts_to_deltas(summary: &mut TimeSummary) {
     for row in &mut summary.rows {
         let mut previous = 0;
         for span in &mut row.spans {
-            span.start_ns = span.start_ns.wrapping_sub(std::mem::replace(&mut previous, span.start_ns));
+            span.start_ns = span
+                .start_ns
+                .wrapping_sub(std::mem::replace(&mut previous, span.start_ns));
         }
     }
 }

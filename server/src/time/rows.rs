@@ -89,12 +89,21 @@ pub fn off_cpu(columns: &Option<OffCpu>) -> impl Iterator<Item = Stretch> {
 
 /// The lengths of the columns.
 pub(super) fn sample_columns(samples: &Samples) -> [usize; 4] {
-    [samples.stack.len(), samples.time_ns_delta.len(), samples.processor.len(), samples.extra_periods.len()]
+    [
+        samples.stack.len(),
+        samples.time_ns_delta.len(),
+        samples.processor.len(),
+        samples.extra_periods.len(),
+    ]
 }
 
 /// The lengths of the columns.
 pub(super) fn off_cpu_columns(stretches: &OffCpu) -> [usize; 3] {
-    [stretches.start_ns_delta.len(), stretches.duration_ns.len(), stretches.preempted.len()]
+    [
+        stretches.start_ns_delta.len(),
+        stretches.duration_ns.len(),
+        stretches.preempted.len(),
+    ]
 }
 
 fn times(deltas: &[i64], rows: usize) -> impl Iterator<Item = (usize, u64)> {

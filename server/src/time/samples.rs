@@ -30,7 +30,11 @@ pub(super) struct SampleGrouping {
 
 impl Default for SampleGrouping {
     fn default() -> Self {
-        Self { only_lane: None, by_lane: true, by_processor: true }
+        Self {
+            only_lane: None,
+            by_lane: true,
+            by_processor: true,
+        }
     }
 }
 
@@ -51,7 +55,10 @@ struct Unsummed {
 
 impl SampleSums {
     pub fn new(grouping: SampleGrouping) -> Self {
-        Self { grouping, ..Self::default() }
+        Self {
+            grouping,
+            ..Self::default()
+        }
     }
 
     pub fn add_lane(&mut self, number: u32, lane: &Lane, range: Interval) {
@@ -77,14 +84,28 @@ impl SampleSums {
 
     /// By lane and processor.
     pub fn into_groups(self) -> impl Iterator<Item = SampleGroup> {
-        let group =
-            |((lane, processor), rows): (_, Unsummed)| SampleGroup { lane, processor, stacks: rows.sum() };
+        let group = |((lane, processor), rows): (_, Unsummed)| SampleGroup {
+            lane,
+            processor,
+            stacks: rows.sum(),
+        };
         self.groups.into_iter().map(group)
     }
 
     pub fn into_stored(self) -> Vec<SampleCounts> {
-        let store = |SampleGroup { lane, processor, stacks }| {
-            let (mut counts, mut previous) = (SampleCounts { lane, processor, ..Default::default() }, 0);
+        let store = |SampleGroup {
+                         lane,
+                         processor,
+                         stacks,
+                     }| {
+            let (mut counts, mut previous) = (
+                SampleCounts {
+                    lane,
+                    processor,
+                    ..Default::default()
+                },
+                0,
+            );
             for (stack, periods) in stacks {
                 encode_varint(
                     (stack - std::mem::replace(&mut previous, stack)).into(),
@@ -98,15 +119,29 @@ impl SampleSums {
     }
 
     fn group(&mut self, lane: u32, processor: u32) -> Option<&mut Unsummed> {
-        let SampleGrouping { only_lane, by_lane, by_processor } = self.grouping;
-        let key = (if by_lane { lane } else { 0 }, if by_processor { processor } else { 0 });
-        only_lane.is_none_or(|only| only == lane).then(|| self.groups.entry(key).or_default())
+        let SampleGrouping {
+            only_lane,
+            by_lane,
+            by_processor,
+        } = self.grouping;
+        let key = (
+            if by_lane { lane } else { 0 },
+            if by_processor { processor } else { 0 },
+        );
+        only_lane
+            .is_none_or(|only| only == lane)
+            .then(|| self.groups.entry(key).or_default())
     }
 }
 
 impl Unsummed {
     fn sum(self) -> Vec<(u32, u64)> {
-        let rows = self.single.len() + self.stored.iter().map(|counts| counts.periods.len()).sum::<usize>();
+        let rows = self.single.len()
+            + self
+                .stored
+                .iter()
+                .map(|counts| counts.periods.len())
+                .sum::<usize>();
         let (mut by_id, mut beyond) = (Vec::<u64>::new(), Vec::new());
         let mut add = |stack: u32, periods: u64| match by_id.get_mut(stack as usize) {
             Some(sum) => *sum = sum.saturating_add(periods),
@@ -123,7 +158,9 @@ impl Unsummed {
                 add(stack, periods);
             }
         }
-        self.single.into_iter().for_each(|(stack, periods)| add(stack, periods));
+        self.single
+            .into_iter()
+            .for_each(|(stack, periods)| add(stack, periods));
 
         // The stable sort is the one that makes use of sorted stretches.
         beyond.sort_by_key(|row| row.0);
@@ -132,6 +169,10 @@ impl Unsummed {
             kept.1 = kept.1.saturating_add(if is_same { next.1 } else { 0 });
             is_same
         });
-        (0..).zip(by_id).filter(|row| row.1 > 0).chain(beyond).collect()
+        (0..)
+            .zip(by_id)
+            .filter(|row| row.1 > 0)
+            .chain(beyond)
+            .collect()
     }
 }

@@ -21,12 +21,29 @@ impl Series {
 
     /// Adds what `keep` accepts, given its start and end.
     pub fn add_stored(&mut self, stored: &FrameSeries, keep: impl Fn(u64, u64) -> bool) {
-        let lasting = |start_ns: u64, duration_ns: u64| keep(start_ns, start_ns.saturating_add(duration_ns));
-        self.frames.extend(stored.frames.iter().filter(|frame| lasting(frame.start_ns, frame.duration_ns)));
-        self.gaps.extend(stored.gaps.iter().filter(|gap| keep(gap.from_ns, gap.to_ns)));
+        let lasting =
+            |start_ns: u64, duration_ns: u64| keep(start_ns, start_ns.saturating_add(duration_ns));
+        self.frames.extend(
+            stored
+                .frames
+                .iter()
+                .filter(|frame| lasting(frame.start_ns, frame.duration_ns)),
+        );
+        self.gaps.extend(
+            stored
+                .gaps
+                .iter()
+                .filter(|gap| keep(gap.from_ns, gap.to_ns)),
+        );
         for plot in &stored.plots {
-            let points = plot.points.iter().filter(|point| lasting(point.start_ns, point.duration_ns));
-            self.plots.entry((plot.kind(), plot.name)).or_default().extend(points);
+            let points = plot
+                .points
+                .iter()
+                .filter(|point| lasting(point.start_ns, point.duration_ns));
+            self.plots
+                .entry((plot.kind(), plot.name))
+                .or_default()
+                .extend(points);
         }
     }
 
@@ -36,13 +53,26 @@ impl Series {
         self.frames.dedup_by(|next, kept| {
             let together = (next.start_ns ^ kept.start_ns) < resolution_ns;
             if together {
-                let merged = Some(kept.merged().saturating_add(next.merged()).saturating_add(1));
-                *kept =
-                    FrameCost { merged, ..if next.duration_ns > kept.duration_ns { *next } else { *kept } };
+                let merged = Some(
+                    kept.merged()
+                        .saturating_add(next.merged())
+                        .saturating_add(1),
+                );
+                *kept = FrameCost {
+                    merged,
+                    ..if next.duration_ns > kept.duration_ns {
+                        *next
+                    } else {
+                        *kept
+                    }
+                };
             }
             together
         });
-        let plots = self.plots.into_iter().filter(|(_, points)| !points.is_empty());
+        let plots = self
+            .plots
+            .into_iter()
+            .filter(|(_, points)| !points.is_empty());
         let plots = plots.map(|((kind, name), mut points)| {
             points.sort_by_key(|point| point.start_ns);
             points.dedup_by(|next, kept| {
@@ -52,18 +82,37 @@ impl Series {
                 }
                 together
             });
-            PlotPoints { kind: kind.into(), name, points }
+            PlotPoints {
+                kind: kind.into(),
+                name,
+                points,
+            }
         });
-        FrameSeries { frames: self.frames, plots: plots.collect(), gaps: join_gaps(self.gaps, resolution_ns) }
+        FrameSeries {
+            frames: self.frames,
+            plots: plots.collect(),
+            gaps: join_gaps(self.gaps, resolution_ns),
+        }
     }
 
     /// From the earliest start to the latest end.
     pub fn bounds(&self) -> Option<Interval> {
-        let frames = self.frames.iter().map(|frame| (frame.start_ns, frame.duration_ns));
-        let points = self.plots.values().flatten().map(|point| (point.start_ns, point.duration_ns));
-        let gaps = self.gaps.iter().map(|gap| Interval::new(gap.from_ns, gap.to_ns));
-        let intervals =
-            frames.chain(points).map(|(start, length)| Interval::new(start, start.saturating_add(length)));
+        let frames = self
+            .frames
+            .iter()
+            .map(|frame| (frame.start_ns, frame.duration_ns));
+        let points = self
+            .plots
+            .values()
+            .flatten()
+            .map(|point| (point.start_ns, point.duration_ns));
+        let gaps = self
+            .gaps
+            .iter()
+            .map(|gap| Interval::new(gap.from_ns, gap.to_ns));
+        let intervals = frames
+            .chain(points)
+            .map(|(start, length)| Interval::new(start, start.saturating_add(length)));
         intervals.chain(gaps).reduce(Interval::union)
     }
 }
@@ -71,7 +120,15 @@ impl Series {
 /// One value over an interval.
 pub(super) fn point(during: Interval, value: f64) -> PlotPoint {
     let (start_ns, duration_ns) = (during.start_ns, during.length_ns());
-    PlotPoint { start_ns, duration_ns, count: 1, sum: value, min: value, max: value, last: value }
+    PlotPoint {
+        start_ns,
+        duration_ns,
+        count: 1,
+        sum: value,
+        min: value,
+        max: value,
+        last: value,
+    }
 }
 
 pub(super) fn merge_point(kept: &mut PlotPoint, later: &PlotPoint) {

@@ -29,7 +29,11 @@ pub(super) struct SpanRows {
 
 impl SpanRows {
     pub fn new(range: Interval, resolution_ns: u64) -> Self {
-        Self { range, resolution_ns, lanes: BTreeMap::new() }
+        Self {
+            range,
+            resolution_ns,
+            lanes: BTreeMap::new(),
+        }
     }
 
     pub fn add_lane(&mut self, number: u32, lane: &Lane) {
@@ -38,7 +42,10 @@ impl SpanRows {
 
     pub fn add_row(&mut self, row: &SpanRow, keep: impl Fn(&MergedSpan) -> bool) {
         let range = self.range;
-        let spans = row.spans.iter().filter(|span| range.touches(span.start_ns, end_of(span)) && keep(span));
+        let spans = row
+            .spans
+            .iter()
+            .filter(|span| range.touches(span.start_ns, end_of(span)) && keep(span));
         self.extend(row.lane, spans.map(|span| (row.row, span.clone())));
     }
 
@@ -48,7 +55,8 @@ impl SpanRows {
         }
         let rows = self.lanes.entry(lane).or_default();
         spans.for_each(|(row, span)| {
-            if row < FIRST_ZONE_ROW + MAX_DEPTH && self.range.touches(span.start_ns, end_of(&span)) {
+            if row < FIRST_ZONE_ROW + MAX_DEPTH && self.range.touches(span.start_ns, end_of(&span))
+            {
                 if rows.len() <= row as usize {
                     rows.resize_with(row as usize + 1, Vec::new);
                 }
@@ -61,7 +69,11 @@ impl SpanRows {
     pub fn finish(self) -> Vec<SpanRow> {
         let mut finished = Vec::new();
         for (lane, rows) in self.lanes {
-            for (mut spans, row) in rows.into_iter().zip(0..).filter(|(spans, _)| !spans.is_empty()) {
+            for (mut spans, row) in rows
+                .into_iter()
+                .zip(0..)
+                .filter(|(spans, _)| !spans.is_empty())
+            {
                 // A track's spans arrive in any order.
                 if !spans.is_sorted_by_key(|span| span.start_ns) {
                     spans.sort_by_key(|span| span.start_ns);
@@ -78,17 +90,34 @@ impl SpanRows {
 
 /// Everything that ended in a lane, each with its row.
 pub(super) fn lane_spans(lane: &Lane) -> impl Iterator<Item = (u32, MergedSpan)> {
-    let zones =
-        rows::zones(&lane.zones).map(|zone| (FIRST_ZONE_ROW.saturating_add(zone.depth), zone_span(zone)));
+    let zones = rows::zones(&lane.zones)
+        .map(|zone| (FIRST_ZONE_ROW.saturating_add(zone.depth), zone_span(zone)));
     let stretches = rows::off_cpu(&lane.off_cpu).map(|stretch| {
-        let row = if stretch.preempted { PREEMPTED_ROW } else { WAITING_ROW };
+        let row = if stretch.preempted {
+            PREEMPTED_ROW
+        } else {
+            WAITING_ROW
+        };
         (row, single(stretch.start_ns, stretch.duration_ns))
     });
-    let samples = rows::samples(&lane.samples)
-        .map(|sample| (SAMPLES_ROW, MergedSpan { count: sample.periods, ..single(sample.time_ns, 0) }));
+    let samples = rows::samples(&lane.samples).map(|sample| {
+        (
+            SAMPLES_ROW,
+            MergedSpan {
+                count: sample.periods,
+                ..single(sample.time_ns, 0)
+            },
+        )
+    });
     let marks = lane.marks.iter().map(|mark| {
         let text = mark.text[..mark.text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
-        (MARKS_ROW, MergedSpan { text, ..single(mark.time_ns.min(LATEST_NS), 0) })
+        (
+            MARKS_ROW,
+            MergedSpan {
+                text,
+                ..single(mark.time_ns.min(LATEST_NS), 0)
+            },
+        )
     });
     zones.chain(stretches).chain(samples).chain(marks)
 }
@@ -122,7 +151,10 @@ fn push(spans: &mut Vec<MergedSpan>, span: MergedSpan, resolution_ns: u64) {
     match spans.last_mut() {
         // Two times lie in the same multiple of a power of two when they differ only in the bits below it.
         Some(last)
-            if (last.start_ns ^ span.start_ns).max(last.longest_ns).max(span.longest_ns) < resolution_ns =>
+            if (last.start_ns ^ span.start_ns)
+                .max(last.longest_ns)
+                .max(span.longest_ns)
+                < resolution_ns =>
         {
             let end_ns = end_of(last).max(end_of(&span));
             last.start_ns = last.start_ns.min(span.start_ns);

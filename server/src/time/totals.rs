@@ -51,14 +51,21 @@ impl ZoneSums {
         let sum = self.0.entry(zone.descriptor).or_default();
         sum.offer_longest(zone.duration_ns, (lane, zone.start_ns));
         sum.durations.add(zone.duration_ns);
-        sum.add_figures(zone.duration_ns - zone.children_ns, zone.allocations, zone.allocated_bytes);
+        sum.add_figures(
+            zone.duration_ns - zone.children_ns,
+            zone.allocations,
+            zone.allocated_bytes,
+        );
     }
 
     pub fn add_stored(&mut self, totals: &TimeTotals) {
         for stored in &totals.zones {
             let sum = self.0.entry(stored.zone).or_default();
             if let Some(durations) = &stored.durations {
-                sum.offer_longest(durations.max_ns, (stored.longest_lane, stored.longest_start_ns));
+                sum.offer_longest(
+                    durations.max_ns,
+                    (stored.longest_lane, stored.longest_start_ns),
+                );
                 sum.durations.add_stored(durations);
             }
             sum.add_figures(stored.self_ns, stored.allocations, stored.allocated_bytes);
@@ -99,7 +106,10 @@ impl FrameSums {
 
     pub fn add_stored(&mut self, totals: &TimeTotals) {
         if let Some(stored) = &totals.frames {
-            stored.durations.iter().for_each(|durations| self.durations.add_stored(durations));
+            stored
+                .durations
+                .iter()
+                .for_each(|durations| self.durations.add_stored(durations));
             self.add_costs(stored.gc_ns, stored.overhead_ns, stored.collector_ns);
             self.candidates.extend(&stored.slowest);
         }
@@ -148,12 +158,26 @@ impl Sums {
             samples_dropped: self.samples.dropped,
             samples: self.samples.into_stored(),
             frames: Some(frames),
-            rows: rows.iter().filter(|row| row.row <= FIRST_ZONE_ROW).map(row_total).collect(),
+            rows: rows
+                .iter()
+                .filter(|row| row.row <= FIRST_ZONE_ROW)
+                .map(row_total)
+                .collect(),
         }
     }
 }
 
 fn row_total(SpanRow { lane, row, spans }: &SpanRow) -> RowTotal {
-    let amounts = spans.iter().map(|span| if *row == SAMPLES_ROW { span.count } else { span.busy_ns });
-    RowTotal { lane: *lane, row: *row, amount: amounts.fold(0, u64::saturating_add) }
+    let amounts = spans.iter().map(|span| {
+        if *row == SAMPLES_ROW {
+            span.count
+        } else {
+            span.busy_ns
+        }
+    });
+    RowTotal {
+        lane: *lane,
+        row: *row,
+        amount: amounts.fold(0, u64::saturating_add),
+    }
 }

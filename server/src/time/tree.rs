@@ -70,9 +70,16 @@ impl Tree {
 }
 
 /// Summarises consecutive snapshots and the series that settled during them.
-pub(super) fn summarise(snapshots: &[Snapshot], series: Series, lanes: &LaneTable) -> Option<TimeSummary> {
+pub(super) fn summarise(
+    snapshots: &[Snapshot],
+    series: Series,
+    lanes: &LaneTable,
+) -> Option<TimeSummary> {
     let (first, last) = (snapshots.first()?, snapshots.last()?);
-    let cuts = snapshots.iter().map(|cut| Interval::new(cut.start_ns, cut.end_ns)).reduce(Interval::union)?;
+    let cuts = snapshots
+        .iter()
+        .map(|cut| Interval::new(cut.start_ns, cut.end_ns))
+        .reduce(Interval::union)?;
     let resolution_ns = resolution_for(cuts);
     let mut bounds = series.bounds().map_or(cuts, |bounds| bounds.union(cuts));
     let mut spans = SpanRows::new(Interval::ALL, resolution_ns);
@@ -81,14 +88,18 @@ pub(super) fn summarise(snapshots: &[Snapshot], series: Series, lanes: &LaneTabl
         sums.samples.add_dropped(snapshot.samples_dropped);
         for lane in &snapshot.lanes {
             let number = lanes.number(lane);
-            lane_spans(lane)
-                .for_each(|(_, span)| bounds = bounds.union(Interval::new(span.start_ns, end_of(&span))));
+            lane_spans(lane).for_each(|(_, span)| {
+                bounds = bounds.union(Interval::new(span.start_ns, end_of(&span)))
+            });
             spans.add_lane(number, lane);
             rows::zones(&lane.zones).for_each(|zone| sums.zones.add(number, zone));
             sums.samples.add_lane(number, lane, Interval::ALL);
         }
     }
-    series.frames.iter().for_each(|frame| sums.frames.add(frame));
+    series
+        .frames
+        .iter()
+        .for_each(|frame| sums.frames.add(frame));
     let node = TimeNode {
         first_snapshot: first.number,
         last_snapshot: last.number,
@@ -113,7 +124,10 @@ pub(super) fn summarise(snapshots: &[Snapshot], series: Series, lanes: &LaneTabl
 fn adopt(mut parent: TimeSummary, child: &TimeSummary) -> TimeSummary {
     let newest = child.node.unwrap_or_default();
     let before = parent.node.unwrap_or(newest);
-    let cuts = Interval::new(before.start_ns.min(newest.start_ns), before.end_ns.max(newest.end_ns));
+    let cuts = Interval::new(
+        before.start_ns.min(newest.start_ns),
+        before.end_ns.max(newest.end_ns),
+    );
     let node = TimeNode {
         key: 0,
         level: newest.level + 1,
@@ -129,9 +143,15 @@ fn adopt(mut parent: TimeSummary, child: &TimeSummary) -> TimeSummary {
     let mut series = Series::default();
     let mut sums = Sums::default();
     for part in [&parent, child] {
-        part.rows.iter().for_each(|row| spans.add_row(row, |_| true));
-        part.series.iter().for_each(|stored| series.add_stored(stored, |_, _| true));
-        part.totals.iter().for_each(|totals| sums.add_stored(totals));
+        part.rows
+            .iter()
+            .for_each(|row| spans.add_row(row, |_| true));
+        part.series
+            .iter()
+            .for_each(|stored| series.add_stored(stored, |_, _| true));
+        part.totals
+            .iter()
+            .for_each(|totals| sums.add_stored(totals));
     }
     parent.children.push(newest);
     let rows = spans.finish();

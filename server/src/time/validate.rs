@@ -25,8 +25,14 @@ pub fn validate(snapshot: &Snapshot, tables: TableSizes) -> Result<(), BadTimeDa
     if snapshot.start_ns > snapshot.end_ns || snapshot.end_ns > rows::LATEST_NS {
         return Err(BadTimeData::Times);
     }
-    snapshot.counters.iter().try_for_each(|counter| defined("name", counter.name, 0..tables.names))?;
-    snapshot.lanes.iter().try_for_each(|lane| validate_lane(lane, tables))
+    snapshot
+        .counters
+        .iter()
+        .try_for_each(|counter| defined("name", counter.name, 0..tables.names))?;
+    snapshot
+        .lanes
+        .iter()
+        .try_for_each(|lane| validate_lane(lane, tables))
 }
 
 fn validate_lane(lane: &Lane, tables: TableSizes) -> Result<(), BadTimeData> {
@@ -37,11 +43,18 @@ fn validate_lane(lane: &Lane, tables: TableSizes) -> Result<(), BadTimeData> {
     if let Some(samples) = &lane.samples {
         let lengths = rows::sample_columns(samples);
         parallel("samples", lengths.into_iter().max().unwrap_or(0), &lengths)?;
-        samples.stack.iter().try_for_each(|&stack| defined("stack", stack, 0..tables.stacks))?;
+        samples
+            .stack
+            .iter()
+            .try_for_each(|&stack| defined("stack", stack, 0..tables.stacks))?;
     }
     if let Some(stretches) = &lane.off_cpu {
         let lengths = rows::off_cpu_columns(stretches);
-        parallel("off-CPU time", lengths.into_iter().max().unwrap_or(0), &lengths)?;
+        parallel(
+            "off-CPU time",
+            lengths.into_iter().max().unwrap_or(0),
+            &lengths,
+        )?;
     }
     Ok(())
 }
@@ -56,14 +69,25 @@ fn validate_zones(zones: &Zones, tables: TableSizes) -> Result<(), BadTimeData> 
         zones.allocated_bytes.len(),
     ];
     parallel("zones", zones.zone.len(), &lengths)?;
-    zones.zone.iter().try_for_each(|&zone| defined("zone", zone, 1..tables.zones))
+    zones
+        .zone
+        .iter()
+        .try_for_each(|&zone| defined("zone", zone, 1..tables.zones))
 }
 
 fn parallel(what: &'static str, rows: usize, lengths: &[usize]) -> Result<(), BadTimeData> {
     let whole = lengths.iter().all(|&length| length == 0 || length == rows);
-    if whole { Ok(()) } else { Err(BadTimeData::Ragged(what)) }
+    if whole {
+        Ok(())
+    } else {
+        Err(BadTimeData::Ragged(what))
+    }
 }
 
 fn defined(table: &'static str, id: u32, ids: std::ops::Range<usize>) -> Result<(), BadTimeData> {
-    if ids.contains(&(id as usize)) { Ok(()) } else { Err(BadTimeData::Undefined { table, id }) }
+    if ids.contains(&(id as usize)) {
+        Ok(())
+    } else {
+        Err(BadTimeData::Undefined { table, id })
+    }
 }

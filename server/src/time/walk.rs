@@ -19,7 +19,11 @@ pub trait Archive: Sync {
     fn page(&self, key: u64) -> io::Result<Option<Bytes>>;
 
     /// Visits the snapshots with these numbers in order. Returns `false`, having visited none, if they were thinned.
-    fn snapshots(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(&Snapshot)) -> io::Result<bool>;
+    fn snapshots(
+        &self,
+        numbers: RangeInclusive<u64>,
+        visit: &mut dyn FnMut(&Snapshot),
+    ) -> io::Result<bool>;
 }
 
 /// Everything that a run recorded is in exactly one part. Parts reach beyond the range.
@@ -60,11 +64,18 @@ pub(super) struct Walk<'a> {
 impl Walk<'_> {
     /// Takes a block's series as the finest detail.
     pub fn of_series(self) -> Self {
-        Self { read_snapshots: false, read_series: true, ..self }
+        Self {
+            read_snapshots: false,
+            read_series: true,
+            ..self
+        }
     }
 
     /// Like [`Self::run`], but visits nothing after a failure.
-    pub fn try_run(&self, mut visit: impl FnMut(Part) -> io::Result<()>) -> io::Result<Vec<TimeRange>> {
+    pub fn try_run(
+        &self,
+        mut visit: impl FnMut(Part) -> io::Result<()>,
+    ) -> io::Result<Vec<TimeRange>> {
         let mut visited = Ok(());
         let thinned = self.run(|part| {
             if visited.is_ok() {
@@ -81,7 +92,10 @@ impl Walk<'_> {
             if let Part::Thinned { during, .. } = part
                 && self.range.overlap_ns(during.start_ns, during.end_ns) > 0
             {
-                thinned.push(TimeRange { from_ns: during.start_ns, to_ns: during.end_ns });
+                thinned.push(TimeRange {
+                    from_ns: during.start_ns,
+                    to_ns: during.end_ns,
+                });
             }
             visit(part);
         };
@@ -96,13 +110,21 @@ impl Walk<'_> {
             visit(Part::Series(&newest.finish(0)));
         }
         if self.read_snapshots {
-            self.model.block.snapshots.iter().for_each(|snapshot| visit(Part::Snapshot(snapshot)));
+            self.model
+                .block
+                .snapshots
+                .iter()
+                .for_each(|snapshot| visit(Part::Snapshot(snapshot)));
         }
         Ok(join_gaps(thinned, 0))
     }
 
     fn step_for(&self, node: &TimeNode) -> Step {
-        if self.range.touches(node.earliest_ns, node.latest_ns) { (self.step)(node) } else { Step::Skip }
+        if self.range.touches(node.earliest_ns, node.latest_ns) {
+            (self.step)(node)
+        } else {
+            Step::Skip
+        }
     }
 
     fn enter(
@@ -119,7 +141,10 @@ impl Walk<'_> {
                 stored = self.load(node, self.pieces)?;
             }
             let during = Interval::new(gone.start_ns, gone.end_ns);
-            visit(Part::Thinned { coarse: stored.as_ref().unwrap_or(summary), during });
+            visit(Part::Thinned {
+                coarse: stored.as_ref().unwrap_or(summary),
+                during,
+            });
             io::Result::Ok(())
         };
         match step {
@@ -128,21 +153,30 @@ impl Walk<'_> {
             Step::Descend if node.level == 0 => {
                 let numbers = node.first_snapshot..=node.last_snapshot;
                 if self.read_snapshots
-                    && !self.archive.snapshots(numbers, &mut |cut| visit(Part::Snapshot(cut)))?
+                    && !self
+                        .archive
+                        .snapshots(numbers, &mut |cut| visit(Part::Snapshot(cut)))?
                 {
                     visit_thinned(node, visit)?;
                 } else {
-                    summary.series.iter().for_each(|series| visit(Part::Series(series)));
+                    summary
+                        .series
+                        .iter()
+                        .for_each(|series| visit(Part::Series(series)));
                 }
             }
             Step::Descend => {
                 // A damaged file could make a node its own ancestor, so levels must fall.
-                let children = summary.children.iter().filter(|child| child.level < node.level.min(64));
+                let children = summary
+                    .children
+                    .iter()
+                    .filter(|child| child.level < node.level.min(64));
                 let children = children.map(|child| (child, self.step_for(child)));
                 let children: Vec<_> = children.filter(|&(_, step)| step != Step::Skip).collect();
                 for batch in children.chunks(LOADED_AT_ONCE) {
-                    let loaded =
-                        parallel::map(batch, |&(child, step)| self.load(child, self.needed(child, step)));
+                    let loaded = parallel::map(batch, |&(child, step)| {
+                        self.load(child, self.needed(child, step))
+                    });
                     for (&(child, step), loaded) in batch.iter().zip(loaded) {
                         match loaded? {
                             Some(summary) => self.enter(&summary, child, step, visit)?,
@@ -168,7 +202,9 @@ impl Walk<'_> {
     fn load(&self, node: &TimeNode, pieces: &[Piece]) -> io::Result<Option<TimeSummary>> {
         let mut summary = TimeSummary::default();
         for &piece in pieces {
-            let Some(page) = self.archive.page(node.key.wrapping_add(piece as u64))? else { return Ok(None) };
+            let Some(page) = self.archive.page(node.key.wrapping_add(piece as u64))? else {
+                return Ok(None);
+            };
             summary.merge(page)?;
         }
         pages::starts_from_deltas(&mut summary);
@@ -179,5 +215,9 @@ impl Walk<'_> {
 /// Uses the summary of each node that lies wholly in the range.
 pub(super) fn summary_if_inside(range: Interval, node: &TimeNode) -> Step {
     let inside = range.contains(node.earliest_ns) && range.contains(node.latest_ns);
-    if inside { Step::UseSummary } else { Step::Descend }
+    if inside {
+        Step::UseSummary
+    } else {
+        Step::Descend
+    }
 }

@@ -40,20 +40,41 @@ impl Game {
     /// Site N is in the Nth function.
     fn new(functions: &[&str]) -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let info = RunInfo { id: vec![1; 16], process_id: THREAD, ..RunInfo::default() };
+        let info = RunInfo {
+            id: vec![1; 16],
+            process_id: THREAD,
+            ..RunInfo::default()
+        };
         let mut writer = RunWriter::create(info, Target::File(file.path().into()));
-        let (ids, stacks) = (1..=functions.len() as u32, FIRST_STACK..FIRST_STACK + functions.len() as u32);
+        let (ids, stacks) = (
+            1..=functions.len() as u32,
+            FIRST_STACK..FIRST_STACK + functions.len() as u32,
+        );
         let tables = Tables {
             first_name: 1,
             names: vec!["update".into(), "autosave".into()],
             first_zone: 1,
-            zones: [UPDATE, AUTOSAVE].map(|name| ZoneDescriptor { name, ..ZoneDescriptor::default() }).into(),
+            zones: [UPDATE, AUTOSAVE]
+                .map(|name| ZoneDescriptor {
+                    name,
+                    ..ZoneDescriptor::default()
+                })
+                .into(),
             first_location: 1,
-            locations: Some(Locations { module: Vec::new(), address: ids.clone().map(u64::from).collect() }),
+            locations: Some(Locations {
+                module: Vec::new(),
+                address: ids.clone().map(u64::from).collect(),
+            }),
             first_stack: FIRST_STACK,
-            stacks: Some(Stacks { location: ids.collect(), parent_distance: stacks.clone().collect() }),
+            stacks: Some(Stacks {
+                location: ids.collect(),
+                parent_distance: stacks.clone().collect(),
+            }),
             first_site: 1,
-            sites: Some(Sites { stack: stacks.collect(), ..Sites::default() }),
+            sites: Some(Sites {
+                stack: stacks.collect(),
+                ..Sites::default()
+            }),
             ..Tables::default()
         };
         let symbol = |(location, function): (u32, &&str)| Symbol {
@@ -64,18 +85,35 @@ impl Game {
                 line: location,
             }],
         };
-        let symbols = Symbols { symbols: (1..).zip(functions).map(symbol).collect(), warnings: Vec::new() };
+        let symbols = Symbols {
+            symbols: (1..).zip(functions).map(symbol).collect(),
+            warnings: Vec::new(),
+        };
         writer.push(Kind::Tables(tables).into()).unwrap();
         writer.push(Kind::Symbols(symbols).into()).unwrap();
-        Self { writer, file, frames: 0, now_ns: 0, live_bytes: 0 }
+        Self {
+            writer,
+            file,
+            frames: 0,
+            now_ns: 0,
+            live_bytes: 0,
+        }
     }
 
     fn play(&mut self, frames: u64, mut frame: impl FnMut(u64) -> Frame) -> &mut Self {
         for _ in 0..frames {
-            let Frame { sites, delay, preempted, rss_bytes, sdk_bytes } = frame(self.frames);
+            let Frame {
+                sites,
+                delay,
+                preempted,
+                rss_bytes,
+                sdk_bytes,
+            } = frame(self.frames);
             let (start_ns, (zone, delay_ns)) = (self.now_ns, delay.unwrap_or((UPDATE, 0)));
             self.now_ns += FRAME_NS + delay_ns;
-            self.live_bytes = self.live_bytes.strict_add_signed(sites.iter().map(|site| site.2).sum());
+            self.live_bytes = self
+                .live_bytes
+                .strict_add_signed(sites.iter().map(|site| site.2).sum());
             let starts = vec![start_ns as i64];
             let lane = Lane {
                 id: THREAD.into(),
@@ -92,7 +130,10 @@ impl Game {
                 }),
                 ..Lane::default()
             };
-            let totals = PoolTotals { live_bytes: self.live_bytes, ..PoolTotals::default() };
+            let totals = PoolTotals {
+                live_bytes: self.live_bytes,
+                ..PoolTotals::default()
+            };
             let snapshot = Snapshot {
                 number: self.frames,
                 start_ns,
@@ -100,7 +141,10 @@ impl Game {
                 frame: self.frames,
                 frame_start_ns: start_ns,
                 ends_frame: true,
-                pools: vec![PoolChange { totals: Some(totals), ..PoolChange::default() }],
+                pools: vec![PoolChange {
+                    totals: Some(totals),
+                    ..PoolChange::default()
+                }],
                 sites: Some(SiteChanges {
                     site_delta: to_deltas(sites.iter().map(|site| site.0)),
                     allocations: sites.iter().map(|site| site.1).collect(),
@@ -111,7 +155,10 @@ impl Game {
                 }),
                 lanes: vec![lane],
                 rss_bytes,
-                overhead: Some(Overhead { memory_bytes: sdk_bytes, ..Overhead::default() }),
+                overhead: Some(Overhead {
+                    memory_bytes: sdk_bytes,
+                    ..Overhead::default()
+                }),
                 ..Snapshot::default()
             };
             self.writer.push(Kind::Snapshot(snapshot).into()).unwrap();
@@ -121,17 +168,25 @@ impl Game {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        query::findings(&self.writer.run().read(), &FindingsQuery { limit: 100 }).unwrap().findings
+        query::findings(&self.writer.run().read(), &FindingsQuery { limit: 100 })
+            .unwrap()
+            .findings
     }
 
     fn summaries(&self) -> Vec<String> {
-        self.findings().into_iter().map(|finding| finding.summary).collect()
+        self.findings()
+            .into_iter()
+            .map(|finding| finding.summary)
+            .collect()
     }
 }
 
 fn holding(sites: impl IntoIterator<Item = (u32, i64)>) -> Frame {
     Frame {
-        sites: sites.into_iter().map(|(site, change)| (site, 0, change, 0)).collect(),
+        sites: sites
+            .into_iter()
+            .map(|(site, change)| (site, 0, change, 0))
+            .collect(),
         ..Frame::default()
     }
 }
@@ -157,22 +212,47 @@ fn growth_becomes_a_leak_and_a_cache_is_cleared_once_full() {
         (leak.kind(), leak.bytes_per_second, leak.site, &leak.key),
         (FindingKind::Leak, Some(10240.0), Some(1), &early.key)
     );
-    assert_eq!(leak.link, format!("#v=1&run={}&range=1000-30000&metric=growth-bytes&row=1", "01".repeat(16)));
+    assert_eq!(
+        leak.link,
+        format!(
+            "#v=1&run={}&range=1000-30000&metric=growth-bytes&row=1",
+            "01".repeat(16)
+        )
+    );
 }
 
 #[test]
 fn a_leak_that_is_freed_at_exit_is_found_again_in_the_recording() {
     let mut game = Game::new(&["game::leak"]);
-    game.writer.spacing = Spacing { chunk_bytes: 2000, ..TIGHT };
-    game.play(300, |_| Frame { rss_bytes: 1 << 30, ..holding([(1, 1024)]) });
-    game.play(10, |_| holding([(1, -30 * 1024)])).writer.push(Kind::End(End {}).into()).unwrap();
+    game.writer.spacing = Spacing {
+        chunk_bytes: 2000,
+        ..TIGHT
+    };
+    game.play(300, |_| Frame {
+        rss_bytes: 1 << 30,
+        ..holding([(1, 1024)])
+    });
+    game.play(10, |_| holding([(1, -30 * 1024)]))
+        .writer
+        .push(Kind::End(End {}).into())
+        .unwrap();
     let live = game.findings();
     assert_eq!(live[0].kind(), FindingKind::Leak);
-    assert_eq!(live[0].evidence[1], "It was freed only as the program ended.");
+    assert_eq!(
+        live[0].evidence[1],
+        "It was freed only as the program ended."
+    );
 
     game.writer.finish().unwrap();
-    let opened = Loader::new(&Symbolizer::new(Vec::new())).load(game.file.path()).unwrap();
-    assert_eq!(query::findings(&opened.read(), &FindingsQuery::default()).unwrap().findings, live);
+    let opened = Loader::new(&Symbolizer::new(Vec::new()))
+        .load(game.file.path())
+        .unwrap();
+    assert_eq!(
+        query::findings(&opened.read(), &FindingsQuery::default())
+            .unwrap()
+            .findings,
+        live
+    );
 }
 
 #[test]
@@ -181,7 +261,11 @@ fn a_functions_sites_are_judged_together_and_alone() {
     // No one site rises often enough, and the last two only hand memory over.
     let frame = |index: u64| {
         let spread = (index.is_multiple_of(5)).then_some((1 + (index / 5 % 50) as u32, 5120));
-        holding(spread.into_iter().chain([(51, if index == 0 { 1 << 20 } else { -2000 }), (52, 2000)]))
+        holding(
+            spread
+                .into_iter()
+                .chain([(51, if index == 0 { 1 << 20 } else { -2000 }), (52, 2000)]),
+        )
     };
     assert_eq!(
         game.play(300, frame).summaries(),
@@ -196,22 +280,46 @@ fn what_a_function_gained_during_a_gap_counts() {
     // In 20 frames that are lost, another caller does the leaking.
     (game.frames, game.now_ns) = (170, 170 * FRAME_NS);
     let live_bytes_change = vec![150 * 1024, 20 * 1024];
-    let sites = Some(SiteChanges { site_delta: vec![1, 1], live_bytes_change, ..SiteChanges::default() });
-    let baseline =
-        Baseline { snapshot: 169, time_ns: game.now_ns, frames: 170, sites, ..Baseline::default() };
+    let sites = Some(SiteChanges {
+        site_delta: vec![1, 1],
+        live_bytes_change,
+        ..SiteChanges::default()
+    });
+    let baseline = Baseline {
+        snapshot: 169,
+        time_ns: game.now_ns,
+        frames: 170,
+        sites,
+        ..Baseline::default()
+    };
     game.writer.push(Kind::Baseline(baseline).into()).unwrap();
-    let leak = game.play(150, |_| holding([(1, 1024)])).findings().remove(0);
-    assert_eq!((leak.kind(), leak.bytes_per_second), (FindingKind::Leak, Some(10240.0)));
-    assert!(leak.evidence[1].starts_with("It holds 320.0 KiB"), "{:?}", leak.evidence);
+    let leak = game
+        .play(150, |_| holding([(1, 1024)]))
+        .findings()
+        .remove(0);
+    assert_eq!(
+        (leak.kind(), leak.bytes_per_second),
+        (FindingKind::Leak, Some(10240.0))
+    );
+    assert!(
+        leak.evidence[1].starts_with("It holds 320.0 KiB"),
+        "{:?}",
+        leak.evidence
+    );
 }
 
 #[test]
 fn a_leak_is_found_among_more_sites_than_are_followed() {
     let mut game = Game::new(&[vec!["game::load"; 9999], vec!["game::leak"]].concat());
-    game.play(1, |_| holding((1..10_000).map(|site| (site, 2000 + i64::from(site)))));
+    game.play(1, |_| {
+        holding((1..10_000).map(|site| (site, 2000 + i64::from(site))))
+    });
     let found = game.play(280, |_| holding([(10_000, 1024)])).findings();
     assert_eq!(
-        found.iter().map(|finding| (finding.kind(), finding.site)).collect::<Vec<_>>(),
+        found
+            .iter()
+            .map(|finding| (finding.kind(), finding.site))
+            .collect::<Vec<_>>(),
         [(FindingKind::Leak, Some(10_000))]
     );
     assert_eq!(game.writer.run().read().model.trends.sites.len(), 4096);
@@ -219,7 +327,12 @@ fn a_leak_is_found_among_more_sites_than_are_followed() {
 
 #[test]
 fn churn_must_be_in_every_frame_and_reallocs_frequent() {
-    let mut game = Game::new(&["game::labels", "game::sometimes", "game::draw_list", "game::log"]);
+    let mut game = Game::new(&[
+        "game::labels",
+        "game::sometimes",
+        "game::draw_list",
+        "game::log",
+    ]);
     let frame = |index: u64| {
         let every = |period: u64| u64::from(index.is_multiple_of(period));
         let sites = vec![
@@ -228,16 +341,28 @@ fn churn_must_be_in_every_frame_and_reallocs_frequent() {
             (3, 80 * every(2), 0, 80 * every(2)),
             (4, every(9), 0, every(9)),
         ];
-        Frame { sites, ..Frame::default() }
+        Frame {
+            sites,
+            ..Frame::default()
+        }
     };
     game.play(200, frame);
-    let found: Vec<_> =
-        game.findings().into_iter().map(|finding| (finding.kind(), finding.function)).collect();
+    let found: Vec<_> = game
+        .findings()
+        .into_iter()
+        .map(|finding| (finding.kind(), finding.function))
+        .collect();
     assert_eq!(
         found,
-        [(FindingKind::EveryFrame, "game::labels".into()), (FindingKind::Reallocs, "game::draw_list".into())]
+        [
+            (FindingKind::EveryFrame, "game::labels".into()),
+            (FindingKind::Reallocs, "game::draw_list".into())
+        ]
     );
-    assert_eq!(game.summaries()[0], "game::labels allocates 200 times in every frame.");
+    assert_eq!(
+        game.summaries()[0],
+        "game::labels allocates 200 times in every frame."
+    );
     assert!((game.findings()[1].reallocs_per_second() - 400.0).abs() <= 4.0);
 }
 
@@ -245,14 +370,24 @@ fn churn_must_be_in_every_frame_and_reallocs_frequent() {
 fn slow_frames_are_explained_and_grouped_by_cause() {
     let mut game = Game::new(&["game::serialize"]);
     game.play(200, |index| match index {
-        0 => Frame { delay: Some((UPDATE, 5000 * MS)), ..Frame::default() },
+        0 => Frame {
+            delay: Some((UPDATE, 5000 * MS)),
+            ..Frame::default()
+        },
         50 | 150 => Frame {
             delay: Some((AUTOSAVE, (550 - index) * MS)),
             sites: vec![(1, 1024, 0, 0)],
             ..Frame::default()
         },
-        70 => Frame { delay: Some((UPDATE, 150 * MS)), ..Frame::default() },
-        100..110 => Frame { delay: Some((UPDATE, 900 * MS)), preempted: true, ..Frame::default() },
+        70 => Frame {
+            delay: Some((UPDATE, 150 * MS)),
+            ..Frame::default()
+        },
+        100..110 => Frame {
+            delay: Some((UPDATE, 900 * MS)),
+            preempted: true,
+            ..Frame::default()
+        },
         _ => Frame::default(),
     });
     let found = game.findings();
@@ -269,8 +404,14 @@ fn slow_frames_are_explained_and_grouped_by_cause() {
             "12 of 200 frames took over three times as long as usual."
         ]
     );
-    assert_eq!((found[0].from_ns, found[0].to_ns), (10_000 * MS, 10_600 * MS));
-    assert!(found[1].summary.ends_with("because the machine was busy.") && found.len() == 2, "{found:#?}");
+    assert_eq!(
+        (found[0].from_ns, found[0].to_ns),
+        (10_000 * MS, 10_600 * MS)
+    );
+    assert!(
+        found[1].summary.ends_with("because the machine was busy.") && found.len() == 2,
+        "{found:#?}"
+    );
 }
 
 #[test]
@@ -284,7 +425,10 @@ fn a_resident_set_is_accused_only_of_what_neither_heap_nor_sdk_explains() {
         };
         Game::new(&["game::leak"]).play(300, frame).summaries()
     };
-    assert_eq!(summaries(0, 0), ["The resident set grows by 10.0 MiB a second while the heap stays flat."]);
+    assert_eq!(
+        summaries(0, 0),
+        ["The resident set grows by 10.0 MiB a second while the heap stays flat."]
+    );
     assert_eq!(
         summaries(STEP, 0),
         ["game::leak grows steadily by 10.0 MiB a second, and looks like a leak."]

@@ -25,15 +25,26 @@ fn folder() -> TempDir {
         ("batch", "alloc a 8 main; end"),
     ];
     for (id, (name, text)) in (1..).zip(scripts) {
-        std::fs::write(folder.path().join(name), recording_of(&Script::new(id, text))).unwrap();
+        std::fs::write(
+            folder.path().join(name),
+            recording_of(&Script::new(id, text)),
+        )
+        .unwrap();
     }
     folder
 }
 
 /// The exit status, and all that was printed.
 fn run(folder: &TempDir, line: &str) -> (i32, String) {
-    let output = heapline().current_dir(folder).args(line.split(' ')).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let output = heapline()
+        .current_dir(folder)
+        .args(line.split(' '))
+        .output()
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 fn json_of(folder: &TempDir, line: &str) -> Value {
@@ -42,7 +53,10 @@ fn json_of(folder: &TempDir, line: &str) -> Value {
 
 fn columns(rows: &Value, fields: &[&str]) -> Value {
     let row = |row: &Value| {
-        fields.iter().map(|field| row.pointer(field).cloned().unwrap_or_default()).collect::<Value>()
+        fields
+            .iter()
+            .map(|field| row.pointer(field).cloned().unwrap_or_default())
+            .collect::<Value>()
     };
     rows.as_array().unwrap().iter().map(row).collect()
 }
@@ -50,17 +64,31 @@ fn columns(rows: &Value, fields: &[&str]) -> Value {
 #[test]
 fn a_diff_matches_stacks_by_name() {
     let folder = folder();
-    let changes =
-        |line| columns(&json_of(&folder, line)["changes"][0]["rows"], &["/label", "/before", "/after"]);
-    assert_eq!(changes("diff old new"), json!([["fresh", 0, 700], ["gone", 30, 0]]));
+    let changes = |line| {
+        columns(
+            &json_of(&folder, line)["changes"][0]["rows"],
+            &["/label", "/before", "/after"],
+        )
+    };
+    assert_eq!(
+        changes("diff old new"),
+        json!([["fresh", 0, 700], ["gone", 30, 0]])
+    );
     assert_eq!(
         changes("diff new old --metric allocated-bytes"),
         json!([["fresh", 700, 0], ["gone", 0, 30], ["ui", 8, 16]])
     );
     assert_eq!(changes("diff old old"), json!([]));
     let (status, text) = run(&folder, "diff old new --tree");
-    assert!(status == 0 && text.contains("+670 B  +515.4%") && text.contains("Call tree"), "{text}");
-    assert!(run(&folder, "diff cut old").1.contains("The base is incomplete"));
+    assert!(
+        status == 0 && text.contains("+670 B  +515.4%") && text.contains("Call tree"),
+        "{text}"
+    );
+    assert!(
+        run(&folder, "diff cut old")
+            .1
+            .contains("The base is incomplete")
+    );
     assert_eq!(run(&folder, "diff old new --site 1").0, 2);
 }
 
@@ -78,7 +106,13 @@ fn the_differential_flame_graph_has_the_changes() {
                 flame["width"][at]
             ])
         };
-        flame["function"].as_array().unwrap().iter().enumerate().map(node).collect::<Value>()
+        flame["function"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .enumerate()
+            .map(node)
+            .collect::<Value>()
     };
     assert_eq!(
         nodes(""),
@@ -95,8 +129,16 @@ fn the_differential_flame_graph_has_the_changes() {
         server.get(&format!("/api/runs/{old}/diff?base={new}&increases=true"))["rows"][0]["change"],
         30
     );
-    assert_eq!(server.get(&format!("/api/runs/{old}/diff?base={old}"))["row_count"], 0);
-    assert_eq!(server.request("GET", &format!("/api/runs/{old}/diff?base=nothing"), &[]).0, 404);
+    assert_eq!(
+        server.get(&format!("/api/runs/{old}/diff?base={old}"))["row_count"],
+        0
+    );
+    assert_eq!(
+        server
+            .request("GET", &format!("/api/runs/{old}/diff?base=nothing"), &[])
+            .0,
+        404
+    );
 }
 
 #[test]
@@ -113,10 +155,23 @@ fn each_budget_passes_at_its_figure_and_fails_just_below() {
         ("1frame", "allocations", "4", "3", "ui"),
         ("3frames", "frame-time", "2ms", "1ms", "in frame 3"),
     ] {
-        let check = |limit| run(&folder, &format!("check old --warm-up {warm_up} --max-{flag} {limit}"));
-        assert_eq!(check(enough).0, 0, "{flag} after {warm_up}: {}", check(enough).1);
+        let check = |limit| {
+            run(
+                &folder,
+                &format!("check old --warm-up {warm_up} --max-{flag} {limit}"),
+            )
+        };
+        assert_eq!(
+            check(enough).0,
+            0,
+            "{flag} after {warm_up}: {}",
+            check(enough).1
+        );
         let (status, text) = check(too_little);
-        assert!(status == 1 && text.contains(guilty), "{flag} after {warm_up}: {text}");
+        assert!(
+            status == 1 && text.contains(guilty),
+            "{flag} after {warm_up}: {text}"
+        );
     }
 }
 
@@ -127,7 +182,14 @@ fn a_baseline_blames_what_grew() {
     assert_eq!(
         columns(
             budgets,
-            &["/measure", "/value", "/limit", "/over", "/guilty/0/blamed/function", "/guilty/1"]
+            &[
+                "/measure",
+                "/value",
+                "/limit",
+                "/over",
+                "/guilty/0/blamed/function",
+                "/guilty/1"
+            ]
         ),
         json!([
             ["peak", 6800, 7140, false, null, null],
@@ -136,8 +198,22 @@ fn a_baseline_blames_what_grew() {
             ["allocations-per-frame", 4, 4, false, null, null]
         ])
     );
-    assert_eq!(run(&folder, "check new --baseline old --tolerance 34% --compare peak").0, 0);
-    assert_eq!(run(&folder, "check new --baseline old --tolerance 33% --compare peak").0, 1);
+    assert_eq!(
+        run(
+            &folder,
+            "check new --baseline old --tolerance 34% --compare peak"
+        )
+        .0,
+        0
+    );
+    assert_eq!(
+        run(
+            &folder,
+            "check new --baseline old --tolerance 33% --compare peak"
+        )
+        .0,
+        1
+    );
 }
 
 #[test]
@@ -149,8 +225,16 @@ fn what_cannot_be_judged_never_passes() {
         ("cut --max-peak 1MiB", 2, "cut is incomplete"),
         ("torn --max-peak 1MiB", 2, "torn is incomplete"),
         ("cut --max-peak 1", 1, "cut is incomplete"),
-        ("cut --max-peak 1MiB --allow-incomplete", 0, "cut is incomplete"),
-        ("batch --baseline cut --compare peak", 2, "cut is incomplete"),
+        (
+            "cut --max-peak 1MiB --allow-incomplete",
+            0,
+            "cut is incomplete",
+        ),
+        (
+            "batch --baseline cut --compare peak",
+            2,
+            "cut is incomplete",
+        ),
         ("gap --max-frame-time 1s", 2, "has a gap"),
         ("gap --max-leak 16", 0, "Passed"),
         ("batch --max-frame-time 1s", 2, "no frames"),
@@ -162,6 +246,9 @@ fn what_cannot_be_judged_never_passes() {
         ("old --baseline old --tolerance 0.1", 2, "5%"),
     ] {
         let (status, text) = run(&folder, &format!("check {line}"));
-        assert!(status == expected && text.contains(words), "{line}: {status} {text}");
+        assert!(
+            status == expected && text.contains(words),
+            "{line}: {status} {text}"
+        );
     }
 }

@@ -23,18 +23,32 @@ const BUCKETS: [(&str, u64); 10] = [
 
 #[track_caller]
 fn printed(command: &mut Command, folder: &Path, line: &str) -> String {
-    let output = command.current_dir(folder).args(line.split(' ')).output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .current_dir(folder)
+        .args(line.split(' '))
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
 fn numbers(text: &str) -> Vec<u64> {
-    text.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    text.split_whitespace()
+        .filter_map(|word| word.parse().ok())
+        .collect()
 }
 
 /// The number at the end of the first line with this text.
 fn after(text: &str, label: &str) -> Option<u64> {
-    numbers(text.lines().find(|line| line.trim_start().starts_with(label))?).pop()
+    numbers(
+        text.lines()
+            .find(|line| line.trim_start().starts_with(label))?,
+    )
+    .pop()
 }
 
 #[test]
@@ -49,10 +63,20 @@ fn statistics_agree_with_gprofng() {
         let line = format!("report {files} --json --statistics --gprofng --limit 100");
         serde_json::from_str::<Value>(&printed(&mut heapline(), folder, &line)).unwrap()["statistics"].take()
     };
-    printed(Command::new("cc").arg(PROGRAM), folder, "-g -O0 -fno-builtin -o known");
+    printed(
+        Command::new("cc").arg(PROGRAM),
+        folder,
+        "-g -O0 -fno-builtin -o known",
+    );
     for rounds in [2, 3] {
-        gprofng(&format!("collect app -p off -H on -O {rounds}.er ./known {rounds}"));
-        printed(&mut heapline(), folder, &format!("record -o {rounds}.heapline -- ./known {rounds}"));
+        gprofng(&format!(
+            "collect app -p off -H on -O {rounds}.er ./known {rounds}"
+        ));
+        printed(
+            &mut heapline(),
+            folder,
+            &format!("record -o {rounds}.heapline -- ./known {rounds}"),
+        );
     }
 
     // The total and each stack: allocations and their bytes, leaks and theirs.
@@ -62,15 +86,27 @@ fn statistics_agree_with_gprofng() {
         figures.resize(4, 0);
         figures
     };
-    let mut theirs: Vec<_> =
-        by_stack.split("\n\n").filter(|entry| entry.contains("Instances")).map(entry).collect();
+    let mut theirs: Vec<_> = by_stack
+        .split("\n\n")
+        .filter(|entry| entry.contains("Instances"))
+        .map(entry)
+        .collect();
     let one = statistics("2.heapline");
     let row = |figures: &Value| {
-        ["allocations", "allocated_bytes", "live_blocks", "live_bytes"]
-            .map(|name| figures[name].as_u64().unwrap())
-            .to_vec()
+        [
+            "allocations",
+            "allocated_bytes",
+            "live_blocks",
+            "live_bytes",
+        ]
+        .map(|name| figures[name].as_u64().unwrap())
+        .to_vec()
     };
-    let stacks = one["stacks"].as_array().unwrap().iter().map(|stack| &stack["figures"]);
+    let stacks = one["stacks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|stack| &stack["figures"]);
     let mut ours: Vec<_> = stacks.chain([&one["total"]]).map(row).collect();
     theirs.sort();
     ours.sort();
@@ -79,12 +115,19 @@ fn statistics_agree_with_gprofng() {
     let text = gprofng("display text -heapstat 2.er 3.er");
     let both = statistics("2.heapline 3.heapline");
     assert_eq!(both["stack_count"], 7);
-    assert_eq!(both["peak"]["bytes"].as_u64(), after(&text, "Heap size bytes"));
-    assert_eq!(both["peak"]["moments"].as_array().unwrap().len(), text.matches("Time of peak").count());
+    assert_eq!(
+        both["peak"]["bytes"].as_u64(),
+        after(&text, "Heap size bytes")
+    );
+    assert_eq!(
+        both["peak"]["moments"].as_array().unwrap().len(),
+        text.matches("Time of peak").count()
+    );
     let (allocations, leaks) = text.split_once("Memory Leaks Statistics").unwrap();
-    for (ours, theirs, count) in
-        [(&both["allocations"], allocations, "Total allocations"), (&both["live"], leaks, "Total leaked")]
-    {
+    for (ours, theirs, count) in [
+        (&both["allocations"], allocations, "Total allocations"),
+        (&both["live"], leaks, "Total leaked"),
+    ] {
         let figures = ["smallest", "largest", "count", "bytes"].map(|name| ours[name].as_u64());
         assert_eq!(
             figures,
@@ -93,7 +136,12 @@ fn statistics_agree_with_gprofng() {
         );
         let buckets = ours["buckets"].as_array().unwrap().iter();
         let buckets: Vec<_> = buckets
-            .map(|bucket| (bucket["up_to"].as_u64().unwrap(), bucket["count"].as_u64().unwrap()))
+            .map(|bucket| {
+                (
+                    bucket["up_to"].as_u64().unwrap(),
+                    bucket["count"].as_u64().unwrap(),
+                )
+            })
             .collect();
         assert_eq!(
             buckets,

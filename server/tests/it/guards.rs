@@ -11,7 +11,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 fn serve(data: &Path, options: &[&str]) -> Server {
-    Server::start(heapline().arg("serve").arg("--data").arg(data).args(options).current_dir(data))
+    Server::start(
+        heapline()
+            .arg("serve")
+            .arg("--data")
+            .arg(data)
+            .args(options)
+            .current_dir(data),
+    )
 }
 
 #[test]
@@ -19,14 +26,21 @@ fn a_run_begun_without_a_token_is_not_continued_with_one() {
     let data = tempfile::tempdir().unwrap();
     let all = records("alloc a 64 main; end");
     assert_eq!(serve(data.path(), &[]).program(&all).closed().0, 1000);
-    let (code, reason) = serve(data.path(), &["--token", Server::TOKEN]).program(&all).closed();
-    assert!(code == 1008 && reason.contains("begun without a token"), "{code} {reason}");
+    let (code, reason) = serve(data.path(), &["--token", Server::TOKEN])
+        .program(&all)
+        .closed();
+    assert!(
+        code == 1008 && reason.contains("begun without a token"),
+        "{code} {reason}"
+    );
 }
 
 #[test]
 fn a_remote_peer_gets_source_shown_only_from_roots_that_were_named() {
     let mut script = Script::new(1, "alloc a 64 main; end");
-    let Some(Kind::Symbols(symbols)) = &mut script.records[2].kind else { panic!() };
+    let Some(Kind::Symbols(symbols)) = &mut script.records[2].kind else {
+        panic!()
+    };
     let frame = &mut symbols.symbols[0].frames[0];
     (frame.file, frame.line) = ("own.rs".into(), 1);
     let shown = |options: &[&str]| {
@@ -35,26 +49,41 @@ fn a_remote_peer_gets_source_shown_only_from_roots_that_were_named() {
         let server = serve(data.path(), options);
         server.program(&script.records).closed();
         let uploaded = server.upload(&recording_of(&script)).1;
-        [run_path(1), format!("/api/runs/{}", uploaded["id"].as_str().unwrap())]
-            .map(|run| server.get(&(run + "/source?function=main"))["text"] == json!(["text"]))
+        [
+            run_path(1),
+            format!("/api/runs/{}", uploaded["id"].as_str().unwrap()),
+        ]
+        .map(|run| server.get(&(run + "/source?function=main"))["text"] == json!(["text"]))
     };
     assert_eq!(shown(&[]), [true; 2]);
     assert_eq!(shown(&["--token", Server::TOKEN]), [false; 2]);
-    assert_eq!(shown(&["--token", Server::TOKEN, "--source-root", "."]), [true; 2]);
+    assert_eq!(
+        shown(&["--token", Server::TOKEN, "--source-root", "."]),
+        [true; 2]
+    );
 }
 
 #[test]
 fn uploads_count_toward_the_disk_cap() {
     let mut script = Script::new(1, "alloc a 64 main; end");
-    let Some(Kind::Run(info)) = &mut script.records[0].kind else { panic!() };
-    info.command = (1..6000u64).map(|number| format!("{:x}", number.wrapping_pow(19))).collect();
+    let Some(Kind::Run(info)) = &mut script.records[0].kind else {
+        panic!()
+    };
+    info.command = (1..6000u64)
+        .map(|number| format!("{:x}", number.wrapping_pow(19)))
+        .collect();
     let recording = recording_of(&script);
     let (data, cap) = (tempfile::tempdir().unwrap(), recording.len() * 2);
     let server = serve(data.path(), &["--max-disk", &cap.to_string()]);
     let ids = [(); 4].map(|()| server.upload(&recording).1["id"].clone());
     eventually("the oldest uploads to go", || {
         let runs = server.get("/api/runs");
-        runs.as_array().unwrap().iter().map(|run| &run["id"]).eq([&ids[3], &ids[2]]).then_some(())
+        runs.as_array()
+            .unwrap()
+            .iter()
+            .map(|run| &run["id"])
+            .eq([&ids[3], &ids[2]])
+            .then_some(())
     });
     assert_eq!(server.upload(&vec![0; cap + 1]).0, 413);
 }
@@ -63,17 +92,37 @@ fn uploads_count_toward_the_disk_cap() {
 fn hxtelemetry_stays_on_loopback() {
     let data = tempfile::tempdir().unwrap();
     let mut serve = heapline();
-    serve.args(["serve", "--listen", "127.0.0.1:0", "--hxtelemetry", "0.0.0.0:0", "--data"]).arg(data.path());
+    serve
+        .args([
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--hxtelemetry",
+            "0.0.0.0:0",
+            "--data",
+        ])
+        .arg(data.path());
     let output = serve.output().unwrap();
-    assert!(output.status.code() == Some(2) && String::from_utf8(output.stderr).unwrap().contains("tunnel"));
+    assert!(
+        output.status.code() == Some(2)
+            && String::from_utf8(output.stderr).unwrap().contains("tunnel")
+    );
 }
 
 /// Says where it would send and who it is, and ends when its input does.
-const SHELL: [&str; 4] =
-    ["--", "sh", "-c", "echo ${HEAPLINE_URL#ws://} $$ $HEAPLINE_TOKEN; read line; exit 0"];
+const SHELL: [&str; 4] = [
+    "--",
+    "sh",
+    "-c",
+    "echo ${HEAPLINE_URL#ws://} $$ $HEAPLINE_TOKEN; read line; exit 0",
+];
 
 fn told_by(child: &mut std::process::Child) -> Vec<String> {
-    let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let line = BufReader::new(child.stdout.as_mut().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     line.split(' ').map(Into::into).collect()
 }
 
@@ -81,15 +130,32 @@ fn told_by(child: &mut std::process::Child) -> Vec<String> {
 #[cfg(unix)]
 fn the_port_for_a_child_takes_a_token_of_its_own() {
     let (data, mut run) = (tempfile::tempdir().unwrap(), heapline());
-    run.args(["run", "--listen", "127.0.0.1:0", "--data"]).arg(data.path()).args(SHELL);
-    run.env("HEAPLINE_TOKEN", Server::TOKEN).env("TMPDIR", data.path());
-    let mut child = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    run.args(["run", "--listen", "127.0.0.1:0", "--data"])
+        .arg(data.path())
+        .args(SHELL);
+    run.env("HEAPLINE_TOKEN", Server::TOKEN)
+        .env("TMPDIR", data.path());
+    let mut child = run
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let told = told_by(&mut child);
     let port = Server::adopt(child, &told[0]);
-    let status =
-        |token: &str| port.request("GET", "/ingest", &[("authorization", &format!("Bearer {token}"))]).0;
+    let status = |token: &str| {
+        port.request(
+            "GET",
+            "/ingest",
+            &[("authorization", &format!("Bearer {token}"))],
+        )
+        .0
+    };
     // The right one gets as far as lacking a websocket's headers.
-    assert_eq!([status(""), status(Server::TOKEN), status(&told[2])], [401, 401, 400]);
+    assert_eq!(
+        [status(""), status(Server::TOKEN), status(&told[2])],
+        [401, 401, 400]
+    );
 }
 
 #[test]
@@ -101,15 +167,23 @@ fn record_waits_for_what_its_ended_program_has_yet_to_deliver() {
         .args(SHELL)
         .current_dir(data.path())
         .env("TMPDIR", data.path());
-    let mut child =
-        record.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = record
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let (told, input) = (told_by(&mut child), child.stdin.take());
     let server = Server::adopt(child, &told[0]);
     let mut all = records("alloc a 64 main; cut; alloc b 8 main; end");
-    let Some(Kind::Run(info)) = &mut all[0].kind else { panic!() };
+    let Some(Kind::Run(info)) = &mut all[0].kind else {
+        panic!()
+    };
     info.process_id = told[1].parse().unwrap();
     let mut program = server.program(&all[..4]);
-    eventually("the run", || (server.get(&run_path(1))["run"]["live_bytes"] == 64).then_some(()));
+    eventually("the run", || {
+        (server.get(&run_path(1))["run"]["live_bytes"] == 64).then_some(())
+    });
 
     drop(input);
     // Longer than any other run is waited for.

@@ -7,7 +7,9 @@ use std::path::Path;
 fn source(path: &Path) -> String {
     match fs::read_dir(path) {
         _ if path.file_stem().is_some_and(|name| name == "tests") => String::new(),
-        Ok(entries) => entries.map(|entry| source(&entry.unwrap().path())).collect(),
+        Ok(entries) => entries
+            .map(|entry| source(&entry.unwrap().path()))
+            .collect(),
         Err(_) => fs::read_to_string(path).unwrap(),
     }
 }
@@ -16,10 +18,18 @@ fn source(path: &Path) -> String {
 fn modules_import_only_those_below_them() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let page = fs::read_to_string(root.join("../docs/architecture.md")).unwrap();
-    let section = page.split("\n## ").find(|section| section.starts_with("The server")).unwrap();
-    let rows: Vec<&str> =
-        section.lines().filter_map(|line| line.strip_prefix("| `")?.split('|').next()).collect();
-    let row_of = |module: &str| rows.iter().position(|row| row.split(['`', '/']).any(|name| name == module));
+    let section = page
+        .split("\n## ")
+        .find(|section| section.starts_with("The server"))
+        .unwrap();
+    let rows: Vec<&str> = section
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split('|').next())
+        .collect();
+    let row_of = |module: &str| {
+        rows.iter()
+            .position(|row| row.split(['`', '/']).any(|name| name == module))
+    };
 
     for entry in fs::read_dir(root.join("src")).unwrap() {
         let path = entry.unwrap().path();
@@ -29,14 +39,29 @@ fn modules_import_only_those_below_them() {
         }
         let own = row_of(module).unwrap_or_else(|| panic!("the table lacks {module}"));
         for path in text.split("crate::").skip(1) {
-            let names = path.strip_prefix('{').map_or(path, |list| list.split('}').next().unwrap());
-            let names = names.split(',').take(if path.starts_with('{') { usize::MAX } else { 1 });
-            for used in names.filter_map(|name| name.trim().split(|c: char| !c.is_alphanumeric()).next()) {
-                assert!(used == module || row_of(used) > Some(own), "{module} imports {used}");
+            let names = path
+                .strip_prefix('{')
+                .map_or(path, |list| list.split('}').next().unwrap());
+            let names = names
+                .split(',')
+                .take(if path.starts_with('{') { usize::MAX } else { 1 });
+            for used in
+                names.filter_map(|name| name.trim().split(|c: char| !c.is_alphanumeric()).next())
+            {
+                assert!(
+                    used == module || row_of(used) > Some(own),
+                    "{module} imports {used}"
+                );
             }
         }
-        let is_for_some_systems =
-            ["cfg(unix", "cfg!(unix", "cfg(windows", "cfg(target_os", "os::unix", "rustix"];
+        let is_for_some_systems = [
+            "cfg(unix",
+            "cfg!(unix",
+            "cfg(windows",
+            "cfg(target_os",
+            "os::unix",
+            "rustix",
+        ];
         assert!(
             module == "platform" || !is_for_some_systems.iter().any(|mark| text.contains(mark)),
             "{module}"

@@ -43,7 +43,10 @@ impl Server {
     pub const TOKEN: &str = "token-for-the-tests";
 
     pub fn adopt(child: Child, address: &str) -> Self {
-        Self { child, address: address.into() }
+        Self {
+            child,
+            address: address.into(),
+        }
     }
 
     pub fn serve(data: &Path) -> Self {
@@ -57,8 +60,15 @@ impl Server {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-        Self { child, address: line.split('/').nth(2).unwrap().to_owned() }
+        let line = BufReader::new(child.stdout.as_mut().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        Self {
+            child,
+            address: line.split('/').nth(2).unwrap().to_owned(),
+        }
     }
 
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> (u16, Vec<u8>) {
@@ -68,7 +78,10 @@ impl Server {
 
     pub fn upload(&self, file: &[u8]) -> (u16, Value) {
         let response = self.exchange("POST", "/api/imports", &[], file);
-        (response.status().as_u16(), serde_json::from_slice(response.body()).unwrap())
+        (
+            response.status().as_u16(),
+            serde_json::from_slice(response.body()).unwrap(),
+        )
     }
 
     pub fn exchange(
@@ -78,12 +91,26 @@ impl Server {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Response<Vec<u8>> {
-        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://{}{path}", self.address));
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
         let mut request = request.body(body).unwrap();
-        request.headers_mut().entry("authorization").or_insert(bearer());
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        agent.run(request).unwrap().map(|mut body| body.read_to_vec().unwrap())
+        request
+            .headers_mut()
+            .entry("authorization")
+            .or_insert(bearer());
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build()
+            .new_agent();
+        agent
+            .run(request)
+            .unwrap()
+            .map(|mut body| body.read_to_vec().unwrap())
     }
 
     pub fn get(&self, path: &str) -> Value {
@@ -93,7 +120,9 @@ impl Server {
     pub fn connect(&self, path: &str) -> Socket {
         let stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let mut request = format!("ws://{}{path}", self.address).into_client_request().unwrap();
+        let mut request = format!("ws://{}{path}", self.address)
+            .into_client_request()
+            .unwrap();
         request.headers_mut().insert("authorization", bearer());
         Socket(tungstenite::client(request, stream).unwrap().0)
     }
@@ -130,7 +159,12 @@ impl Socket {
     }
 
     pub fn send_records(&mut self, records: &[Record]) {
-        self.send(wire::pack(&Batch { records: records.to_vec() }.encode_to_vec()));
+        self.send(wire::pack(
+            &Batch {
+                records: records.to_vec(),
+            }
+            .encode_to_vec(),
+        ));
     }
 
     pub fn receive<M: prost::Message + Default>(&mut self) -> M {

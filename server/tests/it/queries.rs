@@ -42,7 +42,9 @@ pub fn run_of(records: &[Record]) -> Arc<Run> {
 }
 
 pub fn info(records: &[Record]) -> RunInfo {
-    let Some(Kind::Run(info)) = &records[0].kind else { panic!("no run") };
+    let Some(Kind::Run(info)) = &records[0].kind else {
+        panic!("no run")
+    };
     info.clone()
 }
 
@@ -54,7 +56,10 @@ pub fn saved_and_opened(run: &Run) -> Arc<Run> {
 }
 
 fn history() -> impl Strategy<Value = String> {
-    let site = (select(&PATHS[..]), select(&["", "", " tag=mesh", " thread=io", " pool=gpu"][..]));
+    let site = (
+        select(&PATHS[..]),
+        select(&["", "", " tag=mesh", " thread=io", " pool=gpu"][..]),
+    );
     let size = select(&[1, 64, 64, 64, 1024, 1025, 9 << 20, 11 << 20][..]);
     (any::<bool>(), vec((0..40, 0..8, size, site), 20..90)).prop_map(|(is_lossy, steps)| {
         let mut live = BTreeSet::new();
@@ -77,7 +82,12 @@ fn history() -> impl Strategy<Value = String> {
 }
 
 fn scope() -> impl Strategy<Value = Scope> {
-    let time = || option::weighted(0.75, (0..200u64).prop_map(|half_steps| half_steps * STEP_NS / 2));
+    let time = || {
+        option::weighted(
+            0.75,
+            (0..200u64).prop_map(|half_steps| half_steps * STEP_NS / 2),
+        )
+    };
     (time(), time(), time(), 0..10).prop_map(|(a, b, later, filter)| Scope {
         from_ns: a.min(b),
         to_ns: a.max(b),
@@ -96,7 +106,10 @@ fn scope() -> impl Strategy<Value = Scope> {
 }
 
 fn target(folder: &Path) -> Target {
-    Target::Folder { path: folder.into(), segment_bytes: 7000 }
+    Target::Folder {
+        path: folder.into(),
+        segment_bytes: 7000,
+    }
 }
 
 proptest! {
@@ -166,12 +179,26 @@ fn a_long_history_keeps_its_extremes_and_its_detail() {
     for run in [Arc::clone(writer.run()), saved_and_opened(writer.run())] {
         let run = run.read();
         assert!(run.model.history.coarse(0).len() <= 8192);
-        let whole = query::timeline(&run, &Scope::default(), &TimelineQuery { points: 100 }).unwrap().points;
+        let whole = query::timeline(&run, &Scope::default(), &TimelineQuery { points: 100 })
+            .unwrap()
+            .points;
         assert!((75..=100).contains(&whole.len()), "{}", whole.len());
         assert_eq!(whole.iter().map(|point| point.frames).sum::<u64>(), 40_000);
-        assert_eq!(whole.iter().map(|point| (point.frame_ns, point.frame)).max(), Some((9000, 12_345)));
-        let zoom = Scope { from_ns: Some(4_090_500), to_ns: Some(4_100_000), ..Scope::default() };
-        let points = query::timeline(&run, &zoom, &TimelineQuery::default()).unwrap().points;
+        assert_eq!(
+            whole
+                .iter()
+                .map(|point| (point.frame_ns, point.frame))
+                .max(),
+            Some((9000, 12_345))
+        );
+        let zoom = Scope {
+            from_ns: Some(4_090_500),
+            to_ns: Some(4_100_000),
+            ..Scope::default()
+        };
+        let points = query::timeline(&run, &zoom, &TimelineQuery::default())
+            .unwrap()
+            .points;
         assert!(points.iter().map(|point| point.frame).eq(4090..4100));
     }
 }
@@ -183,15 +210,38 @@ fn a_flame_graph_leaves_out_what_is_too_narrow_and_the_hook() {
     ));
     let names = |question: FlameQuery| -> Vec<String> {
         let flame = query::flame(&run.read(), &Scope::default(), &question).unwrap();
-        flame.function.iter().map(|&index| flame.functions[index as usize].function.clone()).collect()
+        flame
+            .function
+            .iter()
+            .map(|&index| flame.functions[index as usize].function.clone())
+            .collect()
     };
-    assert_eq!(names(FlameQuery::default()), ["all", "app::main", "app::big"]);
     assert_eq!(
-        names(FlameQuery { runtime: true, ..FlameQuery::default() }),
-        ["all", "main", "std::rt::lang_start", "app::main", "app::big", "alloc::grow"]
+        names(FlameQuery::default()),
+        ["all", "app::main", "app::big"]
+    );
+    assert_eq!(
+        names(FlameQuery {
+            runtime: true,
+            ..FlameQuery::default()
+        }),
+        [
+            "all",
+            "main",
+            "std::rt::lang_start",
+            "app::main",
+            "app::big",
+            "alloc::grow"
+        ]
     );
     let focus = vec!["app::main".into(), "app::tiny".into()];
-    assert_eq!(names(FlameQuery { focus, ..FlameQuery::default() }), ["all", "app::main", "app::tiny"]);
+    assert_eq!(
+        names(FlameQuery {
+            focus,
+            ..FlameQuery::default()
+        }),
+        ["all", "app::main", "app::tiny"]
+    );
 }
 
 #[test]
@@ -202,7 +252,11 @@ fn inlined_functions_without_paths_are_told_apart_by_where_they_stand() {
         file: file.into(),
         line: 1,
     };
-    let load = [("new", "/rustc/1/vec.rs"), ("new", "level.rs"), ("app::load", "main.rs")];
+    let load = [
+        ("new", "/rustc/1/vec.rs"),
+        ("new", "level.rs"),
+        ("app::load", "main.rs"),
+    ];
     let hook = [
         ("here", "cpu.rs"),
         ("alloc<std::alloc::System>", "allocator.rs"),
@@ -210,14 +264,24 @@ fn inlined_functions_without_paths_are_told_apart_by_where_they_stand() {
     ];
     for record in &mut records {
         if let Some(Kind::Symbols(Symbols { symbols, .. })) = &mut record.kind {
-            (symbols[1].frames, symbols[2].frames) = (load.map(frame).into(), hook.map(frame).into());
+            (symbols[1].frames, symbols[2].frames) =
+                (load.map(frame).into(), hook.map(frame).into());
         }
     }
     let stack = query::stack(&run_of(&records).read(), &StackQuery { site: 1 }).unwrap();
-    let frames: Vec<_> = stack.frames.iter().map(|frame| (frame.file.as_str(), frame.runtime)).collect();
+    let frames: Vec<_> = stack
+        .frames
+        .iter()
+        .map(|frame| (frame.file.as_str(), frame.runtime))
+        .collect();
     assert_eq!(
         frames,
-        [("/rustc/1/vec.rs", true), ("level.rs", false), ("main.rs", false), ("script.rs", false)]
+        [
+            ("/rustc/1/vec.rs", true),
+            ("level.rs", false),
+            ("main.rs", false),
+            ("script.rs", false)
+        ]
     );
     assert_eq!(stack.blamed, 1);
 }
@@ -225,51 +289,119 @@ fn inlined_functions_without_paths_are_told_apart_by_where_they_stand() {
 #[test]
 fn figures_that_a_producer_lacks_are_absent() {
     let mut records = crate::script::records("alloc a 64 main; end");
-    let missing = [Figure::Peak, Figure::Blocks, Figure::AllocationCounts].map(i32::from).into();
-    records[0] = Kind::Run(RunInfo { missing, ..info(&records) }).into();
+    let missing = [Figure::Peak, Figure::Blocks, Figure::AllocationCounts]
+        .map(i32::from)
+        .into();
+    records[0] = Kind::Run(RunInfo {
+        missing,
+        ..info(&records)
+    })
+    .into();
     let run = run_of(&records);
-    let total = query::sites(&run.read(), &Scope::default(), &SitesQuery::default()).unwrap().total.unwrap();
+    let total = query::sites(&run.read(), &Scope::default(), &SitesQuery::default())
+        .unwrap()
+        .total
+        .unwrap();
     assert_eq!(
-        [total.peak_bytes, total.allocations, total.frees, total.allocated_bytes],
+        [
+            total.peak_bytes,
+            total.allocations,
+            total.frees,
+            total.allocated_bytes
+        ],
         [None, None, None, Some(64)]
     );
-    let by_peak = SitesQuery { metric: Metric::PeakBytes.into(), ..SitesQuery::default() };
+    let by_peak = SitesQuery {
+        metric: Metric::PeakBytes.into(),
+        ..SitesQuery::default()
+    };
     let refusal = query::sites(&run.read(), &Scope::default(), &by_peak).unwrap_err();
-    assert_eq!(refusal.to_string(), "this run has no figures for peak-bytes");
+    assert_eq!(
+        refusal.to_string(),
+        "this run has no figures for peak-bytes"
+    );
 }
 
 #[test]
 fn a_sampled_block_stands_for_many() {
-    let mut records =
-        crate::script::records("alloc small 100 main; alloc large 5000 main; alloc p 100 main pool=gpu; end");
-    records[0] = Kind::Run(RunInfo { heap_sample_bytes: 1000, ..info(&records) }).into();
+    let mut records = crate::script::records(
+        "alloc small 100 main; alloc large 5000 main; alloc p 100 main pool=gpu; end",
+    );
+    records[0] = Kind::Run(RunInfo {
+        heap_sample_bytes: 1000,
+        ..info(&records)
+    })
+    .into();
     let run = run_of(&records);
     let live = |pool: &str| {
-        let scope = Scope { pool: pool.into(), ..Scope::default() };
-        let live =
-            query::statistics(&[&run.read()], &scope, &StatisticsQuery::default()).unwrap().live.unwrap();
+        let scope = Scope {
+            pool: pool.into(),
+            ..Scope::default()
+        };
+        let live = query::statistics(&[&run.read()], &scope, &StatisticsQuery::default())
+            .unwrap()
+            .live
+            .unwrap();
         (live.count, live.bytes())
     };
-    assert_eq!([live(""), live("gpu")], [(11 + 1, 11 * 100 + 5000), (1, 100)]);
+    assert_eq!(
+        [live(""), live("gpu")],
+        [(11 + 1, 11 * 100 + 5000), (1, 100)]
+    );
 
     let is_labelled = |format, pool: &str| {
-        let options = Options { weight: None, scope: Scope { pool: pool.into(), ..Scope::default() } };
+        let options = Options {
+            weight: None,
+            scope: Scope {
+                pool: pool.into(),
+                ..Scope::default()
+            },
+        };
         let mut file = Vec::new();
         let notes = export(&run.read(), format, &options, &mut file).unwrap();
         if format == Format::Pprof {
-            GzDecoder::new(std::mem::take(&mut file).as_slice()).read_to_end(&mut file).unwrap();
+            GzDecoder::new(std::mem::take(&mut file).as_slice())
+                .read_to_end(&mut file)
+                .unwrap();
         }
-        [notes.concat().contains("estimates"), String::from_utf8_lossy(&file).contains("estimates")]
+        [
+            notes.concat().contains("estimates"),
+            String::from_utf8_lossy(&file).contains("estimates"),
+        ]
     };
-    assert_eq!([Format::Pprof, Format::Chrome].map(|format| is_labelled(format, "")), [[true; 2]; 2]);
     assert_eq!(
-        [is_labelled(Format::Folded, ""), is_labelled(Format::Pprof, "gpu")],
+        [Format::Pprof, Format::Chrome].map(|format| is_labelled(format, "")),
+        [[true; 2]; 2]
+    );
+    assert_eq!(
+        [
+            is_labelled(Format::Folded, ""),
+            is_labelled(Format::Pprof, "gpu")
+        ],
         [[true, false], [false; 2]]
     );
     let mut profile = tempfile::tempfile().unwrap();
-    export(&run.read(), Format::Pprof, &Options::default(), &mut profile).unwrap();
-    let imported = load::Loader::new(&Symbolizer::new(Vec::new())).load_file(profile, "heap.pb.gz").unwrap();
+    export(
+        &run.read(),
+        Format::Pprof,
+        &Options::default(),
+        &mut profile,
+    )
+    .unwrap();
+    let imported = load::Loader::new(&Symbolizer::new(Vec::new()))
+        .load_file(profile, "heap.pb.gz")
+        .unwrap();
     assert_eq!(query::summary(&imported.read()).heap_sample_bytes, 1000);
-    let zones = query::answer(&run.read(), &Scope::default(), &view::Query::Zones(ZonesQuery::default()));
-    assert!(matches!(zones, Ok(answer::Kind::Zones(ZoneTable { estimated: true, .. }))));
+    let zones = query::answer(
+        &run.read(),
+        &Scope::default(),
+        &view::Query::Zones(ZonesQuery::default()),
+    );
+    assert!(matches!(
+        zones,
+        Ok(answer::Kind::Zones(ZoneTable {
+            estimated: true,
+            ..
+        }))
+    ));
 }

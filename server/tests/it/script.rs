@@ -81,9 +81,16 @@ pub fn records(text: &str) -> Vec<Record> {
 impl Script {
     /// The run's id is 16 times the byte `id`.
     pub fn new(id: u8, text: &str) -> Self {
-        let info =
-            RunInfo { id: vec![id; 16], app: "script".into(), process_id: id.into(), ..RunInfo::default() };
-        let mut script = Self { records: vec![Kind::Run(info).into()], ..Self::default() };
+        let info = RunInfo {
+            id: vec![id; 16],
+            app: "script".into(),
+            process_id: id.into(),
+            ..RunInfo::default()
+        };
+        let mut script = Self {
+            records: vec![Kind::Run(info).into()],
+            ..Self::default()
+        };
         for step in text.split(';').filter(|step| !step.trim().is_empty()) {
             script.now_ns += STEP_NS;
             match step.split_whitespace().collect::<Vec<_>>()[..] {
@@ -110,21 +117,40 @@ impl Script {
     }
 
     pub fn blocks_of(&self, pool: &str) -> impl Iterator<Item = &Block> {
-        self.blocks.iter().filter(move |block| self.site(block.site).pool == pool)
+        self.blocks
+            .iter()
+            .filter(move |block| self.site(block.site).pool == pool)
     }
 
     pub fn live_bytes(&self, pool: &str, time_ns: u64) -> u64 {
-        self.blocks_of(pool).filter(|block| block.is_live_at(time_ns)).map(|block| block.size).sum()
+        self.blocks_of(pool)
+            .filter(|block| block.is_live_at(time_ns))
+            .map(|block| block.size)
+            .sum()
     }
 
     /// The highest live total by this time, and each site's first allocation that brought the pool to it.
     pub fn peak(&self, pool: &str, time_ns: u64) -> (u64, Vec<PeakReach>) {
-        let born = self.blocks_of(pool).filter(|block| block.born_ns <= time_ns);
-        let levels: Vec<_> = born.map(|block| (self.live_bytes(pool, block.born_ns), block)).collect();
+        let born = self
+            .blocks_of(pool)
+            .filter(|block| block.born_ns <= time_ns);
+        let levels: Vec<_> = born
+            .map(|block| (self.live_bytes(pool, block.born_ns), block))
+            .collect();
         let peak = levels.iter().map(|level| level.0).max().unwrap_or(0);
         let mut seen = BTreeSet::new();
-        let reaches = levels.iter().filter(|(level, block)| *level == peak && seen.insert(block.site));
-        (peak, reaches.map(|(_, block)| PeakReach { time_ns: block.born_ns, site: block.site }).collect())
+        let reaches = levels
+            .iter()
+            .filter(|(level, block)| *level == peak && seen.insert(block.site));
+        (
+            peak,
+            reaches
+                .map(|(_, block)| PeakReach {
+                    time_ns: block.born_ns,
+                    site: block.site,
+                })
+                .collect(),
+        )
     }
 
     fn send(&mut self, kind: Kind) {
@@ -132,8 +158,13 @@ impl Script {
     }
 
     fn allocate(&mut self, name: &str, size: &str, words: &[&str], is_realloc: bool) {
-        let option =
-            |key: &str| words.iter().find_map(|word| word.strip_prefix(key)).unwrap_or("").to_owned();
+        let option = |key: &str| {
+            words
+                .iter()
+                .find_map(|word| word.strip_prefix(key))
+                .unwrap_or("")
+                .to_owned()
+        };
         let path = words[0].split('>').map(String::from).collect();
         let site = self.site_id(Site {
             path,
@@ -144,12 +175,19 @@ impl Script {
         // The lowest free slot, from 0, so that addresses are reused.
         let pool = &self.site(site).pool;
         let is_free = |address: &u64| {
-            !self.blocks_of(pool).any(|block| block.address == *address && block.freed_ns == u64::MAX)
+            !self
+                .blocks_of(pool)
+                .any(|block| block.address == *address && block.freed_ns == u64::MAX)
         };
         let address = (0..).map(|slot| slot << 32).find(is_free).unwrap();
         let (size, born_ns) = (size.parse().unwrap(), self.now_ns);
         self.last_allocated = Some(self.blocks.len());
-        assert!(self.by_name.insert(name.into(), self.blocks.len()).is_none(), "{name} is already live");
+        assert!(
+            self.by_name
+                .insert(name.into(), self.blocks.len())
+                .is_none(),
+            "{name} is already live"
+        );
         self.blocks.push(Block {
             address,
             size,
@@ -162,7 +200,10 @@ impl Script {
     }
 
     fn free(&mut self, name: &str) {
-        let index = self.by_name.remove(name).unwrap_or_else(|| panic!("{name} is not live"));
+        let index = self
+            .by_name
+            .remove(name)
+            .unwrap_or_else(|| panic!("{name} is not live"));
         self.blocks[index].freed_ns = self.now_ns;
         self.blocks[index].is_temporary = self.last_allocated.take() == Some(index);
     }
@@ -195,7 +236,13 @@ impl Script {
                 parent_distance: (FIRST_STACK..).zip(&self.stacks).map(distance).collect(),
             }),
             first_site: self.sites.len() as u32,
-            sites: Some(Sites { stack: vec![stack], pool, tag, thread_name, ..Sites::default() }),
+            sites: Some(Sites {
+                stack: vec![stack],
+                pool,
+                tag,
+                thread_name,
+                ..Sites::default()
+            }),
             ..Tables::default()
         }));
         let symbol = |(location, function): (u32, &String)| Symbol {
@@ -214,22 +261,36 @@ impl Script {
     }
 
     fn name_id(&mut self, name: &str) -> u32 {
-        if name.is_empty() { 0 } else { intern(&mut self.names, name.to_owned()) + 1 }
+        if name.is_empty() {
+            0
+        } else {
+            intern(&mut self.names, name.to_owned()) + 1
+        }
     }
 
     fn pools(&mut self) -> Vec<(String, u32)> {
         let pools: BTreeSet<String> = self.sites.iter().map(|site| site.pool.clone()).collect();
-        pools.into_iter().map(|pool| (pool.clone(), self.name_id(&pool))).collect()
+        pools
+            .into_iter()
+            .map(|pool| (pool.clone(), self.name_id(&pool)))
+            .collect()
     }
 
     fn cut(&mut self, ends_frame: bool, is_sent: bool) {
-        let previous = self.cuts.last().copied().unwrap_or(Cut { is_known: true, ..Cut::default() });
+        let previous = self.cuts.last().copied().unwrap_or(Cut {
+            is_known: true,
+            ..Cut::default()
+        });
         let (start_ns, end_ns) = (previous.end_ns, self.now_ns);
         let frames = self.cuts.iter().filter(|cut| cut.ends_frame);
-        let (frame, frame_start_ns) =
-            (frames.clone().count() as u64, frames.map(|cut| cut.end_ns).next_back().unwrap_or(0));
-        let pools =
-            self.pools().into_iter().filter_map(|(pool, id)| self.pool_change(&pool, id, start_ns, end_ns));
+        let (frame, frame_start_ns) = (
+            frames.clone().count() as u64,
+            frames.map(|cut| cut.end_ns).next_back().unwrap_or(0),
+        );
+        let pools = self
+            .pools()
+            .into_iter()
+            .filter_map(|(pool, id)| self.pool_change(&pool, id, start_ns, end_ns));
         let snapshot = Snapshot {
             number: self.cuts.len() as u64,
             start_ns,
@@ -244,7 +305,14 @@ impl Script {
             ..Snapshot::default()
         };
         let is_known = previous.is_known && is_sent;
-        self.cuts.push(Cut { start_ns, end_ns, ends_frame, is_sent, is_known, has_baseline: false });
+        self.cuts.push(Cut {
+            start_ns,
+            end_ns,
+            ends_frame,
+            is_sent,
+            is_known,
+            has_baseline: false,
+        });
         if is_sent {
             self.send(Kind::Snapshot(snapshot));
         }
@@ -263,13 +331,20 @@ impl Script {
         };
         let pools: BTreeSet<_> = self.sites.iter().map(|site| site.pool.clone()).collect();
         let id = |pool: &String| {
-            self.names.iter().position(|name| name == pool).map_or(0, |index| index as u32 + 1)
+            self.names
+                .iter()
+                .position(|name| name == pool)
+                .map_or(0, |index| index as u32 + 1)
         };
         self.send(Kind::Baseline(Baseline {
             snapshot: self.cuts.len() as u64 - 1,
             time_ns,
             frames: self.cuts.iter().filter(|cut| cut.ends_frame).count() as u64,
-            pools: pools.iter().map(|name| (name.clone(), id(name))).map(pool).collect(),
+            pools: pools
+                .iter()
+                .map(|name| (name.clone(), id(name)))
+                .map(pool)
+                .collect(),
             sites: Some(self.site_changes(0, time_ns)),
             histograms: Some(self.histograms(0, time_ns)),
         }));
@@ -278,10 +353,15 @@ impl Script {
     }
 
     fn share(&mut self, baseline_ns: u64, half: u64) {
-        let (snapshot, cut_ns) = (self.cuts.len() as u64 - 1, self.cuts[self.cuts.len() - 1].end_ns);
+        let (snapshot, cut_ns) = (
+            self.cuts.len() as u64 - 1,
+            self.cuts[self.cuts.len() - 1].end_ns,
+        );
         for (name, pool) in self.pools() {
             let is_due = |block: &&Block| {
-                block.born_ns <= baseline_ns && block.is_live_at(cut_ns) && block.address >> 32 & 1 == half
+                block.born_ns <= baseline_ns
+                    && block.is_live_at(cut_ns)
+                    && block.address >> 32 & 1 == half
             };
             let due = by_address(self.blocks_of(&name).filter(is_due));
             let born_us = due.iter().map(|block| block.born_ns / 1000).collect();
@@ -293,11 +373,18 @@ impl Script {
                 last: false,
             }));
         }
-        self.send(Kind::LiveBlocks(LiveBlocks { snapshot, last: half == 1, ..LiveBlocks::default() }));
+        self.send(Kind::LiveBlocks(LiveBlocks {
+            snapshot,
+            last: half == 1,
+            ..LiveBlocks::default()
+        }));
     }
 
     fn totals(&self, name: &str, pool: u32, time_ns: u64) -> PoolTotals {
-        let born = || self.blocks_of(name).filter(|block| block.born_ns <= time_ns);
+        let born = || {
+            self.blocks_of(name)
+                .filter(|block| block.born_ns <= time_ns)
+        };
         PoolTotals {
             pool,
             allocations: born().count() as u64,
@@ -310,20 +397,27 @@ impl Script {
 
     fn pool_change(&self, name: &str, id: u32, start_ns: u64, end_ns: u64) -> Option<PoolChange> {
         let during = |time_ns: u64| start_ns < time_ns && time_ns <= end_ns;
-        self.blocks_of(name).find(|block| during(block.born_ns) || during(block.freed_ns))?;
-        let levels: Vec<u64> =
-            (start_ns..=end_ns).step_by(STEP_NS as usize).map(|time| self.live_bytes(name, time)).collect();
-        let reclaims =
-            self.blocks_of(name).filter(|block| block.is_live_at(start_ns) && during(block.freed_ns));
-        let survivors =
-            self.blocks_of(name).filter(|block| during(block.born_ns) && block.is_live_at(end_ns));
+        self.blocks_of(name)
+            .find(|block| during(block.born_ns) || during(block.freed_ns))?;
+        let levels: Vec<u64> = (start_ns..=end_ns)
+            .step_by(STEP_NS as usize)
+            .map(|time| self.live_bytes(name, time))
+            .collect();
+        let reclaims = self
+            .blocks_of(name)
+            .filter(|block| block.is_live_at(start_ns) && during(block.freed_ns));
+        let survivors = self
+            .blocks_of(name)
+            .filter(|block| during(block.born_ns) && block.is_live_at(end_ns));
         let (peak, mut peak_reaches) = self.peak(name, end_ns);
         peak_reaches.retain(|reach| during(reach.time_ns));
         Some(PoolChange {
             totals: Some(self.totals(name, id, end_ns)),
             high_bytes: *levels.iter().max()?,
             low_bytes: *levels.iter().min()?,
-            reclaim_address_delta: to_deltas(by_address(reclaims).iter().map(|block| block.address)),
+            reclaim_address_delta: to_deltas(
+                by_address(reclaims).iter().map(|block| block.address),
+            ),
             survivors: Some(columns(&by_address(survivors))),
             new_peak: peak > self.peak(name, start_ns).0,
             peak_reaches,
@@ -332,25 +426,49 @@ impl Script {
 
     fn site_changes(&self, start_ns: u64, end_ns: u64) -> SiteChanges {
         let during = |time_ns: u64| start_ns < time_ns && time_ns <= end_ns;
-        let active = self.blocks.iter().filter(|block| during(block.born_ns) || during(block.freed_ns));
+        let active = self
+            .blocks
+            .iter()
+            .filter(|block| during(block.born_ns) || during(block.freed_ns));
         let sites: BTreeSet<u32> = active.map(|block| block.site).collect();
         let column = |value: &dyn Fn(&Block) -> i64| -> Vec<i64> {
             sites
                 .iter()
-                .map(|&site| self.blocks.iter().filter(|block| block.site == site).map(value).sum())
+                .map(|&site| {
+                    self.blocks
+                        .iter()
+                        .filter(|block| block.site == site)
+                        .map(value)
+                        .sum()
+                })
                 .collect()
         };
-        let unsigned =
-            |value: &dyn Fn(&Block) -> i64| column(value).into_iter().map(|sum| sum as u64).collect();
+        let unsigned = |value: &dyn Fn(&Block) -> i64| {
+            column(value).into_iter().map(|sum| sum as u64).collect()
+        };
         let born = |block: &Block| i64::from(during(block.born_ns));
         let live = |block: &Block, time_ns| i64::from(block.is_live_at(time_ns));
-        let peaks: HashMap<&str, u64> =
-            (self.sites.iter().map(|site| site.pool.as_str()).collect::<BTreeSet<_>>().into_iter())
-                .map(|pool| (pool, self.peak(pool, end_ns).1.first().map_or(0, |reach| reach.time_ns)))
-                .collect();
+        let peaks: HashMap<&str, u64> = (self
+            .sites
+            .iter()
+            .map(|site| site.pool.as_str())
+            .collect::<BTreeSet<_>>()
+            .into_iter())
+        .map(|pool| {
+            (
+                pool,
+                self.peak(pool, end_ns)
+                    .1
+                    .first()
+                    .map_or(0, |reach| reach.time_ns),
+            )
+        })
+        .collect();
         let excess = |block: &Block| {
             let peak_ns = peaks[self.site(block.site).pool.as_str()];
-            i64::from(during(peak_ns)) * (live(block, peak_ns) - live(block, end_ns)) * block.size as i64
+            i64::from(during(peak_ns))
+                * (live(block, peak_ns) - live(block, end_ns))
+                * block.size as i64
         };
         SiteChanges {
             site_delta: to_deltas(sites.iter().copied()),
@@ -378,10 +496,12 @@ impl Script {
                 .map(|block| block.size)
         };
         SiteHistograms {
-            sizes: Some(buckets(born().map(|block| (block.site, size_bucket(block.size))))),
-            lifetimes: Some(buckets(
-                freed.map(|block| (block.site, lifetime_bucket(block.freed_ns - block.born_ns))),
+            sizes: Some(buckets(
+                born().map(|block| (block.site, size_bucket(block.size))),
             )),
+            lifetimes: Some(buckets(freed.map(|block| {
+                (block.site, lifetime_bucket(block.freed_ns - block.born_ns))
+            }))),
             site_delta: to_deltas(sites.iter().copied()),
             smallest: sites.iter().filter_map(|site| sizes(site).min()).collect(),
             largest: sites.iter().filter_map(|site| sizes(site).max()).collect(),
@@ -390,10 +510,13 @@ impl Script {
 }
 
 fn intern<T: PartialEq>(table: &mut Vec<T>, row: T) -> u32 {
-    table.iter().position(|known| *known == row).unwrap_or_else(|| {
-        table.push(row);
-        table.len() - 1
-    }) as u32
+    table
+        .iter()
+        .position(|known| *known == row)
+        .unwrap_or_else(|| {
+            table.push(row);
+            table.len() - 1
+        }) as u32
 }
 
 fn by_address<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<&'a Block> {

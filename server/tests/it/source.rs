@@ -13,7 +13,10 @@ fn record(folder: &Path, text: &str, file_of: impl Fn(&str) -> String) {
     let mut script = Script::new(1, text);
     for record in &mut script.records {
         if let Some(Kind::Symbols(symbols)) = &mut record.kind {
-            let frames = symbols.symbols.iter_mut().flat_map(|symbol| &mut symbol.frames);
+            let frames = symbols
+                .symbols
+                .iter_mut()
+                .flat_map(|symbol| &mut symbol.frames);
             frames.for_each(|frame| frame.file = file_of(&frame.function));
         }
     }
@@ -27,30 +30,72 @@ fn ask(server: &Server, question: &str) -> Value {
 #[test]
 fn lines_count_each_stack_once_and_blame_the_innermost() {
     let folder = tempfile::tempdir().unwrap();
-    let script =
-        "alloc a 100 main>walk>walk>walk; alloc b 20 main>game::leaf>alloc::grow tag=ui; alloc c 3 main; end";
+    let script = "alloc a 100 main>walk>walk>walk; alloc b 20 main>game::leaf>alloc::grow tag=ui; alloc c 3 main; end";
     record(folder.path(), script, |function| {
-        if function == "alloc::grow" { "vec.rs" } else { "game.rs" }.into()
+        if function == "alloc::grow" {
+            "vec.rs"
+        } else {
+            "game.rs"
+        }
+        .into()
     });
-    fs::write(folder.path().join("game.rs"), b"\xef\xbb\xbfmain\r\nwalk\r\nleaf \xe9\r\nrest\r\n").unwrap();
+    fs::write(
+        folder.path().join("game.rs"),
+        b"\xef\xbb\xbfmain\r\nwalk\r\nleaf \xe9\r\nrest\r\n",
+    )
+    .unwrap();
     let server = Server::start(heapline().current_dir(&folder).args(["open", "run"]));
     let lines = |source: &Value| {
         let lines = source["lines"].as_array().unwrap().iter();
-        lines.map(|line| json!([line["line"], line["value"], line["self_value"]])).collect::<Value>()
+        lines
+            .map(|line| json!([line["line"], line["value"], line["self_value"]]))
+            .collect::<Value>()
     };
 
     let source = ask(&server, "function=walk&context=1");
-    assert_eq!(lines(&source), json!([[1, 123, 3], [2, 100, 100], [3, 20, 20]]));
-    assert_eq!((&source["line"], &source["text"]), (&json!(2), &json!(["main", "walk", "leaf \u{fffd}"])));
-    assert_eq!(source["path"], folder.path().canonicalize().unwrap().join("game.rs").to_str().unwrap());
-    assert_eq!(lines(&ask(&server, "file=game.rs&tag=ui&metric=allocations")), json!([[1, 1, 0], [3, 1, 1]]));
-    assert!(ask(&server, "file=game.rs&line=900")["note"].as_str().unwrap().contains("no line 900"));
+    assert_eq!(
+        lines(&source),
+        json!([[1, 123, 3], [2, 100, 100], [3, 20, 20]])
+    );
+    assert_eq!(
+        (&source["line"], &source["text"]),
+        (&json!(2), &json!(["main", "walk", "leaf \u{fffd}"]))
+    );
+    assert_eq!(
+        source["path"],
+        folder
+            .path()
+            .canonicalize()
+            .unwrap()
+            .join("game.rs")
+            .to_str()
+            .unwrap()
+    );
+    assert_eq!(
+        lines(&ask(&server, "file=game.rs&tag=ui&metric=allocations")),
+        json!([[1, 1, 0], [3, 1, 1]])
+    );
+    assert!(
+        ask(&server, "file=game.rs&line=900")["note"]
+            .as_str()
+            .unwrap()
+            .contains("no line 900")
+    );
 
-    let report =
-        heapline().current_dir(&folder).args(["report", "run", "--source", "leaf"]).output().unwrap();
+    let report = heapline()
+        .current_dir(&folder)
+        .args(["report", "run", "--source", "leaf"])
+        .output()
+        .unwrap();
     let report = String::from_utf8(report.stdout).unwrap();
-    let has_row = |line: &str| line.split_whitespace().eq(["100", "B", "100", "B", "2", "walk"]);
-    assert!(report.contains("Source at game.rs:3") && report.lines().any(has_row), "{report}");
+    let has_row = |line: &str| {
+        line.split_whitespace()
+            .eq(["100", "B", "100", "B", "2", "walk"])
+    };
+    assert!(
+        report.contains("Source at game.rs:3") && report.lines().any(has_row),
+        "{report}"
+    );
 }
 
 #[cfg(unix)]
@@ -78,7 +123,12 @@ fn only_named_source_files_under_the_roots_are_read() {
     ] {
         std::os::unix::fs::symlink(at(target), at(link)).unwrap();
     }
-    let allowed = ["app/src/ok.rs", "app/in.rs", "app/src/../src/ok.rs", "cargo/registry/src/dep.rs"];
+    let allowed = [
+        "app/src/ok.rs",
+        "app/in.rs",
+        "app/src/../src/ok.rs",
+        "cargo/registry/src/dep.rs",
+    ];
     let refused = [
         "app2/a.rs",
         "app/../app2/a.rs",
@@ -89,19 +139,35 @@ fn only_named_source_files_under_the_roots_are_read() {
         "app/key.rs",
         "app/folder.rs",
     ];
-    let mut names: Vec<String> =
-        allowed.iter().chain(&refused).map(|name| at(name).display().to_string()).collect();
+    let mut names: Vec<String> = allowed
+        .iter()
+        .chain(&refused)
+        .map(|name| at(name).display().to_string())
+        .collect();
     names.push("../app2/a.rs".into());
-    let script: String = (0..names.len()).map(|index| format!("alloc b{index} 8 f{index};")).collect();
-    record(top.path(), &(script + "end"), |function| names[function[1..].parse::<usize>().unwrap()].clone());
+    let script: String = (0..names.len())
+        .map(|index| format!("alloc b{index} 8 f{index};"))
+        .collect();
+    record(top.path(), &(script + "end"), |function| {
+        names[function[1..].parse::<usize>().unwrap()].clone()
+    });
 
     let readable = |options: &[&str]| {
         let mut open = heapline();
         let server = Server::start(
-            open.current_dir(at("app")).env("CARGO_HOME", at("cargo")).args(["open", "../run"]).args(options),
+            open.current_dir(at("app"))
+                .env("CARGO_HOME", at("cargo"))
+                .args(["open", "../run"])
+                .args(options),
         );
-        assert!(ask(&server, "file=unnamed.rs")["error"].as_str().unwrap().contains("no stack"));
-        let is_read = |index: &usize| ask(&server, &format!("function=f{index}"))["text"] == json!(["text"]);
+        assert!(
+            ask(&server, "file=unnamed.rs")["error"]
+                .as_str()
+                .unwrap()
+                .contains("no stack")
+        );
+        let is_read =
+            |index: &usize| ask(&server, &format!("function=f{index}"))["text"] == json!(["text"]);
         (0..names.len()).filter(is_read).collect::<Vec<_>>()
     };
     assert_eq!(readable(&[]), [0, 1, 2, 3]);

@@ -19,13 +19,20 @@ pub fn pairs_a_turn(arguments: &[&str], turns: f64) -> f64 {
 }
 
 pub fn run(plan: &Plan) {
-    let workloads =
-        ["churn", "churn2", "json", "syn"].into_iter().filter(|name| plan.wants("exact") || plan.wants(name));
-    let rows: Vec<[f64; 4]> =
-        workloads.enumerate().map(|(row, name)| compare(plan, name, row == 0)).collect();
+    let workloads = ["churn", "churn2", "json", "syn"]
+        .into_iter()
+        .filter(|name| plan.wants("exact") || plan.wants(name));
+    let rows: Vec<[f64; 4]> = workloads
+        .enumerate()
+        .map(|(row, name)| compare(plan, name, row == 0))
+        .collect();
     if rows.len() > 1 {
-        let mean =
-            |column: usize| rows.iter().map(|row| row[column]).product::<f64>().powf(1.0 / rows.len() as f64);
+        let mean = |column: usize| {
+            rows.iter()
+                .map(|row| row[column])
+                .product::<f64>()
+                .powf(1.0 / rows.len() as f64)
+        };
         let sum = |column: usize| rows.iter().map(|row| row[column]).sum::<f64>() / 1e3;
         println!(
             "| **geometric mean; total** | | | | **1/{:.1}** | | | **1/{:.1}** | {:.0} | {:.0} |",
@@ -45,13 +52,19 @@ fn compare(plan: &Plan, name: &str, is_first: bool) -> [f64; 4] {
         );
         println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     }
-    let source = if name == "syn" { rust_source() } else { String::new() };
+    let source = if name == "syn" {
+        rust_source()
+    } else {
+        String::new()
+    };
     let arguments = [name, &source];
     let [base, ours, theirs] = interleaved(
         plan.rounds,
-        [&|| bare(&mut plain(&arguments)), &|| with_heapline(&mut profiled(&arguments)), &|| {
-            with_heaptrack(&plain(&arguments))
-        }],
+        [
+            &|| bare(&mut plain(&arguments)),
+            &|| with_heapline(&mut profiled(&arguments)),
+            &|| with_heaptrack(&plain(&arguments)),
+        ],
     );
     assert!(
         (ours.allocations - theirs.allocations).abs() < UNSEEN_ALLOCATIONS,
@@ -61,7 +74,10 @@ fn compare(plan: &Plan, name: &str, is_first: bool) -> [f64; 4] {
     );
     let each = |seconds: f64| seconds * 1e9 / ours.allocations;
     // Our time runs from launch to exit, with the flush. heaptrack's is only that of the work itself.
-    let wall = [each(ours.wall - base.wall), each(theirs.figure - base.figure)];
+    let wall = [
+        each(ours.wall - base.wall),
+        each(theirs.figure - base.figure),
+    ];
     let cpu = [each(ours.cpu - base.cpu), each(theirs.cpu - base.cpu)];
     println!(
         "| {name} | {:.1}M | {:.0} | {:.0} | 1/{:.1} | {:.0} ({:.0}) | {:.0} | 1/{:.1} | {:.0} | {:.0} |",
@@ -76,7 +92,12 @@ fn compare(plan: &Plan, name: &str, is_first: bool) -> [f64; 4] {
         ours.recording_bytes / 1e3,
         theirs.recording_bytes / 1e3,
     );
-    [wall[1] / wall[0], cpu[1] / cpu[0], ours.recording_bytes, theirs.recording_bytes]
+    [
+        wall[1] / wall[0],
+        cpu[1] / cpu[0],
+        ours.recording_bytes,
+        theirs.recording_bytes,
+    ]
 }
 
 /// syn's own `expr.rs`, of about 140 KB, which the lock file pins.
@@ -89,10 +110,20 @@ pub fn rust_source() -> String {
     let metadata: Value = serde_json::from_str(&metadata).unwrap();
     let is_syn_2 = |package: &&Value| {
         package["name"] == "syn"
-            && package["version"].as_str().is_some_and(|version| version.starts_with("2."))
+            && package["version"]
+                .as_str()
+                .is_some_and(|version| version.starts_with("2."))
     };
-    let syn = metadata["packages"].as_array().unwrap().iter().find(is_syn_2).unwrap();
-    syn["manifest_path"].as_str().unwrap().replace("Cargo.toml", "src/expr.rs")
+    let syn = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(is_syn_2)
+        .unwrap();
+    syn["manifest_path"]
+        .as_str()
+        .unwrap()
+        .replace("Cargo.toml", "src/expr.rs")
 }
 
 /// Whether the cost stays flat with many threads, stacks and live blocks.
@@ -106,7 +137,9 @@ pub fn scale(plan: &Plan) {
     for (case, arguments) in cases {
         let [base, ours]: [Run; 2] = interleaved(
             plan.rounds,
-            [&|| bare(&mut plain(arguments)), &|| with_heapline(&mut profiled(arguments))],
+            [&|| bare(&mut plain(arguments)), &|| {
+                with_heapline(&mut profiled(arguments))
+            }],
         );
         let each = |seconds: f64| seconds * 1e9 / ours.allocations;
         println!(

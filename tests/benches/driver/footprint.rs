@@ -8,7 +8,9 @@ use crate::{
 const MIB: f64 = (1 << 20) as f64;
 
 pub fn run(plan: &Plan) {
-    println!("\n| live blocks | added peak RSS, MiB | bound, MiB | bytes per block |\n|--:|--:|--:|--:|");
+    println!(
+        "\n| live blocks | added peak RSS, MiB | bound, MiB | bytes per block |\n|--:|--:|--:|--:|"
+    );
     // The table has just doubled its buckets at 400,000 and 790,000 blocks, which is when it is nearest to the bound.
     let held = [200_000, 400_000, 790_000, 10_000_000].map(|blocks| (blocks, "hold"));
     for (blocks, workload) in [(10_000, "churn")].into_iter().chain(held) {
@@ -16,7 +18,9 @@ pub fn run(plan: &Plan) {
         let arguments = [workload, &count];
         let [base, ours] = interleaved(
             plan.rounds,
-            [&|| bare(&mut plain(&arguments)), &|| with_heapline(&mut profiled(&arguments))],
+            [&|| bare(&mut plain(&arguments)), &|| {
+                with_heapline(&mut profiled(&arguments))
+            }],
         );
         let (added, blocks) = (ours.peak_rss_bytes - base.peak_rss_bytes, f64::from(blocks));
         println!(

@@ -35,9 +35,12 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 /// Runs each contender once a round, and gives each one's medians.
 pub fn interleaved<const N: usize>(rounds: usize, contenders: [&dyn Fn() -> Run; N]) -> [Run; N] {
-    let rounds: Vec<[Run; N]> = (0..rounds).map(|_| contenders.map(|contender| contender())).collect();
+    let rounds: Vec<[Run; N]> = (0..rounds)
+        .map(|_| contenders.map(|contender| contender()))
+        .collect();
     std::array::from_fn(|contender| {
-        let of = |field: fn(&Run) -> f64| median(rounds.iter().map(|round| field(&round[contender])));
+        let of =
+            |field: fn(&Run) -> f64| median(rounds.iter().map(|round| field(&round[contender])));
         Run {
             figure: of(|run| run.figure),
             wall: of(|run| run.wall),
@@ -61,15 +64,29 @@ pub fn by_turns<const N: usize>(
     let round = |_| {
         let server = Server::start();
         // Whether glibc gives its heap back after each turn is an accident of layout, which costs more than we do.
-        let variables =
-            [("TURNS", "1"), ("HEAPLINE_URL", &server.url()), ("MALLOC_TRIM_THRESHOLD_", "1000000000")];
+        let variables = [
+            ("TURNS", "1"),
+            ("HEAPLINE_URL", &server.url()),
+            ("MALLOC_TRIM_THRESHOLD_", "1000000000"),
+        ];
         let mut programs = commands().map(|mut command| Running::spawn(command.envs(variables)));
-        let turn = |_| programs.each_mut().map(|program| program.ask("").parse::<f64>().unwrap());
-        (0..warm_up + turns).map(turn).collect::<Vec<_>>().split_off(warm_up)
+        let turn = |_| {
+            programs
+                .each_mut()
+                .map(|program| program.ask("").parse::<f64>().unwrap())
+        };
+        (0..warm_up + turns)
+            .map(turn)
+            .collect::<Vec<_>>()
+            .split_off(warm_up)
     };
     let turns: Vec<[f64; N]> = (0..rounds).flat_map(round).collect();
     std::array::from_fn(|at| {
-        median(turns.iter().map(|turn| if at == 0 { turn[0] } else { turn[at] - turn[0] }))
+        median(
+            turns
+                .iter()
+                .map(|turn| if at == 0 { turn[0] } else { turn[at] - turn[0] }),
+        )
     })
 }
 
@@ -93,8 +110,9 @@ pub fn profiled(arguments: &[&str]) -> Command {
 pub fn bare(command: &mut Command) -> Run {
     let began = Instant::now();
     let mut process = Running::spawn(command);
-    let figures: Vec<f64> =
-        std::iter::from_fn(|| process.read_line()).filter_map(|line| line.parse().ok()).collect();
+    let figures: Vec<f64> = std::iter::from_fn(|| process.read_line())
+        .filter_map(|line| line.parse().ok())
+        .collect();
     let (status, usage) = process.finish();
     assert!(status.success(), "{command:?}: {status}");
     Run {
@@ -114,7 +132,8 @@ pub fn with_heapline(command: &mut Command) -> Run {
         Some(server.ask("")).filter(|overview| overview["run"]["live"] == false)
     });
     assert!(
-        overview["run"]["complete"] == true && overview["gaps"].as_array().is_some_and(Vec::is_empty),
+        overview["run"]["complete"] == true
+            && overview["gaps"].as_array().is_some_and(Vec::is_empty),
         "{overview}"
     );
     let recording = server.save();
@@ -122,7 +141,9 @@ pub fn with_heapline(command: &mut Command) -> Run {
     Run {
         cpu: run.cpu + server_cpu,
         server_cpu,
-        allocations: recording.report()["heap"]["allocations"].as_f64().unwrap_or_default(),
+        allocations: recording.report()["heap"]["allocations"]
+            .as_f64()
+            .unwrap_or_default(),
         recording_bytes: fs::metadata(recording.path()).unwrap().len() as f64,
         ..run
     }
@@ -142,9 +163,16 @@ pub fn under_heaptrack(command: &Command, folder: &Path) -> Command {
 
 pub fn with_heaptracks_figures(run: Run, folder: &Path) -> Run {
     let summary = fs::read_to_string(folder.join("log")).unwrap();
-    let allocations =
-        summary.lines().find_map(|line| line.trim().strip_prefix("allocations:")?.trim().parse().ok());
-    let recording = ["run.zst", "run.gz"].iter().find_map(|name| fs::metadata(folder.join(name)).ok());
+    let allocations = summary.lines().find_map(|line| {
+        line.trim()
+            .strip_prefix("allocations:")?
+            .trim()
+            .parse()
+            .ok()
+    });
+    let recording = ["run.zst", "run.gz"]
+        .iter()
+        .find_map(|name| fs::metadata(folder.join(name)).ok());
     Run {
         allocations: allocations.expect("heaptrack printed no count"),
         recording_bytes: recording.unwrap().len() as f64,

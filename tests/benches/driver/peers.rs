@@ -17,9 +17,19 @@ pub fn run() {
             command
         };
         let [_, added @ ..] = by_turns(1, 3, || {
-            [plain(&arguments), profiled(&arguments), peer("workload-dhat"), peer("workload-tracy")]
+            [
+                plain(&arguments),
+                profiled(&arguments),
+                peer("workload-dhat"),
+                peer("workload-tracy"),
+            ]
         });
         let pairs = pairs_a_turn(&arguments, turns);
-        println!("| {name} | {} |", added.map(|seconds| format!("{:.0}", seconds * 1e9 / pairs)).join(" | "));
+        println!(
+            "| {name} | {} |",
+            added
+                .map(|seconds| format!("{:.0}", seconds * 1e9 / pairs))
+                .join(" | ")
+        );
     }
 }

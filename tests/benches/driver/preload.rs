@@ -25,7 +25,9 @@ pub fn run(plan: &Plan) {
 /// Both tools are timed from launch to exit, with their helpers and their final flush.
 fn compare(plan: &Plan, name: &str, program: fn() -> Command) {
     // Being stopped adds snapshots, so the sizes are those of an undisturbed round.
-    let whole = round(program, |commands| commands.map(|mut command| bare(&mut command)));
+    let whole = round(program, |commands| {
+        commands.map(|mut command| bare(&mut command))
+    });
     let [_, ours, theirs] = whole;
     let mut expected = whole.map(|run| run.wall);
     let sliced = |_| {
@@ -36,7 +38,8 @@ fn compare(plan: &Plan, name: &str, program: fn() -> Command) {
     let rounds: Vec<[Run; 3]> = (0..plan.rounds).map(sliced).collect();
     let added = |of: fn(&Run) -> f64| {
         [1, 2].map(|tool| {
-            median(rounds.iter().map(|runs| of(&runs[tool]) - of(&runs[0]))) * 1e9 / ours.allocations
+            median(rounds.iter().map(|runs| of(&runs[tool]) - of(&runs[0]))) * 1e9
+                / ours.allocations
         })
     };
     let cells = [added(|run| run.wall), added(|run| run.cpu)]
@@ -54,9 +57,16 @@ fn compare(plan: &Plan, name: &str, program: fn() -> Command) {
 fn round(program: fn() -> Command, run: impl FnOnce([Command; 3]) -> [Run; 3]) -> [Run; 3] {
     let folder = TempDir::new().unwrap();
     let (mut record, file) = (heapline(), folder.path().join("run.heapline"));
-    launching(record.arg("record").arg("-o").arg(&file).arg("--"), &program())
-        .stderr(std::process::Stdio::null());
-    let [base, ours, theirs] = run([program(), record, under_heaptrack(&program(), folder.path())]);
+    launching(
+        record.arg("record").arg("-o").arg(&file).arg("--"),
+        &program(),
+    )
+    .stderr(std::process::Stdio::null());
+    let [base, ours, theirs] = run([
+        program(),
+        record,
+        under_heaptrack(&program(), folder.path()),
+    ]);
 
     let bytes = fs::read(file).unwrap();
     let report = Recording::from_bytes(&bytes).report();
@@ -64,5 +74,13 @@ fn round(program: fn() -> Command, run: impl FnOnce([Command; 3]) -> [Run; 3]) -
     let allocations = report["heap"]["allocations"].as_f64().unwrap();
     let theirs = with_heaptracks_figures(theirs, folder.path());
     assert!((allocations / theirs.allocations - 1.0).abs() < 0.01);
-    [base, Run { allocations, recording_bytes: bytes.len() as f64, ..ours }, theirs]
+    [
+        base,
+        Run {
+            allocations,
+            recording_bytes: bytes.len() as f64,
+            ..ours
+        },
+        theirs,
+    ]
 }

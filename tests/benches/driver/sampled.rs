@@ -33,11 +33,14 @@ pub fn run(plan: &Plan) {
             [
                 with(plain(&arguments), &[jemalloc]),
                 with(profiled(&arguments), &[jemalloc, sampled]),
-                with(plain(&arguments), &[jemalloc, ("MALLOC_CONF", "prof:true,lg_prof_sample:19")]),
+                with(
+                    plain(&arguments),
+                    &[jemalloc, ("MALLOC_CONF", "prof:true,lg_prof_sample:19")],
+                ),
             ]
         });
-        let cells =
-            [-threaded, -alone, on_jemalloc, theirs].map(|seconds| format!("{:.1}", seconds * 1e9 / pairs));
+        let cells = [-threaded, -alone, on_jemalloc, theirs]
+            .map(|seconds| format!("{:.1}", seconds * 1e9 / pairs));
         println!("| {name} | {} |", cells.join(" | "));
     }
 }

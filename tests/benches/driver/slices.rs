@@ -22,7 +22,8 @@ pub fn in_slices<const N: usize>(mut commands: [Command; N], expected: [f64; N])
                 continue;
             }
             let began = Instant::now();
-            let program = programs[at].get_or_insert_with(|| Running::spawn(commands[at].process_group(0)));
+            let program =
+                programs[at].get_or_insert_with(|| Running::spawn(commands[at].process_group(0)));
             program.signal_group(libc::SIGCONT);
             has_ended[at] = program.ends_within(SLICE.mul_f64(expected[at] / expected[0]));
             if !has_ended[at] {

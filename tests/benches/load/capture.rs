@@ -36,7 +36,13 @@ impl Capture {
         });
         let mut socket = tungstenite::accept(listener.accept().unwrap().0).unwrap();
         let opening = wire::unpack(&socket.read().unwrap().into_data()).unwrap();
-        let (mut capture, start) = (Self { opening, ..Self::default() }, Instant::now());
+        let (mut capture, start) = (
+            Self {
+                opening,
+                ..Self::default()
+            },
+            Instant::now(),
+        );
         while !capture.add(socket.read().unwrap().into_data(), start.elapsed()) {}
         socket.close(None).unwrap();
         ending.join().unwrap();
@@ -48,18 +54,26 @@ impl Capture {
         let records = wire::unpack(&message).unwrap().records;
         self.messages.push((time, message));
         for record in &records {
-            let Some(Kind::Snapshot(snapshot)) = &record.kind else { continue };
+            let Some(Kind::Snapshot(snapshot)) = &record.kind else {
+                continue;
+            };
             self.snapshots.push((snapshot.end_ns, time));
             let mut totals = snapshot.pools.iter().filter_map(|pool| pool.totals);
-            self.totals = totals.find(|totals| totals.pool == HEAP_POOL).unwrap_or(self.totals);
+            self.totals = totals
+                .find(|totals| totals.pool == HEAP_POOL)
+                .unwrap_or(self.totals);
         }
-        records.iter().any(|record| matches!(record.kind, Some(Kind::End(_))))
+        records
+            .iter()
+            .any(|record| matches!(record.kind, Some(Kind::End(_))))
     }
 
     /// The first message of a copy, whose id is its number.
     pub fn opening(&self, copy: usize) -> Vec<u8> {
         let mut batch = self.opening.clone();
-        let Some(Kind::Run(run)) = &mut batch.records[0].kind else { panic!("the stream opens with no run") };
+        let Some(Kind::Run(run)) = &mut batch.records[0].kind else {
+            panic!("the stream opens with no run")
+        };
         run.id = (copy as u128).to_be_bytes().into();
         wire::pack(&batch.encode_to_vec())
     }

@@ -28,17 +28,25 @@ const MIB: f64 = (1 << 20) as f64;
 const SPREAD: Duration = Duration::from_secs(2);
 
 fn main() {
-    let argument =
-        |index, default: usize| env::args().nth(index).map_or(default, |text: String| text.parse().unwrap());
+    let argument = |index, default: usize| {
+        env::args()
+            .nth(index)
+            .map_or(default, |text: String| text.parse().unwrap())
+    };
     let (seconds, copies) = (argument(1, 30), argument(2, 200));
     let capture = Capture::of_demo(Duration::from_secs(seconds as u64));
     let clickhouse = Node::cluster::<1>().map(|[node]| node);
-    let flag = clickhouse.as_ref().map(|node| format!("--clickhouse={}", node.url()));
+    let flag = clickhouse
+        .as_ref()
+        .map(|node| format!("--clickhouse={}", node.url()));
     let server = Deployment::start(flag.as_deref().as_slice());
 
     let mut lags = replay(&server, &capture, copies);
     check_totals(&server, &capture, copies);
-    let (sent, stored) = (server.metric("ingest_bytes_total"), size_of_folder(&server.data()));
+    let (sent, stored) = (
+        server.metric("ingest_bytes_total"),
+        size_of_folder(&server.data()),
+    );
     if let Some(node) = &clickhouse {
         check_fleet(node, &capture, copies);
     }
@@ -52,7 +60,12 @@ fn main() {
         capture.snapshots.len()
     );
     println!("lost: nothing");
-    println!("lag: median {:.0?}, p95 {:.0?}, most {:.0?}", lag(0.5), lag(0.95), lag(1.0));
+    println!(
+        "lag: median {:.0?}, p95 {:.0?}, most {:.0?}",
+        lag(0.5),
+        lag(0.95),
+        lag(1.0)
+    );
     let peak_mib = usage.peak_rss_bytes as f64 / MIB;
     println!(
         "server memory: {peak_mib:.0} MiB at most, {:.2} MiB for each program",
@@ -62,9 +75,18 @@ fn main() {
         "server CPU: {:.2} ms for each program and second",
         per_copy_and_second(usage.cpu.as_secs_f64() * 1e3)
     );
-    println!("stream: {:.0} B for each program and second", per_copy_and_second(sent as f64));
-    println!("recordings: {:.0} B for each program and second", per_copy_and_second(stored as f64));
-    assert!(lag(0.95) < Duration::from_secs(1) && peak_mib <= 2048.0, "over budget");
+    println!(
+        "stream: {:.0} B for each program and second",
+        per_copy_and_second(sent as f64)
+    );
+    println!(
+        "recordings: {:.0} B for each program and second",
+        per_copy_and_second(stored as f64)
+    );
+    assert!(
+        lag(0.95) < Duration::from_secs(1) && peak_mib <= 2048.0,
+        "over budget"
+    );
 }
 
 /// Returns the lags that the viewers saw.
@@ -73,7 +95,9 @@ fn replay(server: &Deployment, capture: &Capture, copies: usize) -> Vec<Duration
     let start_of = |copy: usize| first + SPREAD.mul_f64(copy as f64 / copies as f64);
     let end = start_of(copies) + capture.messages.last().unwrap().0;
     thread::scope(|scope| {
-        let sockets = (0..copies).map(|_| server.connect("/ingest").unwrap()).collect();
+        let sockets = (0..copies)
+            .map(|_| server.connect("/ingest").unwrap())
+            .collect();
         scope.spawn(move || send(sockets, capture, start_of));
         let stalled = server.connect("/view").unwrap();
         scope.spawn(move || viewer::stall(stalled, 0, end));
@@ -84,7 +108,10 @@ fn replay(server: &Deployment, capture: &Capture, copies: usize) -> Vec<Duration
                 scope.spawn(move || viewer::watch(socket, capture, copy, start))
             })
             .collect();
-        viewers.into_iter().flat_map(|viewer| viewer.join().unwrap()).collect()
+        viewers
+            .into_iter()
+            .flat_map(|viewer| viewer.join().unwrap())
+            .collect()
     })
 }
 
@@ -94,7 +121,9 @@ fn send(mut sockets: Vec<Socket>, capture: &Capture, start_of: impl Fn(usize) ->
     let mut schedule = Vec::new();
     for copy in 0..sockets.len() {
         let opening = (Duration::ZERO, capture.opening(copy).into());
-        let messages = [opening].into_iter().chain(capture.messages.iter().cloned());
+        let messages = [opening]
+            .into_iter()
+            .chain(capture.messages.iter().cloned());
         schedule.extend(messages.map(|(time, message)| (start_of(copy) + time, copy, message)));
     }
     schedule.sort_by_key(|&(time, ..)| time);
@@ -104,16 +133,29 @@ fn send(mut sockets: Vec<Socket>, capture: &Capture, start_of: impl Fn(usize) ->
         }
         sockets[copy].send(Message::Binary(message)).unwrap();
     }
-    sockets.iter_mut().for_each(|socket| while socket.read().is_ok() {});
+    sockets
+        .iter_mut()
+        .for_each(|socket| while socket.read().is_ok() {});
 }
 
 fn check_totals(server: &Deployment, Capture { totals, .. }: &Capture, copies: usize) {
     for copy in 0..copies {
         let path = format!("/api/runs/{copy:032x}");
-        let (overview, sites) = (server.get(&path), &server.get(&format!("{path}/sites"))["total"]);
-        let got =
-            json!([overview["run"]["complete"], overview["gaps"], sites["allocations"], sites["live_bytes"]]);
-        assert_eq!(got, json!([true, [], totals.allocations, totals.live_bytes]), "copy {copy}");
+        let (overview, sites) = (
+            server.get(&path),
+            &server.get(&format!("{path}/sites"))["total"],
+        );
+        let got = json!([
+            overview["run"]["complete"],
+            overview["gaps"],
+            sites["allocations"],
+            sites["live_bytes"]
+        ]);
+        assert_eq!(
+            got,
+            json!([true, [], totals.allocations, totals.live_bytes]),
+            "copy {copy}"
+        );
     }
 }
 
@@ -129,7 +171,8 @@ fn check_fleet(node: &Node, Capture { totals, .. }: &Capture, copies: usize) {
             &node.url(),
         ]));
         let fleet: serde_json::Value = serde_json::from_str(&fleet).unwrap();
-        (json!([fleet["processes"], fleet["running"], fleet["live_bytes"]]) == expected).then_some(())
+        (json!([fleet["processes"], fleet["running"], fleet["live_bytes"]]) == expected)
+            .then_some(())
     });
     let number = |sql: &str| node.query(sql).parse::<f64>().unwrap();
     assert_eq!(
@@ -138,7 +181,9 @@ fn check_fleet(node: &Node, Capture { totals, .. }: &Capture, copies: usize) {
     );
     let rollups = number("SELECT count() FROM heapline.processes");
     let rows = number("SELECT count() FROM heapline.sites");
-    let bytes = number("SELECT sum(bytes_on_disk) FROM system.parts WHERE database = 'heapline' AND active");
+    let bytes = number(
+        "SELECT sum(bytes_on_disk) FROM system.parts WHERE database = 'heapline' AND active",
+    );
     println!(
         "ClickHouse: {:.0} sites and {:.0} B on disk for each of {rollups} rollups",
         rows / rollups,

@@ -2,8 +2,8 @@
 
 use crate::capture::Capture;
 use heapline_proto::v1::{
-    FlameQuery, OverviewQuery, RunsQuery, SitesQuery, TimelineQuery, View, ViewUpdate, ViewerMessage, answer,
-    view::Query, viewer_message::Kind,
+    FlameQuery, OverviewQuery, RunsQuery, SitesQuery, TimelineQuery, View, ViewUpdate,
+    ViewerMessage, answer, view::Query, viewer_message::Kind,
 };
 use heapline_tests::deployment::Socket;
 use prost::Message as _;
@@ -19,7 +19,15 @@ const VIEWS: u32 = 5;
 const SCREEN_INTERVAL: Duration = Duration::from_millis(100);
 
 fn send(socket: &mut Socket, id: u32, kind: Kind) -> bool {
-    socket.send(Message::binary(ViewerMessage { id, kind: Some(kind) }.encode_to_vec())).is_ok()
+    socket
+        .send(Message::binary(
+            ViewerMessage {
+                id,
+                kind: Some(kind),
+            }
+            .encode_to_vec(),
+        ))
+        .is_ok()
 }
 
 fn subscribe(socket: &mut Socket, copy: usize) {
@@ -34,7 +42,11 @@ fn subscribe(socket: &mut Socket, copy: usize) {
         assert!(send(
             socket,
             id,
-            Kind::Subscribe(View { run: format!("{copy:032x}"), scope: None, query: Some(query) })
+            Kind::Subscribe(View {
+                run: format!("{copy:032x}"),
+                scope: None,
+                query: Some(query)
+            })
         ));
     }
 }
@@ -43,22 +55,33 @@ fn subscribe(socket: &mut Socket, copy: usize) {
 pub fn watch(mut socket: Socket, capture: &Capture, copy: usize, start: Instant) -> Vec<Duration> {
     subscribe(&mut socket, copy);
     let (mut lags, mut answered, mut asked) = (Vec::new(), Vec::new(), Instant::now());
-    socket.get_ref().set_read_timeout(Some(SCREEN_INTERVAL / 4)).unwrap();
+    socket
+        .get_ref()
+        .set_read_timeout(Some(SCREEN_INTERVAL / 4))
+        .unwrap();
     let give_up = start + capture.messages.last().unwrap().0 + Duration::from_secs(60);
     while lags.len() < capture.snapshots.len() {
-        assert!(Instant::now() < give_up, "a viewer never saw the end of its run");
+        assert!(
+            Instant::now() < give_up,
+            "a viewer never saw the end of its run"
+        );
         if let Ok(Message::Binary(bytes)) = socket.read() {
             let update = ViewUpdate::decode(bytes).unwrap();
             answered.push(update.id);
-            if let Some(answer::Kind::Overview(overview)) = update.answer.and_then(|answer| answer.kind) {
+            if let Some(answer::Kind::Overview(overview)) =
+                update.answer.and_then(|answer| answer.kind)
+            {
                 let shown_ns = overview.run.unwrap().duration_ns;
-                let shown =
-                    capture.snapshots[lags.len()..].iter().take_while(|&&(end_ns, _)| end_ns <= shown_ns);
+                let shown = capture.snapshots[lags.len()..]
+                    .iter()
+                    .take_while(|&&(end_ns, _)| end_ns <= shown_ns);
                 lags.extend(shown.map(|&(_, due)| (start + due).elapsed()));
             }
         }
         if asked.elapsed() >= SCREEN_INTERVAL {
-            answered.drain(..).for_each(|id| assert!(send(&mut socket, id, Kind::Next(true))));
+            answered
+                .drain(..)
+                .for_each(|id| assert!(send(&mut socket, id, Kind::Next(true))));
             asked = Instant::now();
         }
     }
@@ -68,7 +91,10 @@ pub fn watch(mut socket: Socket, capture: &Capture, copy: usize, start: Instant)
 /// Keeps asking for more and reads none of it.
 pub fn stall(mut socket: Socket, copy: usize, until: Instant) {
     subscribe(&mut socket, copy);
-    socket.get_ref().set_write_timeout(Some(SCREEN_INTERVAL)).unwrap();
+    socket
+        .get_ref()
+        .set_write_timeout(Some(SCREEN_INTERVAL))
+        .unwrap();
     while Instant::now() < until {
         (0..VIEWS).for_each(|id| _ = send(&mut socket, id, Kind::Next(true)));
         thread::sleep(SCREEN_INTERVAL / 10);

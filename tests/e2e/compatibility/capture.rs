@@ -19,25 +19,46 @@ struct Capture {
 pub fn everything(heap: &str) -> Vec<u8> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("ws://{}", listener.local_addr().unwrap());
-    let settings =
-        [("HEAPLINE_HEAP", heap), ("HEAPLINE_APP_VERSION", "1.2.3"), ("HEAPLINE_LABELS", "region=north")];
+    let settings = [
+        ("HEAPLINE_HEAP", heap),
+        ("HEAPLINE_APP_VERSION", "1.2.3"),
+        ("HEAPLINE_LABELS", "region=north"),
+    ];
     let mut program = Running::spawn(host("everything").env("HEAPLINE_URL", url).envs(settings));
     let accept = || tungstenite::accept(listener.accept().unwrap().0).unwrap();
-    let mut capture = Capture { dump: wire::DUMP_MAGIC.to_vec(), ..Capture::default() };
+    let mut capture = Capture {
+        dump: wire::DUMP_MAGIC.to_vec(),
+        ..Capture::default()
+    };
 
     let mut socket = accept();
     program.ask("");
-    capture
-        .read_until(&mut socket, |record| matches!(record, Kind::Snapshot(snapshot) if snapshot.frame == 10));
+    capture.read_until(
+        &mut socket,
+        |record| matches!(record, Kind::Snapshot(snapshot) if snapshot.frame == 10),
+    );
     drop(socket);
 
     let mut socket = accept();
-    capture.read_until(&mut socket, |record| matches!(record, Kind::LiveBlocks(share) if share.last));
+    capture.read_until(
+        &mut socket,
+        |record| matches!(record, Kind::LiveBlocks(share) if share.last),
+    );
     program.ask("");
     let ending = std::thread::spawn(|| program.finish());
     capture.read_until(&mut socket, |record| matches!(record, Kind::End(_)));
-    let request = command::Kind::NameLocations(NameRequest { locations: (1..=capture.locations).collect() });
-    socket.send(Command { kind: Some(request) }.encode_to_vec().into()).unwrap();
+    let request = command::Kind::NameLocations(NameRequest {
+        locations: (1..=capture.locations).collect(),
+    });
+    socket
+        .send(
+            Command {
+                kind: Some(request),
+            }
+            .encode_to_vec()
+            .into(),
+        )
+        .unwrap();
     capture.read_until(&mut socket, |record| matches!(record, Kind::Symbols(_)));
     socket.close(None).unwrap();
     assert!(ending.join().unwrap().0.success());
@@ -49,16 +70,28 @@ impl Capture {
         loop {
             let mut batch = wire::unpack(&socket.read().unwrap().into_data()).unwrap();
             let mut is_done = false;
-            for record in batch.records.iter_mut().filter_map(|record| record.kind.as_mut()) {
+            for record in batch
+                .records
+                .iter_mut()
+                .filter_map(|record| record.kind.as_mut())
+            {
                 is_done |= is_last(record);
                 forget_this_machine(record);
                 if let Kind::Tables(tables) = record {
-                    let added = tables.locations.as_ref().map_or(0, |locations| locations.address.len());
+                    let added = tables
+                        .locations
+                        .as_ref()
+                        .map_or(0, |locations| locations.address.len());
                     self.locations = self.locations.max(tables.first_location + added as u32 - 1);
                 }
             }
             let message = wire::pack(&batch.encode_to_vec());
-            self.dump.extend((message.len() as u32).to_le_bytes().into_iter().chain(message));
+            self.dump.extend(
+                (message.len() as u32)
+                    .to_le_bytes()
+                    .into_iter()
+                    .chain(message),
+            );
             if is_done {
                 return;
             }
@@ -68,8 +101,9 @@ impl Capture {
 
 /// Keeps only the last part of each path, so that no machine has the files.
 fn forget_this_machine(record: &mut Kind) {
-    let shorten =
-        |path: &mut String| *path = format!("/fixture/{}", path.rsplit('/').next().unwrap_or_default());
+    let shorten = |path: &mut String| {
+        *path = format!("/fixture/{}", path.rsplit('/').next().unwrap_or_default())
+    };
     match record {
         Kind::Run(run) => {
             run.host = "fixture".into();
@@ -81,8 +115,13 @@ fn forget_this_machine(record: &mut Kind) {
             module.build_id.reverse();
         }),
         Kind::Symbols(symbols) => {
-            let frames = symbols.symbols.iter_mut().flat_map(|symbol| &mut symbol.frames);
-            frames.filter(|frame| !frame.file.is_empty()).for_each(|frame| shorten(&mut frame.file));
+            let frames = symbols
+                .symbols
+                .iter_mut()
+                .flat_map(|symbol| &mut symbol.frames);
+            frames
+                .filter(|frame| !frame.file.is_empty())
+                .for_each(|frame| shorten(&mut frame.file));
         }
         _ => {}
     }

@@ -11,24 +11,38 @@ use tokio_tungstenite::tungstenite;
 const VERSIONS: [&str; 1] = ["v1"];
 
 fn fixture(version: &str, name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "fixtures", version, name].iter().collect()
+    [env!("CARGO_MANIFEST_DIR"), "fixtures", version, name]
+        .iter()
+        .collect()
 }
 
 /// Sends a server what a program sent, connection by connection, and saves the run.
 fn replay(stream: &[u8]) -> Recording {
     let server = Server::start();
-    let first = |message: &[u8]| wire::unpack(message).unwrap().records.remove(0).kind.unwrap();
+    let first = |message: &[u8]| {
+        wire::unpack(message)
+            .unwrap()
+            .records
+            .remove(0)
+            .kind
+            .unwrap()
+    };
     for connection in messages_of(stream).chunk_by(|_, next| !matches!(first(next), Kind::Run(_))) {
         let (mut socket, _) = tungstenite::connect(server.url() + wire::INGEST_PATH).unwrap();
         for message in connection {
             if matches!(first(message), Kind::Symbols(_)) {
-                assert!(socket.read().unwrap().is_binary(), "the server asks for the names");
+                assert!(
+                    socket.read().unwrap().is_binary(),
+                    "the server asks for the names"
+                );
             }
             socket.send(message.to_vec().into()).unwrap();
         }
         socket.close(None).unwrap();
         while socket.read().is_ok() {}
-        eventually("the connection's end", || server.runs().pop().filter(|run| run["live"] == false));
+        eventually("the connection's end", || {
+            server.runs().pop().filter(|run| run["live"] == false)
+        });
     }
     server.save()
 }
@@ -37,23 +51,40 @@ fn replay(stream: &[u8]) -> Recording {
 #[track_caller]
 fn assert_includes(actual: &Value, expected: &Value, path: &str) {
     match (actual, expected) {
-        (_, Value::Object(fields)) => fields
+        (_, Value::Object(fields)) => fields.iter().for_each(|(name, value)| {
+            assert_includes(&actual[name], value, &format!("{path}.{name}"))
+        }),
+        (Value::Array(items), Value::Array(expected)) if items.len() == expected.len() => items
             .iter()
-            .for_each(|(name, value)| assert_includes(&actual[name], value, &format!("{path}.{name}"))),
-        (Value::Array(items), Value::Array(expected)) if items.len() == expected.len() => {
-            items.iter().zip(expected).for_each(|(item, expected)| assert_includes(item, expected, path))
-        }
+            .zip(expected)
+            .for_each(|(item, expected)| assert_includes(item, expected, path)),
         _ => assert_eq!(actual, expected, "at {path}"),
     }
 }
 
 fn check(version: &str, recording: &Recording) {
-    let (report, expected) = (recording.report(), fs::read(fixture(version, "report.json")).unwrap());
-    assert_includes(&report, &serde_json::from_slice(&expected).unwrap(), "report");
+    let (report, expected) = (
+        recording.report(),
+        fs::read(fixture(version, "report.json")).unwrap(),
+    );
+    assert_includes(
+        &report,
+        &serde_json::from_slice(&expected).unwrap(),
+        "report",
+    );
     // These follow from the program's source, whatever the stored report says.
-    assert_eq!((&report["frames"], &report["complete"]), (&20.into(), &true.into()));
-    assert_eq!(recording.folded("live-bytes").under(&["everything::play"]), 20 * 1000);
-    assert_eq!(recording.folded("allocations").under(&["everything::play"]), 20 * 4);
+    assert_eq!(
+        (&report["frames"], &report["complete"]),
+        (&20.into(), &true.into())
+    );
+    assert_eq!(
+        recording.folded("live-bytes").under(&["everything::play"]),
+        20 * 1000
+    );
+    assert_eq!(
+        recording.folded("allocations").under(&["everything::play"]),
+        20 * 4
+    );
     assert!(recording.folded("cpu-samples").under(&["everything::play"]) > 10);
     assert_eq!(recording.open().ask("/blocks?tag=level")["count"], 20);
 }
@@ -61,7 +92,10 @@ fn check(version: &str, recording: &Recording) {
 #[test]
 fn each_versions_recording_opens_whole() {
     for version in VERSIONS {
-        check(version, &Recording::from_bytes(&fs::read(fixture(version, "recording.heapline")).unwrap()));
+        check(
+            version,
+            &Recording::from_bytes(&fs::read(fixture(version, "recording.heapline")).unwrap()),
+        );
     }
 }
 
@@ -78,13 +112,23 @@ fn each_versions_sdk_is_understood_live_and_from_a_dump() {
 fn each_versions_sampled_heap_keeps_its_weights() {
     for version in VERSIONS {
         let recording = replay(&fs::read(fixture(version, "sampled.heapline")).unwrap());
-        let (report, expected) = (recording.report(), fs::read(fixture(version, "sampled.json")).unwrap());
-        assert_includes(&report, &serde_json::from_slice(&expected).unwrap(), "report");
+        let (report, expected) = (
+            recording.report(),
+            fs::read(fixture(version, "sampled.json")).unwrap(),
+        );
+        assert_includes(
+            &report,
+            &serde_json::from_slice(&expected).unwrap(),
+            "report",
+        );
         // At one sample in 1,500 bytes, the schema has each of the program's blocks of 1,000 stand for three.
         let blocks = recording.open().ask("/blocks?tag=level");
         let sampled = blocks["blocks"].as_array().unwrap().len() as u64;
         assert!(sampled > 0);
-        assert_eq!(recording.folded("live-bytes").under(&["everything::play"]), sampled * 3 * 1000);
+        assert_eq!(
+            recording.folded("live-bytes").under(&["everything::play"]),
+            sampled * 3 * 1000
+        );
     }
 }
 
@@ -106,9 +150,10 @@ fn keep_figures(value: &mut Value) {
 #[ignore = "run it once for each new format version"]
 fn write_the_newest_versions_fixtures() {
     let path = |name| fixture(VERSIONS[VERSIONS.len() - 1], name);
-    for (heap, stream, report) in
-        [("exact", "stream.heapline", "report.json"), ("sampled:1500", "sampled.heapline", "sampled.json")]
-    {
+    for (heap, stream, report) in [
+        ("exact", "stream.heapline", "report.json"),
+        ("sampled:1500", "sampled.heapline", "sampled.json"),
+    ] {
         // A version's fixtures never change.
         if path(report).exists() {
             continue;

@@ -11,7 +11,9 @@ use heapline_server::{load, query};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = wire::unpack(bytes);
-    let Ok(batch) = wire::unpack(&wire::pack(bytes)) else { return };
+    let Ok(batch) = wire::unpack(&wire::pack(bytes)) else {
+        return;
+    };
     let run = load::collect(|sink| {
         sink(Kind::Run(RunInfo::default()).into())?;
         // A refusal closes the connection, and the run keeps what came before.
@@ -21,8 +23,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let run = run.unwrap();
     let run = run.read();
     let mut options = Options::default();
-    options.scope.from_ns = query::overview(&run).run.map(|summary| summary.duration_ns / 2);
-    for format in [Format::Folded, Format::Pprof, Format::EasyProfiler, Format::Heapline] {
+    options.scope.from_ns = query::overview(&run)
+        .run
+        .map(|summary| summary.duration_ns / 2);
+    for format in [
+        Format::Folded,
+        Format::Pprof,
+        Format::EasyProfiler,
+        Format::Heapline,
+    ] {
         let _ = export(&run, format, &options, &mut std::io::sink());
     }
 });

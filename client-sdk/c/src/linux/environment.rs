@@ -26,7 +26,10 @@ pub(super) unsafe fn strings<'a>(list: Strings) -> Vec<&'a CStr> {
 }
 
 fn preloaded(variable: &CStr) -> Option<impl Iterator<Item = &[u8]>> {
-    let paths = variable.to_bytes().strip_prefix(PRELOAD)?.split(|byte| b": ".contains(byte));
+    let paths = variable
+        .to_bytes()
+        .strip_prefix(PRELOAD)?
+        .split(|byte| b": ".contains(byte));
     Some(paths.filter(|path| !path.is_empty()))
 }
 
@@ -43,16 +46,25 @@ pub(super) struct Launch {
 impl Launch {
     /// `None` unless the environment preloads `library`.
     pub fn find(library: &'static CStr, variables: &[&CStr]) -> Option<Self> {
-        let settings = variables.iter().filter(|variable| variable.to_bytes().starts_with(b"HEAPLINE_"));
-        let launch =
-            Self { library: library.to_bytes(), settings: settings.map(|&setting| setting.into()).collect() };
-        let mut paths = variables.iter().filter_map(|variable| preloaded(variable)).flatten();
+        let settings = variables
+            .iter()
+            .filter(|variable| variable.to_bytes().starts_with(b"HEAPLINE_"));
+        let launch = Self {
+            library: library.to_bytes(),
+            settings: settings.map(|&setting| setting.into()).collect(),
+        };
+        let mut paths = variables
+            .iter()
+            .filter_map(|variable| preloaded(variable))
+            .flatten();
         paths.any(|path| launch.is_ours(path)).then_some(launch)
     }
 
     /// The variable may name the file alone, for the loader to search.
     fn is_ours(&self, path: &[u8]) -> bool {
-        self.library.strip_suffix(path).is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
+        self.library
+            .strip_suffix(path)
+            .is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
     }
 
     /// Edits the list itself, since `main` gets it too, and a shell has an `unsetenv` of its own.
@@ -63,7 +75,9 @@ impl Launch {
         // SAFETY: the caller vouches for the list.
         let variables = unsafe { strings(list) };
         let kept = variables.iter().filter_map(|variable| {
-            let Some(paths) = preloaded(variable) else { return Some(variable.as_ptr()) };
+            let Some(paths) = preloaded(variable) else {
+                return Some(variable.as_ptr());
+            };
             let others: Vec<_> = paths.filter(|path| !self.is_ours(path)).collect();
             (!others.is_empty()).then(|| preloading(&others).into_raw().cast_const())
         });
@@ -75,14 +89,31 @@ impl Launch {
 
     /// The variables with which the next program is profiled as this one is.
     pub fn pass_on(&self, variables: &[&CStr]) -> Vec<CString> {
-        let name =
-            |variable: &CStr| variable.to_bytes().split(|&byte| byte == b'=').next().map(<[u8]>::to_vec);
-        let lost =
-            self.settings.iter().filter(|setting| variables.iter().all(|kept| name(kept) != name(setting)));
-        let others = variables.iter().filter_map(|variable| preloaded(variable)).flatten();
-        let paths: Vec<_> =
-            [self.library].into_iter().chain(others.filter(|path| !self.is_ours(path))).collect();
-        let rest = variables.iter().filter(|variable| preloaded(variable).is_none());
-        rest.map(|&variable| variable.into()).chain(lost.cloned()).chain([preloading(&paths)]).collect()
+        let name = |variable: &CStr| {
+            variable
+                .to_bytes()
+                .split(|&byte| byte == b'=')
+                .next()
+                .map(<[u8]>::to_vec)
+        };
+        let lost = self
+            .settings
+            .iter()
+            .filter(|setting| variables.iter().all(|kept| name(kept) != name(setting)));
+        let others = variables
+            .iter()
+            .filter_map(|variable| preloaded(variable))
+            .flatten();
+        let paths: Vec<_> = [self.library]
+            .into_iter()
+            .chain(others.filter(|path| !self.is_ours(path)))
+            .collect();
+        let rest = variables
+            .iter()
+            .filter(|variable| preloaded(variable).is_none());
+        rest.map(|&variable| variable.into())
+            .chain(lost.cloned())
+            .chain([preloading(&paths)])
+            .collect()
     }
 }

@@ -9,13 +9,18 @@ pub(super) struct ErrnoPlace(usize);
 impl ErrnoPlace {
     pub fn find() -> Self {
         // SAFETY: the call has no preconditions.
-        Self(unsafe { libc::__errno_location() }.expose_provenance().wrapping_sub(thread_pointer()))
+        Self(
+            unsafe { libc::__errno_location() }
+                .expose_provenance()
+                .wrapping_sub(thread_pointer()),
+        )
     }
 
     /// Unlike [`SavedErrno::new`], this makes no call.
     #[inline(always)]
     pub fn save(self) -> SavedErrno {
-        let errno = ptr::with_exposed_provenance_mut::<c_int>(thread_pointer().wrapping_add(self.0));
+        let errno =
+            ptr::with_exposed_provenance_mut::<c_int>(thread_pointer().wrapping_add(self.0));
         // SAFETY: this is the calling thread's `errno`.
         SavedErrno(errno, unsafe { *errno })
     }
@@ -25,7 +30,9 @@ impl ErrnoPlace {
 fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: the ABI has each thread's block begin with its own address.
-    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(pure, readonly, nostack, preserves_flags)) };
+    unsafe {
+        asm!("mov {}, fs:0", out(reg) pointer, options(pure, readonly, nostack, preserves_flags))
+    };
     pointer
 }
 

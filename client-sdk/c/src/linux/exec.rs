@@ -36,9 +36,12 @@ unsafe fn replace_program(
     // SAFETY: the caller vouches for the list.
     let passed_on =
         preload::launch().map(|launch| launch.pass_on(&unsafe { environment::strings(variables) }));
-    let list: Option<Vec<_>> = passed_on
-        .as_ref()
-        .map(|all| all.iter().map(|variable| variable.as_ptr()).chain([ptr::null()]).collect());
+    let list: Option<Vec<_>> = passed_on.as_ref().map(|all| {
+        all.iter()
+            .map(|variable| variable.as_ptr())
+            .chain([ptr::null()])
+            .collect()
+    });
     let will_leave = is_recording() && exists();
     drop(own);
     let has_stopped = will_leave && inner::stop();
@@ -70,7 +73,11 @@ fn is_in_path(command: &CStr) -> bool {
 unsafe fn exec_path(path: *const c_char, arguments: Strings, variables: Strings) -> c_int {
     // SAFETY: the caller's arguments pass through.
     unsafe {
-        replace_program(variables, || is_executable(path), |next, list| (next.execve)(path, arguments, list))
+        replace_program(
+            variables,
+            || is_executable(path),
+            |next, list| (next.execve)(path, arguments, list),
+        )
     }
 }
 
@@ -78,18 +85,28 @@ unsafe fn exec_command(command: *const c_char, arguments: Strings, variables: St
     // SAFETY: the caller's arguments pass through.
     unsafe {
         let exists = || is_in_path(CStr::from_ptr(command));
-        replace_program(variables, exists, |next, list| (next.execvpe)(command, arguments, list))
+        replace_program(variables, exists, |next, list| {
+            (next.execvpe)(command, arguments, list)
+        })
     }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn execve(path: *const c_char, arguments: Strings, variables: Strings) -> c_int {
+pub unsafe extern "C" fn execve(
+    path: *const c_char,
+    arguments: Strings,
+    variables: Strings,
+) -> c_int {
     // SAFETY: the caller's arguments pass through.
     unsafe { exec_path(path, arguments, variables) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn execvpe(command: *const c_char, arguments: Strings, variables: Strings) -> c_int {
+pub unsafe extern "C" fn execvpe(
+    command: *const c_char,
+    arguments: Strings,
+    variables: Strings,
+) -> c_int {
     // SAFETY: the caller's arguments pass through.
     unsafe { exec_command(command, arguments, variables) }
 }
@@ -109,7 +126,13 @@ pub unsafe extern "C" fn execvp(command: *const c_char, arguments: Strings) -> c
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int {
     // SAFETY: the caller's arguments pass through.
-    unsafe { replace_program(variables, || true, |next, list| (next.fexecve)(file, arguments, list)) }
+    unsafe {
+        replace_program(
+            variables,
+            || true,
+            |next, list| (next.fexecve)(file, arguments, list),
+        )
+    }
 }
 
 #[unsafe(no_mangle)]

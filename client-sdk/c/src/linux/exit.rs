@@ -14,7 +14,11 @@ use std::{
 pub(super) fn stop_at_exit() {
     type Handler = extern "C" fn(*mut c_void);
     unsafe extern "C" {
-        safe fn __cxa_atexit(handler: Handler, argument: *mut c_void, library: *mut c_void) -> c_int;
+        safe fn __cxa_atexit(
+            handler: Handler,
+            argument: *mut c_void,
+            library: *mut c_void,
+        ) -> c_int;
         safe fn __cxa_at_quick_exit(handler: Handler, library: *mut c_void) -> c_int;
     }
     extern "C" fn stop(_: *mut c_void) {
@@ -71,7 +75,8 @@ pub(crate) fn watch_main_thread() {
             let mut key = 0;
             (libc::pthread_key_create(&raw mut key, Some(main_thread_ends)) == 0).then_some(key)
         });
-        if let Some(key) = key.filter(|_| libc::syscall(libc::SYS_gettid) == libc::getpid().into()) {
+        if let Some(key) = key.filter(|_| libc::syscall(libc::SYS_gettid) == libc::getpid().into())
+        {
             libc::pthread_setspecific(key, ptr::dangling());
         }
     }

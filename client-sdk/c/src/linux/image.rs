@@ -25,23 +25,39 @@ impl Image {
     /// # Safety
     /// `library` is this one, no other thread exists, and the SDK's own heap has not been used.
     pub unsafe fn take(library: &Object) -> Option<Self> {
-        let writable =
-            library.segments(libc::PT_LOAD).filter(|segment| segment.p_flags & libc::PF_W != 0).last()?;
-        let fixed_until = library.range(library.segments(libc::PT_GNU_RELRO).next()?).end;
+        let writable = library
+            .segments(libc::PT_LOAD)
+            .filter(|segment| segment.p_flags & libc::PF_W != 0)
+            .last()?;
+        let fixed_until = library
+            .range(library.segments(libc::PT_GNU_RELRO).next()?)
+            .end;
         let Range { start, end } = library.range(writable);
         let variables = start.max(fixed_until) / PAGE * PAGE..end.next_multiple_of(PAGE);
         let mut pages = Vec::new();
         for address in variables.clone().step_by(PAGE) {
             // SAFETY: the page is ours, and nothing changes it while it is read.
-            let page = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(address), PAGE) };
+            let page =
+                unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(address), PAGE) };
             if page != [0; PAGE] {
                 pages.push((address - variables.start, page.into()));
             }
         }
-        let template = library.segments(libc::PT_TLS).next().filter(|_| !library.thread_locals.is_null())?;
-        let offset = library.thread_locals.expose_provenance().wrapping_sub(this_thread());
+        let template = library
+            .segments(libc::PT_TLS)
+            .next()
+            .filter(|_| !library.thread_locals.is_null())?;
+        let offset = library
+            .thread_locals
+            .expose_provenance()
+            .wrapping_sub(this_thread());
         let thread_locals = offset..offset.wrapping_add(template.p_memsz as usize);
-        Some(Self { variables, pages, thread_locals, initial_thread_locals: library.contents(template) })
+        Some(Self {
+            variables,
+            pages,
+            thread_locals,
+            initial_thread_locals: library.contents(template),
+        })
     }
 
     /// False if nothing was changed, for lack of memory.
@@ -50,7 +66,10 @@ impl Image {
     /// This is the process's only thread, it is not inside the SDK, and recording is off.
     pub unsafe fn restore(&self) -> bool {
         let length = self.variables.len();
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (access, kind) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+        );
         let replace = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
         // SAFETY: the copy is new and as long as the variables, which it replaces in one step. The caller
         // vouches that nobody is using them or the thread-locals.
@@ -60,14 +79,30 @@ impl Image {
                 return false;
             }
             for (offset, page) in &self.pages {
-                copy.cast::<u8>().add(*offset).copy_from_nonoverlapping(page.as_ptr(), PAGE);
+                copy.cast::<u8>()
+                    .add(*offset)
+                    .copy_from_nonoverlapping(page.as_ptr(), PAGE);
             }
-            if libc::syscall(libc::SYS_mremap, copy, length, length, replace, self.variables.start) == -1 {
+            if libc::syscall(
+                libc::SYS_mremap,
+                copy,
+                length,
+                length,
+                replace,
+                self.variables.start,
+            ) == -1
+            {
                 return false;
             }
-            let ours =
-                ptr::with_exposed_provenance_mut::<u8>(this_thread().wrapping_add(self.thread_locals.start));
-            ours.write_bytes(0, self.thread_locals.end.wrapping_sub(self.thread_locals.start));
+            let ours = ptr::with_exposed_provenance_mut::<u8>(
+                this_thread().wrapping_add(self.thread_locals.start),
+            );
+            ours.write_bytes(
+                0,
+                self.thread_locals
+                    .end
+                    .wrapping_sub(self.thread_locals.start),
+            );
             ours.copy_from_nonoverlapping(
                 self.initial_thread_locals.as_ptr(),
                 self.initial_thread_locals.len(),

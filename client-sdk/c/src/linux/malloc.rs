@@ -13,10 +13,13 @@ pub(crate) fn is_in_use() -> bool {
     std::hint::black_box(free as *const ());
     let rival = objects::other_definition_of(c"malloc");
     if let Some(path) = &rival {
-        inner::warn(format_args!("the heap is not recorded, because the malloc of {path} comes before ours"));
+        inner::warn(format_args!(
+            "the heap is not recorded, because the malloc of {path} comes before ours"
+        ));
     }
     let allocator = next().and_then(|next| objects::path_at(next.malloc as *const _));
-    if let Some(path) = objects::other_definition_of(c"_Znwm").filter(|path| Some(path) == allocator.as_ref())
+    if let Some(path) =
+        objects::other_definition_of(c"_Znwm").filter(|path| Some(path) == allocator.as_ref())
     {
         inner::warn(format_args!(
             "C++ new is not recorded, because {path} serves it without calling malloc; \
@@ -57,8 +60,14 @@ allocating_hooks! {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn posix_memalign(place: *mut *mut u8, alignment: usize, size: usize) -> c_int {
-    let Some(next) = next() else { return libc::ENOMEM };
+pub unsafe extern "C" fn posix_memalign(
+    place: *mut *mut u8,
+    alignment: usize,
+    size: usize,
+) -> c_int {
+    let Some(next) = next() else {
+        return libc::ENOMEM;
+    };
     // SAFETY: the caller's arguments pass through, and on success `place` holds the block.
     unsafe {
         let error = (next.posix_memalign)(place, alignment, size);
@@ -83,7 +92,9 @@ pub unsafe extern "C" fn free(block: *mut u8) {
 /// The C library builds `reallocarray` on this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
-    let Some(next) = next() else { return ptr::null_mut() };
+    let Some(next) = next() else {
+        return ptr::null_mut();
+    };
     // SAFETY: the caller's arguments pass through.
     let resize = || unsafe { (next.realloc)(block, size) };
     if !is_recording() || inner::passes_over_realloc(block, size) {

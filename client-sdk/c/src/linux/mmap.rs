@@ -67,7 +67,9 @@ pub unsafe extern "C" fn mremap(
     flags: c_int,
     target: *mut c_void,
 ) -> *mut c_void {
-    let Some(next) = next() else { return libc::MAP_FAILED };
+    let Some(next) = next() else {
+        return libc::MAP_FAILED;
+    };
     // SAFETY: the caller's arguments pass through.
     let remap = || unsafe { (next.mremap)(start, length, new_length, flags, target) };
     let mut errno = SavedErrno::new();

@@ -43,7 +43,9 @@ pub(super) fn all() -> Vec<Object> {
 
 impl Object {
     pub fn segments(&self, kind: u32) -> impl Iterator<Item = &'static libc::Elf64_Phdr> {
-        self.headers.iter().filter(move |header| header.p_type == kind)
+        self.headers
+            .iter()
+            .filter(move |header| header.p_type == kind)
     }
 
     pub fn range(&self, segment: &libc::Elf64_Phdr) -> Range<usize> {
@@ -62,7 +64,8 @@ impl Object {
     }
 
     fn holds(&self, address: usize) -> bool {
-        self.segments(libc::PT_LOAD).any(|segment| self.range(segment).contains(&address))
+        self.segments(libc::PT_LOAD)
+            .any(|segment| self.range(segment).contains(&address))
     }
 
     pub fn is_this_library(&self) -> bool {
@@ -70,16 +73,25 @@ impl Object {
     }
 
     pub fn links_the_sdk(&self) -> bool {
-        self.segments(libc::PT_NOTE)
-            .any(|notes| self.contents(notes).windows(SDK_NOTE.len()).any(|bytes| bytes == SDK_NOTE))
+        self.segments(libc::PT_NOTE).any(|notes| {
+            self.contents(notes)
+                .windows(SDK_NOTE.len())
+                .any(|bytes| bytes == SDK_NOTE)
+        })
     }
 }
 
 /// The path of the object whose function `name` the program gets, unless that is ours.
 pub(super) fn other_definition_of(name: &CStr) -> Option<String> {
     // SAFETY: the name is a C string. The program must not find an error of ours.
-    let address =
-        unsafe { (libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()), libc::dlerror(), libc::dlerror()).0 };
+    let address = unsafe {
+        (
+            libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()),
+            libc::dlerror(),
+            libc::dlerror(),
+        )
+            .0
+    };
     let (first, is_defined) = describe(address)?;
     let (ours, _) = describe(all as *const c_void)?;
     // A program that takes the function's address has a stub that stands for it.
@@ -88,7 +100,11 @@ pub(super) fn other_definition_of(name: &CStr) -> Option<String> {
 
 pub(super) fn path_at(address: *const c_void) -> Option<String> {
     // SAFETY: the loader gives a C string.
-    Some(unsafe { CStr::from_ptr(describe(address)?.0.dli_fname) }.to_string_lossy().into_owned())
+    Some(
+        unsafe { CStr::from_ptr(describe(address)?.0.dli_fname) }
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
 /// The object that holds `address`, and whether it defines the symbol there.
@@ -100,7 +116,10 @@ fn describe(address: *const c_void) -> Option<(libc::Dl_info, bool)> {
         (libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, WITH_SYMBOL) != 0).then(|| {
             (
                 info.assume_init(),
-                symbol.cast::<libc::Elf64_Sym>().as_ref().is_none_or(|symbol| symbol.st_shndx != 0),
+                symbol
+                    .cast::<libc::Elf64_Sym>()
+                    .as_ref()
+                    .is_none_or(|symbol| symbol.st_shndx != 0),
             )
         })
     }

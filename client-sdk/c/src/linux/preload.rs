@@ -40,12 +40,18 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     let _errno = SavedErrno::new();
     next();
     let objects = objects::all();
-    let Some(library) = objects.iter().find(|object| object.is_this_library()) else { return };
+    let Some(library) = objects.iter().find(|object| object.is_this_library()) else {
+        return;
+    };
     // SAFETY: the loader passes the environment.
     let list = unsafe { environment::strings(variables) };
-    let Some(launch) = Launch::find(library.path, &list) else { return };
-    let follows =
-        list.iter().filter_map(|entry| entry.to_bytes().strip_prefix(b"HEAPLINE_FOLLOW=")).any(is_on);
+    let Some(launch) = Launch::find(library.path, &list) else {
+        return;
+    };
+    let follows = list
+        .iter()
+        .filter_map(|entry| entry.to_bytes().strip_prefix(b"HEAPLINE_FOLLOW="))
+        .any(is_on);
     // SAFETY: being preloaded, we run before any other thread exists. That is before the C library's own
     // constructor, too, which sets `environ` to the same.
     unsafe {
@@ -54,7 +60,9 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
             launch.hide(variables);
         }
     }
-    let stands_aside = objects.iter().any(|object| !object.is_this_library() && object.links_the_sdk());
+    let stands_aside = objects
+        .iter()
+        .any(|object| !object.is_this_library() && object.links_the_sdk());
     PROCESS.store(process::id(), Relaxed);
     PRELOAD.get_or_init(|| Preload {
         launch,
@@ -81,7 +89,10 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
 }
 
 fn is_on(follow: &[u8]) -> bool {
-    if !["on", "off", ""].iter().any(|word| follow.eq_ignore_ascii_case(word.as_bytes())) {
+    if !["on", "off", ""]
+        .iter()
+        .any(|word| follow.eq_ignore_ascii_case(word.as_bytes()))
+    {
         inner::warn(format_args!(
             "ignoring HEAPLINE_FOLLOW=\"{}\": expected on or off",
             follow.escape_ascii()
@@ -105,17 +116,26 @@ extern "C" fn in_forked_child() {
 
 /// Begins a run, if this process is ours to profile.
 pub(super) fn start() {
-    let Some(preload) = current().filter(|preload| !preload.stands_aside) else { return };
+    let Some(preload) = current().filter(|preload| !preload.stands_aside) else {
+        return;
+    };
     let _own = inner::own_code();
     // A followed child may be a daemon, whose parent waits for its standard error to close.
     let holds_stderr = !preload.follows;
-    if inner::start(Start { app: None, preloaded: true, sees_heap: preload.sees_heap, holds_stderr }) {
+    if inner::start(Start {
+        app: None,
+        preloaded: true,
+        sees_heap: preload.sees_heap,
+        holds_stderr,
+    }) {
         exit::watch_main_thread();
     }
 }
 
 fn current() -> Option<&'static Preload> {
-    PRELOAD.get().filter(|_| PROCESS.load(Relaxed) == process::id())
+    PRELOAD
+        .get()
+        .filter(|_| PROCESS.load(Relaxed) == process::id())
 }
 
 /// Whether the library was preloaded and has started by itself.

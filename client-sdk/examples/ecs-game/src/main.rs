@@ -30,7 +30,13 @@ fn launch(mut commands: Commands, mut angle: Local<f32>) {
     for _ in 0..20 {
         *angle += 2.4;
         let velocity = [angle.cos(), 4.0 + angle.sin()];
-        commands.spawn((Spark { position: [0.0; 2], velocity }, Trail::default()));
+        commands.spawn((
+            Spark {
+                position: [0.0; 2],
+                velocity,
+            },
+            Trail::default(),
+        ));
     }
 }
 
@@ -42,9 +48,18 @@ fn fly(mut sparks: Query<(&mut Spark, &mut Trail)>) {
     });
 }
 
-fn land(mut commands: Commands, sparks: Query<(Entity, &Spark, &Trail)>, mut scorches: ResMut<Scorches>) {
-    for (entity, _, trail) in sparks.iter().filter(|(_, spark, _)| spark.position[1] < 0.0) {
-        scorches.0.push(trail.0.iter().rev().take(16).copied().collect());
+fn land(
+    mut commands: Commands,
+    sparks: Query<(Entity, &Spark, &Trail)>,
+    mut scorches: ResMut<Scorches>,
+) {
+    for (entity, _, trail) in sparks
+        .iter()
+        .filter(|(_, spark, _)| spark.position[1] < 0.0)
+    {
+        scorches
+            .0
+            .push(trail.0.iter().rev().take(16).copied().collect());
         commands.entity(entity).despawn();
     }
 }
@@ -55,7 +70,9 @@ fn count(sparks: Query<&Spark>) {
 
 fn main() {
     let _profiler = heapline::start();
-    tracing_subscriber::registry().with(heapline::TracingLayer::new()).init();
+    tracing_subscriber::registry()
+        .with(heapline::TracingLayer::new())
+        .init();
     let mut world = World::new();
     world.init_resource::<Scorches>();
     let mut schedule = Schedule::default();

@@ -40,12 +40,16 @@ async fn add_to_cart(State(carts): State<Carts>, Path(visitor): Path<u64>) -> St
 
 #[tracing::instrument(skip_all)]
 async fn catalogue() -> String {
-    (0..50).map(|item| format!("<li>item {item}</li>")).collect()
+    (0..50)
+        .map(|item| format!("<li>item {item}</li>"))
+        .collect()
 }
 
 async fn visit(service: SocketAddr, path: &str) -> io::Result<()> {
     let mut socket = TcpStream::connect(service).await?;
-    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    socket
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .await?;
     socket.read_to_end(&mut Vec::new()).await.map(drop)
 }
 
@@ -61,11 +65,15 @@ async fn keep_visiting(service: SocketAddr, client: u64) -> io::Result<()> {
 #[tokio::main]
 async fn main() -> io::Result<()> {
     let _profiler = heapline::start();
-    tracing_subscriber::registry().with(heapline::TracingLayer::new()).init();
+    tracing_subscriber::registry()
+        .with(heapline::TracingLayer::new())
+        .init();
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     for client in 0..CLIENTS {
         tokio::spawn(keep_visiting(listener.local_addr()?, client));
     }
-    let routes = Router::new().route("/catalogue", get(catalogue)).route("/cart/{visitor}", get(add_to_cart));
+    let routes = Router::new()
+        .route("/catalogue", get(catalogue))
+        .route("/cart/{visitor}", get(add_to_cart));
     axum::serve(listener, routes.with_state(Carts::default())).await
 }

@@ -62,6 +62,11 @@ pub(super) struct Identity(u64);
 impl From<Block> for Identity {
     #[inline(always)]
     fn from(block: Block) -> Self {
-        Self(block.address.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(block.born_ns()))
+        Self(
+            block
+                .address
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .wrapping_add(block.born_ns()),
+        )
     }
 }

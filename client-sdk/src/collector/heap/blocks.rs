@@ -64,14 +64,19 @@ impl LiveBlocks {
     /// The live blocks among `places`, each with its own.
     pub fn within(&self, places: Range<Place>) -> impl Iterator<Item = (Place, Block)> {
         let places = places.start..places.end.min(self.table.places());
-        places.map(|place| (place, self.table.at(place))).filter(|(_, block)| block.is_live())
+        places
+            .map(|place| (place, self.table.at(place)))
+            .filter(|(_, block)| block.is_live())
     }
 
     /// Ends a snapshot, after which no block is born at `end_ns` or before. Returns the reclaims and the survivors.
     pub fn cut(&mut self, end_ns: u64) -> (Vec<u64>, Blocks) {
         self.cut_ns = end_ns;
         self.most = self.most.max(self.old + self.young.len());
-        self.most_changes = self.most_changes.max(self.young.len()).max(self.reclaimed.len());
+        self.most_changes = self
+            .most_changes
+            .max(self.young.len())
+            .max(self.reclaimed.len());
         let (mut reclaimed, mut survivors) = (take(&mut self.reclaimed), take(&mut self.spare));
         survivors.address_delta.resize(reclaimed.len(), 0);
         radix::sort(&mut reclaimed, &mut survivors.address_delta, 0);
@@ -84,7 +89,8 @@ impl LiveBlocks {
 
     /// Takes back what [`Self::cut`] has just returned.
     pub fn recycle(&mut self, reclaimed: Vec<u64>, mut survivors: Blocks) {
-        (self.reclaimed, self.young, self.spare) = (reclaimed, take(&mut survivors.site), survivors);
+        (self.reclaimed, self.young, self.spare) =
+            (reclaimed, take(&mut survivors.site), survivors);
         self.reclaimed.clear();
         self.young.clear();
     }
@@ -103,7 +109,11 @@ impl LiveBlocks {
     /// Given places in `blocks.site`, makes the columns of the blocks that are live there: by address, as the
     /// schema wants them. `visit` sees each in that order.
     pub fn fill_columns(&self, blocks: &mut Blocks, mut visit: impl FnMut(Block)) {
-        let Blocks { address_delta, size: sizes, site: sites } = blocks;
+        let Blocks {
+            address_delta,
+            size: sizes,
+            site: sites,
+        } = blocks;
         let (places, keys) = (&mut *sites, &mut *sizes);
         keys.resize(places.len(), 0);
         let mut live = 0;
@@ -126,11 +136,15 @@ impl LiveBlocks {
 
     /// Replaces `keys`, the addresses at `places`, with the places in the order of those addresses.
     fn sort_places(&self, places: &[Place], keys: &mut [u64], scratch: &mut [u64]) {
-        let varying = keys.iter().fold(0, |bits, address| bits | address ^ keys[0]);
+        let varying = keys
+            .iter()
+            .fold(0, |bits, address| bits | address ^ keys[0]);
         let index_bits = usize::BITS - places.len().leading_zeros();
         if varying.leading_zeros() + varying.trailing_zeros() < index_bits {
             // Only a pool's own numbering can leave no room for an index beside the address.
-            keys.iter_mut().zip(places).for_each(|(key, &place)| *key = place.into());
+            keys.iter_mut()
+                .zip(places)
+                .for_each(|(key, &place)| *key = place.into());
             return keys.sort_unstable_by_key(|&place| self.table.at(place as Place).address());
         }
         for (index, key) in (0..).zip(&mut *keys) {
@@ -152,18 +166,34 @@ mod tests {
     fn survivors_and_reclaims_come_in_order_whatever_the_addresses() {
         let spreads: [fn(u64) -> u64; 3] = [
             |number| 0x5555_0000_0000 + number * 7919 % 3001 * 48,
-            |number| [0x5555_0000_0000, 0x7fff_0000_0008][number as usize % 2] + (3000 - number) * 16,
+            |number| {
+                [0x5555_0000_0000, 0x7fff_0000_0008][number as usize % 2] + (3000 - number) * 16
+            },
             |number| number.wrapping_mul(0x9e37_79b9_7f4a_7c15),
         ];
         for address in spreads {
             let mut blocks = LiveBlocks::default();
-            let mut rows: Vec<_> =
-                (0..3000).map(|number| (address(number), number, number as u32 + 1)).collect();
-            rows.iter().for_each(|&(address, size, site)| blocks.insert(Block::new(address, size, site, 5)));
-            let (_, Blocks { address_delta, size, site }) = blocks.cut(5);
-            rows.iter().for_each(|&(address, ..)| _ = blocks.remove(address));
+            let mut rows: Vec<_> = (0..3000)
+                .map(|number| (address(number), number, number as u32 + 1))
+                .collect();
+            rows.iter().for_each(|&(address, size, site)| {
+                blocks.insert(Block::new(address, size, site, 5))
+            });
+            let (
+                _,
+                Blocks {
+                    address_delta,
+                    size,
+                    site,
+                },
+            ) = blocks.cut(5);
+            rows.iter()
+                .for_each(|&(address, ..)| _ = blocks.remove(address));
             rows.sort_unstable();
-            let survivors = from_deltas(&address_delta).zip(size).zip(site).map(|((a, b), c)| (a, b, c));
+            let survivors = from_deltas(&address_delta)
+                .zip(size)
+                .zip(site)
+                .map(|((a, b), c)| (a, b, c));
             assert!(survivors.eq(rows.iter().copied()));
             assert_eq!(blocks.cut(6).0, address_delta);
         }

@@ -56,10 +56,16 @@ impl Histograms {
     #[inline(always)]
     pub fn count_size(&mut self, site: u32, near: &mut Near, size: u64) {
         if size < near.smallest || size >= near.size_limit {
-            near.smallest = if near.size_limit == 0 { size } else { near.smallest.min(size) };
+            near.smallest = if near.size_limit == 0 {
+                size
+            } else {
+                near.smallest.min(size)
+            };
             near.size_limit = near.size_limit.max(size + 1);
         }
-        self.sizes.count(near.sizes.get_mut(power(size)), || (site, size_bucket(size)));
+        self.sizes.count(near.sizes.get_mut(power(size)), || {
+            (site, size_bucket(size))
+        });
     }
 
     pub fn count_sizes(&mut self, site: u32, size: u64, count: u64) {
@@ -67,7 +73,8 @@ impl Histograms {
     }
 
     pub fn count_lifetimes(&mut self, site: u32, lifetime_ns: u64, count: u64) {
-        self.lifetimes.add((site, lifetime_bucket(lifetime_ns)), count as i64);
+        self.lifetimes
+            .add((site, lifetime_bucket(lifetime_ns)), count as i64);
     }
 
     pub fn uncount_size(&mut self, site: u32, near: &mut Near, size: u64) {
@@ -79,8 +86,11 @@ impl Histograms {
 
     #[inline(always)]
     pub fn count_lifetime(&mut self, site: u32, near: &mut Near, lifetime_ns: u64) {
-        let byte = near.lifetimes.get_mut(power(lifetime_ns).wrapping_sub(SHORTEST_LIFETIME_POWER));
-        self.lifetimes.count(byte, || (site, lifetime_bucket(lifetime_ns)));
+        let byte = near
+            .lifetimes
+            .get_mut(power(lifetime_ns).wrapping_sub(SHORTEST_LIFETIME_POWER));
+        self.lifetimes
+            .count(byte, || (site, lifetime_bucket(lifetime_ns)));
     }
 
     /// The counts since the last report, given the sites that have been active since, in order.
@@ -134,14 +144,25 @@ fn encode(
     let (mut histograms, mut last) = (SiteHistograms::default(), 0);
     for (site, before, now) in sites {
         sizes.add(site, 0, &before.sizes, &now.sizes);
-        lifetimes.add(site, SHORTEST_LIFETIME_POWER, &before.lifetimes, &now.lifetimes);
+        lifetimes.add(
+            site,
+            SHORTEST_LIFETIME_POWER,
+            &before.lifetimes,
+            &now.lifetimes,
+        );
         if (before.smallest, before.size_limit) != (now.smallest, now.size_limit) {
-            histograms.site_delta.push(site - std::mem::replace(&mut last, site));
+            histograms
+                .site_delta
+                .push(site - std::mem::replace(&mut last, site));
             histograms.smallest.push(now.smallest);
             histograms.largest.push(now.size_limit - 1);
         }
     }
-    SiteHistograms { sizes: Some(sizes.finish()), lifetimes: Some(lifetimes.finish()), ..histograms }
+    SiteHistograms {
+        sizes: Some(sizes.finish()),
+        lifetimes: Some(lifetimes.finish()),
+        ..histograms
+    }
 }
 
 /// Merges the changes of the sites' bytes with the far counts.
@@ -154,14 +175,29 @@ struct Rows {
 
 impl Rows {
     fn new(far: &FxHashMap<Bucket, i64>) -> Self {
-        let mut far: Vec<_> = far.iter().map(|(&bucket, &count)| (bucket, count)).collect();
+        let mut far: Vec<_> = far
+            .iter()
+            .map(|(&bucket, &count)| (bucket, count))
+            .collect();
         far.sort_unstable_by(|a, b| b.cmp(a));
-        Self { columns: Buckets::default(), last_site: 0, far }
+        Self {
+            columns: Buckets::default(),
+            last_site: 0,
+            far,
+        }
     }
 
     #[inline(always)]
-    fn add<const N: usize>(&mut self, site: u32, first_power: usize, before: &[u8; N], now: &[u8; N]) {
-        let mut changed = (0..N).fold(0u32, |bits, at| bits | u32::from(before[at] != now[at]) << at);
+    fn add<const N: usize>(
+        &mut self,
+        site: u32,
+        first_power: usize,
+        before: &[u8; N],
+        now: &[u8; N],
+    ) {
+        let mut changed = (0..N).fold(0u32, |bits, at| {
+            bits | u32::from(before[at] != now[at]) << at
+        });
         while changed != 0 {
             let at = changed.trailing_zeros() as usize;
             changed &= changed - 1;
@@ -169,7 +205,10 @@ impl Rows {
             while let Some((earlier, count)) = self.far.pop_if(|(other, _)| *other < bucket) {
                 self.push(earlier, count);
             }
-            let carried = self.far.pop_if(|(other, _)| *other == bucket).map_or(0, |(_, count)| count);
+            let carried = self
+                .far
+                .pop_if(|(other, _)| *other == bucket)
+                .map_or(0, |(_, count)| count);
             self.push(bucket, carried + i64::from(now[at]) - i64::from(before[at]));
         }
     }
@@ -177,7 +216,9 @@ impl Rows {
     #[inline(always)]
     fn push(&mut self, (site, up_to): Bucket, count: i64) {
         if count > 0 {
-            self.columns.site_delta.push(site - std::mem::replace(&mut self.last_site, site));
+            self.columns
+                .site_delta
+                .push(site - std::mem::replace(&mut self.last_site, site));
             self.columns.up_to.push(up_to);
             self.columns.count.push(count as u64);
         }
@@ -199,7 +240,9 @@ mod tests {
 
     fn add(counts: &mut BTreeMap<Bucket, u64>, buckets: Option<Buckets>) {
         let buckets = buckets.unwrap();
-        let rows = from_deltas(&buckets.site_delta).zip(buckets.up_to).zip(buckets.count);
+        let rows = from_deltas(&buckets.site_delta)
+            .zip(buckets.up_to)
+            .zip(buckets.count);
         rows.for_each(|(bucket, count)| *counts.entry(bucket).or_default() += count);
     }
 
@@ -215,10 +258,15 @@ mod tests {
                 histograms.count_size(site, &mut near[site as usize], value);
                 histograms.count_lifetime(site, &mut near[site as usize], value);
                 *expected[0].entry((site, size_bucket(value))).or_default() += 1;
-                *expected[1].entry((site, lifetime_bucket(value))).or_default() += 1;
+                *expected[1]
+                    .entry((site, lifetime_bucket(value)))
+                    .or_default() += 1;
             }
-            let report =
-                histograms.report([0, 1].map(|site| (site as u32, before[site], near[site])).into_iter());
+            let report = histograms.report(
+                [0, 1]
+                    .map(|site| (site as u32, before[site], near[site]))
+                    .into_iter(),
+            );
             add(&mut reported[0], report.sizes);
             add(&mut reported[1], report.lifetimes);
             assert_eq!(reported, expected);

@@ -68,10 +68,18 @@ fn fold_plain(
         return 0;
     }
     let stops = |merged: &Merged| {
-        let Some(thread) = threads[merged.ring].as_thread_heap() else { return true };
-        let Some(time_ns) = span.pass(merged.stamp) else { return true };
+        let Some(thread) = threads[merged.ring].as_thread_heap() else {
+            return true;
+        };
+        let Some(time_ns) = span.pass(merged.stamp) else {
+            return true;
+        };
         match Event::unpack_common(merged.event) {
-            Some(Event::Alloc { address, size: size @ ..=0xffff_ffff, site }) => {
+            Some(Event::Alloc {
+                address,
+                size: size @ ..=0xffff_ffff,
+                site,
+            }) => {
                 thread.allocate(heap, sites, Block::new(address, size, site, time_ns), false);
             }
             Some(Event::Free { address }) => {
@@ -140,7 +148,9 @@ impl Heap {
             table.prefetch_bucket(address);
             self.sites.prefetch(site);
         }
-        events.clone().for_each(|(address, _)| table.prefetch_block(address));
+        events
+            .clone()
+            .for_each(|(address, _)| table.prefetch_block(address));
         if self.sites.limit() > MANY_SITES {
             events.for_each(|(address, _)| self.sites.prefetch(table.likely_site(address)));
         }
@@ -163,7 +173,11 @@ impl Heap {
         time_ns: u64,
     ) {
         if !self.parked.is_empty() {
-            self.settle_parked(|&(_, parked)| parked == address, time_ns, Identity::default());
+            self.settle_parked(
+                |&(_, parked)| parked == address,
+                time_ns,
+                Identity::default(),
+            );
         }
         thread.allocate(
             &mut self.pools[0],
@@ -182,13 +196,22 @@ impl Heap {
         span: &mut Span,
     ) -> usize {
         let heap = &mut self.pools[0];
-        if self.parked.is_empty() { fold_plain(heap, &mut self.sites, threads, events, span) } else { 0 }
+        if self.parked.is_empty() {
+            fold_plain(heap, &mut self.sites, threads, events, span)
+        } else {
+            0
+        }
     }
 
     /// An unknown block is one from before the run, or one that was ignored.
     #[inline(always)]
     pub fn free(&mut self, thread: &mut ThreadHeap, address: u64, time_ns: u64) {
-        self.pools[0].free(&mut self.sites, address, time_ns, std::mem::take(&mut thread.newest));
+        self.pools[0].free(
+            &mut self.sites,
+            address,
+            time_ns,
+            std::mem::take(&mut thread.newest),
+        );
     }
 
     pub fn park(&mut self, ring: usize, address: u64) {
@@ -229,11 +252,20 @@ impl Heap {
         match event {
             Event::PoolNextType { type_name } => thread.next_type = type_name,
             Event::PoolNextReplaces { address } => thread.next_replaces = Some(address),
-            Event::PoolAlloc { pool, address, size, site } => {
+            Event::PoolAlloc {
+                pool,
+                address,
+                size,
+                site,
+            } => {
                 let pool = self.pool_index(pool);
                 self.allocate_in_pool(thread, pool, Block::new(address, size, site, time_ns));
             }
-            Event::PoolSetType { pool, address, type_name } => {
+            Event::PoolSetType {
+                pool,
+                address,
+                type_name,
+            } => {
                 let pool = self.pool_index(pool);
                 if let Some(newest) = thread
                     .newest_in_pool
@@ -253,8 +285,11 @@ impl Heap {
             }
             Event::PoolFree { pool, address } => {
                 let pool = self.pool_index(pool);
-                let newest =
-                    thread.newest_in_pool.take().map(|newest| newest.block.into()).unwrap_or_default();
+                let newest = thread
+                    .newest_in_pool
+                    .take()
+                    .map(|newest| newest.block.into())
+                    .unwrap_or_default();
                 self.pools[pool].free(&mut self.sites, address, time_ns, newest);
             }
             Event::PoolReset { pool } => {
@@ -267,7 +302,10 @@ impl Heap {
             }
             Event::PoolMark { pool, address } => {
                 let pool = self.pool_index(pool);
-                self.pools[pool].marked.get_or_insert_default().insert(address);
+                self.pools[pool]
+                    .marked
+                    .get_or_insert_default()
+                    .insert(address);
             }
             Event::PoolSweep { pool } => {
                 let pool = self.pool_index(pool);
@@ -281,11 +319,16 @@ impl Heap {
 
     fn allocate_in_pool(&mut self, thread: &mut ThreadHeap, index: usize, plain: Block) {
         let (pool, sites, time_ns) = (&mut self.pools[index], &mut self.sites, plain.born_ns());
-        let newest = thread.newest_in_pool.take().map(|newest| newest.block.into()).unwrap_or_default();
+        let newest = thread
+            .newest_in_pool
+            .take()
+            .map(|newest| newest.block.into())
+            .unwrap_or_default();
         let replaces = thread.next_replaces.take();
         let replaced = replaces.and_then(|address| pool.free(sites, address, time_ns, newest));
-        let type_name =
-            replaced.map_or(std::mem::take(&mut thread.next_type), |block| tables::type_of(block.site()));
+        let type_name = replaced.map_or(std::mem::take(&mut thread.next_type), |block| {
+            tables::type_of(block.site())
+        });
         if plain.site() == 0 {
             pool.free(sites, plain.address(), time_ns, Identity::default());
             return;
@@ -298,8 +341,13 @@ impl Heap {
         );
         let (is_realloc, peak_before) = (replaces.is_some(), pool.totals.peak_bytes);
         pool.allocate(sites, block, is_realloc);
-        thread.newest_in_pool =
-            Some(PoolAllocation { pool: index, block, plain_site: plain.site(), is_realloc, peak_before });
+        thread.newest_in_pool = Some(PoolAllocation {
+            pool: index,
+            block,
+            plain_site: plain.site(),
+            is_realloc,
+            peak_before,
+        });
         // What is born during a mark phase cannot have been found by it.
         if let Some(marked) = &mut pool.marked {
             marked.insert(block.address());

@@ -31,13 +31,24 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(index: usize, id: u32) -> Self {
-        let totals = PoolTotals { pool: id, ..PoolTotals::default() };
-        Self { index, totals, at_cut: totals, ..Self::default() }
+        let totals = PoolTotals {
+            pool: id,
+            ..PoolTotals::default()
+        };
+        Self {
+            index,
+            totals,
+            at_cut: totals,
+            ..Self::default()
+        }
     }
 
     #[inline(always)]
     fn peak(&self) -> PoolPeak {
-        PoolPeak { index: self.index, bytes: self.totals.peak_bytes }
+        PoolPeak {
+            index: self.index,
+            bytes: self.totals.peak_bytes,
+        }
     }
 
     /// Returns how many blocks this one stands for.
@@ -47,7 +58,11 @@ impl Pool {
             self.count_missed_free(sites, never_freed, block.born_ns());
         }
         self.blocks.insert(block);
-        let unseen = if self.sample_bytes == 0 { 0 } else { self.allocate_unseen(sites, block, is_realloc) };
+        let unseen = if self.sample_bytes == 0 {
+            0
+        } else {
+            self.allocate_unseen(sites, block, is_realloc)
+        };
         sites.allocate(block.site(), block.size(), is_realloc, self.peak());
         let totals = &mut self.totals;
         totals.allocations += 1;
@@ -56,7 +71,13 @@ impl Pool {
         totals.live_bytes += block.size();
         self.high_bytes = self.high_bytes.max(totals.live_bytes);
         if totals.live_bytes >= totals.peak_bytes {
-            self.reach_peak(sites, PeakReach { time_ns: block.born_ns(), site: block.site() });
+            self.reach_peak(
+                sites,
+                PeakReach {
+                    time_ns: block.born_ns(),
+                    site: block.site(),
+                },
+            );
         }
         1 + unseen
     }
@@ -73,7 +94,10 @@ impl Pool {
         let count = blocks_per_sample(self.sample_bytes, sample.size()) - 1;
         sites.allocate_many(sample, count, is_realloc, self.peak());
         self.totals.allocations += count;
-        self.totals.allocated_bytes = self.totals.allocated_bytes.wrapping_add(count * sample.size());
+        self.totals.allocated_bytes = self
+            .totals
+            .allocated_bytes
+            .wrapping_add(count * sample.size());
         self.totals.live_blocks += count;
         self.totals.live_bytes += count * sample.size();
         count
@@ -102,7 +126,13 @@ impl Pool {
 
     /// `newest` is the block that the freeing thread allocated with its last event, if it did.
     #[inline(always)]
-    pub fn free(&mut self, sites: &mut Sites, address: u64, time_ns: u64, newest: Identity) -> Option<Block> {
+    pub fn free(
+        &mut self,
+        sites: &mut Sites,
+        address: u64,
+        time_ns: u64,
+        newest: Identity,
+    ) -> Option<Block> {
         let block = self.blocks.remove(address)?;
         self.count_free(sites, block, time_ns, newest == block.into());
         Some(block)
@@ -120,8 +150,13 @@ impl Pool {
     }
 
     pub fn free_all_but(&mut self, sites: &mut Sites, spared: &FxHashSet<u64>, time_ns: u64) {
-        let addresses = self.blocks.within(0..Place::MAX).map(|(_, block)| block.address());
-        let doomed: Vec<u64> = addresses.filter(|address| !spared.contains(address)).collect();
+        let addresses = self
+            .blocks
+            .within(0..Place::MAX)
+            .map(|(_, block)| block.address());
+        let doomed: Vec<u64> = addresses
+            .filter(|address| !spared.contains(address))
+            .collect();
         for address in doomed {
             self.free(sites, address, time_ns, Identity::default());
         }
@@ -141,9 +176,20 @@ impl Pool {
         if !self.blocks.is_young(block) || !self.blocks.table.replace(block, moved) {
             return None;
         }
-        sites.reassign(block, site, is_realloc, self.totals.peak_bytes > peak_before, self.peak());
-        let own_reach = PeakReach { time_ns: block.born_ns(), site: block.site() };
-        if let Some(at) = self.reaches[self.reaches_reported..].iter().rposition(|reach| *reach == own_reach)
+        sites.reassign(
+            block,
+            site,
+            is_realloc,
+            self.totals.peak_bytes > peak_before,
+            self.peak(),
+        );
+        let own_reach = PeakReach {
+            time_ns: block.born_ns(),
+            site: block.site(),
+        };
+        if let Some(at) = self.reaches[self.reaches_reported..]
+            .iter()
+            .rposition(|reach| *reach == own_reach)
         {
             sites.set_reached_peak(block.site(), false);
             if sites.set_reached_peak(site, true) {
@@ -177,6 +223,9 @@ impl Pool {
     }
 
     pub fn baseline(&self) -> PoolBaseline {
-        PoolBaseline { totals: Some(self.totals), peak_reaches: self.reaches.clone() }
+        PoolBaseline {
+            totals: Some(self.totals),
+            peak_reaches: self.reaches.clone(),
+        }
     }
 }

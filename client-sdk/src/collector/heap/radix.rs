@@ -9,8 +9,11 @@ pub(super) fn sort(keys: &mut [u64], scratch: &mut [u64], ignored_bits: u32) {
     if keys.len() < FEW {
         return keys.sort_unstable();
     }
-    let varying = keys.iter().fold(0, |bits, key| bits | key ^ keys[0]) >> ignored_bits << ignored_bits;
-    let (lowest, Some(highest)) = (varying.trailing_zeros(), varying.checked_ilog2()) else { return };
+    let varying =
+        keys.iter().fold(0, |bits, key| bits | key ^ keys[0]) >> ignored_bits << ignored_bits;
+    let (lowest, Some(highest)) = (varying.trailing_zeros(), varying.checked_ilog2()) else {
+        return;
+    };
     let digit_bits = (highest + 1 - lowest).div_ceil(2);
     if digit_bits > MAX_DIGIT_BITS {
         // Mostly this parts one arena from another.
@@ -35,8 +38,9 @@ fn partition(keys: &mut [u64], bit: u64) -> (&mut [u64], &mut [u64]) {
 
 /// Copies the keys in the order of one digit, and otherwise in the order that they have.
 fn distribute(from: &[u64], to: &mut [u64], shift: u32, bits: u32) {
-    let digit =
-        |key: u64| key.unbounded_shr(shift) as usize & ((1 << bits) - 1) & ((1 << MAX_DIGIT_BITS) - 1);
+    let digit = |key: u64| {
+        key.unbounded_shr(shift) as usize & ((1 << bits) - 1) & ((1 << MAX_DIGIT_BITS) - 1)
+    };
     let mut starts = [0u32; 1 << MAX_DIGIT_BITS];
     for &key in from {
         starts[digit(key)] += 1;

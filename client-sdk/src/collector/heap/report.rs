@@ -16,10 +16,22 @@ pub(in crate::collector) struct ShareCursor {
 
 impl Heap {
     pub fn cut(&mut self, snapshot: &mut Snapshot, with_histograms: bool) {
-        let changes: Vec<_> = self.pools.iter_mut().map(|pool| pool.cut(snapshot.end_ns)).collect();
+        let changes: Vec<_> = self
+            .pools
+            .iter_mut()
+            .map(|pool| pool.cut(snapshot.end_ns))
+            .collect();
         let new_peaks: Vec<_> = changes
             .iter()
-            .map(|change| Some(change.as_ref().filter(|change| change.new_peak)?.totals?.peak_bytes))
+            .map(|change| {
+                Some(
+                    change
+                        .as_ref()
+                        .filter(|change| change.new_peak)?
+                        .totals?
+                        .peak_bytes,
+                )
+            })
             .collect();
         snapshot.pools = changes.into_iter().flatten().collect();
         snapshot.sites = (!snapshot.pools.is_empty()).then(|| self.sites.cut(&new_peaks));
@@ -29,9 +41,14 @@ impl Heap {
     /// Takes back the buffers of the snapshot that has just been cut.
     pub fn recycle(&mut self, snapshot: Snapshot) {
         for change in snapshot.pools {
-            let index = change.totals.and_then(|totals| self.pool_indexes.get(&totals.pool));
+            let index = change
+                .totals
+                .and_then(|totals| self.pool_indexes.get(&totals.pool));
             let blocks = &mut self.pools[index.copied().unwrap_or(0)].blocks;
-            blocks.recycle(change.reclaim_address_delta, change.survivors.unwrap_or_default());
+            blocks.recycle(
+                change.reclaim_address_delta,
+                change.survivors.unwrap_or_default(),
+            );
         }
     }
 
@@ -42,22 +59,36 @@ impl Heap {
 
     /// Only right after a cut with histograms. All later blocks must be born after `baseline.time_ns`.
     pub fn fill_baseline(&self, baseline: &mut Baseline) -> ShareCursor {
-        let peaks: Vec<_> = self.pools.iter().map(|pool| Some(pool.totals.peak_bytes)).collect();
+        let peaks: Vec<_> = self
+            .pools
+            .iter()
+            .map(|pool| Some(pool.totals.peak_bytes))
+            .collect();
         let (sites, histograms) = self.sites.baseline(&peaks);
         baseline.pools = self.pools.iter().map(|pool| pool.baseline()).collect();
         (baseline.sites, baseline.histograms) = (Some(sites), Some(histograms));
-        ShareCursor { baseline_ns: baseline.time_ns + 1, pool: 0, place: 0 }
+        ShareCursor {
+            baseline_ns: baseline.time_ns + 1,
+            pool: 0,
+            place: 0,
+        }
     }
 
     /// The next share of a baseline's blocks, as of the cut that has just ended the snapshot with this number.
     pub fn share(&self, cursor: &mut ShareCursor, snapshot: u64) -> LiveBlocks {
         let pool = &self.pools[cursor.pool];
         let places = cursor.place..cursor.place + SHARE_PLACES;
-        let share =
-            pool.blocks.within(places.clone()).filter(|(_, block)| block.born_ns() < cursor.baseline_ns);
-        let mut blocks = Blocks { site: share.map(|(place, _)| place).collect(), ..Blocks::default() };
+        let share = pool
+            .blocks
+            .within(places.clone())
+            .filter(|(_, block)| block.born_ns() < cursor.baseline_ns);
+        let mut blocks = Blocks {
+            site: share.map(|(place, _)| place).collect(),
+            ..Blocks::default()
+        };
         let mut born_us = Vec::new();
-        pool.blocks.fill_columns(&mut blocks, |block| born_us.push(block.born_ns() / 1000));
+        pool.blocks
+            .fill_columns(&mut blocks, |block| born_us.push(block.born_ns() / 1000));
         (cursor.pool, cursor.place) = if places.end < pool.blocks.table.places() {
             (cursor.pool, places.end)
         } else {

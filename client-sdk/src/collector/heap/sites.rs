@@ -64,7 +64,11 @@ pub(super) struct Sites {
 
 impl Site {
     fn held_at(&self, peak: u64) -> u64 {
-        if self.peak_seen == peak { self.held_at_peak } else { self.counters.live_bytes }
+        if self.peak_seen == peak {
+            self.held_at_peak
+        } else {
+            self.counters.live_bytes
+        }
     }
 }
 
@@ -85,7 +89,11 @@ impl Sites {
     /// Comes before every change to a site.
     #[inline(always)]
     fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
-        if self.sites.get(id as usize).is_none_or(|site| site.change == 0) {
+        if self
+            .sites
+            .get(id as usize)
+            .is_none_or(|site| site.change == 0)
+        {
             self.enter_snapshot(id, pool.index);
         }
         let site = &mut self.sites[id as usize];
@@ -155,7 +163,14 @@ impl Sites {
     }
 
     /// Makes it as if `block`, born in this snapshot, had been allocated at the site `to`.
-    pub fn reassign(&mut self, block: Block, to: u32, is_realloc: bool, was_in_peak: bool, pool: PoolPeak) {
+    pub fn reassign(
+        &mut self,
+        block: Block,
+        to: u32,
+        is_realloc: bool,
+        was_in_peak: bool,
+        pool: PoolPeak,
+    ) {
         let (size, peak_share) = (block.size(), if was_in_peak { block.size() } else { 0 });
         let (site, histograms) = self.touch(block.site(), pool);
         let counters = &mut site.counters;
@@ -193,21 +208,38 @@ impl Sites {
 
     /// Only right after a cut.
     pub fn take_histograms(&mut self) -> SiteHistograms {
-        let changes = self.with_new_histograms.take().into_iter().filter_map(|id| {
-            let (site, reported) = (&self.sites[id as usize], &mut self.reported[id as usize]);
-            // A site whose only block has moved to another has nothing to show yet.
-            (site.counters.allocations > 0)
-                .then(|| (id, std::mem::replace(reported, site.histograms), site.histograms))
-        });
+        let changes = self
+            .with_new_histograms
+            .take()
+            .into_iter()
+            .filter_map(|id| {
+                let (site, reported) = (&self.sites[id as usize], &mut self.reported[id as usize]);
+                // A site whose only block has moved to another has nothing to show yet.
+                (site.counters.allocations > 0).then(|| {
+                    (
+                        id,
+                        std::mem::replace(reported, site.histograms),
+                        site.histograms,
+                    )
+                })
+            });
         self.histograms.report(changes)
     }
 
     /// Everything since the run began. Only right after a cut that took the histograms.
     pub fn baseline(&self, peaks: &[Option<u64>]) -> (SiteChanges, SiteHistograms) {
-        let used = || (0..).zip(&self.sites).filter(|(_, site)| site.counters.allocations > 0);
+        let used = || {
+            (0..)
+                .zip(&self.sites)
+                .filter(|(_, site)| site.counters.allocations > 0)
+        };
         let mut rows = Rows::new(&used().map(|(id, _)| id).collect::<Vec<_>>(), peaks);
         used().for_each(|(_, site)| rows.push(site, &Counters::default()));
-        (rows.finish(), self.histograms.reported(used().map(|(id, site)| (id, site.histograms))))
+        (
+            rows.finish(),
+            self.histograms
+                .reported(used().map(|(id, site)| (id, site.histograms))),
+        )
     }
 }
 
@@ -238,13 +270,25 @@ impl<'a> Rows<'a> {
     fn push(&mut self, site: &Site, before: &Counters) {
         let (changes, now) = (&mut self.changes, &site.counters);
         let held = self.peaks[site.pool as usize].map_or(now.live_bytes, |peak| site.held_at(peak));
-        changes.allocations.push(now.allocations - before.allocations);
-        changes.allocated_bytes.push(now.allocated_bytes.wrapping_sub(before.allocated_bytes));
-        changes.live_blocks_change.push(now.live_blocks.wrapping_sub(before.live_blocks) as i64);
-        changes.live_bytes_change.push(now.live_bytes.wrapping_sub(before.live_bytes) as i64);
-        changes.temporaries.push(now.temporaries - before.temporaries);
+        changes
+            .allocations
+            .push(now.allocations - before.allocations);
+        changes
+            .allocated_bytes
+            .push(now.allocated_bytes.wrapping_sub(before.allocated_bytes));
+        changes
+            .live_blocks_change
+            .push(now.live_blocks.wrapping_sub(before.live_blocks) as i64);
+        changes
+            .live_bytes_change
+            .push(now.live_bytes.wrapping_sub(before.live_bytes) as i64);
+        changes
+            .temporaries
+            .push(now.temporaries - before.temporaries);
         changes.reallocs.push(now.reallocs - before.reallocs);
-        changes.peak_excess_bytes.push(held.wrapping_sub(now.live_bytes) as i64);
+        changes
+            .peak_excess_bytes
+            .push(held.wrapping_sub(now.live_bytes) as i64);
     }
 
     fn finish(self) -> SiteChanges {

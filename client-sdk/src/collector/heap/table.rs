@@ -35,8 +35,12 @@ pub(super) struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        let mut table =
-            Self { buckets: Box::default(), shift: 0, pages: Vec::new(), vacancies: Vacancies::default() };
+        let mut table = Self {
+            buckets: Box::default(),
+            shift: 0,
+            pages: Vec::new(),
+            vacancies: Vacancies::default(),
+        };
         table.add_page();
         table
     }
@@ -66,8 +70,11 @@ impl Table {
     #[inline(always)]
     fn bucket(&self, address: u64) -> usize {
         // The golden ratio spreads regions that follow each other evenly, which collides less than chance would.
-        let region = (address & !REGION_MASK).rotate_right(16).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (region >> self.shift).wrapping_add((address & REGION_MASK) >> 4) as usize & (self.buckets.len() - 1)
+        let region = (address & !REGION_MASK)
+            .rotate_right(16)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (region >> self.shift).wrapping_add((address & REGION_MASK) >> 4) as usize
+            & (self.buckets.len() - 1)
     }
 
     #[inline(always)]
@@ -109,8 +116,11 @@ impl Table {
             if block.address() == address {
                 node.block.end();
                 self.vacancies.give_back(place);
-                *(if before == 0 { &mut self.buckets[bucket] } else { &mut self.node_mut(before).next }) =
-                    next;
+                *(if before == 0 {
+                    &mut self.buckets[bucket]
+                } else {
+                    &mut self.node_mut(before).next
+                }) = next;
                 return Some(block);
             }
             (before, place) = (place, next);
@@ -122,8 +132,12 @@ impl Table {
     pub fn replace(&mut self, old: Block, new: Block) -> bool {
         let first = self.buckets[self.bucket(old.address())];
         let chain = std::iter::successors(Some(first), |&place| Some(self.node(place).next));
-        let found = chain.take_while(|&place| place != 0).find(|&place| self.at(place) == old);
-        found.map(|place| self.node_mut(place).block = new).is_some()
+        let found = chain
+            .take_while(|&place| place != 0)
+            .find(|&place| self.at(place) == old);
+        found
+            .map(|place| self.node_mut(place).block = new)
+            .is_some()
     }
 
     #[cold]
@@ -144,7 +158,10 @@ impl Table {
 
     fn buckets_wanted(&self) -> usize {
         let places = self.places() as usize;
-        (SPREAD * places).min(ROOMY_BUCKETS).max(places * 4 / 3).next_power_of_two()
+        (SPREAD * places)
+            .min(ROOMY_BUCKETS)
+            .max(places * 4 / 3)
+            .next_power_of_two()
     }
 
     /// Every place before `used` has a block.

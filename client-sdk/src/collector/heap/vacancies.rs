@@ -24,7 +24,8 @@ impl Vacancies {
         let group = &mut self.groups[index as usize];
         let place = index * 64 + group.trailing_zeros();
         *group &= *group - 1;
-        self.open.truncate(self.open.len() - usize::from(*group == 0));
+        self.open
+            .truncate(self.open.len() - usize::from(*group == 0));
         Some(place)
     }
 

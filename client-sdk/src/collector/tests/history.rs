@@ -100,8 +100,14 @@ impl History {
         let mut history = Self::new(rings, clocks);
         let mut merge = Merge::new(rings);
         let sampler = Arc::new(Sampler::new(1, false));
-        let mut collector =
-            Collector::new(rings, &mut merge, SESSION, history.reading(), stash.clone(), sampler);
+        let mut collector = Collector::new(
+            rings,
+            &mut merge,
+            SESSION,
+            history.reading(),
+            stash.clone(),
+            sampler,
+        );
         let (mut reader, mut marked_at) = (Reader::default(), None);
         for &step in steps {
             history.now_ns += HANDOVER_NS;
@@ -141,8 +147,22 @@ impl History {
     fn new(rings: &'static Rings, clocks: Clocks) -> Self {
         let thread = |id: usize| {
             let mut ring = rings.add();
-            ring.push(0, Event::Alloc { address: 1, size: 99, site: 1 });
-            ring.push(0, Event::Thread { id: id as u32 + 1, name: 1, session: SESSION });
+            ring.push(
+                0,
+                Event::Alloc {
+                    address: 1,
+                    size: 99,
+                    site: 1,
+                },
+            );
+            ring.push(
+                0,
+                Event::Thread {
+                    id: id as u32 + 1,
+                    name: 1,
+                    session: SESSION,
+                },
+            );
             Thread {
                 ring,
                 is_preempted: false,
@@ -167,21 +187,33 @@ impl History {
     }
 
     fn reading(&self) -> Reading {
-        Reading { stamp: self.now_ns.wrapping_add_signed(self.jump), ns: self.now_ns }
+        Reading {
+            stamp: self.now_ns.wrapping_add_signed(self.jump),
+            ns: self.now_ns,
+        }
     }
 
     fn take(&mut self, step: Step) {
         match step {
             Step::Wait { milliseconds } => self.now_ns += milliseconds * 1_000_000,
             Step::Jump { ticks } => self.jump += ticks,
-            Step::Alloc { thread, address, size, site } => self.allocate(thread, address, size, site),
+            Step::Alloc {
+                thread,
+                address,
+                size,
+                site,
+            } => self.allocate(thread, address, size, site),
             Step::Free { thread, address } if self.may_use(thread, address) => {
                 let serial = self.taken.remove(&address).unwrap();
                 self.free_in_model(address, serial, self.threads[thread].newest_serial);
                 self.threads[thread].newest_serial = None;
                 self.record(thread, Event::Free { address });
             }
-            Step::BeginRealloc { thread, address, succeeds } if self.may_use(thread, address) => {
+            Step::BeginRealloc {
+                thread,
+                address,
+                succeeds,
+            } if self.may_use(thread, address) => {
                 self.threads[thread].realloc = Some((address, self.taken[&address], succeeds));
                 if succeeds {
                     self.taken.remove(&address);
@@ -192,7 +224,14 @@ impl History {
                 let open = &mut self.threads[thread].open_zones;
                 *open = if begins { *open + 1 } else { *open - 1 };
                 self.zones += usize::from(!begins);
-                self.record(thread, if begins { Event::ZoneBegin { zone: 1 } } else { Event::ZoneEnd });
+                self.record(
+                    thread,
+                    if begins {
+                        Event::ZoneBegin { zone: 1 }
+                    } else {
+                        Event::ZoneEnd
+                    },
+                );
             }
             Step::Frame { thread } => {
                 self.model.frames += 1;
@@ -256,9 +295,17 @@ impl History {
         self.record(
             thread,
             if realloc.is_some() {
-                Event::Commit { address, size, site }
+                Event::Commit {
+                    address,
+                    size,
+                    site,
+                }
             } else {
-                Event::Alloc { address, size, site }
+                Event::Alloc {
+                    address,
+                    size,
+                    site,
+                }
             },
         );
     }
@@ -294,7 +341,10 @@ impl History {
         assert!(!reader.has_gap && !reader.awaits_blocks);
         assert_eq!(reader.figures.blocks, self.model.blocks);
         assert_eq!(reader.figures.frames, self.model.frames);
-        assert_eq!(reader.totals.allocations, self.model.sites.values().map(|site| site.allocations).sum());
+        assert_eq!(
+            reader.totals.allocations,
+            self.model.sites.values().map(|site| site.allocations).sum()
+        );
         assert_eq!(reader.totals.live_blocks, self.model.blocks.len() as u64);
         if publishes_late {
             // A call that is under way may be taken to happen at any moment until it returns. That moves the peak,

@@ -31,7 +31,12 @@ fn step() -> impl Strategy<Value = Step> {
 
 fn clocks() -> impl Strategy<Value = Clocks> {
     prop_oneof![
-        [0..history::HANDOVER_NS, 0..history::HANDOVER_NS, 0..history::HANDOVER_NS].prop_map(Clocks::Cycles),
+        [
+            0..history::HANDOVER_NS,
+            0..history::HANDOVER_NS,
+            0..history::HANDOVER_NS
+        ]
+        .prop_map(Clocks::Cycles),
         [0..100_000u64, 0..100_000u64, 0..100_000u64].prop_map(Clocks::Coarse),
     ]
 }

@@ -36,10 +36,10 @@ pub struct Figures {
 impl Figures {
     pub fn allocate(&mut self, address: u64, size: u64, site: u32, is_realloc: bool) {
         assert_eq!(self.blocks.insert(address, (size, site)), None);
-        let figures = self
-            .sites
-            .entry(site)
-            .or_insert(SiteFigures { smallest_and_largest: (size, size), ..SiteFigures::default() });
+        let figures = self.sites.entry(site).or_insert(SiteFigures {
+            smallest_and_largest: (size, size),
+            ..SiteFigures::default()
+        });
         figures.allocations += 1;
         figures.allocated_bytes += size;
         figures.live_blocks += 1;
@@ -51,7 +51,11 @@ impl Figures {
 
         let live = self.blocks.values().map(|&(size, _)| size).sum();
         if live > self.peak.bytes {
-            self.peak = Peak { bytes: live, held: self.held_now(), reached_by: Vec::new() };
+            self.peak = Peak {
+                bytes: live,
+                held: self.held_now(),
+                reached_by: Vec::new(),
+            };
         }
         if live == self.peak.bytes && !self.peak.reached_by.contains(&site) {
             self.peak.reached_by.push(site);
@@ -59,7 +63,9 @@ impl Figures {
     }
 
     pub fn free(&mut self, address: u64, is_temporary: bool) {
-        let Some((size, site)) = self.blocks.remove(&address) else { return };
+        let Some((size, site)) = self.blocks.remove(&address) else {
+            return;
+        };
         let figures = self.sites.get_mut(&site).unwrap();
         figures.live_blocks -= 1;
         figures.live_bytes -= size as i64;

@@ -29,15 +29,25 @@ impl Reader {
                     self.has_lost_snapshots |= self.next_snapshot <= baseline.snapshot;
                     (self.next_snapshot, self.has_gap, self.awaits_blocks) =
                         (baseline.snapshot + 1, false, true);
-                    self.figures = Figures { frames: baseline.frames, ..Figures::default() };
+                    self.figures = Figures {
+                        frames: baseline.frames,
+                        ..Figures::default()
+                    };
                     self.totals = baseline.pools[0].totals.unwrap();
                     self.change_sites(&baseline.sites.unwrap(), true);
                     self.count(&baseline.histograms.unwrap());
-                    self.figures.peak.reached_by =
-                        baseline.pools[0].peak_reaches.iter().map(|reach| reach.site).collect();
+                    self.figures.peak.reached_by = baseline.pools[0]
+                        .peak_reaches
+                        .iter()
+                        .map(|reach| reach.site)
+                        .collect();
                 }
                 Kind::LiveBlocks(share) => {
-                    assert!(self.awaits_blocks && !self.has_gap && share.snapshot + 1 == self.next_snapshot);
+                    assert!(
+                        self.awaits_blocks
+                            && !self.has_gap
+                            && share.snapshot + 1 == self.next_snapshot
+                    );
                     self.add_blocks(&share.blocks.unwrap());
                     self.awaits_blocks = !share.last;
                 }
@@ -58,7 +68,9 @@ impl Reader {
         self.figures.frames = snapshot.frame + u64::from(snapshot.ends_frame);
         for zones in snapshot.lanes.iter().filter_map(|lane| lane.zones.as_ref()) {
             self.zones.extend(
-                from_deltas(&zones.start_ns_delta).map(|start| start as u64).zip(zones.duration_ns.clone()),
+                from_deltas(&zones.start_ns_delta)
+                    .map(|start| start as u64)
+                    .zip(zones.duration_ns.clone()),
             );
         }
         if self.has_gap {
@@ -79,18 +91,32 @@ impl Reader {
                 assert_eq!(heap.high_bytes, self.totals.peak_bytes);
                 self.figures.peak.reached_by.clear();
             }
-            self.figures.peak.reached_by.extend(heap.peak_reaches.iter().map(|reach| reach.site));
+            self.figures
+                .peak
+                .reached_by
+                .extend(heap.peak_reaches.iter().map(|reach| reach.site));
         }
         if let Some(histograms) = &snapshot.histograms {
             self.count(histograms);
         }
-        assert_eq!(self.figures.held_now().values().sum::<i64>(), self.totals.live_bytes as i64);
-        assert_eq!(self.figures.peak.held.values().sum::<i64>(), self.totals.peak_bytes as i64);
+        assert_eq!(
+            self.figures.held_now().values().sum::<i64>(),
+            self.totals.live_bytes as i64
+        );
+        assert_eq!(
+            self.figures.peak.held.values().sum::<i64>(),
+            self.totals.peak_bytes as i64
+        );
     }
 
     fn add_blocks(&mut self, blocks: &Blocks) {
         for (row, address) in from_deltas(&blocks.address_delta).enumerate() {
-            assert_eq!(self.figures.blocks.insert(address, (blocks.size[row], blocks.site[row])), None);
+            assert_eq!(
+                self.figures
+                    .blocks
+                    .insert(address, (blocks.size[row], blocks.site[row])),
+                None
+            );
         }
     }
 
@@ -116,9 +142,17 @@ impl Reader {
 
     fn count(&mut self, histograms: &SiteHistograms) {
         let sites = &mut self.figures.sites;
-        let (sizes, lifetimes) = (histograms.sizes.as_ref().unwrap(), histograms.lifetimes.as_ref().unwrap());
+        let (sizes, lifetimes) = (
+            histograms.sizes.as_ref().unwrap(),
+            histograms.lifetimes.as_ref().unwrap(),
+        );
         for (row, site) in from_deltas(&sizes.site_delta).enumerate() {
-            *sites.get_mut(&site).unwrap().sizes.entry(sizes.up_to[row]).or_default() += sizes.count[row];
+            *sites
+                .get_mut(&site)
+                .unwrap()
+                .sizes
+                .entry(sizes.up_to[row])
+                .or_default() += sizes.count[row];
         }
         for (row, site) in from_deltas(&lifetimes.site_delta).enumerate() {
             sites.get_mut(&site).unwrap().lifetimes_counted += lifetimes.count[row];

@@ -7,9 +7,13 @@ use std::arch::{asm, x86_64};
 pub(crate) fn cycles_are_reliable() -> bool {
     let invariant = x86_64::__cpuid(0x8000_0007).edx & 1 << 8 != 0;
     // The kernel strikes the counter off this list when it catches cores disagreeing.
-    let sources =
-        std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
-    invariant && sources.map_or(true, |names| names.split_whitespace().any(|name| name == "tsc"))
+    let sources = std::fs::read_to_string(
+        "/sys/devices/system/clocksource/clocksource0/available_clocksource",
+    );
+    invariant
+        && sources.map_or(true, |names| {
+            names.split_whitespace().any(|name| name == "tsc")
+        })
 }
 
 #[inline(always)]

@@ -54,7 +54,8 @@ pub(super) fn permanent_objects() -> Vec<u64> {
             let info = &*info;
             let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
             let first = headers.iter().find(|header| header.p_type == libc::PT_LOAD);
-            (*addresses.cast::<Vec<u64>>()).extend(first.map(|header| info.dlpi_addr + header.p_vaddr));
+            (*addresses.cast::<Vec<u64>>())
+                .extend(first.map(|header| info.dlpi_addr + header.p_vaddr));
             let loader = libc::getauxval(libc::AT_BASE);
             c_int::from(loader == 0 || loader == info.dlpi_addr)
         }
@@ -67,10 +68,15 @@ pub(super) fn permanent_objects() -> Vec<u64> {
 
 /// If the SDK is in a library, keeps that loaded: its signal handler and destructors outlive a run.
 pub(super) fn pin_own_library() {
-    if let Some(own) = Object::at(pin_own_library as *const () as u64).filter(|own| !own.path().is_empty()) {
+    if let Some(own) =
+        Object::at(pin_own_library as *const () as u64).filter(|own| !own.path().is_empty())
+    {
         // SAFETY: the library is loaded already, so no code of it runs.
         unsafe {
-            libc::dlopen(own.path().as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+            libc::dlopen(
+                own.path().as_ptr(),
+                libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
+            )
         };
     }
 }
@@ -135,7 +141,9 @@ impl Object {
     /// It has the ELF header, and usually the notes.
     pub fn first_page(&self) -> &[u8] {
         // SAFETY: the loader maps the start of the file there, readable.
-        unsafe { slice::from_raw_parts(self.0.start, FIRST_PAGE - self.0.start.addr() % FIRST_PAGE) }
+        unsafe {
+            slice::from_raw_parts(self.0.start, FIRST_PAGE - self.0.start.addr() % FIRST_PAGE)
+        }
     }
 
     /// From `address` to the end of the readable segment that holds it.
@@ -148,19 +156,26 @@ impl Object {
         })?;
         // SAFETY: the loader mapped this segment, and unwind tables and notes do not change.
         Some(unsafe {
-            slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), (end - offset) as usize)
+            slice::from_raw_parts(
+                ptr::with_exposed_provenance(address as usize),
+                (end - offset) as usize,
+            )
         })
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
         const GNU_BUILD_ID: usize = 3;
-        let mut segments = self.program_headers()?.iter().filter(|header| header.p_type == libc::PT_NOTE);
+        let mut segments = self
+            .program_headers()?
+            .iter()
+            .filter(|header| header.p_type == libc::PT_NOTE);
         segments.find_map(|segment| {
             let mut notes = self
                 .bytes_from(self.bias().wrapping_add(segment.p_vaddr))?
                 .get(..segment.p_memsz as usize)?;
             loop {
-                let word = |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+                let word =
+                    |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
                 let start = 12 + word(0)?.next_multiple_of(4);
                 let end = start + word(4)?;
                 if word(8)? == GNU_BUILD_ID && notes.get(12..16)? == b"GNU\0" {
@@ -177,7 +192,10 @@ impl Object {
         unsafe {
             if self.path().is_empty() {
                 let headers = ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
-                return Some(slice::from_raw_parts(headers, libc::getauxval(libc::AT_PHNUM) as usize));
+                return Some(slice::from_raw_parts(
+                    headers,
+                    libc::getauxval(libc::AT_PHNUM) as usize,
+                ));
             }
             let elf = &*self.0.start.cast::<libc::Elf64_Ehdr>();
             let (offset, count) = (elf.e_phoff as usize, usize::from(elf.e_phnum));
@@ -193,9 +211,15 @@ impl Object {
 pub(super) fn file_version(path: &CStr) -> Option<(u64, u64)> {
     let mut status = MaybeUninit::<libc::stat>::zeroed();
     // SAFETY: `status` is a valid place for the answer, and zeros are a valid `stat`.
-    let (result, status) = unsafe { (libc::stat(path.as_ptr(), status.as_mut_ptr()), status.assume_init()) };
-    let modified =
-        (status.st_mtime as u64).wrapping_mul(1_000_000_000).wrapping_add(status.st_mtime_nsec as u64);
+    let (result, status) = unsafe {
+        (
+            libc::stat(path.as_ptr(), status.as_mut_ptr()),
+            status.assume_init(),
+        )
+    };
+    let modified = (status.st_mtime as u64)
+        .wrapping_mul(1_000_000_000)
+        .wrapping_add(status.st_mtime_nsec as u64);
     (result == 0).then_some((status.st_size as u64, modified))
 }
 

@@ -63,9 +63,10 @@ impl Entry {
     fn is(&self, object: &Object) -> bool {
         // Reading the build id where it was spares looking for it.
         let is_alike = match self.build_id_at {
-            Some(at) => {
-                object.first_page().get(at..).is_some_and(|rest| rest.starts_with(self.build_id.get()))
-            }
+            Some(at) => object
+                .first_page()
+                .get(at..)
+                .is_some_and(|rest| rest.starts_with(self.build_id.get())),
             None => self.fingerprint == fingerprint(object),
         };
         is_alike && self.range == object.range()
@@ -91,7 +92,10 @@ pub(super) fn init() -> bool {
     static ONCE: Once = Once::new();
     let available = loader::init();
     ONCE.call_once(|| {
-        for object in loader::permanent_objects().into_iter().filter_map(Object::at) {
+        for object in loader::permanent_objects()
+            .into_iter()
+            .filter_map(Object::at)
+        {
             register(&object);
         }
         PERMANENT.store(count(), Release);
@@ -117,7 +121,8 @@ pub(super) fn generation() -> u64 {
 
 /// The permanent module that holds `address`.
 pub(super) fn permanent_at(address: u64) -> Option<u32> {
-    (1..=PERMANENT.load(Acquire)).find(|&id| entry(id).is_some_and(|module| module.range.contains(&address)))
+    (1..=PERMANENT.load(Acquire))
+        .find(|&id| entry(id).is_some_and(|module| module.range.contains(&address)))
 }
 
 /// False if only the loader can tell.
@@ -138,13 +143,21 @@ impl Identifier {
     /// The library that holds the call before `return_address`, which is on this thread's stack.
     pub fn unloadable_at(&mut self, return_address: u64) -> Option<u16> {
         let address = return_address.wrapping_sub(1);
-        if let Some((id, _)) = self.last.as_ref().filter(|(_, range)| range.contains(&address)) {
+        if let Some((id, _)) = self
+            .last
+            .as_ref()
+            .filter(|(_, range)| range.contains(&address))
+        {
             return Some(*id);
         }
         let nearby = &NEARBY[(address / STRETCH_BYTES) as usize % NEARBY.len()];
         let likely = nearby.load(Relaxed);
         let is_there = entry(likely.into()).is_some_and(|module| module.range.contains(&address));
-        let id = if is_there && is_surely_loaded(likely) { likely } else { self.ask_loader(address)? };
+        let id = if is_there && is_surely_loaded(likely) {
+            likely
+        } else {
+            self.ask_loader(address)?
+        };
         if id != likely {
             nearby.store(id, Relaxed);
         }
@@ -156,9 +169,14 @@ impl Identifier {
         let object = Object::at(address)?;
         let hint = &HINTS[mix(0, object.range().start) as usize % HINTS.len()];
         let mut id = hint.load(Relaxed);
-        if !entry(id.into()).is_some_and(|module| module.is(&object) && module.current.load(Acquire)) {
-            let _turn =
-                if self.impatient { REGISTERING.try_lock().ok()? } else { crate::guest::lock(&REGISTERING) };
+        if !entry(id.into())
+            .is_some_and(|module| module.is(&object) && module.current.load(Acquire))
+        {
+            let _turn = if self.impatient {
+                REGISTERING.try_lock().ok()?
+            } else {
+                crate::guest::lock(&REGISTERING)
+            };
             id = register(&object)?;
             hint.store(id, Relaxed);
         }
@@ -172,8 +190,13 @@ impl Identifier {
 }
 
 fn fingerprint(object: &Object) -> u64 {
-    let identity = object.build_id().unwrap_or_else(|| object.path().to_bytes());
-    let place = mix(mix(object.range().start, object.eh_frame_hdr().rotate_left(32)), object.range().end);
+    let identity = object
+        .build_id()
+        .unwrap_or_else(|| object.path().to_bytes());
+    let place = mix(
+        mix(object.range().start, object.eh_frame_hdr().rotate_left(32)),
+        object.range().end,
+    );
     mix(place, rustc_hash::FxBuildHasher.hash_one(identity))
 }
 
@@ -197,8 +220,14 @@ fn register(object: &Object) -> Option<u16> {
         fingerprint,
         path: Inline::new(object.path().to_bytes()),
         build_id: Inline::new(object.build_id().unwrap_or_default()),
-        build_id_at: object.build_id().and_then(|id| object.first_page().element_offset(id.first()?)),
-        file_version: loader::file_version(if object.path().is_empty() { PROGRAM } else { object.path() }),
+        build_id_at: object
+            .build_id()
+            .and_then(|id| object.first_page().element_offset(id.first()?)),
+        file_version: loader::file_version(if object.path().is_empty() {
+            PROGRAM
+        } else {
+            object.path()
+        }),
         current: AtomicBool::new(false),
         record: AtomicU64::new(0),
     });
@@ -209,8 +238,9 @@ fn register(object: &Object) -> Option<u16> {
 
 /// Labels a return address on this thread's stack.
 pub(crate) fn code_at(return_address: u64) -> Code {
-    let unloadable =
-        permanent_at(return_address).is_none().then(|| Identifier::default().unloadable_at(return_address));
+    let unloadable = permanent_at(return_address)
+        .is_none()
+        .then(|| Identifier::default().unloadable_at(return_address));
     Code::in_unloadable(return_address, unloadable.flatten().unwrap_or(0))
 }
 
@@ -220,11 +250,17 @@ pub(crate) fn locate(code: Code) -> (u32, u64) {
         0 => permanent_at(code.address()).unwrap_or(0),
         id => id.into(),
     };
-    (id, code.address().wrapping_sub(entry(id).map_or(0, |module| module.bias)))
+    (
+        id,
+        code.address()
+            .wrapping_sub(entry(id).map_or(0, |module| module.bias)),
+    )
 }
 
 pub(crate) fn describe(id: u32) -> Module {
-    let Some(module) = entry(id) else { return Module::default() };
+    let Some(module) = entry(id) else {
+        return Module::default();
+    };
     let path = Path::new(OsStr::from_bytes(module.path.get()));
     let path = match module.path.get() {
         [] => std::fs::read_link(OsStr::from_bytes(PROGRAM.to_bytes())).unwrap_or_default(),
@@ -234,7 +270,10 @@ pub(crate) fn describe(id: u32) -> Module {
     };
     let (file_size, file_modified_unix_ns) = module.file_version.unwrap_or_default();
     Module {
-        path: path.to_string_lossy().trim_end_matches(" (deleted)").to_owned(),
+        path: path
+            .to_string_lossy()
+            .trim_end_matches(" (deleted)")
+            .to_owned(),
         build_id: module.build_id.get().to_vec(),
         load_bias: module.bias,
         file_size,
@@ -245,7 +284,9 @@ pub(crate) fn describe(id: u32) -> Module {
 /// What to add to the module's addresses to look them up in this process, unless that would now find
 /// another library or another file.
 pub(crate) fn bias_if_unchanged(id: u32) -> Option<u64> {
-    let Some(module) = entry(id) else { return Some(0) };
+    let Some(module) = entry(id) else {
+        return Some(0);
+    };
     let path = CString::new(module.path.get()).ok()?;
     let same_file = path.is_empty() || loader::file_version(&path) == module.file_version;
     (same_file && module.current.load(Acquire)).then_some(module.bias)

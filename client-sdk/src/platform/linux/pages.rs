@@ -22,10 +22,20 @@ pub(crate) fn find_room() -> Option<Range<usize>> {
 
 /// Maps `pages`, unless something else has taken any of them.
 pub(crate) fn commit(pages: Range<usize>) -> Option<()> {
-    let (wanted, access) = (ptr::without_provenance_mut(pages.start), libc::PROT_READ | libc::PROT_WRITE);
+    let (wanted, access) = (
+        ptr::without_provenance_mut(pages.start),
+        libc::PROT_READ | libc::PROT_WRITE,
+    );
     // SAFETY: this never replaces a mapping. An old kernel may put it elsewhere, and then it is removed.
     unsafe {
-        let start = libc::mmap(wanted, pages.len(), access, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1, 0);
+        let start = libc::mmap(
+            wanted,
+            pages.len(),
+            access,
+            ANONYMOUS | libc::MAP_FIXED_NOREPLACE,
+            -1,
+            0,
+        );
         if start != wanted && start != libc::MAP_FAILED {
             libc::munmap(start, pages.len());
         }
@@ -35,9 +45,19 @@ pub(crate) fn commit(pages: Range<usize>) -> Option<()> {
 
 /// Asks for huge pages behind `pages`, or for small ones. The kernel may ignore it.
 pub(crate) fn prefer_huge(pages: Range<usize>, huge: bool) {
-    let advice = if huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+    let advice = if huge {
+        libc::MADV_HUGEPAGE
+    } else {
+        libc::MADV_NOHUGEPAGE
+    };
     // SAFETY: this advice changes no contents.
-    unsafe { libc::madvise(ptr::without_provenance_mut(pages.start), pages.len(), advice) };
+    unsafe {
+        libc::madvise(
+            ptr::without_provenance_mut(pages.start),
+            pages.len(),
+            advice,
+        )
+    };
 }
 
 /// Gives the memory behind `pages` back; they read as zeros afterwards.
@@ -46,5 +66,11 @@ pub(crate) fn prefer_huge(pages: Range<usize>, huge: bool) {
 /// `pages` have been committed, and nobody needs their contents.
 pub(crate) unsafe fn discard(pages: Range<usize>) {
     // SAFETY: the pages are ours and unused.
-    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(pages.start), pages.len(), libc::MADV_DONTNEED) };
+    unsafe {
+        libc::madvise(
+            ptr::with_exposed_provenance_mut(pages.start),
+            pages.len(),
+            libc::MADV_DONTNEED,
+        )
+    };
 }

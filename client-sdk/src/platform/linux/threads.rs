@@ -21,7 +21,10 @@ const STACK_BYTES: usize = 2 << 20;
 /// For this long after its work, the kernel may still list a thread. Much later, another may have its id.
 const ENDING: Duration = Duration::from_millis(250);
 
-static OURS: Mutex<Ours> = Mutex::new(Ours { ids: Vec::new(), starting: 0 });
+static OURS: Mutex<Ours> = Mutex::new(Ours {
+    ids: Vec::new(),
+    starting: 0,
+});
 static STARTED: Condvar = Condvar::new();
 
 struct Ours {
@@ -51,7 +54,11 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
         count_started(Some(id()));
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };
-        for (_, ended) in lock(&OURS).ids.iter_mut().filter(|&&mut (thread, _)| thread == id()) {
+        for (_, ended) in lock(&OURS)
+            .ids
+            .iter_mut()
+            .filter(|&&mut (thread, _)| thread == id())
+        {
             *ended = Some(Instant::now());
         }
         ptr::null_mut()
@@ -73,7 +80,8 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
         libc::pthread_attr_init(attributes.as_mut_ptr());
         libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
         libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
-        let error = libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), run, work.cast());
+        let error =
+            libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), run, work.cast());
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
         error
@@ -113,7 +121,13 @@ pub(crate) fn with_private_descriptors<T: Send + 'static>(
 fn leave_descriptors(holds_stderr: bool) {
     // SAFETY: only copies are closed, which nobody owns.
     unsafe {
-        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) != 0 {
+        if libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_UNSHARE,
+        ) != 0
+        {
             return;
         }
         for standard in 0..3 - i32::from(holds_stderr) {
@@ -136,12 +150,15 @@ pub(super) fn is_main() -> bool {
 /// The ids of the program's own threads.
 pub(crate) fn of_program() -> io::Result<Vec<u32>> {
     let tasks = fs::read_dir("/proc/self/task")?.flatten();
-    let mut threads: Vec<u32> = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect();
+    let mut threads: Vec<u32> = tasks
+        .filter_map(|task| task.file_name().to_str()?.parse().ok())
+        .collect();
     let mut ours = lock(&OURS);
     while ours.starting > 0 {
         ours = wait(&STARTED, ours, Duration::MAX);
     }
-    ours.ids.retain(|(_, ended)| ended.is_none_or(|ended| ended.elapsed() < ENDING));
+    ours.ids
+        .retain(|(_, ended)| ended.is_none_or(|ended| ended.elapsed() < ENDING));
     threads.retain(|&thread| ours.ids.iter().all(|&(id, _)| id != thread));
     Ok(threads)
 }
@@ -155,8 +172,9 @@ pub(crate) fn name(is_ending: bool) -> Option<String> {
     // SAFETY: the buffer has the length that the kernel fills.
     unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
     let short = CStr::from_bytes_until_nul(&buffer).ok()?;
-    let whole =
-        (short.count_bytes() == KERNEL_NAME_BYTES && !is_ending).then(process::rust_thread_name).flatten();
+    let whole = (short.count_bytes() == KERNEL_NAME_BYTES && !is_ending)
+        .then(process::rust_thread_name)
+        .flatten();
     whole.or_else(|| Some(short.to_string_lossy().into_owned()))
 }
 
@@ -166,7 +184,11 @@ pub(crate) fn name_of(thread: u32) -> Option<String> {
         return Some("main".into());
     }
     let name = fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
-    Some(String::from_utf8_lossy(&name).trim_end_matches('\n').to_owned())
+    Some(
+        String::from_utf8_lossy(&name)
+            .trim_end_matches('\n')
+            .to_owned(),
+    )
 }
 
 /// Calls `callback` when this thread ends, after the destructors of its thread-locals.

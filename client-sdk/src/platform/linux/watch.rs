@@ -20,7 +20,10 @@ fn slot(record: u64) -> &'static AtomicU64 {
 #[cfg(feature = "__c-library")]
 pub(crate) fn start() {
     let freed = super::loader::have_libc_free(|block| slot(block).store(block, Relaxed));
-    SEES_FREES.store(freed.is_some_and(|block| slot(block).swap(0, Relaxed) != block), Relaxed);
+    SEES_FREES.store(
+        freed.is_some_and(|block| slot(block).swap(0, Relaxed) != block),
+        Relaxed,
+    );
 }
 
 #[cfg(feature = "__c-library")]

@@ -12,9 +12,9 @@ use crate::query;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::v1::{
-    BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap, Grouping, Metric,
-    Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery, Source, Statistics,
-    StatisticsQuery,
+    BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap, Grouping,
+    Metric, Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery, Source,
+    Statistics, StatisticsQuery,
 };
 use serde::Serialize;
 use std::io::{self, BufWriter, Write};
@@ -109,8 +109,15 @@ struct Answers {
 
 impl Report {
     pub fn run(self) -> Result<ExitCode> {
-        ensure!(self.files.len() == 1 || self.statistics, "only --statistics takes more than one file");
-        let runs = self.files.iter().map(|file| self.load.load(file)).collect::<Result<Vec<_>>>()?;
+        ensure!(
+            self.files.len() == 1 || self.statistics,
+            "only --statistics takes more than one file"
+        );
+        let runs = self
+            .files
+            .iter()
+            .map(|file| self.load.load(file))
+            .collect::<Result<Vec<_>>>()?;
         let locked: Vec<_> = runs.iter().map(|run| run.read()).collect();
         let runs: Vec<&RunState> = locked.iter().map(|run| &**run).collect();
         let scope = self.scope.scope();
@@ -128,7 +135,13 @@ impl Report {
 
     fn answers(&self, runs: &[&RunState], scope: &Scope) -> Result<Answers> {
         let run = runs[0];
-        let Overview { mut pools, gaps, thinned_until_ns, warnings, .. } = query::overview(run);
+        let Overview {
+            mut pools,
+            gaps,
+            thinned_until_ns,
+            warnings,
+            ..
+        } = query::overview(run);
         let mut heap = serde_json::json!({});
         if pools.first().is_some_and(|pool| pool.name.is_empty()) {
             heap = serde_json::to_value(pools.remove(0))?;
@@ -166,11 +179,22 @@ impl Report {
             warnings,
             findings: query::findings(run, &FindingsQuery { limit: self.limit })?,
             source: self.source.as_ref().map(source).transpose()?,
-            sites: metric.map(|metric| self.sites(run, scope, metric)).transpose()?,
+            sites: metric
+                .map(|metric| self.sites(run, scope, metric))
+                .transpose()?,
             peak: query::peak(run, scope).ok(),
-            tree: self.tree.then(|| query::flame(run, scope, &tree)).transpose()?,
-            blocks: self.lists_blocks().then(|| query::blocks(run, scope, &blocks)).transpose()?,
-            statistics: self.statistics.then(|| query::statistics(runs, scope, &statistics)).transpose()?,
+            tree: self
+                .tree
+                .then(|| query::flame(run, scope, &tree))
+                .transpose()?,
+            blocks: self
+                .lists_blocks()
+                .then(|| query::blocks(run, scope, &blocks))
+                .transpose()?,
+            statistics: self
+                .statistics
+                .then(|| query::statistics(runs, scope, &statistics))
+                .transpose()?,
             time: self.time.answers(run, scope, self.limit)?,
         })
     }
@@ -182,7 +206,15 @@ impl Report {
         query::sites(
             run,
             scope,
-            &SitesQuery { metric, group, offset, limit, stacks: true, nonzero, ..Default::default() },
+            &SitesQuery {
+                metric,
+                group,
+                offset,
+                limit,
+                stacks: true,
+                nonzero,
+                ..Default::default()
+            },
         )
     }
 
@@ -198,7 +230,8 @@ impl Report {
         answers: &Answers,
     ) -> Result<()> {
         heap::write_summary(out, &query::overview(run))?;
-        let is_digest = self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
+        let is_digest =
+            self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
         let is_digest = is_digest && !self.time.is_asked() && self.source.is_none();
         if is_digest {
             insight::write_findings(out, &answers.findings)?;
@@ -210,20 +243,45 @@ impl Report {
             Metric::AllocatedBytes,
             Metric::Temporaries,
         ];
-        let total = answers.sites.iter().find_map(|sites| sites.total).unwrap_or_default();
-        let digest =
-            digest.into_iter().filter(|&metric| is_digest && query::figure(&total, metric).is_some());
+        let total = answers
+            .sites
+            .iter()
+            .find_map(|sites| sites.total)
+            .unwrap_or_default();
+        let digest = digest
+            .into_iter()
+            .filter(|&metric| is_digest && query::figure(&total, metric).is_some());
         for metric in digest.chain(self.metric.filter(|_| !self.statistics)) {
-            let layout = heap::Layout { metric, group: self.group, stacks: self.stacks };
+            let layout = heap::Layout {
+                metric,
+                group: self.group,
+                stacks: self.stacks,
+            };
             heap::write_sites(out, &answers.run, &self.sites(run, scope, metric)?, layout)?;
-            if let Some(peak) = answers.peak.as_ref().filter(|_| metric == Metric::PeakBytes) {
+            if let Some(peak) = answers
+                .peak
+                .as_ref()
+                .filter(|_| metric == Metric::PeakBytes)
+            {
                 heap::write_peak(out, peak, self.stacks, self.limit as usize)?;
             }
         }
-        let metric = self.metric.or_else(|| query::default_metric(run, scope)).unwrap_or_default();
-        answers.source.iter().try_for_each(|source| insight::write_source(out, source, metric))?;
-        answers.tree.iter().try_for_each(|tree| write_tree(out, tree, metric))?;
-        answers.blocks.iter().try_for_each(|blocks| heap::write_blocks(out, blocks))?;
+        let metric = self
+            .metric
+            .or_else(|| query::default_metric(run, scope))
+            .unwrap_or_default();
+        answers
+            .source
+            .iter()
+            .try_for_each(|source| insight::write_source(out, source, metric))?;
+        answers
+            .tree
+            .iter()
+            .try_for_each(|tree| write_tree(out, tree, metric))?;
+        answers
+            .blocks
+            .iter()
+            .try_for_each(|blocks| heap::write_blocks(out, blocks))?;
         answers
             .statistics
             .iter()

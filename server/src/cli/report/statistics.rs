@@ -9,9 +9,22 @@ use std::io::{self, Write};
 const BAR_WIDTH: u64 = 30;
 
 pub(super) fn write(out: &mut dyn Write, statistics: &Statistics, stacks: bool) -> io::Result<()> {
-    write_title(out, "Allocations and leaks by stack", &statistics.coverage.clone().unwrap_or_default())?;
-    let columns = [Metric::Allocations, Metric::AllocatedBytes, Metric::LiveBlocks, Metric::LiveBytes];
-    let layout = Layout { metric: Metric::LiveBytes, group: Grouping::Stack, stacks };
+    write_title(
+        out,
+        "Allocations and leaks by stack",
+        &statistics.coverage.clone().unwrap_or_default(),
+    )?;
+    let columns = [
+        Metric::Allocations,
+        Metric::AllocatedBytes,
+        Metric::LiveBlocks,
+        Metric::LiveBytes,
+    ];
+    let layout = Layout {
+        metric: Metric::LiveBytes,
+        group: Grouping::Stack,
+        stacks,
+    };
     write_rows(
         out,
         &columns,
@@ -20,10 +33,18 @@ pub(super) fn write(out: &mut dyn Write, statistics: &Statistics, stacks: bool) 
         &statistics.stacks,
         layout,
     )?;
-    statistics.peak.iter().try_for_each(|peak| write_peak(out, peak, stacks, usize::MAX))?;
+    statistics
+        .peak
+        .iter()
+        .try_for_each(|peak| write_peak(out, peak, stacks, usize::MAX))?;
     write_histogram(out, "Allocations by size", &statistics.allocations, bytes)?;
     write_histogram(out, "Live blocks by size", &statistics.live, bytes)?;
-    write_histogram(out, "Freed blocks by lifetime", &statistics.lifetimes, duration)?;
+    write_histogram(
+        out,
+        "Freed blocks by lifetime",
+        &statistics.lifetimes,
+        duration,
+    )?;
     write_histogram(out, "Live blocks by age", &statistics.ages, duration)
 }
 
@@ -33,12 +54,29 @@ fn write_histogram(
     histogram: &Option<Histogram>,
     unit: fn(u64) -> String,
 ) -> io::Result<()> {
-    let Some(histogram) = histogram.as_ref().filter(|histogram| histogram.count > 0) else { return Ok(()) };
-    let total = histogram.bytes.map(|total| format!(" with {}", bytes(total))).unwrap_or_default();
-    let extremes =
-        histogram.smallest.zip(histogram.largest).map(|(a, b)| format!(", from {} to {}", unit(a), unit(b)));
-    writeln!(out, "\n{title}: {}{total}{}", count(histogram.count), extremes.unwrap_or_default())?;
-    let most = histogram.buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
+    let Some(histogram) = histogram.as_ref().filter(|histogram| histogram.count > 0) else {
+        return Ok(());
+    };
+    let total = histogram
+        .bytes
+        .map(|total| format!(" with {}", bytes(total)))
+        .unwrap_or_default();
+    let extremes = histogram
+        .smallest
+        .zip(histogram.largest)
+        .map(|(a, b)| format!(", from {} to {}", unit(a), unit(b)));
+    writeln!(
+        out,
+        "\n{title}: {}{total}{}",
+        count(histogram.count),
+        extremes.unwrap_or_default()
+    )?;
+    let most = histogram
+        .buckets
+        .iter()
+        .map(|bucket| bucket.count)
+        .max()
+        .unwrap_or(1);
     let mut table = Table::new(["up to", "count", ""]);
     for bucket in &histogram.buckets {
         let bar = (BAR_WIDTH as f64 * bucket.count as f64 / most as f64).ceil() as usize;

@@ -7,8 +7,9 @@ use crate::query::time_interval;
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::v1::{
-    CallNodeKind, CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics, FramesQuery, Scope,
-    ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics, ZonesQuery,
+    CallNodeKind, CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics,
+    FramesQuery, Scope, ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics,
+    ZonesQuery,
 };
 use serde::{Serialize, Serializer};
 use std::io::{self, Write};
@@ -80,7 +81,9 @@ impl TimeArgs {
             zones: zones.zones,
             counters: time.counters(range)?.counters,
             threads: time.threads(range, &ThreadsQuery::default())?.threads,
-            cpu: is_sampled.then(|| time.call_tree(range, &self.cpu.query())).transpose()?,
+            cpu: is_sampled
+                .then(|| time.call_tree(range, &self.cpu.query()))
+                .transpose()?,
             thinned: zones.thinned,
             capture,
         })
@@ -126,7 +129,11 @@ impl TimeArgs {
 
 impl CpuArgs {
     fn query(&self) -> CallTreeQuery {
-        let usual = if self.cpu_filter.is_some() { 0.0 } else { DEFAULT_MIN_PERCENT };
+        let usual = if self.cpu_filter.is_some() {
+            0.0
+        } else {
+            DEFAULT_MIN_PERCENT
+        };
         CallTreeQuery {
             shape: self.cpu_shape.unwrap_or_default().into(),
             split: self.cpu_split.unwrap_or_default().into(),
@@ -153,7 +160,11 @@ fn empty_if_none<S: Serializer>(tree: &Option<CallTree>, serializer: S) -> Resul
 }
 
 fn quantile(nanoseconds: u64, approximate: bool) -> String {
-    format!("{}{}", if approximate { "~" } else { "" }, duration(nanoseconds))
+    format!(
+        "{}{}",
+        if approximate { "~" } else { "" },
+        duration(nanoseconds)
+    )
 }
 
 fn or_dash(cell: Option<String>) -> String {
@@ -161,9 +172,22 @@ fn or_dash(cell: Option<String>) -> String {
 }
 
 fn write_frames(out: &mut dyn Write, frames: &FrameStatistics) -> io::Result<()> {
-    let [median, p99] = [frames.median_ns, frames.p99_ns].map(|time| quantile(time, frames.approximate));
-    writeln!(out, "\nSlowest of {} frames (median {median}, p99 {p99})", count(frames.count))?;
-    let mut table = Table::new(["time", "at", "allocations", "allocated", "GC", "overhead", ""]);
+    let [median, p99] =
+        [frames.median_ns, frames.p99_ns].map(|time| quantile(time, frames.approximate));
+    writeln!(
+        out,
+        "\nSlowest of {} frames (median {median}, p99 {p99})",
+        count(frames.count)
+    )?;
+    let mut table = Table::new([
+        "time",
+        "at",
+        "allocations",
+        "allocated",
+        "GC",
+        "overhead",
+        "",
+    ]);
     for frame in &frames.slowest {
         table.row([
             duration(frame.duration_ns),
@@ -182,9 +206,22 @@ fn write_zones(out: &mut dyn Write, zones: &[ZoneStatistics], limit: usize) -> i
     if zones.is_empty() {
         return Ok(());
     }
-    let approximate = if zones.iter().any(|zone| zone.approximate) { " (~ is within 1.6%)" } else { "" };
+    let approximate = if zones.iter().any(|zone| zone.approximate) {
+        " (~ is within 1.6%)"
+    } else {
+        ""
+    };
     writeln!(out, "\nZones{approximate}")?;
-    let mut table = Table::new(["count", "total", "self", "median", "p99", "max", "allocated", ""]);
+    let mut table = Table::new([
+        "count",
+        "total",
+        "self",
+        "median",
+        "p99",
+        "max",
+        "allocated",
+        "",
+    ]);
     for zone in zones.iter().take(limit) {
         table.row([
             count(zone.count),
@@ -209,12 +246,28 @@ fn write_counters(out: &mut dyn Write, counters: &[CounterStatistics]) -> io::Re
         return Ok(());
     }
     writeln!(out, "\nCounters per frame, and gauges")?;
-    let number = |value: f64| if value.fract() == 0.0 { value.to_string() } else { format!("{value:.3}") };
+    let number = |value: f64| {
+        if value.fract() == 0.0 {
+            value.to_string()
+        } else {
+            format!("{value:.3}")
+        }
+    };
     let mut table = Table::new(["sum", "mean", "min", "max", "last", ""]);
     for counter in counters {
-        let figures = [counter.sum, Some(counter.mean), Some(counter.min), Some(counter.max), counter.last];
-        table
-            .row(figures.map(|figure| or_dash(figure.map(number))).into_iter().chain([counter.name.clone()]));
+        let figures = [
+            counter.sum,
+            Some(counter.mean),
+            Some(counter.min),
+            Some(counter.max),
+            counter.last,
+        ];
+        table.row(
+            figures
+                .map(|figure| or_dash(figure.map(number)))
+                .into_iter()
+                .chain([counter.name.clone()]),
+        );
     }
     table.write(out)
 }
@@ -237,7 +290,11 @@ fn write_threads(
             or_dash(thread.waiting_ns.map(duration)),
             or_dash(thread.preempted_ns.map(duration)),
             count(thread.samples),
-            format!("{} ({})", thread.name, thread.thread_id.map_or("track".into(), |id| id.to_string())),
+            format!(
+                "{} ({})",
+                thread.name,
+                thread.thread_id.map_or("track".into(), |id| id.to_string())
+            ),
         ]);
     }
     write_with_rest(out, table, threads.len(), limit)
@@ -254,31 +311,57 @@ fn write_tree(
         TreeShape::BottomUp => "bottom up",
         TreeShape::Flat => "flat",
     };
-    let least =
-        if query.min_percent > 0.0 { format!(", down to {}%", query.min_percent) } else { String::new() };
-    let since =
-        tree.restarted_ns.map(|time| format!(" since the sampler was restarted at {}", duration(time)));
-    let [samples, too_deep, failed, not_stored] =
-        [tree.samples, tree.too_deep, tree.unwind_failed, tree.not_stored].map(count);
-    writeln!(out, "\nCPU, {shape}{least}: {samples} samples{}", since.unwrap_or_default())?;
-    writeln!(out, "  {too_deep} too deep, {failed} failed to unwind, {not_stored} not stored")?;
+    let least = if query.min_percent > 0.0 {
+        format!(", down to {}%", query.min_percent)
+    } else {
+        String::new()
+    };
+    let since = tree
+        .restarted_ns
+        .map(|time| format!(" since the sampler was restarted at {}", duration(time)));
+    let [samples, too_deep, failed, not_stored] = [
+        tree.samples,
+        tree.too_deep,
+        tree.unwind_failed,
+        tree.not_stored,
+    ]
+    .map(count);
+    writeln!(
+        out,
+        "\nCPU, {shape}{least}: {samples} samples{}",
+        since.unwrap_or_default()
+    )?;
+    writeln!(
+        out,
+        "  {too_deep} too deep, {failed} failed to unwind, {not_stored} not stored"
+    )?;
     write_note(out, &capture.sampler_note)?;
     if tree.nodes.is_empty() {
         return writeln!(
             out,
             "  {}",
-            if tree.samples == 0 { "none" } else { "no function passes the filters" }
+            if tree.samples == 0 {
+                "none"
+            } else {
+                "no function passes the filters"
+            }
         );
     }
     let mut table = Table::new(["total", "%", "self", "%", ""]);
     for node in &tree.nodes {
-        let name =
-            if node.kind() == CallNodeKind::Function { short_name(&node.name) } else { node.name.clone() };
+        let name = if node.kind() == CallNodeKind::Function {
+            short_name(&node.name)
+        } else {
+            node.name.clone()
+        };
         table.row([
             count(node.samples),
             format!("{:.1}", node.percent),
             count(node.self_samples),
-            format!("{:.1}", 100.0 * node.self_samples as f64 / tree.samples as f64),
+            format!(
+                "{:.1}",
+                100.0 * node.self_samples as f64 / tree.samples as f64
+            ),
             format!(
                 "{}{name}{}",
                 " ".repeat(node.depth as usize),
@@ -290,10 +373,19 @@ fn write_tree(
 }
 
 fn write_note(out: &mut dyn Write, note: &str) -> io::Result<()> {
-    if note.is_empty() { Ok(()) } else { writeln!(out, "  Note: {}", plain(note)) }
+    if note.is_empty() {
+        Ok(())
+    } else {
+        writeln!(out, "  Note: {}", plain(note))
+    }
 }
 
-fn write_with_rest(out: &mut dyn Write, mut table: Table, rows: usize, limit: usize) -> io::Result<()> {
+fn write_with_rest(
+    out: &mut dyn Write,
+    mut table: Table,
+    rows: usize,
+    limit: usize,
+) -> io::Result<()> {
     if rows > limit {
         table.note(format!("and {} more; see --limit", rows - limit));
     }

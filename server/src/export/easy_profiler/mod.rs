@@ -64,12 +64,17 @@ pub(super) fn write(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Resul
         too_deep: 0,
     };
     let thinned = time.for_each_snapshot(range, |snapshot| {
-        snapshot.lanes.iter().try_for_each(|lane| capture.add_lane(lane))
+        snapshot
+            .lanes
+            .iter()
+            .try_for_each(|lane| capture.add_lane(lane))
     })?;
     time.for_each_series(range, |series| capture.add_series(series))?;
     for lane in time.open_lanes() {
         let open: Vec<Zone> = rows::zones(&lane.open_zones).collect();
-        open.into_iter().rev().try_for_each(|zone| capture.add_zone(lane, zone))?;
+        open.into_iter()
+            .rev()
+            .try_for_each(|zone| capture.add_zone(lane, zone))?;
     }
     ensure!(
         !capture.descriptors.is_empty(),
@@ -95,7 +100,11 @@ impl Capture<'_> {
     /// Nesting is implied by the order: everything comes in the order in which it ended.
     fn add_lane(&mut self, lane: &Lane) -> io::Result<()> {
         let range = self.range;
-        let mut marks = lane.marks.iter().filter(|mark| range.contains(mark.time_ns)).peekable();
+        let mut marks = lane
+            .marks
+            .iter()
+            .filter(|mark| range.contains(mark.time_ns))
+            .peekable();
         for zone in rows::zones(&lane.zones) {
             while let Some(mark) = marks.next_if(|mark| mark.time_ns <= zone.end_ns()) {
                 self.add_mark(lane, mark)?;
@@ -104,8 +113,9 @@ impl Capture<'_> {
         }
         marks.try_for_each(|mark| self.add_mark(lane, mark))?;
         for stretch in rows::off_cpu(&lane.off_cpu) {
-            if let Some([start, end]) =
-                self.cut(stretch.start_ns, stretch.duration_ns).filter(|[start, end]| start != end)
+            if let Some([start, end]) = self
+                .cut(stretch.start_ns, stretch.duration_ns)
+                .filter(|[start, end]| start != end)
             {
                 // The thread and process that took over are unknown.
                 let list = self.lists(Some(lane)).switches;
@@ -116,7 +126,9 @@ impl Capture<'_> {
     }
 
     fn add_zone(&mut self, lane: &Lane, zone: Zone) -> io::Result<()> {
-        let Some(times) = self.cut(zone.start_ns, zone.duration_ns) else { return Ok(()) };
+        let Some(times) = self.cut(zone.start_ns, zone.duration_ns) else {
+            return Ok(());
+        };
         if zone.depth >= MAX_DEPTH {
             self.too_deep += 1;
             return Ok(());
@@ -132,16 +144,25 @@ impl Capture<'_> {
             self.bookmarks.push(mark.clone());
             return Ok(());
         }
-        self.add_record(Some(lane), Subject::Mark, [ticks(mark.time_ns); 2], &c_string(&mark.text))
+        self.add_record(
+            Some(lane),
+            Subject::Mark,
+            [ticks(mark.time_ns); 2],
+            &c_string(&mark.text),
+        )
     }
 
     fn add_series(&mut self, series: &FrameSeries) -> io::Result<()> {
         let mut values = Vec::new();
-        for plot in
-            series.plots.iter().filter(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge))
+        for plot in series
+            .plots
+            .iter()
+            .filter(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge))
         {
-            let points =
-                plot.points.iter().filter(|point| point.count > 0 && self.range.contains(point.start_ns));
+            let points = plot
+                .points
+                .iter()
+                .filter(|point| point.count > 0 && self.range.contains(point.start_ns));
             values.extend(points.map(|point| (point.start_ns, plot.name, point.last)));
         }
         values.sort_by_key(|&(time_ns, ..)| time_ns);
@@ -161,9 +182,17 @@ impl Capture<'_> {
 
     fn add_value(&mut self, (time_ns, name, value): (u64, u32, f64)) -> io::Result<()> {
         // No name, the payload's length, its type, not an array, the series and the payload.
-        let rest =
-            [&[0, 0, 8, 0, schema::DOUBLE, 0][..], &u64::from(name).to_le_bytes(), &value.to_le_bytes()];
-        self.add_record(None, Subject::Counter(name), [ticks(time_ns); 2], &rest.concat())
+        let rest = [
+            &[0, 0, 8, 0, schema::DOUBLE, 0][..],
+            &u64::from(name).to_le_bytes(),
+            &value.to_le_bytes(),
+        ];
+        self.add_record(
+            None,
+            Subject::Counter(name),
+            [ticks(time_ns); 2],
+            &rest.concat(),
+        )
     }
 
     fn add_record(
@@ -174,22 +203,38 @@ impl Capture<'_> {
         rest: &[u8],
     ) -> io::Result<()> {
         let (list, descriptor) = (self.lists(lane).records, self.descriptor(subject)?);
-        self.spool.push(list, &[times.as_flattened(), &descriptor.to_le_bytes(), rest])
+        self.spool.push(
+            list,
+            &[times.as_flattened(), &descriptor.to_le_bytes(), rest],
+        )
     }
 
     fn lists(&mut self, lane: Option<&Lane>) -> Lists {
         let new = || {
             let name = lane.map_or(schema::FRAME_THREAD.into(), |lane| self.time.name_of(lane));
-            (name, Lists { switches: self.spool.new_list(), records: self.spool.new_list() })
+            (
+                name,
+                Lists {
+                    switches: self.spool.new_list(),
+                    records: self.spool.new_list(),
+                },
+            )
         };
-        self.threads.entry(lane.map(|lane| (lane.track, lane.id))).or_insert_with(new).1
+        self.threads
+            .entry(lane.map(|lane| (lane.track, lane.id)))
+            .or_insert_with(new)
+            .1
     }
 
     fn descriptor(&mut self, subject: Subject) -> io::Result<u32> {
         if let Some(&id) = self.descriptor_ids.get(&subject) {
             return Ok(id);
         }
-        let label = self.time.zone_label(if let Subject::Zone(zone) = subject { zone } else { 0 });
+        let label = self.time.zone_label(if let Subject::Zone(zone) = subject {
+            zone
+        } else {
+            0
+        });
         let (kind, name) = match subject {
             Subject::Zone(_) => (Kind::Block, c_string(&label.name)),
             Subject::Counter(name) => (Kind::Value, c_string(self.time.names.name(name))),
@@ -197,11 +242,25 @@ impl Capture<'_> {
             Subject::Frame => (Kind::Block, c_string("Heapline frame")),
         };
         let id = self.descriptor_ids.len() as u32;
-        let numbers = [id, label.line, label.colour.map_or(schema::DEFAULT_COLOUR, |rgb| rgb | 0xff00_0000)];
-        let (numbers, switched_on, name_length) =
-            (numbers.map(u32::to_le_bytes), 1, (name.len() as u16).to_le_bytes());
-        let parts =
-            [numbers.as_flattened(), &[kind as u8, switched_on], &name_length, &name, &c_string(&label.file)];
+        let numbers = [
+            id,
+            label.line,
+            label
+                .colour
+                .map_or(schema::DEFAULT_COLOUR, |rgb| rgb | 0xff00_0000),
+        ];
+        let (numbers, switched_on, name_length) = (
+            numbers.map(u32::to_le_bytes),
+            1,
+            (name.len() as u16).to_le_bytes(),
+        );
+        let parts = [
+            numbers.as_flattened(),
+            &[kind as u8, switched_on],
+            &name_length,
+            &name,
+            &c_string(&label.file),
+        ];
         write_item(&parts, &mut self.descriptors)?;
         self.descriptor_ids.insert(subject, id);
         Ok(id)
@@ -209,10 +268,17 @@ impl Capture<'_> {
 
     /// The start and end of the part in the range, if there is any.
     fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<[[u8; 8]; 2]> {
-        self.range.part_of(start_ns, duration_ns).map(|inside| [inside.start_ns, inside.end_ns].map(ticks))
+        self.range
+            .part_of(start_ns, duration_ns)
+            .map(|inside| [inside.start_ns, inside.end_ns].map(ticks))
     }
 
-    fn write(&mut self, process: u32, (from_ns, to_ns): (u64, u64), out: &mut dyn Write) -> io::Result<()> {
+    fn write(
+        &mut self,
+        process: u32,
+        (from_ns, to_ns): (u64, u64),
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let descriptors = self.descriptor_ids.len();
         // A frequency of 0 says that ticks are nanoseconds.
         let wide = [
@@ -234,7 +300,11 @@ impl Capture<'_> {
         out.write_all(counts.map(u32::to_le_bytes).as_flattened())?;
         out.write_all(&self.descriptors)?;
         for (spare_id, (key, (name, lists))) in (FIRST_SPARE_ID..).zip(&self.threads) {
-            let id = if let Some((false, id @ 1..FIRST_SPARE_ID)) = key { *id } else { spare_id };
+            let id = if let Some((false, id @ 1..FIRST_SPARE_ID)) = key {
+                *id
+            } else {
+                spare_id
+            };
             out.write_all(&id.to_le_bytes())?;
             write_item(&[&c_string(name)], out)?;
             self.spool.write(lists.switches, out)?;
@@ -243,11 +313,19 @@ impl Capture<'_> {
         out.write_all(&MAGIC)?;
         for mark in &self.bookmarks {
             write_item(
-                &[&ticks(mark.time_ns), &schema::DEFAULT_COLOUR.to_le_bytes(), &c_string(&mark.text)],
+                &[
+                    &ticks(mark.time_ns),
+                    &schema::DEFAULT_COLOUR.to_le_bytes(),
+                    &c_string(&mark.text),
+                ],
                 out,
             )?;
         }
-        out.write_all(if self.bookmarks.is_empty() { &[] } else { &MAGIC })
+        out.write_all(if self.bookmarks.is_empty() {
+            &[]
+        } else {
+            &MAGIC
+        })
     }
 }
 
@@ -255,7 +333,10 @@ impl Capture<'_> {
 fn write_item(parts: &[&[u8]], out: &mut dyn Write) -> io::Result<usize> {
     let size = parts.iter().map(|part| part.len()).sum();
     out.write_all(&(size as u16).to_le_bytes())?;
-    parts.iter().try_for_each(|part| out.write_all(part)).map(|()| size)
+    parts
+        .iter()
+        .try_for_each(|part| out.write_all(part))
+        .map(|()| size)
 }
 
 fn ticks(time_ns: u64) -> [u8; 8] {

@@ -34,9 +34,16 @@ impl Spool {
         let list = &mut self.lists[list];
         let size = super::write_item(parts, &mut list.recent)?;
         list.items += 1;
-        (self.items, self.bytes, self.in_memory) =
-            (self.items + 1, self.bytes + size as u64, self.in_memory + size);
-        if self.in_memory > MEMORY_BYTES { self.store() } else { Ok(()) }
+        (self.items, self.bytes, self.in_memory) = (
+            self.items + 1,
+            self.bytes + size as u64,
+            self.in_memory + size,
+        );
+        if self.in_memory > MEMORY_BYTES {
+            self.store()
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes the list's length and then its items.
@@ -58,7 +65,8 @@ impl Spool {
             none => none.insert(tempfile::tempfile()?),
         };
         for list in self.lists.iter_mut().filter(|list| !list.recent.is_empty()) {
-            list.stored.push((file.stream_position()?, list.recent.len() as u64));
+            list.stored
+                .push((file.stream_position()?, list.recent.len() as u64));
             file.write_all(&std::mem::take(&mut list.recent))?;
         }
         self.in_memory = 0;

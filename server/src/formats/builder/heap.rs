@@ -63,8 +63,9 @@ impl Heap {
         *self.sizes.entry((site, size_bucket(size))).or_default() += 1;
         self.note_peak();
         let state = &mut self.sites[site as usize];
-        state.sizes =
-            Some(state.sizes.map_or((size, size), |(least, most)| (least.min(size), most.max(size))));
+        state.sizes = Some(state.sizes.map_or((size, size), |(least, most)| {
+            (least.min(size), most.max(size))
+        }));
         if self.live_bytes == self.peak_bytes && state.peak_reached != self.peak {
             state.peak_reached = self.peak;
             self.reaches.push(v1::PeakReach { time_ns, site });
@@ -75,7 +76,15 @@ impl Heap {
     /// The block must have been allocated.
     pub fn free(&mut self, site: u32, size: u64, is_temporary: bool) -> Result<()> {
         let (live_bytes, temporaries) = (-(size as i64), is_temporary.into());
-        self.add(site, SiteFigures { live_blocks: -1, live_bytes, temporaries, ..SiteFigures::default() })
+        self.add(
+            site,
+            SiteFigures {
+                live_blocks: -1,
+                live_bytes,
+                temporaries,
+                ..SiteFigures::default()
+            },
+        )
     }
 
     /// For formats that hold totals instead of events.
@@ -124,8 +133,14 @@ impl Heap {
             let state = &mut self.sites[site as usize];
             (state.change, state.active) = Default::default();
         }
-        (self.high_bytes, self.low_bytes, self.new_peak) = (self.live_bytes, self.live_bytes, false);
-        Snapshot { pools: vec![pool], sites, histograms, ..Snapshot::default() }
+        (self.high_bytes, self.low_bytes, self.new_peak) =
+            (self.live_bytes, self.live_bytes, false);
+        Snapshot {
+            pools: vec![pool],
+            sites,
+            histograms,
+            ..Snapshot::default()
+        }
     }
 
     fn try_add(&mut self, site: u32, figures: SiteFigures) -> Option<()> {
@@ -139,7 +154,11 @@ impl Heap {
         if state.peak_seen != self.peak {
             (state.peak_seen, state.at_peak) = (self.peak, state.live_bytes);
         }
-        let sum = |total: u64, more| total.checked_add(more).filter(|&sum| sum <= i64::MAX as u64);
+        let sum = |total: u64, more| {
+            total
+                .checked_add(more)
+                .filter(|&sum| sum <= i64::MAX as u64)
+        };
         self.allocations = sum(self.allocations, figures.allocations)?;
         self.allocated_bytes = sum(self.allocated_bytes, figures.allocated_bytes)?;
         self.live_blocks = self.live_blocks.checked_add(figures.live_blocks)?;
@@ -176,7 +195,11 @@ impl Heap {
     fn histograms(&mut self, active: &[u32]) -> Option<v1::SiteHistograms> {
         let mut buckets: Vec<_> = std::mem::take(&mut self.sizes).into_iter().collect();
         buckets.sort_unstable();
-        let ranges = || active.iter().filter_map(|&site| Some((site, self.sites[site as usize].sizes?)));
+        let ranges = || {
+            active
+                .iter()
+                .filter_map(|&site| Some((site, self.sites[site as usize].sizes?)))
+        };
         (!buckets.is_empty()).then(|| v1::SiteHistograms {
             sizes: Some(v1::Buckets {
                 site_delta: to_deltas(buckets.iter().map(|((site, _), _)| *site)),

@@ -33,7 +33,11 @@ impl<'a> Builder<'a> {
         let id = crate::ids::new_run_id();
         Self {
             sink,
-            run: RunInfo { id, app: app.into(), ..RunInfo::default() },
+            run: RunInfo {
+                id,
+                app: app.into(),
+                ..RunInfo::default()
+            },
             tables: Tables::default(),
             started: false,
             next: Snapshot::default(),
@@ -43,7 +47,9 @@ impl<'a> Builder<'a> {
     }
 
     pub fn lacks(&mut self, figures: &[Figure]) {
-        self.run.missing.extend(figures.iter().map(|&figure| figure as i32));
+        self.run
+            .missing
+            .extend(figures.iter().map(|&figure| figure as i32));
     }
 
     /// Takes back `lacks`, even after the first snapshot.
@@ -83,34 +89,61 @@ impl<'a> Builder<'a> {
     }
 
     pub fn sampled_at(&mut self, sampler_hz: u32) -> Result<()> {
-        self.send(Kind::Status(Status { sampler_hz, ..Status::default() }))
+        self.send(Kind::Status(Status {
+            sampler_hz,
+            ..Status::default()
+        }))
     }
 
     /// Sends `snapshot` as the next one. Its `end_ns` and `ends_frame` say where it is cut.
     pub fn snapshot(&mut self, snapshot: Snapshot) -> Result<()> {
-        let Snapshot { number, start_ns, frame, frame_start_ns, .. } = self.next;
+        let Snapshot {
+            number,
+            start_ns,
+            frame,
+            frame_start_ns,
+            ..
+        } = self.next;
         let end_ns = snapshot.end_ns.max(start_ns);
         (self.next.number, self.next.start_ns) = (number + 1, end_ns);
         if snapshot.ends_frame {
             (self.next.frame, self.next.frame_start_ns) = (frame + 1, end_ns);
         }
-        self.send(Kind::Snapshot(Snapshot { number, start_ns, end_ns, frame, frame_start_ns, ..snapshot }))
+        self.send(Kind::Snapshot(Snapshot {
+            number,
+            start_ns,
+            end_ns,
+            frame,
+            frame_start_ns,
+            ..snapshot
+        }))
     }
 
     /// Sends the warnings and, for a whole file, the end.
     pub fn finish(mut self, whole: bool) -> Result<()> {
-        self.note_many("Names that are not UTF-8, shown with \u{fffd}", self.tables.garbled_names());
-        let notes =
-            std::mem::take(&mut self.notes).into_iter().map(|(what, count)| format!("{what}: {count}."));
+        self.note_many(
+            "Names that are not UTF-8, shown with \u{fffd}",
+            self.tables.garbled_names(),
+        );
+        let notes = std::mem::take(&mut self.notes)
+            .into_iter()
+            .map(|(what, count)| format!("{what}: {count}."));
         for warning in std::mem::take(&mut self.warnings).into_iter().chain(notes) {
             self.send(Kind::Warning(warning))?;
         }
-        if whole { self.send(Kind::End(End {})) } else { Ok(()) }
+        if whole {
+            self.send(Kind::End(End {}))
+        } else {
+            Ok(())
+        }
     }
 
     fn send(&mut self, kind: Kind) -> Result<()> {
-        let run = (!std::mem::replace(&mut self.started, true)).then(|| Kind::Run(self.run.clone()));
+        let run =
+            (!std::mem::replace(&mut self.started, true)).then(|| Kind::Run(self.run.clone()));
         let mut kinds = run.into_iter().chain(self.tables.take_new()).chain([kind]);
-        kinds.try_for_each(|kind| (self.sink)(kind.into())).map_err(Stop::Refused)
+        kinds
+            .try_for_each(|kind| (self.sink)(kind.into()))
+            .map_err(Stop::Refused)
     }
 }

@@ -39,7 +39,9 @@ pub(super) fn nest(spans: &mut [Span], slack_ns: i64) -> Nested {
         let is_over = |outer: &Span| outer.group != span.group || outer.end <= span.start;
         while open.pop_if(|outer| is_over(&spans[*outer])).is_some() {}
         let parent = open.last().map(|&parent| &mut spans[parent]);
-        let fits = parent.as_ref().is_none_or(|parent| span.end - parent.end <= slack_ns);
+        let fits = parent
+            .as_ref()
+            .is_none_or(|parent| span.end - parent.end <= slack_ns);
         match parent {
             Some(parent) if fits => {
                 nested.trimmed += u64::from(span.end > parent.end);
@@ -74,11 +76,15 @@ fn pack(mut trees: Vec<(i64, i64, u32)>) -> Vec<u32> {
     let mut free = BinaryHeap::new();
     trees.sort_unstable();
     for (start, end, tree) in trees {
-        while let Some(&Reverse((_, track))) = busy.peek().filter(|Reverse((until, _))| *until <= start) {
+        while let Some(&Reverse((_, track))) =
+            busy.peek().filter(|Reverse((until, _))| *until <= start)
+        {
             busy.pop();
             free.push(Reverse(track));
         }
-        let track = free.pop().map_or(busy.len() as u32 + 1, |Reverse(track)| track);
+        let track = free
+            .pop()
+            .map_or(busy.len() as u32 + 1, |Reverse(track)| track);
         busy.push(Reverse((end, track)));
         tracks[tree as usize] = track;
     }

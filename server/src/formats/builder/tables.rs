@@ -59,20 +59,29 @@ impl Tables {
         let id = self.add_row(self.modules.len(), "modules", &[path])?;
         self.modules.insert(path.into(), id);
         first(&mut self.new.first_module, id);
-        self.new.modules.push(v1::Module { path: path.into(), ..v1::Module::default() });
+        self.new.modules.push(v1::Module {
+            path: path.into(),
+            ..v1::Module::default()
+        });
         Ok(id)
     }
 
     /// A new location, with its frames innermost first.
     pub fn location(&mut self, module: u32, address: u64, frames: Vec<SourceFrame>) -> Result<u32> {
-        let strings: Vec<&str> = frames.iter().flat_map(|frame| [&*frame.function, &*frame.file]).collect();
+        let strings: Vec<&str> = frames
+            .iter()
+            .flat_map(|frame| [&*frame.function, &*frame.file])
+            .collect();
         let id = self.add_row(self.locations, "code locations", &strings)?;
         self.locations += 1;
         first(&mut self.new.first_location, id);
         let locations = self.new.locations.get_or_insert_default();
         locations.module.push(module);
         locations.address.push(address);
-        self.new_symbols.push(v1::Symbol { location: id, frames });
+        self.new_symbols.push(v1::Symbol {
+            location: id,
+            frames,
+        });
         Ok(id)
     }
 
@@ -81,8 +90,14 @@ impl Tables {
         if let Some(&id) = self.functions.get(name) {
             return Ok(id);
         }
-        let id =
-            self.location(0, 0, vec![SourceFrame { function: name.into(), ..SourceFrame::default() }])?;
+        let id = self.location(
+            0,
+            0,
+            vec![SourceFrame {
+                function: name.into(),
+                ..SourceFrame::default()
+            }],
+        )?;
         self.functions.insert(name.into(), id);
         Ok(id)
     }
@@ -132,7 +147,10 @@ impl Tables {
     /// A zone of which only the name is known.
     pub fn named_zone(&mut self, name: &str) -> Result<u32> {
         let name = self.name(if name.is_empty() { "(unnamed)" } else { name })?;
-        self.zone(v1::ZoneDescriptor { name, ..v1::ZoneDescriptor::default() })
+        self.zone(v1::ZoneDescriptor {
+            name,
+            ..v1::ZoneDescriptor::default()
+        })
     }
 
     pub(super) fn garbled_names(&self) -> u64 {
@@ -147,15 +165,24 @@ impl Tables {
     /// Checks the limits, and gives the id of the row that follows `rows` others.
     fn add_row(&mut self, rows: usize, table: &str, strings: &[&str]) -> Result<u32> {
         if rows >= limits::TABLE_ROWS {
-            bad!("there are more than {} distinct {table}, which is the limit", limits::TABLE_ROWS);
+            bad!(
+                "there are more than {} distinct {table}, which is the limit",
+                limits::TABLE_ROWS
+            );
         }
-        if strings.iter().any(|string| string.len() > limits::STRING_BYTES) {
+        if strings
+            .iter()
+            .any(|string| string.len() > limits::STRING_BYTES)
+        {
             return Err(Stop::over_limit("a name", limits::STRING_BYTES));
         }
         if self.new_bytes > RECORD_BYTES {
             self.close_record();
         }
-        self.garbled_names += strings.iter().filter(|string| string.contains('\u{fffd}')).count() as u64;
+        self.garbled_names += strings
+            .iter()
+            .filter(|string| string.contains('\u{fffd}'))
+            .count() as u64;
         self.new_bytes += 16 + strings.iter().map(|string| string.len()).sum::<usize>();
         Ok(rows as u32 + 1)
     }
@@ -166,7 +193,10 @@ impl Tables {
         }
         if !self.new_symbols.is_empty() {
             let symbols = std::mem::take(&mut self.new_symbols);
-            self.full.push(Kind::Symbols(v1::Symbols { symbols, ..v1::Symbols::default() }));
+            self.full.push(Kind::Symbols(v1::Symbols {
+                symbols,
+                ..v1::Symbols::default()
+            }));
         }
     }
 }

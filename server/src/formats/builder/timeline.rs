@@ -28,11 +28,25 @@ struct Lane {
 
 /// Something that happens, or ends, at one time.
 enum Item {
-    Zone { start: i64, zone: u32, depth: u32, children_ns: u64, allocated: u32 },
+    Zone {
+        start: i64,
+        zone: u32,
+        depth: u32,
+        children_ns: u64,
+        allocated: u32,
+    },
     Mark(Box<str>),
-    Sample { stack: u32, periods: u64 },
-    OffCpu { start: i64 },
-    Gauge { name: u32, value: f64 },
+    Sample {
+        stack: u32,
+        periods: u64,
+    },
+    OffCpu {
+        start: i64,
+    },
+    Gauge {
+        name: u32,
+        value: f64,
+    },
     FrameEnd,
 }
 
@@ -80,16 +94,30 @@ impl Timeline {
         if !(-MAX_TIME_NS..=MAX_TIME_NS).contains(&time) {
             bad!("the time {time} ns is out of range");
         }
-        self.extent =
-            Some(self.extent.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+        self.extent = Some(self.extent.map_or((time, time), |(first, last)| {
+            (first.min(time), last.max(time))
+        }));
         Ok(())
     }
 
     /// On a track, zones of different `group`s overlap without nesting. Threads use group 0.
-    pub fn zone(&mut self, lane: LaneId, group: u32, zone: u32, start: i64, end: i64) -> Result<()> {
+    pub fn zone(
+        &mut self,
+        lane: LaneId,
+        group: u32,
+        zone: u32,
+        start: i64,
+        end: i64,
+    ) -> Result<()> {
         self.cover(start)?;
         self.hold(end)?;
-        let span = Span { start, end: end.max(start), zone, group, ..Span::default() };
+        let span = Span {
+            start,
+            end: end.max(start),
+            zone,
+            group,
+            ..Span::default()
+        };
         self.lanes[lane.0 as usize].spans.push(span);
         Ok(())
     }
@@ -103,15 +131,27 @@ impl Timeline {
     }
 
     pub fn mark(&mut self, lane: LaneId, time: i64, text: &str) -> Result<()> {
-        self.add(time, lane, Item::Mark(text[..text.floor_char_boundary(limits::STRING_BYTES)].into()))
+        self.add(
+            time,
+            lane,
+            Item::Mark(text[..text.floor_char_boundary(limits::STRING_BYTES)].into()),
+        )
     }
 
     pub fn sample(&mut self, lane: LaneId, time: i64, stack: u32, periods: u64) -> Result<()> {
-        match self.periods.checked_add(periods).filter(|&sum| sum <= i64::MAX as u64) {
+        match self
+            .periods
+            .checked_add(periods)
+            .filter(|&sum| sum <= i64::MAX as u64)
+        {
             Some(sum) => self.periods = sum,
             None => bad!("the total of the samples does not fit in 63 bits"),
         }
-        if periods == 0 { Ok(()) } else { self.add(time, lane, Item::Sample { stack, periods }) }
+        if periods == 0 {
+            Ok(())
+        } else {
+            self.add(time, lane, Item::Sample { stack, periods })
+        }
     }
 
     pub fn off_cpu(&mut self, lane: LaneId, start: i64, end: i64) -> Result<()> {
@@ -139,7 +179,15 @@ impl Timeline {
             let step_end = ((builder.now_ns() / step + 1) * step).min(duration);
             let (count, end_ns) = next_cut(rest, origin, builder.now_ns(), step_end);
             let (taken, later) = rest.split_at_mut(count);
-            self.send_snapshot(taken, origin, Snapshot { end_ns, ..Snapshot::default() }, builder)?;
+            self.send_snapshot(
+                taken,
+                origin,
+                Snapshot {
+                    end_ns,
+                    ..Snapshot::default()
+                },
+                builder,
+            )?;
             rest = later;
             if rest.is_empty() && end_ns == duration {
                 return Ok(());
@@ -158,7 +206,11 @@ impl Timeline {
     }
 
     fn add_lane(&mut self, thread: Option<u64>, name: &str) -> LaneId {
-        self.lanes.push(Lane { thread, name: name.into(), spans: Vec::new() });
+        self.lanes.push(Lane {
+            thread,
+            name: name.into(),
+            spans: Vec::new(),
+        });
         LaneId(self.lanes.len() as u32 - 1)
     }
 
@@ -171,7 +223,10 @@ impl Timeline {
     fn hold(&mut self, time: i64) -> Result<()> {
         self.held += 1;
         if self.held > limits::HELD_ITEMS {
-            bad!("there are more than {} zones, samples and events, which is the limit", limits::HELD_ITEMS);
+            bad!(
+                "there are more than {} zones, samples and events, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         self.cover(time)
     }
@@ -187,13 +242,38 @@ impl Timeline {
                 spans.reverse();
             }
             let nested = nest(&mut spans, self.slack_ns);
-            builder.note_many("Zones that partly overlap another, moved to extra tracks", nested.overlapping);
-            builder.note_many("Zones trimmed by a rounding error to end with their parent", nested.trimmed);
+            builder.note_many(
+                "Zones that partly overlap another, moved to extra tracks",
+                nested.overlapping,
+            );
+            builder.note_many(
+                "Zones trimmed by a rounding error to end with their parent",
+                nested.trimmed,
+            );
             let tracks = self.tracks(index, nested.extra_tracks, &spans);
             spans.sort_by_key(|span| (span.end, span.start == span.end, Reverse(span.depth)));
             items.extend(spans.into_iter().map(
-                |Span { start, end, zone, depth, children_ns, allocated, track, .. }| {
-                    (end, tracks[track as usize], Item::Zone { start, zone, depth, children_ns, allocated })
+                |Span {
+                     start,
+                     end,
+                     zone,
+                     depth,
+                     children_ns,
+                     allocated,
+                     track,
+                     ..
+                 }| {
+                    (
+                        end,
+                        tracks[track as usize],
+                        Item::Zone {
+                            start,
+                            zone,
+                            depth,
+                            children_ns,
+                            allocated,
+                        },
+                    )
                 },
             ));
         }
@@ -209,7 +289,11 @@ impl Timeline {
         while tracks.len() <= extra as usize {
             let number = tracks.len() + usize::from(!unused);
             let name = match &self.lanes[index] {
-                Lane { thread: Some(id), name, .. } => format!("{name} [{id}] ({number})"),
+                Lane {
+                    thread: Some(id),
+                    name,
+                    ..
+                } => format!("{name} [{id}] ({number})"),
                 Lane { name, .. } => format!("{name} ({number})"),
             };
             tracks.push(self.track(name.trim_start()));
@@ -236,13 +320,21 @@ impl Timeline {
                     });
                 }
                 Item::FrameEnd => snapshot.ends_frame = true,
-                _ => item.append(*time, origin, &self.allocated, lanes.entry(*lane).or_default()),
+                _ => item.append(
+                    *time,
+                    origin,
+                    &self.allocated,
+                    lanes.entry(*lane).or_default(),
+                ),
             }
         }
         for (LaneId(index), mut columns) in lanes {
             let lane = &self.lanes[index as usize];
             columns.name = builder.tables.name(&lane.name)?;
-            (columns.id, columns.track) = (lane.thread.unwrap_or(columns.name.into()), lane.thread.is_none());
+            (columns.id, columns.track) = (
+                lane.thread.unwrap_or(columns.name.into()),
+                lane.thread.is_none(),
+            );
             snapshot.lanes.push(with_deltas(columns));
         }
         builder.snapshot(snapshot)
@@ -250,7 +342,12 @@ impl Timeline {
 }
 
 /// How many of `items` the next snapshot takes, and when it ends.
-fn next_cut(items: &[(i64, LaneId, Item)], origin: i64, start_ns: u64, step_end: u64) -> (usize, u64) {
+fn next_cut(
+    items: &[(i64, LaneId, Item)],
+    origin: i64,
+    start_ns: u64,
+    step_end: u64,
+) -> (usize, u64) {
     for (index, (time, _, item)) in items.iter().enumerate() {
         let time_ns = (time - origin) as u64;
         if time_ns > step_end {
@@ -279,9 +376,16 @@ impl Item {
     /// Leaves absolute times in the delta columns.
     fn append(&mut self, time: i64, origin: i64, all_allocated: &[[u64; 2]], lane: &mut v1::Lane) {
         match *self {
-            Self::Zone { start, zone, depth, children_ns, allocated } => {
-                let [blocks, bytes] =
-                    allocated.checked_sub(1).map_or([0, 0], |index| all_allocated[index as usize]);
+            Self::Zone {
+                start,
+                zone,
+                depth,
+                children_ns,
+                allocated,
+            } => {
+                let [blocks, bytes] = allocated
+                    .checked_sub(1)
+                    .map_or([0, 0], |index| all_allocated[index as usize]);
                 let zones = lane.zones.get_or_insert_default();
                 zones.zone.push(zone);
                 zones.start_ns_delta.push(start - origin);
@@ -292,8 +396,10 @@ impl Item {
                 zones.allocated_bytes.push(bytes);
             }
             Self::Mark(ref mut text) => {
-                lane.marks
-                    .push(v1::Mark { time_ns: (time - origin) as u64, text: std::mem::take(text).into() });
+                lane.marks.push(v1::Mark {
+                    time_ns: (time - origin) as u64,
+                    text: std::mem::take(text).into(),
+                });
             }
             Self::Sample { stack, periods } => {
                 let samples = lane.samples.get_or_insert_default();

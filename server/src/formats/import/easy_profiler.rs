@@ -57,7 +57,10 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
     let outcome = reader.body(input);
     input.allow_cut(outcome)?;
     if !reader.has_frame_thread {
-        reader.main_roots.iter().try_for_each(|&(_, end)| reader.timeline.end_frame(end))?;
+        reader
+            .main_roots
+            .iter()
+            .try_for_each(|&(_, end)| reader.timeline.end_frame(end))?;
     }
     reader.timeline.send(reader.builder)
 }
@@ -65,22 +68,36 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
 /// The header's totals are ignored, because real files have wrong ones.
 fn header(input: &mut Input, builder: &mut Builder) -> Result<Header> {
     let [_, _, _, _, patch_low, patch_high, minor, major] = input.array()?;
-    builder.run.producer =
-        format!("easy_profiler {major}.{minor}.{}", u16::from_le_bytes([patch_low, patch_high]));
+    builder.run.producer = format!(
+        "easy_profiler {major}.{minor}.{}",
+        u16::from_le_bytes([patch_low, patch_high])
+    );
     if !((1, 3)..=(2, 1)).contains(&(major, minor)) {
-        bad!("this file is from {}, and versions 1.3 to 2.1 are supported", builder.run.producer);
+        bad!(
+            "this file is from {}, and versions 1.3 to 2.1 are supported",
+            builder.run.producer
+        );
     }
     let mut number = || input.array().map(u64::from_le_bytes);
     let (process_id, ticks_per_second, capture) = (number()?, number()?, [number()?, number()?]);
     let totals: [u8; 24] = input.array()?;
-    let descriptors = u32::from_le_bytes(Fields(&totals[if major == 1 { 12 } else { 20 }..]).take()?);
+    let descriptors =
+        u32::from_le_bytes(Fields(&totals[if major == 1 { 12 } else { 20 }..]).take()?);
     let mut threads_and_bookmarks = None;
     if (major, minor) == (2, 1) {
-        threads_and_bookmarks =
-            Some((u32::from_le_bytes(input.array()?), u16::from_le_bytes(input.array()?)));
+        threads_and_bookmarks = Some((
+            u32::from_le_bytes(input.array()?),
+            u16::from_le_bytes(input.array()?),
+        ));
         input.array::<2>()?;
     }
-    Ok(Header { process_id, ticks_per_second, capture, descriptors, threads_and_bookmarks })
+    Ok(Header {
+        process_id,
+        ticks_per_second,
+        capture,
+        descriptors,
+        threads_and_bookmarks,
+    })
 }
 
 impl Reader<'_, '_> {
@@ -93,7 +110,11 @@ impl Reader<'_, '_> {
         let mut bytes = Vec::new();
         for _ in 0..self.header.descriptors {
             let fields = item(input, &mut bytes)?;
-            let descriptor = if fields.0.is_empty() { None } else { Some(self.descriptor(fields)?) };
+            let descriptor = if fields.0.is_empty() {
+                None
+            } else {
+                Some(self.descriptor(fields)?)
+            };
             self.descriptors.push(descriptor);
         }
         let Some((threads, bookmarks)) = self.header.threads_and_bookmarks else {
@@ -112,7 +133,11 @@ impl Reader<'_, '_> {
                 let mut fields = item(input, &mut bytes)?;
                 let (time_ns, _colour) = (i64::from_le_bytes(fields.take()?), fields.take::<4>()?);
                 let text = fields.text();
-                self.timeline.mark(lane, time_ns, if text.is_empty() { "bookmark" } else { &text })?;
+                self.timeline.mark(
+                    lane,
+                    time_ns,
+                    if text.is_empty() { "bookmark" } else { &text },
+                )?;
             }
             marker(input)?;
         }
@@ -122,13 +147,16 @@ impl Reader<'_, '_> {
     fn descriptor(&mut self, mut fields: Fields) -> Result<Descriptor> {
         let (_id, line) = (fields.take::<4>()?, i32::from_le_bytes(fields.take()?));
         let (colour, [kind, _switches]) = (u32::from_le_bytes(fields.take()?), fields.take()?);
-        let Some(kind) =
-            [Kind::Event, Kind::Block, Kind::Value].into_iter().find(|known| *known as u8 == kind)
+        let Some(kind) = [Kind::Event, Kind::Block, Kind::Value]
+            .into_iter()
+            .find(|known| *known as u8 == kind)
         else {
             bad!("a descriptor has the unknown kind {kind}");
         };
         let name_length = u16::from_le_bytes(fields.take()?);
-        let name = Fields(fields.slice(name_length.into())?).text().into_owned();
+        let name = Fields(fields.slice(name_length.into())?)
+            .text()
+            .into_owned();
         let zone = ZoneDescriptor {
             name: self.builder.tables.name(&name)?,
             file: self.builder.tables.name(&fields.text())?,
@@ -142,7 +170,10 @@ impl Reader<'_, '_> {
     fn thread(&mut self, input: &mut Input, bytes: &mut Vec<u8>) -> Result<()> {
         let id = u64::from_le_bytes(input.array()?);
         let name = item(input, bytes)?.text().into_owned();
-        let lane = *self.threads.entry(id).or_insert_with(|| self.timeline.thread(id, &name));
+        let lane = *self
+            .threads
+            .entry(id)
+            .or_insert_with(|| self.timeline.thread(id, &name));
         self.has_frame_thread |= name == schema::FRAME_THREAD;
         for _ in 0..u32::from_le_bytes(input.array()?) {
             let (start, end) = self.times(&mut item(input, bytes)?)?;
@@ -160,32 +191,56 @@ impl Reader<'_, '_> {
             bad!("a record uses descriptor {id}, which the file does not define");
         };
         let run_time_name = fields.text();
-        let name = if run_time_name.is_empty() { &descriptor.name } else { &*run_time_name };
+        let name = if run_time_name.is_empty() {
+            &descriptor.name
+        } else {
+            &*run_time_name
+        };
         match descriptor.kind {
-            Kind::Value => value(fields, name, (lane, start), &mut self.timeline, self.builder),
+            Kind::Value => value(
+                fields,
+                name,
+                (lane, start),
+                &mut self.timeline,
+                self.builder,
+            ),
             Kind::Event => self.timeline.mark(lane, start, name),
             Kind::Block if thread == schema::FRAME_THREAD => self.timeline.end_frame(end),
             Kind::Block => {
                 if thread == "Main" {
-                    while self.main_roots.pop_if(|(root_start, _)| *root_start >= start).is_some() {}
+                    while self
+                        .main_roots
+                        .pop_if(|(root_start, _)| *root_start >= start)
+                        .is_some()
+                    {}
                     self.main_roots.push((start, end));
                 }
                 let name = self.builder.tables.name(name)?;
-                let zone = self.builder.tables.zone(ZoneDescriptor { name, ..descriptor.zone })?;
+                let zone = self.builder.tables.zone(ZoneDescriptor {
+                    name,
+                    ..descriptor.zone
+                })?;
                 self.timeline.zone(lane, 0, zone, start, end)
             }
         }
     }
 
     fn times(&self, fields: &mut Fields) -> Result<(i64, i64)> {
-        let (start, end) = (u64::from_le_bytes(fields.take()?), u64::from_le_bytes(fields.take()?));
+        let (start, end) = (
+            u64::from_le_bytes(fields.take()?),
+            u64::from_le_bytes(fields.take()?),
+        );
         Ok((self.nanoseconds(start)?, self.nanoseconds(end)?))
     }
 
     /// A frequency of 0 says that ticks are nanoseconds.
     fn nanoseconds(&self, ticks: u64) -> Result<i64> {
-        let scaled = (u128::from(ticks) * 1_000_000_000).checked_div(self.header.ticks_per_second.into());
-        scaled.unwrap_or(ticks.into()).try_into().or_else(|_| bad!("the time {ticks} is out of range"))
+        let scaled =
+            (u128::from(ticks) * 1_000_000_000).checked_div(self.header.ticks_per_second.into());
+        scaled
+            .unwrap_or(ticks.into())
+            .try_into()
+            .or_else(|_| bad!("the time {ticks} is out of range"))
     }
 }
 
@@ -208,7 +263,11 @@ fn value(
             break;
         }
         let number = payload.number(data_type)?;
-        let name = if is_array == 0 { name.into() } else { format!("{name}[{index}]") };
+        let name = if is_array == 0 {
+            name.into()
+        } else {
+            format!("{name}[{index}]")
+        };
         if number.is_finite() {
             timeline.gauge(time, builder.tables.name(&name)?, number)?;
         } else {
@@ -240,11 +299,14 @@ struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     fn slice(&mut self, length: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..length).ok_or_else(|| Stop::Bad("an item is too short for its fields".into()))
+        self.0
+            .split_off(..length)
+            .ok_or_else(|| Stop::Bad("an item is too short for its fields".into()))
     }
 
     fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
-        self.slice(N).map(|bytes| std::array::from_fn(|index| bytes[index]))
+        self.slice(N)
+            .map(|bytes| std::array::from_fn(|index| bytes[index]))
     }
 
     /// Up to the next NUL, without consuming it.

@@ -46,7 +46,11 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetri
             stack = builder.tables.stack(stack, location)?;
         }
         let total = counts.entry(stack).or_default();
-        match count.parse().ok().and_then(|count| total.checked_add(count)) {
+        match count
+            .parse()
+            .ok()
+            .and_then(|count| total.checked_add(count))
+        {
             Some(sum) => *total = sum,
             None => bad!("the count does not fit in 63 bits"),
         }
@@ -73,7 +77,10 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetri
 /// Frames may contain spaces, so the count follows the last one.
 fn split(line: &str) -> Option<(&str, &str)> {
     let (frames, count) = line.rsplit_once([' ', '\t'])?;
-    count.bytes().all(|byte| byte.is_ascii_digit()).then_some((frames.trim_end(), count))
+    count
+        .bytes()
+        .all(|byte| byte.is_ascii_digit())
+        .then_some((frames.trim_end(), count))
 }
 
 fn send_samples(counts: BTreeMap<u32, i64>, builder: &mut Builder) -> Result<()> {
@@ -86,10 +93,14 @@ fn send_samples(counts: BTreeMap<u32, i64>, builder: &mut Builder) -> Result<()>
     timeline.send(builder)
 }
 
-fn send_heap(counts: BTreeMap<u32, i64>, metric: FoldedMetric, builder: &mut Builder) -> Result<()> {
+fn send_heap(
+    counts: BTreeMap<u32, i64>,
+    metric: FoldedMetric,
+    builder: &mut Builder,
+) -> Result<()> {
     use Figure::{
-        AllocatedBytes, AllocationCounts, Allocations, Blocks, Lifetimes, Live, LiveBlocks, LiveBytes, Peak,
-        Reallocs, Sizes, Temporaries,
+        AllocatedBytes, AllocationCounts, Allocations, Blocks, Lifetimes, Live, LiveBlocks,
+        LiveBytes, Peak, Reallocs, Sizes, Temporaries,
     };
     builder.lacks(&[Blocks, Temporaries, Reallocs, Sizes, Lifetimes]);
     builder.lacks(match metric {
@@ -108,7 +119,13 @@ fn send_heap(counts: BTreeMap<u32, i64>, metric: FoldedMetric, builder: &mut Bui
             FoldedMetric::LiveBlocks => figures.live_blocks = count,
             _ => figures.live_bytes = count,
         }
-        heap.add(builder.tables.site(Site { stack, ..Site::default() })?, figures)?;
+        heap.add(
+            builder.tables.site(Site {
+                stack,
+                ..Site::default()
+            })?,
+            figures,
+        )?;
     }
     if metric == FoldedMetric::PeakBytes {
         heap.note_peak();

@@ -10,7 +10,9 @@ const NEWEST_FORMAT: u64 = 3;
 
 pub(super) fn recognises(head: &[u8]) -> bool {
     // The version of heaptrack follows, as in "v 10500".
-    head.strip_prefix(b"v ").and_then(|rest| rest.get(..5)).is_some_and(|version| hex(version).is_some())
+    head.strip_prefix(b"v ")
+        .and_then(|rest| rest.get(..5))
+        .is_some_and(|version| hex(version).is_some())
 }
 
 /// One distinct pair of size and stack.
@@ -41,7 +43,12 @@ struct Reader {
 }
 
 pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
-    builder.lacks(&[Figure::Blocks, Figure::Reallocs, Figure::Lifetimes, Figure::ZoneAllocations]);
+    builder.lacks(&[
+        Figure::Blocks,
+        Figure::Reallocs,
+        Figure::Lifetimes,
+        Figure::ZoneAllocations,
+    ]);
     let mut reader = Reader::default();
     let mut line = Vec::new();
     while let Some(ended) = input.next_line(&mut line)? {
@@ -57,22 +64,32 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
 impl Reader {
     fn line(&mut self, line: &[u8], builder: &mut Builder) -> Result<()> {
         if self.in_command && !line.starts_with(b"I ") && !line.starts_with(b"s ") {
-            builder.run.command.extend(text(line).split_whitespace().map(String::from));
+            builder
+                .run
+                .command
+                .extend(text(line).split_whitespace().map(String::from));
             return Ok(());
         }
         self.in_command = false;
-        let Some(&kind) = line.first() else { return Ok(()) };
+        let Some(&kind) = line.first() else {
+            return Ok(());
+        };
         let rest = line.get(2..).unwrap_or_default();
         let mut fields = Fields(rest);
         match kind {
             b'+' | b'-' => self.event(kind == b'+', fields.number()?, builder)?,
-            b'c' => match fields.number()?.checked_mul(1_000_000).filter(|&time| time <= i64::MAX as u64) {
+            b'c' => match fields
+                .number()?
+                .checked_mul(1_000_000)
+                .filter(|&time| time <= i64::MAX as u64)
+            {
                 Some(time_ns) => self.cut(time_ns, builder)?,
                 None => bad!("the time is out of range"),
             },
             b'R' => {
-                self.new_rss_bytes =
-                    self.new_rss_bytes.max(Some(fields.number()?.saturating_mul(self.page_bytes)))
+                self.new_rss_bytes = self
+                    .new_rss_bytes
+                    .max(Some(fields.number()?.saturating_mul(self.page_bytes)))
             }
             b's' => self.string(fields)?,
             b'i' => self.address(fields, builder)?,
@@ -82,45 +99,77 @@ impl Reader {
                     Some(&location) => location,
                     None => builder.tables.function("[unknown]")?,
                 };
-                let parent = defined(&self.stacks, parent, "trace")?.copied().unwrap_or(WHOLE_STACK);
+                let parent = defined(&self.stacks, parent, "trace")?
+                    .copied()
+                    .unwrap_or(WHOLE_STACK);
                 self.stacks.push(builder.tables.stack(parent, location)?);
             }
             b'a' => {
                 let size = fields.number()?;
-                let stack = defined(&self.stacks, fields.number()?, "trace")?.copied().unwrap_or(WHOLE_STACK);
+                let stack = defined(&self.stacks, fields.number()?, "trace")?
+                    .copied()
+                    .unwrap_or(WHOLE_STACK);
                 self.classes.push(Class {
                     size,
-                    site: builder.tables.site(Site { stack, ..Site::default() })?,
+                    site: builder.tables.site(Site {
+                        stack,
+                        ..Site::default()
+                    })?,
                     live: 0,
                 });
             }
             b'v' => self.version(fields, builder)?,
             b'X' => {
                 builder.run.command = text(rest).split_whitespace().map(String::from).collect();
-                if let Some(program) = builder.run.command.first().and_then(|path| path.rsplit('/').next()) {
+                if let Some(program) = builder
+                    .run
+                    .command
+                    .first()
+                    .and_then(|path| path.rsplit('/').next())
+                {
                     builder.run.app = program.into();
                 }
                 self.in_command = true;
             }
             b'I' => self.page_bytes = fields.number()?,
-            b'A' => builder
-                .note("Times heaptrack attached to a running process, whose earlier blocks are unknown"),
+            b'A' => builder.note(
+                "Times heaptrack attached to a running process, whose earlier blocks are unknown",
+            ),
             b'S' => builder.note("Leak suppressions not applied"),
             b'#' => self.finished |= rest.starts_with(b"ips:"),
-            b'x' | b'm' => bad!("this is a raw recording; interpret it first, with heaptrack --interpret"),
+            b'x' | b'm' => {
+                bad!("this is a raw recording; interpret it first, with heaptrack --interpret")
+            }
             _ => bad!("a line cannot start with {:?}", char::from(kind)),
         }
-        if self.strings.len().max(self.stacks.len()).max(self.classes.len()) > limits::HELD_ITEMS {
-            bad!("there are more than {} definitions of one kind, which is the limit", limits::HELD_ITEMS);
+        if self
+            .strings
+            .len()
+            .max(self.stacks.len())
+            .max(self.classes.len())
+            > limits::HELD_ITEMS
+        {
+            bad!(
+                "there are more than {} definitions of one kind, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         Ok(())
     }
 
     fn version(&mut self, mut fields: Fields, builder: &mut Builder) -> Result<()> {
         let version = fields.number()?;
-        builder.run.producer =
-            format!("heaptrack {}.{}.{}", version >> 16, (version >> 8) & 0xff, version & 0xff);
-        self.format = if fields.0.is_empty() { 1 } else { fields.number()? };
+        builder.run.producer = format!(
+            "heaptrack {}.{}.{}",
+            version >> 16,
+            (version >> 8) & 0xff,
+            version & 0xff
+        );
+        self.format = if fields.0.is_empty() {
+            1
+        } else {
+            fields.number()?
+        };
         if !(1..=NEWEST_FORMAT).contains(&self.format) {
             bad!(
                 "this is heaptrack's format {}, and formats 1 to {NEWEST_FORMAT} are supported",
@@ -143,22 +192,33 @@ impl Reader {
     }
 
     fn address(&mut self, mut fields: Fields, builder: &mut Builder) -> Result<()> {
-        let string = |number| Ok(defined(&self.strings, number, "string")?.cloned().unwrap_or_default());
+        let string = |number| {
+            Ok(defined(&self.strings, number, "string")?
+                .cloned()
+                .unwrap_or_default())
+        };
         let (address, module) = (fields.number()?, string(fields.number()?)?);
         let (mut frames, mut bytes) = (Vec::new(), 0);
         while !fields.0.is_empty() {
-            let mut frame = SourceFrame { function: string(fields.number()?)?, ..SourceFrame::default() };
+            let mut frame = SourceFrame {
+                function: string(fields.number()?)?,
+                ..SourceFrame::default()
+            };
             if !fields.0.is_empty() {
                 (frame.file, frame.line) = (string(fields.number()?)?, fields.number()? as u32);
             }
             bytes += frame.function.len() + frame.file.len();
             if bytes > limits::ITEM_BYTES {
-                return Err(Stop::over_limit("the text of one address's frames", limits::ITEM_BYTES));
+                return Err(Stop::over_limit(
+                    "the text of one address's frames",
+                    limits::ITEM_BYTES,
+                ));
             }
             frames.extend((!frame.function.is_empty()).then_some(frame));
         }
         let module = builder.tables.module(&module)?;
-        self.locations.push(builder.tables.location(module, address, frames)?);
+        self.locations
+            .push(builder.tables.location(module, address, frames)?);
         Ok(())
     }
 
@@ -169,10 +229,12 @@ impl Reader {
         let previous = std::mem::replace(&mut self.last_allocated, allocates.then_some(number));
         if allocates {
             class.live += 1;
-            self.heap.allocate(class.site, class.size, false, builder.now_ns())
+            self.heap
+                .allocate(class.site, class.size, false, builder.now_ns())
         } else if class.live > 0 {
             class.live -= 1;
-            self.heap.free(class.site, class.size, previous == Some(number))
+            self.heap
+                .free(class.site, class.size, previous == Some(number))
         } else {
             builder.note("Frees of blocks that were not allocated, skipped");
             Ok(())
@@ -181,7 +243,11 @@ impl Reader {
 
     fn cut(&mut self, end_ns: u64, builder: &mut Builder) -> Result<()> {
         self.rss_bytes = self.new_rss_bytes.take().unwrap_or(self.rss_bytes);
-        builder.snapshot(Snapshot { end_ns, rss_bytes: self.rss_bytes, ..self.heap.cut() })
+        builder.snapshot(Snapshot {
+            end_ns,
+            rss_bytes: self.rss_bytes,
+            ..self.heap.cut()
+        })
     }
 }
 
@@ -199,8 +265,13 @@ fn readable(name: &str) -> String {
     if !name.rsplit_once("::h").is_some_and(has_hash) {
         return demangle(name);
     }
-    let mangled: String = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
-    Some(demangle(&format!("_ZN{mangled}E"))).filter(|name| !name.starts_with("_ZN")).unwrap_or(name.into())
+    let mangled: String = name
+        .split("::")
+        .map(|part| format!("{}{part}", part.len()))
+        .collect();
+    Some(demangle(&format!("_ZN{mangled}E")))
+        .filter(|name| !name.starts_with("_ZN"))
+        .unwrap_or(name.into())
 }
 
 /// The rest of a line.
@@ -208,13 +279,20 @@ struct Fields<'a>(&'a [u8]);
 
 impl Fields<'_> {
     fn number(&mut self) -> Result<u64> {
-        let (field, rest) =
-            self.0.split_at(self.0.iter().position(|&byte| byte == b' ').unwrap_or(self.0.len()));
+        let (field, rest) = self.0.split_at(
+            self.0
+                .iter()
+                .position(|&byte| byte == b' ')
+                .unwrap_or(self.0.len()),
+        );
         self.0 = rest.get(1..).unwrap_or_default();
         match hex(field) {
             Some(number) => Ok(number),
             None => {
-                bad!("expected a hexadecimal number, but found {:?}", text(&field[..field.len().min(40)]))
+                bad!(
+                    "expected a hexadecimal number, but found {:?}",
+                    text(&field[..field.len().min(40)])
+                )
             }
         }
     }
@@ -222,5 +300,8 @@ impl Fields<'_> {
 
 fn hex(digits: &[u8]) -> Option<u64> {
     let add = |number: u64, &digit| Some(number << 4 | u64::from(char::from(digit).to_digit(16)?));
-    (1..=16).contains(&digits.len()).then(|| digits.iter().try_fold(0, add)).flatten()
+    (1..=16)
+        .contains(&digits.len())
+        .then(|| digits.iter().try_fold(0, add))
+        .flatten()
 }

@@ -46,7 +46,9 @@ pub fn import(
             _ if pprof::is_legacy_text(head) => {
                 bad!("this is pprof's old text format; convert it with go tool pprof -proto")
             }
-            _ if head.starts_with(b"\x89MCAP") || head.starts_with(heapline_proto::wire::DUMP_MAGIC) => {
+            _ if head.starts_with(b"\x89MCAP")
+                || head.starts_with(heapline_proto::wire::DUMP_MAGIC) =>
+            {
                 bad!("this is a compressed Heapline recording; decompress it first")
             }
             _ if !head.contains(&0) => folded::read(input, builder, options.folded_metric),
@@ -81,7 +83,10 @@ fn run(
         builder.finish(!input.cut)
     });
     outcome.map_err(|stop| match stop {
-        Stop::Cut => anyhow!("{name}, {}: the data ends before anything in it is whole", input.place()),
+        Stop::Cut => anyhow!(
+            "{name}, {}: the data ends before anything in it is whole",
+            input.place()
+        ),
         Stop::Bad(cause) => anyhow!("{name}, {}: {cause}", input.place()),
         Stop::Refused(error) => error.context(format!("{name}, {}", input.place())),
     })

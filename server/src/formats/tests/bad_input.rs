@@ -6,7 +6,8 @@ const TRACE: &str = "{\"traceEvents\": [\n{\"ph\": \"X\", \"name\": \"größe\",
                      {\"ph\": \"X\", \"name\": \"更新\", \"ts\": 2, \"dur\": 10}\n]}\n";
 const FOLDED: &str = "main;größe 12\nmain;更新 30\n";
 /// Two samples of `f`, counted as "samples".
-const PPROF: &[u8] = b"\x0a\x04\x08\x01\x10\x02\x12\x04\x08\x01\x10\x02\x22\x06\x08\x01\x22\x02\x08\x01\
+const PPROF: &[u8] =
+    b"\x0a\x04\x08\x01\x10\x02\x12\x04\x08\x01\x10\x02\x22\x06\x08\x01\x22\x02\x08\x01\
                        \x2a\x04\x08\x01\x10\x03\x32\x00\x32\x07samples\x32\x05count\x32\x01f";
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -16,9 +17,23 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn content(file: &Replay) -> String {
-    let stacks: Vec<_> =
-        file.samples.keys().chain(file.sites.iter().map(|site| &site.0)).map(|&id| file.stack(id)).collect();
-    format!("{:?}", (stacks, &file.samples, &file.sites, &file.zones, &file.warnings, file.complete))
+    let stacks: Vec<_> = file
+        .samples
+        .keys()
+        .chain(file.sites.iter().map(|site| &site.0))
+        .map(|&id| file.stack(id))
+        .collect();
+    format!(
+        "{:?}",
+        (
+            stacks,
+            &file.samples,
+            &file.sites,
+            &file.zones,
+            &file.warnings,
+            file.complete
+        )
+    )
 }
 
 #[test]
@@ -27,7 +42,10 @@ fn text_reads_the_same_however_it_was_saved() {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
-        let (returns, padded) = (text.replace('\n', "\r").into(), text.replace('\n', " \n \n").into());
+        let (returns, padded) = (
+            text.replace('\n', "\r").into(),
+            text.replace('\n', " \n \n").into(),
+        );
         for saved in [
             returns,
             padded,
@@ -40,7 +58,10 @@ fn text_reads_the_same_however_it_was_saved() {
             assert_eq!(content(&read(saved)), content(&read(text)));
         }
     }
-    assert_eq!(read(b"main;gr\xf6\xdfe 1\n").noted("Names that are not UTF-8"), 1);
+    assert_eq!(
+        read(b"main;gr\xf6\xdfe 1\n").noted("Names that are not UTF-8"),
+        1
+    );
 }
 
 #[test]
@@ -57,7 +78,9 @@ fn a_file_cut_at_any_byte_gives_what_is_whole() {
         let mut accepted = 0;
         // Any shorter, and heaptrack's first line is a folded stack.
         for length in 8..file.len() {
-            let Ok(cut) = try_read(&file[..length], FoldedMetric::default()) else { continue };
+            let Ok(cut) = try_read(&file[..length], FoldedMetric::default()) else {
+                continue;
+            };
             accepted += 1;
             assert!(
                 !cut.complete && cut.warnings[0].contains("unfinished"),
@@ -65,16 +88,29 @@ fn a_file_cut_at_any_byte_gives_what_is_whole() {
                 whole.run.producer
             );
             let is_known = |zone: &super::replay::Zone| {
-                whole.zones.iter().any(|known| (&known.name, known.duration) == (&zone.name, zone.duration))
+                whole
+                    .zones
+                    .iter()
+                    .any(|known| (&known.name, known.duration) == (&zone.name, zone.duration))
             };
-            assert!(cut.zones.iter().all(is_known) && cut.totals.allocations <= whole.totals.allocations);
-            assert!(cut.samples.values().all(|count| whole.samples.values().any(|known| known == count)));
+            assert!(
+                cut.zones.iter().all(is_known)
+                    && cut.totals.allocations <= whole.totals.allocations
+            );
+            assert!(
+                cut.samples
+                    .values()
+                    .all(|count| whole.samples.values().any(|known| known == count))
+            );
         }
         assert!(whole.complete && accepted > 5, "{}", whole.run.producer);
     }
     let stream = zstd::decode_all(&fixture("hxcpp-shooter.hxt.zst")[..]).unwrap();
     let cut = read(&stream[..stream.len() - 3]);
-    assert_eq!((cut.frames, cut.totals.live_bytes, cut.complete), (59, 20_712, false));
+    assert_eq!(
+        (cut.frames, cut.totals.live_bytes, cut.complete),
+        (59, 20_712, false)
+    );
 }
 
 #[test]
@@ -85,29 +121,56 @@ fn errors_name_the_file_the_place_and_the_cause() {
     *checksum.iter_mut().nth_back(5).unwrap() ^= 1;
     let cases: [(&[u8], &str); 14] = [
         (b"", "byte 0: the file is empty"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "byte 0: this is not a Heapline recording"),
+        (
+            b"\x89PNG\r\n\x1a\n\0\0",
+            "byte 0: this is not a Heapline recording",
+        ),
         (
             b"Dear reader,\nsee page 4\nand\nthen\nstop.\n",
             "line 1 (byte 39): this is not a Heapline recording",
         ),
-        (b"{\"name\": \"package\"}", "line 1 (byte 19): this JSON holds no Chrome trace events"),
+        (
+            b"{\"name\": \"package\"}",
+            "line 1 (byte 19): this JSON holds no Chrome trace events",
+        ),
         (
             b"[{\"ph\": \"X\"},\n{\"ph\": \"X\" \"ts\": 1}]",
             "line 2 (byte 33): bad JSON in the event that ends here: expected `,`",
         ),
-        (b"[{\"ph\": \"X\"}]\n[", "line 2 (byte 14): more follows the end of the trace"),
-        (b"v 10400 3\n+ 5\n", "line 2 (byte 14): allocation class 5 is used before it is defined"),
-        (b"v 10400 3\nx 4 /bin\n", "line 2 (byte 19): this is a raw recording"),
-        (b"ysaE\0\0\0\x03", "byte 8: this file is from easy_profiler 3.0.0, and versions 1.3 to 2.1"),
+        (
+            b"[{\"ph\": \"X\"}]\n[",
+            "line 2 (byte 14): more follows the end of the trace",
+        ),
+        (
+            b"v 10400 3\n+ 5\n",
+            "line 2 (byte 14): allocation class 5 is used before it is defined",
+        ),
+        (
+            b"v 10400 3\nx 4 /bin\n",
+            "line 2 (byte 19): this is a raw recording",
+        ),
+        (
+            b"ysaE\0\0\0\x03",
+            "byte 8: this file is from easy_profiler 3.0.0, and versions 1.3 to 2.1",
+        ),
         (&easy, "a descriptor has the unknown kind 9"),
         (b"\x0a\x0b\x01\x01", "byte 4: this is Flash's own telemetry"),
-        (&PPROF[..PPROF.len() - 3], "the profile uses string 3 but ends without defining it"),
-        (b"heap profile: 1: 8 [1: 8] @ heap/1048576\n", "byte 0: this is pprof's old text format"),
+        (
+            &PPROF[..PPROF.len() - 3],
+            "the profile uses string 3 but ends without defining it",
+        ),
+        (
+            b"heap profile: 1: 8 [1: 8] @ heap/1048576\n",
+            "byte 0: this is pprof's old text format",
+        ),
         (&checksum, "the compressed data is damaged"),
     ];
     for (file, expected) in cases {
         let error = error(file);
-        assert!(error.starts_with("dir/input, ") && error.contains(expected), "{error}");
+        assert!(
+            error.starts_with("dir/input, ") && error.contains(expected),
+            "{error}"
+        );
     }
 }
 
@@ -115,19 +178,39 @@ fn errors_name_the_file_the_place_and_the_cause() {
 #[test]
 fn input_past_a_limit_is_refused() {
     let neko = fixture("hxtelemetry-neko.hxt");
-    let greeting = &neko[..neko.windows(5).position(|bytes| bytes == b"Demo\x01").unwrap() + 5];
+    let greeting = &neko[..neko
+        .windows(5)
+        .position(|bytes| bytes == b"Demo\x01")
+        .unwrap()
+        + 5];
     let cases: [(&[u8], u8, &str); 6] = [
         (b"[{\"args\":", b'[', "nested more than 120 deep"),
         (b"[{},", b' ', "a run of blanks is over the limit"),
         (b"main 1\n", b'a', "the line is over the limit"),
-        (b"\x0a\x02\x08\x01\x32\xff\xff\xff\xff\x0f", 0, "claims 4294967295 bytes"),
-        (&[greeting, b"\x01\x7f\xff\xff\xff"].concat(), 0, "claims 2147483647 bytes"),
-        (&[greeting, b"\x01\0\0\x10\0"].concat(), b'a', "nested more than 120 deep"),
+        (
+            b"\x0a\x02\x08\x01\x32\xff\xff\xff\xff\x0f",
+            0,
+            "claims 4294967295 bytes",
+        ),
+        (
+            &[greeting, b"\x01\x7f\xff\xff\xff"].concat(),
+            0,
+            "claims 2147483647 bytes",
+        ),
+        (
+            &[greeting, b"\x01\0\0\x10\0"].concat(),
+            b'a',
+            "nested more than 120 deep",
+        ),
     ];
     for (start, filler, expected) in cases {
-        let error = try_read(start.chain(repeat(filler)), FoldedMetric::default()).err().unwrap();
+        let error = try_read(start.chain(repeat(filler)), FoldedMetric::default())
+            .err()
+            .unwrap();
         assert!(error.contains(expected), "{error}");
     }
     assert_eq!(read(format!("{} 1", "a".repeat(100_000))).sample_total(), 1);
-    assert!(error(format!("{} 1", "a".repeat(2 << 20))).contains("a name is over the limit of 1.0 MiB"));
+    assert!(
+        error(format!("{} 1", "a".repeat(2 << 20))).contains("a name is over the limit of 1.0 MiB")
+    );
 }

@@ -6,8 +6,11 @@ fn outline(trace: &Replay) -> Vec<String> {
     let mut zones = trace.zones.clone();
     zones.sort();
     let line = |zone: &super::replay::Zone| {
-        let (indent, start, duration) =
-            (" ".repeat(zone.depth as usize), zone.start / 1000, zone.duration / 1000);
+        let (indent, start, duration) = (
+            " ".repeat(zone.depth as usize),
+            zone.start / 1000,
+            zone.duration / 1000,
+        );
         format!("{}: {indent}{} {start}+{duration}", zone.lane, zone.name)
     };
     zones.iter().map(line).collect()
@@ -29,7 +32,14 @@ fn anki_traces_have_unescaped_names_rounding_errors_and_an_empty_last_event() {
         r#"thread 140737353934656:  load C:\data\ui "main" 4+6"#,
     ];
     assert_eq!(outline(&trace), expected);
-    assert_eq!((trace.complete, trace.noted("Zones trimmed"), trace.warnings.len()), (true, 1, 1));
+    assert_eq!(
+        (
+            trace.complete,
+            trace.noted("Zones trimmed"),
+            trace.warnings.len()
+        ),
+        (true, 1, 1)
+    );
 }
 
 #[test]
@@ -51,9 +61,13 @@ fn pairs_overlaps_and_late_names() {
         "process 2 / thread 7: open 12+3",
     ];
     assert_eq!(outline(&trace), expected);
-    for what in
-        ["End events", "Zones that never", "Zones that partly", "Flow events", "Events skipped whose time"]
-    {
+    for what in [
+        "End events",
+        "Zones that never",
+        "Zones that partly",
+        "Flow events",
+        "Events skipped whose time",
+    ] {
         assert_eq!(trace.noted(what), 1, "{what}");
     }
 }
@@ -68,16 +82,24 @@ fn asynchronous_spans_nest_only_within_one_operation() {
 {"ph": "e", "cat": "net", "id": "0x1", "ts": 9, "name": "get", "tid": 2},
 {"ph": "S", "cat": "net", "id2": {"local": 1}, "ts": 9, "name": "old"}, {"ph": "F", "cat": "net", "id2": {"local": 1}, "ts": 11, "name": "old"}]"#,
     );
-    let expected =
-        ["async net: get 0+9", "async net:  dns 2+1", "async net: old 9+2", "async net (2): put 1+3"];
+    let expected = [
+        "async net: get 0+9",
+        "async net:  dns 2+1",
+        "async net: old 9+2",
+        "async net (2): put 1+3",
+    ];
     assert_eq!(outline(&trace), expected);
     assert_eq!(trace.marks, [(5_000, "headers".into())]);
 }
 
 #[test]
 fn tracks_with_the_same_name_stay_apart() {
-    let trace = read(r#"[{"ph":"b","cat":"io","ts":0}, {"ph":"b","cat":"io ","ts":1}, {"ph":"i","ts":2}]"#);
-    assert_eq!(outline(&trace), ["async io: (unnamed) 0+2", "async io #1: (unnamed) 1+1"]);
+    let trace =
+        read(r#"[{"ph":"b","cat":"io","ts":0}, {"ph":"b","cat":"io ","ts":1}, {"ph":"i","ts":2}]"#);
+    assert_eq!(
+        outline(&trace),
+        ["async io: (unnamed) 0+2", "async io #1: (unnamed) 1+1"]
+    );
 }
 
 #[test]
@@ -87,7 +109,10 @@ fn counters_keep_each_value_at_its_time() {
 {"ph": "C", "name": "heap", "ts": 0, "args": {"used": 1, "free": NaN}}, {"ph": "C", "name": "fps", "ts": 3, "args": {"value": 60}}]"#,
     );
     assert_eq!(trace.gauges["heap: used"], [(0, 1.0), (7_000, 2.5)]);
-    assert_eq!((&trace.gauges["fps"][..], trace.noted("Counter values")), (&[(3_000, 60.0)][..], 1));
+    assert_eq!(
+        (&trace.gauges["fps"][..], trace.noted("Counter values")),
+        (&[(3_000, 60.0)][..], 1)
+    );
 }
 
 #[test]
@@ -99,8 +124,19 @@ fn v8_samples_follow_their_profile_across_threads() {
   "samples": [3, 2, 3, 8], "nodes": [{"id": 1, "callFrame": {"functionName": "(root)"}},
   {"id": 2, "parent": 1, "callFrame": {"functionName": "main"}}, {"id": 3, "parent": 2, "callFrame": {"functionName": ""}}]}}}}]"#,
     );
-    let stacks: Vec<_> = trace.samples.iter().map(|(&stack, &count)| (trace.stack(stack), count)).collect();
-    assert_eq!(stacks, [("".into(), 1), ("main".into(), 1), ("main;(anonymous)".into(), 2)]);
+    let stacks: Vec<_> = trace
+        .samples
+        .iter()
+        .map(|(&stack, &count)| (trace.stack(stack), count))
+        .collect();
+    assert_eq!(
+        stacks,
+        [
+            ("".into(), 1),
+            ("main".into(), 1),
+            ("main;(anonymous)".into(), 2)
+        ]
+    );
     assert_eq!(trace.noted("CPU samples whose"), 1);
 }
 

@@ -10,11 +10,19 @@ pub(super) const HEAPTRACK: &str = "v 10400 3\nX /bin/größe -c a\nb\nI 1000 ff
 fn heaptrack_frames_times_and_temporaries() {
     let file = read(HEAPTRACK);
     assert_eq!(file.run.command, ["/bin/größe", "-c", "a", "b"]);
-    assert_eq!((file.duration_ns, file.peak_rss, file.complete), (21_000_000, 8192, true));
+    assert_eq!(
+        (file.duration_ns, file.peak_rss, file.complete),
+        (21_000_000, 8192, true)
+    );
     let site = |index: usize| (file.stack(file.sites[index].0), file.sites[index].2);
     assert_eq!(site(1).0, "main;<game::World as core::Drop>::drop;größe");
     assert_eq!(
-        (site(0).1.live_bytes, site(0).1.peak_bytes, site(1).1.peak_bytes, site(1).1.temporaries),
+        (
+            site(0).1.live_bytes,
+            site(0).1.peak_bytes,
+            site(1).1.peak_bytes,
+            site(1).1.temporaries
+        ),
         (32, 16, 256, 1)
     );
 }
@@ -29,12 +37,19 @@ fn heaptrack_strings_have_no_length_before_format_3() {
 fn folded_stacks_supply_only_the_metric_that_they_are_said_to_hold() {
     let text = "[unknown];{main};a b 5\n{main} 2\n[unknown];{main};a b 1";
     let samples = read(text);
-    assert_eq!((samples.samples_by_leaf()["a b"], samples.sample_total()), (6, 8));
+    assert_eq!(
+        (samples.samples_by_leaf()["a b"], samples.sample_total()),
+        (6, 8)
+    );
     assert!(samples.run.missing().any(|figure| figure == Figure::Heap));
 
     let live = try_read(text.as_bytes(), FoldedMetric::LiveBytes).unwrap();
     assert_eq!((live.totals.live_bytes, live.sample_total()), (8, 0));
-    assert!(live.run.missing().any(|figure| figure == Figure::LiveBlocks));
+    assert!(
+        live.run
+            .missing()
+            .any(|figure| figure == Figure::LiveBlocks)
+    );
 
     let peak = try_read(text.as_bytes(), FoldedMetric::PeakBytes).unwrap();
     assert_eq!((peak.totals.peak_bytes, peak.sites[0].2.peak_bytes), (8, 6));

@@ -13,11 +13,20 @@ use std::io::Read;
 
 fn try_read(file: impl Read, folded_metric: FoldedMetric) -> Result<Replay, String> {
     let mut replay = Replay::default();
-    let outcome = import(file, Options { name: "dir/input", folded_metric }, |record| {
-        replay.add(record);
-        Ok(())
-    });
-    outcome.map(|()| replay).map_err(|error| format!("{error:#}"))
+    let outcome = import(
+        file,
+        Options {
+            name: "dir/input",
+            folded_metric,
+        },
+        |record| {
+            replay.add(record);
+            Ok(())
+        },
+    );
+    outcome
+        .map(|()| replay)
+        .map_err(|error| format!("{error:#}"))
 }
 
 fn read(file: impl AsRef<[u8]>) -> Replay {
@@ -25,11 +34,17 @@ fn read(file: impl AsRef<[u8]>) -> Replay {
 }
 
 fn error(file: impl AsRef<[u8]>) -> String {
-    try_read(file.as_ref(), FoldedMetric::default()).err().expect("the file was accepted")
+    try_read(file.as_ref(), FoldedMetric::default())
+        .err()
+        .expect("the file was accepted")
 }
 
 fn fixture(name: &str) -> Vec<u8> {
-    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read(format!(
+        "{}/tests/fixtures/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
 }
 
 impl Replay {
@@ -40,7 +55,9 @@ impl Replay {
     fn samples_by_leaf(&self) -> BTreeMap<String, u64> {
         let mut leaves = BTreeMap::new();
         for (&stack, count) in &self.samples {
-            *leaves.entry(self.stack(stack).rsplit(';').next().unwrap().to_owned()).or_default() += count;
+            *leaves
+                .entry(self.stack(stack).rsplit(';').next().unwrap().to_owned())
+                .or_default() += count;
         }
         leaves
     }
@@ -52,8 +69,18 @@ impl Replay {
 
     /// The count in the warning that starts with `what`.
     fn noted(&self, what: &str) -> u64 {
-        let warning = self.warnings.iter().find(|warning| warning.starts_with(what));
-        warning
-            .map_or(0, |warning| warning.rsplit(' ').next().unwrap().trim_end_matches('.').parse().unwrap())
+        let warning = self
+            .warnings
+            .iter()
+            .find(|warning| warning.starts_with(what));
+        warning.map_or(0, |warning| {
+            warning
+                .rsplit(' ')
+                .next()
+                .unwrap()
+                .trim_end_matches('.')
+                .parse()
+                .unwrap()
+        })
     }
 }

@@ -57,7 +57,10 @@ pub struct Replay {
 
 impl Replay {
     pub fn add(&mut self, record: Record) {
-        assert!(!self.complete && (!self.run.id.is_empty() || matches!(record.kind, Some(Kind::Run(_)))));
+        assert!(
+            !self.complete
+                && (!self.run.id.is_empty() || matches!(record.kind, Some(Kind::Run(_))))
+        );
         match record.kind.unwrap() {
             Kind::Run(run) => self.run = run,
             Kind::Tables(tables) => self.tables(tables),
@@ -80,7 +83,11 @@ impl Replay {
         let mut functions = Vec::new();
         while let Some(index) = id.checked_sub(FIRST_STACK) {
             let (parent, location) = self.stacks[index as usize];
-            functions.extend(self.locations[location as usize - 1].iter().map(String::as_str));
+            functions.extend(
+                self.locations[location as usize - 1]
+                    .iter()
+                    .map(String::as_str),
+            );
             id = parent;
         }
         functions.reverse();
@@ -88,29 +95,45 @@ impl Replay {
     }
 
     fn name(&self, id: u32) -> String {
-        id.checked_sub(1).map_or(String::new(), |index| self.names[index as usize].clone())
+        id.checked_sub(1)
+            .map_or(String::new(), |index| self.names[index as usize].clone())
     }
 
     fn tables(&mut self, tables: v1::Tables) {
         let follows = |first: u32, rows: usize| assert!(first == 0 || first as usize == rows + 1);
         follows(tables.first_name, self.names.len());
         follows(tables.first_location, self.locations.len());
-        follows(tables.first_stack, self.stacks.len() + FIRST_STACK as usize - 1);
+        follows(
+            tables.first_stack,
+            self.stacks.len() + FIRST_STACK as usize - 1,
+        );
         follows(tables.first_zone, self.zone_names.len());
         follows(tables.first_site, self.sites.len());
         self.names.extend(tables.names);
-        self.locations.extend(tables.locations.unwrap_or_default().address.iter().map(|_| Vec::new()));
+        self.locations.extend(
+            tables
+                .locations
+                .unwrap_or_default()
+                .address
+                .iter()
+                .map(|_| Vec::new()),
+        );
         let stacks = tables.stacks.unwrap_or_default();
         for (&location, &distance) in stacks.location.iter().zip(&stacks.parent_distance) {
             assert!(distance >= 1 && (1..=self.locations.len()).contains(&(location as usize)));
-            self.stacks.push((self.stacks.len() as u32 + FIRST_STACK - distance, location));
+            self.stacks
+                .push((self.stacks.len() as u32 + FIRST_STACK - distance, location));
         }
         for zone in tables.zones {
             self.zone_names.push(self.name(zone.name));
         }
         let sites = tables.sites.unwrap_or_default();
         for (row, &stack) in sites.stack.iter().enumerate() {
-            self.sites.push((stack, self.name(cell(&sites.type_name, row)), Figures::default()));
+            self.sites.push((
+                stack,
+                self.name(cell(&sites.type_name, row)),
+                Figures::default(),
+            ));
         }
     }
 
@@ -125,7 +148,10 @@ impl Replay {
         self.peak_rss = self.peak_rss.max(snapshot.rss_bytes);
         for counter in &snapshot.counters {
             assert!(counter.value.is_finite());
-            self.gauges.entry(self.name(counter.name)).or_default().push((snapshot.start_ns, counter.value));
+            self.gauges
+                .entry(self.name(counter.name))
+                .or_default()
+                .push((snapshot.start_ns, counter.value));
         }
         for pool in snapshot.pools {
             self.heap(pool, snapshot.sites.as_ref().unwrap());
@@ -145,7 +171,9 @@ impl Replay {
             assert!(self.blocks.insert(address, size).is_none());
         }
         if pool.new_peak {
-            self.sites.iter_mut().for_each(|(_, _, figures)| figures.peak_bytes = figures.live_bytes);
+            self.sites
+                .iter_mut()
+                .for_each(|(_, _, figures)| figures.peak_bytes = figures.live_bytes);
         }
         for (row, site) in from_deltas(&changes.site_delta).enumerate() {
             let figures = &mut self.sites[site as usize - 1].2;
@@ -173,21 +201,28 @@ impl Replay {
                 children: cell(&zones.children_ns, row),
             };
             let end = zone.start + zone.duration;
-            let before = self.busy_until.insert((lane.id, lane.track, zone.depth), end).unwrap_or(0);
+            let before = self
+                .busy_until
+                .insert((lane.id, lane.track, zone.depth), end)
+                .unwrap_or(0);
             assert!(
                 times.contains(&end) && zone.children <= zone.duration && before <= zone.start,
                 "{zone:?}"
             );
             self.zones.push(zone);
         }
-        self.marks.extend(lane.marks.into_iter().map(|mark| (mark.time_ns, mark.text)));
+        self.marks
+            .extend(lane.marks.into_iter().map(|mark| (mark.time_ns, mark.text)));
         let samples = lane.samples.unwrap_or_default();
         for (row, &stack) in samples.stack.iter().enumerate() {
             assert!((stack as usize) < self.stacks.len() + FIRST_STACK as usize);
             *self.samples.entry(stack).or_default() += 1 + cell(&samples.extra_periods, row);
         }
         let off_cpu = lane.off_cpu.unwrap_or_default();
-        self.off_cpu
-            .extend(from_deltas(&off_cpu.start_ns_delta).map(|start| start as u64).zip(off_cpu.duration_ns));
+        self.off_cpu.extend(
+            from_deltas(&off_cpu.start_ns_delta)
+                .map(|start| start as u64)
+                .zip(off_cpu.duration_ns),
+        );
     }
 }

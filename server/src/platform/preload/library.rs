@@ -21,15 +21,19 @@ impl Library {
     pub fn preload(command: &mut Command, follow: bool) -> Result<Option<Self>> {
         if let Some(obstacle) = obstacles::find(command.as_std().get_program()) {
             if !obstacle.links_the_sdk {
-                eprintln!("heapline: cannot profile {}: {}", obstacle.program.display(), obstacle.reason);
+                eprintln!(
+                    "heapline: cannot profile {}: {}",
+                    obstacle.program.display(),
+                    obstacle.reason
+                );
             }
             // It may still start programs that can be profiled.
             if !(follow && obstacle.is_harmless) {
                 return Ok(None);
             }
         }
-        let library =
-            Self::write().context("cannot write the library to preload; set TMPDIR to another folder")?;
+        let library = Self::write()
+            .context("cannot write the library to preload; set TMPDIR to another folder")?;
         let mut preloads = OsString::from(library.path());
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
             preloads.extend([":".into(), others]);
@@ -42,9 +46,16 @@ impl Library {
     }
 
     fn write() -> Result<Self> {
-        let folders =
-            [Some(std::env::temp_dir()), dirs::runtime_dir(), dirs::cache_dir(), Some("/tmp".into())];
-        let folder = folders.into_iter().flatten().find(|folder| can_preload_from(folder));
+        let folders = [
+            Some(std::env::temp_dir()),
+            dirs::runtime_dir(),
+            dirs::cache_dir(),
+            Some("/tmp".into()),
+        ];
+        let folder = folders
+            .into_iter()
+            .flatten()
+            .find(|folder| can_preload_from(folder));
         let folder = folder.context("no temporary folder may hold programs")?;
         let library = Self(TempDir::with_prefix_in("heapline-", folder)?);
         fs::write(library.path(), BYTES)?;
@@ -61,6 +72,10 @@ impl Library {
 
 fn can_preload_from(folder: &Path) -> bool {
     // The loader splits its list at the first two and expands the third, with no way to escape them.
-    !folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+    !folder
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|byte| b" :$".contains(byte))
         && statvfs(folder).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }

@@ -14,7 +14,10 @@ pub struct Library;
 
 #[cfg(not(preloads))]
 impl Library {
-    pub fn preload(_command: &mut tokio::process::Command, follow: bool) -> anyhow::Result<Option<Self>> {
+    pub fn preload(
+        _command: &mut tokio::process::Command,
+        follow: bool,
+    ) -> anyhow::Result<Option<Self>> {
         anyhow::ensure!(!follow, "--follow needs Linux on x86-64 with glibc");
         Ok(None)
     }

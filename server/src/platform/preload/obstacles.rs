@@ -31,21 +31,39 @@ pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
     let program = if command.as_bytes().contains(&b'/') {
         PathBuf::from(command)
     } else {
-        let paths: Vec<_> =
-            env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(command)).collect();
-        paths.into_iter().find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())?
+        let paths: Vec<_> = env::split_paths(&env::var_os("PATH")?)
+            .map(|folder| folder.join(command))
+            .collect();
+        paths
+            .into_iter()
+            .find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())?
     };
     let program = Some(program).filter(|program| program.is_file())?;
     let program = interpreter_of(&program).unwrap_or(program);
     let linking = linking_of(&program).unwrap_or_default();
-    let reason = linking.obstacle.or_else(|| gains_privileges(&program).then_some(PRIVILEGED))?;
-    Some(Obstacle { program, reason, links_the_sdk: linking.has_sdk, is_harmless: reason != FOREIGN })
+    let reason = linking
+        .obstacle
+        .or_else(|| gains_privileges(&program).then_some(PRIVILEGED))?;
+    Some(Obstacle {
+        program,
+        reason,
+        links_the_sdk: linking.has_sdk,
+        is_harmless: reason != FOREIGN,
+    })
 }
 
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
     let mut head = Vec::new();
-    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
-    let path = head.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+    File::open(script)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut head)
+        .ok()?;
+    let path = head
+        .strip_prefix(b"#!")?
+        .trim_ascii_start()
+        .split(u8::is_ascii_whitespace)
+        .next()?;
     Some(PathBuf::from(OsStr::from_bytes(path))).filter(|path| path.is_file())
 }
 
@@ -58,11 +76,16 @@ struct Linking {
 fn linking_of(program: &Path) -> Option<Linking> {
     let file = &ReadCache::new(File::open(program).ok()?);
     if FileKind::parse(file).ok()? == FileKind::Elf32 {
-        return Some(Linking { obstacle: Some(FOREIGN), has_sdk: false });
+        return Some(Linking {
+            obstacle: Some(FOREIGN),
+            has_sdk: false,
+        });
     }
     let elf = ElfFile64::<Endianness, _>::parse(file).ok()?;
-    let loader =
-        elf.elf_program_headers().iter().find_map(|header| header.interpreter(elf.endian(), file).ok()?);
+    let loader = elf
+        .elf_program_headers()
+        .iter()
+        .find_map(|header| header.interpreter(elf.endian(), file).ok()?);
     let obstacle = match loader.map(String::from_utf8_lossy) {
         _ if elf.architecture() != Architecture::X86_64 => Some(FOREIGN),
         // The loader can itself be run as a program.
@@ -75,11 +98,16 @@ fn linking_of(program: &Path) -> Option<Linking> {
         None => Some(STATIC),
         Some(loader) => loader.contains("ld-musl").then_some(FOREIGN),
     };
-    Some(Linking { obstacle, has_sdk: elf.section_by_name(".note.heapline").is_some() })
+    Some(Linking {
+        obstacle,
+        has_sdk: elf.section_by_name(".note.heapline").is_some(),
+    })
 }
 
 fn gains_privileges(program: &Path) -> bool {
-    let Ok(file) = program.metadata() else { return false };
+    let Ok(file) = program.metadata() else {
+        return false;
+    };
     let mode = Mode::from_raw_mode(file.mode());
     let asks = mode.contains(Mode::SUID) && file.uid() != getuid().as_raw()
         || mode.contains(Mode::SGID | Mode::XGRP) && file.gid() != getgid().as_raw()

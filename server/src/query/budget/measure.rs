@@ -46,16 +46,22 @@ impl<'a> Measured<'a> {
     pub fn new(run: &'a RunState, warm_up: Option<WarmUp>) -> Result<Self> {
         let position = &run.model.position;
         let from_ns = match warm_up {
-            None | Some(WarmUp::Frames(0) | WarmUp::Nanoseconds(0)) => return Ok(Self { run, from_ns: 0 }),
+            None | Some(WarmUp::Frames(0) | WarmUp::Nanoseconds(0)) => {
+                return Ok(Self { run, from_ns: 0 });
+            }
             Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
             Some(WarmUp::Frames(frames)) => {
                 let mut end_ns = None;
                 run.points(HEAP_POOL, 0..=u64::MAX, |point| {
                     end_ns =
-                        end_ns.or((point.frames > 0 && point.frame >= frames - 1).then_some(point.end_ns));
+                        end_ns
+                            .or((point.frames > 0 && point.frame >= frames - 1)
+                                .then_some(point.end_ns));
                 })?;
                 let has = counted(position.frames as i64, "frame");
-                end_ns.with_context(|| format!("the warm-up is longer than the run, which has {has}"))?
+                end_ns.with_context(|| {
+                    format!("the warm-up is longer than the run, which has {has}")
+                })?
             }
         };
         ensure!(
@@ -73,9 +79,11 @@ impl<'a> Measured<'a> {
     /// Whether the run has the figures at all.
     pub fn has(&self, measure: Measure) -> bool {
         let has_frames = self.run.model.position.frames > 0;
-        let has_metric =
-            self.metric(measure).is_none_or(|metric| is_available(&self.run.model, HEAP_POOL, metric));
-        has_metric && (has_frames || !matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime))
+        let has_metric = self
+            .metric(measure)
+            .is_none_or(|metric| is_available(&self.run.model, HEAP_POOL, metric));
+        has_metric
+            && (has_frames || !matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime))
     }
 
     /// Why these measures might be wrong, as the ends of sentences about the recording.
@@ -83,16 +91,27 @@ impl<'a> Measured<'a> {
         let model = &self.run.model;
         let mut doubts = Vec::new();
         if !self.run.is_complete() {
-            doubts.push(format!("stops at {}, before the end of the run", span(model.position.time_ns)));
+            doubts.push(format!(
+                "stops at {}, before the end of the run",
+                span(model.position.time_ns)
+            ));
         }
         // Totals since the start are exact in spite of gaps and thinning.
         let of_frames = measures
             .iter()
             .any(|measure| matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime));
         if (of_frames || self.from_ns > 0)
-            && let Some(gap) = model.position.gaps.iter().find(|gap| gap.to_ns > self.from_ns)
+            && let Some(gap) = model
+                .position
+                .gaps
+                .iter()
+                .find(|gap| gap.to_ns > self.from_ns)
         {
-            doubts.push(format!("has a gap from {} to {}", span(gap.from_ns), span(gap.to_ns)));
+            doubts.push(format!(
+                "has a gap from {} to {}",
+                span(gap.from_ns),
+                span(gap.to_ns)
+            ));
         }
         if 0 < self.from_ns && self.from_ns < model.thinned_until_ns {
             doubts.push(format!(
@@ -107,7 +126,9 @@ impl<'a> Measured<'a> {
         match measure {
             Measure::Peak => Some(Metric::PeakBytes),
             Measure::Leak if self.from_ns == 0 => Some(Metric::LiveBytes),
-            Measure::Leak if self.run.model.has(Figure::Blocks, HEAP_POOL) => Some(Metric::RetainedBytes),
+            Measure::Leak if self.run.model.has(Figure::Blocks, HEAP_POOL) => {
+                Some(Metric::RetainedBytes)
+            }
             Measure::Leak => Some(Metric::GrowthBytes),
             Measure::Allocations | Measure::AllocationsPerFrame => Some(Metric::Allocations),
             Measure::FrameTime => None,
@@ -118,40 +139,69 @@ impl<'a> Measured<'a> {
         let metric = self.metric(measure);
         if let Some(metric) = metric {
             let name = metric_name(metric);
-            ensure!(is_available(&self.run.model, HEAP_POOL, metric), "this run has no figures for {name}");
+            ensure!(
+                is_available(&self.run.model, HEAP_POOL, metric),
+                "this run has no figures for {name}"
+            );
         }
-        let scope = Scope { from_ns: Some(self.from_ns), ..Scope::default() };
-        let whole = Reading { value: 0, scope, metric, frames: None, note: None };
+        let scope = Scope {
+            from_ns: Some(self.from_ns),
+            ..Scope::default()
+        };
+        let whole = Reading {
+            value: 0,
+            scope,
+            metric,
+            frames: None,
+            note: None,
+        };
         let totals = self.run.model.totals(HEAP_POOL);
         match (measure, metric) {
             (Measure::AllocationsPerFrame, _) => {
                 self.worst_frame(whole, limit, |point| point.frame_allocations)
             }
-            (Measure::FrameTime, _) | (_, None) => self.worst_frame(whole, limit, |point| point.frame_ns),
-            (Measure::Peak, _) if self.from_ns == 0 => Ok(Reading { value: totals.peak_bytes, ..whole }),
+            (Measure::FrameTime, _) | (_, None) => {
+                self.worst_frame(whole, limit, |point| point.frame_ns)
+            }
+            (Measure::Peak, _) if self.from_ns == 0 => Ok(Reading {
+                value: totals.peak_bytes,
+                ..whole
+            }),
             (Measure::Peak, _) => self.later_peak(whole, totals.peak_bytes),
             (Measure::Leak | Measure::Allocations, Some(metric)) => {
                 let figures = SiteFigures::new(Selection::new(self.run, &whole.scope)?, metric)?;
-                let sum = figures.weights(metric).fold(0i64, |sum, (_, value)| sum.saturating_add(value));
-                Ok(Reading { value: sum.max(0).cast_unsigned(), ..whole })
+                let sum = figures
+                    .weights(metric)
+                    .fold(0i64, |sum, (_, value)| sum.saturating_add(value));
+                Ok(Reading {
+                    value: sum.max(0).cast_unsigned(),
+                    ..whole
+                })
             }
         }
     }
 
     fn later_peak(&self, whole: Reading, peak_bytes: u64) -> Result<Reading> {
         let mut highest = Point::default();
-        self.run.points(HEAP_POOL, self.from_ns + 1..=u64::MAX, |point| {
-            if point.high_bytes > highest.high_bytes {
-                highest = *point;
-            }
-        })?;
+        self.run
+            .points(HEAP_POOL, self.from_ns + 1..=u64::MAX, |point| {
+                if point.high_bytes > highest.high_bytes {
+                    highest = *point;
+                }
+            })?;
         if highest.high_bytes >= peak_bytes {
-            return Ok(Reading { value: highest.high_bytes, ..whole });
+            return Ok(Reading {
+                value: highest.high_bytes,
+                ..whole
+            });
         }
         let note = "The run's own peak fell in the warm-up, so the stacks are those at the first cut after this one.";
         Ok(Reading {
             value: highest.high_bytes,
-            scope: Scope { to_ns: Some(highest.end_ns), ..Scope::default() },
+            scope: Scope {
+                to_ns: Some(highest.end_ns),
+                ..Scope::default()
+            },
             metric: Some(Metric::LiveBytes),
             frames: None,
             note: Some(note.into()),
@@ -160,21 +210,31 @@ impl<'a> Measured<'a> {
 
     fn worst_frame(&self, whole: Reading, limit: u64, cost: fn(&Point) -> u64) -> Result<Reading> {
         let (mut worst, mut over) = (None::<Point>, 0);
-        self.run.points(HEAP_POOL, self.from_ns..=u64::MAX, |point| {
-            // A point of several frames is thinned history, and keeps only their extremes.
-            if point.frames > 1 || (point.frames == 1 && point.frame_start_ns >= self.from_ns) {
-                over += u64::from(cost(point) > limit);
-                worst = worst.filter(|worst| cost(worst) >= cost(point)).or(Some(*point));
-            }
-        })?;
+        self.run
+            .points(HEAP_POOL, self.from_ns..=u64::MAX, |point| {
+                // A point of several frames is thinned history, and keeps only their extremes.
+                if point.frames > 1 || (point.frames == 1 && point.frame_start_ns >= self.from_ns) {
+                    over += u64::from(cost(point) > limit);
+                    worst = worst
+                        .filter(|worst| cost(worst) >= cost(point))
+                        .or(Some(*point));
+                }
+            })?;
         let worst = worst.context(match self.run.model.position.frames {
             0 => "this run has no frames; the program marks them with heapline::frame()",
             _ => "no whole frame follows the warm-up",
         })?;
-        let (from_ns, to_ns) = (worst.frame_start_ns, worst.frame_start_ns.saturating_add(worst.frame_ns));
+        let (from_ns, to_ns) = (
+            worst.frame_start_ns,
+            worst.frame_start_ns.saturating_add(worst.frame_ns),
+        );
         Ok(Reading {
             value: cost(&worst),
-            scope: Scope { from_ns: Some(from_ns), to_ns: Some(to_ns), ..Scope::default() },
+            scope: Scope {
+                from_ns: Some(from_ns),
+                to_ns: Some(to_ns),
+                ..Scope::default()
+            },
             frames: Some((worst.frame, over)),
             note: (worst.frames > 1)
                 .then(|| "That part of the run was thinned, so the frame is a nearby one.".into()),

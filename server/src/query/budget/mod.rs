@@ -62,7 +62,9 @@ pub fn within_baseline(
     rows: u32,
 ) -> Result<Verdict> {
     let before = base.read(measure, u64::MAX).context("in the baseline")?;
-    let limit = before.value.saturating_add((before.value as f64 * percent / 100.0) as u64);
+    let limit = before
+        .value
+        .saturating_add((before.value as f64 * percent / 100.0) as u64);
     let (reading, mut verdict) = judge(run, measure, limit)?;
     verdict.baseline = Some(before.value);
     match reading.metric.filter(|_| verdict.over) {
@@ -77,7 +79,9 @@ pub fn within_baseline(
                 ..DiffQuery::default()
             };
             let changes = diff((base.run, &before.scope), (run.run, &reading.scope), &query)?;
-            verdict.notes.extend(changes.coverage.unwrap_or_default().notes);
+            verdict
+                .notes
+                .extend(changes.coverage.unwrap_or_default().notes);
             let increases = changes.rows.into_iter().filter(|row| row.change > 0);
             verdict.guilty.extend(increases.map(|row| Guilty {
                 value: row.after,
@@ -110,7 +114,9 @@ fn judge(run: &Measured, measure: Measure, limit: u64) -> Result<(Reading, Verdi
 }
 
 fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) -> Result<()> {
-    let Some(metric) = reading.metric else { return blame_time(run, reading, verdict, rows) };
+    let Some(metric) = reading.metric else {
+        return blame_time(run, reading, verdict, rows);
+    };
     let (group, limit) = (Grouping::Stack.into(), rows);
     let query = SitesQuery {
         metric: metric.into(),
@@ -121,13 +127,17 @@ fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) ->
         ..SitesQuery::default()
     };
     let table = sites(run.run, &reading.scope, &query)?;
-    verdict.notes.extend(table.coverage.unwrap_or_default().notes);
-    verdict.guilty.extend(table.rows.into_iter().map(|row| Guilty {
-        value: super::figure(&row.figures.unwrap_or_default(), metric).unwrap_or(0),
-        baseline: None,
-        blamed: row.blamed.unwrap_or_default(),
-        stack: row.stack,
-    }));
+    verdict
+        .notes
+        .extend(table.coverage.unwrap_or_default().notes);
+    verdict
+        .guilty
+        .extend(table.rows.into_iter().map(|row| Guilty {
+            value: super::figure(&row.figures.unwrap_or_default(), metric).unwrap_or(0),
+            baseline: None,
+            blamed: row.blamed.unwrap_or_default(),
+            stack: row.stack,
+        }));
     Ok(())
 }
 
@@ -137,9 +147,17 @@ fn blame_time(
     verdict: &mut Verdict,
     rows: u32,
 ) -> Result<()> {
-    let frame = Interval::new(reading.scope.from_ns.unwrap_or(0), reading.scope.to_ns.unwrap_or(0));
-    let usual_ns = run.time().frames(Interval::ALL, &FramesQuery { limit: 1 })?.median_ns;
-    verdict.notes.extend(explain_frame(run, frame, usual_ns)?.differences);
+    let frame = Interval::new(
+        reading.scope.from_ns.unwrap_or(0),
+        reading.scope.to_ns.unwrap_or(0),
+    );
+    let usual_ns = run
+        .time()
+        .frames(Interval::ALL, &FramesQuery { limit: 1 })?
+        .median_ns;
+    verdict
+        .notes
+        .extend(explain_frame(run, frame, usual_ns)?.differences);
 
     // Samples scatter over a function's lines, so they are summed by function, under its heaviest stack.
     let mut by_function: BTreeMap<u32, (u64, (u64, u32))> = BTreeMap::new();
@@ -151,11 +169,16 @@ fn blame_time(
     }
     let mut heaviest: Vec<_> = by_function.into_values().collect();
     heaviest.sort_unstable_by(|a, b| b.cmp(a));
-    verdict.guilty.extend(heaviest.into_iter().take(rows as usize).map(|(samples, (_, stack))| Guilty {
-        value: samples.cast_signed(),
-        baseline: None,
-        blamed: blamed_frame(&run.model, stack),
-        stack: stack_frames(&run.model, stack),
-    }));
+    verdict.guilty.extend(
+        heaviest
+            .into_iter()
+            .take(rows as usize)
+            .map(|(samples, (_, stack))| Guilty {
+                value: samples.cast_signed(),
+                baseline: None,
+                blamed: blamed_frame(&run.model, stack),
+                stack: stack_frames(&run.model, stack),
+            }),
+    );
     Ok(())
 }

@@ -54,12 +54,19 @@ struct Stretch {
 
 impl Stretch {
     fn new(range: Interval) -> Self {
-        Self { range, frames: 0, tallies: FxHashMap::default(), sites: FxHashMap::default() }
+        Self {
+            range,
+            frames: 0,
+            tallies: FxHashMap::default(),
+            sites: FxHashMap::default(),
+        }
     }
 
     fn add(&mut self, run: &RunState, site: u32, activity: &Activity, frame: u64) {
-        let (culprit, own) =
-            self.sites.entry(site).or_insert_with(|| (Culprit::of(&run.model, site), Activity::default()));
+        let (culprit, own) = self
+            .sites
+            .entry(site)
+            .or_insert_with(|| (Culprit::of(&run.model, site), Activity::default()));
         own.add(activity);
         let tally = self.tallies.entry(*culprit).or_default();
         tally.activity.add(activity);
@@ -72,13 +79,26 @@ impl Stretch {
         weight: fn(&Activity) -> u64,
         qualifies: impl Fn(&Tally) -> bool,
     ) -> Vec<(u32, &Tally)> {
-        let mut found: Vec<_> = self.tallies.iter().filter(|(_, tally)| qualifies(tally)).collect();
+        let mut found: Vec<_> = self
+            .tallies
+            .iter()
+            .filter(|(_, tally)| qualifies(tally))
+            .collect();
         found.sort_unstable_by_key(|&(culprit, tally)| (Reverse(weight(&tally.activity)), culprit));
         let with_site = |(culprit, tally): (&Culprit, _)| {
             let sites = self.sites.iter().filter(|(_, (of, _))| of == culprit);
-            Some((*sites.max_by_key(|&(site, (_, activity))| (weight(activity), site))?.0, tally))
+            Some((
+                *sites
+                    .max_by_key(|&(site, (_, activity))| (weight(activity), site))?
+                    .0,
+                tally,
+            ))
         };
-        found.into_iter().take(MOST_OF_A_KIND).filter_map(with_site).collect()
+        found
+            .into_iter()
+            .take(MOST_OF_A_KIND)
+            .filter_map(with_site)
+            .collect()
     }
 }
 
@@ -90,7 +110,9 @@ pub(super) fn findings(run: &RunState, usual_frame_ns: u64) -> Result<Vec<Findin
     let mut findings = every_frame(run, &recent);
     let mut reallocating = reallocs(run, &recent, true);
     for earlier in reallocs(run, &whole_run(run), false) {
-        if reallocating.len() < MOST_OF_A_KIND && reallocating.iter().all(|known| known.key != earlier.key) {
+        if reallocating.len() < MOST_OF_A_KIND
+            && reallocating.iter().all(|known| known.key != earlier.key)
+        {
             reallocating.push(earlier);
         }
     }
@@ -100,32 +122,65 @@ pub(super) fn findings(run: &RunState, usual_frame_ns: u64) -> Result<Vec<Findin
 
 /// The last whole frames, or else the last seconds.
 fn recent(run: &RunState, usual_frame_ns: u64) -> Result<Stretch> {
-    let last_frames = run.model.history.coarse(HEAP_POOL).iter().rfind(|point| point.frames > 0);
+    let last_frames = run
+        .model
+        .history
+        .coarse(HEAP_POOL)
+        .iter()
+        .rfind(|point| point.frames > 0);
     let (end_ns, length_ns) = match last_frames {
-        Some(point) => (point.end_ns, usual_frame_ns.saturating_mul(RECENT_FRAMES).min(LONGEST_NS)),
+        Some(point) => (
+            point.end_ns,
+            usual_frame_ns.saturating_mul(RECENT_FRAMES).min(LONGEST_NS),
+        ),
         None => (run.model.position.time_ns, RECENT_NS),
     };
     let (mut stretch, mut open_frame) = (None::<Stretch>, Vec::new());
     run.snapshots(
         end_ns.saturating_sub(length_ns)..=end_ns,
-        Parts { sites: true, ..Parts::NONE },
+        Parts {
+            sites: true,
+            ..Parts::NONE
+        },
         |snapshot| {
-            if stretch.is_none() && last_frames.is_some() && snapshot.start_ns > snapshot.frame_start_ns {
+            if stretch.is_none()
+                && last_frames.is_some()
+                && snapshot.start_ns > snapshot.frame_start_ns
+            {
                 return;
             }
-            let stretch = stretch.get_or_insert_with(|| Stretch::new(Interval::new(snapshot.start_ns, 0)));
+            let stretch =
+                stretch.get_or_insert_with(|| Stretch::new(Interval::new(snapshot.start_ns, 0)));
             if let Some(sites) = &snapshot.sites {
-                open_frame.extend(from_deltas(&sites.site_delta).enumerate().map(|(row, site)| {
-                    let [allocations, bytes, temporaries, reallocs] =
-                        [&sites.allocations, &sites.allocated_bytes, &sites.temporaries, &sites.reallocs]
+                open_frame.extend(
+                    from_deltas(&sites.site_delta)
+                        .enumerate()
+                        .map(|(row, site)| {
+                            let [allocations, bytes, temporaries, reallocs] = [
+                                &sites.allocations,
+                                &sites.allocated_bytes,
+                                &sites.temporaries,
+                                &sites.reallocs,
+                            ]
                             .map(|column| cell(column, row));
-                    (site, Activity { allocations, bytes, temporaries, reallocs })
-                }));
+                            (
+                                site,
+                                Activity {
+                                    allocations,
+                                    bytes,
+                                    temporaries,
+                                    reallocs,
+                                },
+                            )
+                        }),
+                );
             }
             if snapshot.ends_frame || last_frames.is_none() {
                 stretch.frames += u64::from(snapshot.ends_frame);
                 stretch.range = Interval::new(stretch.range.start_ns, snapshot.end_ns);
-                for (site, activity) in open_frame.drain(..).filter(|(_, activity)| activity.allocations > 0)
+                for (site, activity) in open_frame
+                    .drain(..)
+                    .filter(|(_, activity)| activity.allocations > 0)
                 {
                     stretch.add(run, site, &activity, snapshot.frame);
                 }
@@ -141,9 +196,20 @@ fn whole_run(run: &RunState) -> Stretch {
     let mut stretch = Stretch::new(Interval::new(0, ledger.time_ns));
     for site in (0..ledger.site_count() as u32).filter(|&site| ledger.site(site).reallocs > 0) {
         let totals = ledger.site(site);
-        let [allocations, bytes, reallocs] = [totals.allocations, totals.allocated_bytes, totals.reallocs]
-            .map(|total| total.max(0).cast_unsigned());
-        stretch.add(run, site, &Activity { allocations, bytes, temporaries: 0, reallocs }, 0);
+        let [allocations, bytes, reallocs] =
+            [totals.allocations, totals.allocated_bytes, totals.reallocs]
+                .map(|total| total.max(0).cast_unsigned());
+        stretch.add(
+            run,
+            site,
+            &Activity {
+                allocations,
+                bytes,
+                temporaries: 0,
+                reallocs,
+            },
+            0,
+        );
     }
     stretch
 }
@@ -152,8 +218,18 @@ fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
     let frames = stretch.frames;
     let qualifies = |tally: &Tally| frames >= LEAST_FRAMES && tally.frames * 100 >= frames * 95;
     let describe = |(site, tally): (u32, &Tally)| {
-        let finding = about_site(run, FindingKind::EveryFrame, site, stretch.range, "allocations");
-        let Activity { allocations, temporaries, .. } = tally.activity;
+        let finding = about_site(
+            run,
+            FindingKind::EveryFrame,
+            site,
+            stretch.range,
+            "allocations",
+        );
+        let Activity {
+            allocations,
+            temporaries,
+            ..
+        } = tally.activity;
         let per_frame = allocations as f64 / frames as f64;
         let times = match per_frame.round() as i64 {
             1 => "once".to_owned(),
@@ -161,8 +237,10 @@ fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
         };
         let nearly = if tally.frames < frames { "nearly " } else { "" };
         let size = bytes((tally.activity.bytes / frames) as i64);
-        let mut evidence =
-            vec![format!("It did so in {} of the last {frames} frames, {size} a frame.", tally.frames)];
+        let mut evidence = vec![format!(
+            "It did so in {} of the last {frames} frames, {size} a frame.",
+            tally.frames
+        )];
         if temporaries >= allocations.div_ceil(10) {
             let share = (100.0 * temporaries as f64 / allocations as f64).min(100.0);
             evidence.push(format!(
@@ -170,32 +248,57 @@ fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
             ));
         }
         Finding {
-            severity: if per_frame >= 50.0 { Severity::Medium } else { Severity::Low }.into(),
-            summary: format!("{} allocates {times} in {nearly}every frame.", subject(&finding)),
+            severity: if per_frame >= 50.0 {
+                Severity::Medium
+            } else {
+                Severity::Low
+            }
+            .into(),
+            summary: format!(
+                "{} allocates {times} in {nearly}every frame.",
+                subject(&finding)
+            ),
             evidence,
             allocations_per_frame: Some(per_frame),
             ..finding
         }
     };
-    stretch.heaviest(|activity| activity.allocations, qualifies).into_iter().map(describe).collect()
+    stretch
+        .heaviest(|activity| activity.allocations, qualifies)
+        .into_iter()
+        .map(describe)
+        .collect()
 }
 
 fn reallocs(run: &RunState, stretch: &Stretch, is_recent: bool) -> Vec<Finding> {
-    let rate = |tally: &Tally| tally.activity.reallocs as f64 * 1e9 / stretch.range.length_ns().max(1) as f64;
-    let qualifies =
-        |tally: &Tally| tally.activity.reallocs >= LEAST_REALLOCS && rate(tally) >= LEAST_REALLOCS_PER_SECOND;
+    let rate = |tally: &Tally| {
+        tally.activity.reallocs as f64 * 1e9 / stretch.range.length_ns().max(1) as f64
+    };
+    let qualifies = |tally: &Tally| {
+        tally.activity.reallocs >= LEAST_REALLOCS && rate(tally) >= LEAST_REALLOCS_PER_SECOND
+    };
     let describe = |(site, tally): (u32, &Tally)| {
         let finding = about_site(run, FindingKind::Reallocs, site, stretch.range, "reallocs");
-        let (reallocs, during) =
-            (counted(tally.activity.reallocs as i64, "realloc"), span(stretch.range.length_ns()));
+        let (reallocs, during) = (
+            counted(tally.activity.reallocs as i64, "realloc"),
+            span(stretch.range.length_ns()),
+        );
         let (subject, per_second) = (subject(&finding), count(rate(tally).round() as i64));
         let summary = match is_recent {
             true => format!("{subject} keeps reallocating, {per_second} times a second."),
             // It may all have been one burst.
-            false => format!("{subject} reallocated {} times in all.", count(tally.activity.reallocs)),
+            false => format!(
+                "{subject} reallocated {} times in all.",
+                count(tally.activity.reallocs)
+            ),
         };
         Finding {
-            severity: if rate(tally) >= 300.0 { Severity::Medium } else { Severity::Low }.into(),
+            severity: if rate(tally) >= 300.0 {
+                Severity::Medium
+            } else {
+                Severity::Low
+            }
+            .into(),
             summary,
             evidence: vec![
                 format!("It made {reallocs} in {during}, and each may copy the whole block."),
@@ -205,5 +308,9 @@ fn reallocs(run: &RunState, stretch: &Stretch, is_recent: bool) -> Vec<Finding> 
             ..finding
         }
     };
-    stretch.heaviest(|activity| activity.reallocs, qualifies).into_iter().map(describe).collect()
+    stretch
+        .heaviest(|activity| activity.reallocs, qualifies)
+        .into_iter()
+        .map(describe)
+        .collect()
 }

@@ -32,19 +32,35 @@ struct Series<'a> {
 
 impl<'a> Series<'a> {
     fn sum<'t>(run: &'a RunState, trends: impl Iterator<Item = &'t Trend> + Clone) -> Self {
-        let steps = trends.clone().map(|trend| trend.lows().len()).max().unwrap_or(0);
+        let steps = trends
+            .clone()
+            .map(|trend| trend.lows().len())
+            .max()
+            .unwrap_or(0);
         let (mut lows, mut swing) = (vec![0.0; steps], 0.0);
         for trend in trends {
             let missing = steps - trend.lows().len();
-            let Some(&first) = trend.lows().first() else { continue };
+            let Some(&first) = trend.lows().first() else {
+                continue;
+            };
             let padded = std::iter::repeat_n(&first, missing).chain(trend.lows());
-            lows.iter_mut().zip(padded).for_each(|(sum, &low)| *sum += low as f64);
+            lows.iter_mut()
+                .zip(padded)
+                .for_each(|(sum, &low)| *sum += low as f64);
             swing = f64::max(swing, trend.swing() as f64);
         }
         let starts = run.model.trends.steps.starts();
         let work = work_done(run);
-        let work = work.len().checked_sub(steps).map_or(&[][..], |first| &work[first..]);
-        let mut series = Self { starts_ns: &starts[starts.len() - steps - 1..], lows, swing, work };
+        let work = work
+            .len()
+            .checked_sub(steps)
+            .map_or(&[][..], |first| &work[first..]);
+        let mut series = Self {
+            starts_ns: &starts[starts.len() - steps - 1..],
+            lows,
+            swing,
+            work,
+        };
         if run.model.position.ended {
             series.drop_shutdown();
         }
@@ -55,26 +71,45 @@ impl<'a> Series<'a> {
     fn drop_shutdown(&mut self) {
         let end_ns = self.starts_ns[self.lows.len()];
         let shutdown_ns = end_ns.saturating_sub((end_ns / 50).max(2_000_000_000));
-        let first = self.starts_ns.partition_point(|&start| start < shutdown_ns).saturating_sub(1);
-        if let Some(top) = (first..self.lows.len()).max_by(|&a, &b| self.lows[a].total_cmp(&self.lows[b])) {
+        let first = self
+            .starts_ns
+            .partition_point(|&start| start < shutdown_ns)
+            .saturating_sub(1);
+        if let Some(top) =
+            (first..self.lows.len()).max_by(|&a, &b| self.lows[a].total_cmp(&self.lows[b]))
+        {
             self.lows.truncate(top + 1);
             self.starts_ns = &self.starts_ns[..top + 2];
         }
     }
 
     fn growth(&self) -> Option<Growth> {
-        let starts: Vec<f64> = self.starts_ns.iter().map(|&start| start as f64 / 1e9).collect();
+        let starts: Vec<f64> = self
+            .starts_ns
+            .iter()
+            .map(|&start| start as f64 / 1e9)
+            .collect();
         let work: Vec<f64> = self.work.iter().map(|&work| work as f64).collect();
         shape::growth(&starts, &work, &self.lows, self.swing)
     }
 
     fn range(&self, growth: &Growth) -> Interval {
-        Interval::new(self.starts_ns[growth.first], self.starts_ns[self.lows.len()])
+        Interval::new(
+            self.starts_ns[growth.first],
+            self.starts_ns[self.lows.len()],
+        )
     }
 
     fn low_at(&self, time_ns: u64) -> f64 {
-        let step = self.starts_ns.partition_point(|&start| start <= time_ns).saturating_sub(1);
-        self.lows.get(step).or(self.lows.last()).copied().unwrap_or(0.0)
+        let step = self
+            .starts_ns
+            .partition_point(|&start| start <= time_ns)
+            .saturating_sub(1);
+        self.lows
+            .get(step)
+            .or(self.lows.last())
+            .copied()
+            .unwrap_or(0.0)
     }
 
     fn gain(&self, range: Interval) -> f64 {
@@ -83,15 +118,23 @@ impl<'a> Series<'a> {
 
     fn sampled(&self, range: Interval) -> Vec<u64> {
         let time = |point| range.start_ns + range.length_ns() / TREND_POINTS * point;
-        (0..TREND_POINTS).map(|point| self.low_at(time(point)) as u64).collect()
+        (0..TREND_POINTS)
+            .map(|point| self.low_at(time(point)) as u64)
+            .collect()
     }
 }
 
 /// A program with frames works by the frame. In any other, the blocks that it is done with stand for its
 /// requests. Those that it keeps do not count, or every cache would grow evenly with its own allocations.
 fn work_done(run: &RunState) -> &[u64] {
-    let Some([frames, frees]) = &run.model.trends.work else { return &[] };
-    if run.model.position.frames > 0 { frames.lows() } else { frees.lows() }
+    let Some([frames, frees]) = &run.model.trends.work else {
+        return &[];
+    };
+    if run.model.position.frames > 0 {
+        frames.lows()
+    } else {
+        frees.lows()
+    }
 }
 
 struct Growing<'a> {
@@ -106,33 +149,63 @@ pub(super) fn of_sites(run: &RunState) -> Vec<Finding> {
     let model = &run.model;
     let mut by_culprit: BTreeMap<Culprit, Vec<&Followed>> = BTreeMap::new();
     for followed in &model.trends.sites {
-        by_culprit.entry(Culprit::of(model, followed.site)).or_default().push(followed);
+        by_culprit
+            .entry(Culprit::of(model, followed.site))
+            .or_default()
+            .push(followed);
     }
     by_culprit.retain(|culprit, _| model.has(Figure::LiveBytes, culprit.pool));
-    let mut found: Vec<Growing> = by_culprit.into_values().filter_map(|sites| growing(run, sites)).collect();
+    let mut found: Vec<Growing> = by_culprit
+        .into_values()
+        .filter_map(|sites| growing(run, sites))
+        .collect();
     found.retain(|found| found.growth.pace == Pace::Steady || found.growth.bytes >= NOTICED_BYTES);
     found.sort_by(|a, b| worse(&b.growth, &a.growth));
-    let (leaks, others) = found.split_at(found.partition_point(|found| found.growth.pace == Pace::Steady));
-    let shown: Vec<&Growing> =
-        leaks.iter().take(MOST_OF_A_KIND).chain(others.iter().take(MOST_OF_A_KIND)).collect();
+    let (leaks, others) =
+        found.split_at(found.partition_point(|found| found.growth.pace == Pace::Steady));
+    let shown: Vec<&Growing> = leaks
+        .iter()
+        .take(MOST_OF_A_KIND)
+        .chain(others.iter().take(MOST_OF_A_KIND))
+        .collect();
 
     // A function may have sites that are too small to be followed.
     let culprit = |found: &Growing| Culprit::of(model, found.sites[0].site);
-    let mut held: FxHashMap<Culprit, [i64; 2]> = shown.iter().map(|found| (culprit(found), [0; 2])).collect();
-    let holds = |site: u32| [model.ledger.site(site).live_bytes, model.ledger.site(site).live_blocks];
-    let sites = if shown.is_empty() { 0 } else { model.ledger.site_count() as u32 };
+    let mut held: FxHashMap<Culprit, [i64; 2]> =
+        shown.iter().map(|found| (culprit(found), [0; 2])).collect();
+    let holds = |site: u32| {
+        [
+            model.ledger.site(site).live_bytes,
+            model.ledger.site(site).live_blocks,
+        ]
+    };
+    let sites = if shown.is_empty() {
+        0
+    } else {
+        model.ledger.site_count() as u32
+    };
     for site in (0..sites).filter(|&site| holds(site) != [0; 2]) {
         if let Some(sums) = held.get_mut(&Culprit::of(model, site)) {
             *sums = [0, 1].map(|index| sums[index].saturating_add(holds(site)[index]));
         }
     }
-    let held =
-        |found: &Growing| if found.is_whole { held[&culprit(found)] } else { holds(found.sites[0].site) };
-    shown.into_iter().map(|found| describe(run, found, held(found))).collect()
+    let held = |found: &Growing| {
+        if found.is_whole {
+            held[&culprit(found)]
+        } else {
+            holds(found.sites[0].site)
+        }
+    };
+    shown
+        .into_iter()
+        .map(|found| describe(run, found, held(found)))
+        .collect()
 }
 
 fn worse(a: &Growth, b: &Growth) -> std::cmp::Ordering {
-    a.pace.cmp(&b.pace).then(a.bytes_per_second.total_cmp(&b.bytes_per_second))
+    a.pace
+        .cmp(&b.pace)
+        .then(a.bytes_per_second.total_cmp(&b.bytes_per_second))
 }
 
 /// A function's sites together show a leak that is spread over many callers. One by one, they show a leak
@@ -142,11 +215,15 @@ fn growing<'a>(run: &'a RunState, sites: Vec<&'a Followed>) -> Option<Growing<'a
     let together = whole.growth();
     let alone = |&followed: &&'a Followed| {
         let series = Series::sum(run, std::iter::once(&followed.trend));
-        let growth =
-            series.growth().filter(|growth| Some(growth.pace) > together.map(|growth| growth.pace))?;
+        let growth = series
+            .growth()
+            .filter(|growth| Some(growth.pace) > together.map(|growth| growth.pace))?;
         // Otherwise the memory only moves from one caller to another.
         let range = series.range(&growth);
-        let since = whole.starts_ns.partition_point(|&start| start < range.start_ns).min(whole.lows.len());
+        let since = whole
+            .starts_ns
+            .partition_point(|&start| start < range.start_ns)
+            .min(whole.lows.len());
         let (earlier, later) = whole.lows[since..].split_at((whole.lows.len() - since) / 2);
         let least = |lows: &[f64]| lows.iter().copied().fold(f64::INFINITY, f64::min);
         (least(later) - least(earlier) >= growth.bytes / 4.0).then(|| Growing {
@@ -157,32 +234,65 @@ fn growing<'a>(run: &'a RunState, sites: Vec<&'a Followed>) -> Option<Growing<'a
         })
     };
     let may_hide = sites.len() > 1 && together.is_none_or(|growth| growth.pace != Pace::Steady);
-    let hidden = may_hide.then(|| sites.iter().filter_map(alone).max_by(|a, b| worse(&a.growth, &b.growth)));
-    hidden.flatten().or_else(|| Some(Growing { growth: together?, series: whole, sites, is_whole: true }))
+    let hidden = may_hide.then(|| {
+        sites
+            .iter()
+            .filter_map(alone)
+            .max_by(|a, b| worse(&a.growth, &b.growth))
+    });
+    hidden.flatten().or_else(|| {
+        Some(Growing {
+            growth: together?,
+            series: whole,
+            sites,
+            is_whole: true,
+        })
+    })
 }
 
 fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]) -> Finding {
-    let Growing { growth, series, sites, .. } = found;
+    let Growing {
+        growth,
+        series,
+        sites,
+        ..
+    } = found;
     let (range, rate) = (series.range(growth), growth.bytes_per_second);
-    let gain = |followed: &Followed| Series::sum(run, std::iter::once(&followed.trend)).gain(range) as i64;
+    let gain =
+        |followed: &Followed| Series::sum(run, std::iter::once(&followed.trend)).gain(range) as i64;
     let site = sites
         .iter()
         .max_by_key(|followed| (gain(followed), followed.site))
         .map_or(0, |followed| followed.site);
-    let kind = if growth.pace == Pace::Steady { FindingKind::Leak } else { FindingKind::Growth };
+    let kind = if growth.pace == Pace::Steady {
+        FindingKind::Leak
+    } else {
+        FindingKind::Growth
+    };
     let finding = about_site(run, kind, site, range, "growth-bytes");
 
     let (subject, per_second) = (subject(&finding), bytes(rate as i64));
     let (severity, summary, verdict) = match growth.pace {
         Pace::Steady => (
-            if rate >= SERIOUS_BYTES_PER_SECOND { Severity::High } else { Severity::Medium },
+            if rate >= SERIOUS_BYTES_PER_SECOND {
+                Severity::High
+            } else {
+                Severity::Medium
+            },
             format!("{subject} grows steadily by {per_second} a second, and looks like a leak."),
-            format!("At this rate it takes {} more each hour.", bytes((rate * 3600.0) as i64)),
+            format!(
+                "At this rate it takes {} more each hour.",
+                bytes((rate * 3600.0) as i64)
+            ),
         ),
         Pace::Unproven if growth.doubles => (
             Severity::Low,
-            format!("{subject} keeps doubling, as a vector does that grows by {per_second} a second."),
-            format!("It looks like a leak once it doubles again, {LEAK_SECONDS} s or more after it began."),
+            format!(
+                "{subject} keeps doubling, as a vector does that grows by {per_second} a second."
+            ),
+            format!(
+                "It looks like a leak once it doubles again, {LEAK_SECONDS} s or more after it began."
+            ),
         ),
         Pace::Unproven => (
             Severity::Low,
@@ -195,22 +305,41 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
             "A cache that is filling does the same.".to_owned(),
         ),
     };
-    let holds = if run.model.position.ended && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
-        "It was freed only as the program ended.".to_owned()
-    } else if run.model.has(Figure::LiveBlocks, run.model.tables.sites[site as usize].pool) {
-        format!("It holds {} in {}.", bytes(live_bytes), counted(live_blocks, "block"))
-    } else {
-        format!("It holds {}.", bytes(live_bytes))
-    };
-    let gained = format!("It gained {} in {}.", bytes(growth.bytes as i64), span(range.length_ns()));
+    let holds =
+        if run.model.position.ended && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
+            "It was freed only as the program ended.".to_owned()
+        } else if run.model.has(
+            Figure::LiveBlocks,
+            run.model.tables.sites[site as usize].pool,
+        ) {
+            format!(
+                "It holds {} in {}.",
+                bytes(live_bytes),
+                counted(live_blocks, "block")
+            )
+        } else {
+            format!("It holds {}.", bytes(live_bytes))
+        };
+    let gained = format!(
+        "It gained {} in {}.",
+        bytes(growth.bytes as i64),
+        span(range.length_ns())
+    );
     let mut evidence = vec![gained, holds, verdict];
     if growth.follows_work {
-        let unit = if run.model.position.frames > 0 { "in each frame" } else { "for the same work" };
-        evidence.push(format!("The program's own pace changed meanwhile; the gain {unit} did not."));
+        let unit = if run.model.position.frames > 0 {
+            "in each frame"
+        } else {
+            "for the same work"
+        };
+        evidence.push(format!(
+            "The program's own pace changed meanwhile; the gain {unit} did not."
+        ));
     }
     if growth.pace == Pace::Steady && range.length_ns() < DOUBT_NS {
         evidence.push(
-            "A cache that is still filling looks the same. If it levels off, this finding goes.".into(),
+            "A cache that is still filling looks the same. If it levels off, this finding goes."
+                .into(),
         );
     }
     Finding {
@@ -224,10 +353,18 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
 }
 
 pub(super) fn of_resident_set(run: &RunState) -> Option<Finding> {
-    let trends = run.model.trends.process.as_ref().filter(|_| run.model.has(Figure::LiveBytes, HEAP_POOL))?;
-    let [resident, heap] = trends.each_ref().map(|trend| Series::sum(run, std::iter::once(trend)));
-    let growth =
-        resident.growth().filter(|growth| growth.pace == Pace::Steady && growth.bytes >= RESIDENT_BYTES)?;
+    let trends = run
+        .model
+        .trends
+        .process
+        .as_ref()
+        .filter(|_| run.model.has(Figure::LiveBytes, HEAP_POOL))?;
+    let [resident, heap] = trends
+        .each_ref()
+        .map(|trend| Series::sum(run, std::iter::once(trend)));
+    let growth = resident
+        .growth()
+        .filter(|growth| growth.pace == Pace::Steady && growth.bytes >= RESIDENT_BYTES)?;
     let range = resident.range(&growth);
     // The pages of a heap that rose and fell again may well stay resident.
     let heap_top = heap.sampled(range).into_iter().max()? as f64;
@@ -253,6 +390,12 @@ pub(super) fn of_resident_set(run: &RunState) -> Option<Finding> {
         evidence,
         bytes_per_second: Some(growth.bytes_per_second.round()),
         trend_bytes: resident.sampled(range),
-        ..about_range(run, FindingKind::RssGrowth, "rss".into(), range, &[("metric", "growth-bytes")])
+        ..about_range(
+            run,
+            FindingKind::RssGrowth,
+            "rss".into(),
+            range,
+            &[("metric", "growth-bytes")],
+        )
     })
 }

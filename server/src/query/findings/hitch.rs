@@ -29,16 +29,24 @@ fn is_slow(duration_ns: u64, usual_ns: u64) -> bool {
 
 pub(super) fn slow_frames(run: &RunState, frames: &FrameStatistics) -> Result<Vec<Finding>> {
     // The first frame holds the program's start.
-    let stands_out = |frame: &&FrameCost| frame.index > 0 && is_slow(frame.duration_ns, frames.median_ns);
-    let slow: Vec<&FrameCost> =
-        frames.slowest.iter().filter(stands_out).filter(|_| frames.count >= LEAST_FRAMES).collect();
+    let stands_out =
+        |frame: &&FrameCost| frame.index > 0 && is_slow(frame.duration_ns, frames.median_ns);
+    let slow: Vec<&FrameCost> = frames
+        .slowest
+        .iter()
+        .filter(stands_out)
+        .filter(|_| frames.count >= LEAST_FRAMES)
+        .collect();
     let mut found: Vec<(Finding, Vec<u64>)> = Vec::new();
     let mut examined = 0;
     for frame in slow.iter().take(EXAMINED + EXCUSED) {
         if examined == EXAMINED {
             break;
         }
-        let range = Interval::new(frame.start_ns, frame.start_ns.saturating_add(frame.duration_ns));
+        let range = Interval::new(
+            frame.start_ns,
+            frame.start_ns.saturating_add(frame.duration_ns),
+        );
         let why = explain_frame(run, range, frames.median_ns)?;
         if !is_slow(frame.duration_ns, why.usual_ns) {
             continue;
@@ -47,42 +55,88 @@ pub(super) fn slow_frames(run: &RunState, frames: &FrameStatistics) -> Result<Ve
         let key = format!("slow-frame:{}", why.cause);
         match found.iter_mut().find(|(finding, _)| finding.key == key) {
             Some((_, others)) => others.push(frame.index),
-            None => found.push((describe_frame(run, frame.index, range, key, why), Vec::new())),
+            None => found.push((
+                describe_frame(run, frame.index, range, key, why),
+                Vec::new(),
+            )),
         }
     }
     let finish = |(mut finding, mut others): (Finding, Vec<u64>)| {
         others.sort_unstable();
-        let list = others.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
+        let list = others
+            .iter()
+            .map(u64::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
         match others.len() {
             0 => {}
-            1 => finding.evidence.push(format!("Frame {list} was slow in the same way.")),
-            _ => finding.evidence.push(format!("Frames {list} were slow in the same way.")),
+            1 => finding
+                .evidence
+                .push(format!("Frame {list} was slow in the same way.")),
+            _ => finding
+                .evidence
+                .push(format!("Frames {list} were slow in the same way.")),
         }
         if slow.len() > EXAMINED {
-            let at_least =
-                if frames.slowest.last().is_some_and(|frame| stands_out(&frame)) { "At least " } else { "" };
+            let at_least = if frames
+                .slowest
+                .last()
+                .is_some_and(|frame| stands_out(&frame))
+            {
+                "At least "
+            } else {
+                ""
+            };
             let all = counted(frames.count as i64, "frame");
-            finding
-                .evidence
-                .push(format!("{at_least}{} of {all} took over three times as long as usual.", slow.len()));
+            finding.evidence.push(format!(
+                "{at_least}{} of {all} took over three times as long as usual.",
+                slow.len()
+            ));
         }
         finding
     };
     Ok(found.into_iter().map(finish).collect())
 }
 
-fn describe_frame(run: &RunState, index: u64, range: Interval, key: String, why: Explanation) -> Finding {
+fn describe_frame(
+    run: &RunState,
+    index: u64,
+    range: Interval,
+    key: String,
+    why: Explanation,
+) -> Finding {
     let (took, usual) = (span(range.length_ns()), span(why.usual_ns));
     let margin_ns = range.length_ns() / 2;
     let zoom = milliseconds(Interval::new(
         range.start_ns.saturating_sub(margin_ns),
         range.end_ns.saturating_add(margin_ns),
     ));
-    let view = [("view", if run.time().capture().has_lanes { "timeline" } else { "" }), ("zoom", &zoom)];
-    let code = why.code.map(|frame| describe(&run.model, &frame)).unwrap_or_default();
+    let view = [
+        (
+            "view",
+            if run.time().capture().has_lanes {
+                "timeline"
+            } else {
+                ""
+            },
+        ),
+        ("zoom", &zoom),
+    ];
+    let code = why
+        .code
+        .map(|frame| describe(&run.model, &frame))
+        .unwrap_or_default();
     Finding {
-        severity: if why.preempted { Severity::Low } else { Severity::Medium }.into(),
-        summary: format!("Frame {index} took {took} instead of the usual {usual}{}.", why.cause),
+        severity: if why.preempted {
+            Severity::Low
+        } else {
+            Severity::Medium
+        }
+        .into(),
+        summary: format!(
+            "Frame {index} took {took} instead of the usual {usual}{}.",
+            why.cause
+        ),
         evidence: why.differences,
         function: code.function,
         short_name: code.short_name,
@@ -121,31 +175,57 @@ enum Cost {
 }
 
 /// Compares one frame with the ordinary frames around it.
-pub(in crate::query) fn explain_frame(run: &RunState, frame: Interval, usual_ns: u64) -> Result<Explanation> {
+pub(in crate::query) fn explain_frame(
+    run: &RunState,
+    frame: Interval,
+    usual_ns: u64,
+) -> Result<Explanation> {
     let margin_ns = usual_ns.saturating_mul(NEIGHBOURS).min(LONGEST_NS / 4);
     let mut snapshots = Vec::new();
     if frame.length_ns() <= LONGEST_NS {
-        let times = frame.start_ns.saturating_sub(margin_ns)..=frame.end_ns.saturating_add(margin_ns);
-        run.snapshots(times, Parts { sites: true, time: true, ..Parts::NONE }, |snapshot| {
-            snapshots.push(snapshot.clone())
-        })?;
+        let times =
+            frame.start_ns.saturating_sub(margin_ns)..=frame.end_ns.saturating_add(margin_ns);
+        run.snapshots(
+            times,
+            Parts {
+                sites: true,
+                time: true,
+                ..Parts::NONE
+            },
+            |snapshot| snapshots.push(snapshot.clone()),
+        )?;
     }
     let first_ns = snapshots.first().map_or(0, |snapshot| snapshot.start_ns);
-    let ends = snapshots.iter().filter(|snapshot| snapshot.ends_frame && snapshot.frame_start_ns >= first_ns);
-    let mut frames: Vec<_> =
-        ends.map(|end| (end.frame, Interval::new(end.frame_start_ns, end.end_ns))).collect();
+    let ends = snapshots
+        .iter()
+        .filter(|snapshot| snapshot.ends_frame && snapshot.frame_start_ns >= first_ns);
+    let mut frames: Vec<_> = ends
+        .map(|end| (end.frame, Interval::new(end.frame_start_ns, end.end_ns)))
+        .collect();
     if !frames.iter().any(|&(_, range)| range == frame) {
         let differences = vec!["Its detail is not at hand, so what differed is unknown.".into()];
-        return Ok(Explanation { differences, usual_ns, ..Explanation::default() });
+        return Ok(Explanation {
+            differences,
+            usual_ns,
+            ..Explanation::default()
+        });
     }
-    let mut lengths: Vec<u64> =
-        frames.iter().filter(|other| other.1 != frame).map(|other| other.1.length_ns()).collect();
+    let mut lengths: Vec<u64> = frames
+        .iter()
+        .filter(|other| other.1 != frame)
+        .map(|other| other.1.length_ns())
+        .collect();
     lengths.sort_unstable();
     let usual_ns = lengths.get(lengths.len() / 2).copied().unwrap_or(usual_ns);
     frames.retain(|&(_, range)| range == frame || range.length_ns() / 2 <= usual_ns);
 
-    let mut costs =
-        Costs { run, frames, slow: frame, sums: FxHashMap::default(), code: FxHashMap::default() };
+    let mut costs = Costs {
+        run,
+        frames,
+        slow: frame,
+        sums: FxHashMap::default(),
+        code: FxHashMap::default(),
+    };
     snapshots.iter().for_each(|snapshot| costs.add(snapshot));
     Ok(costs.explain(usual_ns))
 }
@@ -163,14 +243,22 @@ struct Costs<'a> {
 
 impl Costs<'_> {
     fn frame_at(&self, time_ns: u64) -> Option<Interval> {
-        let next = self.frames.partition_point(|frame| frame.1.end_ns <= time_ns);
-        self.frames.get(next).map(|frame| frame.1).filter(|frame| frame.contains(time_ns))
+        let next = self
+            .frames
+            .partition_point(|frame| frame.1.end_ns <= time_ns);
+        self.frames
+            .get(next)
+            .map(|frame| frame.1)
+            .filter(|frame| frame.contains(time_ns))
     }
 
     fn spend(&mut self, frame: Interval, cost: Cost, amount: f64) {
         let (is_usual, others) = (frame != self.slow, self.frames.len() - 1);
-        self.sums.entry(cost).or_default()[usize::from(is_usual)] +=
-            if is_usual { amount / others as f64 } else { amount };
+        self.sums.entry(cost).or_default()[usize::from(is_usual)] += if is_usual {
+            amount / others as f64
+        } else {
+            amount
+        };
     }
 
     fn blame(&mut self, frame: Interval, stack: u32) -> u32 {
@@ -187,16 +275,28 @@ impl Costs<'_> {
             let thread = lane.id;
             for zone in rows::zones(&lane.zones) {
                 // One that outlasts its frame is background work, which the frame did not wait for.
-                let frame = self.frame_at(zone.start_ns).filter(|frame| zone.end_ns() <= frame.end_ns);
-                if let Some((frame, descriptor)) = frame.zip(tables.zones.get(zone.descriptor as usize)) {
+                let frame = self
+                    .frame_at(zone.start_ns)
+                    .filter(|frame| zone.end_ns() <= frame.end_ns);
+                if let Some((frame, descriptor)) =
+                    frame.zip(tables.zones.get(zone.descriptor as usize))
+                {
                     self.spend(
                         frame,
-                        Cost::ZoneTime { name: descriptor.name, thread },
+                        Cost::ZoneTime {
+                            name: descriptor.name,
+                            thread,
+                        },
                         (zone.duration_ns - zone.children_ns) as f64,
                     );
                 }
             }
-            for rows::Stretch { start_ns, duration_ns, preempted } in rows::off_cpu(&lane.off_cpu) {
+            for rows::Stretch {
+                start_ns,
+                duration_ns,
+                preempted,
+            } in rows::off_cpu(&lane.off_cpu)
+            {
                 if let Some(frame) = self.frame_at(start_ns) {
                     self.spend(
                         frame,
@@ -212,22 +312,45 @@ impl Costs<'_> {
                 }
             }
         }
-        for counter in snapshot.counters.iter().filter(|counter| !counter.gauge && counter.value.is_finite())
+        for counter in snapshot
+            .counters
+            .iter()
+            .filter(|counter| !counter.gauge && counter.value.is_finite())
         {
-            if let Ok(at) = self.frames.binary_search_by_key(&counter.frame, |frame| frame.0) {
-                self.spend(self.frames[at].1, Cost::Counter(counter.name), counter.value);
+            if let Ok(at) = self
+                .frames
+                .binary_search_by_key(&counter.frame, |frame| frame.0)
+            {
+                self.spend(
+                    self.frames[at].1,
+                    Cost::Counter(counter.name),
+                    counter.value,
+                );
             }
         }
-        let Some(frame) = self.frame_at(snapshot.start_ns) else { return };
+        let Some(frame) = self.frame_at(snapshot.start_ns) else {
+            return;
+        };
         let overhead = snapshot.overhead.unwrap_or_default();
-        self.spend(frame, Cost::ProfilerTime, overhead.waited_ns as f64 + overhead.recording_ns as f64);
-        let Some(changes) = &snapshot.sites else { return };
+        self.spend(
+            frame,
+            Cost::ProfilerTime,
+            overhead.waited_ns as f64 + overhead.recording_ns as f64,
+        );
+        let Some(changes) = &snapshot.sites else {
+            return;
+        };
         for (row, site) in from_deltas(&changes.site_delta).enumerate() {
-            let (site, allocations) = (tables.sites[site as usize], cell(&changes.allocations, row));
+            let (site, allocations) =
+                (tables.sites[site as usize], cell(&changes.allocations, row));
             if site.pool == HEAP_POOL && allocations > 0 {
                 let function = self.blame(frame, site.stack);
                 self.spend(frame, Cost::Allocations(function), allocations as f64);
-                self.spend(frame, Cost::AllocatedBytes(function), cell(&changes.allocated_bytes, row) as f64);
+                self.spend(
+                    frame,
+                    Cost::AllocatedBytes(function),
+                    cell(&changes.allocated_bytes, row) as f64,
+                );
             }
         }
     }
@@ -244,8 +367,15 @@ impl Costs<'_> {
 
     /// Of all threads, since the frame's own may have been waiting for them.
     fn extra_preemption_ns(&self) -> f64 {
-        let preempted =
-            self.sums.iter().filter(|(cost, _)| matches!(cost, Cost::OffCpu { preempted: true, .. }));
+        let preempted = self.sums.iter().filter(|(cost, _)| {
+            matches!(
+                cost,
+                Cost::OffCpu {
+                    preempted: true,
+                    ..
+                }
+            )
+        });
         preempted.map(|(_, [slow, usual])| slow - usual).sum()
     }
 
@@ -253,12 +383,26 @@ impl Costs<'_> {
         let model = &self.run.model;
         let extra_ns = self.slow.length_ns().saturating_sub(usual_ns) as f64;
         let name = |function: u32| short_name(&model.code.function(function).name);
-        let time = |ns: f64| if ns < 1.0 { "none".to_owned() } else { span(ns as u64) };
-        let mut why = Explanation { usual_ns, ..Explanation::default() };
+        let time = |ns: f64| {
+            if ns < 1.0 {
+                "none".to_owned()
+            } else {
+                span(ns as u64)
+            }
+        };
+        let mut why = Explanation {
+            usual_ns,
+            ..Explanation::default()
+        };
 
         let (mut frame_thread, mut did_other_work) = (u64::from(model.info.process_id), false);
-        let zone =
-            |cost| if let Cost::ZoneTime { name, thread } = cost { Some((name, thread)) } else { None };
+        let zone = |cost| {
+            if let Cost::ZoneTime { name, thread } = cost {
+                Some((name, thread))
+            } else {
+                None
+            }
+        };
         if let Some(((zone, thread), slow, usual)) = self.most_risen(extra_ns / 4.0, zone) {
             (why.zone, frame_thread) = (model.tables.name(zone).to_owned(), thread);
             did_other_work = usual == 0.0;
@@ -270,20 +414,34 @@ impl Costs<'_> {
                 time(usual)
             ));
         }
-        let samples = |cost| if let Cost::Samples(function) = cost { Some(function) } else { None };
+        let samples = |cost| {
+            if let Cost::Samples(function) = cost {
+                Some(function)
+            } else {
+                None
+            }
+        };
         let hertz = model.status.as_ref().map_or(0, |status| status.sampler_hz);
         if let Some((function, slow, usual)) =
             self.most_risen((extra_ns / 5e9 * f64::from(hertz)).max(3.0), samples)
         {
             (why.code, did_other_work) = (self.code.get(&function).copied(), true);
-            why.differences
-                .push(format!("{} had {slow:.0} CPU samples; usually {usual:.0}.", name(function)));
+            why.differences.push(format!(
+                "{} had {slow:.0} CPU samples; usually {usual:.0}.",
+                name(function)
+            ));
             if why.cause.is_empty() {
                 why.cause = format!(", because of {}", name(function));
             }
         }
-        for (preempted, state) in [(false, "waiting"), (true, "ready to run but kept off the CPU")] {
-            let wanted = Cost::OffCpu { preempted, thread: frame_thread };
+        for (preempted, state) in [
+            (false, "waiting"),
+            (true, "ready to run but kept off the CPU"),
+        ] {
+            let wanted = Cost::OffCpu {
+                preempted,
+                thread: frame_thread,
+            };
             if let Some(((), slow, usual)) =
                 self.most_risen(extra_ns / 4.0, |cost| (cost == wanted).then_some(()))
             {
@@ -292,7 +450,8 @@ impl Costs<'_> {
                     time(slow),
                     time(usual)
                 ));
-                why.preempted = preempted && !did_other_work && self.extra_preemption_ns() >= extra_ns / 2.0;
+                why.preempted =
+                    preempted && !did_other_work && self.extra_preemption_ns() >= extra_ns / 2.0;
             }
         }
         if why.preempted {
@@ -300,25 +459,55 @@ impl Costs<'_> {
         }
         let profiler = |cost| (cost == Cost::ProfilerTime).then_some(());
         if let Some(((), slow, usual)) = self.most_risen(extra_ns / 4.0, profiler) {
-            why.differences.push(format!("Profiling itself cost {}; usually {}.", time(slow), time(usual)));
+            why.differences.push(format!(
+                "Profiling itself cost {}; usually {}.",
+                time(slow),
+                time(usual)
+            ));
         }
 
-        let by_count = |cost| if let Cost::Allocations(function) = cost { Some(function) } else { None };
-        let by_size = |cost| if let Cost::AllocatedBytes(function) = cost { Some(function) } else { None };
-        if let Some((function, ..)) =
-            self.most_risen(100.0, by_count).or_else(|| self.most_risen(65536.0, by_size))
+        let by_count = |cost| {
+            if let Cost::Allocations(function) = cost {
+                Some(function)
+            } else {
+                None
+            }
+        };
+        let by_size = |cost| {
+            if let Cost::AllocatedBytes(function) = cost {
+                Some(function)
+            } else {
+                None
+            }
+        };
+        if let Some((function, ..)) = self
+            .most_risen(100.0, by_count)
+            .or_else(|| self.most_risen(65536.0, by_size))
         {
-            let [calls, size] =
-                [Cost::Allocations(function), Cost::AllocatedBytes(function)].map(|cost| self.sums[&cost]);
-            let (made, usually) = (counted(calls[0] as i64, "allocation"), count(calls[1].round() as i64));
+            let [calls, size] = [Cost::Allocations(function), Cost::AllocatedBytes(function)]
+                .map(|cost| self.sums[&cost]);
+            let (made, usually) = (
+                counted(calls[0] as i64, "allocation"),
+                count(calls[1].round() as i64),
+            );
             why.differences.push(format!(
                 "{} made {made} of {} in all; usually {usually}.",
                 name(function),
                 bytes(size[0] as i64)
             ));
-            why.code = why.code.or(self.code.get(&function).copied().filter(|_| why.cause.is_empty()));
+            why.code = why.code.or(self
+                .code
+                .get(&function)
+                .copied()
+                .filter(|_| why.cause.is_empty()));
         }
-        let counter = |cost| if let Cost::Counter(name) = cost { Some(name) } else { None };
+        let counter = |cost| {
+            if let Cost::Counter(name) = cost {
+                Some(name)
+            } else {
+                None
+            }
+        };
         if let Some((counter, slow, usual)) = self.most_risen(5.0, counter) {
             let (slow, usual) = (count(slow.round() as i64), count(usual.round() as i64));
             why.differences.push(format!(

@@ -26,7 +26,12 @@ const DEFAULT_LIMIT: usize = 20;
 const MOST_OF_A_KIND: usize = 10;
 
 pub fn findings(run: &RunState, query: &FindingsQuery) -> Result<Findings> {
-    let frames = run.time().frames(Interval::ALL, &FramesQuery { limit: hitch::LISTED })?;
+    let frames = run.time().frames(
+        Interval::ALL,
+        &FramesQuery {
+            limit: hitch::LISTED,
+        },
+    )?;
     // Each of these lists its own findings by weight, and the sort keeps that order.
     let mut findings = growth::of_sites(run);
     findings.extend(growth::of_resident_set(run));
@@ -34,14 +39,24 @@ pub fn findings(run: &RunState, query: &FindingsQuery) -> Result<Findings> {
     findings.extend(churn::findings(run, frames.median_ns)?);
     findings.sort_by_key(|finding| Reverse(finding.severity));
     let count = findings.len() as u32;
-    findings.truncate(if query.limit == 0 { DEFAULT_LIMIT } else { query.limit as usize });
-    Ok(Findings { findings, count, notes: notes(run) })
+    findings.truncate(if query.limit == 0 {
+        DEFAULT_LIMIT
+    } else {
+        query.limit as usize
+    });
+    Ok(Findings {
+        findings,
+        count,
+        notes: notes(run),
+    })
 }
 
 fn notes(run: &RunState) -> Vec<String> {
     let model = &run.model;
     if !model.has(Figure::Time, HEAP_POOL) {
-        return vec!["This profile does not say when things happened, so it has no findings.".into()];
+        return vec![
+            "This profile does not say when things happened, so it has no findings.".into(),
+        ];
     }
     let mut notes = Vec::new();
     let starts = model.trends.steps.starts();
@@ -50,13 +65,19 @@ fn notes(run: &RunState) -> Vec<String> {
         .zip(starts.first())
         .is_none_or(|(last, first)| (last - first) as f64 / 1e9 < shape::LEAK_SECONDS)
     {
-        notes.push(format!("Telling a leak from a warm-up takes {} s of growth.", shape::LEAK_SECONDS));
+        notes.push(format!(
+            "Telling a leak from a warm-up takes {} s of growth.",
+            shape::LEAK_SECONDS
+        ));
     }
     if model.position.frames == 0 {
         notes.push("The program marks no frames, so none were examined.".into());
     }
     if model.info.heap_sample_bytes != 0 {
-        notes.push("The heap was sampled, so its figures are estimates and small growth goes unseen.".into());
+        notes.push(
+            "The heap was sampled, so its figures are estimates and small growth goes unseen."
+                .into(),
+        );
     }
     if model.in_gap() {
         notes.push("The stream has a gap, so growth is as it stood before that.".into());
@@ -74,17 +95,30 @@ struct Culprit {
 impl Culprit {
     fn of(model: &Model, site: u32) -> Self {
         let site = &model.tables.sites[site as usize];
-        Self { pool: site.pool, function: model.code.blamed(&model.tables, site.stack).function }
+        Self {
+            pool: site.pool,
+            function: model.code.blamed(&model.tables, site.stack).function,
+        }
     }
 }
 
 /// A finding about the function that this site blames, with a link to one metric of it.
-fn about_site(run: &RunState, kind: FindingKind, site: u32, range: Interval, metric: &str) -> Finding {
+fn about_site(
+    run: &RunState,
+    kind: FindingKind,
+    site: u32,
+    range: Interval,
+    metric: &str,
+) -> Finding {
     let (model, row) = (&run.model, &run.model.tables.sites[site as usize]);
     let (frame, pool) = (blamed_frame(model, row.stack), model.tables.name(row.pool));
     // Growth keeps its key when it turns out to be a leak.
     let key = format!("{metric}:{pool}:{}", frame.function);
-    let view = [("metric", metric), ("pool", pool), ("row", &site.to_string())];
+    let view = [
+        ("metric", metric),
+        ("pool", pool),
+        ("row", &site.to_string()),
+    ];
     Finding {
         site: Some(site),
         pool: pool.to_owned(),
@@ -105,7 +139,9 @@ fn about_range(
 ) -> Finding {
     let mut link = format!("#v=1&run={}&range={}", run.id, milliseconds(range));
     for (name, value) in view.iter().filter(|(_, value)| !value.is_empty()) {
-        let value = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string().replace("%2D", "-");
+        let value = utf8_percent_encode(value, NON_ALPHANUMERIC)
+            .to_string()
+            .replace("%2D", "-");
         link.push_str(&format!("&{name}={value}"));
     }
     Finding {
@@ -120,7 +156,11 @@ fn about_range(
 
 /// As the dashboard's address has a range.
 fn milliseconds(range: Interval) -> String {
-    format!("{}-{}", range.start_ns as f64 / 1e6, range.end_ns as f64 / 1e6)
+    format!(
+        "{}-{}",
+        range.start_ns as f64 / 1e6,
+        range.end_ns as f64 / 1e6
+    )
 }
 
 /// What a sentence calls the blamed code.

@@ -51,19 +51,37 @@ pub(super) fn growth(starts: &[f64], work: &[f64], lows: &[f64], swing: f64) -> 
     for step in (1..floor.len()).rev() {
         floor[step - 1] = floor[step - 1].min(floor[step]);
     }
-    let curve = Curve { starts, work, lows, floor: &floor, swing };
+    let curve = Curve {
+        starts,
+        work,
+        lows,
+        floor: &floor,
+        swing,
+    };
     let (now, top) = (*starts.get(lows.len())?, *floor.last()?);
     let (mut longest, mut wanted_seconds) = (None::<Growth>, f64::INFINITY);
     for first in 0..lows.len() {
         let seconds = now - starts[first];
-        let shortest = if longest.is_some() { LEAK_SECONDS } else { NOTICE_SECONDS };
+        let shortest = if longest.is_some() {
+            LEAK_SECONDS
+        } else {
+            NOTICE_SECONDS
+        };
         if seconds < shortest || top - floor[first] < LEAST_BYTES {
             break;
         }
-        if seconds > wanted_seconds || floor.get(first + 1).is_none_or(|&next| next == floor[first]) {
+        if seconds > wanted_seconds
+            || floor
+                .get(first + 1)
+                .is_none_or(|&next| next == floor[first])
+        {
             continue;
         }
-        wanted_seconds = if seconds > 2.0 * LEAK_SECONDS { seconds / LADDER } else { seconds };
+        wanted_seconds = if seconds > 2.0 * LEAK_SECONDS {
+            seconds / LADDER
+        } else {
+            seconds
+        };
         match curve.growth_from(first) {
             Some(growth) if growth.pace == Pace::Steady => return Some(growth),
             found => longest = longest.or(found),
@@ -93,14 +111,22 @@ impl Curve<'_> {
         let rises = self.rises(first);
         let (start, end) = (*rises.first()?, *rises.last()?);
         let (seconds, gained) = (end.time - start.time, end.level - start.level);
-        if rises.len() + 1 < LEAST_RISES || seconds < NOTICE_SECONDS || gained < LEAST_BYTES.max(self.swing) {
+        if rises.len() + 1 < LEAST_RISES
+            || seconds < NOTICE_SECONDS
+            || gained < LEAST_BYTES.max(self.swing)
+        {
             return None;
         }
         // A vector that doubles waits twice as long each time.
-        let longest_wait = rises.windows(2).map(|pair| pair[1].time - pair[0].time).fold(0.0, f64::max);
+        let longest_wait = rises
+            .windows(2)
+            .map(|pair| pair[1].time - pair[0].time)
+            .fold(0.0, f64::max);
         let has_stopped = self.starts[self.lows.len()] - end.time > 2.2 * longest_wait + 1.0;
         let crookedness = crookedness(&rises);
-        let excess = self.usual_excess(rises[1].step..self.lows.len()).max(self.usual_excess(0..start.step));
+        let excess = self
+            .usual_excess(rises[1].step..self.lows.len())
+            .max(self.usual_excess(0..start.step));
         let is_few = rises.len() < LEAST_RISES;
         if has_stopped
             || is_few && (crookedness > EVEN_STEPS.0 || seconds < EVEN_STEPS.1)
@@ -132,9 +158,17 @@ impl Curve<'_> {
         let bytes = self.floor[self.floor.len() - 1] - start.level;
         let doubles = !is_few
             && rises.windows(3).rev().take(2).all(|three| {
-                (1.6..2.5).contains(&((three[2].time - three[1].time) / (three[1].time - three[0].time)))
+                (1.6..2.5)
+                    .contains(&((three[2].time - three[1].time) / (three[1].time - three[0].time)))
             });
-        Some(Growth { pace, first: start.step, bytes, bytes_per_second, doubles, follows_work })
+        Some(Growth {
+            pace,
+            first: start.step,
+            bytes,
+            bytes_per_second,
+            doubles,
+            follows_work,
+        })
     }
 
     /// Whether the same work brings the same gain. A leak slows down with the program, as on a busy machine.
@@ -142,9 +176,20 @@ impl Curve<'_> {
         if self.work.is_empty() || rises.len() < LEAST_RISES_BY_WORK {
             return false;
         }
-        let work_done: Vec<_> =
-            rises.iter().map(|rise| Rise { level: self.work[rise.step], ..*rise }).collect();
-        let by_work: Vec<_> = rises.iter().map(|rise| Rise { time: self.work[rise.step], ..*rise }).collect();
+        let work_done: Vec<_> = rises
+            .iter()
+            .map(|rise| Rise {
+                level: self.work[rise.step],
+                ..*rise
+            })
+            .collect();
+        let by_work: Vec<_> = rises
+            .iter()
+            .map(|rise| Rise {
+                time: self.work[rise.step],
+                ..*rise
+            })
+            .collect();
         by_work.is_sorted_by(|a, b| a.time < b.time)
             && by_work[rises.len() - 1].time - by_work[0].time >= LEAST_WORK
             // If the program kept its pace, work is only time again, with a second chance to fit.
@@ -159,7 +204,8 @@ impl Curve<'_> {
     fn slows(&self, clock: &[f64], rises: &[Rise]) -> bool {
         let (start, end) = (rises[0], rises[rises.len() - 1]);
         let (length, gained) = (end.time - start.time, end.level - start.level);
-        is_slowing(rises) || self.was_faster(clock, start.time - length / 2.0, length, gained / length)
+        is_slowing(rises)
+            || self.was_faster(clock, start.time - length / 2.0, length, gained / length)
     }
 
     /// Joined by straight lines, the rises of a regular staircase or a doubling vector make one line.
@@ -170,13 +216,21 @@ impl Curve<'_> {
         for step in first + 1..self.floor.len() {
             if self.floor[step] > level + least {
                 level = self.floor[step];
-                rises.push(Rise { step, time: self.starts[step], level });
+                rises.push(Rise {
+                    step,
+                    time: self.starts[step],
+                    level,
+                });
             }
         }
         // An allocation well before the rest is not the start of their growth, least of all the site's first.
-        let mut waits: Vec<f64> = rises.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
+        let mut waits: Vec<f64> = rises
+            .windows(2)
+            .map(|pair| pair[1].time - pair[0].time)
+            .collect();
         let first_wait = waits.first().copied().unwrap_or(0.0);
-        if !waits.is_empty() && first_wait > if first == 0 { 1.3 } else { 2.5 } * median(&mut waits) {
+        if !waits.is_empty() && first_wait > if first == 0 { 1.3 } else { 2.5 } * median(&mut waits)
+        {
             rises.remove(0);
         }
         rises
@@ -184,24 +238,37 @@ impl Curve<'_> {
 
     /// The median height above the floor. Where that is large, the floor rises by chance.
     fn usual_excess(&self, steps: Range<usize>) -> f64 {
-        let mut excess: Vec<f64> = steps.map(|step| self.lows[step] - self.floor[step]).collect();
+        let mut excess: Vec<f64> = steps
+            .map(|step| self.lows[step] - self.floor[step])
+            .collect();
         median(&mut excess)
     }
 
     /// Whether the site once filled up with far more than it has gained since, and now loses entries as well.
     /// The size of such a cache drifts.
     fn is_full_cache(&self, first: usize, gained: f64) -> bool {
-        let large_rises =
-            self.floor[..first].windows(2).skip(1).filter(|pair| pair[1] - pair[0] > gained / 4.0);
-        let falls = self.lows[first..].windows(2).filter(|pair| pair[1] < pair[0]);
+        let large_rises = self.floor[..first]
+            .windows(2)
+            .skip(1)
+            .filter(|pair| pair[1] - pair[0] > gained / 4.0);
+        let falls = self.lows[first..]
+            .windows(2)
+            .filter(|pair| pair[1] < pair[0]);
         large_rises.count() >= 2 && falls.count() >= 2
     }
 
     /// Whether a level that falls in every fourth step or so may simply have wandered upwards. A leak under
     /// a quick sawtooth falls as often, but lifts the floor with every tooth.
     fn is_chance(&self, rises: &[Rise], gained: f64) -> bool {
-        let moves = || self.lows[rises[0].step..].windows(2).map(|pair| pair[1] - pair[0]);
-        let mut falls: Vec<f64> = moves().filter(|&change| change < 0.0).map(f64::abs).collect();
+        let moves = || {
+            self.lows[rises[0].step..]
+                .windows(2)
+                .map(|pair| pair[1] - pair[0])
+        };
+        let mut falls: Vec<f64> = moves()
+            .filter(|&change| change < 0.0)
+            .map(f64::abs)
+            .collect();
         let steps = moves().count();
         rises.len() < 14
             && falls.len() * 4 >= steps
@@ -221,12 +288,17 @@ impl Curve<'_> {
     fn was_faster(&self, clock: &[f64], until: f64, length: f64, rate: f64) -> bool {
         let past = until - clock[0];
         let floor_at = |time: f64| {
-            self.floor[clock[..self.floor.len()].partition_point(|&start| start <= time).max(1) - 1]
+            self.floor[clock[..self.floor.len()]
+                .partition_point(|&start| start <= time)
+                .max(1)
+                - 1]
         };
-        let is_faster = |from: f64, span: f64| floor_at(from + span) - floor_at(from) > 1.25 * rate * span;
+        let is_faster =
+            |from: f64, span: f64| floor_at(from + span) - floor_at(from) > 1.25 * rate * span;
         // In both halves, so that one large allocation does not count.
-        let faster_over =
-            |span: f64| is_faster(until - span, span / 2.0) && is_faster(until - span / 2.0, span / 2.0);
+        let faster_over = |span: f64| {
+            is_faster(until - span, span / 2.0) && is_faster(until - span / 2.0, span / 2.0)
+        };
         past > length / 8.0 && (faster_over(0.75 * past) || faster_over(past.min(length)))
     }
 }
@@ -238,7 +310,10 @@ fn crookedness(rises: &[Rise]) -> f64 {
         (rise.level - start.level) / (end.level - start.level)
             - (rise.time - start.time) / (end.time - start.time)
     };
-    rises.iter().map(|rise| ahead(rise).abs()).fold(0.0, f64::max)
+    rises
+        .iter()
+        .map(|rise| ahead(rise).abs())
+        .fold(0.0, f64::max)
 }
 
 /// What was gained in each of so many equal parts of the time.
@@ -246,9 +321,12 @@ fn gains<const PARTS: usize>(rises: &[Rise]) -> [f64; PARTS] {
     let (start, end) = (rises[0].time, rises[rises.len() - 1].time);
     let level = |part: usize| {
         let time = start + (end - start) * part as f64 / PARTS as f64;
-        let next = rises.partition_point(|rise| rise.time <= time).clamp(1, rises.len() - 1);
+        let next = rises
+            .partition_point(|rise| rise.time <= time)
+            .clamp(1, rises.len() - 1);
         let (before, after) = (rises[next - 1], rises[next]);
-        before.level + (after.level - before.level) * (time - before.time) / (after.time - before.time)
+        before.level
+            + (after.level - before.level) * (time - before.time) / (after.time - before.time)
     };
     std::array::from_fn(|part| level(part + 1) - level(part))
 }
@@ -258,14 +336,22 @@ fn gains<const PARTS: usize>(rises: &[Rise]) -> [f64; PARTS] {
 fn is_slowing(rises: &[Rise]) -> bool {
     const PARTS: usize = 12;
     let gains = gains::<PARTS>(rises);
-    let (early, late): (f64, f64) = (gains[..PARTS / 2].iter().sum(), gains[PARTS / 2..].iter().sum());
-    let jitter =
-        gains.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f64>() / (2 * PARTS - 2) as f64;
+    let (early, late): (f64, f64) = (
+        gains[..PARTS / 2].iter().sum(),
+        gains[PARTS / 2..].iter().sum(),
+    );
+    let jitter = gains
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]).powi(2))
+        .sum::<f64>()
+        / (2 * PARTS - 2) as f64;
     let by_chance = (jitter * PARTS as f64).sqrt();
     let least = 0.06_f64.max(1.2 / rises.len() as f64);
     early - late > by_chance.min(0.15 * early).max(least * early)
 }
 
 fn median(values: &mut [f64]) -> f64 {
-    *values.select_nth_unstable_by(values.len() / 2, f64::total_cmp).1
+    *values
+        .select_nth_unstable_by(values.len() / 2, f64::total_cmp)
+        .1
 }

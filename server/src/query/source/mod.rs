@@ -18,42 +18,78 @@ use std::time::{Duration, UNIX_EPOCH};
 const DEFAULT_CONTEXT: u32 = 40;
 const MAX_LINE_BYTES: usize = 1000;
 
-pub fn source(run: &RunState, scope: &Scope, query: &SourceQuery, roots: &SourceRoots) -> Result<Source> {
+pub fn source(
+    run: &RunState,
+    scope: &Scope,
+    query: &SourceQuery,
+    roots: &SourceRoots,
+) -> Result<Source> {
     let model = &run.model;
     let frames = chosen_frames(model, query)?;
     let Some(file) = main_file(&frames) else {
         let note = "No debug info was found for this function, so its file and lines are unknown.";
-        return Ok(Source { note: note.into(), ..Source::default() });
+        return Ok(Source {
+            note: note.into(),
+            ..Source::default()
+        });
     };
     let mut source = figures_by_line(run, scope, query, file.file)?;
     source.file = model.code.file(&file).to_owned();
 
-    let own_lines = frames.iter().filter(|frame| frame.file == file.file && frame.line != 0);
+    let own_lines = frames
+        .iter()
+        .filter(|frame| frame.file == file.file && frame.line != 0);
     let weight = |line: u32| {
-        let figures =
-            source.lines.binary_search_by_key(&line, |figures| figures.line).map(|at| &source.lines[at]);
-        (figures.map_or((0, 0), |figures| (figures.value.unsigned_abs(), figures.cpu_samples)), Reverse(line))
+        let figures = source
+            .lines
+            .binary_search_by_key(&line, |figures| figures.line)
+            .map(|at| &source.lines[at]);
+        (
+            figures.map_or((0, 0), |figures| {
+                (figures.value.unsigned_abs(), figures.cpu_samples)
+            }),
+            Reverse(line),
+        )
     };
-    let heaviest = own_lines.map(|frame| frame.line).max_by_key(|&line| weight(line));
-    source.line = if query.line == 0 { heaviest.unwrap_or(1) } else { query.line };
+    let heaviest = own_lines
+        .map(|frame| frame.line)
+        .max_by_key(|&line| weight(line));
+    source.line = if query.line == 0 {
+        heaviest.unwrap_or(1)
+    } else {
+        query.line
+    };
 
     match roots.read(&source.file) {
         Err(error) => source.note = format!("{error:#}"),
         Ok(found) => {
-            let context = if query.context == 0 { DEFAULT_CONTEXT } else { query.context };
+            let context = if query.context == 0 {
+                DEFAULT_CONTEXT
+            } else {
+                query.context
+            };
             source.first_line = source.line.saturating_sub(context).max(1);
-            let lines = found.text.lines().take(source.line.saturating_add(context) as usize);
+            let lines = found
+                .text
+                .lines()
+                .take(source.line.saturating_add(context) as usize);
             let shown = |line: &str| line[..line.floor_char_boundary(MAX_LINE_BYTES)].to_owned();
-            source.text = lines.skip(source.first_line as usize - 1).map(shown).collect();
+            source.text = lines
+                .skip(source.first_line as usize - 1)
+                .map(shown)
+                .collect();
             source.path = found.path.to_string_lossy().into_owned();
             let started = UNIX_EPOCH + Duration::from_nanos(model.info.start_unix_ns);
             if source.text.len() <= (source.line - source.first_line) as usize {
-                source.note =
-                    format!("The file has no line {}, so it may not be what was compiled.", source.line);
+                source.note = format!(
+                    "The file has no line {}, so it may not be what was compiled.",
+                    source.line
+                );
             } else if model.info.start_unix_ns != 0
                 && found.modified.is_some_and(|modified| modified > started)
             {
-                source.note = "The file was changed after the run began, so lines may have moved.".into();
+                source.note =
+                    "The file was changed after the run began, so lines may have moved.".into();
             }
         }
     }
@@ -63,16 +99,28 @@ pub fn source(run: &RunState, scope: &Scope, query: &SourceQuery, roots: &Source
 /// The run's frames that are in the query's function and file. Nothing else can lead to a file.
 fn chosen_frames(Model { tables, code, .. }: &Model, query: &SourceQuery) -> Result<Vec<Frame>> {
     let SourceQuery { function, file, .. } = query;
-    ensure!(!function.is_empty() || !file.is_empty(), "name a function or a file");
+    ensure!(
+        !function.is_empty() || !file.is_empty(),
+        "name a function or a file"
+    );
     let all = || (1..tables.locations.len() as u32).flat_map(|location| code.frames_at(location));
     let in_file = |frame: &&Frame| file.is_empty() || code.file(frame) == file;
     let in_function =
         |frame: &&Frame| function.is_empty() || *code.function(frame.function).name == **function;
     let frames: Vec<Frame> = all().filter(in_file).filter(in_function).copied().collect();
-    let wanted = [function, file].into_iter().filter(|name| !name.is_empty()).map(|name| format!("{name:?}"));
-    let missing =
-        || format!("no stack of this run passes through {}", wanted.collect::<Vec<_>>().join(" in "));
-    Some(frames).filter(|frames| !frames.is_empty()).with_context(missing)
+    let wanted = [function, file]
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .map(|name| format!("{name:?}"));
+    let missing = || {
+        format!(
+            "no stack of this run passes through {}",
+            wanted.collect::<Vec<_>>().join(" in ")
+        )
+    };
+    Some(frames)
+        .filter(|frames| !frames.is_empty())
+        .with_context(missing)
 }
 
 /// A frame from the file that most of them are in. Macros put parts of a function in others.
@@ -81,7 +129,10 @@ fn main_file(frames: &[Frame]) -> Option<Frame> {
     for frame in frames.iter().filter(|frame| frame.file != 0) {
         counts.entry(frame.file).or_insert((0usize, *frame)).0 += 1;
     }
-    counts.into_values().max_by_key(|&(count, _)| count).map(|(_, frame)| frame)
+    counts
+        .into_values()
+        .max_by_key(|&(count, _)| count)
+        .map(|(_, frame)| frame)
 }
 
 #[derive(Default)]
@@ -91,7 +142,12 @@ struct LineSums {
     cpu_samples: u64,
 }
 
-fn figures_by_line(run: &RunState, scope: &Scope, query: &SourceQuery, file: u32) -> Result<Source> {
+fn figures_by_line(
+    run: &RunState,
+    scope: &Scope,
+    query: &SourceQuery,
+    file: u32,
+) -> Result<Source> {
     let (model, metric) = (&run.model, query.metric());
     let mut passes = Passes::new(model, file);
     let mut sums: BTreeMap<u32, LineSums> = BTreeMap::new();
@@ -103,10 +159,15 @@ fn figures_by_line(run: &RunState, scope: &Scope, query: &SourceQuery, file: u32
         }
     }
     let selection = Selection::new(run, scope)?;
-    let mut source = Source { coverage: Some(selection.coverage.clone()), ..Source::default() };
+    let mut source = Source {
+        coverage: Some(selection.coverage.clone()),
+        ..Source::default()
+    };
     // A run with only CPU samples still has source.
     let has_heap = is_available(model, selection.pool, metric) || sums.is_empty();
-    let figures = has_heap.then(|| SiteFigures::new(selection, metric)).transpose()?;
+    let figures = has_heap
+        .then(|| SiteFigures::new(selection, metric))
+        .transpose()?;
     if let Some(figures) = &figures {
         let mut total = Values::default();
         for site in figures.selection.sites() {
@@ -128,12 +189,18 @@ fn figures_by_line(run: &RunState, scope: &Scope, query: &SourceQuery, file: u32
         source.total = figures.value(&total, metric);
         source.coverage = Some(figures.selection.coverage.clone());
     }
-    let value = |values: &Values| figures.as_ref().map_or(0, |figures| figures.value(values, metric));
+    let value = |values: &Values| {
+        figures
+            .as_ref()
+            .map_or(0, |figures| figures.value(values, metric))
+    };
     let line = |(line, sums): (u32, LineSums)| SourceLine {
         line,
         value: value(&sums.through),
         self_value: value(&sums.blamed),
-        figures: figures.as_ref().map(|figures| figures.message(&sums.through)),
+        figures: figures
+            .as_ref()
+            .map(|figures| figures.message(&sums.through)),
         cpu_samples: sums.cpu_samples,
     };
     source.lines = sums.into_iter().map(line).collect();
@@ -152,7 +219,11 @@ struct Passes<'a> {
 impl<'a> Passes<'a> {
     fn new(model: &'a Model, file: u32) -> Self {
         let Model { tables, code, .. } = model;
-        let touches = |location| code.frames_at(location).iter().any(|frame| frame.file == file);
+        let touches = |location| {
+            code.frames_at(location)
+                .iter()
+                .any(|frame| frame.file == file)
+        };
         let locations: Vec<bool> = (0..tables.locations.len() as u32).map(touches).collect();
         let mut nearest = vec![0; FIRST_STACK as usize];
         for (id, stack) in (0..).zip(&tables.stacks).skip(FIRST_STACK as usize) {
@@ -162,7 +233,12 @@ impl<'a> Passes<'a> {
                 nearest[stack.parent as usize]
             });
         }
-        Self { model, file, nearest, lines: Vec::new() }
+        Self {
+            model,
+            file,
+            nearest,
+            lines: Vec::new(),
+        }
     }
 
     /// Each line once, however deep the recursion.
@@ -173,7 +249,9 @@ impl<'a> Passes<'a> {
             let row = self.model.tables.stacks[at as usize];
             let frames = self.model.code.frames_at(row.location).iter();
             self.lines.extend(
-                frames.filter(|frame| frame.file == self.file && frame.line != 0).map(|frame| frame.line),
+                frames
+                    .filter(|frame| frame.file == self.file && frame.line != 0)
+                    .map(|frame| frame.line),
             );
             at = self.nearest[row.parent as usize];
         }

@@ -11,8 +11,8 @@ use std::time::SystemTime;
 
 const MAX_BYTES: u64 = 8 << 20;
 const EXTENSIONS: [&str; 28] = [
-    "rs", "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp", "tcc", "m",
-    "mm", "s", "asm", "cu", "d", "f90", "go", "hx", "nim", "odin", "swift", "zig",
+    "rs", "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp",
+    "tcc", "m", "mm", "s", "asm", "cu", "d", "f90", "go", "hx", "nim", "odin", "swift", "zig",
 ];
 
 /// The folders whose source may be shown; none by default.
@@ -40,17 +40,30 @@ impl SourceRoots {
 
     fn usual() -> Self {
         // A service starts in `/`, which nobody means to allow.
-        let working = std::env::current_dir().ok().filter(|folder| folder.parent().is_some());
+        let working = std::env::current_dir()
+            .ok()
+            .filter(|folder| folder.parent().is_some());
         let cargo = std::env::var_os("CARGO_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(dirs::home_dir()?.join(".cargo")));
-        let cargo = cargo.iter().flat_map(|home| [home.join("registry/src"), home.join("git/checkouts")]);
-        Self(working.into_iter().chain(cargo).filter_map(|root| root.canonicalize().ok()).collect())
+        let cargo = cargo
+            .iter()
+            .flat_map(|home| [home.join("registry/src"), home.join("git/checkouts")]);
+        Self(
+            working
+                .into_iter()
+                .chain(cargo)
+                .filter_map(|root| root.canonicalize().ok())
+                .collect(),
+        )
     }
 
     /// A relative name is tried under each root.
     pub(super) fn read(&self, name: &str) -> Result<SourceFile> {
-        let mut candidates = self.0.iter().filter_map(|root| root.join(name).canonicalize().ok());
+        let mut candidates = self
+            .0
+            .iter()
+            .filter_map(|root| root.join(name).canonicalize().ok());
         // One message for a missing file and a forbidden one, so that it tells nothing about the disk.
         let Some(path) = candidates.find(|path| self.allows(path)) else {
             ensure!(
@@ -64,18 +77,41 @@ impl SourceRoots {
         let cannot_read = || format!("Cannot read {}", path.display());
         let file = File::open(&path).with_context(cannot_read)?;
         let metadata = file.metadata().with_context(cannot_read)?;
-        ensure!(metadata.len() <= MAX_BYTES, "{name} is over {} MiB, too large to show.", MAX_BYTES >> 20);
+        ensure!(
+            metadata.len() <= MAX_BYTES,
+            "{name} is over {} MiB, too large to show.",
+            MAX_BYTES >> 20
+        );
         let mut bytes = Vec::new();
-        file.take(MAX_BYTES).read_to_end(&mut bytes).with_context(cannot_read)?;
-        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
-        Ok(SourceFile { text, modified: metadata.modified().ok(), path })
+        file.take(MAX_BYTES)
+            .read_to_end(&mut bytes)
+            .with_context(cannot_read)?;
+        let text = String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .to_owned();
+        Ok(SourceFile {
+            text,
+            modified: metadata.modified().ok(),
+            path,
+        })
     }
 
     fn allows(&self, path: &Path) -> bool {
-        let is_source = path
-            .extension()
-            .is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)));
-        let is_plain = |inside: &Path| inside.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."));
-        is_source && self.0.iter().any(|root| path.strip_prefix(root).is_ok_and(is_plain)) && path.is_file()
+        let is_source = path.extension().is_some_and(|own| {
+            EXTENSIONS
+                .iter()
+                .any(|known| own.eq_ignore_ascii_case(known))
+        });
+        let is_plain = |inside: &Path| {
+            inside
+                .iter()
+                .all(|part| !part.as_encoded_bytes().starts_with(b"."))
+        };
+        is_source
+            && self
+                .0
+                .iter()
+                .any(|root| path.strip_prefix(root).is_ok_and(is_plain))
+            && path.is_file()
     }
 }

@@ -60,11 +60,17 @@ impl RunWriter {
             before
         });
         let resumed = self.start_segment().and_then(|()| self.write_records());
-        match resumed.and_then(|()| self.write_lost_history()).and_then(|()| self.write_restart(true)) {
+        match resumed
+            .and_then(|()| self.write_lost_history())
+            .and_then(|()| self.write_restart(true))
+        {
             Ok(()) => {
                 self.failure = None;
                 self.run.update(|state| state.lost_after_ns = None);
-                tracing::info!("{}: recording goes on", self.run.read().model.info.app.escape_debug());
+                tracing::info!(
+                    "{}: recording goes on",
+                    self.run.read().model.info.app.escape_debug()
+                );
             }
             Err(_) => {
                 self.retry.postpone();
@@ -74,7 +80,9 @@ impl RunWriter {
                     state.index.chunks.len() == chunks
                 });
                 // Failing here only leaves a short file behind.
-                segment.filter(|_| is_unused).inspect(|segment| drop(std::fs::remove_file(&segment.path)));
+                segment
+                    .filter(|_| is_unused)
+                    .inspect(|segment| drop(std::fs::remove_file(&segment.path)));
             }
         }
     }
@@ -86,14 +94,27 @@ impl RunWriter {
     /// The fine points are gone, so the coarse ones stand in for them.
     fn write_lost_history(&mut self) -> io::Result<()> {
         let write = |state: &RunState, output: &mut Output| {
-            let saved = state.index.chunks.iter().rfind(|chunk| chunk.is(Content::History));
+            let saved = state
+                .index
+                .chunks
+                .iter()
+                .rfind(|chunk| chunk.is(Content::History));
             let saved_ns = saved.map_or(0, |chunk| chunk.label.time_ns);
             let history = state.model.position.pools.iter().map(|totals| {
                 let points = state.model.history.coarse(totals.pool).iter();
-                let points = points.filter(|point| point.start_ns >= saved_ns).copied().collect();
-                PoolPoints { pool: totals.pool, points }
+                let points = points
+                    .filter(|point| point.start_ns >= saved_ns)
+                    .copied()
+                    .collect();
+                PoolPoints {
+                    pool: totals.pool,
+                    points,
+                }
             });
-            let entry = Entry { history: history.collect(), ..Entry::default() };
+            let entry = Entry {
+                history: history.collect(),
+                ..Entry::default()
+            };
             output.write_entry(state.label(Content::History), entry)
         };
         self.write(write, |state| state.model.history.mark_saved())
@@ -124,11 +145,19 @@ fn mark_what_was_lost(state: &mut RunState) {
     state.unwritten_pages.retain(|page| page.level > 0);
 
     let from_ns = state.lost_after_ns.unwrap_or(0);
-    let kept = state.index.chunks.iter().rfind(|chunk| chunk.label.time_ns <= from_ns);
+    let kept = state
+        .index
+        .chunks
+        .iter()
+        .rfind(|chunk| chunk.label.time_ns <= from_ns);
     let position = &mut state.model.position;
     let lost_snapshots = position.next_snapshot - kept.map_or(0, |chunk| chunk.label.next_snapshot);
     if lost_snapshots > 0 {
         position.gaps.retain(|gap| gap.from_ns < from_ns);
-        position.gaps.push(StoredGap { from_ns, to_ns: position.time_ns, lost_snapshots });
+        position.gaps.push(StoredGap {
+            from_ns,
+            to_ns: position.time_ns,
+            lost_snapshots,
+        });
     }
 }

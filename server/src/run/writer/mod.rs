@@ -84,7 +84,12 @@ impl Output {
     fn write(&mut self, label: Label, entry: &[u8]) -> io::Result<u64> {
         let place = self.file.write(&label, entry)?;
         let length = place.end - place.start;
-        self.chunks.push(Chunk { segment: Arc::clone(&self.segment), label, offset: place.start, length });
+        self.chunks.push(Chunk {
+            segment: Arc::clone(&self.segment),
+            label,
+            offset: place.start,
+            length,
+        });
         Ok(length)
     }
 
@@ -117,15 +122,29 @@ impl RunWriter {
     pub fn resume(run: Arc<Run>, target: Target) -> Self {
         let state = run.read();
         let chunks = &state.index.chunks;
-        let after = state.index.restart_within(chunks.len()).map_or(0, |restart| restart.end);
+        let after = state
+            .index
+            .restart_within(chunks.len())
+            .map_or(0, |restart| restart.end);
         let stored = chunks[after..].iter().map(|chunk| chunk.length).sum();
         let is_later = |chunk: &&Chunk| chunk.label.content() != Content::Checkpoint;
-        let after_checkpoint = chunks.iter().rev().take_while(is_later).map(|chunk| chunk.length).sum();
+        let after_checkpoint = chunks
+            .iter()
+            .rev()
+            .take_while(is_later)
+            .map(|chunk| chunk.length)
+            .sum();
         drop(state);
         run.update(|state| state.cut_short = false);
         let mut writer = Self::new(run, target);
-        writer.since_restart = Tally { raw: stored, stored };
-        writer.since_checkpoint = Tally { raw: after_checkpoint, stored: after_checkpoint };
+        writer.since_restart = Tally {
+            raw: stored,
+            stored,
+        };
+        writer.since_checkpoint = Tally {
+            raw: after_checkpoint,
+            stored: after_checkpoint,
+        };
         writer
     }
 
@@ -170,7 +189,10 @@ impl RunWriter {
 
     /// Flushes if a record has been only in memory for too long. Call it often while none arrive.
     pub fn flush_if_due(&mut self) {
-        if self.unwritten_since.is_some_and(|since| since.elapsed() >= FLUSH_AFTER) {
+        if self
+            .unwritten_since
+            .is_some_and(|since| since.elapsed() >= FLUSH_AFTER)
+        {
             self.flush();
         }
     }
@@ -180,19 +202,31 @@ impl RunWriter {
         if self.retry.is_due() {
             self.recover();
         }
-        self.attempt(|writer| writer.write_records().and_then(|()| writer.write_due_checkpoint()));
+        self.attempt(|writer| {
+            writer
+                .write_records()
+                .and_then(|()| writer.write_due_checkpoint())
+        });
     }
 
     /// Closes the recording. Fails if its end could not be written.
     pub fn finish(mut self) -> io::Result<()> {
         self.recover();
-        self.attempt(|writer| writer.write_records().and_then(|()| writer.finish_segment()));
+        self.attempt(|writer| {
+            writer
+                .write_records()
+                .and_then(|()| writer.finish_segment())
+        });
         self.failure.take().map_or(Ok(()), Err)
     }
 
     /// Starts a new segment with a restart point, so that all before it can be thinned.
     pub(super) fn roll(&mut self) {
-        self.attempt(|writer| writer.write_records().and_then(|()| writer.write_restart(true)));
+        self.attempt(|writer| {
+            writer
+                .write_records()
+                .and_then(|()| writer.write_restart(true))
+        });
     }
 
     /// Changes the run in a way that no answer shows.
@@ -206,7 +240,9 @@ impl RunWriter {
         write: impl FnOnce(&RunState, &mut Output) -> io::Result<()>,
         written: impl FnOnce(&mut RunState),
     ) -> io::Result<()> {
-        let Some(output) = &mut self.output else { return Ok(()) };
+        let Some(output) = &mut self.output else {
+            return Ok(());
+        };
         write(&self.run.read(), output)?;
         let chunks = std::mem::take(&mut output.chunks);
         self.change(|state| {
@@ -224,12 +260,16 @@ impl RunWriter {
                 let definitions = Some(state.model.definitions_since(&state.defined));
                 output.write_entry(
                     state.label(Content::Definitions),
-                    Entry { definitions, ..Entry::default() },
+                    Entry {
+                        definitions,
+                        ..Entry::default()
+                    },
                 )?;
             }
             if !state.unwritten.is_empty() {
-                added.stored =
-                    output.write(state.label(Content::Records), &state.unwritten)?.max(MIN_CHUNK_WEIGHT);
+                added.stored = output
+                    .write(state.label(Content::Records), &state.unwritten)?
+                    .max(MIN_CHUNK_WEIGHT);
                 added.raw = added.stored.max(state.unwritten.len() as u64);
             }
             Ok(())
@@ -240,31 +280,42 @@ impl RunWriter {
             state.unwritten.shrink_to(2 << 20);
         })?;
         for tally in [&mut self.since_checkpoint, &mut self.since_restart] {
-            *tally = Tally { raw: tally.raw + added.raw, stored: tally.stored + added.stored };
+            *tally = Tally {
+                raw: tally.raw + added.raw,
+                stored: tally.stored + added.stored,
+            };
         }
         Ok(())
     }
 
     fn write_due_checkpoint(&mut self) -> io::Result<()> {
-        let Spacing { checkpoint_bytes, restart_bytes, detail_ratio, history_points, .. } = self.spacing;
+        let Spacing {
+            checkpoint_bytes,
+            restart_bytes,
+            detail_ratio,
+            history_points,
+            ..
+        } = self.spacing;
         let state = self.run.read();
         // Rough sizes after compression.
         let checkpoint_size = 8 * state.model.ledger.site_count() as u64;
-        let restart_size =
-            checkpoint_size + (4 * state.model.live_blocks() + state.model.histograms.rows()) as u64;
+        let restart_size = checkpoint_size
+            + (4 * state.model.live_blocks() + state.model.histograms.rows()) as u64;
         let has_history = state.model.history.unsaved_count() >= history_points;
         drop(state);
 
         let segment_length = self.output.as_ref().map_or(0, |output| output.file.len());
-        let is_full =
-            matches!(self.target, Target::Folder { segment_bytes, .. } if segment_length >= segment_bytes);
+        let is_full = matches!(self.target, Target::Folder { segment_bytes, .. } if segment_length >= segment_bytes);
         if self.since_restart.pays_for(
             restart_size,
             if is_full { 1 } else { restart_bytes },
             detail_ratio / 2,
         ) {
             self.write_restart(is_full)
-        } else if self.since_checkpoint.pays_for(checkpoint_size, checkpoint_bytes, detail_ratio) {
+        } else if self
+            .since_checkpoint
+            .pays_for(checkpoint_size, checkpoint_bytes, detail_ratio)
+        {
             self.write_summaries()?;
             self.write_checkpoint(Vec::new(), Vec::new())
         } else if has_history {
@@ -277,12 +328,27 @@ impl RunWriter {
     fn write_summaries(&mut self) -> io::Result<()> {
         let write = |state: &RunState, output: &mut Output| {
             for page in &state.unwritten_pages {
-                let label =
-                    Label { page_key: page.key, page_level: page.level, ..state.label(Content::TimePage) };
-                output.write_entry(label, Entry { time_page: page.bytes.clone(), ..Entry::default() })?;
+                let label = Label {
+                    page_key: page.key,
+                    page_level: page.level,
+                    ..state.label(Content::TimePage)
+                };
+                output.write_entry(
+                    label,
+                    Entry {
+                        time_page: page.bytes.clone(),
+                        ..Entry::default()
+                    },
+                )?;
             }
             let history = state.model.history.to_save();
-            output.write_entry(state.label(Content::History), Entry { history, ..Entry::default() })
+            output.write_entry(
+                state.label(Content::History),
+                Entry {
+                    history,
+                    ..Entry::default()
+                },
+            )
         };
         self.write(write, |state| {
             state.unwritten_pages.clear();
@@ -303,17 +369,33 @@ impl RunWriter {
         }
         let size = self.spacing.blocks_per_share;
         let write = |state: &RunState, output: &mut Output| {
-            for share in state.model.blocks.iter().flat_map(|(&pool, blocks)| blocks.to_stored(pool, size)) {
+            for share in state
+                .model
+                .blocks
+                .iter()
+                .flat_map(|(&pool, blocks)| blocks.to_stored(pool, size))
+            {
                 output.write_entry(
                     state.label(Content::Blocks),
-                    Entry { blocks: Some(share), ..Entry::default() },
+                    Entry {
+                        blocks: Some(share),
+                        ..Entry::default()
+                    },
                 )?;
             }
             let histograms = Some(state.model.histograms.to_message());
-            output.write_entry(state.label(Content::Histograms), Entry { histograms, ..Entry::default() })
+            output.write_entry(
+                state.label(Content::Histograms),
+                Entry {
+                    histograms,
+                    ..Entry::default()
+                },
+            )
         };
         // These join the index together with their checkpoint.
-        self.output.iter_mut().try_for_each(|output| write(&self.run.read(), output))?;
+        self.output
+            .iter_mut()
+            .try_for_each(|output| write(&self.run.read(), output))?;
         self.since_restart = Tally::default();
         let trends = self.run.read().model.trends.to_stored().encode_to_vec();
         self.write_checkpoint(time, trends)
@@ -322,9 +404,18 @@ impl RunWriter {
     fn write_checkpoint(&mut self, time: Vec<u8>, trends: Vec<u8>) -> io::Result<()> {
         self.since_checkpoint = Tally::default();
         let write = |state: &RunState, output: &mut Output| {
-            let checkpoint =
-                Some(heapline_proto::v1::Checkpoint { time, trends, ..state.model.checkpoint() });
-            output.write_entry(state.label(Content::Checkpoint), Entry { checkpoint, ..Entry::default() })
+            let checkpoint = Some(heapline_proto::v1::Checkpoint {
+                time,
+                trends,
+                ..state.model.checkpoint()
+            });
+            output.write_entry(
+                state.label(Content::Checkpoint),
+                Entry {
+                    checkpoint,
+                    ..Entry::default()
+                },
+            )
         };
         self.write(write, |_| {})
     }
@@ -336,11 +427,17 @@ impl RunWriter {
             Target::Folder { path, .. } => Segment::create(&folder::next_segment(path)?)?,
         };
         let file = ChunkWriter::new(segment.appender(), self.run.read().model.info.start_unix_ns)?;
-        self.output = Some(Output { segment, file, chunks: Vec::new() });
+        self.output = Some(Output {
+            segment,
+            file,
+            chunks: Vec::new(),
+        });
         Ok(())
     }
 
     fn finish_segment(&mut self) -> io::Result<()> {
-        self.output.take().map_or(Ok(()), |output| output.file.finish())
+        self.output
+            .take()
+            .map_or(Ok(()), |output| output.file.finish())
     }
 }

@@ -7,14 +7,14 @@ use crate::time::pages::Piece;
 use crate::time::rows::{self, LATEST_NS};
 use crate::time::series::Series;
 use crate::time::spans::{
-    FIRST_ZONE_ROW, MARKS_ROW, MAX_DEPTH, PREEMPTED_ROW, SAMPLES_ROW, SpanRows, WAITING_ROW, end_of,
-    zone_span,
+    FIRST_ZONE_ROW, MARKS_ROW, MAX_DEPTH, PREEMPTED_ROW, SAMPLES_ROW, SpanRows, WAITING_ROW,
+    end_of, zone_span,
 };
 use crate::time::walk::{Part, Step, Walk};
 use heapline_proto::columns::sparse;
 use heapline_proto::v1::{
-    ChartFrames, ChartLane, ChartPlot, ChartSpans, FrameCost, FrameSeries, LaneChart, LanesQuery, MergedSpan,
-    PlotKind, PlotPoint, PlotPoints, SpanRow, TimeNode, TimeRange,
+    ChartFrames, ChartLane, ChartPlot, ChartSpans, FrameCost, FrameSeries, LaneChart, LanesQuery,
+    MergedSpan, PlotKind, PlotPoint, PlotPoints, SpanRow, TimeNode, TimeRange,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -34,9 +34,17 @@ struct LaneRows {
 
 impl TimeData<'_> {
     pub fn lanes(&self, range: Interval, query: &LanesQuery) -> io::Result<LaneChart> {
-        let end_ns = if range.end_ns == Interval::ALL.end_ns { self.model.end_ns + 1 } else { range.end_ns };
+        let end_ns = if range.end_ns == Interval::ALL.end_ns {
+            self.model.end_ns + 1
+        } else {
+            range.end_ns
+        };
         let asked = Interval::new(range.start_ns.min(LATEST_NS), end_ns.min(LATEST_NS));
-        let steps = if query.steps == 0 { DEFAULT_STEPS } else { query.steps.min(MAX_STEPS) };
+        let steps = if query.steps == 0 {
+            DEFAULT_STEPS
+        } else {
+            query.steps.min(MAX_STEPS)
+        };
         let resolution_ns = asked.length_ns().div_ceil(steps.into()).next_power_of_two();
         // Whole steps merge the same way wherever the range begins.
         let range = Interval::new(
@@ -48,15 +56,31 @@ impl TimeData<'_> {
         let filter = Wildcard::new(&query.filter);
         let lanes = self.lanes_to_show(rows, range, &filter);
         let (built_in, counters) = self.plots_to_show(series.plots, range, &filter);
-        let pages =
-            lanes.len().div_ceil(LANES_PER_PAGE).max(counters.len().div_ceil(COUNTERS_PER_PAGE)).max(1);
+        let pages = lanes
+            .len()
+            .div_ceil(LANES_PER_PAGE)
+            .max(counters.len().div_ceil(COUNTERS_PER_PAGE))
+            .max(1);
         let page = (query.page as usize).min(pages - 1);
-        let lanes = lanes.into_iter().skip(page * LANES_PER_PAGE).take(LANES_PER_PAGE);
-        let lanes: Vec<_> = lanes.map(|(number, rows)| self.lane_columns(number, rows)).collect();
-        let plots =
-            built_in.iter().chain(counters.iter().skip(page * COUNTERS_PER_PAGE).take(COUNTERS_PER_PAGE));
-        let used: BTreeSet<u32> =
-            lanes.iter().flat_map(|lane| &lane.zones).flat_map(|row| &row.zone).copied().collect();
+        let lanes = lanes
+            .into_iter()
+            .skip(page * LANES_PER_PAGE)
+            .take(LANES_PER_PAGE);
+        let lanes: Vec<_> = lanes
+            .map(|(number, rows)| self.lane_columns(number, rows))
+            .collect();
+        let plots = built_in.iter().chain(
+            counters
+                .iter()
+                .skip(page * COUNTERS_PER_PAGE)
+                .take(COUNTERS_PER_PAGE),
+        );
+        let used: BTreeSet<u32> = lanes
+            .iter()
+            .flat_map(|lane| &lane.zones)
+            .flat_map(|row| &row.zone)
+            .copied()
+            .collect();
         Ok(LaneChart {
             from_ns: range.start_ns,
             to_ns: range.end_ns,
@@ -82,50 +106,88 @@ impl TimeData<'_> {
         // What comes before the range is kept for now: a gauge may have been set there.
         let not_after = |start_ns: u64, _| start_ns < range.end_ns;
         let step = |node: &TimeNode| {
-            if node.resolution_ns <= resolution_ns { Step::UseSummary } else { Step::Descend }
+            if node.resolution_ns <= resolution_ns {
+                Step::UseSummary
+            } else {
+                Step::Descend
+            }
         };
-        let walk = Walk { read_series: true, ..self.walk(range, &step, &[Piece::Rows, Piece::Series]) };
+        let walk = Walk {
+            read_series: true,
+            ..self.walk(range, &step, &[Piece::Rows, Piece::Series])
+        };
         let thinned = walk.run(|part| match part {
             Part::Summary(summary) => {
-                summary.rows.iter().for_each(|row| spans.add_row(row, |_| true));
-                summary.series.iter().for_each(|stored| series.add_stored(stored, not_after));
+                summary
+                    .rows
+                    .iter()
+                    .for_each(|row| spans.add_row(row, |_| true));
+                summary
+                    .series
+                    .iter()
+                    .for_each(|stored| series.add_stored(stored, not_after));
             }
             Part::Series(stored) => series.add_stored(stored, not_after),
             Part::Snapshot(snapshot) => {
-                snapshot.lanes.iter().for_each(|lane| spans.add_lane(self.model.lanes.number(lane), lane));
+                snapshot
+                    .lanes
+                    .iter()
+                    .for_each(|lane| spans.add_lane(self.model.lanes.number(lane), lane));
             }
             Part::Thinned { coarse, during } => {
                 let ends_during = |end_ns: u64| end_ns > during.start_ns && end_ns <= during.end_ns;
-                coarse.rows.iter().for_each(|row| spans.add_row(row, |span| ends_during(end_of(span))));
+                coarse
+                    .rows
+                    .iter()
+                    .for_each(|row| spans.add_row(row, |span| ends_during(end_of(span))));
                 let keep = |start_ns, end_ns| not_after(start_ns, end_ns) && ends_during(end_ns);
-                coarse.series.iter().for_each(|stored| series.add_stored(stored, keep));
+                coarse
+                    .series
+                    .iter()
+                    .for_each(|stored| series.add_stored(stored, keep));
             }
         })?;
         let mut series = series.finish(resolution_ns);
-        series.frames.retain(|frame| frame.start_ns.saturating_add(frame.duration_ns) >= range.start_ns);
+        series
+            .frames
+            .retain(|frame| frame.start_ns.saturating_add(frame.duration_ns) >= range.start_ns);
         series.gaps.retain(|gap| gap.to_ns >= range.start_ns);
         Ok((spans.finish(), series, thinned))
     }
 
-    fn lanes_to_show(&self, rows: Vec<SpanRow>, range: Interval, filter: &Wildcard) -> Vec<(u32, LaneRows)> {
+    fn lanes_to_show(
+        &self,
+        rows: Vec<SpanRow>,
+        range: Interval,
+        filter: &Wildcard,
+    ) -> Vec<(u32, LaneRows)> {
         let known = self.model.lanes.identities().len();
         let mut lanes: BTreeMap<u32, LaneRows> = BTreeMap::new();
         if known <= LANES_PER_PAGE {
             lanes.extend((0..known as u32).map(|number| (number, LaneRows::default())));
         }
         for row in rows {
-            lanes.entry(row.lane).or_default().spans.insert(row.row, row.spans);
+            lanes
+                .entry(row.lane)
+                .or_default()
+                .spans
+                .insert(row.row, row.spans);
         }
         for lane in self.open_lanes() {
-            let open =
-                rows::zones(&lane.open_zones).filter(|zone| range.touches(zone.start_ns, zone.end_ns()));
+            let open = rows::zones(&lane.open_zones)
+                .filter(|zone| range.touches(zone.start_ns, zone.end_ns()));
             for zone in open.filter(|zone| zone.depth < MAX_DEPTH) {
                 let rows = lanes.entry(self.model.lanes.number(lane)).or_default();
-                rows.spans.entry(FIRST_ZONE_ROW + zone.depth).or_default().push(zone_span(zone));
+                rows.spans
+                    .entry(FIRST_ZONE_ROW + zone.depth)
+                    .or_default()
+                    .push(zone_span(zone));
                 rows.open.insert(FIRST_ZONE_ROW + zone.depth);
             }
         }
-        lanes.retain(|&number, _| (number as usize) < known && filter.matches(&self.lane_name(number)));
+        lanes.retain(|&number, _| {
+            (number as usize) < known && filter.matches(&self.lane_name(number))
+        });
         let mut lanes: Vec<_> = lanes.into_iter().collect();
         lanes.sort_by_key(|(number, _)| self.thread_id(*number).is_none());
         lanes
@@ -139,25 +201,33 @@ impl TimeData<'_> {
         filter: &Wildcard,
     ) -> (Vec<PlotPoints>, Vec<PlotPoints>) {
         for plot in &mut plots {
-            let before = plot.points.partition_point(|point| point.start_ns <= range.start_ns);
+            let before = plot
+                .points
+                .partition_point(|point| point.start_ns <= range.start_ns);
             plot.points.drain(..before.saturating_sub(1));
         }
-        let (mut counters, built_in): (Vec<_>, Vec<_>) =
-            plots.into_iter().partition(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge));
+        let (mut counters, built_in): (Vec<_>, Vec<_>) = plots
+            .into_iter()
+            .partition(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge));
         counters.retain(|plot| filter.matches(self.names.name(plot.name)));
         counters.sort_by_key(|plot| self.names.name(plot.name));
         (built_in, counters)
     }
 
     fn lane_columns(&self, number: u32, rows: LaneRows) -> ChartLane {
-        let columns =
-            |row: u32| rows.spans.get(&row).map(|spans| span_columns(spans, rows.open.contains(&row)));
+        let columns = |row: u32| {
+            rows.spans
+                .get(&row)
+                .map(|spans| span_columns(spans, rows.open.contains(&row)))
+        };
         let last_row = rows.spans.last_key_value().map_or(0, |(&row, _)| row);
         ChartLane {
             lane: number,
             name: self.lane_name(number),
             thread_id: self.thread_id(number),
-            zones: (FIRST_ZONE_ROW..=last_row).map(|row| columns(row).unwrap_or_default()).collect(),
+            zones: (FIRST_ZONE_ROW..=last_row)
+                .map(|row| columns(row).unwrap_or_default())
+                .collect(),
             waiting: columns(WAITING_ROW),
             preempted: columns(PREEMPTED_ROW),
             samples: columns(SAMPLES_ROW),
@@ -180,7 +250,8 @@ impl TimeData<'_> {
 }
 
 fn span_columns(spans: &[MergedSpan], open: bool) -> ChartSpans {
-    let column = |figure: fn(&MergedSpan) -> u64| sparse(spans.iter().map(|span| figure(span) as f64));
+    let column =
+        |figure: fn(&MergedSpan) -> u64| sparse(spans.iter().map(|span| figure(span) as f64));
     ChartSpans {
         start_ns: spans.iter().map(|span| span.start_ns as f64).collect(),
         duration_ns: column(|span| span.duration_ns),
@@ -196,7 +267,8 @@ fn span_columns(spans: &[MergedSpan], open: bool) -> ChartSpans {
 }
 
 fn frame_columns(frames: &[FrameCost]) -> ChartFrames {
-    let column = |figure: fn(&FrameCost) -> u64| sparse(frames.iter().map(|frame| figure(frame) as f64));
+    let column =
+        |figure: fn(&FrameCost) -> u64| sparse(frames.iter().map(|frame| figure(frame) as f64));
     ChartFrames {
         start_ns: frames.iter().map(|frame| frame.start_ns as f64).collect(),
         index: column(|frame| frame.index),

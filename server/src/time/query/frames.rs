@@ -12,13 +12,18 @@ const DEFAULT_SLOWEST: u32 = 10;
 impl TimeData<'_> {
     pub fn frames(&self, range: Interval, query: &FramesQuery) -> io::Result<FrameStatistics> {
         let add = |(sums, last): &mut (FrameSums, Option<FrameCost>), part: Part| match part {
-            Part::Summary(summary) => summary.totals.iter().for_each(|totals| sums.add_stored(totals)),
+            Part::Summary(summary) => summary
+                .totals
+                .iter()
+                .for_each(|totals| sums.add_stored(totals)),
             Part::Series(series) => {
                 for frame in &series.frames {
                     if range.contains(frame.start_ns) {
                         sums.add(frame);
                     }
-                    if frame.start_ns < range.end_ns && range.end_ns - frame.start_ns <= frame.duration_ns {
+                    if frame.start_ns < range.end_ns
+                        && range.end_ns - frame.start_ns <= frame.duration_ns
+                    {
                         *last = Some(*frame);
                     }
                 }
@@ -28,7 +33,11 @@ impl TimeData<'_> {
         let ((mut sums, last_frame), thinned) = self.collect(range, true, add)?;
         let quantiles = sums.durations.quantiles();
         Ok(FrameStatistics {
-            slowest: sums.take_slowest(if query.limit == 0 { DEFAULT_SLOWEST } else { query.limit } as usize),
+            slowest: sums.take_slowest(if query.limit == 0 {
+                DEFAULT_SLOWEST
+            } else {
+                query.limit
+            } as usize),
             count: sums.durations.count,
             total_ns: sums.durations.total_ns,
             median_ns: quantiles.median_ns,

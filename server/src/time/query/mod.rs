@@ -12,7 +12,9 @@ mod zones;
 use super::pages::Piece;
 use super::walk::{Archive, Part, Step, Steps, Walk, summary_if_inside};
 use super::{Interval, TimeModel};
-use heapline_proto::v1::{Capture, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel};
+use heapline_proto::v1::{
+    Capture, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel,
+};
 use std::io;
 
 /// The run's tables. An unknown name id gives an empty name.
@@ -66,8 +68,12 @@ impl TimeData<'_> {
             zones_on: status.map(|status| status.zones_on),
             sampler_on: status.map(|status| status.sampler_on),
             sampler_hz: status.map_or(0, |status| status.sampler_hz),
-            sampler_note: status.map(|status| status.sampler_note.clone()).unwrap_or_default(),
-            context_switch_note: status.map(|status| status.context_switch_note.clone()).unwrap_or_default(),
+            sampler_note: status
+                .map(|status| status.sampler_note.clone())
+                .unwrap_or_default(),
+            context_switch_note: status
+                .map(|status| status.context_switch_note.clone())
+                .unwrap_or_default(),
             frames: counts.frames,
             zones: counts.zones + open.sum::<u64>(),
             samples: counts.samples,
@@ -84,7 +90,13 @@ impl TimeData<'_> {
         mut visit: impl FnMut(&Snapshot) -> io::Result<()>,
     ) -> io::Result<Vec<TimeRange>> {
         let walk = self.walk(range, &|_| Step::Descend, &[]);
-        walk.try_run(|part| if let Part::Snapshot(snapshot) = part { visit(snapshot) } else { Ok(()) })
+        walk.try_run(|part| {
+            if let Part::Snapshot(snapshot) = part {
+                visit(snapshot)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     /// Visits every frame and plot point that may lie in the range, unmerged and oldest first.
@@ -94,7 +106,13 @@ impl TimeData<'_> {
         mut visit: impl FnMut(&FrameSeries) -> io::Result<()>,
     ) -> io::Result<Vec<TimeRange>> {
         let walk = self.walk(range, &|_| Step::Descend, &[]).of_series();
-        walk.try_run(|part| if let Part::Series(series) = part { visit(series) } else { Ok(()) })
+        walk.try_run(|part| {
+            if let Part::Series(series) = part {
+                visit(series)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     /// The lanes whose zones were open at the last cut.
@@ -104,8 +122,16 @@ impl TimeData<'_> {
 
     /// The latest name of a snapshot's lane.
     pub fn name_of(&self, lane: &Lane) -> String {
-        let known = self.model.lanes.identities().get(self.model.lanes.number(lane) as usize);
-        self.display_name(known.map_or(lane.name, |known| known.name), lane.id, lane.track)
+        let known = self
+            .model
+            .lanes
+            .identities()
+            .get(self.model.lanes.number(lane) as usize);
+        self.display_name(
+            known.map_or(lane.name, |known| known.name),
+            lane.id,
+            lane.track,
+        )
     }
 
     /// The name of a lane by the number that answers give it.
@@ -118,7 +144,12 @@ impl TimeData<'_> {
     }
 
     pub fn zone_label(&self, zone: u32) -> ZoneLabel {
-        let descriptor = self.names.zone_descriptors().get(zone as usize).copied().unwrap_or_default();
+        let descriptor = self
+            .names
+            .zone_descriptors()
+            .get(zone as usize)
+            .copied()
+            .unwrap_or_default();
         ZoneLabel {
             zone,
             name: self.names.name(descriptor.name).to_owned(),
@@ -139,12 +170,25 @@ impl TimeData<'_> {
 
     /// `None` for a track.
     fn thread_id(&self, number: u32) -> Option<u64> {
-        self.model.lanes.identities().get(number as usize).filter(|lane| !lane.track).map(|lane| lane.id)
+        self.model
+            .lanes
+            .identities()
+            .get(number as usize)
+            .filter(|lane| !lane.track)
+            .map(|lane| lane.id)
     }
 
     fn walk<'a>(&'a self, range: Interval, step: Steps<'a>, pieces: &'a [Piece]) -> Walk<'a> {
         let (model, archive) = (self.model, self.archive);
-        Walk { model, archive, range, step, pieces, read_snapshots: true, read_series: false }
+        Walk {
+            model,
+            archive,
+            range,
+            step,
+            pieces,
+            read_snapshots: true,
+            read_series: false,
+        }
     }
 
     /// Collects figures with quantiles: from the detail if the run is small and has it all, else from summaries.
@@ -157,8 +201,8 @@ impl TimeData<'_> {
         let pass = |step: Steps| {
             let mut figures = T::default();
             let walk = self.walk(range, step, &[Piece::Totals]);
-            let thinned =
-                if of_series { walk.of_series() } else { walk }.run(|part| add(&mut figures, part))?;
+            let thinned = if of_series { walk.of_series() } else { walk }
+                .run(|part| add(&mut figures, part))?;
             Ok((figures, thinned))
         };
         let (counts, sizes) = (self.model.counts, self.model.sizes);

@@ -27,7 +27,15 @@ impl Tally {
 
     fn add_single(&mut self, lane: u32, row: u32, span: &MergedSpan, range: Interval) {
         let sampled = row == SAMPLES_ROW && range.contains(span.start_ns);
-        self.add(lane, row, if sampled { span.count } else { range.overlap_ns(span.start_ns, end_of(span)) });
+        self.add(
+            lane,
+            row,
+            if sampled {
+                span.count
+            } else {
+                range.overlap_ns(span.start_ns, end_of(span))
+            },
+        );
     }
 }
 
@@ -36,19 +44,22 @@ impl TimeData<'_> {
         let lanes = &self.model.lanes;
         let mut tally = Tally::default();
         let step = |node: &_| summary_if_inside(range, node);
-        let thinned = self.walk(range, &step, &[Piece::Totals]).run(|part| match part {
-            Part::Summary(summary) => {
-                let rows = summary.totals.iter().flat_map(|totals| &totals.rows);
-                rows.for_each(|row| tally.add(row.lane, row.row, row.amount));
-            }
-            Part::Snapshot(snapshot) => {
-                for lane in &snapshot.lanes {
-                    let number = lanes.number(lane);
-                    lane_spans(lane).for_each(|(row, span)| tally.add_single(number, row, &span, range));
+        let thinned = self
+            .walk(range, &step, &[Piece::Totals])
+            .run(|part| match part {
+                Part::Summary(summary) => {
+                    let rows = summary.totals.iter().flat_map(|totals| &totals.rows);
+                    rows.for_each(|row| tally.add(row.lane, row.row, row.amount));
                 }
-            }
-            Part::Series(_) | Part::Thinned { .. } => {}
-        })?;
+                Part::Snapshot(snapshot) => {
+                    for lane in &snapshot.lanes {
+                        let number = lanes.number(lane);
+                        lane_spans(lane)
+                            .for_each(|(row, span)| tally.add_single(number, row, &span, range));
+                    }
+                }
+                Part::Series(_) | Part::Thinned { .. } => {}
+            })?;
         for lane in self.open_lanes() {
             for zone in rows::zones(&lane.open_zones).filter(|zone| zone.depth == 0) {
                 tally.add_single(lanes.number(lane), FIRST_ZONE_ROW, &zone_span(zone), range);
@@ -57,19 +68,28 @@ impl TimeData<'_> {
 
         let switches_known = self.model.counts.off_cpu_stretches > 0;
         let wanted = |lane: u32| lane != OTHER_LANES && query.lane.is_none_or(|only| only == lane);
-        let threads = tally.0.into_iter().filter(|&(lane, _)| wanted(lane)).map(|(lane, rows)| {
-            let thread_id = self.thread_id(lane);
-            let off_cpu = |row: u32| (switches_known && thread_id.is_some()).then_some(rows[row as usize]);
-            ThreadTimes {
-                lane,
-                name: self.lane_name(lane),
-                thread_id,
-                zone_ns: rows[FIRST_ZONE_ROW as usize],
-                waiting_ns: off_cpu(WAITING_ROW),
-                preempted_ns: off_cpu(PREEMPTED_ROW),
-                samples: rows[SAMPLES_ROW as usize],
-            }
-        });
-        Ok(ThreadTable { threads: threads.collect(), thinned })
+        let threads = tally
+            .0
+            .into_iter()
+            .filter(|&(lane, _)| wanted(lane))
+            .map(|(lane, rows)| {
+                let thread_id = self.thread_id(lane);
+                let off_cpu = |row: u32| {
+                    (switches_known && thread_id.is_some()).then_some(rows[row as usize])
+                };
+                ThreadTimes {
+                    lane,
+                    name: self.lane_name(lane),
+                    thread_id,
+                    zone_ns: rows[FIRST_ZONE_ROW as usize],
+                    waiting_ns: off_cpu(WAITING_ROW),
+                    preempted_ns: off_cpu(PREEMPTED_ROW),
+                    samples: rows[SAMPLES_ROW as usize],
+                }
+            });
+        Ok(ThreadTable {
+            threads: threads.collect(),
+            thinned,
+        })
     }
 }

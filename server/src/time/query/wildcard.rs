@@ -5,7 +5,11 @@ pub(super) struct Wildcard(Vec<char>);
 
 impl Wildcard {
     pub fn new(pattern: &str) -> Self {
-        Self(format!("*{}*", pattern.trim().to_lowercase()).chars().collect())
+        Self(
+            format!("*{}*", pattern.trim().to_lowercase())
+                .chars()
+                .collect(),
+        )
     }
 
     pub fn matches(&self, name: &str) -> bool {

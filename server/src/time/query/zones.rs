@@ -20,17 +20,22 @@ struct NamedSum {
 impl TimeData<'_> {
     pub fn zones(&self, range: Interval, query: &ZonesQuery) -> io::Result<ZoneTable> {
         let lanes = &self.model.lanes;
-        let (mut sums, thinned) = self.collect(range, false, |sums: &mut ZoneSums, part| match part {
-            Part::Summary(summary) => summary.totals.iter().for_each(|totals| sums.add_stored(totals)),
-            Part::Snapshot(snapshot) => {
-                for lane in &snapshot.lanes {
-                    let number = lanes.number(lane);
-                    let zones = rows::zones(&lane.zones).filter(|zone| range.contains(zone.start_ns));
-                    zones.for_each(|zone| sums.add(number, zone));
+        let (mut sums, thinned) =
+            self.collect(range, false, |sums: &mut ZoneSums, part| match part {
+                Part::Summary(summary) => summary
+                    .totals
+                    .iter()
+                    .for_each(|totals| sums.add_stored(totals)),
+                Part::Snapshot(snapshot) => {
+                    for lane in &snapshot.lanes {
+                        let number = lanes.number(lane);
+                        let zones =
+                            rows::zones(&lane.zones).filter(|zone| range.contains(zone.start_ns));
+                        zones.for_each(|zone| sums.add(number, zone));
+                    }
                 }
-            }
-            Part::Series(_) | Part::Thinned { .. } => {}
-        })?;
+                Part::Series(_) | Part::Thinned { .. } => {}
+            })?;
         let mut open = FxHashMap::<u32, u64>::default();
         for lane in self.open_lanes() {
             for zone in rows::zones(&lane.open_zones).filter(|zone| range.contains(zone.start_ns)) {
@@ -48,8 +53,17 @@ impl TimeData<'_> {
         if query.limit > 0 {
             named.truncate(query.limit as usize);
         }
-        let zones = named.into_iter().map(|named| self.statistics(named)).collect();
-        Ok(ZoneTable { zones, matching, names, thinned, estimated: self.estimated })
+        let zones = named
+            .into_iter()
+            .map(|named| self.statistics(named))
+            .collect();
+        Ok(ZoneTable {
+            zones,
+            matching,
+            names,
+            thinned,
+            estimated: self.estimated,
+        })
     }
 
     /// Sorted by name.
@@ -61,7 +75,12 @@ impl TimeData<'_> {
         });
         let mut named: Vec<_> = named.collect();
         let weight = |named: &NamedSum| (Reverse(named.sum.durations.total_ns), named.label.zone);
-        named.sort_unstable_by(|a, b| a.label.name.cmp(&b.label.name).then(weight(a).cmp(&weight(b))));
+        named.sort_unstable_by(|a, b| {
+            a.label
+                .name
+                .cmp(&b.label.name)
+                .then(weight(a).cmp(&weight(b)))
+        });
         named.dedup_by(|next, kept| {
             let same = next.label.name == kept.label.name;
             if same {
@@ -73,7 +92,14 @@ impl TimeData<'_> {
         named
     }
 
-    fn statistics(&self, NamedSum { label, mut sum, open }: NamedSum) -> ZoneStatistics {
+    fn statistics(
+        &self,
+        NamedSum {
+            label,
+            mut sum,
+            open,
+        }: NamedSum,
+    ) -> ZoneStatistics {
         let quantiles = sum.durations.quantiles();
         ZoneStatistics {
             name: label.name,

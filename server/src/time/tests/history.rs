@@ -80,11 +80,15 @@ impl History {
                 frame_start_ns,
                 ends_frame: number + 1 == cuts || !random.one_in(4),
                 samples_restarted: random.one_in(150),
-                overhead: Some(Overhead { recording_ns: random.below(9), ..Default::default() }),
+                overhead: Some(Overhead {
+                    recording_ns: random.below(9),
+                    ..Default::default()
+                }),
                 ..Default::default()
             };
-            snapshot.lanes =
-                (0..LANES).map(|lane| history.lane(random, lane, &mut stacks[lane], &snapshot)).collect();
+            snapshot.lanes = (0..LANES)
+                .map(|lane| history.lane(random, lane, &mut stacks[lane], &snapshot))
+                .collect();
             overhead_ns += snapshot.overhead.unwrap().recording_ns;
             if snapshot.ends_frame {
                 let (index, duration_ns) = (snapshot.frame, snapshot.end_ns - frame_start_ns);
@@ -101,7 +105,11 @@ impl History {
             history.snapshots.push(snapshot);
         }
         for (lane, stack) in stacks.iter().enumerate() {
-            history.zones.extend(so_far(stack, history.end_ns).into_iter().map(|zone| (lane, zone)));
+            history.zones.extend(
+                so_far(stack, history.end_ns)
+                    .into_iter()
+                    .map(|zone| (lane, zone)),
+            );
         }
         history
     }
@@ -124,11 +132,22 @@ impl History {
         if random.one_in(20) {
             let value = random.below(100) as f64;
             self.gauge.push((snapshot.start_ns, value));
-            snapshot.counters.push(CounterValue { name: GAUGE, gauge: true, frame: snapshot.frame, value });
+            snapshot.counters.push(CounterValue {
+                name: GAUGE,
+                gauge: true,
+                frame: snapshot.frame,
+                value,
+            });
         }
     }
 
-    fn lane(&mut self, random: &mut Random, lane: usize, stack: &mut Vec<Zone>, cut: &Snapshot) -> Lane {
+    fn lane(
+        &mut self,
+        random: &mut Random,
+        lane: usize,
+        stack: &mut Vec<Zone>,
+        cut: &Snapshot,
+    ) -> Lane {
         let mut ended = Vec::new();
         let mut now = cut.start_ns + random.length(12);
         while now < cut.end_ns && !random.one_in(25) {
@@ -137,7 +156,10 @@ impl History {
             if stack.len() > keep && (stack.len() > 3 || random.one_in(2)) {
                 let mut zone = stack.pop().unwrap();
                 zone.duration_ns = now - zone.start_ns;
-                stack.last_mut().into_iter().for_each(|parent| parent.children_ns += zone.duration_ns);
+                stack
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|parent| parent.children_ns += zone.duration_ns);
                 ended.push(zone);
             } else {
                 stack.push(Zone {
@@ -166,7 +188,11 @@ impl History {
             });
         }
         let samples = &self.samples[first..];
-        let stretch = (cut.start_ns + random.below(500), random.below(500), random.one_in(2));
+        let stretch = (
+            cut.start_ns + random.below(500),
+            random.below(500),
+            random.one_in(2),
+        );
         self.stretches.push((lane, stretch.0, stretch.1, stretch.2));
         Lane {
             id: 100 + lane as u64,
@@ -174,7 +200,10 @@ impl History {
             track: false,
             zones: Some(zone_columns(&ended)),
             open_zones: Some(zone_columns(&so_far(stack, cut.end_ns))),
-            marks: vec![Mark { time_ns: cut.start_ns, text: format!("cut {}", cut.number) }],
+            marks: vec![Mark {
+                time_ns: cut.start_ns,
+                text: format!("cut {}", cut.number),
+            }],
             samples: Some(Samples {
                 stack: samples.iter().map(|sample| sample.stack).collect(),
                 time_ns_delta: to_deltas(samples.iter().map(|sample| sample.time_ns as i64)),
@@ -191,7 +220,11 @@ impl History {
 }
 
 fn so_far(stack: &[Zone], now_ns: u64) -> Vec<Zone> {
-    let open_child_ns = |depth: u32| stack.get(depth as usize + 1).map_or(0, |child| now_ns - child.start_ns);
+    let open_child_ns = |depth: u32| {
+        stack
+            .get(depth as usize + 1)
+            .map_or(0, |child| now_ns - child.start_ns)
+    };
     let so_far = |zone: &Zone| Zone {
         duration_ns: now_ns - zone.start_ns,
         children_ns: zone.children_ns + open_child_ns(zone.depth),

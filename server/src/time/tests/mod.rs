@@ -37,8 +37,11 @@ struct Run {
 impl Run {
     /// Descriptors 1 and 6 share a name, and 5 is a collector pause.
     fn new() -> Self {
-        let descriptor =
-            |id: u32| ZoneDescriptor { name: 1 + id % 5, gc_pause: id == 5, ..Default::default() };
+        let descriptor = |id: u32| ZoneDescriptor {
+            name: 1 + id % 5,
+            gc_pause: id == 5,
+            ..Default::default()
+        };
         let mut model = TimeModel::default();
         model.sizes = TINY;
         Self {
@@ -71,12 +74,22 @@ impl Run {
     }
 
     fn store_pages(&mut self) {
-        self.pages
-            .extend(self.model.take_pages().into_iter().map(|page| (page.key, (page.level, page.bytes))));
+        self.pages.extend(
+            self.model
+                .take_pages()
+                .into_iter()
+                .map(|page| (page.key, (page.level, page.bytes))),
+        );
     }
 
     fn data(&self) -> TimeData<'_> {
-        TimeData { model: &self.model, archive: self, names: self, zone_allocations: true, estimated: false }
+        TimeData {
+            model: &self.model,
+            archive: self,
+            names: self,
+            zone_allocations: true,
+            estimated: false,
+        }
     }
 }
 
@@ -86,7 +99,11 @@ impl Archive for Run {
         Ok(self.pages.get(&key).map(|(_, bytes)| bytes.clone().into()))
     }
 
-    fn snapshots(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(&Snapshot)) -> io::Result<bool> {
+    fn snapshots(
+        &self,
+        numbers: RangeInclusive<u64>,
+        visit: &mut dyn FnMut(&Snapshot),
+    ) -> io::Result<bool> {
         if !self.snapshots.contains_key(numbers.start()) {
             return Ok(false);
         }
@@ -121,7 +138,12 @@ impl Names for Run {
     }
 
     fn root_name(&self, root: u32) -> &str {
-        ["[no stack]", "[too deep]", "[unwind failed]", "[not stored]"][root as usize]
+        [
+            "[no stack]",
+            "[too deep]",
+            "[unwind failed]",
+            "[not stored]",
+        ][root as usize]
     }
 
     fn function_name(&self, function: u32) -> &str {

@@ -72,7 +72,8 @@ impl Station {
             return false;
         }
         let has_room =
-            self.written.load(Relaxed) - self.read.load(Acquire) + HEADER_WORDS + MAX_DEPTH <= RING_WORDS;
+            self.written.load(Relaxed) - self.read.load(Acquire) + HEADER_WORDS + MAX_DEPTH
+                <= RING_WORDS;
         self.taken.store(has_room, Release);
         has_room
     }
@@ -82,27 +83,43 @@ impl Station {
         let mut end = start + HEADER_WORDS;
         let mut libraries = Identifier::default();
         libraries.impatient = true;
-        let root = walk(interrupted, &mut StackMemory::default(), libraries, |code| {
-            self.word(end).store(code.0, Relaxed);
-            end += 1;
-        });
+        let root = walk(
+            interrupted,
+            &mut StackMemory::default(),
+            libraries,
+            |code| {
+                self.word(end).store(code.0, Relaxed);
+                end += 1;
+            },
+        );
         // SAFETY: the call has no preconditions.
         let processor = unsafe { libc::sched_getcpu() } as u32;
         let depth = (end - start - HEADER_WORDS) as u64;
         self.word(start).store(clock::now_ns(), Relaxed);
-        self.word(start + 1).store(u64::from(threads::id()) << 32 | u64::from(processor), Relaxed);
-        self.word(start + 2).store(u64::from(periods) << 32 | (root as u64) << 16 | depth, Relaxed);
+        self.word(start + 1).store(
+            u64::from(threads::id()) << 32 | u64::from(processor),
+            Relaxed,
+        );
+        self.word(start + 2).store(
+            u64::from(periods) << 32 | (root as u64) << 16 | depth,
+            Relaxed,
+        );
         self.written.store(end, Release);
     }
 
     fn harvest(&self, frames: &mut Vec<Frame>, visit: &mut impl FnMut(Sampled<'_>)) {
         let (mut position, end) = (self.read.load(Relaxed), self.written.load(Acquire));
         while position < end {
-            let [time_ns, who, shape] = [0, 1, 2].map(|offset| self.word(position + offset).load(Relaxed));
-            let codes = position + HEADER_WORDS..position + HEADER_WORDS + usize::from(shape as u16);
+            let [time_ns, who, shape] =
+                [0, 1, 2].map(|offset| self.word(position + offset).load(Relaxed));
+            let codes =
+                position + HEADER_WORDS..position + HEADER_WORDS + usize::from(shape as u16);
             position = codes.end;
             frames.clear();
-            frames.extend(codes.map(|at| Frame { code: Code(self.word(at).load(Relaxed)), hash: 0 }));
+            frames.extend(codes.map(|at| Frame {
+                code: Code(self.word(at).load(Relaxed)),
+                hash: 0,
+            }));
             let root = StackRoot::try_from(i32::from((shape >> 16) as u16)).unwrap_or_default();
             visit(Sampled::Stack {
                 thread: (who >> 32) as u32,
@@ -154,7 +171,9 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
     // walk needs. No other handler can land on it, since all signals are blocked. `errno` is this thread's.
     unsafe {
         let errno = *libc::__errno_location();
-        cpu::on_stack(station.stack.get().add(1).cast(), &mut || station.record(interrupted, periods));
+        cpu::on_stack(station.stack.get().add(1).cast(), &mut || {
+            station.record(interrupted, periods)
+        });
         *libc::__errno_location() = errno;
     }
     station.taken.store(false, Release);

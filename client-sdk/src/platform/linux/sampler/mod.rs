@@ -48,7 +48,9 @@ impl ThreadSamplers {
     /// Starts on new threads and lets go of ended ones. An error says why there can be no sampling.
     pub fn follow_threads(&mut self, hz: u32) -> Result<SamplerNotes, String> {
         if !modules::init() {
-            return Err("CPU sampling needs a dynamically linked program and glibc 2.35 or later".into());
+            return Err(
+                "CPU sampling needs a dynamically linked program and glibc 2.35 or later".into(),
+            );
         }
         let signal = handler::install().ok_or(
             "the program handles both SIGURG and SIGPROF itself, which leaves no signal for sampling",
@@ -56,14 +58,18 @@ impl ThreadSamplers {
         if self.signal.replace(signal) != Some(signal) {
             self.threads.clear();
         }
-        let mut live =
-            threads::of_program().map_err(|error| format!("cannot list the threads in /proc: {error}"))?;
+        let mut live = threads::of_program()
+            .map_err(|error| format!("cannot list the threads in /proc: {error}"))?;
         live.sort_unstable();
-        self.threads.retain(|thread, _| live.binary_search(thread).is_ok());
+        self.threads
+            .retain(|thread, _| live.binary_search(thread).is_ok());
         for thread in live {
             if !self.threads.contains_key(&thread) {
                 let interrupter = self.interrupt(thread, hz, signal);
-                let watched = Watched { interrupter, _switches: self.log_switches(thread) };
+                let watched = Watched {
+                    interrupter,
+                    _switches: self.log_switches(thread),
+                };
                 self.threads.insert(thread, watched);
             }
         }
@@ -76,7 +82,8 @@ impl ThreadSamplers {
 
     fn interrupt(&mut self, thread: u32, hz: u32, signal: i32) -> Option<Interrupter> {
         let period_ns = 1_000_000_000 / u64::from(hz.max(1));
-        let has_perf = |watched: &&Watched| matches!(watched.interrupter, Some(Interrupter::Perf { .. }));
+        let has_perf =
+            |watched: &&Watched| matches!(watched.interrupter, Some(Interrupter::Perf { .. }));
         let reason = if self.threads.values().filter(has_perf).count() < MAX_PERF_THREADS {
             match perf::signal_each(period_ns, thread, signal) {
                 Ok(event) => return Some(Interrupter::Perf { _event: event }),
@@ -87,13 +94,15 @@ impl ThreadSamplers {
         };
         match CpuTimer::signal_each(period_ns, thread, signal) {
             Ok(timer) => {
-                self.notes.samples = format!("{reason}, so a CPU timer takes fewer samples and weights them");
+                self.notes.samples =
+                    format!("{reason}, so a CPU timer takes fewer samples and weights them");
                 Some(Interrupter::Timer { _timer: timer })
             }
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => None,
             Err(error) => {
-                self.notes.samples =
-                    format!("some threads are not sampled: {reason}, and a CPU timer failed: {error}");
+                self.notes.samples = format!(
+                    "some threads are not sampled: {reason}, and a CPU timer failed: {error}"
+                );
                 None
             }
         }
@@ -123,5 +132,9 @@ fn refusal(error: &io::Error) -> Option<String> {
 /// Hands over all that has been sampled since the last call. Only the collector calls this.
 pub(crate) fn harvest_samples(mut visit: impl FnMut(Sampled<'_>)) {
     handler::harvest(&mut visit);
-    lock(&SWITCH_LOGS).retain(|log| log.upgrade().map(|log| lock(&log).harvest(&mut visit)).is_some());
+    lock(&SWITCH_LOGS).retain(|log| {
+        log.upgrade()
+            .map(|log| lock(&log).harvest(&mut visit))
+            .is_some()
+    });
 }

@@ -34,8 +34,12 @@ struct Attributes {
 
 fn open(attributes: Attributes, thread: u32) -> io::Result<OwnedFd> {
     let flags = attributes.flags | USER_MODE_ONLY;
-    let attributes =
-        Attributes { kind: TYPE_SOFTWARE, size: size_of::<Attributes>() as u32, flags, ..attributes };
+    let attributes = Attributes {
+        kind: TYPE_SOFTWARE,
+        size: size_of::<Attributes>() as u32,
+        flags,
+        ..attributes
+    };
     let (any_cpu, no_group): (c_int, c_int) = (-1, -1);
     // SAFETY: the attributes are as long as they say.
     let fd = unsafe {
@@ -53,7 +57,11 @@ fn open(attributes: Attributes, thread: u32) -> io::Result<OwnedFd> {
 }
 
 pub(super) fn check(result: c_int) -> io::Result<c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 /// Sends `signal` to `thread` after each period of its CPU time. Only user mode is interrupted, so no system
@@ -63,8 +71,14 @@ pub(super) fn signal_each(period_ns: u64, thread: u32, signal: c_int) -> io::Res
     const F_SETOWN_EX: c_int = 15;
     const F_OWNER_TID: c_int = 0;
 
-    let event =
-        open(Attributes { config: TASK_CLOCK, sample_period: period_ns, ..Attributes::default() }, thread)?;
+    let event = open(
+        Attributes {
+            config: TASK_CLOCK,
+            sample_period: period_ns,
+            ..Attributes::default()
+        },
+        thread,
+    )?;
     let owner = [F_OWNER_TID, thread as c_int];
     // SAFETY: the descriptor is ours, and `owner` is laid out as a `struct f_owner_ex`.
     unsafe {
@@ -80,7 +94,13 @@ pub(super) fn context_switches(thread: u32) -> io::Result<OwnedFd> {
     let flags = CONTEXT_SWITCH | SAMPLE_ID_ALL | USE_CLOCK_ID;
     let clock_id = libc::CLOCK_MONOTONIC;
     open(
-        Attributes { config: DUMMY, sample_type: SAMPLE_TIME, flags, clock_id, ..Attributes::default() },
+        Attributes {
+            config: DUMMY,
+            sample_type: SAMPLE_TIME,
+            flags,
+            clock_id,
+            ..Attributes::default()
+        },
         thread,
     )
 }

@@ -42,21 +42,38 @@ impl SwitchLog {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let mapping = unsafe {
-            libc::mmap(ptr::null_mut(), MAPPED_BYTES, access, libc::MAP_SHARED, event.as_raw_fd(), 0)
+            libc::mmap(
+                ptr::null_mut(),
+                MAPPED_BYTES,
+                access,
+                libc::MAP_SHARED,
+                event.as_raw_fd(),
+                0,
+            )
         };
         if mapping == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
         // Being preempted between the two readings can only make the difference smaller.
-        let epoch_ns = (0..3).map(|_| kernel_now_ns().saturating_sub(clock::now_ns())).max().unwrap_or(0);
-        Ok(Self { thread, address: mapping.expose_provenance(), epoch_ns, left: None })
+        let epoch_ns = (0..3)
+            .map(|_| kernel_now_ns().saturating_sub(clock::now_ns()))
+            .max()
+            .unwrap_or(0);
+        Ok(Self {
+            thread,
+            address: mapping.expose_provenance(),
+            epoch_ns,
+            left: None,
+        })
     }
 
     pub fn harvest(&mut self, visit: &mut impl FnMut(Sampled<'_>)) {
         // SAFETY: the mapping is this long and lasts until we are dropped.
-        let words: &[AtomicU64] =
-            unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.address), MAPPED_BYTES / 8) };
-        let word_at = |byte: u64| words[PAGE_WORDS + (byte / 8) as usize % DATA_WORDS].load(Relaxed);
+        let words: &[AtomicU64] = unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(self.address), MAPPED_BYTES / 8)
+        };
+        let word_at =
+            |byte: u64| words[PAGE_WORDS + (byte / 8) as usize % DATA_WORDS].load(Relaxed);
         let (mut position, end) = (words[TAIL].load(Relaxed), words[HEAD].load(Acquire));
         while position < end {
             let header = word_at(position);
@@ -67,7 +84,12 @@ impl SwitchLog {
                 (RECORD_SWITCH, true, _) => self.left = Some((time_ns, header & PREEMPTED != 0)),
                 (RECORD_SWITCH, false, Some((start_ns, preempted))) => {
                     let length = Duration::from_nanos(time_ns.saturating_sub(start_ns));
-                    visit(Sampled::OffCpu { thread: self.thread, start_ns, length, preempted });
+                    visit(Sampled::OffCpu {
+                        thread: self.thread,
+                        start_ns,
+                        length,
+                        preempted,
+                    });
                 }
                 _ => {}
             }
@@ -84,7 +106,10 @@ impl Drop for SwitchLog {
 }
 
 fn kernel_now_ns() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: `now` is a valid place for the answer.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64

@@ -16,7 +16,10 @@ impl CpuTimer {
             tv_sec: (period_ns / 1_000_000_000) as i64,
             tv_nsec: (period_ns % 1_000_000_000) as i64,
         };
-        let schedule = libc::itimerspec { it_interval: period, it_value: period };
+        let schedule = libc::itimerspec {
+            it_interval: period,
+            it_value: period,
+        };
         // SAFETY: zeros are a valid `sigevent`, and all pointers are to live values of the right types.
         unsafe {
             let mut event: libc::sigevent = std::mem::zeroed();
@@ -24,10 +27,18 @@ impl CpuTimer {
             event.sigev_signo = signal;
             event.sigev_notify_thread_id = thread as c_int;
             let mut id: c_int = 0;
-            check(libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id) as c_int)?;
+            check(
+                libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id)
+                    as c_int,
+            )?;
             let timer = Self(id);
-            check(libc::syscall(libc::SYS_timer_settime, id, 0, &raw const schedule, ptr::null::<u8>())
-                as c_int)?;
+            check(libc::syscall(
+                libc::SYS_timer_settime,
+                id,
+                0,
+                &raw const schedule,
+                ptr::null::<u8>(),
+            ) as c_int)?;
             Ok(timer)
         }
     }

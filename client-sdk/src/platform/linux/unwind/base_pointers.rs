@@ -19,41 +19,64 @@ pub(super) struct BasePointers {
 
 impl BasePointers {
     pub fn with_capacity(depth: usize) -> Self {
-        Self { in_register: Vec::with_capacity(depth), on_stack: Vec::with_capacity(depth) }
+        Self {
+            in_register: Vec::with_capacity(depth),
+            on_stack: Vec::with_capacity(depth),
+        }
     }
 
     /// A frame's `rbp`, given [`Fresh::bp_at`].
     #[inline(always)]
     pub fn read(bp_at: u64, leaf: &Registers, stack: &OwnStack) -> Option<u64> {
-        if bp_at == 0 { Some(leaf.bp) } else { stack.read(bp_at) }
+        if bp_at == 0 {
+            Some(leaf.bp)
+        } else {
+            stack.read(bp_at)
+        }
     }
 
     /// Of the first `frames` frames, how many have only callers whose saved `rbp` is unchanged.
     #[inline(always)]
     pub fn limit(&self, frames: usize) -> usize {
-        let mut relevant = self.on_stack.iter().take_while(|&&(depth, ..)| depth < frames);
-        relevant.find(|(_, saved)| saved.word.read() != saved.value).map_or(frames, |&(depth, ..)| depth)
+        let mut relevant = self
+            .on_stack
+            .iter()
+            .take_while(|&&(depth, ..)| depth < frames);
+        relevant
+            .find(|(_, saved)| saved.word.read() != saved.value)
+            .map_or(frames, |&(depth, ..)| depth)
     }
 
     /// Whether a frame with this `rbp` has the callers of the known frame at `depth`.
     #[inline(always)]
     pub fn agree(&self, depth: usize, bp_at: u64, leaf: &Registers, stack: &OwnStack) -> bool {
         let nearest = self.in_register.iter().rev().find(|&&(at, _)| at <= depth);
-        nearest.is_none_or(|&(at, value)| at < depth || Self::read(bp_at, leaf, stack) == Some(value))
+        nearest
+            .is_none_or(|&(at, value)| at < depth || Self::read(bp_at, leaf, stack) == Some(value))
     }
 
     /// Forgets all but the first `frames` frames. Returns whether the last one's `rbp` matters.
     #[inline(always)]
     pub fn keep(&mut self, frames: usize) -> bool {
-        while self.on_stack.pop_if(|(depth, ..)| *depth >= frames).is_some() {}
-        while self.in_register.pop_if(|(depth, _)| *depth >= frames).is_some() {}
+        while self
+            .on_stack
+            .pop_if(|(depth, ..)| *depth >= frames)
+            .is_some()
+        {}
+        while self
+            .in_register
+            .pop_if(|(depth, _)| *depth >= frames)
+            .is_some()
+        {}
         self.last_matters(frames)
     }
 
     /// Whether the `rbp` of the last of all `frames` matters.
     #[inline(always)]
     pub fn last_matters(&self, frames: usize) -> bool {
-        self.in_register.last().is_some_and(|&(depth, _)| depth + 1 == frames)
+        self.in_register
+            .last()
+            .is_some_and(|&(depth, _)| depth + 1 == frames)
     }
 
     /// Each saved `rbp` that matters.
@@ -71,19 +94,26 @@ impl BasePointers {
         stack: &OwnStack,
     ) -> Option<()> {
         for (depth, frame) in (links.len() - fresh.len()..).zip(fresh.iter().rev()) {
-            let callers =
-                self.in_register.last().filter(|&&(at, _)| at + 1 == depth).map(|&(_, value)| value);
+            let callers = self
+                .in_register
+                .last()
+                .filter(|&&(at, _)| at + 1 == depth)
+                .map(|&(_, value)| value);
             let mut matters = frame.rule.is_from_bp();
             match (callers, frame.rule.saved_bp()) {
                 (None, _) => {}
                 (Some(_), 0) => matters = true,
                 (Some(value), below) => {
-                    let word = stack.word((links[depth - 1].word.address() + 8).wrapping_sub(below))?;
+                    let word =
+                        stack.word((links[depth - 1].word.address() + 8).wrapping_sub(below))?;
                     self.on_stack.push((depth, Reading { word, value }));
                 }
             }
             if matters {
-                self.in_register.push((depth, Self::read(frame.bp_at, leaf, stack).unwrap_or_default()));
+                self.in_register.push((
+                    depth,
+                    Self::read(frame.bp_at, leaf, stack).unwrap_or_default(),
+                ));
             }
         }
         Some(())

@@ -71,13 +71,21 @@ impl StackCache {
 
     #[inline(always)]
     pub fn stack(&self) -> Stack<'_> {
-        Stack { root: StackRoot::Whole, frames: self.frames.get(..self.depth).unwrap_or_default() }
+        Stack {
+            root: StackRoot::Whole,
+            frames: self.frames.get(..self.depth).unwrap_or_default(),
+        }
     }
 
     /// Each word that the stack depends on, innermost return address first.
     pub fn readings(&self) -> impl Iterator<Item = Reading> + Clone {
         let callers = self.links[..self.depth].iter().rev().skip(1);
-        callers.map(|link| Reading { word: link.word, value: link.pc }).chain(self.base_pointers.saved())
+        callers
+            .map(|link| Reading {
+                word: link.word,
+                value: link.pc,
+            })
+            .chain(self.base_pointers.saved())
     }
 
     /// Whether the stack also depends on the leaf's `rbp`.
@@ -118,19 +126,42 @@ impl StackCache {
 
     #[inline(always)]
     fn try_update(&mut self, leaf: &Registers, stack: &OwnStack) -> Result<(), Miss> {
-        let unchanged = self.base_pointers.limit(count_unchanged(&self.links[..self.depth]));
-        let Walked { kept, fresh, traits } =
-            walk(&self.links[..unchanged], &self.base_pointers, &mut self.fresh, leaf, stack)?;
-        let (Some(links), Some(frames)) =
-            (self.links.get_mut(kept..kept + fresh), self.frames.get_mut(..kept + fresh))
-        else {
+        let unchanged = self
+            .base_pointers
+            .limit(count_unchanged(&self.links[..self.depth]));
+        let Walked {
+            kept,
+            fresh,
+            traits,
+        } = walk(
+            &self.links[..unchanged],
+            &self.base_pointers,
+            &mut self.fresh,
+            leaf,
+            stack,
+        )?;
+        let (Some(links), Some(frames)) = (
+            self.links.get_mut(kept..kept + fresh),
+            self.frames.get_mut(..kept + fresh),
+        ) else {
             return Err(Miss::Full);
         };
         let (callers, frames) = frames.split_at_mut(kept);
-        append(Stack { root: StackRoot::Whole, frames: callers }, &self.fresh[..fresh], links, frames);
+        append(
+            Stack {
+                root: StackRoot::Whole,
+                frames: callers,
+            },
+            &self.fresh[..fresh],
+            links,
+            frames,
+        );
         self.depth = kept + fresh;
         if (self.base_pointers.keep(kept) || traits.is_from_bp())
-            && self.base_pointers.note(&self.links[..self.depth], &self.fresh[..fresh], leaf, stack).is_none()
+            && self
+                .base_pointers
+                .note(&self.links[..self.depth], &self.fresh[..fresh], leaf, stack)
+                .is_none()
         {
             self.clear();
             return Err(Miss::Irregular);
@@ -146,7 +177,10 @@ impl StackCache {
     #[cold]
     fn label_libraries(&mut self, kept: usize) -> Result<(), Miss> {
         let mut libraries = Identifier::default();
-        let outermost = self.first_unloadable.take().map_or(kept, |first| first.min(kept));
+        let outermost = self
+            .first_unloadable
+            .take()
+            .map_or(kept, |first| first.min(kept));
         // Innermost first: past a frame with an outdated rule, nothing can be trusted.
         for depth in (outermost..self.depth).rev() {
             let is_fresh_and_unloadable =
@@ -174,9 +208,15 @@ impl StackCache {
 fn count_unchanged(links: &[Link]) -> usize {
     let differs = |link: &Link| link.word.read() ^ link.pc;
     let (fours, _) = links.as_chunks::<4>();
-    let whole =
-        4 * fours.iter().take_while(|four| four.iter().fold(0, |any, link| any | differs(link)) == 0).count();
-    let callers = whole + links[whole..].iter().take_while(|link| differs(link) == 0).count();
+    let whole = 4 * fours
+        .iter()
+        .take_while(|four| four.iter().fold(0, |any, link| any | differs(link)) == 0)
+        .count();
+    let callers = whole
+        + links[whole..]
+            .iter()
+            .take_while(|link| differs(link) == 0)
+            .count();
     links.len().min(callers + 1)
 }
 
@@ -190,7 +230,10 @@ fn walk(
     stack: &OwnStack,
 ) -> Result<Walked, Miss> {
     let innermost = |links: &[Link]| links.last().map_or(u64::MAX, |link| link.word.address());
-    let mut link = Link { word: stack.word(leaf.sp - 8).ok_or(Miss::Irregular)?, pc: leaf.pc };
+    let mut link = Link {
+        word: stack.word(leaf.sp - 8).ok_or(Miss::Irregular)?,
+        pc: leaf.pc,
+    };
     let (mut next_known, mut bp_at, mut traits) = (innermost(unchanged), 0, Rule::default());
     for (count, fresh) in fresh.iter_mut().enumerate() {
         while link.word.address() >= next_known
@@ -200,7 +243,11 @@ fn walk(
                 && link.pc == known.pc
                 && base_pointers.agree(callers.len(), bp_at, leaf, stack)
             {
-                return Ok(Walked { kept: unchanged.len(), fresh: count, traits });
+                return Ok(Walked {
+                    kept: unchanged.len(),
+                    fresh: count,
+                    traits,
+                });
             }
             (unchanged, next_known) = (callers, innermost(callers));
         }
@@ -209,11 +256,16 @@ fn walk(
             Some(rule) if rule.is_plain() => rule,
             cached => {
                 std::hint::cold_path();
-                let rule = cached.unwrap_or_else(|| rules::find(link.pc, &mut Identifier::default()));
+                let rule =
+                    cached.unwrap_or_else(|| rules::find(link.pc, &mut Identifier::default()));
                 traits = traits.union(rule);
                 if rule.is_outermost() {
                     *fresh = Fresh { link, rule, bp_at };
-                    return Ok(Walked { kept: 0, fresh: count + 1, traits });
+                    return Ok(Walked {
+                        kept: 0,
+                        fresh: count + 1,
+                        traits,
+                    });
                 } else if !rule.is_regular() {
                     return Err(Miss::Irregular);
                 } else if rule.is_from_bp() {
@@ -226,13 +278,18 @@ fn walk(
             }
         };
         *fresh = Fresh { link, rule, bp_at };
-        let word = stack.word(base.wrapping_add(rule.offset())).ok_or(Miss::Irregular)?;
+        let word = stack
+            .word(base.wrapping_add(rule.offset()))
+            .ok_or(Miss::Irregular)?;
         bp_at = std::hint::select_unpredictable(
             rule.saved_bp() == 0,
             bp_at,
             (word.address() + 8).wrapping_sub(rule.saved_bp()),
         );
-        link = Link { word, pc: word.read() };
+        link = Link {
+            word,
+            pc: word.read(),
+        };
     }
     Err(Miss::Full)
 }
@@ -240,7 +297,11 @@ fn walk(
 #[inline(always)]
 fn append(callers: Stack<'_>, fresh: &[Fresh], links: &mut [Link], frames: &mut [Frame]) {
     let (mut hash, weights) = (callers.hash(), &WEIGHTS[callers.frames.len()..]);
-    for (((link, frame), &weight), fresh) in links.iter_mut().zip(frames).zip(weights).zip(fresh.iter().rev())
+    for (((link, frame), &weight), fresh) in links
+        .iter_mut()
+        .zip(frames)
+        .zip(weights)
+        .zip(fresh.iter().rev())
     {
         let code = Code(fresh.link.pc);
         hash = extend(hash, code, weight);

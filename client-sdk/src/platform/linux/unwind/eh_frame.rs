@@ -3,9 +3,9 @@
 use super::{memory::StackMemory, rules::Rule};
 use crate::platform::linux::{cpu::Registers, loader::Object};
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult, EvaluationStorage,
-    Expression, LittleEndian, Piece, Register, RegisterRule, UnwindContext, UnwindContextStorage,
-    UnwindExpression, UnwindSection, UnwindTableRow, Value, X86_64,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
+    EvaluationStorage, Expression, LittleEndian, Piece, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, Value, X86_64,
 };
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -37,15 +37,20 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn at(object: &'a Object, address: u64) -> Option<Self> {
         let bases = BaseAddresses::default().set_eh_frame_hdr(object.eh_frame_hdr());
-        let header =
-            EhFrameHdr::new(object.bytes_from(object.eh_frame_hdr())?, LittleEndian).parse(&bases, 8).ok()?;
+        let header = EhFrameHdr::new(object.bytes_from(object.eh_frame_hdr())?, LittleEndian)
+            .parse(&bases, 8)
+            .ok()?;
         let start = header.eh_frame_ptr().direct().ok()?;
         let bases = bases.set_eh_frame(start);
         let section = EhFrame::new(object.bytes_from(start)?, LittleEndian);
-        let entry =
-            header.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
+        let entry = header
+            .table()?
+            .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
+            .ok()?;
         let mut context = UnwindContext::<usize, OnStack>::new_in();
-        let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
+        let row = entry
+            .unwind_info_for_address(&section, &bases, &mut context, address)
+            .ok()?;
         Some(Self {
             section,
             encoding: entry.cie().encoding(),
@@ -88,13 +93,15 @@ impl<'a> Row<'a> {
         let mut state = evaluation.evaluate();
         loop {
             state = match state.ok()? {
-                EvaluationResult::Complete => return evaluation.value_result()?.to_u64(u64::MAX).ok(),
+                EvaluationResult::Complete => {
+                    return evaluation.value_result()?.to_u64(u64::MAX).ok();
+                }
                 EvaluationResult::RequiresRegister { register, .. } => {
                     evaluation.resume_with_register(Value::Generic(frame.register(register)?))
                 }
-                EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                    evaluation.resume_with_memory(Value::Generic(frame.memory.read(address)?))
-                }
+                EvaluationResult::RequiresMemory {
+                    address, size: 8, ..
+                } => evaluation.resume_with_memory(Value::Generic(frame.memory.read(address)?)),
                 _ => return None,
             };
         }
@@ -105,7 +112,9 @@ impl<'a> Row<'a> {
             RegisterRule::Offset(offset) => cfa.wrapping_add_signed(offset),
             RegisterRule::Expression(expression) => self.evaluate(expression, Some(cfa), frame)?,
             RegisterRule::ValOffset(offset) => return Some(cfa.wrapping_add_signed(offset)),
-            RegisterRule::ValExpression(expression) => return self.evaluate(expression, Some(cfa), frame),
+            RegisterRule::ValExpression(expression) => {
+                return self.evaluate(expression, Some(cfa), frame);
+            }
             RegisterRule::Register(register) => return frame.register(register),
             _ => return None,
         };
@@ -132,7 +141,9 @@ impl Frame<'_> {
 
 pub(super) fn rule_at(pc: u64) -> Rule {
     let address = pc.wrapping_sub(1);
-    Object::at(address).and_then(|object| Row::at(&object, address)?.rule()).unwrap_or(Rule::IRREGULAR)
+    Object::at(address)
+        .and_then(|object| Row::at(&object, address)?.rule())
+        .unwrap_or(Rule::IRREGULAR)
 }
 
 /// Steps out of a frame that no [`Rule`] describes: a signal's, or one with a DWARF expression.
@@ -148,7 +159,15 @@ pub(super) fn step(registers: Registers, memory: &mut StackMemory) -> Option<Reg
         CfaRule::Expression(expression) => row.evaluate(expression, None, frame)?,
     };
     let pc = row.restore(row.return_address.as_ref()?, cfa, frame)?;
-    let bp = row.bp.as_ref().and_then(|rule| row.restore(rule, cfa, frame)).unwrap_or(registers.bp);
+    let bp = row
+        .bp
+        .as_ref()
+        .and_then(|rule| row.restore(rule, cfa, frame))
+        .unwrap_or(registers.bp);
     // A signal returns to the interrupted instruction itself, not to the one after a call.
-    Some(Registers { pc: pc.wrapping_add(row.is_signal_frame.into()), sp: cfa, bp })
+    Some(Registers {
+        pc: pc.wrapping_add(row.is_signal_frame.into()),
+        sp: cfa,
+        bp,
+    })
 }

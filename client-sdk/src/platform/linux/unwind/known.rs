@@ -84,10 +84,15 @@ impl KnownStacks {
     /// Past a library that has been replaced, the words that were checked may not be frames at all.
     #[inline(never)]
     fn has_its_libraries(&self, run: &Run) -> bool {
-        let mut frames = self.libraries.iter().skip(run.first_library.into()).take(run.libraries.into());
+        let mut frames = self
+            .libraries
+            .iter()
+            .skip(run.first_library.into())
+            .take(run.libraries.into());
         frames.all(|code| {
             modules::is_surely_loaded(code.unloadable_module())
-                || Identifier::default().unloadable_at(code.address()) == Some(code.unloadable_module())
+                || Identifier::default().unloadable_at(code.address())
+                    == Some(code.unloadable_module())
         })
     }
 
@@ -103,9 +108,15 @@ impl KnownStacks {
         let slots = self.slots.as_deref().ok_or(key)?;
         loop {
             let run = slot_of(slots, key).map_err(|_| key)?;
-            let groups = self.checks.get(run.start.into()..run.end.into()).ok_or(key)?;
-            let Some((failed, found)) = first_change(groups) else { return Ok(run) };
-            let checks = GROUP * usize::from(run.start)..GROUP * usize::from(run.start) + failed + 1;
+            let groups = self
+                .checks
+                .get(run.start.into()..run.end.into())
+                .ok_or(key)?;
+            let Some((failed, found)) = first_change(groups) else {
+                return Ok(run);
+            };
+            let checks =
+                GROUP * usize::from(run.start)..GROUP * usize::from(run.start) + failed + 1;
             key = (checks.end as u64, found);
             read(checks);
         }
@@ -137,42 +148,65 @@ impl KnownStacks {
     fn rest(&mut self) {
         let _own = own_heap::scope();
         let rest = (self.last_rest * 4).clamp(RESTS.start, RESTS.end);
-        *self = Self { resting: rest, last_rest: rest, ..Self::default() };
+        *self = Self {
+            resting: rest,
+            last_rest: rest,
+            ..Self::default()
+        };
     }
 
     fn add(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) -> Option<()> {
         let readings = cache.readings();
-        if self.runs == MAX_RUNS || self.checks.len() + readings.clone().count().div_ceil(GROUP) > MAX_GROUPS
+        if self.runs == MAX_RUNS
+            || self.checks.len() + readings.clone().count().div_ceil(GROUP) > MAX_GROUPS
         {
             return None;
         }
-        let bp_offset = u32::try_from(leaf.bp.wrapping_sub(leaf.sp)).ok().filter(|&offset| offset != 0);
+        let bp_offset = u32::try_from(leaf.bp.wrapping_sub(leaf.sp))
+            .ok()
+            .filter(|&offset| offset != 0);
         let bp_offset = if cache.depends_on_bp() { bp_offset? } else { 0 };
         let _own = own_heap::scope();
         let (start, mut passed) = (self.checks.len() as u16, Vec::new());
-        let key =
-            self.descend(leaf, context, |checks| passed.extend(&self.checks.as_flattened()[checks])).err()?;
-        let mut unread =
-            readings.filter(|new| !passed.iter().any(|old: &Reading| old.word == new.word)).peekable();
+        let key = self
+            .descend(leaf, context, |checks| {
+                passed.extend(&self.checks.as_flattened()[checks])
+            })
+            .err()?;
+        let mut unread = readings
+            .filter(|new| !passed.iter().any(|old: &Reading| old.word == new.word))
+            .peekable();
         while unread.peek().is_some() {
-            self.checks.push(std::array::from_fn(|_| unread.next().unwrap_or_default()));
+            self.checks
+                .push(std::array::from_fn(|_| unread.next().unwrap_or_default()));
         }
         let first_library = self.libraries.len();
         for code in cache.stack().frames.iter().rev().map(|frame| frame.code) {
             let is_listed = |other: &Code| other.unloadable_module() == code.unloadable_module();
-            if code.unloadable_module() != 0 && !self.libraries[first_library..].iter().any(is_listed) {
+            if code.unloadable_module() != 0
+                && !self.libraries[first_library..].iter().any(is_listed)
+            {
                 self.libraries.push(code);
             }
         }
-        let (first_library, libraries) =
-            (u16::try_from(first_library).ok()?, (self.libraries.len() - first_library) as u16);
+        let (first_library, libraries) = (
+            u16::try_from(first_library).ok()?,
+            (self.libraries.len() - first_library) as u16,
+        );
         if self.slots.is_none() {
             // Built on the heap, since this thread's stack may be tiny.
             self.slots = vec![Run::default(); SLOTS].try_into().ok();
         }
         let slots = self.slots.as_deref_mut()?;
-        slots[slot_of(slots, key).err()?] =
-            Run { key, id, bp_offset, first_library, libraries, start, end: self.checks.len() as u16 };
+        slots[slot_of(slots, key).err()?] = Run {
+            key,
+            id,
+            bp_offset,
+            first_library,
+            libraries,
+            start,
+            end: self.checks.len() as u16,
+        };
         self.runs += 1;
         Some(())
     }
@@ -181,7 +215,9 @@ impl KnownStacks {
 /// The run that has the key, or the empty slot where it belongs.
 #[inline(always)]
 fn slot_of(slots: &[Run; SLOTS], key: Key) -> Result<&Run, usize> {
-    let hash = (key.0 << 20).wrapping_add(key.1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let hash = (key.0 << 20)
+        .wrapping_add(key.1)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let mut slot = (hash >> (u64::BITS - SLOT_BITS)) as usize;
     loop {
         match &slots[slot] {

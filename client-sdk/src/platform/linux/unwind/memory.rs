@@ -77,10 +77,17 @@ impl StackMemory {
         // SAFETY: neither call has preconditions.
         let inside_top = unsafe {
             // The kernel puts the auxiliary bytes above the first frame, as glibc does a thread's descriptor.
-            if threads::is_main() { libc::getauxval(libc::AT_RANDOM) } else { libc::pthread_self() }
+            if threads::is_main() {
+                libc::getauxval(libc::AT_RANDOM)
+            } else {
+                libc::pthread_self()
+            }
         };
         Self {
-            own: OwnStack { low: inside_top, span: 0 },
+            own: OwnStack {
+                low: inside_top,
+                span: 0,
+            },
             floor: inside_top.saturating_sub(MAX_STACK_BYTES),
             probed: None,
         }
@@ -99,12 +106,22 @@ impl StackMemory {
         }
         let low = sp - sp % PAGE;
         // A guard page or a hole separates any other stack from ours.
-        if let Some(gap) = (low..self.own.low).step_by(PAGE as usize).find(|&page| !is_readable(page)) {
+        if let Some(gap) = (low..self.own.low)
+            .step_by(PAGE as usize)
+            .find(|&page| !is_readable(page))
+        {
             self.floor = gap + PAGE;
             return false;
         }
-        let end = if self.own.span == 0 { self.own.low - 7 } else { self.own.low + self.own.span };
-        self.own = OwnStack { low, span: end.saturating_sub(low) };
+        let end = if self.own.span == 0 {
+            self.own.low - 7
+        } else {
+            self.own.low + self.own.span
+        };
+        self.own = OwnStack {
+            low,
+            span: end.saturating_sub(low),
+        };
         true
     }
 
@@ -135,7 +152,13 @@ fn is_readable(page: u64) -> bool {
     unsafe {
         let errno = libc::__errno_location();
         let before = *errno;
-        libc::syscall(libc::SYS_rt_sigprocmask, INVALID_REQUEST, page, 0usize, 8usize);
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            INVALID_REQUEST,
+            page,
+            0usize,
+            8usize,
+        );
         errno.replace(before) == libc::EINVAL && page != 0
     }
 }

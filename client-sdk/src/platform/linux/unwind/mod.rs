@@ -57,10 +57,22 @@ impl Unwinder {
 
     /// Unwinds the stack for `id_of`, whose answer depends on nothing else but what `context` is a hash of.
     #[inline(always)]
-    pub fn identify(&mut self, origin: &Origin, context: u64, id_of: impl FnOnce(Stack<'_>) -> u32) -> u32 {
+    pub fn identify(
+        &mut self,
+        origin: &Origin,
+        context: u64,
+        id_of: impl FnOnce(Stack<'_>) -> u32,
+    ) -> u32 {
         let is_cached = self.portable.is_none()
-            && self.memory.own_stack(origin.sp - 8).is_some_and(|stack| self.cache.update(origin, stack));
-        let id = id_of(if is_cached { self.cache.stack() } else { self.capture_slowly(*origin) });
+            && self
+                .memory
+                .own_stack(origin.sp - 8)
+                .is_some_and(|stack| self.cache.update(origin, stack));
+        let id = id_of(if is_cached {
+            self.cache.stack()
+        } else {
+            self.capture_slowly(*origin)
+        });
         if is_cached {
             self.known.learn(&self.cache, origin, context, id);
         }

@@ -38,9 +38,15 @@ impl Rule {
 
     /// `saved_bp` is how far below the caller's stack pointer its `rbp` is kept, or 0 if it is unchanged.
     pub fn regular(from_bp: bool, offset: i64, saved_bp: i64) -> Option<Self> {
-        let offset = u32::try_from(offset).ok().filter(|offset| offset & !Self::OFFSET_MASK == 0)?;
-        let saved_words = u8::try_from(saved_bp / 8).ok().filter(|_| saved_bp % 8 == 0)?;
-        Some(Self(u32::from(from_bp) | offset | u32::from(saved_words) << Self::SAVED_BP_SHIFT))
+        let offset = u32::try_from(offset)
+            .ok()
+            .filter(|offset| offset & !Self::OFFSET_MASK == 0)?;
+        let saved_words = u8::try_from(saved_bp / 8)
+            .ok()
+            .filter(|_| saved_bp % 8 == 0)?;
+        Some(Self(
+            u32::from(from_bp) | offset | u32::from(saved_words) << Self::SAVED_BP_SHIFT,
+        ))
     }
 
     #[inline(always)]
@@ -109,8 +115,10 @@ pub(super) fn cached(pc: u64) -> Option<Rule> {
 #[cold]
 pub(super) fn find(pc: u64, libraries: &mut modules::Identifier) -> Rule {
     let ways = &FAR[slot(pc)];
-    let entry =
-        ways.iter().map(|way| way.load(Relaxed)).find(|&entry| entry != 0 && unpack(entry, pc).is_some());
+    let entry = ways
+        .iter()
+        .map(|way| way.load(Relaxed))
+        .find(|&entry| entry != 0 && unpack(entry, pc).is_some());
     let entry = match entry {
         Some(entry) => entry,
         None => {
@@ -122,7 +130,9 @@ pub(super) fn find(pc: u64, libraries: &mut modules::Identifier) -> Rule {
             let rule = eh_frame::rule_at(pc).0 | if unloadable { Rule::UNLOADABLE } else { 0 };
             let entry = pc >> INDEX_BITS << RULE_BITS | u64::from(rule);
             let empty = ways.iter().find(|way| way.load(Relaxed) == 0);
-            empty.unwrap_or(&ways[crate::platform::cycles() as usize / 64 % WAYS]).store(entry, Relaxed);
+            empty
+                .unwrap_or(&ways[crate::platform::cycles() as usize / 64 % WAYS])
+                .store(entry, Relaxed);
             entry
         }
     };

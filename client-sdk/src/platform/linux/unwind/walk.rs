@@ -31,32 +31,50 @@ pub(crate) fn walk(
         if rule.is_outermost() {
             return StackRoot::Whole;
         }
-        let caller =
-            if rule.is_regular() { step(rule, frame, memory) } else { eh_frame::step(frame, memory) };
-        let Some(caller) = caller else { return StackRoot::UnwindFailed };
+        let caller = if rule.is_regular() {
+            step(rule, frame, memory)
+        } else {
+            eh_frame::step(frame, memory)
+        };
+        let Some(caller) = caller else {
+            return StackRoot::UnwindFailed;
+        };
         frame = caller;
     }
     StackRoot::TooDeep
 }
 
 fn rule_and_module(pc: u64, libraries: &mut Identifier) -> (Rule, u16) {
-    let look_up =
-        |libraries: &mut Identifier| rules::cached(pc).unwrap_or_else(|| rules::find(pc, libraries));
+    let look_up = |libraries: &mut Identifier| {
+        rules::cached(pc).unwrap_or_else(|| rules::find(pc, libraries))
+    };
     let rule = look_up(libraries);
     if !rule.is_unloadable() {
         return (rule, 0);
     }
-    let Some(module) = libraries.unloadable_at(pc) else { return (Rule::IRREGULAR, 0) };
+    let Some(module) = libraries.unloadable_at(pc) else {
+        return (Rule::IRREGULAR, 0);
+    };
     rules::forget_unloaded();
     (look_up(libraries), module)
 }
 
 fn step(rule: Rule, frame: Registers, memory: &mut StackMemory) -> Option<Registers> {
-    let base = if rule.is_from_bp() { frame.bp } else { frame.sp };
-    let sp = base.checked_add(rule.offset()).filter(|&sp| sp > frame.sp)?;
+    let base = if rule.is_from_bp() {
+        frame.bp
+    } else {
+        frame.sp
+    };
+    let sp = base
+        .checked_add(rule.offset())
+        .filter(|&sp| sp > frame.sp)?;
     let bp = match rule.saved_bp() {
         0 => frame.bp,
         below => memory.read(sp.wrapping_sub(below))?,
     };
-    Some(Registers { pc: memory.read(sp.wrapping_sub(8))?, sp, bp })
+    Some(Registers {
+        pc: memory.read(sp.wrapping_sub(8))?,
+        sp,
+        bp,
+    })
 }

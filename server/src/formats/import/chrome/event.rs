@@ -10,7 +10,11 @@ use std::collections::BTreeMap;
 pub(super) struct Field<'a>(#[serde(borrow)] Option<&'a RawValue>);
 
 #[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"), expecting = "an event, which is an object")]
+#[serde(
+    default,
+    bound(deserialize = "'de: 'a"),
+    expecting = "an event, which is an object"
+)]
 pub(super) struct Event<'a> {
     pub ph: Field<'a>,
     pub ts: Field<'a>,
@@ -55,11 +59,17 @@ impl<'a> Field<'a> {
 
     /// A process or thread id, which is the same whether written as 7, 7.0 or "7".
     pub fn id(self) -> Cow<'a, str> {
-        self.0.and_then(|raw| raw.get().strip_suffix(".0")).map_or_else(|| self.text(), Cow::Borrowed)
+        self.0
+            .and_then(|raw| raw.get().strip_suffix(".0"))
+            .map_or_else(|| self.text(), Cow::Borrowed)
     }
 
     pub fn number(self) -> Option<f64> {
-        self.text().trim().parse().ok().filter(|number: &f64| number.is_finite())
+        self.text()
+            .trim()
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite())
     }
 
     /// The field holds microseconds.
@@ -82,7 +92,10 @@ impl<'a> Field<'a> {
 }
 
 pub(super) fn text_of(json: &str) -> Cow<'_, str> {
-    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+    match json
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+    {
         Some(escaped) if escaped.contains('\\') => {
             serde_json::from_str(json).map_or(escaped.into(), Cow::Owned)
         }
@@ -92,9 +105,13 @@ pub(super) fn text_of(json: &str) -> Cow<'_, str> {
 
 /// Works on the digits, because at Unix times an `f64` of microseconds is too coarse for zones to nest.
 pub(super) fn nanoseconds(microseconds: &str) -> Option<i64> {
-    let (mantissa, exponent) =
-        microseconds.trim().split_once(['e', 'E']).unwrap_or((microseconds.trim(), "0"));
-    let (sign, mantissa) = mantissa.strip_prefix('-').map_or((1, mantissa), |rest| (-1, rest));
+    let (mantissa, exponent) = microseconds
+        .trim()
+        .split_once(['e', 'E'])
+        .unwrap_or((microseconds.trim(), "0"));
+    let (sign, mantissa) = mantissa
+        .strip_prefix('-')
+        .map_or((1, mantissa), |rest| (-1, rest));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = || whole.bytes().chain(fraction.bytes());
     if whole.len() + fraction.len() == 0 || !digits().all(|digit| digit.is_ascii_digit()) {
@@ -103,8 +120,9 @@ pub(super) fn nanoseconds(microseconds: &str) -> Option<i64> {
     // One digit beyond the nanoseconds is kept, to round by.
     let kept = (whole.len() as i64 + 4 + i64::from(exponent.parse::<i8>().ok()?)).max(0) as usize;
     let mut digits = digits().chain(std::iter::repeat(b'0')).take(kept);
-    let tenths =
-        digits.try_fold(0_u128, |value, digit| value.checked_mul(10)?.checked_add((digit - b'0').into()))?;
+    let tenths = digits.try_fold(0_u128, |value, digit| {
+        value.checked_mul(10)?.checked_add((digit - b'0').into())
+    })?;
     Some(sign * i64::try_from(tenths.checked_add(5)? / 10).ok()?)
 }
 

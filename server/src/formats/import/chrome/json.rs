@@ -16,7 +16,11 @@ pub(super) struct Splitter<'a, 'b> {
 impl<'a, 'b> Splitter<'a, 'b> {
     pub fn new(input: &'a mut Input<'b>) -> Self {
         input.line = 1;
-        Self { input, value: Vec::new(), skipping: false }
+        Self {
+            input,
+            value: Vec::new(),
+            skipping: false,
+        }
     }
 
     /// The next byte that is not blank, without consuming it.
@@ -35,7 +39,11 @@ impl<'a, 'b> Splitter<'a, 'b> {
     pub fn expect(&mut self, wanted: u8) -> Result<()> {
         match self.peek()? {
             found if found == wanted => self.input.consume(1),
-            found => bad!("expected {:?}, but found {:?}", char::from(wanted), char::from(found)),
+            found => bad!(
+                "expected {:?}, but found {:?}",
+                char::from(wanted),
+                char::from(found)
+            ),
         }
         Ok(())
     }
@@ -74,10 +82,15 @@ impl<'a, 'b> Splitter<'a, 'b> {
                 byte @ (b'{' | b'[' | b'}' | b']' | b',' | b':') => {
                     match byte {
                         b'{' | b'[' if depth == limits::NESTING => {
-                            bad!("the JSON is nested more than {} deep, which is the limit", limits::NESTING)
+                            bad!(
+                                "the JSON is nested more than {} deep, which is the limit",
+                                limits::NESTING
+                            )
                         }
                         b'{' | b'[' => depth += 1,
-                        _ if depth == 0 => bad!("expected a value, but found {:?}", char::from(byte)),
+                        _ if depth == 0 => {
+                            bad!("expected a value, but found {:?}", char::from(byte))
+                        }
                         b'}' | b']' => {
                             depth -= 1;
                             self.value.pop_if(|last| *last == b',');
@@ -98,21 +111,29 @@ impl<'a, 'b> Splitter<'a, 'b> {
 
     fn word(&mut self) -> Result<()> {
         let start = self.value.len();
-        let next =
-            self.copy_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.'))?;
+        let next = self.copy_while(|byte| {
+            byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.')
+        })?;
         let word = self.value.get(start..).unwrap_or_default();
         let unsigned = word.strip_prefix(b"-").unwrap_or(word);
         if word.is_empty() && !self.skipping
-            || !matches!(next, b',' | b'}' | b']' | b':' | b' ' | b'\t' | b'\r' | b'\n')
+            || !matches!(
+                next,
+                b',' | b'}' | b']' | b':' | b' ' | b'\t' | b'\r' | b'\n'
+            )
         {
             bad!("{:?} cannot stand here in JSON", char::from(next));
         }
-        if [&b"nan"[..], b"inf", b"infinity"].iter().any(|name| unsigned.eq_ignore_ascii_case(name)) {
+        if [&b"nan"[..], b"inf", b"infinity"]
+            .iter()
+            .any(|name| unsigned.eq_ignore_ascii_case(name))
+        {
             self.value.truncate(start);
             self.value.extend(b"null");
         }
         // Keeps "1 2" from becoming 12.
-        self.value.extend(next.is_ascii_whitespace().then_some(b' '));
+        self.value
+            .extend(next.is_ascii_whitespace().then_some(b' '));
         Ok(())
     }
 
@@ -150,7 +171,11 @@ impl<'a, 'b> Splitter<'a, 'b> {
             while digits.len() < 4 && self.input.peek()?.is_ascii_hexdigit() {
                 digits.push(self.input.byte()?);
             }
-            self.value.extend(if digits.len() == 4 { &b"\\u"[..] } else { b"\\\\u" });
+            self.value.extend(if digits.len() == 4 {
+                &b"\\u"[..]
+            } else {
+                b"\\\\u"
+            });
             self.value.extend(digits);
         } else if b"\"\\/bfnrt".contains(&next) {
             self.input.consume(1);
@@ -166,7 +191,10 @@ impl<'a, 'b> Splitter<'a, 'b> {
         loop {
             self.input.peek()?;
             let available = self.input.available()?;
-            let count = available.iter().position(|&byte| !wanted(byte)).unwrap_or(available.len());
+            let count = available
+                .iter()
+                .position(|&byte| !wanted(byte))
+                .unwrap_or(available.len());
             let next = available.get(count).copied();
             self.value.extend_from_slice(&available[..count]);
             self.input.consume(count);

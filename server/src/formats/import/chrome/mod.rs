@@ -42,9 +42,9 @@ fn document(json: &mut Splitter, trace: &mut Trace) -> Result<()> {
         object(json, |key, json| match key {
             "traceEvents" => array(json, |event| trace.event(event)),
             "samples" if json.peek()? == b'[' => array(json, |sample| trace.sample(sample)),
-            "stackFrames" if json.peek()? == b'{' => {
-                object(json, |id, json| trace.stack_frame(id, &Event::parse(&text(json.value()?))?))
-            }
+            "stackFrames" if json.peek()? == b'{' => object(json, |id, json| {
+                trace.stack_frame(id, &Event::parse(&text(json.value()?))?)
+            }),
             "baseTimeNanoseconds" | "beginningOfTime" => {
                 let value = text(json.value()?);
                 let base_ns = if key == "beginningOfTime" {
@@ -73,7 +73,10 @@ fn array(json: &mut Splitter, mut visit: impl FnMut(&Event) -> Result<()>) -> Re
     Ok(())
 }
 
-fn object(json: &mut Splitter, mut visit: impl FnMut(&str, &mut Splitter) -> Result<()>) -> Result<()> {
+fn object(
+    json: &mut Splitter,
+    mut visit: impl FnMut(&str, &mut Splitter) -> Result<()>,
+) -> Result<()> {
     json.expect(b'{')?;
     while json.has_member(b'}')? {
         visit(&json.key()?, json)?;

@@ -74,18 +74,32 @@ impl Samples {
         lane: impl FnOnce() -> LaneId,
         builder: &mut Builder,
     ) -> Result<()> {
-        let id = if event.id.is_present() { event.id.text() } else { event.tid.text() };
-        let profile = self.v8.entry((event.pid.text().into(), id.into())).or_default();
+        let id = if event.id.is_present() {
+            event.id.text()
+        } else {
+            event.tid.text()
+        };
+        let profile = self
+            .v8
+            .entry((event.pid.text().into(), id.into()))
+            .or_default();
         let data = event.args.member("data");
-        let Some(mut outer) = (if data.is_present() { data.parse() } else { Some(V8Profile::default()) })
-        else {
+        let Some(mut outer) = (if data.is_present() {
+            data.parse()
+        } else {
+            Some(V8Profile::default())
+        }) else {
             builder.note("Parts of V8 profiles skipped that could not be read");
             return Ok(());
         };
         let inner = *outer.cpu_profile.take().unwrap_or_default();
         if profile.lane.is_none() || event.name.text() != "ProfileChunk" {
             profile.lane = Some(lane());
-            profile.start = outer.start_time.nanoseconds().or(inner.start_time.nanoseconds()).unwrap_or(time);
+            profile.start = outer
+                .start_time
+                .nanoseconds()
+                .or(inner.start_time.nanoseconds())
+                .unwrap_or(time);
         }
         for node in inner.nodes {
             profile.add_v8_node(node, builder)?;
@@ -93,23 +107,42 @@ impl Samples {
         let mut deltas = outer.time_deltas.into_iter().chain(inner.time_deltas);
         self.count += inner.samples.len();
         for node in inner.samples {
-            profile.elapsed = profile.elapsed.saturating_add((deltas.next().unwrap_or(0.0) * 1e3) as i64);
+            profile.elapsed = profile
+                .elapsed
+                .saturating_add((deltas.next().unwrap_or(0.0) * 1e3) as i64);
             profile.samples.push((node, profile.elapsed, 1, None));
         }
         self.check_count()
     }
 
     pub fn stack_frame(&mut self, id: &str, frame: &Event, builder: &mut Builder) -> Result<()> {
-        let (id, parent) =
-            (self.frame_id(id), frame.parent.is_present().then(|| self.frame_id(&frame.parent.text())));
+        let (id, parent) = (
+            self.frame_id(id),
+            frame
+                .parent
+                .is_present()
+                .then(|| self.frame_id(&frame.parent.text())),
+        );
         let location = Some(builder.tables.function(&frame.name.text())?);
-        self.generic.nodes.insert(id, Node { location, parent, stack: None });
+        self.generic.nodes.insert(
+            id,
+            Node {
+                location,
+                parent,
+                stack: None,
+            },
+        );
         Ok(())
     }
 
     pub fn sample(&mut self, sample: &Event, time: i64, lane: LaneId) -> Result<()> {
-        let (node, weight) = (self.frame_id(&sample.sf.text()), sample.weight.number().unwrap_or(1.0));
-        self.generic.samples.push((node, time, weight.round() as u64, Some(lane)));
+        let (node, weight) = (
+            self.frame_id(&sample.sf.text()),
+            sample.weight.number().unwrap_or(1.0),
+        );
+        self.generic
+            .samples
+            .push((node, time, weight.round() as u64, Some(lane)));
         self.count += 1;
         self.check_count()
     }
@@ -133,7 +166,10 @@ impl Samples {
 
     fn check_count(&self) -> Result<()> {
         if self.count > limits::HELD_ITEMS {
-            bad!("there are more than {} samples, which is the limit", limits::HELD_ITEMS);
+            bad!(
+                "there are more than {} samples, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         Ok(())
     }
@@ -141,13 +177,31 @@ impl Samples {
 
 impl Profile {
     fn add_v8_node(&mut self, node: V8Node, builder: &mut Builder) -> Result<()> {
-        let V8Frame { function_name, url, line_number } = node.call_frame;
+        let V8Frame {
+            function_name,
+            url,
+            line_number,
+        } = node.call_frame;
         let location = if function_name == "(root)" {
             None
         } else {
-            let function = if function_name.is_empty() { "(anonymous)".into() } else { function_name };
-            let line = line_number.and_then(|line| u32::try_from(line).ok()).map_or(0, |line| line + 1);
-            Some(builder.tables.location(0, 0, vec![SourceFrame { function, file: url, line }])?)
+            let function = if function_name.is_empty() {
+                "(anonymous)".into()
+            } else {
+                function_name
+            };
+            let line = line_number
+                .and_then(|line| u32::try_from(line).ok())
+                .map_or(0, |line| line + 1);
+            Some(builder.tables.location(
+                0,
+                0,
+                vec![SourceFrame {
+                    function,
+                    file: url,
+                    line,
+                }],
+            )?)
         };
         let own = self.nodes.entry(node.id).or_default();
         (own.location, own.parent) = (location, node.parent.or(own.parent));
@@ -182,7 +236,13 @@ impl Profile {
             if let Some(location) = node.location {
                 stack = builder.tables.stack(stack, location)?;
             }
-            self.nodes.insert(id, Node { stack: Some(stack), ..node });
+            self.nodes.insert(
+                id,
+                Node {
+                    stack: Some(stack),
+                    ..node
+                },
+            );
         }
         Ok(stack)
     }

@@ -29,26 +29,43 @@ pub(super) struct Threads {
 impl Threads {
     pub fn lane(&mut self, event: &Event, timeline: &mut Timeline) -> LaneId {
         let (pid, tid) = (event.pid.id(), event.tid.id());
-        if let Some(lane) = self.processes.get(&*pid).and_then(|process| process.threads.get(&*tid)?.lane) {
+        if let Some(lane) = self
+            .processes
+            .get(&*pid)
+            .and_then(|process| process.threads.get(&*tid)?.lane)
+        {
             return lane;
         }
-        let own = tid.parse().ok().filter(|id| *id < FIRST_SPARE_ID && !self.ids.contains(id));
+        let own = tid
+            .parse()
+            .ok()
+            .filter(|id| *id < FIRST_SPARE_ID && !self.ids.contains(id));
         let id = own.unwrap_or(FIRST_SPARE_ID + self.ids.len() as u64);
         self.ids.insert(id);
         *self.thread(event).lane.insert(timeline.thread(id, ""))
     }
 
     pub fn metadata(&mut self, event: &Event) {
-        let name = Some(event.args.member("name").text().into_owned()).filter(|name| !name.is_empty());
+        let name =
+            Some(event.args.member("name").text().into_owned()).filter(|name| !name.is_empty());
         match &*event.name.text() {
             "thread_name" => self.thread(event).name = name,
-            "process_name" => self.processes.entry(event.pid.id().into()).or_default().name = name,
+            "process_name" => {
+                self.processes
+                    .entry(event.pid.id().into())
+                    .or_default()
+                    .name = name
+            }
             _ => {}
         }
     }
 
     pub fn process_name(&self, pid: &str) -> String {
-        match self.processes.get(pid).and_then(|process| process.name.as_ref()) {
+        match self
+            .processes
+            .get(pid)
+            .and_then(|process| process.name.as_ref())
+        {
             Some(name) => format!("{name} {pid}"),
             None => label("process", pid),
         }
@@ -56,20 +73,36 @@ impl Threads {
 
     /// Names the lanes, with their process where there are several. If there is one, gives its id and name.
     pub fn name_lanes(&self, timeline: &mut Timeline) -> Option<(&str, Option<&str>)> {
-        let is_busy = |process: &Process| process.threads.values().any(|thread| thread.lane.is_some());
-        let busy: Vec<_> = self.processes.iter().filter(|(_, process)| is_busy(process)).collect();
+        let is_busy =
+            |process: &Process| process.threads.values().any(|thread| thread.lane.is_some());
+        let busy: Vec<_> = self
+            .processes
+            .iter()
+            .filter(|(_, process)| is_busy(process))
+            .collect();
         for (pid, process) in &busy {
-            let prefix = if busy.len() > 1 { self.process_name(pid) + " / " } else { String::new() };
+            let prefix = if busy.len() > 1 {
+                self.process_name(pid) + " / "
+            } else {
+                String::new()
+            };
             for (tid, thread) in &process.threads {
                 if let Some(lane) = thread.lane {
                     timeline.rename(
                         lane,
-                        format!("{prefix}{}", thread.name.clone().unwrap_or(label("thread", tid))),
+                        format!(
+                            "{prefix}{}",
+                            thread.name.clone().unwrap_or(label("thread", tid))
+                        ),
                     );
                 }
             }
         }
-        if let [(pid, process)] = busy[..] { Some((pid, process.name.as_deref())) } else { None }
+        if let [(pid, process)] = busy[..] {
+            Some((pid, process.name.as_deref()))
+        } else {
+            None
+        }
     }
 
     fn thread(&mut self, event: &Event) -> &mut Thread {

@@ -81,10 +81,17 @@ impl<'a, 'b> Trace<'a, 'b> {
             ("n" | "T" | "p", Some(time)) => {
                 let (lane, step) = (self.operation(event).0, event.args.member("step").text());
                 let separator = if step.is_empty() { "" } else { ": " };
-                return self.timeline.mark(lane, time, &format!("{}{separator}{step}", event.name.text()));
+                return self.timeline.mark(
+                    lane,
+                    time,
+                    &format!("{}{separator}{step}", event.name.text()),
+                );
             }
             ("P" | "I", Some(time))
-                if matches!(&*event.name.text(), "Profile" | "ProfileChunk" | "CpuProfile") =>
+                if matches!(
+                    &*event.name.text(),
+                    "Profile" | "ProfileChunk" | "CpuProfile"
+                ) =>
             {
                 let lane = || self.threads.lane(event, &mut self.timeline);
                 return self.samples.v8(event, time, lane, self.builder);
@@ -107,7 +114,8 @@ impl<'a, 'b> Trace<'a, 'b> {
             self.builder.note(UNTIMED);
             return Ok(());
         };
-        self.samples.sample(sample, time, self.threads.lane(sample, &mut self.timeline))
+        self.samples
+            .sample(sample, time, self.threads.lane(sample, &mut self.timeline))
     }
 
     pub fn stack_frame(&mut self, id: &str, frame: &Event) -> Result<()> {
@@ -120,11 +128,20 @@ impl<'a, 'b> Trace<'a, 'b> {
         self.pairs.finish(end, &mut self.timeline, self.builder)?;
 
         let first_process = self.counters.keys().next().map(|(pid, _)| pid.clone());
-        let several = self.counters.keys().any(|(pid, _)| Some(pid) != first_process.as_ref());
+        let several = self
+            .counters
+            .keys()
+            .any(|(pid, _)| Some(pid) != first_process.as_ref());
         for ((pid, name), values) in self.counters {
-            let name = if several { format!("{} / {name}", self.threads.process_name(&pid)) } else { name };
+            let name = if several {
+                format!("{} / {name}", self.threads.process_name(&pid))
+            } else {
+                name
+            };
             let name = self.builder.tables.name(&name)?;
-            values.into_iter().try_for_each(|(time, value)| self.timeline.gauge(time, name, value))?;
+            values
+                .into_iter()
+                .try_for_each(|(time, value)| self.timeline.gauge(time, name, value))?;
         }
         let run = &mut self.builder.run;
         if let Some((pid, name)) = self.threads.name_lanes(&mut self.timeline) {
@@ -134,7 +151,8 @@ impl<'a, 'b> Trace<'a, 'b> {
         let start_unix_ns = if start > EARLIEST_UNIX_NS {
             start
         } else {
-            self.base_unix_ns.map_or(0, |base| base.saturating_add(start))
+            self.base_unix_ns
+                .map_or(0, |base| base.saturating_add(start))
         };
         (run.start_unix_ns, run.producer) = (start_unix_ns.max(0) as u64, "Chrome trace".into());
         self.builder.lacks(&[Figure::Heap]);
@@ -153,24 +171,31 @@ impl<'a, 'b> Trace<'a, 'b> {
         // The categories "frame", "zone" and "gc" are those of our own export.
         if let Some(duration) = duration
             && category == "frame"
-            && name.strip_prefix("Frame ").is_some_and(|index| index.parse::<u64>().is_ok())
+            && name
+                .strip_prefix("Frame ")
+                .is_some_and(|index| index.parse::<u64>().is_ok())
         {
             self.timeline.cover(start)?;
             return self.timeline.end_frame(start.saturating_add(duration));
         }
         let lane = self.threads.lane(event, &mut self.timeline);
-        let name = self.builder.tables.name(if name.is_empty() { "(unnamed)" } else { &name })?;
+        let name = self
+            .builder
+            .tables
+            .name(if name.is_empty() { "(unnamed)" } else { &name })?;
         let zone = self.builder.tables.zone(ZoneDescriptor {
             name,
             gc_pause: category == "gc",
             ..ZoneDescriptor::default()
         })?;
         let Some(duration) = duration else {
-            self.builder.note("Zones without a duration, counted with a length of zero");
+            self.builder
+                .note("Zones without a duration, counted with a length of zero");
             return self.timeline.zone(lane, 0, zone, start, start);
         };
         self.whole_microseconds &= duration % 1_000 == 0;
-        self.timeline.zone(lane, 0, zone, start, start.saturating_add(duration))?;
+        self.timeline
+            .zone(lane, 0, zone, start, start.saturating_add(duration))?;
         if matches!(&*category, "zone" | "gc")
             && let [Ok(blocks), Ok(bytes)] =
                 ["allocations", "allocated_bytes"].map(|key| event.heap.member(key).text().parse())
@@ -181,10 +206,28 @@ impl<'a, 'b> Trace<'a, 'b> {
         Ok(())
     }
 
-    fn edge(&mut self, event: &Event, time: i64, (lane, group): (LaneId, u32), begins: bool) -> Result<()> {
-        let zone =
-            if begins || group != 0 { self.builder.tables.named_zone(&event.name.text())? } else { 0 };
-        self.pairs.add(Edge { lane, group, time, zone, begins }, &mut self.timeline)
+    fn edge(
+        &mut self,
+        event: &Event,
+        time: i64,
+        (lane, group): (LaneId, u32),
+        begins: bool,
+    ) -> Result<()> {
+        let zone = if begins || group != 0 {
+            self.builder.tables.named_zone(&event.name.text())?
+        } else {
+            0
+        };
+        self.pairs.add(
+            Edge {
+                lane,
+                group,
+                time,
+                zone,
+                begins,
+            },
+            &mut self.timeline,
+        )
     }
 
     /// The track and group of an asynchronous event.
@@ -196,23 +239,45 @@ impl<'a, 'b> Trace<'a, 'b> {
             false => ("".into(), event.id.text()),
         };
         let track = || self.timeline.track(format!("async {category}").trim_end());
-        let lane = *self.tracks.entry(category.to_string()).or_insert_with(track);
+        let lane = *self
+            .tracks
+            .entry(category.to_string())
+            .or_insert_with(track);
         let next = self.operations.len() as u32 + 1;
-        (lane, *self.operations.entry([category, process, id].map(String::from)).or_insert(next))
+        (
+            lane,
+            *self
+                .operations
+                .entry([category, process, id].map(String::from))
+                .or_insert(next),
+        )
     }
 
     /// Each member of `args` is a series.
     fn counter(&mut self, event: &Event, time: i64) -> Result<()> {
         let (name, series) = (event.name.text(), event.args.members());
-        let name = if event.id.is_present() { format!("{name} {}", event.id.text()).into() } else { name };
+        let name = if event.id.is_present() {
+            format!("{name} {}", event.id.text()).into()
+        } else {
+            name
+        };
         for (key, value) in &series {
             let Some(value) = value.number() else {
-                self.builder.note("Counter values skipped that are not finite numbers");
+                self.builder
+                    .note("Counter values skipped that are not finite numbers");
                 continue;
             };
-            let says_nothing = series.len() == 1 && (*key == name || key == "value" || key.is_empty());
-            let name = if says_nothing { name.to_string() } else { format!("{name}: {key}") };
-            self.counters.entry((event.pid.id().into(), name)).or_default().push((time, value));
+            let says_nothing =
+                series.len() == 1 && (*key == name || key == "value" || key.is_empty());
+            let name = if says_nothing {
+                name.to_string()
+            } else {
+                format!("{name}: {key}")
+            };
+            self.counters
+                .entry((event.pid.id().into(), name))
+                .or_default()
+                .push((time, value));
         }
         self.timeline.cover(time)
     }

@@ -17,14 +17,18 @@ pub(super) struct Greeting {
 
 pub(super) fn greeting(input: &mut Input) -> Result<Greeting> {
     if input.array()? != OBJECT_START {
-        bad!("this is not an hxtelemetry greeting; if it is Flash's own telemetry, that is not supported");
+        bad!(
+            "this is not an hxtelemetry greeting; if it is Flash's own telemetry, that is not supported"
+        );
     }
     let (mut greeting, mut is_haxe, mut strings) = (Greeting::default(), false, Vec::new());
     for _ in 0..MAX_FIELDS {
         let key = string(input, &mut strings)?;
         match (key.as_str(), is_haxe) {
             ("", true) => return Ok(greeting),
-            ("", false) => bad!("this is Flash's own telemetry, which is not supported; hxtelemetry's is"),
+            ("", false) => {
+                bad!("this is Flash's own telemetry, which is not supported; hxtelemetry's is")
+            }
             _ => {}
         }
         match (input.byte()?, key.as_str()) {

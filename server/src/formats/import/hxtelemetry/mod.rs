@@ -44,10 +44,16 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
     let greeting = amf::greeting(input)?;
     builder.run.producer = "hxtelemetry".into();
     if !greeting.app.is_empty() {
-        builder.run.app = greeting.app[..greeting.app.floor_char_boundary(limits::STRING_BYTES)].into();
+        builder.run.app =
+            greeting.app[..greeting.app.floor_char_boundary(limits::STRING_BYTES)].into();
     }
     // Only some Haxe targets report their heap, and only if asked to.
-    builder.lacks(&[Figure::Heap, Figure::Temporaries, Figure::Lifetimes, Figure::ZoneAllocations]);
+    builder.lacks(&[
+        Figure::Heap,
+        Figure::Temporaries,
+        Figure::Lifetimes,
+        Figure::ZoneAllocations,
+    ]);
     let mut timeline = Timeline::default();
     let mut reader = Reader {
         thread: timeline.thread(1, "main"),
@@ -71,10 +77,19 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
 }
 
 fn colours(activities: &str) -> Result<FxHashMap<String, u32>> {
-    let activities = if activities.is_empty() { Value::Null } else { Value::parse(activities.as_bytes())? };
-    let Value::Array(activities) = activities else { return Ok(FxHashMap::default()) };
+    let activities = if activities.is_empty() {
+        Value::Null
+    } else {
+        Value::parse(activities.as_bytes())?
+    };
+    let Value::Array(activities) = activities else {
+        return Ok(FxHashMap::default());
+    };
     let colour = |activity: &Value| {
-        Some((activity.text("name")?.into(), activity.number("color")? as u32 & 0xff_ffff))
+        Some((
+            activity.text("name")?.into(),
+            activity.number("color")? as u32 & 0xff_ffff,
+        ))
     };
     Ok(activities.iter().filter_map(colour).collect())
 }
@@ -99,7 +114,10 @@ impl Reader<'_, '_> {
                             _ => self.heap_operation(&mut integers)?,
                         }
                         if self.samples.len().max(self.stacks.len()) > limits::TABLE_ROWS {
-                            bad!("there are more than {} stacks, which is the limit", limits::TABLE_ROWS);
+                            bad!(
+                                "there are more than {} stacks, which is the limit",
+                                limits::TABLE_ROWS
+                            );
                         }
                     }
                 }
@@ -110,11 +128,17 @@ impl Reader<'_, '_> {
     }
 
     fn message(&mut self, message: &Value) -> Result<()> {
-        let duration_ns = |key| message.number(key).map(|micros| (micros.max(0.0) * 1e3) as i64);
+        let duration_ns = |key| {
+            message
+                .number(key)
+                .map(|micros| (micros.max(0.0) * 1e3) as i64)
+        };
         let Some(name) = message.text("name") else {
             if message.number("exit").is_some() {
-                self.builder
-                    .warn("hxtelemetry gave up before the program ended. Its last log lines say why.".into());
+                self.builder.warn(
+                    "hxtelemetry gave up before the program ended. Its last log lines say why."
+                        .into(),
+                );
             }
             return Ok(());
         };
@@ -124,12 +148,21 @@ impl Reader<'_, '_> {
             self.gc_ns = self.gc_ns.saturating_add(duration_ns("span").unwrap_or(0));
             return Ok(());
         }
-        self.clock_ns = self.clock_ns.saturating_add(duration_ns("delta").unwrap_or(0));
+        self.clock_ns = self
+            .clock_ns
+            .saturating_add(duration_ns("delta").unwrap_or(0));
         self.timeline.cover(self.clock_ns)?;
-        match (name, duration_ns("span"), message.number("value"), message.text("value")) {
+        match (
+            name,
+            duration_ns("span"),
+            message.number("value"),
+            message.text("value"),
+        ) {
             (".enter", ..) => self.cut(true),
             (".trace", _, _, Some(line)) => self.timeline.mark(self.thread, self.clock_ns, line),
-            (".mem.total" | ".mem.used", _, Some(kibibytes), _) if (kibibytes * 1024.0).is_finite() => {
+            (".mem.total" | ".mem.used", _, Some(kibibytes), _)
+                if (kibibytes * 1024.0).is_finite() =>
+            {
                 let name = self.builder.tables.name(&format!("{name} (bytes)"))?;
                 self.timeline.gauge(self.clock_ns, name, kibibytes * 1024.0)
             }
@@ -161,7 +194,10 @@ impl Reader<'_, '_> {
         let length = u32::from_be_bytes(input.array()?);
         input.bytes(length.into(), bytes)?;
         if self.names.len() >= limits::TABLE_ROWS {
-            bad!("there are more than {} names, which is the limit", limits::TABLE_ROWS);
+            bad!(
+                "there are more than {} names, which is the limit",
+                limits::TABLE_ROWS
+            );
         }
         self.names.push(text(bytes).into());
         Ok(())
@@ -192,7 +228,8 @@ impl Reader<'_, '_> {
         let (operation, id, time_ns) = (integers.next()?, integers.next()?, self.clock_ns as u64);
         match operation {
             0 => {
-                let (type_name, size, stack) = (integers.next()?, integers.next()?, integers.next()?);
+                let (type_name, size, stack) =
+                    (integers.next()?, integers.next()?, integers.next()?);
                 let stack = match self.stacks.get(stack as usize) {
                     Some(&stack) => stack,
                     // An allocation with an empty call stack cites this one, defined or not.
@@ -200,14 +237,20 @@ impl Reader<'_, '_> {
                     None => bad!("stack {stack} is used before it is defined"),
                 };
                 let type_name = self.builder.tables.name(name(&self.names, type_name)?)?;
-                let site = self.builder.tables.site(Site { stack, type_name, ..Site::default() })?;
+                let site = self.builder.tables.site(Site {
+                    stack,
+                    type_name,
+                    ..Site::default()
+                })?;
                 self.objects.allocate(id, site, size, time_ns)
             }
             1 => {
                 self.has_collector = true;
                 self.objects.collect(id)
             }
-            2 => self.objects.reallocate(id, integers.next()?, integers.next()?, time_ns),
+            2 => self
+                .objects
+                .reallocate(id, integers.next()?, integers.next()?, time_ns),
             _ => bad!("the heap operation {operation} is unknown"),
         }
     }
@@ -221,10 +264,17 @@ impl Reader<'_, '_> {
         }
         let mut time = self.builder.now_ns() as i64;
         for (stack, ticks) in self.samples.drain(..) {
-            time = (time + i64::from(ticks) * TICK_NS).min(self.clock_ns - 1).max(time);
-            self.timeline.sample(self.thread, time, stack, ticks.into())?;
+            time = (time + i64::from(ticks) * TICK_NS)
+                .min(self.clock_ns - 1)
+                .max(time);
+            self.timeline
+                .sample(self.thread, time, stack, ticks.into())?;
         }
-        let snapshot = Snapshot { end_ns: self.clock_ns as u64, ends_frame, ..self.objects.cut() };
+        let snapshot = Snapshot {
+            end_ns: self.clock_ns as u64,
+            ends_frame,
+            ..self.objects.cut()
+        };
         if !snapshot.pools.is_empty() {
             self.builder.supplies(Figure::Heap)?;
             self.frames_with_allocations += 1;
@@ -257,7 +307,9 @@ struct Integers<'a, 'b> {
 
 impl Integers<'_, '_> {
     fn next(&mut self) -> Result<u32> {
-        let Some(left) = self.left.checked_sub(1) else { bad!("a message ends in the middle of a record") };
+        let Some(left) = self.left.checked_sub(1) else {
+            bad!("a message ends in the middle of a record")
+        };
         self.left = left;
         self.input.array().map(u32::from_be_bytes)
     }
@@ -265,7 +317,9 @@ impl Integers<'_, '_> {
     /// A length, and that many integers.
     fn list(&mut self) -> Result<Vec<u32>> {
         match self.next()? {
-            length if length as usize > limits::ITEM_BYTES / 4 => bad!("a stack claims {length} frames"),
+            length if length as usize > limits::ITEM_BYTES / 4 => {
+                bad!("a stack claims {length} frames")
+            }
             length => (0..length).map(|_| self.next()).collect(),
         }
     }

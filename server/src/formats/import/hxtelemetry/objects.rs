@@ -41,13 +41,18 @@ impl Objects {
     /// Ignores an object from before the profiling began.
     pub fn reallocate(&mut self, old: u32, new: u32, size: u32, time_ns: u64) -> Result<()> {
         self.moved_from = Some(old);
-        let Some(Object { site, .. }) = self.remove(old)? else { return Ok(()) };
+        let Some(Object { site, .. }) = self.remove(old)? else {
+            return Ok(());
+        };
         self.add(new, Object { site, size }, true, time_ns)
     }
 
     pub fn cut(&mut self) -> Snapshot {
         let mut snapshot = self.heap.cut();
-        let (born, reclaimed) = (std::mem::take(&mut self.born), std::mem::take(&mut self.reclaimed));
+        let (born, reclaimed) = (
+            std::mem::take(&mut self.born),
+            std::mem::take(&mut self.reclaimed),
+        );
         if let Some(pool) = snapshot.pools.first_mut() {
             pool.reclaim_address_delta = to_deltas(reclaimed.into_iter().map(u64::from));
             pool.survivors = Some(Blocks {
@@ -63,15 +68,21 @@ impl Objects {
         // Ids are hashes of addresses, so one that comes again means that its old object is gone.
         self.remove(id)?;
         if self.live.len() >= limits::HELD_ITEMS {
-            bad!("more than {} objects are live, which is the limit", limits::HELD_ITEMS);
+            bad!(
+                "more than {} objects are live, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         self.live.insert(id, object);
         self.born.insert(id);
-        self.heap.allocate(object.site, object.size.into(), is_realloc, time_ns)
+        self.heap
+            .allocate(object.site, object.size.into(), is_realloc, time_ns)
     }
 
     fn remove(&mut self, id: u32) -> Result<Option<Object>> {
-        let Some(object) = self.live.remove(&id) else { return Ok(None) };
+        let Some(object) = self.live.remove(&id) else {
+            return Ok(None);
+        };
         if !self.born.remove(&id) {
             self.reclaimed.insert(id);
         }

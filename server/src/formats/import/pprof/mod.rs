@@ -27,19 +27,36 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 }
 
 pub(super) fn is_legacy_text(head: &[u8]) -> bool {
-    [&b"heap profile:"[..], b"heap_v2/", b"--- contention", b"--- mutex"]
-        .iter()
-        .any(|start| head.starts_with(start))
+    [
+        &b"heap profile:"[..],
+        b"heap_v2/",
+        b"--- contention",
+        b"--- mutex",
+    ]
+    .iter()
+    .any(|start| head.starts_with(start))
 }
 
 pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
     let mut profile = Profile::default();
     let outcome = profile.read(input);
     input.allow_cut(outcome)?;
-    let mut resolver = Resolver { profile: &profile, cut: input.cut, locations: FxHashMap::default() };
+    let mut resolver = Resolver {
+        profile: &profile,
+        cut: input.cut,
+        locations: FxHashMap::default(),
+    };
     let types = resolver.sample_types()?;
-    if let Some(values) = profile.samples.values().find(|values| values.len() != types.len()) {
-        bad!("a sample has {} values, but the profile has {} sample types", values.len(), types.len());
+    if let Some(values) = profile
+        .samples
+        .values()
+        .find(|values| values.len() != types.len())
+    {
+        bad!(
+            "a sample has {} values, but the profile has {} sample types",
+            values.len(),
+            types.len()
+        );
     }
     builder.run.producer = "pprof".into();
     builder.run.start_unix_ns = profile.time_ns;
@@ -53,7 +70,9 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
 /// Which of a sample's values hold each of `HEAP_TYPES`. gperftools and jemalloc have only live figures.
 fn heap_columns(types: &[(&str, &str)]) -> [Option<usize>; 4] {
     HEAP_TYPES.map(|(wanted, _)| {
-        types.iter().position(|&(name, _)| name == wanted || wanted.strip_prefix("inuse_") == Some(name))
+        types
+            .iter()
+            .position(|&(name, _)| name == wanted || wanted.strip_prefix("inuse_") == Some(name))
     })
 }
 
@@ -74,7 +93,9 @@ impl<'a> Resolver<'a> {
             .map(|kind| Ok((self.string(kind.name)?, self.string(kind.unit)?)));
         let types: Vec<_> = types.collect::<Result<_>>()?;
         match types.is_empty() || types.iter().any(|(name, _)| name.is_empty()) {
-            true if self.cut => bad!("the profile is cut off before the names that say what it measures"),
+            true if self.cut => {
+                bad!("the profile is cut off before the names that say what it measures")
+            }
             true => bad!("the profile does not say what it measures"),
             false => Ok(types),
         }
@@ -82,11 +103,14 @@ impl<'a> Resolver<'a> {
 
     fn send_heap(&mut self, columns: [Option<usize>; 4], builder: &mut Builder) -> Result<()> {
         use Figure::{
-            AllocatedBytes, AllocationCounts, Blocks, Lifetimes, LiveBlocks, LiveBytes, Peak, Reallocs,
-            Sizes, Temporaries,
+            AllocatedBytes, AllocationCounts, Blocks, Lifetimes, LiveBlocks, LiveBytes, Peak,
+            Reallocs, Sizes, Temporaries,
         };
         builder.lacks(&[Peak, Blocks, Temporaries, Reallocs, Sizes, Lifetimes]);
-        for (column, figure) in columns.iter().zip([AllocationCounts, AllocatedBytes, LiveBlocks, LiveBytes])
+        for (column, figure) in
+            columns
+                .iter()
+                .zip([AllocationCounts, AllocatedBytes, LiveBlocks, LiveBytes])
         {
             builder.lacks(column.is_none().then_some(figure).as_slice());
         }
@@ -100,16 +124,24 @@ impl<'a> Resolver<'a> {
                     .note("Stacks with a negative number of allocations or bytes allocated, taken as zero");
             }
             if live_blocks < 0 || live_bytes < 0 {
-                builder.note("This is a difference of two profiles. Stacks whose live figures fell");
+                builder
+                    .note("This is a difference of two profiles. Stacks whose live figures fell");
             }
-            live_totals = [live_totals[0] + i128::from(live_blocks), live_totals[1] + i128::from(live_bytes)];
+            live_totals = [
+                live_totals[0] + i128::from(live_blocks),
+                live_totals[1] + i128::from(live_bytes),
+            ];
             let [thread, tag, type_name, zone] = self.labels(labels)?;
             let site = Site {
                 stack: self.stack(locations, builder)?,
                 thread_name: builder.tables.name(thread)?,
                 tag: builder.tables.name(tag)?,
                 type_name: builder.tables.name(type_name)?,
-                zone: if zone.is_empty() { 0 } else { builder.tables.named_zone(zone)? },
+                zone: if zone.is_empty() {
+                    0
+                } else {
+                    builder.tables.named_zone(zone)?
+                },
             };
             let (allocations, allocated_bytes) = (count.max(0) as u64, bytes.max(0) as u64);
             let figures = SiteFigures {
@@ -131,22 +163,33 @@ impl<'a> Resolver<'a> {
         if self.profile.period > 1 {
             builder.run.heap_sample_bytes = self.profile.period;
         }
-        builder.snapshot(Snapshot { end_ns: self.duration_ns() as u64, ..heap.cut() })
+        builder.snapshot(Snapshot {
+            end_ns: self.duration_ns() as u64,
+            ..heap.cut()
+        })
     }
 
     fn send_samples(&mut self, types: &[(&str, &str)], builder: &mut Builder) -> Result<()> {
         builder.lacks(&[Figure::Heap]);
-        let period_ns =
-            nanoseconds(self.string(self.profile.period_type.unit)?).saturating_mul(self.profile.period);
+        let period_ns = nanoseconds(self.string(self.profile.period_type.unit)?)
+            .saturating_mul(self.profile.period);
         let (column, per_sample) = self.sample_column(types, period_ns, builder)?;
         let mut timeline = Timeline::default();
         let mut lanes = FxHashMap::default();
         for ((locations, labels), values) in &self.profile.samples {
             let ([thread, ..], id) = (self.labels(labels)?, lanes.len() as u64);
-            let name = if thread.is_empty() { "all threads" } else { thread };
-            let lane = *lanes.entry(thread).or_insert_with(|| timeline.thread(id, name));
+            let name = if thread.is_empty() {
+                "all threads"
+            } else {
+                thread
+            };
+            let lane = *lanes
+                .entry(thread)
+                .or_insert_with(|| timeline.thread(id, name));
             let Ok(value) = u64::try_from(values[column]) else {
-                builder.note("This is a difference of two profiles. Stacks with a negative count, skipped");
+                builder.note(
+                    "This is a difference of two profiles. Stacks with a negative count, skipped",
+                );
                 continue;
             };
             timeline.sample(
@@ -156,11 +199,19 @@ impl<'a> Resolver<'a> {
                 (value + per_sample / 2) / per_sample,
             )?;
         }
-        if let Some(hertz) = (1_000_000_000 + period_ns / 2).checked_div(period_ns).filter(|_| period_ns > 1)
+        if let Some(hertz) = (1_000_000_000 + period_ns / 2)
+            .checked_div(period_ns)
+            .filter(|_| period_ns > 1)
         {
             builder.sampled_at(hertz as u32)?;
         }
-        timeline.send_within(Snapshot { end_ns: self.duration_ns() as u64, ..Snapshot::default() }, builder)
+        timeline.send_within(
+            Snapshot {
+                end_ns: self.duration_ns() as u64,
+                ..Snapshot::default()
+            },
+            builder,
+        )
     }
 
     /// Which value to count as samples, and how much of it makes one.
@@ -170,14 +221,21 @@ impl<'a> Resolver<'a> {
         period_ns: u64,
         builder: &mut Builder,
     ) -> Result<(usize, u64)> {
-        if let Some(column) = types.iter().position(|&(name, _)| matches!(name, "samples" | "sample")) {
+        if let Some(column) = types
+            .iter()
+            .position(|&(name, _)| matches!(name, "samples" | "sample"))
+        {
             return Ok((column, 1));
         }
         let default = self.string(self.profile.default_sample_type)?;
-        let column = types.iter().position(|&(name, _)| name == default).unwrap_or(types.len() - 1);
+        let column = types
+            .iter()
+            .position(|&(name, _)| name == default)
+            .unwrap_or(types.len() - 1);
         let (name, unit) = types[column];
-        if let Some(per_sample) =
-            period_ns.checked_div(nanoseconds(unit)).filter(|&units| name == "cpu" && units > 1)
+        if let Some(per_sample) = period_ns
+            .checked_div(nanoseconds(unit))
+            .filter(|&units| name == "cpu" && units > 1)
         {
             return Ok((column, per_sample));
         }
@@ -220,12 +278,21 @@ impl<'a> Resolver<'a> {
         let (mut frames, mut bytes) = (Vec::new(), 0);
         for line in location.lines.iter().filter(|line| line.function != 0) {
             let function = self.profile.functions.get(&line.function);
-            let Some(function) = self.defined(function, "function", line.function)? else { continue };
-            let name = self.string(if function.name == 0 { function.system_name } else { function.name })?;
+            let Some(function) = self.defined(function, "function", line.function)? else {
+                continue;
+            };
+            let name = self.string(if function.name == 0 {
+                function.system_name
+            } else {
+                function.name
+            })?;
             let file = self.string(function.file)?;
             bytes += name.len() + file.len();
             if bytes > limits::ITEM_BYTES {
-                return Err(Stop::over_limit("the text of one location's frames", limits::ITEM_BYTES));
+                return Err(Stop::over_limit(
+                    "the text of one location's frames",
+                    limits::ITEM_BYTES,
+                ));
             }
             if !name.is_empty() {
                 frames.push(SourceFrame {
@@ -247,14 +314,20 @@ impl<'a> Resolver<'a> {
     }
 
     fn string(&self, index: u64) -> Result<&'a str> {
-        let string =
-            self.profile.strings.get(index as usize).map(String::as_str).or((index == 0).then_some(""));
+        let string = self
+            .profile
+            .strings
+            .get(index as usize)
+            .map(String::as_str)
+            .or((index == 0).then_some(""));
         Ok(self.defined(string, "string", index)?.unwrap_or(""))
     }
 
     fn defined<T>(&self, found: Option<T>, what: &str, id: u64) -> Result<Option<T>> {
         if found.is_none() && !self.cut {
-            bad!("the profile uses {what} {id} but ends without defining it, so it is cut off or damaged");
+            bad!(
+                "the profile uses {what} {id} but ends without defining it, so it is cut off or damaged"
+            );
         }
         Ok(found)
     }

@@ -36,7 +36,9 @@ impl Profile {
                     input.bytes(length, &mut bytes)?;
                     self.add(number, &bytes)?;
                 }
-                wire_type => bad!("a profile has no field {number} of protobuf wire type {wire_type}"),
+                wire_type => {
+                    bad!("a profile has no field {number} of protobuf wire type {wire_type}")
+                }
             }
         }
         Ok(())
@@ -66,8 +68,17 @@ impl Profile {
             field::STRING => self.strings.push(text(bytes).into()),
             _ => {}
         }
-        if self.strings.len().max(self.sample_types.len()).max(self.samples.len()) > limits::TABLE_ROWS {
-            bad!("a table has more than {} rows, which is the limit", limits::TABLE_ROWS);
+        if self
+            .strings
+            .len()
+            .max(self.sample_types.len())
+            .max(self.samples.len())
+            > limits::TABLE_ROWS
+        {
+            bad!(
+                "a table has more than {} rows, which is the limit",
+                limits::TABLE_ROWS
+            );
         }
         Ok(())
     }
@@ -75,12 +86,20 @@ impl Profile {
     fn add_sample(&mut self, mut sample: Sample) -> Result<()> {
         sample.labels.retain(|label| label.text != 0);
         let count = sample.values.len();
-        let sums = self.samples.entry((sample.locations, sample.labels)).or_insert_with(|| vec![0; count]);
+        let sums = self
+            .samples
+            .entry((sample.locations, sample.labels))
+            .or_insert_with(|| vec![0; count]);
         if sums.len() != count {
-            bad!("a sample has {count} values, and an earlier one has {}", sums.len());
+            bad!(
+                "a sample has {count} values, and an earlier one has {}",
+                sums.len()
+            );
         }
         for (sum, value) in sums.iter_mut().zip(sample.values) {
-            let Some(more) = sum.checked_add(value) else { bad!("a stack's total does not fit in 63 bits") };
+            let Some(more) = sum.checked_add(value) else {
+                bad!("a stack's total does not fit in 63 bits")
+            };
             *sum = more;
         }
         Ok(())

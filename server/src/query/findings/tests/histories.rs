@@ -11,27 +11,46 @@ pub type Maker = fn(&mut Random) -> Level;
 
 pub const LEAKS: [(&str, Maker); 8] = [
     ("even leak", |random| even(random.scale(200.0, 2e7))),
-    ("leak at random moments", |random| at_random(random.scale(1.0, 200.0), random.scale(200.0, 1e5))),
-    ("leak in steps of 1 to 7 s", |random| staircase(random.between(1.0, 7.0), random.scale(1e3, 1e7))),
+    ("leak at random moments", |random| {
+        at_random(random.scale(1.0, 200.0), random.scale(200.0, 1e5))
+    }),
+    ("leak in steps of 1 to 7 s", |random| {
+        staircase(random.between(1.0, 7.0), random.scale(1e3, 1e7))
+    }),
     ("leak under noise", |random| {
         let rate = random.scale(1e3, 1e6);
-        sum(even(rate), wandering(rate * random.between(0.2, 1.5), random.scale(0.1, 2.0)))
+        sum(
+            even(rate),
+            wandering(rate * random.between(0.2, 1.5), random.scale(0.1, 2.0)),
+        )
     }),
     ("leak under bursts", |random| {
         let rate = random.scale(1e3, 1e6);
-        sum(even(rate), bursts(rate * random.scale(5.0, 200.0), random.between(4.0, 12.0)))
+        sum(
+            even(rate),
+            bursts(rate * random.scale(5.0, 200.0), random.between(4.0, 12.0)),
+        )
     }),
     ("leak under a sawtooth", |random| {
         let rate = random.scale(1e3, 1e6);
-        sum(even(rate), sawtooth(random.scale(0.3, 4.0), rate * random.scale(1.0, 20.0), 0.1))
+        sum(
+            even(rate),
+            sawtooth(random.scale(0.3, 4.0), rate * random.scale(1.0, 20.0), 0.1),
+        )
     }),
     ("leak after a warm-up", |random| {
         let rate = random.scale(1e3, 1e6);
-        sum(even(rate), ramp(random.between(0.5, 5.0), rate * random.scale(5.0, 500.0)))
+        sum(
+            even(rate),
+            ramp(random.between(0.5, 5.0), rate * random.scale(5.0, 500.0)),
+        )
     }),
     ("leak that follows the load", |random| {
-        let (rate, period, phase) =
-            (random.scale(1e3, 1e6), random.between(3.0, 20.0), random.between(0.0, 6.3));
+        let (rate, period, phase) = (
+            random.scale(1e3, 1e6),
+            random.between(3.0, 20.0),
+            random.between(0.0, 6.3),
+        );
         let mut held = 0.0;
         Box::new(move |time, _| {
             held += rate * DT * (1.0 + 0.6 * (phase + time * std::f64::consts::TAU / period).sin());
@@ -43,11 +62,22 @@ pub const LEAKS: [(&str, Maker); 8] = [
 pub const INNOCENTS: [(&str, Maker); 10] = [
     ("warm-up of up to 20 s", |random| {
         let size = random.scale(1e5, 1e9);
-        sum(ramp(random.between(1.0, 20.0), size), wandering(size * random.scale(1e-4, 0.02), 1.0))
+        sum(
+            ramp(random.between(1.0, 20.0), size),
+            wandering(size * random.scale(1e-4, 0.02), 1.0),
+        )
     }),
     ("warm-up in stages", |random| {
-        let stages: Vec<_> = (0..8).map(|_| (random.between(0.0, 20.0), random.scale(1e5, 1e7))).collect();
-        Box::new(move |time, _| stages.iter().filter(|stage| stage.0 <= time).map(|stage| stage.1).sum())
+        let stages: Vec<_> = (0..8)
+            .map(|_| (random.between(0.0, 20.0), random.scale(1e5, 1e7)))
+            .collect();
+        Box::new(move |time, _| {
+            stages
+                .iter()
+                .filter(|stage| stage.0 <= time)
+                .map(|stage| stage.1)
+                .sum()
+        })
     }),
     ("slow warm-up that eases off over 20 to 90 s", |random| {
         let (seconds, size) = (random.between(20.0, 90.0), random.scale(1e5, 1e9));
@@ -56,14 +86,28 @@ pub const INNOCENTS: [(&str, Maker); 10] = [
     ("evicting cache, full within 20 s", |random| {
         evicting(random.between(1.0, 19.0), random.scale(200.0, 3e3))
     }),
-    ("cache of a fixed set of keys", |random| keyed(random.scale(1.0, 20.0), random.scale(1e3, 1e4), 1.0)),
-    ("cache with popular keys", |random| keyed(random.scale(1.0, 20.0), random.scale(1e3, 1e4), 3.0)),
-    ("sawtooth of 0.3 to 18 s", |random| sawtooth(random.scale(0.3, 18.0), random.scale(1e4, 1e9), 0.15)),
-    ("sawtooth in step with the clock", |random| {
-        sawtooth(0.5 * random.between(1.0, 5.0).floor() + random.between(-0.01, 0.01), 1e7, 0.0)
+    ("cache of a fixed set of keys", |random| {
+        keyed(random.scale(1.0, 20.0), random.scale(1e3, 1e4), 1.0)
     }),
-    ("bursts", |random| bursts(random.scale(1e4, 1e9), random.between(2.0, 20.0))),
-    ("wandering population", |random| wandering(random.scale(1e4, 1e7), random.scale(0.2, 5.0))),
+    ("cache with popular keys", |random| {
+        keyed(random.scale(1.0, 20.0), random.scale(1e3, 1e4), 3.0)
+    }),
+    ("sawtooth of 0.3 to 18 s", |random| {
+        sawtooth(random.scale(0.3, 18.0), random.scale(1e4, 1e9), 0.15)
+    }),
+    ("sawtooth in step with the clock", |random| {
+        sawtooth(
+            0.5 * random.between(1.0, 5.0).floor() + random.between(-0.01, 0.01),
+            1e7,
+            0.0,
+        )
+    }),
+    ("bursts", |random| {
+        bursts(random.scale(1e4, 1e9), random.between(2.0, 20.0))
+    }),
+    ("wandering population", |random| {
+        wandering(random.scale(1e4, 1e7), random.scale(0.2, 5.0))
+    }),
 ];
 
 /// No rule can get all of these right within 30 s, because each is for a while the same as its opposite.
@@ -72,16 +116,24 @@ pub const DOUBTFUL_LEAKS: [(&str, Maker); 2] = [
         let rate = random.scale(1e3, 1e6);
         Box::new(move |time, _| ((rate * time) as u64).next_power_of_two() as f64)
     }),
-    ("leak in steps of 10 to 20 s", |random| staircase(random.between(10.0, 20.0), random.scale(1e3, 1e7))),
+    ("leak in steps of 10 to 20 s", |random| {
+        staircase(random.between(10.0, 20.0), random.scale(1e3, 1e7))
+    }),
 ];
 
 pub const DOUBTFUL_INNOCENTS: [(&str, Maker); 4] = [
-    ("evicting cache, full after 25 to 60 s", |random| evicting(random.between(25.0, 60.0), 2e3)),
-    ("sawtooth of 25 to 50 s", |random| sawtooth(random.between(25.0, 50.0), random.scale(1e4, 1e9), 0.1)),
+    ("evicting cache, full after 25 to 60 s", |random| {
+        evicting(random.between(25.0, 60.0), 2e3)
+    }),
+    ("sawtooth of 25 to 50 s", |random| {
+        sawtooth(random.between(25.0, 50.0), random.scale(1e4, 1e9), 0.1)
+    }),
     ("cache of few keys that fills slowly", |random| {
         keyed(random.between(20.0, 60.0), random.scale(100.0, 1e3), 1.0)
     }),
-    ("population that drifts for 10 to 60 s", |random| wandering(1e6, random.between(10.0, 60.0))),
+    ("population that drifts for 10 to 60 s", |random| {
+        wandering(1e6, random.between(10.0, 60.0))
+    }),
 ];
 
 pub struct History {
@@ -97,11 +149,20 @@ impl History {
     pub fn new(make: Maker, seed: u64) -> Self {
         let mut random = Random(seed);
         let (base, onset) = (random.scale(1.0, 1e8), random.between(-20.0, 20.0).max(0.0));
-        Self { level: make(&mut random), random, base, onset }
+        Self {
+            level: make(&mut random),
+            random,
+            base,
+            onset,
+        }
     }
 
     pub fn live_bytes(&mut self, time: f64) -> u64 {
-        let level = if time < self.onset { 0.0 } else { (self.level)(time - self.onset, &mut self.random) };
+        let level = if time < self.onset {
+            0.0
+        } else {
+            (self.level)(time - self.onset, &mut self.random)
+        };
         (self.base + level) as u64
     }
 }
@@ -145,7 +206,9 @@ fn wandering(spread: f64, memory: f64) -> Level {
     let (mut offset, kept) = (None, (-DT / memory).exp());
     Box::new(move |_, random| {
         let push = spread * (0..3).map(|_| random.between(-1.0, 1.0)).sum::<f64>();
-        let moved = offset.map_or(push, |offset: f64| offset * kept + push * (1.0 - kept * kept).sqrt());
+        let moved = offset.map_or(push, |offset: f64| {
+            offset * kept + push * (1.0 - kept * kept).sqrt()
+        });
         (4.0 * spread + *offset.insert(moved)).max(0.0)
     })
 }
@@ -155,7 +218,10 @@ fn bursts(size: f64, apart: f64) -> Level {
     Box::new(move |time, random| {
         if time >= end {
             start = time + random.wait(apart);
-            (end, height) = (start + random.between(0.1, 2.5), size * random.between(0.3, 1.7));
+            (end, height) = (
+                start + random.between(0.1, 2.5),
+                size * random.between(0.3, 1.7),
+            );
         }
         if time >= start { height } else { 0.0 }
     })
@@ -165,7 +231,10 @@ fn sawtooth(period: f64, height: f64, jitter: f64) -> Level {
     let (mut start, mut end) = (0.0, 0.0);
     Box::new(move |time, random| {
         while time >= end {
-            (start, end) = (end, end + period * random.between(1.0 - jitter, 1.0 + jitter));
+            (start, end) = (
+                end,
+                end + period * random.between(1.0 - jitter, 1.0 + jitter),
+            );
         }
         height * (time - start) / period
     })
@@ -195,7 +264,10 @@ fn keyed(seconds: f64, keys: f64, skew: f64) -> Level {
         // After eight rounds hardly anything is missing, and the rest would only slow the test.
         while requests < keys * (time / seconds).min(8.0) {
             requests += 1.0;
-            if !std::mem::replace(&mut cached[(keys * random.between(0.0, 1.0).powf(skew)) as usize], true) {
+            if !std::mem::replace(
+                &mut cached[(keys * random.between(0.0, 1.0).powf(skew)) as usize],
+                true,
+            ) {
                 held += random.between(500.0, 8000.0);
             }
         }

@@ -10,7 +10,9 @@ use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
     FindingKind, Locations, PoolChange, PoolTotals, SiteChanges, Sites, Snapshot, Stacks, Tables,
 };
-use histories::{CUTS_PER_SECOND, DOUBTFUL_INNOCENTS, DOUBTFUL_LEAKS, History, INNOCENTS, LEAKS, Maker};
+use histories::{
+    CUTS_PER_SECOND, DOUBTFUL_INNOCENTS, DOUBTFUL_LEAKS, History, INNOCENTS, LEAKS, Maker,
+};
 
 const HISTORIES: u64 = 100;
 
@@ -47,22 +49,41 @@ impl Trial {
     fn new(history: History, load: Load) -> Self {
         let tables = Tables {
             first_location: 1,
-            locations: Some(Locations { module: vec![0], address: vec![0x1000] }),
+            locations: Some(Locations {
+                module: vec![0],
+                address: vec![0x1000],
+            }),
             first_stack: FIRST_STACK,
-            stacks: Some(Stacks { location: vec![1], parent_distance: vec![FIRST_STACK] }),
+            stacks: Some(Stacks {
+                location: vec![1],
+                parent_distance: vec![FIRST_STACK],
+            }),
             first_site: 1,
-            sites: Some(Sites { stack: vec![FIRST_STACK], ..Sites::default() }),
+            sites: Some(Sites {
+                stack: vec![FIRST_STACK],
+                ..Sites::default()
+            }),
             ..Tables::default()
         };
         let mut run = RunState::default();
         run.model.accept(&mut Kind::Tables(tables).into()).unwrap();
-        Self { run, history, live_bytes: 0, load, progress: 0.0, gained: 0 }
+        Self {
+            run,
+            history,
+            live_bytes: 0,
+            load,
+            progress: 0.0,
+            gained: 0,
+        }
     }
 
     /// Plays a second, and says whether the site is then called a leak.
     fn play(&mut self) -> bool {
         for _ in 0..CUTS_PER_SECOND {
-            let (number, start_ns) = (self.run.model.position.next_snapshot, self.run.model.position.time_ns);
+            let (number, start_ns) = (
+                self.run.model.position.next_snapshot,
+                self.run.model.position.time_ns,
+            );
             let end_ns = start_ns + 1_000_000_000 / CUTS_PER_SECOND as u64;
             let seconds = end_ns as f64 / 1e9;
             self.progress = match self.load {
@@ -72,33 +93,69 @@ impl Trial {
                 }
                 Load::Nothing | Load::Loading { .. } => seconds,
             };
-            let before = std::mem::replace(&mut self.live_bytes, self.history.live_bytes(self.progress));
-            self.gained += if number == 0 { 0 } else { self.live_bytes.saturating_sub(before) };
+            let before =
+                std::mem::replace(&mut self.live_bytes, self.history.live_bytes(self.progress));
+            self.gained += if number == 0 {
+                0
+            } else {
+                self.live_bytes.saturating_sub(before)
+            };
             let (frees, frame) = match self.load {
                 Load::Nothing | Load::Unseen(_) => (0, 0),
                 Load::Requests(_) => ((self.progress * 5000.0) as u64, 0),
                 Load::Frames(_) => (0, (self.progress * 60.0) as u64),
-                Load::Loading { with_frames } => (self.gained / 16, if with_frames { 6 * number } else { 0 }),
+                Load::Loading { with_frames } => {
+                    (self.gained / 16, if with_frames { 6 * number } else { 0 })
+                }
             };
             let live_blocks = self.gained / 4096;
-            let totals =
-                Some(PoolTotals { allocations: live_blocks + frees, live_blocks, ..PoolTotals::default() });
-            let pools = vec![PoolChange { totals, ..PoolChange::default() }];
+            let totals = Some(PoolTotals {
+                allocations: live_blocks + frees,
+                live_blocks,
+                ..PoolTotals::default()
+            });
+            let pools = vec![PoolChange {
+                totals,
+                ..PoolChange::default()
+            }];
             let live_bytes_change = vec![self.live_bytes as i64 - before as i64];
-            let sites =
-                Some(SiteChanges { site_delta: to_deltas([1]), live_bytes_change, ..SiteChanges::default() });
-            let snapshot = Snapshot { number, start_ns, end_ns, frame, pools, sites, ..Snapshot::default() };
-            self.run.model.accept(&mut Kind::Snapshot(snapshot).into()).unwrap();
+            let sites = Some(SiteChanges {
+                site_delta: to_deltas([1]),
+                live_bytes_change,
+                ..SiteChanges::default()
+            });
+            let snapshot = Snapshot {
+                number,
+                start_ns,
+                end_ns,
+                frame,
+                pools,
+                sites,
+                ..Snapshot::default()
+            };
+            self.run
+                .model
+                .accept(&mut Kind::Snapshot(snapshot).into())
+                .unwrap();
         }
-        growth::of_sites(&self.run).iter().any(|finding| finding.kind() == FindingKind::Leak)
+        growth::of_sites(&self.run)
+            .iter()
+            .any(|finding| finding.kind() == FindingKind::Leak)
     }
 }
 
 fn trials((name, make): (&str, Maker), load: Load) -> impl Iterator<Item = Trial> {
     // Other seeds give a fresh trial: HEAPLINE_SEED=5 cargo test -p heapline-server --lib findings
     let round: u64 = std::env::var("HEAPLINE_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let first_seed = name.bytes().fold(round, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
-    (0..HISTORIES).map(move |seed| Trial::new(History::new(make, first_seed.wrapping_add(seed << 40)), load))
+    let first_seed = name.bytes().fold(round, |seed, byte| {
+        seed.wrapping_mul(257).wrapping_add(byte.into())
+    });
+    (0..HISTORIES).map(move |seed| {
+        Trial::new(
+            History::new(make, first_seed.wrapping_add(seed << 40)),
+            load,
+        )
+    })
 }
 
 /// How many of a kind's histories are ever called a leak within so many seconds of their onset, and how
@@ -110,8 +167,9 @@ fn accused(kind: (&str, Maker), seconds: f64) -> (usize, usize) {
 fn accused_under(load: Load, kind @ (name, _): (&str, Maker), seconds: f64) -> (usize, usize) {
     let (mut ever, mut still) = (0, 0);
     for mut trial in trials(kind, load) {
-        let verdicts: Vec<bool> =
-            (0..(trial.history.onset + seconds) as usize).map(|_| trial.play()).collect();
+        let verdicts: Vec<bool> = (0..(trial.history.onset + seconds) as usize)
+            .map(|_| trial.play())
+            .collect();
         ever += usize::from(verdicts.contains(&true));
         still += usize::from(verdicts.ends_with(&[true]));
     }
@@ -145,15 +203,25 @@ fn measuring_against_work_accuses_no_more_innocents() {
     // Those that slow down by themselves. The others only do the same for longer.
     for kind in [INNOCENTS[2], INNOCENTS[4], INNOCENTS[5]] {
         let wronged = accused_under(Load::Requests(0.5), kind, 60.0).0;
-        assert!(wronged <= 2 || wronged <= accused_under(Load::Unseen(0.5), kind, 60.0).0, "{}", kind.0);
+        assert!(
+            wronged <= 2 || wronged <= accused_under(Load::Unseen(0.5), kind, 60.0).0,
+            "{}",
+            kind.0
+        );
     }
 }
 
 /// Such a cache gains the same for the same work, just as a leak does.
 #[test]
 fn filling_that_is_all_a_program_does_is_accused_only_if_it_is_uneven_and_has_no_frames() {
-    assert_eq!(accused_under(Load::Loading { with_frames: false }, INNOCENTS[2], 45.0).0, 0);
-    assert_eq!(accused_under(Load::Loading { with_frames: true }, INNOCENTS[5], 45.0).0, 0);
+    assert_eq!(
+        accused_under(Load::Loading { with_frames: false }, INNOCENTS[2], 45.0).0,
+        0
+    );
+    assert_eq!(
+        accused_under(Load::Loading { with_frames: true }, INNOCENTS[5], 45.0).0,
+        0
+    );
     assert!(accused_under(Load::Loading { with_frames: false }, INNOCENTS[5], 45.0).0 <= 50);
 }
 
@@ -174,10 +242,14 @@ fn a_doubtful_leak_is_often_listed_as_growth_before_it_can_be_proved() {
         let is_listed = |mut trial: Trial| {
             (0..(trial.history.onset + 30.0) as usize).any(|second| {
                 trial.play();
-                second as f64 > trial.history.onset + 20.0 && !growth::of_sites(&trial.run).is_empty()
+                second as f64 > trial.history.onset + 20.0
+                    && !growth::of_sites(&trial.run).is_empty()
             })
         };
-        let listed = trials(kind, Load::Nothing).map(is_listed).filter(|&is_listed| is_listed).count();
+        let listed = trials(kind, Load::Nothing)
+            .map(is_listed)
+            .filter(|&is_listed| is_listed)
+            .count();
         println!("{listed:3} listed between 20 and 30 s: {}", kind.0);
         assert!(listed >= least, "{}: {listed}", kind.0);
     }

@@ -52,13 +52,20 @@ impl Tree<'_> {
     /// The nodes that pass both filters, and their ancestors.
     fn filtered(&self, query: &CallTreeQuery) -> Vec<u32> {
         let filter = Wildcard::new(&query.filter);
-        let matches: Vec<bool> = self.labels.by_id.iter().map(|label| filter.matches(&label.name)).collect();
+        let matches: Vec<bool> = self
+            .labels
+            .by_id
+            .iter()
+            .map(|label| filter.matches(&label.name))
+            .collect();
         let mut keep = vec![false; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
             keep[index] |= matches[node.label as usize] && self.percent(node) >= query.min_percent;
             keep[node.parent as usize] |= keep[index];
         }
-        (1..self.nodes.len() as u32).filter(|&index| keep[index as usize]).collect()
+        (1..self.nodes.len() as u32)
+            .filter(|&index| keep[index as usize])
+            .collect()
     }
 
     /// Applies the limit, and says how many nodes that dropped. No node is lighter than its children.
@@ -67,8 +74,9 @@ impl Tree<'_> {
             return (nodes, 0);
         }
         let omitted = nodes.len() - limit;
-        nodes
-            .select_nth_unstable_by_key(limit, |&index| (Reverse(self.nodes[index as usize].samples), index));
+        nodes.select_nth_unstable_by_key(limit, |&index| {
+            (Reverse(self.nodes[index as usize].samples), index)
+        });
         nodes.truncate(limit);
         (nodes, omitted as u32)
     }
@@ -77,12 +85,25 @@ impl Tree<'_> {
         let node = |index: u32| &self.nodes[index as usize];
         let label = |index: u32| &self.labels.by_id[node(index).label as usize];
         kept.sort_unstable_by_key(|&index| {
-            let Node { parent, samples, self_samples, .. } = *node(index);
-            (parent, Reverse(samples), Reverse(self_samples), &label(index).name)
+            let Node {
+                parent,
+                samples,
+                self_samples,
+                ..
+            } = *node(index);
+            (
+                parent,
+                Reverse(samples),
+                Reverse(self_samples),
+                &label(index).name,
+            )
         });
         let children = |parent: u32| {
             let first = kept.partition_point(|&index| node(index).parent < parent);
-            kept[first..].iter().copied().take_while(move |&index| node(index).parent == parent)
+            kept[first..]
+                .iter()
+                .copied()
+                .take_while(move |&index| node(index).parent == parent)
         };
         let mut rows = Vec::with_capacity(kept.len());
         let mut levels = vec![children(ROOT)];

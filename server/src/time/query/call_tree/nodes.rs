@@ -34,9 +34,15 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn of_groups(groups: &[SampleGroup], paths: &Paths) -> Vec<Self> {
-        let sort = |&SampleGroup { lane, processor, ref stacks }: &SampleGroup| {
+        let sort = |&SampleGroup {
+                        lane,
+                        processor,
+                        ref stacks,
+                    }: &SampleGroup| {
             // A path's number above its row, since plain numbers sort fastest.
-            let keys = (0..).zip(stacks).map(|(row, &(stack, _))| u64::from(paths.number(stack)) << 32 | row);
+            let keys = (0..)
+                .zip(stacks)
+                .map(|(row, &(stack, _))| u64::from(paths.number(stack)) << 32 | row);
             let (mut keys, mut sum) = (keys.collect::<Vec<u64>>(), 0);
             keys.sort_unstable();
             let sums = keys.iter().map(|&key| {
@@ -44,7 +50,12 @@ impl Rows {
                 sum
             });
             let before = [0].into_iter().chain(sums).collect();
-            Self { lane, processor, paths: keys.iter().map(|key| (key >> 32) as u32).collect(), before }
+            Self {
+                lane,
+                processor,
+                paths: keys.iter().map(|key| (key >> 32) as u32).collect(),
+                before,
+            }
         };
         let rows: usize = groups.iter().map(|group| group.stacks.len()).sum();
         if rows < LEAST_SHARED_ROWS {
@@ -55,7 +66,9 @@ impl Rows {
     }
 
     pub fn periods(&self, rows: Range<usize>) -> u64 {
-        (self.before[rows.end] - self.before[rows.start]).try_into().unwrap_or(u64::MAX)
+        (self.before[rows.end] - self.before[rows.start])
+            .try_into()
+            .unwrap_or(u64::MAX)
     }
 }
 
@@ -79,16 +92,32 @@ pub(super) struct Tree<'a> {
 impl<'a> Tree<'a> {
     pub fn new(query: &'a CallTreeQuery, paths: &'a Paths, labels: Labels<'a>) -> Self {
         let flat = query.shape() == Shape::Flat;
-        let root = Node { parent: ROOT, label: 0, key: 0, samples: 0, self_samples: 0, flat };
+        let root = Node {
+            parent: ROOT,
+            label: 0,
+            key: 0,
+            samples: 0,
+            self_samples: 0,
+            flat,
+        };
         let listed = vec![(ROOT, 0); labels.by_id.len()];
-        Self { query, paths, labels, nodes: vec![root], listed }
+        Self {
+            query,
+            paths,
+            labels,
+            nodes: vec![root],
+            listed,
+        }
     }
 
     /// Beyond `whole_nodes`, it stops growing where it is too light to be shown.
     pub fn grow(&mut self, groups: &[Rows], whole_nodes: usize) {
         let mut splits = FxHashMap::default();
-        let branch =
-            |group| Branch { node: self.add_split(group, &mut splits), group, rows: 0..group.paths.len() };
+        let branch = |group| Branch {
+            node: self.add_split(group, &mut splits),
+            group,
+            rows: 0..group.paths.len(),
+        };
         let mut branches: Vec<_> = groups.iter().map(branch).collect();
         let limit = self.query.limit as usize;
         let may_prune = limit > 0 && self.query.filter.trim().is_empty();
@@ -100,8 +129,11 @@ impl<'a> Tree<'a> {
                 }
             }
             if may_prune && self.nodes.len() > whole_nodes.max(limit + 1) {
-                let mut weights: Vec<u64> = self.nodes[1..].iter().map(|node| node.samples).collect();
-                let least = *weights.select_nth_unstable_by_key(limit - 1, |&weight| Reverse(weight)).1;
+                let mut weights: Vec<u64> =
+                    self.nodes[1..].iter().map(|node| node.samples).collect();
+                let least = *weights
+                    .select_nth_unstable_by_key(limit - 1, |&weight| Reverse(weight))
+                    .1;
                 branches.retain(|branch| self.nodes[branch.node as usize].samples > least);
             }
             if branches.is_empty() {
@@ -112,7 +144,10 @@ impl<'a> Tree<'a> {
 
     /// Counts a group in the root and the thread and processor levels, and returns the lowest of those nodes.
     fn add_split(&mut self, group: &Rows, known: &mut FxHashMap<(u32, Subject), u32>) -> u32 {
-        let (thread, processor) = (Subject::Thread(group.lane), Subject::Processor(group.processor));
+        let (thread, processor) = (
+            Subject::Thread(group.lane),
+            Subject::Processor(group.processor),
+        );
         let levels: &[Subject] = match self.query.split() {
             Split::None => &[],
             Split::Thread => &[thread],
@@ -124,7 +159,9 @@ impl<'a> Tree<'a> {
         self.count(at, periods, 0);
         for &level in levels {
             let (label, flat_above) = (self.labels.id(level), self.nodes[at as usize].flat);
-            at = *known.entry((at, level)).or_insert_with(|| self.add_node(at, label));
+            at = *known
+                .entry((at, level))
+                .or_insert_with(|| self.add_node(at, label));
             self.nodes[at as usize].flat |= flat_above;
             self.count(at, periods, 0);
         }
@@ -132,7 +169,14 @@ impl<'a> Tree<'a> {
     }
 
     fn add_children<'b>(&mut self, branch: Branch<'b>, depth: usize, below: &mut Vec<Branch<'b>>) {
-        let (Branch { node: parent, group, mut rows }, paths) = (branch, self.paths);
+        let (
+            Branch {
+                node: parent,
+                group,
+                mut rows,
+            },
+            paths,
+        ) = (branch, self.paths);
         while !rows.is_empty() {
             let left = &group.paths[rows.clone()];
             let label = paths.labels(left[0])[depth];
@@ -146,20 +190,40 @@ impl<'a> Tree<'a> {
             };
             let node = self.add_node(parent, label);
             self.count(node, group.periods(start..end), group.periods(running));
-            below.extend((middle < end).then_some(Branch { node, group, rows: middle..end }));
+            below.extend((middle < end).then_some(Branch {
+                node,
+                group,
+                rows: middle..end,
+            }));
             rows.start = end;
         }
     }
 
     /// Gives a flat node every function below it. Recursion counts once.
-    fn add_list(&mut self, Branch { node: parent, group, rows }: Branch, depth: usize) {
+    fn add_list(
+        &mut self,
+        Branch {
+            node: parent,
+            group,
+            rows,
+        }: Branch,
+        depth: usize,
+    ) {
         let (first_new, paths) = (self.nodes.len() as u32, self.paths);
         for row in rows {
             let (labels, periods) = (paths.labels(group.paths[row]), group.periods(row..row + 1));
-            let running = if self.query.shape() == Shape::BottomUp { 0 } else { labels.len() - 1 };
+            let running = if self.query.shape() == Shape::BottomUp {
+                0
+            } else {
+                labels.len() - 1
+            };
             for (place, &label) in labels.iter().enumerate().skip(depth) {
                 let (known, last_row) = self.listed[label as usize];
-                let node = if known < first_new { self.add_node(parent, label) } else { known };
+                let node = if known < first_new {
+                    self.add_node(parent, label)
+                } else {
+                    known
+                };
                 let is_counted = node == known && last_row == row;
                 self.listed[label as usize] = (node, row);
                 self.count(
@@ -178,10 +242,20 @@ impl<'a> Tree<'a> {
     }
 
     fn add_node(&mut self, parent: u32, label: u32) -> u32 {
-        let (own, above) = (&self.labels.by_id[label as usize], &self.nodes[parent as usize]);
+        let (own, above) = (
+            &self.labels.by_id[label as usize],
+            &self.nodes[parent as usize],
+        );
         let key = (above.key.rotate_left(5) ^ own.hash).wrapping_mul(0x9e37_79b1);
         let flat = !above.flat && (own.flatten || self.query.flatten_keys.contains(&key));
-        self.nodes.push(Node { parent, label, key, samples: 0, self_samples: 0, flat });
+        self.nodes.push(Node {
+            parent,
+            label,
+            key,
+            samples: 0,
+            self_samples: 0,
+            flat,
+        });
         self.nodes.len() as u32 - 1
     }
 }

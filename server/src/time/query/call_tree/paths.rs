@@ -33,18 +33,31 @@ pub(super) struct Labels<'a> {
 impl<'a> Labels<'a> {
     pub fn new(data: &'a TimeData<'a>, query: &CallTreeQuery) -> Self {
         let flatten = (!query.flatten.trim().is_empty()).then(|| Wildcard::new(&query.flatten));
-        Self { data, flatten, by_id: Vec::new(), ids: FxHashMap::default() }
+        Self {
+            data,
+            flatten,
+            by_id: Vec::new(),
+            ids: FxHashMap::default(),
+        }
     }
 
     pub fn id(&mut self, subject: Subject) -> u32 {
         *self.ids.entry(subject).or_insert_with(|| {
             let (kind, name) = describe(self.data, subject);
             // FNV-1a, which keeps the keys in links the same from one version to the next.
-            let hash = name
-                .bytes()
-                .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-            let flatten = self.flatten.as_ref().is_some_and(|pattern| pattern.matches(&name));
-            self.by_id.push(Label { kind, name, hash, flatten });
+            let hash = name.bytes().fold(0x811c_9dc5, |hash, byte| {
+                (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+            });
+            let flatten = self
+                .flatten
+                .as_ref()
+                .is_some_and(|pattern| pattern.matches(&name));
+            self.by_id.push(Label {
+                kind,
+                name,
+                hash,
+                flatten,
+            });
             self.by_id.len() as u32 - 1
         })
     }
@@ -65,14 +78,21 @@ struct Path {
 }
 
 impl Paths {
-    pub fn new(stacks: impl Iterator<Item = u32>, query: &CallTreeQuery, known: &mut Labels) -> Self {
+    pub fn new(
+        stacks: impl Iterator<Item = u32>,
+        query: &CallTreeQuery,
+        known: &mut Labels,
+    ) -> Self {
         let mut numbers = FxHashMap::default();
         let (mut labels, mut paths, mut functions) = (Vec::new(), Vec::new(), Vec::new());
         // A label's id plus one, by function.
         let mut of_function = Vec::new();
         for stack in stacks.filter(|&stack| numbers.insert(stack, 0).is_none()) {
             functions.clear();
-            let (root, start) = (known.data.names.stack_functions(stack, &mut functions), labels.len());
+            let (root, start) = (
+                known.data.names.stack_functions(stack, &mut functions),
+                labels.len(),
+            );
             if !query.runtime {
                 fold_runtime(known.data, &mut functions);
             }
@@ -92,11 +112,19 @@ impl Paths {
             if query.shape() != Shape::BottomUp {
                 labels[start..].reverse();
             }
-            paths.push(Path { stack, root, labels: start..labels.len() });
+            paths.push(Path {
+                stack,
+                root,
+                labels: start..labels.len(),
+            });
         }
         paths.sort_unstable_by_key(|path| &labels[path.labels.clone()]);
         numbers.extend(paths.iter().map(|path| path.stack).zip(0..));
-        Self { labels, paths, numbers }
+        Self {
+            labels,
+            paths,
+            numbers,
+        }
     }
 
     pub fn number(&self, stack: u32) -> u32 {
@@ -119,9 +147,18 @@ impl Paths {
 fn fold_runtime(TimeData { names, .. }: &TimeData, functions: &mut Vec<u32>) {
     if let Some(innermost) = functions.iter().position(|&id| !names.is_runtime(id)) {
         let called = functions[..innermost].last().copied();
-        let profiler = functions[..innermost].iter().copied().rfind(|&id| names.is_profiler(id));
+        let profiler = functions[..innermost]
+            .iter()
+            .copied()
+            .rfind(|&id| names.is_profiler(id));
         functions.retain(|&id| !names.is_runtime(id));
-        functions.splice(..0, profiler.filter(|_| profiler != called).into_iter().chain(called));
+        functions.splice(
+            ..0,
+            profiler
+                .filter(|_| profiler != called)
+                .into_iter()
+                .chain(called),
+        );
     }
 }
 
@@ -132,7 +169,9 @@ fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
         Subject::Thread(lane) => {
             let name = data.lane_name(lane);
             match data.thread_id(lane) {
-                Some(id) if name != format!("thread {id}") => (Kind::Thread, format!("{name} ({id})")),
+                Some(id) if name != format!("thread {id}") => {
+                    (Kind::Thread, format!("{name} ({id})"))
+                }
                 _ => (Kind::Thread, name),
             }
         }
