@@ -9,26 +9,21 @@ mod cli;
 mod demo;
 mod fleet;
 mod http;
-mod ids;
+mod launch;
 mod model;
-mod naming;
 mod parallel;
 mod platform;
-mod runs;
+mod recording;
+mod registry;
 mod store;
 mod sync;
-mod time;
-mod tls;
+
 mod varints;
 mod words;
 
 // These are public only for this package's tests, benchmarks and fuzz targets, and may change in any release.
 #[doc(hidden)]
-pub mod export;
-#[doc(hidden)]
 pub mod formats;
-#[doc(hidden)]
-pub mod load;
 #[doc(hidden)]
 pub mod query;
 #[doc(hidden)]

@@ -48,3 +48,7 @@ pub(crate) fn counted(number: i64, noun: &str) -> String {
         if number == 1 { "" } else { "s" }
     )
 }
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

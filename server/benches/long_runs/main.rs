@@ -110,7 +110,7 @@ fn read(name: &str, path: &Path, only: &str) -> Result<()> {
     let run = run::open_file(File::open(path)?, &|_, _| {})?;
     let (run, spent) = (run.read(), start.elapsed());
     let totals = run.model.totals(0);
-    let listed = query::blocks(&run, &Scope::default(), &BlocksQuery::default())?;
+    let listed = query::heap::blocks(&run, &Scope::default(), &BlocksQuery::default())?;
     ensure!(
         run.is_complete()
             && (listed.count, listed.bytes) == (totals.live_blocks, totals.live_bytes)
@@ -278,11 +278,16 @@ fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
     // The base of a comparison is the same run, as it ended.
     let (base, side) = ((run, &Scope::default()), (run, scope));
     std::hint::black_box(match question {
-        Query::Diff(diff) => answer::Kind::Diff(query::diff(base, side, diff)?),
-        Query::DiffFlame(diff) => answer::Kind::DiffFlame(query::diff_flame(base, side, diff)?),
-        Query::Source(source) => {
-            answer::Kind::Source(query::source(run, scope, source, &Default::default())?)
+        Query::Diff(diff) => answer::Kind::Diff(query::heap::diff(base, side, diff)?),
+        Query::DiffFlame(diff) => {
+            answer::Kind::DiffFlame(query::heap::diff_flame(base, side, diff)?)
         }
+        Query::Source(source) => answer::Kind::Source(query::heap::source(
+            run,
+            scope,
+            source,
+            &Default::default(),
+        )?),
         _ => query::answer(run, scope, question)?,
     });
     Ok(start.elapsed())

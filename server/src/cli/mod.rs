@@ -1,23 +1,12 @@
 //! The `heapline` command.
 
-mod args;
-mod check;
-mod child;
-mod diff;
-mod export;
-mod files;
-mod fleet;
-mod haxe;
-mod launchers;
-mod listen;
-mod record;
-mod report;
-mod serve;
-mod server;
-mod stacks;
+mod commands;
+mod options;
 mod text;
 
+use crate::launch::CannotStart;
 use clap::{CommandFactory, Parser, Subcommand};
+use commands::{check, diff, export, fleet, record, report, serve};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use tracing_subscriber::EnvFilter;
@@ -132,8 +121,8 @@ pub fn main() -> ExitCode {
         eprintln!("heapline: {error:#}");
         ExitCode::from(
             error
-                .downcast_ref::<child::CannotStart>()
-                .map_or(FAILED, child::CannotStart::status),
+                .downcast_ref::<CannotStart>()
+                .map_or(FAILED, CannotStart::status),
         )
     })
 }

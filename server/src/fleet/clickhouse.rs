@@ -140,7 +140,7 @@ fn agent(is_https: bool) -> Agent {
         Vec::new()
     };
     let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(crate::tls::provider())
+        .unversioned_rustls_crypto_provider(crate::platform::cryptography())
         .root_certs(RootCerts::from(
             roots
                 .iter()
@@ -160,7 +160,7 @@ fn agent(is_https: bool) -> Agent {
 
 /// An SQL expression for this text, in which no character of the text appears.
 pub(super) fn literal(text: &str) -> String {
-    format!("unhex('{}')", crate::ids::hex(text.as_bytes()))
+    format!("unhex('{}')", crate::words::hex(text.as_bytes()))
 }
 
 pub(super) fn identifier(name: &str) -> Result<String> {

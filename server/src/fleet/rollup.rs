@@ -2,9 +2,9 @@
 
 use super::schema::{Figures, ProcessRow, StackRow, Stamp};
 use super::site_keys::{self, SiteKeys, cut};
-use crate::model::Ledger;
+use crate::model::heap::Ledger;
+use crate::model::time::Interval;
 use crate::run::RunState;
-use crate::time::Interval;
 use heapline_proto::HEAP_POOL;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;

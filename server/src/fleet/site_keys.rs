@@ -3,7 +3,8 @@
 //! The key is the 64-bit FNV-1a hash of the application's function names, root first, each followed by a
 //! semicolon. Addresses, lines and the runtime's frames are left out, because they change from build to build.
 
-use crate::model::{Frame, Model, Role};
+use crate::model::Model;
+use crate::model::program::{Frame, Role};
 use heapline_proto::FIRST_STACK;
 use rustc_hash::FxHashMap;
 

@@ -1,15 +1,12 @@
-//! Reads other tools' files. The exporters share the schemas.
+//! Everything about other tools' files.
 //!
-//! An importer turns a file into the records that a live program would have sent, through `builder`, and
-//! knows nothing of the model.
+//! An importer turns a file into the records that a live program would have sent, and knows nothing of the model.
+//! An exporter asks the same queries as the dashboard.
 
-mod builder;
-pub(crate) mod easy_schema;
-mod import;
-mod input;
-mod limits;
-pub(crate) mod pprof_schema;
+mod easy_schema;
+pub mod export;
+pub mod import;
+pub mod load;
+mod pprof_schema;
 #[cfg(test)]
 mod tests;
-
-pub use import::{FoldedMetric, Options, import, import_hxtelemetry};

@@ -2,7 +2,7 @@
 
 use super::error::ApiError;
 use super::{blocking, capture, download, params, transfer};
-use crate::runs::Registry;
+use crate::registry::Registry;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::Response;

@@ -1,7 +1,7 @@
 //! Switches a running program's zones and sampler.
 
 use super::error::ApiError;
-use crate::runs::Registry;
+use crate::registry::Registry;
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};

@@ -2,14 +2,13 @@
 
 use super::Shared;
 use super::limits::{Refused, Seats};
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONNECTION;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +16,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 const MAX_HTTP_CONNECTIONS: u32 = 512;
 
@@ -34,32 +29,6 @@ const MAX_HEADER_BYTES: usize = 256 << 10;
 
 /// Such as running out of file descriptors, which trying again at once does not cure.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
-
-/// Both files are PEM, and may be the same one.
-pub fn load_tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
-    ensure!(
-        !chain.is_empty(),
-        "{} holds no PEM certificate",
-        certificate.display()
-    );
-    let private = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
-    let config = ServerConfig::builder_with_provider(crate::tls::provider())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, private)
-        .with_context(|| {
-            format!(
-                "cannot use {} with the key {}",
-                certificate.display(),
-                key.display()
-            )
-        })?;
-    Ok(TlsAcceptor::from(Arc::new(config)))
-}
 
 /// Returns when the server stops.
 pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Shared>) {

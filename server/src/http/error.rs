@@ -1,6 +1,6 @@
 //! A failed request, answered as `{"error": "..."}`.
 
-use crate::runs::UnknownRun;
+use crate::registry::UnknownRun;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};

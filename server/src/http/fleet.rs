@@ -3,7 +3,7 @@
 use super::error::ApiError;
 use super::{Shared, blocking};
 use crate::fleet::{App, Fleet, Question, Status, Summary};
-use crate::runs::Registry;
+use crate::registry::Registry;
 use axum::extract::RawQuery;
 use axum::http::StatusCode;
 use axum::routing::get;

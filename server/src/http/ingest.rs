@@ -4,7 +4,7 @@ use super::Shared;
 use super::error::ApiError;
 use super::limits::Refused;
 use super::service::Stopping;
-use crate::runs::{Feed, Refusal, Registry};
+use crate::registry::{Feed, Refusal, Registry};
 use axum::Extension;
 use axum::body::Bytes;
 use axum::extract::State;

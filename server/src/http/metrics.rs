@@ -3,7 +3,7 @@
 use super::error::ApiError;
 use super::limits::Refused;
 use super::{Shared, blocking};
-use crate::runs::Registry;
+use crate::registry::Registry;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;

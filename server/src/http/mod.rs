@@ -16,16 +16,17 @@ mod params;
 mod public_url;
 mod service;
 mod session;
+mod tls;
 mod transfer;
 mod view;
 
 pub use access::Tokens;
-pub use connections::load_tls;
 pub use limits::Limits;
 pub use public_url::PublicUrl;
 pub use service::{Service, Settings};
+pub use tls::load_tls;
 
-use crate::runs::Registry;
+use crate::registry::Registry;
 use axum::Router;
 use axum::routing::get;
 use heapline_proto::wire::INGEST_PATH;

@@ -2,11 +2,12 @@
 
 use super::error::ApiError;
 use super::{Shared, blocking, download, params};
-use crate::export::{self, Format, Options, Weight};
-use crate::formats::FoldedMetric;
-use crate::load::Loader;
-use crate::query::Selection;
-use crate::runs::Registry;
+use crate::formats::export::{self, Format, Options, Weight};
+use crate::formats::import::FoldedMetric;
+use crate::formats::load::Loader;
+use crate::query::heap::Selection;
+use crate::registry::{Registry, name_the_rest};
+use crate::symbols::Paths;
 use anyhow::{Context, anyhow};
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, RawQuery, State};
@@ -57,15 +58,17 @@ pub(super) async fn import(
     } = params::parse(&query.unwrap_or_default())?;
     let file = store(body, MAX_UPLOAD_BYTES.min(runs.max_bytes())).await?;
     let load = move || {
+        let find_names = &|run: &_| name_the_rest(run, &runs.symbolizer, shared.paths(), false);
         let loader = Loader {
             folded_metric,
-            paths: shared.paths(),
-            ..Loader::new(&runs.symbolizer)
+            find_names,
+            ..Loader::default()
         };
         // Whatever is wrong with the file, even a failure to read it, is the request's fault.
         let run = loader
             .load_file(file, name.as_deref().unwrap_or("upload"))
             .map_err(|error| anyhow!("{error:#}"))?;
+        run.update(|state| state.model.info.remote |= shared.paths() == Paths::Remote);
         Ok(runs.add(run))
     };
     Ok(Json(blocking(load).await?))

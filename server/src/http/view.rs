@@ -5,7 +5,7 @@ use super::error::ApiError;
 use super::limits::Refused;
 use super::service::Stopping;
 use super::{Shared, blocking};
-use crate::runs::Registry;
+use crate::registry::Registry;
 use axum::Extension;
 use axum::extract::State;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};

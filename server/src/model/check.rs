@@ -1,7 +1,7 @@
 //! Refuses records that break the schema's rules, so that the rest of the server can index freely.
 
-use super::Tables;
-use crate::time::{self, TableSizes};
+use super::program::Tables;
+use super::time::{self, TableSizes};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::{

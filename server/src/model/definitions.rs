@@ -1,6 +1,7 @@
 //! The parts of a model that only ever grow, in the form that recordings keep them.
 
-use super::{BadRecord, Model, code, tables};
+use super::program::{code, tables};
+use super::{BadRecord, Model};
 use heapline_proto::v1::{Definitions, Status};
 
 /// How much had been defined at some moment. The default is before anything.

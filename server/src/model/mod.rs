@@ -3,45 +3,23 @@
 //! Invariants: a record is checked whole before any of it is applied, and the model's size follows the
 //! live heap and the tables, never the length of the run.
 
-mod blocks;
 mod check;
-mod code;
-mod columns;
 mod definitions;
-mod histograms;
-mod history;
-mod ledger;
-mod names;
-mod paths;
-mod position;
-mod rates;
-mod steps;
-mod tables;
-mod tally;
-mod trends;
+pub mod heap;
+pub mod program;
+pub mod time;
 
-pub use blocks::{Block, LiveSet};
 pub use check::BadRecord;
-pub use code::{Code, Frame};
-pub(crate) use columns::{block_rows, bucket_rows};
 pub(crate) use definitions::Defined;
-pub use histograms::Histograms;
-pub use history::{History, bucket_points};
-pub use ledger::Ledger;
-pub use names::{Role, short_name};
-pub use paths::SitePaths;
-pub use steps::Trend;
-pub use tables::{Site, Tables};
-pub use tally::{Bucket, Tally};
-pub use trends::{Followed, Trends};
 
+use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_rows, position};
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
     Baseline, Checkpoint, Figure, LiveBlocks, PoolTotals, Position, Record, RunInfo, Snapshot,
     Status,
 };
-use rates::Rates;
+use program::{Code, SitePaths, Tables};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 

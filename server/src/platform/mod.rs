@@ -1,13 +1,15 @@
-//! The server's one seam to the operating system. No other module has code for only some systems.
+//! The server's one seam to the operating system. Beside it, only preloading has code for only some systems.
 
+mod cryptography;
 #[cfg(not(unix))]
 mod portable;
-mod preload;
+
 #[cfg(unix)]
 mod unix;
 
 #[cfg(not(unix))]
 pub use portable::*;
-pub use preload::Library;
+
+pub use cryptography::cryptography;
 #[cfg(unix)]
 pub use unix::*;

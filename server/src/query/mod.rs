@@ -2,42 +2,23 @@
 //!
 //! Invariant: a query only reads a run, and does no network I/O.
 
-mod blocks;
 pub mod budget;
-mod diff;
-mod figures;
-mod findings;
-pub mod flame;
-mod frames;
+pub mod findings;
+pub mod heap;
 mod overview;
-mod peak;
-mod scope;
-mod sites;
-mod source;
-mod stacks;
-mod statistics;
-mod tally;
-mod timeline;
+pub mod stacks;
+pub mod time;
 
-pub use blocks::blocks;
-pub use diff::{diff, diff_flame};
-pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name};
-pub use findings::findings;
-pub use flame::flame;
-pub use frames::{describe, stack, stack_frames};
 pub use overview::{overview, summary};
-pub use peak::peak;
-pub use scope::{Selection, time_interval, time_range};
-pub use sites::sites;
-pub use source::{SourceRoots, source};
-pub use statistics::statistics;
-pub use timeline::timeline;
 
 use crate::run::RunState;
 use anyhow::{Result, bail};
+use findings::findings;
+use heap::{blocks, flame, peak, sites, statistics, time_interval, timeline};
 use heapline_proto::v1::Scope;
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
+use stacks::stack;
 
 /// Answers any question that is about one run.
 pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {

@@ -1,6 +1,6 @@
 //! Where a run stands now.
 
-use super::figures::available;
+use super::heap::figures::available;
 use crate::model::Model;
 use crate::run::RunState;
 use heapline_proto::HEAP_POOL;

@@ -1,165 +1,61 @@
-//! Figures by stack, summed over one run or several.
+//! Stacks, as answers give them.
 
-use super::figures::{Values, all_metrics, field, is_available};
-use super::frames::blamed_name;
-use super::sites::site_row;
-use super::{Selection, SiteFigures, figure, page};
 use crate::model::Model;
-use anyhow::Result;
-use heapline_proto::v1::{Figures, SiteRow, StatisticsQuery};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use crate::model::program::{Frame, Role, short_name};
+use crate::run::RunState;
+use anyhow::{Context, Result};
+use heapline_proto::v1::{CallStack, StackFrame, StackQuery};
 
-pub(super) struct Stacks {
-    pub total: Option<Figures>,
-    pub count: u64,
-    pub top: Vec<SiteRow>,
-}
-
-/// One site of a stack. Only the stacks that are shown get all their figures.
-struct Member {
-    stack: u64,
-    run: u32,
-    site: u32,
-    value: i64,
-}
-
-pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> Result<Stacks> {
-    let (metric, across_runs) = (query.metric(), selections.len() > 1);
-    let has_figures = |selection: &Selection| {
-        query.limit > 0 || is_available(&selection.run.model, selection.pool, metric)
-    };
-    let runs = selections
-        .into_iter()
-        .filter(has_figures)
-        .map(|selection| SiteFigures::new(selection, metric));
-    let runs = runs.collect::<Result<Vec<_>>>()?;
-    // Peaks of different runs did not happen together.
-    let shown = |figures: Figures| Figures {
-        peak_bytes: figures.peak_bytes.filter(|_| !across_runs),
-        ..figures
-    };
-
-    let (mut total, mut members) = (None, Vec::new());
-    for (run, figures) in (0..).zip(&runs) {
-        let (model, mut sum) = (&figures.selection.run.model, Values::default());
-        let mut fingerprints = Fingerprints::new(model);
-        for site in figures.selection.sites() {
-            let values = figures.of(site);
-            sum.add(&values);
-            if query.limit > 0 && values != Values::default() {
-                let stack = model.tables.sites[site as usize].stack;
-                let stack = if across_runs {
-                    fingerprints.of_stack(stack)
-                } else {
-                    stack.into()
-                };
-                members.push(Member {
-                    stack,
-                    run,
-                    site,
-                    value: figures.value(&values, metric),
-                });
-            }
-        }
-        add(&mut total, figures.message(&sum));
-    }
-
-    // A new site mostly has a new stack, so these are nearly in order already.
-    members.sort_by_key(|member| member.stack);
-    let value = |members: &[Member]| {
-        members
+pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
+    let model = &run.model;
+    let site = model
+        .tables
+        .sites
+        .get(query.site as usize)
+        .filter(|_| query.site != 0);
+    let site = site.with_context(|| format!("this run has no site {}", query.site))?;
+    let (frames, blamed) = (
+        stack_frames(model, site.stack),
+        blamed_frame(model, site.stack),
+    );
+    Ok(CallStack {
+        blamed: frames
             .iter()
-            .map(|member| member.value)
-            .fold(0, i64::wrapping_add)
-    };
-    let mut rows: Vec<_> = members
-        .chunk_by(|a, b| a.stack == b.stack)
-        .map(|row| (value(row), row))
-        .collect();
-    let count = rows.len() as u64;
-    let first = |row: &[Member]| (row[0].run, row[0].site);
-    page(&mut rows, 0, query.limit, |a, b| {
-        b.0.cmp(&a.0).then_with(|| first(a.1).cmp(&first(b.1)))
-    });
-
-    let describe = |(_, row): (_, &[Member])| {
-        let mut sum = None;
-        for member in row {
-            let figures = &runs[member.run as usize];
-            add(&mut sum, figures.message(&figures.of(member.site)));
-        }
-        let (model, site) = (&runs[row[0].run as usize].selection.run.model, row[0].site);
-        SiteRow {
-            key: model.tables.sites[site as usize].stack.to_string(),
-            label: blamed_name(model, site),
-            figures: sum.map(shown),
-            sites: row.len() as u32,
-            ..site_row(model, site, true)
-        }
-    };
-    Ok(Stacks {
-        total: total.map(shown),
-        count,
-        top: rows.into_iter().map(describe).collect(),
+            .position(|frame| *frame == blamed)
+            .unwrap_or(0) as u32,
+        frames,
     })
 }
 
-fn add(sum: &mut Option<Figures>, more: Figures) {
-    *sum = Some(sum.map_or(more, |sum| plus(sum, &more)));
+/// Innermost first.
+pub fn stack_frames(model: &Model, stack: u32) -> Vec<StackFrame> {
+    let mut frames = Vec::new();
+    model.code.walk(&model.tables, stack, |frame| {
+        frames.push(describe(model, frame))
+    });
+    frames
 }
 
-fn plus(mut sum: Figures, more: &Figures) -> Figures {
-    for metric in all_metrics() {
-        let field = field(&mut sum, metric);
-        *field = field
-            .zip(figure(more, metric))
-            .map(|(sum, more)| sum.wrapping_add(more));
-    }
-    sum
+pub(super) fn blamed_frame(model: &Model, stack: u32) -> StackFrame {
+    describe(model, &model.code.blamed(&model.tables, stack))
 }
 
-/// The same for the same calls in any run of the same build.
-struct Fingerprints<'a> {
-    model: &'a Model,
-    /// By location; 0 until it is needed.
-    locations: Vec<u64>,
+pub(super) fn blamed_name(model: &Model, site: u32) -> String {
+    let frame = model
+        .code
+        .blamed(&model.tables, model.tables.sites[site as usize].stack);
+    short_name(&model.code.function(frame.function).name)
 }
 
-impl<'a> Fingerprints<'a> {
-    fn new(model: &'a Model) -> Self {
-        Self {
-            model,
-            locations: vec![0; model.tables.locations.len()],
-        }
-    }
-
-    fn of_stack(&mut self, stack: u32) -> u64 {
-        let tables = &self.model.tables;
-        let mix = |key: u64, id| {
-            (key.rotate_left(23) ^ self.of_location(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
-        tables
-            .locations_of(stack)
-            .fold(tables.root_of(stack).into(), mix)
-    }
-
-    fn of_location(&mut self, id: u32) -> u64 {
-        let (Model { tables, code, .. }, known) = (self.model, &mut self.locations[id as usize]);
-        if *known == 0 {
-            let (location, mut hasher) = (tables.locations[id as usize], DefaultHasher::new());
-            let module = &tables.modules[location.module as usize];
-            match location.module {
-                // Without a module, an address means nothing in another process.
-                0 => code.frames_at(id).iter().for_each(|frame| {
-                    (&code.function(frame.function).name, frame.line).hash(&mut hasher)
-                }),
-                _ if module.build_id.is_empty() => {
-                    (&module.path, location.address).hash(&mut hasher)
-                }
-                _ => (&module.build_id, location.address).hash(&mut hasher),
-            }
-            *known = hasher.finish();
-        }
-        *known
+pub fn describe(model: &Model, frame: &Frame) -> StackFrame {
+    let function = model.code.function(frame.function);
+    StackFrame {
+        function: function.name.to_string(),
+        short_name: short_name(&function.name),
+        crate_name: model.code.crate_name(function.crate_name).to_owned(),
+        file: model.code.file(frame).to_owned(),
+        line: frame.line,
+        inlined: frame.inlined,
+        runtime: frame.role != Role::Application,
     }
 }

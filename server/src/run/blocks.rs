@@ -2,7 +2,8 @@
 
 use super::stored::StoredEntry;
 use super::{Parts, RunState};
-use crate::model::{Block, block_rows, shared_blocks};
+use crate::model::heap::{Block, block_rows};
+use crate::model::shared_blocks;
 use crate::parallel::{in_order, in_shares};
 use crate::store::Chunk;
 use heapline_proto::columns::from_deltas;

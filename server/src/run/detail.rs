@@ -2,7 +2,7 @@
 
 use super::RunState;
 use super::decode::{self, Parts};
-use crate::model::Ledger;
+use crate::model::heap::Ledger;
 use crate::parallel::in_order;
 use crate::store::{Chunk, damaged};
 use crate::sync::lock;
@@ -123,7 +123,7 @@ impl RunState {
         Ok(())
     }
 
-    pub(super) fn replay(
+    pub(crate) fn replay(
         &self,
         first_chunk: usize,
         time_ns: u64,
@@ -142,7 +142,7 @@ impl RunState {
     }
 
     /// Those from `first` on that may hold records up to this time. `None` stands for the unwritten ones.
-    pub(super) fn record_chunks(&self, first: usize, time_ns: u64) -> Vec<Option<&Chunk>> {
+    pub(crate) fn record_chunks(&self, first: usize, time_ns: u64) -> Vec<Option<&Chunk>> {
         let (whole, later) = self.index.chunks.split_at(self.index.count_until(time_ns));
         let is_records = |chunk: &&Chunk| chunk.is(Content::Records);
         whole
@@ -155,7 +155,7 @@ impl RunState {
     }
 
     /// A chunk's records before its first cut after this time.
-    pub(super) fn records_until(
+    pub(crate) fn records_until(
         &self,
         chunk: Option<&Chunk>,
         time_ns: u64,
@@ -173,7 +173,7 @@ impl RunState {
         Ok(records)
     }
 
-    pub(super) fn read_records(
+    pub(crate) fn read_records(
         &self,
         first_chunk: usize,
         parts: Parts,

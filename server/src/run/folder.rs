@@ -7,19 +7,19 @@ const SEGMENT: &str = ".heapline";
 const THINNED: &str = "-thinned.heapline";
 
 /// The segments that count, oldest first.
-pub(super) fn segments(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn segments(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut all = numbered(folder)?;
     all.drain(..first_current(&all));
     Ok(all.into_iter().map(|segment| segment.path).collect())
 }
 
-pub(super) fn next_segment(folder: &Path) -> io::Result<PathBuf> {
+pub(crate) fn next_segment(folder: &Path) -> io::Result<PathBuf> {
     let last = numbered(folder)?.last().map_or(0, |segment| segment.number);
     Ok(folder.join(format!("{:08}{SEGMENT}", last + 1)))
 }
 
 /// The name for what is left of this segment and all before it.
-pub(super) fn thinned(segment: &Path) -> PathBuf {
+pub(crate) fn thinned(segment: &Path) -> PathBuf {
     let number = Numbered::parse(segment.into()).map_or(0, |segment| segment.number);
     segment.with_file_name(format!("{number:08}{THINNED}"))
 }
@@ -29,7 +29,7 @@ pub(crate) fn holds_detail(file: PathBuf) -> bool {
     Numbered::parse(file).is_some_and(|segment| !segment.thinned)
 }
 
-pub(super) fn remove_replaced(folder: &Path) -> io::Result<()> {
+pub(crate) fn remove_replaced(folder: &Path) -> io::Result<()> {
     let all = numbered(folder)?;
     all[..first_current(&all)]
         .iter()

@@ -2,7 +2,7 @@
 
 use super::stored::StoredEntry;
 use super::{Parts, RunState};
-use crate::model::{Histograms, Tally};
+use crate::model::heap::{Histograms, Tally};
 use crate::store::Chunk;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, SiteHistograms};
@@ -65,7 +65,7 @@ impl RunState {
     }
 
     /// Those of every site.
-    pub(super) fn histograms_until(&self, time_ns: u64) -> io::Result<SiteHistograms> {
+    pub(crate) fn histograms_until(&self, time_ns: u64) -> io::Result<SiteHistograms> {
         let (mut histograms, mut first_chunk) = (Histograms::default(), 0);
         if let Some((at, chunk)) = self.stored_histograms(time_ns) {
             let stored = chunk.entry()?.histograms.unwrap_or_default();

@@ -4,30 +4,27 @@
 //! memory. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
 
 mod blocks;
-mod clip;
 mod decode;
 mod detail;
-mod folder;
+pub(crate) mod folder;
 mod histograms;
 mod open;
-mod save;
-mod stored;
-mod thin;
-mod time_data;
+pub(crate) mod stored;
 mod unpacked;
 mod writer;
 
 pub(crate) use decode::Parts;
-pub(crate) use folder::holds_detail;
+
 pub(crate) use histograms::Counted;
 pub use open::{open_file, open_folder};
-pub use save::Saved;
 pub use writer::{RunWriter, Spacing, Target};
 
-use crate::model::{BadRecord, Defined, Ledger, Model};
+use crate::model::heap::Ledger;
+use crate::model::time::TimeModel;
+use crate::model::time::pages::Page;
+use crate::model::{BadRecord, Defined, Model};
 use crate::store::{Chunk, Index};
 use crate::sync;
-use crate::time::{Page, TimeModel};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Label};
 use heapline_proto::wire::{self, Received};
@@ -82,14 +79,14 @@ pub struct RunState {
     pub cut_short: bool,
     lost_after_ns: Option<u64>,
     pub model: Model,
-    time: TimeModel,
+    pub(crate) time: TimeModel,
     /// How much of the model's definitions the files have.
     defined: Defined,
-    index: Index,
+    pub(crate) index: Index,
     /// An encoded `Entry` with the records since the last chunk.
-    unwritten: Vec<u8>,
-    pages: HashMap<u64, Chunk>,
-    unwritten_pages: Vec<Page>,
+    pub(crate) unwritten: Vec<u8>,
+    pub(crate) pages: HashMap<u64, Chunk>,
+    pub(crate) unwritten_pages: Vec<Page>,
     /// For recently asked moments, most recent last.
     past_ledgers: Mutex<Vec<(u64, Arc<Ledger>)>>,
 }
@@ -146,7 +143,7 @@ impl RunState {
         Ok(())
     }
 
-    fn label(&self, content: Content) -> Label {
+    pub(crate) fn label(&self, content: Content) -> Label {
         let position = &self.model.position;
         Label {
             content: content.into(),
@@ -163,7 +160,7 @@ impl RunState {
         self.index.chunks.push(chunk);
     }
 
-    fn set_chunks(&mut self, chunks: Vec<Chunk>) {
+    pub(crate) fn set_chunks(&mut self, chunks: Vec<Chunk>) {
         self.index.chunks.clear();
         self.pages.clear();
         sync::lock(&self.past_ledgers).clear();
@@ -173,5 +170,5 @@ impl RunState {
 
 /// A `RunInfo.id` as it appears in routes and as a folder's name.
 pub(crate) fn run_id(bytes: &[u8]) -> String {
-    crate::ids::hex(&bytes[..bytes.len().min(16)])
+    crate::words::hex(&bytes[..bytes.len().min(16)])
 }

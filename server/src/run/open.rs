@@ -1,10 +1,10 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
 use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
-use crate::model::{Histograms, LiveSet, Trends};
+use crate::model::heap::{Histograms, LiveSet, Trends};
+use crate::model::time::TimeModel;
 use crate::parallel::in_order;
 use crate::store::{self, Chunk, Index, Segment, damaged};
-use crate::time::TimeModel;
 use heapline_proto::v1::{Content, Entry};
 use std::fs::File;
 use std::io;

@@ -2,7 +2,8 @@
 //!
 //! The field numbers are the schema's, which never change.
 
-use crate::model::{Block, Tables};
+use crate::model::heap::Block;
+use crate::model::program::Tables;
 use crate::store::Chunk;
 use crate::varints::Varints;
 use heapline_proto::columns::{cell, from_deltas};
@@ -12,7 +13,7 @@ use prost::bytes::Bytes;
 use std::io;
 
 #[derive(Message)]
-pub(super) struct StoredEntry {
+pub(crate) struct StoredEntry {
     #[prost(message, tag = 4)]
     pub checkpoint: Option<Checkpoint>,
     #[prost(message, tag = 5)]
@@ -34,7 +35,7 @@ impl StoredEntry {
 }
 
 #[derive(Message)]
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     #[prost(message, tag = 2)]
     pub position: Option<heapline_proto::v1::Position>,
     #[prost(message, repeated, tag = 5)]
@@ -42,7 +43,7 @@ pub(super) struct Checkpoint {
 }
 
 #[derive(Message)]
-pub(super) struct Share {
+pub(crate) struct Share {
     #[prost(uint32, tag = 1)]
     pub pool: u32,
     #[prost(message, tag = 2)]
@@ -102,7 +103,7 @@ impl Share {
 }
 
 #[derive(Message)]
-pub(super) struct Histograms {
+pub(crate) struct Histograms {
     #[prost(message, tag = 1)]
     pub sizes: Option<Buckets>,
     #[prost(message, tag = 2)]
@@ -116,7 +117,7 @@ pub(super) struct Histograms {
 }
 
 #[derive(Message)]
-pub(super) struct Buckets {
+pub(crate) struct Buckets {
     #[prost(bytes = "bytes", tag = 1)]
     site_delta: Bytes,
     #[prost(bytes = "bytes", tag = 2)]

@@ -142,7 +142,7 @@ impl Search {
         let mut paths = Vec::new();
         if let [first, rest @ ..] = id {
             paths = self.indexed(id);
-            let rest = crate::ids::hex(rest);
+            let rest = crate::words::hex(rest);
             paths.push(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
         }
         paths

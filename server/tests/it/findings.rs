@@ -5,10 +5,9 @@ use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
-use heapline_server::load::Loader;
+use heapline_server::formats::load::Loader;
 use heapline_server::query;
 use heapline_server::run::{RunWriter, Spacing, Target};
-use heapline_server::symbols::Symbolizer;
 
 const MS: u64 = 1_000_000;
 const FRAME_NS: u64 = 100 * MS;
@@ -168,7 +167,7 @@ impl Game {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        query::findings(&self.writer.run().read(), &FindingsQuery { limit: 100 })
+        query::findings::findings(&self.writer.run().read(), &FindingsQuery { limit: 100 })
             .unwrap()
             .findings
     }
@@ -244,11 +243,9 @@ fn a_leak_that_is_freed_at_exit_is_found_again_in_the_recording() {
     );
 
     game.writer.finish().unwrap();
-    let opened = Loader::new(&Symbolizer::new(Vec::new()))
-        .load(game.file.path())
-        .unwrap();
+    let opened = Loader::default().load(game.file.path()).unwrap();
     assert_eq!(
-        query::findings(&opened.read(), &FindingsQuery::default())
+        query::findings::findings(&opened.read(), &FindingsQuery::default())
             .unwrap()
             .findings,
         live

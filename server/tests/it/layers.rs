@@ -63,7 +63,8 @@ fn modules_import_only_those_below_them() {
             "rustix",
         ];
         assert!(
-            module == "platform" || !is_for_some_systems.iter().any(|mark| text.contains(mark)),
+            matches!(module, "platform" | "launch")
+                || !is_for_some_systems.iter().any(|mark| text.contains(mark)),
             "{module}"
         );
     }

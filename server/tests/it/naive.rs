@@ -53,7 +53,7 @@ pub fn check(script: &Script, run: &RunState, scope: &Scope) {
         peak_ns,
     };
 
-    let coverage = query::Selection::new(run, scope).unwrap().coverage;
+    let coverage = query::heap::Selection::new(run, scope).unwrap().coverage;
     assert_eq!((coverage.from_ns, coverage.to_ns), (from_ns, to_ns));
     let skipped_a_cut = script
         .cuts
@@ -77,7 +77,9 @@ pub fn check(script: &Script, run: &RunState, scope: &Scope) {
         Metric::ChurnedBlocks,
         Metric::ChurnedBytes,
     ];
-    for metric in query::all_metrics().filter(|metric| has_blocks || !by_blocks.contains(metric)) {
+    for metric in
+        query::heap::all_metrics().filter(|metric| has_blocks || !by_blocks.contains(metric))
+    {
         naive.check_sites(metric);
     }
     naive.check_flame(Metric::GrowthBytes);
@@ -90,7 +92,7 @@ pub fn check(script: &Script, run: &RunState, scope: &Scope) {
             naive.check_statistics();
         }
     } else {
-        let page = query::blocks(run, scope, &BlocksQuery::default());
+        let page = query::heap::blocks(run, scope, &BlocksQuery::default());
         let is_whole = |page: &BlockPage| page.count == naive.retained().count() as u64;
         let says_so = |page: &BlockPage| {
             page.coverage
@@ -161,7 +163,7 @@ impl Naive<'_> {
             Temporaries => freed * i64::from(block.is_temporary),
             Reallocs => born * i64::from(block.is_realloc),
         };
-        if query::metric_name(metric).contains("bytes") {
+        if query::heap::metric_name(metric).contains("bytes") {
             count * block.size as i64
         } else {
             count
@@ -207,8 +209,8 @@ impl Naive<'_> {
             nonzero: true,
             ..SitesQuery::default()
         };
-        let table = query::sites(self.run, self.scope, &all).unwrap();
-        let value = |row: &SiteRow| query::figure(&row.figures.unwrap(), metric);
+        let table = query::heap::sites(self.run, self.scope, &all).unwrap();
+        let value = |row: &SiteRow| query::heap::figure(&row.figures.unwrap(), metric);
         let rows: BTreeMap<_, _> = table
             .rows
             .iter()
@@ -222,13 +224,13 @@ impl Naive<'_> {
             "{metric:?} by {group:?}"
         );
         assert_eq!(
-            query::figure(&table.total.unwrap(), metric),
+            query::heap::figure(&table.total.unwrap(), metric),
             shown(sums.values().sum()),
             "{metric:?}"
         );
         assert!(table.rows.iter().map(value).rev().is_sorted());
         if metric == Metric::Allocations {
-            let page = query::sites(
+            let page = query::heap::sites(
                 self.run,
                 self.scope,
                 &SitesQuery {
@@ -276,7 +278,7 @@ impl Naive<'_> {
                 min_share: 1e-12,
                 focus: Vec::new(),
             };
-            let flame = query::flame(self.run, self.scope, &question).unwrap();
+            let flame = query::heap::flame(self.run, self.scope, &question).unwrap();
             assert_eq!(nodes(&flame), expected, "{question:?}");
 
             let focus = expected.keys().rfind(|path| path.len() <= 2).unwrap();
@@ -284,7 +286,7 @@ impl Naive<'_> {
                 focus: focus.iter().map(|name| name.to_string()).collect(),
                 ..question
             };
-            let focused = query::flame(self.run, self.scope, &question).unwrap();
+            let focused = query::heap::flame(self.run, self.scope, &question).unwrap();
             let under = |nodes: BTreeMap<Vec<&str>, (u64, i64, i64)>| {
                 nodes
                     .into_iter()
@@ -305,7 +307,7 @@ impl Naive<'_> {
         reaches.retain(|reach| {
             self.includes(reach.site) && stacks.insert(&self.script.site(reach.site).path)
         });
-        let peak = query::peak(self.run, self.scope).unwrap();
+        let peak = query::heap::peak(self.run, self.scope).unwrap();
         let moments = peak.moments.iter().map(|moment| PeakReach {
             time_ns: moment.time_ns,
             site: moment.site,
@@ -339,7 +341,7 @@ impl Naive<'_> {
 
     fn check_blocks(&self) {
         let ask = |question: BlocksQuery| {
-            let page = query::blocks(self.run, self.scope, &question).unwrap();
+            let page = query::heap::blocks(self.run, self.scope, &question).unwrap();
             let address = |row: &BlockRow| u64::from_str_radix(&row.address[2..], 16).unwrap();
             let rows: Vec<_> = page
                 .blocks
@@ -408,7 +410,7 @@ impl Naive<'_> {
                 limit: 1000,
                 with: Vec::new(),
             };
-            let answer = query::statistics(&[self.run], self.scope, &question).unwrap();
+            let answer = query::heap::statistics(&[self.run], self.scope, &question).unwrap();
             let [allocations, live, lifetimes, ages] = [
                 answer.allocations,
                 answer.live,
@@ -490,7 +492,8 @@ impl Naive<'_> {
         };
         let has_gaps = self.script.cuts.iter().any(|cut| !cut.is_sent);
         for points in [3, 1000] {
-            let timeline = query::timeline(self.run, &scope, &TimelineQuery { points }).unwrap();
+            let timeline =
+                query::heap::timeline(self.run, &scope, &TimelineQuery { points }).unwrap();
             assert!(timeline.points.len() <= points as usize);
             let overlapping = self
                 .script

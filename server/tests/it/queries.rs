@@ -5,10 +5,10 @@ use crate::script::{STEP_NS, Script};
 use flate2::read::GzDecoder;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
-use heapline_server::export::{Format, Options, export};
+use heapline_server::formats::export::{Format, Options, export};
+use heapline_server::formats::load;
+use heapline_server::query;
 use heapline_server::run::{self, Run, RunWriter, Spacing, Target};
-use heapline_server::symbols::Symbolizer;
-use heapline_server::{load, query};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -179,7 +179,7 @@ fn a_long_history_keeps_its_extremes_and_its_detail() {
     for run in [Arc::clone(writer.run()), saved_and_opened(writer.run())] {
         let run = run.read();
         assert!(run.model.history.coarse(0).len() <= 8192);
-        let whole = query::timeline(&run, &Scope::default(), &TimelineQuery { points: 100 })
+        let whole = query::heap::timeline(&run, &Scope::default(), &TimelineQuery { points: 100 })
             .unwrap()
             .points;
         assert!((75..=100).contains(&whole.len()), "{}", whole.len());
@@ -196,7 +196,7 @@ fn a_long_history_keeps_its_extremes_and_its_detail() {
             to_ns: Some(4_100_000),
             ..Scope::default()
         };
-        let points = query::timeline(&run, &zoom, &TimelineQuery::default())
+        let points = query::heap::timeline(&run, &zoom, &TimelineQuery::default())
             .unwrap()
             .points;
         assert!(points.iter().map(|point| point.frame).eq(4090..4100));
@@ -209,7 +209,7 @@ fn a_flame_graph_leaves_out_what_is_too_narrow_and_the_hook() {
         "alloc a 9995 main>std::rt::lang_start>app::main>app::big>alloc::grow>heapline::hook>core::inlined; alloc b 5 app::main>app::tiny; end",
     ));
     let names = |question: FlameQuery| -> Vec<String> {
-        let flame = query::flame(&run.read(), &Scope::default(), &question).unwrap();
+        let flame = query::heap::flame(&run.read(), &Scope::default(), &question).unwrap();
         flame
             .function
             .iter()
@@ -268,7 +268,7 @@ fn inlined_functions_without_paths_are_told_apart_by_where_they_stand() {
                 (load.map(frame).into(), hook.map(frame).into());
         }
     }
-    let stack = query::stack(&run_of(&records).read(), &StackQuery { site: 1 }).unwrap();
+    let stack = query::stacks::stack(&run_of(&records).read(), &StackQuery { site: 1 }).unwrap();
     let frames: Vec<_> = stack
         .frames
         .iter()
@@ -298,7 +298,7 @@ fn figures_that_a_producer_lacks_are_absent() {
     })
     .into();
     let run = run_of(&records);
-    let total = query::sites(&run.read(), &Scope::default(), &SitesQuery::default())
+    let total = query::heap::sites(&run.read(), &Scope::default(), &SitesQuery::default())
         .unwrap()
         .total
         .unwrap();
@@ -315,7 +315,7 @@ fn figures_that_a_producer_lacks_are_absent() {
         metric: Metric::PeakBytes.into(),
         ..SitesQuery::default()
     };
-    let refusal = query::sites(&run.read(), &Scope::default(), &by_peak).unwrap_err();
+    let refusal = query::heap::sites(&run.read(), &Scope::default(), &by_peak).unwrap_err();
     assert_eq!(
         refusal.to_string(),
         "this run has no figures for peak-bytes"
@@ -338,7 +338,7 @@ fn a_sampled_block_stands_for_many() {
             pool: pool.into(),
             ..Scope::default()
         };
-        let live = query::statistics(&[&run.read()], &scope, &StatisticsQuery::default())
+        let live = query::heap::statistics(&[&run.read()], &scope, &StatisticsQuery::default())
             .unwrap()
             .live
             .unwrap();
@@ -388,7 +388,7 @@ fn a_sampled_block_stands_for_many() {
         &mut profile,
     )
     .unwrap();
-    let imported = load::Loader::new(&Symbolizer::new(Vec::new()))
+    let imported = load::Loader::default()
         .load_file(profile, "heap.pb.gz")
         .unwrap();
     assert_eq!(query::summary(&imported.read()).heap_sample_bytes, 1000);

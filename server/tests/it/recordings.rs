@@ -5,10 +5,9 @@ use crate::script::{Script, records};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{BlocksQuery, Entry, Scope, SitesQuery, answer, view};
 use heapline_proto::wire;
-use heapline_server::load::Loader;
+use heapline_server::formats::load::Loader;
 use heapline_server::query;
 use heapline_server::run::{Run, RunWriter, Target};
-use heapline_server::symbols::Symbolizer;
 use prost::Message;
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -57,7 +56,7 @@ fn dump_of(script: &Script) -> Vec<u8> {
 fn load(bytes: &[u8]) -> anyhow::Result<Arc<Run>> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    Loader::new(&Symbolizer::new(Vec::new())).load_file(file, "test.heapline")
+    Loader::default().load_file(file, "test.heapline")
 }
 
 /// The run must be the script as of one of its cuts. Returns that cut's time.
@@ -65,12 +64,12 @@ fn assert_is_a_prefix(script: &Script, run: &Run) -> u64 {
     let run = run.read();
     let time_ns = run.model.position.time_ns;
     assert!(time_ns == 0 || script.cuts.iter().any(|cut| cut.end_ns == time_ns));
-    let by_site = query::sites(&run, &Scope::default(), &SitesQuery::default())
+    let by_site = query::heap::sites(&run, &Scope::default(), &SitesQuery::default())
         .unwrap()
         .total
         .unwrap()
         .live_bytes();
-    let by_block = query::blocks(&run, &Scope::default(), &BlocksQuery::default())
+    let by_block = query::heap::blocks(&run, &Scope::default(), &BlocksQuery::default())
         .unwrap()
         .bytes;
     assert_eq!(
@@ -296,12 +295,12 @@ fn a_full_disk_is_reported_and_the_present_goes_on() {
     let run = run.read();
     assert!(query::overview(&run).warnings[0].contains("No space left"));
     assert_eq!(
-        query::blocks(&run, &Scope::default(), &BlocksQuery::default())
+        query::heap::blocks(&run, &Scope::default(), &BlocksQuery::default())
             .unwrap()
             .bytes,
         73
     );
-    let past = query::sites(
+    let past = query::heap::sites(
         &run,
         &Scope {
             to_ns: Some(4_000_000),
@@ -361,7 +360,7 @@ fn a_recording_goes_on_once_the_disk_does() {
             to_ns: Some(script.cuts[cut].end_ns),
             ..Scope::default()
         };
-        query::sites(&run, &scope, &SitesQuery::default()).unwrap()
+        query::heap::sites(&run, &scope, &SitesQuery::default()).unwrap()
     };
     assert!(at(0).coverage.unwrap().notes[0].contains("gap"));
     assert_eq!(

@@ -6,7 +6,7 @@
 #[path = "../../../server/src/formats/tests/replay.rs"]
 mod replay;
 
-use heapline_server::formats::{Options, import};
+use heapline_server::formats::import::{Options, import};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let mut replay = replay::Replay::default();

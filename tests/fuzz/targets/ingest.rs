@@ -6,8 +6,9 @@
 
 use heapline_proto::v1::{RunInfo, record::Kind};
 use heapline_proto::wire;
-use heapline_server::export::{Format, Options, export};
-use heapline_server::{load, query};
+use heapline_server::formats::export::{Format, Options, export};
+use heapline_server::formats::load;
+use heapline_server::query;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = wire::unpack(bytes);

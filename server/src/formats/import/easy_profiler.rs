@@ -1,8 +1,8 @@
 //! easy_profiler captures, versions 1.3 to 2.1.
 
-use crate::formats::builder::{Builder, LaneId, Timeline};
+use super::builder::{Builder, LaneId, Timeline};
+use super::input::{Input, Result, Stop, bad, text};
 use crate::formats::easy_schema::{self as schema, Kind, MAGIC};
-use crate::formats::input::{Input, Result, Stop, bad, text};
 use heapline_proto::v1::{Figure, ZoneDescriptor};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;

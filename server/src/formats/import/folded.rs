@@ -1,7 +1,7 @@
 //! Folded stacks: frames joined by `;`, root first, then a space and a count.
 
-use crate::formats::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
-use crate::formats::input::{Input, Result, bad, text};
+use super::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
+use super::input::{Input, Result, bad, text};
 use heapline_proto::v1::Figure;
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
 //! heaptrack's data files: one line per string, address, stack, allocation class, event or clock tick.
 
-use crate::formats::builder::{Builder, Heap, Site, WHOLE_STACK};
-use crate::formats::input::{Input, Result, Stop, bad, text};
-use crate::formats::limits;
+use super::builder::{Builder, Heap, Site, WHOLE_STACK};
+use super::input::{Input, Result, Stop, bad, text};
+use super::limits;
 use crate::symbols::demangle;
 use heapline_proto::v1::{Figure, Snapshot, SourceFrame};
 

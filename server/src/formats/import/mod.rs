@@ -1,18 +1,21 @@
 //! Recognises a file by its content and hands it to its importer.
 
+mod builder;
 mod chrome;
 mod easy_profiler;
 mod folded;
 mod heaptrack;
 mod hxtelemetry;
+mod input;
+mod limits;
 mod pprof;
 
 pub use folded::FoldedMetric;
 
-use super::builder::{Builder, Sink};
-use super::input::{Input, Result, Stop, bad};
 use anyhow::{Context, anyhow};
+use builder::{Builder, Sink};
 use heapline_proto::v1::Record;
+use input::{Input, Result, Stop, bad};
 use std::io::Read;
 
 const UNKNOWN: &str = "this is not a Heapline recording, Chrome trace, easy_profiler capture, heaptrack data \

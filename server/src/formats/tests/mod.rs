@@ -6,7 +6,7 @@ mod recorded;
 mod replay;
 mod round_trips;
 
-use super::{FoldedMetric, Options, import};
+use super::import::{FoldedMetric, Options, import};
 use replay::Replay;
 use std::collections::BTreeMap;
 use std::io::Read;

@@ -1,15 +1,16 @@
 //! Exporting and importing again keeps what the format can hold.
 
 use super::{Replay, fixture, read};
-use crate::export::{Format, Options, Weight, export};
-use crate::formats::import;
-use crate::load::collect;
+use crate::formats::export::{Format, Options, Weight, export};
+use crate::formats::import::import;
+use crate::formats::load::collect;
 use heapline_proto::v1::{RunInfo, Scope, record::Kind};
 use heapline_proto::wire;
 use std::collections::BTreeMap;
 
 fn convert(file: &[u8], format: Format, options: Options) -> Replay {
-    let run = collect(|sink| import(file, crate::formats::Options::default(), sink)).unwrap();
+    let run =
+        collect(|sink| import(file, crate::formats::import::Options::default(), sink)).unwrap();
     let mut exported = Vec::new();
     export(&run.read(), format, &options, &mut exported).unwrap();
     read(exported)

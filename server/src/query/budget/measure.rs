@@ -1,7 +1,7 @@
 //! The five figures that a budget can bound, after a warm-up.
 
-use crate::query::figures::is_available;
-use crate::query::{Selection, SiteFigures, metric_name};
+use crate::query::heap::figures::is_available;
+use crate::query::heap::{Selection, SiteFigures, metric_name};
 use crate::run::RunState;
 use crate::words::{counted, span};
 use anyhow::{Context, Result, ensure};

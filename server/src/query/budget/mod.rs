@@ -5,9 +5,9 @@ mod measure;
 pub use measure::{Measure, Measured, WarmUp};
 
 use super::findings::explain_frame;
-use super::frames::{blamed_frame, stack_frames};
-use super::{diff, sites};
-use crate::time::Interval;
+use super::heap::{diff, sites};
+use super::stacks::{blamed_frame, stack_frames};
+use crate::model::time::Interval;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{DiffQuery, FramesQuery, Grouping, SitesQuery, StackFrame};
 use measure::Reading;
@@ -133,7 +133,7 @@ fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) ->
     verdict
         .guilty
         .extend(table.rows.into_iter().map(|row| Guilty {
-            value: super::figure(&row.figures.unwrap_or_default(), metric).unwrap_or(0),
+            value: super::heap::figure(&row.figures.unwrap_or_default(), metric).unwrap_or(0),
             baseline: None,
             blamed: row.blamed.unwrap_or_default(),
             stack: row.stack,

@@ -1,8 +1,8 @@
 //! Code that allocates in every frame, and code that keeps reallocating.
 
 use super::{Culprit, MOST_OF_A_KIND, about_site, subject};
+use crate::model::time::Interval;
 use crate::run::{Parts, RunState};
-use crate::time::Interval;
 use crate::words::{bytes, count, counted, span};
 use anyhow::Result;
 use heapline_proto::HEAP_POOL;

@@ -2,9 +2,9 @@
 
 use super::shape::{self, Growth, LEAK_SECONDS, Pace};
 use super::{Culprit, MOST_OF_A_KIND, about_range, about_site, subject};
-use crate::model::{Followed, Trend};
+use crate::model::heap::{Followed, Trend};
+use crate::model::time::Interval;
 use crate::run::RunState;
-use crate::time::Interval;
 use crate::words::{bytes, counted, span};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};

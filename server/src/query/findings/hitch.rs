@@ -1,10 +1,10 @@
 //! Frames far slower than usual, and what differed in them.
 
 use super::{about_range, milliseconds};
-use crate::model::{Frame, short_name};
-use crate::query::describe;
+use crate::model::program::{Frame, short_name};
+use crate::model::time::{Interval, rows};
+use crate::query::stacks::describe;
 use crate::run::{Parts, RunState};
-use crate::time::{Interval, rows};
 use crate::words::{bytes, count, counted, span};
 use anyhow::Result;
 use heapline_proto::HEAP_POOL;

@@ -12,10 +12,10 @@ mod tests;
 
 pub(super) use hitch::explain_frame;
 
-use super::frames::blamed_frame;
+use super::stacks::blamed_frame;
 use crate::model::Model;
+use crate::model::time::Interval;
 use crate::run::RunState;
-use crate::time::Interval;
 use anyhow::Result;
 use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Findings, FindingsQuery, FramesQuery};

@@ -100,8 +100,8 @@ impl Output {
 
 /// If the disk fails, the run gets a warning and goes on in memory.
 pub struct RunWriter {
-    pub(super) run: Arc<Run>,
-    pub(super) target: Target,
+    pub(crate) run: Arc<Run>,
+    pub(crate) target: Target,
     pub spacing: Spacing,
     output: Option<Output>,
     failure: Option<io::Error>,
@@ -221,7 +221,7 @@ impl RunWriter {
     }
 
     /// Starts a new segment with a restart point, so that all before it can be thinned.
-    pub(super) fn roll(&mut self) {
+    pub(crate) fn roll(&mut self) {
         self.attempt(|writer| {
             writer
                 .write_records()

@@ -1,6 +1,6 @@
 //! One trace event. Producers disagree about the type of nearly every field, so each is converted on use.
 
-use crate::formats::input::{Result, Stop};
+use crate::formats::import::input::{Result, Stop};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::borrow::Cow;

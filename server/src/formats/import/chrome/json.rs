@@ -3,8 +3,8 @@
 //! Trace writers print their JSON by hand, and this repairs what they get wrong: unescaped backslashes,
 //! quotes and control characters in names, and bare `NaN` and `Infinity`.
 
-use crate::formats::input::{Input, Result, Stop, bad};
-use crate::formats::limits;
+use crate::formats::import::input::{Input, Result, Stop, bad};
+use crate::formats::import::limits;
 
 pub(super) struct Splitter<'a, 'b> {
     pub input: &'a mut Input<'b>,

@@ -7,8 +7,8 @@ mod samples;
 mod threads;
 mod trace;
 
-use crate::formats::builder::Builder;
-use crate::formats::input::{Input, Result, Stop, bad, text};
+use super::builder::Builder;
+use super::input::{Input, Result, Stop, bad, text};
 use event::Event;
 use json::Splitter;
 use trace::Trace;

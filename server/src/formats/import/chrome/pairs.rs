@@ -1,8 +1,8 @@
 //! Matches begin and end events, which may come in any order.
 
-use crate::formats::builder::{Builder, LaneId, Timeline};
-use crate::formats::input::{Result, bad};
-use crate::formats::limits;
+use crate::formats::import::builder::{Builder, LaneId, Timeline};
+use crate::formats::import::input::{Result, bad};
+use crate::formats::import::limits;
 
 /// How far down the open spans an asynchronous end looks for its own name.
 const NAME_SEARCH_DEPTH: usize = 32;

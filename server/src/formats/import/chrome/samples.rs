@@ -1,9 +1,9 @@
 //! CPU samples in a trace: V8's profiles, and the generic `samples` with their `stackFrames`.
 
 use super::event::{Event, Field};
-use crate::formats::builder::{Builder, LaneId, Timeline, WHOLE_STACK};
-use crate::formats::input::{Result, bad};
-use crate::formats::limits;
+use crate::formats::import::builder::{Builder, LaneId, Timeline, WHOLE_STACK};
+use crate::formats::import::input::{Result, bad};
+use crate::formats::import::limits;
 use heapline_proto::v1::{SourceFrame, StackRoot};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;

@@ -1,7 +1,7 @@
 //! A trace's threads. A thread is a pair of process and thread id, and either may be any text.
 
 use super::event::Event;
-use crate::formats::builder::{LaneId, Timeline};
+use crate::formats::import::builder::{LaneId, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Made-up thread ids start here, beyond those that systems give.

@@ -4,8 +4,8 @@ use super::event::Event;
 use super::pairs::{Edge, Pairs};
 use super::samples::Samples;
 use super::threads::Threads;
-use crate::formats::builder::{Builder, LaneId, Timeline};
-use crate::formats::input::Result;
+use crate::formats::import::builder::{Builder, LaneId, Timeline};
+use crate::formats::import::input::Result;
 use heapline_proto::v1::{Figure, ZoneDescriptor};
 use rustc_hash::FxHashMap;
 

@@ -1,6 +1,6 @@
 //! The greeting: one flat object in Flash's AMF3 encoding.
 
-use crate::formats::input::{Input, Result, bad, text};
+use crate::formats::import::input::{Input, Result, bad, text};
 
 /// A real greeting has four.
 const MAX_FIELDS: usize = 16;

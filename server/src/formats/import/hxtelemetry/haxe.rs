@@ -1,7 +1,7 @@
 //! The part of Haxe's serialisation format that hxtelemetry uses.
 
-use crate::formats::input::{Result, Stop, bad};
-use crate::formats::limits;
+use crate::formats::import::input::{Result, Stop, bad};
+use crate::formats::import::limits;
 use std::rc::Rc;
 
 pub(super) enum Value {

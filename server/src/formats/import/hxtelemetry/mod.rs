@@ -4,9 +4,9 @@ mod amf;
 mod haxe;
 mod objects;
 
-use crate::formats::builder::{Builder, LaneId, Site, Timeline, WHOLE_STACK};
-use crate::formats::input::{Input, Result, bad, text};
-use crate::formats::limits;
+use super::builder::{Builder, LaneId, Site, Timeline, WHOLE_STACK};
+use super::input::{Input, Result, bad, text};
+use super::limits;
 use haxe::Value;
 use heapline_proto::v1::{Figure, Snapshot, ZoneDescriptor};
 use objects::Objects;

@@ -1,8 +1,8 @@
 //! The live objects of a collected heap, which hxcpp knows by 32-bit ids.
 
-use crate::formats::builder::Heap;
-use crate::formats::input::{Result, bad};
-use crate::formats::limits;
+use crate::formats::import::builder::Heap;
+use crate::formats::import::input::{Result, bad};
+use crate::formats::import::limits;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::{Blocks, Snapshot};
 use rustc_hash::FxHashMap;

@@ -2,9 +2,9 @@
 
 mod profile;
 
-use crate::formats::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
-use crate::formats::input::{Input, Result, Stop, bad};
-use crate::formats::limits;
+use super::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
+use super::input::{Input, Result, Stop, bad};
+use super::limits;
 use crate::formats::pprof_schema::{HEAP_TYPES, Label, SITE_LABELS};
 use crate::symbols::demangle;
 use heapline_proto::v1::{Figure, Snapshot, SourceFrame};

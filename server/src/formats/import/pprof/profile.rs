@@ -1,7 +1,7 @@
 //! Reads a profile one field at a time. Its strings often come last, so nothing can be resolved yet.
 
-use crate::formats::input::{Input, Result, Stop, bad, text};
-use crate::formats::limits;
+use crate::formats::import::input::{Input, Result, Stop, bad, text};
+use crate::formats::import::limits;
 use crate::formats::pprof_schema::{Function, Label, Location, Mapping, Sample, ValueType, field};
 use prost::Message;
 use rustc_hash::FxHashMap;

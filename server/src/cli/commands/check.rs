@@ -1,0 +1,370 @@
+//! `heapline check`: fails a build whose recording is over budget.
+
+use crate::cli::FAILED;
+use crate::cli::options::files::LoadArgs;
+use crate::cli::options::scope::{named, nanoseconds};
+use crate::cli::text::stacks::{place, stack_lines};
+use crate::cli::text::{Table, plain};
+use crate::query::budget::{Measure, Measured, Verdict, WarmUp, within_baseline, within_limit};
+use crate::run::RunState;
+use crate::words::{bytes, count, duration};
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use heapline_proto::HEAP_POOL;
+use serde::Serialize;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const OVER_BUDGET: u8 = 1;
+
+/// Frame time is left out: the slowest frame of a run differs too much from one run to the next.
+const COMPARED: [Measure; 4] = [
+    Measure::Peak,
+    Measure::Leak,
+    Measure::Allocations,
+    Measure::AllocationsPerFrame,
+];
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits with 0 within every budget, 1 over any, and 2 on an error or an incomplete recording."
+)]
+pub struct Check {
+    /// A recording, or another profiler's file
+    file: PathBuf,
+    /// The most that the heap may hold at any moment, such as 64MiB
+    #[arg(long, value_name = "SIZE")]
+    max_peak: Option<ByteSize>,
+    /// The most that may still be live at the end
+    #[arg(long, value_name = "SIZE")]
+    max_leak: Option<ByteSize>,
+    /// The most allocations in all
+    #[arg(long, value_name = "N")]
+    max_allocations: Option<u64>,
+    /// The most allocations in any one frame
+    #[arg(long, value_name = "N")]
+    max_allocations_per_frame: Option<u64>,
+    /// The longest that any one frame may take, such as 16ms
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    max_frame_time: Option<u64>,
+    /// Skip the start of the run: a time such as 2s, or frames such as 120frames
+    #[arg(long, value_name = "LENGTH", value_parser = warm_up)]
+    warm_up: Option<WarmUp>,
+    /// An earlier recording, whose figures are budgets too
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// How far the run may exceed the baseline
+    #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "5%", requires = "baseline")]
+    tolerance: f64,
+    /// What to compare with the baseline: peak, leak, allocations, allocations-per-frame or frame-time
+    /// [default: all but frame-time]
+    #[arg(long, value_name = "LIST", value_parser = named::<Measure>, value_delimiter = ',', requires = "baseline")]
+    compare: Vec<Measure>,
+    /// Judge an incomplete recording by what it has
+    #[arg(long)]
+    allow_incomplete: bool,
+    /// How many stacks to give for each broken budget
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Print whole stacks
+    #[arg(long)]
+    stacks: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    passed: bool,
+    complete: bool,
+    warnings: Vec<String>,
+    budgets: Vec<Verdict>,
+}
+
+impl Check {
+    pub fn run(self) -> Result<ExitCode> {
+        let limits = [
+            (Measure::Peak, self.max_peak.map(|size| size.as_u64())),
+            (Measure::Leak, self.max_leak.map(|size| size.as_u64())),
+            (Measure::Allocations, self.max_allocations),
+            (Measure::AllocationsPerFrame, self.max_allocations_per_frame),
+            (Measure::FrameTime, self.max_frame_time),
+        ];
+        let limits: Vec<_> = limits
+            .into_iter()
+            .filter_map(|(measure, limit)| Some((measure, limit?)))
+            .collect();
+        ensure!(
+            !limits.is_empty() || self.baseline.is_some(),
+            "give a budget such as --max-peak 64MiB, or a --baseline"
+        );
+        let outcome = self.judge(&limits)?;
+
+        let out = &mut io::stdout().lock();
+        let written = match self.json {
+            true => writeln!(out, "{}", serde_json::to_string_pretty(&outcome)?),
+            false => self.write_text(out, &outcome),
+        };
+        // A reader that leaves early must not turn a failure into a success.
+        written.or_else(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
+        if outcome.budgets.iter().any(|verdict| verdict.over) {
+            return Ok(OVER_BUDGET.into());
+        }
+        if !outcome.passed {
+            eprintln!(
+                "heapline: an incomplete recording cannot pass; --allow-incomplete judges it by what it has"
+            );
+        }
+        Ok(if outcome.passed {
+            ExitCode::SUCCESS
+        } else {
+            FAILED.into()
+        })
+    }
+
+    fn judge(&self, limits: &[(Measure, u64)]) -> Result<Outcome> {
+        let run = self.load.load(&self.file)?;
+        let run = run.read();
+        let measured = Measured::new(&run, self.warm_up)?;
+        let judge = |&(measure, limit): &(Measure, u64)| {
+            within_limit(&measured, measure, limit, self.limit)
+        };
+        let mut budgets = limits.iter().map(judge).collect::<Result<Vec<_>>>()?;
+        let (mut doubts, mut warnings) = (Vec::new(), Vec::new());
+        let mut examine =
+            |path: &Path, run: &RunState, measured: &Measured, measures: &[Measure]| {
+                let name = path.display();
+                doubts.extend(
+                    measured
+                        .doubts(measures)
+                        .iter()
+                        .map(|doubt| format!("{name} is incomplete: it {doubt}.")),
+                );
+                warnings.extend(cautions(run).map(|caution| format!("{name}: {caution}")));
+            };
+
+        if let Some(path) = &self.baseline {
+            let base = self.load.load(path)?;
+            let base = base.read();
+            let before = Measured::new(&base, self.warm_up).context("in the baseline")?;
+            // A figure that the baseline has and the run has lost is an error, not one budget fewer.
+            let usual: Vec<Measure> = COMPARED
+                .into_iter()
+                .filter(|&measure| before.has(measure))
+                .collect();
+            let compared = if self.compare.is_empty() {
+                &usual
+            } else {
+                &self.compare
+            };
+            ensure!(
+                !compared.is_empty(),
+                "the baseline has no figures of the heap to compare with"
+            );
+            for &measure in compared {
+                budgets.push(within_baseline(
+                    &measured,
+                    &before,
+                    measure,
+                    self.tolerance,
+                    self.limit,
+                )?);
+            }
+            examine(path, &base, &before, compared);
+        }
+        examine(
+            &self.file,
+            &run,
+            &measured,
+            &budgets
+                .iter()
+                .map(|verdict| verdict.measure)
+                .collect::<Vec<_>>(),
+        );
+
+        let complete = doubts.is_empty();
+        let passed =
+            (complete || self.allow_incomplete) && budgets.iter().all(|verdict| !verdict.over);
+        Ok(Outcome {
+            passed,
+            complete,
+            warnings: [doubts, warnings].concat(),
+            budgets,
+        })
+    }
+
+    fn write_text(&self, out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
+        outcome
+            .warnings
+            .iter()
+            .try_for_each(|warning| writeln!(out, "Warning: {}", plain(warning)))?;
+        let mut table = Table::new(["", "measured", "budget", ""]);
+        for verdict @ &Verdict {
+            measure,
+            value,
+            limit,
+            ..
+        } in &outcome.budgets
+        {
+            let basis = verdict
+                .baseline
+                .map(|own| format!(" (baseline {} + {}%)", amount(measure, own), self.tolerance));
+            let status = if verdict.over { "OVER" } else { "ok" };
+            table.row([
+                status.into(),
+                amount(measure, value),
+                amount(measure, limit),
+                title(measure).to_owned() + &basis.unwrap_or_default(),
+            ]);
+        }
+        table.write(out)?;
+        let broken: Vec<&Verdict> = outcome
+            .budgets
+            .iter()
+            .filter(|verdict| verdict.over)
+            .collect();
+        broken
+            .iter()
+            .try_for_each(|verdict| self.write_guilty(out, verdict))?;
+        match broken.len() {
+            0 if outcome.passed => writeln!(out, "\nPassed."),
+            0 => writeln!(out, "\nNot passed: incomplete."),
+            over => writeln!(
+                out,
+                "\nFailed: {over} of {} over budget.",
+                outcome.budgets.len()
+            ),
+        }
+    }
+
+    fn write_guilty(&self, out: &mut dyn Write, verdict: &Verdict) -> io::Result<()> {
+        let measure = verdict.measure;
+        let basis = if verdict.baseline.is_some() {
+            "the baseline's budget"
+        } else {
+            "budget"
+        };
+        write!(
+            out,
+            "\nOver {basis} by {}: {}",
+            amount(measure, verdict.value - verdict.limit),
+            title(measure)
+        )?;
+        if let Some((frame, over)) = verdict.frame.zip(verdict.frames_over) {
+            write!(
+                out,
+                ", in frame {frame}{}",
+                if over > 1 {
+                    format!(", the worst of {}", count(over))
+                } else {
+                    String::new()
+                }
+            )?;
+        }
+        writeln!(out)?;
+        verdict
+            .notes
+            .iter()
+            .try_for_each(|note| writeln!(out, "  {}", plain(note)))?;
+        let (heading, unit) = match measure {
+            Measure::Peak | Measure::Leak => ("bytes", Measure::Leak),
+            Measure::Allocations | Measure::AllocationsPerFrame => {
+                ("allocations", Measure::Allocations)
+            }
+            Measure::FrameTime => ("CPU samples", Measure::Allocations),
+        };
+        let compared = verdict
+            .guilty
+            .iter()
+            .any(|guilty| guilty.baseline.is_some());
+        let mut table = Table::new(
+            [heading]
+                .into_iter()
+                .chain(compared.then_some("baseline"))
+                .chain([""]),
+        );
+        for guilty in &verdict.guilty {
+            let figures = [guilty.value]
+                .into_iter()
+                .chain(guilty.baseline)
+                .map(|value| amount(unit, value));
+            table.row(figures.chain([place(&guilty.blamed)]));
+            stack_lines(&guilty.stack, &guilty.blamed, self.stacks)
+                .into_iter()
+                .for_each(|line| table.note(line));
+        }
+        if verdict.guilty.is_empty() {
+            Ok(())
+        } else {
+            table.write(out)
+        }
+    }
+}
+
+/// What does not fail the check, but must be seen.
+fn cautions(run: &RunState) -> impl Iterator<Item = String> {
+    let heap = run.model.totals(HEAP_POOL);
+    let cautions = [
+        (
+            run.model.info.heap_sample_bytes != 0,
+            "The heap was sampled, so its figures are estimates.",
+        ),
+        (
+            heap.allocations == 0 && heap.live_bytes == 0 && heap.peak_bytes == 0,
+            "No allocation was recorded. Is heapline::Allocator the global allocator?",
+        ),
+    ];
+    let cautions = cautions
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, caution)| caution.to_owned());
+    cautions.chain(run.model.warnings.clone())
+}
+
+fn title(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Peak => "peak",
+        Measure::Leak => "leak",
+        Measure::Allocations => "allocations",
+        Measure::AllocationsPerFrame => "allocations per frame",
+        Measure::FrameTime => "frame time",
+    }
+}
+
+fn amount(measure: Measure, value: impl Into<i128>) -> String {
+    match measure {
+        Measure::Peak | Measure::Leak => bytes(value),
+        Measure::Allocations | Measure::AllocationsPerFrame => count(value),
+        Measure::FrameTime => duration(value.into() as u64),
+    }
+}
+
+fn warm_up(text: &str) -> Result<WarmUp> {
+    let length = match text
+        .strip_suffix("frames")
+        .or_else(|| text.strip_suffix("frame"))
+    {
+        Some(frames) => frames.trim().parse().ok().map(WarmUp::Frames),
+        None => nanoseconds(text).ok().map(WarmUp::Nanoseconds),
+    };
+    length.context("give a time such as 2s, or frames such as 120frames")
+}
+
+/// A bare `0.1` could mean a tenth or a thousandth, so the sign is required.
+fn percent(text: &str) -> Result<f64> {
+    let number = text.strip_suffix('%').or((text == "0").then_some(text));
+    let number = number.and_then(|number| number.trim().parse::<f64>().ok());
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .context("give a percentage such as 5%")
+}

@@ -1,0 +1,236 @@
+//! `heapline diff`: what changed between two recordings.
+
+use crate::cli::options::files::LoadArgs;
+use crate::cli::options::scope::{ScopeArgs, named};
+use crate::cli::text::stacks::{amount, context, place, stack_lines, write_tree};
+use crate::cli::text::{Table, plain};
+use crate::query;
+use crate::query::heap::{figure, metric_name};
+use crate::words::count;
+use anyhow::{Context, Result};
+use heapline_proto::v1::{self, DiffFlameQuery, DiffQuery, Flame, Grouping, Metric, RunSummary};
+use serde::Serialize;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// The totals that are always shown, and the questions that are asked by default.
+const TOTALS: [Metric; 7] = [
+    Metric::LiveBytes,
+    Metric::PeakBytes,
+    Metric::Allocations,
+    Metric::AllocatedBytes,
+    Metric::LiveBlocks,
+    Metric::Temporaries,
+    Metric::Reallocs,
+];
+const DIGEST: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Diff {
+    /// The earlier recording, or another profiler's file
+    #[arg(value_name = "A")]
+    base: PathBuf,
+    /// The later one; changes are B minus A
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// Any metric of `report` [default: live-bytes, peak-bytes, allocations and allocated-bytes]
+    #[arg(long, value_parser = named::<Metric>)]
+    metric: Option<Metric>,
+    /// Match by site, stack, function, crate, tag, thread, type or zone
+    #[arg(long, value_parser = named::<Grouping>, default_value = "stack")]
+    group: Grouping,
+    /// How many rows to give
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Print each row's whole stack
+    #[arg(long)]
+    stacks: bool,
+    /// Add the call tree of the changes, which is the differential flame graph as text
+    #[arg(long)]
+    tree: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
+
+#[derive(Serialize)]
+struct Comparison {
+    base: RunSummary,
+    run: RunSummary,
+    changes: Vec<Changes>,
+}
+
+#[derive(Serialize)]
+struct Changes {
+    metric: Metric,
+    #[serde(flatten)]
+    diff: v1::Diff,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Flame>,
+}
+
+impl Diff {
+    pub fn run(self) -> Result<ExitCode> {
+        let comparison = self.compare()?;
+        let out = &mut BufWriter::new(io::stdout().lock());
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string_pretty(&comparison)?)?;
+        } else {
+            self.write_totals(out, &comparison.changes[0].diff)?;
+            comparison
+                .changes
+                .iter()
+                .try_for_each(|changes| self.write_changes(out, changes))?;
+        }
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn compare(&self) -> Result<Comparison> {
+        let (base, after, scope) = (
+            self.load.load(&self.base)?,
+            self.load.load(&self.after)?,
+            self.scope.scope(),
+        );
+        let (base, after) = (base.read(), after.read());
+        let offered = [&base, &after].map(|run| query::overview(run).metrics);
+        let in_both = |&metric: &Metric| {
+            offered
+                .iter()
+                .all(|metrics| metrics.contains(&metric.into()))
+        };
+        let metrics = match self.metric {
+            Some(metric) => Some(vec![metric]),
+            None => {
+                let shared: Vec<Metric> =
+                    TOTALS[..DIGEST].iter().copied().filter(in_both).collect();
+                Some(shared)
+                    .filter(|shared| !shared.is_empty())
+                    .or_else(|| Some(vec![TOTALS.into_iter().find(in_both)?]))
+            }
+        };
+        let compare = |metric: Metric| {
+            let (sides, group) = (((&*base, &scope), (&*after, &scope)), self.group.into());
+            let rows = DiffQuery {
+                metric: metric.into(),
+                group,
+                limit: self.limit,
+                stacks: true,
+                ..DiffQuery::default()
+            };
+            let tree = DiffFlameQuery {
+                metric: metric.into(),
+                min_share: 0.01,
+                ..DiffFlameQuery::default()
+            };
+            let tree = self
+                .tree
+                .then(|| query::heap::diff_flame(sides.0, sides.1, &tree))
+                .transpose()?;
+            Ok(Changes {
+                metric,
+                diff: query::heap::diff(sides.0, sides.1, &rows)?,
+                tree,
+            })
+        };
+        let metrics = metrics.context("the two files have no figure of memory in common")?;
+        let changes = metrics.into_iter().map(compare).collect::<Result<_>>()?;
+        Ok(Comparison {
+            base: query::summary(&base),
+            run: query::summary(&after),
+            changes,
+        })
+    }
+
+    fn write_totals(&self, out: &mut dyn Write, diff: &v1::Diff) -> io::Result<()> {
+        writeln!(
+            out,
+            "A: {}\nB: {}",
+            self.base.display(),
+            self.after.display()
+        )?;
+        let mut notes = diff.coverage.iter().flat_map(|coverage| &coverage.notes);
+        notes.try_for_each(|note| writeln!(out, "Note: {}", plain(note)))?;
+        let mut table = Table::new(["change", "", "A", "B", ""]);
+        for metric in TOTALS
+            .into_iter()
+            .chain(self.metric.filter(|metric| !TOTALS.contains(metric)))
+        {
+            let [before, after] =
+                [diff.before, diff.after].map(|total| figure(&total.unwrap_or_default(), metric));
+            if let Some((before, after)) = before.zip(after) {
+                table.row(cells(
+                    metric,
+                    before,
+                    after,
+                    metric_name(metric).replace('-', " "),
+                ));
+            }
+        }
+        writeln!(out)?;
+        table.write(out)
+    }
+
+    fn write_changes(
+        &self,
+        out: &mut dyn Write,
+        Changes { metric, diff, tree }: &Changes,
+    ) -> io::Result<()> {
+        let name = metric_name(*metric).replace('-', " ");
+        if diff.rows.is_empty() {
+            return writeln!(out, "\nNo change in {name}");
+        }
+        writeln!(
+            out,
+            "\nChanges in {name} ({} of {} rows shown)",
+            diff.rows.len(),
+            count(diff.row_count)
+        )?;
+        let mut table = Table::new(["change", "", "A", "B", ""]);
+        for row in &diff.rows {
+            let blamed = row.blamed.clone().unwrap_or_default();
+            let label = match self.group {
+                Grouping::Site => {
+                    match context([&row.thread, &row.tag, &row.zone, &row.type_name]).join(", ") {
+                        context if context.is_empty() => place(&blamed),
+                        context => format!("{}  [{context}]", place(&blamed)),
+                    }
+                }
+                Grouping::Stack | Grouping::Function => place(&blamed),
+                _ => row.label.clone(),
+            };
+            table.row(cells(*metric, row.before, row.after, label));
+            if matches!(self.group, Grouping::Site | Grouping::Stack) {
+                stack_lines(&row.stack, &blamed, self.stacks)
+                    .into_iter()
+                    .for_each(|line| table.note(line));
+            }
+        }
+        table.write(out)?;
+        tree.iter()
+            .try_for_each(|tree| write_tree(out, tree, *metric))
+    }
+}
+
+fn cells(metric: Metric, before: i64, after: i64, label: String) -> [String; 5] {
+    let change = after.wrapping_sub(before);
+    let share = match (before, after) {
+        _ if change == 0 => String::new(),
+        (0, _) => "new".into(),
+        (_, 0) => "gone".into(),
+        _ => format!("{:+.1}%", 100.0 * change as f64 / (before as f64).abs()),
+    };
+    let sign = if change > 0 { "+" } else { "" };
+    [
+        format!("{sign}{}", amount(metric, change)),
+        share,
+        amount(metric, before),
+        amount(metric, after),
+        label,
+    ]
+}

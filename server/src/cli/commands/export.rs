@@ -1,0 +1,84 @@
+//! `heapline export`.
+
+use crate::cli::options::files::LoadArgs;
+use crate::cli::options::scope::ScopeArgs;
+use crate::formats::export::{self, Format, Options, Weight};
+use crate::query;
+use anyhow::{Context, Result, ensure};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// A recording, or another profiler's file
+    file: PathBuf,
+    #[arg(long)]
+    format: Format,
+    /// What to weigh stacks by: live-bytes, live-blocks, allocations, allocated-bytes, peak-bytes,
+    /// cpu-samples, or any metric of `report` [default: live-bytes]
+    #[arg(long)]
+    metric: Option<Weight>,
+    /// Where to write [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
+
+impl Export {
+    pub fn run(self) -> Result<ExitCode> {
+        let run = self.load.load(&self.file)?;
+        let run = run.read();
+        let options = Options {
+            weight: self.metric,
+            scope: self.scope.scope(),
+        };
+        let notes = query::heap::Selection::new(&run, &options.scope)?
+            .coverage
+            .notes;
+        for warning in query::overview(&run).warnings.iter().chain(&notes) {
+            eprintln!("heapline: {}", crate::cli::text::plain(warning));
+        }
+        let write = |output: &mut dyn Write| {
+            let mut output = BufWriter::new(output);
+            for note in export::export(&run, self.format, &options, &mut output)? {
+                eprintln!("heapline: {note}");
+            }
+            Ok(output.flush()?)
+        };
+        match &self.output {
+            None => write(&mut io::stdout().lock())?,
+            Some(path) => {
+                let is_input = path
+                    .canonicalize()
+                    .is_ok_and(|path| self.file.canonicalize().is_ok_and(|input| input == path));
+                ensure!(
+                    !is_input,
+                    "{} is the input; choose another name for the output",
+                    path.display()
+                );
+                write_whole(path, write)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The file appears only once all of it is written.
+fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return write(&mut std::fs::File::create(path)?);
+    }
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    let mut file =
+        tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+    write(&mut file)?;
+    Ok(file.persist(path).map(drop)?)
+}

@@ -1,0 +1,308 @@
+//! `heapline fleet`, and the options that make a server part of one.
+
+use crate::cli::text::{self, Table};
+use crate::fleet::{
+    ClickHouse, Cluster, Fleet, Layout, Options, Order, Process, Question, Store, Summary,
+};
+use crate::model::program::short_name;
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use humantime::parse_duration;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+const INTERVALS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fleet")]
+pub struct FleetArgs {
+    /// Write rollups of every program to ClickHouse: http[s]://[USER:PASSWORD@]HOST:PORT[/DATABASE]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "HEAPLINE_CLICKHOUSE",
+        hide_env_values = true
+    )]
+    clickhouse: Option<String>,
+    /// Shard over this ClickHouse cluster, through Distributed tables
+    #[arg(long, value_name = "NAME", requires = "clickhouse")]
+    clickhouse_cluster: Option<String>,
+    /// Each of the cluster's other nodes, to create its tables and drop its old days
+    #[arg(
+        long,
+        value_name = "URL",
+        requires = "clickhouse_cluster",
+        value_delimiter = ','
+    )]
+    #[arg(env = "HEAPLINE_CLICKHOUSE_NODES", hide_env_values = true)]
+    clickhouse_node: Vec<String>,
+    /// How long ClickHouse keeps rollups
+    #[arg(long, value_name = "TIME", default_value = "14d", value_parser = parse_duration)]
+    rollup_retention: Duration,
+    /// The time between a program's rollups, up to 30s
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
+    rollup_interval: Duration,
+    /// How much may wait while ClickHouse is down; the oldest rollups go first
+    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
+    rollup_queue: ByteSize,
+}
+
+impl FleetArgs {
+    /// `server` is the address by which the fleet's pages link to this server's runs.
+    pub fn join(&self, server: &str) -> Result<Option<Arc<Fleet>>> {
+        let Some(url) = self.clickhouse.as_ref().filter(|url| !url.is_empty()) else {
+            return Ok(None);
+        };
+        ensure!(
+            INTERVALS.contains(&self.rollup_interval),
+            "--rollup-interval must be from 100ms to 30s"
+        );
+        let entry = ClickHouse::new(url).context("bad --clickhouse")?;
+        let nodes = self
+            .clickhouse_node
+            .iter()
+            .map(|url| ClickHouse::new(url).context("bad --clickhouse-node"));
+        let nodes = nodes.collect::<Result<_>>()?;
+        let cluster = self
+            .clickhouse_cluster
+            .as_ref()
+            .map(|name| Cluster::new(name, &entry, nodes))
+            .transpose()?;
+        let options = Options {
+            layout: Layout {
+                entry,
+                cluster,
+                retention: self.rollup_retention,
+            },
+            interval: self.rollup_interval,
+            queue_bytes: self.rollup_queue.as_u64(),
+            server: server.to_owned(),
+        };
+        Fleet::start(options).map(Some)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Ask {
+    /// Where the servers write their rollups: http[s]://[USER:PASSWORD@]HOST:PORT[/DATABASE]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "HEAPLINE_CLICKHOUSE",
+        hide_env_values = true
+    )]
+    clickhouse: String,
+    /// The app whose processes to sum [default: list the apps]
+    #[arg(long, value_name = "NAME")]
+    app: Option<String>,
+    /// Count each process that has a rollup this recent, at its latest one
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
+    last: Duration,
+    /// Leave out the processes that have ended
+    #[arg(long, requires = "app")]
+    running: bool,
+    /// Only the processes of this version
+    #[arg(long, value_name = "VERSION", requires = "app")]
+    version: Option<String>,
+    /// Show how --version differs from this one
+    #[arg(long, value_name = "VERSION", requires = "version")]
+    base: Option<String>,
+    /// Only the processes with this label, or this host
+    #[arg(long, value_name = "NAME=VALUE", requires = "app")]
+    label: Vec<String>,
+    /// The order of the sites
+    #[arg(long, value_name = "METRIC", default_value = "live-bytes")]
+    sort: Order,
+    /// How many sites to give [default: 20, or 100 as JSON]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Ask {
+    pub fn run(self) -> Result<ExitCode> {
+        let Self {
+            clickhouse,
+            app,
+            last,
+            running,
+            version,
+            base,
+            label,
+            sort,
+            limit,
+            json,
+        } = self;
+        let store = Store::new(ClickHouse::new(&clickhouse).context("bad --clickhouse")?);
+        let (last_s, out) = (last.as_secs(), &mut io::stdout().lock());
+        let Some(app) = app else {
+            let apps = store.apps(last_s)?;
+            let mut table = Table::new(["processes", "app"]);
+            apps.iter()
+                .for_each(|app| table.row([crate::words::count(app.processes), app.name.clone()]));
+            if json {
+                writeln!(out, "{}", serde_json::to_string_pretty(&apps)?)
+            } else {
+                table.write(out)
+            }?;
+            return Ok(ExitCode::SUCCESS);
+        };
+        let limit = limit.unwrap_or(if json { Question::default().limit } else { 20 });
+        let summary = store.summary(&Question {
+            app,
+            last_s,
+            running,
+            version,
+            base,
+            label,
+            sort,
+            limit,
+        })?;
+        if summary.processes == 0 {
+            let last = humantime::format_duration(last);
+            eprintln!(
+                "heapline: no process matches in the last {last}; without --app, this lists the apps"
+            );
+        }
+        if json {
+            writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
+        } else if summary.processes > 0 {
+            print(&summary, out)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(
+        out,
+        "{}: {}{} live in {} {}, {} running",
+        text::plain(&summary.app),
+        if summary.estimated {
+            "an estimated "
+        } else {
+            ""
+        },
+        crate::words::bytes(summary.live_bytes),
+        crate::words::count(summary.processes),
+        if summary.processes == 1 {
+            "process"
+        } else {
+            "processes"
+        },
+        crate::words::count(summary.running),
+    )?;
+    let mut sites = Table::new([
+        "live",
+        "largest",
+        "processes",
+        "allocations/s",
+        "samples/s",
+        "site",
+    ]);
+    for site in &summary.sites {
+        let totals = &site.totals;
+        sites.row([
+            crate::words::bytes(totals.live_bytes),
+            crate::words::bytes(totals.max_live_bytes),
+            crate::words::count(totals.processes),
+            crate::words::count(totals.allocations_per_second.round() as i64),
+            crate::words::count(totals.cpu_samples_per_second.round() as i64),
+            callers(&site.place.frames),
+        ]);
+    }
+    section(out, "Sites", &sites)?;
+
+    let mut versions = Table::new(["processes", "live in each", "version"]);
+    for version in &summary.versions {
+        let mean = version.live_bytes / version.processes.cast_signed();
+        versions.row([
+            crate::words::count(version.processes),
+            crate::words::bytes(mean),
+            version_name(&version.version).into(),
+        ]);
+    }
+    section(out, "Versions", &versions)?;
+
+    if !summary.outliers.is_empty() {
+        let mut outliers = Table::new(["live", "peers' median", "process"]);
+        for Process {
+            live_bytes,
+            median_live_bytes,
+            host,
+            process_id,
+            link,
+            ..
+        } in &summary.outliers
+        {
+            outliers.row([
+                crate::words::bytes(*live_bytes),
+                crate::words::bytes(*median_live_bytes),
+                format!("{host} pid {process_id}  {link}"),
+            ]);
+        }
+        section(out, "Outliers", &outliers)?;
+    }
+    let Some(difference) = &summary.difference else {
+        return Ok(());
+    };
+    let [base, version] = [&difference.base, &difference.version]
+        .map(|side| text::plain(version_name(&side.version)));
+    if difference.base.processes == 0 {
+        return writeln!(
+            out,
+            "\nNo process of version {base} matches, so there is nothing to compare with."
+        );
+    }
+    let mut changes = Table::new(["change", &base, &version, "site"]);
+    for site in &difference.sites {
+        let bytes = |mean: f64| crate::words::bytes(mean.round() as i64);
+        let change = format!(
+            "{}{}",
+            if site.means.change_bytes > 0.0 {
+                "+"
+            } else {
+                ""
+            },
+            bytes(site.means.change_bytes)
+        );
+        changes.row([
+            change,
+            bytes(site.means.base_mean_bytes),
+            bytes(site.means.mean_bytes),
+            callers(&site.place.frames),
+        ]);
+    }
+    section(
+        out,
+        &format!("Live bytes in each process, from {base} to {version}"),
+        &changes,
+    )
+}
+
+fn section(out: &mut dyn Write, title: &str, table: &Table) -> io::Result<()> {
+    writeln!(out, "\n{title}")?;
+    table.write(out)
+}
+
+fn callers(frames: &[String]) -> String {
+    frames
+        .iter()
+        .take(3)
+        .map(|frame| short_name(frame))
+        .collect::<Vec<_>>()
+        .join(" < ")
+}
+
+fn version_name(version: &str) -> &str {
+    if version.is_empty() {
+        "(none)"
+    } else {
+        version
+    }
+}

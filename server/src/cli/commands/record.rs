@@ -1,0 +1,126 @@
+//! `heapline record`.
+
+use super::server::Server;
+use crate::cli::options::files::SymbolArgs;
+use crate::cli::options::listen::Port;
+use crate::cli::options::program::ProgramArgs;
+use crate::cli::{FAILED, block_on, text};
+use crate::launch::launchers;
+use crate::platform::Signals;
+use crate::query;
+use crate::registry::{Finished, Registry, Storage};
+use anyhow::{Context, Result};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How long a child that was forked at the last moment may take to connect.
+const LATE_CHILD: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Record {
+    /// The recording to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    program: ProgramArgs,
+}
+
+impl Record {
+    pub fn run(self) -> Result<ExitCode> {
+        check_writable(&self.output)
+            .with_context(|| format!("cannot write {}", self.output.display()))?;
+        let registry = Registry::start(
+            Storage::File(self.output.clone()),
+            self.symbols.symbolizer(),
+        )?;
+        let (status, mut runs) = block_on(async {
+            let mut signals = Signals::catch()?;
+            let server = Server::start(Port::private().await?, Arc::clone(&registry))?;
+            let (mut child, _library) = server
+                .for_child
+                .spawn(&self.program.command, self.program.follow)?;
+            let process_id = child.id();
+            let (status, stopped) = signals.wait(&mut child).await?;
+            if self.program.follow && !stopped {
+                tokio::select! {
+                    () = wait_for_children(&registry) => {}
+                    _ = signals.next() => {}
+                }
+            }
+            server.drain(process_id).await;
+            Ok((status, server.stop().await))
+        })?;
+        if runs.is_empty() {
+            eprintln!(
+                "heapline: nothing was recorded, because {} never connected. If it links the SDK, does it start the profiler?",
+                self.program.command[0].display()
+            );
+        }
+        launchers::set_aside(&mut runs, &self.output, self.program.follow)
+            .context("cannot rename the recordings")?;
+        runs.iter().for_each(tell);
+        if !self.program.follow
+            && runs
+                .iter()
+                .any(|run| launchers::is_launcher(&run.run.read().model.info))
+        {
+            eprintln!("heapline: to profile the programs that it starts, add --follow");
+        }
+        let recorded = !runs.is_empty() && runs.iter().all(|run| run.written.is_ok());
+        Ok(if recorded || !status.success() {
+            crate::platform::exit_code(status)
+        } else {
+            ExitCode::from(FAILED)
+        })
+    }
+}
+
+/// Returns when the processes that the program left running have ended too.
+async fn wait_for_children(registry: &Registry) {
+    let (mut changed, mut has_told) = (registry.watch(), false);
+    loop {
+        if tokio::time::timeout(LATE_CHILD, changed.changed())
+            .await
+            .is_ok()
+        {
+            continue;
+        }
+        if registry.list().iter().all(|run| !run.live || run.complete) {
+            return;
+        }
+        if !std::mem::replace(&mut has_told, true) {
+            eprintln!(
+                "heapline: the program has ended; recording its children until they do, or until Ctrl+C"
+            );
+        }
+    }
+}
+
+/// Finds out before the program runs, and leaves an earlier recording alone until there is a new one.
+fn check_writable(path: &Path) -> std::io::Result<()> {
+    match File::create_new(path) {
+        Ok(_) => fs::remove_file(path),
+        Err(_) if path.exists() => File::options().write(true).open(path).map(drop),
+        Err(error) => Err(error),
+    }
+}
+
+fn tell(Finished { run, file, written }: &Finished) {
+    let (run, file) = (
+        query::summary(&run.read()),
+        file.clone().unwrap_or_default(),
+    );
+    let (app, file) = (text::plain(&run.app), file.display());
+    match written {
+        Err(error) => eprintln!("heapline: cannot write all of {file}: {error}"),
+        Ok(()) if run.complete => eprintln!("heapline: recorded {app} to {file}"),
+        Ok(()) => eprintln!(
+            "heapline: recorded {app} to {file}; it did not end in good order, so its last moments may be missing"
+        ),
+    }
+}

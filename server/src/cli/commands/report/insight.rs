@@ -1,0 +1,169 @@
+//! The report's text for findings and source.
+
+use crate::cli::text::stacks::{amount, write_title};
+use crate::cli::text::{Table, plain};
+use crate::query::heap::metric_name;
+use crate::run::RunState;
+use crate::words::count;
+use anyhow::{Result, bail};
+use heapline_proto::v1::{Findings, Metric, Severity, Source, SourceQuery};
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+const CONTEXT_LINES: u32 = 12;
+
+pub(super) fn write_findings(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
+    if findings.findings.is_empty() {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "\nFindings ({} of {} shown)",
+        findings.findings.len(),
+        findings.count
+    )?;
+    for finding in &findings.findings {
+        let severity = match finding.severity() {
+            Severity::High => "high",
+            Severity::Medium => "medium",
+            Severity::Low | Severity::Unspecified => "low",
+        };
+        writeln!(out, "  {severity:6}  {}", plain(&finding.summary))?;
+        let place =
+            (!finding.file.is_empty()).then(|| format!("{}:{}", finding.file, finding.line));
+        finding
+            .evidence
+            .iter()
+            .chain(&place)
+            .try_for_each(|line| writeln!(out, "            {}", plain(line)))?;
+    }
+    findings
+        .notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "  Note: {note}"))
+}
+
+/// Reads `--source`: a function by its full or short name, or the end of a file's path and maybe a line.
+pub(super) fn source_query(run: &RunState, wanted: &str, metric: Metric) -> Result<SourceQuery> {
+    let with_line = wanted
+        .rsplit_once(':')
+        .and_then(|(file, line)| Some((file, line.parse().ok()?)));
+    let (name, line) = with_line.unwrap_or((wanted, 0));
+    let ends_in_name = |whole: &str, separator: &str| {
+        whole
+            .strip_suffix(name)
+            .is_some_and(|start| start.is_empty() || start.ends_with(separator))
+    };
+    let (tables, code) = (&run.model.tables, &run.model.code);
+    let frames =
+        || (1..tables.locations.len() as u32).flat_map(|location| code.frames_at(location));
+    let files: BTreeSet<&str> = frames().map(|frame| code.file(frame)).collect();
+    let files: Vec<&str> = files
+        .into_iter()
+        .filter(|file| ends_in_name(file, "/"))
+        .collect();
+    let functions: BTreeSet<&str> = frames()
+        .map(|frame| &*code.function(frame.function).name)
+        .collect();
+    let is_function = |function: &&str| {
+        ends_in_name(function, "::")
+            || ends_in_name(&crate::model::program::short_name(function), "::")
+    };
+    let functions: Vec<&str> = if functions.contains(name) {
+        vec![name]
+    } else {
+        functions.into_iter().filter(is_function).collect()
+    };
+
+    let query = SourceQuery {
+        line,
+        metric: metric.into(),
+        context: CONTEXT_LINES,
+        ..SourceQuery::default()
+    };
+    match (functions.as_slice(), files.as_slice()) {
+        ([function], []) => Ok(SourceQuery {
+            function: (*function).to_owned(),
+            ..query
+        }),
+        ([], [file]) => Ok(SourceQuery {
+            file: (*file).to_owned(),
+            ..query
+        }),
+        ([], []) => bail!("no stack of this run passes through a function or file named {name:?}"),
+        _ => {
+            let some: Vec<String> = functions
+                .iter()
+                .chain(&files)
+                .take(10)
+                .map(|name| plain(name))
+                .collect();
+            bail!("{name:?} could be any of these:\n  {}", some.join("\n  "))
+        }
+    }
+}
+
+pub(super) fn write_source(out: &mut dyn Write, source: &Source, metric: Metric) -> io::Result<()> {
+    let place = if source.file.is_empty() {
+        String::new()
+    } else {
+        format!(" at {}:{}", plain(&source.file), source.line)
+    };
+    write_title(
+        out,
+        &format!("Source{place}"),
+        &source.coverage.clone().unwrap_or_default(),
+    )?;
+    if !source.note.is_empty() {
+        writeln!(out, "  Note: {}", plain(&source.note))?;
+    }
+    let shown: Vec<(u32, &str)> = match source.text.is_empty() {
+        true => source
+            .lines
+            .iter()
+            .map(|figures| (figures.line, ""))
+            .collect(),
+        false => (source.first_line..)
+            .zip(source.text.iter().map(String::as_str))
+            .collect(),
+    };
+    let mut table = Table::new([
+        &metric_name(metric).replace('-', " "),
+        "self",
+        "CPU samples",
+        "line",
+        "",
+    ]);
+    for &(line, text) in &shown {
+        let figures = source
+            .lines
+            .iter()
+            .find(|figures| figures.line == line)
+            .copied()
+            .unwrap_or_default();
+        let cell = |value: i64| {
+            if value == 0 {
+                String::new()
+            } else {
+                amount(metric, value)
+            }
+        };
+        let samples = if figures.cpu_samples == 0 {
+            String::new()
+        } else {
+            count(figures.cpu_samples)
+        };
+        table.row([
+            cell(figures.value),
+            cell(figures.self_value),
+            samples,
+            line.to_string(),
+            text.replace('\t', "    "),
+        ]);
+    }
+    if shown.is_empty() {
+        Ok(())
+    } else {
+        table.write(out)
+    }
+}

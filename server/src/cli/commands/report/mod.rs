@@ -1,0 +1,293 @@
+//! `heapline report`: gathers answers once, and prints them as text or JSON.
+
+mod heap;
+mod insight;
+mod statistics;
+mod time;
+
+use crate::cli::options::files::LoadArgs;
+use crate::cli::options::scope::{ScopeArgs, SourceArgs, named};
+use crate::cli::text::stacks::write_tree;
+use crate::query;
+use crate::run::RunState;
+use anyhow::{Result, ensure};
+use heapline_proto::v1::{
+    BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap, Grouping,
+    Metric, Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery, Source,
+    Statistics, StatisticsQuery,
+};
+use serde::Serialize;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const METRIC_HELP: &str = "The question: live-bytes, live-blocks, allocations, allocated-bytes, peak-bytes, frees, \
+    freed-bytes, growth-bytes, growth-blocks, retained-bytes, retained-blocks, churned-bytes, churned-blocks, \
+    temporaries, reallocs, allocations-per-second or bytes-per-second [default: a few of them]";
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// A recording, or another profiler's file; several with --statistics
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[arg(long, value_parser = named::<Metric>, help = METRIC_HELP)]
+    metric: Option<Metric>,
+    /// Sum sites by site, stack, function, crate, tag, thread, type or zone
+    #[arg(long, value_parser = named::<Grouping>, default_value = "site")]
+    group: Grouping,
+    /// How many rows to give
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// How many rows to skip
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    offset: u32,
+    /// Print each row's whole stack
+    #[arg(long)]
+    stacks: bool,
+    /// Add the metric's call tree, which is the flame graph as text
+    #[arg(long)]
+    tree: bool,
+    /// Start the tree from the blamed functions
+    #[arg(long, requires = "tree")]
+    inverted: bool,
+    /// Add single live blocks: the largest, oldest or newest, or by address
+    #[arg(long, value_name = "ORDER", value_parser = named::<BlockOrder>, num_args = 0..=1, require_equals = true, default_missing_value = "largest")]
+    blocks: Option<BlockOrder>,
+    /// Find the live block that contains this address
+    #[arg(long, value_name = "HEX")]
+    address: Option<String>,
+    /// Add sizes, lifetimes and ages, and allocations and leaks by stack, summed over all the files
+    #[arg(long)]
+    statistics: bool,
+    /// Use gprofng's size buckets
+    #[arg(long, requires = "statistics")]
+    gprofng: bool,
+    /// Add the source around a function, a file or FILE:LINE, with figures for each line
+    #[arg(long, value_name = "PLACE")]
+    source: Option<String>,
+    #[command(flatten)]
+    source_roots: SourceArgs,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    time: time::TimeArgs,
+}
+
+/// The whole report. All but `statistics` is about the first file.
+#[derive(Serialize)]
+struct Answers {
+    #[serde(flatten)]
+    run: RunSummary,
+    /// Whatever the range and filters. Empty for a run without a heap.
+    heap: serde_json::Value,
+    pools: Vec<PoolSummary>,
+    gaps: Vec<Gap>,
+    thinned_until_ns: u64,
+    warnings: Vec<String>,
+    /// Whatever the range and filters.
+    findings: Findings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sites: Option<SiteTable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak: Option<Peak>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Flame>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocks: Option<BlockPage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statistics: Option<Statistics>,
+    #[serde(flatten)]
+    time: time::TimeAnswers,
+}
+
+impl Report {
+    pub fn run(self) -> Result<ExitCode> {
+        ensure!(
+            self.files.len() == 1 || self.statistics,
+            "only --statistics takes more than one file"
+        );
+        let runs = self
+            .files
+            .iter()
+            .map(|file| self.load.load(file))
+            .collect::<Result<Vec<_>>>()?;
+        let locked: Vec<_> = runs.iter().map(|run| run.read()).collect();
+        let runs: Vec<&RunState> = locked.iter().map(|run| &**run).collect();
+        let scope = self.scope.scope();
+        let answers = self.answers(&runs, &scope)?;
+
+        let out = &mut BufWriter::new(io::stdout().lock());
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string_pretty(&answers)?)?;
+        } else {
+            self.write_text(out, runs[0], &scope, &answers)?;
+        }
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn answers(&self, runs: &[&RunState], scope: &Scope) -> Result<Answers> {
+        let run = runs[0];
+        let Overview {
+            mut pools,
+            gaps,
+            thinned_until_ns,
+            warnings,
+            ..
+        } = query::overview(run);
+        let mut heap = serde_json::json!({});
+        if pools.first().is_some_and(|pool| pool.name.is_empty()) {
+            heap = serde_json::to_value(pools.remove(0))?;
+            heap.as_object_mut().map(|heap| heap.remove("name"));
+        }
+        let metric = self
+            .metric
+            .or_else(|| query::heap::default_metric(run, scope));
+        let tree = FlameQuery {
+            metric: metric.unwrap_or_default().into(),
+            inverted: self.inverted,
+            min_share: 0.01,
+            ..FlameQuery::default()
+        };
+        let blocks = BlocksQuery {
+            order: self.blocks.unwrap_or_default().into(),
+            offset: self.offset,
+            limit: self.limit,
+            address: self.address.clone().unwrap_or_default(),
+        };
+        let statistics = StatisticsQuery {
+            gprofng: self.gprofng,
+            metric: tree.metric,
+            limit: self.limit,
+            with: Vec::new(),
+        };
+        let source = |place: &String| {
+            let wanted = insight::source_query(run, place, metric.unwrap_or_default())?;
+            query::heap::source(run, scope, &wanted, &self.source_roots.roots()?)
+        };
+        Ok(Answers {
+            run: query::summary(run),
+            heap,
+            pools,
+            gaps,
+            thinned_until_ns,
+            warnings,
+            findings: query::findings::findings(run, &FindingsQuery { limit: self.limit })?,
+            source: self.source.as_ref().map(source).transpose()?,
+            sites: metric
+                .map(|metric| self.sites(run, scope, metric))
+                .transpose()?,
+            peak: query::heap::peak(run, scope).ok(),
+            tree: self
+                .tree
+                .then(|| query::heap::flame(run, scope, &tree))
+                .transpose()?,
+            blocks: self
+                .lists_blocks()
+                .then(|| query::heap::blocks(run, scope, &blocks))
+                .transpose()?,
+            statistics: self
+                .statistics
+                .then(|| query::heap::statistics(runs, scope, &statistics))
+                .transpose()?,
+            time: self.time.answers(run, scope, self.limit)?,
+        })
+    }
+
+    fn sites(&self, run: &RunState, scope: &Scope, metric: Metric) -> Result<SiteTable> {
+        let Self { offset, limit, .. } = *self;
+        let (metric, group) = (metric.into(), self.group.into());
+        let nonzero = self.metric.is_some() || !self.json;
+        query::heap::sites(
+            run,
+            scope,
+            &SitesQuery {
+                metric,
+                group,
+                offset,
+                limit,
+                stacks: true,
+                nonzero,
+                ..Default::default()
+            },
+        )
+    }
+
+    fn lists_blocks(&self) -> bool {
+        self.blocks.is_some() || self.address.is_some()
+    }
+
+    fn write_text(
+        &self,
+        out: &mut dyn Write,
+        run: &RunState,
+        scope: &Scope,
+        answers: &Answers,
+    ) -> Result<()> {
+        heap::write_summary(out, &query::overview(run))?;
+        let is_digest =
+            self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
+        let is_digest = is_digest && !self.time.is_asked() && self.source.is_none();
+        if is_digest {
+            insight::write_findings(out, &answers.findings)?;
+        }
+        let digest = [
+            Metric::LiveBytes,
+            Metric::PeakBytes,
+            Metric::Allocations,
+            Metric::AllocatedBytes,
+            Metric::Temporaries,
+        ];
+        let total = answers
+            .sites
+            .iter()
+            .find_map(|sites| sites.total)
+            .unwrap_or_default();
+        let digest = digest
+            .into_iter()
+            .filter(|&metric| is_digest && query::heap::figure(&total, metric).is_some());
+        for metric in digest.chain(self.metric.filter(|_| !self.statistics)) {
+            let layout = heap::Layout {
+                metric,
+                group: self.group,
+                stacks: self.stacks,
+            };
+            heap::write_sites(out, &answers.run, &self.sites(run, scope, metric)?, layout)?;
+            if let Some(peak) = answers
+                .peak
+                .as_ref()
+                .filter(|_| metric == Metric::PeakBytes)
+            {
+                heap::write_peak(out, peak, self.stacks, self.limit as usize)?;
+            }
+        }
+        let metric = self
+            .metric
+            .or_else(|| query::heap::default_metric(run, scope))
+            .unwrap_or_default();
+        answers
+            .source
+            .iter()
+            .try_for_each(|source| insight::write_source(out, source, metric))?;
+        answers
+            .tree
+            .iter()
+            .try_for_each(|tree| write_tree(out, tree, metric))?;
+        answers
+            .blocks
+            .iter()
+            .try_for_each(|blocks| heap::write_blocks(out, blocks))?;
+        answers
+            .statistics
+            .iter()
+            .try_for_each(|statistics| statistics::write(out, statistics, self.stacks))?;
+        Ok(self.time.write(out, &answers.time, self.limit, is_digest)?)
+    }
+}

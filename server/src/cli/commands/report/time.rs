@@ -1,0 +1,394 @@
+//! The report's part about frames, zones, counters, threads and CPU samples.
+
+use crate::cli::options::scope::named;
+use crate::cli::text::{Table, plain};
+use crate::model::program::short_name;
+use crate::query::heap::time_interval;
+use crate::run::RunState;
+use crate::words::{bytes, count, duration};
+use anyhow::Result;
+use heapline_proto::v1::{
+    CallNodeKind, CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics,
+    FramesQuery, Scope, ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics,
+    ZonesQuery,
+};
+use serde::{Serialize, Serializer};
+use std::io::{self, Write};
+
+const DEFAULT_MIN_PERCENT: f64 = 1.0;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Time")]
+pub(super) struct TimeArgs {
+    /// Print frames, zones, counters, threads and the CPU's call tree, and not the heap's sites
+    #[arg(long)]
+    time: bool,
+    #[command(flatten)]
+    cpu: CpuArgs,
+}
+
+/// Any of these asks for the call tree alone.
+#[derive(clap::Args, Default, PartialEq)]
+struct CpuArgs {
+    /// The CPU's call tree as top-down, bottom-up or flat [default: top-down]
+    #[arg(long, value_name = "SHAPE", value_parser = named::<TreeShape>)]
+    cpu_shape: Option<TreeShape>,
+    /// Split it by thread, processor, thread-processor or processor-thread
+    #[arg(long, value_name = "LEVELS", value_parser = named::<TreeSplit>)]
+    cpu_split: Option<TreeSplit>,
+    /// Keep the functions that match, with * and ?, and their ancestors
+    #[arg(long, value_name = "WILDCARD")]
+    cpu_filter: Option<String>,
+    /// Leave out what has a smaller share of the samples [default: 1, or 0 with a filter]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    cpu_min_percent: Option<f64>,
+    /// Below each function that matches, list every function once
+    #[arg(long, value_name = "WILDCARD")]
+    cpu_flatten: Option<String>,
+    /// Keep every frame of the standard library, the allocator and the profiler
+    #[arg(long)]
+    cpu_runtime: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct TimeAnswers {
+    capture: Capture,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    frame_times: Option<FrameStatistics>,
+    zones: Vec<ZoneStatistics>,
+    counters: Vec<CounterStatistics>,
+    threads: Vec<ThreadTimes>,
+    /// Empty for a file of a format that has no samples.
+    #[serde(serialize_with = "empty_if_none")]
+    cpu: Option<CallTree>,
+    /// What the zones leave out.
+    thinned: Vec<TimeRange>,
+}
+
+impl TimeArgs {
+    pub fn is_asked(&self) -> bool {
+        self.time || self.cpu != CpuArgs::default()
+    }
+
+    pub fn answers(&self, run: &RunState, scope: &Scope, limit: u32) -> Result<TimeAnswers> {
+        let (time, range) = (run.time(), time_interval(run, scope)?);
+        let capture = time.capture();
+        let zones = time.zones(range, &ZonesQuery::default())?;
+        let is_sampled = capture.samples > 0 || capture.sampler_on.is_some();
+        Ok(TimeAnswers {
+            frame_times: (capture.frames > 0)
+                .then(|| time.frames(range, &FramesQuery { limit }))
+                .transpose()?,
+            zones: zones.zones,
+            counters: time.counters(range)?.counters,
+            threads: time.threads(range, &ThreadsQuery::default())?.threads,
+            cpu: is_sampled
+                .then(|| time.call_tree(range, &self.cpu.query()))
+                .transpose()?,
+            thinned: zones.thinned,
+            capture,
+        })
+    }
+
+    /// A digest has everything that the run has data for.
+    pub fn write(
+        &self,
+        out: &mut dyn Write,
+        answers: &TimeAnswers,
+        limit: u32,
+        is_digest: bool,
+    ) -> io::Result<()> {
+        if !is_digest && !self.is_asked() {
+            return Ok(());
+        }
+        for TimeRange { from_ns, to_ns } in &answers.thinned {
+            let (from, to) = (duration(*from_ns), duration(*to_ns));
+            writeln!(
+                out,
+                "\nThe figures below leave out {from} to {to}, which was thinned to save disk space."
+            )?;
+        }
+        if is_digest || self.time {
+            answers
+                .frame_times
+                .iter()
+                .filter(|frames| frames.count > 0)
+                .try_for_each(|frames| write_frames(out, frames))?;
+            write_zones(out, &answers.zones, limit as usize)?;
+            write_counters(out, &answers.counters)?;
+            write_threads(out, &answers.threads, &answers.capture, limit as usize)?;
+        }
+        match &answers.cpu {
+            Some(tree) if tree.samples > 0 || self.is_asked() => {
+                write_tree(out, tree, &self.cpu.query(), &answers.capture)
+            }
+            None if self.is_asked() => writeln!(out, "\nThis file has no CPU samples."),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl CpuArgs {
+    fn query(&self) -> CallTreeQuery {
+        let usual = if self.cpu_filter.is_some() {
+            0.0
+        } else {
+            DEFAULT_MIN_PERCENT
+        };
+        CallTreeQuery {
+            shape: self.cpu_shape.unwrap_or_default().into(),
+            split: self.cpu_split.unwrap_or_default().into(),
+            filter: self.cpu_filter.clone().unwrap_or_default(),
+            min_percent: self.cpu_min_percent.unwrap_or(usual),
+            flatten: self.cpu_flatten.clone().unwrap_or_default(),
+            runtime: self.cpu_runtime,
+            ..CallTreeQuery::default()
+        }
+    }
+}
+
+fn percent(text: &str) -> Result<f64> {
+    let percent = text.trim_end_matches('%').parse()?;
+    anyhow::ensure!((0.0..=100.0).contains(&percent), "it must be from 0 to 100");
+    Ok(percent)
+}
+
+fn empty_if_none<S: Serializer>(tree: &Option<CallTree>, serializer: S) -> Result<S::Ok, S::Error> {
+    match tree {
+        Some(tree) => tree.serialize(serializer),
+        None => serde_json::Map::new().serialize(serializer),
+    }
+}
+
+fn quantile(nanoseconds: u64, approximate: bool) -> String {
+    format!(
+        "{}{}",
+        if approximate { "~" } else { "" },
+        duration(nanoseconds)
+    )
+}
+
+fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| "-".into())
+}
+
+fn write_frames(out: &mut dyn Write, frames: &FrameStatistics) -> io::Result<()> {
+    let [median, p99] =
+        [frames.median_ns, frames.p99_ns].map(|time| quantile(time, frames.approximate));
+    writeln!(
+        out,
+        "\nSlowest of {} frames (median {median}, p99 {p99})",
+        count(frames.count)
+    )?;
+    let mut table = Table::new([
+        "time",
+        "at",
+        "allocations",
+        "allocated",
+        "GC",
+        "overhead",
+        "",
+    ]);
+    for frame in &frames.slowest {
+        table.row([
+            duration(frame.duration_ns),
+            duration(frame.start_ns),
+            count(frame.allocations),
+            bytes(frame.allocated_bytes),
+            duration(frame.gc_ns),
+            duration(frame.overhead_ns),
+            format!("frame {}", frame.index),
+        ]);
+    }
+    table.write(out)
+}
+
+fn write_zones(out: &mut dyn Write, zones: &[ZoneStatistics], limit: usize) -> io::Result<()> {
+    if zones.is_empty() {
+        return Ok(());
+    }
+    let approximate = if zones.iter().any(|zone| zone.approximate) {
+        " (~ is within 1.6%)"
+    } else {
+        ""
+    };
+    writeln!(out, "\nZones{approximate}")?;
+    let mut table = Table::new([
+        "count",
+        "total",
+        "self",
+        "median",
+        "p99",
+        "max",
+        "allocated",
+        "",
+    ]);
+    for zone in zones.iter().take(limit) {
+        table.row([
+            count(zone.count),
+            duration(zone.total_ns),
+            duration(zone.self_ns),
+            quantile(zone.median_ns, zone.approximate),
+            quantile(zone.p99_ns, zone.approximate),
+            duration(zone.max_ns),
+            or_dash(zone.allocated_bytes.map(bytes)),
+            if zone.open > 0 {
+                format!("{} ({} still open)", zone.name, zone.open)
+            } else {
+                zone.name.clone()
+            },
+        ]);
+    }
+    write_with_rest(out, table, zones.len(), limit)
+}
+
+fn write_counters(out: &mut dyn Write, counters: &[CounterStatistics]) -> io::Result<()> {
+    if counters.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\nCounters per frame, and gauges")?;
+    let number = |value: f64| {
+        if value.fract() == 0.0 {
+            value.to_string()
+        } else {
+            format!("{value:.3}")
+        }
+    };
+    let mut table = Table::new(["sum", "mean", "min", "max", "last", ""]);
+    for counter in counters {
+        let figures = [
+            counter.sum,
+            Some(counter.mean),
+            Some(counter.min),
+            Some(counter.max),
+            counter.last,
+        ];
+        table.row(
+            figures
+                .map(|figure| or_dash(figure.map(number)))
+                .into_iter()
+                .chain([counter.name.clone()]),
+        );
+    }
+    table.write(out)
+}
+
+fn write_threads(
+    out: &mut dyn Write,
+    threads: &[ThreadTimes],
+    capture: &Capture,
+    limit: usize,
+) -> io::Result<()> {
+    if capture.zones == 0 && capture.off_cpu_stretches == 0 || threads.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\nThreads")?;
+    write_note(out, &capture.context_switch_note)?;
+    let mut table = Table::new(["in zones", "waiting", "preempted", "samples", ""]);
+    for thread in threads.iter().take(limit) {
+        table.row([
+            duration(thread.zone_ns),
+            or_dash(thread.waiting_ns.map(duration)),
+            or_dash(thread.preempted_ns.map(duration)),
+            count(thread.samples),
+            format!(
+                "{} ({})",
+                thread.name,
+                thread.thread_id.map_or("track".into(), |id| id.to_string())
+            ),
+        ]);
+    }
+    write_with_rest(out, table, threads.len(), limit)
+}
+
+fn write_tree(
+    out: &mut dyn Write,
+    tree: &CallTree,
+    query: &CallTreeQuery,
+    capture: &Capture,
+) -> io::Result<()> {
+    let shape = match query.shape() {
+        TreeShape::TopDown => "top down",
+        TreeShape::BottomUp => "bottom up",
+        TreeShape::Flat => "flat",
+    };
+    let least = if query.min_percent > 0.0 {
+        format!(", down to {}%", query.min_percent)
+    } else {
+        String::new()
+    };
+    let since = tree
+        .restarted_ns
+        .map(|time| format!(" since the sampler was restarted at {}", duration(time)));
+    let [samples, too_deep, failed, not_stored] = [
+        tree.samples,
+        tree.too_deep,
+        tree.unwind_failed,
+        tree.not_stored,
+    ]
+    .map(count);
+    writeln!(
+        out,
+        "\nCPU, {shape}{least}: {samples} samples{}",
+        since.unwrap_or_default()
+    )?;
+    writeln!(
+        out,
+        "  {too_deep} too deep, {failed} failed to unwind, {not_stored} not stored"
+    )?;
+    write_note(out, &capture.sampler_note)?;
+    if tree.nodes.is_empty() {
+        return writeln!(
+            out,
+            "  {}",
+            if tree.samples == 0 {
+                "none"
+            } else {
+                "no function passes the filters"
+            }
+        );
+    }
+    let mut table = Table::new(["total", "%", "self", "%", ""]);
+    for node in &tree.nodes {
+        let name = if node.kind() == CallNodeKind::Function {
+            short_name(&node.name)
+        } else {
+            node.name.clone()
+        };
+        table.row([
+            count(node.samples),
+            format!("{:.1}", node.percent),
+            count(node.self_samples),
+            format!(
+                "{:.1}",
+                100.0 * node.self_samples as f64 / tree.samples as f64
+            ),
+            format!(
+                "{}{name}{}",
+                " ".repeat(node.depth as usize),
+                if node.flattened { " (flattened)" } else { "" }
+            ),
+        ]);
+    }
+    table.write(out)
+}
+
+fn write_note(out: &mut dyn Write, note: &str) -> io::Result<()> {
+    if note.is_empty() {
+        Ok(())
+    } else {
+        writeln!(out, "  Note: {}", plain(note))
+    }
+}
+
+fn write_with_rest(
+    out: &mut dyn Write,
+    mut table: Table,
+    rows: usize,
+    limit: usize,
+) -> io::Result<()> {
+    if rows > limit {
+        table.note(format!("and {} more; see --limit", rows - limit));
+    }
+    table.write(out)
+}

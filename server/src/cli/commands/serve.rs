@@ -1,0 +1,221 @@
+//! The commands that show the dashboard.
+
+use super::fleet::FleetArgs;
+use super::server::Server;
+use crate::cli::block_on;
+use crate::cli::options::files::{LoadArgs, SymbolArgs};
+use crate::cli::options::haxe::HaxeArgs;
+use crate::cli::options::listen::{ListenArgs, Port};
+use crate::cli::options::program::ProgramArgs;
+use crate::cli::options::scope::SourceArgs;
+use crate::platform;
+use crate::platform::Signals;
+use crate::registry::{Registry, Storage};
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    server: ServerArgs,
+    #[command(flatten)]
+    haxe: HaxeArgs,
+    #[command(flatten)]
+    fleet: FleetArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Demo {
+    #[command(flatten)]
+    server: ServerArgs,
+    #[command(flatten)]
+    browser: BrowserArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    server: ServerArgs,
+    #[command(flatten)]
+    browser: BrowserArgs,
+    #[command(flatten)]
+    program: ProgramArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Open {
+    /// Recordings, or other profilers' files
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    listen: ListenArgs,
+    #[command(flatten)]
+    browser: BrowserArgs,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+#[derive(clap::Args)]
+struct ServerArgs {
+    #[command(flatten)]
+    listen: ListenArgs,
+    /// Where runs are recorded [default: heapline/runs in your data folder]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The most that the recorded runs may take; the oldest detail goes first
+    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
+    max_disk: ByteSize,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+#[derive(clap::Args)]
+struct BrowserArgs {
+    /// Print the dashboard's address without opening a browser
+    #[arg(long)]
+    no_open: bool,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<ExitCode> {
+        block_on(async {
+            let mut signals = Signals::catch()?;
+            platform::raise_file_limit();
+            let mut port = self.server.listen.bind(false).await?;
+            port.settings.fleet = self.fleet.join(&port.public_url)?;
+            let registry = self.server.registry(&port)?;
+            let haxe = self.haxe.listen(&registry, port.settings.limits.idle)?;
+            let server = Server::start(port, registry)?;
+            println!("{}", server.greeting());
+            haxe.inspect(|address| println!("Haxe programs connect to {address}"));
+            signals.next().await;
+            server.stop().await;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+}
+
+impl Demo {
+    pub fn run(self) -> Result<ExitCode> {
+        block_on(async {
+            let mut signals = Signals::catch()?;
+            let server = self.server.start_for_child().await?;
+            let mut command = server.for_child.command(&std::env::current_exe()?.into());
+            command.arg("demo-game").stdin(Stdio::piped());
+            // Ctrl+C is for us; the game then ends in good order.
+            platform::shield_from_terminal(&mut command);
+            let mut game = command.spawn().context("cannot start the game")?;
+            println!("{}", server.greeting());
+            eprintln!(
+                "The game has a leak, churn and a hitch for you to find. Press Ctrl+C to stop."
+            );
+            self.browser.show(&server.url);
+            signals.next().await;
+            let process_id = game.id();
+            // This closes its standard input.
+            game.wait().await?;
+            server.drain(process_id).await;
+            server.stop().await;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+}
+
+/// However the server goes, the pipe from it closes, so the game is never left behind.
+pub fn play_demo_game() -> Result<ExitCode> {
+    let parent = std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    crate::demo::play(|| !parent.is_finished());
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Run {
+    pub fn run(self) -> Result<ExitCode> {
+        block_on(async {
+            let mut signals = Signals::catch()?;
+            let server = self.server.start_for_child().await?;
+            // Standard output is the program's.
+            eprintln!("{}", server.greeting());
+            let (mut child, _library) = server
+                .for_child
+                .spawn(&self.program.command, self.program.follow)?;
+            let process_id = child.id();
+            self.browser.show(&server.url);
+            let (status, stopped) = signals.wait(&mut child).await?;
+            server.drain(process_id).await;
+            if !stopped {
+                eprintln!(
+                    "The program ended ({status}). Its run stays at {} until you press Ctrl+C.",
+                    server.url
+                );
+                signals.next().await;
+            }
+            server.stop().await;
+            Ok(crate::platform::exit_code(status))
+        })
+    }
+}
+
+impl Open {
+    pub fn run(self) -> Result<ExitCode> {
+        let registry = Registry::start(Storage::Temporary, self.load.symbols.symbolizer())?;
+        let runs = self
+            .files
+            .iter()
+            .map(|file| Ok(registry.add(self.load.load(file)?)));
+        let first = runs.collect::<Result<Vec<_>>>()?.remove(0);
+        block_on(async {
+            let mut signals = Signals::catch()?;
+            let port = self.listen.bind(true).await?;
+            self.source
+                .allow(&registry, port.settings.peers_are_remote)?;
+            let server = Server::start(port, registry)?;
+            println!("{}", server.greeting());
+            self.browser
+                .show(&format!("{}#v=1&run={}", server.url, first.id));
+            signals.next().await;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+}
+
+impl ServerArgs {
+    async fn start_for_child(&self) -> Result<Server> {
+        let port = self.listen.bind(true).await?;
+        let registry = self.registry(&port)?;
+        Server::start_for_child(port, registry).await
+    }
+
+    fn registry(&self, port: &Port) -> Result<Arc<Registry>> {
+        let path = self
+            .data
+            .clone()
+            .or_else(|| Some(dirs::data_local_dir()?.join("heapline").join("runs")));
+        let path = path.context("you have no data folder; name one with --data")?;
+        let storage = Storage::Folder {
+            path,
+            max_bytes: self.max_disk.as_u64(),
+        };
+        let registry = Registry::start(storage, self.symbols.symbolizer())?;
+        self.source
+            .allow(&registry, port.settings.peers_are_remote)
+            .map(|()| registry)
+    }
+}
+
+impl BrowserArgs {
+    /// Scripts get no browser.
+    fn show(&self, url: &str) {
+        if !self.no_open && io::stderr().is_terminal() {
+            open::that_detached(url)
+                .unwrap_or_else(|error| tracing::debug!("cannot open a browser: {error}"));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Reading the files that a command is given.
+
+use crate::formats::import::FoldedMetric;
+use crate::formats::load::Loader;
+use crate::registry::name_the_rest;
+use crate::run::Run;
+use crate::symbols::{Paths, Symbolizer};
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Quicker work shows no bar.
+const BAR_AFTER: Duration = Duration::from_millis(300);
+
+#[derive(clap::Args)]
+pub struct SymbolArgs {
+    /// A folder to search for debug files by build id; may be repeated
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+}
+
+impl SymbolArgs {
+    pub fn symbolizer(&self) -> Symbolizer {
+        Symbolizer::new(self.symbols.clone())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LoadArgs {
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+    /// What the counts in a file of folded stacks measure
+    #[arg(long, value_name = "METRIC", value_enum, default_value_t)]
+    folded_metric: FoldedMetric,
+}
+
+impl LoadArgs {
+    pub fn load(&self, path: &Path) -> Result<Arc<Run>> {
+        let symbolizer = self.symbols.symbolizer();
+        let retry_symbols = !self.symbols.symbols.is_empty();
+        with_progress(format!("Reading {}", path.display()), |progress| {
+            Loader {
+                find_names: &|run| name_the_rest(run, &symbolizer, Paths::Local, retry_symbols),
+                progress,
+                folded_metric: self.folded_metric,
+            }
+            .load(path)
+        })
+    }
+}
+
+/// Shows a bar on standard error if that is a terminal.
+pub fn with_progress<T>(message: String, work: impl FnOnce(crate::run::Progress) -> T) -> T {
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
+    let bar = ProgressBar::hidden()
+        .with_style(style)
+        .with_message(message);
+    let shown = std::cell::Cell::new(false);
+    let result = work(&|done, total| {
+        if bar.elapsed() > BAR_AFTER && !shown.replace(true) {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        bar.set_length(total);
+        bar.set_position(done);
+    });
+    bar.finish_and_clear();
+    result
+}

@@ -1,0 +1,111 @@
+//! Stacks, trees and their figures as text, for `report`, `diff` and `check`.
+
+use super::Table;
+use crate::query::heap::metric_name;
+use crate::words::{bytes, count};
+use heapline_proto::v1::{Coverage, Flame, Metric, StackFrame};
+use std::io::{self, Write};
+
+/// How many of the application's callers follow a site when its whole stack is not asked for.
+const CALLERS: usize = 3;
+
+pub fn estimate_label(estimated: bool) -> &'static str {
+    if estimated { " (estimated)" } else { "" }
+}
+
+pub fn write_title(out: &mut dyn Write, title: &str, coverage: &Coverage) -> io::Result<()> {
+    writeln!(out, "\n{title}{}", estimate_label(coverage.estimated))?;
+    coverage
+        .notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "  Note: {note}"))
+}
+
+pub fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {
+    let title = format!(
+        "Call tree of {}, down to 1%",
+        metric_name(metric).replace('-', " ")
+    );
+    write_title(out, &title, &tree.coverage.clone().unwrap_or_default())?;
+    let mut table = Table::new(["total", "share", "self", ""]);
+    for (node, &depth) in tree.depth.iter().enumerate() {
+        let share = 100.0 * tree.width[node] as f64 / tree.width[0].max(1) as f64;
+        let name = format!(
+            "{}{}",
+            " ".repeat(depth as usize),
+            tree.functions[tree.function[node] as usize].short_name
+        );
+        table.row([
+            amount(metric, tree.value[node]),
+            format!("{share:.1}%"),
+            amount(metric, tree.self_value[node]),
+            name,
+        ]);
+    }
+    table.write(out)
+}
+
+pub fn amount(metric: Metric, value: i64) -> String {
+    if metric_name(metric).contains("bytes") {
+        bytes(value)
+    } else {
+        count(value)
+    }
+}
+
+pub fn place(frame: &StackFrame) -> String {
+    with_line(
+        &frame.short_name,
+        frame.file.rsplit(['/', '\\']).next().unwrap_or_default(),
+        frame.line,
+    )
+}
+
+fn with_line(name: &str, file: &str, line: u32) -> String {
+    match (file, line) {
+        ("", _) => name.to_owned(),
+        (_, 0) => format!("{name}  {file}"),
+        _ => format!("{name}  {file}:{line}"),
+    }
+}
+
+/// Takes a site's thread, tag, zone and type, and tells those that it has.
+pub fn context(names: [&String; 4]) -> Vec<String> {
+    let parts = ["thread", "tag", "zone", "type"]
+        .into_iter()
+        .zip(names)
+        .filter(|(_, name)| !name.is_empty());
+    parts.map(|(kind, name)| format!("{kind} {name}")).collect()
+}
+
+pub fn stack_lines(stack: &[StackFrame], blamed: &StackFrame, whole: bool) -> Vec<String> {
+    if whole {
+        let line = |frame: &StackFrame| {
+            format!(
+                "    {}{}",
+                with_line(&frame.function, &frame.file, frame.line),
+                if frame.inlined { " (inlined)" } else { "" }
+            )
+        };
+        return stack.iter().map(line).collect();
+    }
+    let callers = stack
+        .iter()
+        .skip_while(|frame| *frame != blamed)
+        .skip(1)
+        .filter(|frame| !frame.runtime);
+    let names: Vec<&str> = callers
+        .take(CALLERS + 1)
+        .map(|frame| frame.short_name.as_str())
+        .collect();
+    let more = if names.len() > CALLERS { " < ..." } else { "" };
+    let line = format!(
+        "  < {}{more}",
+        names[..names.len().min(CALLERS)].join(" < ")
+    );
+    if names.is_empty() {
+        Vec::new()
+    } else {
+        vec![line]
+    }
+}

@@ -1,0 +1,338 @@
+//! Trace Event JSON, as Perfetto, speedscope and Chrome read it.
+
+use super::nesting::{Nesting, Span};
+use crate::model::time::Interval;
+use crate::model::time::rows::{self, Zone};
+use crate::query::time::TimeData;
+use heapline_proto::v1::{FrameSeries, Lane, PlotKind, RunInfo, TimeRange};
+use rustc_hash::FxHashMap;
+use serde_json::json;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, Write};
+
+/// Frames and tracks are made-up threads, with ids above those that a system gives out.
+const FRAMES_THREAD: u64 = 1 << 30;
+
+/// Zones wait for the outermost one to end, so that parents come first. Past this many they are written
+/// anyway, and the zones around them go on a thread of their own.
+const MAX_WAITING_ZONES: usize = 1 << 20;
+
+struct Trace<'a> {
+    time: &'a TimeData<'a>,
+    range: Interval,
+    process: u32,
+    out: &'a mut dyn Write,
+    /// By lane id and whether it is a track.
+    threads: BTreeMap<(u64, bool), Thread>,
+    /// Each descriptor's name and category, as JSON members.
+    labels: FxHashMap<u32, String>,
+    frames: Nesting,
+    made_up_threads: u64,
+}
+
+struct Thread {
+    name: String,
+    /// A lane whose zones overlap without nesting takes several of the trace's threads. Each is here with its id.
+    parts: Vec<(u64, Nesting)>,
+    waiting: Vec<Zone>,
+}
+
+/// Writes what overlaps the range, cut to it, and returns what has been thinned.
+pub(super) fn write(
+    time: &TimeData,
+    run: &RunInfo,
+    note: Option<&str>,
+    range: Interval,
+    out: &mut dyn Write,
+) -> io::Result<Vec<TimeRange>> {
+    let process = run.process_id.max(1);
+    let name =
+        json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": run.app}});
+    let note = note
+        .map(|note| format!(r#""otherData":{},"#, json!({"note": note})))
+        .unwrap_or_default();
+    write!(
+        out,
+        "{{\"displayTimeUnit\":\"ms\",{note}\"traceEvents\":[\n{name}"
+    )?;
+    let mut trace = Trace {
+        time,
+        range,
+        process,
+        out,
+        threads: BTreeMap::new(),
+        labels: FxHashMap::default(),
+        frames: Nesting::default(),
+        made_up_threads: 0,
+    };
+    let thinned = time.for_each_snapshot(range, |snapshot| {
+        snapshot
+            .lanes
+            .iter()
+            .try_for_each(|lane| trace.add_lane(lane))
+    })?;
+    for lane in time.open_lanes() {
+        rows::zones(&lane.open_zones).try_for_each(|zone| trace.add_zone(lane, zone))?;
+    }
+    for mut thread in std::mem::take(&mut trace.threads).into_values() {
+        trace.write_zones(&mut thread)?;
+    }
+
+    if time.capture().frames > 0 {
+        trace.name_thread(FRAMES_THREAD, "Frames")?;
+    }
+    time.for_each_series(range, |series| {
+        trace
+            .write_frames(series)
+            .and_then(|()| trace.write_plots(series))
+    })?;
+    trace.out.write_all(b"\n]}\n")?;
+    Ok(thinned)
+}
+
+impl Trace<'_> {
+    fn add_lane(&mut self, lane: &Lane) -> io::Result<()> {
+        for zone in rows::zones(&lane.zones) {
+            self.add_zone(lane, zone)?;
+            // A track's spans come in any order, so they all wait.
+            let whole = zone.depth == 0 && !lane.track;
+            let key = (lane.id, lane.track);
+            let is_due = |thread: &Thread| whole || thread.waiting.len() >= MAX_WAITING_ZONES;
+            if self.threads.get(&key).is_some_and(is_due)
+                && let Some(mut thread) = self.threads.remove(&key)
+            {
+                self.write_zones(&mut thread)?;
+                self.threads.insert(key, thread);
+            }
+        }
+        for mark in &lane.marks {
+            if self.range.contains(mark.time_ns) {
+                let (thread, name) = (self.thread(lane)?.parts[0].0, json!(mark.text));
+                let members = format_args!(
+                    r#""ph":"i","s":"t","name":{name},"ts":{}"#,
+                    Micros(mark.time_ns)
+                );
+                self.event(thread, members)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_zone(&mut self, lane: &Lane, zone: Zone) -> io::Result<()> {
+        if self.cut(zone.start_ns, zone.duration_ns).is_some() {
+            self.thread(lane)?.waiting.push(zone);
+        }
+        Ok(())
+    }
+
+    /// Names the thread when it first appears.
+    fn thread(&mut self, lane: &Lane) -> io::Result<&mut Thread> {
+        let key = (lane.id, lane.track);
+        if !self.threads.contains_key(&key) {
+            let id = if lane.track || lane.id >= FRAMES_THREAD {
+                self.make_up_thread()
+            } else {
+                lane.id
+            };
+            let name = self.time.name_of(lane);
+            self.name_thread(id, &name)?;
+            self.threads.insert(
+                key,
+                Thread {
+                    name,
+                    parts: vec![(id, Nesting::default())],
+                    waiting: Vec::new(),
+                },
+            );
+        }
+        Ok(self.threads.get_mut(&key).expect("it was just inserted"))
+    }
+
+    fn make_up_thread(&mut self) -> u64 {
+        self.made_up_threads += 1;
+        FRAMES_THREAD + self.made_up_threads
+    }
+
+    /// The first of the thread's parts in which the span nests.
+    fn place(&mut self, thread: &mut Thread, span: Span) -> io::Result<(u64, Span)> {
+        if let Some(placed) = thread
+            .parts
+            .iter_mut()
+            .find_map(|(id, nesting)| Some((*id, nesting.place(span)?)))
+        {
+            return Ok(placed);
+        }
+        let (id, mut nesting) = (self.make_up_thread(), Nesting::default());
+        let placed = nesting.place(span).unwrap_or(span);
+        thread.parts.push((id, nesting));
+        self.name_thread(id, &format!("{} ({})", thread.name, thread.parts.len()))?;
+        Ok((id, placed))
+    }
+
+    fn name_thread(&mut self, thread: u64, name: &str) -> io::Result<()> {
+        self.event(
+            thread,
+            format_args!(
+                r#""ph":"M","name":"thread_name","args":{}"#,
+                json!({"name": name})
+            ),
+        )
+    }
+
+    fn write_zones(&mut self, thread: &mut Thread) -> io::Result<()> {
+        let mut zones = std::mem::take(&mut thread.waiting);
+        zones.sort_by_key(|zone| (zone.start_ns, Reverse(zone.duration_ns), zone.depth));
+        let mut labels = std::mem::take(&mut self.labels);
+        for zone in zones {
+            let Some(during) = self.cut(zone.start_ns, zone.duration_ns) else {
+                continue;
+            };
+            let (id, during) = self.place(thread, during)?;
+            let label = labels.entry(zone.descriptor).or_insert_with(|| {
+                let label = self.time.zone_label(zone.descriptor);
+                format!(
+                    r#""name":{},"cat":"{}""#,
+                    json!(label.name),
+                    if label.gc_pause { "gc" } else { "zone" }
+                )
+            });
+            self.event(
+                id,
+                format_args!(
+                    "{label},{during}{}",
+                    Allocated(zone.allocations, zone.allocated_bytes)
+                ),
+            )?;
+        }
+        self.labels = labels;
+        Ok(())
+    }
+
+    fn write_frames(&mut self, series: &FrameSeries) -> io::Result<()> {
+        for frame in &series.frames {
+            if let Some(during) = self
+                .cut(frame.start_ns, frame.duration_ns)
+                .and_then(|span| self.frames.place(span))
+            {
+                let (index, allocated) = (
+                    frame.index,
+                    Allocated(frame.allocations, frame.allocated_bytes),
+                );
+                self.event(
+                    FRAMES_THREAD,
+                    format_args!(r#""name":"Frame {index}","cat":"frame",{during}{allocated}"#),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_plots(&mut self, series: &FrameSeries) -> io::Result<()> {
+        for plot in &series.plots {
+            let name = match plot.kind() {
+                PlotKind::Counter | PlotKind::Gauge => json!(self.time.names.name(plot.name)),
+                PlotKind::Heap => json!("Live heap bytes"),
+                _ => continue,
+            };
+            let range = self.range;
+            let mut points = plot
+                .points
+                .iter()
+                .filter(|point| point.count > 0 && range.contains(point.start_ns))
+                .peekable();
+            while let Some(point) = points.next() {
+                self.write_value(&name, point.start_ns, point.last)?;
+                // A reader holds each value until the next, but a counter is zero in a frame without it.
+                let end_ns = point.start_ns.saturating_add(point.duration_ns);
+                let next_ns = points.peek().map(|next| next.start_ns);
+                let frame_follows = series
+                    .frames
+                    .binary_search_by_key(&end_ns, |frame| frame.start_ns)
+                    .is_ok();
+                if plot.kind() == PlotKind::Counter
+                    && next_ns != Some(end_ns)
+                    && frame_follows
+                    && range.contains(end_ns)
+                {
+                    self.write_value(&name, end_ns, 0.0)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_value(
+        &mut self,
+        name: &serde_json::Value,
+        time_ns: u64,
+        value: f64,
+    ) -> io::Result<()> {
+        // A sum may have overflowed, and JSON has no infinity.
+        let value = json!(value.clamp(f64::MIN, f64::MAX));
+        self.event(
+            0,
+            format_args!(
+                r#""ph":"C","name":{name},"ts":{},"args":{{"value":{value}}}"#,
+                Micros(time_ns)
+            ),
+        )
+    }
+
+    fn event(&mut self, thread: u64, members: fmt::Arguments) -> io::Result<()> {
+        write!(
+            self.out,
+            ",\n{{{members},\"pid\":{},\"tid\":{thread}}}",
+            self.process
+        )
+    }
+
+    /// The part in the range, if there is any.
+    fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<Span> {
+        let inside = self.range.part_of(start_ns, duration_ns)?;
+        Some(Span {
+            start_ns: inside.start_ns,
+            duration_ns: inside.length_ns(),
+        })
+    }
+}
+
+/// The members that make an event a complete one.
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            r#""ph":"X","ts":{},"dur":{}"#,
+            Micros(self.start_ns),
+            Micros(self.duration_ns)
+        )
+    }
+}
+
+/// The blocks and bytes that an event allocated. They stay out of its `args`, which speedscope takes as part of
+/// the name: no two instances of a zone would add up.
+struct Allocated(u64, u64);
+
+impl fmt::Display for Allocated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self(0, 0) => Ok(()),
+            Self(blocks, bytes) => {
+                write!(
+                    f,
+                    r#","heap":{{"allocations":{blocks},"allocated_bytes":{bytes}}}"#
+                )
+            }
+        }
+    }
+}
+
+/// Nanoseconds, written as microseconds without rounding.
+struct Micros(u64);
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}

@@ -1,0 +1,149 @@
+//! Makes a valid stream out of what an importer finds.
+
+mod heap;
+mod nesting;
+mod tables;
+mod timeline;
+
+pub(super) use heap::{Heap, SiteFigures};
+pub(super) use tables::{Site, WHOLE_STACK};
+pub(super) use timeline::{LaneId, Timeline};
+
+use super::input::{Result, Stop};
+use heapline_proto::v1::{End, Figure, Record, RunInfo, Snapshot, Status, record::Kind};
+use std::collections::BTreeMap;
+use tables::Tables;
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(Record) -> anyhow::Result<()>;
+
+pub(super) struct Builder<'a> {
+    sink: Sink<'a>,
+    /// Sent before the first snapshot, and open to change until then.
+    pub run: RunInfo,
+    pub tables: Tables,
+    started: bool,
+    /// The next snapshot's number, start, frame and frame start.
+    next: Snapshot,
+    notes: BTreeMap<&'static str, u64>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(app: &str, sink: Sink<'a>) -> Self {
+        let id = crate::model::program::new_run_id();
+        Self {
+            sink,
+            run: RunInfo {
+                id,
+                app: app.into(),
+                ..RunInfo::default()
+            },
+            tables: Tables::default(),
+            started: false,
+            next: Snapshot::default(),
+            notes: BTreeMap::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn lacks(&mut self, figures: &[Figure]) {
+        self.run
+            .missing
+            .extend(figures.iter().map(|&figure| figure as i32));
+    }
+
+    /// Takes back `lacks`, even after the first snapshot.
+    pub fn supplies(&mut self, figure: Figure) -> Result<()> {
+        let lacked = self.run.missing.len();
+        self.run.missing.retain(|&missing| missing != figure as i32);
+        if self.started && self.run.missing.len() < lacked {
+            self.send(Kind::Run(self.run.clone()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Counts one more of `what`, such as "Flow events skipped", for a warning at the end.
+    pub fn note(&mut self, what: &'static str) {
+        self.note_many(what, 1);
+    }
+
+    pub fn note_many(&mut self, what: &'static str, count: u64) {
+        if count > 0 {
+            *self.notes.entry(what).or_default() += count;
+        }
+    }
+
+    /// For a live stream, whose end may be far off.
+    pub fn warn_now(&mut self, warning: &str) -> Result<()> {
+        self.send(Kind::Warning(warning.into()))
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    /// The time of the last cut.
+    pub fn now_ns(&self) -> u64 {
+        self.next.start_ns
+    }
+
+    pub fn sampled_at(&mut self, sampler_hz: u32) -> Result<()> {
+        self.send(Kind::Status(Status {
+            sampler_hz,
+            ..Status::default()
+        }))
+    }
+
+    /// Sends `snapshot` as the next one. Its `end_ns` and `ends_frame` say where it is cut.
+    pub fn snapshot(&mut self, snapshot: Snapshot) -> Result<()> {
+        let Snapshot {
+            number,
+            start_ns,
+            frame,
+            frame_start_ns,
+            ..
+        } = self.next;
+        let end_ns = snapshot.end_ns.max(start_ns);
+        (self.next.number, self.next.start_ns) = (number + 1, end_ns);
+        if snapshot.ends_frame {
+            (self.next.frame, self.next.frame_start_ns) = (frame + 1, end_ns);
+        }
+        self.send(Kind::Snapshot(Snapshot {
+            number,
+            start_ns,
+            end_ns,
+            frame,
+            frame_start_ns,
+            ..snapshot
+        }))
+    }
+
+    /// Sends the warnings and, for a whole file, the end.
+    pub fn finish(mut self, whole: bool) -> Result<()> {
+        self.note_many(
+            "Names that are not UTF-8, shown with \u{fffd}",
+            self.tables.garbled_names(),
+        );
+        let notes = std::mem::take(&mut self.notes)
+            .into_iter()
+            .map(|(what, count)| format!("{what}: {count}."));
+        for warning in std::mem::take(&mut self.warnings).into_iter().chain(notes) {
+            self.send(Kind::Warning(warning))?;
+        }
+        if whole {
+            self.send(Kind::End(End {}))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn send(&mut self, kind: Kind) -> Result<()> {
+        let run =
+            (!std::mem::replace(&mut self.started, true)).then(|| Kind::Run(self.run.clone()));
+        let mut kinds = run.into_iter().chain(self.tables.take_new()).chain([kind]);
+        kinds
+            .try_for_each(|kind| (self.sink)(kind.into()))
+            .map_err(Stop::Refused)
+    }
+}

@@ -1,0 +1,56 @@
+//! Starts the profiled program, and stands in for it towards the shell.
+
+use super::preload::Library;
+use std::ffi::OsString;
+use std::io;
+use std::net::SocketAddr;
+use tokio::process::{Child, Command};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start {}", program.display())]
+pub struct CannotStart {
+    program: OsString,
+    source: io::Error,
+}
+
+impl CannotStart {
+    /// As a shell would give it.
+    pub fn status(&self) -> u8 {
+        if self.source.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        }
+    }
+}
+
+/// Where a program that we start connects.
+pub struct Destination {
+    pub address: SocketAddr,
+    pub token: Option<String>,
+}
+
+impl Destination {
+    /// Starts a command line pointed at the server, with our standard streams. Keep the library until it has ended.
+    pub fn spawn(
+        &self,
+        line: &[OsString],
+        follow: bool,
+    ) -> anyhow::Result<(Child, Option<Library>)> {
+        let (program, arguments) = (&line[0], &line[1..]);
+        let mut command = self.command(program);
+        let library = Library::preload(command.args(arguments), follow)?;
+        let child = command.spawn().map_err(|source| CannotStart {
+            program: program.clone(),
+            source,
+        })?;
+        Ok((child, library))
+    }
+
+    pub fn command(&self, program: &OsString) -> Command {
+        let mut command = Command::new(program);
+        command.env("HEAPLINE_URL", format!("ws://{}", self.address));
+        command.envs(self.token.iter().map(|token| ("HEAPLINE_TOKEN", token)));
+        command
+    }
+}

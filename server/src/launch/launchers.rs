@@ -1,0 +1,66 @@
+//! Tells the program that the user meant from the shells and tools that only started it.
+
+use crate::registry::Finished;
+use heapline_proto::v1::RunInfo;
+use std::{fs, io, path::Path};
+
+const LAUNCHERS: [&str; 20] = [
+    "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "nice", "ionice", "nohup", "chrt",
+    "taskset", "numactl", "setsid", "setarch", "stdbuf", "time", "timeout", "cargo", "rustup",
+];
+
+pub fn is_launcher(run: &RunInfo) -> bool {
+    run.preloaded && LAUNCHERS.contains(&run.app.as_str())
+}
+
+/// Deletes the launchers' recordings, and puts the earliest of the others in `output`. When children are
+/// followed, a launcher stays unless another program took over its process.
+pub fn set_aside(runs: &mut Vec<Finished>, output: &Path, follow: bool) -> io::Result<()> {
+    // Anything but a plain file must stay where it is.
+    if runs.iter().any(|run| run.written.is_err())
+        || !fs::symlink_metadata(output).is_ok_and(|at| at.is_file())
+    {
+        return Ok(());
+    }
+    runs.sort_by_key(|run| run.run.read().model.info.start_unix_ns);
+    let infos: Vec<_> = runs
+        .iter()
+        .map(|run| run.run.read().model.info.clone())
+        .collect();
+    let has_program = !infos.iter().all(is_launcher);
+    for (index, info) in infos
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|(_, info)| is_launcher(info))
+    {
+        if !follow && has_program
+            || infos[index + 1..]
+                .iter()
+                .any(|later| later.process_id == info.process_id)
+        {
+            runs.remove(index).file.map_or(Ok(()), fs::remove_file)?;
+        }
+    }
+    let Some((first, others)) = runs.split_first_mut() else {
+        return Ok(());
+    };
+    let Some(place) = first.file.clone().filter(|place| place != output) else {
+        return Ok(());
+    };
+    match others
+        .iter_mut()
+        .find(|run| run.file.as_deref() == Some(output))
+    {
+        Some(holder) => {
+            let spare = place.with_added_extension("swap");
+            fs::rename(output, &spare)?;
+            fs::rename(&place, output)?;
+            fs::rename(spare, &place)?;
+            holder.file = Some(place);
+        }
+        None => fs::rename(place, output)?,
+    }
+    first.file = Some(output.to_owned());
+    Ok(())
+}

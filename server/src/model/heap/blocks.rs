@@ -1,0 +1,295 @@
+//! One pool's live blocks, by address.
+//!
+//! Changes arrive sorted and questions read every block, so the blocks lie in short sorted vectors.
+
+use super::block_rows;
+use crate::model::check::{self, BadRecord};
+use crate::model::program::Tables;
+use heapline_proto::columns::{cell, from_deltas, sparse, to_deltas};
+use heapline_proto::v1::{Blocks, StoredBlocks};
+use std::collections::{BTreeMap, VecDeque};
+
+const LEAF: usize = 128;
+/// Changes are unpacked this many at a time, so that they stay in the cache.
+const BATCH: usize = 2048;
+
+/// Packed, to save four bytes of padding in each of millions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
+pub struct Block {
+    pub address: u64,
+    pub size: u64,
+    /// The end of the snapshot that it was born in, or a closer time where a baseline gave one.
+    pub born_ns: u64,
+    pub site: u32,
+}
+
+#[derive(Default)]
+pub struct LiveSet {
+    /// Keyed by the highest address that each may hold. None is empty.
+    leaves: BTreeMap<u64, Vec<Block>>,
+    len: usize,
+    /// The blocks that the latest cuts freed, up to half as many as are live. They answer for the recent past,
+    /// which for a large heap would take long to read back.
+    freed: VecDeque<(u64, Vec<Block>)>,
+    freed_len: usize,
+    /// The last cut whose freed blocks are not kept.
+    forgotten_ns: u64,
+}
+
+impl LiveSet {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// By ascending address.
+    pub fn leaves(&self) -> impl Iterator<Item = &[Block]> {
+        self.leaves.values().map(Vec::as_slice)
+    }
+
+    /// The blocks that were live at this time or have been born since, unless some are forgotten.
+    pub fn since(&self, time_ns: u64) -> Option<impl Iterator<Item = &[Block]>> {
+        let freed = self
+            .freed
+            .iter()
+            .rev()
+            .take_while(move |freed| freed.0 > time_ns);
+        (time_ns >= self.forgotten_ns)
+            .then(|| self.leaves().chain(freed.map(|freed| freed.1.as_slice())))
+    }
+
+    /// Takes ascending addresses, and passes over unknown ones.
+    pub(crate) fn remove(&mut self, addresses: impl ExactSizeIterator<Item = u64>, time_ns: u64) {
+        let count = addresses.len();
+        if count == 0 {
+            return;
+        }
+        let room = self.len.saturating_sub(count) / 2;
+        let mut freed = (count <= room).then(|| Vec::with_capacity(count));
+        in_batches(addresses, |addresses| {
+            self.remove_batch(addresses, &mut freed)
+        });
+        let Some(freed) = freed else {
+            (self.freed, self.freed_len, self.forgotten_ns) = (VecDeque::new(), 0, time_ns);
+            return;
+        };
+        self.freed_len += freed.capacity();
+        self.freed.push_back((time_ns, freed));
+        while let Some((time_ns, oldest)) = self.freed.pop_front_if(|_| self.freed_len > room) {
+            self.freed_len -= oldest.capacity();
+            self.forgotten_ns = time_ns;
+        }
+    }
+
+    fn remove_batch(&mut self, mut addresses: &[u64], freed: &mut Option<Vec<Block>>) {
+        while let Some(&first) = addresses.first() {
+            let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else {
+                return;
+            };
+            let mut read = leaf
+                .iter()
+                .take_while(|block| block.address < first)
+                .count();
+            let mut write = read;
+            while let Some(&address) = addresses.first().filter(|&&address| address <= bound) {
+                let kept = leaf[read..]
+                    .iter()
+                    .take_while(|block| block.address < address)
+                    .count();
+                leaf.copy_within(read..read + kept, write);
+                (read, write) = (read + kept, write + kept);
+                let pairs = leaf[read..].iter().zip(addresses);
+                let gone = pairs
+                    .take_while(|&(block, &address)| block.address == address)
+                    .count();
+                freed
+                    .iter_mut()
+                    .for_each(|freed| freed.extend_from_slice(&leaf[read..read + gone]));
+                read += gone;
+                addresses = &addresses[gone.max(1)..];
+            }
+            leaf.drain(write..read);
+            self.len -= read - write;
+            if leaf.is_empty() {
+                self.leaves.remove(&bound);
+            } else if leaf.len() < leaf.capacity() / 4 {
+                leaf.shrink_to(leaf.len() * 2);
+            }
+        }
+    }
+
+    /// Takes blocks by ascending address. One that is already there is replaced.
+    pub(crate) fn insert(&mut self, blocks: impl ExactSizeIterator<Item = Block>) {
+        let mut whole = Vec::new();
+        in_batches(blocks, |blocks| self.insert_batch(blocks, &mut whole));
+    }
+
+    fn insert_batch(&mut self, mut blocks: &[Block], whole: &mut Vec<Block>) {
+        while let Some(&Block { address, .. }) = blocks.first() {
+            let (bound, leaf) = match self.leaves.range_mut(address..).next() {
+                Some((&bound, leaf)) => (bound, leaf),
+                None => (u64::MAX, self.leaves.entry(u64::MAX).or_default()),
+            };
+            let new;
+            (new, blocks) = blocks.split_at(blocks.partition_point(|block| block.address <= bound));
+            self.len -= leaf.len();
+            if leaf.len() + new.len() < 2 * LEAF {
+                if leaf.len() + new.len() > leaf.capacity() {
+                    leaf.reserve_exact(new.len() + leaf.len() / 4);
+                }
+                merge(leaf, new);
+                self.len += leaf.len();
+            } else {
+                whole.clone_from(leaf);
+                merge(whole, new);
+                self.len += whole.len();
+                let (pieces, last) = whole.split_at((whole.len() / LEAF - 1) * LEAF);
+                *leaf = last.to_vec();
+                self.leaves.extend(
+                    pieces
+                        .chunks(LEAF)
+                        .map(|piece| (piece[LEAF - 1].address, piece.to_vec())),
+                );
+            }
+        }
+    }
+
+    /// The set in shares of about `size` blocks.
+    pub(crate) fn to_stored(&self, pool: u32, size: usize) -> impl Iterator<Item = StoredBlocks> {
+        let mut blocks = self.leaves().flatten();
+        std::iter::from_fn(move || {
+            let share: Vec<Block> = blocks.by_ref().take(size).copied().collect();
+            let mut births: Vec<u64> = share.iter().map(|block| block.born_ns).collect();
+            births.dedup();
+            births.sort_unstable();
+            births.dedup();
+            let birth = |block: &Block| births.partition_point(|&time| time < block.born_ns) as u32;
+            (!share.is_empty()).then(|| StoredBlocks {
+                pool,
+                blocks: Some(Blocks {
+                    address_delta: to_deltas(share.iter().map(|block| block.address)),
+                    size: share.iter().map(|block| block.size).collect(),
+                    site: share.iter().map(|block| block.site).collect(),
+                }),
+                birth: sparse(share.iter().map(birth)),
+                birth_ns_delta: to_deltas(births.iter().copied()),
+            })
+        })
+    }
+
+    /// The blocks of a share that [`Self::to_stored`] made.
+    pub(crate) fn stored_blocks(
+        share: &StoredBlocks,
+        tables: &Tables,
+    ) -> Result<Vec<Block>, BadRecord> {
+        let Some(blocks) = &share.blocks else {
+            return Ok(Vec::new());
+        };
+        check::blocks(blocks, share.pool, tables)?;
+        let births: Vec<u64> = from_deltas(&share.birth_ns_delta).collect();
+        Ok(block_rows(blocks, |row| {
+            cell(&births, cell(&share.birth, row) as usize)
+        })
+        .collect())
+    }
+}
+
+fn in_batches<T>(mut items: impl ExactSizeIterator<Item = T>, mut take: impl FnMut(&[T])) {
+    let mut batch = Vec::new();
+    while items.len() > 0 {
+        batch.clear();
+        batch.extend(
+            (0..items.len().min(BATCH)).map(|_| items.next().expect("the length is exact")),
+        );
+        take(&batch);
+    }
+}
+
+/// Merges from the back, a stretch at a time, so that no block moves twice.
+fn merge(leaf: &mut Vec<Block>, mut new: &[Block]) {
+    let is_last = leaf
+        .last()
+        .zip(new.first())
+        .is_none_or(|(old, new)| old.address < new.address);
+    let mut unmoved = leaf.len();
+    leaf.extend_from_slice(new);
+    if is_last {
+        return;
+    }
+    let mut doubled = false;
+    while let Some(&Block { address, .. }) = new.last() {
+        let place = leaf[..unmoved]
+            .iter()
+            .rposition(|old| old.address < address)
+            .map_or(0, |old| old + 1);
+        doubled |= place < unmoved && leaf[place].address == address;
+        leaf.copy_within(place..unmoved, place + new.len());
+        unmoved = place;
+        let below = leaf[..unmoved].last().map(|old| old.address);
+        let rest = below.and_then(|below| new.iter().rposition(|new| new.address <= below));
+        let rest = rest.map_or(0, |rest| rest + 1);
+        leaf[unmoved + rest..unmoved + new.len()].copy_from_slice(&new[rest..]);
+        new = &new[..rest];
+    }
+    if doubled {
+        leaf.dedup_by_key(|block| block.address);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::collection::{btree_set, vec};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn agrees_with_a_map(steps in vec((btree_set(0..2000u64, 0..900), btree_set(0..2000u64, 0..700)), 1..8)) {
+            let (mut set, mut map) = (LiveSet::default(), BTreeMap::new());
+            for (born_ns, (freed, born)) in (0..).zip(steps) {
+                let born = born.iter().map(|&address| Block { address, born_ns, ..Block::default() });
+                set.remove(freed.iter().copied(), born_ns);
+                set.insert(born.clone());
+                map.retain(|address, _| !freed.contains(address));
+                map.extend(born.map(|block| (block.address, block)));
+                prop_assert!(set.leaves().flatten().eq(map.values()));
+                prop_assert_eq!(set.len(), map.len());
+            }
+        }
+    }
+
+    #[test]
+    fn remembers_as_much_of_the_past_as_half_the_heap() {
+        let block = |address, born_ns| Block {
+            address,
+            born_ns,
+            ..Block::default()
+        };
+        let mut set = LiveSet::default();
+        set.insert((0..5000u32).map(|address| block(address.into(), 0)));
+        // Each cut replaces the same thousand blocks.
+        let replaced = || (0..1000u32).map(|index| 5 * u64::from(index));
+        for time_ns in 1..=4 {
+            set.remove(replaced(), time_ns);
+            set.insert(replaced().map(|address| block(address, time_ns)));
+        }
+        assert!(set.since(1).is_none());
+        for time_ns in 2..=4 {
+            let mut then: Vec<Block> = set.since(time_ns).unwrap().flatten().copied().collect();
+            then.retain(|block| block.born_ns <= time_ns);
+            then.sort();
+            let born_ns = |address| if address % 5 == 0 { time_ns } else { 0 };
+            assert!(
+                then.into_iter()
+                    .eq((0..5000).map(|address| block(address, born_ns(address))))
+            );
+        }
+    }
+}

@@ -1,0 +1,444 @@
+//! The functions, files and lines behind each location.
+
+use super::Tables;
+use super::names::{self, Role};
+use crate::model::check::{self, BadRecord};
+use heapline_proto::FIRST_STACK;
+use heapline_proto::columns::{cell, from_deltas, to_deltas};
+use heapline_proto::v1::{StoredSymbols, Symbol};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+const MAX_INLINED: usize = 1024;
+
+/// The functions with the ids of the `StackRoot` values.
+const ROOT_NAMES: [&str; FIRST_STACK as usize] = [
+    "[no stack]",
+    "[too deep]",
+    "[unwind failed]",
+    "[not stored]",
+];
+
+pub struct Function {
+    pub name: Arc<str>,
+    /// A text id.
+    pub crate_name: u32,
+    pub role: Role,
+    /// 0 for a name that was made up for an address.
+    text: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub function: u32,
+    /// A text id.
+    pub file: u32,
+    pub line: u32,
+    pub inlined: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    first: u32,
+    count: u16,
+    /// Someone has looked for names, whether or not there were any.
+    looked_up: bool,
+}
+
+/// Every location has at least one frame. Until it has a name, that is its module and address.
+pub struct Code {
+    pub functions: Vec<Function>,
+    /// Function names and files, in the order that recordings number them.
+    texts: Texts,
+    crates: Texts,
+    /// With a role for a name that lacks its path.
+    function_of_text: HashMap<(u32, Option<Role>), u32>,
+    spans: Vec<Span>,
+    frames: Vec<Frame>,
+    /// Locations, in the order that they were looked up.
+    answers: Vec<u32>,
+    has_rust_start: bool,
+}
+
+/// How many texts and answers there are.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Lengths(usize, usize);
+
+impl Default for Lengths {
+    fn default() -> Self {
+        Self(1, 0)
+    }
+}
+
+impl Default for Code {
+    fn default() -> Self {
+        let root = |name: &str| Function {
+            name: name.into(),
+            crate_name: 0,
+            role: Role::Application,
+            text: 0,
+        };
+        Self {
+            functions: ROOT_NAMES.map(root).into(),
+            texts: Texts::default(),
+            crates: Texts::default(),
+            function_of_text: HashMap::new(),
+            spans: vec![Span {
+                first: 0,
+                count: 1,
+                looked_up: true,
+            }],
+            frames: vec![root_frame(0)],
+            answers: Vec::new(),
+            has_rust_start: false,
+        }
+    }
+}
+
+impl Code {
+    pub fn function(&self, id: u32) -> &Function {
+        &self.functions[id as usize]
+    }
+
+    pub fn file(&self, frame: &Frame) -> &str {
+        &self.texts.by_id[frame.file as usize]
+    }
+
+    pub fn crate_name(&self, id: u32) -> &str {
+        &self.crates.by_id[id as usize]
+    }
+
+    /// Innermost first.
+    pub fn frames_at(&self, location: u32) -> &[Frame] {
+        let span = self.spans[location as usize];
+        &self.frames[span.first as usize..][..span.count.into()]
+    }
+
+    /// Visits a stack's frames, innermost first, without the hook's own. A stack that is cut or empty ends in
+    /// a frame that says so.
+    pub fn walk(&self, tables: &Tables, stack: u32, mut visit: impl FnMut(&Frame)) {
+        let (mut hidden, mut is_empty) = (self.hook_frames(tables, stack), true);
+        let mut at = stack;
+        while at >= FIRST_STACK {
+            let row = tables.stacks[at as usize];
+            let frames = self.frames_at(row.location);
+            let shown = frames.get(hidden..).unwrap_or_default();
+            hidden = hidden.saturating_sub(frames.len());
+            is_empty &= shown.is_empty();
+            shown.iter().for_each(&mut visit);
+            at = row.parent;
+        }
+        if at != 0 || is_empty {
+            visit(&root_frame(at));
+        }
+    }
+
+    /// The application's innermost frame; failing that, the innermost outside the hook.
+    pub fn blamed(&self, tables: &Tables, stack: u32) -> Frame {
+        let found = self
+            .frames_of(tables, stack)
+            .find(|frame| frame.role == Role::Application);
+        let found = found.or_else(|| {
+            self.frames_of(tables, stack)
+                .nth(self.hook_frames(tables, stack))
+        });
+        found
+            .copied()
+            .unwrap_or_else(|| root_frame(tables.root_of(stack)))
+    }
+
+    fn frames_of<'a>(&'a self, tables: &'a Tables, stack: u32) -> impl Iterator<Item = &'a Frame> {
+        tables
+            .locations_of(stack)
+            .flat_map(|location| self.frames_at(location))
+    }
+
+    /// How many of the innermost frames are the profiler's, or library code that it called.
+    pub fn hook_frames(&self, tables: &Tables, stack: u32) -> usize {
+        let below_application = self
+            .frames_of(tables, stack)
+            .take_while(|frame| frame.role != Role::Application);
+        (1..)
+            .zip(below_application)
+            .filter(|(_, frame)| frame.role == Role::Profiler)
+            .last()
+            .map_or(0, |last| last.0)
+    }
+
+    pub fn is_named(&self, location: u32) -> bool {
+        self.function(self.frames_at(location)[0].function).text != 0
+    }
+
+    pub fn was_looked_up(&self, location: u32) -> bool {
+        self.spans[location as usize].looked_up
+    }
+
+    /// Gives each new location its stand-in name.
+    pub(crate) fn cover(&mut self, tables: &Tables) {
+        for location in &tables.locations[self.spans.len()..] {
+            let module = names::file_name(&tables.modules[location.module as usize].path);
+            let name = match module {
+                "" => format!("{:#x}", location.address),
+                _ => format!("{module}+{:#x}", location.address),
+            };
+            let role = names::module_role(module);
+            let function = self.functions.len() as u32;
+            self.functions.push(Function {
+                name: name.into(),
+                crate_name: self.crates.id(module),
+                role,
+                text: 0,
+            });
+            self.spans.push(Span {
+                first: self.frames.len() as u32,
+                count: 1,
+                looked_up: false,
+            });
+            self.frames.push(Frame {
+                function,
+                file: 0,
+                line: 0,
+                inlined: false,
+                role,
+            });
+        }
+    }
+
+    pub(crate) fn add_symbols(
+        &mut self,
+        symbols: &[Symbol],
+        tables: &Tables,
+    ) -> Result<(), BadRecord> {
+        symbols
+            .iter()
+            .try_for_each(|symbol| check_symbol(symbol.location, symbol.frames.len(), tables))?;
+        for symbol in symbols {
+            if !self.is_named(symbol.location) {
+                let frames: Vec<_> = (symbol.frames.iter())
+                    .map(|frame| {
+                        (
+                            self.texts.id(&frame.function),
+                            self.texts.id(&frame.file),
+                            frame.line,
+                        )
+                    })
+                    .collect();
+                self.answer(symbol.location, &frames, tables);
+            }
+        }
+        self.fold_rust_entry();
+        Ok(())
+    }
+
+    pub(crate) fn add_stored(
+        &mut self,
+        stored: &StoredSymbols,
+        tables: &Tables,
+    ) -> Result<(), BadRecord> {
+        let known = self
+            .texts
+            .by_id
+            .len()
+            .checked_sub(stored.first_text as usize);
+        let known = known.ok_or(BadRecord::Hole("texts", stored.first_text))?;
+        stored
+            .texts
+            .iter()
+            .skip(known)
+            .for_each(|text| self.texts.push(text));
+        check::keyed_rows(
+            "symbols",
+            &[stored.location_delta.len(), stored.frame_count.len()],
+        )?;
+        let frame_count = stored.frame_count.iter().map(|&count| count as usize).sum();
+        check::keyed_rows(
+            "symbols",
+            &[
+                frame_count,
+                stored.function.len(),
+                stored.file.len(),
+                stored.line.len(),
+            ],
+        )?;
+        for &text in stored.function.iter().chain(&stored.file) {
+            check::defined("text", text, self.texts.by_id.len())?;
+        }
+        let mut frames = (0..frame_count).map(|row| {
+            (
+                cell(&stored.function, row),
+                cell(&stored.file, row),
+                cell(&stored.line, row),
+            )
+        });
+        for (row, location) in from_deltas(&stored.location_delta).enumerate() {
+            let count = cell(&stored.frame_count, row) as usize;
+            check_symbol(location as u32, count, tables)?;
+            let frames: Vec<_> = frames.by_ref().take(count).collect();
+            if !self.is_named(location as u32) {
+                self.answer(location as u32, &frames, tables);
+            }
+        }
+        self.fold_rust_entry();
+        Ok(())
+    }
+
+    pub(crate) fn lengths(&self) -> Lengths {
+        Lengths(self.texts.by_id.len(), self.answers.len())
+    }
+
+    pub(crate) fn since(&self, Lengths(texts, answers): Lengths) -> StoredSymbols {
+        let answers = &self.answers[answers..];
+        let mut stored = StoredSymbols {
+            first_text: texts as u32,
+            texts: self.texts.by_id[texts..]
+                .iter()
+                .map(|text| text.to_string())
+                .collect(),
+            location_delta: to_deltas(answers.iter().map(|&location| i64::from(location))),
+            ..StoredSymbols::default()
+        };
+        for &location in answers {
+            let frames = if self.is_named(location) {
+                self.frames_at(location)
+            } else {
+                &[]
+            };
+            stored.frame_count.push(frames.len() as u32);
+            stored.function.extend(
+                frames
+                    .iter()
+                    .map(|frame| self.function(frame.function).text),
+            );
+            stored.file.extend(frames.iter().map(|frame| frame.file));
+            stored.line.extend(frames.iter().map(|frame| frame.line));
+        }
+        stored
+    }
+
+    /// In a Rust program, a bare `main` is the compiler's shim. The program's own is `app::main`.
+    fn fold_rust_entry(&mut self) {
+        let main = self
+            .texts
+            .ids
+            .get("main")
+            .and_then(|&text| self.function_of_text.get(&(text, None)));
+        if let Some(&main) =
+            main.filter(|&&main| self.has_rust_start && self.function(main).role != Role::Runtime)
+        {
+            self.functions[main as usize].role = Role::Runtime;
+            self.frames
+                .iter_mut()
+                .filter(|frame| frame.function == main)
+                .for_each(|frame| frame.role = Role::Runtime);
+        }
+    }
+
+    /// Takes the function's text, the file's text and the line of each frame.
+    fn answer(&mut self, location: u32, frames: &[(u32, u32, u32)], tables: &Tables) {
+        let frames: Vec<_> = frames.iter().filter(|frame| frame.0 != 0).collect();
+        let span = &mut self.spans[location as usize];
+        if frames.is_empty() && span.looked_up {
+            return;
+        }
+        span.looked_up = true;
+        self.answers.push(location);
+        if !frames.is_empty() {
+            (span.first, span.count) = (self.frames.len() as u32, frames.len() as u16);
+        }
+        let module = &tables.modules[tables.locations[location as usize].module as usize];
+        let (module, first, mut in_profiler) =
+            (names::file_name(&module.path), self.frames.len(), false);
+        for (index, &&(text, file, line)) in frames.iter().rev().enumerate() {
+            let (name, path) = (
+                &self.texts.by_id[text as usize],
+                &self.texts.by_id[file as usize],
+            );
+            // Such a name may be anyone's, so where it stands decides.
+            let own_role = (index > 0 && names::lacks_path(name, path)).then(|| {
+                if in_profiler {
+                    Role::Profiler
+                } else {
+                    names::classify(name, path, module).1
+                }
+            });
+            let function = *self
+                .function_of_text
+                .entry((text, own_role))
+                .or_insert_with(|| {
+                    let (crate_name, role) = names::classify(name, path, module);
+                    let (crate_name, role) = (self.crates.id(crate_name), own_role.unwrap_or(role));
+                    self.has_rust_start |= name.starts_with("std::rt::lang_start");
+                    self.functions.push(Function {
+                        name: Arc::clone(name),
+                        crate_name,
+                        role,
+                        text,
+                    });
+                    self.functions.len() as u32 - 1
+                });
+            let role = self.function(function).role;
+            in_profiler |= role == Role::Profiler;
+            self.frames.push(Frame {
+                function,
+                file,
+                line,
+                inlined: index > 0,
+                role,
+            });
+        }
+        self.frames[first..].reverse();
+    }
+}
+
+fn root_frame(root: u32) -> Frame {
+    Frame {
+        function: root,
+        file: 0,
+        line: 0,
+        inlined: false,
+        role: Role::Application,
+    }
+}
+
+fn check_symbol(location: u32, frames: usize, tables: &Tables) -> Result<(), BadRecord> {
+    if frames > MAX_INLINED {
+        return Err(BadRecord::Limit(
+            "inlined frames at one location",
+            MAX_INLINED,
+        ));
+    }
+    check::defined("location", location, tables.locations.len())
+}
+
+/// Numbers distinct texts; 0 is the empty one.
+struct Texts {
+    by_id: Vec<Arc<str>>,
+    ids: HashMap<Arc<str>, u32>,
+}
+
+impl Default for Texts {
+    fn default() -> Self {
+        let mut texts = Self {
+            by_id: Vec::new(),
+            ids: HashMap::new(),
+        };
+        texts.push("");
+        texts
+    }
+}
+
+impl Texts {
+    fn id(&mut self, text: &str) -> u32 {
+        self.ids.get(text).copied().unwrap_or_else(|| {
+            self.push(text);
+            self.by_id.len() as u32 - 1
+        })
+    }
+
+    fn push(&mut self, text: &str) {
+        let text: Arc<str> = text.into();
+        self.ids.insert(Arc::clone(&text), self.by_id.len() as u32);
+        self.by_id.push(text);
+    }
+}

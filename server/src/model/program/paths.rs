@@ -1,0 +1,110 @@
+//! Each site's functions, worked out when a question first needs them and kept until names change.
+
+use super::{Role, code, names};
+use crate::model::Model;
+use crate::sync::lock;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+#[derive(Clone, Default)]
+pub struct SitePaths {
+    /// The names that these were made from.
+    code: code::Lengths,
+    /// By site.
+    spans: Vec<Span>,
+    functions: Vec<u32>,
+    /// By function; 0 for one that is on no path.
+    name_keys: Vec<u64>,
+}
+
+/// Empty until it is needed.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    start: usize,
+    end: usize,
+    key: u64,
+}
+
+impl Model {
+    /// The paths of at least these sites. The runtime's frames are folded away unless they are asked for or
+    /// a stack has no others.
+    pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = u32>) -> Arc<SitePaths> {
+        let mut paths = lock(&self.paths[usize::from(runtime)]);
+        if paths.code != self.code.lengths() {
+            *paths = Arc::new(SitePaths {
+                code: self.code.lengths(),
+                ..SitePaths::default()
+            });
+        }
+        let is_new = |&site: &u32| {
+            paths
+                .spans
+                .get(site as usize)
+                .is_none_or(|span| span.end == 0)
+        };
+        let new: Vec<u32> = sites.filter(is_new).collect();
+        if !new.is_empty() {
+            Arc::make_mut(&mut paths).add(self, runtime, &new);
+        }
+        Arc::clone(&paths)
+    }
+}
+
+impl SitePaths {
+    /// Innermost first.
+    pub fn functions(&self, site: u32) -> &[u32] {
+        let span = self.spans[site as usize];
+        &self.functions[span.start..span.end]
+    }
+
+    /// The same for the same names in any run.
+    pub fn key(&self, site: u32) -> u64 {
+        self.spans[site as usize].key
+    }
+
+    /// Each function that is on a path, and the key of its name.
+    pub fn name_keys(&self) -> impl Iterator<Item = (u32, u64)> {
+        (0..)
+            .zip(self.name_keys.iter().copied())
+            .filter(|&(_, key)| key != 0)
+    }
+
+    fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[u32]) {
+        self.spans.resize(tables.sites.len(), Span::default());
+        self.name_keys.resize(code.functions.len(), 0);
+        for &site in sites {
+            let (stack, start) = (tables.sites[site as usize].stack, self.functions.len());
+            code.walk(tables, stack, |frame| {
+                if runtime || frame.role == Role::Application {
+                    self.functions.push(frame.function);
+                }
+            });
+            if self.functions.len() == start {
+                code.walk(tables, stack, |frame| self.functions.push(frame.function));
+            }
+            let key = self.functions[start..]
+                .iter()
+                .fold(0, |key: u64, &function| {
+                    let known = &mut self.name_keys[function as usize];
+                    if *known == 0 {
+                        *known = code.function(function).name_key();
+                    }
+                    (key.rotate_left(23) ^ *known).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                });
+            self.spans[site as usize] = Span {
+                start,
+                end: self.functions.len(),
+                key,
+            };
+        }
+    }
+}
+
+impl code::Function {
+    /// The same for the same function in any build, and never 0.
+    pub fn name_key(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        names::without_clone_suffix(&self.name).hash(&mut hasher);
+        hasher.finish().max(1)
+    }
+}

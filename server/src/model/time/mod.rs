@@ -1,0 +1,22 @@
+//! Time data: zones, CPU samples, off-CPU time, marks, counters and the cost of each frame.
+//!
+//! [`TimeModel`] folds snapshots into a tree of summaries, and hands the finished ones to the run as
+//! pages.
+
+mod durations;
+mod interval;
+pub mod lanes;
+mod ledger;
+mod model;
+pub mod pages;
+pub mod rows;
+pub mod samples;
+pub mod series;
+pub mod spans;
+pub mod totals;
+pub mod tree;
+mod validate;
+
+pub use interval::Interval;
+pub use model::TimeModel;
+pub use validate::{BadTimeData, TableSizes, validate};

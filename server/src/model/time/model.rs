@@ -1,0 +1,312 @@
+//! What the server remembers of a run's time data.
+
+use super::lanes::LaneTable;
+use super::ledger::{Allocated, Ledger};
+use super::pages::{self, Page};
+use super::series::{PlotKey, Series, point};
+use super::tree::{self, NodeSizes, Tree};
+use super::{Interval, rows};
+use heapline_proto::HEAP_POOL;
+use heapline_proto::v1::{
+    Lane, PlotKind, PlotPoint, PlotPoints, PoolTotals, Snapshot, Status, TimeCheckpoint, TimeRange,
+    ZoneDescriptor,
+};
+use prost::Message;
+use std::collections::BTreeMap;
+
+/// Its size follows the number of lanes, zone descriptors and sampled stacks, and the logarithm of the run's length.
+#[derive(Default)]
+pub struct TimeModel {
+    pub(crate) sizes: NodeSizes,
+    pub(crate) tree: Tree,
+    pub(crate) block: OpenBlock,
+    pub(crate) lanes: LaneTable,
+    /// The lanes that had open zones at the last cut.
+    pub(crate) open_lanes: Vec<Lane>,
+    pub(crate) ledger: Ledger,
+    /// The last value of each gauge and of the heap.
+    held: BTreeMap<PlotKey, f64>,
+    /// `None` before the first snapshot and after a gap.
+    heap: Option<PoolTotals>,
+    next_snapshot: u64,
+    pub(crate) end_ns: u64,
+    pub(crate) restart: Restart,
+    status: Option<Status>,
+    pub(crate) counts: Counts,
+}
+
+/// The newest snapshots, which have no summary yet, with their time data alone.
+#[derive(Default)]
+pub(crate) struct OpenBlock {
+    pub snapshots: Vec<Snapshot>,
+    pub series: Series,
+    events: usize,
+}
+
+/// Where the sampler was last started afresh.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Restart {
+    pub snapshot: u64,
+    pub time_ns: u64,
+}
+
+/// How much a run holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub snapshots: u64,
+    pub frames: u64,
+    /// Those that have ended.
+    pub zones: u64,
+    pub samples: u64,
+    pub off_cpu_stretches: u64,
+    pub counter_values: u64,
+}
+
+impl TimeModel {
+    /// Takes in a snapshot that [`validate`](super::validate) has accepted. `descriptors` is indexed by id.
+    pub fn apply(&mut self, snapshot: Snapshot, descriptors: &[ZoneDescriptor]) {
+        if snapshot.samples_restarted {
+            // No block holds samples from both sides of a restart.
+            self.close_block();
+            self.restart = Restart {
+                snapshot: snapshot.number,
+                time_ns: snapshot.start_ns,
+            };
+        }
+        if snapshot.number != self.next_snapshot {
+            let start_ns = self.end_ns.min(snapshot.start_ns);
+            self.block.series.gaps.push(TimeRange {
+                from_ns: start_ns,
+                to_ns: snapshot.start_ns,
+            });
+            self.heap = None;
+            self.held.clear();
+        } else if snapshot.number == 0 {
+            self.heap = Some(PoolTotals::default());
+        }
+        if self.block.snapshots.is_empty() {
+            self.repeat_held_values(snapshot.start_ns);
+        }
+        let allocated = self.apply_heap(&snapshot);
+        self.apply_gauges(&snapshot);
+        self.ledger
+            .apply(&snapshot, allocated, descriptors, &mut self.block.series);
+
+        self.next_snapshot = snapshot.number.wrapping_add(1);
+        self.end_ns = self.end_ns.max(snapshot.end_ns);
+        self.counts.snapshots += 1;
+        self.counts.frames += u64::from(snapshot.ends_frame);
+        self.apply_lanes(snapshot);
+        if self.block.snapshots.len() >= self.sizes.block_snapshots
+            || self.block.events >= self.sizes.block_events
+        {
+            self.close_block();
+        }
+    }
+
+    pub fn set_status(&mut self, status: Status) {
+        self.status = Some(status);
+    }
+
+    /// What the program last said that it records; `None` if it never did.
+    pub fn status(&self) -> Option<&Status> {
+        self.status.as_ref()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// Whether any thread or track has sent time data, or any counter a value.
+    pub(crate) fn has_lanes(&self) -> bool {
+        !self.lanes.identities().is_empty() || self.counts.counter_values > 0
+    }
+
+    /// The summaries finished since the last call. Queries expect to find them in the run's archive.
+    pub fn take_pages(&mut self) -> Vec<Page> {
+        std::mem::take(&mut self.tree.pages)
+    }
+
+    /// Encodes the model for [`restore`](Self::restore). This finishes pages.
+    pub fn checkpoint(&mut self) -> Vec<u8> {
+        self.close_block();
+        let mut spine = self.tree.spine.clone();
+        spine.iter_mut().for_each(pages::starts_to_deltas);
+        let held = self.held.iter().map(|(&(kind, name), &last)| PlotPoints {
+            kind: kind.into(),
+            name,
+            points: vec![PlotPoint {
+                last,
+                ..Default::default()
+            }],
+        });
+        let checkpoint = TimeCheckpoint {
+            spine,
+            next_key: self.tree.next_key,
+            lanes: self.lanes.identities().to_vec(),
+            open_lanes: self.open_lanes.clone(),
+            pending_frames: self.ledger.pending.clone(),
+            held: held.collect(),
+            heap: self.heap,
+            next_snapshot: self.next_snapshot,
+            end_ns: self.end_ns,
+            restart_snapshot: self.restart.snapshot,
+            restart_ns: self.restart.time_ns,
+            status: self.status.clone(),
+            frames: self.counts.frames,
+            zones: self.counts.zones,
+            samples: self.counts.samples,
+            snapshots: self.counts.snapshots,
+            off_cpu_stretches: self.counts.off_cpu_stretches,
+            counter_values: self.counts.counter_values,
+        };
+        checkpoint.encode_to_vec()
+    }
+
+    pub fn restore(checkpoint: &[u8]) -> Result<Self, prost::DecodeError> {
+        let mut saved = TimeCheckpoint::decode(checkpoint)?;
+        saved.spine.iter_mut().for_each(pages::starts_from_deltas);
+        let held = saved
+            .held
+            .iter()
+            .filter_map(|plot| Some(((plot.kind(), plot.name), plot.points.first()?.last)));
+        Ok(Self {
+            sizes: NodeSizes::default(),
+            held: held.collect(),
+            tree: Tree {
+                spine: saved.spine,
+                next_key: saved.next_key,
+                pages: Vec::new(),
+            },
+            block: OpenBlock::default(),
+            lanes: LaneTable::new(saved.lanes),
+            open_lanes: saved.open_lanes,
+            ledger: Ledger {
+                pending: saved.pending_frames,
+            },
+            heap: saved.heap,
+            next_snapshot: saved.next_snapshot,
+            end_ns: saved.end_ns,
+            restart: Restart {
+                snapshot: saved.restart_snapshot,
+                time_ns: saved.restart_ns,
+            },
+            status: saved.status,
+            counts: Counts {
+                snapshots: saved.snapshots,
+                frames: saved.frames,
+                zones: saved.zones,
+                samples: saved.samples,
+                off_cpu_stretches: saved.off_cpu_stretches,
+                counter_values: saved.counter_values,
+            },
+        })
+    }
+
+    /// With these at its start, a block shows a gauge that was set long before it.
+    fn repeat_held_values(&mut self, time_ns: u64) {
+        for (&key, &value) in &self.held {
+            let repeated = PlotPoint {
+                count: 0,
+                sum: 0.0,
+                ..point(Interval::new(time_ns, time_ns), value)
+            };
+            self.block.series.add_point(key, repeated);
+        }
+    }
+
+    fn apply_heap(&mut self, snapshot: &Snapshot) -> Allocated {
+        let mut pools = snapshot
+            .pools
+            .iter()
+            .filter_map(|change| Some((change, change.totals?)));
+        let Some((change, totals)) = pools.find(|(_, totals)| totals.pool == HEAP_POOL) else {
+            return Allocated::default();
+        };
+        let live = totals.live_bytes as f64;
+        let (min, max) = (
+            live.min(change.low_bytes as f64),
+            live.max(change.high_bytes as f64),
+        );
+        let during = Interval::new(snapshot.start_ns, snapshot.end_ns);
+        self.hold(
+            (PlotKind::Heap, 0),
+            PlotPoint {
+                min,
+                max,
+                ..point(during, live)
+            },
+        );
+        self.heap
+            .replace(totals)
+            .map_or_else(Allocated::default, |before| Allocated {
+                blocks: totals.allocations.saturating_sub(before.allocations),
+                bytes: totals
+                    .allocated_bytes
+                    .saturating_sub(before.allocated_bytes),
+            })
+    }
+
+    fn apply_gauges(&mut self, snapshot: &Snapshot) {
+        let during = Interval::new(snapshot.start_ns, snapshot.end_ns);
+        for gauge in snapshot
+            .counters
+            .iter()
+            .filter(|counter| counter.gauge && counter.value.is_finite())
+        {
+            self.hold((PlotKind::Gauge, gauge.name), point(during, gauge.value));
+        }
+    }
+
+    fn hold(&mut self, key: PlotKey, point: PlotPoint) {
+        self.held.insert(key, point.last);
+        self.block.series.add_point(key, point);
+    }
+
+    fn apply_lanes(&mut self, snapshot: Snapshot) {
+        self.open_lanes.clear();
+        self.block.events += snapshot.counters.len();
+        self.counts.counter_values += snapshot.counters.len() as u64;
+        let mut lanes = snapshot.lanes;
+        for lane in &mut lanes {
+            self.lanes.register(lane);
+            if let Some(open) = lane.open_zones.take().filter(|open| !open.zone.is_empty()) {
+                let (id, name, track) = (lane.id, lane.name, lane.track);
+                self.open_lanes.push(Lane {
+                    id,
+                    name,
+                    track,
+                    open_zones: Some(open),
+                    ..Default::default()
+                });
+            }
+            let zones = lane.zones.as_ref().map_or(0, |zones| zones.zone.len());
+            let samples = rows::samples(&lane.samples).count();
+            let stretches = rows::off_cpu(&lane.off_cpu).count();
+            let marks: usize = lane.marks.iter().map(|mark| 1 + mark.text.len() / 64).sum();
+            self.block.events += 1 + zones + samples + stretches + marks;
+            self.counts.zones += zones as u64;
+            self.counts.samples += samples as u64;
+            self.counts.off_cpu_stretches += stretches as u64;
+        }
+        self.block.snapshots.push(Snapshot {
+            number: snapshot.number,
+            start_ns: snapshot.start_ns,
+            end_ns: snapshot.end_ns,
+            frame: snapshot.frame,
+            frame_start_ns: snapshot.frame_start_ns,
+            ends_frame: snapshot.ends_frame,
+            lanes,
+            counters: snapshot.counters,
+            samples_dropped: snapshot.samples_dropped,
+            ..Default::default()
+        });
+    }
+
+    fn close_block(&mut self) {
+        let block = std::mem::take(&mut self.block);
+        if let Some(summary) = tree::summarise(&block.snapshots, block.series, &self.lanes) {
+            self.tree.add(summary, self.sizes.children);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Questions about a pool's sites and blocks.
+
+mod blocks;
+mod diff;
+pub(super) mod figures;
+pub mod flame;
+mod peak;
+pub(super) mod scope;
+mod sites;
+mod source;
+mod stacks;
+mod statistics;
+mod tally;
+mod timeline;
+
+pub use blocks::blocks;
+pub use diff::{diff, diff_flame};
+pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name};
+pub use flame::flame;
+pub use peak::peak;
+pub use scope::{Selection, time_interval, time_range};
+pub use sites::sites;
+pub use source::{SourceRoots, source};
+pub use statistics::statistics;
+pub use timeline::timeline;

@@ -1,0 +1,318 @@
+//! Turns a `Scope` into two cuts and a set of sites.
+
+use crate::model::Model;
+use crate::model::heap::{Block, Ledger};
+use crate::model::program::Site;
+use crate::model::time::Interval;
+use crate::parallel::join;
+use crate::run::RunState;
+use anyhow::{Result, bail, ensure};
+use heapline_proto::v1::{Coverage, Figure, Scope};
+use heapline_proto::{FIRST_STACK, HEAP_POOL};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Selection<'a> {
+    pub run: &'a RunState,
+    pub scope: &'a Scope,
+    pub pool: u32,
+    /// The totals at the range's two ends.
+    pub from: Arc<Ledger>,
+    pub to: Arc<Ledger>,
+    /// By site id.
+    pub included: Vec<bool>,
+    pub coverage: Coverage,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(run: &'a RunState, scope: &'a Scope) -> Result<Self> {
+        let (from_ns, to_ns) = time_range(run, scope)?;
+        let end = || ledger_at(run, to_ns);
+        let start = || {
+            if from_ns == 0 {
+                Ok(Default::default())
+            } else {
+                ledger_at(run, from_ns)
+            }
+        };
+        let reads_both = from_ns > 0 && to_ns < run.model.ledger.time_ns;
+        let (to, from) = if reads_both {
+            join(end, start)
+        } else {
+            (end(), start())
+        };
+        let ((to, to_reason), (from, from_reason)) = (to?, from?);
+        let notes = match (from_reason, to_reason) {
+            (Some(reason), Some(other)) if reason == other => {
+                vec![unknown(
+                    reason,
+                    &[(from_ns, from.time_ns), (to_ns, to.time_ns)],
+                )]
+            }
+            _ => [(from_reason, from_ns, &from), (to_reason, to_ns, &to)]
+                .into_iter()
+                .filter_map(|(reason, asked, given)| {
+                    Some(unknown(reason?, &[(asked, given.time_ns)]))
+                })
+                .collect(),
+        };
+        let pool = pool(&run.model, &scope.pool)?;
+        let estimated = run.model.sample_bytes(pool) != 0;
+        let coverage = Coverage {
+            from_ns: from.time_ns,
+            to_ns: to.time_ns,
+            notes,
+            estimated,
+        };
+        Ok(Self {
+            run,
+            scope,
+            pool,
+            from,
+            to,
+            included: included_sites(&run.model, scope, pool),
+            coverage,
+        })
+    }
+
+    /// The included sites that had done anything by the range's end.
+    pub fn sites(&self) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.included)
+            .take(self.to.site_count())
+            .filter_map(|(site, &is_in)| is_in.then_some(site))
+    }
+
+    pub fn has(&self, figure: Figure) -> bool {
+        self.run.model.has(figure, self.pool)
+    }
+
+    /// Whether the range leaves out the start of the run.
+    pub fn has_start(&self) -> bool {
+        self.from.next_snapshot > 0
+    }
+
+    /// 0 unless each listed block stands for several.
+    pub fn sample_bytes(&self) -> u64 {
+        self.run.model.sample_bytes(self.pool)
+    }
+
+    /// The totals at `live_at_ns`.
+    pub(crate) fn ledger_when_live(&mut self) -> Result<Arc<Ledger>> {
+        let Some(time_ns) = self.scope.live_at_ns else {
+            return Ok(Arc::clone(&self.to));
+        };
+        let time_ns = time_ns.min(self.run.model.position.time_ns);
+        let (ledger, reason) = ledger_at(self.run, time_ns)?;
+        self.coverage
+            .notes
+            .extend(reason.map(|reason| unknown(reason, &[(time_ns, ledger.time_ns)])));
+        ensure!(
+            ledger.time_ns >= self.to.time_ns,
+            "the time at which blocks must be live is before the range's end"
+        );
+        Ok(ledger)
+    }
+
+    /// Adds up, in parts, the wanted ones of the included blocks that were born in the range and were live at
+    /// this cut. Also gives the note to add if some were missing.
+    pub(crate) fn retained_blocks<T: Send>(
+        &self,
+        live: &Ledger,
+        wanted: impl Fn(&Block) -> bool + Sync,
+        start: impl Fn() -> T + Sync,
+        add: impl Fn(&mut T, &Block) + Sync,
+    ) -> Result<(Vec<T>, Option<String>)> {
+        ensure!(
+            self.has(Figure::Blocks),
+            "this run does not list its blocks"
+        );
+        if let Some(reason) = missing_detail(self.run, live.time_ns) {
+            bail!(
+                "single blocks are unknown at {}, because {reason}",
+                seconds(live.time_ns)
+            );
+        }
+        let born = if self.has_start() {
+            self.from.time_ns + 1
+        } else {
+            0
+        }..=self.to.time_ns;
+        let included = self.included.as_slice();
+        let wanted = move |block: &Block| wanted(block) && included[block.site as usize];
+        let (parts, all_known) =
+            self.run
+                .blocks_at((self.pool, live.time_ns), born, wanted, start, add)?;
+        let note = "The program was still sending its live blocks, so some are missing.";
+        Ok((parts, (!all_known).then(|| note.into())))
+    }
+}
+
+/// The scope's two times, within the run and not yet snapped to cuts.
+pub fn time_range(run: &RunState, scope: &Scope) -> Result<(u64, u64)> {
+    ensure!(
+        scope.from_ns.unwrap_or(0) <= scope.to_ns.unwrap_or(u64::MAX),
+        "the range ends before it starts"
+    );
+    let to_ns = scope
+        .to_ns
+        .unwrap_or(u64::MAX)
+        .min(run.model.position.time_ns);
+    let from_ns = scope
+        .from_ns
+        .or(scope.last_ns.map(|last_ns| to_ns.saturating_sub(last_ns)));
+    Ok((from_ns.unwrap_or(0).min(to_ns), to_ns))
+}
+
+/// The scope's range for questions about time data. Without an end, it includes the run's last instant.
+pub fn time_interval(run: &RunState, scope: &Scope) -> Result<Interval> {
+    Ok(Interval::new(
+        time_range(run, scope)?.0,
+        scope.to_ns.unwrap_or(u64::MAX),
+    ))
+}
+
+pub(crate) fn pool(model: &Model, name: &str) -> Result<u32> {
+    let ids = || {
+        model
+            .position
+            .pools
+            .iter()
+            .map(|totals| totals.pool)
+            .filter(|&pool| pool != HEAP_POOL)
+    };
+    match ids().find(|&pool| model.tables.name(pool) == name) {
+        _ if name.is_empty() => Ok(HEAP_POOL),
+        Some(pool) => Ok(pool),
+        None => {
+            let known: Vec<&str> = ids().map(|pool| model.tables.name(pool)).collect();
+            bail!("this run has no pool named {name:?}; beside the heap it has {known:?}")
+        }
+    }
+}
+
+pub(crate) fn seconds(time_ns: u64) -> String {
+    format!("{:.3} s", time_ns as f64 / 1e9)
+}
+
+/// Why there are no snapshots for this time.
+pub(crate) fn missing_detail(run: &RunState, time_ns: u64) -> Option<&'static str> {
+    if time_ns < run.model.thinned_until_ns && time_ns < run.model.ledger.time_ns {
+        Some("that part of the run was thinned to save disk space")
+    } else if run
+        .lost_after_ns()
+        .is_some_and(|lost_ns| lost_ns < time_ns && time_ns < run.model.ledger.time_ns)
+    {
+        Some("the disk could not be written")
+    } else {
+        None
+    }
+}
+
+/// Also gives the reason, if the totals are of an earlier cut than the last one by that time.
+fn ledger_at(run: &RunState, time_ns: u64) -> Result<(Arc<Ledger>, Option<&'static str>)> {
+    let ledger = run.ledger_at(time_ns)?;
+    let in_gap = run
+        .model
+        .position
+        .gaps
+        .iter()
+        .any(|gap| gap.from_ns < time_ns && time_ns <= gap.to_ns);
+    let reason = missing_detail(run, time_ns).or(in_gap.then_some("the stream has a gap there"));
+    let reason = reason.filter(|_| ledger.time_ns < time_ns);
+    Ok((ledger, reason))
+}
+
+/// Takes each time that was asked for, with the one that is given.
+fn unknown(reason: &str, times: &[(u64, u64)]) -> String {
+    let (asked, given): (Vec<_>, Vec<_>) = times
+        .iter()
+        .map(|time| (seconds(time.0), seconds(time.1)))
+        .unzip();
+    let (asked, given) = (asked.join(" and "), given.join(" to "));
+    format!("Sites are unknown at {asked}, because {reason}. The figures are for {given}.")
+}
+
+fn included_sites(model: &Model, scope: &Scope, pool: u32) -> Vec<bool> {
+    let Model { tables, code, .. } = model;
+    let search = (!scope.search.is_empty()).then(|| Search::new(model, &scope.search));
+    let is = |wanted: &Option<String>, name: u32| {
+        wanted
+            .as_ref()
+            .is_none_or(|wanted| wanted == tables.name(name))
+    };
+    let blames = |site: &Site| {
+        let function = code.function(code.blamed(tables, site.stack).function);
+        scope
+            .function
+            .as_ref()
+            .is_none_or(|name| **name == *function.name)
+            && scope
+                .crate_name
+                .as_ref()
+                .is_none_or(|name| name == code.crate_name(function.crate_name))
+    };
+    let includes = |(id, site): (u32, &Site)| {
+        let zone = tables.zones[site.zone as usize].name;
+        id != 0
+            && site.pool == pool
+            && scope.site.is_none_or(|wanted| wanted == id)
+            && scope.stack.is_none_or(|wanted| wanted == site.stack)
+            && is(&scope.tag, site.tag)
+            && is(&scope.thread, site.thread)
+            && is(&scope.type_name, site.type_name)
+            && is(&scope.zone, zone)
+            && search.as_ref().is_none_or(|search| {
+                search.stacks[site.stack as usize]
+                    || [site.tag, site.thread, site.type_name, zone]
+                        .iter()
+                        .any(|&name| search.names[name as usize])
+            })
+            && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
+    };
+    (0..).zip(&tables.sites).map(includes).collect()
+}
+
+/// Which stacks and names hold some text, by id.
+struct Search {
+    stacks: Vec<bool>,
+    names: Vec<bool>,
+}
+
+impl Search {
+    fn new(Model { tables, code, .. }: &Model, text: &str) -> Self {
+        let text = text.to_lowercase();
+        let holds = |name: &str| name.to_lowercase().contains(&text);
+        // Most stand-ins for addresses have been replaced, so only look at the functions that are in use.
+        let mut functions = vec![None; code.functions.len()];
+        let mut function_holds = |id: u32| {
+            *functions[id as usize].get_or_insert_with(|| matches(&code.function(id).name, &text))
+        };
+        let locations: Vec<bool> = (0..tables.locations.len() as u32)
+            .map(|location| {
+                code.frames_at(location)
+                    .iter()
+                    .any(|frame| function_holds(frame.function))
+            })
+            .collect();
+        let mut stacks: Vec<bool> = (0..FIRST_STACK)
+            .map(|root| root != 0 && function_holds(root))
+            .collect();
+        for stack in &tables.stacks[FIRST_STACK as usize..] {
+            stacks.push(locations[stack.location as usize] || stacks[stack.parent as usize]);
+        }
+        Self {
+            stacks,
+            names: tables.names.iter().map(|name| holds(name)).collect(),
+        }
+    }
+}
+
+/// Whether a function's full or short name holds this lower-case text.
+pub(crate) fn matches(function: &str, text: &str) -> bool {
+    function.to_lowercase().contains(text)
+        || text.contains("::")
+            && crate::model::program::short_name(function)
+                .to_lowercase()
+                .contains(text)
+}

@@ -1,0 +1,181 @@
+//! Turns sampled stacks into paths of labels, in an order that puts all those below a node side by side.
+
+use crate::query::time::TimeData;
+use crate::query::time::wildcard::Wildcard;
+use heapline_proto::v1::{CallNodeKind as Kind, CallTreeQuery, StackRoot, TreeShape as Shape};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// What a node stands for. Nodes with the same name merge, so a thread is named with its id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    Function(u32),
+    /// The `StackRoot` of a stack whose callers are missing.
+    Cut(u32),
+    Thread(u32),
+    Processor(u32),
+}
+
+pub(super) struct Label {
+    pub kind: Kind,
+    pub name: String,
+    pub hash: u32,
+    pub flatten: bool,
+}
+
+pub(super) struct Labels<'a> {
+    data: &'a TimeData<'a>,
+    flatten: Option<Wildcard>,
+    pub by_id: Vec<Label>,
+    ids: FxHashMap<Subject, u32>,
+}
+
+impl<'a> Labels<'a> {
+    pub fn new(data: &'a TimeData<'a>, query: &CallTreeQuery) -> Self {
+        let flatten = (!query.flatten.trim().is_empty()).then(|| Wildcard::new(&query.flatten));
+        Self {
+            data,
+            flatten,
+            by_id: Vec::new(),
+            ids: FxHashMap::default(),
+        }
+    }
+
+    pub fn id(&mut self, subject: Subject) -> u32 {
+        *self.ids.entry(subject).or_insert_with(|| {
+            let (kind, name) = describe(self.data, subject);
+            // FNV-1a, which keeps the keys in links the same from one version to the next.
+            let hash = name.bytes().fold(0x811c_9dc5, |hash, byte| {
+                (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+            });
+            let flatten = self
+                .flatten
+                .as_ref()
+                .is_some_and(|pattern| pattern.matches(&name));
+            self.by_id.push(Label {
+                kind,
+                name,
+                hash,
+                flatten,
+            });
+            self.by_id.len() as u32 - 1
+        })
+    }
+}
+
+/// One for each stack, from the top of the tree down, and numbered in the order of their labels.
+pub(super) struct Paths {
+    labels: Vec<u32>,
+    paths: Vec<Path>,
+    /// By stack.
+    numbers: FxHashMap<u32, u32>,
+}
+
+struct Path {
+    stack: u32,
+    root: u32,
+    labels: Range<usize>,
+}
+
+impl Paths {
+    pub fn new(
+        stacks: impl Iterator<Item = u32>,
+        query: &CallTreeQuery,
+        known: &mut Labels,
+    ) -> Self {
+        let mut numbers = FxHashMap::default();
+        let (mut labels, mut paths, mut functions) = (Vec::new(), Vec::new(), Vec::new());
+        // A label's id plus one, by function.
+        let mut of_function = Vec::new();
+        for stack in stacks.filter(|&stack| numbers.insert(stack, 0).is_none()) {
+            functions.clear();
+            let (root, start) = (
+                known.data.names.stack_functions(stack, &mut functions),
+                labels.len(),
+            );
+            if !query.runtime {
+                fold_runtime(known.data, &mut functions);
+            }
+            for &function in &functions {
+                if of_function.len() <= function as usize {
+                    of_function.resize(function as usize + 1, 0);
+                }
+                let id = &mut of_function[function as usize];
+                if *id == 0 {
+                    *id = known.id(Subject::Function(function)) + 1;
+                }
+                labels.push(*id - 1);
+            }
+            if root != StackRoot::Whole as u32 || functions.is_empty() {
+                labels.push(known.id(Subject::Cut(root)));
+            }
+            if query.shape() != Shape::BottomUp {
+                labels[start..].reverse();
+            }
+            paths.push(Path {
+                stack,
+                root,
+                labels: start..labels.len(),
+            });
+        }
+        paths.sort_unstable_by_key(|path| &labels[path.labels.clone()]);
+        numbers.extend(paths.iter().map(|path| path.stack).zip(0..));
+        Self {
+            labels,
+            paths,
+            numbers,
+        }
+    }
+
+    pub fn number(&self, stack: u32) -> u32 {
+        self.numbers[&stack]
+    }
+
+    /// Never empty.
+    pub fn labels(&self, number: u32) -> &[u32] {
+        &self.labels[self.paths[number as usize].labels.clone()]
+    }
+
+    /// The `StackRoot` that its stack ends in.
+    pub fn root(&self, number: u32) -> u32 {
+        self.paths[number as usize].root
+    }
+}
+
+/// Leaves the application's functions. Of what the innermost of them called, it leaves the first function, and
+/// the one through which the profiler was entered.
+fn fold_runtime(TimeData { names, .. }: &TimeData, functions: &mut Vec<u32>) {
+    if let Some(innermost) = functions.iter().position(|&id| !names.is_runtime(id)) {
+        let called = functions[..innermost].last().copied();
+        let profiler = functions[..innermost]
+            .iter()
+            .copied()
+            .rfind(|&id| names.is_profiler(id));
+        functions.retain(|&id| !names.is_runtime(id));
+        functions.splice(
+            ..0,
+            profiler
+                .filter(|_| profiler != called)
+                .into_iter()
+                .chain(called),
+        );
+    }
+}
+
+fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
+    match subject {
+        Subject::Function(id) => (Kind::Function, data.names.function_name(id).to_owned()),
+        Subject::Cut(root) => (Kind::Function, data.names.root_name(root).to_owned()),
+        Subject::Thread(lane) => {
+            let name = data.lane_name(lane);
+            match data.thread_id(lane) {
+                Some(id) if name != format!("thread {id}") => {
+                    (Kind::Thread, format!("{name} ({id})"))
+                }
+                _ => (Kind::Thread, name),
+            }
+        }
+        Subject::Processor(0) => (Kind::Processor, "unknown processor".to_owned()),
+        Subject::Processor(number) => (Kind::Processor, format!("processor {}", number - 1)),
+    }
+}

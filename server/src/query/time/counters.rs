@@ -1,0 +1,120 @@
+//! Counter and gauge statistics.
+
+use super::TimeData;
+use super::walk::{Part, summary_if_inside};
+use crate::model::time::Interval;
+use crate::model::time::pages::Piece;
+use crate::model::time::series::{PlotKey, merge_point};
+use heapline_proto::v1::{CounterStatistics, CounterTable, FrameSeries, PlotKind, PlotPoint};
+use std::collections::BTreeMap;
+use std::io;
+
+#[derive(Default)]
+struct Tally {
+    /// All points that begin in the range, merged.
+    inside: BTreeMap<PlotKey, PlotPoint>,
+    /// Each gauge's last point before the range.
+    before: BTreeMap<PlotKey, PlotPoint>,
+    frames: u64,
+}
+
+impl TimeData<'_> {
+    pub fn counters(&self, range: Interval) -> io::Result<CounterTable> {
+        let mut tally = Tally::default();
+        let step = |node: &_| summary_if_inside(range, node);
+        let thinned =
+            self.walk(range, &step, &[Piece::Series])
+                .of_series()
+                .run(|part| match part {
+                    Part::Summary(summary) => summary
+                        .series
+                        .iter()
+                        .for_each(|series| tally.add(series, range)),
+                    Part::Series(series) => tally.add(series, range),
+                    Part::Snapshot(_) | Part::Thinned { .. } => {}
+                })?;
+        for (key, PlotPoint { last, .. }) in tally.before {
+            tally.inside.entry(key).or_insert(PlotPoint {
+                min: last,
+                max: last,
+                last,
+                ..Default::default()
+            });
+        }
+        let counters = tally.inside.into_iter().map(|((kind, name), all)| {
+            let name = self.names.name(name).to_owned();
+            if kind == PlotKind::Gauge {
+                gauge(name, all)
+            } else {
+                counter(name, all, tally.frames)
+            }
+        });
+        let mut counters: Vec<_> = counters.collect();
+        counters.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(CounterTable { counters, thinned })
+    }
+}
+
+impl Tally {
+    fn add(&mut self, series: &FrameSeries, range: Interval) {
+        let frames = series
+            .frames
+            .iter()
+            .filter(|frame| range.contains(frame.start_ns));
+        self.frames = frames.fold(self.frames, |count, frame| {
+            count.saturating_add(frame.merged()).saturating_add(1)
+        });
+        for plot in series
+            .plots
+            .iter()
+            .filter(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge))
+        {
+            let key = (plot.kind(), plot.name);
+            for point in &plot.points {
+                if range.contains(point.start_ns) {
+                    self.inside
+                        .entry(key)
+                        .and_modify(|all| merge_point(all, point))
+                        .or_insert(*point);
+                } else if point.start_ns < range.start_ns && key.0 == PlotKind::Gauge {
+                    self.before.insert(key, *point);
+                }
+            }
+        }
+    }
+}
+
+fn counter(name: String, all: PlotPoint, frames: u64) -> CounterStatistics {
+    let (min, max) = if all.count < frames {
+        (all.min.min(0.0), all.max.max(0.0))
+    } else {
+        (all.min, all.max)
+    };
+    let mean = all.sum / all.count.max(frames) as f64;
+    CounterStatistics {
+        name,
+        gauge: false,
+        sum: Some(all.sum),
+        mean,
+        min,
+        max,
+        last: None,
+    }
+}
+
+fn gauge(name: String, all: PlotPoint) -> CounterStatistics {
+    let mean = if all.count == 0 {
+        all.last
+    } else {
+        all.sum / all.count as f64
+    };
+    CounterStatistics {
+        name,
+        gauge: true,
+        sum: None,
+        mean,
+        min: all.min,
+        max: all.max,
+        last: Some(all.last),
+    }
+}

@@ -1,0 +1,222 @@
+//! The questions of `time_view.proto`, and the detail that exporters read.
+
+mod call_tree;
+mod chart;
+mod counters;
+mod frames;
+mod of_run;
+mod samples;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod walk;
+mod wildcard;
+mod zones;
+
+use crate::model::time::pages::Piece;
+use crate::model::time::{Interval, TimeModel};
+use heapline_proto::v1::{
+    Capture, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel,
+};
+use std::io;
+pub use walk::Archive;
+use walk::{Part, Step, Steps, Walk, summary_if_inside};
+
+/// The run's tables. An unknown name id gives an empty name.
+pub trait Names {
+    fn name(&self, id: u32) -> &str;
+
+    /// By id.
+    fn zone_descriptors(&self) -> &[ZoneDescriptor];
+
+    fn stack_count(&self) -> usize;
+
+    /// Appends the ids of a stack's functions, innermost first and inlined ones included, and returns the
+    /// [`StackRoot`](heapline_proto::v1::StackRoot) that it ends in.
+    fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32;
+
+    /// What stands in for the callers of a stack that ends in this `StackRoot`.
+    fn root_name(&self, root: u32) -> &str;
+
+    fn function_name(&self, function: u32) -> &str;
+
+    /// Whether a function belongs to the standard library, the allocator or the profiler.
+    fn is_runtime(&self, function: u32) -> bool;
+
+    fn is_profiler(&self, function: u32) -> bool;
+}
+
+/// One run's time data, ready for questions.
+#[derive(Clone, Copy)]
+pub struct TimeData<'a> {
+    pub model: &'a TimeModel,
+    pub archive: &'a dyn Archive,
+    pub names: &'a dyn Names,
+    /// Whether the run's producer knows what was allocated inside zones.
+    pub zone_allocations: bool,
+    /// Whether the heap was sampled.
+    pub estimated: bool,
+}
+
+impl TimeData<'_> {
+    pub fn capture(&self) -> Capture {
+        let counts = self.model.counts;
+        let open = self
+            .model
+            .open_lanes
+            .iter()
+            .flat_map(|lane| &lane.open_zones)
+            .map(|zones| zones.zone.len() as u64);
+        let status = self.model.status();
+        Capture {
+            has_lanes: self.model.has_lanes(),
+            zones_on: status.map(|status| status.zones_on),
+            sampler_on: status.map(|status| status.sampler_on),
+            sampler_hz: status.map_or(0, |status| status.sampler_hz),
+            sampler_note: status
+                .map(|status| status.sampler_note.clone())
+                .unwrap_or_default(),
+            context_switch_note: status
+                .map(|status| status.context_switch_note.clone())
+                .unwrap_or_default(),
+            frames: counts.frames,
+            zones: counts.zones + open.sum::<u64>(),
+            samples: counts.samples,
+            off_cpu_stretches: counts.off_cpu_stretches,
+            lanes_capped: self.model.lanes.is_full(),
+        }
+    }
+
+    /// Visits, in order, every snapshot that may tell of the range, and returns what has been thinned.
+    /// Rely on no more than their times, frames, counters and lanes; for open zones see [`Self::open_lanes`].
+    pub fn for_each_snapshot(
+        &self,
+        range: Interval,
+        mut visit: impl FnMut(&Snapshot) -> io::Result<()>,
+    ) -> io::Result<Vec<TimeRange>> {
+        let walk = self.walk(range, &|_| Step::Descend, &[]);
+        walk.try_run(|part| {
+            if let Part::Snapshot(snapshot) = part {
+                visit(snapshot)
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    /// Visits every frame and plot point that may lie in the range, unmerged and oldest first.
+    pub fn for_each_series(
+        &self,
+        range: Interval,
+        mut visit: impl FnMut(&FrameSeries) -> io::Result<()>,
+    ) -> io::Result<Vec<TimeRange>> {
+        let walk = self.walk(range, &|_| Step::Descend, &[]).of_series();
+        walk.try_run(|part| {
+            if let Part::Series(series) = part {
+                visit(series)
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    /// The lanes whose zones were open at the last cut.
+    pub fn open_lanes(&self) -> &[Lane] {
+        &self.model.open_lanes
+    }
+
+    /// The latest name of a snapshot's lane.
+    pub fn name_of(&self, lane: &Lane) -> String {
+        let known = self
+            .model
+            .lanes
+            .identities()
+            .get(self.model.lanes.number(lane) as usize);
+        self.display_name(
+            known.map_or(lane.name, |known| known.name),
+            lane.id,
+            lane.track,
+        )
+    }
+
+    /// The name of a lane by the number that answers give it.
+    pub fn lane_name(&self, number: u32) -> String {
+        let lane = self.model.lanes.identities().get(number as usize);
+        lane.map_or_else(
+            || "[other threads]".to_owned(),
+            |lane| self.display_name(lane.name, lane.id, lane.track),
+        )
+    }
+
+    pub fn zone_label(&self, zone: u32) -> ZoneLabel {
+        let descriptor = self
+            .names
+            .zone_descriptors()
+            .get(zone as usize)
+            .copied()
+            .unwrap_or_default();
+        ZoneLabel {
+            zone,
+            name: self.names.name(descriptor.name).to_owned(),
+            file: self.names.name(descriptor.file).to_owned(),
+            line: descriptor.line,
+            colour: descriptor.colour,
+            gc_pause: descriptor.gc_pause,
+        }
+    }
+
+    fn display_name(&self, name: u32, id: u64, track: bool) -> String {
+        match self.names.name(name) {
+            "" if track => format!("track {id}"),
+            "" => format!("thread {id}"),
+            name => name.to_owned(),
+        }
+    }
+
+    /// `None` for a track.
+    fn thread_id(&self, number: u32) -> Option<u64> {
+        self.model
+            .lanes
+            .identities()
+            .get(number as usize)
+            .filter(|lane| !lane.track)
+            .map(|lane| lane.id)
+    }
+
+    fn walk<'a>(&'a self, range: Interval, step: Steps<'a>, pieces: &'a [Piece]) -> Walk<'a> {
+        let (model, archive) = (self.model, self.archive);
+        Walk {
+            model,
+            archive,
+            range,
+            step,
+            pieces,
+            read_snapshots: true,
+            read_series: false,
+        }
+    }
+
+    /// Collects figures with quantiles: from the detail if the run is small and has it all, else from summaries.
+    fn collect<T: Default>(
+        &self,
+        range: Interval,
+        of_series: bool,
+        add: impl Fn(&mut T, Part),
+    ) -> io::Result<(T, Vec<TimeRange>)> {
+        let pass = |step: Steps| {
+            let mut figures = T::default();
+            let walk = self.walk(range, step, &[Piece::Totals]);
+            let thinned = if of_series { walk.of_series() } else { walk }
+                .run(|part| add(&mut figures, part))?;
+            Ok((figures, thinned))
+        };
+        let (counts, sizes) = (self.model.counts, self.model.sizes);
+        if counts.snapshots <= sizes.small_run_snapshots && counts.zones <= sizes.small_run_zones {
+            let exact = pass(&|_| Step::Descend);
+            if !matches!(&exact, Ok((_, thinned)) if !thinned.is_empty()) {
+                return exact;
+            }
+        }
+        pass(&|node| summary_if_inside(range, node))
+    }
+}

@@ -1,0 +1,121 @@
+//! Lends a run's tables and files to the queries about time.
+
+use super::{Archive, Names, TimeData};
+use crate::model::Model;
+use crate::model::program::Role;
+use crate::run::stored::StoredEntry;
+use crate::run::{Parts, RunState};
+use heapline_proto::HEAP_POOL;
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{Content, Figure, Snapshot, ZoneDescriptor};
+use prost::bytes::Bytes;
+use std::io;
+use std::ops::{ControlFlow, RangeInclusive};
+
+impl RunState {
+    pub fn time(&self) -> TimeData<'_> {
+        let zone_allocations = self.model.has(Figure::ZoneAllocations, HEAP_POOL);
+        let estimated = self.model.sample_bytes(HEAP_POOL) != 0;
+        TimeData {
+            model: &self.time,
+            archive: self,
+            names: &self.model,
+            zone_allocations,
+            estimated,
+        }
+    }
+}
+
+impl Archive for RunState {
+    fn page(&self, key: u64) -> io::Result<Option<Bytes>> {
+        match self.unwritten_pages.iter().find(|page| page.key == key) {
+            Some(page) => Ok(Some(Bytes::copy_from_slice(&page.bytes))),
+            None => self
+                .pages
+                .get(&key)
+                .map(|chunk| Ok(StoredEntry::read(chunk)?.time_page))
+                .transpose(),
+        }
+    }
+
+    fn snapshots(
+        &self,
+        numbers: RangeInclusive<u64>,
+        visit: &mut dyn FnMut(&Snapshot),
+    ) -> io::Result<bool> {
+        let chunks = &self.index.chunks;
+        // What is left after thinning begins with a restart point.
+        let oldest = || chunks.iter().find(|chunk| chunk.is(Content::Histograms));
+        if self.model.thinned_until_ns > 0
+            && oldest().is_none_or(|chunk| chunk.label.next_snapshot > *numbers.start())
+        {
+            return Ok(false);
+        }
+        let first = chunks.partition_point(|chunk| chunk.label.next_snapshot <= *numbers.start());
+        let wanted = |snapshot: &Snapshot| numbers.contains(&snapshot.number);
+        self.read_records(
+            first,
+            Parts {
+                time: true,
+                ..Parts::NONE
+            },
+            &wanted,
+            |record| {
+                let Kind::Snapshot(snapshot) = record else {
+                    return ControlFlow::Continue(());
+                };
+                if wanted(&snapshot) {
+                    visit(&snapshot);
+                }
+                if snapshot.number < *numbers.end() {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            },
+        )?;
+        Ok(true)
+    }
+}
+
+impl Names for Model {
+    fn name(&self, id: u32) -> &str {
+        self.tables.name(id)
+    }
+
+    fn zone_descriptors(&self) -> &[ZoneDescriptor] {
+        &self.tables.zones
+    }
+
+    fn stack_count(&self) -> usize {
+        self.tables.stacks.len()
+    }
+
+    fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32 {
+        let frames = self
+            .tables
+            .locations_of(stack)
+            .flat_map(|location| self.code.frames_at(location));
+        functions.extend(frames.map(|frame| frame.function));
+        self.tables.root_of(stack)
+    }
+
+    fn root_name(&self, root: u32) -> &str {
+        self.function_name(root)
+    }
+
+    fn is_runtime(&self, function: u32) -> bool {
+        self.code.function(function).role != Role::Application
+    }
+
+    fn is_profiler(&self, function: u32) -> bool {
+        self.code.function(function).role == Role::Profiler
+    }
+
+    fn function_name(&self, function: u32) -> &str {
+        self.code
+            .functions
+            .get(function as usize)
+            .map_or("", |function| &function.name)
+    }
+}

@@ -1,0 +1,152 @@
+//! Copies a stretch of a run into a run of its own.
+//!
+//! The copy is what a server that had joined late would hold: times and totals still count from the start.
+
+use crate::model::Defined;
+use crate::model::heap::{Block, Ledger};
+use crate::run::{Parts, Run, RunState, RunWriter, Target};
+use anyhow::Result;
+use heapline_proto::columns::to_deltas;
+use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{Blocks, End, LiveBlocks, RunInfo, SourceFrame, Symbol, Symbols};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+const ROWS_PER_RECORD: usize = 1 << 16;
+
+impl RunState {
+    /// The snapshots after the cut of `from`, up to and including that of `to`.
+    pub fn clip(&self, from: &Ledger, to: &Ledger) -> Result<Arc<Run>> {
+        let id = crate::model::program::new_run_id();
+        let mut writer = RunWriter::create(
+            RunInfo {
+                id,
+                ..self.model.info.clone()
+            },
+            Target::Temporary,
+        );
+        let mut push = |kind: Kind| Ok(writer.push(kind.into())?);
+        self.copy_definitions(&mut push)?;
+        self.copy_heap(from, &mut push)?;
+
+        let numbers = from.next_snapshot..to.next_snapshot;
+        let first = self
+            .index
+            .chunks
+            .partition_point(|chunk| chunk.label.next_snapshot < numbers.start);
+        let mut copied = Ok(());
+        self.read_records(
+            first,
+            Parts::ALL,
+            &|snapshot| numbers.contains(&snapshot.number),
+            |record| {
+                let number = match &record {
+                    Kind::Snapshot(snapshot) => snapshot.number,
+                    Kind::Baseline(baseline) => baseline.snapshot,
+                    Kind::LiveBlocks(share) => share.snapshot,
+                    _ => return ControlFlow::Continue(()),
+                };
+                if numbers.contains(&number) {
+                    copied = push(record);
+                }
+                if copied.is_ok() && number < numbers.end {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            },
+        )?;
+        copied?;
+
+        let [from_s, to_s] = [from, to].map(|ledger| ledger.time_ns as f64 / 1e9);
+        push(Kind::Warning(format!(
+            "This is the part from {from_s:.3} s to {to_s:.3} s of a run. Heap totals count from the run's start."
+        )))?;
+        // A budget must not be passed by a part of a run.
+        if self.is_complete() && to.next_snapshot == self.model.position.next_snapshot {
+            push(Kind::End(End {}))?;
+        }
+        let run = Arc::clone(writer.run());
+        writer.finish()?;
+        Ok(run)
+    }
+
+    fn copy_definitions(&self, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
+        let (definitions, code) = (
+            self.model.definitions_since(&Defined::default()),
+            &self.model.code,
+        );
+        let (tables, status) = (
+            definitions.tables.map(Kind::Tables),
+            definitions.status.map(Kind::Status),
+        );
+        tables
+            .into_iter()
+            .chain(status)
+            .chain(definitions.warnings.into_iter().map(Kind::Warning))
+            .try_for_each(&mut *push)?;
+        let symbol = |&location: &u32| {
+            let frames = if code.is_named(location) {
+                code.frames_at(location)
+            } else {
+                &[]
+            };
+            let frames = frames.iter().map(|frame| SourceFrame {
+                function: code.function(frame.function).name.to_string(),
+                file: code.file(frame).into(),
+                line: frame.line,
+            });
+            Symbol {
+                location,
+                frames: frames.collect(),
+            }
+        };
+        let locations: Vec<u32> = (1..self.model.tables.locations.len() as u32).collect();
+        locations.chunks(ROWS_PER_RECORD).try_for_each(|locations| {
+            push(Kind::Symbols(Symbols {
+                symbols: locations.iter().map(symbol).collect(),
+                warnings: Vec::new(),
+            }))
+        })
+    }
+
+    /// A baseline and its live blocks, unless the cut is the start of the run.
+    fn copy_heap(&self, at: &Ledger, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
+        let Some(mut baseline) = at.to_baseline(&self.model.tables) else {
+            return Ok(());
+        };
+        baseline.histograms = Some(self.histograms_until(at.time_ns)?);
+        let snapshot = baseline.snapshot;
+        push(Kind::Baseline(baseline))?;
+
+        let mut all_known = true;
+        for &pool in at.pools.keys() {
+            let keep = |live: &mut Vec<Block>, block: &Block| live.push(*block);
+            let (parts, known) =
+                self.blocks_at((pool, at.time_ns), 0..=u64::MAX, |_| true, Vec::new, keep)?;
+            let mut live = parts.concat();
+            all_known &= known;
+            live.sort_unstable_by_key(|block| block.address);
+            for share in live.chunks(ROWS_PER_RECORD) {
+                let blocks = Blocks {
+                    address_delta: to_deltas(share.iter().map(|block| block.address)),
+                    size: share.iter().map(|block| block.size).collect(),
+                    site: share.iter().map(|block| block.site).collect(),
+                };
+                let born_us = share.iter().map(|block| block.born_ns / 1000).collect();
+                push(Kind::LiveBlocks(LiveBlocks {
+                    snapshot,
+                    pool,
+                    blocks: Some(blocks),
+                    born_us,
+                    last: false,
+                }))?;
+            }
+        }
+        push(Kind::LiveBlocks(LiveBlocks {
+            snapshot,
+            last: all_known,
+            ..LiveBlocks::default()
+        }))
+    }
+}

@@ -1,0 +1,78 @@
+//! The few threads that read names from local files, for all runs.
+
+use super::naming::Unnamed;
+use super::{Entry, Registry};
+use crate::symbols::Paths;
+use crate::sync::lock;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+
+/// Enough that one large binary does not hold up the names of all others.
+const THREADS: usize = 4;
+
+/// Its threads end when it is dropped.
+pub(super) struct Lookups(mpsc::Sender<Lookup>);
+
+/// Keeps its run's recording open.
+struct Lookup {
+    registry: Arc<Registry>,
+    entry: Arc<Entry>,
+    group: Unnamed,
+    paths: Paths,
+}
+
+impl Lookups {
+    pub fn start() -> std::io::Result<Self> {
+        let (sender, queue) = mpsc::channel::<Lookup>();
+        let queue = Arc::new(Mutex::new(queue));
+        for _ in 0..THREADS {
+            let queue = Arc::clone(&queue);
+            thread::Builder::new()
+                .name("heapline-names".into())
+                .spawn(move || {
+                    for lookup in std::iter::from_fn(|| lock(&queue).recv().ok()) {
+                        // Debug info that trips its reader costs only these names.
+                        drop(catch_unwind(AssertUnwindSafe(|| lookup.run())));
+                    }
+                })?;
+        }
+        Ok(Self(sender))
+    }
+}
+
+pub(super) fn look_up(registry: &Arc<Registry>, entry: &Arc<Entry>, group: Unnamed, paths: Paths) {
+    lock(&entry.recording).lookups += 1;
+    let lookup = Lookup {
+        registry: Arc::clone(registry),
+        entry: Arc::clone(entry),
+        group,
+        paths,
+    };
+    drop(registry.lookups.0.send(lookup));
+}
+
+impl Lookup {
+    fn run(&self) {
+        let symbols = self.group.resolve(&self.registry.symbolizer, self.paths);
+        if let Some(Err(error)) = lock(&self.entry.recording)
+            .writer
+            .as_mut()
+            .map(|writer| writer.push(symbols))
+        {
+            tracing::warn!(
+                "cannot use the symbols of {}: {error}",
+                self.group.module.path.escape_debug()
+            );
+        }
+    }
+}
+
+impl Drop for Lookup {
+    fn drop(&mut self) {
+        let mut recording = lock(&self.entry.recording);
+        recording.lookups -= 1;
+        self.entry.release(&mut recording);
+        self.entry.looked_up.notify_all();
+    }
+}

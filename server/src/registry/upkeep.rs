@@ -1,0 +1,199 @@
+//! Background work: getting data to disk within a second, and keeping disk and memory within bounds.
+
+use super::{Entry, Registry, Storage};
+use crate::run::RunWriter;
+use crate::run::folder::holds_detail;
+use crate::sync::lock;
+use anyhow::Result;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+const FLUSH_CHECKS: Duration = Duration::from_millis(100);
+const DISK_CHECKS: Duration = Duration::from_secs(1);
+/// A listing matters only after a crash, and then only until its run is opened.
+const CHECKS_FOR_EACH_LISTING: u64 = 10;
+const UNLOAD_AFTER: Duration = Duration::from_secs(30);
+
+pub(super) fn start(registry: &Arc<Registry>) -> std::io::Result<()> {
+    repeat(registry, "heapline-flush", FLUSH_CHECKS, flush)?;
+    let Storage::Folder { max_bytes, .. } = registry.storage else {
+        return Ok(());
+    };
+    let mut cap = Cap {
+        max_bytes,
+        thinned_out: HashSet::new(),
+        warned: false,
+    };
+    let mut checks = 0;
+    repeat(registry, "heapline-disk", DISK_CHECKS, move |registry| {
+        checks += 1;
+        for entry in registry.entries() {
+            let is_its_turn = (checks + entry.arrival).is_multiple_of(CHECKS_FOR_EACH_LISTING);
+            if is_its_turn
+                && entry
+                    .recording
+                    .try_lock()
+                    .is_ok_and(|recording| recording.writer.is_some())
+            {
+                entry.save_listing();
+            }
+            entry.unload_if_idle(UNLOAD_AFTER);
+        }
+        cap.enforce(registry);
+    })
+}
+
+/// Runs for as long as the registry exists.
+fn repeat(
+    registry: &Arc<Registry>,
+    name: &str,
+    pause: Duration,
+    mut work: impl FnMut(&Registry) + Send + 'static,
+) -> std::io::Result<()> {
+    let registry = Arc::downgrade(registry);
+    let thread = thread::Builder::new().name(name.into()).spawn(move || {
+        while registry.upgrade().map(|registry| work(&registry)).is_some() {
+            thread::sleep(pause);
+        }
+    });
+    thread.map(drop)
+}
+
+fn flush(registry: &Registry) {
+    for entry in registry.entries() {
+        // A busy writer flushes by itself.
+        if let Ok(mut recording) = entry.recording.try_lock() {
+            recording
+                .writer
+                .iter_mut()
+                .for_each(RunWriter::flush_if_due);
+        }
+    }
+}
+
+struct Cap {
+    max_bytes: u64,
+    /// The runs that had nothing to thin, with the size that they had then.
+    thinned_out: HashSet<(String, u64)>,
+    warned: bool,
+}
+
+struct Usage {
+    entry: Arc<Entry>,
+    bytes: u64,
+    /// When the run's oldest file of detail was last written, or when it was uploaded.
+    oldest: SystemTime,
+}
+
+impl Cap {
+    /// The oldest detail goes first. When there is none left, the oldest ended runs go whole.
+    fn enforce(&mut self, registry: &Registry) {
+        let mut runs: Vec<Usage> = registry
+            .entries()
+            .into_iter()
+            .filter_map(Usage::of)
+            .collect();
+        self.thinned_out.retain(|(id, bytes)| {
+            runs.iter()
+                .any(|run| run.entry.id == *id && run.bytes == *bytes)
+        });
+        while runs.iter().map(|run| run.bytes).sum::<u64>() > self.max_bytes {
+            runs.sort_by_key(|run| run.oldest);
+            let key = |run: &Usage| (run.entry.id.clone(), run.bytes);
+            if let Some(index) = runs
+                .iter()
+                .position(|run| !self.thinned_out.contains(&key(run)))
+            {
+                let entry = runs.remove(index).entry;
+                let has_more = thin(registry, &entry).unwrap_or_else(|error| {
+                    tracing::warn!("cannot thin run {}: {error:#}", entry.id);
+                    false
+                });
+                runs.extend(Usage::of(entry).inspect(|run| {
+                    self.thinned_out.extend((!has_more).then(|| key(run)));
+                }));
+            } else if let Some(id) = delete_oldest(registry, &runs) {
+                tracing::warn!("deleted run {id} to stay within --max-disk");
+                runs.retain(|run| run.entry.id != id);
+            } else {
+                if !std::mem::replace(&mut self.warned, true) {
+                    tracing::warn!(
+                        "the names and live heaps of the current runs alone take more than --max-disk"
+                    );
+                }
+                return;
+            }
+        }
+    }
+}
+
+/// Returns whether the run has more to give.
+fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
+    // An upload cannot be thinned, and whoever sent it still has the file.
+    if entry.folder.is_none() {
+        tracing::warn!(
+            "dropped the uploaded run {} to stay within --max-disk",
+            entry.id
+        );
+        return registry.delete(&entry.id).map(|()| false);
+    }
+    if !entry.run(&registry.symbolizer)?.read().has_detail() {
+        return Ok(false);
+    }
+    let mut recording = lock(&entry.recording);
+    let writer = entry.writer(&mut recording, registry)?;
+    let has_more = writer
+        .thin()
+        .map(|thinned| thinned && writer.run().read().has_detail());
+    entry.release(&mut recording);
+    entry.unload_if_idle(Duration::ZERO);
+    Ok(has_more?)
+}
+
+/// Spares live runs and the newest one.
+fn delete_oldest(registry: &Registry, runs: &[Usage]) -> Option<String> {
+    let mut ids: Vec<_> = runs
+        .iter()
+        .map(|run| {
+            (
+                run.entry.summary().start_unix_ms,
+                run.entry.arrival,
+                &run.entry.id,
+            )
+        })
+        .collect();
+    ids.sort();
+    ids.pop();
+    ids.into_iter()
+        .map(|(_, _, id)| id.clone())
+        .find(|id| registry.delete(id).is_ok())
+}
+
+impl Usage {
+    fn of(entry: Arc<Entry>) -> Option<Self> {
+        let Some(folder) = &entry.folder else {
+            return Some(Self {
+                bytes: entry.stored_bytes()?,
+                oldest: entry.listed,
+                entry,
+            });
+        };
+        let (mut bytes, mut oldest) = (0, SystemTime::now());
+        for file in std::fs::read_dir(folder).ok()?.flatten() {
+            let Ok(metadata) = file.metadata() else {
+                continue;
+            };
+            bytes += metadata.len();
+            if holds_detail(file.path()) {
+                oldest = oldest.min(metadata.modified().unwrap_or(oldest));
+            }
+        }
+        Some(Self {
+            entry,
+            bytes,
+            oldest,
+        })
+    }
+}
