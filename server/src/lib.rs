@@ -16,7 +16,6 @@ mod platform;
 mod recording;
 mod registry;
 mod store;
-mod sync;
 
 mod varints;
 mod words;

@@ -5,11 +5,11 @@ use super::rollup::{Roller, Rollup, Source};
 use super::schema::{Layout, TABLES};
 use super::{Store, unix_now};
 use crate::run::Run;
-use crate::sync::lock;
 use anyhow::Result;
+use parking_lot::Mutex;
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -103,7 +103,7 @@ impl Fleet {
             roller: Roller::new(&run.read()),
             due: Instant::now(),
         };
-        if let Some(arrivals) = &*lock(&self.arrivals) {
+        if let Some(arrivals) = &*self.arrivals.lock() {
             drop(arrivals.send(followed));
         }
     }
@@ -113,13 +113,13 @@ impl Fleet {
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.queue).status.clone()
+        self.queue.lock().status.clone()
     }
 
     /// Blocks for a short while, to write a last rollup of each run.
     pub fn finish(&self) {
-        lock(&self.arrivals).take();
-        let _ = lock(&self.ended).recv_timeout(LAST_WRITES);
+        self.arrivals.lock().take();
+        let _ = self.ended.lock().recv_timeout(LAST_WRITES);
         let waiting = self.status().waiting;
         if waiting > 0 {
             tracing::warn!("{waiting} rollups never reached ClickHouse");
@@ -222,7 +222,7 @@ impl Rolling {
         self.batch_rows = 0;
         let batch =
             Batch::new(&std::mem::take(&mut self.batch)).expect("rows can be written to memory");
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         let lost = queue.status.lost;
         queue.push(batch, self.queue_bytes);
         if queue.status.lost > lost {
@@ -252,7 +252,7 @@ fn send_batches(layout: &Layout, queue: &Mutex<Queue>, woken: &mpsc::Receiver<()
             .err()
             .map(|error| format!("{error:#}"));
         match (
-            std::mem::replace(&mut lock(queue).status.error, error.clone()),
+            std::mem::replace(&mut queue.lock().status.error, error.clone()),
             &error,
         ) {
             (None, Some(error)) => tracing::warn!("rollups are waiting: {error}"),
@@ -279,7 +279,7 @@ fn send_batches(layout: &Layout, queue: &Mutex<Queue>, woken: &mpsc::Receiver<()
 
 fn empty(layout: &Layout, queue: &Mutex<Queue>) -> Result<()> {
     loop {
-        let Some(batch) = lock(queue).oldest() else {
+        let Some(batch) = queue.lock().oldest() else {
             return Ok(());
         };
         for (table, rows) in TABLES
@@ -289,6 +289,6 @@ fn empty(layout: &Layout, queue: &Mutex<Queue>) -> Result<()> {
         {
             layout.entry.insert(table.name, rows)?;
         }
-        lock(queue).written(&batch);
+        queue.lock().written(&batch);
     }
 }

@@ -19,9 +19,10 @@ use heapline_proto::v1::{
     Baseline, Checkpoint, Figure, LiveBlocks, PoolTotals, Position, Record, RunInfo, Snapshot,
     Status,
 };
+use parking_lot::Mutex;
 use program::{Code, SitePaths, Tables};
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 const MAX_WARNINGS: usize = 200;
 /// Recent histogram rows are kept apart, one for each live block or else this many.

@@ -4,13 +4,13 @@ use super::{Finished, Registry, Storage, naming};
 use crate::query;
 use crate::run::{self, Run, RunWriter, Target};
 use crate::symbols::{Paths, Symbolizer};
-use crate::sync::lock;
 use anyhow::{Context, Result, bail};
 use heapline_proto::v1::{Command, RunInfo, RunSummary};
+use parking_lot::{Condvar, Mutex};
 use prost::Message;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc;
 
@@ -91,8 +91,8 @@ impl Entry {
             Storage::Temporary => {}
         }
         let writer = RunWriter::create(info, entry.target(&registry.storage));
-        lock(&entry.loaded).run = Some(Arc::clone(writer.run()));
-        *lock(&entry.recording) = Recording {
+        entry.loaded.lock().run = Some(Arc::clone(writer.run()));
+        *entry.recording.lock() = Recording {
             writer: Some(writer),
             folder_lock,
             ..Recording::default()
@@ -121,7 +121,7 @@ impl Entry {
     }
 
     pub fn summary(&self) -> RunSummary {
-        let loaded = lock(&self.loaded);
+        let loaded = self.loaded.lock();
         let Some(run) = loaded.run.clone() else {
             return loaded.listing.clone();
         };
@@ -131,13 +131,13 @@ impl Entry {
 
     /// What the run's detail takes on disk, if the run is in memory.
     pub(super) fn stored_bytes(&self) -> Option<u64> {
-        let run = lock(&self.loaded).run.clone()?;
+        let run = self.loaded.lock().run.clone()?;
         Some(run.read().stored_bytes())
     }
 
     /// Tells the program to do something.
     pub fn send(&self, command: Command) -> Result<()> {
-        let commands = lock(&self.commands);
+        let commands = self.commands.lock();
         let commands = commands.as_ref().context("the program is not connected")?;
         commands
             .try_send(command)
@@ -146,8 +146,8 @@ impl Entry {
     }
 
     pub(super) fn run(&self, symbolizer: &Symbolizer) -> Result<Arc<Run>> {
-        let _once = lock(&self.loading);
-        let mut loaded = lock(&self.loaded);
+        let _once = self.loading.lock();
+        let mut loaded = self.loaded.lock();
         loaded.used = Instant::now();
         if let Some(run) = &loaded.run {
             return Ok(Arc::clone(run));
@@ -156,7 +156,7 @@ impl Entry {
         let folder = self.folder.as_deref().context("the run was deleted")?;
         let run = run::open_folder(folder)
             .with_context(|| format!("cannot read {}", folder.display()))?;
-        lock(&self.loaded).run = Some(Arc::clone(&run));
+        self.loaded.lock().run = Some(Arc::clone(&run));
         let paths = if run.read().model.info.remote {
             Paths::Remote
         } else {
@@ -203,15 +203,12 @@ impl Entry {
     }
 
     pub(super) fn finish(&self) -> Option<Finished> {
-        let mut recording = lock(&self.recording);
+        let mut recording = self.recording.lock();
         recording.feed += 1;
-        let recording = self
-            .looked_up
-            .wait_while(recording, |recording| recording.lookups > 0);
-        let writer = recording
-            .unwrap_or_else(PoisonError::into_inner)
-            .writer
-            .take()?;
+        self.looked_up
+            .wait_while(&mut recording, |recording| recording.lookups > 0);
+        let writer = recording.writer.take()?;
+        drop(recording);
         let run = Arc::clone(writer.run());
         let written = writer.finish();
         self.save_listing();
@@ -223,7 +220,7 @@ impl Entry {
     }
 
     pub(super) fn delete(&self) -> Result<()> {
-        let mut recording = lock(&self.recording);
+        let mut recording = self.recording.lock();
         recording.feed += 1;
         (recording.writer, recording.folder_lock) = (None, None);
         if let Some(folder) = self.folder.as_ref().filter(|folder| folder.exists()) {
@@ -235,7 +232,8 @@ impl Entry {
                 .with_context(|| format!("cannot delete {}", folder.display()))?;
         }
         // Wakes its viewers, who then find it gone.
-        lock(&self.loaded)
+        self.loaded
+            .lock()
             .run
             .take()
             .into_iter()
@@ -249,7 +247,7 @@ impl Entry {
             live: false,
             ..self.summary()
         };
-        if std::mem::replace(&mut lock(&self.loaded).listing, listing.clone()) != listing {
+        if std::mem::replace(&mut self.loaded.lock().listing, listing.clone()) != listing {
             let new = folder.join(LISTING).with_extension("new");
             let saved = fs::write(&new, listing.encode_to_vec())
                 .and_then(|()| fs::rename(new, folder.join(LISTING)));
@@ -260,7 +258,7 @@ impl Entry {
     }
 
     pub(super) fn unload_if_idle(&self, idle: Duration) {
-        let mut loaded = lock(&self.loaded);
+        let mut loaded = self.loaded.lock();
         let is_idle = self.folder.is_some() && loaded.used.elapsed() >= idle;
         // What the disk refused exists only in memory.
         let run = loaded.run.take_if(|run| {

@@ -5,7 +5,6 @@ use super::{Entry, Registry};
 use crate::model::BadRecord;
 use crate::run::{Run, run_id};
 use crate::symbols::Paths;
-use crate::sync::lock;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Command, Record, RunInfo};
 use heapline_proto::wire::{self, BadMessage, Received};
@@ -90,7 +89,7 @@ impl Feed {
                 )?)
             }
         };
-        let mut recording = lock(&joined.entry.recording);
+        let mut recording = joined.entry.recording.lock();
         let is_current = recording.feed == joined.number;
         let writer = recording
             .writer
@@ -173,7 +172,7 @@ impl Joined {
             .entry(run_id(&info.id))
             .or_insert_with(|| Arc::new(Entry::create(registry, info)))
             .clone();
-        let mut recording = lock(&entry.recording);
+        let mut recording = entry.recording.lock();
         let run = Arc::clone(
             entry
                 .writer(&mut recording, registry)
@@ -188,7 +187,7 @@ impl Joined {
         recording.feed += 1;
         recording.feeds += 1;
         let number = recording.feed;
-        *lock(&entry.commands) = Some(commands.clone());
+        *entry.commands.lock() = Some(commands.clone());
         run.update(|state| state.live = true);
         drop(recording);
         registry.changed.send_replace(());
@@ -220,14 +219,14 @@ impl Drop for Feed {
         else {
             return;
         };
-        let mut recording = lock(&entry.recording);
+        let mut recording = entry.recording.lock();
         if recording.feed == number {
             if let Some(writer) = &mut recording.writer {
                 let warnings = namer.iter().flat_map(Namer::unanswered_warnings);
                 warnings.for_each(|warning| drop(writer.push(Kind::Warning(warning).into())));
                 writer.flush();
             }
-            *lock(&entry.commands) = None;
+            *entry.commands.lock() = None;
             run.update(|state| state.live = false);
         }
         recording.feeds -= 1;

@@ -3,9 +3,9 @@
 use super::naming::Unnamed;
 use super::{Entry, Registry};
 use crate::symbols::Paths;
-use crate::sync::lock;
+use parking_lot::Mutex;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 /// Enough that one large binary does not hold up the names of all others.
@@ -31,7 +31,7 @@ impl Lookups {
             thread::Builder::new()
                 .name("heapline-names".into())
                 .spawn(move || {
-                    for lookup in std::iter::from_fn(|| lock(&queue).recv().ok()) {
+                    for lookup in std::iter::from_fn(|| queue.lock().recv().ok()) {
                         // Debug info that trips its reader costs only these names.
                         drop(catch_unwind(AssertUnwindSafe(|| lookup.run())));
                     }
@@ -42,7 +42,7 @@ impl Lookups {
 }
 
 pub(super) fn look_up(registry: &Arc<Registry>, entry: &Arc<Entry>, group: Unnamed, paths: Paths) {
-    lock(&entry.recording).lookups += 1;
+    entry.recording.lock().lookups += 1;
     let lookup = Lookup {
         registry: Arc::clone(registry),
         entry: Arc::clone(entry),
@@ -55,7 +55,10 @@ pub(super) fn look_up(registry: &Arc<Registry>, entry: &Arc<Entry>, group: Unnam
 impl Lookup {
     fn run(&self) {
         let symbols = self.group.resolve(&self.registry.symbolizer, self.paths);
-        if let Some(Err(error)) = lock(&self.entry.recording)
+        if let Some(Err(error)) = self
+            .entry
+            .recording
+            .lock()
             .writer
             .as_mut()
             .map(|writer| writer.push(symbols))
@@ -70,7 +73,7 @@ impl Lookup {
 
 impl Drop for Lookup {
     fn drop(&mut self) {
-        let mut recording = lock(&self.entry.recording);
+        let mut recording = self.entry.recording.lock();
         recording.lookups -= 1;
         self.entry.release(&mut recording);
         self.entry.looked_up.notify_all();

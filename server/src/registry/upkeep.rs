@@ -3,7 +3,6 @@
 use super::{Entry, Registry, Storage};
 use crate::run::RunWriter;
 use crate::run::folder::holds_detail;
-use crate::sync::lock;
 use anyhow::Result;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -35,7 +34,7 @@ pub(super) fn start(registry: &Arc<Registry>) -> std::io::Result<()> {
                 && entry
                     .recording
                     .try_lock()
-                    .is_ok_and(|recording| recording.writer.is_some())
+                    .is_some_and(|recording| recording.writer.is_some())
             {
                 entry.save_listing();
             }
@@ -64,7 +63,7 @@ fn repeat(
 fn flush(registry: &Registry) {
     for entry in registry.entries() {
         // A busy writer flushes by itself.
-        if let Ok(mut recording) = entry.recording.try_lock() {
+        if let Some(mut recording) = entry.recording.try_lock() {
             recording
                 .writer
                 .iter_mut()
@@ -142,7 +141,7 @@ fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
     if !entry.run(&registry.symbolizer)?.read().has_detail() {
         return Ok(false);
     }
-    let mut recording = lock(&entry.recording);
+    let mut recording = entry.recording.lock();
     let writer = entry.writer(&mut recording, registry)?;
     let has_more = writer
         .thin()

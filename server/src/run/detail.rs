@@ -5,7 +5,6 @@ use super::decode::{self, Parts};
 use crate::model::heap::Ledger;
 use crate::parallel::in_order;
 use crate::store::{Chunk, damaged};
-use crate::sync::lock;
 use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Entry, Point, Record, Snapshot};
@@ -21,14 +20,16 @@ impl RunState {
         if time_ns >= self.model.ledger.time_ns {
             return Ok(Arc::clone(&self.model.ledger));
         }
-        let cached = lock(&self.past_ledgers)
+        let cached = self
+            .past_ledgers
+            .lock()
             .extract_if(.., |(time, _)| *time == time_ns)
             .last();
         let ledger = match cached {
             Some((_, ledger)) => ledger,
             None => Arc::new(self.rebuild_ledger(time_ns)?),
         };
-        let mut cache = lock(&self.past_ledgers);
+        let mut cache = self.past_ledgers.lock();
         if cache.len() >= CACHED_LEDGERS {
             cache.remove(0);
         }

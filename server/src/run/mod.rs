@@ -24,12 +24,12 @@ use crate::model::time::TimeModel;
 use crate::model::time::pages::Page;
 use crate::model::{BadRecord, Defined, Model};
 use crate::store::{Chunk, Index};
-use crate::sync;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Label};
 use heapline_proto::wire::{self, Received};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 use tokio::sync::watch;
 
 /// Told how much of some long work is done, and how much there is.
@@ -49,7 +49,7 @@ impl Run {
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, RunState> {
-        sync::read(&self.state)
+        self.state.read()
     }
 
     /// Wakes after each change.
@@ -62,7 +62,7 @@ impl Run {
     }
 
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
-        let result = change(&mut sync::write(&self.state));
+        let result = change(&mut self.state.write());
         self.changed.send_replace(());
         result
     }
@@ -163,7 +163,7 @@ impl RunState {
     pub(crate) fn set_chunks(&mut self, chunks: Vec<Chunk>) {
         self.index.chunks.clear();
         self.pages.clear();
-        sync::lock(&self.past_ledgers).clear();
+        self.past_ledgers.lock().clear();
         chunks.into_iter().for_each(|chunk| self.add_chunk(chunk));
     }
 }

@@ -1,11 +1,11 @@
 //! The chunks of records and the checkpoints that were read last, in any run. One range's questions all read the same ones.
 
 use crate::store::{Chunk, Segment};
-use crate::sync::lock;
+use parking_lot::Mutex;
 use prost::bytes::Bytes;
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 const MAX_BYTES: usize = 40 << 20;
 const MAX_CHUNKS: usize = 256;
@@ -24,13 +24,14 @@ struct Unpacked {
 pub(super) fn bytes(chunk: &Chunk) -> io::Result<Bytes> {
     let segment = Arc::downgrade(&chunk.segment);
     let is_it = |known: &Unpacked| known.offset == chunk.offset && known.segment.ptr_eq(&segment);
-    let known = lock(&RECENT)
+    let known = RECENT
+        .lock()
         .iter()
         .find(|known| is_it(known))
         .map(|known| known.bytes.clone());
     let bytes = known.map_or_else(|| chunk.bytes(), Ok)?;
 
-    let mut recent = lock(&RECENT);
+    let mut recent = RECENT.lock();
     recent.retain(|known| !is_it(known) && known.segment.strong_count() > 0);
     recent.push_back(Unpacked {
         segment,

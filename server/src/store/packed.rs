@@ -1,10 +1,9 @@
 //! A chunk's content, compressed.
 
 use super::damaged;
-use crate::sync::lock;
+use parking_lot::Mutex;
 use prost::bytes::Bytes;
 use std::io::{self, Read};
-use std::sync::Mutex;
 use zstd::bulk::Compressor;
 
 /// The most that a chunk may hold once decompressed.
@@ -31,7 +30,7 @@ pub(crate) struct Packed {
 impl Packed {
     /// The content is these parts, joined.
     pub(super) fn new(parts: &[&[u8]]) -> io::Result<Self> {
-        let (mut compressor, mut content) = lock(&IDLE).pop().unwrap_or_default();
+        let (mut compressor, mut content) = IDLE.lock().pop().unwrap_or_default();
         parts
             .iter()
             .for_each(|part| content.extend_from_slice(part));
@@ -44,7 +43,7 @@ impl Packed {
         };
         content.clear();
         content.shrink_to(MAX_IDLE_BUFFER_BYTES);
-        let mut idle = lock(&IDLE);
+        let mut idle = IDLE.lock();
         if idle.len() < MAX_IDLE {
             idle.push((compressor, content));
         }

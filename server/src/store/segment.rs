@@ -1,16 +1,16 @@
 //! One open file, and the chunks in it.
 
 use super::{MESSAGE_HEAD, Packed, RECORD_HEAD, damaged};
-use crate::sync::lock;
 use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::{Content, Entry, Label};
 use mcap::records::{Record, op};
+use parking_lot::Mutex;
 use prost::bytes::Bytes;
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Held open, so that whoever has one of its chunks can read it even after the file is deleted.
 pub(crate) struct Segment {
@@ -42,12 +42,12 @@ impl Segment {
     }
 
     pub fn len(&self) -> io::Result<u64> {
-        Ok(lock(&self.file).metadata()?.len())
+        Ok(self.file.lock().metadata()?.len())
     }
 
     pub(super) fn read_at(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
-        let mut file = lock(&self.file);
+        let mut file = self.file.lock();
         file.seek(SeekFrom::Start(offset))?;
         file.read_exact(&mut bytes).map(|()| bytes)
     }
@@ -62,7 +62,7 @@ struct Appender(Arc<Segment>);
 
 impl Write for Appender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut file = lock(&self.0.file);
+        let mut file = self.0.file.lock();
         file.seek(SeekFrom::End(0))?;
         file.write(bytes)
     }

@@ -15,13 +15,13 @@ mod tests;
 
 pub use demangle::demangle;
 
-use crate::sync::lock;
 use binary::Binary;
 use heapline_proto::v1::{Module, Symbol};
+use parking_lot::Mutex;
 use search::Search;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// A module keeps up to two files open, and many systems allow only 1,024.
@@ -77,7 +77,7 @@ impl Symbolizer {
     /// With no locations it only opens the module's files, which keeps them readable through a rebuild.
     pub fn resolve(&self, module: &Module, locations: &[(u32, u64)], paths: Paths) -> Resolved {
         let entry = self.entry(module, paths);
-        let (binary, searched) = &mut *lock(&entry.binary);
+        let (binary, searched) = &mut *entry.binary.lock();
         if !binary.has_debug_info()
             && searched.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)
         {
@@ -106,7 +106,7 @@ impl Symbolizer {
             load_bias: 0,
             ..module.clone()
         };
-        let mut cache = lock(&self.cache);
+        let mut cache = self.cache.lock();
         let entry = match cache
             .iter()
             .position(|entry| entry.module == module && entry.paths == paths)

@@ -2,12 +2,11 @@
 
 use super::elf::{Elf, Stamp};
 use super::{Paths, SEARCH_AGAIN_AFTER};
-use crate::sync::lock;
 use heapline_proto::v1::Module;
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Instant;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -152,7 +151,7 @@ impl Search {
     }
 
     fn indexed(&self, id: &[u8]) -> Vec<PathBuf> {
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         if index
             .scanned
             .is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)

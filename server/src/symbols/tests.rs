@@ -310,5 +310,5 @@ fn the_cache_is_bounded() {
             Paths::Remote,
         );
     }
-    assert_eq!(lock(&symbolizer.cache).len(), MAX_CACHED_MODULES);
+    assert_eq!(symbolizer.cache.lock().len(), MAX_CACHED_MODULES);
 }

@@ -2,7 +2,6 @@
 
 use super::{Role, code, names};
 use crate::model::Model;
-use crate::sync::lock;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -29,7 +28,7 @@ impl Model {
     /// The paths of at least these sites. The runtime's frames are folded away unless they are asked for or
     /// a stack has no others.
     pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = u32>) -> Arc<SitePaths> {
-        let mut paths = lock(&self.paths[usize::from(runtime)]);
+        let mut paths = self.paths[usize::from(runtime)].lock();
         if paths.code != self.code.lengths() {
             *paths = Arc::new(SitePaths {
                 code: self.code.lengths(),

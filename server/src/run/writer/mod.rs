@@ -5,7 +5,6 @@ mod failure;
 use super::{Run, RunState, folder};
 use crate::model::{BadRecord, Model};
 use crate::store::{Chunk, ChunkWriter, Segment};
-use crate::sync;
 use failure::Retry;
 use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
 use heapline_proto::wire::Received;
@@ -231,7 +230,7 @@ impl RunWriter {
 
     /// Changes the run in a way that no answer shows.
     fn change<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
-        change(&mut sync::write(&self.run.state))
+        change(&mut self.run.state.write())
     }
 
     /// Writes under the read lock, so that questions go on meanwhile, and then indexes what was written.
