@@ -9,6 +9,7 @@ mod encode;
 #[cfg(feature = "server")]
 mod json;
 mod nesting;
+pub mod secrets;
 pub mod wire;
 
 /// Messages of the `heapline.v1` package.
