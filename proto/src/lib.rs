@@ -14,13 +14,11 @@ pub mod wire;
 
 /// Messages of the `heapline.v1` package.
 #[allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
-pub mod v1 {
-    include!(concat!(env!("OUT_DIR"), "/heapline.v1.rs"));
-}
+pub mod v1;
 
 /// The schema of recordings as an encoded `FileDescriptorSet`.
 #[cfg(feature = "server")]
-pub const RECORDING_SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recording.bin"));
+pub const RECORDING_SCHEMA: &[u8] = include_bytes!("v1/recording.bin");
 
 /// The id of the first real stack; those below are [`v1::StackRoot`] values.
 pub const FIRST_STACK: u32 = 4;
