@@ -49,8 +49,8 @@ struct Program {
     lifetimes: BTreeMap<(u32, u64), u64>,
 }
 
-/// Returns the heap's final totals.
-pub fn run(shape: Shape, mut push: impl FnMut(Kind)) -> PoolTotals {
+/// Goes on for as long as `push` returns true, and returns the heap's final totals.
+pub fn run(shape: Shape, mut push: impl FnMut(Kind) -> bool) -> PoolTotals {
     let (live, free_addresses, totals, sizes, lifetimes) = Default::default();
     let mut program = Program {
         dice: Dice(1),
@@ -63,7 +63,9 @@ pub fn run(shape: Shape, mut push: impl FnMut(Kind)) -> PoolTotals {
     push(Kind::Tables(tables(&mut program.dice)));
     push(Kind::Symbols(symbols()));
     for frame in 0..shape.frames {
-        push(Kind::Snapshot(program.frame(frame, shape)));
+        if !push(Kind::Snapshot(program.frame(frame, shape))) {
+            break;
+        }
     }
     push(Kind::End(End {}));
     program.totals

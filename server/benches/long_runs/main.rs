@@ -1,8 +1,9 @@
 //! Records long and large synthetic runs, then opens each in a fresh process and times every query.
 //!
-//! `cargo bench -p heapline-server --bench long_runs -- [write|read] [tenth|hour|blocks|turnover]... [only=QUESTION]`
+//! `cargo bench -p heapline-server --bench long_runs -- [write|read|live] [tenth|hour|blocks|turnover]... [only=QUESTION]`
 
 mod generate;
+mod live;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -56,6 +57,8 @@ fn main() -> Result<()> {
         let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.heapline"));
         if has("write") {
             write(name, shape, &path)?;
+        } else if has("live") {
+            live::run(name, shape)?;
         } else if has("read") {
             read(
                 name,
@@ -94,6 +97,7 @@ fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
         let start = Instant::now();
         writer.push(record.into()).expect("the stream is valid");
         spent += start.elapsed();
+        true
     });
     ensure!(writer.run().read().model.totals(0) == totals);
     writer.finish()?;
@@ -142,15 +146,15 @@ fn read(name: &str, path: &Path, only: &str) -> Result<()> {
             });
             let mut times = times.collect::<Result<Vec<_>>>()?;
             all.extend(&times);
-            columns += &percentiles(&mut times);
+            columns += &percentiles(&mut times, 0);
         }
         println!("  {label:<24}{columns}");
     }
     println!(
         "  {:<24}{}{}",
         "all",
-        percentiles(&mut present),
-        percentiles(&mut past)
+        percentiles(&mut present, 0),
+        percentiles(&mut past, 0)
     );
     println!("{name}: {} at most, queries included", peak_memory());
     Ok(())
@@ -293,10 +297,15 @@ fn time(run: &RunState, scope: &Scope, question: &Query) -> Result<Duration> {
     Ok(start.elapsed())
 }
 
-fn percentiles(times: &mut [Duration]) -> String {
+fn percentiles(times: &mut [Duration], decimals: usize) -> String {
     times.sort_unstable();
     let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
-    format!("{:>16.0}{:>6.0}{:>6.0}", at(50), at(95), at(100))
+    format!(
+        "{:>16.decimals$}{:>6.decimals$}{:>6.decimals$}",
+        at(50),
+        at(95),
+        at(100)
+    )
 }
 
 fn peak_memory() -> String {

@@ -149,7 +149,7 @@ impl Roller {
             }
         };
         for (id, site) in (0..)
-            .zip(&model.tables.sites)
+            .zip(model.tables.sites.iter())
             .filter(|(_, site)| site.pool == HEAP_POOL)
         {
             let now = ledger.site(id);

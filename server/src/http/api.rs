@@ -1,13 +1,13 @@
 //! The JSON API.
 
 use super::error::ApiError;
-use super::{blocking, capture, download, params, transfer};
+use super::{Shared, blocking, capture, params, transfer};
 use crate::registry::Registry;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
-use axum::response::Response;
+
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
 use heapline_proto::v1::{OverviewQuery, RunSummary, SourceQuery, StackQuery, View};
@@ -19,7 +19,7 @@ pub(super) fn routes() -> Router<Arc<Registry>> {
     Router::new()
         .route("/runs", get(list))
         .route("/runs/{id}", get(overview).delete(delete))
-        .route("/runs/{id}/recording", get(recording))
+        .route("/runs/{id}/recording", get(transfer::recording))
         .route("/runs/{id}/export", get(transfer::export))
         .route("/runs/{id}/capture", post(capture::change))
         .route("/imports", post(transfer::import))
@@ -30,13 +30,17 @@ async fn list(State(runs): Runs) -> Result<Json<Vec<RunSummary>>, ApiError> {
     Ok(Json(blocking(move || Ok(runs.list())).await?))
 }
 
-async fn overview(State(runs): Runs, Path(id): Path<String>) -> Result<Json<Kind>, ApiError> {
+async fn overview(
+    State(runs): Runs,
+    Extension(shared): Extension<Arc<Shared>>,
+    Path(id): Path<String>,
+) -> Result<Json<Kind>, ApiError> {
     let view = View {
         run: id,
         scope: None,
         query: Some(Query::Overview(OverviewQuery {})),
     };
-    Ok(Json(blocking(move || runs.answer(&view)).await?))
+    Ok(Json(shared.workers.answer(&runs, &view).await?))
 }
 
 async fn delete(State(runs): Runs, Path(id): Path<String>) -> Result<StatusCode, ApiError> {
@@ -44,18 +48,9 @@ async fn delete(State(runs): Runs, Path(id): Path<String>) -> Result<StatusCode,
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn recording(State(runs): Runs, Path(id): Path<String>) -> Result<Response, ApiError> {
-    let (name, saved) = blocking(move || {
-        let run = runs.run(&id)?;
-        let run = run.read();
-        Ok((download::file_name(&run, "heapline"), run.save()))
-    })
-    .await?;
-    Ok(download::stream(&name, move |output| saved.write(output)))
-}
-
 async fn view(
     State(runs): Runs,
+    Extension(shared): Extension<Arc<Shared>>,
     Path((run, name)): Path<(String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<Kind>, ApiError> {
@@ -96,5 +91,5 @@ async fn view(
         scope: Some(scope),
         query: Some(query),
     };
-    Ok(Json(blocking(move || runs.answer(&view)).await?))
+    Ok(Json(shared.workers.answer(&runs, &view).await?))
 }

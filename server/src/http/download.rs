@@ -26,7 +26,7 @@ pub(super) fn file_name(run: &RunState, extension: &str) -> String {
     format!("{app}-{:.8}.{extension}", run.id)
 }
 
-/// `write` goes at the reader's pace, so it must hold no lock. If it fails, the download does too.
+/// `write` goes at the reader's pace, and fails when the reader leaves. If it fails, the download does too.
 pub(super) fn stream(
     name: &str,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,

@@ -66,6 +66,16 @@ pub(super) async fn prometheus(
             "The value of --max-viewers.",
             shared.viewers.count as u64,
         ),
+        (
+            "questions",
+            "Questions that are being answered.",
+            shared.workers.questions_at_work() as u64,
+        ),
+        (
+            "exports",
+            "Exports that are being made.",
+            shared.workers.exports_at_work() as u64,
+        ),
         ("runs", "Runs, live or ended.", runs as u64),
         (
             "ingest_messages_total",

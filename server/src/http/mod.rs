@@ -19,6 +19,7 @@ mod session;
 mod tls;
 mod transfer;
 mod view;
+mod workers;
 
 pub use access::Tokens;
 pub use limits::Limits;
@@ -61,7 +62,7 @@ fn ingest_route() -> Router<Arc<Registry>> {
     Router::new().route(INGEST_PATH, get(ingest::upgrade))
 }
 
-/// Runs work that reads the disk or takes a run's lock.
+/// Runs work that may read the disk.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<T> {

@@ -5,6 +5,7 @@ use super::error::ApiError;
 use super::limits::{Limits, Refused, Seats};
 use super::metrics::Metrics;
 use super::public_url::PublicUrl;
+use super::workers::Workers;
 use super::{connections, guard};
 use crate::fleet::Fleet;
 use crate::symbols::Paths;
@@ -20,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 /// How long connections get to finish once the server stops.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// More than one, because a turn may have to wait for the disk or for a question about its run.
+/// More than one, because a turn may have to wait  for the disk.
 const TURNS_FOR_EACH_CORE: usize = 2;
 
 /// The default is right for loopback only.
@@ -43,6 +44,7 @@ pub(super) struct Shared {
     /// Turns to apply a program's messages. Without them, a server that falls behind starts a thread for each
     /// program, and all of them crowd out the viewers.
     pub turns: Semaphore,
+    pub workers: Workers,
     pub metrics: Metrics,
     stop: watch::Sender<bool>,
 }
@@ -95,6 +97,7 @@ impl Service {
             turns: Semaphore::new(
                 TURNS_FOR_EACH_CORE * available_parallelism().map_or(1, usize::from),
             ),
+            workers: Workers::default(),
             metrics: Metrics::default(),
             stop: watch::Sender::new(false),
             settings,

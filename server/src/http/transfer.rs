@@ -1,12 +1,14 @@
 //! Files in and out: a dropped file becomes a run, and a run becomes a download.
 
 use super::error::ApiError;
+use super::workers::ExportSeat;
 use super::{Shared, blocking, download, params};
 use crate::formats::export::{self, Format, Options, Weight};
 use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
 use crate::query::heap::Selection;
 use crate::registry::{Registry, name_the_rest};
+use crate::run::Interest;
 use crate::symbols::Paths;
 use anyhow::{Context, anyhow};
 use axum::body::{Body, HttpBody};
@@ -20,7 +22,7 @@ use heapline_proto::v1::RunSummary;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use std::fs::File;
-use std::io::{self, BufWriter, Seek};
+use std::io::{self, BufWriter, Seek, Write};
 use std::sync::Arc;
 use tokio::io::AsyncWriteExt;
 
@@ -74,9 +76,27 @@ pub(super) async fn import(
     Ok(Json(blocking(load).await?))
 }
 
-/// The whole export is made first, so that a failure is an error and a slow reader holds no lock.
+pub(super) async fn recording(
+    State(runs): State<Arc<Registry>>,
+    Extension(shared): Extension<Arc<Shared>>,
+    Path(id): Path<String>,
+) -> Result<Response, ApiError> {
+    let seat = ExportSeat::take(&shared)?;
+    let run = blocking(move || runs.run(&id)).await?.read();
+    let saved = run.save();
+    Ok(download::stream(
+        &download::file_name(&run, "heapline"),
+        move |output| {
+            let _seat = seat;
+            saved.write(output)
+        },
+    ))
+}
+
+/// The whole export is made first, so that a failure is an error and a slow reader keeps no view of the run.
 pub(super) async fn export(
     State(runs): State<Arc<Registry>>,
+    Extension(shared): Extension<Arc<Shared>>,
     Path(id): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ApiError> {
@@ -86,9 +106,14 @@ pub(super) async fn export(
         .map(|name| name.parse::<Weight>())
         .transpose()
         .map_err(anyhow::Error::msg)?;
-    let (name, mut file, notes) = blocking(move || {
-        let (run, mut output) = (runs.run(&id)?, BufWriter::new(tempfile::tempfile()?));
-        let run = run.read();
+    let seat = ExportSeat::take(&shared)?;
+    let run = blocking(move || runs.run(&id)).await?;
+    let make = move |interest: &Interest| {
+        let run = run.read_for(interest);
+        let mut output = BufWriter::new(WhileWanted {
+            file: tempfile::tempfile()?,
+            interest,
+        });
         let mut notes = Selection::new(&run, &scope)?.coverage.notes;
         notes.extend(export::export(
             &run,
@@ -96,11 +121,11 @@ pub(super) async fn export(
             &Options { weight, scope },
             &mut output,
         )?);
-        let mut file = output.into_inner().map_err(io::Error::from)?;
+        let mut file = output.into_inner().map_err(io::Error::from)?.file;
         file.rewind()?;
         Ok((download::file_name(&run, format.extension()), file, notes))
-    })
-    .await?;
+    };
+    let (name, mut file, notes) = seat.work(make).await?;
     let download = download::stream(&name, move |output| io::copy(&mut file, output).map(drop));
     let header = |note: &String| {
         (
@@ -113,6 +138,22 @@ pub(super) async fn export(
         download,
     )
         .into_response())
+}
+
+/// Stops an export that has read all it needs, and only writes.
+struct WhileWanted<'a> {
+    file: File,
+    interest: &'a Interest,
+}
+
+impl Write for WhileWanted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.interest.check().and_then(|()| self.file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 async fn store(body: Body, limit: u64) -> Result<File, ApiError> {

@@ -17,12 +17,14 @@ use prost::Message as _;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::{interval_at, sleep, timeout};
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_SUBSCRIPTIONS: usize = 64;
+/// So many of one viewer's questions are worked on at a time, which leaves turns for the others.
+const MAX_AT_WORK: usize = 8;
 
 /// The websocket library clears this much memory for each read, and most messages are a few bytes.
 const READ_BUFFER_BYTES: usize = 1 << 10;
@@ -55,6 +57,14 @@ pub(super) async fn upgrade(
     }))
 }
 
+/// What one viewer's subscriptions have in common.
+struct Viewer {
+    registry: Arc<Registry>,
+    shared: Arc<Shared>,
+    updates: mpsc::Sender<Vec<u8>>,
+    turns: Semaphore,
+}
+
 struct Subscription {
     task: AbortHandle,
     next: Arc<Notify>,
@@ -69,10 +79,16 @@ impl Drop for Subscription {
 async fn serve(
     mut socket: WebSocket,
     registry: Arc<Registry>,
-    shared: &Shared,
+    shared: &Arc<Shared>,
     stopping: &mut Stopping,
 ) {
     let (updates, mut outbox) = mpsc::channel::<Vec<u8>>(1);
+    let viewer = Arc::new(Viewer {
+        registry,
+        shared: Arc::clone(shared),
+        updates,
+        turns: Semaphore::new(MAX_AT_WORK),
+    });
     let mut subscriptions = HashMap::new();
     let idle = shared.settings.limits.idle;
     let (mut pings, mut heard) = (
@@ -115,13 +131,7 @@ async fn serve(
             }
             Some(Kind::Subscribe(view)) => {
                 let next = Arc::new(Notify::new());
-                let task = tokio::spawn(follow(
-                    Arc::clone(&registry),
-                    id,
-                    view,
-                    Arc::clone(&next),
-                    updates.clone(),
-                ));
+                let task = tokio::spawn(follow(Arc::clone(&viewer), id, view, Arc::clone(&next)));
                 subscriptions.insert(
                     id,
                     Subscription {
@@ -148,29 +158,28 @@ async fn serve(
     );
 }
 
-async fn follow(
-    registry: Arc<Registry>,
-    id: u32,
-    view: View,
-    next: Arc<Notify>,
-    updates: mpsc::Sender<Vec<u8>>,
-) {
-    let view = Arc::new(view);
+async fn follow(viewer: Arc<Viewer>, id: u32, view: View, next: Arc<Notify>) {
+    let Viewer {
+        registry,
+        shared,
+        updates,
+        turns,
+    } = &*viewer;
     let mut last = None;
     loop {
         let mut list_changed = registry.watch();
-        let (runs, question) = (Arc::clone(&registry), Arc::clone(&view));
+        let (runs, run) = (Arc::clone(registry), view.run.clone());
         let is_list = matches!(view.query, Some(Query::Runs(_)));
         // Holding the run keeps it in memory while it is watched.
-        let run = blocking(move || runs.run(&question.run))
+        let run = blocking(move || runs.run(&run))
             .await
             .ok()
             .filter(|_| !is_list);
         let run_changed = run.as_ref().map(|run| run.watch());
 
+        let turn = turns.acquire().await;
         let started = Instant::now();
-        let (runs, question) = (Arc::clone(&registry), Arc::clone(&view));
-        let update = match blocking(move || runs.answer(&question)).await {
+        let update = match shared.workers.answer(registry, &view).await {
             Ok(kind) => ViewUpdate {
                 id,
                 answer: Some(Answer { kind: Some(kind) }),
@@ -182,6 +191,7 @@ async fn follow(
                 error: format!("{error:#}"),
             },
         };
+        drop(turn);
         let update = update.encode_to_vec();
         let is_new = last.as_ref() != Some(&update);
         let is_settled = !is_new

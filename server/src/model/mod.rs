@@ -4,20 +4,22 @@
 //! live heap and the tables, never the length of the run.
 
 mod check;
+mod copy_on_write;
 mod definitions;
 pub mod heap;
 pub mod program;
 pub mod time;
 
 pub use check::BadRecord;
+pub use copy_on_write::CopyOnWrite;
 pub(crate) use definitions::Defined;
 
 use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_rows, position};
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    Baseline, Checkpoint, Figure, LiveBlocks, PoolTotals, Position, Record, RunInfo, Snapshot,
-    Status,
+    Baseline, Checkpoint, Figure, LiveBlocks, PoolChange, PoolTotals, Position, Record, RunInfo,
+    Snapshot, Status,
 };
 use parking_lot::Mutex;
 use program::{Code, SitePaths, Tables};
@@ -28,27 +30,28 @@ const MAX_WARNINGS: usize = 200;
 /// Recent histogram rows are kept apart, one for each live block or else this many.
 const LEAST_RECENT_ROWS: usize = 64;
 
-#[derive(Default)]
+/// A clone is cheap, and stays as it is.
+#[derive(Clone, Default)]
 pub struct Model {
     pub info: RunInfo,
     pub tables: Tables,
-    pub code: Code,
+    pub code: CopyOnWrite<Code>,
     pub position: Position,
-    /// Shared only so that a question about the present looks like one about the past.
+
     pub ledger: Arc<Ledger>,
     /// By pool.
-    pub blocks: BTreeMap<u32, LiveSet>,
+    pub blocks: BTreeMap<u32, CopyOnWrite<LiveSet>>,
     /// When `blocks` became whole, after a baseline or a restart point.
     blocks_since_ns: u64,
-    pub histograms: Histograms,
-    pub history: History,
-    pub rates: Rates,
-    pub trends: Trends,
+    pub histograms: CopyOnWrite<Histograms>,
+    pub history: CopyOnWrite<History>,
+    pub rates: CopyOnWrite<Rates>,
+    pub trends: CopyOnWrite<Trends>,
     pub status: Option<Status>,
     pub warnings: Vec<String>,
     pub thinned_until_ns: u64,
     /// Without and with the runtime's frames.
-    paths: [Mutex<Arc<SitePaths>>; 2],
+    paths: Arc<[Mutex<Arc<SitePaths>>; 2]>,
 }
 
 impl Model {
@@ -138,7 +141,7 @@ impl Model {
     }
 
     pub fn live_blocks(&self) -> usize {
-        self.blocks.values().map(LiveSet::len).sum()
+        self.blocks.values().map(|live| live.len()).sum()
     }
 
     /// A pool's blocks that were live at this cut or have been born since, if they are all in memory.
@@ -174,7 +177,9 @@ impl Model {
 
     fn add_tables(&mut self, tables: &heapline_proto::v1::Tables) -> Result<(), BadRecord> {
         self.tables.extend(tables)?;
-        self.code.cover(&self.tables);
+        if !self.code.covers(&self.tables) {
+            self.code.cover(&self.tables);
+        }
         Ok(())
     }
 
@@ -214,7 +219,10 @@ impl Model {
             let room = self.live_blocks().max(LEAST_RECENT_ROWS);
             self.histograms.add(histograms, snapshot.end_ns, room);
         }
-        for change in &snapshot.pools {
+        let changes_blocks = |change: &&PoolChange| {
+            change.survivors.is_some() || !change.reclaim_address_delta.is_empty()
+        };
+        for change in snapshot.pools.iter().filter(changes_blocks) {
             let live = self
                 .blocks
                 .entry(change.totals.unwrap_or_default().pool)
@@ -252,7 +260,7 @@ impl Model {
         position::jump(&mut self.position, baseline);
         let before = std::mem::replace(&mut self.ledger, Arc::new(Ledger::from_baseline(baseline)));
         self.trends.jump(&before, &self.ledger);
-        self.histograms = Histograms::default();
+        self.histograms = CopyOnWrite::default();
         if let Some(histograms) = &baseline.histograms {
             self.histograms.add(histograms, 0, 0);
         }

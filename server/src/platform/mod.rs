@@ -3,6 +3,8 @@
 mod cryptography;
 #[cfg(not(unix))]
 mod portable;
+mod positioned;
+mod priority;
 
 #[cfg(unix)]
 mod unix;
@@ -11,5 +13,7 @@ mod unix;
 pub use portable::*;
 
 pub use cryptography::cryptography;
+pub use positioned::{read_at, write_at};
+pub use priority::lower_thread_priority;
 #[cfg(unix)]
 pub use unix::*;

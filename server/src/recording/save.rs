@@ -11,7 +11,7 @@ use std::io::{self, Write};
 const JOINED_BELOW_BYTES: u64 = 128 << 10;
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// A run as it was at one moment. Writing it takes no lock, so a slow download holds nothing up.
+/// A run as it was at one moment.  It keeps the files open, and none of the model.
 pub struct Saved {
     definitions: Entry,
     chunks: Vec<Chunk>,
@@ -35,7 +35,7 @@ impl RunState {
                 .filter(|chunk| !chunk.is(Content::Definitions))
                 .cloned()
                 .collect(),
-            unwritten: (self.label(Content::Records), self.unwritten.clone()),
+            unwritten: (self.label(Content::Records), self.unwritten.to_vec()),
             start_unix_ns: self.model.info.start_unix_ns,
         }
     }

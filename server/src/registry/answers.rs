@@ -1,84 +1,57 @@
 //! Finds the runs that a question is about.
 
 use super::Registry;
-use crate::query;
-use crate::query::heap::SourceRoots;
-use crate::run::RunState;
+use crate::query::{self, heap, heap::SourceRoots};
+use crate::run::Interest;
 use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
 use heapline_proto::v1::{RunList, View};
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 impl Registry {
-    /// Blocks on the disk.
-    pub fn answer(&self, view: &View) -> Result<Kind> {
+    /// Blocks on the disk, until the answer is there or the interest is withdrawn.
+    pub fn answer(&self, view: &View, interest: &Interest) -> Result<Kind> {
         let scope = view.scope.clone().unwrap_or_default();
-        match view
+        let read = |id: &str| anyhow::Ok(self.run(id)?.read_for(interest));
+        let read_base = |id: &str| {
+            ensure!(!id.is_empty(), "name the run to compare with as the base");
+            read(id)
+        };
+        let question = view
             .query
             .as_ref()
-            .context("this server does not know that question; reload the page")?
-        {
-            Query::Runs(_) => Ok(Kind::Runs(RunList { runs: self.list() })),
+            .context("this server does not know that question; reload the page")?;
+        Ok(match question {
+            Query::Runs(_) => Kind::Runs(RunList { runs: self.list() }),
             Query::Statistics(question) => {
-                // Each run is locked once, and all requests lock in the same order.
-                let ids: BTreeSet<&String> = question.with.iter().chain([&view.run]).collect();
-                let runs = ids
-                    .iter()
-                    .map(|id| self.run(id))
+                let others: BTreeSet<&String> =
+                    question.with.iter().filter(|id| **id != view.run).collect();
+                let runs = [&view.run]
+                    .into_iter()
+                    .chain(others)
+                    .map(|id| read(id))
                     .collect::<Result<Vec<_>>>()?;
-                let locked: Vec<_> = runs.iter().map(|run| run.read()).collect();
-                let mut states: Vec<_> = locked.iter().map(|state| &**state).collect();
-                states.sort_by_key(|state| state.id != view.run);
-                Ok(Kind::Statistics(query::heap::statistics(
-                    &states, &scope, question,
-                )?))
+                Kind::Statistics(heap::statistics(&Vec::from_iter(&runs), &scope, question)?)
             }
             Query::Source(question) => {
-                let (run, none) = (self.run(&view.run)?, SourceRoots::default());
-                let run = run.read();
+                let (run, none) = (read(&view.run)?, SourceRoots::default());
                 let sources = self
                     .sources
                     .get()
                     .filter(|sources| sources.for_remote_runs || !run.model.info.remote);
                 let roots = sources.map_or(&none, |sources| &sources.roots);
-                Ok(Kind::Source(query::heap::source(
-                    &run, &scope, question, roots,
-                )?))
+                Kind::Source(heap::source(&run, &scope, question, roots)?)
             }
-            Query::Diff(question) => self.with_base(&question.base, &view.run, |base, run| {
-                Ok(Kind::Diff(query::heap::diff(
-                    (base, &scope),
-                    (run, &scope),
-                    question,
-                )?))
-            }),
-            Query::DiffFlame(question) => self.with_base(&question.base, &view.run, |base, run| {
-                Ok(Kind::DiffFlame(query::heap::diff_flame(
-                    (base, &scope),
-                    (run, &scope),
-                    question,
-                )?))
-            }),
-            question => query::answer(&self.run(&view.run)?.read(), &scope, question),
-        }
-    }
-
-    /// Locks in the order of the ids, as above.
-    fn with_base(
-        &self,
-        base: &str,
-        run: &str,
-        ask: impl Fn(&RunState, &RunState) -> Result<Kind>,
-    ) -> Result<Kind> {
-        ensure!(!base.is_empty(), "name the run to compare with as the base");
-        let (first, second) = (self.run(base.min(run))?, self.run(base.max(run))?);
-        let first = first.read();
-        match base.cmp(run) {
-            Ordering::Equal => ask(&first, &first),
-            Ordering::Less => ask(&first, &second.read()),
-            Ordering::Greater => ask(&second.read(), &first),
-        }
+            Query::Diff(question) => {
+                let (base, run) = (read_base(&question.base)?, read(&view.run)?);
+                Kind::Diff(heap::diff((&base, &scope), (&run, &scope), question)?)
+            }
+            Query::DiffFlame(question) => {
+                let (base, run) = (read_base(&question.base)?, read(&view.run)?);
+                Kind::DiffFlame(heap::diff_flame((&base, &scope), (&run, &scope), question)?)
+            }
+            question => query::answer(&read(&view.run)?, &scope, question)?,
+        })
     }
 }

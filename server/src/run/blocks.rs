@@ -77,6 +77,7 @@ impl RunState {
         let sum_up = |chunks: &[Chunk]| {
             let mut sum = start();
             for chunk in chunks {
+                self.interest.check()?;
                 if let Some(share) = StoredEntry::read(chunk)?
                     .blocks
                     .filter(|share| share.pool == pool)

@@ -8,11 +8,24 @@ use crate::store::{Chunk, damaged};
 use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Entry, Point, Record, Snapshot};
+use lru::LruCache;
+use parking_lot::Mutex;
 use std::io;
+use std::num::NonZeroUsize;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
-const CACHED_LEDGERS: usize = 4;
+const CACHED_LEDGERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
+
+/// The totals at recently asked times, shared by all views of a run.
+#[derive(Clone)]
+pub(super) struct PastLedgers(Arc<Mutex<LruCache<u64, Arc<Ledger>>>>);
+
+impl Default for PastLedgers {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(LruCache::new(CACHED_LEDGERS))))
+    }
+}
 
 impl RunState {
     /// Every site's totals at the last cut, up to this time, for which they are known.
@@ -20,20 +33,12 @@ impl RunState {
         if time_ns >= self.model.ledger.time_ns {
             return Ok(Arc::clone(&self.model.ledger));
         }
-        let cached = self
-            .past_ledgers
-            .lock()
-            .extract_if(.., |(time, _)| *time == time_ns)
-            .last();
-        let ledger = match cached {
-            Some((_, ledger)) => ledger,
-            None => Arc::new(self.rebuild_ledger(time_ns)?),
-        };
-        let mut cache = self.past_ledgers.lock();
-        if cache.len() >= CACHED_LEDGERS {
-            cache.remove(0);
+        let PastLedgers(cache) = &self.past_ledgers;
+        if let Some(ledger) = cache.lock().get(&time_ns) {
+            return Ok(Arc::clone(ledger));
         }
-        cache.push((time_ns, Arc::clone(&ledger)));
+        let ledger = Arc::new(self.rebuild_ledger(time_ns)?);
+        cache.lock().put(time_ns, Arc::clone(&ledger));
         Ok(ledger)
     }
 
@@ -110,6 +115,7 @@ impl RunState {
             .iter()
             .filter(|chunk| chunk.is(Content::History))
         {
+            self.interest.check()?;
             chunk
                 .entry()?
                 .history
@@ -205,6 +211,7 @@ impl RunState {
     ) -> io::Result<ControlFlow<()>> {
         let stored = chunk.map(super::unpacked::bytes).transpose()?;
         for record in decode::records(stored.as_deref().unwrap_or(&self.unwritten), parts, wanted) {
+            self.interest.check()?;
             let record: Record = record?;
             self.model
                 .check(&record)

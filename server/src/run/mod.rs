@@ -1,13 +1,14 @@
 //! One run: its model in memory, and its detail in recording files.
 //!
-//! Invariants: only a [`RunWriter`] changes a run, and it holds the write lock only while it works in
-//! memory. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
+//! Invariants: only a [`RunWriter`] changes a run, and nobody else holds its lock: a reader gets a view that stays
+//! as it is. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
 
 mod blocks;
 mod decode;
 mod detail;
 pub(crate) mod folder;
 mod histograms;
+mod interest;
 mod open;
 pub(crate) mod stored;
 mod unpacked;
@@ -16,18 +17,20 @@ mod writer;
 pub(crate) use decode::Parts;
 
 pub(crate) use histograms::Counted;
+pub use interest::Interest;
 pub use open::{open_file, open_folder};
 pub use writer::{RunWriter, Spacing, Target};
 
-use crate::model::heap::Ledger;
+use crate::model::CopyOnWrite;
 use crate::model::time::TimeModel;
 use crate::model::time::pages::Page;
 use crate::model::{BadRecord, Defined, Model};
 use crate::store::{Chunk, Index};
+use detail::PastLedgers;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Label};
 use heapline_proto::wire::{self, Received};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -36,20 +39,29 @@ use tokio::sync::watch;
 pub type Progress<'a> = &'a dyn Fn(u64, u64);
 
 pub struct Run {
-    state: RwLock<RunState>,
+    state: Mutex<Arc<RunState>>,
     changed: watch::Sender<()>,
 }
 
 impl Run {
     fn new(state: RunState) -> Arc<Self> {
         Arc::new(Self {
-            state: RwLock::new(state),
+            state: Mutex::new(Arc::new(state)),
             changed: watch::Sender::new(()),
         })
     }
 
-    pub fn read(&self) -> RwLockReadGuard<'_, RunState> {
-        self.state.read()
+    /// The run as it is now. The view holds nobody up, but the parts that change meanwhile are in memory twice.
+    pub fn read(&self) -> Arc<RunState> {
+        Arc::clone(&self.state.lock())
+    }
+
+    /// Like [`Self::read`], but reading the view's detail fails once the interest is withdrawn.
+    pub fn read_for(&self, interest: &Interest) -> RunState {
+        RunState {
+            interest: interest.clone(),
+            ..RunState::clone(&self.read())
+        }
     }
 
     /// Wakes after each change.
@@ -62,13 +74,18 @@ impl Run {
     }
 
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
-        let result = change(&mut self.state.write());
+        let result = self.update_unseen(change);
         self.changed.send_replace(());
         result
     }
+
+    /// For a change that no answer shows.
+    fn update_unseen<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
+        change(Arc::make_mut(&mut self.state.lock()))
+    }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RunState {
     pub id: String,
     /// The name of the file that the run was opened from.
@@ -79,16 +96,16 @@ pub struct RunState {
     pub cut_short: bool,
     lost_after_ns: Option<u64>,
     pub model: Model,
-    pub(crate) time: TimeModel,
+    pub(crate) time: CopyOnWrite<TimeModel>,
     /// How much of the model's definitions the files have.
     defined: Defined,
-    pub(crate) index: Index,
+    pub(crate) index: CopyOnWrite<Index>,
     /// An encoded `Entry` with the records since the last chunk.
-    pub(crate) unwritten: Vec<u8>,
-    pub(crate) pages: HashMap<u64, Chunk>,
-    pub(crate) unwritten_pages: Vec<Page>,
-    /// For recently asked moments, most recent last.
-    past_ledgers: Mutex<Vec<(u64, Arc<Ledger>)>>,
+    pub(crate) unwritten: CopyOnWrite<Vec<u8>>,
+    pub(crate) pages: CopyOnWrite<HashMap<u64, Chunk>>,
+    pub(crate) unwritten_pages: CopyOnWrite<Vec<Page>>,
+    past_ledgers: PastLedgers,
+    pub(crate) interest: Interest,
 }
 
 impl RunState {
@@ -135,12 +152,18 @@ impl RunState {
         match record.kind {
             Some(Kind::Snapshot(snapshot)) if is_detail => {
                 self.time.apply(snapshot, &self.model.tables.zones);
-                self.unwritten_pages.append(&mut self.time.take_pages());
+                self.collect_pages();
             }
             Some(Kind::Status(status)) => self.time.set_status(status),
             _ => {}
         }
         Ok(())
+    }
+
+    fn collect_pages(&mut self) {
+        for page in self.time.take_pages() {
+            self.unwritten_pages.push(page);
+        }
     }
 
     pub(crate) fn label(&self, content: Content) -> Label {
@@ -161,9 +184,7 @@ impl RunState {
     }
 
     pub(crate) fn set_chunks(&mut self, chunks: Vec<Chunk>) {
-        self.index.chunks.clear();
-        self.pages.clear();
-        self.past_ledgers.lock().clear();
+        (self.index, self.pages, self.past_ledgers) = Default::default();
         chunks.into_iter().for_each(|chunk| self.add_chunk(chunk));
     }
 }

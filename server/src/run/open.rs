@@ -156,11 +156,11 @@ fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
             .insert(blocks.into_iter());
     }
     if let Some(histograms) = entry.histograms {
-        model.histograms = Histograms::from_stored(&histograms, &model.tables)?;
+        *model.histograms = Histograms::from_stored(&histograms, &model.tables)?;
     }
     if let Some(checkpoint) = entry.checkpoint {
-        state.time = TimeModel::restore(&checkpoint.time)?;
-        model.trends = Trends::from_stored(
+        *state.time = TimeModel::restore(&checkpoint.time)?;
+        *model.trends = Trends::from_stored(
             &prost::Message::decode(checkpoint.trends.as_slice())?,
             &model.tables,
         )?;

@@ -1,46 +1,46 @@
 //! The chunks of records and the checkpoints that were read last, in any run. One range's questions all read the same ones.
 
 use crate::store::{Chunk, Segment};
+use lru::LruCache;
 use parking_lot::Mutex;
 use prost::bytes::Bytes;
-use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Weak};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock, Weak};
 
 const MAX_BYTES: usize = 40 << 20;
-const MAX_CHUNKS: usize = 256;
+const MAX_CHUNKS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
-/// Oldest first.
-static RECENT: Mutex<VecDeque<Unpacked>> = Mutex::new(VecDeque::new());
+/// By the address of a chunk's segment, and its offset there.
+static RECENT: LazyLock<Mutex<LruCache<(usize, u64), Unpacked>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(MAX_CHUNKS)));
 
 struct Unpacked {
-    /// Weak, so that a deleted file is closed.
-    segment: Weak<Segment>,
-    offset: u64,
+    /// Keeps the segment's address from being used again, but not its file open.
+    _segment: Weak<Segment>,
     bytes: Bytes,
 }
 
 /// Like [`Chunk::bytes`].
 pub(super) fn bytes(chunk: &Chunk) -> io::Result<Bytes> {
-    let segment = Arc::downgrade(&chunk.segment);
-    let is_it = |known: &Unpacked| known.offset == chunk.offset && known.segment.ptr_eq(&segment);
-    let known = RECENT
-        .lock()
-        .iter()
-        .find(|known| is_it(known))
-        .map(|known| known.bytes.clone());
-    let bytes = known.map_or_else(|| chunk.bytes(), Ok)?;
-
+    let key = (Arc::as_ptr(&chunk.segment).addr(), chunk.offset);
+    if let Some(known) = RECENT.lock().get(&key) {
+        return Ok(known.bytes.clone());
+    }
+    let bytes = chunk.bytes()?;
     let mut recent = RECENT.lock();
-    recent.retain(|known| !is_it(known) && known.segment.strong_count() > 0);
-    recent.push_back(Unpacked {
-        segment,
-        offset: chunk.offset,
-        bytes: bytes.clone(),
-    });
-    let mut held: usize = recent.iter().map(|known| known.bytes.len()).sum();
-    while held > MAX_BYTES || recent.len() > MAX_CHUNKS {
-        held -= recent.pop_front().map_or(0, |oldest| oldest.bytes.len());
+    recent.put(
+        key,
+        Unpacked {
+            _segment: Arc::downgrade(&chunk.segment),
+            bytes: bytes.clone(),
+        },
+    );
+    let mut held: usize = recent.iter().map(|(_, known)| known.bytes.len()).sum();
+    while held > MAX_BYTES {
+        held -= recent
+            .pop_lru()
+            .map_or(held, |(_, oldest)| oldest.bytes.len());
     }
     Ok(bytes)
 }

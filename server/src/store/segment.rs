@@ -1,14 +1,14 @@
 //! One open file, and the chunks in it.
 
 use super::{MESSAGE_HEAD, Packed, RECORD_HEAD, damaged};
+use crate::platform;
 use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::{Content, Entry, Label};
 use mcap::records::{Record, op};
-use parking_lot::Mutex;
 use prost::bytes::Bytes;
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(crate) struct Segment {
     /// Empty outside a run's folder.
     pub path: PathBuf,
-    file: Mutex<File>,
+    file: File,
 }
 
 impl Segment {
@@ -35,36 +35,49 @@ impl Segment {
     }
 
     pub fn new(path: PathBuf, file: File) -> Arc<Self> {
-        Arc::new(Self {
-            path,
-            file: Mutex::new(file),
-        })
+        Arc::new(Self { path, file })
     }
 
     pub fn len(&self) -> io::Result<u64> {
-        Ok(self.file.lock().metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     pub(super) fn read_at(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
-        let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(&mut bytes).map(|()| bytes)
+        Cursor {
+            segment: self,
+            offset,
+        }
+        .read_exact(&mut bytes)
+        .map(|()| bytes)
     }
 
-    /// Somewhere to write that adds to the file's end.
+    /// Somewhere to write that fills a new file from its start.
     pub fn appender(self: &Arc<Self>) -> Box<dyn Write + Send> {
-        Box::new(Appender(Arc::clone(self)))
+        Box::new(Cursor {
+            segment: Arc::clone(self),
+            offset: 0,
+        })
     }
 }
 
-struct Appender(Arc<Segment>);
+/// A place of one's own in a segment, so that a slow reader never holds up the writer.
+struct Cursor<S> {
+    segment: S,
+    offset: u64,
+}
 
-impl Write for Appender {
+impl Read for Cursor<&Segment> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        platform::read_at(&self.segment.file, bytes, self.offset)
+            .inspect(|&count| self.offset += count as u64)
+    }
+}
+
+impl Write for Cursor<Arc<Segment>> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut file = self.0.file.lock();
-        file.seek(SeekFrom::End(0))?;
-        file.write(bytes)
+        platform::write_at(&self.segment.file, bytes, self.offset)
+            .inspect(|&count| self.offset += count as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {

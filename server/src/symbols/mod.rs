@@ -17,22 +17,24 @@ pub use demangle::demangle;
 
 use binary::Binary;
 use heapline_proto::v1::{Module, Symbol};
+use lru::LruCache;
 use parking_lot::Mutex;
 use search::Search;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// A module keeps up to two files open, and many systems allow only 1,024.
-const MAX_CACHED_MODULES: usize = 192;
+const MAX_CACHED_MODULES: NonZeroUsize = NonZeroUsize::new(192).unwrap();
 const MAX_CACHED_BYTES: usize = 2 << 30;
 
 /// How long a fruitless search stands, so that debug files added later are found without a restart.
 const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 /// Whether a module's path means anything on this machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Paths {
     Local,
     /// The path is never opened. Files are found by build id alone.
@@ -52,13 +54,11 @@ pub struct Resolved {
 /// Reads symbols, and keeps the most recently used modules for later runs.
 pub struct Symbolizer {
     search: Search,
-    /// Most recently used last.
-    cache: Mutex<Vec<Arc<Entry>>>,
+    cache: Mutex<LruCache<(Module, Paths), Arc<Entry>>>,
 }
 
+#[derive(Default)]
 struct Entry {
-    module: Module,
-    paths: Paths,
     bytes: AtomicUsize,
     binary: Mutex<(Binary, Option<Instant>)>,
 }
@@ -68,7 +68,7 @@ impl Symbolizer {
     pub fn new(folders: Vec<PathBuf>) -> Self {
         Self {
             search: Search::new(folders),
-            cache: Mutex::default(),
+            cache: Mutex::new(LruCache::new(MAX_CACHED_MODULES)),
         }
     }
 
@@ -107,28 +107,18 @@ impl Symbolizer {
             ..module.clone()
         };
         let mut cache = self.cache.lock();
-        let entry = match cache
+        let entry = Arc::clone(cache.get_or_insert((module, paths), Arc::default));
+        let mut held: usize = cache
             .iter()
-            .position(|entry| entry.module == module && entry.paths == paths)
-        {
-            Some(index) => cache.remove(index),
-            None => Arc::new(Entry {
-                module,
-                paths,
-                bytes: AtomicUsize::new(0),
-                binary: Mutex::default(),
-            }),
-        };
-        while cache.len() >= MAX_CACHED_MODULES
-            || cache
-                .iter()
-                .map(|entry| entry.bytes.load(Relaxed))
-                .sum::<usize>()
-                > MAX_CACHED_BYTES
-        {
-            cache.remove(0);
+            .map(|(_, entry)| entry.bytes.load(Relaxed))
+            .sum();
+        while held > MAX_CACHED_BYTES && cache.len() > 1 {
+            held = held.saturating_sub(
+                cache
+                    .pop_lru()
+                    .map_or(0, |(_, oldest)| oldest.bytes.load(Relaxed)),
+            );
         }
-        cache.push(Arc::clone(&entry));
         entry
     }
 }

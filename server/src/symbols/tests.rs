@@ -300,7 +300,7 @@ fn only_regular_elf_files_are_opened() {
 #[test]
 fn the_cache_is_bounded() {
     let symbolizer = Symbolizer::new(Vec::new());
-    for number in 0..2 * MAX_CACHED_MODULES {
+    for number in 0..2 * MAX_CACHED_MODULES.get() {
         symbolizer.resolve(
             &Module {
                 path: number.to_string(),
@@ -310,5 +310,5 @@ fn the_cache_is_bounded() {
             Paths::Remote,
         );
     }
-    assert_eq!(symbolizer.cache.lock().len(), MAX_CACHED_MODULES);
+    assert_eq!(symbolizer.cache.lock().len(), MAX_CACHED_MODULES.get());
 }

@@ -14,3 +14,4 @@ mod recordings;
 mod script;
 mod serving;
 mod source;
+mod waiting;

@@ -71,6 +71,10 @@ impl Server {
         }
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> (u16, Vec<u8>) {
         let response = self.exchange(method, path, headers, &[]);
         (response.status().as_u16(), response.into_body())

@@ -3,11 +3,13 @@
 //! Changes arrive sorted and questions read every block, so the blocks lie in short sorted vectors.
 
 use super::block_rows;
+use super::leaf::{Leaf, merge};
 use crate::model::check::{self, BadRecord};
 use crate::model::program::Tables;
 use heapline_proto::columns::{cell, from_deltas, sparse, to_deltas};
 use heapline_proto::v1::{Blocks, StoredBlocks};
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 const LEAF: usize = 128;
 /// Changes are unpacked this many at a time, so that they stay in the cache.
@@ -24,14 +26,14 @@ pub struct Block {
     pub site: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LiveSet {
     /// Keyed by the highest address that each may hold. None is empty.
-    leaves: BTreeMap<u64, Vec<Block>>,
+    leaves: BTreeMap<u64, Leaf>,
     len: usize,
     /// The blocks that the latest cuts freed, up to half as many as are live. They answer for the recent past,
     /// which for a large heap would take long to read back.
-    freed: VecDeque<(u64, Vec<Block>)>,
+    freed: VecDeque<(u64, Arc<Vec<Block>>)>,
     freed_len: usize,
     /// The last cut whose freed blocks are not kept.
     forgotten_ns: u64,
@@ -48,7 +50,7 @@ impl LiveSet {
 
     /// By ascending address.
     pub fn leaves(&self) -> impl Iterator<Item = &[Block]> {
-        self.leaves.values().map(Vec::as_slice)
+        self.leaves.values().map(|leaf| &**leaf)
     }
 
     /// The blocks that were live at this time or have been born since, unless some are forgotten.
@@ -78,7 +80,7 @@ impl LiveSet {
             return;
         };
         self.freed_len += freed.capacity();
-        self.freed.push_back((time_ns, freed));
+        self.freed.push_back((time_ns, Arc::new(freed)));
         while let Some((time_ns, oldest)) = self.freed.pop_front_if(|_| self.freed_len > room) {
             self.freed_len -= oldest.capacity();
             self.forgotten_ns = time_ns;
@@ -90,34 +92,22 @@ impl LiveSet {
             let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else {
                 return;
             };
-            let mut read = leaf
-                .iter()
-                .take_while(|block| block.address < first)
-                .count();
-            let mut write = read;
-            while let Some(&address) = addresses.first().filter(|&&address| address <= bound) {
-                let kept = leaf[read..]
+            let own;
+            (own, addresses) = addresses.split_at(
+                addresses
                     .iter()
-                    .take_while(|block| block.address < address)
-                    .count();
-                leaf.copy_within(read..read + kept, write);
-                (read, write) = (read + kept, write + kept);
-                let pairs = leaf[read..].iter().zip(addresses);
-                let gone = pairs
-                    .take_while(|&(block, &address)| block.address == address)
-                    .count();
+                    .take_while(|&&address| address <= bound)
+                    .count(),
+            );
+            self.len -= leaf.len();
+            leaf.remove(own, |gone| {
                 freed
                     .iter_mut()
-                    .for_each(|freed| freed.extend_from_slice(&leaf[read..read + gone]));
-                read += gone;
-                addresses = &addresses[gone.max(1)..];
-            }
-            leaf.drain(write..read);
-            self.len -= read - write;
+                    .for_each(|freed| freed.extend_from_slice(gone))
+            });
+            self.len += leaf.len();
             if leaf.is_empty() {
                 self.leaves.remove(&bound);
-            } else if leaf.len() < leaf.capacity() / 4 {
-                leaf.shrink_to(leaf.len() * 2);
             }
         }
     }
@@ -138,21 +128,21 @@ impl LiveSet {
             (new, blocks) = blocks.split_at(blocks.partition_point(|block| block.address <= bound));
             self.len -= leaf.len();
             if leaf.len() + new.len() < 2 * LEAF {
-                if leaf.len() + new.len() > leaf.capacity() {
-                    leaf.reserve_exact(new.len() + leaf.len() / 4);
-                }
-                merge(leaf, new);
+                leaf.insert(new);
                 self.len += leaf.len();
             } else {
-                whole.clone_from(leaf);
-                merge(whole, new);
+                whole.clear();
+                whole.extend_from_slice(leaf);
+                whole.extend_from_slice(new);
+                let count = merge(whole, new);
+                whole.truncate(count);
                 self.len += whole.len();
                 let (pieces, last) = whole.split_at((whole.len() / LEAF - 1) * LEAF);
-                *leaf = last.to_vec();
+                *leaf = Leaf::new(last);
                 self.leaves.extend(
                     pieces
                         .chunks(LEAF)
-                        .map(|piece| (piece[LEAF - 1].address, piece.to_vec())),
+                        .map(|piece| (piece[LEAF - 1].address, Leaf::new(piece))),
                 );
             }
         }
@@ -209,37 +199,6 @@ fn in_batches<T>(mut items: impl ExactSizeIterator<Item = T>, mut take: impl FnM
     }
 }
 
-/// Merges from the back, a stretch at a time, so that no block moves twice.
-fn merge(leaf: &mut Vec<Block>, mut new: &[Block]) {
-    let is_last = leaf
-        .last()
-        .zip(new.first())
-        .is_none_or(|(old, new)| old.address < new.address);
-    let mut unmoved = leaf.len();
-    leaf.extend_from_slice(new);
-    if is_last {
-        return;
-    }
-    let mut doubled = false;
-    while let Some(&Block { address, .. }) = new.last() {
-        let place = leaf[..unmoved]
-            .iter()
-            .rposition(|old| old.address < address)
-            .map_or(0, |old| old + 1);
-        doubled |= place < unmoved && leaf[place].address == address;
-        leaf.copy_within(place..unmoved, place + new.len());
-        unmoved = place;
-        let below = leaf[..unmoved].last().map(|old| old.address);
-        let rest = below.and_then(|below| new.iter().rposition(|new| new.address <= below));
-        let rest = rest.map_or(0, |rest| rest + 1);
-        leaf[unmoved + rest..unmoved + new.len()].copy_from_slice(&new[rest..]);
-        new = &new[..rest];
-    }
-    if doubled {
-        leaf.dedup_by_key(|block| block.address);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -255,8 +214,10 @@ mod tests {
             let (mut set, mut map) = (LiveSet::default(), BTreeMap::new());
             for (born_ns, (freed, born)) in (0..).zip(steps) {
                 let born = born.iter().map(|&address| Block { address, born_ns, ..Block::default() });
+                let earlier = set.clone();
                 set.remove(freed.iter().copied(), born_ns);
                 set.insert(born.clone());
+                prop_assert!(earlier.leaves().flatten().eq(map.values()));
                 map.retain(|address, _| !freed.contains(address));
                 map.extend(born.map(|block| (block.address, block)));
                 prop_assert!(set.leaves().flatten().eq(map.values()));

@@ -6,18 +6,19 @@ use crate::model::{BadRecord, check};
 use heapline_proto::columns::{cell, from_deltas, to_deltas};
 use heapline_proto::v1::{Buckets, PoolHistograms, SiteHistograms};
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 const LEAST_MERGED: usize = 4096;
 const NO_EXTREMES: (u64, u64) = (u64::MAX, 0);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Histograms {
     sizes: Counts,
     lifetimes: Counts,
     /// By site: the smallest and the largest size.
     extremes: Vec<(u64, u64)>,
     /// The latest additions. They answer for the recent past, since a large heap has few restart points.
-    recent: VecDeque<Addition>,
+    recent: VecDeque<Arc<Addition>>,
     recent_rows: usize,
     /// The time of the last addition that is not kept.
     forgotten_ns: u64,
@@ -67,6 +68,7 @@ impl Histograms {
             .recent
             .iter()
             .rev()
+            .map(Arc::as_ref)
             .take_while(move |addition| addition.time_ns > time_ns);
         (time_ns >= self.forgotten_ns).then_some(later)
     }
@@ -148,7 +150,7 @@ impl Histograms {
             ));
         }
         self.recent_rows += addition.rows();
-        self.recent.push_back(addition);
+        self.recent.push_back(Arc::new(addition));
         while let Some(oldest) = self.recent.pop_front_if(|_| self.recent_rows > room) {
             self.recent_rows -= oldest.rows();
             self.forgotten_ns = oldest.time_ns;

@@ -4,13 +4,13 @@ use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Point, PoolPoints};
 use std::collections::BTreeMap;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     pools: BTreeMap<u32, Series>,
     unsaved_count: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Series {
     /// Pairs are merged whenever this fills.
     coarse: Vec<Point>,

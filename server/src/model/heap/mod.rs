@@ -4,6 +4,7 @@ mod blocks;
 mod columns;
 mod histograms;
 mod history;
+mod leaf;
 mod ledger;
 pub(super) mod position;
 mod rates;

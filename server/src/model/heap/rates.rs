@@ -3,13 +3,14 @@
 use heapline_proto::columns::{cell, from_deltas};
 use heapline_proto::v1::Snapshot;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 const WINDOW_NS: u64 = 2_000_000_000;
 const MAX_SNAPSHOTS: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rates {
-    recent: VecDeque<Activity>,
+    recent: VecDeque<Arc<Activity>>,
 }
 
 struct Activity {
@@ -50,11 +51,11 @@ impl Rates {
         let Snapshot {
             start_ns, end_ns, ..
         } = *snapshot;
-        self.recent.push_back(Activity {
+        self.recent.push_back(Arc::new(Activity {
             start_ns,
             end_ns,
             sites: sites.collect(),
-        });
+        }));
         while self.recent.len() > MAX_SNAPSHOTS || self.recent[0].end_ns + WINDOW_NS <= end_ns {
             self.recent.pop_front();
         }

@@ -7,7 +7,7 @@ const STEP_NS: u64 = 500_000_000;
 /// Beyond this many steps of one length, the two oldest become one.
 const STEPS_PER_LENGTH: usize = 24;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Steps {
     /// When each step began, the open one included. Empty before the first snapshot.
     starts: Vec<u64>,
@@ -16,6 +16,7 @@ pub struct Steps {
 }
 
 /// How much something held over the latest steps.
+#[derive(Clone)]
 pub struct Trend {
     /// The least during each step, the open one included.
     lows: Vec<u64>,

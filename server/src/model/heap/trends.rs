@@ -11,7 +11,7 @@ use heapline_proto::v1::{Position, Snapshot, StoredTrends};
 /// A site that leaks soon holds enough to be among these.
 const FOLLOWED_SITES: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Trends {
     pub steps: Steps,
     pub sites: Vec<Followed>,
@@ -25,6 +25,7 @@ pub struct Trends {
     bar: u64,
 }
 
+#[derive(Clone)]
 pub struct Followed {
     pub site: u32,
     pub trend: Trend,

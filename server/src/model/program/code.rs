@@ -19,6 +19,7 @@ const ROOT_NAMES: [&str; FIRST_STACK as usize] = [
     "[not stored]",
 ];
 
+#[derive(Clone)]
 pub struct Function {
     pub name: Arc<str>,
     /// A text id.
@@ -47,6 +48,7 @@ struct Span {
 }
 
 /// Every location has at least one frame. Until it has a name, that is its module and address.
+#[derive(Clone)]
 pub struct Code {
     pub functions: Vec<Function>,
     /// Function names and files, in the order that recordings number them.
@@ -172,6 +174,10 @@ impl Code {
 
     pub fn was_looked_up(&self, location: u32) -> bool {
         self.spans[location as usize].looked_up
+    }
+
+    pub(crate) fn covers(&self, tables: &Tables) -> bool {
+        self.spans.len() == tables.locations.len()
     }
 
     /// Gives each new location its stand-in name.
@@ -412,6 +418,7 @@ fn check_symbol(location: u32, frames: usize, tables: &Tables) -> Result<(), Bad
 }
 
 /// Numbers distinct texts; 0 is the empty one.
+#[derive(Clone)]
 struct Texts {
     by_id: Vec<Arc<str>>,
     ids: HashMap<Arc<str>, u32>,

@@ -28,9 +28,15 @@ impl Model {
     /// The paths of at least these sites. The runtime's frames are folded away unless they are asked for or
     /// a stack has no others.
     pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = u32>) -> Arc<SitePaths> {
-        let mut paths = self.paths[usize::from(runtime)].lock();
-        if paths.code != self.code.lengths() {
-            *paths = Arc::new(SitePaths {
+        // Taken out, so that no other question waits while these are worked out.
+        let kept = &self.paths[usize::from(runtime)];
+        let mut paths = std::mem::take(&mut *kept.lock());
+        // Paths that a later state of the run made may hold functions that this one lacks.
+        if paths.code != self.code.lengths()
+            || paths.spans.len() > self.tables.sites.len()
+            || paths.name_keys.len() > self.code.functions.len()
+        {
+            paths = Arc::new(SitePaths {
                 code: self.code.lengths(),
                 ..SitePaths::default()
             });
@@ -45,7 +51,8 @@ impl Model {
         if !new.is_empty() {
             Arc::make_mut(&mut paths).add(self, runtime, &new);
         }
-        Arc::clone(&paths)
+        *kept.lock() = Arc::clone(&paths);
+        paths
     }
 }
 

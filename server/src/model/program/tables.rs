@@ -1,5 +1,6 @@
 //! The run's append-only tables, indexed by id.
 
+use crate::model::CopyOnWrite;
 use crate::model::check::{self, BadRecord};
 use heapline_proto::columns::cell;
 use heapline_proto::v1::{self, Module, ZoneDescriptor};
@@ -38,14 +39,15 @@ pub struct Site {
 }
 
 /// The rows below each table's first real id are blank.
+#[derive(Clone)]
 pub struct Tables {
-    pub names: Vec<String>,
-    pub modules: Vec<Module>,
-    pub locations: Vec<Location>,
-    pub stacks: Vec<Stack>,
-    pub zones: Vec<ZoneDescriptor>,
-    pub sites: Vec<Site>,
-    depths: Vec<u16>,
+    pub names: CopyOnWrite<Vec<String>>,
+    pub modules: CopyOnWrite<Vec<Module>>,
+    pub locations: CopyOnWrite<Vec<Location>>,
+    pub stacks: CopyOnWrite<Vec<Stack>>,
+    pub zones: CopyOnWrite<Vec<ZoneDescriptor>>,
+    pub sites: CopyOnWrite<Vec<Site>>,
+    depths: CopyOnWrite<Vec<u16>>,
     has_pools: bool,
 }
 
@@ -62,13 +64,13 @@ impl Default for Lengths {
 impl Default for Tables {
     fn default() -> Self {
         Self {
-            names: vec![String::new()],
-            modules: vec![Module::default()],
-            locations: vec![Location::default()],
-            stacks: vec![Stack::default(); FIRST_STACK as usize],
-            zones: vec![ZoneDescriptor::default()],
-            sites: vec![Site::default()],
-            depths: vec![0; FIRST_STACK as usize],
+            names: vec![String::new()].into(),
+            modules: vec![Module::default()].into(),
+            locations: vec![Location::default()].into(),
+            stacks: vec![Stack::default(); FIRST_STACK as usize].into(),
+            zones: vec![ZoneDescriptor::default()].into(),
+            sites: vec![Site::default()].into(),
+            depths: vec![0; FIRST_STACK as usize].into(),
             has_pools: false,
         }
     }
@@ -161,7 +163,7 @@ impl Tables {
             self.names.len(),
             MAX_NAMES,
         )?;
-        self.names.extend_from_slice(&new.names[rows]);
+        rows.for_each(|row| self.names.push(new.names[row].clone()));
         let names = self.names.len();
         let name = |id| check::defined("name", id, names).map(|()| id);
 
@@ -172,7 +174,7 @@ impl Tables {
             self.modules.len(),
             MAX_MODULES,
         )?;
-        self.modules.extend_from_slice(&new.modules[rows]);
+        rows.for_each(|row| self.modules.push(new.modules[row].clone()));
 
         if let Some(v1::Locations { module, address }) = &new.locations {
             let count = check::rows("locations", &[module.len(), address.len()])?;
@@ -246,7 +248,8 @@ impl Tables {
             if self.depths[parent as usize] == MAX_DEPTH {
                 return Err(BadRecord::Limit("frames in a stack", MAX_DEPTH.into()));
             }
-            self.depths.push(self.depths[parent as usize] + 1);
+            let depth = self.depths[parent as usize] + 1;
+            self.depths.push(depth);
             self.stacks.push(Stack { location, parent });
         }
         Ok(())

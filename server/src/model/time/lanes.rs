@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 const MAX_LANES: usize = 16_384;
 pub(crate) const OTHER_LANES: u32 = MAX_LANES as u32;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct LaneTable {
     identities: Vec<LaneIdentity>,
     numbers: FxHashMap<(u64, bool), u32>,

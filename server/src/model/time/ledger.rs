@@ -10,7 +10,7 @@ const FRAMES_HELD: usize = 16;
 /// Until the first frame ends, and so always in a program without frames, counters are summed over this long.
 const FRAMELESS_SUM_NS: u64 = 1_000_000_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ledger {
     pub pending: Vec<PendingFrame>,
 }

@@ -13,9 +13,10 @@ use heapline_proto::v1::{
 };
 use prost::Message;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Its size follows the number of lanes, zone descriptors and sampled stacks, and the logarithm of the run's length.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TimeModel {
     pub(crate) sizes: NodeSizes,
     pub(crate) tree: Tree,
@@ -36,9 +37,9 @@ pub struct TimeModel {
 }
 
 /// The newest snapshots, which have no summary yet, with their time data alone.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct OpenBlock {
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<Arc<Snapshot>>,
     pub series: Series,
     events: usize,
 }
@@ -130,7 +131,7 @@ impl TimeModel {
     /// Encodes the model for [`restore`](Self::restore). This finishes pages.
     pub fn checkpoint(&mut self) -> Vec<u8> {
         self.close_block();
-        let mut spine = self.tree.spine.clone();
+        let mut spine = self.tree.spine.to_vec();
         spine.iter_mut().for_each(pages::starts_to_deltas);
         let held = self.held.iter().map(|(&(kind, name), &last)| PlotPoints {
             kind: kind.into(),
@@ -174,7 +175,7 @@ impl TimeModel {
             sizes: NodeSizes::default(),
             held: held.collect(),
             tree: Tree {
-                spine: saved.spine,
+                spine: saved.spine.into(),
                 next_key: saved.next_key,
                 pages: Vec::new(),
             },
@@ -289,7 +290,7 @@ impl TimeModel {
             self.counts.samples += samples as u64;
             self.counts.off_cpu_stretches += stretches as u64;
         }
-        self.block.snapshots.push(Snapshot {
+        self.block.snapshots.push(Arc::new(Snapshot {
             number: snapshot.number,
             start_ns: snapshot.start_ns,
             end_ns: snapshot.end_ns,
@@ -300,7 +301,7 @@ impl TimeModel {
             counters: snapshot.counters,
             samples_dropped: snapshot.samples_dropped,
             ..Default::default()
-        });
+        }));
     }
 
     fn close_block(&mut self) {

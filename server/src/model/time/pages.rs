@@ -4,6 +4,7 @@ use heapline_proto::v1::{TimeSummary, TimeTotals};
 use prost::Message;
 
 /// For the run's archive to keep.
+#[derive(Clone)]
 pub struct Page {
     pub key: u64,
     /// 0 for the finest. A page is of use for as long as those of higher levels are kept too.

@@ -6,7 +6,9 @@ use super::series::Series;
 use super::spans::{SpanRows, end_of, lane_spans};
 use super::totals::Sums;
 use super::{Interval, rows};
+use crate::model::CopyOnWrite;
 use heapline_proto::v1::{Snapshot, TimeNode, TimeSummary};
+use std::sync::Arc;
 
 /// A node's time is divided into at least this many steps, and fewer than twice as many.
 const STEPS: u64 = 256;
@@ -38,10 +40,10 @@ impl Default for NodeSizes {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tree {
     /// The unfinished node of each level, from level 1 up. One without children is empty.
-    pub spine: Vec<TimeSummary>,
+    pub spine: CopyOnWrite<Vec<TimeSummary>>,
     pub next_key: u64,
     pub pages: Vec<Page>,
 }
@@ -70,7 +72,7 @@ impl Tree {
 
 /// Summarises consecutive snapshots and the series that settled during them.
 pub(crate) fn summarise(
-    snapshots: &[Snapshot],
+    snapshots: &[Arc<Snapshot>],
     series: Series,
     lanes: &LaneTable,
 ) -> Option<TimeSummary> {

@@ -270,7 +270,7 @@ fn included_sites(model: &Model, scope: &Scope, pool: u32) -> Vec<bool> {
             })
             && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
     };
-    (0..).zip(&tables.sites).map(includes).collect()
+    (0..).zip(tables.sites.iter()).map(includes).collect()
 }
 
 /// Which stacks and names hold some text, by id.

@@ -28,6 +28,7 @@ impl RunState {
 
 impl Archive for RunState {
     fn page(&self, key: u64) -> io::Result<Option<Bytes>> {
+        self.interest.check()?;
         match self.unwritten_pages.iter().find(|page| page.key == key) {
             Some(page) => Ok(Some(Bytes::copy_from_slice(&page.bytes))),
             None => self

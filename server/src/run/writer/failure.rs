@@ -41,7 +41,7 @@ impl RunWriter {
         }
         if self.failure.is_some() {
             self.output = None;
-            self.change(|state| {
+            self.run.update_unseen(|state| {
                 state.unwritten.clear();
                 state.unwritten_pages.clear();
                 state.model.history.mark_saved();
@@ -54,7 +54,7 @@ impl RunWriter {
         if self.failure.is_none() || !self.can_recover() || self.run.read().model.in_gap() {
             return;
         }
-        let (gaps, chunks) = self.change(|state| {
+        let (gaps, chunks) = self.run.update_unseen(|state| {
             let before = (state.model.position.gaps.clone(), state.index.chunks.len());
             mark_what_was_lost(state);
             before
@@ -75,7 +75,7 @@ impl RunWriter {
             Err(_) => {
                 self.retry.postpone();
                 let segment = self.output.take().map(|output| output.segment);
-                let is_unused = self.change(|state| {
+                let is_unused = self.run.update_unseen(|state| {
                     state.model.position.gaps = gaps;
                     state.index.chunks.len() == chunks
                 });
@@ -141,7 +141,7 @@ impl RunWriter {
 fn mark_what_was_lost(state: &mut RunState) {
     // The finest summaries would promise snapshots that are not on disk.
     state.time.checkpoint();
-    state.unwritten_pages.append(&mut state.time.take_pages());
+    state.collect_pages();
     state.unwritten_pages.retain(|page| page.level > 0);
 
     let from_ns = state.lost_after_ns.unwrap_or(0);

@@ -228,12 +228,7 @@ impl RunWriter {
         });
     }
 
-    /// Changes the run in a way that no answer shows.
-    fn change<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
-        change(&mut self.run.state.write())
-    }
-
-    /// Writes under the read lock, so that questions go on meanwhile, and then indexes what was written.
+    /// Writes from a view, so that questions go on meanwhile, and then indexes what was written.
     fn write(
         &mut self,
         write: impl FnOnce(&RunState, &mut Output) -> io::Result<()>,
@@ -244,7 +239,7 @@ impl RunWriter {
         };
         write(&self.run.read(), output)?;
         let chunks = std::mem::take(&mut output.chunks);
-        self.change(|state| {
+        self.run.update_unseen(|state| {
             chunks.into_iter().for_each(|chunk| state.add_chunk(chunk));
             written(state);
         });
@@ -326,7 +321,7 @@ impl RunWriter {
 
     fn write_summaries(&mut self) -> io::Result<()> {
         let write = |state: &RunState, output: &mut Output| {
-            for page in &state.unwritten_pages {
+            for page in state.unwritten_pages.iter() {
                 let label = Label {
                     page_key: page.key,
                     page_level: page.level,
@@ -356,9 +351,9 @@ impl RunWriter {
     }
 
     fn write_restart(&mut self, in_new_segment: bool) -> io::Result<()> {
-        let time = self.change(|state| {
+        let time = self.run.update_unseen(|state| {
             let time = state.time.checkpoint();
-            state.unwritten_pages.append(&mut state.time.take_pages());
+            state.collect_pages();
             time
         });
         self.write_summaries()?;

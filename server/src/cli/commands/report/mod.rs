@@ -118,8 +118,8 @@ impl Report {
             .iter()
             .map(|file| self.load.load(file))
             .collect::<Result<Vec<_>>>()?;
-        let locked: Vec<_> = runs.iter().map(|run| run.read()).collect();
-        let runs: Vec<&RunState> = locked.iter().map(|run| &**run).collect();
+        let views: Vec<_> = runs.iter().map(|run| run.read()).collect();
+        let runs: Vec<&RunState> = views.iter().map(|run| &**run).collect();
         let scope = self.scope.scope();
         let answers = self.answers(&runs, &scope)?;
 

@@ -227,7 +227,7 @@ impl<'a> Passes<'a> {
         };
         let locations: Vec<bool> = (0..tables.locations.len() as u32).map(touches).collect();
         let mut nearest = vec![0; FIRST_STACK as usize];
-        for (id, stack) in (0..).zip(&tables.stacks).skip(FIRST_STACK as usize) {
+        for (id, stack) in (0..).zip(tables.stacks.iter()).skip(FIRST_STACK as usize) {
             nearest.push(if locations[stack.location as usize] {
                 id
             } else {
