@@ -99,7 +99,7 @@ fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
         spent += start.elapsed();
         true
     });
-    ensure!(writer.run().read().model.totals(0) == totals);
+    ensure!(writer.run().read().model.totals(Default::default()) == totals);
     writer.finish()?;
     let size = ByteSize(fs::metadata(path)?.len());
     println!(
@@ -113,7 +113,7 @@ fn read(name: &str, path: &Path, only: &str) -> Result<()> {
     let start = Instant::now();
     let run = run::open_file(File::open(path)?, &|_, _| {})?;
     let (run, spent) = (run.read(), start.elapsed());
-    let totals = run.model.totals(0);
+    let totals = run.model.totals(Default::default());
     let listed = query::heap::blocks(&run, &Scope::default(), &BlocksQuery::default())?;
     ensure!(
         run.is_complete()

@@ -3,9 +3,9 @@
 use super::schema::{Figures, ProcessRow, StackRow, Stamp};
 use super::site_keys::{self, SiteKeys, cut};
 use crate::model::heap::Ledger;
+use crate::model::program::{PoolId, SiteId, StackId, Table};
 use crate::model::time::Interval;
 use crate::run::RunState;
-use heapline_proto::HEAP_POOL;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -41,14 +41,14 @@ pub(super) struct Roller {
     pub keys: SiteKeys,
     joined_at_start: bool,
     time_ns: Option<u64>,
-    /// Allocations and their bytes, by the run's own site ids.
-    counts: Vec<(i64, i64)>,
+    /// Allocations and their bytes.
+    counts: Table<SiteId, (i64, i64)>,
 }
 
 struct Site {
     key: u64,
     /// One of those that have this key.
-    stack: u32,
+    stack: StackId,
     figures: Figures,
 }
 
@@ -60,7 +60,7 @@ impl Roller {
             keys: SiteKeys::default(),
             joined_at_start,
             time_ns: None,
-            counts: Vec::new(),
+            counts: Table::default(),
         }
     }
 
@@ -134,7 +134,7 @@ impl Roller {
         let (model, ledger) = (&run.model, &run.model.ledger);
         self.keys.catch_up(model);
         let mut sites = FxHashMap::<u64, Site>::default();
-        let mut add = |stack: u32, figures: Figures| {
+        let mut add = |stack: StackId, figures: Figures| {
             if figures != Figures::default() {
                 let key = self.keys.key(model, stack);
                 sites
@@ -148,13 +148,15 @@ impl Roller {
                     .add(figures);
             }
         };
-        for (id, site) in (0..)
-            .zip(model.tables.sites.iter())
-            .filter(|(_, site)| site.pool == HEAP_POOL)
+        for (id, site) in model
+            .tables
+            .sites
+            .iter()
+            .filter(|(_, site)| site.pool == PoolId::HEAP)
         {
             let now = ledger.site(id);
             let before = match from_ns {
-                Some(_) => self.counts.get(id as usize).copied().unwrap_or_default(),
+                Some(_) => self.counts.get(id).copied().unwrap_or_default(),
                 None => (now.allocations, now.allocated_bytes),
             };
             let figures = Figures {
@@ -186,10 +188,11 @@ impl Roller {
 
     fn remember(&mut self, ledger: &Ledger) {
         self.time_ns = Some(ledger.time_ns);
-        let totals = (0..ledger.site_count() as u32).map(|id| ledger.site(id));
+        let totals = ledger.sites().map(|id| ledger.site(id));
         self.counts = totals
             .map(|site| (site.allocations, site.allocated_bytes))
-            .collect();
+            .collect::<Vec<_>>()
+            .into();
     }
 }
 

@@ -4,8 +4,7 @@
 //! semicolon. Addresses, lines and the runtime's frames are left out, because they change from build to build.
 
 use crate::model::Model;
-use crate::model::program::{Frame, Role};
-use heapline_proto::FIRST_STACK;
+use crate::model::program::{Frame, Role, StackId};
 use rustc_hash::FxHashMap;
 
 const EMPTY: u64 = 0xcbf2_9ce4_8422_2325;
@@ -18,7 +17,7 @@ const MAX_NAME_BYTES: usize = 1024;
 #[derive(Default)]
 pub(super) struct SiteKeys {
     /// By stack, so that callers are hashed once.
-    hashes: FxHashMap<u32, u64>,
+    hashes: FxHashMap<StackId, u64>,
     /// The locations below this were there when keys were last given out.
     next_location: u32,
     /// Those of them that had no name yet.
@@ -44,17 +43,15 @@ impl SiteKeys {
         self.next_location = model.tables.locations.len() as u32;
     }
 
-    pub fn key(&mut self, model: &Model, stack: u32) -> u64 {
+    pub fn key(&mut self, model: &Model, stack: StackId) -> u64 {
         let (mut at, mut unhashed) = (stack, Vec::new());
-        while at >= FIRST_STACK && !self.hashes.contains_key(&at) {
+        while !at.is_root() && !self.hashes.contains_key(&at) {
             unhashed.push(at);
-            at = model.tables.stacks[at as usize].parent;
+            at = model.tables.stacks[at].parent;
         }
         let mut hash = self.hashes.get(&at).copied().unwrap_or(EMPTY);
         for &id in unhashed.iter().rev() {
-            let frames = model
-                .code
-                .frames_at(model.tables.stacks[id as usize].location);
+            let frames = model.code.frames_at(model.tables.stacks[id].location);
             let own = frames
                 .iter()
                 .rev()
@@ -78,7 +75,7 @@ impl SiteKeys {
 }
 
 /// The names that a stack's key stands for, innermost first.
-pub(super) fn frames(model: &Model, stack: u32) -> Vec<String> {
+pub(super) fn frames(model: &Model, stack: StackId) -> Vec<String> {
     let all = model
         .tables
         .locations_of(stack)

@@ -1,6 +1,6 @@
 //! Refuses records that break the schema's rules, so that the rest of the server can index freely.
 
-use super::program::Tables;
+use super::program::{PoolId, SiteId, Tables};
 use super::time::{self, TableSizes};
 use heapline_proto::HEAP_POOL;
 use heapline_proto::columns::from_deltas;
@@ -259,7 +259,7 @@ fn site(id: u32, tables: &Tables) -> Result<(), BadRecord> {
 
 fn site_in_pool(id: u32, pool: u32, tables: &Tables) -> Result<(), BadRecord> {
     site(id, tables)?;
-    if tables.sites[id as usize].pool == pool {
+    if tables.sites[SiteId(id)].pool == PoolId(pool) {
         Ok(())
     } else {
         Err(BadRecord::WrongPool(id))

@@ -22,7 +22,7 @@ use heapline_proto::v1::{
     Snapshot, Status,
 };
 use parking_lot::Mutex;
-use program::{Code, SitePaths, Tables};
+use program::{Code, PoolId, SitePaths, Tables};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -39,8 +39,7 @@ pub struct Model {
     pub position: Position,
 
     pub ledger: Arc<Ledger>,
-    /// By pool.
-    pub blocks: BTreeMap<u32, CopyOnWrite<LiveSet>>,
+    pub blocks: BTreeMap<PoolId, CopyOnWrite<LiveSet>>,
     /// When `blocks` became whole, after a baseline or a restart point.
     blocks_since_ns: u64,
     pub histograms: CopyOnWrite<Histograms>,
@@ -108,8 +107,8 @@ impl Model {
     }
 
     /// How far apart the pool's samples are; 0 if its figures are exact.
-    pub fn sample_bytes(&self, pool: u32) -> u64 {
-        if pool == heapline_proto::HEAP_POOL {
+    pub fn sample_bytes(&self, pool: PoolId) -> u64 {
+        if pool == PoolId::HEAP {
             self.info.heap_sample_bytes
         } else {
             0
@@ -117,14 +116,14 @@ impl Model {
     }
 
     /// Whether the producer supplies this figure for the pool.
-    pub fn has(&self, figure: Figure, pool: u32) -> bool {
+    pub fn has(&self, figure: Figure, pool: PoolId) -> bool {
         let whole = match figure {
             Figure::AllocationCounts | Figure::AllocatedBytes => Figure::Allocations,
             Figure::LiveBlocks | Figure::LiveBytes => Figure::Live,
             other => other,
         };
-        let about_heap = pool == heapline_proto::HEAP_POOL
-            && !matches!(figure, Figure::Time | Figure::ZoneAllocations);
+        let about_heap =
+            pool == PoolId::HEAP && !matches!(figure, Figure::Time | Figure::ZoneAllocations);
         !self.info.missing().any(|missing| {
             missing == figure || missing == whole || (missing == Figure::Heap && about_heap)
         })
@@ -136,7 +135,7 @@ impl Model {
     }
 
     /// The latest, even in a gap.
-    pub fn totals(&self, pool: u32) -> PoolTotals {
+    pub fn totals(&self, pool: PoolId) -> PoolTotals {
         position::totals(&self.position, pool)
     }
 
@@ -145,7 +144,7 @@ impl Model {
     }
 
     /// A pool's blocks that were live at this cut or have been born since, if they are all in memory.
-    pub fn blocks_since(&self, pool: u32, time_ns: u64) -> Option<Vec<&[Block]>> {
+    pub fn blocks_since(&self, pool: PoolId, time_ns: u64) -> Option<Vec<&[Block]>> {
         let is_past = time_ns < self.ledger.time_ns;
         if is_past && (self.position.blocks_due || time_ns < self.blocks_since_ns) {
             return None;
@@ -225,7 +224,7 @@ impl Model {
         for change in snapshot.pools.iter().filter(changes_blocks) {
             let live = self
                 .blocks
-                .entry(change.totals.unwrap_or_default().pool)
+                .entry(PoolId(change.totals.unwrap_or_default().pool))
                 .or_default();
             let end_ns = snapshot.end_ns;
             live.remove(from_deltas(&change.reclaim_address_delta), end_ns);
@@ -274,9 +273,12 @@ impl Model {
         if !self.position.blocks_due || self.in_gap() {
             return Ok(false);
         }
-        shared_blocks(share)
-            .into_iter()
-            .for_each(|new| self.blocks.entry(share.pool).or_default().insert(new));
+        shared_blocks(share).into_iter().for_each(|new| {
+            self.blocks
+                .entry(PoolId(share.pool))
+                .or_default()
+                .insert(new)
+        });
         self.blocks_since_ns = self.position.time_ns;
         self.position.blocks_due = !share.last;
         Ok(true)

@@ -2,14 +2,14 @@
 
 use super::heap::figures::available;
 use crate::model::Model;
+use crate::model::program::PoolId;
 use crate::run::RunState;
-use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Gap, Overview, PoolSummary, RunSummary};
 use std::collections::BTreeSet;
 
 pub fn summary(run: &RunState) -> RunSummary {
     let Model { info, position, .. } = &run.model;
-    let heap = pool_summary(&run.model, HEAP_POOL);
+    let heap = pool_summary(&run.model, PoolId::HEAP);
     RunSummary {
         id: run.id.clone(),
         app: info.app.clone(),
@@ -34,11 +34,11 @@ pub fn overview(run: &RunState) -> Overview {
         .position
         .pools
         .iter()
-        .map(|totals| totals.pool)
-        .filter(|&pool| pool != HEAP_POOL);
-    let pools: Vec<u32> = model
-        .has(Figure::Heap, HEAP_POOL)
-        .then_some(HEAP_POOL)
+        .map(|totals| PoolId(totals.pool))
+        .filter(|&pool| pool != PoolId::HEAP);
+    let pools: Vec<PoolId> = model
+        .has(Figure::Heap, PoolId::HEAP)
+        .then_some(PoolId::HEAP)
         .into_iter()
         .chain(others)
         .collect();
@@ -60,7 +60,7 @@ pub fn overview(run: &RunState) -> Overview {
             .map(|&pool| pool_summary(model, pool))
             .collect(),
         metrics: metrics.into_iter().collect(),
-        has_timeline: model.has(Figure::Time, HEAP_POOL),
+        has_timeline: model.has(Figure::Time, PoolId::HEAP),
         has_blocks: pools.iter().any(|&pool| model.has(Figure::Blocks, pool)),
         rss_bytes: Some(model.position.rss_bytes).filter(|&bytes| bytes != 0),
         sites: model.tables.sites.len() as u64 - 1,
@@ -83,7 +83,7 @@ pub(super) fn gaps(model: &Model) -> impl Iterator<Item = Gap> {
     })
 }
 
-pub(super) fn pool_summary(model: &Model, pool: u32) -> PoolSummary {
+pub(super) fn pool_summary(model: &Model, pool: PoolId) -> PoolSummary {
     let totals = model.totals(pool);
     let known = |figure, value: u64| model.has(figure, pool).then_some(value.cast_signed());
     // A peak that rose in a gap has no time until the next baseline.
@@ -94,7 +94,7 @@ pub(super) fn pool_summary(model: &Model, pool: u32) -> PoolSummary {
         .filter(|ledger| ledger.totals.peak_bytes == totals.peak_bytes);
     let first_reach = ledger.and_then(|ledger| ledger.peak_reaches.first());
     PoolSummary {
-        name: model.tables.name(pool).to_owned(),
+        name: model.tables.name(pool.name()).to_owned(),
         estimated: model.sample_bytes(pool) != 0,
         allocations: known(Figure::AllocationCounts, totals.allocations),
         allocated_bytes: known(Figure::AllocatedBytes, totals.allocated_bytes),

@@ -1,7 +1,7 @@
 //! Stacks, as answers give them.
 
 use crate::model::Model;
-use crate::model::program::{Frame, Role, short_name};
+use crate::model::program::{Frame, Role, SiteId, StackId, short_name};
 use crate::run::RunState;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{CallStack, StackFrame, StackQuery};
@@ -11,7 +11,7 @@ pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
     let site = model
         .tables
         .sites
-        .get(query.site as usize)
+        .get(SiteId(query.site))
         .filter(|_| query.site != 0);
     let site = site.with_context(|| format!("this run has no site {}", query.site))?;
     let (frames, blamed) = (
@@ -28,7 +28,7 @@ pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
 }
 
 /// Innermost first.
-pub fn stack_frames(model: &Model, stack: u32) -> Vec<StackFrame> {
+pub fn stack_frames(model: &Model, stack: StackId) -> Vec<StackFrame> {
     let mut frames = Vec::new();
     model.code.walk(&model.tables, stack, |frame| {
         frames.push(describe(model, frame))
@@ -36,14 +36,14 @@ pub fn stack_frames(model: &Model, stack: u32) -> Vec<StackFrame> {
     frames
 }
 
-pub(super) fn blamed_frame(model: &Model, stack: u32) -> StackFrame {
+pub(super) fn blamed_frame(model: &Model, stack: StackId) -> StackFrame {
     describe(model, &model.code.blamed(&model.tables, stack))
 }
 
-pub(super) fn blamed_name(model: &Model, site: u32) -> String {
+pub(super) fn blamed_name(model: &Model, site: SiteId) -> String {
     let frame = model
         .code
-        .blamed(&model.tables, model.tables.sites[site as usize].stack);
+        .blamed(&model.tables, model.tables.sites[site].stack);
     short_name(&model.code.function(frame.function).name)
 }
 

@@ -131,12 +131,12 @@ impl RunState {
                 let blocks = Blocks {
                     address_delta: to_deltas(share.iter().map(|block| block.address)),
                     size: share.iter().map(|block| block.size).collect(),
-                    site: share.iter().map(|block| block.site).collect(),
+                    site: share.iter().map(|block| block.site.0).collect(),
                 };
                 let born_us = share.iter().map(|block| block.born_ns / 1000).collect();
                 push(Kind::LiveBlocks(LiveBlocks {
                     snapshot,
-                    pool,
+                    pool: pool.0,
                     blocks: Some(blocks),
                     born_us,
                     last: false,

@@ -3,6 +3,7 @@
 use super::stored::StoredEntry;
 use super::{Parts, RunState};
 use crate::model::heap::{Block, block_rows};
+use crate::model::program::PoolId;
 use crate::model::shared_blocks;
 use crate::parallel::{in_order, in_shares};
 use crate::store::Chunk;
@@ -30,7 +31,7 @@ impl RunState {
     /// times and live at a cut. Also says whether all were known: after a baseline they take a while to arrive.
     pub(crate) fn blocks_at<T: Send>(
         &self,
-        (pool, time_ns): (u32, u64),
+        (pool, time_ns): (PoolId, u64),
         born: RangeInclusive<u64>,
         wanted: impl Fn(&Block) -> bool + Sync,
         start: impl Fn() -> T + Sync,
@@ -80,7 +81,7 @@ impl RunState {
                 self.interest.check()?;
                 if let Some(share) = StoredEntry::read(chunk)?
                     .blocks
-                    .filter(|share| share.pool == pool)
+                    .filter(|share| PoolId(share.pool) == pool)
                 {
                     let visit = |block: &Block| add_if_live(&mut sum, block, &passed.freed);
                     share
@@ -107,7 +108,7 @@ impl RunState {
     /// addresses freed after it. That needs no copy of the heap.
     fn rewind(
         &self,
-        pool: u32,
+        pool: PoolId,
         times: RangeInclusive<u64>,
         first_chunk: usize,
         mut visit: impl FnMut(&Block, &FxHashSet<u64>),
@@ -133,7 +134,7 @@ impl RunState {
                     for change in snapshot
                         .pools
                         .iter()
-                        .filter(|change| change.totals.unwrap_or_default().pool == pool)
+                        .filter(|change| PoolId(change.totals.unwrap_or_default().pool) == pool)
                     {
                         if let Some(new) = &change.survivors {
                             block_rows(new, |_| snapshot.end_ns)
@@ -146,7 +147,7 @@ impl RunState {
                 }
                 Kind::LiveBlocks(share) => {
                     passed.last_share |= share.last;
-                    let blocks = shared_blocks(share).filter(|_| share.pool == pool);
+                    let blocks = shared_blocks(share).filter(|_| PoolId(share.pool) == pool);
                     blocks
                         .into_iter()
                         .flatten()

@@ -3,6 +3,7 @@
 use super::RunState;
 use super::decode::{self, Parts};
 use crate::model::heap::Ledger;
+use crate::model::program::PoolId;
 use crate::parallel::in_order;
 use crate::store::{Chunk, damaged};
 use heapline_proto::decode::merge_entry;
@@ -97,7 +98,7 @@ impl RunState {
     /// Visits a pool's finest points that ended within these times, in order.
     pub fn points(
         &self,
-        pool: u32,
+        pool: PoolId,
         times: RangeInclusive<u64>,
         mut visit: impl FnMut(&Point),
     ) -> io::Result<()> {
@@ -120,7 +121,7 @@ impl RunState {
                 .entry()?
                 .history
                 .iter()
-                .filter(|saved| saved.pool == pool)
+                .filter(|saved| PoolId(saved.pool) == pool)
                 .for_each(|saved| visit_all(&saved.points));
             if chunk.label.time_ns > *times.end() {
                 return Ok(());

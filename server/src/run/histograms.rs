@@ -2,7 +2,8 @@
 
 use super::stored::StoredEntry;
 use super::{Parts, RunState};
-use crate::model::heap::{Histograms, Tally};
+use crate::model::heap::{BucketCounts, Histograms};
+use crate::model::program::{PoolId, SiteId, Table};
 use crate::store::Chunk;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, SiteHistograms};
@@ -11,15 +12,18 @@ use std::io;
 /// Which sites to count.
 #[derive(Clone, Copy)]
 pub(crate) struct Counted<'a> {
-    /// By site id.
-    pub included: &'a [bool],
+    pub included: &'a Table<SiteId, bool>,
     /// The pool, if they are all of its sites. Every checkpoint has that sum.
-    pub whole_pool: Option<u32>,
+    pub whole_pool: Option<PoolId>,
 }
 
 impl RunState {
     /// The sizes of all allocations until a cut, and the lifetimes of all frees.
-    pub(crate) fn tallies_until(&self, time_ns: u64, sites: Counted) -> io::Result<[Tally; 2]> {
+    pub(crate) fn tallies_until(
+        &self,
+        time_ns: u64,
+        sites: Counted,
+    ) -> io::Result<[BucketCounts; 2]> {
         let Counted {
             included,
             whole_pool,
@@ -27,7 +31,7 @@ impl RunState {
         if let Some(tallies) = self.model.histograms.tallies_until(time_ns, included) {
             return Ok(tallies);
         }
-        let (mut tallies, mut first_chunk) = (<[Tally; 2]>::default(), 0);
+        let (mut tallies, mut first_chunk) = (<[BucketCounts; 2]>::default(), 0);
         if let Some(pool) = whole_pool {
             if let Some(at) = self
                 .index
@@ -37,8 +41,11 @@ impl RunState {
                     .checkpoint
                     .unwrap_or_default()
                     .histograms;
-                let stored = pools.iter().find(|stored| stored.pool == pool);
-                (tallies, first_chunk) = (stored.map(Tally::from_stored).unwrap_or_default(), at);
+                let stored = pools.iter().find(|stored| PoolId(stored.pool) == pool);
+                (tallies, first_chunk) = (
+                    stored.map(BucketCounts::from_stored).unwrap_or_default(),
+                    at,
+                );
             }
         } else if let Some((at, chunk)) = self.stored_histograms(time_ns) {
             let (stored, [sizes, lifetimes]) = (
@@ -59,7 +66,7 @@ impl RunState {
             first_chunk = at;
         }
         self.add_later(first_chunk, time_ns, &mut tallies, |tallies, counts| {
-            Tally::add_counts(tallies, counts, included)
+            BucketCounts::add_counts(tallies, counts, included)
         })?;
         Ok(tallies)
     }

@@ -2,6 +2,7 @@
 
 use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
 use crate::model::heap::{Histograms, LiveSet, Trends};
+use crate::model::program::PoolId;
 use crate::model::time::TimeModel;
 use crate::parallel::in_order;
 use crate::store::{self, Chunk, Index, Segment, damaged};
@@ -145,13 +146,13 @@ fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
         saved
             .points
             .into_iter()
-            .for_each(|point| model.history.add_saved(saved.pool, point));
+            .for_each(|point| model.history.add_saved(PoolId(saved.pool), point));
     }
     if let Some(share) = entry.blocks {
         let blocks = LiveSet::stored_blocks(&share, &model.tables)?;
         model
             .blocks
-            .entry(share.pool)
+            .entry(PoolId(share.pool))
             .or_default()
             .insert(blocks.into_iter());
     }

@@ -3,7 +3,7 @@
 //! The field numbers are the schema's, which never change.
 
 use crate::model::heap::Block;
-use crate::model::program::Tables;
+use crate::model::program::{SiteId, Table, Tables};
 use crate::store::Chunk;
 use crate::varints::Varints;
 use heapline_proto::columns::{cell, from_deltas};
@@ -95,7 +95,7 @@ impl Share {
                 address,
                 size: sizes.cell(),
                 born_ns,
-                site: site as u32,
+                site: SiteId(site as u32),
             });
         }
         Ok(())
@@ -128,7 +128,7 @@ pub(crate) struct Buckets {
 
 impl Histograms {
     /// Visits the smallest and largest size of each included site.
-    pub fn extremes(&self, included: &[bool], visit: impl FnMut(u64, u64)) {
+    pub fn extremes(&self, included: &Table<SiteId, bool>, visit: impl FnMut(u64, u64)) {
         rows(
             [&self.site_delta, &self.smallest, &self.largest],
             included,
@@ -139,7 +139,7 @@ impl Histograms {
 
 impl Buckets {
     /// Visits the bound and count of each bucket of the included sites.
-    pub fn counts(&self, included: &[bool], visit: impl FnMut(u64, u64)) {
+    pub fn counts(&self, included: &Table<SiteId, bool>, visit: impl FnMut(u64, u64)) {
         rows(
             [&self.site_delta, &self.up_to, &self.count],
             included,
@@ -148,8 +148,9 @@ impl Buckets {
     }
 }
 
-fn rows(columns: [&Bytes; 3], included: &[bool], mut visit: impl FnMut(u64, u64)) {
+fn rows(columns: [&Bytes; 3], included: &Table<SiteId, bool>, mut visit: impl FnMut(u64, u64)) {
     let [deltas, mut first, mut second] = columns.map(|column| Varints(column));
+    let included = included.rows();
     let (mut site, mut passed) = (0usize, 0);
     let last = included
         .iter()

@@ -178,7 +178,7 @@ fn a_long_history_keeps_its_extremes_and_its_detail() {
     }
     for run in [Arc::clone(writer.run()), saved_and_opened(writer.run())] {
         let run = run.read();
-        assert!(run.model.history.coarse(0).len() <= 8192);
+        assert!(run.model.history.coarse(Default::default()).len() <= 8192);
         let whole = query::heap::timeline(&run, &Scope::default(), &TimelineQuery { points: 100 })
             .unwrap()
             .points;

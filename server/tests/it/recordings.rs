@@ -73,7 +73,11 @@ fn assert_is_a_prefix(script: &Script, run: &Run) -> u64 {
         .unwrap()
         .bytes;
     assert_eq!(
-        [by_site as u64, by_block, run.model.totals(0).live_bytes],
+        [
+            by_site as u64,
+            by_block,
+            run.model.totals(Default::default()).live_bytes
+        ],
         [script.live_bytes("", time_ns); 3]
     );
     time_ns
@@ -354,7 +358,10 @@ fn a_recording_goes_on_once_the_disk_does() {
         (run.is_complete(), gaps),
         (true, vec![(script.cuts[1].end_ns, 2)])
     );
-    assert_eq!(run.model.history.coarse(0).len(), script.cuts.len());
+    assert_eq!(
+        run.model.history.coarse(Default::default()).len(),
+        script.cuts.len()
+    );
     let at = |cut: usize| {
         let scope = Scope {
             to_ns: Some(script.cuts[cut].end_ns),

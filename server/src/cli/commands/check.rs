@@ -5,12 +5,12 @@ use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{named, nanoseconds};
 use crate::cli::text::stacks::{place, stack_lines};
 use crate::cli::text::{Table, plain};
+use crate::model::program::PoolId;
 use crate::query::budget::{Measure, Measured, Verdict, WarmUp, within_baseline, within_limit};
 use crate::run::RunState;
 use crate::words::{bytes, count, duration};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use heapline_proto::HEAP_POOL;
 use serde::Serialize;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -313,7 +313,7 @@ impl Check {
 
 /// What does not fail the check, but must be seen.
 fn cautions(run: &RunState) -> impl Iterator<Item = String> {
-    let heap = run.model.totals(HEAP_POOL);
+    let heap = run.model.totals(PoolId::HEAP);
     let cautions = [
         (
             run.model.info.heap_sample_bytes != 0,

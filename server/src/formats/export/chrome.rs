@@ -1,6 +1,7 @@
 //! Trace Event JSON, as Perfetto, speedscope and Chrome read it.
 
-use super::nesting::{Nesting, Span};
+use super::nesting::{Nesting, TraceSlice};
+use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::rows::{self, Zone};
 use crate::query::time::TimeData;
@@ -156,7 +157,7 @@ impl Trace<'_> {
     }
 
     /// The first of the thread's parts in which the span nests.
-    fn place(&mut self, thread: &mut Thread, span: Span) -> io::Result<(u64, Span)> {
+    fn place(&mut self, thread: &mut Thread, span: TraceSlice) -> io::Result<(u64, TraceSlice)> {
         if let Some(placed) = thread
             .parts
             .iter_mut()
@@ -232,7 +233,9 @@ impl Trace<'_> {
     fn write_plots(&mut self, series: &FrameSeries) -> io::Result<()> {
         for plot in &series.plots {
             let name = match plot.kind() {
-                PlotKind::Counter | PlotKind::Gauge => json!(self.time.names.name(plot.name)),
+                PlotKind::Counter | PlotKind::Gauge => {
+                    json!(self.time.names.name(NameId(plot.name)))
+                }
                 PlotKind::Heap => json!("Live heap bytes"),
                 _ => continue,
             };
@@ -289,9 +292,9 @@ impl Trace<'_> {
     }
 
     /// The part in the range, if there is any.
-    fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<Span> {
+    fn cut(&self, start_ns: u64, duration_ns: u64) -> Option<TraceSlice> {
         let inside = self.range.part_of(start_ns, duration_ns)?;
-        Some(Span {
+        Some(TraceSlice {
             start_ns: inside.start_ns,
             duration_ns: inside.length_ns(),
         })
@@ -299,7 +302,7 @@ impl Trace<'_> {
 }
 
 /// The members that make an event a complete one.
-impl fmt::Display for Span {
+impl fmt::Display for TraceSlice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

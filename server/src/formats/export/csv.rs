@@ -1,13 +1,14 @@
 //! Counters per frame, for a spreadsheet.
 
+use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::query::time::TimeData;
 use heapline_proto::v1::{Snapshot, TimeRange};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-/// A name id, and whether it is a gauge's.
-type Column = (u32, bool);
+/// A name, and whether it is a gauge's.
+type Column = (NameId, bool);
 
 /// The values given in each frame, in the order of their arrival.
 type Frames = BTreeMap<u64, Vec<(Column, f64)>>;
@@ -93,7 +94,7 @@ fn add_values(snapshot: &Snapshot, begun: &BTreeSet<u64>, frames: &mut Frames) {
         frames
             .entry(counter.frame)
             .or_default()
-            .push(((counter.name, counter.gauge), counter.value));
+            .push(((NameId(counter.name), counter.gauge), counter.value));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Folded stacks: `root;caller;leaf 123`.
 
 use super::{Options, Weight};
+use crate::model::program::{SiteId, StackId};
 use crate::query::heap::{Selection, SiteFigures, time_interval};
 use crate::run::RunState;
 use anyhow::Result;
@@ -50,13 +51,13 @@ pub(super) fn write(
 }
 
 /// Stack ids and their weights, and notes on them.
-type Weighed = (Vec<(u32, i64)>, Vec<String>);
+type Weighed = (Vec<(StackId, i64)>, Vec<String>);
 
 fn weigh(run: &RunState, options: &Options) -> Result<Weighed> {
     Ok(match options.weight(run) {
         Weight::Heap(metric) => {
             let figures = SiteFigures::new(Selection::new(run, &options.scope)?, metric)?;
-            let stack = |site: u32| run.model.tables.sites[site as usize].stack;
+            let stack = |site: SiteId| run.model.tables.sites[site].stack;
             let weights = figures
                 .weights(metric)
                 .map(|(site, weight)| (stack(site), weight));

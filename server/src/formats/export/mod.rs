@@ -8,10 +8,10 @@ mod nesting;
 mod pprof;
 mod recording;
 
+use crate::model::program::PoolId;
 use crate::query::heap::{SiteFigures, default_metric, metric_name, time_interval};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
-use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Metric, Scope, TimeRange};
 use serde::de::{Deserialize, IntoDeserializer, value::Error};
 use std::io::Write;
@@ -80,12 +80,12 @@ pub fn export(
         Format::Folded => folded::write(run, options, output),
         Format::Pprof => pprof::write(run, options, output),
         Format::Chrome => {
-            let has_time = run.model.has(Figure::Time, HEAP_POOL);
+            let has_time = run.model.has(Figure::Time, PoolId::HEAP);
             ensure!(
                 has_time,
                 "this run does not tell when things happened, so it makes no trace; try pprof or folded"
             );
-            let estimate = estimate_note(run.model.sample_bytes(HEAP_POOL));
+            let estimate = estimate_note(run.model.sample_bytes(PoolId::HEAP));
             let thinned = chrome::write(
                 &run.time(),
                 &run.model.info,

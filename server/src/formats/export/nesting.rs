@@ -4,12 +4,12 @@
 //! other. Only then is an edge moved inwards, by a nanosecond.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Span {
+pub(super) struct TraceSlice {
     pub start_ns: u64,
     pub duration_ns: u64,
 }
 
-impl Span {
+impl TraceSlice {
     fn end_ns(self) -> u64 {
         self.start_ns + self.duration_ns
     }
@@ -26,7 +26,7 @@ impl Span {
 #[derive(Default)]
 pub(super) struct Nesting {
     /// Outermost first: each span's true end, and the span as it was written.
-    open: Vec<(u64, Span)>,
+    open: Vec<(u64, TraceSlice)>,
     /// No span may begin before this, in truth and as read.
     floor_ns: u64,
     read_floor: f64,
@@ -34,7 +34,7 @@ pub(super) struct Nesting {
 
 impl Nesting {
     /// Takes spans by their start, parents first. Returns the span to write, or `None` if it does not nest.
-    pub fn place(&mut self, span: Span) -> Option<Span> {
+    pub fn place(&mut self, span: TraceSlice) -> Option<TraceSlice> {
         while let Some((end_ns, written)) = self.open.pop_if(|(end_ns, _)| *end_ns <= span.start_ns)
         {
             self.floor_ns = self.floor_ns.max(end_ns);
@@ -48,7 +48,7 @@ impl Nesting {
         let mut written = span;
         // Doubles are coarser than a nanosecond only after 100 days, so these loops take a step or two.
         while written.read_start() < self.read_floor {
-            written = Span {
+            written = TraceSlice {
                 start_ns: written.start_ns + 1,
                 duration_ns: written.duration_ns.saturating_sub(1),
             };
@@ -68,8 +68,8 @@ impl Nesting {
 mod tests {
     use super::*;
 
-    fn span(start_ns: u64, end_ns: u64) -> Span {
-        Span {
+    fn span(start_ns: u64, end_ns: u64) -> TraceSlice {
+        TraceSlice {
             start_ns,
             duration_ns: end_ns - start_ns,
         }
@@ -102,7 +102,7 @@ mod tests {
             let (start_ns, end_ns) = (frame * 16_666_667, (frame + 1) * 16_666_667);
             let asked = [span(start_ns, end_ns), span(start_ns + 1_234_567, end_ns)];
             let [outer, inner] = asked.map(|span| nesting.place(span).unwrap());
-            let end = |span: Span| as_read(span.start_ns) + as_read(span.duration_ns);
+            let end = |span: TraceSlice| as_read(span.start_ns) + as_read(span.duration_ns);
             assert!(previous_end <= as_read(outer.start_ns) && end(inner) <= end(outer));
             assert!(
                 asked[0].duration_ns - outer.duration_ns <= 1

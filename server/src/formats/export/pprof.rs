@@ -5,7 +5,7 @@ use crate::formats::pprof_schema::{
     Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample, ValueType, field,
 };
 use crate::model::Model;
-use crate::model::program::Frame;
+use crate::model::program::{Frame, Id, StackId};
 use crate::query::heap::{Selection, SiteFigures, metric_name, time_range};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
@@ -82,7 +82,7 @@ fn write_heap(
         .for_each(|note| profile.text(field::COMMENT, note));
     let tables = &run.model.tables;
     for id in figures.selection.sites() {
-        let (site, all) = (tables.sites[id as usize], figures.of(id));
+        let (site, all) = (tables.sites[id], figures.of(id));
         let values: Vec<i64> = columns
             .iter()
             .map(|column| figures.value(&all, column.0))
@@ -200,7 +200,7 @@ impl<'a> Profile<'a> {
     }
 
     /// `labels` follow `SITE_LABELS`.
-    fn sample(&mut self, stack: u32, values: Vec<i64>, labels: &[&str]) -> io::Result<()> {
+    fn sample(&mut self, stack: StackId, values: Vec<i64>, labels: &[&str]) -> io::Result<()> {
         if values.iter().all(|&value| value == 0) {
             return Ok(());
         }
@@ -214,9 +214,9 @@ impl<'a> Profile<'a> {
             hidden = hidden.saturating_sub(frames.len());
         }
         let root = tables.root_of(stack);
-        if root != 0 || locations.is_empty() {
+        if root != StackId::WHOLE || locations.is_empty() {
             code.walk(tables, root, |note| {
-                locations.push(self.location((0, root as usize + 1), &[*note]))
+                locations.push(self.location((0, root.row() + 1), &[*note]))
             });
         }
         let labels = SITE_LABELS

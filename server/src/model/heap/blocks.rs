@@ -5,7 +5,7 @@
 use super::block_rows;
 use super::leaf::{Leaf, merge};
 use crate::model::check::{self, BadRecord};
-use crate::model::program::Tables;
+use crate::model::program::{PoolId, SiteId, Tables};
 use heapline_proto::columns::{cell, from_deltas, sparse, to_deltas};
 use heapline_proto::v1::{Blocks, StoredBlocks};
 use std::collections::{BTreeMap, VecDeque};
@@ -23,7 +23,7 @@ pub struct Block {
     pub size: u64,
     /// The end of the snapshot that it was born in, or a closer time where a baseline gave one.
     pub born_ns: u64,
-    pub site: u32,
+    pub site: SiteId,
 }
 
 #[derive(Clone, Default)]
@@ -149,7 +149,11 @@ impl LiveSet {
     }
 
     /// The set in shares of about `size` blocks.
-    pub(crate) fn to_stored(&self, pool: u32, size: usize) -> impl Iterator<Item = StoredBlocks> {
+    pub(crate) fn to_stored(
+        &self,
+        pool: PoolId,
+        size: usize,
+    ) -> impl Iterator<Item = StoredBlocks> {
         let mut blocks = self.leaves().flatten();
         std::iter::from_fn(move || {
             let share: Vec<Block> = blocks.by_ref().take(size).copied().collect();
@@ -159,11 +163,11 @@ impl LiveSet {
             births.dedup();
             let birth = |block: &Block| births.partition_point(|&time| time < block.born_ns) as u32;
             (!share.is_empty()).then(|| StoredBlocks {
-                pool,
+                pool: pool.0,
                 blocks: Some(Blocks {
                     address_delta: to_deltas(share.iter().map(|block| block.address)),
                     size: share.iter().map(|block| block.size).collect(),
-                    site: share.iter().map(|block| block.site).collect(),
+                    site: share.iter().map(|block| block.site.0).collect(),
                 }),
                 birth: sparse(share.iter().map(birth)),
                 birth_ns_delta: to_deltas(births.iter().copied()),

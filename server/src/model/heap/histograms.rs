@@ -1,9 +1,10 @@
 //! Each site's sizes and lifetimes since the run began.
 
-use super::{Bucket, Tally, bucket_rows};
-use crate::model::program::Tables;
+use super::site_rows;
+use super::{Bucket, BucketCounts, bucket_rows};
+use crate::model::program::{PoolId, SiteId, Table, Tables};
 use crate::model::{BadRecord, check};
-use heapline_proto::columns::{cell, from_deltas, to_deltas};
+use heapline_proto::columns::{cell, to_deltas};
 use heapline_proto::v1::{Buckets, PoolHistograms, SiteHistograms};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,8 +16,8 @@ const NO_EXTREMES: (u64, u64) = (u64::MAX, 0);
 pub struct Histograms {
     sizes: Counts,
     lifetimes: Counts,
-    /// By site: the smallest and the largest size.
-    extremes: Vec<(u64, u64)>,
+    /// The smallest and the largest size.
+    extremes: Table<SiteId, (u64, u64)>,
     /// The latest additions. They answer for the recent past, since a large heap has few restart points.
     recent: VecDeque<Arc<Addition>>,
     recent_rows: usize,
@@ -29,7 +30,7 @@ struct Addition {
     sizes: Counts,
     lifetimes: Counts,
     /// The sites whose extremes changed, and what they were before.
-    extremes: Vec<(u32, (u64, u64))>,
+    extremes: Vec<(SiteId, (u64, u64))>,
 }
 
 impl Addition {
@@ -56,9 +57,10 @@ struct Row {
 }
 
 impl Histograms {
-    fn extremes(&self) -> impl Iterator<Item = (u32, (u64, u64))> {
-        (0..)
-            .zip(self.extremes.iter().copied())
+    fn extremes(&self) -> impl Iterator<Item = (SiteId, (u64, u64))> {
+        self.extremes
+            .iter()
+            .map(|(site, &sizes)| (site, sizes))
             .filter(|&(_, sizes)| sizes != NO_EXTREMES)
     }
 
@@ -74,14 +76,18 @@ impl Histograms {
     }
 
     /// The sizes and lifetimes of the included sites until a cut, unless some of what came later is forgotten.
-    pub fn tallies_until(&self, time_ns: u64, included: &[bool]) -> Option<[Tally; 2]> {
-        let (later, mut tallies) = (self.added_since(time_ns)?, <[Tally; 2]>::default());
+    pub fn tallies_until(
+        &self,
+        time_ns: u64,
+        included: &Table<SiteId, bool>,
+    ) -> Option<[BucketCounts; 2]> {
+        let (later, mut tallies) = (self.added_since(time_ns)?, <[BucketCounts; 2]>::default());
         let undone = later
             .clone()
             .map(|addition| ([&addition.sizes, &addition.lifetimes], u64::MAX));
         for (counts, sign) in undone.chain([([&self.sizes, &self.lifetimes], 1)]) {
             for (tally, counts) in tallies.iter_mut().zip(counts) {
-                let rows = counts.rows().filter(|row| included[row.0 as usize]);
+                let rows = counts.rows().filter(|row| included[row.0]);
                 rows.for_each(|(_, bucket, count)| {
                     tally.count(bucket, count.wrapping_mul(sign), 0)
                 });
@@ -90,18 +96,17 @@ impl Histograms {
         let mut extremes = self.extremes.clone();
         later
             .flat_map(|addition| addition.extremes.iter().rev())
-            .for_each(|&(site, old)| extremes[site as usize] = old);
+            .for_each(|&(site, old)| extremes[site] = old);
         extremes
-            .into_iter()
-            .zip(included)
-            .filter(|row| *row.1)
-            .for_each(|row| tallies[0].widen(row.0));
+            .iter()
+            .filter(|row| included[row.0])
+            .for_each(|row| tallies[0].widen(*row.1));
         Some(tallies)
     }
 
     pub(crate) fn by_pool(&self, tables: &Tables) -> Vec<PoolHistograms> {
-        let mut pools = BTreeMap::<u32, [Tally; 2]>::new();
-        let pool_of = |row: &Row| tables.pool_of(row.key >> 8);
+        let mut pools = BTreeMap::<PoolId, [BucketCounts; 2]>::new();
+        let pool_of = |row: &Row| tables.pool_of(SiteId(row.key >> 8));
         for (index, counts) in [&self.sizes, &self.lifetimes].into_iter().enumerate() {
             for rows in counts.rows.chunk_by(|a, b| pool_of(a) == pool_of(b)) {
                 let tally = &mut pools.entry(pool_of(&rows[0])).or_default()[index];
@@ -114,7 +119,7 @@ impl Histograms {
         });
         pools
             .iter()
-            .map(|(&pool, tallies)| Tally::to_stored(pool, tallies))
+            .map(|(&pool, tallies)| BucketCounts::to_stored(pool, tallies))
             .collect()
     }
 
@@ -139,14 +144,11 @@ impl Histograms {
         };
         self.sizes.add(&addition.sizes);
         self.lifetimes.add(&addition.lifetimes);
-        for (row, site) in from_deltas(&counts.site_delta).enumerate() {
-            if site as usize >= self.extremes.len() {
-                self.extremes.resize(site as usize + 1, NO_EXTREMES);
-            }
+        for (row, site) in site_rows(&counts.site_delta).enumerate() {
             let new = (cell(&counts.smallest, row), cell(&counts.largest, row));
             addition.extremes.push((
                 site,
-                std::mem::replace(&mut self.extremes[site as usize], new),
+                std::mem::replace(self.extremes.reach(site, NO_EXTREMES), new),
             ));
         }
         self.recent_rows += addition.rows();
@@ -166,7 +168,7 @@ impl Histograms {
         SiteHistograms {
             sizes: Some(self.sizes.clone().into_message()),
             lifetimes: Some(self.lifetimes.clone().into_message()),
-            site_delta: to_deltas(self.extremes().map(|(site, _)| site)),
+            site_delta: to_deltas(self.extremes().map(|(site, _)| site.0)),
             smallest: self.extremes().map(|(_, sizes)| sizes.0).collect(),
             largest: self.extremes().map(|(_, sizes)| sizes.1).collect(),
         }
@@ -175,10 +177,10 @@ impl Histograms {
 
 impl Counts {
     /// A site, a bucket and a count. The same bucket of a site may have several rows.
-    fn rows(&self) -> impl Iterator<Item = (u32, Bucket, u64)> {
+    fn rows(&self) -> impl Iterator<Item = (SiteId, Bucket, u64)> {
         self.rows
             .iter()
-            .map(|&Row { key, count }| (key >> 8, Bucket(key as u8), count))
+            .map(|&Row { key, count }| (SiteId(key >> 8), Bucket(key as u8), count))
     }
 
     fn new(buckets: &Option<Buckets>, bucket: impl Fn(u64) -> Bucket) -> Self {
@@ -189,7 +191,7 @@ impl Counts {
         );
         bucket_rows(buckets).for_each(|(site, up_to, count)| {
             rows.push(Row {
-                key: site << 8 | u32::from(bucket(up_to).0),
+                key: site.0 << 8 | u32::from(bucket(up_to).0),
                 count,
             });
         });
@@ -219,7 +221,7 @@ impl Counts {
     fn into_message(mut self) -> Buckets {
         self.merge();
         Buckets {
-            site_delta: to_deltas(self.rows().map(|row| row.0)),
+            site_delta: to_deltas(self.rows().map(|row| row.0.0)),
             up_to: self.rows().map(|row| row.1.up_to()).collect(),
             count: self.rows().map(|row| row.2).collect(),
         }

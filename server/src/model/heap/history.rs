@@ -1,12 +1,12 @@
 //! Each pool over the whole run, in a bounded number of points.
 
-use heapline_proto::HEAP_POOL;
+use crate::model::program::PoolId;
 use heapline_proto::v1::{Point, PoolPoints};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Default)]
 pub struct History {
-    pools: BTreeMap<u32, Series>,
+    pools: BTreeMap<PoolId, Series>,
     unsaved_count: usize,
 }
 
@@ -21,11 +21,11 @@ struct Series {
 }
 
 impl History {
-    pub fn coarse(&self, pool: u32) -> &[Point] {
+    pub fn coarse(&self, pool: PoolId) -> &[Point] {
         self.pools.get(&pool).map_or(&[], |series| &series.coarse)
     }
 
-    pub(crate) fn unsaved(&self, pool: u32) -> &[Point] {
+    pub(crate) fn unsaved(&self, pool: PoolId) -> &[Point] {
         self.pools.get(&pool).map_or(&[], |series| &series.unsaved)
     }
 
@@ -40,7 +40,7 @@ impl History {
             .filter(|(_, series)| !series.unsaved.is_empty());
         pools
             .map(|(&pool, series)| PoolPoints {
-                pool,
+                pool: pool.0,
                 points: series.unsaved.clone(),
             })
             .collect()
@@ -53,14 +53,14 @@ impl History {
         self.unsaved_count = 0;
     }
 
-    pub(crate) fn add(&mut self, pool: u32, point: Point) {
+    pub(crate) fn add(&mut self, pool: PoolId, point: Point) {
         self.add_saved(pool, point);
         self.pools.entry(pool).or_default().unsaved.push(point);
         self.unsaved_count += 1;
     }
 
-    pub(crate) fn add_saved(&mut self, pool: u32, point: Point) {
-        let capacity = if pool == HEAP_POOL { 8192 } else { 1024 };
+    pub(crate) fn add_saved(&mut self, pool: PoolId, point: Point) {
+        let capacity = if pool == PoolId::HEAP { 8192 } else { 1024 };
         let series = self.pools.entry(pool).or_default();
         while series.coarse.len() >= capacity {
             series.scale += 1;

@@ -1,9 +1,9 @@
 //! Every site's totals as of one cut.
 
+use super::site_rows;
 use crate::model::check::{self, BadRecord};
-use crate::model::program::Tables;
-use heapline_proto::HEAP_POOL;
-use heapline_proto::columns::{cell, from_deltas};
+use crate::model::program::{PoolId, SiteId, Table, Tables};
+use heapline_proto::columns::cell;
 use heapline_proto::v1::{
     Baseline, Checkpoint, PeakReach, PoolBaseline, PoolTotals, SiteChanges, Snapshot,
 };
@@ -38,13 +38,13 @@ pub struct Ledger {
     pub next_snapshot: u64,
     pub time_ns: u64,
     pub frames: u64,
-    pub pools: BTreeMap<u32, PoolLedger>,
-    sites: Vec<SiteTotals>,
+    pub pools: BTreeMap<PoolId, PoolLedger>,
+    sites: Table<SiteId, SiteTotals>,
 }
 
 impl Ledger {
-    pub fn site(&self, site: u32) -> SiteTotals {
-        self.sites.get(site as usize).copied().unwrap_or_default()
+    pub fn site(&self, site: SiteId) -> SiteTotals {
+        self.sites.get(site).copied().unwrap_or_default()
     }
 
     /// One more than the highest site that has done anything.
@@ -52,8 +52,13 @@ impl Ledger {
         self.sites.len()
     }
 
+    /// Up to the highest that has done anything.
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> + Clone + use<> {
+        self.sites.ids()
+    }
+
     /// What a site of this pool held at the pool's peak.
-    pub fn held_at_peak(&self, site: &SiteTotals, pool: u32) -> i64 {
+    pub fn held_at_peak(&self, site: &SiteTotals, pool: PoolId) -> i64 {
         if site.stamp >= self.peak_stamp(pool) {
             site.at_peak
         } else {
@@ -72,7 +77,7 @@ impl Ledger {
         let now = self.next_snapshot;
         for change in &snapshot.pools {
             let totals = change.totals.unwrap_or_default();
-            let pool = self.pools.entry(totals.pool).or_default();
+            let pool = self.pools.entry(PoolId(totals.pool)).or_default();
             pool.totals = totals;
             if change.new_peak {
                 pool.peak_stamp = now;
@@ -89,12 +94,12 @@ impl Ledger {
         let mut id = 0u32;
         black_box(changes.site_delta.iter().fold(0, |sum, &delta| {
             id = id.wrapping_add(delta);
-            sum ^ self.sites.get(id as usize).map_or(0, |site| site.stamp)
+            sum ^ self.sites.get(SiteId(id)).map_or(0, |site| site.stamp)
         }));
-        let heap_stamp = self.peak_stamp(HEAP_POOL);
-        for (row, id) in from_deltas(&changes.site_delta).enumerate() {
+        let heap_stamp = self.peak_stamp(PoolId::HEAP);
+        for (row, id) in site_rows(&changes.site_delta).enumerate() {
             let pool = tables.pool_of(id);
-            let peak_stamp = if pool == HEAP_POOL {
+            let peak_stamp = if pool == PoolId::HEAP {
                 heap_stamp
             } else {
                 self.peak_stamp(pool)
@@ -117,7 +122,7 @@ impl Ledger {
         let pool = |pool: &PoolBaseline| {
             let totals = pool.totals.unwrap_or_default();
             (
-                totals.pool,
+                PoolId(totals.pool),
                 PoolLedger {
                     totals,
                     peak_reaches: pool.peak_reaches.clone(),
@@ -130,13 +135,11 @@ impl Ledger {
             time_ns: baseline.time_ns,
             frames: baseline.frames,
             pools: baseline.pools.iter().map(pool).collect(),
-            sites: Vec::new(),
+            sites: Table::default(),
         };
         if let Some(changes) = &baseline.sites {
-            ledger
-                .sites
-                .reserve(changes.site_delta.iter().sum::<u32>() as usize + 1);
-            for (row, id) in from_deltas(&changes.site_delta).enumerate() {
+            ledger.site_mut(SiteId(changes.site_delta.iter().sum()));
+            for (row, id) in site_rows(&changes.site_delta).enumerate() {
                 let site = ledger.site_mut(id);
                 site.add(changes, row);
                 site.at_peak = site
@@ -161,12 +164,15 @@ impl Ledger {
     pub(crate) fn to_baseline(&self, tables: &Tables) -> Option<Baseline> {
         // In one pass, since the sites may not fit in the cache.
         let (mut sites, mut last) = (SiteChanges::default(), 0);
-        for (id, site) in (0..)
-            .zip(&self.sites)
+        for (id, site) in self
+            .sites
+            .iter()
             .filter(|(_, site)| **site != SiteTotals::default())
         {
             let row = sites.site_delta.len();
-            sites.site_delta.push(id - std::mem::replace(&mut last, id));
+            sites
+                .site_delta
+                .push(id.0 - std::mem::replace(&mut last, id.0));
             set(
                 &mut sites.allocations,
                 row,
@@ -206,15 +212,12 @@ impl Ledger {
         })
     }
 
-    fn peak_stamp(&self, pool: u32) -> u64 {
+    fn peak_stamp(&self, pool: PoolId) -> u64 {
         self.pools.get(&pool).map_or(0, |pool| pool.peak_stamp)
     }
 
-    fn site_mut(&mut self, site: u32) -> &mut SiteTotals {
-        if site as usize >= self.sites.len() {
-            self.sites.resize(site as usize + 1, SiteTotals::default());
-        }
-        &mut self.sites[site as usize]
+    fn site_mut(&mut self, site: SiteId) -> &mut SiteTotals {
+        self.sites.reach(site, SiteTotals::default())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What is known of each pool: totals by site, live blocks, histograms and history.
 
 mod blocks;
+mod buckets;
 mod columns;
 mod histograms;
 mod history;
@@ -9,15 +10,14 @@ mod ledger;
 pub(super) mod position;
 mod rates;
 mod steps;
-mod tally;
 mod trends;
 
 pub use blocks::{Block, LiveSet};
-pub(crate) use columns::{block_rows, bucket_rows};
+pub use buckets::{Bucket, BucketCounts};
+pub(crate) use columns::{block_rows, bucket_rows, site_rows};
 pub use histograms::Histograms;
 pub use history::{History, bucket_points};
 pub use ledger::Ledger;
 pub use rates::Rates;
 pub use steps::Trend;
-pub use tally::{Bucket, Tally};
 pub use trends::{Followed, Trends};

@@ -1,20 +1,20 @@
 //! Follows what holds even across a gap: time, frames and each pool's own totals.
 
-use crate::model::program::Tables;
-use heapline_proto::HEAP_POOL;
-use heapline_proto::columns::{cell, from_deltas};
+use super::site_rows;
+use crate::model::program::{PoolId, Tables};
+use heapline_proto::columns::cell;
 use heapline_proto::v1::{Baseline, Point, PoolChange, PoolTotals, Position, Snapshot, StoredGap};
 
 /// Beyond this the oldest gaps are shown as one.
 const MAX_GAPS: usize = 1000;
 
-pub(crate) fn totals(position: &Position, pool: u32) -> PoolTotals {
+pub(crate) fn totals(position: &Position, pool: PoolId) -> PoolTotals {
     let found = position
         .pools
-        .binary_search_by_key(&pool, |totals| totals.pool);
+        .binary_search_by_key(&pool.0, |totals| totals.pool);
     found.map_or(
         PoolTotals {
-            pool,
+            pool: pool.0,
             ..PoolTotals::default()
         },
         |index| position.pools[index],
@@ -62,11 +62,11 @@ pub(crate) fn advance(
     snapshot: &Snapshot,
     attached: bool,
     tables: &Tables,
-) -> Vec<(u32, Point)> {
+) -> Vec<(PoolId, Point)> {
     if snapshot.number != position.next_snapshot {
         (position.frame_allocations, position.frame_allocated_bytes) = (0, 0);
     }
-    let idle = totals(position, HEAP_POOL);
+    let idle = totals(position, PoolId::HEAP);
     let idle = PoolChange {
         totals: Some(idle),
         high_bytes: idle.live_bytes,
@@ -76,7 +76,7 @@ pub(crate) fn advance(
     let heap_changed = snapshot
         .pools
         .iter()
-        .any(|change| change.totals.unwrap_or_default().pool == HEAP_POOL);
+        .any(|change| PoolId(change.totals.unwrap_or_default().pool) == PoolId::HEAP);
     let mut points = Vec::new();
     for change in snapshot
         .pools
@@ -84,7 +84,8 @@ pub(crate) fn advance(
         .chain((!heap_changed).then_some(&idle))
     {
         let after = change.totals.unwrap_or_default();
-        let before = totals(position, after.pool);
+        let pool = PoolId(after.pool);
+        let before = totals(position, pool);
         match position
             .pools
             .binary_search_by_key(&after.pool, |totals| totals.pool)
@@ -99,7 +100,7 @@ pub(crate) fn advance(
             )
         } else {
             // The difference of the totals would take in the lost snapshots too.
-            allocated_by_sites(snapshot, after.pool, tables)
+            allocated_by_sites(snapshot, pool, tables)
         };
         let mut point = Point {
             start_ns: snapshot.start_ns,
@@ -113,10 +114,10 @@ pub(crate) fn advance(
             allocated_bytes,
             ..Point::default()
         };
-        if after.pool == HEAP_POOL {
+        if pool == PoolId::HEAP {
             add_frame(position, snapshot, &mut point);
         }
-        points.push((after.pool, point));
+        points.push((pool, point));
     }
     position.next_snapshot = snapshot.number + 1;
     position.time_ns = snapshot.end_ns;
@@ -147,13 +148,13 @@ fn add_frame(position: &mut Position, snapshot: &Snapshot, point: &mut Point) {
     }
 }
 
-fn allocated_by_sites(snapshot: &Snapshot, pool: u32, tables: &Tables) -> (u64, u64) {
+fn allocated_by_sites(snapshot: &Snapshot, pool: PoolId, tables: &Tables) -> (u64, u64) {
     let Some(changes) = &snapshot.sites else {
         return (0, 0);
     };
-    let rows = from_deltas(&changes.site_delta)
+    let rows = site_rows(&changes.site_delta)
         .enumerate()
-        .filter(|&(_, id)| tables.sites[id as usize].pool == pool);
+        .filter(|&(_, id)| tables.sites[id].pool == pool);
     rows.fold((0, 0), |(count, bytes), (row, _)| {
         (
             count.saturating_add(cell(&changes.allocations, row)),

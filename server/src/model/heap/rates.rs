@@ -1,6 +1,8 @@
 //! What each site allocated just now.
 
-use heapline_proto::columns::{cell, from_deltas};
+use super::site_rows;
+use crate::model::program::SiteId;
+use heapline_proto::columns::cell;
 use heapline_proto::v1::Snapshot;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +18,7 @@ pub struct Rates {
 struct Activity {
     start_ns: u64,
     end_ns: u64,
-    sites: Vec<(u32, u64, u64)>,
+    sites: Vec<(SiteId, u64, u64)>,
 }
 
 impl Rates {
@@ -28,7 +30,7 @@ impl Rates {
     }
 
     /// A site, allocations and bytes. A site may have many rows.
-    pub fn rows(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+    pub fn rows(&self) -> impl Iterator<Item = (SiteId, u64, u64)> {
         self.recent
             .iter()
             .flat_map(|activity| activity.sites.iter().copied())
@@ -43,7 +45,7 @@ impl Rates {
                     cell(&sites.allocated_bytes, row),
                 )
             };
-            from_deltas(&sites.site_delta)
+            site_rows(&sites.site_delta)
                 .enumerate()
                 .map(row)
                 .filter(|row| row.1 != 0 || row.2 != 0)

@@ -1,11 +1,10 @@
 //! How the largest sites, the heap and the resident set have moved over the whole run, in bounded room.
 
 use super::Ledger;
+use super::site_rows;
 use super::steps::{Steps, Trend};
 use crate::model::check::{self, BadRecord};
-use crate::model::program::Tables;
-use heapline_proto::HEAP_POOL;
-use heapline_proto::columns::from_deltas;
+use crate::model::program::{PoolId, SiteId, Table, Tables};
 use heapline_proto::v1::{Position, Snapshot, StoredTrends};
 
 /// A site that leaks soon holds enough to be among these.
@@ -19,15 +18,15 @@ pub struct Trends {
     pub process: Option<[Trend; 2]>,
     /// How many frames have ended, and how many of the heap's blocks have been freed.
     pub work: Option<[Trend; 2]>,
-    /// By site: one more than its index in `sites`, or 0.
-    slots: Vec<u16>,
+    /// One more than a site's index in `sites`, or 0.
+    slots: Table<SiteId, u16>,
     /// What a site must hold to be followed.
     bar: u64,
 }
 
 #[derive(Clone)]
 pub struct Followed {
-    pub site: u32,
+    pub site: SiteId,
     pub trend: Trend,
     /// Its live bytes, fading slowly when they fall, so that a sawtooth is not forgotten between teeth.
     weight: u64,
@@ -37,14 +36,13 @@ impl Trends {
     /// Takes a snapshot that has been applied to the ledger and the position.
     pub(crate) fn add(&mut self, snapshot: &Snapshot, ledger: &Ledger, position: &Position) {
         self.steps.begin(snapshot.start_ns);
-        let live = |site: u32| ledger.site(site).live_bytes.max(0).cast_unsigned();
+        let live = |site: SiteId| ledger.site(site).live_bytes.max(0).cast_unsigned();
         if let Some(changes) = &snapshot.sites {
-            for (site, &change) in from_deltas(&changes.site_delta).zip(&changes.live_bytes_change)
-            {
+            for (site, &change) in site_rows(&changes.site_delta).zip(&changes.live_bytes_change) {
                 self.note(site, || live(site), change);
             }
         }
-        let heap = super::position::totals(position, HEAP_POOL);
+        let heap = super::position::totals(position, PoolId::HEAP);
         let process = [
             position.rss_bytes.saturating_sub(position.sdk_memory_bytes),
             heap.live_bytes,
@@ -90,15 +88,15 @@ impl Trends {
         if self.steps.starts().is_empty() {
             return;
         }
-        for site in 0..after.site_count() as u32 {
+        for site in after.sites() {
             let [before, after] = [before, after].map(|ledger| ledger.site(site).live_bytes.max(0));
             self.note(site, || after.cast_unsigned(), after - before);
         }
     }
 
     /// The level is read only if it matters, since that misses the cache.
-    fn note(&mut self, site: u32, level: impl Fn() -> u64, change: i64) {
-        match self.slots.get(site as usize) {
+    fn note(&mut self, site: SiteId, level: impl Fn() -> u64, change: i64) {
+        match self.slots.get(site) {
             Some(&slot) if slot != 0 => self.sites[usize::from(slot) - 1].trend.note(level()),
             _ if self.sites.len() < 2 * FOLLOWED_SITES && change != 0 && level() > self.bar => {
                 let mut trend = Trend::new(level().saturating_sub_signed(change));
@@ -114,10 +112,9 @@ impl Trends {
     }
 
     fn follow(&mut self, followed: Followed) {
-        let site = followed.site as usize;
-        self.slots.resize(self.slots.len().max(site + 1), 0);
+        let site = followed.site;
         self.sites.push(followed);
-        self.slots[site] = self.sites.len() as u16;
+        *self.slots.reach(site, 0) = self.sites.len() as u16;
     }
 
     fn keep_heaviest(&mut self) {
@@ -132,15 +129,15 @@ impl Trends {
             .weight;
         self.sites
             .drain(FOLLOWED_SITES..)
-            .for_each(|dropped| self.slots[dropped.site as usize] = 0);
+            .for_each(|dropped| self.slots[dropped.site] = 0);
         (1..)
             .zip(&self.sites)
-            .for_each(|(slot, followed)| self.slots[followed.site as usize] = slot);
+            .for_each(|(slot, followed)| self.slots[followed.site] = slot);
     }
 
     pub(crate) fn to_stored(&self) -> StoredTrends {
         StoredTrends {
-            site: self.sites.iter().map(|followed| followed.site).collect(),
+            site: self.sites.iter().map(|followed| followed.site.0).collect(),
             weight: self.sites.iter().map(|followed| followed.weight).collect(),
             trends: self
                 .sites
@@ -174,7 +171,7 @@ impl Trends {
             check::defined("site", site, tables.sites.len())?;
             let trend = Trend::from_stored(trend, &trends.steps).ok_or_else(bad)?;
             trends.follow(Followed {
-                site,
+                site: SiteId(site),
                 trend,
                 weight,
             });

@@ -1,7 +1,7 @@
 //! The functions, files and lines behind each location.
 
-use super::Tables;
 use super::names::{self, Role};
+use super::{StackId, Tables};
 use crate::model::check::{self, BadRecord};
 use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::{cell, from_deltas, to_deltas};
@@ -40,7 +40,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, Copy)]
-struct Span {
+struct LocationFrames {
     first: u32,
     count: u16,
     /// Someone has looked for names, whether or not there were any.
@@ -56,7 +56,7 @@ pub struct Code {
     crates: Texts,
     /// With a role for a name that lacks its path.
     function_of_text: HashMap<(u32, Option<Role>), u32>,
-    spans: Vec<Span>,
+    of_location: Vec<LocationFrames>,
     frames: Vec<Frame>,
     /// Locations, in the order that they were looked up.
     answers: Vec<u32>,
@@ -86,12 +86,12 @@ impl Default for Code {
             texts: Texts::default(),
             crates: Texts::default(),
             function_of_text: HashMap::new(),
-            spans: vec![Span {
+            of_location: vec![LocationFrames {
                 first: 0,
                 count: 1,
                 looked_up: true,
             }],
-            frames: vec![root_frame(0)],
+            frames: vec![root_frame(StackId::WHOLE)],
             answers: Vec::new(),
             has_rust_start: false,
         }
@@ -113,17 +113,17 @@ impl Code {
 
     /// Innermost first.
     pub fn frames_at(&self, location: u32) -> &[Frame] {
-        let span = self.spans[location as usize];
+        let span = self.of_location[location as usize];
         &self.frames[span.first as usize..][..span.count.into()]
     }
 
     /// Visits a stack's frames, innermost first, without the hook's own. A stack that is cut or empty ends in
     /// a frame that says so.
-    pub fn walk(&self, tables: &Tables, stack: u32, mut visit: impl FnMut(&Frame)) {
+    pub fn walk(&self, tables: &Tables, stack: StackId, mut visit: impl FnMut(&Frame)) {
         let (mut hidden, mut is_empty) = (self.hook_frames(tables, stack), true);
         let mut at = stack;
-        while at >= FIRST_STACK {
-            let row = tables.stacks[at as usize];
+        while !at.is_root() {
+            let row = tables.stacks[at];
             let frames = self.frames_at(row.location);
             let shown = frames.get(hidden..).unwrap_or_default();
             hidden = hidden.saturating_sub(frames.len());
@@ -131,13 +131,13 @@ impl Code {
             shown.iter().for_each(&mut visit);
             at = row.parent;
         }
-        if at != 0 || is_empty {
+        if at != StackId::WHOLE || is_empty {
             visit(&root_frame(at));
         }
     }
 
     /// The application's innermost frame; failing that, the innermost outside the hook.
-    pub fn blamed(&self, tables: &Tables, stack: u32) -> Frame {
+    pub fn blamed(&self, tables: &Tables, stack: StackId) -> Frame {
         let found = self
             .frames_of(tables, stack)
             .find(|frame| frame.role == Role::Application);
@@ -150,14 +150,18 @@ impl Code {
             .unwrap_or_else(|| root_frame(tables.root_of(stack)))
     }
 
-    fn frames_of<'a>(&'a self, tables: &'a Tables, stack: u32) -> impl Iterator<Item = &'a Frame> {
+    fn frames_of<'a>(
+        &'a self,
+        tables: &'a Tables,
+        stack: StackId,
+    ) -> impl Iterator<Item = &'a Frame> {
         tables
             .locations_of(stack)
             .flat_map(|location| self.frames_at(location))
     }
 
     /// How many of the innermost frames are the profiler's, or library code that it called.
-    pub fn hook_frames(&self, tables: &Tables, stack: u32) -> usize {
+    pub fn hook_frames(&self, tables: &Tables, stack: StackId) -> usize {
         let below_application = self
             .frames_of(tables, stack)
             .take_while(|frame| frame.role != Role::Application);
@@ -173,16 +177,16 @@ impl Code {
     }
 
     pub fn was_looked_up(&self, location: u32) -> bool {
-        self.spans[location as usize].looked_up
+        self.of_location[location as usize].looked_up
     }
 
     pub(crate) fn covers(&self, tables: &Tables) -> bool {
-        self.spans.len() == tables.locations.len()
+        self.of_location.len() == tables.locations.len()
     }
 
     /// Gives each new location its stand-in name.
     pub(crate) fn cover(&mut self, tables: &Tables) {
-        for location in &tables.locations[self.spans.len()..] {
+        for location in &tables.locations[self.of_location.len()..] {
             let module = names::file_name(&tables.modules[location.module as usize].path);
             let name = match module {
                 "" => format!("{:#x}", location.address),
@@ -196,7 +200,7 @@ impl Code {
                 role,
                 text: 0,
             });
-            self.spans.push(Span {
+            self.of_location.push(LocationFrames {
                 first: self.frames.len() as u32,
                 count: 1,
                 looked_up: false,
@@ -343,7 +347,7 @@ impl Code {
     /// Takes the function's text, the file's text and the line of each frame.
     fn answer(&mut self, location: u32, frames: &[(u32, u32, u32)], tables: &Tables) {
         let frames: Vec<_> = frames.iter().filter(|frame| frame.0 != 0).collect();
-        let span = &mut self.spans[location as usize];
+        let span = &mut self.of_location[location as usize];
         if frames.is_empty() && span.looked_up {
             return;
         }
@@ -397,9 +401,9 @@ impl Code {
     }
 }
 
-fn root_frame(root: u32) -> Frame {
+fn root_frame(root: StackId) -> Frame {
     Frame {
-        function: root,
+        function: root.0,
         file: 0,
         line: 0,
         inlined: false,

@@ -1,6 +1,6 @@
 //! Each site's functions, worked out when a question first needs them and kept until names change.
 
-use super::{Role, code, names};
+use super::{Role, SiteId, Table, code, names};
 use crate::model::Model;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -9,8 +9,7 @@ use std::sync::Arc;
 pub struct SitePaths {
     /// The names that these were made from.
     code: code::Lengths,
-    /// By site.
-    spans: Vec<Span>,
+    of_site: Table<SiteId, Path>,
     functions: Vec<u32>,
     /// By function; 0 for one that is on no path.
     name_keys: Vec<u64>,
@@ -18,7 +17,7 @@ pub struct SitePaths {
 
 /// Empty until it is needed.
 #[derive(Clone, Copy, Default)]
-struct Span {
+struct Path {
     start: usize,
     end: usize,
     key: u64,
@@ -27,27 +26,19 @@ struct Span {
 impl Model {
     /// The paths of at least these sites. The runtime's frames are folded away unless they are asked for or
     /// a stack has no others.
-    pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = u32>) -> Arc<SitePaths> {
+    pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = SiteId>) -> Arc<SitePaths> {
         // Taken out, so that no other question waits while these are worked out.
         let kept = &self.paths[usize::from(runtime)];
         let mut paths = std::mem::take(&mut *kept.lock());
         // Paths that a later state of the run made may hold functions that this one lacks.
-        if paths.code != self.code.lengths()
-            || paths.spans.len() > self.tables.sites.len()
-            || paths.name_keys.len() > self.code.functions.len()
-        {
+        if paths.code != self.code.lengths() || paths.name_keys.len() > self.code.functions.len() {
             paths = Arc::new(SitePaths {
                 code: self.code.lengths(),
                 ..SitePaths::default()
             });
         }
-        let is_new = |&site: &u32| {
-            paths
-                .spans
-                .get(site as usize)
-                .is_none_or(|span| span.end == 0)
-        };
-        let new: Vec<u32> = sites.filter(is_new).collect();
+        let is_new = |&site: &SiteId| paths.of_site.get(site).is_none_or(|span| span.end == 0);
+        let new: Vec<SiteId> = sites.filter(is_new).collect();
         if !new.is_empty() {
             Arc::make_mut(&mut paths).add(self, runtime, &new);
         }
@@ -58,14 +49,14 @@ impl Model {
 
 impl SitePaths {
     /// Innermost first.
-    pub fn functions(&self, site: u32) -> &[u32] {
-        let span = self.spans[site as usize];
+    pub fn functions(&self, site: SiteId) -> &[u32] {
+        let span = self.of_site[site];
         &self.functions[span.start..span.end]
     }
 
     /// The same for the same names in any run.
-    pub fn key(&self, site: u32) -> u64 {
-        self.spans[site as usize].key
+    pub fn key(&self, site: SiteId) -> u64 {
+        self.of_site[site].key
     }
 
     /// Each function that is on a path, and the key of its name.
@@ -75,11 +66,10 @@ impl SitePaths {
             .filter(|&(_, key)| key != 0)
     }
 
-    fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[u32]) {
-        self.spans.resize(tables.sites.len(), Span::default());
+    fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[SiteId]) {
         self.name_keys.resize(code.functions.len(), 0);
         for &site in sites {
-            let (stack, start) = (tables.sites[site as usize].stack, self.functions.len());
+            let (stack, start) = (tables.sites[site].stack, self.functions.len());
             code.walk(tables, stack, |frame| {
                 if runtime || frame.role == Role::Application {
                     self.functions.push(frame.function);
@@ -97,7 +87,7 @@ impl SitePaths {
                     }
                     (key.rotate_left(23) ^ *known).wrapping_mul(0x9e37_79b9_7f4a_7c15)
                 });
-            self.spans[site as usize] = Span {
+            *self.of_site.reach(site, Path::default()) = Path {
                 start,
                 end: self.functions.len(),
                 key,

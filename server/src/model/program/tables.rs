@@ -1,10 +1,11 @@
 //! The run's append-only tables, indexed by id.
 
+use super::{NameId, PoolId, SiteId, StackId, Table};
 use crate::model::CopyOnWrite;
 use crate::model::check::{self, BadRecord};
+use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::cell;
 use heapline_proto::v1::{self, Module, ZoneDescriptor};
-use heapline_proto::{FIRST_STACK, HEAP_POOL};
 
 const MAX_NAMES: usize = 1 << 22;
 const MAX_MODULES: usize = 1 << 16;
@@ -24,30 +25,30 @@ pub struct Location {
 pub struct Stack {
     pub location: u32,
     /// Always a lower id.
-    pub parent: u32,
+    pub parent: StackId,
 }
 
-/// A stack id, a zone id, and name ids.
 #[derive(Clone, Copy, Default)]
 pub struct Site {
-    pub stack: u32,
-    pub pool: u32,
-    pub type_name: u32,
-    pub tag: u32,
-    pub thread: u32,
+    pub stack: StackId,
+    pub pool: PoolId,
+    pub type_name: NameId,
+    pub tag: NameId,
+    pub thread: NameId,
+    /// A descriptor's id.
     pub zone: u32,
 }
 
 /// The rows below each table's first real id are blank.
 #[derive(Clone)]
 pub struct Tables {
-    pub names: CopyOnWrite<Vec<String>>,
+    pub names: CopyOnWrite<Table<NameId, String>>,
     pub modules: CopyOnWrite<Vec<Module>>,
     pub locations: CopyOnWrite<Vec<Location>>,
-    pub stacks: CopyOnWrite<Vec<Stack>>,
+    pub stacks: CopyOnWrite<Table<StackId, Stack>>,
     pub zones: CopyOnWrite<Vec<ZoneDescriptor>>,
-    pub sites: CopyOnWrite<Vec<Site>>,
-    depths: CopyOnWrite<Vec<u16>>,
+    pub sites: CopyOnWrite<Table<SiteId, Site>>,
+    depths: CopyOnWrite<Table<StackId, u16>>,
     has_pools: bool,
 }
 
@@ -64,27 +65,29 @@ impl Default for Lengths {
 impl Default for Tables {
     fn default() -> Self {
         Self {
-            names: vec![String::new()].into(),
+            names: Table::from(vec![String::new()]).into(),
             modules: vec![Module::default()].into(),
             locations: vec![Location::default()].into(),
-            stacks: vec![Stack::default(); FIRST_STACK as usize].into(),
+            stacks: Table::from(vec![Stack::default(); FIRST_STACK as usize]).into(),
             zones: vec![ZoneDescriptor::default()].into(),
-            sites: vec![Site::default()].into(),
-            depths: vec![0; FIRST_STACK as usize].into(),
+            sites: Table::from(vec![Site::default()]).into(),
+            depths: Table::from(vec![0; FIRST_STACK as usize]).into(),
             has_pools: false,
         }
     }
 }
 
 impl Tables {
-    pub fn name(&self, id: u32) -> &str {
-        self.names.get(id as usize).map_or("", String::as_str)
+    pub fn name(&self, id: NameId) -> &str {
+        self.names.get(id).map_or("", String::as_str)
     }
 
     pub fn zone_name(&self, zone: u32) -> &str {
-        self.zones
-            .get(zone as usize)
-            .map_or("", |zone| self.name(zone.name))
+        self.name(self.zone_name_id(zone))
+    }
+
+    pub fn zone_name_id(&self, zone: u32) -> NameId {
+        NameId(self.zones.get(zone as usize).map_or(0, |zone| zone.name))
     }
 
     /// Whether any site is outside the heap.
@@ -93,30 +96,27 @@ impl Tables {
     }
 
     /// Reads no row in the usual run, which has only the heap.
-    pub fn pool_of(&self, site: u32) -> u32 {
+    pub fn pool_of(&self, site: SiteId) -> PoolId {
         if self.has_pools {
-            self.sites[site as usize].pool
+            self.sites[site].pool
         } else {
-            HEAP_POOL
+            PoolId::HEAP
         }
     }
 
     /// A stack's locations, innermost first.
-    pub fn locations_of(&self, mut stack: u32) -> impl Iterator<Item = u32> {
+    pub fn locations_of(&self, mut stack: StackId) -> impl Iterator<Item = u32> {
         std::iter::from_fn(move || {
-            let row = self
-                .stacks
-                .get(stack as usize)
-                .filter(|_| stack >= FIRST_STACK)?;
+            let row = self.stacks.get(stack).filter(|_| !stack.is_root())?;
             stack = row.parent;
             Some(row.location)
         })
     }
 
     /// The `StackRoot` value that a stack ends in.
-    pub fn root_of(&self, mut stack: u32) -> u32 {
-        while stack >= FIRST_STACK {
-            stack = self.stacks[stack as usize].parent;
+    pub fn root_of(&self, mut stack: StackId) -> StackId {
+        while !stack.is_root() {
+            stack = self.stacks[stack].parent;
         }
         stack
     }
@@ -163,9 +163,11 @@ impl Tables {
             self.names.len(),
             MAX_NAMES,
         )?;
-        rows.for_each(|row| self.names.push(new.names[row].clone()));
+        for row in rows {
+            self.names.push(new.names[row].clone());
+        }
         let names = self.names.len();
-        let name = |id| check::defined("name", id, names).map(|()| id);
+        let name = |id| check::defined("name", id, names).map(|()| NameId(id));
 
         let rows = unseen(
             "modules",
@@ -221,10 +223,10 @@ impl Tables {
             for row in unseen("sites", new.first_site, count, self.sites.len(), MAX_SITES)? {
                 check::defined("stack", cell(stack, row), self.stacks.len())?;
                 check::defined("zone", cell(zone, row), self.zones.len())?;
-                self.has_pools |= cell(pool, row) != HEAP_POOL;
+                self.has_pools |= PoolId(cell(pool, row)) != PoolId::HEAP;
                 self.sites.push(Site {
-                    stack: cell(stack, row),
-                    pool: name(cell(pool, row))?,
+                    stack: StackId(cell(stack, row)),
+                    pool: PoolId(name(cell(pool, row))?.0),
                     type_name: name(cell(type_name, row))?,
                     tag: name(cell(tag, row))?,
                     thread: name(cell(thread_name, row))?,
@@ -245,10 +247,11 @@ impl Tables {
             check::defined("location", location, self.locations.len())?;
             let parent = id.wrapping_sub(cell(&stacks.parent_distance, row));
             check::defined("stack", parent, self.stacks.len())?;
-            if self.depths[parent as usize] == MAX_DEPTH {
+            let parent = StackId(parent);
+            if self.depths[parent] == MAX_DEPTH {
                 return Err(BadRecord::Limit("frames in a stack", MAX_DEPTH.into()));
             }
-            let depth = self.depths[parent as usize] + 1;
+            let depth = self.depths[parent] + 1;
             self.depths.push(depth);
             self.stacks.push(Stack { location, parent });
         }
@@ -259,11 +262,12 @@ impl Tables {
     pub(crate) fn since(&self, lengths: Lengths) -> v1::Tables {
         use heapline_proto::columns::sparse;
         let Lengths([names, modules, locations, stacks, zones, sites]) = lengths;
-        let (new_locations, new_stacks) = (&self.locations[locations..], &self.stacks[stacks..]);
-        let column = |field: fn(&Site) -> u32| self.sites[sites..].iter().map(field);
+        let (new_locations, new_stacks) =
+            (&self.locations[locations..], &self.stacks.rows()[stacks..]);
+        let column = |field: fn(&Site) -> u32| self.sites.rows()[sites..].iter().map(field);
         v1::Tables {
             first_name: names as u32,
-            names: self.names[names..].to_vec(),
+            names: self.names.rows()[names..].to_vec(),
             first_module: modules as u32,
             modules: self.modules[modules..].to_vec(),
             first_location: locations as u32,
@@ -279,18 +283,18 @@ impl Tables {
                 location: new_stacks.iter().map(|stack| stack.location).collect(),
                 parent_distance: (stacks as u32..)
                     .zip(new_stacks)
-                    .map(|(id, stack)| id - stack.parent)
+                    .map(|(id, stack)| id - stack.parent.0)
                     .collect(),
             }),
             first_zone: zones as u32,
             zones: self.zones[zones..].to_vec(),
             first_site: sites as u32,
             sites: Some(v1::Sites {
-                stack: column(|site| site.stack).collect(),
-                pool: sparse(column(|site| site.pool)),
-                type_name: sparse(column(|site| site.type_name)),
-                tag: sparse(column(|site| site.tag)),
-                thread_name: sparse(column(|site| site.thread)),
+                stack: column(|site| site.stack.0).collect(),
+                pool: sparse(column(|site| site.pool.0)),
+                type_name: sparse(column(|site| site.type_name.0)),
+                tag: sparse(column(|site| site.tag.0)),
+                thread_name: sparse(column(|site| site.thread.0)),
                 zone: sparse(column(|site| site.zone)),
             }),
         }

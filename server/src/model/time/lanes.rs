@@ -1,16 +1,17 @@
 //! Gives each thread and track a small number.
 
+use crate::model::program::{LaneId, Table};
 use heapline_proto::v1::{Lane, LaneIdentity};
 use rustc_hash::FxHashMap;
 
 /// Later lanes share the number [`OTHER_LANES`], which has statistics but is not drawn.
 const MAX_LANES: usize = 16_384;
-pub(crate) const OTHER_LANES: u32 = MAX_LANES as u32;
+pub(crate) const OTHER_LANES: LaneId = LaneId(MAX_LANES as u32);
 
 #[derive(Clone, Default)]
 pub(crate) struct LaneTable {
-    identities: Vec<LaneIdentity>,
-    numbers: FxHashMap<(u64, bool), u32>,
+    identities: Table<LaneId, LaneIdentity>,
+    numbers: FxHashMap<(u64, bool), LaneId>,
 }
 
 impl LaneTable {
@@ -18,15 +19,15 @@ impl LaneTable {
         let numbers = identities
             .iter()
             .map(|lane| (lane.id, lane.track))
-            .zip(0..)
+            .zip((0..).map(LaneId))
             .collect();
         Self {
-            identities,
+            identities: identities.into(),
             numbers,
         }
     }
 
-    pub fn identities(&self) -> &[LaneIdentity] {
+    pub fn identities(&self) -> &Table<LaneId, LaneIdentity> {
         &self.identities
     }
 
@@ -37,17 +38,16 @@ impl LaneTable {
             name: lane.name,
         };
         match self.numbers.get(&(lane.id, lane.track)) {
-            Some(&number) if lane.name != 0 => self.identities[number as usize] = identity,
+            Some(&number) if lane.name != 0 => self.identities[number] = identity,
             None if !self.is_full() => {
                 self.numbers
-                    .insert((lane.id, lane.track), self.identities.len() as u32);
-                self.identities.push(identity);
+                    .insert((lane.id, lane.track), self.identities.push(identity));
             }
             _ => {}
         }
     }
 
-    pub fn number(&self, lane: &Lane) -> u32 {
+    pub fn number(&self, lane: &Lane) -> LaneId {
         self.numbers
             .get(&(lane.id, lane.track))
             .copied()

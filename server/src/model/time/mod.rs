@@ -6,9 +6,9 @@
 mod durations;
 mod interval;
 pub mod lanes;
-mod ledger;
 mod model;
 pub mod pages;
+mod pending;
 pub mod rows;
 pub mod samples;
 pub mod series;

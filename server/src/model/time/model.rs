@@ -1,12 +1,12 @@
 //! What the server remembers of a run's time data.
 
 use super::lanes::LaneTable;
-use super::ledger::{Allocated, Ledger};
 use super::pages::{self, Page};
+use super::pending::{Allocated, PendingFrames};
 use super::series::{PlotKey, Series, point};
 use super::tree::{self, NodeSizes, Tree};
 use super::{Interval, rows};
-use heapline_proto::HEAP_POOL;
+use crate::model::program::{NameId, PoolId};
 use heapline_proto::v1::{
     Lane, PlotKind, PlotPoint, PlotPoints, PoolTotals, Snapshot, Status, TimeCheckpoint, TimeRange,
     ZoneDescriptor,
@@ -24,7 +24,7 @@ pub struct TimeModel {
     pub(crate) lanes: LaneTable,
     /// The lanes that had open zones at the last cut.
     pub(crate) open_lanes: Vec<Lane>,
-    pub(crate) ledger: Ledger,
+    pub(crate) frames: PendingFrames,
     /// The last value of each gauge and of the heap.
     held: BTreeMap<PlotKey, f64>,
     /// `None` before the first snapshot and after a gap.
@@ -90,7 +90,7 @@ impl TimeModel {
         }
         let allocated = self.apply_heap(&snapshot);
         self.apply_gauges(&snapshot);
-        self.ledger
+        self.frames
             .apply(&snapshot, allocated, descriptors, &mut self.block.series);
 
         self.next_snapshot = snapshot.number.wrapping_add(1);
@@ -135,7 +135,7 @@ impl TimeModel {
         spine.iter_mut().for_each(pages::starts_to_deltas);
         let held = self.held.iter().map(|(&(kind, name), &last)| PlotPoints {
             kind: kind.into(),
-            name,
+            name: name.0,
             points: vec![PlotPoint {
                 last,
                 ..Default::default()
@@ -144,9 +144,9 @@ impl TimeModel {
         let checkpoint = TimeCheckpoint {
             spine,
             next_key: self.tree.next_key,
-            lanes: self.lanes.identities().to_vec(),
+            lanes: self.lanes.identities().rows().to_vec(),
             open_lanes: self.open_lanes.clone(),
-            pending_frames: self.ledger.pending.clone(),
+            pending_frames: self.frames.pending.clone(),
             held: held.collect(),
             heap: self.heap,
             next_snapshot: self.next_snapshot,
@@ -170,7 +170,7 @@ impl TimeModel {
         let held = saved
             .held
             .iter()
-            .filter_map(|plot| Some(((plot.kind(), plot.name), plot.points.first()?.last)));
+            .filter_map(|plot| Some(((plot.kind(), NameId(plot.name)), plot.points.first()?.last)));
         Ok(Self {
             sizes: NodeSizes::default(),
             held: held.collect(),
@@ -182,7 +182,7 @@ impl TimeModel {
             block: OpenBlock::default(),
             lanes: LaneTable::new(saved.lanes),
             open_lanes: saved.open_lanes,
-            ledger: Ledger {
+            frames: PendingFrames {
                 pending: saved.pending_frames,
             },
             heap: saved.heap,
@@ -221,7 +221,8 @@ impl TimeModel {
             .pools
             .iter()
             .filter_map(|change| Some((change, change.totals?)));
-        let Some((change, totals)) = pools.find(|(_, totals)| totals.pool == HEAP_POOL) else {
+        let Some((change, totals)) = pools.find(|(_, totals)| PoolId(totals.pool) == PoolId::HEAP)
+        else {
             return Allocated::default();
         };
         let live = totals.live_bytes as f64;
@@ -231,7 +232,7 @@ impl TimeModel {
         );
         let during = Interval::new(snapshot.start_ns, snapshot.end_ns);
         self.hold(
-            (PlotKind::Heap, 0),
+            (PlotKind::Heap, NameId::default()),
             PlotPoint {
                 min,
                 max,
@@ -255,7 +256,10 @@ impl TimeModel {
             .iter()
             .filter(|counter| counter.gauge && counter.value.is_finite())
         {
-            self.hold((PlotKind::Gauge, gauge.name), point(during, gauge.value));
+            self.hold(
+                (PlotKind::Gauge, NameId(gauge.name)),
+                point(during, gauge.value),
+            );
         }
     }
 

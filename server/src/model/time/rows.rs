@@ -2,6 +2,7 @@
 //!
 //! Times are clamped here, once, so that a start plus a duration never overflows anywhere else.
 
+use crate::model::program::StackId;
 use heapline_proto::columns::cell;
 use heapline_proto::v1::{OffCpu, Samples, Zones};
 
@@ -31,7 +32,7 @@ impl Zone {
 /// One CPU sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    pub stack: u32,
+    pub stack: StackId,
     pub time_ns: u64,
     /// The processor's number plus one; 0 if unknown.
     pub processor: u32,
@@ -68,7 +69,7 @@ pub fn samples(columns: &Option<Samples>) -> impl Iterator<Item = Sample> {
     columns.iter().flat_map(|samples| {
         let rows = sample_columns(samples).into_iter().max().unwrap_or(0);
         times(&samples.time_ns_delta, rows).map(|(row, time_ns)| Sample {
-            stack: cell(&samples.stack, row),
+            stack: StackId(cell(&samples.stack, row)),
             time_ns,
             processor: cell(&samples.processor, row),
             periods: cell(&samples.extra_periods, row).saturating_add(1),

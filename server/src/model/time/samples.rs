@@ -1,6 +1,7 @@
 //! Sums of CPU samples by stack, from detail and from summaries alike.
 
 use super::{Interval, rows};
+use crate::model::program::{LaneId, StackId};
 use crate::varints::Varints;
 use heapline_proto::v1::{Lane, SampleCounts, TimeTotals};
 use prost::encoding::encode_varint;
@@ -13,17 +14,17 @@ const MAX_IDS: usize = 1 << 24;
 
 /// The samples of one lane on one processor. What is not told apart counts as 0.
 pub struct SampleGroup {
-    pub lane: u32,
+    pub lane: LaneId,
     /// The processor's number plus one; 0 if unknown.
     pub processor: u32,
     /// Each stack, ascending, and the sampling periods that it ran for.
-    pub stacks: Vec<(u32, u64)>,
+    pub stacks: Vec<(StackId, u64)>,
 }
 
 /// Which samples are wanted, and which are told apart.
 #[derive(Clone, Copy)]
 pub(crate) struct SampleGrouping {
-    pub only_lane: Option<u32>,
+    pub only_lane: Option<LaneId>,
     pub by_lane: bool,
     pub by_processor: bool,
 }
@@ -43,7 +44,7 @@ impl Default for SampleGrouping {
 pub(crate) struct SampleSums {
     grouping: SampleGrouping,
     /// By lane and processor.
-    groups: BTreeMap<(u32, u32), Unsummed>,
+    groups: BTreeMap<(LaneId, u32), Unsummed>,
     pub dropped: u64,
 }
 
@@ -61,10 +62,10 @@ impl SampleSums {
         }
     }
 
-    pub fn add_lane(&mut self, number: u32, lane: &Lane, range: Interval) {
+    pub fn add_lane(&mut self, number: LaneId, lane: &Lane, range: Interval) {
         for sample in rows::samples(&lane.samples).filter(|sample| range.contains(sample.time_ns)) {
             if let Some(group) = self.group(number, sample.processor) {
-                group.single.push((sample.stack, sample.periods));
+                group.single.push((sample.stack.0, sample.periods));
             }
         }
     }
@@ -75,7 +76,7 @@ impl SampleSums {
 
     pub fn add_stored(&mut self, totals: &TimeTotals) {
         for counts in &totals.samples {
-            if let Some(group) = self.group(counts.lane, counts.processor) {
+            if let Some(group) = self.group(LaneId(counts.lane), counts.processor) {
                 group.stored.push(counts.clone());
             }
         }
@@ -100,13 +101,13 @@ impl SampleSums {
                      }| {
             let (mut counts, mut previous) = (
                 SampleCounts {
-                    lane,
+                    lane: lane.0,
                     processor,
                     ..Default::default()
                 },
                 0,
             );
-            for (stack, periods) in stacks {
+            for (StackId(stack), periods) in stacks {
                 encode_varint(
                     (stack - std::mem::replace(&mut previous, stack)).into(),
                     &mut counts.stack_delta,
@@ -118,14 +119,14 @@ impl SampleSums {
         self.into_groups().map(store).collect()
     }
 
-    fn group(&mut self, lane: u32, processor: u32) -> Option<&mut Unsummed> {
+    fn group(&mut self, lane: LaneId, processor: u32) -> Option<&mut Unsummed> {
         let SampleGrouping {
             only_lane,
             by_lane,
             by_processor,
         } = self.grouping;
         let key = (
-            if by_lane { lane } else { 0 },
+            if by_lane { lane } else { LaneId(0) },
             if by_processor { processor } else { 0 },
         );
         only_lane
@@ -135,7 +136,7 @@ impl SampleSums {
 }
 
 impl Unsummed {
-    fn sum(self) -> Vec<(u32, u64)> {
+    fn sum(self) -> Vec<(StackId, u64)> {
         let rows = self.single.len()
             + self
                 .stored
@@ -173,6 +174,7 @@ impl Unsummed {
             .zip(by_id)
             .filter(|row| row.1 > 0)
             .chain(beyond)
+            .map(|(stack, periods)| (StackId(stack), periods))
             .collect()
     }
 }

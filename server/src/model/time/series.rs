@@ -1,11 +1,11 @@
 //! Frames, plots and gaps, merged down to a resolution in a way that keeps their extremes.
 
 use super::Interval;
+use crate::model::program::NameId;
 use heapline_proto::v1::{FrameCost, FrameSeries, PlotKind, PlotPoint, PlotPoints, TimeRange};
 use std::collections::BTreeMap;
 
-/// A plot's kind and name id.
-pub(crate) type PlotKey = (PlotKind, u32);
+pub(crate) type PlotKey = (PlotKind, NameId);
 
 #[derive(Clone, Default)]
 pub(crate) struct Series {
@@ -41,7 +41,7 @@ impl Series {
                 .iter()
                 .filter(|point| lasting(point.start_ns, point.duration_ns));
             self.plots
-                .entry((plot.kind(), plot.name))
+                .entry((plot.kind(), NameId(plot.name)))
                 .or_default()
                 .extend(points);
         }
@@ -84,7 +84,7 @@ impl Series {
             });
             PlotPoints {
                 kind: kind.into(),
-                name,
+                name: name.0,
                 points,
             }
         });

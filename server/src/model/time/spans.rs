@@ -6,6 +6,7 @@
 use super::Interval;
 use super::lanes::OTHER_LANES;
 use super::rows::{self, LATEST_NS, Zone};
+use crate::model::program::LaneId;
 use heapline_proto::v1::{Lane, MergedSpan, SpanRow};
 use std::collections::BTreeMap;
 
@@ -24,7 +25,7 @@ pub(crate) struct SpanRows {
     range: Interval,
     resolution_ns: u64,
     /// By lane, then by row.
-    lanes: BTreeMap<u32, Vec<Vec<MergedSpan>>>,
+    lanes: BTreeMap<LaneId, Vec<Vec<MergedSpan>>>,
 }
 
 impl SpanRows {
@@ -36,7 +37,7 @@ impl SpanRows {
         }
     }
 
-    pub fn add_lane(&mut self, number: u32, lane: &Lane) {
+    pub fn add_lane(&mut self, number: LaneId, lane: &Lane) {
         self.extend(number, lane_spans(lane));
     }
 
@@ -46,10 +47,10 @@ impl SpanRows {
             .spans
             .iter()
             .filter(|span| range.touches(span.start_ns, end_of(span)) && keep(span));
-        self.extend(row.lane, spans.map(|span| (row.row, span.clone())));
+        self.extend(LaneId(row.lane), spans.map(|span| (row.row, span.clone())));
     }
 
-    fn extend(&mut self, lane: u32, spans: impl Iterator<Item = (u32, MergedSpan)>) {
+    fn extend(&mut self, lane: LaneId, spans: impl Iterator<Item = (u32, MergedSpan)>) {
         if lane == OTHER_LANES {
             return;
         }
@@ -81,7 +82,11 @@ impl SpanRows {
                         .into_iter()
                         .for_each(|span| push(&mut spans, span, self.resolution_ns));
                 }
-                finished.push(SpanRow { lane, row, spans });
+                finished.push(SpanRow {
+                    lane: lane.0,
+                    row,
+                    spans,
+                });
             }
         }
         finished

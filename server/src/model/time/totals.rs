@@ -4,6 +4,7 @@ use super::durations::Distribution;
 use super::rows::Zone;
 use super::samples::SampleSums;
 use super::spans::{FIRST_ZONE_ROW, SAMPLES_ROW};
+use crate::model::program::LaneId;
 use heapline_proto::v1::{FrameCost, FrameTotals, RowTotal, SpanRow, TimeTotals, ZoneTotals};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -18,7 +19,7 @@ pub(crate) struct ZoneSum {
     pub allocations: u64,
     pub allocated_bytes: u64,
     /// The lane and start of the longest instance.
-    pub longest: (u32, u64),
+    pub longest: (LaneId, u64),
 }
 
 impl ZoneSum {
@@ -29,7 +30,7 @@ impl ZoneSum {
     }
 
     /// To be called before the duration is added.
-    fn offer_longest(&mut self, duration_ns: u64, place: (u32, u64)) {
+    fn offer_longest(&mut self, duration_ns: u64, place: (LaneId, u64)) {
         if self.durations.count == 0 || duration_ns > self.durations.max_ns {
             self.longest = place;
         }
@@ -47,7 +48,7 @@ impl ZoneSum {
 pub(crate) struct ZoneSums(pub FxHashMap<u32, ZoneSum>);
 
 impl ZoneSums {
-    pub fn add(&mut self, lane: u32, zone: Zone) {
+    pub fn add(&mut self, lane: LaneId, zone: Zone) {
         let sum = self.0.entry(zone.descriptor).or_default();
         sum.offer_longest(zone.duration_ns, (lane, zone.start_ns));
         sum.durations.add(zone.duration_ns);
@@ -64,7 +65,7 @@ impl ZoneSums {
             if let Some(durations) = &stored.durations {
                 sum.offer_longest(
                     durations.max_ns,
-                    (stored.longest_lane, stored.longest_start_ns),
+                    (LaneId(stored.longest_lane), stored.longest_start_ns),
                 );
                 sum.durations.add_stored(durations);
             }
@@ -79,7 +80,7 @@ impl ZoneSums {
             self_ns: sum.self_ns,
             allocations: sum.allocations,
             allocated_bytes: sum.allocated_bytes,
-            longest_lane: sum.longest.0,
+            longest_lane: sum.longest.0.0,
             longest_start_ns: sum.longest.1,
         });
         let mut stored: Vec<_> = stored.collect();

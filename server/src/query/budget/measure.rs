@@ -1,11 +1,11 @@
 //! The five figures that a budget can bound, after a warm-up.
 
+use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
 use crate::query::heap::{Selection, SiteFigures, metric_name};
 use crate::run::RunState;
 use crate::words::{counted, span};
 use anyhow::{Context, Result, ensure};
-use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Metric, Point, Scope};
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ impl<'a> Measured<'a> {
             Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
             Some(WarmUp::Frames(frames)) => {
                 let mut end_ns = None;
-                run.points(HEAP_POOL, 0..=u64::MAX, |point| {
+                run.points(PoolId::HEAP, 0..=u64::MAX, |point| {
                     end_ns =
                         end_ns
                             .or((point.frames > 0 && point.frame >= frames - 1)
@@ -65,7 +65,7 @@ impl<'a> Measured<'a> {
             }
         };
         ensure!(
-            run.model.has(Figure::Time, HEAP_POOL),
+            run.model.has(Figure::Time, PoolId::HEAP),
             "this profile has no times, so a warm-up cannot be skipped"
         );
         ensure!(
@@ -81,7 +81,7 @@ impl<'a> Measured<'a> {
         let has_frames = self.run.model.position.frames > 0;
         let has_metric = self
             .metric(measure)
-            .is_none_or(|metric| is_available(&self.run.model, HEAP_POOL, metric));
+            .is_none_or(|metric| is_available(&self.run.model, PoolId::HEAP, metric));
         has_metric
             && (has_frames || !matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime))
     }
@@ -126,7 +126,7 @@ impl<'a> Measured<'a> {
         match measure {
             Measure::Peak => Some(Metric::PeakBytes),
             Measure::Leak if self.from_ns == 0 => Some(Metric::LiveBytes),
-            Measure::Leak if self.run.model.has(Figure::Blocks, HEAP_POOL) => {
+            Measure::Leak if self.run.model.has(Figure::Blocks, PoolId::HEAP) => {
                 Some(Metric::RetainedBytes)
             }
             Measure::Leak => Some(Metric::GrowthBytes),
@@ -140,7 +140,7 @@ impl<'a> Measured<'a> {
         if let Some(metric) = metric {
             let name = metric_name(metric);
             ensure!(
-                is_available(&self.run.model, HEAP_POOL, metric),
+                is_available(&self.run.model, PoolId::HEAP, metric),
                 "this run has no figures for {name}"
             );
         }
@@ -155,7 +155,7 @@ impl<'a> Measured<'a> {
             frames: None,
             note: None,
         };
-        let totals = self.run.model.totals(HEAP_POOL);
+        let totals = self.run.model.totals(PoolId::HEAP);
         match (measure, metric) {
             (Measure::AllocationsPerFrame, _) => {
                 self.worst_frame(whole, limit, |point| point.frame_allocations)
@@ -184,7 +184,7 @@ impl<'a> Measured<'a> {
     fn later_peak(&self, whole: Reading, peak_bytes: u64) -> Result<Reading> {
         let mut highest = Point::default();
         self.run
-            .points(HEAP_POOL, self.from_ns + 1..=u64::MAX, |point| {
+            .points(PoolId::HEAP, self.from_ns + 1..=u64::MAX, |point| {
                 if point.high_bytes > highest.high_bytes {
                     highest = *point;
                 }
@@ -211,7 +211,7 @@ impl<'a> Measured<'a> {
     fn worst_frame(&self, whole: Reading, limit: u64, cost: fn(&Point) -> u64) -> Result<Reading> {
         let (mut worst, mut over) = (None::<Point>, 0);
         self.run
-            .points(HEAP_POOL, self.from_ns..=u64::MAX, |point| {
+            .points(PoolId::HEAP, self.from_ns..=u64::MAX, |point| {
                 // A point of several frames is thinned history, and keeps only their extremes.
                 if point.frames > 1 || (point.frames == 1 && point.frame_start_ns >= self.from_ns) {
                     over += u64::from(cost(point) > limit);

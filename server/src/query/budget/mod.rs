@@ -7,6 +7,7 @@ pub use measure::{Measure, Measured, WarmUp};
 use super::findings::explain_frame;
 use super::heap::{diff, sites};
 use super::stacks::{blamed_frame, stack_frames};
+use crate::model::program::StackId;
 use crate::model::time::Interval;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{DiffQuery, FramesQuery, Grouping, SitesQuery, StackFrame};
@@ -160,7 +161,7 @@ fn blame_time(
         .extend(explain_frame(run, frame, usual_ns)?.differences);
 
     // Samples scatter over a function's lines, so they are summed by function, under its heaviest stack.
-    let mut by_function: BTreeMap<u32, (u64, (u64, u32))> = BTreeMap::new();
+    let mut by_function: BTreeMap<u32, (u64, (u64, StackId))> = BTreeMap::new();
     for (stack, periods) in run.time().samples(frame)?.stacks() {
         let function = run.model.code.blamed(&run.model.tables, stack).function;
         let (total, heaviest) = by_function.entry(function).or_default();

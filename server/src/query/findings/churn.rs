@@ -1,12 +1,13 @@
 //! Code that allocates in every frame, and code that keeps reallocating.
 
 use super::{Culprit, MOST_OF_A_KIND, about_site, subject};
+use crate::model::heap::site_rows;
+use crate::model::program::{PoolId, SiteId};
 use crate::model::time::Interval;
 use crate::run::{Parts, RunState};
 use crate::words::{bytes, count, counted, span};
 use anyhow::Result;
-use heapline_proto::HEAP_POOL;
-use heapline_proto::columns::{cell, from_deltas};
+use heapline_proto::columns::cell;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -37,7 +38,7 @@ impl Activity {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Habit {
     activity: Activity,
     /// In how many frames it allocated, and the last of them.
     frames: u64,
@@ -48,8 +49,8 @@ struct Tally {
 struct Stretch {
     range: Interval,
     frames: u64,
-    tallies: FxHashMap<Culprit, Tally>,
-    sites: FxHashMap<u32, (Culprit, Activity)>,
+    habits: FxHashMap<Culprit, Habit>,
+    sites: FxHashMap<SiteId, (Culprit, Activity)>,
 }
 
 impl Stretch {
@@ -57,41 +58,41 @@ impl Stretch {
         Self {
             range,
             frames: 0,
-            tallies: FxHashMap::default(),
+            habits: FxHashMap::default(),
             sites: FxHashMap::default(),
         }
     }
 
-    fn add(&mut self, run: &RunState, site: u32, activity: &Activity, frame: u64) {
+    fn add(&mut self, run: &RunState, site: SiteId, activity: &Activity, frame: u64) {
         let (culprit, own) = self
             .sites
             .entry(site)
             .or_insert_with(|| (Culprit::of(&run.model, site), Activity::default()));
         own.add(activity);
-        let tally = self.tallies.entry(*culprit).or_default();
-        tally.activity.add(activity);
-        tally.frames += u64::from(tally.last_frame.replace(frame) != Some(frame));
+        let habit = self.habits.entry(*culprit).or_default();
+        habit.activity.add(activity);
+        habit.frames += u64::from(habit.last_frame.replace(frame) != Some(frame));
     }
 
     /// The heaviest of the functions that qualify, each with its heaviest site.
     fn heaviest(
         &self,
         weight: fn(&Activity) -> u64,
-        qualifies: impl Fn(&Tally) -> bool,
-    ) -> Vec<(u32, &Tally)> {
+        qualifies: impl Fn(&Habit) -> bool,
+    ) -> Vec<(SiteId, &Habit)> {
         let mut found: Vec<_> = self
-            .tallies
+            .habits
             .iter()
-            .filter(|(_, tally)| qualifies(tally))
+            .filter(|(_, habit)| qualifies(habit))
             .collect();
-        found.sort_unstable_by_key(|&(culprit, tally)| (Reverse(weight(&tally.activity)), culprit));
-        let with_site = |(culprit, tally): (&Culprit, _)| {
+        found.sort_unstable_by_key(|&(culprit, habit)| (Reverse(weight(&habit.activity)), culprit));
+        let with_site = |(culprit, habit): (&Culprit, _)| {
             let sites = self.sites.iter().filter(|(_, (of, _))| of == culprit);
             Some((
                 *sites
                     .max_by_key(|&(site, (_, activity))| (weight(activity), site))?
                     .0,
-                tally,
+                habit,
             ))
         };
         found
@@ -103,7 +104,7 @@ impl Stretch {
 }
 
 pub(super) fn findings(run: &RunState, usual_frame_ns: u64) -> Result<Vec<Finding>> {
-    if !run.model.has(Figure::Time, HEAP_POOL) {
+    if !run.model.has(Figure::Time, PoolId::HEAP) {
         return Ok(Vec::new());
     }
     let recent = recent(run, usual_frame_ns)?;
@@ -125,7 +126,7 @@ fn recent(run: &RunState, usual_frame_ns: u64) -> Result<Stretch> {
     let last_frames = run
         .model
         .history
-        .coarse(HEAP_POOL)
+        .coarse(PoolId::HEAP)
         .iter()
         .rfind(|point| point.frames > 0);
     let (end_ns, length_ns) = match last_frames {
@@ -152,28 +153,24 @@ fn recent(run: &RunState, usual_frame_ns: u64) -> Result<Stretch> {
             let stretch =
                 stretch.get_or_insert_with(|| Stretch::new(Interval::new(snapshot.start_ns, 0)));
             if let Some(sites) = &snapshot.sites {
-                open_frame.extend(
-                    from_deltas(&sites.site_delta)
-                        .enumerate()
-                        .map(|(row, site)| {
-                            let [allocations, bytes, temporaries, reallocs] = [
-                                &sites.allocations,
-                                &sites.allocated_bytes,
-                                &sites.temporaries,
-                                &sites.reallocs,
-                            ]
-                            .map(|column| cell(column, row));
-                            (
-                                site,
-                                Activity {
-                                    allocations,
-                                    bytes,
-                                    temporaries,
-                                    reallocs,
-                                },
-                            )
-                        }),
-                );
+                open_frame.extend(site_rows(&sites.site_delta).enumerate().map(|(row, site)| {
+                    let [allocations, bytes, temporaries, reallocs] = [
+                        &sites.allocations,
+                        &sites.allocated_bytes,
+                        &sites.temporaries,
+                        &sites.reallocs,
+                    ]
+                    .map(|column| cell(column, row));
+                    (
+                        site,
+                        Activity {
+                            allocations,
+                            bytes,
+                            temporaries,
+                            reallocs,
+                        },
+                    )
+                }));
             }
             if snapshot.ends_frame || last_frames.is_none() {
                 stretch.frames += u64::from(snapshot.ends_frame);
@@ -194,7 +191,10 @@ fn recent(run: &RunState, usual_frame_ns: u64) -> Result<Stretch> {
 fn whole_run(run: &RunState) -> Stretch {
     let ledger = &run.model.ledger;
     let mut stretch = Stretch::new(Interval::new(0, ledger.time_ns));
-    for site in (0..ledger.site_count() as u32).filter(|&site| ledger.site(site).reallocs > 0) {
+    for site in ledger
+        .sites()
+        .filter(|&site| ledger.site(site).reallocs > 0)
+    {
         let totals = ledger.site(site);
         let [allocations, bytes, reallocs] =
             [totals.allocations, totals.allocated_bytes, totals.reallocs]
@@ -216,8 +216,8 @@ fn whole_run(run: &RunState) -> Stretch {
 
 fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
     let frames = stretch.frames;
-    let qualifies = |tally: &Tally| frames >= LEAST_FRAMES && tally.frames * 100 >= frames * 95;
-    let describe = |(site, tally): (u32, &Tally)| {
+    let qualifies = |habit: &Habit| frames >= LEAST_FRAMES && habit.frames * 100 >= frames * 95;
+    let describe = |(site, habit): (SiteId, &Habit)| {
         let finding = about_site(
             run,
             FindingKind::EveryFrame,
@@ -229,17 +229,17 @@ fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
             allocations,
             temporaries,
             ..
-        } = tally.activity;
+        } = habit.activity;
         let per_frame = allocations as f64 / frames as f64;
         let times = match per_frame.round() as i64 {
             1 => "once".to_owned(),
             times => format!("{} times", count(times)),
         };
-        let nearly = if tally.frames < frames { "nearly " } else { "" };
-        let size = bytes((tally.activity.bytes / frames) as i64);
+        let nearly = if habit.frames < frames { "nearly " } else { "" };
+        let size = bytes((habit.activity.bytes / frames) as i64);
         let mut evidence = vec![format!(
             "It did so in {} of the last {frames} frames, {size} a frame.",
-            tally.frames
+            habit.frames
         )];
         if temporaries >= allocations.div_ceil(10) {
             let share = (100.0 * temporaries as f64 / allocations as f64).min(100.0);
@@ -271,29 +271,29 @@ fn every_frame(run: &RunState, stretch: &Stretch) -> Vec<Finding> {
 }
 
 fn reallocs(run: &RunState, stretch: &Stretch, is_recent: bool) -> Vec<Finding> {
-    let rate = |tally: &Tally| {
-        tally.activity.reallocs as f64 * 1e9 / stretch.range.length_ns().max(1) as f64
+    let rate = |habit: &Habit| {
+        habit.activity.reallocs as f64 * 1e9 / stretch.range.length_ns().max(1) as f64
     };
-    let qualifies = |tally: &Tally| {
-        tally.activity.reallocs >= LEAST_REALLOCS && rate(tally) >= LEAST_REALLOCS_PER_SECOND
+    let qualifies = |habit: &Habit| {
+        habit.activity.reallocs >= LEAST_REALLOCS && rate(habit) >= LEAST_REALLOCS_PER_SECOND
     };
-    let describe = |(site, tally): (u32, &Tally)| {
+    let describe = |(site, habit): (SiteId, &Habit)| {
         let finding = about_site(run, FindingKind::Reallocs, site, stretch.range, "reallocs");
         let (reallocs, during) = (
-            counted(tally.activity.reallocs as i64, "realloc"),
+            counted(habit.activity.reallocs as i64, "realloc"),
             span(stretch.range.length_ns()),
         );
-        let (subject, per_second) = (subject(&finding), count(rate(tally).round() as i64));
+        let (subject, per_second) = (subject(&finding), count(rate(habit).round() as i64));
         let summary = match is_recent {
             true => format!("{subject} keeps reallocating, {per_second} times a second."),
             // It may all have been one burst.
             false => format!(
                 "{subject} reallocated {} times in all.",
-                count(tally.activity.reallocs)
+                count(habit.activity.reallocs)
             ),
         };
         Finding {
-            severity: if rate(tally) >= 300.0 {
+            severity: if rate(habit) >= 300.0 {
                 Severity::Medium
             } else {
                 Severity::Low
@@ -304,7 +304,7 @@ fn reallocs(run: &RunState, stretch: &Stretch, is_recent: bool) -> Vec<Finding> 
                 format!("It made {reallocs} in {during}, and each may copy the whole block."),
                 "Reserve the capacity first, or keep the buffer and clear it.".to_owned(),
             ],
-            reallocs_per_second: Some(rate(tally).round()),
+            reallocs_per_second: Some(rate(habit).round()),
             ..finding
         }
     };

@@ -3,10 +3,10 @@
 use super::shape::{self, Growth, LEAK_SECONDS, Pace};
 use super::{Culprit, MOST_OF_A_KIND, about_range, about_site, subject};
 use crate::model::heap::{Followed, Trend};
+use crate::model::program::{PoolId, SiteId};
 use crate::model::time::Interval;
 use crate::run::RunState;
 use crate::words::{bytes, counted, span};
-use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -173,18 +173,18 @@ pub(super) fn of_sites(run: &RunState) -> Vec<Finding> {
     let culprit = |found: &Growing| Culprit::of(model, found.sites[0].site);
     let mut held: FxHashMap<Culprit, [i64; 2]> =
         shown.iter().map(|found| (culprit(found), [0; 2])).collect();
-    let holds = |site: u32| {
+    let holds = |site: SiteId| {
         [
             model.ledger.site(site).live_bytes,
             model.ledger.site(site).live_blocks,
         ]
     };
-    let sites = if shown.is_empty() {
-        0
-    } else {
-        model.ledger.site_count() as u32
-    };
-    for site in (0..sites).filter(|&site| holds(site) != [0; 2]) {
+    for site in model
+        .ledger
+        .sites()
+        .take_while(|_| !shown.is_empty())
+        .filter(|&site| holds(site) != [0; 2])
+    {
         if let Some(sums) = held.get_mut(&Culprit::of(model, site)) {
             *sums = [0, 1].map(|index| sums[index].saturating_add(holds(site)[index]));
         }
@@ -263,7 +263,7 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
     let site = sites
         .iter()
         .max_by_key(|followed| (gain(followed), followed.site))
-        .map_or(0, |followed| followed.site);
+        .map_or(SiteId::NONE, |followed| followed.site);
     let kind = if growth.pace == Pace::Steady {
         FindingKind::Leak
     } else {
@@ -308,10 +308,10 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
     let holds =
         if run.model.position.ended && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
             "It was freed only as the program ended.".to_owned()
-        } else if run.model.has(
-            Figure::LiveBlocks,
-            run.model.tables.sites[site as usize].pool,
-        ) {
+        } else if run
+            .model
+            .has(Figure::LiveBlocks, run.model.tables.sites[site].pool)
+        {
             format!(
                 "It holds {} in {}.",
                 bytes(live_bytes),
@@ -358,7 +358,7 @@ pub(super) fn of_resident_set(run: &RunState) -> Option<Finding> {
         .trends
         .process
         .as_ref()
-        .filter(|_| run.model.has(Figure::LiveBytes, HEAP_POOL))?;
+        .filter(|_| run.model.has(Figure::LiveBytes, PoolId::HEAP))?;
     let [resident, heap] = trends
         .each_ref()
         .map(|trend| Series::sum(run, std::iter::once(trend)));

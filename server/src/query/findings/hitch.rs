@@ -1,14 +1,14 @@
 //! Frames far slower than usual, and what differed in them.
 
 use super::{about_range, milliseconds};
-use crate::model::program::{Frame, short_name};
+use crate::model::heap::site_rows;
+use crate::model::program::{Frame, NameId, PoolId, StackId, short_name};
 use crate::model::time::{Interval, rows};
 use crate::query::stacks::describe;
 use crate::run::{Parts, RunState};
 use crate::words::{bytes, count, counted, span};
 use anyhow::Result;
-use heapline_proto::HEAP_POOL;
-use heapline_proto::columns::{cell, from_deltas};
+use heapline_proto::columns::cell;
 use heapline_proto::v1::{Finding, FindingKind, FrameCost, FrameStatistics, Severity, Snapshot};
 use rustc_hash::FxHashMap;
 
@@ -162,15 +162,15 @@ pub(in crate::query) struct Explanation {
     preempted: bool,
 }
 
-/// Something that a frame spends. A thread is its id, and the others are name and function ids.
+/// Something that a frame spends. A thread is its id, and any other number is a function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Cost {
-    ZoneTime { name: u32, thread: u64 },
+    ZoneTime { name: NameId, thread: u64 },
     OffCpu { preempted: bool, thread: u64 },
     Samples(u32),
     Allocations(u32),
     AllocatedBytes(u32),
-    Counter(u32),
+    Counter(NameId),
     ProfilerTime,
 }
 
@@ -261,7 +261,7 @@ impl Costs<'_> {
         };
     }
 
-    fn blame(&mut self, frame: Interval, stack: u32) -> u32 {
+    fn blame(&mut self, frame: Interval, stack: StackId) -> u32 {
         let blamed = self.run.model.code.blamed(&self.run.model.tables, stack);
         if frame == self.slow {
             self.code.insert(blamed.function, blamed);
@@ -284,7 +284,7 @@ impl Costs<'_> {
                     self.spend(
                         frame,
                         Cost::ZoneTime {
-                            name: descriptor.name,
+                            name: NameId(descriptor.name),
                             thread,
                         },
                         (zone.duration_ns - zone.children_ns) as f64,
@@ -323,7 +323,7 @@ impl Costs<'_> {
             {
                 self.spend(
                     self.frames[at].1,
-                    Cost::Counter(counter.name),
+                    Cost::Counter(NameId(counter.name)),
                     counter.value,
                 );
             }
@@ -340,10 +340,9 @@ impl Costs<'_> {
         let Some(changes) = &snapshot.sites else {
             return;
         };
-        for (row, site) in from_deltas(&changes.site_delta).enumerate() {
-            let (site, allocations) =
-                (tables.sites[site as usize], cell(&changes.allocations, row));
-            if site.pool == HEAP_POOL && allocations > 0 {
+        for (row, site) in site_rows(&changes.site_delta).enumerate() {
+            let (site, allocations) = (tables.sites[site], cell(&changes.allocations, row));
+            if site.pool == PoolId::HEAP && allocations > 0 {
                 let function = self.blame(frame, site.stack);
                 self.spend(frame, Cost::Allocations(function), allocations as f64);
                 self.spend(

@@ -14,10 +14,10 @@ pub(super) use hitch::explain_frame;
 
 use super::stacks::blamed_frame;
 use crate::model::Model;
+use crate::model::program::{PoolId, SiteId};
 use crate::model::time::Interval;
 use crate::run::RunState;
 use anyhow::Result;
-use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Findings, FindingsQuery, FramesQuery};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use std::cmp::Reverse;
@@ -53,7 +53,7 @@ pub fn findings(run: &RunState, query: &FindingsQuery) -> Result<Findings> {
 
 fn notes(run: &RunState) -> Vec<String> {
     let model = &run.model;
-    if !model.has(Figure::Time, HEAP_POOL) {
+    if !model.has(Figure::Time, PoolId::HEAP) {
         return vec![
             "This profile does not say when things happened, so it has no findings.".into(),
         ];
@@ -88,13 +88,13 @@ fn notes(run: &RunState) -> Vec<String> {
 /// The unit that findings blame: a function, within one pool.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Culprit {
-    pool: u32,
+    pool: PoolId,
     function: u32,
 }
 
 impl Culprit {
-    fn of(model: &Model, site: u32) -> Self {
-        let site = &model.tables.sites[site as usize];
+    fn of(model: &Model, site: SiteId) -> Self {
+        let site = &model.tables.sites[site];
         Self {
             pool: site.pool,
             function: model.code.blamed(&model.tables, site.stack).function,
@@ -106,21 +106,24 @@ impl Culprit {
 fn about_site(
     run: &RunState,
     kind: FindingKind,
-    site: u32,
+    site: SiteId,
     range: Interval,
     metric: &str,
 ) -> Finding {
-    let (model, row) = (&run.model, &run.model.tables.sites[site as usize]);
-    let (frame, pool) = (blamed_frame(model, row.stack), model.tables.name(row.pool));
+    let (model, row) = (&run.model, &run.model.tables.sites[site]);
+    let (frame, pool) = (
+        blamed_frame(model, row.stack),
+        model.tables.name(row.pool.name()),
+    );
     // Growth keeps its key when it turns out to be a leak.
     let key = format!("{metric}:{pool}:{}", frame.function);
     let view = [
         ("metric", metric),
         ("pool", pool),
-        ("row", &site.to_string()),
+        ("row", &site.0.to_string()),
     ];
     Finding {
-        site: Some(site),
+        site: Some(site.0),
         pool: pool.to_owned(),
         function: frame.function.clone(),
         short_name: frame.short_name,

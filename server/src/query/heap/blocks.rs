@@ -76,7 +76,7 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
         size,
         born_ns,
         age_ns: live.time_ns.saturating_sub(born_ns),
-        site,
+        site: site.0,
         label: blamed_name(&run.model, site),
     };
     Ok(BlockPage {

@@ -5,7 +5,7 @@ use super::flame::{self, Paths};
 use super::sites::{self, site_row};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
-use crate::model::program::{Role, SitePaths};
+use crate::model::program::{NameId, PoolId, Role, SiteId, SitePaths, Table};
 use crate::parallel::join;
 use crate::query::page;
 use crate::run::RunState;
@@ -26,7 +26,7 @@ pub type Side<'a> = (&'a RunState, &'a Scope);
 struct Pair {
     values: [i64; 2],
     /// The site with the most, and how much.
-    heaviest: [Option<(u32, u64)>; 2],
+    heaviest: [Option<(SiteId, u64)>; 2],
 }
 
 pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
@@ -85,7 +85,7 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
             before: pair.values[0],
             after: pair.values[1],
             change: change(pair),
-            site: pair.heaviest[1].map(|(site, _)| site),
+            site: pair.heaviest[1].map(|(site, _)| site.0),
             blamed: described.blamed,
             tag: described.tag,
             thread: described.thread,
@@ -198,7 +198,7 @@ fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
         if !run.live && !run.is_complete() {
             notes.push(format!("{name} is incomplete: its end is missing."));
         }
-        if run.model.info.heap_sample_bytes != 0 && side.pool == heapline_proto::HEAP_POOL {
+        if run.model.info.heap_sample_bytes != 0 && side.pool == PoolId::HEAP {
             notes.push(format!(
                 "{name} was sampled, so small differences are chance."
             ));
@@ -235,9 +235,9 @@ fn lacks_names(side: &Selection) -> bool {
             .iter()
             .any(|frame| frame.role == Role::Application)
     };
-    let blamed = |site: u32| {
+    let blamed = |site: SiteId| {
         tables
-            .locations_of(tables.sites[site as usize].stack)
+            .locations_of(tables.sites[site].stack)
             .find(is_application)
     };
     side.sites()
@@ -252,7 +252,7 @@ struct Keys<'a> {
     paths: Arc<SitePaths>,
     /// By function and by name; 0 until it is needed.
     functions: Vec<u64>,
-    names: Vec<u64>,
+    names: Table<NameId, u64>,
 }
 
 impl<'a> Keys<'a> {
@@ -271,7 +271,7 @@ impl<'a> Keys<'a> {
         };
         let (functions, names) = (
             vec![0; model.code.functions.len()],
-            vec![0; model.tables.names.len()],
+            model.tables.names.map(|_, _| 0),
         );
         Self {
             model,
@@ -282,16 +282,14 @@ impl<'a> Keys<'a> {
         }
     }
 
-    fn of_name(&mut self, name: u32) -> u64 {
-        remembered(&mut self.names[name as usize], || {
-            hash(self.model.tables.name(name))
-        })
+    fn of_name(&mut self, name: NameId) -> u64 {
+        remembered(&mut self.names[name], || hash(self.model.tables.name(name)))
     }
 
-    fn of_site(&mut self, site: u32) -> u64 {
+    fn of_site(&mut self, site: SiteId) -> u64 {
         let Model { tables, code, .. } = self.model;
-        let row = tables.sites[site as usize];
-        let (zone, blamed) = (tables.zones[row.zone as usize].name, || {
+        let row = tables.sites[site];
+        let (zone, blamed) = (tables.zone_name_id(row.zone), || {
             code.blamed(tables, row.stack).function
         });
         match self.grouping {

@@ -3,6 +3,7 @@
 use super::Selection;
 use crate::model::Model;
 use crate::model::heap::Block;
+use crate::model::program::{PoolId, SiteId, Table};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::blocks_per_sample;
@@ -30,9 +31,9 @@ impl Values {
 pub struct SiteFigures<'a> {
     pub selection: Selection<'a>,
     /// Blocks and bytes by site, if the metric needs them.
-    retained: Option<Vec<[i64; 2]>>,
+    retained: Option<Table<SiteId, [i64; 2]>>,
     /// Allocations and bytes by site in the last moments, if the rates are for those.
-    recent: Option<Vec<[i64; 2]>>,
+    recent: Option<Table<SiteId, [i64; 2]>>,
     rate_ns: u64,
 }
 
@@ -45,17 +46,17 @@ impl<'a> SiteFigures<'a> {
             "this run has no figures for {}",
             metric_name(metric)
         );
-        let sites = run.model.tables.sites.len();
+
         let retained = needs_blocks(metric)
             .then(|| retained(&mut selection))
             .transpose()?;
         let is_present = run.live && [scope.from_ns, scope.to_ns, scope.last_ns] == [None; 3];
         let recent = is_present.then(|| {
-            let mut recent = vec![[0i64; 2]; sites];
+            let mut recent = run.model.tables.sites.map(|_, _| [0; 2]);
             run.model
                 .rates
                 .rows()
-                .for_each(|(site, count, bytes)| add(&mut recent[site as usize], count, bytes));
+                .for_each(|(site, count, bytes)| add(&mut recent[site], count, bytes));
             recent
         });
         let range_ns = selection.to.time_ns.saturating_sub(selection.from.time_ns);
@@ -73,14 +74,14 @@ impl<'a> SiteFigures<'a> {
     }
 
     /// Rates are left as counts, which add up exactly, until [`Self::value`] or [`Self::message`].
-    pub fn of(&self, site: u32) -> Values {
+    pub fn of(&self, site: SiteId) -> Values {
         let Selection { from, to, pool, .. } = &self.selection;
         let (before, after) = (from.site(site), to.site(site));
         let allocations = after.allocations.wrapping_sub(before.allocations);
         let allocated_bytes = after.allocated_bytes.wrapping_sub(before.allocated_bytes);
         let growth_blocks = after.live_blocks.wrapping_sub(before.live_blocks);
         let growth_bytes = after.live_bytes.wrapping_sub(before.live_bytes);
-        let row = |table: &Option<Vec<[i64; 2]>>| table.as_ref().map(|table| table[site as usize]);
+        let row = |table: &Option<Table<SiteId, [i64; 2]>>| table.as_ref().map(|table| table[site]);
         let [retained_blocks, retained_bytes] = row(&self.retained).unwrap_or_default();
         let [recent_allocations, recent_bytes] =
             row(&self.recent).unwrap_or([allocations, allocated_bytes]);
@@ -119,7 +120,7 @@ impl<'a> SiteFigures<'a> {
     }
 
     /// The included sites for which the metric is not zero, with its value.
-    pub fn weights(&self, metric: Metric) -> impl Iterator<Item = (u32, i64)> {
+    pub fn weights(&self, metric: Metric) -> impl Iterator<Item = (SiteId, i64)> {
         let weight = move |site| (site, self.value(&self.of(site), metric));
         self.selection
             .sites()
@@ -140,30 +141,33 @@ impl<'a> SiteFigures<'a> {
     }
 }
 
-fn retained(selection: &mut Selection) -> Result<Vec<[i64; 2]>> {
+fn retained(selection: &mut Selection) -> Result<Table<SiteId, [i64; 2]>> {
     let live = selection.ledger_when_live()?;
-    let sites = selection.included.len();
+
     if !selection.has_start() && live.next_snapshot == selection.to.next_snapshot {
-        let totals = (0..sites as u32).map(|site| live.site(site));
-        return Ok(totals
-            .map(|site| [site.live_blocks, site.live_bytes])
-            .collect());
+        return Ok(selection
+            .included
+            .map(|site, _| [live.site(site).live_blocks, live.site(site).live_bytes]));
     }
     let sample_bytes = selection.sample_bytes();
-    let count = |sums: &mut Vec<[i64; 2]>, block: &Block| {
+    let count = |sums: &mut Table<SiteId, [i64; 2]>, block: &Block| {
         let count = blocks_per_sample(sample_bytes, block.size);
-        add(
-            &mut sums[block.site as usize],
-            count,
-            count.wrapping_mul(block.size),
-        );
+        add(&mut sums[block.site], count, count.wrapping_mul(block.size));
     };
-    let (parts, note) =
-        selection.retained_blocks(&live, |_| true, || vec![[0; 2]; sites], count)?;
+    let (parts, note) = selection.retained_blocks(
+        &live,
+        |_| true,
+        || selection.included.map(|_, _| [0; 2]),
+        count,
+    )?;
     selection.coverage.notes.extend(note);
-    let plus = |mut sums: Vec<[i64; 2]>, part: Vec<[i64; 2]>| {
-        for (sums, [count, bytes]) in sums.iter_mut().zip(part) {
-            add(sums, count.cast_unsigned(), bytes.cast_unsigned());
+    let plus = |mut sums: Table<SiteId, [i64; 2]>, part: Table<SiteId, [i64; 2]>| {
+        for (site, [count, bytes]) in part.iter() {
+            add(
+                &mut sums[site],
+                count.cast_unsigned(),
+                bytes.cast_unsigned(),
+            );
         }
         sums
     };
@@ -198,7 +202,7 @@ fn is_rate(metric: Metric) -> bool {
 pub fn default_metric(run: &RunState, scope: &Scope) -> Option<Metric> {
     available(
         &run.model,
-        super::scope::pool(&run.model, &scope.pool).unwrap_or(0),
+        super::scope::pool(&run.model, &scope.pool).unwrap_or(PoolId::HEAP),
     )
     .next()
 }
@@ -207,11 +211,11 @@ pub fn all_metrics() -> impl Iterator<Item = Metric> {
     (0..).map_while(|number| Metric::try_from(number).ok())
 }
 
-pub(crate) fn available(model: &Model, pool: u32) -> impl Iterator<Item = Metric> {
+pub(crate) fn available(model: &Model, pool: PoolId) -> impl Iterator<Item = Metric> {
     all_metrics().filter(move |&metric| is_available(model, pool, metric))
 }
 
-pub(crate) fn is_available(model: &Model, pool: u32, metric: Metric) -> bool {
+pub(crate) fn is_available(model: &Model, pool: PoolId, metric: Metric) -> bool {
     use Figure::*;
     let needs: &[Figure] = match metric {
         Metric::LiveBytes => &[LiveBytes],

@@ -2,7 +2,7 @@
 
 use super::{Selection, SiteFigures, scope};
 use crate::model::Model;
-use crate::model::program::{Role, short_name};
+use crate::model::program::{Role, SiteId, short_name};
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::v1::{Flame, FlameFunction, FlameQuery, Scope};
@@ -19,7 +19,7 @@ const ENDED: u32 = u32::MAX;
 pub fn flame(run: &RunState, scope: &Scope, query: &FlameQuery) -> Result<Flame> {
     let model = &run.model;
     let figures = SiteFigures::new(Selection::new(run, scope)?, query.metric())?;
-    let weights: Vec<(u32, i64)> = figures.weights(query.metric()).collect();
+    let weights: Vec<(SiteId, i64)> = figures.weights(query.metric()).collect();
     let known = model.paths(query.runtime, weights.iter().map(|weight| weight.0));
     let mut paths = Paths::default();
     weights

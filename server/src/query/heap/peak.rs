@@ -1,6 +1,7 @@
 //! The peak, and the stacks that reached it.
 
 use super::Selection;
+use crate::model::program::SiteId;
 use crate::query::stacks::{blamed_frame, stack_frames};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
@@ -20,11 +21,11 @@ pub(super) fn of_selection(selection: &Selection) -> Result<Peak> {
     );
     let model = &selection.run.model;
     let pool = selection.to.pools.get(&selection.pool);
-    let stack_of = |reach: &PeakReach| model.tables.sites[reach.site as usize].stack;
+    let stack_of = |reach: &PeakReach| model.tables.sites[SiteId(reach.site)].stack;
     let mut seen = HashSet::new();
     let reaches = pool.iter().flat_map(|pool| &pool.peak_reaches);
     let mut reaches = reaches
-        .filter(|reach| reach.site == 0 || selection.included[reach.site as usize])
+        .filter(|reach| reach.site == 0 || selection.included[SiteId(reach.site)])
         .filter(|reach| seen.insert(stack_of(reach)));
     let moment = |reach: &PeakReach| PeakMoment {
         time_ns: reach.time_ns,

@@ -2,25 +2,23 @@
 
 use crate::model::Model;
 use crate::model::heap::{Block, Ledger};
-use crate::model::program::Site;
+use crate::model::program::{NameId, PoolId, Site, SiteId, StackId, Table};
 use crate::model::time::Interval;
 use crate::parallel::join;
 use crate::run::RunState;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Coverage, Figure, Scope};
-use heapline_proto::{FIRST_STACK, HEAP_POOL};
 use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Selection<'a> {
     pub run: &'a RunState,
     pub scope: &'a Scope,
-    pub pool: u32,
+    pub pool: PoolId,
     /// The totals at the range's two ends.
     pub from: Arc<Ledger>,
     pub to: Arc<Ledger>,
-    /// By site id.
-    pub included: Vec<bool>,
+    pub included: Table<SiteId, bool>,
     pub coverage: Coverage,
 }
 
@@ -76,11 +74,8 @@ impl<'a> Selection<'a> {
     }
 
     /// The included sites that had done anything by the range's end.
-    pub fn sites(&self) -> impl Iterator<Item = u32> {
-        (0..)
-            .zip(&self.included)
-            .take(self.to.site_count())
-            .filter_map(|(site, &is_in)| is_in.then_some(site))
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> {
+        self.to.sites().filter(|&site| self.included[site])
     }
 
     pub fn has(&self, figure: Figure) -> bool {
@@ -138,8 +133,8 @@ impl<'a> Selection<'a> {
         } else {
             0
         }..=self.to.time_ns;
-        let included = self.included.as_slice();
-        let wanted = move |block: &Block| wanted(block) && included[block.site as usize];
+        let included = &self.included;
+        let wanted = move |block: &Block| wanted(block) && included[block.site];
         let (parts, all_known) =
             self.run
                 .blocks_at((self.pool, live.time_ns), born, wanted, start, add)?;
@@ -172,20 +167,20 @@ pub fn time_interval(run: &RunState, scope: &Scope) -> Result<Interval> {
     ))
 }
 
-pub(crate) fn pool(model: &Model, name: &str) -> Result<u32> {
+pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {
     let ids = || {
         model
             .position
             .pools
             .iter()
-            .map(|totals| totals.pool)
-            .filter(|&pool| pool != HEAP_POOL)
+            .map(|totals| PoolId(totals.pool))
+            .filter(|&pool| pool != PoolId::HEAP)
     };
-    match ids().find(|&pool| model.tables.name(pool) == name) {
-        _ if name.is_empty() => Ok(HEAP_POOL),
+    match ids().find(|&pool| model.tables.name(pool.name()) == name) {
+        _ if name.is_empty() => Ok(PoolId::HEAP),
         Some(pool) => Ok(pool),
         None => {
-            let known: Vec<&str> = ids().map(|pool| model.tables.name(pool)).collect();
+            let known: Vec<&str> = ids().map(|pool| model.tables.name(pool.name())).collect();
             bail!("this run has no pool named {name:?}; beside the heap it has {known:?}")
         }
     }
@@ -233,10 +228,10 @@ fn unknown(reason: &str, times: &[(u64, u64)]) -> String {
     format!("Sites are unknown at {asked}, because {reason}. The figures are for {given}.")
 }
 
-fn included_sites(model: &Model, scope: &Scope, pool: u32) -> Vec<bool> {
+fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Table<SiteId, bool> {
     let Model { tables, code, .. } = model;
     let search = (!scope.search.is_empty()).then(|| Search::new(model, &scope.search));
-    let is = |wanted: &Option<String>, name: u32| {
+    let is = |wanted: &Option<String>, name: NameId| {
         wanted
             .as_ref()
             .is_none_or(|wanted| wanted == tables.name(name))
@@ -252,31 +247,31 @@ fn included_sites(model: &Model, scope: &Scope, pool: u32) -> Vec<bool> {
                 .as_ref()
                 .is_none_or(|name| name == code.crate_name(function.crate_name))
     };
-    let includes = |(id, site): (u32, &Site)| {
-        let zone = tables.zones[site.zone as usize].name;
-        id != 0
+    let includes = |id: SiteId, site: &Site| {
+        let zone = tables.zone_name_id(site.zone);
+        id != SiteId::NONE
             && site.pool == pool
-            && scope.site.is_none_or(|wanted| wanted == id)
-            && scope.stack.is_none_or(|wanted| wanted == site.stack)
+            && scope.site.is_none_or(|wanted| wanted == id.0)
+            && scope.stack.is_none_or(|wanted| wanted == site.stack.0)
             && is(&scope.tag, site.tag)
             && is(&scope.thread, site.thread)
             && is(&scope.type_name, site.type_name)
             && is(&scope.zone, zone)
             && search.as_ref().is_none_or(|search| {
-                search.stacks[site.stack as usize]
+                search.stacks[site.stack]
                     || [site.tag, site.thread, site.type_name, zone]
                         .iter()
-                        .any(|&name| search.names[name as usize])
+                        .any(|&name| search.names[name])
             })
             && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
     };
-    (0..).zip(tables.sites.iter()).map(includes).collect()
+    tables.sites.map(includes)
 }
 
 /// Which stacks and names hold some text, by id.
 struct Search {
-    stacks: Vec<bool>,
-    names: Vec<bool>,
+    stacks: Table<StackId, bool>,
+    names: Table<NameId, bool>,
 }
 
 impl Search {
@@ -295,15 +290,16 @@ impl Search {
                     .any(|frame| function_holds(frame.function))
             })
             .collect();
-        let mut stacks: Vec<bool> = (0..FIRST_STACK)
-            .map(|root| root != 0 && function_holds(root))
-            .collect();
-        for stack in &tables.stacks[FIRST_STACK as usize..] {
-            stacks.push(locations[stack.location as usize] || stacks[stack.parent as usize]);
+        let mut stacks = Table::default();
+        for (id, stack) in tables.stacks.iter() {
+            stacks.push(match id.is_root() {
+                true => id != StackId::WHOLE && function_holds(id.0),
+                false => locations[stack.location as usize] || stacks[stack.parent],
+            });
         }
         Self {
             stacks,
-            names: tables.names.iter().map(|name| holds(name)).collect(),
+            names: tables.names.map(|_, name| holds(name)),
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::figures::Values;
 use super::{Selection, SiteFigures};
 use crate::model::Model;
+use crate::model::program::{NameId, SiteId};
 use crate::query::page;
 use crate::query::stacks::{blamed_frame, blamed_name, stack_frames};
 use crate::run::RunState;
@@ -15,7 +16,7 @@ struct Group {
     value: i64,
     sites: u32,
     /// The site with the largest value, and that value.
-    heaviest: (u32, i64),
+    heaviest: (SiteId, i64),
     /// Filled in only to sort by it.
     label: String,
 }
@@ -102,10 +103,10 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
 }
 
 /// The fields that describe one site.
-pub(super) fn site_row(model: &Model, id: u32, with_stack: bool) -> SiteRow {
-    let (tables, site) = (&model.tables, model.tables.sites[id as usize]);
+pub(super) fn site_row(model: &Model, id: SiteId, with_stack: bool) -> SiteRow {
+    let (tables, site) = (&model.tables, model.tables.sites[id]);
     SiteRow {
-        site: id,
+        site: id.0,
         blamed: Some(blamed_frame(model, site.stack)),
         tag: tables.name(site.tag).to_owned(),
         thread: tables.name(site.thread).to_owned(),
@@ -120,19 +121,19 @@ pub(super) fn site_row(model: &Model, id: u32, with_stack: bool) -> SiteRow {
     }
 }
 
-fn key(Model { tables, code, .. }: &Model, grouping: Grouping, id: u32) -> u32 {
-    let site = &tables.sites[id as usize];
+fn key(Model { tables, code, .. }: &Model, grouping: Grouping, id: SiteId) -> u32 {
+    let site = &tables.sites[id];
     match grouping {
-        Grouping::Site => id,
-        Grouping::Stack => site.stack,
+        Grouping::Site => id.0,
+        Grouping::Stack => site.stack.0,
         Grouping::Function => code.blamed(tables, site.stack).function,
         Grouping::Crate => {
             code.function(code.blamed(tables, site.stack).function)
                 .crate_name
         }
-        Grouping::Tag => site.tag,
-        Grouping::Thread => site.thread,
-        Grouping::Type => site.type_name,
+        Grouping::Tag => site.tag.0,
+        Grouping::Thread => site.thread.0,
+        Grouping::Type => site.type_name.0,
         Grouping::Zone => tables.zones[site.zone as usize].name,
     }
 }
@@ -143,7 +144,7 @@ fn key_text(model: &Model, grouping: Grouping, key: u32) -> String {
         Grouping::Function => model.code.function(key).name.to_string(),
         Grouping::Crate => model.code.crate_name(key).to_owned(),
         Grouping::Tag | Grouping::Thread | Grouping::Type | Grouping::Zone => {
-            model.tables.name(key).to_owned()
+            model.tables.name(NameId(key)).to_owned()
         }
     }
 }
@@ -153,7 +154,7 @@ fn label(model: &Model, grouping: Grouping, group: &Group) -> String {
 }
 
 /// The label of the row that a site falls in.
-pub(super) fn site_label(model: &Model, grouping: Grouping, site: u32) -> String {
+pub(super) fn site_label(model: &Model, grouping: Grouping, site: SiteId) -> String {
     let blank = match grouping {
         Grouping::Site | Grouping::Stack | Grouping::Function => return blamed_name(model, site),
         Grouping::Crate => "[no crate]",

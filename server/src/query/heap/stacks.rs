@@ -4,6 +4,7 @@ use super::figures::{Values, all_metrics, field, is_available};
 use super::sites::site_row;
 use super::{Selection, SiteFigures, figure};
 use crate::model::Model;
+use crate::model::program::{SiteId, StackId};
 use crate::query::page;
 use crate::query::stacks::blamed_name;
 use anyhow::Result;
@@ -20,7 +21,7 @@ pub(super) struct Stacks {
 struct Member {
     stack: u64,
     run: u32,
-    site: u32,
+    site: SiteId,
     value: i64,
 }
 
@@ -48,11 +49,11 @@ pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> R
             let values = figures.of(site);
             sum.add(&values);
             if query.limit > 0 && values != Values::default() {
-                let stack = model.tables.sites[site as usize].stack;
+                let stack = model.tables.sites[site].stack;
                 let stack = if across_runs {
                     fingerprints.of_stack(stack)
                 } else {
-                    stack.into()
+                    stack.0.into()
                 };
                 members.push(Member {
                     stack,
@@ -91,7 +92,7 @@ pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> R
         }
         let (model, site) = (&runs[row[0].run as usize].selection.run.model, row[0].site);
         SiteRow {
-            key: model.tables.sites[site as usize].stack.to_string(),
+            key: model.tables.sites[site].stack.0.to_string(),
             label: blamed_name(model, site),
             figures: sum.map(shown),
             sites: row.len() as u32,
@@ -134,14 +135,14 @@ impl<'a> Fingerprints<'a> {
         }
     }
 
-    fn of_stack(&mut self, stack: u32) -> u64 {
+    fn of_stack(&mut self, stack: StackId) -> u64 {
         let tables = &self.model.tables;
         let mix = |key: u64, id| {
             (key.rotate_left(23) ^ self.of_location(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
         tables
             .locations_of(stack)
-            .fold(tables.root_of(stack).into(), mix)
+            .fold(tables.root_of(stack).0.into(), mix)
     }
 
     fn of_location(&mut self, id: u32) -> u64 {

@@ -2,7 +2,7 @@
 
 use super::stacks::by_stack;
 use super::{Selection, peak, tally};
-use crate::model::heap::Tally;
+use crate::model::heap::BucketCounts;
 use crate::parallel::join;
 use crate::run::RunState;
 use anyhow::Result;
@@ -60,7 +60,7 @@ pub fn statistics(
 
 fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> Result<Statistics> {
     let mut answer = Statistics::default();
-    let mut tallies = [(); 4].map(|()| Some(Tally::default()));
+    let mut tallies = [(); 4].map(|()| Some(BucketCounts::default()));
     for mut selection in selections {
         for (sum, tally) in tallies.iter_mut().zip(tally::tallies(&mut selection)?) {
             *sum = sum.take().zip(tally).map(|(sum, tally)| sum.plus(&tally));

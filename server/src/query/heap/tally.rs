@@ -2,7 +2,7 @@
 
 use super::Selection;
 use super::scope::missing_detail;
-use crate::model::heap::{Block, Bucket, Ledger, Tally};
+use crate::model::heap::{Block, Bucket, BucketCounts, Ledger};
 use crate::parallel::join;
 use crate::run::Counted;
 use anyhow::Result;
@@ -11,7 +11,7 @@ use heapline_proto::v1::Figure;
 
 /// The sizes of the range's allocations, the lifetimes of its frees, and the sizes and the ages of the
 /// retained blocks, as far as the run knows each.
-pub(super) fn tallies(selection: &mut Selection) -> Result<[Option<Tally>; 4]> {
+pub(super) fn tallies(selection: &mut Selection) -> Result<[Option<BucketCounts>; 4]> {
     let live = selection.ledger_when_live()?;
     let (counted, retained) = join(|| counted(selection), || retained(selection, &live));
     let ([allocations, lifetimes], ([sizes, ages], note)) = (counted?, retained?);
@@ -19,7 +19,7 @@ pub(super) fn tallies(selection: &mut Selection) -> Result<[Option<Tally>; 4]> {
     Ok([allocations, lifetimes, sizes, ages])
 }
 
-fn counted(selection: &Selection) -> Result<[Option<Tally>; 2]> {
+fn counted(selection: &Selection) -> Result<[Option<BucketCounts>; 2]> {
     let (start_ns, end_ns) = (
         selection.has_start().then_some(selection.from.time_ns),
         selection.to.time_ns,
@@ -31,17 +31,10 @@ fn counted(selection: &Selection) -> Result<[Option<Tally>; 2]> {
     {
         return Ok([None, None]);
     }
-    let (included, pool) = (selection.included.as_slice(), selection.pool);
-    let mut sites = selection
-        .run
-        .model
-        .tables
-        .sites
-        .iter()
-        .zip(included)
-        .skip(1);
+    let (included, pool) = (&selection.included, selection.pool);
+    let mut sites = selection.run.model.tables.sites.iter().skip(1);
     let whole_pool = sites
-        .all(|(site, &is_included)| is_included || site.pool != pool)
+        .all(|(id, site)| included[id] || site.pool != pool)
         .then_some(pool);
     let until = |time_ns| {
         selection.run.tallies_until(
@@ -67,12 +60,15 @@ fn counted(selection: &Selection) -> Result<[Option<Tally>; 2]> {
     ])
 }
 
-fn retained(selection: &Selection, live: &Ledger) -> Result<([Option<Tally>; 2], Option<String>)> {
+fn retained(
+    selection: &Selection,
+    live: &Ledger,
+) -> Result<([Option<BucketCounts>; 2], Option<String>)> {
     if !selection.has(Figure::Blocks) || missing_detail(selection.run, live.time_ns).is_some() {
         return Ok(([None, None], None));
     }
     let (sample_bytes, time_ns) = (selection.sample_bytes(), live.time_ns);
-    let add = move |[sizes, ages]: &mut [Tally; 2], block: &Block| {
+    let add = move |[sizes, ages]: &mut [BucketCounts; 2], block: &Block| {
         let (size, age_ns) = (block.size, time_ns.saturating_sub(block.born_ns));
         let count = blocks_per_sample(sample_bytes, size);
         sizes.count(Bucket::of_size(size), count, count.wrapping_mul(size));
@@ -85,7 +81,7 @@ fn retained(selection: &Selection, live: &Ledger) -> Result<([Option<Tally>; 2],
         Some(
             parts
                 .iter()
-                .fold(Tally::default(), |sum, part| sum.plus(&part[index])),
+                .fold(BucketCounts::default(), |sum, part| sum.plus(&part[index])),
         )
     };
     Ok(([sum(0), sum(1)], note))

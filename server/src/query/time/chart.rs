@@ -3,6 +3,7 @@
 use super::TimeData;
 use super::walk::{Part, Step, Walk};
 use super::wildcard::Wildcard;
+use crate::model::program::{Id, LaneId, NameId};
 use crate::model::time::Interval;
 use crate::model::time::pages::Piece;
 use crate::model::time::rows::{self, LATEST_NS};
@@ -160,15 +161,21 @@ impl TimeData<'_> {
         rows: Vec<SpanRow>,
         range: Interval,
         filter: &Wildcard,
-    ) -> Vec<(u32, LaneRows)> {
+    ) -> Vec<(LaneId, LaneRows)> {
         let known = self.model.lanes.identities().len();
-        let mut lanes: BTreeMap<u32, LaneRows> = BTreeMap::new();
+        let mut lanes: BTreeMap<LaneId, LaneRows> = BTreeMap::new();
         if known <= LANES_PER_PAGE {
-            lanes.extend((0..known as u32).map(|number| (number, LaneRows::default())));
+            lanes.extend(
+                self.model
+                    .lanes
+                    .identities()
+                    .ids()
+                    .map(|number| (number, LaneRows::default())),
+            );
         }
         for row in rows {
             lanes
-                .entry(row.lane)
+                .entry(LaneId(row.lane))
                 .or_default()
                 .spans
                 .insert(row.row, row.spans);
@@ -185,9 +192,7 @@ impl TimeData<'_> {
                 rows.open.insert(FIRST_ZONE_ROW + zone.depth);
             }
         }
-        lanes.retain(|&number, _| {
-            (number as usize) < known && filter.matches(&self.lane_name(number))
-        });
+        lanes.retain(|&number, _| number.row() < known && filter.matches(&self.lane_name(number)));
         let mut lanes: Vec<_> = lanes.into_iter().collect();
         lanes.sort_by_key(|(number, _)| self.thread_id(*number).is_none());
         lanes
@@ -209,12 +214,12 @@ impl TimeData<'_> {
         let (mut counters, built_in): (Vec<_>, Vec<_>) = plots
             .into_iter()
             .partition(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge));
-        counters.retain(|plot| filter.matches(self.names.name(plot.name)));
-        counters.sort_by_key(|plot| self.names.name(plot.name));
+        counters.retain(|plot| filter.matches(self.names.name(NameId(plot.name))));
+        counters.sort_by_key(|plot| self.names.name(NameId(plot.name)));
         (built_in, counters)
     }
 
-    fn lane_columns(&self, number: u32, rows: LaneRows) -> ChartLane {
+    fn lane_columns(&self, number: LaneId, rows: LaneRows) -> ChartLane {
         let columns = |row: u32| {
             rows.spans
                 .get(&row)
@@ -222,7 +227,7 @@ impl TimeData<'_> {
         };
         let last_row = rows.spans.last_key_value().map_or(0, |(&row, _)| row);
         ChartLane {
-            lane: number,
+            lane: number.0,
             name: self.lane_name(number),
             thread_id: self.thread_id(number),
             zones: (FIRST_ZONE_ROW..=last_row)
@@ -239,7 +244,7 @@ impl TimeData<'_> {
         let column = |figure: fn(&PlotPoint) -> f64| plot.points.iter().map(figure).collect();
         ChartPlot {
             kind: plot.kind,
-            name: self.names.name(plot.name).to_owned(),
+            name: self.names.name(NameId(plot.name)).to_owned(),
             start_ns: column(|point| point.start_ns as f64),
             duration_ns: column(|point| point.duration_ns as f64),
             min: column(|point| point.min),

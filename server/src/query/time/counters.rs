@@ -2,6 +2,7 @@
 
 use super::TimeData;
 use super::walk::{Part, summary_if_inside};
+use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::pages::Piece;
 use crate::model::time::series::{PlotKey, merge_point};
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 #[derive(Default)]
-struct Tally {
+struct Gathered {
     /// All points that begin in the range, merged.
     inside: BTreeMap<PlotKey, PlotPoint>,
     /// Each gauge's last point before the range.
@@ -20,7 +21,7 @@ struct Tally {
 
 impl TimeData<'_> {
     pub fn counters(&self, range: Interval) -> io::Result<CounterTable> {
-        let mut tally = Tally::default();
+        let mut gathered = Gathered::default();
         let step = |node: &_| summary_if_inside(range, node);
         let thinned =
             self.walk(range, &step, &[Piece::Series])
@@ -29,24 +30,24 @@ impl TimeData<'_> {
                     Part::Summary(summary) => summary
                         .series
                         .iter()
-                        .for_each(|series| tally.add(series, range)),
-                    Part::Series(series) => tally.add(series, range),
+                        .for_each(|series| gathered.add(series, range)),
+                    Part::Series(series) => gathered.add(series, range),
                     Part::Snapshot(_) | Part::Thinned { .. } => {}
                 })?;
-        for (key, PlotPoint { last, .. }) in tally.before {
-            tally.inside.entry(key).or_insert(PlotPoint {
+        for (key, PlotPoint { last, .. }) in gathered.before {
+            gathered.inside.entry(key).or_insert(PlotPoint {
                 min: last,
                 max: last,
                 last,
                 ..Default::default()
             });
         }
-        let counters = tally.inside.into_iter().map(|((kind, name), all)| {
+        let counters = gathered.inside.into_iter().map(|((kind, name), all)| {
             let name = self.names.name(name).to_owned();
             if kind == PlotKind::Gauge {
                 gauge(name, all)
             } else {
-                counter(name, all, tally.frames)
+                counter(name, all, gathered.frames)
             }
         });
         let mut counters: Vec<_> = counters.collect();
@@ -55,7 +56,7 @@ impl TimeData<'_> {
     }
 }
 
-impl Tally {
+impl Gathered {
     fn add(&mut self, series: &FrameSeries, range: Interval) {
         let frames = series
             .frames
@@ -69,7 +70,7 @@ impl Tally {
             .iter()
             .filter(|plot| matches!(plot.kind(), PlotKind::Counter | PlotKind::Gauge))
         {
-            let key = (plot.kind(), plot.name);
+            let key = (plot.kind(), NameId(plot.name));
             for point in &plot.points {
                 if range.contains(point.start_ns) {
                     self.inside

@@ -13,6 +13,7 @@ mod walk;
 mod wildcard;
 mod zones;
 
+use crate::model::program::{LaneId, NameId, StackId};
 use crate::model::time::pages::Piece;
 use crate::model::time::{Interval, TimeModel};
 use heapline_proto::v1::{
@@ -24,7 +25,7 @@ use walk::{Part, Step, Steps, Walk, summary_if_inside};
 
 /// The run's tables. An unknown name id gives an empty name.
 pub trait Names {
-    fn name(&self, id: u32) -> &str;
+    fn name(&self, id: NameId) -> &str;
 
     /// By id.
     fn zone_descriptors(&self) -> &[ZoneDescriptor];
@@ -33,10 +34,10 @@ pub trait Names {
 
     /// Appends the ids of a stack's functions, innermost first and inlined ones included, and returns the
     /// [`StackRoot`](heapline_proto::v1::StackRoot) that it ends in.
-    fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32;
+    fn stack_functions(&self, stack: StackId, functions: &mut Vec<u32>) -> StackId;
 
     /// What stands in for the callers of a stack that ends in this `StackRoot`.
-    fn root_name(&self, root: u32) -> &str;
+    fn root_name(&self, root: StackId) -> &str;
 
     fn function_name(&self, function: u32) -> &str;
 
@@ -131,7 +132,7 @@ impl TimeData<'_> {
             .model
             .lanes
             .identities()
-            .get(self.model.lanes.number(lane) as usize);
+            .get(self.model.lanes.number(lane));
         self.display_name(
             known.map_or(lane.name, |known| known.name),
             lane.id,
@@ -140,8 +141,8 @@ impl TimeData<'_> {
     }
 
     /// The name of a lane by the number that answers give it.
-    pub fn lane_name(&self, number: u32) -> String {
-        let lane = self.model.lanes.identities().get(number as usize);
+    pub fn lane_name(&self, number: LaneId) -> String {
+        let lane = self.model.lanes.identities().get(number);
         lane.map_or_else(
             || "[other threads]".to_owned(),
             |lane| self.display_name(lane.name, lane.id, lane.track),
@@ -157,8 +158,8 @@ impl TimeData<'_> {
             .unwrap_or_default();
         ZoneLabel {
             zone,
-            name: self.names.name(descriptor.name).to_owned(),
-            file: self.names.name(descriptor.file).to_owned(),
+            name: self.names.name(NameId(descriptor.name)).to_owned(),
+            file: self.names.name(NameId(descriptor.file)).to_owned(),
             line: descriptor.line,
             colour: descriptor.colour,
             gc_pause: descriptor.gc_pause,
@@ -166,7 +167,7 @@ impl TimeData<'_> {
     }
 
     fn display_name(&self, name: u32, id: u64, track: bool) -> String {
-        match self.names.name(name) {
+        match self.names.name(NameId(name)) {
             "" if track => format!("track {id}"),
             "" => format!("thread {id}"),
             name => name.to_owned(),
@@ -174,11 +175,11 @@ impl TimeData<'_> {
     }
 
     /// `None` for a track.
-    fn thread_id(&self, number: u32) -> Option<u64> {
+    fn thread_id(&self, number: LaneId) -> Option<u64> {
         self.model
             .lanes
             .identities()
-            .get(number as usize)
+            .get(number)
             .filter(|lane| !lane.track)
             .map(|lane| lane.id)
     }

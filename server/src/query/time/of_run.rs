@@ -2,10 +2,9 @@
 
 use super::{Archive, Names, TimeData};
 use crate::model::Model;
-use crate::model::program::Role;
+use crate::model::program::{NameId, PoolId, Role, StackId};
 use crate::run::stored::StoredEntry;
 use crate::run::{Parts, RunState};
-use heapline_proto::HEAP_POOL;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Figure, Snapshot, ZoneDescriptor};
 use prost::bytes::Bytes;
@@ -14,8 +13,8 @@ use std::ops::{ControlFlow, RangeInclusive};
 
 impl RunState {
     pub fn time(&self) -> TimeData<'_> {
-        let zone_allocations = self.model.has(Figure::ZoneAllocations, HEAP_POOL);
-        let estimated = self.model.sample_bytes(HEAP_POOL) != 0;
+        let zone_allocations = self.model.has(Figure::ZoneAllocations, PoolId::HEAP);
+        let estimated = self.model.sample_bytes(PoolId::HEAP) != 0;
         TimeData {
             model: &self.time,
             archive: self,
@@ -80,7 +79,7 @@ impl Archive for RunState {
 }
 
 impl Names for Model {
-    fn name(&self, id: u32) -> &str {
+    fn name(&self, id: NameId) -> &str {
         self.tables.name(id)
     }
 
@@ -92,7 +91,7 @@ impl Names for Model {
         self.tables.stacks.len()
     }
 
-    fn stack_functions(&self, stack: u32, functions: &mut Vec<u32>) -> u32 {
+    fn stack_functions(&self, stack: StackId, functions: &mut Vec<u32>) -> StackId {
         let frames = self
             .tables
             .locations_of(stack)
@@ -101,8 +100,8 @@ impl Names for Model {
         self.tables.root_of(stack)
     }
 
-    fn root_name(&self, root: u32) -> &str {
-        self.function_name(root)
+    fn root_name(&self, root: StackId) -> &str {
+        self.function_name(root.0)
     }
 
     fn is_runtime(&self, function: u32) -> bool {

@@ -2,6 +2,7 @@
 
 use super::TimeData;
 use super::walk::{Part, Step, summary_if_inside};
+use crate::model::program::{Id, StackId};
 use crate::model::time::Interval;
 use crate::model::time::pages::Piece;
 use crate::model::time::samples::{SampleGroup, SampleGrouping, SampleSums};
@@ -20,7 +21,7 @@ pub struct Samples {
 
 impl Samples {
     /// Each group's stacks, with their periods.
-    pub fn stacks(&self) -> impl Iterator<Item = (u32, u64)> {
+    pub fn stacks(&self) -> impl Iterator<Item = (StackId, u64)> {
         self.groups
             .iter()
             .flat_map(|group| group.stacks.iter().copied())
@@ -92,9 +93,10 @@ impl TimeData<'_> {
             .into_groups()
             .filter(|group| !group.stacks.is_empty())
             .collect();
-        if groups.iter().any(|group| {
-            group.stacks[group.stacks.len() - 1].0 as usize >= self.names.stack_count()
-        }) {
+        if groups
+            .iter()
+            .any(|group| group.stacks[group.stacks.len() - 1].0.row() >= self.names.stack_count())
+        {
             let cause =
                 "the recording is damaged: a summary has samples of a stack that is not defined";
             return Err(io::Error::new(io::ErrorKind::InvalidData, cause));

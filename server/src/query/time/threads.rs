@@ -2,6 +2,7 @@
 
 use super::TimeData;
 use super::walk::{Part, summary_if_inside};
+use crate::model::program::LaneId;
 use crate::model::time::lanes::OTHER_LANES;
 use crate::model::time::pages::Piece;
 use crate::model::time::spans::{
@@ -14,17 +15,17 @@ use std::io;
 
 /// By lane, then by row: nanoseconds, or periods for samples.
 #[derive(Default)]
-struct Tally(BTreeMap<u32, [u64; FIRST_ZONE_ROW as usize + 1]>);
+struct LaneSums(BTreeMap<LaneId, [u64; FIRST_ZONE_ROW as usize + 1]>);
 
-impl Tally {
-    fn add(&mut self, lane: u32, row: u32, amount: u64) {
+impl LaneSums {
+    fn add(&mut self, lane: LaneId, row: u32, amount: u64) {
         if amount > 0 && row <= FIRST_ZONE_ROW {
             let total = &mut self.0.entry(lane).or_default()[row as usize];
             *total = total.saturating_add(amount);
         }
     }
 
-    fn add_single(&mut self, lane: u32, row: u32, span: &MergedSpan, range: Interval) {
+    fn add_single(&mut self, lane: LaneId, row: u32, span: &MergedSpan, range: Interval) {
         let sampled = row == SAMPLES_ROW && range.contains(span.start_ns);
         self.add(
             lane,
@@ -41,33 +42,34 @@ impl Tally {
 impl TimeData<'_> {
     pub fn threads(&self, range: Interval, query: &ThreadsQuery) -> io::Result<ThreadTable> {
         let lanes = &self.model.lanes;
-        let mut tally = Tally::default();
+        let mut sums = LaneSums::default();
         let step = |node: &_| summary_if_inside(range, node);
         let thinned = self
             .walk(range, &step, &[Piece::Totals])
             .run(|part| match part {
                 Part::Summary(summary) => {
                     let rows = summary.totals.iter().flat_map(|totals| &totals.rows);
-                    rows.for_each(|row| tally.add(row.lane, row.row, row.amount));
+                    rows.for_each(|row| sums.add(LaneId(row.lane), row.row, row.amount));
                 }
                 Part::Snapshot(snapshot) => {
                     for lane in &snapshot.lanes {
                         let number = lanes.number(lane);
                         lane_spans(lane)
-                            .for_each(|(row, span)| tally.add_single(number, row, &span, range));
+                            .for_each(|(row, span)| sums.add_single(number, row, &span, range));
                     }
                 }
                 Part::Series(_) | Part::Thinned { .. } => {}
             })?;
         for lane in self.open_lanes() {
             for zone in rows::zones(&lane.open_zones).filter(|zone| zone.depth == 0) {
-                tally.add_single(lanes.number(lane), FIRST_ZONE_ROW, &zone_span(zone), range);
+                sums.add_single(lanes.number(lane), FIRST_ZONE_ROW, &zone_span(zone), range);
             }
         }
 
         let switches_known = self.model.counts.off_cpu_stretches > 0;
-        let wanted = |lane: u32| lane != OTHER_LANES && query.lane.is_none_or(|only| only == lane);
-        let threads = tally
+        let wanted =
+            |lane: LaneId| lane != OTHER_LANES && query.lane.is_none_or(|only| only == lane.0);
+        let threads = sums
             .0
             .into_iter()
             .filter(|&(lane, _)| wanted(lane))
@@ -77,7 +79,7 @@ impl TimeData<'_> {
                     (switches_known && thread_id.is_some()).then_some(rows[row as usize])
                 };
                 ThreadTimes {
-                    lane,
+                    lane: lane.0,
                     name: self.lane_name(lane),
                     thread_id,
                     zone_ns: rows[FIRST_ZONE_ROW as usize],

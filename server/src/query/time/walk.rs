@@ -106,7 +106,7 @@ impl Walk<'_> {
         }
         if self.read_series {
             let mut newest = self.model.block.series.clone();
-            self.model.ledger.write_pending(&mut newest);
+            self.model.frames.write_pending(&mut newest);
             visit(Part::Series(&newest.finish(0)));
         }
         if self.read_snapshots {

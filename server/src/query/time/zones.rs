@@ -116,7 +116,7 @@ impl TimeData<'_> {
             approximate: quantiles.approximate,
             allocations: self.zone_allocations.then_some(sum.allocations),
             allocated_bytes: self.zone_allocations.then_some(sum.allocated_bytes),
-            longest_lane: sum.longest.0,
+            longest_lane: sum.longest.0.0,
             longest_start_ns: sum.longest.1,
         }
     }

@@ -4,6 +4,7 @@
 //! segment, and the time between becomes a gap.
 
 use super::{Output, RunState, RunWriter, Target};
+use crate::model::program::PoolId;
 use heapline_proto::v1::{Content, Entry, PoolPoints, StoredGap};
 use std::io;
 use std::time::{Duration, Instant};
@@ -101,7 +102,7 @@ impl RunWriter {
                 .rfind(|chunk| chunk.is(Content::History));
             let saved_ns = saved.map_or(0, |chunk| chunk.label.time_ns);
             let history = state.model.position.pools.iter().map(|totals| {
-                let points = state.model.history.coarse(totals.pool).iter();
+                let points = state.model.history.coarse(PoolId(totals.pool)).iter();
                 let points = points
                     .filter(|point| point.start_ns >= saved_ns)
                     .copied()

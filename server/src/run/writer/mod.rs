@@ -61,12 +61,12 @@ impl Default for Spacing {
 
 /// Records written since some point.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Written {
     raw: u64,
     stored: u64,
 }
 
-impl Tally {
+impl Written {
     fn pays_for(self, size: u64, least: u64, ratio: u64) -> bool {
         self.raw >= least && (self.stored >= ratio * size || self.raw >= 8 * ratio * size)
     }
@@ -105,8 +105,8 @@ pub struct RunWriter {
     output: Option<Output>,
     failure: Option<io::Error>,
     retry: Retry,
-    since_checkpoint: Tally,
-    since_restart: Tally,
+    since_checkpoint: Written,
+    since_restart: Written,
     unwritten_since: Option<Instant>,
 }
 
@@ -136,11 +136,11 @@ impl RunWriter {
         drop(state);
         run.update(|state| state.cut_short = false);
         let mut writer = Self::new(run, target);
-        writer.since_restart = Tally {
+        writer.since_restart = Written {
             raw: stored,
             stored,
         };
-        writer.since_checkpoint = Tally {
+        writer.since_checkpoint = Written {
             raw: after_checkpoint,
             stored: after_checkpoint,
         };
@@ -155,8 +155,8 @@ impl RunWriter {
             output: None,
             failure: None,
             retry: Retry::default(),
-            since_checkpoint: Tally::default(),
-            since_restart: Tally::default(),
+            since_checkpoint: Written::default(),
+            since_restart: Written::default(),
             unwritten_since: None,
         };
         writer.attempt(Self::start_segment);
@@ -248,7 +248,7 @@ impl RunWriter {
 
     fn write_records(&mut self) -> io::Result<()> {
         let now = self.run.read().model.defined();
-        let mut added = Tally::default();
+        let mut added = Written::default();
         let write = |state: &RunState, output: &mut Output| {
             if state.defined != now {
                 let definitions = Some(state.model.definitions_since(&state.defined));
@@ -274,7 +274,7 @@ impl RunWriter {
             state.unwritten.shrink_to(2 << 20);
         })?;
         for tally in [&mut self.since_checkpoint, &mut self.since_restart] {
-            *tally = Tally {
+            *tally = Written {
                 raw: tally.raw + added.raw,
                 stored: tally.stored + added.stored,
             };
@@ -390,13 +390,13 @@ impl RunWriter {
         self.output
             .iter_mut()
             .try_for_each(|output| write(&self.run.read(), output))?;
-        self.since_restart = Tally::default();
+        self.since_restart = Written::default();
         let trends = self.run.read().model.trends.to_stored().encode_to_vec();
         self.write_checkpoint(time, trends)
     }
 
     fn write_checkpoint(&mut self, time: Vec<u8>, trends: Vec<u8>) -> io::Result<()> {
-        self.since_checkpoint = Tally::default();
+        self.since_checkpoint = Written::default();
         let write = |state: &RunState, output: &mut Output| {
             let checkpoint = Some(heapline_proto::v1::Checkpoint {
                 time,

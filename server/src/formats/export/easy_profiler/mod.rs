@@ -3,6 +3,7 @@
 mod spool;
 
 use crate::formats::easy_schema::{self as schema, Kind, MAGIC};
+use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::rows::{self, Zone};
 use crate::query::heap::time_range;
@@ -238,7 +239,7 @@ impl Capture<'_> {
         });
         let (kind, name) = match subject {
             Subject::Zone(_) => (Kind::Block, c_string(&label.name)),
-            Subject::Counter(name) => (Kind::Value, c_string(self.time.names.name(name))),
+            Subject::Counter(name) => (Kind::Value, c_string(self.time.names.name(NameId(name)))),
             Subject::Mark => (Kind::Event, c_string("event")),
             Subject::Frame => (Kind::Block, c_string("Heapline frame")),
         };

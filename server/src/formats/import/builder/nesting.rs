@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Span {
+pub(super) struct ImportedZone {
     pub start: i64,
     pub end: i64,
     pub zone: u32,
@@ -28,15 +28,15 @@ pub(super) struct Nested {
 }
 
 /// Fills in depth, children and track. Of two spans with the same times, the first is the parent.
-pub(super) fn nest(spans: &mut [Span], slack_ns: i64) -> Nested {
+pub(super) fn nest(spans: &mut [ImportedZone], slack_ns: i64) -> Nested {
     let mut nested = Nested::default();
     spans.sort_by_key(|span| (span.group, span.start, Reverse(span.end)));
     let mut open: Vec<usize> = Vec::new();
-    // The trees that need a track, as start, end and number. For now `Span::track` holds that number.
+    // The trees that need a track, as start, end and number. For now `ImportedZone::track` holds that number.
     let mut trees: Vec<(i64, i64, u32)> = Vec::new();
     for index in 0..spans.len() {
         let mut span = spans[index];
-        let is_over = |outer: &Span| outer.group != span.group || outer.end <= span.start;
+        let is_over = |outer: &ImportedZone| outer.group != span.group || outer.end <= span.start;
         while open.pop_if(|outer| is_over(&spans[*outer])).is_some() {}
         let parent = open.last().map(|&parent| &mut spans[parent]);
         let fits = parent

@@ -1,7 +1,7 @@
 //! Takes timed things in any order, and sends them as snapshots in time order.
 
 use super::Builder;
-use super::nesting::{Span, nest};
+use super::nesting::{ImportedZone, nest};
 use crate::formats::import::input::{Result, bad};
 use crate::formats::import::limits;
 use heapline_proto::columns::{sparse, to_deltas};
@@ -23,7 +23,7 @@ struct Lane {
     /// `None` for a track.
     thread: Option<u64>,
     name: String,
-    spans: Vec<Span>,
+    spans: Vec<ImportedZone>,
 }
 
 /// Something that happens, or ends, at one time.
@@ -111,12 +111,12 @@ impl Timeline {
     ) -> Result<()> {
         self.cover(start)?;
         self.hold(end)?;
-        let span = Span {
+        let span = ImportedZone {
             start,
             end: end.max(start),
             zone,
             group,
-            ..Span::default()
+            ..ImportedZone::default()
         };
         self.lanes[lane.0 as usize].spans.push(span);
         Ok(())
@@ -253,7 +253,7 @@ impl Timeline {
             let tracks = self.tracks(index, nested.extra_tracks, &spans);
             spans.sort_by_key(|span| (span.end, span.start == span.end, Reverse(span.depth)));
             items.extend(spans.into_iter().map(
-                |Span {
+                |ImportedZone {
                      start,
                      end,
                      zone,
@@ -282,8 +282,8 @@ impl Timeline {
         items
     }
 
-    /// The lanes for `Span::track` 0 to `extra`. A lane without spans of its own serves as its first track.
-    fn tracks(&mut self, index: usize, extra: u32, spans: &[Span]) -> Vec<LaneId> {
+    /// The lanes for `ImportedZone::track` 0 to `extra`. A lane without spans of its own serves as its first track.
+    fn tracks(&mut self, index: usize, extra: u32, spans: &[ImportedZone]) -> Vec<LaneId> {
         let unused = extra > 0 && spans.iter().all(|span| span.track > 0);
         let mut tracks = vec![LaneId(index as u32); 1 + usize::from(unused)];
         while tracks.len() <= extra as usize {

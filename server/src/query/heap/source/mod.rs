@@ -7,10 +7,9 @@ pub use roots::SourceRoots;
 use super::figures::{Values, is_available};
 use super::{Selection, SiteFigures, time_interval};
 use crate::model::Model;
-use crate::model::program::Frame;
+use crate::model::program::{Frame, StackId, Table};
 use crate::run::RunState;
 use anyhow::{Context, Result, ensure};
-use heapline_proto::FIRST_STACK;
 use heapline_proto::v1::{Scope, Source, SourceLine, SourceQuery};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -172,7 +171,7 @@ fn figures_by_line(
     if let Some(figures) = &figures {
         let mut total = Values::default();
         for site in figures.selection.sites() {
-            let (values, stack) = (figures.of(site), model.tables.sites[site as usize].stack);
+            let (values, stack) = (figures.of(site), model.tables.sites[site].stack);
             total.add(&values);
             let lines = passes.lines_of(stack);
             if values == Values::default() || lines.is_empty() {
@@ -212,8 +211,8 @@ fn figures_by_line(
 struct Passes<'a> {
     model: &'a Model,
     file: u32,
-    /// By stack: the nearest stack, itself or a caller, whose own location is in the file; or 0.
-    nearest: Vec<u32>,
+    /// The nearest stack, itself or a caller, whose own location is in the file; or a root.
+    nearest: Table<StackId, StackId>,
     lines: Vec<u32>,
 }
 
@@ -226,12 +225,12 @@ impl<'a> Passes<'a> {
                 .any(|frame| frame.file == file)
         };
         let locations: Vec<bool> = (0..tables.locations.len() as u32).map(touches).collect();
-        let mut nearest = vec![0; FIRST_STACK as usize];
-        for (id, stack) in (0..).zip(tables.stacks.iter()).skip(FIRST_STACK as usize) {
-            nearest.push(if locations[stack.location as usize] {
+        let mut nearest = Table::default();
+        for (id, stack) in tables.stacks.iter() {
+            nearest.push(if id.is_root() || locations[stack.location as usize] {
                 id
             } else {
-                nearest[stack.parent as usize]
+                nearest[stack.parent]
             });
         }
         Self {
@@ -243,18 +242,18 @@ impl<'a> Passes<'a> {
     }
 
     /// Each line once, however deep the recursion.
-    fn lines_of(&mut self, stack: u32) -> &[u32] {
+    fn lines_of(&mut self, stack: StackId) -> &[u32] {
         self.lines.clear();
-        let mut at = self.nearest.get(stack as usize).copied().unwrap_or(0);
-        while at != 0 {
-            let row = self.model.tables.stacks[at as usize];
+        let mut at = self.nearest[stack];
+        while !at.is_root() {
+            let row = self.model.tables.stacks[at];
             let frames = self.model.code.frames_at(row.location).iter();
             self.lines.extend(
                 frames
                     .filter(|frame| frame.file == self.file && frame.line != 0)
                     .map(|frame| frame.line),
             );
-            at = self.nearest[row.parent as usize];
+            at = self.nearest[row.parent];
         }
         self.lines.sort_unstable();
         self.lines.dedup();

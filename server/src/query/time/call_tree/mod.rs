@@ -5,6 +5,7 @@ mod paths;
 
 use super::TimeData;
 use super::wildcard::Wildcard;
+use crate::model::program::{Id, LaneId};
 use crate::model::time::Interval;
 use crate::model::time::samples::SampleGrouping;
 use heapline_proto::v1::{CallNode, CallTree, CallTreeQuery, StackRoot, TreeSplit as Split};
@@ -16,7 +17,7 @@ use std::io;
 impl TimeData<'_> {
     pub fn call_tree(&self, range: Interval, query: &CallTreeQuery) -> io::Result<CallTree> {
         let grouping = SampleGrouping {
-            only_lane: query.lane,
+            only_lane: query.lane.map(LaneId),
             by_lane: !matches!(query.split(), Split::None | Split::Processor),
             by_processor: !matches!(query.split(), Split::None | Split::Thread),
         };
@@ -30,7 +31,7 @@ impl TimeData<'_> {
         let mut by_root = [0u64; heapline_proto::FIRST_STACK as usize];
         for group in &groups {
             for (row, &path) in group.paths.iter().enumerate() {
-                let sum = &mut by_root[paths.root(path) as usize];
+                let sum = &mut by_root[paths.root(path).row()];
                 *sum = sum.saturating_add(group.periods(row..row + 1));
             }
         }

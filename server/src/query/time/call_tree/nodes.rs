@@ -1,6 +1,7 @@
 //! Grows a call tree a level at a time, at a cost that follows its nodes and not its samples.
 
 use super::paths::{Labels, Paths, Subject};
+use crate::model::program::LaneId;
 use crate::model::time::samples::SampleGroup;
 use crate::parallel;
 use heapline_proto::v1::{CallTreeQuery, TreeShape as Shape, TreeSplit as Split};
@@ -25,7 +26,7 @@ pub(super) struct Node {
 
 /// One group's samples, by ascending path.
 pub(super) struct Rows {
-    pub lane: u32,
+    pub lane: LaneId,
     pub processor: u32,
     pub paths: Vec<u32>,
     /// The periods of all earlier rows, and lastly of all rows.

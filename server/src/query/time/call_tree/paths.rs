@@ -1,8 +1,9 @@
 //! Turns sampled stacks into paths of labels, in an order that puts all those below a node side by side.
 
+use crate::model::program::{LaneId, StackId};
 use crate::query::time::TimeData;
 use crate::query::time::wildcard::Wildcard;
-use heapline_proto::v1::{CallNodeKind as Kind, CallTreeQuery, StackRoot, TreeShape as Shape};
+use heapline_proto::v1::{CallNodeKind as Kind, CallTreeQuery, TreeShape as Shape};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -11,8 +12,8 @@ use std::ops::Range;
 pub(super) enum Subject {
     Function(u32),
     /// The `StackRoot` of a stack whose callers are missing.
-    Cut(u32),
-    Thread(u32),
+    Cut(StackId),
+    Thread(LaneId),
     Processor(u32),
 }
 
@@ -67,19 +68,18 @@ impl<'a> Labels<'a> {
 pub(super) struct Paths {
     labels: Vec<u32>,
     paths: Vec<Path>,
-    /// By stack.
-    numbers: FxHashMap<u32, u32>,
+    numbers: FxHashMap<StackId, u32>,
 }
 
 struct Path {
-    stack: u32,
-    root: u32,
+    stack: StackId,
+    root: StackId,
     labels: Range<usize>,
 }
 
 impl Paths {
     pub fn new(
-        stacks: impl Iterator<Item = u32>,
+        stacks: impl Iterator<Item = StackId>,
         query: &CallTreeQuery,
         known: &mut Labels,
     ) -> Self {
@@ -106,7 +106,7 @@ impl Paths {
                 }
                 labels.push(*id - 1);
             }
-            if root != StackRoot::Whole as u32 || functions.is_empty() {
+            if root != StackId::WHOLE || functions.is_empty() {
                 labels.push(known.id(Subject::Cut(root)));
             }
             if query.shape() != Shape::BottomUp {
@@ -127,7 +127,7 @@ impl Paths {
         }
     }
 
-    pub fn number(&self, stack: u32) -> u32 {
+    pub fn number(&self, stack: StackId) -> u32 {
         self.numbers[&stack]
     }
 
@@ -137,7 +137,7 @@ impl Paths {
     }
 
     /// The `StackRoot` that its stack ends in.
-    pub fn root(&self, number: u32) -> u32 {
+    pub fn root(&self, number: u32) -> StackId {
         self.paths[number as usize].root
     }
 }

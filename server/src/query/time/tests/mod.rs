@@ -5,6 +5,7 @@ mod history;
 mod replay;
 
 use super::{Archive, Names, TimeData};
+use crate::model::program::{NameId, StackId};
 use crate::model::time::tree::NodeSizes;
 use crate::model::time::{TableSizes, TimeModel, validate};
 use heapline_proto::FIRST_STACK;
@@ -117,7 +118,7 @@ impl Archive for Run {
 }
 
 impl Names for Run {
-    fn name(&self, id: u32) -> &str {
+    fn name(&self, NameId(id): NameId) -> &str {
         &self.names[id as usize]
     }
 
@@ -130,15 +131,15 @@ impl Names for Run {
     }
 
     /// Stacks form a binary tree over five functions, so some of them recurse.
-    fn stack_functions(&self, mut stack: u32, functions: &mut Vec<u32>) -> u32 {
+    fn stack_functions(&self, StackId(mut stack): StackId, functions: &mut Vec<u32>) -> StackId {
         while stack >= FIRST_STACK {
             functions.push(stack % 5);
             stack = stack / 2 - 2;
         }
-        stack
+        StackId(stack)
     }
 
-    fn root_name(&self, root: u32) -> &str {
+    fn root_name(&self, StackId(root): StackId) -> &str {
         [
             "[no stack]",
             "[too deep]",
@@ -148,7 +149,7 @@ impl Names for Run {
     }
 
     fn function_name(&self, function: u32) -> &str {
-        self.name(function)
+        self.name(NameId(function))
     }
 
     fn is_runtime(&self, function: u32) -> bool {

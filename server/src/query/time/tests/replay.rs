@@ -2,6 +2,7 @@
 
 use super::Run;
 use super::history::{COUNTER, GAUGE, History, LANES, Random};
+use crate::model::program::{Id, NameId, StackId};
 use crate::model::time::Interval;
 use crate::query::time::Names;
 use heapline_proto::columns::cell;
@@ -72,7 +73,7 @@ fn zone_statistics() {
             .filter(|(_, zone)| range.contains(zone.start_ns))
         {
             by_name
-                .entry(run.name(run.descriptors[zone.descriptor as usize].name))
+                .entry(run.name(NameId(run.descriptors[zone.descriptor as usize].name)))
                 .or_default()
                 .push((*lane, zone));
         }
@@ -156,7 +157,12 @@ fn frame_statistics() {
 fn counters_and_gauges() {
     check(|run, history, range, _| {
         let table = run.data().counters(range).unwrap();
-        let row = |name| table.counters.iter().find(|row| row.name == run.name(name));
+        let row = |name| {
+            table
+                .counters
+                .iter()
+                .find(|row| row.name == run.name(NameId(name)))
+        };
 
         let frames = history
             .frames
@@ -374,9 +380,8 @@ fn naive_tree(
             .map(|length| prefix[..length].to_vec())
             .collect();
         let mut functions = Vec::new();
-        let root = run.stack_functions(sample.stack, &mut functions);
-        let cut =
-            ["[too deep]", "[unwind failed]", "[not stored]"].get((root as usize).wrapping_sub(1));
+        let root = run.stack_functions(StackId(sample.stack), &mut functions);
+        let cut = ["[too deep]", "[unwind failed]", "[not stored]"].get(root.row().wrapping_sub(1));
         let names = functions
             .iter()
             .map(|&id| run.function_name(id))

@@ -2,6 +2,7 @@
 
 use super::series::{Series, point};
 use super::{Interval, rows};
+use crate::model::program::NameId;
 use heapline_proto::v1::{FrameCost, PendingFrame, PlotKind, Snapshot, ZoneDescriptor};
 
 /// A preempted thread may publish a counter value after its frame has ended, so frames wait this many frames.
@@ -11,7 +12,7 @@ const FRAMES_HELD: usize = 16;
 const FRAMELESS_SUM_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct PendingFrames {
     pub pending: Vec<PendingFrame>,
 }
 
@@ -22,7 +23,7 @@ pub(crate) struct Allocated {
     pub bytes: u64,
 }
 
-impl Ledger {
+impl PendingFrames {
     /// Moves the figures that can no longer change to `settled`.
     pub fn apply(
         &mut self,
@@ -126,7 +127,7 @@ fn write_frame(frame: &PendingFrame, series: &mut Series) {
             (PlotKind::Overhead, cost.overhead_ns),
         ] {
             if nanoseconds > 0 {
-                series.add_point((kind, 0), point(during, nanoseconds as f64));
+                series.add_point((kind, NameId::default()), point(during, nanoseconds as f64));
             }
         }
         series.frames.push(cost);
@@ -140,7 +141,7 @@ fn write_sums(frame: &PendingFrame, series: &mut Series) {
         cost.start_ns.saturating_add(cost.duration_ns),
     );
     for (&name, &sum) in &frame.sums {
-        series.add_point((PlotKind::Counter, name), point(during, sum));
+        series.add_point((PlotKind::Counter, NameId(name)), point(during, sum));
     }
 }
 

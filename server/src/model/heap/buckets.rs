@@ -1,7 +1,9 @@
 //! Counts by size or by time, in buckets.
 
 use super::bucket_rows;
-use heapline_proto::columns::{cell, from_deltas};
+use super::site_rows;
+use crate::model::program::{PoolId, SiteId, Table};
+use heapline_proto::columns::cell;
 use heapline_proto::size_bucket;
 use heapline_proto::v1::{Histogram, HistogramBucket, PoolHistograms, SiteHistograms};
 use std::collections::BTreeMap;
@@ -51,14 +53,14 @@ impl Bucket {
 }
 
 #[derive(Clone)]
-pub struct Tally {
+pub struct BucketCounts {
     /// A count and bytes, by [`Bucket`].
     buckets: [[u64; 2]; Bucket::COUNT],
     /// The smallest is above the largest while there is none.
     extremes: (u64, u64),
 }
 
-impl Default for Tally {
+impl Default for BucketCounts {
     fn default() -> Self {
         Self {
             buckets: [[0; 2]; Bucket::COUNT],
@@ -67,7 +69,7 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl BucketCounts {
     #[inline]
     pub fn count(&mut self, bucket: Bucket, count: u64, bytes: u64) {
         let sums = &mut self.buckets[bucket.index()];
@@ -118,21 +120,21 @@ impl Tally {
     pub fn add_counts(
         [sizes, lifetimes]: &mut [Self; 2],
         counts: &SiteHistograms,
-        included: &[bool],
+        included: &Table<SiteId, bool>,
     ) {
-        let rows = |buckets| bucket_rows(buckets).filter(|row| included[row.0 as usize]);
+        let rows = |buckets| bucket_rows(buckets).filter(|row| included[row.0]);
         rows(&counts.sizes).for_each(|(_, up_to, count)| sizes.count_sizes(up_to, count));
         rows(&counts.lifetimes).for_each(|(_, up_to, count)| lifetimes.count_times(up_to, count));
-        for (row, _) in from_deltas(&counts.site_delta)
+        for (row, _) in site_rows(&counts.site_delta)
             .enumerate()
-            .filter(|row| included[row.1 as usize])
+            .filter(|row| included[row.1])
         {
             sizes.widen((cell(&counts.smallest, row), cell(&counts.largest, row)));
         }
     }
 
     /// Takes a pool's sizes and lifetimes.
-    pub(crate) fn to_stored(pool: u32, tallies: &[Self; 2]) -> PoolHistograms {
+    pub(crate) fn to_stored(pool: PoolId, tallies: &[Self; 2]) -> PoolHistograms {
         let [sizes, lifetimes] = tallies.each_ref().map(|tally| {
             tally
                 .used()
@@ -141,7 +143,7 @@ impl Tally {
         });
         let (smallest, largest) = tallies[0].extremes().unzip();
         PoolHistograms {
-            pool,
+            pool: pool.0,
             sizes,
             lifetimes,
             smallest,
