@@ -53,6 +53,8 @@ mod own_heap;
 mod platform;
 
 #[cfg(feature = "enabled")]
+mod blind_spots;
+#[cfg(feature = "enabled")]
 mod rings;
 #[cfg(feature = "enabled")]
 mod sampling;

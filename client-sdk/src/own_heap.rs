@@ -41,6 +41,7 @@ const COMMIT_STEP: usize = 4 << 20;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
 static WAS_WANTED: AtomicBool = AtomicBool::new(false);
+static WAS_REACHED: AtomicBool = AtomicBool::new(false);
 static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 static FOOTPRINT: AtomicUsize = AtomicUsize::new(0);
@@ -73,6 +74,15 @@ pub(crate) fn scope() -> Scope {
     }
 }
 
+/// Runs `work` as the program's own code, whose allocations and frees are recorded.
+pub(crate) fn outside_scope(work: impl FnOnce()) {
+    let _restore = Scope {
+        outer: WANTED.replace(false),
+        _this_thread: PhantomData,
+    };
+    work();
+}
+
 impl Drop for Scope {
     fn drop(&mut self) {
         WANTED.set(self.outer);
@@ -92,9 +102,21 @@ pub(crate) fn is_wanted() -> bool {
 
 #[inline(always)]
 pub(crate) fn owns(block: *mut u8) -> bool {
+    holds(block.addr())
+}
+
+#[inline(always)]
+pub(crate) fn holds(address: usize) -> bool {
     // `LENGTH` is set after `START`, so the range is empty or right.
     let length = LENGTH.load(Acquire);
-    block.addr().wrapping_sub(START.load(Relaxed)) < length
+    address.wrapping_sub(START.load(Relaxed)) < length
+}
+
+/// Whether [`crate::Allocator`] is the global allocator, which shows in its sending our allocations here.
+pub(crate) fn is_reached() -> bool {
+    let _own = scope();
+    drop(std::hint::black_box(Box::new(0u8)));
+    WAS_REACHED.load(Relaxed)
 }
 
 /// Resident bytes, less what is unused of the last slab.
@@ -105,6 +127,9 @@ pub(crate) fn footprint() -> u64 {
 /// Null if there is no room, no such heap on this platform, or a fork may have lost the lock's holder.
 #[cold]
 pub(crate) fn alloc(layout: Layout) -> *mut u8 {
+    if !WAS_REACHED.load(Relaxed) {
+        WAS_REACHED.store(true, Relaxed);
+    }
     if process::is_forked_child() || layout.align() > PAGE {
         return ptr::null_mut();
     }

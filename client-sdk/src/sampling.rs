@@ -51,7 +51,7 @@ impl Sampler {
         while !state.is_finished {
             state.is_on &= state.until.is_none_or(|until| Instant::now() < until);
             let (is_on, commands) = (state.is_on, state.commands);
-            // The collector takes this lock, and listing threads calls the C library's allocator.
+            // The collector takes this lock, and finding the modules calls the loader.
             drop(state);
             let outcome = is_on.then(|| threads.get_or_insert_default().follow_threads(self.hz));
             if !matches!(outcome, Some(Ok(_))) {

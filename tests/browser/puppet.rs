@@ -38,6 +38,12 @@ fn churn(bytes: usize) -> usize {
     scratch.as_ptr().addr()
 }
 
+/// Fills the cache of the crate that the SDK finds names with too.
+#[inline(never)]
+fn resolve_a_backtrace() -> usize {
+    backtrace::Backtrace::new().frames().len()
+}
+
 /// Keeps the program's own plumbing out of the figures that the tests expect.
 fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
     let _ignore = heapline::ignore();
@@ -83,6 +89,7 @@ fn main() {
             "cache" => fill_cache(&mut cache, bytes),
             "churn" => churn(bytes),
             "flood" => flood(bytes),
+            "backtrace" => resolve_a_backtrace(),
             "evict" => {
                 cache.clear();
                 0

@@ -1,5 +1,6 @@
 //! Real programs, profiled through the real `heapline` command. `tests/run` builds what they need.
 
+mod blind_spots;
 mod builds;
 mod c_api;
 mod compatibility;
@@ -11,6 +12,7 @@ mod heap;
 mod lifecycle;
 mod limits;
 mod preload;
+mod privacy;
 mod programs;
 mod remote;
 mod sampled;

@@ -267,6 +267,23 @@ fn a_remote_program_gives_its_own_names() {
 }
 
 #[test]
+fn giving_names_leaves_no_false_leak_in_the_programs_backtrace_cache() {
+    let server = Deployment::start(&["--token", TOKEN]);
+    let mut puppet = Running::spawn(&mut server.puppet());
+    puppet.ask("backtrace");
+    puppet.ask("leak 4096");
+    eventually("the leak's name", || {
+        (server.live_bytes_in("plant_leak") == 4096).then_some(())
+    });
+    eventually("the cache to be freed", || {
+        let heap = server.ask("")["pools"][0].clone();
+        let [live, peak] =
+            ["live_bytes", "peak_bytes"].map(|figure| heap[figure].as_u64().unwrap());
+        (live < peak / 10).then_some(())
+    });
+}
+
+#[test]
 fn a_stripped_build_is_named_by_its_build_id_and_never_by_a_namesake() {
     let folder = TempDir::new().unwrap();
     let built = build_folder().display().to_string();

@@ -10,6 +10,14 @@ pub const SCENARIOS: &[Scenario] = &[
     ("exit", exit),
     ("panic", panic),
     ("dumps", dumps),
+    ("builder-url", || {
+        drop(heapline::Profiler::builder().url(&argument()).start())
+    }),
+    ("guard-never-held", guard_never_held),
+    ("guard-in-a-helper", guard_in_a_helper),
+    ("guard-outlived", guard_outlived),
+    ("late-start", late_start),
+    ("ignored-bulk", ignored_bulk),
     ("address-limit", address_limit),
     ("early-fork-handler", early_fork_handler),
     ("unprofiled-libraries", crate::heap::libraries),
@@ -130,4 +138,51 @@ fn dumps() {
     heapline::dump(&path).unwrap();
     assert!(heapline::dump(format!("{path}/not a folder")).is_err());
     leak(5);
+}
+
+/// It runs until its input is closed.
+fn guard_never_held() {
+    let _ = heapline::start();
+    leak(100);
+    std::io::stdin().lines().for_each(drop);
+}
+
+fn guard_in_a_helper() {
+    let set_up = || {
+        let _profiler = heapline::start();
+        leak(100);
+    };
+    set_up();
+    leak(1 << 20);
+}
+
+/// The guard lasts to the end of the work, though a thread allocates on, and so does a destructor.
+fn guard_outlived() {
+    struct Farewell;
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            leak(2000);
+        }
+    }
+    let _farewell = Farewell;
+    let _profiler = heapline::start();
+    thread::spawn(|| {
+        loop {
+            block(100_000);
+            thread::yield_now();
+        }
+    });
+    leak(100);
+}
+
+fn late_start() {
+    let _early = std::hint::black_box(vec![1u8; 64 << 20]);
+    let _profiler = heapline::start();
+    leak(100);
+}
+
+fn ignored_bulk() {
+    let _profiler = heapline::start();
+    let _ignore = heapline::ignore();
+    std::mem::forget(std::hint::black_box(vec![1u8; 64 << 20]));
 }

@@ -18,6 +18,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("futures", futures),
     ("tracing", traced),
     ("open-zone", open_zone),
+    ("logins", logins),
 ];
 
 static GPU: heapline::Track = heapline::Track::new("GPU");
@@ -133,4 +134,18 @@ fn open_zone() {
     heapline::zone!("loading");
     leak(100);
     std::io::stdin().lines().for_each(drop);
+}
+
+/// Spans with a user's name, as `#[instrument]` makes them, beside one of Bevy's.
+fn logins() {
+    let _subscriber = tracing_subscriber::registry()
+        .with(heapline::TracingLayer::new())
+        .set_default();
+    for user in (0..50).map(|number| format!("user{number}")) {
+        tracing::info_span!("login", name = ?user).in_scope(|| ());
+        tracing::info_span!("schedule", name = user).in_scope(|| ());
+        tracing::info_span!("system", name = user, age = 7).in_scope(|| ());
+        tracing::info_span!(target: "bevy_ecs::schedule", "schedule", name = "Update")
+            .in_scope(|| ());
+    }
 }

@@ -77,13 +77,20 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
     let _own = inner::own_code();
     let app = app.get().map(|app| app.to_string_lossy().into_owned());
     #[cfg(hooks)]
-    let sees_heap = crate::linux::malloc::is_in_use();
+    let sight = crate::linux::sight::examine();
     #[cfg(not(hooks))]
-    let sees_heap = false;
+    let sight = inner::Sight {
+        is_blind: true,
+        blind_spots: vec![(
+            inner::BlindSpotKind::OtherAllocator,
+            "The heap is not recorded, because the C library has hooks only on Linux, x86-64, with glibc.".into(),
+        )],
+        has_python_arenas: false,
+    };
     if inner::start(Start {
         app,
         preloaded: false,
-        sees_heap,
+        sight,
         holds_stderr: true,
     }) {
         BEGAN_THE_RUN.store(true, Relaxed);

@@ -6,6 +6,7 @@ use super::{
     text::{MAX_NAME_BYTES, with_text},
 };
 use crate::{
+    blind_spots,
     hook::{self, heap, pools},
     own_heap,
     platform::Origin,
@@ -18,12 +19,24 @@ use std::fmt::Display;
 pub use super::zones::describe_gc_pause;
 #[cfg(tuned)]
 pub use crate::hook::mappings::{Mappings, with_mappings};
+pub use heapline_proto::v1::BlindSpotKind;
+
+/// How much of the program's heap reaches the hooks.
+#[derive(Clone, Default)]
+pub struct Sight {
+    /// None of it does.
+    pub is_blind: bool,
+    /// Each with its reason, in whole sentences.
+    pub blind_spots: Vec<(BlindSpotKind, String)>,
+    /// The program is a Python that keeps its small objects in arenas.
+    pub has_python_arenas: bool,
+}
 
 pub struct Start {
     pub app: Option<String>,
     /// The caller then sees to [`stop`] at exit, and to [`leave_parent`] after a fork.
     pub preloaded: bool,
-    pub sees_heap: bool,
+    pub sight: Sight,
     /// Whether our threads may hold standard error open, for their warnings.
     pub holds_stderr: bool,
 }
@@ -33,7 +46,7 @@ pub fn start(
     Start {
         app,
         preloaded,
-        sees_heap,
+        sight,
         holds_stderr,
     }: Start,
 ) -> bool {
@@ -43,7 +56,9 @@ pub fn start(
     session::start(&Choices {
         app,
         preloaded,
-        blind_to_heap: !sees_heap,
+        blind_to_heap: sight.is_blind,
+        blind_spots: sight.blind_spots,
+        has_python_arenas: sight.has_python_arenas,
         descriptors,
         ..Choices::default()
     })
@@ -74,6 +89,19 @@ pub fn is_forked_child() -> bool {
 
 pub fn leave_parent() {
     session::leave_parent();
+}
+
+/// Comes before each fork of a program that the library is preloaded into.
+pub extern "C" fn note_fork() {
+    crate::platform::process::note_fork();
+}
+
+/// Stores a reason why the heap is partial in the run, if there is one.
+pub fn note_blind_spot(kind: BlindSpotKind, reason: impl Display) {
+    if is_running() {
+        let _own = own_heap::scope();
+        blind_spots::note(kind, &reason.to_string());
+    }
 }
 
 pub fn warn(message: impl Display) {

@@ -22,7 +22,8 @@ pub fn start() -> Profiler {
 }
 
 /// Keeps the profiler running. Dropping it, or calling [`std::process::exit`], ends the run and sends what is
-/// left, giving up after 1.5 s without progress.
+/// left, giving up after 1.5 s without progress. If the program goes on allocating after the drop, the run says
+/// that its heap is partial.
 #[derive(Debug)]
 #[must_use = "profiling stops when this is dropped; write `let _profiler = heapline::start();`"]
 #[non_exhaustive]
@@ -44,7 +45,7 @@ impl Drop for Profiler {
     fn drop(&mut self) {
         if_enabled!({
             if self.began_the_run {
-                session::stop();
+                session::drop_guard();
             }
         });
     }

@@ -24,11 +24,14 @@ use tracing_subscriber::{Layer, layer::Context, registry::LookupSpan};
 const FRAME_MARK: &str = "tracy.frame_mark";
 /// Bevy calls all its systems' spans "system", and tells them apart by this field.
 const NAME_FIELD: &str = "name";
+/// The crates whose spans have the name of a system, a schedule or an app in that field.
+const BEVY_CRATES: [&str; 3] = ["bevy_ecs", "bevy_app", "bevy_render"];
 
 /// Records `tracing` spans as zones, so that time and retained bytes can be grouped by span.
 ///
-/// Each entry of a span is one zone, on the thread that entered it, so a future may move between threads. A span's
-/// `name` field is added to its name. An event with the field `tracy.frame_mark` ends a frame.
+/// Each entry of a span is one zone, on the thread that entered it, so a future may move between threads. The values
+/// of a span's fields are not recorded, except that Bevy's systems and schedules go by their `name`. An event with the
+/// field `tracy.frame_mark` ends a frame.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;
@@ -46,7 +49,7 @@ impl TracingLayer {
     }
 }
 
-/// The zone of a span with a `name` field.
+/// The zone of a span that goes by its `name` field.
 struct Descriptor(u32);
 
 /// Spans' tokens lie above those of `zone!`.
@@ -62,6 +65,13 @@ fn style<'a>(metadata: &'a Metadata<'_>) -> ZoneStyle<'a> {
         colour: None,
         gc_pause: false,
     }
+}
+
+/// Whether the span's `name` field names code. Anywhere else it holds the program's data, such as a user's name.
+fn goes_by_name_field(span: &Metadata<'_>) -> bool {
+    let crate_name = span.target().split("::").next();
+    crate_name.is_some_and(|name| BEVY_CRATES.contains(&name))
+        || span.name() == "system" && span.fields().len() == 1
 }
 
 struct Namer(&'static Metadata<'static>, Option<Descriptor>);
@@ -92,6 +102,9 @@ impl Visit for Namer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        if !goes_by_name_field(attributes.metadata()) {
+            return;
+        }
         let mut namer = Namer(attributes.metadata(), None);
         attributes.record(&mut namer);
         if let Some(descriptor) = namer.1

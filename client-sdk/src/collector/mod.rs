@@ -18,6 +18,7 @@ pub(crate) use merge::Merge;
 pub(crate) use timebase::Reading;
 
 use crate::{
+    blind_spots::Recorded,
     clock,
     rings::Rings,
     sampling::Sampler,
@@ -64,6 +65,10 @@ impl<'a> Collector<'a> {
     /// Says how far apart the heap's samples are; 0 if every block is recorded. Only before the first event.
     pub fn expect_heap_samples(&mut self, sample_bytes: u64) {
         self.folder.figures.heap.expect_samples(sample_bytes);
+    }
+
+    pub fn recorded(&self) -> Recorded {
+        self.folder.figures.heap.recorded()
     }
 
     /// Sleeps until there is likely to be work, or until [`Rings::wake_collector`].

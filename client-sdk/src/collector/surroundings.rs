@@ -139,7 +139,8 @@ impl Surroundings {
         });
 
         if self.rss.is_due(snapshot.end_ns, RSS_NS) || flush {
-            self.rss_bytes = process::resident_bytes().unwrap_or(0);
+            self.rss_bytes =
+                process::resident_and_shared_bytes().map_or(0, |(resident, _)| resident);
         }
         snapshot.rss_bytes = self.rss_bytes;
         snapshot.overhead = Some(Overhead {

@@ -3,7 +3,7 @@
 //! The collector orders events by their stamps, so each is stamped and published while its thread alone has
 //! the address: a free before the block is released, an allocation after it is obtained.
 
-use super::{sampled, thread::with_recorder};
+use super::{after_end, sampled, thread::with_heap_recorder};
 use crate::{
     clock, own_heap,
     platform::{self, Origin},
@@ -83,7 +83,7 @@ pub(crate) fn may_be_recorded(address: u64) -> bool {
 #[inline(always)]
 pub(crate) fn allocated(address: u64, size: u64) {
     match mode() {
-        OFF => {}
+        OFF => after_end::allocated(size),
         EXACT => record_allocation(address, size, Origin::here()),
         _ if sampled::chooses(size) => sampled::allocated(address, size, Origin::here()),
         _ => {}
@@ -104,6 +104,7 @@ pub(crate) fn freeing(address: u64) {
 pub(crate) fn reallocate(address: u64, size: u64, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
     let mode = mode();
     if mode == OFF {
+        after_end::allocated(size);
         return resize();
     }
     let was_recorded = mode == EXACT || sampled::forget(address);
@@ -124,7 +125,7 @@ pub(crate) fn reallocate(address: u64, size: u64, resize: impl FnOnce() -> *mut 
 
 #[inline(never)]
 pub(super) fn record_allocation(address: u64, size: u64, origin: Origin) {
-    with_recorder(|recorder| {
+    with_heap_recorder(|recorder| {
         // Stamping first lets the fence go by before the unwinder's loads are under way.
         let stamp = recorder.clock.ordered_stamp();
         let site = recorder.site(&origin, heapline_proto::HEAP_POOL);
@@ -154,7 +155,7 @@ fn record_free(address: u64) {
     platform::prefetch_to_write(
         std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8),
     );
-    with_recorder(|recorder| {
+    with_heap_recorder(|recorder| {
         recorder
             .ring
             .push(recorder.clock.ordered_stamp(), Event::Free { address })
@@ -163,7 +164,7 @@ fn record_free(address: u64) {
 
 #[inline(never)]
 fn record_parking(address: u64) {
-    with_recorder(|recorder| {
+    with_heap_recorder(|recorder| {
         recorder
             .ring
             .push(recorder.clock.ordered_stamp(), Event::Park { address })
@@ -173,7 +174,7 @@ fn record_parking(address: u64) {
 /// `address` is 0 if the realloc failed. Unless the new block `is_recorded`, only the old one's end is.
 #[inline(never)]
 fn record_reallocation(address: u64, size: u64, is_recorded: bool, origin: Origin) {
-    with_recorder(|recorder| {
+    with_heap_recorder(|recorder| {
         let stamp = recorder.clock.ordered_stamp();
         let site = if is_recorded {
             recorder.site(&origin, heapline_proto::HEAP_POOL)

@@ -3,6 +3,7 @@
 //! Any part of a mapping can be unmapped. What is left keeps its site, and counts as a realloc.
 
 use super::{
+    pools::MAPPINGS_POOL,
     session,
     thread::{Recorder, with_recorder},
 };
@@ -14,7 +15,11 @@ use crate::{
     rings::Event,
     tables::{self, Source},
 };
-use std::{collections::BTreeMap, ops::Range, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Mutex, atomic::Ordering::Relaxed},
+};
 
 static LIVE: Mutex<Live> = Mutex::new(Live {
     session: 0,
@@ -55,6 +60,7 @@ fn change_from<T>(origin: Origin, change: impl FnOnce(&mut Mappings<'_>) -> T) -
             live.by_start.clear();
         }
         let pool = tables::name("mmap", Source::Code);
+        MAPPINGS_POOL.store(pool, Relaxed);
         change(&mut Mappings {
             live: &mut live.by_start,
             recorder,

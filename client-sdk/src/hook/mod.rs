@@ -1,5 +1,6 @@
 //! What runs on the program's own threads: turning each call into an event in the thread's ring.
 
+pub(crate) mod after_end;
 pub(crate) mod heap;
 #[cfg(all(tuned, feature = "__c-library"))]
 pub(crate) mod mappings;

@@ -2,6 +2,10 @@
 
 use super::thread::with_recorder;
 use crate::{platform::Origin, rings::Event};
+use std::sync::atomic::AtomicU32;
+
+/// The id of the pool that holds the anonymous mappings, once there is one.
+pub(crate) static MAPPINGS_POOL: AtomicU32 = AtomicU32::new(0);
 
 /// `prefix` gives the block's type, or the block that it replaces.
 #[inline(never)]

@@ -2,7 +2,7 @@
 
 use super::{RINGS, session};
 use crate::{
-    clock,
+    blind_spots, clock,
     guest::lock,
     own_heap,
     platform::{Origin, Unwinder, process, threads},
@@ -88,6 +88,18 @@ pub(super) fn with_recorder<T>(record: impl FnOnce(&mut Recorder) -> T) -> Optio
         LOCAL.with(|local| local.recorder.set(Some(recorder)));
     }
     Some(result)
+}
+
+/// [`with_recorder`] for an event of the heap, whose loss the run must know of.
+#[inline(always)]
+pub(super) fn with_heap_recorder(record: impl FnOnce(&mut Recorder)) {
+    #[cold]
+    fn note_loss() {
+        if session() != 0 && !process::is_forked_child() {
+            blind_spots::note_lost_event();
+        }
+    }
+    with_recorder(record).unwrap_or_else(note_loss);
 }
 
 #[cold]
@@ -189,7 +201,7 @@ impl Recorder {
     /// The site to blame for an allocation made at `origin`, or 0 if the thread's allocations are ignored.
     #[inline(always)]
     pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
-        if LOCAL.with(|local| local.ignoring.get()) > 0 {
+        if is_ignoring() {
             return 0;
         }
         let context = self.labels(pool).hash();
@@ -238,6 +250,11 @@ pub(crate) fn set_name(name: &str) {
 #[inline]
 pub(crate) fn replace_tag(tag: u32) -> u32 {
     LOCAL.with(|local| local.tag.replace(tag))
+}
+
+#[inline(always)]
+pub(super) fn is_ignoring() -> bool {
+    LOCAL.with(|local| local.ignoring.get()) > 0
 }
 
 #[inline]

@@ -24,6 +24,16 @@ pub(crate) struct SamplerNotes {
     pub context_switches: String,
 }
 
+/// The process's resident anonymous memory, less ours.
+#[derive(Default)]
+pub(crate) struct AnonymousMemory {
+    pub stack_and_global_bytes: u64,
+    pub other_bytes: u64,
+    /// What of `other_bytes` lies on huge pages.
+    pub huge_bytes: u64,
+    pub threads: u64,
+}
+
 /// What the sampler hands over. Times are those of [`crate::clock::now_ns`].
 #[cfg_attr(not(tuned), allow(dead_code))]
 pub(crate) enum Sampled<'a> {

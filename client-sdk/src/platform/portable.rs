@@ -72,6 +72,33 @@ pub(crate) mod pages {
     pub unsafe fn discard(_: Range<usize>) {}
 }
 
+/// Our own memory cannot be told from the program's here, so nothing is said of either.
+pub(crate) mod resident {
+    use crate::platform::AnonymousMemory;
+
+    pub fn anonymous_bytes() -> Option<u64> {
+        None
+    }
+
+    pub fn peak_bytes() -> Option<u64> {
+        None
+    }
+
+    pub fn survey(_is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory> {
+        None
+    }
+}
+
+pub(crate) mod children {
+    pub fn largest_peak_bytes() -> u64 {
+        0
+    }
+
+    pub fn may_have_running_fork() -> bool {
+        false
+    }
+}
+
 /// No modules are reported, so the server asks the SDK for every name.
 pub(crate) mod modules {
     use crate::stack::Code;

@@ -4,11 +4,13 @@
 use std::{
     ffi::c_int,
     fs::File,
-    io::Read,
+    io::{self, Read},
+    path::Path,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
 static IS_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
+static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 /// The process that last began to fork, or 0.
 static FORKER: AtomicU32 = AtomicU32::new(0);
 
@@ -17,6 +19,16 @@ pub(crate) fn is_forked_child() -> bool {
     // The program's own fork handlers may allocate in the child before ours has run.
     let forker = FORKER.load(Relaxed);
     IS_FORKED_CHILD.load(Relaxed) || forker != 0 && forker != std::process::id()
+}
+
+#[cfg_attr(not(unix), allow(dead_code))]
+pub(crate) fn note_fork() {
+    HAS_FORKED.store(true, Relaxed);
+}
+
+#[cfg_attr(not(tuned), allow(dead_code))]
+pub(crate) fn has_forked() -> bool {
+    HAS_FORKED.load(Relaxed)
 }
 
 pub(crate) fn become_forked_child() {
@@ -33,6 +45,7 @@ pub(crate) fn at_exit(callback: extern "C" fn()) {
 pub(crate) fn in_forked_child(callback: extern "C" fn()) {
     #[cfg(unix)]
     extern "C" fn before_fork() {
+        note_fork();
         FORKER.store(std::process::id(), Relaxed);
     }
     #[cfg(unix)]
@@ -44,17 +57,17 @@ pub(crate) fn in_forked_child(callback: extern "C" fn()) {
     let _ = callback;
 }
 
-/// `None` where the system has no `/proc`.
-pub(crate) fn resident_bytes() -> Option<u64> {
+/// The resident set, and the part of it that is files or shared. `None` where the system has no `/proc`.
+pub(crate) fn resident_and_shared_bytes() -> Option<(u64, u64)> {
     let mut text = [0; 128];
-    let length = File::open("/proc/self/statm").ok()?.read(&mut text).ok()?;
-    let pages: u64 = str::from_utf8(&text[..length])
+    // `/proc/self` has only zeros once the main thread has ended.
+    let length = File::open("/proc/thread-self/statm")
         .ok()?
-        .split(' ')
-        .nth(1)?
-        .parse()
+        .read(&mut text)
         .ok()?;
-    Some(pages * page_size()?)
+    let mut fields = str::from_utf8(&text[..length]).ok()?.split(' ').skip(1);
+    let mut next_bytes = || Some(fields.next()?.parse::<u64>().ok()? * page_size()?);
+    Some((next_bytes()?, next_bytes()?))
 }
 
 fn page_size() -> Option<u64> {
@@ -63,6 +76,14 @@ fn page_size() -> Option<u64> {
     return u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok();
     #[cfg(not(unix))]
     None
+}
+
+/// A new file that only its owner can read.
+pub(crate) fn create_private_file(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
 }
 
 pub(crate) fn host_name() -> Option<String> {

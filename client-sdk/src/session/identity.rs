@@ -1,6 +1,6 @@
 //! How a run introduces itself.
 
-use super::settings::Settings;
+use super::settings::{Settings, without_secrets};
 use crate::{hook::heap::Mode, platform::process};
 use heapline_proto::v1::{Figure, RunInfo};
 use std::{
@@ -26,13 +26,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         Mode::Sampled(_) => vec![Figure::Temporaries as i32],
         Mode::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
     };
-    // A program may well take the token as an argument.
-    let shown = |argument: String| {
-        settings
-            .tokens
-            .iter()
-            .fold(argument, |text, token| token.hide_in(&text))
-    };
+    let arguments = env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     RunInfo {
         id: new_id(),
         app: settings
@@ -40,9 +34,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
             .clone()
             .or_else(program)
             .unwrap_or_else(|| "unnamed".into()),
-        command: env::args_os()
-            .map(|argument| shown(argument.to_string_lossy().into_owned()))
-            .collect(),
+        command: without_secrets(arguments, &settings.tokens),
         host: process::host_name().unwrap_or_default(),
         process_id: std::process::id(),
         start_unix_ns: since_1970.as_nanos() as u64,

@@ -1,5 +1,6 @@
 //! Starts and ends a run. There is at most one at a time.
 
+mod afterword;
 mod identity;
 mod settings;
 mod workers;
@@ -7,12 +8,14 @@ mod workers;
 pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, Descriptors, MAX_SAMPLE_BYTES};
 
 use crate::{
-    clock,
+    blind_spots, clock,
     guest::{lock, warn},
-    hook, own_heap,
+    hook::{self, heap::Mode},
+    own_heap,
     platform::{self, Unwinder, process, threads},
     sampling::Sampler,
 };
+use heapline_proto::v1::BlindSpotKind;
 use settings::Settings;
 use std::{
     io,
@@ -49,16 +52,18 @@ pub(crate) fn start(choices: &Choices) -> bool {
         OWNER.store(std::process::id(), Relaxed);
         platform::leave_sdk_note();
         if !choices.preloaded {
-            process::at_exit(stop);
+            process::at_exit(stop_at_exit);
             process::in_forked_child(leave_parent);
         }
     }
-    let settings = Settings::resolve(choices);
+    afterword::stop_watching();
+    let settings = Arc::new(Settings::resolve(choices));
+    note_first_blind_spots(choices, settings.heap);
     clock::init(settings.portable);
     Unwinder::init(settings.portable);
     hook::time::set_zones(settings.zones);
-    let heap = settings.heap;
-    let start_workers = move || Workers::start(&settings, session);
+    let for_workers = settings.clone();
+    let start_workers = move || Workers::start(&for_workers, session);
     let workers = match choices.descriptors {
         Descriptors::Shared => start_workers(),
         Descriptors::Private { holds_stderr } => {
@@ -68,18 +73,51 @@ pub(crate) fn start(choices: &Choices) -> bool {
     match workers {
         Ok(workers) => {
             *current = Some(workers);
-            hook::turn_on(session, heap);
+            hook::turn_on(session, settings.heap);
         }
-        Err(error) => warn(format_args!("cannot start the profiler's threads: {error}")),
+        Err(error) => {
+            warn(format_args!("cannot start the profiler's threads: {error}"));
+            workers::leave_word_of_no_start(&settings, &error);
+        }
     }
     current.is_some()
 }
 
-pub(crate) extern "C" fn stop() {
-    with_current(|current| {
-        hook::turn_off();
-        current.take().map(|workers| workers.stop())
+fn note_first_blind_spots(choices: &Choices, heap: Mode) {
+    blind_spots::restart();
+    for (kind, reason) in &choices.blind_spots {
+        blind_spots::note(*kind, reason);
+    }
+    if heap != Mode::Off && !own_heap::is_reached() {
+        blind_spots::note(
+            BlindSpotKind::NoGlobalAllocator,
+            "No allocation is recorded, because the program's global allocator is not Heapline's. Add \
+             `#[global_allocator] static ALLOC: heapline::Allocator = heapline::Allocator::system();`.",
+        );
+    }
+}
+
+/// Ends the run, as the program or its exit asks.
+pub(crate) fn stop() {
+    with_current(|current| end(current).map(drop));
+}
+
+/// Ends the run because its guard is gone, which the program may not have meant.
+pub(crate) fn drop_guard() {
+    with_current(|current| end(current)?.ended_run().map(afterword::begin_watching));
+}
+
+extern "C" fn stop_at_exit() {
+    stop();
+    with_current(|_| {
+        afterword::send_if_due();
+        Some(())
     });
+}
+
+fn end(current: &mut Option<Arc<Workers>>) -> Option<Arc<Workers>> {
+    hook::turn_off();
+    current.take().inspect(|workers| workers.stop())
 }
 
 #[cfg(feature = "__c-library")]

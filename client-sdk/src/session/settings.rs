@@ -5,6 +5,7 @@ use crate::{
     hook::heap::Mode,
     stream::{Endpoint, Token},
 };
+use heapline_proto::{secrets, v1::BlindSpotKind};
 use std::{collections::BTreeMap, env, path::PathBuf};
 
 const DEFAULT_URL: &str = "ws://127.0.0.1:7117";
@@ -32,6 +33,10 @@ pub(crate) struct Choices {
     pub preloaded: bool,
     /// The program's allocations do not reach us, whatever the mode.
     pub blind_to_heap: bool,
+    /// What is known to be missed before the run begins.
+    pub blind_spots: Vec<(BlindSpotKind, String)>,
+    /// The program is a Python that keeps its small objects in arenas.
+    pub has_python_arenas: bool,
     pub descriptors: Descriptors,
 }
 
@@ -61,12 +66,12 @@ pub(super) struct Settings {
     pub stash_bytes: usize,
     pub portable: bool,
     pub preloaded: bool,
+    pub has_python_arenas: bool,
 }
 
 impl Settings {
-    /// A bad value gets one warning, and is then as good as not given.
+    /// A bad value gets one warning, and is then as good as not given, except that nothing stands in for a server.
     pub fn resolve(choices: &Choices) -> Self {
-        const URL: &str = Endpoint::EXPECTED;
         let hz_range = format!("a number from 0 to {MAX_HZ}");
         let file = path("HEAPLINE_FILE", choices.file.as_ref());
         let token = text("HEAPLINE_TOKEN")
@@ -77,10 +82,17 @@ impl Settings {
         labels.extend(
             variable("HEAPLINE_LABELS", "NAME=VALUE,NAME=VALUE", parse_labels).unwrap_or_default(),
         );
-        let endpoint = variable("HEAPLINE_URL", URL, Endpoint::parse)
-            .or_else(|| check("Builder::url", choices.url.as_ref()?, URL, Endpoint::parse))
-            // A server would empty the stash, and leave the file without its frames.
-            .or_else(|| Endpoint::parse(DEFAULT_URL).filter(|_| file.is_none()));
+        let tokens: Vec<Token> = token.iter().chain(&choices.token).cloned().collect();
+        let endpoint = server(choices, &tokens, file.is_some())
+            .and_then(|server| {
+                Ok(server
+                    .map(|server| server.secured(token, ca_file))
+                    .transpose()?)
+            })
+            .unwrap_or_else(|reason| {
+                warn(format_args!("not connecting to any server: {reason}"));
+                None
+            });
         let parse_hz = |text: &str| text.parse().ok().filter(|&hz| hz <= MAX_HZ);
         let cpu_hz = variable("HEAPLINE_CPU_HZ", &hz_range, parse_hz).or_else(|| {
             check(
@@ -112,8 +124,8 @@ impl Settings {
             app: text("HEAPLINE_APP").or_else(|| choices.app.clone()),
             app_version: text("HEAPLINE_APP_VERSION").or_else(|| choices.app_version.clone()),
             labels,
-            endpoint: endpoint.map(|endpoint| endpoint.secured(token.clone(), ca_file)),
-            tokens: token.into_iter().chain(choices.token.clone()).collect(),
+            endpoint,
+            tokens,
             file,
             heap,
             zones: either("HEAPLINE_ZONES", "on", "off")
@@ -126,8 +138,38 @@ impl Settings {
                 .unwrap_or(DEFAULT_STASH_BYTES),
             portable: either("HEAPLINE_PLATFORM", "portable", "tuned").unwrap_or(false),
             preloaded: choices.preloaded,
+            has_python_arenas: choices.has_python_arenas,
         }
     }
+}
+
+/// An error if the server that was named is unusable: no other is meant to have the token and the profile.
+fn server(choices: &Choices, tokens: &[Token], has_file: bool) -> Result<Option<Endpoint>, String> {
+    let variable = env::var_os("HEAPLINE_URL").map(|url| url.to_string_lossy().into_owned());
+    let (setting, url) = match (variable, &choices.url) {
+        (Some(url), _) if !url.is_empty() => ("HEAPLINE_URL", url),
+        (_, Some(url)) => ("Builder::url", url.clone()),
+        // A server would empty the stash, and leave the file without its frames.
+        _ if has_file => return Ok(None),
+        // A script has filled in the token, and failed to fill in the address that it is for.
+        (Some(empty), None) if !tokens.is_empty() => ("HEAPLINE_URL", empty),
+        _ => return Ok(Endpoint::parse(DEFAULT_URL)),
+    };
+    Endpoint::parse(url.trim()).map(Some).ok_or_else(|| {
+        let shown = without_secrets([url], tokens).concat();
+        format!("{setting}={shown:?} is not {}", Endpoint::EXPECTED)
+    })
+}
+
+/// The words of a command line or a setting, as they may be stored and shown.
+pub(super) fn without_secrets(
+    words: impl IntoIterator<Item = String>,
+    tokens: &[Token],
+) -> Vec<String> {
+    let hide_tokens = |word: String| tokens.iter().fold(word, |word, token| token.hide_in(&word));
+    let mut words: Vec<String> = words.into_iter().map(hide_tokens).collect();
+    secrets::blank(&mut words);
+    words
 }
 
 fn parse_heap_mode(text: &str) -> Option<Mode> {

@@ -1,15 +1,16 @@
 //! The SDK's threads during one run, and how the program waits for them.
 
-use super::{identity, settings::Settings};
+use super::{afterword::EndedRun, identity, settings::Settings};
 use crate::{
+    blind_spots::{self, Watch},
     collector::{Collector, Merge, Reading},
     guest::{lock, wait, warn},
-    hook::{self, RINGS},
+    hook::{self, RINGS, heap::Mode},
     platform::threads,
     sampling::Sampler,
-    stream::{DumpFile, Endpoint, Stash, Writer},
+    stream::{self, DumpFile, Endpoint, Stash, Writer, WrittenDump},
 };
-use heapline_proto::v1::RunInfo;
+use heapline_proto::v1::{BlindSpotKind, End, RunInfo, record::Kind};
 use std::{
     io,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -20,7 +21,7 @@ use std::{
 use tokio::sync::Notify;
 
 /// The program is let go after this long without progress.
-const PATIENCE: Duration = Duration::from_millis(1500);
+pub(super) const PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The rings' readers, which each run's collector takes over from the one before.
 static MERGE: Mutex<Option<Merge>> = Mutex::new(None);
@@ -29,6 +30,7 @@ pub(super) struct Workers {
     pub sampler: Arc<Sampler>,
     stash: Arc<Stash>,
     run: RunInfo,
+    file: Option<PathBuf>,
     state: Mutex<State>,
     changed: Condvar,
     give_up: Notify,
@@ -41,6 +43,11 @@ struct State {
     last_progress: Instant,
     dump_request: Option<PathBuf>,
     dump_result: Option<io::Result<()>>,
+    /// What the heap allocated in all, once the collector has come to the run's end. `None` with the heap off.
+    allocated_bytes: Option<u64>,
+    /// The server that has had the run to its end.
+    sent_to: Option<Endpoint>,
+    dumped_to: Option<WrittenDump>,
 }
 
 impl Workers {
@@ -52,39 +59,48 @@ impl Workers {
             last_progress: Instant::now(),
             dump_request: None,
             dump_result: None,
+            allocated_bytes: None,
+            sent_to: None,
+            dumped_to: None,
         };
         let workers = Arc::new(Self {
             sampler: Arc::new(Sampler::new(settings.cpu_hz, settings.sampler_on)),
             stash: Arc::new(Stash::new(settings.stash_bytes)),
             run: identity::describe(settings),
+            file: settings.file.clone(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             give_up: Notify::new(),
         });
-        let (start, file) = (Reading::now(), settings.file.clone());
+        let watch = (settings.heap != Mode::Off)
+            .then(|| Watch::new(settings.heap.sample_bytes(), settings.has_python_arenas));
+        let start = Reading::now();
         RINGS.set_collecting(true);
+        // The writer comes first, to tell of a failure, and the collector last, so that a failed run has no end.
         let spawned = (|| {
-            workers.spawn(
-                "heapline-collect",
-                move |workers| workers.collect(session, start, file),
-                Self::collector_ended,
-            )?;
+            if let Some(endpoint) = settings.endpoint.clone() {
+                workers
+                    .spawn(
+                        "heapline-write",
+                        |workers| workers.write(endpoint),
+                        Self::writer_ended,
+                    )
+                    .inspect_err(|_| workers.writer_ended())?;
+            }
             workers.spawn(
                 "heapline-sample",
                 |workers| workers.sampler.run(),
                 |workers| workers.sampler.finish(),
             )?;
-            let Some(endpoint) = settings.endpoint.clone() else {
-                return Ok(());
-            };
             workers.spawn(
-                "heapline-write",
-                |workers| workers.write(endpoint),
-                Self::writer_ended,
+                "heapline-collect",
+                move |workers| workers.collect(session, start, watch),
+                Self::collector_ended,
             )
         })();
-        if spawned.is_err() {
-            workers.abandon();
+        if let Err(error) = &spawned {
+            note_no_start(error);
+            workers.break_off();
         }
         spawned.map(|()| workers)
     }
@@ -106,7 +122,7 @@ impl Workers {
         })
     }
 
-    fn collect(&self, session: u32, start: Reading, file: Option<PathBuf>) {
+    fn collect(&self, session: u32, start: Reading, mut watch: Option<Watch>) {
         let mut merge = lock(&MERGE);
         let merge = merge.get_or_insert_with(|| Merge::new(&RINGS));
         let mut collector = Collector::new(
@@ -123,7 +139,13 @@ impl Workers {
             let (is_stopping, dump_request) =
                 self.update(|state| (state.is_stopping, state.dump_request.take()));
             collector.collect();
+            if let Some(watch) = &mut watch {
+                watch.glance(collector.recorded());
+            }
             if let Some(path) = dump_request {
+                watch
+                    .iter_mut()
+                    .for_each(|watch| watch.conclude(collector.recorded()));
                 collector.flush();
                 let result = self.dump(&collector, &path);
                 self.update(|state| state.dump_result = Some(result));
@@ -135,11 +157,17 @@ impl Workers {
         }
         RINGS.set_collecting(false);
         collector.flush();
+        if let Some(watch) = watch {
+            let recorded = collector.recorded();
+            watch.finish(recorded);
+            self.update(|state| state.allocated_bytes = Some(recorded.allocated_bytes));
+        }
         self.progressed();
-        if let Some(path) = file
-            && let Err(error) = self.dump(&collector, &path)
-        {
-            warn(format_args!("cannot write {}: {error}", path.display()));
+        if let Some(path) = &self.file {
+            match self.dump(&collector, path) {
+                Ok(()) => self.update(|state| state.dumped_to = WrittenDump::at(path)),
+                Err(error) => warn(format_args!("cannot write {}: {error}", path.display())),
+            }
         }
         self.stash.close();
         while self.update(|state| state.is_writing) {
@@ -155,21 +183,44 @@ impl Workers {
             ..self.run.clone()
         };
         DumpFile::create(path, run, &self.sampler, &|| self.progressed(), |file| {
-            collector.dump(file)
+            collector.dump(file)?;
+            file.write(Kind::End(End {}))
         })
     }
 
     fn collector_ended(&self) {
-        // Unless we were asked to stop, the collector died, and nobody must wait for it.
-        if !self.update(|state| state.is_stopping) {
-            hook::turn_off();
-            RINGS.set_collecting(false);
-            self.abandon();
+        // A collector that has not closed the stash has died, and nobody must wait for it.
+        if !self.stash.is_closed() {
+            if !self.update(|state| state.is_stopping) {
+                hook::turn_off();
+            }
+            blind_spots::note(
+                BlindSpotKind::ProfilerFailed,
+                "The profiler's collector failed, so nothing was recorded from then on. This is a bug in Heapline.",
+            );
+            if let Some(path) = &self.file {
+                dump_failure(path, self.run.clone());
+            }
+            self.break_off();
         }
         // Waking the writer writes to a descriptor, which the program's threads may not have.
         self.give_up.notify_one();
         self.update(|state| state.is_collecting = false);
         self.changed.notify_all();
+    }
+
+    /// Ends a run that has no collector, once the writer has sent the reason.
+    fn break_off(&self) {
+        RINGS.set_collecting(false);
+        self.sampler.finish();
+        self.stash.break_off();
+        let state = lock(&self.state);
+        drop(
+            self.changed
+                .wait_timeout_while(state, PATIENCE, |state| state.is_writing),
+        );
+        self.give_up.notify_one();
+        self.abandon();
     }
 
     fn write(&self, endpoint: Endpoint) {
@@ -181,23 +232,23 @@ impl Workers {
             sampler,
             progressed: || self.progressed(),
         };
-        match tokio::runtime::Builder::new_current_thread()
-            .enable_io()
-            .enable_time()
-            .build()
-        {
-            Ok(runtime) => runtime.block_on(async {
-                tokio::select! {
-                    () = writer.run() => {}
-                    () = self.give_up.notified() => {}
-                }
-            }),
+        let is_sent = stream::on_runtime(async {
+            tokio::select! {
+                is_sent = writer.run() => is_sent,
+                () = self.give_up.notified() => false,
+            }
+        });
+        match is_sent {
+            Ok(is_sent) => {
+                self.update(|state| state.sent_to = is_sent.then(|| writer.endpoint.clone()))
+            }
             Err(error) => warn(format_args!("cannot start the writer: {error}")),
         }
     }
 
     fn writer_ended(&self) {
         self.update(|state| state.is_writing = false);
+        self.changed.notify_all();
         RINGS.wake_collector();
     }
 
@@ -238,8 +289,40 @@ impl Workers {
         self.abandon();
     }
 
+    /// `None` unless the run has ended in good order, with a heap.
+    pub fn ended_run(&self) -> Option<EndedRun> {
+        let mut state = lock(&self.state);
+        Some(EndedRun {
+            run: self.run.clone(),
+            allocated_bytes: state.allocated_bytes?,
+            server: state.sent_to.take(),
+            file: state.dumped_to.take(),
+        })
+    }
+
     fn abandon(&self) {
         self.sampler.finish();
         self.update(|state| (state.is_stopping, state.is_writing) = (true, false));
+    }
+}
+
+fn note_no_start(error: &io::Error) {
+    let reason =
+        format!("Nothing was recorded, because the profiler could not start its threads: {error}.");
+    blind_spots::note(BlindSpotKind::ProfilerFailed, &reason);
+}
+
+/// Says in the run's file, if it has one, why there is no run.
+pub(super) fn leave_word_of_no_start(settings: &Settings, error: &io::Error) {
+    note_no_start(error);
+    if let Some(path) = &settings.file {
+        dump_failure(path, identity::describe(settings));
+    }
+}
+
+/// Writes a run with nothing but its blind spots, so that an older dump does not pass for it.
+fn dump_failure(path: &Path, run: RunInfo) {
+    if let Err(error) = DumpFile::create(path, run, &Sampler::new(0, false), &|| {}, |_| Ok(())) {
+        warn(format_args!("cannot write {}: {error}", path.display()));
     }
 }

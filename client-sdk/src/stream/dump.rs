@@ -1,15 +1,16 @@
 //! A file with the same messages that a server would be sent.
 
 use super::status;
-use crate::{sampling::Sampler, tables::Unsent};
+use crate::{blind_spots, platform::process, sampling::Sampler, tables::Unsent};
 use heapline_proto::{
-    v1::{End, RunInfo, record::Kind},
+    v1::{BlindSpot, RunInfo, record::Kind},
     wire,
 };
 use std::{
     fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 /// Records are compressed together up to about this size.
@@ -21,8 +22,44 @@ pub(crate) struct DumpFile<'a> {
     progressed: &'a dyn Fn(),
 }
 
+/// A dump as it was when it had been written.
+#[derive(PartialEq)]
+pub(crate) struct WrittenDump {
+    path: PathBuf,
+    version: (u64, SystemTime),
+}
+
+impl WrittenDump {
+    pub fn at(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some(Self {
+            path: path.to_owned(),
+            version: (file.len(), file.modified().ok()?),
+        })
+    }
+
+    /// Adds a blind spot that was found later, unless the file is another by now.
+    pub fn amend(&self, spot: BlindSpot) -> io::Result<()> {
+        if Self::at(&self.path).as_ref() != Some(self) {
+            return Ok(());
+        }
+        let mut dump = DumpFile::new(File::options().append(true).open(&self.path)?, &|| {});
+        dump.write(Kind::BlindSpot(spot))?;
+        dump.end_batch()
+    }
+}
+
 impl<'a> DumpFile<'a> {
-    /// Writes the run's description and tables, and what `fill` adds. `path` never holds half a file.
+    fn new(file: File, progressed: &'a dyn Fn()) -> Self {
+        Self {
+            file,
+            batch: Vec::new(),
+            progressed,
+        }
+    }
+
+    /// Writes the run's description and tables, and what `fill` adds. `path` never holds half a file, and only
+    /// its owner can read it.
     pub fn create(
         path: &Path,
         run: RunInfo,
@@ -30,13 +67,15 @@ impl<'a> DumpFile<'a> {
         progressed: &'a dyn Fn(),
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
+        // A device or a pipe must not be replaced by a file.
+        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            let file = File::options().write(true).open(path)?;
+            return Self::new(file, progressed).write_all(run, sampler, fill);
+        }
         let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-        let mut dump = Self {
-            file: File::create(&partial)?,
-            batch: Vec::new(),
-            progressed,
-        };
-        let written = dump
+        // One that an earlier process with our id left behind would keep its permissions.
+        let _ = fs::remove_file(&partial);
+        let written = Self::new(process::create_private_file(&partial)?, progressed)
             .write_all(run, sampler, fill)
             .and_then(|()| fs::rename(&partial, path));
         if written.is_err() {
@@ -57,8 +96,10 @@ impl<'a> DumpFile<'a> {
         for tables in Unsent::default().catch_up() {
             self.write(Kind::Tables(tables))?;
         }
+        for spot in blind_spots::since(0) {
+            self.write(Kind::BlindSpot(spot))?;
+        }
         fill(self)?;
-        self.batch.extend(wire::encode(Kind::End(End {})));
         self.end_batch()
     }
 

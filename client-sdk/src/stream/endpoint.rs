@@ -1,7 +1,7 @@
 //! Where the server takes streams, and what it takes to be let in.
 
 use heapline_proto::wire;
-use std::{fmt, path::PathBuf};
+use std::{fmt, net::IpAddr, path::PathBuf};
 use tokio_tungstenite::tungstenite::{
     client::IntoClientRequest,
     http::{HeaderValue, Request, Uri, header::AUTHORIZATION},
@@ -50,7 +50,10 @@ impl Endpoint {
             .parse()
             .ok()?;
         let has_bad_port = uri.port().is_none() && uri.authority()?.as_str() != uri.host()?;
-        let is_good = matches!(uri.scheme_str(), Some("ws" | "wss"))
+        // In `ws://a:1@b`, as in `ws://a:1#b`, the part that looks like the server's address need not be it.
+        let is_good = !url.contains(['@', '#'])
+            && !uri.host()?.is_empty()
+            && matches!(uri.scheme_str(), Some("ws" | "wss"))
             && uri.query().is_none()
             && !has_bad_port;
         is_good.then_some(Self {
@@ -60,12 +63,27 @@ impl Endpoint {
         })
     }
 
-    pub fn secured(self, token: Option<Token>, ca_file: Option<PathBuf>) -> Self {
-        Self {
+    /// An error if the token and the profile would cross a network in the clear, though TLS was meant.
+    pub fn secured(
+        self,
+        token: Option<Token>,
+        ca_file: Option<PathBuf>,
+    ) -> Result<Self, &'static str> {
+        let is_loopback = self.host() == "localhost"
+            || self
+                .host()
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback());
+        if ca_file.is_some() && !self.is_tls() && !is_loopback {
+            return Err(
+                "HEAPLINE_CA_FILE asks for TLS, but the URL begins with ws:// and not wss://",
+            );
+        }
+        Ok(Self {
             token,
             ca_file,
             ..self
-        }
+        })
     }
 
     pub(super) fn is_tls(&self) -> bool {

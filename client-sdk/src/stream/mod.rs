@@ -9,12 +9,12 @@ mod stash;
 mod tls;
 mod writer;
 
-pub(crate) use dump::DumpFile;
+pub(crate) use dump::{DumpFile, WrittenDump};
 pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use stash::Stash;
 #[cfg(test)]
 pub(crate) use stash::Taken;
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Writer, amend_run, on_runtime};
 
 use crate::{hook, sampling::Sampler};
 use heapline_proto::v1::Status;

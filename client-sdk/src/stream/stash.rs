@@ -33,6 +33,7 @@ struct State {
     is_partial: bool,
     has_queued_share: bool,
     is_closed: bool,
+    is_broken_off: bool,
 }
 
 struct Item {
@@ -74,6 +75,8 @@ pub(crate) enum Taken {
     NothingYet,
     /// The run is over, and the reader has all of it.
     Finished,
+    /// The run has no proper end, and the reader has all that there will be.
+    BrokenOff,
 }
 
 impl Stash {
@@ -142,6 +145,12 @@ impl Stash {
         lock(&self.state).is_closed = true;
     }
 
+    /// No more snapshots will come, nor a baseline, though the program goes on.
+    pub fn break_off(&self) {
+        let mut state = lock(&self.state);
+        (state.is_closed, state.is_broken_off) = (true, true);
+    }
+
     pub fn is_closed(&self) -> bool {
         lock(&self.state).is_closed
     }
@@ -177,7 +186,9 @@ impl Stash {
             state.reader = Reader::WantsBaseline;
         }
         if state.queue.is_empty() {
-            return if state.is_closed && state.reader == Reader::InStep {
+            return if state.is_broken_off {
+                Taken::BrokenOff
+            } else if state.is_closed && state.reader == Reader::InStep {
                 Taken::Finished
             } else {
                 Taken::NothingYet

@@ -7,13 +7,15 @@ use super::{
     stash::{Stash, Taken},
     status,
 };
-use crate::{guest::warn, hook, sampling::Sampler, tables::Unsent};
+use crate::{blind_spots, guest::warn, hook, sampling::Sampler, tables::Unsent};
 use futures_util::FutureExt;
 use heapline_proto::{
-    v1::{Command, End, RunInfo, Status, command, record::Kind, sampler_command::Action},
+    v1::{
+        BlindSpot, Command, End, RunInfo, Status, command, record::Kind, sampler_command::Action,
+    },
     wire,
 };
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
@@ -33,14 +35,14 @@ pub(crate) struct Writer<Progress> {
 }
 
 impl<Progress: Fn()> Writer<Progress> {
-    /// Returns when the run is over, and has been sent or has nowhere to go.
-    pub async fn run(&self) {
+    /// Returns when the run is over, with whether it has been sent or had nowhere to go.
+    pub async fn run(&self) -> bool {
         let (mut backoff, mut has_warned, mut last_chances) = (FIRST_BACKOFF, false, 2);
         loop {
             let is_over = self.stash.is_closed();
             let (lost, was_connected) = match Connection::open(&self.endpoint).await {
                 Ok(mut connection) => match self.stream(&mut connection).await {
-                    Ok(()) => return,
+                    Ok(()) => return true,
                     Err(lost) => (lost, true),
                 },
                 Err(lost) => (lost, false),
@@ -57,7 +59,7 @@ impl<Progress: Fn()> Writer<Progress> {
                 (backoff, last_chances) = (REFUSED_BACKOFF, 0);
             }
             if is_over && (!was_connected || last_chances == 0) {
-                return;
+                return false;
             }
             last_chances -= u8::from(is_over);
             let until_over = async {
@@ -75,6 +77,7 @@ impl<Progress: Fn()> Writer<Progress> {
             connection,
             tables: Unsent::default(),
             status: None,
+            blind_spots: 0,
             message: Vec::new(),
         };
         self.send(&mut link, Kind::Run(self.run.clone())).await?;
@@ -82,9 +85,16 @@ impl<Progress: Fn()> Writer<Progress> {
             while let Some(command) = link.connection.receive().now_or_never() {
                 self.obey(&mut link, command?).await?;
             }
-            match self.stash.take() {
+            let taken = self.stash.take();
+            // Those of a run that is over were all noted before the stash was closed.
+            for spot in blind_spots::since(link.blind_spots) {
+                self.send(&mut link, Kind::BlindSpot(spot)).await?;
+                link.blind_spots += 1;
+            }
+            match taken {
                 Taken::Batch(batch) => self.send_batch(&mut link, &batch).await?,
                 Taken::Finished => break,
+                Taken::BrokenOff => return Ok(()),
                 Taken::NothingYet => {
                     tokio::select! {
                         () = tokio::time::sleep(POLL_INTERVAL) => {}
@@ -165,11 +175,34 @@ impl<Progress: Fn()> Writer<Progress> {
     }
 }
 
+/// Runs `task` on the calling thread, which must be one of ours.
+pub(crate) fn on_runtime<T>(task: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .build()?;
+    Ok(runtime.block_on(task))
+}
+
+/// Tells the server of a blind spot of a run that it has had to the end. Returns when the server lets go.
+pub(crate) async fn amend_run(endpoint: &Endpoint, run: RunInfo, spot: BlindSpot) {
+    let records = [Kind::Run(run), Kind::BlindSpot(spot), Kind::End(End {})];
+    if let Ok(mut connection) = Connection::open(endpoint).await
+        && let Ok(()) = connection
+            .send(&records.map(wire::encode).concat(), || {})
+            .await
+    {
+        while connection.receive().await.is_ok() {}
+    }
+}
+
 /// A connection, and what has been said on it.
 struct Link<'a> {
     connection: &'a mut Connection,
     tables: Unsent,
     status: Option<Status>,
+    /// How many have been sent.
+    blind_spots: usize,
     /// Kept for its room.
     message: Vec<u8>,
 }

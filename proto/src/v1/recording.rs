@@ -58,6 +58,8 @@ pub struct Definitions {
     /// The snapshots up to this time were dropped to save space; their history is coarse.
     #[prost(uint64, tag = "6")]
     pub thinned_until_ns: u64,
+    #[prost(message, repeated, tag = "7")]
+    pub blind_spots: ::prost::alloc::vec::Vec<BlindSpot>,
 }
 /// `Symbols`, with each text stored once in the run.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

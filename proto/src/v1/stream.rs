@@ -9,7 +9,7 @@ pub struct Batch {
 /// Every connection opens with `run`, and sends the tables again from their first ids.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Record {
-    #[prost(oneof = "record::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "record::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub kind: ::core::option::Option<record::Kind>,
 }
 /// Nested message and enum types in `Record`.
@@ -35,6 +35,9 @@ pub mod record {
         /// Something to tell the user about this run, such as what an importer had to skip.
         #[prost(string, tag = "9")]
         Warning(::prost::alloc::string::String),
+        /// Sent on each connection. One that is found after `end` follows it in a dump, or has a connection of its own.
+        #[prost(message, tag = "10")]
+        BlindSpot(super::BlindSpot),
     }
 }
 /// One process, from the start of profiling to its end.

@@ -214,6 +214,9 @@ pub struct Coverage {
     /// The figures are estimates from a sampled heap.
     #[prost(bool, tag = "4")]
     pub estimated: bool,
+    /// The figures are of a heap that was only partly seen. `Overview.blind_spots` says why.
+    #[prost(bool, tag = "15")]
+    pub partial: bool,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -374,6 +377,9 @@ pub struct Overview {
     pub sdk_waited_ns: u64,
     #[prost(string, tag = "13")]
     pub producer: ::prost::alloc::string::String,
+    /// Why the heap's figures are not the whole of the program's; empty if no reason is known.
+    #[prost(message, repeated, tag = "14")]
+    pub blind_spots: ::prost::alloc::vec::Vec<BlindSpot>,
     #[prost(message, optional, tag = "20")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capture: ::core::option::Option<Capture>,

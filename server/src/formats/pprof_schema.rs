@@ -3,6 +3,9 @@
 use prost::Message;
 
 /// The field numbers of `Profile`, which is read and written one field at a time.
+/// Begins a note, and so a profile's comment, that gives a reason why the heap is partial.
+pub(super) const PARTIAL_HEAP: &str = "The heap is partial. ";
+
 pub(crate) mod field {
     pub const SAMPLE_TYPE: u32 = 1;
     pub const SAMPLE: u32 = 2;

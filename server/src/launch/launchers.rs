@@ -1,16 +1,40 @@
 //! Tells the program that the user meant from the shells and tools that only started it.
 
-use crate::registry::Finished;
-use heapline_proto::v1::RunInfo;
+use super::preload;
+use crate::model::is_launcher;
+use crate::registry::{Feed, Finished, Registry};
+use crate::symbols::Paths;
+use heapline_proto::v1::{BlindSpot, BlindSpotKind, record::Kind};
+use std::ffi::OsStr;
+use std::sync::Arc;
 use std::{fs, io, path::Path};
 
-const LAUNCHERS: [&str; 20] = [
-    "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "nice", "ionice", "nohup", "chrt",
-    "taskset", "numactl", "setsid", "setarch", "stdbuf", "time", "timeout", "cargo", "rustup",
-];
-
-pub fn is_launcher(run: &RunInfo) -> bool {
-    run.preloaded && LAUNCHERS.contains(&run.app.as_str())
+/// If `program` could not be profiled, says so in the run that is about to take its place in the output.
+pub fn mark_stand_in(registry: &Arc<Registry>, program: &OsStr) -> anyhow::Result<()> {
+    let Some(obstacle) = preload::obstacle(program) else {
+        return Ok(());
+    };
+    let runs = registry
+        .list()
+        .into_iter()
+        .filter_map(|run| registry.run(&run.id).ok());
+    let infos = runs.map(|run| run.read().model.info.clone());
+    let Some(first) = infos
+        .filter(|info| !is_launcher(info))
+        .min_by_key(|info| info.start_unix_ns)
+    else {
+        return Ok(());
+    };
+    let spot = BlindSpot {
+        kind: BlindSpotKind::OtherProcess.into(),
+        reason: format!(
+            "This is the run of a child of {}, which could not be profiled: {obstacle}.",
+            program.display()
+        ),
+    };
+    let (mut feed, _commands) = Feed::new(Arc::clone(registry), Some(Paths::Local));
+    feed.push(Kind::Run(first).into())?;
+    Ok(feed.push(Kind::BlindSpot(spot).into())?)
 }
 
 /// Deletes the launchers' recordings, and puts the earliest of the others in `output`. When children are

@@ -12,6 +12,7 @@ pub(crate) struct Defined {
     tables: tables::Lengths,
     code: code::Lengths,
     warnings: usize,
+    blind_spots: usize,
     status: Option<Status>,
 }
 
@@ -22,6 +23,7 @@ impl Model {
             tables: self.tables.lengths(),
             code: self.code.lengths(),
             warnings: self.warnings.len(),
+            blind_spots: self.reported_blind_spots.len(),
             status: self.status.clone(),
         }
     }
@@ -32,6 +34,7 @@ impl Model {
             tables: Some(self.tables.since(earlier.tables)),
             symbols: Some(self.code.since(earlier.code)),
             warnings: self.warnings[earlier.warnings..].to_vec(),
+            blind_spots: self.reported_blind_spots[earlier.blind_spots..].to_vec(),
             status: self.status.clone(),
             thinned_until_ns: self.thinned_until_ns,
         }
@@ -53,6 +56,10 @@ impl Model {
             .warnings
             .iter()
             .for_each(|warning| self.warn(warning));
+        definitions
+            .blind_spots
+            .iter()
+            .for_each(|spot| self.add_blind_spot(spot));
         self.status = definitions.status;
         self.thinned_until_ns = self.thinned_until_ns.max(definitions.thinned_until_ns);
         Ok(())

@@ -3,6 +3,7 @@
 //! Invariants: a record is checked whole before any of it is applied, and the model's size follows the
 //! live heap and the tables, never the length of the run.
 
+mod blind_spots;
 mod check;
 mod copy_on_write;
 mod definitions;
@@ -10,6 +11,7 @@ pub mod heap;
 pub mod program;
 pub mod time;
 
+pub use blind_spots::is_launcher;
 pub use check::BadRecord;
 pub use copy_on_write::CopyOnWrite;
 pub(crate) use definitions::Defined;
@@ -18,8 +20,8 @@ use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_row
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    Baseline, Checkpoint, Figure, LiveBlocks, PoolChange, PoolTotals, Position, Record, RunInfo,
-    Snapshot, Status,
+    Baseline, BlindSpot, Checkpoint, Figure, LiveBlocks, PoolChange, PoolTotals, Position, Record,
+    RunInfo, Snapshot, Status,
 };
 use parking_lot::Mutex;
 use program::{Code, PoolId, SitePaths, Tables};
@@ -48,6 +50,7 @@ pub struct Model {
     pub trends: CopyOnWrite<Trends>,
     pub status: Option<Status>,
     pub warnings: Vec<String>,
+    reported_blind_spots: Vec<BlindSpot>,
     pub thinned_until_ns: u64,
     /// Without and with the runtime's frames.
     paths: Arc<[Mutex<Arc<SitePaths>>; 2]>,
@@ -79,6 +82,7 @@ impl Model {
                     .for_each(|warning| self.warn(warning));
             }
             Some(Kind::Warning(warning)) => self.warn(warning),
+            Some(Kind::BlindSpot(spot)) => self.add_blind_spot(spot),
             Some(Kind::Status(status)) => self.status = Some(status.clone()),
             Some(Kind::Snapshot(snapshot)) => return self.accept_snapshot(snapshot),
             Some(Kind::Baseline(baseline)) => return self.accept_baseline(baseline),

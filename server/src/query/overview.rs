@@ -71,6 +71,7 @@ pub fn overview(run: &RunState) -> Overview {
         sdk_waited_ns: model.position.sdk_waited_ns,
         capture: Some(run.time().capture()),
         producer: model.info.producer.clone(),
+        blind_spots: model.blind_spots(),
     }
 }
 

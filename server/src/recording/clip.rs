@@ -84,6 +84,7 @@ impl RunState {
             .into_iter()
             .chain(status)
             .chain(definitions.warnings.into_iter().map(Kind::Warning))
+            .chain(definitions.blind_spots.into_iter().map(Kind::BlindSpot))
             .try_for_each(&mut *push)?;
         let symbol = |&location: &u32| {
             let frames = if code.is_named(location) {

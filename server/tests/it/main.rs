@@ -1,5 +1,6 @@
 //! The server, driven by scripted streams: through its library, and as a real process.
 
+mod blind_spots;
 mod commands;
 mod findings;
 mod gating;

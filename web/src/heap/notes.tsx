@@ -5,6 +5,7 @@ import type { Coverage } from "../generated/heapline/v1/view_pb";
 import { abridge, formatDuration, formatTime } from "../lib/format";
 import type { Plain } from "../net/messages";
 import { GROUPS, isFiltered, NO_FILTERS, pool, search } from "../state/filters";
+import { currentRun } from "../state/runs";
 import { scope, select, selection } from "../state/time";
 import { navigate } from "../state/url";
 import { Button } from "../ui/controls";
@@ -25,6 +26,9 @@ export function CoverageNotes({ coverage }: { coverage?: Plain<Coverage> }) {
 /** Says whether the program, the filters or the range is why there is nothing to list. */
 export function NothingFound({ title, children }: { title: string; children?: ComponentChildren }) {
   if (pool.value?.allocations === 0 && !pool.value.name) {
+    if (currentRun.value?.overview.blindSpots.length) {
+      return <Empty title="No allocation was seen">The note at the top says why.</Empty>;
+    }
     return (
       <Empty title="No allocations yet">
         <p>The program is connected, but its allocations reach Heapline only through this allocator:</p>

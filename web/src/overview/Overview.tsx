@@ -75,6 +75,7 @@ export function Overview({ run }: { run: Run }) {
     </div>
   );
   const isHeap = !shownPool?.name;
+  const heapTitle = run.overview.blindSpots.length > 0 ? "Live heap (partial)" : "Live heap";
   const framed = run.frames > 0 && isHeap;
   const hasRss = isHeap && run.overview.rssBytes !== undefined;
   return (
@@ -91,7 +92,7 @@ export function Overview({ run }: { run: Run }) {
         row(
           "heap",
           <>
-            <h2 class="heading clip">{isHeap ? "Live heap" : shownPool.name}</h2>
+            <h2 class="heading clip">{isHeap ? heapTitle : shownPool.name}</h2>
             <p
               class="headline number"
               title={headlines.isPresent ? undefined : "At the end of the range"}

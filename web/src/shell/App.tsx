@@ -3,6 +3,7 @@ import { FleetPage } from "../fleet/FleetPage";
 import { showsFleet } from "../fleet/state";
 import { abridge } from "../lib/format";
 import { connection } from "../net/connection";
+import { BlindSpots } from "../overview/BlindSpots";
 import { Overview } from "../overview/Overview";
 import { useCommands } from "../state/commands";
 import { message, showMessage } from "../state/message";
@@ -11,7 +12,7 @@ import { session, signedIn } from "../state/session";
 import type { View } from "../state/view";
 import { Button } from "../ui/controls";
 import { focusPanel } from "../ui/focus";
-import { Empty, Notice } from "../ui/notices";
+import { Empty, Notice, WithCode } from "../ui/notices";
 import { Tooltip } from "../ui/Tooltip";
 import { DropTarget } from "./OpenFile";
 import { SignIn } from "./SignIn";
@@ -27,9 +28,7 @@ function Warnings({ run }: { run: Run }) {
   return (
     <Notice>
       <span class="spacer">
-        {abridge(first)
-          .split("`")
-          .map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}
+        <WithCode text={abridge(first)} />
       </span>
       {more.length > 0 && <span class="badge">{more.length} more</span>}
       <Button icon="close" title="Dismiss" onClick={() => setDismissed([...dismissed, first])} />
@@ -74,6 +73,7 @@ export function App({ views }: { views: readonly View[] }) {
         <FleetPage />
       ) : run ? (
         <div key={run.id} class="fill">
+          <BlindSpots run={run} />
           <Warnings run={run} />
           {run.overview.hasTimeline && (
             <div class="fill snug">

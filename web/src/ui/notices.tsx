@@ -20,3 +20,8 @@ export function Notice({ children }: { children: ComponentChildren }) {
     </div>
   );
 }
+
+/** A sentence of the server's, with what it has between backticks set as code. */
+export function WithCode({ text }: { text: string }) {
+  return <>{text.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}</>;
+}

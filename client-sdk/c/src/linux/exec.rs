@@ -44,6 +44,13 @@ unsafe fn replace_program(
     });
     let will_leave = is_recording() && exists();
     drop(own);
+    if will_leave {
+        inner::note_blind_spot(
+            inner::BlindSpotKind::OtherProcess,
+            "The run ends where the process called exec. What it did from then on is in a run of its own, if the \
+             next program could be profiled.",
+        );
+    }
     let has_stopped = will_leave && inner::stop();
     let result = errno.except(|| exec(next, list.as_ref().map_or(variables, Vec::as_ptr)));
     if has_stopped {

@@ -48,6 +48,10 @@ pub extern "C" fn _Exit(status: c_int) -> ! {
 pub extern "C" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
     let Some(next) = next() else { return -1 };
     let mut errno = SavedErrno::new();
+    inner::note_blind_spot(
+        inner::BlindSpotKind::OtherProcess,
+        "The run ends where the process became a daemon. The daemon's heap is in a run of its own, which needs --follow.",
+    );
     inner::stop();
     // SAFETY: the caller's arguments pass through.
     errno.except(|| unsafe { (next.daemon)(keep_folder, keep_streams) })

@@ -1,33 +1,8 @@
 //! The `malloc` family. The C++ runtimes build `new` and `delete` on it.
 
-use super::{
-    next::{Next, next},
-    objects,
-};
+use super::next::{Next, next};
 use sdk::{__c_library as inner, __private::is_recording};
 use std::{ffi::c_int, ptr};
-
-/// Whether the program's calls reach these hooks. If not, this says why.
-pub(crate) fn is_in_use() -> bool {
-    // Naming a hook makes the linker take them from the static library.
-    std::hint::black_box(free as *const ());
-    let rival = objects::other_definition_of(c"malloc");
-    if let Some(path) = &rival {
-        inner::warn(format_args!(
-            "the heap is not recorded, because the malloc of {path} comes before ours"
-        ));
-    }
-    let allocator = next().and_then(|next| objects::path_at(next.malloc as *const _));
-    if let Some(path) =
-        objects::other_definition_of(c"_Znwm").filter(|path| Some(path) == allocator.as_ref())
-    {
-        inner::warn(format_args!(
-            "C++ new is not recorded, because {path} serves it without calling malloc; \
-             to record it, put libstdc++.so.6 before that library in LD_PRELOAD"
-        ));
-    }
-    rival.is_none()
-}
 
 #[inline(always)]
 fn record(next: &Next, block: *mut u8, size: usize) -> *mut u8 {

@@ -1,15 +1,17 @@
 //! The hooks, and starting when preloaded: Linux on x86-64 with glibc.
 
+mod dlopen;
 mod environment;
 mod errno;
 mod exec;
 pub(crate) mod exit;
 mod image;
-pub(crate) mod malloc;
+mod malloc;
 mod mmap;
 mod next;
 mod objects;
 pub(crate) mod preload;
+pub(crate) mod sight;
 mod thread_locals;
 
 use errno::SavedErrno;

@@ -11,7 +11,7 @@ pub(super) const PAGE: usize = 4096;
 /// The ELF note that the SDK puts in whatever links it: name length, no contents, type 1, name.
 const SDK_NOTE: &[u8] = b"\x09\0\0\0\0\0\0\0\x01\0\0\0heapline\0";
 
-/// An object that was loaded with the program, and so stays.
+/// An executable or library. What it gives lasts only while it stays loaded, as those do that came with the program.
 pub(super) struct Object {
     pub path: &'static CStr,
     bias: usize,
@@ -22,23 +22,34 @@ pub(super) struct Object {
 
 /// Only while the program is being loaded.
 pub(super) fn all() -> Vec<Object> {
-    extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and our vector.
+    let mut objects = Vec::new();
+    any(|object| {
+        objects.push(object);
+        false
+    });
+    objects
+}
+
+/// Whether `test` holds for any object. None can be unloaded while it runs.
+pub(super) fn any<Test: FnMut(Object) -> bool>(mut test: Test) -> bool {
+    extern "C" fn visit<Test: FnMut(Object) -> bool>(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        test: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and our closure.
         unsafe {
             let info = &*info;
-            (*objects.cast::<Vec<Object>>()).push(Object {
+            c_int::from((*test.cast::<Test>())(Object {
                 path: CStr::from_ptr(info.dlpi_name),
                 bias: info.dlpi_addr as usize,
                 headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
                 thread_locals: info.dlpi_tls_data.cast(),
-            });
+            }))
         }
-        0
     }
-    let mut objects = Vec::new();
-    // SAFETY: `visit` gets the vector that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut objects).cast()) };
-    objects
+    // SAFETY: `visit` gets the closure that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(visit::<Test>), (&raw mut test).cast()) != 0 }
 }
 
 impl Object {
@@ -55,11 +66,32 @@ impl Object {
 
     /// The bytes that the file has for a segment which nothing changes; none unless they are loaded.
     pub fn contents(&self, segment: &libc::Elf64_Phdr) -> &'static [u8] {
-        let (start, length) = (self.range(segment).start, segment.p_filesz as usize);
+        self.bytes(self.range(segment).start, segment.p_filesz as usize)
+    }
+
+    /// The names of the symbols that it imports and exports, among others.
+    pub fn dynamic_names(&self) -> impl Iterator<Item = &'static [u8]> {
+        const STRING_TABLE: usize = 5;
+        const STRING_TABLE_BYTES: usize = 10;
+        let entries = self
+            .segments(libc::PT_DYNAMIC)
+            .next()
+            .map_or(&[][..], |segment| self.contents(segment));
+        let value = |tag: usize| {
+            let mut entries = entries.as_chunks().0.as_chunks::<2>().0.iter();
+            let entry = entries.find(|entry| entry[0] == tag.to_ne_bytes());
+            entry.map_or(0, |entry| usize::from_ne_bytes(entry[1]))
+        };
+        // The loader has added the bias, except in an object that it cannot write to, which imports nothing.
+        self.bytes(value(STRING_TABLE), value(STRING_TABLE_BYTES))
+            .split(|&byte| byte == 0)
+    }
+
+    fn bytes(&self, start: usize, length: usize) -> &'static [u8] {
         if length == 0 || !self.holds(start) || !self.holds(start + length - 1) {
             return &[];
         }
-        // SAFETY: the loader has mapped these bytes for good.
+        // SAFETY: the loader has mapped these bytes, and they no longer change.
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), length) }
     }
 

@@ -5,11 +5,10 @@ use super::{
     environment::{self, Launch},
     exit,
     image::Image,
-    malloc,
     next::{Strings, next},
-    objects,
+    objects, sight,
 };
-use sdk::__c_library::{self as inner, Start};
+use sdk::__c_library::{self as inner, Sight, Start};
 use std::{
     ffi::c_int,
     process,
@@ -29,7 +28,7 @@ struct Preload {
     follows: bool,
     /// The program has its own copy of the SDK, and the hooks only pass calls on.
     stands_aside: bool,
-    sees_heap: bool,
+    sight: Sight,
 }
 
 #[used]
@@ -68,7 +67,11 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
         launch,
         follows,
         stands_aside,
-        sees_heap: !stands_aside && malloc::is_in_use(),
+        sight: if stands_aside {
+            Sight::default()
+        } else {
+            sight::examine()
+        },
     });
     if stands_aside {
         return;
@@ -81,8 +84,8 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
         }
     }
     // An allocator that has fork handlers has registered them by now, so it is usable again when ours runs.
-    // SAFETY: the handler is safe to call in any child.
-    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    // SAFETY: the handlers are safe to call around any fork.
+    unsafe { libc::pthread_atfork(Some(inner::note_fork), None, Some(in_forked_child)) };
     exit::stop_at_exit();
     drop((objects, list));
     start();
@@ -125,7 +128,7 @@ pub(super) fn start() {
     if inner::start(Start {
         app: None,
         preloaded: true,
-        sees_heap: preload.sees_heap,
+        sight: preload.sight.clone(),
         holds_stderr,
     }) {
         exit::watch_main_thread();

@@ -101,6 +101,8 @@ impl ThreadHeap {
             self.newest = block.into();
             self.allocations += count;
             self.allocated_bytes = self.allocated_bytes.wrapping_add(block.size() * count);
+        } else {
+            heap.count_ignored(block.size());
         }
     }
 

@@ -19,6 +19,8 @@ pub(super) struct Pool {
     pub blocks: LiveBlocks,
     /// Unless this is 0, the blocks are a sample, and each also stands for others like it.
     pub sample_bytes: u64,
+    /// All that the program has allocated while it had us ignore it.
+    pub ignored_bytes: u64,
     /// The addresses to spare, during a mark phase.
     pub marked: Option<FxHashSet<u64>>,
     reaches: Vec<PeakReach>,
@@ -80,6 +82,12 @@ impl Pool {
             );
         }
         1 + unseen
+    }
+
+    #[cold]
+    pub fn count_ignored(&mut self, size: u64) {
+        let bytes = size.saturating_mul(blocks_per_sample(self.sample_bytes, size));
+        self.ignored_bytes = self.ignored_bytes.saturating_add(bytes);
     }
 
     /// An arena may hand an address out again without a word about the block that had it.

@@ -1,7 +1,9 @@
 //! The heap's part in snapshots and baselines.
 
 use super::{Heap, table::Place};
+use crate::{blind_spots::Recorded, hook::pools::MAPPINGS_POOL};
 use heapline_proto::v1::{Baseline, Blocks, LiveBlocks, Snapshot};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A share has the blocks of this many places.
 const SHARE_PLACES: Place = if cfg!(test) { 4 } else { 1 << 17 };
@@ -15,6 +17,25 @@ pub(in crate::collector) struct ShareCursor {
 }
 
 impl Heap {
+    pub fn recorded(&self) -> Recorded {
+        let heap = &self.pools[0];
+        let mut recorded = Recorded {
+            heap_peak_bytes: heap.totals.peak_bytes,
+            live_blocks: heap.totals.live_blocks,
+            allocated_bytes: heap.totals.allocated_bytes,
+            declared_bytes: heap.ignored_bytes,
+            mapped_peak_bytes: 0,
+        };
+        for totals in self.pools[1..].iter().map(|pool| pool.totals) {
+            if totals.pool == MAPPINGS_POOL.load(Relaxed) {
+                recorded.mapped_peak_bytes = totals.peak_bytes;
+            } else {
+                recorded.declared_bytes = recorded.declared_bytes.saturating_add(totals.peak_bytes);
+            }
+        }
+        recorded
+    }
+
     pub fn cut(&mut self, snapshot: &mut Snapshot, with_histograms: bool) {
         let changes: Vec<_> = self
             .pools

@@ -371,7 +371,7 @@ fn send(stash: &Stash, reader: &mut Reader) -> bool {
     match stash.take() {
         Taken::Batch(batch) => reader.read(&batch.concat()),
         Taken::NothingYet => {}
-        Taken::Finished => return false,
+        Taken::Finished | Taken::BrokenOff => return false,
     }
     true
 }

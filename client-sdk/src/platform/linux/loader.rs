@@ -31,6 +31,7 @@ struct LinkMap {
 
 type FindObject = unsafe extern "C" fn(address: u64, found: *mut Found) -> c_int;
 
+static THREAD_OVERHEAD_BYTES: OnceLock<usize> = OnceLock::new();
 static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
 
 /// False before glibc 2.35, and in a static program.
@@ -42,7 +43,24 @@ pub(super) fn init() -> bool {
             std::mem::transmute::<*mut c_void, Option<FindObject>>(symbol)
         }
     };
+    THREAD_OVERHEAD_BYTES.get_or_init(ask_thread_overhead);
     FIND_OBJECT.get_or_init(look_up).is_some()
+}
+
+/// What glibc takes out of each new thread's stack, above all for the program's thread-locals. 0 before [`init`].
+pub(super) fn thread_overhead_bytes() -> usize {
+    THREAD_OVERHEAD_BYTES.get().copied().unwrap_or(0)
+}
+
+fn ask_thread_overhead() -> usize {
+    type MinStack = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
+    let defaults = MaybeUninit::zeroed();
+    // SAFETY: the symbol has this type, null becomes `None`, and zeros are valid attributes to glibc.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<MinStack>>(symbol)
+            .map_or(0, |ask| ask(defaults.as_ptr()))
+    }
 }
 
 /// An address inside each object that can never be unloaded: those that come before the loader itself, or

@@ -1,9 +1,11 @@
 //! The tuned path: Linux on x86-64 with glibc.
 
+pub(crate) mod children;
 mod cpu;
 mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;
+pub(crate) mod resident;
 mod sampler;
 pub(crate) mod threads;
 mod unwind;

@@ -9,7 +9,8 @@ use crate::{
 use std::{
     ffi::{CStr, CString, c_void},
     fs, io,
-    mem::MaybeUninit,
+    mem::{MaybeUninit, offset_of},
+    os::fd::AsRawFd,
     ptr,
     sync::{Arc, Condvar, Mutex, OnceLock},
     time::{Duration, Instant},
@@ -79,7 +80,10 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         libc::pthread_attr_init(attributes.as_mut_ptr());
         libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
-        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
+        libc::pthread_attr_setstacksize(
+            attributes.as_mut_ptr(),
+            STACK_BYTES + super::loader::thread_overhead_bytes(),
+        );
         let error =
             libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), run, work.cast());
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
@@ -147,12 +151,42 @@ pub(super) fn is_main() -> bool {
     id() == std::process::id()
 }
 
+/// Visits the id of every thread, ours included. Unlike `read_dir`, this does not call the C library's allocator.
+pub(super) fn for_each(mut visit: impl FnMut(u32)) -> io::Result<()> {
+    const LENGTH_AT: usize = offset_of!(libc::dirent64, d_reclen);
+    const NAME_AT: usize = offset_of!(libc::dirent64, d_name);
+    let (folder, mut buffer) = (fs::File::open("/proc/self/task")?, [0u8; 4096]);
+    loop {
+        // SAFETY: the length is that of the buffer.
+        let filled = unsafe {
+            libc::syscall(
+                libc::SYS_getdents64,
+                folder.as_raw_fd(),
+                buffer.as_mut_ptr(),
+                buffer.len(),
+            )
+        };
+        let filled = usize::try_from(filled).map_err(|_| io::Error::last_os_error())?;
+        if filled == 0 {
+            return Ok(());
+        }
+        let mut entries = &buffer[..filled];
+        while let Some(&[low, high]) = entries.get(LENGTH_AT..LENGTH_AT + 2)
+            && let Some(entry) = entries.split_off(..usize::from(u16::from_ne_bytes([low, high])))
+            && let Some(name) = entry.get(NAME_AT..)
+        {
+            let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
+            if let Some(thread) = name.to_str().ok().and_then(|name| name.parse().ok()) {
+                visit(thread);
+            }
+        }
+    }
+}
+
 /// The ids of the program's own threads.
 pub(crate) fn of_program() -> io::Result<Vec<u32>> {
-    let tasks = fs::read_dir("/proc/self/task")?.flatten();
-    let mut threads: Vec<u32> = tasks
-        .filter_map(|task| task.file_name().to_str()?.parse().ok())
-        .collect();
+    let mut threads = Vec::new();
+    for_each(|thread| threads.push(thread))?;
     let mut ours = lock(&OURS);
     while ours.starting > 0 {
         ours = wait(&STARTED, ours, Duration::MAX);

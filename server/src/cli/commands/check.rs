@@ -9,9 +9,11 @@ use crate::model::program::PoolId;
 use crate::query::budget::{Measure, Measured, Verdict, WarmUp, within_baseline, within_limit};
 use crate::run::RunState;
 use crate::words::{bytes, count, duration};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
+use heapline_proto::v1::{BlindSpot, BlindSpotKind};
 use serde::Serialize;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -28,7 +30,7 @@ const COMPARED: [Measure; 4] = [
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 0 within every budget, 1 over any, and 2 on an error or an incomplete recording."
+    after_help = "Exits with 0 within every budget, 1 over any, and 2 on an error, an incomplete recording or a partial heap."
 )]
 pub struct Check {
     /// A recording, or another profiler's file
@@ -64,6 +66,9 @@ pub struct Check {
     /// Judge an incomplete recording by what it has
     #[arg(long)]
     allow_incomplete: bool,
+    /// Judge a heap that was only partly seen by what was seen; with kinds, only where those are the reason
+    #[arg(long, value_name = "KINDS", value_parser = named::<BlindSpotKind>, value_delimiter = ',', num_args = 0..=1, require_equals = true)]
+    allow_partial_heap: Option<Vec<BlindSpotKind>>,
     /// How many stacks to give for each broken budget
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
@@ -82,7 +87,47 @@ struct Outcome {
     passed: bool,
     complete: bool,
     warnings: Vec<String>,
+    /// Those on which a budget depends.
+    blind_spots: Vec<Blindness>,
     budgets: Vec<Verdict>,
+}
+
+#[derive(Serialize)]
+struct Blindness {
+    file: String,
+    #[serde(flatten)]
+    spot: BlindSpot,
+    allowed: bool,
+}
+
+impl Display for Blindness {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self
+            .spot
+            .kind()
+            .as_str_name()
+            .trim_start_matches("BLIND_SPOT_KIND_");
+        let (kind, reason) = (
+            kind.to_lowercase().replace('_', "-"),
+            plain(&self.spot.reason),
+        );
+        write!(out, "{} has a partial heap ({kind}). {reason}", self.file)
+    }
+}
+
+impl Outcome {
+    fn is_blind(&self) -> bool {
+        self.blind_spots.iter().any(|blindness| !blindness.allowed)
+    }
+
+    /// A figure of a partial heap proves nothing: a free that was missed looks like a leak, and a partial baseline
+    /// makes too small a budget.
+    fn is_surely_over(&self) -> bool {
+        let is_sure = |verdict: &Verdict| !self.is_blind() || !is_of_heap(verdict.measure);
+        self.budgets
+            .iter()
+            .any(|verdict| verdict.over && is_sure(verdict))
+    }
 }
 
 impl Check {
@@ -117,10 +162,18 @@ impl Check {
                 Err(error)
             }
         })?;
-        if outcome.budgets.iter().any(|verdict| verdict.over) {
+        if outcome.is_surely_over() {
             return Ok(OVER_BUDGET.into());
         }
-        if !outcome.passed {
+        if let Some(blindness) = outcome
+            .blind_spots
+            .iter()
+            .find(|blindness| !blindness.allowed)
+        {
+            eprintln!(
+                "heapline: {blindness}\nheapline: --allow-partial-heap judges it by what was seen"
+            );
+        } else if !outcome.passed {
             eprintln!(
                 "heapline: an incomplete recording cannot pass; --allow-incomplete judges it by what it has"
             );
@@ -133,9 +186,61 @@ impl Check {
     }
 
     fn judge(&self, limits: &[(Measure, u64)]) -> Result<Outcome> {
-        let run = self.load.load(&self.file)?;
-        let run = run.read();
-        let measured = Measured::new(&run, self.warm_up)?;
+        let load = |path: &Path| anyhow::Ok(self.load.load(path)?.read());
+        let run = load(&self.file)?;
+        let base = self.baseline.as_deref().map(load).transpose()?;
+        let base = self.baseline.as_deref().zip(base.as_deref());
+
+        let compares_heap = base.is_some()
+            && (self.compare.is_empty() || self.compare.iter().copied().any(is_of_heap));
+        let judges_heap = compares_heap || limits.iter().any(|&(measure, _)| is_of_heap(measure));
+        let of_heap = [
+            judges_heap.then_some((&*self.file, &*run)),
+            base.filter(|_| compares_heap),
+        ];
+        let blind_spots: Vec<Blindness> = of_heap
+            .into_iter()
+            .flatten()
+            .flat_map(|(path, run)| self.blind_spots(path, run))
+            .collect();
+        let mut outcome = self.measure(&run, base, limits).map_err(|error| {
+            // A figure is most often absent because the heap was not seen.
+            let causes: String = blind_spots
+                .iter()
+                .map(|blindness| format!(". {blindness}"))
+                .collect();
+            anyhow!("{error:#}{causes}")
+        })?;
+        outcome
+            .warnings
+            .splice(0..0, blind_spots.iter().map(Blindness::to_string));
+        outcome.blind_spots = blind_spots;
+        outcome.passed &= !outcome.is_blind();
+        Ok(outcome)
+    }
+
+    fn blind_spots(&self, path: &Path, run: &RunState) -> Vec<Blindness> {
+        let allows =
+            |spot: &BlindSpot, kinds: &Vec<_>| kinds.is_empty() || kinds.contains(&spot.kind());
+        let blindness = |spot| Blindness {
+            file: path.display().to_string(),
+            allowed: self
+                .allow_partial_heap
+                .as_ref()
+                .is_some_and(|kinds| allows(&spot, kinds)),
+            spot,
+        };
+        run.model.blind_spots().into_iter().map(blindness).collect()
+    }
+
+    /// Takes the figures as they are, whatever the runs missed of their heaps.
+    fn measure(
+        &self,
+        run: &RunState,
+        base: Option<(&Path, &RunState)>,
+        limits: &[(Measure, u64)],
+    ) -> Result<Outcome> {
+        let measured = Measured::new(run, self.warm_up)?;
         let judge = |&(measure, limit): &(Measure, u64)| {
             within_limit(&measured, measure, limit, self.limit)
         };
@@ -153,10 +258,8 @@ impl Check {
                 warnings.extend(cautions(run).map(|caution| format!("{name}: {caution}")));
             };
 
-        if let Some(path) = &self.baseline {
-            let base = self.load.load(path)?;
-            let base = base.read();
-            let before = Measured::new(&base, self.warm_up).context("in the baseline")?;
+        if let Some((path, base)) = base {
+            let before = Measured::new(base, self.warm_up).context("in the baseline")?;
             // A figure that the baseline has and the run has lost is an error, not one budget fewer.
             let usual: Vec<Measure> = COMPARED
                 .into_iter()
@@ -180,11 +283,11 @@ impl Check {
                     self.limit,
                 )?);
             }
-            examine(path, &base, &before, compared);
+            examine(path, base, &before, compared);
         }
         examine(
             &self.file,
-            &run,
+            run,
             &measured,
             &budgets
                 .iter()
@@ -199,6 +302,7 @@ impl Check {
             passed,
             complete,
             warnings: [doubts, warnings].concat(),
+            blind_spots: Vec::new(),
             budgets,
         })
     }
@@ -219,7 +323,11 @@ impl Check {
             let basis = verdict
                 .baseline
                 .map(|own| format!(" (baseline {} + {}%)", amount(measure, own), self.tolerance));
-            let status = if verdict.over { "OVER" } else { "ok" };
+            let status = match verdict.over {
+                true => "OVER",
+                false if outcome.is_blind() && is_of_heap(measure) => "unknown",
+                false => "ok",
+            };
             table.row([
                 status.into(),
                 amount(measure, value),
@@ -238,6 +346,9 @@ impl Check {
             .try_for_each(|verdict| self.write_guilty(out, verdict))?;
         match broken.len() {
             0 if outcome.passed => writeln!(out, "\nPassed."),
+            _ if outcome.is_blind() && !outcome.is_surely_over() => {
+                writeln!(out, "\nNot passed: the heap is partial.")
+            }
             0 => writeln!(out, "\nNot passed: incomplete."),
             over => writeln!(
                 out,
@@ -320,7 +431,10 @@ fn cautions(run: &RunState) -> impl Iterator<Item = String> {
             "The heap was sampled, so its figures are estimates.",
         ),
         (
-            heap.allocations == 0 && heap.live_bytes == 0 && heap.peak_bytes == 0,
+            heap.allocations == 0
+                && heap.peak_bytes == 0
+                && heap.live_bytes == 0
+                && run.model.blind_spots().is_empty(),
             "No allocation was recorded. Is heapline::Allocator the global allocator?",
         ),
     ];
@@ -329,6 +443,10 @@ fn cautions(run: &RunState) -> impl Iterator<Item = String> {
         .filter(|(holds, _)| *holds)
         .map(|(_, caution)| caution.to_owned());
     cautions.chain(run.model.warnings.clone())
+}
+
+fn is_of_heap(measure: Measure) -> bool {
+    measure != Measure::FrameTime
 }
 
 fn title(measure: Measure) -> &'static str {

@@ -6,9 +6,12 @@ use crate::cli::text::stacks::{amount, context, place, stack_lines, write_tree};
 use crate::cli::text::{Table, plain};
 use crate::query;
 use crate::query::heap::{figure, metric_name};
+use crate::run::RunState;
 use crate::words::count;
 use anyhow::{Context, Result};
-use heapline_proto::v1::{self, DiffFlameQuery, DiffQuery, Flame, Grouping, Metric, RunSummary};
+use heapline_proto::v1::{
+    self, BlindSpot, DiffFlameQuery, DiffQuery, Flame, Grouping, Metric, RunSummary,
+};
 use serde::Serialize;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -60,9 +63,25 @@ pub struct Diff {
 
 #[derive(Serialize)]
 struct Comparison {
-    base: RunSummary,
-    run: RunSummary,
+    base: Side,
+    run: Side,
     changes: Vec<Changes>,
+}
+
+#[derive(Serialize)]
+struct Side {
+    #[serde(flatten)]
+    summary: RunSummary,
+    blind_spots: Vec<BlindSpot>,
+}
+
+impl Side {
+    fn of(run: &RunState) -> Self {
+        Self {
+            summary: query::summary(run),
+            blind_spots: run.model.blind_spots(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -138,11 +157,19 @@ impl Diff {
                 tree,
             })
         };
-        let metrics = metrics.context("the two files have no figure of memory in common")?;
+        let metrics = metrics.with_context(|| {
+            let spots = [&base, &after]
+                .into_iter()
+                .flat_map(|run| run.model.blind_spots());
+            let reasons: String = spots
+                .map(|spot| format!(". {}", plain(spot.reason.trim_end_matches('.'))))
+                .collect();
+            format!("the two files have no figure of memory in common{reasons}")
+        })?;
         let changes = metrics.into_iter().map(compare).collect::<Result<_>>()?;
         Ok(Comparison {
-            base: query::summary(&base),
-            run: query::summary(&after),
+            base: Side::of(&base),
+            run: Side::of(&after),
             changes,
         })
     }

@@ -53,6 +53,9 @@ impl Record {
                 }
             }
             server.drain(process_id).await;
+            tokio::task::block_in_place(|| {
+                launchers::mark_stand_in(&registry, &self.program.command[0])
+            })?;
             Ok((status, server.stop().await))
         })?;
         if runs.is_empty() {
@@ -64,13 +67,7 @@ impl Record {
         launchers::set_aside(&mut runs, &self.output, self.program.follow)
             .context("cannot rename the recordings")?;
         runs.iter().for_each(tell);
-        if !self.program.follow
-            && runs
-                .iter()
-                .any(|run| launchers::is_launcher(&run.run.read().model.info))
-        {
-            eprintln!("heapline: to profile the programs that it starts, add --follow");
-        }
+
         let recorded = !runs.is_empty() && runs.iter().all(|run| run.written.is_ok());
         Ok(if recorded || !status.success() {
             crate::platform::exit_code(status)
@@ -111,6 +108,7 @@ fn check_writable(path: &Path) -> std::io::Result<()> {
 }
 
 fn tell(Finished { run, file, written }: &Finished) {
+    let blind_spots = run.read().model.blind_spots();
     let (run, file) = (
         query::summary(&run.read()),
         file.clone().unwrap_or_default(),
@@ -122,5 +120,11 @@ fn tell(Finished { run, file, written }: &Finished) {
         Ok(()) => eprintln!(
             "heapline: recorded {app} to {file}; it did not end in good order, so its last moments may be missing"
         ),
+    }
+    for spot in blind_spots {
+        eprintln!(
+            "heapline: its heap is partial. {}",
+            text::plain(&spot.reason)
+        );
     }
 }

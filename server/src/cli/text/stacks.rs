@@ -9,16 +9,26 @@ use std::io::{self, Write};
 /// How many of the application's callers follow a site when its whole stack is not asked for.
 const CALLERS: usize = 3;
 
-pub fn estimate_label(estimated: bool) -> &'static str {
-    if estimated { " (estimated)" } else { "" }
+/// What follows a title or a name whose figures are not exact and whole.
+pub fn doubt_label(estimated: bool, partial: bool) -> &'static str {
+    match (estimated, partial) {
+        (false, false) => "",
+        (true, false) => " (estimated)",
+        (false, true) => " (partial)",
+        (true, true) => " (estimated, partial)",
+    }
 }
 
 pub fn write_title(out: &mut dyn Write, title: &str, coverage: &Coverage) -> io::Result<()> {
-    writeln!(out, "\n{title}{}", estimate_label(coverage.estimated))?;
+    writeln!(
+        out,
+        "\n{title}{}",
+        doubt_label(coverage.estimated, coverage.partial)
+    )?;
     coverage
         .notes
         .iter()
-        .try_for_each(|note| writeln!(out, "  Note: {note}"))
+        .try_for_each(|note| writeln!(out, "  Note: {}", super::plain(note)))
 }
 
 pub fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {

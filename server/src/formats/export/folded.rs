@@ -61,10 +61,7 @@ fn weigh(run: &RunState, options: &Options) -> Result<Weighed> {
             let weights = figures
                 .weights(metric)
                 .map(|(site, weight)| (stack(site), weight));
-            (
-                weights.collect(),
-                Vec::from_iter(super::estimate_note_of(&figures)),
-            )
+            (weights.collect(), super::notes_of(&figures))
         }
         Weight::CpuSamples => {
             let samples = run.time().samples(time_interval(run, &options.scope)?)?;

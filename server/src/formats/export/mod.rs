@@ -8,6 +8,7 @@ mod nesting;
 mod pprof;
 mod recording;
 
+use super::pprof_schema::PARTIAL_HEAP;
 use crate::model::program::PoolId;
 use crate::query::heap::{SiteFigures, default_metric, metric_name, time_interval};
 use crate::run::RunState;
@@ -85,18 +86,16 @@ pub fn export(
                 has_time,
                 "this run does not tell when things happened, so it makes no trace; try pprof or folded"
             );
-            let estimate = estimate_note(run.model.sample_bytes(PoolId::HEAP));
+            let notes = heap_notes(run);
+            let note = (!notes.is_empty()).then(|| notes.join(" "));
             let thinned = chrome::write(
                 &run.time(),
                 &run.model.info,
-                estimate.as_deref(),
+                note.as_deref(),
                 range()?,
                 output,
             )?;
-            Ok(thinned_notes(&thinned)
-                .into_iter()
-                .chain(estimate)
-                .collect())
+            Ok(thinned_notes(&thinned).into_iter().chain(notes).collect())
         }
         Format::Csv => Ok(thinned_notes(&csv::write(&run.time(), range()?, output)?)),
         Format::EasyProfiler => easy_profiler::write(run, &options.scope, output),
@@ -104,15 +103,27 @@ pub fn export(
     }
 }
 
-fn estimate_note(sample_bytes: u64) -> Option<String> {
+/// Why the heap's figures must not be taken as exact and whole.
+fn heap_notes(run: &RunState) -> Vec<String> {
+    let sample_bytes = run.model.sample_bytes(PoolId::HEAP);
     let every = crate::words::bytes(sample_bytes);
-    (sample_bytes != 0).then(|| {
+    let estimate = (sample_bytes != 0).then(|| {
         format!("The heap's figures are estimates, from one sample in about {every} allocated.")
-    })
+    });
+    let spots = run.model.blind_spots().into_iter();
+    estimate
+        .into_iter()
+        .chain(spots.map(|spot| format!("{PARTIAL_HEAP}{}", spot.reason)))
+        .collect()
 }
 
-fn estimate_note_of(figures: &SiteFigures) -> Option<String> {
-    estimate_note(figures.selection.sample_bytes())
+/// Other pools are exact and whole.
+fn notes_of(SiteFigures { selection, .. }: &SiteFigures) -> Vec<String> {
+    if selection.pool == PoolId::HEAP {
+        heap_notes(selection.run)
+    } else {
+        Vec::new()
+    }
 }
 
 fn thinned_notes(thinned: &[TimeRange]) -> Vec<String> {

@@ -76,7 +76,7 @@ fn write_heap(
     profile.times(coverage.from_ns, coverage.to_ns);
     profile.text(field::DEFAULT_SAMPLE_TYPE, default_type);
     profile.text(field::DROP_FRAMES, ALLOCATOR_FRAMES);
-    let notes = Vec::from_iter(super::estimate_note_of(&figures));
+    let notes = super::notes_of(&figures);
     notes
         .iter()
         .for_each(|note| profile.text(field::COMMENT, note));

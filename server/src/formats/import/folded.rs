@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
 use super::input::{Input, Result, bad, text};
-use heapline_proto::v1::Figure;
+use heapline_proto::v1::{BlindSpotKind, Figure};
 use std::collections::BTreeMap;
 
 /// What the counts in a file of folded stacks measure. The file itself cannot say.
@@ -60,10 +60,13 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetri
         input.line = first_bad.max(1);
         bad!("{}", super::UNKNOWN);
     }
-    if bad > 0 {
-        builder.warn(format!(
-            "Lines skipped that are not a stack and a whole number: {bad}, from line {first_bad}."
-        ));
+    let skipped = format!(
+        "Lines skipped that are not a stack and a whole number: {bad}, from line {first_bad}."
+    );
+    match (bad, metric) {
+        (0, _) => {}
+        (_, FoldedMetric::CpuSamples) => builder.warn(skipped),
+        _ => builder.misses(BlindSpotKind::LostEvents, skipped)?,
     }
     builder.run.producer = "folded stacks".into();
     builder.lacks(&[Figure::Time, Figure::ZoneAllocations]);

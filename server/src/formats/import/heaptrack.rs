@@ -4,7 +4,7 @@ use super::builder::{Builder, Heap, Site, WHOLE_STACK};
 use super::input::{Input, Result, Stop, bad, text};
 use super::limits;
 use crate::symbols::demangle;
-use heapline_proto::v1::{Figure, Snapshot, SourceFrame};
+use heapline_proto::v1::{BlindSpotKind, Figure, Snapshot, SourceFrame};
 
 const NEWEST_FORMAT: u64 = 3;
 
@@ -132,9 +132,10 @@ impl Reader {
                 self.in_command = true;
             }
             b'I' => self.page_bytes = fields.number()?,
-            b'A' => builder.note(
-                "Times heaptrack attached to a running process, whose earlier blocks are unknown",
-            ),
+            b'A' => builder.misses(
+                BlindSpotKind::LateStart,
+                "heaptrack attached to a running process, whose earlier blocks are unknown.",
+            )?,
             b'S' => builder.note("Leak suppressions not applied"),
             b'#' => self.finished |= rest.starts_with(b"ips:"),
             b'x' | b'm' => {

@@ -88,7 +88,11 @@ fn hxtelemetry_activities_and_log_lines() {
         (file.marks.len(), file.marks[0].1.as_str()),
         (3, "P.hx:6: a b+c é")
     );
-    assert!(file.warnings.concat().contains("gave up"));
+    assert!(
+        file.blind_spots
+            .iter()
+            .any(|spot| spot.reason.contains("gave up"))
+    );
     assert!(file.run.missing().any(|figure| figure == Figure::Heap));
 }
 

@@ -31,6 +31,7 @@ pub struct Replay {
     pub run: v1::RunInfo,
     pub complete: bool,
     pub warnings: Vec<String>,
+    pub blind_spots: Vec<heapline_proto::v1::BlindSpot>,
     pub duration_ns: u64,
     pub frames: u64,
     pub zones: Vec<Zone>,
@@ -72,6 +73,7 @@ impl Replay {
             }
             Kind::Snapshot(snapshot) => self.snapshot(snapshot),
             Kind::Status(status) => self.sampler_hz = status.sampler_hz,
+            Kind::BlindSpot(spot) => self.blind_spots.push(spot),
             Kind::Warning(warning) => self.warnings.push(warning),
             Kind::End(_) => self.complete = true,
             other => panic!("importers do not send {other:?}"),

@@ -8,6 +8,19 @@ mod obstacles;
 #[cfg(preloads)]
 pub use library::Library;
 
+/// Why the program cannot be profiled, if that shows in its file.
+#[cfg(preloads)]
+pub fn obstacle(program: &std::ffi::OsStr) -> Option<&'static str> {
+    obstacles::find(program)
+        .filter(|found| !found.links_the_sdk)
+        .map(|found| found.reason)
+}
+
+#[cfg(not(preloads))]
+pub fn obstacle(_program: &std::ffi::OsStr) -> Option<&'static str> {
+    None
+}
+
 /// Here only programs that link the SDK can be profiled.
 #[cfg(not(preloads))]
 pub struct Library;

@@ -186,6 +186,7 @@ fn both<'a>(base: Side<'a>, after: Side<'a>, metric: Metric) -> Result<[SiteFigu
 fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
     let (base, after) = (&base.selection, &after.selection);
     let mut coverage = after.coverage.clone();
+    coverage.partial |= base.coverage.partial;
     let notes = &mut coverage.notes;
     notes.extend(
         base.coverage
@@ -202,6 +203,10 @@ fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
             notes.push(format!(
                 "{name} was sampled, so small differences are chance."
             ));
+        }
+        if side.coverage.partial {
+            let spots = run.model.blind_spots().into_iter();
+            notes.extend(spots.map(|spot| format!("{name} has a partial heap. {}", spot.reason)));
         }
         if lacks_names(side) {
             notes.push(format!(

@@ -61,6 +61,7 @@ impl<'a> Selection<'a> {
             to_ns: to.time_ns,
             notes,
             estimated,
+            partial: pool == PoolId::HEAP && !run.model.blind_spots().is_empty(),
         };
         Ok(Self {
             run,

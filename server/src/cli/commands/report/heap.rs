@@ -1,6 +1,6 @@
 //! The report's text about the run and its sites.
 
-use crate::cli::text::stacks::{amount, context, estimate_label, place, stack_lines, write_title};
+use crate::cli::text::stacks::{amount, context, doubt_label, place, stack_lines, write_title};
 use crate::cli::text::{Table, plain};
 use crate::query::heap::{figure, metric_name};
 use crate::words::{bytes, count, duration};
@@ -30,6 +30,9 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
             out,
             "Sampled: all heap figures are estimates, from one sample in about {every} allocated"
         )?;
+    }
+    for spot in &overview.blind_spots {
+        writeln!(out, "PARTIAL HEAP: {}", plain(&spot.reason))?;
     }
     for warning in &overview.warnings {
         writeln!(out, "Warning: {}", plain(warning))?;
@@ -67,7 +70,8 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
         } else {
             format!("pool {}", pool.name)
         };
-        let name = name + estimate_label(pool.estimated);
+        let partial = pool.name.is_empty() && !overview.blind_spots.is_empty();
+        let name = name + doubt_label(pool.estimated, partial);
         let cells = [
             pool.allocations.map(count),
             pool.allocated_bytes.map(bytes),

@@ -12,9 +12,9 @@ use crate::query;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::v1::{
-    BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap, Grouping,
-    Metric, Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery, Source,
-    Statistics, StatisticsQuery,
+    BlindSpot, BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap,
+    Grouping, Metric, Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery,
+    Source, Statistics, StatisticsQuery,
 };
 use serde::Serialize;
 use std::io::{self, BufWriter, Write};
@@ -78,7 +78,7 @@ pub struct Report {
     time: time::TimeArgs,
 }
 
-/// The whole report. All but `statistics` is about the first file.
+/// The whole report. All but `statistics` and `blind_spots` is about the first file.
 #[derive(Serialize)]
 struct Answers {
     #[serde(flatten)]
@@ -89,6 +89,8 @@ struct Answers {
     gaps: Vec<Gap>,
     thinned_until_ns: u64,
     warnings: Vec<String>,
+    /// Why the heap is partial, in any of the files.
+    blind_spots: Vec<BlindSpot>,
     /// Whatever the range and filters.
     findings: Findings,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -179,6 +181,10 @@ impl Report {
             gaps,
             thinned_until_ns,
             warnings,
+            blind_spots: runs
+                .iter()
+                .flat_map(|run| run.model.blind_spots())
+                .collect(),
             findings: query::findings::findings(run, &FindingsQuery { limit: self.limit })?,
             source: self.source.as_ref().map(source).transpose()?,
             sites: metric
@@ -231,7 +237,11 @@ impl Report {
         scope: &Scope,
         answers: &Answers,
     ) -> Result<()> {
-        heap::write_summary(out, &query::overview(run))?;
+        let overview = Overview {
+            blind_spots: answers.blind_spots.clone(),
+            ..query::overview(run)
+        };
+        heap::write_summary(out, &overview)?;
         let is_digest =
             self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
         let is_digest = is_digest && !self.time.is_asked() && self.source.is_none();

@@ -10,7 +10,9 @@ pub(super) use tables::{Site, WHOLE_STACK};
 pub(super) use timeline::{LaneId, Timeline};
 
 use super::input::{Result, Stop};
-use heapline_proto::v1::{End, Figure, Record, RunInfo, Snapshot, Status, record::Kind};
+use heapline_proto::v1::{
+    BlindSpot, BlindSpotKind, End, Figure, Record, RunInfo, Snapshot, Status, record::Kind,
+};
 use std::collections::BTreeMap;
 use tables::Tables;
 
@@ -26,6 +28,7 @@ pub(super) struct Builder<'a> {
     next: Snapshot,
     notes: BTreeMap<&'static str, u64>,
     warnings: Vec<String>,
+    early_blind_spots: Vec<BlindSpot>,
 }
 
 impl<'a> Builder<'a> {
@@ -43,6 +46,7 @@ impl<'a> Builder<'a> {
             next: Snapshot::default(),
             notes: BTreeMap::new(),
             warnings: Vec::new(),
+            early_blind_spots: Vec::new(),
         }
     }
 
@@ -74,9 +78,19 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// For a live stream, whose end may be far off.
-    pub fn warn_now(&mut self, warning: &str) -> Result<()> {
-        self.send(Kind::Warning(warning.into()))
+    /// Gives a reason why the heap is partial, in whole sentences. Repeats do no harm.
+    pub fn misses(&mut self, kind: BlindSpotKind, reason: impl Into<String>) -> Result<()> {
+        let spot = BlindSpot {
+            kind: kind.into(),
+            reason: reason.into(),
+        };
+        match self.started {
+            true => self.send(Kind::BlindSpot(spot))?,
+            // The run's description may not be final yet.
+            false if !self.early_blind_spots.contains(&spot) => self.early_blind_spots.push(spot),
+            false => {}
+        }
+        Ok(())
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -141,7 +155,14 @@ impl<'a> Builder<'a> {
     fn send(&mut self, kind: Kind) -> Result<()> {
         let run =
             (!std::mem::replace(&mut self.started, true)).then(|| Kind::Run(self.run.clone()));
-        let mut kinds = run.into_iter().chain(self.tables.take_new()).chain([kind]);
+        let spots = std::mem::take(&mut self.early_blind_spots)
+            .into_iter()
+            .map(Kind::BlindSpot);
+        let mut kinds = run
+            .into_iter()
+            .chain(spots)
+            .chain(self.tables.take_new())
+            .chain([kind]);
         kinds
             .try_for_each(|kind| (self.sink)(kind.into()))
             .map_err(Stop::Refused)

@@ -8,7 +8,7 @@ use super::builder::{Builder, LaneId, Site, Timeline, WHOLE_STACK};
 use super::input::{Input, Result, bad, text};
 use super::limits;
 use haxe::Value;
-use heapline_proto::v1::{Figure, Snapshot, ZoneDescriptor};
+use heapline_proto::v1::{BlindSpotKind, Figure, Snapshot, ZoneDescriptor};
 use objects::Objects;
 use rustc_hash::FxHashMap;
 
@@ -135,10 +135,10 @@ impl Reader<'_, '_> {
         };
         let Some(name) = message.text("name") else {
             if message.number("exit").is_some() {
-                self.builder.warn(
-                    "hxtelemetry gave up before the program ended. Its last log lines say why."
-                        .into(),
-                );
+                self.builder.misses(
+                    BlindSpotKind::EarlyEnd,
+                    "hxtelemetry gave up before the program ended. Its last log lines say why.",
+                )?;
             }
             return Ok(());
         };
@@ -279,7 +279,8 @@ impl Reader<'_, '_> {
             self.builder.supplies(Figure::Heap)?;
             self.frames_with_allocations += 1;
             if self.frames_with_allocations == 1 && !self.has_collector {
-                self.builder.warn_now(
+                self.builder.misses(
+                    BlindSpotKind::LostEvents,
                     "This program reports no collections, so all that it allocates counts as live.",
                 )?;
             }

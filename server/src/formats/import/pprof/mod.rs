@@ -5,9 +5,9 @@ mod profile;
 use super::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
 use super::input::{Input, Result, Stop, bad};
 use super::limits;
-use crate::formats::pprof_schema::{HEAP_TYPES, Label, SITE_LABELS};
+use crate::formats::pprof_schema::{HEAP_TYPES, Label, PARTIAL_HEAP, SITE_LABELS};
 use crate::symbols::demangle;
-use heapline_proto::v1::{Figure, Snapshot, SourceFrame};
+use heapline_proto::v1::{BlindSpotKind, Figure, Snapshot, SourceFrame};
 use profile::Profile;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
@@ -120,8 +120,10 @@ impl<'a> Resolver<'a> {
             let [count, bytes, live_blocks, live_bytes] =
                 columns.map(|column| column.map_or(0, |at| values[at]));
             if count < 0 || bytes < 0 {
-                builder
-                    .note("Stacks with a negative number of allocations or bytes allocated, taken as zero");
+                builder.misses(
+                    BlindSpotKind::LostEvents,
+                    "Stacks with a negative number of allocations or bytes allocated are taken as zero.",
+                )?;
             }
             if live_blocks < 0 || live_bytes < 0 {
                 builder
@@ -159,6 +161,14 @@ impl<'a> Resolver<'a> {
             builder.warn(format!(
                 "The live heap changed by {bytes} bytes in {blocks} blocks. A total below zero shows as zero."
             ));
+        }
+        let comments = self
+            .profile
+            .comments
+            .iter()
+            .filter_map(|&id| self.profile.strings.get(id as usize));
+        for reason in comments.filter_map(|comment| comment.strip_prefix(PARTIAL_HEAP)) {
+            builder.misses(BlindSpotKind::Unspecified, reason)?;
         }
         if self.profile.period > 1 {
             builder.run.heap_sample_bytes = self.profile.period;

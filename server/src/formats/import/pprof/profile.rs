@@ -6,6 +6,8 @@ use crate::formats::pprof_schema::{Function, Label, Location, Mapping, Sample, V
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+const MAX_COMMENTS: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Profile {
     pub sample_types: Vec<ValueType>,
@@ -19,6 +21,8 @@ pub(super) struct Profile {
     pub duration_ns: u64,
     pub period_type: ValueType,
     pub period: u64,
+    /// String ids. Packed ones, which our export does not write, are skipped.
+    pub comments: Vec<u64>,
     pub default_sample_type: u64,
 }
 
@@ -49,6 +53,7 @@ impl Profile {
             field::TIME_NS => self.time_ns = value,
             field::DURATION_NS => self.duration_ns = value,
             field::PERIOD => self.period = value,
+            field::COMMENT if self.comments.len() < MAX_COMMENTS => self.comments.push(value),
             field::DEFAULT_SAMPLE_TYPE => self.default_sample_type = value,
             _ => {}
         }

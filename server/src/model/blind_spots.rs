@@ -1,0 +1,58 @@
+//! Why a run's heap is not the whole of the program's.
+
+use super::Model;
+use heapline_proto::v1::{BlindSpot, BlindSpotKind, RunInfo};
+
+/// A flood of one kind must not push out another, which a gate may not allow.
+const MAX_OF_A_KIND: usize = 8;
+const MAX_BLIND_SPOTS: usize = 200;
+const MAX_REASON_BYTES: usize = 2000;
+
+const LAUNCHERS: [&str; 20] = [
+    "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "nice", "ionice", "nohup", "chrt",
+    "taskset", "numactl", "setsid", "setarch", "stdbuf", "time", "timeout", "cargo", "rustup",
+];
+
+/// Whether the run is that of a shell or a tool whose job is to start other programs.
+pub fn is_launcher(run: &RunInfo) -> bool {
+    launcher_name(run).is_some()
+}
+
+fn launcher_name(run: &RunInfo) -> Option<&str> {
+    // `HEAPLINE_APP` gives the launcher the name that was meant for the program.
+    let executable = run.command.first().and_then(|path| path.rsplit('/').next());
+    [executable, Some(&run.app)]
+        .into_iter()
+        .flatten()
+        .find(|name| run.preloaded && LAUNCHERS.contains(name))
+}
+
+impl Model {
+    pub(super) fn add_blind_spot(&mut self, BlindSpot { kind, reason }: &BlindSpot) {
+        let spot = BlindSpot {
+            kind: *kind,
+            reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned(),
+        };
+        let known = &mut self.reported_blind_spots;
+        let of_its_kind = known.iter().filter(|other| other.kind == *kind).count();
+        if of_its_kind < MAX_OF_A_KIND && known.len() < MAX_BLIND_SPOTS && !known.contains(&spot) {
+            known.push(spot);
+        }
+    }
+
+    /// Those that the run was told of, and one that follows from its description.
+    pub fn blind_spots(&self) -> Vec<BlindSpot> {
+        let mut spots = self.reported_blind_spots.clone();
+        if let Some(name) = launcher_name(&self.info) {
+            spots.retain(|spot| spot.kind() != BlindSpotKind::OtherProcess);
+            spots.push(BlindSpot {
+                kind: BlindSpotKind::OtherProcess.into(),
+                reason: format!(
+                    "This is the run of {name}, and not of a program that it started. Profile that program \
+                     itself, or add --follow to give each a run of its own."
+                ),
+            });
+        }
+        spots
+    }
+}
