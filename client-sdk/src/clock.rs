@@ -1,20 +1,14 @@
 //! Time stamps for events: the cycle counter where all cores agree on it, else the monotonic clock.
 
-use crate::platform;
-use std::{
-    sync::{
-        OnceLock,
-        atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Relaxed, SeqCst},
-            compiler_fence,
-        },
-    },
-    time::Instant,
+use crate::{monotonic, platform};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+    compiler_fence,
 };
 
 static USE_CYCLES: AtomicBool = AtomicBool::new(false);
-static EPOCH: OnceLock<Instant> = OnceLock::new();
+
 static SEQUENCE: Sequence = Sequence::new();
 /// The id of the one [`ThreadClock`] that needs no fence, or 0.
 static SOLOIST: OwnLine = OwnLine(AtomicU64::new(0));
@@ -24,20 +18,9 @@ struct OwnLine(AtomicU64);
 
 /// Chooses the source of stamps, before any are taken.
 pub(crate) fn init(portable: bool) {
-    EPOCH.get_or_init(Instant::now);
+    monotonic::init();
     SOLOIST.0.store(0, Relaxed);
     USE_CYCLES.store(!portable && platform::cycles_are_reliable(), Relaxed);
-}
-
-/// Nanoseconds on the monotonic clock. A signal handler may call this.
-pub(crate) fn now_ns() -> u64 {
-    ns_at(Instant::now())
-}
-
-pub(crate) fn ns_at(instant: Instant) -> u64 {
-    EPOCH.get().map_or(0, |epoch| {
-        instant.saturating_duration_since(*epoch).as_nanos() as u64
-    })
 }
 
 /// A stamp that may be taken a little early, for events whose order matters only within their thread.
@@ -46,7 +29,7 @@ pub(crate) fn stamp() -> u64 {
     if USE_CYCLES.load(Relaxed) {
         platform::cycles()
     } else {
-        now_ns()
+        monotonic::now_ns()
     }
 }
 
@@ -56,7 +39,7 @@ pub(crate) fn ordered_stamp() -> u64 {
     if USE_CYCLES.load(Relaxed) {
         platform::ordered_cycles()
     } else {
-        SEQUENCE.after(now_ns())
+        SEQUENCE.after(monotonic::now_ns())
     }
 }
 

@@ -39,39 +39,37 @@ macro_rules! if_enabled {
 #[cfg_attr(not(feature = "enabled"), allow(unused))]
 mod api;
 
-// From the bottom up: each imports only those above it, but for the platform's use of the clock and our heap.
+// `docs/architecture.md` has the order in which these may import each other.
+#[cfg(feature = "enabled")]
+mod blind_spots;
+#[cfg(feature = "enabled")]
+mod clock;
+#[cfg(feature = "enabled")]
+mod collector;
 #[cfg(feature = "enabled")]
 mod guest;
 #[cfg(feature = "enabled")]
-mod stack;
-
+mod hook;
 #[cfg(feature = "enabled")]
-mod clock;
+mod monotonic;
+#[cfg(feature = "enabled")]
+mod own_code;
 #[cfg(feature = "enabled")]
 mod own_heap;
 #[cfg(feature = "enabled")]
 mod platform;
-
-#[cfg(feature = "enabled")]
-mod blind_spots;
 #[cfg(feature = "enabled")]
 mod rings;
 #[cfg(feature = "enabled")]
 mod sampling;
 #[cfg(feature = "enabled")]
-mod tables;
-
+mod session;
 #[cfg(feature = "enabled")]
-mod hook;
-
+mod stack;
 #[cfg(feature = "enabled")]
 mod stream;
-
 #[cfg(feature = "enabled")]
-mod collector;
-
-#[cfg(feature = "enabled")]
-mod session;
+mod tables;
 
 #[cfg(feature = "tracing")]
 pub use api::tracing_layer::TracingLayer;

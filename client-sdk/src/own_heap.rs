@@ -8,12 +8,11 @@
 
 use crate::{
     guest::lock,
+    own_code,
     platform::{pages, process},
 };
 use std::{
     alloc::Layout,
-    cell::Cell,
-    marker::PhantomData,
     ops::Range,
     ptr,
     sync::{
@@ -40,7 +39,6 @@ const HUGE_BLOCK: usize = 4 * HUGE_PAGE;
 const COMMIT_STEP: usize = 4 << 20;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
-static WAS_WANTED: AtomicBool = AtomicBool::new(false);
 static WAS_REACHED: AtomicBool = AtomicBool::new(false);
 static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
@@ -53,52 +51,6 @@ static HEAP: Mutex<Heap> = Mutex::new(Heap {
     free: [0; CLASSES],
     retained: Retained::new(),
 });
-
-thread_local! {
-    static WANTED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// While this lives, the thread allocates from our heap.
-pub(crate) struct Scope {
-    outer: bool,
-    _this_thread: PhantomData<*const ()>,
-}
-
-pub(crate) fn scope() -> Scope {
-    if !was_ever_wanted() {
-        WAS_WANTED.store(true, Relaxed);
-    }
-    Scope {
-        outer: WANTED.replace(true),
-        _this_thread: PhantomData,
-    }
-}
-
-/// Runs `work` as the program's own code, whose allocations and frees are recorded.
-pub(crate) fn outside_scope(work: impl FnOnce()) {
-    let _restore = Scope {
-        outer: WANTED.replace(false),
-        _this_thread: PhantomData,
-    };
-    work();
-}
-
-impl Drop for Scope {
-    fn drop(&mut self) {
-        WANTED.set(self.outer);
-    }
-}
-
-/// Until it is, none of our code has run: there is no block of ours, and nothing to record.
-#[inline(always)]
-pub(crate) fn was_ever_wanted() -> bool {
-    WAS_WANTED.load(Relaxed)
-}
-
-#[inline(always)]
-pub(crate) fn is_wanted() -> bool {
-    WANTED.get()
-}
 
 #[inline(always)]
 pub(crate) fn owns(block: *mut u8) -> bool {
@@ -114,7 +66,7 @@ pub(crate) fn holds(address: usize) -> bool {
 
 /// Whether [`crate::Allocator`] is the global allocator, which shows in its sending our allocations here.
 pub(crate) fn is_reached() -> bool {
-    let _own = scope();
+    let _own = own_code::scope();
     drop(std::hint::black_box(Box::new(0u8)));
     WAS_REACHED.load(Relaxed)
 }

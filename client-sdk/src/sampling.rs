@@ -1,8 +1,8 @@
 //! Starts and stops the CPU sampler, and keeps it on the program's threads as they come and go.
 
 use crate::{
-    clock,
     guest::{lock, wait},
+    monotonic,
     platform::{SamplerNotes, ThreadSamplers},
 };
 use heapline_proto::v1::Status;
@@ -99,7 +99,7 @@ impl Sampler {
             state.is_on = true;
             state.until = duration.and_then(|duration| Instant::now().checked_add(duration));
             if afresh {
-                state.restarted_ns = Some(clock::now_ns());
+                state.restarted_ns = Some(monotonic::now_ns());
             }
         });
     }

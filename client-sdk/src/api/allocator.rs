@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 #[cfg(feature = "enabled")]
-use crate::{hook::heap, own_heap};
+use crate::{hook::heap, own_code, own_heap};
 use std::alloc::{GlobalAlloc, Layout, System};
 
 /// Wraps an allocator, and records its allocations, reallocs and frees while the profiler runs.
@@ -63,7 +63,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if_enabled!({
-            if own_heap::was_ever_wanted()
+            if own_code::has_ever_run()
                 && (heap::may_be_recorded(block.addr() as u64) || own_heap::owns(block))
             {
                 // SAFETY: the caller's promises pass through.
@@ -78,7 +78,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         if_enabled!({
-            if own_heap::was_ever_wanted()
+            if own_code::has_ever_run()
                 && (own_heap::owns(block)
                     || !heap::passes_over_realloc(block.addr() as u64, new_size as u64))
             {
@@ -140,7 +140,7 @@ impl<A: GlobalAlloc> Allocator<A> {
 #[cfg(feature = "enabled")]
 #[inline(always)]
 fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
-    if !own_heap::was_ever_wanted() || heap::passes_over(layout.size() as u64) {
+    if !own_code::has_ever_run() || heap::passes_over(layout.size() as u64) {
         return obtain(layout);
     }
     allocate_watched(layout, zeroed, obtain)
@@ -153,7 +153,7 @@ fn allocate_watched(
     zeroed: bool,
     obtain: impl FnOnce(Layout) -> *mut u8,
 ) -> *mut u8 {
-    if own_heap::is_wanted() {
+    if own_code::is_running() {
         let block = own_heap::alloc(layout);
         if block.is_null() {
             return obtain(layout);

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     blind_spots,
     hook::{self, heap, pools},
-    own_heap,
+    own_code,
     platform::Origin,
     rings::Event,
     session::{self, Choices, Descriptors},
@@ -75,11 +75,11 @@ pub fn stop() -> bool {
 
 /// False in a child, and in a signal handler that has interrupted our own code, which may hold a lock.
 pub fn is_running() -> bool {
-    !own_heap::is_wanted() && session::is_running()
+    !own_code::is_running() && session::is_running()
 }
 
 pub fn is_own_code() -> bool {
-    own_heap::is_wanted()
+    own_code::is_running()
 }
 
 /// Such a process has none of our threads.
@@ -99,7 +99,7 @@ pub extern "C" fn note_fork() {
 /// Stores a reason why the heap is partial in the run, if there is one.
 pub fn note_blind_spot(kind: BlindSpotKind, reason: impl Display) {
     if is_running() {
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         blind_spots::note(kind, &reason.to_string());
     }
 }
@@ -110,7 +110,7 @@ pub fn warn(message: impl Display) {
 
 /// Until this is dropped, what the thread allocates is the profiler's own.
 pub fn own_code() -> impl Sized {
-    own_heap::scope()
+    own_code::scope()
 }
 
 /// Does the part of starting that takes the loader's lock, which a forked child may find held for ever.

@@ -5,7 +5,7 @@ mod watch;
 
 pub(crate) use watch::{Recorded, Watch};
 
-use crate::{guest::lock, own_heap};
+use crate::{guest::lock, own_code};
 use heapline_proto::v1::{BlindSpot, BlindSpotKind};
 use std::sync::{
     Mutex,
@@ -26,7 +26,7 @@ pub(crate) fn restart() {
 
 /// `reason` says what was missed and how to see it, in whole sentences.
 pub(crate) fn note(kind: BlindSpotKind, reason: &str) {
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     let spot = BlindSpot {
         kind: kind.into(),
         reason: reason.into(),

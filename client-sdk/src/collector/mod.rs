@@ -19,7 +19,7 @@ pub(crate) use timebase::Reading;
 
 use crate::{
     blind_spots::Recorded,
-    clock,
+    monotonic,
     rings::Rings,
     sampling::Sampler,
     stream::{DumpFile, Stash},
@@ -78,11 +78,11 @@ impl<'a> Collector<'a> {
 
     /// Folds all that has been published.
     pub fn collect(&mut self) {
-        let began_ns = clock::now_ns();
+        let began_ns = monotonic::now_ns();
         self.merge.mark_due();
         let events = self.fold_due(began_ns, Reading::now());
         self.nap = if events == 0 { IDLE_NAP } else { BUSY_NAP };
-        self.folder.cutter.surroundings.collector_ns += clock::now_ns() - began_ns;
+        self.folder.cutter.surroundings.collector_ns += monotonic::now_ns() - began_ns;
     }
 
     /// `began_ns` is from before the events were marked as due, and `now` from after.

@@ -6,7 +6,7 @@ use super::{
     timeline::{Absence, Sample, Timeline},
 };
 use crate::{
-    clock, own_heap,
+    clock, monotonic, own_heap,
     platform::{self, Sampled, process, threads},
     rings::Rings,
     sampling::Sampler,
@@ -156,11 +156,11 @@ impl Surroundings {
 fn time_a_stamp() -> u64 {
     const STAMPS: u64 = 64;
     let attempt = |_| {
-        let start_ns = clock::now_ns();
+        let start_ns = monotonic::now_ns();
         for _ in 0..STAMPS {
             std::hint::black_box(clock::ordered_stamp());
         }
-        (clock::now_ns() - start_ns) / STAMPS
+        (monotonic::now_ns() - start_ns) / STAMPS
     };
     (0..3).map(attempt).min().unwrap_or(0)
 }

@@ -1,6 +1,6 @@
 //! Turns stamps into nanoseconds since the run began, calibrating against the monotonic clock as it goes.
 
-use crate::clock;
+use crate::{clock, monotonic};
 use std::ops::Range;
 
 const FRACTION_BITS: u32 = 32;
@@ -20,7 +20,7 @@ impl Reading {
         let attempt = |_| {
             let (before, ns, after) = (
                 clock::ordered_stamp(),
-                clock::now_ns(),
+                monotonic::now_ns(),
                 clock::ordered_stamp(),
             );
             (
@@ -112,7 +112,7 @@ impl Timebase {
         self.since_start(self.latest.ns)
     }
 
-    /// For a time from [`clock::now_ns`].
+    /// For a time from [`monotonic::now_ns`].
     #[inline(always)]
     pub fn since_start(&self, clock_ns: u64) -> u64 {
         clock_ns.saturating_sub(self.start_ns)

@@ -1,6 +1,6 @@
 //! Counts what the program allocates after it has dropped the profiler's guard, until that is known to be much.
 
-use crate::own_heap;
+use crate::own_code;
 use std::{
     cell::Cell,
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -58,7 +58,7 @@ fn count(size: u64) {
             (left > 0).then(|| left.saturating_sub(size))
         });
     };
-    if own_heap::is_wanted() || super::thread::is_ignoring() {
+    if own_code::is_running() || super::thread::is_ignoring() {
         return;
     }
     spend(&LEFT_TO_ALL);

@@ -5,7 +5,7 @@
 
 use super::{after_end, sampled, thread::with_heap_recorder};
 use crate::{
-    clock, own_heap,
+    clock, own_code,
     platform::{self, Origin},
     rings::Event,
 };
@@ -56,7 +56,7 @@ pub(super) fn set_mode(mode: Mode) {
 fn mode() -> u8 {
     match MODE.load(Relaxed) {
         OFF => OFF,
-        _ if own_heap::is_wanted() => OFF,
+        _ if own_code::is_running() => OFF,
         mode => mode,
     }
 }
@@ -64,7 +64,7 @@ fn mode() -> u8 {
 /// Whether sampling leaves out the program's next block. If so, [`allocated`] is not to be told of it.
 #[inline(always)]
 pub(crate) fn passes_over(size: u64) -> bool {
-    MODE.load(Relaxed) == SAMPLED && !own_heap::is_wanted() && sampled::skips(size)
+    MODE.load(Relaxed) == SAMPLED && !own_code::is_running() && sampled::skips(size)
 }
 
 /// Likewise for a realloc, of which [`reallocate`] is then not to be told.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     clock,
     guest::lock,
-    own_heap,
+    own_code,
     platform::Origin,
     rings::Event,
     tables::{self, Source},
@@ -44,7 +44,7 @@ pub struct Mappings<'a> {
 /// other thread can record a new mapping of the same pages first.
 #[inline(always)]
 pub fn with_mappings<T>(change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T> {
-    if session() == 0 || own_heap::is_wanted() {
+    if session() == 0 || own_code::is_running() {
         return None;
     }
     // Were this a tail call, the frame that the unwinder starts from would be gone.
@@ -54,7 +54,7 @@ pub fn with_mappings<T>(change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T
 #[inline(never)]
 fn change_from<T>(origin: Origin, change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T> {
     with_recorder(|recorder| {
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         let mut live = lock(&LIVE);
         if std::mem::replace(&mut live.session, session()) != session() {
             live.by_start.clear();

@@ -5,7 +5,7 @@
 //! exactly [`blocks_per_sample`] blocks, which is why the estimates are whole numbers and still unbiased.
 
 use super::heap;
-use crate::{clock, guest::lock, own_heap, platform::Origin, stack::mix};
+use crate::{clock, guest::lock, own_code, platform::Origin, stack::mix};
 use heapline_proto::blocks_per_sample;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::{
@@ -161,7 +161,7 @@ pub(super) fn forget(address: u64) -> bool {
 
 #[cold]
 fn change_blocks(address: u64, step: i8, change: impl FnOnce(&mut FxHashSet<u64>) -> bool) -> bool {
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     let mut blocks = lock(&SAMPLED[slot(address) / SLOTS_A_WORD % SHARDS]);
     let (has_changed, count) = (change(&mut blocks), FILTER[slot(address)].load(Relaxed));
     if has_changed && count != u8::MAX {

@@ -4,7 +4,7 @@ use super::{RINGS, session};
 use crate::{
     blind_spots, clock,
     guest::lock,
-    own_heap,
+    own_code,
     platform::{Origin, Unwinder, process, threads},
     rings::{Event, Writer},
     tables::{self, Labels, Source, Trail},
@@ -105,11 +105,11 @@ pub(super) fn with_heap_recorder(record: impl FnOnce(&mut Recorder)) {
 #[cold]
 fn prepare(held: Option<&'static mut Recorder>) -> Option<&'static mut Recorder> {
     let session = session();
-    if session == 0 || own_heap::is_wanted() || process::is_forked_child() {
+    if session == 0 || own_code::is_running() || process::is_forked_child() {
         LOCAL.with(|local| local.recorder.set(held));
         return None;
     }
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     let phase = LOCAL.with(|local| local.phase.replace(Phase::HasRecorder));
     let recorder = match (held, phase) {
         (Some(recorder), _) => recorder,
@@ -142,7 +142,7 @@ fn give_up(recorder: &'static mut Recorder) {
         if recorder.session == session() {
             recorder.close_zones_from(0);
         }
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         lock(&SPARE).push(recorder);
     }
     LOCAL.with(|local| local.phase.set(Phase::Ending));
@@ -188,7 +188,7 @@ impl Recorder {
 
     #[cold]
     fn look_up_name(&mut self) -> u32 {
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         let name = tables::name(
             threads::name(self.is_lent).as_deref().unwrap_or("unnamed"),
             Source::Thread,

@@ -1,7 +1,7 @@
 //! Records frames, zones, counters and marks.
 
 use super::thread::{OpenZone, Recorder, with_recorder};
-use crate::{clock, own_heap, rings::Event};
+use crate::{clock, monotonic, own_code, rings::Event};
 use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     time::Instant,
@@ -55,7 +55,7 @@ pub(crate) fn begin_zone(zone: u32, token: Option<u64>) -> u64 {
 
 #[cold]
 fn make_room(recorder: &mut Recorder) -> bool {
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     recorder.open_zones.len() < MAX_ZONE_DEPTH && recorder.open_zones.try_reserve(1).is_ok()
 }
 
@@ -114,8 +114,8 @@ pub(crate) fn span(track: u32, zone: u32, start: Instant, end: Instant) {
     let event = Event::Span {
         track,
         zone,
-        start_ns: clock::ns_at(start),
-        end_ns: clock::ns_at(end),
+        start_ns: monotonic::ns_at(start),
+        end_ns: monotonic::ns_at(end),
     };
     with_recorder(|recorder| recorder.ring.push(clock::stamp(), event));
 }

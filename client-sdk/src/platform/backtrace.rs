@@ -3,7 +3,7 @@
 
 use super::modules;
 use crate::{
-    own_heap,
+    own_code,
     stack::{Frame, MAX_DEPTH, Stack},
 };
 use heapline_proto::v1::StackRoot;
@@ -16,7 +16,7 @@ pub(crate) struct Backtracer {
 impl Backtracer {
     /// The stack from the function whose frame holds the address `origin`.
     pub fn capture(&mut self, origin: usize) -> Stack<'_> {
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         self.frames.clear();
         let mut root = StackRoot::Whole;
         let visit = |frame: &backtrace::Frame| {

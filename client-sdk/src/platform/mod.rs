@@ -34,7 +34,7 @@ pub(crate) struct AnonymousMemory {
     pub threads: u64,
 }
 
-/// What the sampler hands over. Times are those of [`crate::clock::now_ns`].
+/// What the sampler hands over. Times are those of [`crate::monotonic::now_ns`].
 #[cfg_attr(not(tuned), allow(dead_code))]
 pub(crate) enum Sampled<'a> {
     Stack {

@@ -137,7 +137,7 @@ pub(crate) mod threads {
         std::thread::Builder::new()
             .name(name.into())
             .spawn(move || {
-                let _own = crate::own_heap::scope();
+                let _own = crate::own_code::scope();
                 let _ = started.send(());
                 work();
             })?;

@@ -58,7 +58,7 @@ pub(crate) enum Event {
     Mark {
         length: u32,
     },
-    /// The times are those of [`crate::clock::now_ns`].
+    /// The times are those of [`crate::monotonic::now_ns`].
     Span {
         track: u32,
         zone: u32,

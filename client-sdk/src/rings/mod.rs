@@ -9,7 +9,7 @@ pub(crate) use event::{Event, Packed};
 
 use crate::{
     guest::{lock, wait},
-    own_heap, platform,
+    own_code, platform,
 };
 use std::{
     collections::VecDeque,
@@ -222,7 +222,7 @@ impl Writer {
 
     #[cold]
     fn begin_chunk(&mut self) {
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         if !platform::process::is_forked_child()
             && let Some(chunk) = self.rings.take_chunk()
         {

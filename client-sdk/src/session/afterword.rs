@@ -7,7 +7,7 @@ use super::workers::PATIENCE;
 use crate::{
     guest::{lock, warn},
     hook::after_end::{self, Allocating},
-    own_heap,
+    own_code,
     platform::threads,
     stream::{self, Endpoint, WrittenDump},
 };
@@ -68,7 +68,7 @@ pub(super) fn stop_watching() {
 }
 
 pub(super) fn send_if_due() {
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     let mut last_run = lock(&LAST_RUN);
     let has_gone_on = |(_, ended): &mut (EndedRun, Instant)| match after_end::who_is_allocating() {
         Allocating::Nobody => false,

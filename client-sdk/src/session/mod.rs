@@ -11,7 +11,7 @@ use crate::{
     blind_spots, clock,
     guest::{lock, warn},
     hook::{self, heap::Mode},
-    own_heap,
+    own_code, own_heap,
     platform::{self, Unwinder, process, threads},
     sampling::Sampler,
 };
@@ -41,7 +41,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
         );
         return false;
     }
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     let mut current = lock(&CURRENT);
     if current.is_some() {
         warn("the profiler is already running");
@@ -134,7 +134,7 @@ fn with_current<T>(work: impl FnOnce(&mut Option<Arc<Workers>>) -> Option<T>) ->
     if OWNER.load(Relaxed) != std::process::id() {
         return None;
     }
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     work(&mut lock(&CURRENT))
 }
 

@@ -1,11 +1,11 @@
 //! Names code from inside the process, for a server that does not have the program's files.
 
-use crate::{own_heap, platform::modules, tables};
+use crate::{own_code, platform::modules, tables};
 use heapline_proto::v1::{SourceFrame, Symbol, Symbols};
 
 pub(super) fn resolve(locations: &[u32], progressed: impl Fn()) -> Symbols {
     // The program may have filled the same cache, whose blocks would stay live if we were the ones to free them.
-    own_heap::outside_scope(backtrace::clear_symbol_cache);
+    own_code::outside_scope(backtrace::clear_symbol_cache);
     let symbols = locations.iter().map(|&location| {
         progressed();
         Symbol {
@@ -18,7 +18,7 @@ pub(super) fn resolve(locations: &[u32], progressed: impl Fn()) -> Symbols {
         ..Symbols::default()
     };
     // The parsed debug information can be far larger than all else that we hold.
-    own_heap::outside_scope(backtrace::clear_symbol_cache);
+    own_code::outside_scope(backtrace::clear_symbol_cache);
     symbols
 }
 

@@ -10,7 +10,7 @@ pub(crate) use unsent::Unsent;
 
 use crate::{
     guest::lock,
-    own_heap,
+    own_code,
     platform::process,
     stack::{Code, Stack, mix},
 };
@@ -97,7 +97,7 @@ fn change(edit: impl FnOnce(&mut Rows) -> u32) -> u32 {
     if process::is_forked_child() {
         return 0;
     }
-    let _own = own_heap::scope();
+    let _own = own_code::scope();
     edit(&mut lock(&ROWS))
 }
 

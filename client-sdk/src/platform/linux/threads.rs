@@ -3,7 +3,7 @@
 
 use crate::{
     guest::{lock, wait},
-    own_heap,
+    own_code,
     platform::process,
 };
 use std::{
@@ -51,7 +51,7 @@ type Work = Box<dyn FnOnce() + Send>;
 pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // Never dropped: the thread's destructors allocate as ours too.
-        std::mem::forget(own_heap::scope());
+        std::mem::forget(own_code::scope());
         count_started(Some(id()));
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };

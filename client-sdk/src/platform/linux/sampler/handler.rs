@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    clock,
+    monotonic,
     platform::{
         Sampled,
         linux::{
@@ -95,7 +95,7 @@ impl Station {
         // SAFETY: the call has no preconditions.
         let processor = unsafe { libc::sched_getcpu() } as u32;
         let depth = (end - start - HEADER_WORDS) as u64;
-        self.word(start).store(clock::now_ns(), Relaxed);
+        self.word(start).store(monotonic::now_ns(), Relaxed);
         self.word(start + 1).store(
             u64::from(threads::id()) << 32 | u64::from(processor),
             Relaxed,

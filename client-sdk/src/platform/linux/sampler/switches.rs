@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::perf;
-use crate::{clock, platform::Sampled};
+use crate::{monotonic, platform::Sampled};
 use std::{
     io,
     os::fd::AsRawFd,
@@ -56,7 +56,7 @@ impl SwitchLog {
         }
         // Being preempted between the two readings can only make the difference smaller.
         let epoch_ns = (0..3)
-            .map(|_| kernel_now_ns().saturating_sub(clock::now_ns()))
+            .map(|_| kernel_now_ns().saturating_sub(monotonic::now_ns()))
             .max()
             .unwrap_or(0);
         Ok(Self {

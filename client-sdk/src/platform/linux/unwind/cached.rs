@@ -10,7 +10,7 @@ use super::{
     rules::{self, Rule},
 };
 use crate::{
-    own_heap,
+    own_code,
     platform::linux::{cpu::Registers, modules::Identifier},
     stack::{Code, Frame, MAX_DEPTH, Stack, WEIGHTS, extend, rehash},
 };
@@ -111,7 +111,7 @@ impl StackCache {
             Miss::Irregular => return false,
             Miss::Full if self.links.len() == MAX_DEPTH => return false,
             Miss::Full => {
-                let _own = own_heap::scope();
+                let _own = own_code::scope();
                 let length = (self.links.len() * 2).clamp(64, MAX_DEPTH);
                 self.links = vec![Link::default(); length].into();
                 self.frames = vec![Frame::default(); length].into();

@@ -8,7 +8,7 @@
 
 use super::{cached::StackCache, memory::Reading};
 use crate::{
-    own_heap,
+    own_code,
     platform::linux::{
         cpu::Registers,
         modules::{self, Identifier},
@@ -146,7 +146,7 @@ impl KnownStacks {
 
     #[cold]
     fn rest(&mut self) {
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         let rest = (self.last_rest * 4).clamp(RESTS.start, RESTS.end);
         *self = Self {
             resting: rest,
@@ -166,7 +166,7 @@ impl KnownStacks {
             .ok()
             .filter(|&offset| offset != 0);
         let bp_offset = if cache.depends_on_bp() { bp_offset? } else { 0 };
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         let (start, mut passed) = (self.checks.len() as u16, Vec::new());
         let key = self
             .descend(leaf, context, |checks| {

@@ -14,7 +14,7 @@ pub(super) mod walk;
 
 use super::{Origin, modules};
 use crate::{
-    own_heap,
+    own_code,
     platform::backtrace::Backtracer,
     stack::{Frame, Stack},
 };
@@ -84,7 +84,7 @@ impl Unwinder {
         if let Some(backtracer) = &mut self.portable {
             return backtracer.capture(origin.sp as usize);
         }
-        let _own = own_heap::scope();
+        let _own = own_code::scope();
         self.walked.clear();
         let identifier = modules::Identifier::default();
         let root = walk::walk(origin, &mut self.memory, identifier, |code| {

@@ -1,0 +1,59 @@
+//! Marks the stretches in which a thread runs the SDK's code. What it allocates there is ours, and is not recorded.
+
+use std::{
+    cell::Cell,
+    marker::PhantomData,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+static HAS_EVER_RUN: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// When dropped, gives the thread back the mark that it had before.
+pub(crate) struct Scope {
+    outer: bool,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl Scope {
+    fn enter(is_ours: bool) -> Self {
+        Self {
+            outer: IS_RUNNING.replace(is_ours),
+            _this_thread: PhantomData,
+        }
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        IS_RUNNING.set(self.outer);
+    }
+}
+
+/// The thread runs our code until the scope is dropped.
+pub(crate) fn scope() -> Scope {
+    if !has_ever_run() {
+        HAS_EVER_RUN.store(true, Relaxed);
+    }
+    Scope::enter(true)
+}
+
+/// Runs `work` as the program's code, whose allocations and frees are recorded.
+pub(crate) fn outside_scope(work: impl FnOnce()) {
+    let _programs = Scope::enter(false);
+    work();
+}
+
+/// Until any of our code has run, there is no block of ours, and nothing to record.
+#[inline(always)]
+pub(crate) fn has_ever_run() -> bool {
+    HAS_EVER_RUN.load(Relaxed)
+}
+
+#[inline(always)]
+pub(crate) fn is_running() -> bool {
+    IS_RUNNING.get()
+}
