@@ -47,6 +47,8 @@ mod clock;
 #[cfg(feature = "enabled")]
 mod collector;
 #[cfg(feature = "enabled")]
+mod cpu_profiler;
+#[cfg(feature = "enabled")]
 mod guest;
 #[cfg(feature = "enabled")]
 mod hook;
@@ -60,8 +62,6 @@ mod own_heap;
 mod platform;
 #[cfg(feature = "enabled")]
 mod rings;
-#[cfg(feature = "enabled")]
-mod sampling;
 #[cfg(feature = "enabled")]
 mod session;
 #[cfg(feature = "enabled")]

@@ -12,29 +12,29 @@
 //! ```
 
 #[cfg(feature = "enabled")]
-use crate::session::with_sampler;
+use crate::session::with_cpu_profiler;
 use std::time::Duration;
 
 /// Starts afresh: CPU profiles leave out the samples so far.
 #[inline]
 pub fn start() {
-    if_enabled!({ with_sampler(|sampler| sampler.start(true, None)) });
+    if_enabled!({ with_cpu_profiler(|profiler| profiler.start(true, None)) });
 }
 
 /// Starts afresh, and stops after `duration`.
 #[inline]
 pub fn start_for(duration: Duration) {
-    if_enabled!({ with_sampler(|sampler| sampler.start(true, Some(duration))) });
+    if_enabled!({ with_cpu_profiler(|profiler| profiler.start(true, Some(duration))) });
 }
 
 /// Stops sampling.
 #[inline]
 pub fn stop() {
-    if_enabled!({ with_sampler(|sampler| sampler.stop()) });
+    if_enabled!({ with_cpu_profiler(|profiler| profiler.stop()) });
 }
 
 /// Goes on sampling, keeping the samples so far.
 #[inline]
 pub fn resume() {
-    if_enabled!({ with_sampler(|sampler| sampler.start(false, None)) });
+    if_enabled!({ with_cpu_profiler(|profiler| profiler.start(false, None)) });
 }

@@ -70,12 +70,12 @@ impl Folder {
         else {
             return 0;
         };
-        let span = self.timebase.span(first.stamp, self.cutter.open_ns());
-        let Some(mut span) = span.filter(|_| !heap.is_crowded()) else {
+        let window = self.timebase.window(first.stamp, self.cutter.open_ns());
+        let Some(mut window) = window.filter(|_| !heap.is_crowded()) else {
             return 0;
         };
-        let folded = heap.fold_plain(threads, events, &mut span);
-        self.cutter.pass_time(span.now_ns);
+        let folded = heap.fold_plain(threads, events, &mut window);
+        self.cutter.pass_time(window.now_ns);
         self.figures.events += folded as u64;
         folded
     }
@@ -157,7 +157,7 @@ impl Folder {
                     .marks
                     .push(Mark { time_ns, text });
             }
-            Event::Span {
+            Event::TrackSpan {
                 track,
                 zone,
                 start_ns,

@@ -19,9 +19,9 @@ pub(crate) use timebase::Reading;
 
 use crate::{
     blind_spots::Recorded,
+    cpu_profiler::CpuProfiler,
     monotonic,
     rings::Rings,
-    sampling::Sampler,
     stream::{DumpFile, Stash},
 };
 use cut::Cutter;
@@ -50,9 +50,9 @@ impl<'a> Collector<'a> {
         session: u32,
         start: Reading,
         stash: Arc<Stash>,
-        sampler: Arc<Sampler>,
+        cpu_profiler: Arc<CpuProfiler>,
     ) -> Self {
-        let cutter = Cutter::new(stash.clone(), Surroundings::new(rings, sampler));
+        let cutter = Cutter::new(stash.clone(), Surroundings::new(rings, cpu_profiler));
         Self {
             rings,
             merge,

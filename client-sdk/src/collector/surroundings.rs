@@ -3,13 +3,14 @@
 use super::{
     fold::Figures,
     timebase::Timebase,
-    timeline::{Absence, Sample, Timeline},
+    timeline::{Absence, CpuSample, Timeline},
 };
 use crate::{
-    clock, monotonic, own_heap,
-    platform::{self, Sampled, process, threads},
+    clock,
+    cpu_profiler::CpuProfiler,
+    monotonic, own_heap,
+    platform::{self, Observation, process, threads},
     rings::Rings,
-    sampling::Sampler,
     tables::{self, Source},
 };
 use heapline_proto::v1::{Overhead, Snapshot};
@@ -40,7 +41,7 @@ impl Periodic {
 
 pub(super) struct Surroundings {
     rings: &'static Rings,
-    sampler: Arc<Sampler>,
+    cpu_profiler: Arc<CpuProfiler>,
     harvest: Periodic,
     /// Samples from before this time belong to an earlier profile.
     profile_start_ns: u64,
@@ -54,10 +55,10 @@ pub(super) struct Surroundings {
 }
 
 impl Surroundings {
-    pub fn new(rings: &'static Rings, sampler: Arc<Sampler>) -> Self {
+    pub fn new(rings: &'static Rings, cpu_profiler: Arc<CpuProfiler>) -> Self {
         Self {
             rings,
-            sampler,
+            cpu_profiler,
             harvest: Periodic::default(),
             profile_start_ns: 0,
             rss: Periodic::default(),
@@ -74,12 +75,12 @@ impl Surroundings {
         if !self.harvest.is_due(timebase.now_ns(), HARVEST_NS) && !force {
             return;
         }
-        if let Some(clock_ns) = self.sampler.take_restart() {
+        if let Some(clock_ns) = self.cpu_profiler.take_restart() {
             self.profile_start_ns = timebase.since_start(clock_ns);
             timeline.restart_samples(self.profile_start_ns);
         }
-        platform::harvest_samples(|sampled| match sampled {
-            Sampled::Stack {
+        platform::harvest_observations(|observation| match observation {
+            Observation::Stack {
                 thread,
                 time_ns,
                 processor,
@@ -88,7 +89,7 @@ impl Surroundings {
             } => {
                 let time_ns = timebase.since_start(time_ns);
                 if time_ns > self.profile_start_ns {
-                    timeline.thread(thread).samples.push(Sample {
+                    timeline.thread(thread).samples.push(CpuSample {
                         stack: tables::stack(stack),
                         time_ns: (time_ns - time_ns % SAMPLE_GRAIN_NS)
                             .max(self.profile_start_ns + 1),
@@ -97,7 +98,7 @@ impl Surroundings {
                     });
                 }
             }
-            Sampled::OffCpu {
+            Observation::OffCpu {
                 thread,
                 start_ns,
                 length,
@@ -110,7 +111,7 @@ impl Surroundings {
                 };
                 timeline.thread(thread).off_cpu.push(absence);
             }
-            Sampled::Dropped(count) => timeline.samples_dropped += count,
+            Observation::Dropped(count) => timeline.samples_dropped += count,
         });
     }
 

@@ -43,7 +43,7 @@ impl Reading {
 }
 
 /// A short stretch of time, within which a stamp is cheap to convert.
-pub(super) struct Span {
+pub(super) struct StampWindow {
     first: Reading,
     ticks: u64,
     rate: u64,
@@ -51,8 +51,8 @@ pub(super) struct Span {
     pub now_ns: u64,
 }
 
-impl Span {
-    /// Moves on to `stamp`, if it is within the span, and returns the time that it is now.
+impl StampWindow {
+    /// Moves on to `stamp`, if it is within the window, and returns the time that it is now.
     #[inline(always)]
     pub fn pass(&mut self, stamp: u64) -> Option<u64> {
         let ticks =
@@ -118,9 +118,9 @@ impl Timebase {
         clock_ns.saturating_sub(self.start_ns)
     }
 
-    /// The span from `stamp` to the end of `open_ns`, which is a second at most, or to the latest reading.
+    /// The window from `stamp` to the end of `open_ns`, which is a second at most, or to the latest reading.
     #[inline(always)]
-    pub fn span(&self, stamp: u64, open_ns: Range<u64>) -> Option<Span> {
+    pub fn window(&self, stamp: u64, open_ns: Range<u64>) -> Option<StampWindow> {
         let first = Reading {
             stamp,
             ns: self.time_ns(stamp),
@@ -131,7 +131,7 @@ impl Timebase {
             .checked_sub(first.ns)?
             .min(1 << 30);
         let ticks = (left_ns << FRACTION_BITS).checked_div(self.rate)?;
-        Some(Span {
+        Some(StampWindow {
             first,
             ticks,
             rate: self.rate,

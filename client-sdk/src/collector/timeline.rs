@@ -8,7 +8,7 @@ use heapline_proto::{
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-pub(super) struct Sample {
+pub(super) struct CpuSample {
     pub stack: u32,
     pub time_ns: u64,
     pub processor: Option<u32>,
@@ -28,7 +28,7 @@ pub(super) struct ThreadLane {
     pub zones: Vec<Zone>,
     pub open_zones: Vec<Zone>,
     pub marks: Vec<Mark>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<CpuSample>,
     pub off_cpu: Vec<Absence>,
 }
 
@@ -117,7 +117,7 @@ impl Timeline {
     }
 }
 
-fn sample_columns(samples: &[Sample]) -> Option<Samples> {
+fn sample_columns(samples: &[CpuSample]) -> Option<Samples> {
     (!samples.is_empty()).then(|| Samples {
         stack: samples.iter().map(|sample| sample.stack).collect(),
         time_ns_delta: to_deltas(samples.iter().map(|sample| sample.time_ns as i64)),

@@ -3,7 +3,7 @@
 //! The collector orders events by their stamps, so each is stamped and published while its thread alone has
 //! the address: a free before the block is released, an allocation after it is obtained.
 
-use super::{after_end, sampled, thread::with_heap_recorder};
+use super::{after_end, chosen_blocks, thread::with_heap_recorder};
 use crate::{
     clock, own_code,
     platform::{self, Origin},
@@ -44,7 +44,7 @@ pub(super) fn set_mode(mode: Mode) {
         Mode::Off => OFF,
         Mode::Exact => EXACT,
         Mode::Sampled(bytes) => {
-            sampled::restart(bytes);
+            chosen_blocks::restart(bytes);
             SAMPLED
         }
     };
@@ -64,7 +64,7 @@ fn mode() -> u8 {
 /// Whether sampling leaves out the program's next block. If so, [`allocated`] is not to be told of it.
 #[inline(always)]
 pub(crate) fn passes_over(size: u64) -> bool {
-    MODE.load(Relaxed) == SAMPLED && !own_code::is_running() && sampled::skips(size)
+    MODE.load(Relaxed) == SAMPLED && !own_code::is_running() && chosen_blocks::skips(size)
 }
 
 /// Likewise for a realloc, of which [`reallocate`] is then not to be told.
@@ -76,7 +76,7 @@ pub(crate) fn passes_over_realloc(address: u64, size: u64) -> bool {
 /// If not, [`freeing`] need not be told.
 #[inline(always)]
 pub(crate) fn may_be_recorded(address: u64) -> bool {
-    MODE.load(Relaxed) == EXACT || sampled::may_have(address)
+    MODE.load(Relaxed) == EXACT || chosen_blocks::may_have(address)
 }
 
 /// Records a block that has just been obtained. The stack begins in the function that this is inlined into.
@@ -85,7 +85,9 @@ pub(crate) fn allocated(address: u64, size: u64) {
     match mode() {
         OFF => after_end::allocated(size),
         EXACT => record_allocation(address, size, Origin::here()),
-        _ if sampled::chooses(size) => sampled::allocated(address, size, Origin::here()),
+        _ if chosen_blocks::chooses(size) => {
+            chosen_blocks::allocated(address, size, Origin::here())
+        }
         _ => {}
     }
 }
@@ -94,7 +96,7 @@ pub(crate) fn allocated(address: u64, size: u64) {
 #[inline(always)]
 pub(crate) fn freeing(address: u64) {
     let mode = mode();
-    if mode != OFF && (mode == EXACT || sampled::forget(address)) {
+    if mode != OFF && (mode == EXACT || chosen_blocks::forget(address)) {
         record_free(address);
     }
 }
@@ -107,15 +109,15 @@ pub(crate) fn reallocate(address: u64, size: u64, resize: impl FnOnce() -> *mut 
         after_end::allocated(size);
         return resize();
     }
-    let was_recorded = mode == EXACT || sampled::forget(address);
+    let was_recorded = mode == EXACT || chosen_blocks::forget(address);
     if was_recorded {
         record_parking(address);
     }
     let resized = resize();
     let new_address = resized.addr() as u64;
-    let is_recorded = !resized.is_null() && (mode == EXACT || sampled::chooses(size));
+    let is_recorded = !resized.is_null() && (mode == EXACT || chosen_blocks::chooses(size));
     if mode == SAMPLED && (is_recorded || was_recorded && resized.is_null()) {
-        sampled::remember(if is_recorded { new_address } else { address });
+        chosen_blocks::remember(if is_recorded { new_address } else { address });
     }
     if was_recorded || is_recorded {
         record_reallocation(new_address, size, is_recorded, Origin::here());

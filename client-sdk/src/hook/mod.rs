@@ -1,11 +1,11 @@
 //! What runs on the program's own threads: turning each call into an event in the thread's ring.
 
 pub(crate) mod after_end;
+mod chosen_blocks;
 pub(crate) mod heap;
 #[cfg(all(tuned, feature = "__c-library"))]
 pub(crate) mod mappings;
 pub(crate) mod pools;
-mod sampled;
 pub(crate) mod thread;
 pub(crate) mod time;
 

@@ -111,7 +111,7 @@ pub(crate) fn mark(text: &str) {
 }
 
 pub(crate) fn span(track: u32, zone: u32, start: Instant, end: Instant) {
-    let event = Event::Span {
+    let event = Event::TrackSpan {
         track,
         zone,
         start_ns: monotonic::ns_at(start),

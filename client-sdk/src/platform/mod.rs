@@ -19,7 +19,7 @@ use std::time::Duration;
 
 /// Why the sampler or the context switches are not all that they could be; empty if they are.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct SamplerNotes {
+pub(crate) struct ProbeNotes {
     pub samples: String,
     pub context_switches: String,
 }
@@ -36,7 +36,7 @@ pub(crate) struct AnonymousMemory {
 
 /// What the sampler hands over. Times are those of [`crate::monotonic::now_ns`].
 #[cfg_attr(not(tuned), allow(dead_code))]
-pub(crate) enum Sampled<'a> {
+pub(crate) enum Observation<'a> {
     Stack {
         thread: u32,
         time_ns: u64,

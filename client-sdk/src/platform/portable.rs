@@ -1,6 +1,6 @@
 //! The platform seam where there is no tuned path: the standard library and the `backtrace` crate.
 
-use super::{Sampled, SamplerNotes, backtrace::Backtracer};
+use super::{Observation, ProbeNotes, backtrace::Backtracer};
 use crate::stack::Stack;
 
 pub(crate) fn cycles_are_reliable() -> bool {
@@ -183,16 +183,16 @@ pub(crate) mod threads {
 }
 
 #[derive(Default)]
-pub(crate) struct ThreadSamplers(());
+pub(crate) struct ThreadProbes(());
 
-impl ThreadSamplers {
+impl ThreadProbes {
     pub fn count(&self) -> usize {
         0
     }
 
-    pub fn follow_threads(&mut self, _hz: u32) -> Result<SamplerNotes, String> {
+    pub fn follow_threads(&mut self, _hz: u32) -> Result<ProbeNotes, String> {
         Err("CPU sampling needs Linux on x86-64 with glibc".into())
     }
 }
 
-pub(crate) fn harvest_samples(_visit: impl FnMut(Sampled<'_>)) {}
+pub(crate) fn harvest_observations(_visit: impl FnMut(Observation<'_>)) {}

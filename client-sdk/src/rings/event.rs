@@ -59,7 +59,7 @@ pub(crate) enum Event {
         length: u32,
     },
     /// The times are those of [`crate::monotonic::now_ns`].
-    Span {
+    TrackSpan {
         track: u32,
         zone: u32,
         start_ns: u64,
@@ -136,7 +136,7 @@ impl Event {
                 (12, 0, 0, both as u64, (both >> 64) as u64)
             }
             Self::Mark { length } => (13, 0, length, 0, 0),
-            Self::Span {
+            Self::TrackSpan {
                 track,
                 zone,
                 start_ns,
@@ -208,7 +208,7 @@ impl Event {
                 bytes: (u128::from(a) | u128::from(b) << 64).to_le_bytes(),
             },
             13 => Self::Mark { length: large },
-            14 => Self::Span {
+            14 => Self::TrackSpan {
                 track: small,
                 zone: large,
                 start_ns: a,

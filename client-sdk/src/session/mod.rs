@@ -9,11 +9,11 @@ pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, Descriptors, MAX_SAMPLE
 
 use crate::{
     blind_spots, clock,
+    cpu_profiler::CpuProfiler,
     guest::{lock, warn},
     hook::{self, heap::Mode},
     own_code, own_heap,
     platform::{self, Unwinder, process, threads},
-    sampling::Sampler,
 };
 use heapline_proto::v1::BlindSpotKind;
 use settings::Settings;
@@ -138,9 +138,10 @@ fn with_current<T>(work: impl FnOnce(&mut Option<Arc<Workers>>) -> Option<T>) ->
     work(&mut lock(&CURRENT))
 }
 
-pub(crate) fn with_sampler(command: impl FnOnce(&Sampler)) {
-    if let Some(sampler) = with_current(|current| Some(current.as_ref()?.sampler.clone())) {
-        command(&sampler);
+pub(crate) fn with_cpu_profiler(command: impl FnOnce(&CpuProfiler)) {
+    if let Some(cpu_profiler) = with_current(|current| Some(current.as_ref()?.cpu_profiler.clone()))
+    {
+        command(&cpu_profiler);
     }
 }
 

@@ -4,10 +4,10 @@ use super::{afterword::EndedRun, identity, settings::Settings};
 use crate::{
     blind_spots::{self, Watch},
     collector::{Collector, Merge, Reading},
+    cpu_profiler::CpuProfiler,
     guest::{lock, wait, warn},
     hook::{self, RINGS, heap::Mode},
     platform::threads,
-    sampling::Sampler,
     stream::{self, DumpFile, Endpoint, Stash, Writer, WrittenDump},
 };
 use heapline_proto::v1::{BlindSpotKind, End, RunInfo, record::Kind};
@@ -27,7 +27,7 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(1500);
 static MERGE: Mutex<Option<Merge>> = Mutex::new(None);
 
 pub(super) struct Workers {
-    pub sampler: Arc<Sampler>,
+    pub cpu_profiler: Arc<CpuProfiler>,
     stash: Arc<Stash>,
     run: RunInfo,
     file: Option<PathBuf>,
@@ -64,7 +64,7 @@ impl Workers {
             dumped_to: None,
         };
         let workers = Arc::new(Self {
-            sampler: Arc::new(Sampler::new(settings.cpu_hz, settings.sampler_on)),
+            cpu_profiler: Arc::new(CpuProfiler::new(settings.cpu_hz, settings.sampler_on)),
             stash: Arc::new(Stash::new(settings.stash_bytes)),
             run: identity::describe(settings),
             file: settings.file.clone(),
@@ -89,8 +89,8 @@ impl Workers {
             }
             workers.spawn(
                 "heapline-sample",
-                |workers| workers.sampler.run(),
-                |workers| workers.sampler.finish(),
+                |workers| workers.cpu_profiler.run(),
+                |workers| workers.cpu_profiler.finish(),
             )?;
             workers.spawn(
                 "heapline-collect",
@@ -131,7 +131,7 @@ impl Workers {
             session,
             start,
             self.stash.clone(),
-            self.sampler.clone(),
+            self.cpu_profiler.clone(),
         );
         collector.expect_heap_samples(self.run.heap_sample_bytes);
         loop {
@@ -182,10 +182,16 @@ impl Workers {
             id: identity::new_id(),
             ..self.run.clone()
         };
-        DumpFile::create(path, run, &self.sampler, &|| self.progressed(), |file| {
-            collector.dump(file)?;
-            file.write(Kind::End(End {}))
-        })
+        DumpFile::create(
+            path,
+            run,
+            &self.cpu_profiler,
+            &|| self.progressed(),
+            |file| {
+                collector.dump(file)?;
+                file.write(Kind::End(End {}))
+            },
+        )
     }
 
     fn collector_ended(&self) {
@@ -212,7 +218,7 @@ impl Workers {
     /// Ends a run that has no collector, once the writer has sent the reason.
     fn break_off(&self) {
         RINGS.set_collecting(false);
-        self.sampler.finish();
+        self.cpu_profiler.finish();
         self.stash.break_off();
         let state = lock(&self.state);
         drop(
@@ -224,12 +230,16 @@ impl Workers {
     }
 
     fn write(&self, endpoint: Endpoint) {
-        let (run, stash, sampler) = (self.run.clone(), self.stash.clone(), self.sampler.clone());
+        let (run, stash, cpu_profiler) = (
+            self.run.clone(),
+            self.stash.clone(),
+            self.cpu_profiler.clone(),
+        );
         let writer = Writer {
             endpoint,
             run,
             stash,
-            sampler,
+            cpu_profiler,
             progressed: || self.progressed(),
         };
         let is_sent = stream::on_runtime(async {
@@ -276,7 +286,7 @@ impl Workers {
 
     /// Flushes, for as long as that makes progress.
     pub fn stop(&self) {
-        self.sampler.finish();
+        self.cpu_profiler.finish();
         self.update(|state| (state.is_stopping, state.last_progress) = (true, Instant::now()));
         RINGS.wake_collector();
         let mut state = lock(&self.state);
@@ -301,7 +311,7 @@ impl Workers {
     }
 
     fn abandon(&self) {
-        self.sampler.finish();
+        self.cpu_profiler.finish();
         self.update(|state| (state.is_stopping, state.is_writing) = (true, false));
     }
 }
@@ -322,7 +332,8 @@ pub(super) fn leave_word_of_no_start(settings: &Settings, error: &io::Error) {
 
 /// Writes a run with nothing but its blind spots, so that an older dump does not pass for it.
 fn dump_failure(path: &Path, run: RunInfo) {
-    if let Err(error) = DumpFile::create(path, run, &Sampler::new(0, false), &|| {}, |_| Ok(())) {
+    if let Err(error) = DumpFile::create(path, run, &CpuProfiler::new(0, false), &|| {}, |_| Ok(()))
+    {
         warn(format_args!("cannot write {}: {error}", path.display()));
     }
 }

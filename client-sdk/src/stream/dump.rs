@@ -1,7 +1,7 @@
 //! A file with the same messages that a server would be sent.
 
 use super::status;
-use crate::{blind_spots, platform::process, sampling::Sampler, tables::Unsent};
+use crate::{blind_spots, cpu_profiler::CpuProfiler, platform::process, tables::Unsent};
 use heapline_proto::{
     v1::{BlindSpot, RunInfo, record::Kind},
     wire,
@@ -63,20 +63,20 @@ impl<'a> DumpFile<'a> {
     pub fn create(
         path: &Path,
         run: RunInfo,
-        sampler: &Sampler,
+        cpu_profiler: &CpuProfiler,
         progressed: &'a dyn Fn(),
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
         // A device or a pipe must not be replaced by a file.
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
             let file = File::options().write(true).open(path)?;
-            return Self::new(file, progressed).write_all(run, sampler, fill);
+            return Self::new(file, progressed).write_all(run, cpu_profiler, fill);
         }
         let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
         // One that an earlier process with our id left behind would keep its permissions.
         let _ = fs::remove_file(&partial);
         let written = Self::new(process::create_private_file(&partial)?, progressed)
-            .write_all(run, sampler, fill)
+            .write_all(run, cpu_profiler, fill)
             .and_then(|()| fs::rename(&partial, path));
         if written.is_err() {
             let _ = fs::remove_file(&partial);
@@ -87,12 +87,12 @@ impl<'a> DumpFile<'a> {
     fn write_all(
         &mut self,
         run: RunInfo,
-        sampler: &Sampler,
+        cpu_profiler: &CpuProfiler,
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
         self.file.write_all(wire::DUMP_MAGIC)?;
         self.write(Kind::Run(run))?;
-        self.write(Kind::Status(status(sampler)))?;
+        self.write(Kind::Status(status(cpu_profiler)))?;
         for tables in Unsent::default().catch_up() {
             self.write(Kind::Tables(tables))?;
         }

@@ -16,12 +16,12 @@ pub(crate) use stash::Stash;
 pub(crate) use stash::Taken;
 pub(crate) use writer::{Writer, amend_run, on_runtime};
 
-use crate::{hook, sampling::Sampler};
+use crate::{cpu_profiler::CpuProfiler, hook};
 use heapline_proto::v1::Status;
 
-fn status(sampler: &Sampler) -> Status {
+fn status(cpu_profiler: &CpuProfiler) -> Status {
     Status {
         zones_on: hook::time::zones_are_on(),
-        ..sampler.status()
+        ..cpu_profiler.status()
     }
 }

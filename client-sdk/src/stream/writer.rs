@@ -7,7 +7,7 @@ use super::{
     stash::{Stash, Taken},
     status,
 };
-use crate::{blind_spots, guest::warn, hook, sampling::Sampler, tables::Unsent};
+use crate::{blind_spots, cpu_profiler::CpuProfiler, guest::warn, hook, tables::Unsent};
 use futures_util::FutureExt;
 use heapline_proto::{
     v1::{
@@ -29,7 +29,7 @@ pub(crate) struct Writer<Progress> {
     pub endpoint: Endpoint,
     pub run: RunInfo,
     pub stash: Arc<Stash>,
-    pub sampler: Arc<Sampler>,
+    pub cpu_profiler: Arc<CpuProfiler>,
     /// Tells whoever waits for the flush that it is getting somewhere.
     pub progressed: Progress,
 }
@@ -130,7 +130,7 @@ impl<Progress: Fn()> Writer<Progress> {
             message.clear();
             message.extend(wire::encode(Kind::Tables(tables)));
         }
-        let status = status(&self.sampler);
+        let status = status(&self.cpu_profiler);
         if link.status.as_ref() != Some(&status) {
             message.extend(wire::encode(Kind::Status(status.clone())));
             link.status = Some(status);
@@ -154,13 +154,13 @@ impl<Progress: Fn()> Writer<Progress> {
     async fn obey(&self, link: &mut Link<'_>, command: Command) -> Result<(), Lost> {
         match command.kind {
             Some(command::Kind::SetZones(on)) => hook::time::set_zones(on),
-            Some(command::Kind::Sampler(sampler)) => {
-                let duration =
-                    (sampler.duration_ns > 0).then(|| Duration::from_nanos(sampler.duration_ns));
-                match sampler.action() {
-                    Action::Start => self.sampler.start(true, duration),
-                    Action::Resume => self.sampler.start(false, duration),
-                    Action::Stop => self.sampler.stop(),
+            Some(command::Kind::Sampler(cpu_profiler)) => {
+                let duration = (cpu_profiler.duration_ns > 0)
+                    .then(|| Duration::from_nanos(cpu_profiler.duration_ns));
+                match cpu_profiler.action() {
+                    Action::Start => self.cpu_profiler.start(true, duration),
+                    Action::Resume => self.cpu_profiler.start(false, duration),
+                    Action::Stop => self.cpu_profiler.stop(),
                     Action::Unspecified => {}
                 }
             }

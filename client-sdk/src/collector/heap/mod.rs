@@ -13,7 +13,7 @@ mod vacancies;
 
 pub(super) use report::ShareCursor;
 
-use super::{merge::Merged, timebase::Span};
+use super::{merge::Merged, timebase::StampWindow};
 use crate::{rings::Event, tables};
 use block::{Block, Identity};
 use heapline_proto::HEAP_POOL;
@@ -62,7 +62,7 @@ fn fold_plain(
     sites: &mut Sites,
     threads: &mut [impl AsThreadHeap],
     events: &[Merged],
-    span: &mut Span,
+    window: &mut StampWindow,
 ) -> usize {
     if heap.sample_bytes != 0 {
         return 0;
@@ -71,7 +71,7 @@ fn fold_plain(
         let Some(thread) = threads[merged.ring].as_thread_heap() else {
             return true;
         };
-        let Some(time_ns) = span.pass(merged.stamp) else {
+        let Some(time_ns) = window.pass(merged.stamp) else {
             return true;
         };
         match Event::unpack_common(merged.event) {
@@ -189,17 +189,17 @@ impl Heap {
         );
     }
 
-    /// Folds events for as long as they are allocations and frees within `span`, and returns how many. It does what
+    /// Folds events for as long as they are allocations and frees within `window`, and returns how many. It does what
     /// [`Self::allocate`] and [`Self::free`] would, with less to look up for each.
     pub fn fold_plain(
         &mut self,
         threads: &mut [impl AsThreadHeap],
         events: &[Merged],
-        span: &mut Span,
+        window: &mut StampWindow,
     ) -> usize {
         let heap = &mut self.pools[0];
         if self.parked.is_empty() {
-            fold_plain(heap, &mut self.sites, threads, events, span)
+            fold_plain(heap, &mut self.sites, threads, events, window)
         } else {
             0
         }

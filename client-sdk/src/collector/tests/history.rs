@@ -4,8 +4,8 @@ use super::{model::Figures, reader::Reader};
 use crate::{
     clock::Sequence,
     collector::{Collector, Merge, Reading},
+    cpu_profiler::CpuProfiler,
     rings::{Event, Rings, Writer},
-    sampling::Sampler,
     stream::{Stash, Taken},
 };
 use std::{collections::BTreeMap, sync::Arc};
@@ -99,14 +99,14 @@ impl History {
         let stash = Arc::new(Stash::new(stash_bytes));
         let mut history = Self::new(rings, clocks);
         let mut merge = Merge::new(rings);
-        let sampler = Arc::new(Sampler::new(1, false));
+        let cpu_profiler = Arc::new(CpuProfiler::new(1, false));
         let mut collector = Collector::new(
             rings,
             &mut merge,
             SESSION,
             history.reading(),
             stash.clone(),
-            sampler,
+            cpu_profiler,
         );
         let (mut reader, mut marked_at) = (Reader::default(), None);
         for &step in steps {

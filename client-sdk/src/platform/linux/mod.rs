@@ -5,8 +5,8 @@ mod cpu;
 mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;
+mod probes;
 pub(crate) mod resident;
-mod sampler;
 pub(crate) mod threads;
 mod unwind;
 pub(crate) mod watch;
@@ -15,5 +15,5 @@ pub(crate) use cpu::{
     Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch, prefetch_to_write,
 };
 pub(crate) use loader::leave_sdk_note;
-pub(crate) use sampler::{ThreadSamplers, harvest_samples};
+pub(crate) use probes::{ThreadProbes, harvest_observations};
 pub(crate) use unwind::Unwinder;

@@ -31,7 +31,7 @@ static SUMMARY: [AtomicU64; FILTER.len() / SLOTS_A_WORD] = [const { AtomicU64::n
 /// How many sampled blocks have each hash. A count and its summary are changed only under their shard's lock, and a
 /// count stays at its maximum once it gets there.
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
-static SAMPLED: [Mutex<FxHashSet<u64>>; SHARDS] =
+static CHOSEN: [Mutex<FxHashSet<u64>>; SHARDS] =
     [const { Mutex::new(FxHashSet::with_hasher(FxBuildHasher)) }; SHARDS];
 
 thread_local! {
@@ -51,7 +51,7 @@ struct Gap {
 /// Forgets the blocks of an earlier run.
 pub(super) fn restart(interval: u64) {
     INTERVAL.store(interval, Relaxed);
-    for shard in &SAMPLED {
+    for shard in &CHOSEN {
         let mut blocks = lock(shard);
         for address in blocks.drain() {
             set_count(slot(address), 0);
@@ -162,7 +162,7 @@ pub(super) fn forget(address: u64) -> bool {
 #[cold]
 fn change_blocks(address: u64, step: i8, change: impl FnOnce(&mut FxHashSet<u64>) -> bool) -> bool {
     let _own = own_code::scope();
-    let mut blocks = lock(&SAMPLED[slot(address) / SLOTS_A_WORD % SHARDS]);
+    let mut blocks = lock(&CHOSEN[slot(address) / SLOTS_A_WORD % SHARDS]);
     let (has_changed, count) = (change(&mut blocks), FILTER[slot(address)].load(Relaxed));
     if has_changed && count != u8::MAX {
         set_count(slot(address), count.saturating_add_signed(step));

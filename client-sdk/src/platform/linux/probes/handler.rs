@@ -7,7 +7,7 @@
 use crate::{
     monotonic,
     platform::{
-        Sampled,
+        Observation,
         linux::{
             cpu::{self, Registers},
             modules::Identifier,
@@ -107,7 +107,7 @@ impl Station {
         self.written.store(end, Release);
     }
 
-    fn harvest(&self, frames: &mut Vec<Frame>, visit: &mut impl FnMut(Sampled<'_>)) {
+    fn harvest(&self, frames: &mut Vec<Frame>, visit: &mut impl FnMut(Observation<'_>)) {
         let (mut position, end) = (self.read.load(Relaxed), self.written.load(Acquire));
         while position < end {
             let [time_ns, who, shape] =
@@ -121,7 +121,7 @@ impl Station {
                 hash: 0,
             }));
             let root = StackRoot::try_from(i32::from((shape >> 16) as u16)).unwrap_or_default();
-            visit(Sampled::Stack {
+            visit(Observation::Stack {
                 thread: (who >> 32) as u32,
                 time_ns,
                 processor: Some(who as u32).filter(|&processor| processor != u32::MAX),
@@ -133,12 +133,12 @@ impl Station {
     }
 }
 
-pub(super) fn harvest(visit: &mut impl FnMut(Sampled<'_>)) {
+pub(super) fn harvest(visit: &mut impl FnMut(Observation<'_>)) {
     let mut frames = Vec::new();
     for station in &STATIONS {
         station.harvest(&mut frames, visit);
     }
-    visit(Sampled::Dropped(DROPPED.swap(0, Relaxed)));
+    visit(Observation::Dropped(DROPPED.swap(0, Relaxed)));
 }
 
 extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::perf;
-use crate::{monotonic, platform::Sampled};
+use crate::{monotonic, platform::Observation};
 use std::{
     io,
     os::fd::AsRawFd,
@@ -67,7 +67,7 @@ impl SwitchLog {
         })
     }
 
-    pub fn harvest(&mut self, visit: &mut impl FnMut(Sampled<'_>)) {
+    pub fn harvest(&mut self, visit: &mut impl FnMut(Observation<'_>)) {
         // SAFETY: the mapping is this long and lasts until we are dropped.
         let words: &[AtomicU64] = unsafe {
             slice::from_raw_parts(ptr::with_exposed_provenance(self.address), MAPPED_BYTES / 8)
@@ -84,7 +84,7 @@ impl SwitchLog {
                 (RECORD_SWITCH, true, _) => self.left = Some((time_ns, header & PREEMPTED != 0)),
                 (RECORD_SWITCH, false, Some((start_ns, preempted))) => {
                     let length = Duration::from_nanos(time_ns.saturating_sub(start_ns));
-                    visit(Sampled::OffCpu {
+                    visit(Observation::OffCpu {
                         thread: self.thread,
                         start_ns,
                         length,

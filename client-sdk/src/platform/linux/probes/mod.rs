@@ -8,7 +8,7 @@ mod timer;
 use super::{modules, threads};
 use crate::{
     guest::lock,
-    platform::{Sampled, SamplerNotes},
+    platform::{Observation, ProbeNotes},
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -38,15 +38,15 @@ struct Watched {
 
 /// Samples the program's threads until it is dropped.
 #[derive(Default)]
-pub(crate) struct ThreadSamplers {
+pub(crate) struct ThreadProbes {
     threads: FxHashMap<u32, Watched>,
-    notes: SamplerNotes,
+    notes: ProbeNotes,
     signal: Option<i32>,
 }
 
-impl ThreadSamplers {
+impl ThreadProbes {
     /// Starts on new threads and lets go of ended ones. An error says why there can be no sampling.
-    pub fn follow_threads(&mut self, hz: u32) -> Result<SamplerNotes, String> {
+    pub fn follow_threads(&mut self, hz: u32) -> Result<ProbeNotes, String> {
         if !modules::init() {
             return Err(
                 "CPU sampling needs a dynamically linked program and glibc 2.35 or later".into(),
@@ -130,7 +130,7 @@ fn refusal(error: &io::Error) -> Option<String> {
 }
 
 /// Hands over all that has been sampled since the last call. Only the collector calls this.
-pub(crate) fn harvest_samples(mut visit: impl FnMut(Sampled<'_>)) {
+pub(crate) fn harvest_observations(mut visit: impl FnMut(Observation<'_>)) {
     handler::harvest(&mut visit);
     lock(&SWITCH_LOGS).retain(|log| {
         log.upgrade()

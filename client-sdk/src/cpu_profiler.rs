@@ -3,7 +3,7 @@
 use crate::{
     guest::{lock, wait},
     monotonic,
-    platform::{SamplerNotes, ThreadSamplers},
+    platform::{ProbeNotes, ThreadProbes},
 };
 use heapline_proto::v1::Status;
 use std::{
@@ -14,7 +14,7 @@ use std::{
 /// How long a new thread can go unsampled.
 const SCAN_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(crate) struct Sampler {
+pub(crate) struct CpuProfiler {
     hz: u32,
     state: Mutex<State>,
     changed: Condvar,
@@ -26,13 +26,13 @@ struct State {
     until: Option<Instant>,
     restarted_ns: Option<u64>,
     is_finished: bool,
-    notes: SamplerNotes,
+    notes: ProbeNotes,
     /// Commands given, and those of them that have taken effect.
     commands: u64,
     obeyed: u64,
 }
 
-impl Sampler {
+impl CpuProfiler {
     pub fn new(hz: u32, is_on: bool) -> Self {
         Self {
             hz,
@@ -46,7 +46,7 @@ impl Sampler {
 
     /// The sampler's thread, until [`Self::finish`].
     pub fn run(&self) {
-        let mut threads: Option<ThreadSamplers> = None;
+        let mut threads: Option<ThreadProbes> = None;
         let mut state = lock(&self.state);
         while !state.is_finished {
             state.is_on &= state.until.is_none_or(|until| Instant::now() < until);
@@ -67,7 +67,7 @@ impl Sampler {
                 Some(Err(reason)) => {
                     (state.is_on, state.notes) = (
                         false,
-                        SamplerNotes {
+                        ProbeNotes {
                             samples: reason.clone(),
                             context_switches: reason,
                         },
@@ -136,7 +136,7 @@ impl Sampler {
 
     pub fn status(&self) -> Status {
         let state = lock(&self.state);
-        let SamplerNotes {
+        let ProbeNotes {
             samples: sampler_note,
             mut context_switches,
         } = state.notes.clone();
