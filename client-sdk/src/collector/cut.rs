@@ -1,6 +1,11 @@
 //! Decides where snapshots end, and stashes them with the baselines that the stream needs.
 
-use super::{fold::Figures, heap::ShareCursor, surroundings::Surroundings, timebase::Timebase};
+use super::{
+    fold::Figures,
+    heap::{AtCut, FullyReported, ShareCursor},
+    surroundings::Surroundings,
+    timebase::Timebase,
+};
 use crate::stream::Stash;
 use heapline_proto::{
     v1::{Baseline, LiveBlocks, Snapshot},
@@ -81,24 +86,52 @@ impl Cutter {
             return;
         }
         self.now_ns = self.now_ns.max(due_ns.min(time_ns));
-        self.cut(figures, timebase, false, false);
+        self.cut(figures, timebase, false);
         // A process that was suspended gets one long snapshot, not thousands of empty ones.
         if time_ns > self.start_ns + SNAPSHOT_NS {
             self.now_ns = time_ns - 1;
-            self.cut(figures, timebase, false, false);
+            self.cut(figures, timebase, false);
         }
     }
 
     pub fn end_frame(&mut self, figures: &mut Figures, timebase: &Timebase) {
-        self.cut(figures, timebase, true, false);
+        self.cut(figures, timebase, true);
     }
 
     /// Cuts at once, with the histograms, so that the stash lacks nothing.
-    pub fn flush(&mut self, figures: &mut Figures, timebase: &Timebase) {
-        self.cut(figures, timebase, false, true);
+    pub fn flush<'a>(
+        &mut self,
+        figures: &'a mut Figures,
+        timebase: &Timebase,
+    ) -> FullyReported<'a> {
+        let (snapshot, heap) = self.end_snapshot(figures, timebase, false, true);
+        let heap = self.stash_with_histograms(snapshot, heap);
+        self.serve_writer(&heap);
+        heap
     }
 
-    fn cut(&mut self, figures: &mut Figures, timebase: &Timebase, ends_frame: bool, flush: bool) {
+    fn cut(&mut self, figures: &mut Figures, timebase: &Timebase, ends_frame: bool) {
+        let (snapshot, mut heap) = self.end_snapshot(figures, timebase, ends_frame, false);
+        if !self.stash.wants_baseline() && snapshot.end_ns < self.histograms_ns + HISTOGRAM_NS {
+            self.stash_snapshot(snapshot, &mut heap);
+            return self.stash_share(&heap);
+        }
+        let mut heap = self.stash_with_histograms(snapshot, heap);
+        if self.shares.is_none() {
+            heap.at_cut.shrink();
+            self.encoded.shrink_to(1 << 20);
+        }
+        self.serve_writer(&heap);
+    }
+
+    /// Returns the open snapshot, without histograms, and opens the next.
+    fn end_snapshot<'a>(
+        &mut self,
+        figures: &'a mut Figures,
+        timebase: &Timebase,
+        ends_frame: bool,
+        is_flush: bool,
+    ) -> (Snapshot, AtCut<'a>) {
         let end_ns = self.now_ns;
         let mut snapshot = Snapshot {
             number: self.number,
@@ -109,63 +142,65 @@ impl Cutter {
             ends_frame,
             ..Snapshot::default()
         };
-        let wants_baseline = self.stash.wants_baseline();
-        let with_histograms =
-            flush || wants_baseline || end_ns >= self.histograms_ns + HISTOGRAM_NS;
-        figures.heap.cut(&mut snapshot, with_histograms);
-        self.surroundings
-            .cut(&mut snapshot, figures, timebase, flush);
-        self.encoded.clear();
-        wire::append_snapshot(&mut snapshot, &mut self.encoded);
-        self.stash.push_snapshot(&self.encoded);
-        figures.heap.recycle(snapshot);
-
         (self.number, self.start_ns, self.now_ns) = (self.number + 1, end_ns, end_ns + 1);
-        if with_histograms {
-            self.histograms_ns = end_ns;
-        }
-        if with_histograms && !flush && self.shares.is_none() {
-            figures.heap.shrink();
-            self.encoded.shrink_to(1 << 20);
-        }
         if ends_frame {
             (self.frame, self.frame_start_ns) = (self.frame + 1, end_ns);
         }
-        if wants_baseline {
-            self.stash_baseline(figures);
-        }
-        self.stash_share(figures);
+        self.surroundings
+            .cut(&mut snapshot, figures, timebase, is_flush);
+        let heap = figures.heap.cut(&mut snapshot);
+        (snapshot, heap)
     }
 
-    /// Only right after a cut with histograms.
-    pub fn baseline(&self, figures: &Figures) -> (Baseline, ShareCursor) {
+    fn stash_snapshot(&mut self, mut snapshot: Snapshot, heap: &mut AtCut<'_>) {
+        self.encoded.clear();
+        wire::append_snapshot(&mut snapshot, &mut self.encoded);
+        self.stash.push_snapshot(&self.encoded);
+        heap.recycle(snapshot);
+    }
+
+    fn stash_with_histograms<'a>(
+        &mut self,
+        mut snapshot: Snapshot,
+        heap: AtCut<'a>,
+    ) -> FullyReported<'a> {
+        let (histograms, mut heap) = heap.take_histograms();
+        (snapshot.histograms, self.histograms_ns) = (Some(histograms), snapshot.end_ns);
+        self.stash_snapshot(snapshot, &mut heap.at_cut);
+        heap
+    }
+
+    pub fn baseline(&self, heap: &FullyReported<'_>) -> (Baseline, ShareCursor) {
         let mut baseline = Baseline {
             snapshot: self.number - 1,
             time_ns: self.start_ns,
             frames: self.frame,
             ..Baseline::default()
         };
-        let shares = figures.heap.fill_baseline(&mut baseline);
+        let shares = heap.fill_baseline(&mut baseline);
         (baseline, shares)
     }
 
-    pub fn share(&self, figures: &Figures, cursor: &mut ShareCursor) -> LiveBlocks {
-        figures.heap.share(cursor, self.number - 1)
+    pub fn share(&self, heap: &AtCut<'_>, cursor: &mut ShareCursor) -> LiveBlocks {
+        heap.share(cursor, self.number - 1)
     }
 
-    /// Only right after a cut with histograms.
-    pub fn stash_baseline(&mut self, figures: &Figures) {
-        let (baseline, shares) = self.baseline(figures);
-        self.stash.push_baseline(baseline);
-        self.shares = Some(shares);
+    /// Stashes what a writer that has lost its place is waiting for: a baseline, or more of one's blocks.
+    pub fn serve_writer(&mut self, heap: &FullyReported<'_>) {
+        if self.stash.wants_baseline() {
+            let (baseline, shares) = self.baseline(heap);
+            self.stash.push_baseline(baseline);
+            self.shares = Some(shares);
+        }
+        self.stash_share(&heap.at_cut);
     }
 
-    /// Hands out more of a baseline's blocks, if the last share has been sent. Only right after a cut.
-    pub fn stash_share(&mut self, figures: &Figures) {
+    /// Hands out more of a baseline's blocks, if the last share has been sent.
+    fn stash_share(&mut self, heap: &AtCut<'_>) {
         if self.stash.wants_share()
             && let Some(mut cursor) = self.shares.take()
         {
-            let share = self.share(figures, &mut cursor);
+            let share = self.share(heap, &mut cursor);
             self.shares = (!share.last).then_some(cursor);
             self.stash.push_share(share);
         }

@@ -26,6 +26,7 @@ use crate::{
 };
 use cut::Cutter;
 use fold::Folder;
+use heap::FullyReported;
 use heapline_proto::v1::record::Kind;
 use std::{io, sync::Arc, time::Duration};
 use surroundings::Surroundings;
@@ -103,32 +104,43 @@ impl<'a> Collector<'a> {
     }
 
     /// Ends the open snapshot, so that the stash has all that has been collected.
-    pub fn flush(&mut self) {
+    pub fn flush(&mut self) -> Flushed<'_> {
         let Folder {
             timebase,
             figures,
             cutter,
             ..
         } = &mut self.folder;
-        cutter.flush(figures, timebase);
+        Flushed {
+            heap: cutter.flush(figures, timebase),
+            cutter,
+            stash: &self.stash,
+            rings: self.rings,
+        }
     }
+}
 
+/// A collector that has stashed all that it knows. It collects nothing more until this is dropped.
+pub(crate) struct Flushed<'a> {
+    heap: FullyReported<'a>,
+    cutter: &'a mut Cutter,
+    stash: &'a Stash,
+    rings: &'static Rings,
+}
+
+impl Flushed<'_> {
     /// After the last flush, the writer may still reconnect and need a baseline.
     pub fn serve_writer(&mut self) {
-        let Folder {
-            figures, cutter, ..
-        } = &mut self.folder;
-        if self.stash.wants_baseline() {
-            cutter.stash_baseline(figures);
-        }
-        cutter.stash_share(figures);
+        self.cutter.serve_writer(&self.heap);
     }
 
-    /// Writes the stashed snapshots and the live heap. Only right after a flush.
+    /// Sleeps until the writer may need more, or until [`Rings::wake_collector`].
+    pub fn nap(&self) {
+        self.rings.wait_for_events(BUSY_NAP);
+    }
+
+    /// Writes the stashed snapshots and the live heap.
     pub fn dump(&self, file: &mut DumpFile) -> io::Result<()> {
-        let Folder {
-            figures, cutter, ..
-        } = &self.folder;
         let (snapshots, is_whole_run) = self.stash.snapshots();
         for snapshot in snapshots {
             file.write_encoded(&snapshot)?;
@@ -136,10 +148,10 @@ impl<'a> Collector<'a> {
         if is_whole_run {
             return Ok(());
         }
-        let (baseline, mut cursor) = cutter.baseline(figures);
+        let (baseline, mut cursor) = self.cutter.baseline(&self.heap);
         file.write(Kind::Baseline(baseline))?;
         loop {
-            let share = cutter.share(figures, &mut cursor);
+            let share = self.cutter.share(&self.heap.at_cut, &mut cursor);
             let is_last = share.last;
             file.write(Kind::LiveBlocks(share))?;
             if is_last {

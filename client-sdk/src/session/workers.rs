@@ -3,7 +3,7 @@
 use super::{afterword::EndedRun, identity, settings::Settings};
 use crate::{
     blind_spots::{self, Watch},
-    collector::{Collector, Merge, Reading},
+    collector::{Collector, Flushed, Merge, Reading},
     cpu_profiler::CpuProfiler,
     guest::{lock, wait, warn},
     hook::{self, RINGS, heap::Mode},
@@ -146,8 +146,7 @@ impl Workers {
                 watch
                     .iter_mut()
                     .for_each(|watch| watch.conclude(collector.recorded()));
-                collector.flush();
-                let result = self.dump(&collector, &path);
+                let result = self.dump(&collector.flush(), &path);
                 self.update(|state| state.dump_result = Some(result));
                 self.changed.notify_all();
             }
@@ -156,28 +155,28 @@ impl Workers {
             }
         }
         RINGS.set_collecting(false);
-        collector.flush();
+        let recorded = collector.recorded();
+        let mut flushed = collector.flush();
         if let Some(watch) = watch {
-            let recorded = collector.recorded();
             watch.finish(recorded);
             self.update(|state| state.allocated_bytes = Some(recorded.allocated_bytes));
         }
         self.progressed();
         if let Some(path) = &self.file {
-            match self.dump(&collector, path) {
+            match self.dump(&flushed, path) {
                 Ok(()) => self.update(|state| state.dumped_to = WrittenDump::at(path)),
                 Err(error) => warn(format_args!("cannot write {}: {error}", path.display())),
             }
         }
         self.stash.close();
         while self.update(|state| state.is_writing) {
-            collector.serve_writer();
-            collector.nap();
+            flushed.serve_writer();
+            flushed.nap();
         }
     }
 
     /// Each dump is a run of its own, so that several can be opened side by side.
-    fn dump(&self, collector: &Collector<'_>, path: &Path) -> io::Result<()> {
+    fn dump(&self, flushed: &Flushed<'_>, path: &Path) -> io::Result<()> {
         let run = RunInfo {
             id: identity::new_id(),
             ..self.run.clone()
@@ -188,7 +187,7 @@ impl Workers {
             &self.cpu_profiler,
             &|| self.progressed(),
             |file| {
-                collector.dump(file)?;
+                flushed.dump(file)?;
                 file.write(Kind::End(End {}))
             },
         )

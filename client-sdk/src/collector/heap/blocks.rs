@@ -3,6 +3,7 @@
 use super::{
     block::Block,
     radix,
+    report::NoOpenChanges,
     table::{Place, Table},
 };
 use heapline_proto::{columns::to_deltas, v1::Blocks};
@@ -95,8 +96,8 @@ impl LiveBlocks {
         self.young.clear();
     }
 
-    /// Gives room back that has not been needed since the last call. Only right after a cut.
-    pub fn shrink(&mut self) {
+    /// Gives room back that has not been needed since the last call.
+    pub fn shrink(&mut self, _: &NoOpenChanges) {
         let most = std::mem::replace(&mut self.most, self.old);
         if self.table.places() as usize > FEW_PLACES.max(most * 3 / 2) {
             self.table.compact();

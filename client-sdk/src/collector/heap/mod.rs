@@ -11,7 +11,7 @@ mod sites;
 mod table;
 mod vacancies;
 
-pub(super) use report::ShareCursor;
+pub(super) use report::{AtCut, FullyReported, ShareCursor};
 
 use super::{merge::Merged, timebase::StampWindow};
 use crate::{rings::Event, tables};

@@ -2,7 +2,7 @@
 
 use super::{Heap, table::Place};
 use crate::{blind_spots::Recorded, hook::pools::MAPPINGS_POOL};
-use heapline_proto::v1::{Baseline, Blocks, LiveBlocks, Snapshot};
+use heapline_proto::v1::{Baseline, Blocks, LiveBlocks, SiteHistograms, Snapshot};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A share has the blocks of this many places.
@@ -14,6 +14,21 @@ pub(in crate::collector) struct ShareCursor {
     baseline_ns: u64,
     pool: usize,
     place: Place,
+}
+
+/// Proof that no event has been folded since the last cut. Only an [`AtCut`] has one.
+pub(super) struct NoOpenChanges(());
+
+/// The heap right after a cut. It holds the heap, so no event can be folded while it lives.
+pub(in crate::collector) struct AtCut<'a> {
+    heap: &'a mut Heap,
+    proof: NoOpenChanges,
+}
+
+/// The heap at a cut that took the histograms too, so that a reader has been told all that it knows.
+pub(in crate::collector) struct FullyReported<'a> {
+    pub at_cut: AtCut<'a>,
+    _histograms_are_taken: (),
 }
 
 impl Heap {
@@ -36,7 +51,7 @@ impl Heap {
         recorded
     }
 
-    pub fn cut(&mut self, snapshot: &mut Snapshot, with_histograms: bool) {
+    pub fn cut(&mut self, snapshot: &mut Snapshot) -> AtCut<'_> {
         let changes: Vec<_> = self
             .pools
             .iter_mut()
@@ -56,7 +71,23 @@ impl Heap {
             .collect();
         snapshot.pools = changes.into_iter().flatten().collect();
         snapshot.sites = (!snapshot.pools.is_empty()).then(|| self.sites.cut(&new_peaks));
-        snapshot.histograms = with_histograms.then(|| self.sites.take_histograms());
+        AtCut {
+            heap: self,
+            proof: NoOpenChanges(()),
+        }
+    }
+}
+
+impl<'a> AtCut<'a> {
+    pub fn take_histograms(self) -> (SiteHistograms, FullyReported<'a>) {
+        let histograms = self.heap.sites.take_histograms(&self.proof);
+        (
+            histograms,
+            FullyReported {
+                at_cut: self,
+                _histograms_are_taken: (),
+            },
+        )
     }
 
     /// Takes back the buffers of the snapshot that has just been cut.
@@ -64,8 +95,8 @@ impl Heap {
         for change in snapshot.pools {
             let index = change
                 .totals
-                .and_then(|totals| self.pool_indexes.get(&totals.pool));
-            let blocks = &mut self.pools[index.copied().unwrap_or(0)].blocks;
+                .and_then(|totals| self.heap.pool_indexes.get(&totals.pool));
+            let blocks = &mut self.heap.pools[index.copied().unwrap_or(0)].blocks;
             blocks.recycle(
                 change.reclaim_address_delta,
                 change.survivors.unwrap_or_default(),
@@ -73,31 +104,17 @@ impl Heap {
         }
     }
 
-    /// Only right after a cut, and not while a [`ShareCursor`] is in use, since blocks move.
+    /// Gives spare room back. Blocks move, so no [`ShareCursor`] may be in use.
     pub fn shrink(&mut self) {
-        self.pools.iter_mut().for_each(|pool| pool.blocks.shrink());
-    }
-
-    /// Only right after a cut with histograms. All later blocks must be born after `baseline.time_ns`.
-    pub fn fill_baseline(&self, baseline: &mut Baseline) -> ShareCursor {
-        let peaks: Vec<_> = self
+        self.heap
             .pools
-            .iter()
-            .map(|pool| Some(pool.totals.peak_bytes))
-            .collect();
-        let (sites, histograms) = self.sites.baseline(&peaks);
-        baseline.pools = self.pools.iter().map(|pool| pool.baseline()).collect();
-        (baseline.sites, baseline.histograms) = (Some(sites), Some(histograms));
-        ShareCursor {
-            baseline_ns: baseline.time_ns + 1,
-            pool: 0,
-            place: 0,
-        }
+            .iter_mut()
+            .for_each(|pool| pool.blocks.shrink(&self.proof));
     }
 
     /// The next share of a baseline's blocks, as of the cut that has just ended the snapshot with this number.
     pub fn share(&self, cursor: &mut ShareCursor, snapshot: u64) -> LiveBlocks {
-        let pool = &self.pools[cursor.pool];
+        let pool = &self.heap.pools[cursor.pool];
         let places = cursor.place..cursor.place + SHARE_PLACES;
         let share = pool
             .blocks
@@ -120,7 +137,27 @@ impl Heap {
             pool: pool.totals.pool,
             blocks: Some(blocks),
             born_us,
-            last: cursor.pool == self.pools.len(),
+            last: cursor.pool == self.heap.pools.len(),
+        }
+    }
+}
+
+impl FullyReported<'_> {
+    /// All later blocks must be born after `baseline.time_ns`.
+    pub fn fill_baseline(&self, baseline: &mut Baseline) -> ShareCursor {
+        let AtCut { heap, proof } = &self.at_cut;
+        let peaks: Vec<_> = heap
+            .pools
+            .iter()
+            .map(|pool| Some(pool.totals.peak_bytes))
+            .collect();
+        let (sites, histograms) = heap.sites.baseline(&peaks, proof);
+        baseline.pools = heap.pools.iter().map(|pool| pool.baseline()).collect();
+        (baseline.sites, baseline.histograms) = (Some(sites), Some(histograms));
+        ShareCursor {
+            baseline_ns: baseline.time_ns + 1,
+            pool: 0,
+            place: 0,
         }
     }
 }

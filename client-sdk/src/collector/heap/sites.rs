@@ -4,6 +4,7 @@ use super::{
     block::Block,
     histograms::{Histograms, Near},
     ids::IdSet,
+    report::NoOpenChanges,
 };
 use crate::platform;
 use heapline_proto::{
@@ -206,8 +207,7 @@ impl Sites {
         rows.finish()
     }
 
-    /// Only right after a cut.
-    pub fn take_histograms(&mut self) -> SiteHistograms {
+    pub fn take_histograms(&mut self, _: &NoOpenChanges) -> SiteHistograms {
         let changes = self
             .with_new_histograms
             .take()
@@ -226,8 +226,12 @@ impl Sites {
         self.histograms.report(changes)
     }
 
-    /// Everything since the run began. Only right after a cut that took the histograms.
-    pub fn baseline(&self, peaks: &[Option<u64>]) -> (SiteChanges, SiteHistograms) {
+    /// Everything since the run began, with the histograms as far as they have been taken.
+    pub fn baseline(
+        &self,
+        peaks: &[Option<u64>],
+        _: &NoOpenChanges,
+    ) -> (SiteChanges, SiteHistograms) {
         let used = || {
             (0..)
                 .zip(&self.sites)

@@ -134,10 +134,10 @@ impl History {
         history.now_ns += HANDOVER_NS;
         collector.merge.mark_due();
         collector.fold_due(history.now_ns, history.reading());
-        collector.flush();
+        let mut flushed = collector.flush();
         stash.close();
         let rounds = (0..100).take_while(|_| {
-            collector.serve_writer();
+            flushed.serve_writer();
             send(&stash, &mut reader)
         });
         assert!(rounds.count() < 100, "the stream never ends");
