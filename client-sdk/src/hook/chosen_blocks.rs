@@ -35,7 +35,7 @@ static CHOSEN: [Mutex<FxHashSet<u64>>; SHARDS] =
     [const { Mutex::new(FxHashSet::with_hasher(FxBuildHasher)) }; SHARDS];
 
 thread_local! {
-    static GAP: Gap = const { Gap { near: Cell::new(0), far: Cell::new(0), interval: Cell::new(0), random: Cell::new(0) } };
+    static GAP: Gap = const { Gap { near: Cell::new(0), far: Cell::new(0), interval: Cell::new(0), seed: Cell::new(0) } };
 }
 
 /// The bytes before the thread's next sampling point, in two parts.
@@ -45,7 +45,8 @@ struct Gap {
     far: Cell<u64>,
     /// The interval that the gap was drawn for.
     interval: Cell<u64>,
-    random: Cell<u64>,
+    /// The state of the thread's generator; 0 until its first use.
+    seed: Cell<u64>,
 }
 
 /// Forgets the blocks of an earlier run.
@@ -124,14 +125,15 @@ impl Gap {
         gap < size && self.uniform() * chance_of_hit() * stands_for as f64 <= 1.0
     }
 
-    /// Above 0 and at most 1.
+    /// A random number above 0 and at most 1.
     fn uniform(&self) -> f64 {
-        let state = match self.random.get() {
-            0 => mix(clock::stamp(), std::ptr::from_ref(self).addr() as u64) | 1,
-            state => state.wrapping_add(0xa076_1d64_78bd_642e),
-        };
-        self.random.set(state);
-        ((mix(mix(state, 0), state) >> 11) + 1) as f64 / (1u64 << 53) as f64
+        let mut random = fastrand::Rng::with_seed(match self.seed.get() {
+            0 => mix(clock::stamp(), std::ptr::from_ref(self).addr() as u64),
+            seed => seed,
+        });
+        let below_one = random.f64();
+        self.seed.set(random.get_seed());
+        1.0 - below_one
     }
 }
 
@@ -180,7 +182,7 @@ mod tests {
         // They add up to twice the interval, which would defeat a fixed stride.
         const SIZES: [u64; 7] = [0, 1, 24, 175, 700, 1023, 124];
         restart(1024);
-        GAP.with(|gap| gap.random.set(7));
+        GAP.with(|gap| gap.seed.set(7));
         let mut chosen = [0; SIZES.len()];
         for _ in 0..ROUNDS {
             for (size, chosen) in SIZES.into_iter().zip(&mut chosen) {

@@ -170,7 +170,7 @@ mod tests {
             |number| {
                 [0x5555_0000_0000, 0x7fff_0000_0008][number as usize % 2] + (3000 - number) * 16
             },
-            |number| number.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            |number| fastrand::Rng::with_seed(number).u64(..),
         ];
         for address in spreads {
             let mut blocks = LiveBlocks::default();
