@@ -63,7 +63,7 @@ impl ThreadClock {
         }
     }
 
-    /// Later than the stamp, from any thread's clock, of every event that caused this one.
+    /// A stamp later than that, from any thread's clock, of every event that caused this one.
     #[inline(always)]
     pub fn ordered_stamp(&mut self) -> u64 {
         if SOLOIST.0.load(Relaxed) == self.id {
@@ -87,7 +87,7 @@ impl ThreadClock {
     fn revoke_or_claim(&self) {
         let claims = self.fenced.is_multiple_of(Self::CLAIM_AFTER) && USE_CYCLES.load(Relaxed);
         SOLOIST.0.swap(if claims { self.id } else { 0 }, SeqCst);
-        // Its fence keeps the next stamp from being read before the claim.
+        // This stamp's fence keeps the next one from being read before the claim.
         ordered_stamp();
     }
 }

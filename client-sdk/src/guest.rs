@@ -17,7 +17,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Waits for a notification or the time limit, likewise.
+/// Waits for a notification or the time limit, even if one of our threads died holding the mutex.
 pub(crate) fn wait<'a, T>(
     signal: &Condvar,
     guard: MutexGuard<'a, T>,

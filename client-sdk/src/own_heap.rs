@@ -71,12 +71,13 @@ pub(crate) fn is_reached() -> bool {
     WAS_REACHED.load(Relaxed)
 }
 
-/// Resident bytes, less what is unused of the last slab.
+/// Our heap's resident bytes, less what is unused of the last slab.
 pub(crate) fn footprint() -> u64 {
     FOOTPRINT.load(Relaxed) as u64
 }
 
-/// Null if there is no room, no such heap on this platform, or a fork may have lost the lock's holder.
+/// A block of our heap. Null if there is no room, no such heap on this platform, or a fork may have lost the lock's
+/// holder.
 #[cold]
 pub(crate) fn alloc(layout: Layout) -> *mut u8 {
     if !WAS_REACHED.load(Relaxed) {
@@ -131,7 +132,7 @@ impl Class {
 
 /// The resident parts of free large blocks, oldest first.
 struct Retained {
-    /// Each one's address and length.
+    /// Each part's address and length.
     parts: [(usize, usize); RETAINED_BYTES / (LARGE / 2)],
     count: usize,
     bytes: usize,
@@ -223,7 +224,7 @@ impl Heap {
         Some(block)
     }
 
-    /// Takes whole pages.
+    /// Takes `size` bytes of new pages, and returns their address.
     fn extend(&mut self, size: usize) -> Option<usize> {
         let room = self
             .room

@@ -51,9 +51,9 @@ void heapline_set_thread_name(const char *name);
 
 /* Begins a timed zone. Zones nest; ending one also ends those still open inside it, as after a longjmp. */
 heapline_zone heapline_zone_begin(heapline_zone_site *site);
-/* Likewise, with a name made at run time. */
+/* Begins a zone whose name is made at run time. */
 heapline_zone heapline_zone_begin_named(const char *name);
-/* Likewise for a garbage collector's pause, which each frame shows even while zones are off. */
+/* Begins a zone for a garbage collector's pause, which each frame shows even while zones are off. */
 heapline_zone heapline_gc_pause_begin(void);
 void heapline_zone_end(heapline_zone zone);
 /* Turns the recording of zones on or off, as the dashboard's switch does. */

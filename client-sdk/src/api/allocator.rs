@@ -39,7 +39,7 @@ impl<A> Allocator<A> {
     }
 }
 
-// These stay out of line: inlined into the program's collections, they would keep those from being inlined in turn.
+// The four methods stay out of line: inlined into the program's collections, they would keep those from being inlined in turn.
 // SAFETY: every block comes from the inner allocator or from our own heap, and its address says to which it
 // goes back. Nothing here unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
@@ -115,7 +115,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             // SAFETY: the caller's promises pass through.
             return unsafe { self.move_own_block(block, layout, new_size) };
         }
-        // SAFETY: likewise.
+        // SAFETY: the caller's promises pass through.
         let resize = || unsafe { self.inner.realloc(block, layout, new_size) };
         heap::reallocate(block.addr() as u64, new_size as u64, resize)
     }

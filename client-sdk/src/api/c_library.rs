@@ -24,9 +24,9 @@ pub use heapline_proto::v1::BlindSpotKind;
 /// How much of the program's heap reaches the hooks.
 #[derive(Clone, Default)]
 pub struct Sight {
-    /// None of it does.
+    /// None of the heap reaches them.
     pub is_blind: bool,
-    /// Each with its reason, in whole sentences.
+    /// What does not reach them, each part with its reason in whole sentences.
     pub blind_spots: Vec<(BlindSpotKind, String)>,
     /// The program is a Python that keeps its small objects in arenas.
     pub has_python_arenas: bool,
@@ -34,14 +34,14 @@ pub struct Sight {
 
 pub struct Start {
     pub app: Option<String>,
-    /// The caller then sees to [`stop`] at exit, and to [`leave_parent`] after a fork.
+    /// The library was preloaded, and itself sees to [`stop`] at exit and to [`leave_parent`] after a fork.
     pub preloaded: bool,
     pub sight: Sight,
     /// Whether our threads may hold standard error open, for their warnings.
     pub holds_stderr: bool,
 }
 
-/// Whether this call began a run.
+/// Starts profiling. Returns whether this call began a run.
 pub fn start(
     Start {
         app,
@@ -64,7 +64,7 @@ pub fn start(
     })
 }
 
-/// Whether there was a run to end. A signal handler or a child of `vfork` may call this.
+/// Ends the run, and returns whether there was one. A signal handler or a child of `vfork` may call this.
 pub fn stop() -> bool {
     let can_stop = is_running();
     if can_stop {
@@ -73,7 +73,7 @@ pub fn stop() -> bool {
     can_stop
 }
 
-/// False in a child, and in a signal handler that has interrupted our own code, which may hold a lock.
+/// Whether a run is on, and ours to touch: not in a child, nor in a signal handler that has interrupted our code.
 pub fn is_running() -> bool {
     !own_code::is_running() && session::is_running()
 }
@@ -82,7 +82,7 @@ pub fn is_own_code() -> bool {
     own_code::is_running()
 }
 
-/// Such a process has none of our threads.
+/// Whether this process was forked from a profiled one, and so has none of our threads.
 pub fn is_forked_child() -> bool {
     crate::platform::process::is_forked_child()
 }
@@ -108,7 +108,7 @@ pub fn warn(message: impl Display) {
     crate::guest::warn(message);
 }
 
-/// Until this is dropped, what the thread allocates is the profiler's own.
+/// Until the returned guard is dropped, what the thread allocates is the profiler's own.
 pub fn own_code() -> impl Sized {
     own_code::scope()
 }
@@ -135,7 +135,7 @@ pub fn passes_over(size: usize) -> bool {
     heap::passes_over(size as u64)
 }
 
-/// Comes before every free, also while nothing is recorded. If it returns false, [`freeing`] need not be told.
+/// Whether the free of `block` must reach [`freeing`]. Every free asks, also while nothing is recorded.
 #[cfg(tuned)]
 #[inline(always)]
 pub fn notices_free(block: *mut u8) -> bool {

@@ -44,7 +44,7 @@ pub struct Name {
 }
 
 impl Name {
-    /// It gets its id when it is first used.
+    /// A name that gets its id when it is first used.
     pub const fn new(text: &'static str) -> Self {
         Self {
             text,
@@ -52,7 +52,7 @@ impl Name {
         }
     }
 
-    /// Its id in the run's tables.
+    /// The name's id in the run's tables.
     #[inline(always)]
     pub fn id(&self) -> u32 {
         if_enabled!({ self.id.get(|| tables::name(self.text, Source::Code)) } else { 0 })

@@ -63,9 +63,9 @@ pub enum HeapMode {
     Exact,
     /// A random sample of the blocks, one in about 512 KiB allocated, from which the figures are estimated.
     Sampled,
-    /// Likewise, with this mean number of bytes between samples. Blocks this large are all recorded.
+    /// A random sample, with this mean number of bytes between samples. Blocks this large are all recorded.
     SampledEvery(u64),
-    /// Not at all. Pools still are.
+    /// The heap is not recorded. Pools still are.
     Off,
 }
 

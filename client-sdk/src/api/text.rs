@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-/// Longer names are cut, and end in an ellipsis.
+/// Names longer than this are cut, and end in an ellipsis.
 pub(super) const MAX_NAME_BYTES: usize = 256;
 pub(super) const MAX_EVENT_BYTES: usize = 1024;
 

@@ -80,7 +80,7 @@ impl ZoneSite {
         }
     }
 
-    /// `name` must always give the same.
+    /// Begins a zone. `name` is asked only once, so it must always give the same text.
     #[inline(always)]
     pub fn begin(&self, name: impl FnOnce() -> &'static str) -> Zone {
         let descriptor = || if_enabled!({ self.descriptor.get(|| tables::zone(name(), Source::Code, self.style())) } else { 0 });

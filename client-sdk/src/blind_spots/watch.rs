@@ -69,7 +69,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// Comes before the run's first allocation.
+    /// Takes the process's measure before the run's first allocation.
     pub fn new(sample_bytes: u64, has_python_arenas: bool) -> Self {
         let now = Instant::now();
         Self {
@@ -86,7 +86,7 @@ impl Watch {
         }
     }
 
-    /// Costs next to nothing, unless much memory is unexplained. Call it often.
+    /// Looks if it is time to, which costs next to nothing unless much memory is unexplained. Call it often.
     pub fn glance(&mut self, recorded: Recorded) {
         self.most_blocks = self.most_blocks.max(recorded.live_blocks);
         let now = Instant::now();
@@ -216,7 +216,7 @@ impl Watch {
     }
 }
 
-/// 0 where it is unknown.
+/// The resident anonymous memory that is not ours; 0 where it is unknown.
 fn programs_anonymous_bytes() -> u64 {
     resident::anonymous_bytes().map_or(0, |all| all.saturating_sub(own_heap::footprint()))
 }

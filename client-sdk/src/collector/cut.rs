@@ -22,7 +22,7 @@ const TYPE_WAIT_NS: u64 = 5_000_000;
 pub(super) struct Cutter {
     stash: Arc<Stash>,
     pub surroundings: Surroundings,
-    /// The open snapshot's.
+    /// The open snapshot's number.
     number: u64,
     start_ns: u64,
     /// The time of the latest event. It never goes back, and lies after the last cut.

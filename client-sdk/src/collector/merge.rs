@@ -50,7 +50,7 @@ impl Merge {
         }
     }
 
-    /// The first look.
+    /// The first look at the rings: marks what has been published as due.
     pub(super) fn mark_due(&mut self) {
         self.rings.adopt_new(&mut self.readers);
         self.due.clear();
@@ -63,7 +63,7 @@ impl Merge {
         self.horizon = last_stamps.max().unwrap_or(0);
     }
 
-    /// The second look, and the merge. Returns how many events there were.
+    /// The second look at the rings, and the merge. Returns how many events there were.
     pub(super) fn drain(&mut self, sink: &mut impl Sink) -> u64 {
         self.rings.adopt_new(&mut self.readers);
         sink.expect_rings(self.readers.len());

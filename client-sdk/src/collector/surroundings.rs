@@ -17,12 +17,12 @@ use heapline_proto::v1::{Overhead, Snapshot};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// Programs with thousands of frames a second do not get these read for each.
+/// Samples and the resident set are read at most this often, however many frames a second a program has.
 const HARVEST_NS: u64 = 5_000_000;
 const RSS_NS: u64 = 40_000_000;
-/// A thread may be named, or its id used again, after we first look.
+/// How long threads' names are cached: a thread may be named, or its id used again, after we first look.
 const THREAD_NAMES_NS: u64 = 1_000_000_000;
-/// Finer times would be noise, and most of a sample's size on disk.
+/// Samples' times are rounded to this. Finer ones would be noise, and most of a sample's size on disk.
 const SAMPLE_GRAIN_NS: u64 = 8192;
 
 /// A job that is done when it has not been for a while.

@@ -15,7 +15,7 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    /// The best of a few tries, in case we are preempted between the clocks.
+    /// Reads both clocks, taking the best of a few tries in case we are preempted between the clocks.
     pub fn now() -> Self {
         let attempt = |_| {
             let (before, ns, after) = (
@@ -112,7 +112,7 @@ impl Timebase {
         self.since_start(self.latest.ns)
     }
 
-    /// For a time from [`monotonic::now_ns`].
+    /// Turns a time from [`monotonic::now_ns`] into one of the run.
     #[inline(always)]
     pub fn since_start(&self, clock_ns: u64) -> u64 {
         clock_ns.saturating_sub(self.start_ns)
@@ -139,7 +139,7 @@ impl Timebase {
         })
     }
 
-    /// Never later than the latest reading.
+    /// The stamp's time in the run, which is never later than the latest reading.
     #[inline(always)]
     pub fn time_ns(&self, stamp: u64) -> u64 {
         self.now_ns()

@@ -23,7 +23,7 @@ pub(super) struct Absence {
 
 #[derive(Default)]
 pub(super) struct ThreadLane {
-    /// 0 if only the sampler has seen the thread.
+    /// The lane's name id; 0 if only the sampler has seen the thread.
     pub name: u32,
     pub zones: Vec<Zone>,
     pub open_zones: Vec<Zone>,
@@ -37,7 +37,7 @@ pub(super) struct Timeline {
     threads: BTreeMap<u32, ThreadLane>,
     spans: BTreeMap<u32, Vec<Zone>>,
     track_rows: FxHashMap<u32, TrackRows>,
-    /// By frame, name and whether it is a gauge.
+    /// The counters' values, by frame, name and whether it is a gauge.
     counters: BTreeMap<(u64, u32, bool), f64>,
     pub samples_dropped: u64,
     samples_restarted: bool,

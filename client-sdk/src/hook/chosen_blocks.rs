@@ -40,7 +40,8 @@ thread_local! {
 
 /// The bytes before the thread's next sampling point, in two parts.
 struct Gap {
-    /// Less than the interval, so that no large block passes for one that is skipped, and than [`MAX_NEAR`].
+    /// The part that the fast path counts down. It is at most [`MAX_NEAR`], and less than the interval, so that no
+    /// large block passes for one that is skipped.
     near: Cell<u64>,
     far: Cell<u64>,
     /// The interval that the gap was drawn for.
@@ -91,7 +92,7 @@ pub(super) fn chooses(size: u64) -> bool {
     !skips(size) && GAP.with(|gap| gap.reaches_point(size.max(1)))
 }
 
-/// Counts the block's bytes only if it is sure not to be chosen.
+/// Whether a new block is sure not to be chosen. Only then are its bytes counted.
 #[inline(always)]
 pub(super) fn skips(size: u64) -> bool {
     // An empty block needs a chance too.
@@ -153,7 +154,7 @@ pub(super) fn may_have(address: u64) -> bool {
     word.load(Relaxed) & bit != 0
 }
 
-/// Whether the block was a sampled one.
+/// Forgets a block that is being freed, and returns whether it was a chosen one.
 #[inline(always)]
 pub(super) fn forget(address: u64) -> bool {
     may_have(address)

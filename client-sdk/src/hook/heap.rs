@@ -51,7 +51,7 @@ pub(super) fn set_mode(mode: Mode) {
     MODE.store(mode, Relaxed);
 }
 
-/// The SDK's own calls are never recorded.
+/// The mode for the calling thread, which is off while it runs the SDK's own code.
 #[inline(always)]
 fn mode() -> u8 {
     match MODE.load(Relaxed) {
@@ -67,13 +67,13 @@ pub(crate) fn passes_over(size: u64) -> bool {
     MODE.load(Relaxed) == SAMPLED && !own_code::is_running() && chosen_blocks::skips(size)
 }
 
-/// Likewise for a realloc, of which [`reallocate`] is then not to be told.
+/// Whether sampling leaves out both blocks of a realloc. If so, [`reallocate`] is not to be told of it.
 #[inline(always)]
 pub(crate) fn passes_over_realloc(address: u64, size: u64) -> bool {
     !may_be_recorded(address) && passes_over(size)
 }
 
-/// If not, [`freeing`] need not be told.
+/// Whether the block at `address` may be a recorded one. The free of any other need not reach [`freeing`].
 #[inline(always)]
 pub(crate) fn may_be_recorded(address: u64) -> bool {
     MODE.load(Relaxed) == EXACT || chosen_blocks::may_have(address)

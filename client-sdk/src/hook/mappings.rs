@@ -28,7 +28,7 @@ static LIVE: Mutex<Live> = Mutex::new(Live {
 
 struct Live {
     session: u32,
-    /// The end and site of each.
+    /// Each mapping's end and site.
     by_start: BTreeMap<u64, (u64, u32)>,
 }
 

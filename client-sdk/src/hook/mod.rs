@@ -36,7 +36,7 @@ pub(crate) fn turn_on(session: u32, heap: heap::Mode) {
     heap::set_mode(heap);
 }
 
-/// Takes no lock, so a forked child may call it.
+/// Stops all recording. It takes no lock, so a forked child may call it.
 pub(crate) fn turn_off() {
     heap::set_mode(heap::Mode::Off);
     SESSION.store(0, Release);

@@ -34,12 +34,12 @@ thread_local! {
 }
 
 struct Local {
-    /// Taken out while in use, which guards against re-entry.
+    /// The recorder is taken out while in use, which guards against re-entry.
     recorder: Cell<Option<&'static mut Recorder>>,
     phase: Cell<Phase>,
     ignoring: Cell<u32>,
     tag: Cell<u32>,
-    /// 0 until it is first needed.
+    /// The thread's name id; 0 until it is first needed.
     name: Cell<u32>,
 }
 
@@ -62,7 +62,7 @@ pub(super) struct Recorder {
     pub clock: clock::ThreadClock,
     /// The session that the thread has introduced itself to.
     session: u32,
-    /// For one event, to a thread that is ending.
+    /// The recorder is lent for one event, to a thread that is ending.
     is_lent: bool,
     pub allocations: u32,
     pub open_zones: Vec<OpenZone>,
@@ -246,7 +246,7 @@ pub(crate) fn set_name(name: &str) {
     with_recorder(Recorder::introduce);
 }
 
-/// Returns the tag that was set before.
+/// Sets the thread's tag, and returns the one that it had.
 #[inline]
 pub(crate) fn replace_tag(tag: u32) -> u32 {
     LOCAL.with(|local| local.tag.replace(tag))

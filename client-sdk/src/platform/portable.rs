@@ -17,7 +17,7 @@ pub(crate) fn prefetch<T>(_: *const T) {}
 
 pub(crate) use prefetch as prefetch_to_write;
 
-/// Nothing is preloaded here.
+/// Nothing is preloaded on these platforms, so no note is needed.
 pub(crate) fn leave_sdk_note() {}
 
 /// Where a stack begins: an address in the frame of its innermost function.

@@ -241,7 +241,7 @@ impl Event {
         }
     }
 
-    /// The same for the two commonest events, which are told apart with one branch rather than by a table.
+    /// Unpacks only the two commonest events, which are told apart with one branch rather than by a table.
     #[inline(always)]
     pub fn unpack_common([head, a, b]: Packed) -> Option<Self> {
         match head as u8 {

@@ -24,7 +24,7 @@ use std::{
 };
 
 const CHUNK_SLOTS: usize = 512;
-/// 4 MiB, beside the one chunk that each ring may hold.
+/// The chunks that all rings share: 4 MiB, beside the one chunk that each ring may hold.
 const SHARED_CHUNKS: usize = 256;
 /// With this many chunks handed out since it last woke, the collector is woken early.
 const WAKE_AFTER_CHUNKS: usize = 48;

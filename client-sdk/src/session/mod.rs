@@ -27,13 +27,13 @@ use std::{
 };
 use workers::Workers;
 
-/// Held while a run starts, stops or dumps.
+/// The current run's threads. The lock is held while a run starts, stops or dumps.
 static CURRENT: Mutex<Option<Arc<Workers>>> = Mutex::new(None);
 static RUNS: AtomicU32 = AtomicU32::new(0);
 /// The process that has our threads, which a child made by a raw system call is not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-/// Whether this call began a run.
+/// Starts profiling. Returns whether this call began a run.
 pub(crate) fn start(choices: &Choices) -> bool {
     if process::is_forked_child() {
         warn(

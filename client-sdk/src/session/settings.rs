@@ -45,7 +45,7 @@ pub(crate) struct Choices {
 pub(crate) enum Descriptors {
     #[default]
     Shared,
-    /// For programs that close descriptors which they did not open.
+    /// A table of their own, for programs that close descriptors which they did not open.
     #[cfg_attr(not(feature = "__c-library"), allow(dead_code))]
     Private { holds_stderr: bool },
 }
@@ -55,7 +55,7 @@ pub(super) struct Settings {
     pub app_version: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub endpoint: Option<Endpoint>,
-    /// The one in use, and one that it overrides.
+    /// The token in use, and one that it overrides. Neither may be stored or shown.
     pub tokens: Vec<Token>,
     pub file: Option<PathBuf>,
     pub heap: Mode,
@@ -203,7 +203,8 @@ fn text(name: &str) -> Option<String> {
     variable(name, "text", |text| Some(text.to_owned()))
 }
 
-/// Absolute, because the program may change its directory before the file is used.
+/// The path from the variable `name`, or else the chosen one. It is made absolute, because the program may change its
+/// directory before the file is used.
 fn path(name: &str, chosen: Option<&PathBuf>) -> Option<PathBuf> {
     let path = env::var_os(name)
         .filter(|path| !path.is_empty())
@@ -217,7 +218,7 @@ fn variable<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>
     check(name, value.to_string_lossy().trim(), expected, parse)
 }
 
-/// True for `yes`, false for `no`.
+/// Reads a variable that holds one of two words: true for `yes`, false for `no`.
 fn either(name: &str, yes: &str, no: &str) -> Option<bool> {
     let parse = |text: &str| {
         [no, yes]

@@ -32,7 +32,7 @@ pub(super) enum Lost {
     /// The server has taken leave in good order.
     Closed,
     Broken,
-    /// Trying again soon is no use, for this reason.
+    /// The connection was refused for this reason, so trying again soon is no use.
     Refused(String),
 }
 
@@ -122,7 +122,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Nothing is lost if this is cancelled.
+    /// The server's next command. Nothing is lost if the wait is cancelled.
     pub async fn receive(&mut self) -> Result<Command, Lost> {
         loop {
             match self.0.next().await.ok_or(Lost::Broken)?? {

@@ -26,7 +26,8 @@ pub(crate) struct Stash {
 #[derive(Default)]
 struct State {
     queue: VecDeque<Item>,
-    /// Of the snapshots only: a baseline must get through however large the heap is.
+    /// The size of the queued snapshots. Baselines do not count, since a baseline must get through however large the
+    /// heap is.
     bytes: usize,
     reader: Reader,
     /// Something has left the queue, so it no longer holds the whole run.

@@ -48,7 +48,7 @@ pub(super) async fn connect(
         })
 }
 
-/// Read for each connection, so that a long run follows a renewed file.
+/// The authorities to trust. They are read for each connection, so that a long run follows a renewed file.
 fn authorities(endpoint: &Endpoint) -> Result<RootCertStore, String> {
     let mut store = RootCertStore::empty();
     let Some(path) = &endpoint.ca_file else {

@@ -201,8 +201,8 @@ struct Link<'a> {
     connection: &'a mut Connection,
     tables: Unsent,
     status: Option<Status>,
-    /// How many have been sent.
+    /// How many of the run's blind spots have been sent.
     blind_spots: usize,
-    /// Kept for its room.
+    /// The last message, whose buffer serves for the next.
     message: Vec<u8>,
 }

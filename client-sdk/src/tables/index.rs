@@ -53,7 +53,7 @@ impl Index {
         Some(slot.id.load(Relaxed))
     }
 
-    /// Only the thread that may insert.
+    /// Notes that `follower` was wanted right after `hash`. Only the thread that may insert may call this.
     pub fn set_follower(&self, hash: u64, follower: u64) {
         if let Some((_, slot)) = self
             .find(hash)
@@ -79,7 +79,7 @@ impl Index {
         }
     }
 
-    /// Only one thread at a time may insert.
+    /// Gives `hash` its id. Only one thread at a time may insert.
     pub fn insert(&self, hash: u64, id: u32) {
         let level = self.level.load(Relaxed);
         let mut slots = self.slots_of(level);

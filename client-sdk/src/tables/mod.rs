@@ -26,7 +26,7 @@ use std::{
 const MAX_THREAD_NAMES: usize = 1024;
 const MAX_RUN_TIME_NAMES: usize = 16_384;
 const MAX_RUN_TIME_ZONES: usize = 32_768;
-/// Beyond this, each pool has one more site, for all the rest.
+/// Beyond this many sites, each pool has one more site, for all the rest.
 const MAX_SITES: usize = 2_000_000;
 
 static INDEX: Index = Index::new();
@@ -52,7 +52,7 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
-    /// Each id times an arbitrary weight.
+    /// The sum of the labels' ids, each times an arbitrary weight.
     #[inline(always)]
     pub fn hash(self) -> u64 {
         let terms = [
@@ -93,7 +93,7 @@ fn key_of(value: impl Hash) -> u64 {
 
 #[cold]
 fn change(edit: impl FnOnce(&mut Rows) -> u32) -> u32 {
-    // There, the lock's holder may be gone.
+    // In a forked child, the lock's holder may be gone.
     if process::is_forked_child() {
         return 0;
     }

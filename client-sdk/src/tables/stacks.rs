@@ -13,9 +13,9 @@ pub(super) struct Node {
 }
 
 pub(super) struct StackTree {
-    /// From id [`FIRST_STACK`].
+    /// The stacks, from id [`FIRST_STACK`].
     pub nodes: Vec<Node>,
-    /// From id 1.
+    /// The locations, from id 1.
     pub locations: Vec<Code>,
     /// The nodes that do not lie right behind their parents, of which a new stack adds at most one.
     branches: FxHashMap<Node, u32>,

@@ -9,7 +9,7 @@ use heapline_proto::{
 };
 use std::ops::Range;
 
-/// Keeps a message small, and the lock short.
+/// The most rows in one message, which keeps it small and the lock short.
 const MAX_ROWS: usize = 16_384;
 
 /// How much of each table one reader has: modules, names, locations, stacks, zones and sites. A row only

@@ -14,7 +14,7 @@ static HAS_ISOLATED_A_LIBRARY: AtomicBool = AtomicBool::new(false);
 
 const CONSEQUENCE: &str = "so what it allocates and frees is not recorded";
 
-/// For a run that begins after such a library was loaded.
+/// The blind spot of a run that begins after an isolated library was loaded.
 pub(super) fn earlier_blind_spot() -> Option<(BlindSpotKind, String)> {
     HAS_ISOLATED_A_LIBRARY.load(Relaxed).then(|| {
         let reason = format!("A library was loaded with RTLD_DEEPBIND or dlmopen, {CONSEQUENCE}.");

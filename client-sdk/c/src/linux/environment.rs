@@ -44,7 +44,7 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// `None` unless the environment preloads `library`.
+    /// Reads the launch from the environment; `None` unless that preloads `library`.
     pub fn find(library: &'static CStr, variables: &[&CStr]) -> Option<Self> {
         let settings = variables
             .iter()
@@ -60,14 +60,15 @@ impl Launch {
         paths.any(|path| launch.is_ours(path)).then_some(launch)
     }
 
-    /// The variable may name the file alone, for the loader to search.
+    /// Whether an entry of `LD_PRELOAD` is this library. It may name the file alone, for the loader to search.
     fn is_ours(&self, path: &[u8]) -> bool {
         self.library
             .strip_suffix(path)
             .is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
     }
 
-    /// Edits the list itself, since `main` gets it too, and a shell has an `unsetenv` of its own.
+    /// Takes the library out of `list`. It edits the list itself, since `main` gets it too, and a shell has an
+    /// `unsetenv` of its own.
     ///
     /// # Safety
     /// `list` is the process's environment, and no other thread exists.

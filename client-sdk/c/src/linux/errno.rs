@@ -16,7 +16,7 @@ impl ErrnoPlace {
         )
     }
 
-    /// Unlike [`SavedErrno::new`], this makes no call.
+    /// Saves `errno`. Unlike [`SavedErrno::new`], this makes no call.
     #[inline(always)]
     pub fn save(self) -> SavedErrno {
         let errno =

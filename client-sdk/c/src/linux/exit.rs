@@ -10,7 +10,8 @@ use std::{
     time::Duration,
 };
 
-/// Handlers run in reverse, so these come after all the destructors of the program and its libraries.
+/// Registers handlers that end the run. Handlers run in reverse, so these come after all the destructors of the
+/// program and its libraries.
 pub(super) fn stop_at_exit() {
     type Handler = extern "C" fn(*mut c_void);
     unsafe extern "C" {
@@ -43,7 +44,7 @@ pub extern "C" fn _Exit(status: c_int) -> ! {
     _exit(status)
 }
 
-/// The C library ends the parent here without going through `_exit`.
+/// The C library ends the parent in `daemon` without going through `_exit`.
 #[unsafe(no_mangle)]
 pub extern "C" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
     let Some(next) = next() else { return -1 };
@@ -64,7 +65,7 @@ pub(crate) fn watch_main_thread() {
             return;
         }
         let _own = inner::own_code();
-        // This one shares the program's descriptors, which `exit` flushes its streams to.
+        // This thread shares the program's descriptors, which `exit` flushes its streams to.
         let _ = inner::spawn("heapline-exit", || {
             while !has_only_our_threads() {
                 thread::sleep(Duration::from_millis(20));

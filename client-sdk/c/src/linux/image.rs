@@ -60,7 +60,7 @@ impl Image {
         })
     }
 
-    /// False if nothing was changed, for lack of memory.
+    /// Puts the library's variables back. Returns false if nothing was changed, for lack of memory.
     ///
     /// # Safety
     /// This is the process's only thread, it is not inside the SDK, and recording is off.

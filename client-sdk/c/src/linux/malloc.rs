@@ -64,7 +64,7 @@ pub unsafe extern "C" fn free(block: *mut u8) {
     unsafe { (next.free)(block) }
 }
 
-/// The C library builds `reallocarray` on this.
+/// The C library builds `reallocarray` on this hook.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
     let Some(next) = next() else {

@@ -54,7 +54,8 @@ functions! {
 
 static NEXT: OnceLock<Next> = OnceLock::new();
 
-/// `None` for a call that the look-up itself makes. Where `dlsym` allocates, it copes with getting nothing.
+/// The next functions; `None` for a call that the look-up itself makes. Where `dlsym` allocates, it copes with
+/// getting nothing.
 #[inline(always)]
 pub(super) fn next() -> Option<&'static Next> {
     match NEXT.get() {

@@ -20,7 +20,7 @@ pub(super) struct Object {
     pub thread_locals: *mut u8,
 }
 
-/// Only while the program is being loaded.
+/// Lists the objects. Call it only while the program is being loaded, when all of them are there to stay.
 pub(super) fn all() -> Vec<Object> {
     let mut objects = Vec::new();
     any(|object| {

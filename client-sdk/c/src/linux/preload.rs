@@ -146,7 +146,7 @@ pub(crate) fn is_in_charge() -> bool {
     PRELOAD.get().is_some_and(|preload| !preload.stands_aside)
 }
 
-/// `None` in a child that is not followed, and in one made by `vfork`.
+/// How this process was launched; `None` in a child that is not followed, and in one made by `vfork`.
 pub(super) fn launch() -> Option<&'static Launch> {
     Some(&current()?.launch)
 }

@@ -42,13 +42,13 @@ impl Block {
         self.born_and_high_size >> 8
     }
 
-    /// Every block has a site, whereas a pool may well use address 0.
+    /// Whether this is a block at all. Every block has a site, whereas a pool may well use address 0.
     #[inline(always)]
     pub fn is_live(self) -> bool {
         self.site_and_low_size != 0
     }
 
-    /// Keeps the time of birth.
+    /// Marks the block as gone, but keeps its time of birth.
     #[inline(always)]
     pub fn end(&mut self) {
         self.site_and_low_size = 0;

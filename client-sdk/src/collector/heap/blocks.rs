@@ -20,15 +20,15 @@ pub(super) struct LiveBlocks {
     pub table: Table,
     /// Blocks born after this time belong to the open snapshot.
     cut_ns: u64,
-    /// The places that such blocks have had, once each.
+    /// The places that young blocks have had, once each.
     young: Vec<Place>,
     /// The addresses of older blocks that have been removed.
     reclaimed: Vec<u64>,
     /// The last cut's columns, since fresh memory would cost more than filling them does.
     spare: Blocks,
-    /// How many survived the last cut.
+    /// How many blocks survived the last cut.
     old: usize,
-    /// No more than this have been live at once since the last [`Self::shrink`].
+    /// No more blocks than this have been live at once since the last [`Self::shrink`].
     most: usize,
     most_changes: usize,
 }
@@ -44,7 +44,7 @@ impl LiveBlocks {
         block.born_ns() > self.cut_ns
     }
 
-    /// The block is young, and no other has its address.
+    /// Adds a young block, whose address no other has.
     #[inline(always)]
     pub fn insert(&mut self, block: Block) {
         let (place, before) = self.table.insert(block);

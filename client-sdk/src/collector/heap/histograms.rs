@@ -8,13 +8,13 @@ use heapline_proto::{
 };
 use rustc_hash::FxHashMap;
 
-/// Up to 32 KiB.
+/// How many buckets of sizes a site keeps by itself: those up to 32 KiB.
 const NEAR_SIZES: usize = 16;
-/// From 16 ns to 134 ms.
+/// How many buckets of lifetimes a site keeps by itself: those from 16 ns to 134 ms.
 const NEAR_LIFETIMES: usize = 24;
 const SHORTEST_LIFETIME_POWER: usize = 4;
 
-/// The part that is kept with the site.
+/// The part of a site's histograms that is kept with the site.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Near {
@@ -28,7 +28,7 @@ pub(super) struct Near {
 /// A site and the upper bound of one of its buckets.
 type Bucket = (u32, u64);
 
-/// Signed, since a block can be moved to another site.
+/// The counts that do not fit with their sites. They are signed, since a block can be moved to another site.
 #[derive(Default)]
 struct FarCounts {
     recent: FxHashMap<Bucket, i64>,
@@ -134,7 +134,7 @@ impl FarCounts {
     }
 }
 
-/// In one pass, since the sites may not fit in the cache.
+/// Makes both histograms in one pass, since the sites may not fit in the cache.
 fn encode(
     sites: impl Iterator<Item = Change>,
     far_sizes: &FxHashMap<Bucket, i64>,
@@ -169,7 +169,7 @@ fn encode(
 struct Rows {
     columns: Buckets,
     last_site: u32,
-    /// Those still to come, the first one last.
+    /// The far counts still to come, the first one last.
     far: Vec<(Bucket, i64)>,
 }
 

@@ -21,21 +21,21 @@ use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sites::Sites;
 
-/// So few blocks and sites stay in the cache by themselves.
+/// Up to this many blocks and sites stay in the cache without prefetching.
 const CACHED_BLOCKS: table::Place = 2048;
 const CACHED_SITES: usize = 1024;
-/// With so many, even the site of a block that was born a moment ago may have left it.
+/// With this many sites, even that of a block that was born a moment ago may have left the cache.
 const MANY_SITES: usize = 1 << 16;
 
 /// What the next heap or pool event of a thread depends on.
 #[derive(Default)]
 pub(super) struct ThreadHeap {
-    /// The block that its last heap event allocated.
+    /// The block that the thread's last heap event allocated.
     newest: Identity,
     newest_in_pool: Option<PoolAllocation>,
     next_type: u32,
     next_replaces: Option<u64>,
-    /// Its allocations on the heap so far.
+    /// The thread's allocations on the heap so far.
     pub allocations: u64,
     pub allocated_bytes: u64,
 }
@@ -55,7 +55,8 @@ pub(super) trait AsThreadHeap {
     fn as_thread_heap(&mut self) -> Option<&mut ThreadHeap>;
 }
 
-/// A function of its own, so that the compiler knows that its arguments do not overlap.
+/// The loop of [`Heap::fold_plain`]. It is a function of its own, so that the compiler knows that its arguments do
+/// not overlap.
 #[inline(never)]
 fn fold_plain(
     heap: &mut Pool,

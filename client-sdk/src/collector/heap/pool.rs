@@ -24,7 +24,7 @@ pub(super) struct Pool {
     /// The addresses to spare, during a mark phase.
     pub marked: Option<FxHashSet<u64>>,
     reaches: Vec<PeakReach>,
-    /// The rest is about the open snapshot.
+    /// The totals at the last cut. This field and those below are about the open snapshot.
     at_cut: PoolTotals,
     high_bytes: u64,
     low_bytes: u64,
@@ -90,7 +90,7 @@ impl Pool {
         self.ignored_bytes = self.ignored_bytes.saturating_add(bytes);
     }
 
-    /// An arena may hand an address out again without a word about the block that had it.
+    /// Frees a block whose address was handed out again without a word, as an arena may do.
     #[cold]
     fn count_missed_free(&mut self, sites: &mut Sites, block: Block, time_ns: u64) {
         self.count_free(sites, block, time_ns, false);

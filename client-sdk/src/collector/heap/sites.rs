@@ -25,7 +25,7 @@ struct Counters {
     reallocs: u64,
 }
 
-/// Two cache lines.
+/// One site's figures, in two cache lines.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 struct Site {
@@ -35,7 +35,7 @@ struct Site {
     peak_seen: u64,
     held_at_peak: u64,
     histograms: Near,
-    /// One more than its index in [`Sites::at_cut`]; 0 if it has not changed since the last cut.
+    /// One more than the site's index in [`Sites::at_cut`]; 0 if it has not changed since the last cut.
     change: u32,
     /// An index into the pools.
     pool: u32,
@@ -53,7 +53,7 @@ pub(super) struct PoolPeak {
 #[derive(Default)]
 pub(super) struct Sites {
     sites: Vec<Site>,
-    /// By id, like `sites`, but needed less often.
+    /// The histograms as a reader has them. They go by id, like `sites`, but are needed less often.
     reported: Vec<Near>,
     reached_peak: Vec<bool>,
     /// The sites that have changed since the last cut, and their counters at that cut.
@@ -87,7 +87,7 @@ impl Sites {
         self.sites.len()
     }
 
-    /// Comes before every change to a site.
+    /// Readies a site for a change, which must not be made without this.
     #[inline(always)]
     fn touch(&mut self, id: u32, pool: PoolPeak) -> (&mut Site, &mut Histograms) {
         if self

@@ -19,16 +19,16 @@ const ROOMY_BUCKETS: usize = 1 << 19;
 #[derive(Clone, Copy, Default)]
 struct Node {
     block: Block,
-    /// In the bucket's chain.
+    /// The next place in the bucket's chain.
     next: Place,
 }
 
 pub(super) struct Table {
-    /// A power of two of them.
+    /// The first place of each chain. Their number is a power of two.
     buckets: Box<[Place]>,
     /// Leaves as many bits of a hash as it takes to choose a bucket.
     shift: u32,
-    /// In pages, so that growing moves nothing.
+    /// The places, in pages, so that growing moves nothing.
     pages: Vec<Box<[Node; PAGE_NODES]>>,
     vacancies: Vacancies,
 }
@@ -61,7 +61,7 @@ impl Table {
         &mut self.pages[place as usize / PAGE_NODES][place as usize % PAGE_NODES]
     }
 
-    /// The block that is there, or else the last one that was.
+    /// The block at `place`, or else the last one that was there.
     #[inline(always)]
     pub fn at(&self, place: Place) -> Block {
         self.node(place).block
@@ -90,7 +90,7 @@ impl Table {
         platform::prefetch(&raw const node.next);
     }
 
-    /// The site of that block.
+    /// The site of the first block in the address's bucket.
     #[inline(always)]
     pub fn likely_site(&self, address: u64) -> u32 {
         self.at(self.buckets[self.bucket(address)]).site()
@@ -146,7 +146,7 @@ impl Table {
         self.vacancies.take().expect("a new page has vacancies")
     }
 
-    /// Only while no place is vacant.
+    /// Adds a page of places. No place may be vacant.
     fn add_page(&mut self) {
         let used = self.places().max(1);
         self.pages.push(Box::new([Node::default(); PAGE_NODES]));
@@ -164,7 +164,7 @@ impl Table {
             .next_power_of_two()
     }
 
-    /// Every place before `used` has a block.
+    /// Makes the buckets anew. Every place before `used` must have a block.
     fn rechain(&mut self, used: Place) {
         // The old buckets go first, so that both never take memory at once.
         self.buckets = Box::default();

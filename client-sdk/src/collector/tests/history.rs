@@ -11,7 +11,7 @@ use crate::{
 use std::{collections::BTreeMap, sync::Arc};
 
 pub const THREADS: usize = 3;
-/// Few, so that threads keep getting each other's addresses.
+/// The addresses are few, so that threads keep getting each other's addresses.
 pub const ADDRESSES: u64 = 24;
 /// The least time between two steps.
 pub const HANDOVER_NS: u64 = 100;
@@ -87,7 +87,7 @@ pub struct History {
     jump: i64,
     /// The serial number of the block at each address that the allocator has handed out.
     taken: BTreeMap<u64, u64>,
-    /// The same for the blocks that the model holds.
+    /// The serial number of each block that the model holds, by address.
     tracked: BTreeMap<u64, u64>,
     model: Figures,
     zones: usize,
@@ -366,7 +366,7 @@ impl History {
     }
 }
 
-/// False once the run has been sent.
+/// Hands the reader a batch, if there is one. Returns false once the run has been sent.
 fn send(stash: &Stash, reader: &mut Reader) -> bool {
     match stash.take() {
         Taken::Batch(batch) => reader.read(&batch.concat()),

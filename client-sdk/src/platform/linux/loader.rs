@@ -34,7 +34,7 @@ type FindObject = unsafe extern "C" fn(address: u64, found: *mut Found) -> c_int
 static THREAD_OVERHEAD_BYTES: OnceLock<usize> = OnceLock::new();
 static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
 
-/// False before glibc 2.35, and in a static program.
+/// Finds `_dl_find_object`. Returns false before glibc 2.35, and in a static program.
 pub(super) fn init() -> bool {
     let look_up = || {
         // SAFETY: the symbol has this type, and null becomes `None`.
@@ -136,13 +136,13 @@ impl Object {
         self.link_map().bias
     }
 
-    /// Empty for the program itself.
+    /// The object's file; empty for the program itself.
     pub fn path(&self) -> &CStr {
         // SAFETY: a loaded object's path is a C string that lives as long as it does.
         unsafe { CStr::from_ptr(self.link_map().path) }
     }
 
-    /// The address of the loader's record of it.
+    /// The address of the loader's record of the object.
     pub fn record(&self) -> u64 {
         self.0.link_map.addr() as u64
     }
@@ -156,7 +156,7 @@ impl Object {
         self.0.eh_frame_hdr.addr() as u64
     }
 
-    /// It has the ELF header, and usually the notes.
+    /// The object's first page, which has the ELF header, and usually the notes.
     pub fn first_page(&self) -> &[u8] {
         // SAFETY: the loader maps the start of the file there, readable.
         unsafe {
@@ -164,7 +164,7 @@ impl Object {
         }
     }
 
-    /// From `address` to the end of the readable segment that holds it.
+    /// The bytes from `address` to the end of the readable segment that holds it.
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         let offset = address.wrapping_sub(self.bias());
         let end = self.program_headers()?.iter().find_map(|header| {

@@ -28,7 +28,7 @@ use std::{
 /// Code in later modules goes unnamed and ends its stack.
 const MAX_MODULES: usize = 4096;
 const MAX_PATH: usize = 512;
-/// Unlike `/proc/self/exe`, this outlasts the main thread.
+/// The program's file. Unlike `/proc/self/exe`, this path outlasts the main thread.
 const PROGRAM: &CStr = c"/proc/thread-self/exe";
 
 /// A module's id is its index plus one. Unlike an empty `OnceLock`, these are all zeros and take no room in the file.
@@ -50,12 +50,12 @@ struct Entry {
     fingerprint: u64,
     path: Inline<MAX_PATH>,
     build_id: Inline<64>,
-    /// Where its first page has the build id, if it does.
+    /// Where the module's first page has the build id, if it does.
     build_id_at: Option<usize>,
     file_version: Option<(u64, u64)>,
-    /// No other module has been seen at its addresses since it was.
+    /// No other module has been seen at this one's addresses since this one was.
     current: AtomicBool,
-    /// The loader's record of it, when it was last seen.
+    /// The loader's record of the module, when it was last seen.
     record: AtomicU64,
 }
 
@@ -114,7 +114,7 @@ fn entry(id: u32) -> Option<&'static Entry> {
     MODULES.get(id.checked_sub(1)? as usize)?.get()
 }
 
-/// Changes when a module takes the place of another, which outdates all that is known about addresses.
+/// A number that changes when a module takes the place of another, which outdates all that is known about addresses.
 pub(super) fn generation() -> u64 {
     GENERATION.load(Acquire)
 }
@@ -125,7 +125,7 @@ pub(super) fn permanent_at(address: u64) -> Option<u32> {
         .find(|&id| entry(id).is_some_and(|module| module.range.contains(&address)))
 }
 
-/// False if only the loader can tell.
+/// Whether the module is known to be still loaded; false if only the loader can tell.
 #[inline(always)]
 pub(super) fn is_surely_loaded(id: u16) -> bool {
     entry(id.into()).is_some_and(|module| watch::is_loaded(module.record.load(Relaxed), id))
@@ -135,7 +135,7 @@ pub(super) fn is_surely_loaded(id: u16) -> bool {
 #[derive(Default)]
 pub(super) struct Identifier {
     last: Option<(u16, Range<u64>)>,
-    /// A signal handler may have interrupted the registration that it would wait for.
+    /// Never wait for a registration, which a signal handler may itself have interrupted.
     pub impatient: bool,
 }
 

@@ -13,7 +13,7 @@ use std::{
 /// A wider hole before a mapping is an allocator's reservation, and no stack's guard.
 const MAX_GUARD_BYTES: usize = 1 << 20;
 
-/// All of it. This is cheap.
+/// All of the resident anonymous memory, which is cheap to ask for.
 pub(crate) fn anonymous_bytes() -> Option<u64> {
     process::resident_and_shared_bytes().map(|(resident, shared)| resident.saturating_sub(shared))
 }
@@ -131,7 +131,7 @@ pub(crate) fn survey(is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory>
     Some(found)
 }
 
-/// `None` while the thread is running.
+/// The thread's stack pointer; `None` while the thread is running.
 fn stack_pointer_of(thread: u32) -> Option<usize> {
     let call = fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).ok()?;
     usize::from_str_radix(call.rsplit(' ').nth(1)?.strip_prefix("0x")?, 16).ok()

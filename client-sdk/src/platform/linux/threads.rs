@@ -29,9 +29,9 @@ static OURS: Mutex<Ours> = Mutex::new(Ours {
 static STARTED: Condvar = Condvar::new();
 
 struct Ours {
-    /// Each with the time at which its work ended.
+    /// Our threads' ids, each with the time at which its work ended.
     ids: Vec<(u32, Option<Instant>)>,
-    /// Threads that have yet to add theirs.
+    /// How many threads have yet to add their ids.
     starting: usize,
 }
 

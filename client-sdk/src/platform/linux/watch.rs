@@ -16,7 +16,8 @@ fn slot(record: u64) -> &'static AtomicU64 {
     &RECORDS[(record.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize]
 }
 
-/// Turns the watch on if a block that the C library frees is seen to reach [`notice_free`]. The loader's do likewise.
+/// Turns the watch on if a block that the C library frees is seen to reach [`notice_free`]. The loader's frees then
+/// do too.
 #[cfg(feature = "__c-library")]
 pub(crate) fn start() {
     let freed = super::loader::have_libc_free(|block| slot(block).store(block, Relaxed));
@@ -35,7 +36,7 @@ pub(crate) fn notice_free(address: u64) {
     }
 }
 
-/// The library must be on the calling thread's stack, so that it cannot go meanwhile.
+/// Starts watching a library's record. The library must be on the calling thread's stack, so that it cannot go meanwhile.
 pub(super) fn begin(record: u64, id: u16) {
     if SEES_FREES.load(Relaxed) {
         slot(record).store(record | u64::from(id) << ID_SHIFT, Relaxed);

@@ -36,7 +36,7 @@ const RING_WORDS: usize = 1 << 14;
 const HEADER_WORDS: usize = 3;
 const STACK_BYTES: usize = 128 << 10;
 
-/// The first that is free and has room gets used, so the others stay untouched and cost no memory.
+/// The first station that is free and has room gets used, so the others stay untouched and cost no memory.
 static STATIONS: [Station; 32] = [const { Station::new() }; 32];
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 

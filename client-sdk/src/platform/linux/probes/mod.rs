@@ -22,7 +22,7 @@ use timer::CpuTimer;
 /// Each perf event takes one of the program's file descriptors, so further threads get timers.
 const MAX_PERF_THREADS: usize = 128;
 
-/// The collector reads these, so the lock is never held while calling the C library's allocator.
+/// The collector reads these logs, so the lock is never held while calling the C library's allocator.
 static SWITCH_LOGS: Mutex<Vec<Weak<Mutex<SwitchLog>>>> = Mutex::new(Vec::new());
 
 /// What interrupts a thread. Dropping it stops that.
@@ -123,7 +123,7 @@ impl ThreadProbes {
     }
 }
 
-/// `None` if the thread has merely ended.
+/// Why perf events were refused; `None` if the thread has merely ended.
 fn refusal(error: &io::Error) -> Option<String> {
     (error.raw_os_error() != Some(libc::ESRCH))
         .then(|| format!("the kernel refused perf events ({error}; see kernel.perf_event_paranoid and the container's seccomp profile)"))

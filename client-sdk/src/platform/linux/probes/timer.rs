@@ -8,7 +8,7 @@ use std::{ffi::c_int, io, ptr};
 pub(super) struct CpuTimer(c_int);
 
 impl CpuTimer {
-    /// Fails with `EINVAL` if the thread has ended.
+    /// Sends `signal` to `thread` after each period of its CPU time. Fails with `EINVAL` if the thread has ended.
     pub fn signal_each(period_ns: u64, thread: u32, signal: c_int) -> io::Result<Self> {
         // How the kernel spells "the CPU time of this thread" as a clock.
         let clock = !(thread as c_int) << 3 | 6;

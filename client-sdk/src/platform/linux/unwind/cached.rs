@@ -42,7 +42,7 @@ pub(super) struct StackCache {
     base_pointers: BasePointers,
     /// The outermost frame in a library that can be unloaded.
     first_unloadable: Option<usize>,
-    /// Of the rules, when they were last known to suit the libraries.
+    /// The generation of the rules, when they were last known to suit the libraries.
     generation: u64,
 }
 

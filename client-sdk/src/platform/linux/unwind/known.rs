@@ -23,10 +23,10 @@ const MAX_RUNS: usize = SLOTS / 2;
 /// Checks come in groups, to spare the loop's own work.
 const GROUP: usize = 4;
 const MAX_GROUPS: usize = 2048;
-/// A hit earns one, and a miss that finds the tree full costs [`MISS_PRICE`].
+/// A hit earns one credit, and a miss that finds the tree full costs [`MISS_PRICE`].
 const MAX_CREDIT: u64 = 1024;
 const MISS_PRICE: u64 = 3;
-/// In allocations. The first rest spares a thread that allocates little the tree's memory.
+/// The lengths of rests, in allocations. The first rest spares a thread that allocates little the tree's memory.
 const RESTS: Range<u32> = 64..1 << 20;
 
 /// What leads to a run: the context with the leaf's `pc`, and its `sp`; or a failed check's number and the word that
@@ -40,17 +40,17 @@ struct Run {
     id: u32,
     /// How far above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it.
     bp_offset: u32,
-    /// Its frames in libraries that can be unloaded.
+    /// The stack's frames in libraries that can be unloaded.
     first_library: u16,
     libraries: u16,
-    /// Its groups of checks.
+    /// The run's groups of checks.
     start: u16,
     end: u16,
 }
 
 #[derive(Default)]
 pub(super) struct KnownStacks {
-    /// Absent during a rest.
+    /// The runs by key; absent during a rest.
     slots: Option<Box<[Run; SLOTS]>>,
     runs: usize,
     checks: Vec<[Reading; GROUP]>,
@@ -63,7 +63,7 @@ pub(super) struct KnownStacks {
 }
 
 impl KnownStacks {
-    /// For a thread that is new to it.
+    /// Forgets all stacks, for a thread that takes the tree over.
     pub fn clear(&mut self) {
         self.last_rest = 0;
         self.rest();

@@ -63,19 +63,19 @@ impl Rule {
         self.0 & Self::FROM_BP != 0
     }
 
-    /// The rule may be that of a library which has gone: see [`forget_unloaded`].
+    /// Whether the rule may be that of a library which has gone: see [`forget_unloaded`].
     #[inline(always)]
     pub fn is_unloadable(self) -> bool {
         self.0 & Self::UNLOADABLE != 0
     }
 
-    /// Regular, from `rsp`, and in a permanent module: the usual case.
+    /// Whether the rule is regular, from `rsp`, and in a permanent module: the usual case.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
         self.0 & (Self::FROM_BP | Self::UNLOADABLE | Self::SPECIAL) == 0
     }
 
-    /// Not a rule, but it is from `rbp` or unloadable if either is.
+    /// The union of two rules. It is no rule itself, but is from `rbp` or unloadable if either of them is.
     #[inline(always)]
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
