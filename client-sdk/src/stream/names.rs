@@ -4,8 +4,8 @@ use crate::{own_code, platform::modules, tables};
 use heapline_proto::v1::{SourceFrame, Symbol, Symbols};
 
 pub(super) fn resolve(locations: &[u32], progressed: impl Fn()) -> Symbols {
-    // The program may have filled the same cache, whose blocks would stay live if we were the ones to free them.
-    own_code::outside_scope(backtrace::clear_symbol_cache);
+    // Looking up other code could push out what the program has cached.
+    clear_cache();
     let symbols = locations.iter().map(|&location| {
         progressed();
         Symbol {
@@ -18,8 +18,15 @@ pub(super) fn resolve(locations: &[u32], progressed: impl Fn()) -> Symbols {
         ..Symbols::default()
     };
     // The parsed debug information can be far larger than all else that we hold.
-    own_code::outside_scope(backtrace::clear_symbol_cache);
+    clear_cache();
     symbols
+}
+
+/// The program may have filled the same cache, whose blocks would stay live if they were freed as ours.
+fn clear_cache() {
+    // The first use of the cache allocates, which must not count as the program's.
+    backtrace::resolve(std::ptr::null_mut(), |_| {});
+    own_code::outside_scope(backtrace::clear_symbol_cache);
 }
 
 fn frames_at(location: u32) -> Option<Vec<SourceFrame>> {

@@ -42,7 +42,7 @@ pub(crate) fn examine() -> Sight {
     std::hint::black_box(malloc::free as *const ());
     if let Some(path) = objects::other_definition_of(c"malloc") {
         let reason = format!(
-            "The heap is not recorded, because the malloc of {path} comes before ours. Build it with the C \
+            "The malloc of {path} comes before ours, so the heap is not recorded. Build it with the C \
              library's allocator, or with a shared one."
         );
         return Sight {
