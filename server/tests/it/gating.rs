@@ -220,7 +220,9 @@ fn a_baseline_blames_what_grew() {
 fn what_cannot_be_judged_never_passes() {
     let folder = folder();
     let whole = std::fs::read(folder.path().join("old")).unwrap();
-    std::fs::write(folder.path().join("torn"), &whole[..whole.len() * 2 / 3]).unwrap();
+    // Halfway through what follows the schema, which is most of so small a file.
+    let torn = &whole[..whole.len().midpoint(heapline_proto::RECORDING_SCHEMA.len())];
+    std::fs::write(folder.path().join("torn"), torn).unwrap();
     for (line, expected, words) in [
         ("cut --max-peak 1MiB", 2, "cut is incomplete"),
         ("torn --max-peak 1MiB", 2, "torn is incomplete"),
