@@ -220,8 +220,8 @@ fn a_baseline_blames_what_grew() {
 fn what_cannot_be_judged_never_passes() {
     let folder = folder();
     let whole = std::fs::read(folder.path().join("old")).unwrap();
-    // Halfway through what follows the schema, which is most of so small a file.
-    let torn = &whole[..whole.len().midpoint(heapline_proto::RECORDING_SCHEMA.len())];
+    // Counted from the end, since the schema at the start is most of so small a file.
+    let torn = &whole[..whole.len() - 500];
     std::fs::write(folder.path().join("torn"), torn).unwrap();
     for (line, expected, words) in [
         ("cut --max-peak 1MiB", 2, "cut is incomplete"),
