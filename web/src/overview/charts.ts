@@ -149,7 +149,8 @@ export function drawHeap(
   const middle = history.points[history.points.length >> 1];
   if (top < rssTop && middle?.rssBytes) {
     const text = "RSS, on its own scale";
-    const [left, level] = [x(middle.endNs) - textWidth(text) / 2, y((middle.rssBytes * top) / rssTop)];
+    const left = Math.min(x(middle.endNs) - textWidth(text) / 2, width - textWidth(text) - 6);
+    const level = y((middle.rssBytes * top) / rssTop);
     context.fillStyle = colours.panel;
     context.fillRect(left - 6, level - 6, textWidth(text) + 12, 12);
     label(surface, text, left, level, colours.rss);
