@@ -100,10 +100,8 @@ fn address_limit() {
         rlim_max: 2 << 30,
     };
     // SAFETY: the pointer is to a live value.
-    assert_eq!(
-        unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) },
-        0
-    );
+    let result = unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) };
+    assert_eq!(result, 0);
     leak(1 << 30);
 }
 
