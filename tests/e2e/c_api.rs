@@ -101,10 +101,10 @@ fn check_every_function(compiler: &str, standard: &str) {
     assert!(!dump.exists());
 
     build(&build_folder().join("libheapline.a"));
-    for recording in [
-        Recording::of(Command::new(&program).arg(&dump)),
-        Recording::from_bytes(&fs::read(&dump).unwrap()),
-    ] {
+    let recorded = Recording::of(Command::new(&program).arg(&dump));
+    // A dump lacks the snapshots that a server has taken, so this one is made without.
+    Recording::dumped_by(Command::new(&program).arg(&dump));
+    for recording in [recorded, Recording::from_bytes(&fs::read(&dump).unwrap())] {
         let report = recording.report();
         assert_eq!(
             (&report["app"], &report["heap"]["live_bytes"]),
