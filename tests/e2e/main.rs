@@ -7,6 +7,7 @@ mod compatibility;
 mod completions;
 mod faults;
 mod fleet;
+mod fleet_tables;
 mod formats;
 mod heap;
 mod lifecycle;

@@ -25,11 +25,19 @@ const READ_SETTINGS: [(&str, &str); 5] = [
     ("max_expanded_ast_elements", "4000000"),
 ];
 
+/// When the rows for a cluster's other shards get there.
+pub(super) enum Delivery {
+    /// Before the insert returns, which fails if a shard is down.
+    Now,
+    /// The node keeps them on its disk until then.
+    WhenPossible,
+}
+
 #[derive(Clone)]
 pub struct ClickHouse {
     agent: Agent,
     /// Without the user and password, so it may be shown.
-    address: String,
+    pub(super) address: String,
     authorization: Option<String>,
     pub(super) database: String,
 }
@@ -93,13 +101,17 @@ impl ClickHouse {
         rows.with_context(|| format!("{} did not answer as ClickHouse does", self.address))
     }
 
-    /// Takes one JSON object for each row, gzipped. Returns once every shard has its rows.
-    pub(super) fn insert(&self, table: &str, rows: &[u8]) -> Result<()> {
+    /// Takes one JSON object for each row, gzipped.
+    pub(super) fn insert(&self, table: &str, rows: &[u8], delivery: Delivery) -> Result<()> {
+        let waits = match delivery {
+            Delivery::Now => "1",
+            Delivery::WhenPossible => "0",
+        };
         let sql = format!("INSERT INTO {} FORMAT JSONEachRow", self.table(table));
         let request = self
             .request()
             .query("query", sql)
-            .query("insert_distributed_sync", "1");
+            .query("insert_distributed_sync", waits);
         self.send(request.header("Content-Encoding", "gzip"), rows)
             .map(drop)
     }
@@ -149,6 +161,8 @@ fn agent(is_https: bool) -> Agent {
     Agent::config_builder()
         .tls_config(tls.build())
         .http_status_as_error(false)
+        // The password goes to the address that the user gave, and to no other.
+        .proxy(None)
         .max_redirects(0)
         // ClickHouse closes an idle connection sooner than the next batch is due.
         .max_idle_connections(0)

@@ -19,6 +19,8 @@ pub struct Status {
     pub lost: u64,
     /// Why the last write failed.
     pub error: Option<String>,
+    /// Why some node's tables could not be created or its old days dropped. Writes go on regardless.
+    pub upkeep_error: Option<String>,
 }
 
 pub(super) struct Batch {

@@ -1,19 +1,46 @@
-//! The tables, their version and their retention. The SQL suits ClickHouse from 18.16 on.
+//! The tables and their rows. The SQL suits ClickHouse from 18.16 on.
 
-use super::clickhouse::{ClickHouse, identifier, literal};
-use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use super::clickhouse::ClickHouse;
+use serde::Serialize;
 
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 1;
+
+/// The comment on the first column of each table that we create. Tables had no comments of their own before 21.6.
+pub(super) const MARK: &str = "Heapline manages this table";
+
+pub(super) const BY_DAY: &str = "toYYYYMMDD(time)";
+
+pub(super) const VERSIONS: &str = "schema_versions";
+pub(super) const VERSIONS_COLUMNS: &str = "version UInt32";
 
 pub(super) struct Table {
     pub name: &'static str,
-    columns: &'static str,
+    pub columns: &'static str,
     /// Rows that agree in these are one row.
-    key: &'static str,
+    pub key: &'static str,
     /// Sends every copy of a row to the same shard, where the copies meet.
-    shard_by: &'static str,
+    pub shard_by: &'static str,
+}
+
+impl Table {
+    /// In a cluster, the table that holds one node's rows.
+    pub fn local_name(&self) -> String {
+        format!("{}_local", self.name)
+    }
+}
+
+/// Creates a table with our mark, unless one of that name has appeared meanwhile.
+pub(super) fn create(
+    node: &ClickHouse,
+    name: &str,
+    columns: &str,
+    engine: &str,
+) -> anyhow::Result<()> {
+    let (first, rest) = columns.split_at(columns.find(',').unwrap_or(columns.len()));
+    node.execute(&format!(
+        "CREATE TABLE IF NOT EXISTS {} ({first} COMMENT '{MARK}'{rest}) ENGINE = {engine}",
+        node.table(name)
+    ))
 }
 
 /// In the order that they are written, so that a reader who finds a process's row finds what belongs to it.
@@ -107,157 +134,4 @@ pub(super) struct ProcessRow {
     pub sampled: u8,
     #[serde(flatten)]
     pub figures: Figures,
-}
-
-/// Where the tables are.
-#[derive(Clone)]
-pub struct Layout {
-    /// Takes the inserts and the queries.
-    pub entry: ClickHouse,
-    pub cluster: Option<Cluster>,
-    pub retention: Duration,
-}
-
-/// Each node is set up by itself, since `ON CLUSTER` would need a ZooKeeper.
-#[derive(Clone)]
-pub struct Cluster {
-    name: String,
-    other_nodes: Vec<ClickHouse>,
-}
-
-impl Cluster {
-    pub fn new(name: &str, entry: &ClickHouse, mut other_nodes: Vec<ClickHouse>) -> Result<Self> {
-        other_nodes
-            .iter_mut()
-            .for_each(|node| node.database.clone_from(&entry.database));
-        Ok(Self {
-            name: identifier(name).context("bad cluster name")?,
-            other_nodes,
-        })
-    }
-}
-
-impl Layout {
-    /// Creates what is missing, and drops the days that are past the retention period.
-    pub(super) fn maintain(&self) -> Result<()> {
-        for node in self
-            .cluster
-            .iter()
-            .flat_map(|cluster| &cluster.other_nodes)
-            .chain([&self.entry])
-        {
-            self.create(node)?;
-            self.expire(node)?;
-        }
-        Ok(())
-    }
-
-    fn create(&self, node: &ClickHouse) -> Result<()> {
-        let (database, versions) = (&node.database, node.table("schema_versions"));
-        node.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}`"))?;
-        node.execute(&format!(
-            "CREATE TABLE IF NOT EXISTS {versions} (version UInt32) ENGINE = ReplacingMergeTree() ORDER BY version"
-        ))?;
-        let is_set_up = is_set_up(node)?;
-        for Table {
-            name,
-            columns,
-            key,
-            shard_by,
-        } in TABLES
-        {
-            let create = |name: &str, engine: &str| {
-                node.execute(&format!(
-                    "CREATE TABLE IF NOT EXISTS {} ({columns}) ENGINE = {engine}",
-                    node.table(name)
-                ))
-            };
-            let stored =
-                format!("ReplacingMergeTree() PARTITION BY toYYYYMMDD(time) ORDER BY ({key})");
-            let Some(Cluster { name: cluster, .. }) = &self.cluster else {
-                create(name, &stored)?;
-                continue;
-            };
-            create(&format!("{name}_local"), &stored)?;
-            create(
-                name,
-                &format!("Distributed('{cluster}', '{database}', '{name}_local', {shard_by})"),
-            )?;
-            ensure!(
-                count_tables(node, &format!("name = '{name}' AND engine = 'Distributed'"))? == 1,
-                "the database {database} was set up without a cluster; name another one in the --clickhouse URL"
-            );
-        }
-        if is_set_up {
-            Ok(())
-        } else {
-            node.execute(&format!("INSERT INTO {versions} VALUES ({VERSION})"))
-        }
-    }
-
-    /// Tables had no TTL before 19.6, and dropping a partition costs less anyway.
-    fn expire(&self, node: &ClickHouse) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Day {
-            table: String,
-            day: u32,
-        }
-        let ours = TABLES
-            .map(|Table { name, .. }| format!("'{name}', '{name}_local'"))
-            .join(", ");
-        let oldest = super::unix_now().saturating_sub(self.retention).as_secs();
-        let days: Vec<Day> = node.select(&format!(
-            "SELECT DISTINCT table, toUInt32OrZero(partition) AS day FROM system.parts \
-             WHERE database = {} AND table IN ({ours}) AND active AND day < toYYYYMMDD(toDateTime({oldest}))",
-            literal(&node.database)
-        ))?;
-        days.iter().try_for_each(|Day { table, day }| {
-            node.execute(&format!(
-                "ALTER TABLE {} DROP PARTITION {day}",
-                node.table(table)
-            ))
-        })
-    }
-}
-
-#[derive(Deserialize)]
-struct Number {
-    number: u32,
-}
-
-/// Whether a server has created the tables. It is an error if they are newer than this one knows.
-pub(super) fn is_set_up(node: &ClickHouse) -> Result<bool> {
-    if count_tables(node, "name = 'schema_versions'")? == 0 {
-        return Ok(false);
-    }
-    let found = number(
-        node,
-        &format!(
-            "SELECT max(version) AS number FROM {}",
-            node.table("schema_versions")
-        ),
-    )?;
-    ensure!(
-        found <= VERSION,
-        "the tables in the database {} are of version {found}, and this Heapline knows version {VERSION}; upgrade it",
-        node.database
-    );
-    Ok(found > 0)
-}
-
-fn count_tables(node: &ClickHouse, condition: &str) -> Result<u32> {
-    let database = literal(&node.database);
-    number(
-        node,
-        &format!(
-            "SELECT count() AS number FROM system.tables WHERE database = {database} AND {condition}"
-        ),
-    )
-}
-
-fn number(node: &ClickHouse, sql: &str) -> Result<u32> {
-    Ok(node
-        .select::<Number>(sql)?
-        .pop()
-        .map_or(0, |row| row.number))
 }

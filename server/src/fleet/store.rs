@@ -8,7 +8,8 @@ use super::question::{Order, Question};
 use super::summary::{
     App, Difference, Means, Place, Point, Process, Site, SiteChange, SiteTotals, Summary, Version,
 };
-use super::{outliers, schema, unix_now};
+use super::survey::Survey;
+use super::{outliers, unix_now};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -51,7 +52,7 @@ impl Store {
 
     /// Those with a rollup in the last `last_s` seconds, the one with most processes first.
     pub fn apps(&self, last_s: u64) -> Result<Vec<App>> {
-        if !schema::is_set_up(&self.0)? {
+        if Survey::take(&self.0)?.version == 0 {
             return Ok(Vec::new());
         }
         self.0.select(&format!(
@@ -64,7 +65,7 @@ impl Store {
 
     pub fn summary(&self, question: &Question) -> Result<Summary> {
         question.check()?;
-        if !schema::is_set_up(&self.0)? {
+        if Survey::take(&self.0)?.version == 0 {
             return Ok(Summary {
                 app: question.app.clone(),
                 ..Summary::default()

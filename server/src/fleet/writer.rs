@@ -1,9 +1,9 @@
-//! This server's part in a fleet: one thread makes rollups, and another sends them.
+//! This server's part in a fleet: a thread that makes rollups, for the sender to deliver.
 
 use super::queue::{Batch, Queue, Status};
 use super::rollup::{Roller, Rollup, Source};
-use super::schema::{Layout, TABLES};
-use super::{Store, unix_now};
+use super::sender::Sender;
+use super::{Layout, Retention, Store, unix_now};
 use crate::run::Run;
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -25,14 +25,14 @@ const NAMES_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_BATCH_ROWS: usize = 200_000;
 
 /// Stacks are written afresh this often, so that they outlast the rollups that use them.
-const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(3600);
+const STACKS_INTERVAL: Duration = Duration::from_secs(3600);
 const MAX_DESCRIBED: usize = 1 << 20;
 
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const LAST_WRITES: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub layout: Layout,
+    pub retention: Retention,
     pub interval: Duration,
     pub queue_bytes: u64,
     /// The address of this server's dashboard.
@@ -44,7 +44,7 @@ pub struct Fleet {
     queue: Arc<Mutex<Queue>>,
     /// Dropped to stop.
     arrivals: Mutex<Option<mpsc::Sender<Followed>>>,
-    /// Disconnects when both threads have ended.
+    /// Disconnects when the last rollups have been sent.
     ended: Mutex<mpsc::Receiver<()>>,
 }
 
@@ -53,6 +53,7 @@ impl Fleet {
     pub fn start(options: Options) -> Result<Arc<Self>> {
         let Options {
             layout,
+            retention,
             interval,
             queue_bytes,
             server,
@@ -81,11 +82,15 @@ impl Fleet {
         thread::Builder::new()
             .name("heapline-rollup".into())
             .spawn(move || rolling.run(&arrived))?;
-        let waiting = Arc::clone(&queue);
+        let sender = Arc::new(Sender::new(layout, Arc::clone(&queue)));
+        let (keeper, (prepared, awaited)) = (Arc::clone(&sender), mpsc::sync_channel(1));
+        thread::Builder::new()
+            .name("heapline-tables".into())
+            .spawn(move || keeper.keep_tables(&retention, &awaited))?;
         thread::Builder::new()
             .name("heapline-insert".into())
             .spawn(move || {
-                send_batches(&layout, &waiting, &woken);
+                sender.send_batches(&woken, &prepared);
                 drop(alive);
             })?;
         Ok(Arc::new(Self {
@@ -160,7 +165,7 @@ impl Rolling {
                 }
                 Err(error) => error == RecvTimeoutError::Disconnected,
             };
-            if described_at.elapsed() > MAINTENANCE_INTERVAL
+            if described_at.elapsed() > STACKS_INTERVAL
                 || self.source.described.len() > MAX_DESCRIBED
             {
                 (self.source.described, described_at) = (HashSet::new(), Instant::now());
@@ -235,60 +240,5 @@ impl Rolling {
             }
         }
         let _ = self.wake.try_send(());
-    }
-}
-
-/// Once `woken` disconnects, this empties the queue or fails trying, and returns.
-fn send_batches(layout: &Layout, queue: &Mutex<Queue>, woken: &mpsc::Receiver<()>) {
-    let (mut maintained, mut backoff, mut is_last) = (None::<Instant>, TICK, false);
-    loop {
-        let mut outcome = Ok(());
-        if maintained.is_none_or(|time| time.elapsed() > MAINTENANCE_INTERVAL) {
-            outcome = layout.maintain();
-            maintained = Some(Instant::now());
-        }
-        let error = outcome
-            .and_then(|()| empty(layout, queue))
-            .err()
-            .map(|error| format!("{error:#}"));
-        match (
-            std::mem::replace(&mut queue.lock().status.error, error.clone()),
-            &error,
-        ) {
-            (None, Some(error)) => tracing::warn!("rollups are waiting: {error}"),
-            (Some(_), None) => tracing::info!("ClickHouse takes rollups again"),
-            _ => {}
-        }
-        if is_last {
-            return;
-        }
-        if error.is_some() {
-            // The tables may be what is missing.
-            (maintained, backoff) = (None, MAX_BACKOFF.min(backoff * 2));
-        } else {
-            backoff = TICK;
-        }
-        let pause = if error.is_some() {
-            backoff
-        } else {
-            MAINTENANCE_INTERVAL
-        };
-        is_last = woken.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected);
-    }
-}
-
-fn empty(layout: &Layout, queue: &Mutex<Queue>) -> Result<()> {
-    loop {
-        let Some(batch) = queue.lock().oldest() else {
-            return Ok(());
-        };
-        for (table, rows) in TABLES
-            .iter()
-            .zip(&batch.rows)
-            .filter(|(_, rows)| !rows.is_empty())
-        {
-            layout.entry.insert(table.name, rows)?;
-        }
-        queue.lock().written(&batch);
     }
 }

@@ -1,8 +1,10 @@
 //! `heapline fleet`, and the options that make a server part of one.
 
+use crate::cli::options::listen::Port;
 use crate::cli::text::{self, Table};
 use crate::fleet::{
-    ClickHouse, Cluster, Fleet, Layout, Options, Order, Process, Question, Store, Summary,
+    ClickHouse, Cluster, Fleet, Layout, Options, Order, Process, Question, Retention, Store,
+    Summary,
 };
 use crate::model::program::short_name;
 use anyhow::{Context, Result, ensure};
@@ -39,9 +41,9 @@ pub struct FleetArgs {
     )]
     #[arg(env = "HEAPLINE_CLICKHOUSE_NODES", hide_env_values = true)]
     clickhouse_node: Vec<String>,
-    /// How long ClickHouse keeps rollups
-    #[arg(long, value_name = "TIME", default_value = "14d", value_parser = parse_duration)]
-    rollup_retention: Duration,
+    /// How long ClickHouse keeps rollups; among several servers the longest wins [default: 14d]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    rollup_retention: Option<Duration>,
     /// The time between a program's rollups, up to 30s
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     rollup_interval: Duration,
@@ -51,8 +53,7 @@ pub struct FleetArgs {
 }
 
 impl FleetArgs {
-    /// `server` is the address by which the fleet's pages link to this server's runs.
-    pub fn join(&self, server: &str) -> Result<Option<Arc<Fleet>>> {
+    pub fn join(&self, port: &Port) -> Result<Option<Arc<Fleet>>> {
         let Some(url) = self.clickhouse.as_ref().filter(|url| !url.is_empty()) else {
             return Ok(None);
         };
@@ -71,15 +72,21 @@ impl FleetArgs {
             .as_ref()
             .map(|name| Cluster::new(name, &entry, nodes))
             .transpose()?;
+        let (host, address) = (gethostname::gethostname(), port.listener.local_addr()?);
         let options = Options {
-            layout: Layout {
-                entry,
-                cluster,
-                retention: self.rollup_retention,
+            layout: Layout { entry, cluster },
+            retention: Retention {
+                server: format!(
+                    "{} on {}:{}",
+                    port.public_url,
+                    host.display(),
+                    address.port()
+                ),
+                period: self.rollup_retention,
             },
             interval: self.rollup_interval,
             queue_bytes: self.rollup_queue.as_u64(),
-            server: server.to_owned(),
+            server: port.public_url.clone(),
         };
         Fleet::start(options).map(Some)
     }

@@ -90,7 +90,7 @@ impl Serve {
             let mut signals = Signals::catch()?;
             platform::raise_file_limit();
             let mut port = self.server.listen.bind(false).await?;
-            port.settings.fleet = self.fleet.join(&port.public_url)?;
+            port.settings.fleet = self.fleet.join(&port)?;
             let registry = self.server.registry(&port)?;
             let haxe = self.haxe.listen(&registry, port.settings.limits.idle)?;
             let server = Server::start(port, registry)?;
