@@ -12,6 +12,8 @@ mod formats;
 mod heap;
 mod lifecycle;
 mod limits;
+mod own_files;
+mod owner;
 mod preload;
 mod privacy;
 mod programs;

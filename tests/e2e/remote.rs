@@ -55,7 +55,7 @@ fn beyond_loopback_a_token_is_made_and_printed_but_never_logged() {
     assert_eq!(server.get("/api/runs"), serde_json::json!([]));
     assert_eq!(leak(server.puppet().arg(format!("--token={token}"))), "");
     assert_eq!(server.save().report()["heap"]["live_bytes"], 4096);
-    assert_eq!(server.ask("")["run"]["command"][1], "--token=[token]");
+    assert_eq!(server.ask("")["run"]["command"][1], "--token=***");
     assert!(
         server.log().contains("unencrypted") && !server.log().contains(&token),
         "{}",
@@ -154,7 +154,7 @@ fn a_cookie_stands_in_for_the_token_on_our_own_page_only() {
         .split_once(';')
         .unwrap();
     assert!(
-        !cookie.contains(TOKEN) && attributes.ends_with("HttpOnly; SameSite=Strict; Secure"),
+        !cookie.contains(TOKEN) && attributes.contains("HttpOnly; SameSite=Strict; Secure"),
         "{attributes}"
     );
 
@@ -361,7 +361,7 @@ fn a_path_from_a_remote_peer_is_not_opened_even_after_a_restart() {
     eventually("the recording to close", || {
         (remote.metric("programs") == 0).then_some(())
     });
-    let remote = remote.restart_plainly();
+    let remote = remote.restart_with(&[]);
     assert_eq!(
         (
             remote.live_bytes_in("puppet%2B0x"),
@@ -372,6 +372,7 @@ fn a_path_from_a_remote_peer_is_not_opened_even_after_a_restart() {
     let folders: Vec<_> = fs::read_dir(remote.data())
         .unwrap()
         .map(|entry| entry.unwrap().file_name())
+        .filter(|name| name != ".heapline")
         .collect();
     assert_eq!(folders, [remote.run_path().rsplit('/').next().unwrap()]);
 }

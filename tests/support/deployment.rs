@@ -48,10 +48,10 @@ impl Deployment {
         Self::launch(heapline(), self.flags, self.folder)
     }
 
-    /// Likewise, with no flags.
-    pub fn restart_plainly(self) -> Self {
+    /// Likewise, with other flags.
+    pub fn restart_with(self, flags: &[&str]) -> Self {
         Self {
-            flags: Vec::new(),
+            flags: flags.iter().map(|&flag| flag.into()).collect(),
             ..self
         }
         .restart()

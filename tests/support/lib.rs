@@ -9,6 +9,7 @@ pub mod programs;
 mod proxy;
 mod recording;
 mod server;
+pub mod stranger;
 pub mod stream;
 
 pub use dice::Dice;

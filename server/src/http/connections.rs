@@ -1,12 +1,15 @@
 //! Accepts connections, with or without TLS, and bounds those that have not yet become websockets.
 
 use super::Shared;
+use super::guard::Peer;
 use super::limits::{Refused, Seats};
+use crate::platform::{self, Stranger};
 use anyhow::Result;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONNECTION;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use std::pin::pin;
@@ -33,6 +36,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 /// Returns when the server stops.
 pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Shared>) {
     let (seats, refusals) = (Seats::new(MAX_HTTP_CONNECTIONS), Seats::new(MAX_REFUSALS));
+    // Other users have seats of their own, so that they cannot take the owner's.
+    let (strangers, mut has_told) = (Seats::new(MAX_HTTP_CONNECTIONS), false);
     let (full, mut stopping) = (refusing_router(Arc::clone(&shared)), shared.stopping());
     loop {
         let accepted = tokio::select! {
@@ -45,7 +50,18 @@ pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Sh
             sleep(PAUSE_AFTER_ERROR).await;
             continue;
         };
-        let seated = seats
+        let is_owners_only = shared.settings.tokens.is_none();
+        let peer = is_owners_only.then(|| Peer(platform::check_owner((&socket).into())));
+        if let Some(Peer(Err(stranger @ Stranger::User { .. }))) = peer
+            && shared.settings.launch_token.is_none()
+            && !std::mem::replace(&mut has_told, true)
+        {
+            tracing::warn!(
+                "refused a peer: {stranger}; set HEAPLINE_TOKEN to let others in with a token"
+            );
+        }
+        let is_stranger = matches!(peer, Some(Peer(Err(_))));
+        let seated = if is_stranger { &strangers } else { &seats }
             .take()
             .map(|seat| (seat, &router))
             .or_else(|| Some((refusals.take()?, &full)));
@@ -55,7 +71,7 @@ pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Sh
         };
         let (router, shared) = (router.clone(), Arc::clone(&shared));
         tokio::spawn(async move {
-            if let Err(error) = open(socket, router, &shared).await {
+            if let Err(error) = open(socket, router, peer, &shared).await {
                 tracing::debug!("a connection failed: {error:#}");
             }
             drop(seat);
@@ -73,7 +89,12 @@ fn refusing_router(shared: Arc<Shared>) -> Router {
     })
 }
 
-async fn open(socket: TcpStream, router: Router, shared: &Shared) -> Result<()> {
+async fn open(
+    socket: TcpStream,
+    router: Router,
+    peer: Option<Peer>,
+    shared: &Shared,
+) -> Result<()> {
     // Updates are small and someone is watching for them.
     socket.set_nodelay(true)?;
     let mut socket = TimeoutWriter::new(socket);
@@ -84,26 +105,34 @@ async fn open(socket: TcpStream, router: Router, shared: &Shared) -> Result<()> 
             converse(
                 timeout(MAX_OPENING, tls.accept(socket)).await??,
                 router,
+                peer,
                 shared,
             )
             .await
         }
-        None => converse(socket, router, shared).await,
+        None => converse(socket, router, peer, shared).await,
     }
 }
 
 async fn converse(
     socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
+    peer: Option<Peer>,
     shared: &Shared,
 ) -> Result<()> {
-    let mut stopping = shared.stopping();
+    let (mut stopping, router) = (shared.stopping(), TowerToHyperService::new(router));
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        if let Some(peer) = peer {
+            request.extensions_mut().insert(peer);
+        }
+        router.call(request)
+    });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(MAX_OPENING.min(shared.settings.limits.idle))
             .max_buf_size(MAX_HEADER_BYTES)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
+            .serve_connection(TokioIo::new(socket), service)
             .with_upgrades()
     );
     tokio::select! {

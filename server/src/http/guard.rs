@@ -1,12 +1,14 @@
 //! Every request passes here first. Whatever is not named as public needs the full token.
 //!
-//! A server without tokens has only to keep web pages out: any page can make a browser call a loopback port,
-//! directly or by pointing its own host name there.
+//! A server without tokens is its owner's, so it keeps out the machine's other users, and whoever can borrow the
+//! owner's sockets: a proxy, or a web page, which can call a loopback port directly or by pointing its own name there.
 
-use super::access::{self, Right};
+use super::access::{self, Right, Tokens};
 use super::error::ApiError;
 use super::limits::{self, Refused};
+use super::sign_ins::SignIn;
 use super::{Shared, assets};
+use crate::platform::Stranger;
 use axum::extract::{Request, State};
 use axum::http::header::{self, HOST, HeaderName, ORIGIN};
 use axum::http::uri::Authority;
@@ -28,6 +30,28 @@ const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
+/// Proxies add these to what they pass on.
+const FORWARDING_HEADERS: [&str; 4] = ["forwarded", "via", "x-real-ip", "cf-connecting-ip"];
+const FORWARDING_PREFIX: &str = "x-forwarded-";
+
+/// Whether the request's connection is the owner's. Each request to a server without tokens carries this.
+#[derive(Clone, Copy)]
+pub(super) struct Peer(pub Result<(), Stranger>);
+
+/// On what terms a request was let in. Every route can extract this.
+#[derive(Clone)]
+pub(super) struct Pass(Option<SignIn>);
+
+impl Pass {
+    /// Whatever lasts, like a websocket, must stop when this returns.
+    pub async fn withdrawn(&self, shared: &Shared) {
+        match self.0.as_ref().zip(shared.settings.tokens.as_ref()) {
+            Some((sign_in, tokens)) => tokens.sign_ins.until_ended(sign_in).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
 pub(super) async fn check(
     State(shared): State<Arc<Shared>>,
     mut request: Request,
@@ -36,7 +60,8 @@ pub(super) async fn check(
     let mut response = match strip_prefix(&shared, &mut request) {
         Some(redirect) => redirect.into_response(),
         None => match admit(&shared, &request) {
-            Ok(()) => {
+            Ok(pass) => {
+                request.extensions_mut().insert(pass);
                 next.run(limits::time_body(request, shared.settings.limits.idle))
                     .await
             }
@@ -77,33 +102,75 @@ fn strip_prefix(shared: &Shared, request: &mut Request) -> Option<Redirect> {
     None
 }
 
-fn admit(shared: &Shared, request: &Request) -> Result<(), ApiError> {
+fn admit(shared: &Shared, request: &Request) -> Result<Pass, ApiError> {
     let headers = request.headers();
     let host = headers
         .get(HOST)
         .and_then(|host| host.to_str().ok())
         .unwrap_or_default();
-    if shared.settings.tokens.is_none() && !is_loopback(host) {
-        let reason =
-            "without a token, this server answers only to localhost and loopback addresses";
-        return Err(shared.refuse(Refused::Origin, StatusCode::FORBIDDEN, reason));
+    if shared.settings.tokens.is_none() {
+        admit_owner(shared, request, host)?;
     }
     if !is_from_our_page(shared, headers, host) {
         let reason = "this server does not answer pages from other origins; behind a proxy, start it with --public-url";
         return Err(shared.refuse(Refused::Origin, StatusCode::FORBIDDEN, reason));
     }
-    let Some(tokens) = &shared.settings.tokens else {
-        return Ok(());
-    };
-    let (status, reason) = match tokens.right_of(headers) {
-        right if right >= needed(request.method(), request.uri().path()) => return Ok(()),
+    match &shared.settings.tokens {
+        Some(tokens) => admit_holder(shared, tokens, request),
+        None => Ok(Pass(None)),
+    }
+}
+
+fn admit_owner(shared: &Shared, request: &Request, host: &str) -> Result<(), ApiError> {
+    let refuse = |why, reason: &str| Err(shared.refuse(why, StatusCode::FORBIDDEN, reason));
+    let headers = request.headers();
+    let tells_of_proxy =
+        |name: &&str| FORWARDING_HEADERS.contains(name) || name.starts_with(FORWARDING_PREFIX);
+    if let Some(name) = headers.keys().map(HeaderName::as_str).find(tells_of_proxy) {
+        let reason = format!(
+            "this request came through a proxy (it has the header {name}), and the server has no token; start it with --public-url"
+        );
+        return refuse(Refused::Origin, &reason);
+    }
+    let peer = request.extensions().get::<Peer>();
+    let launched = shared
+        .settings
+        .launch_token
+        .as_ref()
+        .zip(access::bearer(headers));
+    if let Err(stranger) = peer.map_or(Err(Stranger::Unknown), |peer| peer.0)
+        && !(launched.is_some_and(|(known, token)| known.is(token))
+            && needed(request.method(), request.uri().path()) == Right::Ingest)
+    {
+        let reason = format!(
+            "{stranger}; to let others in, start it with HEAPLINE_TOKEN set, and give them that token"
+        );
+        return refuse(Refused::User, &reason);
+    }
+    if !is_loopback(host) {
+        return refuse(
+            Refused::Origin,
+            "without a token, this server answers only to localhost and loopback addresses",
+        );
+    }
+    Ok(())
+}
+
+/// A request that presents a token is judged by that alone.
+fn admit_holder(shared: &Shared, tokens: &Tokens, request: &Request) -> Result<Pass, ApiError> {
+    let token = access::bearer(request.headers());
+    if token.is_none()
+        && let Some(sign_in) = tokens.sign_ins.find(request.headers())
+    {
+        return Ok(Pass(Some(sign_in)));
+    }
+    let (status, reason) = match token.map_or(Right::None, |token| tokens.right_of(token)) {
+        right if right >= needed(request.method(), request.uri().path()) => return Ok(Pass(None)),
         Right::Ingest => (
             StatusCode::FORBIDDEN,
             "this token only lets programs send; reading needs the server's main token",
         ),
-        _ if access::bearer(headers).is_some() => {
-            (StatusCode::UNAUTHORIZED, "the token is not this server's")
-        }
+        _ if token.is_some() => (StatusCode::UNAUTHORIZED, "the token is not this server's"),
         _ => (
             StatusCode::UNAUTHORIZED,
             "this server needs a token: HEAPLINE_TOKEN in a program, or an Authorization: Bearer header",

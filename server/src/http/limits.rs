@@ -31,6 +31,7 @@ impl Default for Limits {
 #[derive(Clone, Copy)]
 pub(super) enum Refused {
     Token,
+    User,
     Origin,
     Full,
     Idle,
@@ -39,7 +40,7 @@ pub(super) enum Refused {
 
 impl Refused {
     /// In the order of the variants.
-    pub const NAMES: [&str; 5] = ["token", "origin", "full", "idle", "bad_message"];
+    pub const NAMES: [&str; 6] = ["token", "user", "origin", "full", "idle", "bad_message"];
 }
 
 /// Room for so many peers of one kind.

@@ -16,12 +16,13 @@ mod params;
 mod public_url;
 mod service;
 mod session;
+mod sign_ins;
 mod tls;
 mod transfer;
 mod view;
 mod workers;
 
-pub use access::Tokens;
+pub use access::{LaunchToken, Tokens};
 pub use limits::Limits;
 pub use public_url::PublicUrl;
 pub use service::{Service, Settings};
@@ -36,7 +37,11 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 
 /// Serves in the background.
-pub fn serve(listener: TcpListener, registry: Arc<Registry>, settings: Settings) -> Service {
+pub fn serve(listener: TcpListener, registry: Arc<Registry>, mut settings: Settings) -> Service {
+    if let Some(tokens) = &mut settings.tokens {
+        let port = listener.local_addr().map_or(0, |address| address.port());
+        tokens.sign_ins.keep_in(registry.notes_folder(), port);
+    }
     let routes = ingest_route()
         .route("/view", get(view::upgrade))
         .route(

@@ -1,6 +1,6 @@
 //! One listening port, from its settings to its graceful end.
 
-use super::access::Tokens;
+use super::access::{LaunchToken, Tokens};
 use super::error::ApiError;
 use super::limits::{Limits, Refused, Seats};
 use super::metrics::Metrics;
@@ -28,6 +28,8 @@ const TURNS_FOR_EACH_CORE: usize = 2;
 #[derive(Default)]
 pub struct Settings {
     pub tokens: Option<Tokens>,
+    /// Counts only without `tokens`.
+    pub launch_token: Option<LaunchToken>,
     /// No path that a peer names is opened. Behind a proxy every peer looks local, so addresses tell nothing.
     pub peers_are_remote: bool,
     pub tls: Option<TlsAcceptor>,

@@ -71,7 +71,7 @@ pub(super) async fn import(
             .load_file(file, name.as_deref().unwrap_or("upload"))
             .map_err(|error| anyhow!("{error:#}"))?;
         run.update(|state| state.model.info.remote |= shared.paths() == Paths::Remote);
-        Ok(runs.add(run))
+        runs.keep(run)
     };
     Ok(Json(blocking(load).await?))
 }

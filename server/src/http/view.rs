@@ -2,6 +2,7 @@
 //! costs no memory and holds nobody up.
 
 use super::error::ApiError;
+use super::guard::Pass;
 use super::limits::Refused;
 use super::service::Stopping;
 use super::{Shared, blocking};
@@ -44,6 +45,7 @@ const LIST_REFRESH: Duration = Duration::from_millis(500);
 pub(super) async fn upgrade(
     State(registry): State<Arc<Registry>>,
     Extension(shared): Extension<Arc<Shared>>,
+    Extension(pass): Extension<Pass>,
     socket: WebSocketUpgrade,
 ) -> Result<Response, ApiError> {
     let (seat, mut stopping) = (shared.take_viewer_seat()?, shared.stopping());
@@ -52,7 +54,11 @@ pub(super) async fn upgrade(
         .max_frame_size(MAX_MESSAGE_BYTES);
     let socket = socket.read_buffer_size(READ_BUFFER_BYTES);
     Ok(socket.on_upgrade(async move |socket| {
-        serve(socket, registry, &shared, &mut stopping).await;
+        tokio::select! {
+            biased;
+            () = pass.withdrawn(&shared) => {}
+            () = serve(socket, registry, &shared, &mut stopping) => {}
+        }
         drop((seat, stopping));
     }))
 }

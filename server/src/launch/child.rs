@@ -27,7 +27,8 @@ impl CannotStart {
 /// Where a program that we start connects.
 pub struct Destination {
     pub address: SocketAddr,
-    pub token: Option<String>,
+    /// It goes in the environment, which, unlike a command line, other users cannot read.
+    pub token: String,
 }
 
 impl Destination {
@@ -48,9 +49,17 @@ impl Destination {
     }
 
     pub fn command(&self, program: &OsString) -> Command {
-        let mut command = Command::new(program);
+        let mut command = without_tokens(Command::new(program));
         command.env("HEAPLINE_URL", format!("ws://{}", self.address));
-        command.envs(self.token.iter().map(|token| ("HEAPLINE_TOKEN", token)));
+        command.env("HEAPLINE_TOKEN", &self.token);
         command
     }
+}
+
+/// This server's tokens are not for the programs that it starts.
+pub(super) fn without_tokens(mut command: Command) -> Command {
+    command
+        .env_remove("HEAPLINE_TOKEN")
+        .env_remove("HEAPLINE_INGEST_TOKEN");
+    command
 }

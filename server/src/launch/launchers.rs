@@ -77,7 +77,8 @@ pub fn set_aside(runs: &mut Vec<Finished>, output: &Path, follow: bool) -> io::R
         .find(|run| run.file.as_deref() == Some(output))
     {
         Some(holder) => {
-            let spare = place.with_added_extension("swap");
+            let spare = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(Path::new("")))?;
+            let spare = spare.into_temp_path().keep()?;
             fs::rename(output, &spare)?;
             fs::rename(&place, output)?;
             fs::rename(spare, &place)?;

@@ -1,7 +1,9 @@
-//! Starts a program with the profiler in it.
+//! Starts a program with the profiler in it, or a browser.
 
+mod browser;
 mod child;
 pub mod launchers;
 mod preload;
 
+pub use browser::open_browser;
 pub use child::{CannotStart, Destination};

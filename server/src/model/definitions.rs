@@ -41,7 +41,8 @@ impl Model {
     }
 
     pub(crate) fn define(&mut self, definitions: Definitions) -> Result<(), BadRecord> {
-        if let Some(info) = definitions.run {
+        if let Some(mut info) = definitions.run {
+            heapline_proto::secrets::blank(&mut info.command);
             self.info = info;
         }
         definitions

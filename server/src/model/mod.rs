@@ -57,7 +57,8 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(info: RunInfo) -> Self {
+    pub fn new(mut info: RunInfo) -> Self {
+        heapline_proto::secrets::blank(&mut info.command);
         Self {
             info,
             ..Self::default()

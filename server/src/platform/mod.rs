@@ -1,10 +1,14 @@
 //! The server's one seam to the operating system. Beside it, only preloading has code for only some systems.
 
 mod cryptography;
+mod owner;
+#[cfg(target_os = "linux")]
+mod peers;
 #[cfg(not(unix))]
 mod portable;
 mod positioned;
 mod priority;
+pub mod private;
 
 #[cfg(unix)]
 mod unix;
@@ -13,6 +17,7 @@ mod unix;
 pub use portable::*;
 
 pub use cryptography::cryptography;
+pub use owner::{Stranger, can_check_owner, check_owner};
 pub use positioned::{read_at, write_at};
 pub use priority::lower_thread_priority;
 #[cfg(unix)]

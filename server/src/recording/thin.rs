@@ -78,7 +78,10 @@ fn write_thinned(
     old: &[Chunk],
     until: Label,
 ) -> io::Result<()> {
-    let mut temporary = tempfile::NamedTempFile::new_in(name.parent().unwrap_or(Path::new(".")))?;
+    let mut temporary = tempfile::NamedTempFile::with_prefix_in(
+        folder::UNFINISHED,
+        name.parent().unwrap_or(Path::new(".")),
+    )?;
     let start_unix_ns = definitions.run.as_ref().map_or(0, |run| run.start_unix_ns);
     let mut file = ChunkWriter::new(temporary.as_file_mut(), start_unix_ns)?;
     let mut write =

@@ -1,24 +1,24 @@
 //! One run in the registry. A run with a folder is in memory only while it is in use.
 
+use super::data_folder::DataFolder;
+use super::run_folder::{Locked, RunFolder};
 use super::{Finished, Registry, Storage, naming};
+use crate::platform::private;
 use crate::query;
 use crate::run::{self, Run, RunWriter, Target};
 use crate::symbols::{Paths, Symbolizer};
 use anyhow::{Context, Result, bail};
 use heapline_proto::v1::{Command, RunInfo, RunSummary};
 use parking_lot::{Condvar, Mutex};
-use prost::Message;
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc;
 
-/// The run's `RunSummary`, so that listing it takes no loading. It also marks the folder as ours.
-const LISTING: &str = "listing";
-
-/// Locked by the one server that may change the folder.
-const LOCK: &str = "lock";
+/// Starts the id of a file that was uploaded to a server with a data folder.
+pub(super) const UPLOAD_PREFIX: &str = "upload-";
 
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 
@@ -26,8 +26,9 @@ pub struct Entry {
     pub id: String,
     /// 0 for a run from before the server started.
     pub(super) arrival: u64,
-    pub(super) listed: SystemTime,
-    pub(super) folder: Option<PathBuf>,
+    /// When the run arrived, if it is an upload.
+    pub(super) uploaded: Option<SystemTime>,
+    pub(super) folder: Option<RunFolder>,
     file: Option<PathBuf>,
     loaded: Mutex<Loaded>,
     /// Held while the run is read from disk, so that this happens once.
@@ -44,6 +45,8 @@ struct Loaded {
     used: Instant,
     /// As last saved in the folder.
     listing: RunSummary,
+    /// The disk cap has left only the listing of this upload, to tell what became of it.
+    is_dropped: bool,
 }
 
 #[derive(Default)]
@@ -58,13 +61,42 @@ pub(super) struct Recording {
 }
 
 impl Entry {
-    pub(super) fn from_folder(folder: PathBuf) -> Option<Self> {
-        let id = folder.file_name()?.to_str()?.to_owned();
-        let listing = RunSummary::decode(&*fs::read(folder.join(LISTING)).ok()?).ok()?;
-        (listing.id == id).then(|| Self {
-            folder: Some(folder),
-            ..Self::new(id, 0, None, listing)
-        })
+    pub(super) fn from_folder(folder: RunFolder) -> Option<Self> {
+        let listing = folder.listing()?;
+        let mut entry = Self::new(listing.id.clone(), 0, None, listing);
+        if entry.id.starts_with(UPLOAD_PREFIX) {
+            let (_, written) = folder.usage();
+            entry.uploaded = written.or(Some(SystemTime::UNIX_EPOCH));
+            entry.loaded.get_mut().is_dropped = written.is_none();
+        }
+        entry.folder = Some(folder);
+        Some(entry)
+    }
+
+    /// Copies the run into the data folder. If that fails, the run says so and lasts only as long as the server.
+    pub(super) fn from_upload(data: &DataFolder, arrival: u64, run: &Arc<Run>) -> Self {
+        let mut entry = Self::from_run(run.read().id.clone(), arrival, Arc::clone(run));
+        let folder = data.run(&entry.id);
+        let store = || -> Result<()> {
+            let _lock = folder.create()?;
+            let mut file =
+                BufWriter::new(private::create(&run::folder::next_segment(&folder.path)?)?);
+            folder.save_listing(&entry.summary())?;
+            let saved = run.read().save();
+            Ok(saved.write(&mut file).and_then(|()| file.flush())?)
+        };
+        match store() {
+            Ok(()) => entry.folder = Some(folder),
+            Err(error) => {
+                drop(folder.delete());
+                let warning = format!(
+                    "This file is open only until the server stops, because it could not be stored: {error}."
+                );
+                run.update(|state| state.model.warn(&warning));
+            }
+        }
+        entry.uploaded = Some(SystemTime::now());
+        entry
     }
 
     pub(super) fn from_run(id: String, arrival: u64, run: Arc<Run>) -> Self {
@@ -77,17 +109,16 @@ impl Entry {
         let mut entry = Self::new(id, arrival, None, RunSummary::default());
         let mut folder_lock = None;
         match &registry.storage {
-            Storage::Folder { path, .. } => {
-                let folder = entry.folder.insert(path.join(&entry.id));
+            Storage::Folder(data) => {
+                // Another server on this folder has had the run, since we started.
+                if let Some(begun) = Self::from_folder(data.run(&entry.id)) {
+                    return Self { arrival, ..begun };
+                }
                 // If this fails so does the writer, which tells the user.
-                folder_lock = fs::create_dir_all(&folder)
-                    .ok()
-                    .and_then(|()| lock_folder(folder).ok());
+                folder_lock = entry.folder.insert(data.run(&entry.id)).create().ok();
             }
             Storage::File(path) if arrival == 1 => entry.file = Some(path.clone()),
-            Storage::File(path) => {
-                entry.file = Some(path.with_extension(format!("{arrival}.heapline")))
-            }
+            Storage::File(path) => entry.file = Some(free_name_beside(path, arrival)),
             Storage::Temporary => {}
         }
         let writer = RunWriter::create(info, entry.target(&registry.storage));
@@ -105,13 +136,14 @@ impl Entry {
         Self {
             id,
             arrival,
-            listed: SystemTime::now(),
+            uploaded: None,
             folder: None,
             file: None,
             loaded: Mutex::new(Loaded {
                 run,
                 used: Instant::now(),
                 listing,
+                is_dropped: false,
             }),
             loading: Mutex::default(),
             recording: Mutex::default(),
@@ -152,10 +184,15 @@ impl Entry {
         if let Some(run) = &loaded.run {
             return Ok(Arc::clone(run));
         }
+        let file = loaded.listing.file.clone();
+        if loaded.is_dropped {
+            bail!("{file} was dropped to stay within --max-disk; open the file again");
+        }
         drop(loaded);
-        let folder = self.folder.as_deref().context("the run was deleted")?;
+        let folder = &self.folder.as_ref().context("the run was deleted")?.path;
         let run = run::open_folder(folder)
             .with_context(|| format!("cannot read {}", folder.display()))?;
+        run.update(|state| (state.id, state.file) = (self.id.clone(), file));
         self.loaded.lock().run = Some(Arc::clone(&run));
         let paths = if run.read().model.info.remote {
             Paths::Remote
@@ -176,7 +213,7 @@ impl Entry {
             (Some(writer), _) => writer,
             (None, None) => bail!("this run was opened from a file, and cannot be added to"),
             (None, Some(folder)) => {
-                let folder_lock = lock_folder(folder)?;
+                let folder_lock = folder.lock()?;
                 let writer = RunWriter::resume(
                     self.run(&registry.symbolizer)?,
                     self.target(&registry.storage),
@@ -223,22 +260,42 @@ impl Entry {
         let mut recording = self.recording.lock();
         recording.feed += 1;
         (recording.writer, recording.folder_lock) = (None, None);
-        if let Some(folder) = self.folder.as_ref().filter(|folder| folder.exists()) {
+        if let Some(folder) = self.folder.as_ref().filter(|folder| folder.path.exists()) {
             // A full disk may refuse even the lock file, which must not stop anyone from making room.
-            if let Err(error @ Locked::ByAnother) = lock_folder(folder) {
-                return Err(error.into());
-            }
-            fs::remove_dir_all(folder)
-                .with_context(|| format!("cannot delete {}", folder.display()))?;
+            let _lock = match folder.lock() {
+                Err(error @ Locked::ByAnother) => return Err(error.into()),
+                lock => lock.ok(),
+            };
+            folder
+                .delete()
+                .with_context(|| format!("cannot delete {}", folder.path.display()))?;
         }
-        // Wakes its viewers, who then find it gone.
-        self.loaded
-            .lock()
-            .run
-            .take()
-            .into_iter()
-            .for_each(|run| run.update(|_| {}));
+        self.unload();
         Ok(())
+    }
+
+    /// Frees an upload's room, and leaves it listed.
+    pub(super) fn drop_upload(&self) -> io::Result<()> {
+        let _loading = self.loading.lock();
+        self.folder
+            .iter()
+            .try_for_each(RunFolder::delete_segments)?;
+        let listing = self.summary();
+        let mut loaded = self.loaded.lock();
+        (loaded.listing, loaded.is_dropped) = (listing, true);
+        drop(loaded);
+        self.unload();
+        Ok(())
+    }
+
+    pub(super) fn is_dropped(&self) -> bool {
+        self.loaded.lock().is_dropped
+    }
+
+    /// Wakes the run's viewers, who then find it gone.
+    fn unload(&self) {
+        let run = self.loaded.lock().run.take();
+        run.inspect(|run| run.update(|_| {}));
     }
 
     pub(super) fn save_listing(&self) {
@@ -248,11 +305,8 @@ impl Entry {
             ..self.summary()
         };
         if std::mem::replace(&mut self.loaded.lock().listing, listing.clone()) != listing {
-            let new = folder.join(LISTING).with_extension("new");
-            let saved = fs::write(&new, listing.encode_to_vec())
-                .and_then(|()| fs::rename(new, folder.join(LISTING)));
-            saved.unwrap_or_else(|error| {
-                tracing::debug!("cannot update {}: {error}", folder.display())
+            folder.save_listing(&listing).unwrap_or_else(|error| {
+                tracing::debug!("cannot update {}: {error}", folder.path.display())
             });
         }
     }
@@ -271,9 +325,9 @@ impl Entry {
 
     fn target(&self, storage: &Storage) -> Target {
         match (&self.folder, &self.file, storage) {
-            (Some(path), _, Storage::Folder { max_bytes, .. }) => Target::Folder {
-                path: path.clone(),
-                segment_bytes: (max_bytes / 8).min(MAX_SEGMENT_BYTES),
+            (Some(folder), _, Storage::Folder(data)) => Target::Folder {
+                path: folder.path.clone(),
+                segment_bytes: (data.max_bytes() / 8).min(MAX_SEGMENT_BYTES),
             },
             (_, Some(path), _) => Target::File(path.clone()),
             _ => Target::Temporary,
@@ -281,19 +335,14 @@ impl Entry {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Locked {
-    #[error("another Heapline server is recording this run")]
-    ByAnother,
-    #[error("cannot lock the run's folder: {0}")]
-    Failed(#[from] std::io::Error),
-}
-
-fn lock_folder(folder: &Path) -> Result<File, Locked> {
-    let file = File::create(folder.join(LOCK))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Locked::ByAnother),
-        Err(TryLockError::Error(error)) => Err(error.into()),
+/// Takes the first name like `game.2.heapline` that no file has: only the output itself is ours to replace.
+fn free_name_beside(output: &Path, mut number: u64) -> PathBuf {
+    loop {
+        let path = output.with_extension(format!("{number}.heapline"));
+        match private::options().create_new(true).open(&path) {
+            Err(_) if path.symlink_metadata().is_ok() => number += 1,
+            // After any other failure the writer fails too, and tells the user.
+            _ => return path,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Takes connections from Haxe programs. Each profiled thread makes one, and becomes a run.
+//! Takes connections from the owner's Haxe programs. Each profiled thread makes one, and becomes a run.
 
 use super::{Feed, Registry};
 use crate::formats::import::import_hxtelemetry;
@@ -21,9 +21,19 @@ pub fn serve_hxtelemetry(
     idle: Duration,
 ) -> io::Result<()> {
     let accept = move || {
-        let connections = Arc::new(());
+        let (connections, mut last_refused) = (Arc::new(()), None);
         for connection in listener.incoming() {
             let (registry, counted) = (Arc::clone(&registry), Arc::clone(&connections));
+            if let Ok(connection) = &connection
+                && let Err(stranger) = crate::platform::check_owner(connection.into())
+            {
+                if last_refused.replace(stranger) != Some(stranger) {
+                    tracing::warn!(
+                        "hxtelemetry: refused a program: {stranger}; run the two as one user"
+                    );
+                }
+                continue;
+            }
             let started = connection.and_then(|connection| {
                 if Arc::strong_count(&connections) > MAX_CONNECTIONS + 1 {
                     return Err(io::Error::other(format!(

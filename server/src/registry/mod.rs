@@ -1,17 +1,20 @@
 //! The server's runs: live ones, those on disk from before, and opened files.
 //!
-//! Invariants: one feed at a time writes a run, and nothing outside the data folder is ever thinned or
-//! deleted.
+//! Invariants: one feed at a time writes a run, and no file is thinned or deleted but those that a server
+//! made in the data folder.
 
 mod answers;
+mod data_folder;
 mod entry;
 mod feed;
 mod hxtelemetry;
 mod lookups;
 mod namer;
 mod naming;
+mod run_folder;
 mod upkeep;
 
+pub use data_folder::DataFolder;
 pub use entry::Entry;
 pub use feed::{Feed, Refusal};
 pub use hxtelemetry::serve_hxtelemetry;
@@ -24,15 +27,16 @@ use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
 use heapline_proto::v1::RunSummary;
 use std::cmp::Reverse;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::UNIX_EPOCH;
 use tokio::sync::watch;
 
 /// Where arriving runs are recorded.
 pub enum Storage {
-    /// A folder for each, kept within this many bytes in all.
-    Folder { path: PathBuf, max_bytes: u64 },
+    /// A folder for each.
+    Folder(DataFolder),
     /// The first in this file, and any others beside it.
     File(PathBuf),
     /// Nowhere that outlasts the server.
@@ -70,11 +74,9 @@ impl Registry {
             added: AtomicU64::new(0),
             changed,
         };
-        if let Storage::Folder { path, .. } = &registry.storage {
-            let folders = std::fs::create_dir_all(path).and_then(|()| std::fs::read_dir(path));
-            let folders =
-                folders.with_context(|| format!("cannot use {} for recordings", path.display()))?;
-            for entry in folders.filter_map(|folder| Entry::from_folder(folder.ok()?.path())) {
+        if let Storage::Folder(data) = &registry.storage {
+            let folders = data.entries().context("cannot read the data folder")?;
+            for entry in folders.filter_map(Entry::from_folder) {
                 registry.runs.insert(entry.id.clone(), Arc::new(entry));
             }
         }
@@ -83,16 +85,23 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Newest first.
+    /// Opened files first, and otherwise the newest. An upload is as new as its arrival.
     pub fn list(&self) -> Vec<RunSummary> {
-        let mut runs: Vec<_> = self
-            .entries()
-            .iter()
-            .map(|entry| (entry.arrival, entry.summary()))
-            .collect();
-        runs.sort_by_key(|(arrival, run)| {
-            Reverse((!run.file.is_empty(), run.start_unix_ms, *arrival))
-        });
+        let ranked = |entry: &Arc<Entry>| {
+            let run = entry.summary();
+            let is_opened = !run.file.is_empty() && entry.uploaded.is_none();
+            let unix_ms = match entry.uploaded {
+                Some(_) if entry.is_dropped() => 0,
+                Some(time) => time
+                    .duration_since(UNIX_EPOCH)
+                    .unwrap_or_default()
+                    .as_millis() as u64,
+                None => run.start_unix_ms,
+            };
+            ((is_opened, unix_ms, entry.arrival), run)
+        };
+        let mut runs: Vec<_> = self.entries().iter().map(ranked).collect();
+        runs.sort_by_key(|&(rank, _)| Reverse(rank));
         runs.into_iter().map(|(_, run)| run).collect()
     }
 
@@ -123,18 +132,50 @@ impl Registry {
             own
         };
         run.update(|state| state.id.clone_from(&id));
-        let entry = Arc::new(Entry::from_run(id.clone(), arrival, run));
-        self.runs.insert(id, Arc::clone(&entry));
+        self.insert(Entry::from_run(id, arrival, run))
+    }
+
+    /// Like [`Self::add`], for an upload, of which the data folder gets a copy. Its id is new, since the program that
+    /// it was saved from may yet connect.
+    pub fn keep(&self, run: Arc<Run>) -> Result<RunSummary> {
+        let Storage::Folder(data) = &self.storage else {
+            return Ok(self.add(run));
+        };
+        let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
+        let random = random
+            .ok()
+            .context("the system has no randomness to make an id from")?;
+        run.update(|state| {
+            state.id = format!(
+                "{}{}",
+                entry::UPLOAD_PREFIX,
+                crate::words::hex(&random.expose())
+            )
+        });
+        Ok(self.insert(Entry::from_upload(data, self.next_arrival(), &run)))
+    }
+
+    fn insert(&self, entry: Entry) -> RunSummary {
+        let summary = entry.summary();
+        self.runs.insert(entry.id.clone(), Arc::new(entry));
         self.changed.send_replace(());
-        entry.summary()
+        summary
     }
 
     /// The most that the runs may take on disk.
     pub fn max_bytes(&self) -> u64 {
-        if let Storage::Folder { max_bytes, .. } = self.storage {
-            max_bytes
-        } else {
-            u64::MAX
+        self.data_folder().map_or(u64::MAX, DataFolder::max_bytes)
+    }
+
+    /// A private folder for small things that must outlast the server.
+    pub fn notes_folder(&self) -> Option<&Path> {
+        self.data_folder()?.notes()
+    }
+
+    fn data_folder(&self) -> Option<&DataFolder> {
+        match &self.storage {
+            Storage::Folder(data) => Some(data),
+            _ => None,
         }
     }
 

@@ -1,8 +1,8 @@
 //! Background work: getting data to disk within a second, and keeping disk and memory within bounds.
 
-use super::{Entry, Registry, Storage};
+use super::{Entry, Registry};
 use crate::run::RunWriter;
-use crate::run::folder::holds_detail;
+
 use anyhow::Result;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,14 +17,10 @@ const UNLOAD_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) fn start(registry: &Arc<Registry>) -> std::io::Result<()> {
     repeat(registry, "heapline-flush", FLUSH_CHECKS, flush)?;
-    let Storage::Folder { max_bytes, .. } = registry.storage else {
+    if registry.data_folder().is_none() {
         return Ok(());
-    };
-    let mut cap = Cap {
-        max_bytes,
-        thinned_out: HashSet::new(),
-        warned: false,
-    };
+    }
+    let mut cap = Cap::default();
     let mut checks = 0;
     repeat(registry, "heapline-disk", DISK_CHECKS, move |registry| {
         checks += 1;
@@ -72,8 +68,8 @@ fn flush(registry: &Registry) {
     }
 }
 
+#[derive(Default)]
 struct Cap {
-    max_bytes: u64,
     /// The runs that had nothing to thin, with the size that they had then.
     thinned_out: HashSet<(String, u64)>,
     warned: bool,
@@ -98,7 +94,8 @@ impl Cap {
             runs.iter()
                 .any(|run| run.entry.id == *id && run.bytes == *bytes)
         });
-        while runs.iter().map(|run| run.bytes).sum::<u64>() > self.max_bytes {
+        let max_bytes = registry.max_bytes();
+        while runs.iter().map(|run| run.bytes).sum::<u64>() > max_bytes {
             runs.sort_by_key(|run| run.oldest);
             let key = |run: &Usage| (run.entry.id.clone(), run.bytes);
             if let Some(index) = runs
@@ -131,12 +128,14 @@ impl Cap {
 /// Returns whether the run has more to give.
 fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
     // An upload cannot be thinned, and whoever sent it still has the file.
-    if entry.folder.is_none() {
+    if entry.uploaded.is_some() {
+        entry.drop_upload()?;
         tracing::warn!(
-            "dropped the uploaded run {} to stay within --max-disk",
-            entry.id
+            "dropped {} to stay within --max-disk",
+            entry.summary().file.escape_debug()
         );
-        return registry.delete(&entry.id).map(|()| false);
+        registry.changed.send_replace(());
+        return Ok(false);
     }
     if !entry.run(&registry.symbolizer)?.read().has_detail() {
         return Ok(false);
@@ -172,23 +171,12 @@ fn delete_oldest(registry: &Registry, runs: &[Usage]) -> Option<String> {
 
 impl Usage {
     fn of(entry: Arc<Entry>) -> Option<Self> {
-        let Some(folder) = &entry.folder else {
-            return Some(Self {
-                bytes: entry.stored_bytes()?,
-                oldest: entry.listed,
-                entry,
-            });
+        let (bytes, written) = match &entry.folder {
+            _ if entry.is_dropped() => return None,
+            Some(folder) => folder.usage(),
+            None => (entry.stored_bytes()?, None),
         };
-        let (mut bytes, mut oldest) = (0, SystemTime::now());
-        for file in std::fs::read_dir(folder).ok()?.flatten() {
-            let Ok(metadata) = file.metadata() else {
-                continue;
-            };
-            bytes += metadata.len();
-            if holds_detail(file.path()) {
-                oldest = oldest.min(metadata.modified().unwrap_or(oldest));
-            }
-        }
+        let oldest = entry.uploaded.or(written).unwrap_or_else(SystemTime::now);
         Some(Self {
             entry,
             bytes,

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 const SEGMENT: &str = ".heapline";
 const THINNED: &str = "-thinned.heapline";
 
+/// Starts the name of a thinned segment until it is whole.
+pub(crate) const UNFINISHED: &str = ".heapline-thinning-";
+
 /// The segments that count, oldest first.
 pub(crate) fn segments(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut all = numbered(folder)?;
@@ -15,13 +18,19 @@ pub(crate) fn segments(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 pub(crate) fn next_segment(folder: &Path) -> io::Result<PathBuf> {
     let last = numbered(folder)?.last().map_or(0, |segment| segment.number);
-    Ok(folder.join(format!("{:08}{SEGMENT}", last + 1)))
+    Ok(folder.join(format!("0{:07}{SEGMENT}", last + 1)))
 }
 
 /// The name for what is left of this segment and all before it.
 pub(crate) fn thinned(segment: &Path) -> PathBuf {
     let number = Numbered::parse(segment.into()).map_or(0, |segment| segment.number);
-    segment.with_file_name(format!("{number:08}{THINNED}"))
+    segment.with_file_name(format!("0{number:07}{THINNED}"))
+}
+
+/// Finished or not.
+pub(crate) fn is_segment(file: PathBuf) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(UNFINISHED) || Numbered::parse(file).is_some()
 }
 
 /// Whether this is a segment that has not been thinned.
@@ -46,11 +55,12 @@ struct Numbered {
 impl Numbered {
     fn parse(path: PathBuf) -> Option<Self> {
         let name = path.file_name()?.to_str()?;
-        let number = name
-            .strip_suffix(THINNED)
-            .or(name.strip_suffix(SEGMENT))?
+        let digits = name.strip_suffix(THINNED).or(name.strip_suffix(SEGMENT))?;
+        // A user's `2.heapline` or `20261231.heapline` is not a segment.
+        let number = digits
             .parse()
-            .ok()?;
+            .ok()
+            .filter(|number| format!("0{number:07}") == digits)?;
         Some(Self {
             number,
             thinned: name.ends_with(THINNED),

@@ -25,13 +25,10 @@ impl Segment {
     }
 
     pub fn create(path: &Path) -> io::Result<Arc<Self>> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .open(path)?;
-        Ok(Self::new(path.into(), file))
+        Ok(Self::new(
+            path.into(),
+            crate::platform::private::create(path)?,
+        ))
     }
 
     pub fn new(path: PathBuf, file: File) -> Arc<Self> {

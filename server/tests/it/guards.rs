@@ -69,21 +69,20 @@ fn uploads_count_toward_the_disk_cap() {
     let Some(Kind::Run(info)) = &mut script.records[0].kind else {
         panic!()
     };
-    info.command = (1..6000u64)
+    info.app_version = (1..6000u64)
         .map(|number| format!("{:x}", number.wrapping_pow(19)))
         .collect();
     let recording = recording_of(&script);
-    let (data, cap) = (tempfile::tempdir().unwrap(), recording.len() * 2);
+    let (data, cap) = (tempfile::tempdir().unwrap(), recording.len() * 5 / 2);
     let server = serve(data.path(), &["--max-disk", &cap.to_string()]);
     let ids = [(); 4].map(|()| server.upload(&recording).1["id"].clone());
     eventually("the oldest uploads to go", || {
-        let runs = server.get("/api/runs");
-        runs.as_array()
-            .unwrap()
-            .iter()
-            .map(|run| &run["id"])
-            .eq([&ids[3], &ids[2]])
-            .then_some(())
+        let status = |id: &serde_json::Value| {
+            server
+                .request("GET", &format!("/api/runs/{}", id.as_str().unwrap()), &[])
+                .0
+        };
+        (ids.each_ref().map(status) == [400, 400, 200, 200]).then_some(())
     });
     assert_eq!(server.upload(&vec![0; cap + 1]).0, 413);
 }
@@ -114,7 +113,7 @@ const SHELL: [&str; 4] = [
     "--",
     "sh",
     "-c",
-    "echo ${HEAPLINE_URL#ws://} $$ $HEAPLINE_TOKEN; read line; exit 0",
+    "echo ${HEAPLINE_URL#ws://} $$; read line; exit 0",
 ];
 
 fn told_by(child: &mut std::process::Child) -> Vec<String> {
@@ -124,38 +123,6 @@ fn told_by(child: &mut std::process::Child) -> Vec<String> {
         .unwrap()
         .unwrap();
     line.split(' ').map(Into::into).collect()
-}
-
-#[test]
-#[cfg(unix)]
-fn the_port_for_a_child_takes_a_token_of_its_own() {
-    let (data, mut run) = (tempfile::tempdir().unwrap(), heapline());
-    run.args(["run", "--listen", "127.0.0.1:0", "--data"])
-        .arg(data.path())
-        .args(SHELL);
-    run.env("HEAPLINE_TOKEN", Server::TOKEN)
-        .env("TMPDIR", data.path());
-    let mut child = run
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    let told = told_by(&mut child);
-    let port = Server::adopt(child, &told[0]);
-    let status = |token: &str| {
-        port.request(
-            "GET",
-            "/ingest",
-            &[("authorization", &format!("Bearer {token}"))],
-        )
-        .0
-    };
-    // The right one gets as far as lacking a websocket's headers.
-    assert_eq!(
-        [status(""), status(Server::TOKEN), status(&told[2])],
-        [401, 401, 400]
-    );
 }
 
 #[test]
@@ -190,4 +157,31 @@ fn record_waits_for_what_its_ended_program_has_yet_to_deliver() {
     std::thread::sleep(Duration::from_millis(1500));
     program.send_records(&all[4..]);
     assert_eq!(program.closed().0, 1000);
+}
+
+#[test]
+fn a_secret_from_any_sender_is_neither_stored_nor_shown() {
+    let mut script = Script::new(1, "alloc a 64 main; end");
+    let Some(Kind::Run(info)) = &mut script.records[0].kind else {
+        panic!()
+    };
+    info.command = ["game", "--token", "hunter2"].map(Into::into).into();
+    let data = tempfile::tempdir().unwrap();
+    let server = serve(data.path(), &[]);
+    server.program(&script.records).closed();
+    let imported = server.upload(b"v 10400 3\nX game --token hunter2\nc 1\n").1;
+    for run in [&server.get(&run_path(1))["run"], &imported] {
+        assert_eq!([&run["command"][1], &run["command"][2]], ["--token", "***"]);
+    }
+    let segment =
+        std::fs::read(data.path().join("01".repeat(16)).join("00000001.heapline")).unwrap();
+    let messages =
+        mcap::MessageStream::new_with_options(&segment, mcap::read::Options::IgnoreEndMagic.into());
+    let stored: Vec<u8> = messages
+        .unwrap()
+        .map_while(Result::ok)
+        .flat_map(|message| message.data.into_owned())
+        .collect();
+    let stored = String::from_utf8_lossy(&stored);
+    assert!(stored.contains("--token") && !stored.contains("hunter2"));
 }

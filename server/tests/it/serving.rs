@@ -30,6 +30,7 @@ fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
     let runs = std::fs::read_dir(folder)
         .unwrap()
         .flatten()
+        .filter(|run| run.file_name() != ".heapline")
         .filter_map(|run| std::fs::read_dir(run.path()).ok());
     runs.flatten().flatten().map(|file| file.path()).collect()
 }

@@ -3,6 +3,7 @@
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::ScopeArgs;
 use crate::formats::export::{self, Format, Options, Weight};
+use crate::platform::private;
 use crate::query;
 use anyhow::{Context, Result, ensure};
 use std::io::{self, BufWriter, Write};
@@ -68,17 +69,22 @@ impl Export {
     }
 }
 
-/// The file appears only once all of it is written.
+/// The file appears only once all of it is written, and is the owner's alone. A link stays a link.
 fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return write(&mut std::fs::File::create(path)?);
+    let path = &path.canonicalize().unwrap_or_else(|_| path.into());
+    if path
+        .symlink_metadata()
+        .is_ok_and(|metadata| !metadata.is_file())
+    {
+        return write(
+            &mut private::options()
+                .read(false)
+                .create(true)
+                .truncate(true)
+                .open(path)?,
+        );
     }
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let mut file =
-        tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
     write(&mut file)?;
     Ok(file.persist(path).map(drop)?)
 }

@@ -40,10 +40,10 @@ impl Record {
         )?;
         let (status, mut runs) = block_on(async {
             let mut signals = Signals::catch()?;
-            let server = Server::start(Port::private().await?, Arc::clone(&registry))?;
-            let (mut child, _library) = server
-                .for_child
-                .spawn(&self.program.command, self.program.follow)?;
+            let (server, destination) =
+                Server::start_for_child(Port::private().await?, Arc::clone(&registry)).await?;
+            let (mut child, _library) =
+                destination.spawn(&self.program.command, self.program.follow)?;
             let process_id = child.id();
             let (status, stopped) = signals.wait(&mut child).await?;
             if self.program.follow && !stopped {

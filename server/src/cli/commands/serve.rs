@@ -8,9 +8,10 @@ use crate::cli::options::haxe::HaxeArgs;
 use crate::cli::options::listen::{ListenArgs, Port};
 use crate::cli::options::program::ProgramArgs;
 use crate::cli::options::scope::SourceArgs;
+use crate::launch::{self, Destination};
 use crate::platform;
 use crate::platform::Signals;
-use crate::registry::{Registry, Storage};
+use crate::registry::{DataFolder, Registry, Storage};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use std::io::{self, IsTerminal};
@@ -68,9 +69,10 @@ struct ServerArgs {
     /// Where runs are recorded [default: heapline/runs in your data folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// The most that the recorded runs may take; the oldest detail goes first
-    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
-    max_disk: ByteSize,
+    /// The most that the recorded runs may take; the oldest detail goes first [default: 4GiB, or more if the folder
+    /// was given more]
+    #[arg(long, value_name = "SIZE")]
+    max_disk: Option<ByteSize>,
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
@@ -93,7 +95,7 @@ impl Serve {
             port.settings.fleet = self.fleet.join(&port)?;
             let registry = self.server.registry(&port)?;
             let haxe = self.haxe.listen(&registry, port.settings.limits.idle)?;
-            let server = Server::start(port, registry)?;
+            let server = Server::start(port, registry);
             println!("{}", server.greeting());
             haxe.inspect(|address| println!("Haxe programs connect to {address}"));
             signals.next().await;
@@ -107,8 +109,8 @@ impl Demo {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;
-            let server = self.server.start_for_child().await?;
-            let mut command = server.for_child.command(&std::env::current_exe()?.into());
+            let (server, destination) = self.server.start_for_child().await?;
+            let mut command = destination.command(&std::env::current_exe()?.into());
             command.arg("demo-game").stdin(Stdio::piped());
             // Ctrl+C is for us; the game then ends in good order.
             platform::shield_from_terminal(&mut command);
@@ -140,12 +142,11 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;
-            let server = self.server.start_for_child().await?;
+            let (server, destination) = self.server.start_for_child().await?;
             // Standard output is the program's.
             eprintln!("{}", server.greeting());
-            let (mut child, _library) = server
-                .for_child
-                .spawn(&self.program.command, self.program.follow)?;
+            let (mut child, _library) =
+                destination.spawn(&self.program.command, self.program.follow)?;
             let process_id = child.id();
             self.browser.show(&server.url);
             let (status, stopped) = signals.wait(&mut child).await?;
@@ -176,7 +177,7 @@ impl Open {
             let port = self.listen.bind(true).await?;
             self.source
                 .allow(&registry, port.settings.peers_are_remote)?;
-            let server = Server::start(port, registry)?;
+            let server = Server::start(port, registry);
             println!("{}", server.greeting());
             self.browser
                 .show(&format!("{}#v=1&run={}", server.url, first.id));
@@ -187,7 +188,7 @@ impl Open {
 }
 
 impl ServerArgs {
-    async fn start_for_child(&self) -> Result<Server> {
+    async fn start_for_child(&self) -> Result<(Server, Destination)> {
         let port = self.listen.bind(true).await?;
         let registry = self.registry(&port)?;
         Server::start_for_child(port, registry).await
@@ -199,10 +200,10 @@ impl ServerArgs {
             .clone()
             .or_else(|| Some(dirs::data_local_dir()?.join("heapline").join("runs")));
         let path = path.context("you have no data folder; name one with --data")?;
-        let storage = Storage::Folder {
-            path,
-            max_bytes: self.max_disk.as_u64(),
-        };
+        let folder = DataFolder::open(&path, self.max_disk.map(|size| size.as_u64()));
+        let storage = Storage::Folder(
+            folder.with_context(|| format!("cannot use {} for recordings", path.display()))?,
+        );
         let registry = Registry::start(storage, self.symbols.symbolizer())?;
         self.source
             .allow(&registry, port.settings.peers_are_remote)
@@ -214,8 +215,7 @@ impl BrowserArgs {
     /// Scripts get no browser.
     fn show(&self, url: &str) {
         if !self.no_open && io::stderr().is_terminal() {
-            open::that_detached(url)
-                .unwrap_or_else(|error| tracing::debug!("cannot open a browser: {error}"));
+            launch::open_browser(url);
         }
     }
 }

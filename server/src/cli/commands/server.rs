@@ -2,7 +2,7 @@
 
 use crate::cli::options::listen::Port;
 use crate::fleet::Fleet;
-use crate::http::{self, Tokens};
+use crate::http::{self, LaunchToken};
 use crate::launch::Destination;
 use crate::registry::{Finished, Registry};
 use anyhow::Result;
@@ -17,7 +17,6 @@ const OTHERS_STALL: Duration = Duration::from_millis(500);
 const OTHERS_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Server {
-    pub for_child: Destination,
     pub url: String,
     pub registry: Arc<Registry>,
     new_token: Option<String>,
@@ -26,7 +25,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(port: Port, registry: Arc<Registry>) -> Result<Self> {
+    pub fn start(port: Port, registry: Arc<Registry>) -> Self {
         let Port {
             listener,
             settings,
@@ -34,48 +33,41 @@ impl Server {
             new_token,
             ..
         } = port;
-        let for_child = Destination {
-            address: listener.local_addr()?,
-            token: None,
-        };
+
         let fleet = settings.fleet.clone();
         let services = vec![http::serve(listener, Arc::clone(&registry), settings)];
-        Ok(Self {
-            for_child,
+        Self {
             url,
             registry,
             new_token,
             services,
             fleet,
-        })
+        }
     }
 
-    /// If the port takes a token or TLS, the child gets one of its own: on loopback, for sending only, and with
-    /// a token that nobody else is told. So the paths that it names can be trusted.
-    pub async fn start_for_child(port: Port, registry: Arc<Registry>) -> Result<Self> {
+    /// Also returns where a child is to send. If the port takes a token or TLS, that is a second one, on loopback and
+    /// for sending only, so that the paths that the child names can be trusted.
+    pub async fn start_for_child(
+        mut port: Port,
+        registry: Arc<Registry>,
+    ) -> Result<(Self, Destination)> {
         let is_guarded = port.settings.tokens.is_some() || port.settings.tls.is_some();
-        let mut server = Self::start(port, registry)?;
-        if is_guarded {
-            let (
-                Port {
-                    listener,
-                    mut settings,
-                    ..
-                },
-                token,
-            ) = (Port::private().await?, Tokens::generate()?);
-            settings.tokens = Some(Tokens::new(&token, None)?);
-            server.for_child = Destination {
-                address: listener.local_addr()?,
-                token: Some(token),
-            };
-            server.services.push(http::serve_ingest(
-                listener,
-                Arc::clone(&server.registry),
-                settings,
-            ));
-        }
-        Ok(server)
+        let mut second = if is_guarded {
+            Some(Port::private().await?)
+        } else {
+            None
+        };
+        let (for_child, (known, token)) = (
+            second.as_mut().unwrap_or(&mut port),
+            LaunchToken::generate()?,
+        );
+        for_child.settings.launch_token = Some(known);
+        let address = for_child.listener.local_addr()?;
+        let mut server = Self::start(port, Arc::clone(&registry));
+        server
+            .services
+            .extend(second.map(|port| http::serve_ingest(port.listener, registry, port.settings)));
+        Ok((server, Destination { address, token }))
     }
 
     /// The token is not part of the address, which people pass around.

@@ -30,6 +30,11 @@ impl HaxeArgs {
         );
         let listener = TcpListener::bind(addresses.as_slice()).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
+        ensure!(
+            crate::platform::can_check_owner(address),
+            "hxtelemetry cannot carry a token, and this system does not tell whose a connection is; \
+             save the program's stream to a file and open that, or use a server on Linux"
+        );
         serve_hxtelemetry(listener, Arc::clone(registry), idle)?;
         Ok(Some(address))
     }

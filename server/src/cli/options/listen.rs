@@ -1,6 +1,6 @@
 //! Where a server listens, and on what terms.
 
-use crate::http::{self, Limits, PublicUrl, Settings, Tokens};
+use crate::http::{self, LaunchToken, Limits, PublicUrl, Settings, Tokens};
 use anyhow::{Context, Result, ensure};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub struct ListenArgs {
     /// An address and port; port 0 takes any free one. Beyond loopback, peers need a token [default: 127.0.0.1:7117]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// The token for sending and reading [default: none on loopback, else a new one, which is printed]
+    /// The token for sending and reading [default: none on loopback, where only you get in; else a new one, which is printed]
     #[arg(
         long,
         env = "HEAPLINE_TOKEN",
@@ -122,7 +122,14 @@ impl ListenArgs {
             given(self.token.as_deref()),
             given(self.ingest_token.as_deref()),
         );
-        let needs_token = is_exposed || self.public_url.is_some() || ingest_token.is_some();
+        let peers_are_remote =
+            is_exposed || self.public_url.is_some() || token.or(ingest_token).is_some();
+        let needs_token = peers_are_remote || !crate::platform::can_check_owner(address);
+        if needs_token && !peers_are_remote {
+            tracing::warn!(
+                "this system does not tell whose a connection is, so the server needs a token"
+            );
+        }
         let new_token = (needs_token && token.is_none())
             .then(Tokens::generate)
             .transpose()?;
@@ -130,7 +137,7 @@ impl ListenArgs {
             .or(new_token.as_deref())
             .map(|token| Tokens::new(token, ingest_token))
             .transpose()?;
-        if is_exposed
+        if (is_exposed || self.public_url.is_some())
             && token
                 .iter()
                 .chain(&ingest_token)
@@ -164,8 +171,9 @@ impl ListenArgs {
                 PublicUrl::to_string,
             ),
             settings: Settings {
-                peers_are_remote: tokens.is_some(),
+                peers_are_remote,
                 tokens,
+                launch_token: None,
                 tls,
                 public_url: self.public_url.clone(),
                 limits,
@@ -210,5 +218,7 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 /// A token that came from a file tends to end in a newline, and an empty variable is as good as none.
 fn given(token: Option<&str>) -> Option<&str> {
-    token.map(str::trim).filter(|token| !token.is_empty())
+    token
+        .map(str::trim)
+        .filter(|token| !token.is_empty() && !LaunchToken::looks_like_one(token))
 }

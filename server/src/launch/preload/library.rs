@@ -57,7 +57,12 @@ impl Library {
             .flatten()
             .find(|folder| can_preload_from(folder));
         let folder = folder.context("no temporary folder may hold programs")?;
-        let library = Self(TempDir::with_prefix_in("heapline-", folder)?);
+        // Whatever the umask, nobody else may get to change it.
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("heapline-")
+            .permissions(Permissions::from_mode(0o700));
+        let library = Self(builder.tempdir_in(folder)?);
         fs::write(library.path(), BYTES)?;
         // A followed child may have become another user.
         fs::set_permissions(library.path(), Permissions::from_mode(0o644))?;
