@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
-import { choose, figuresOf, openPage, startPuppet, startServer, tableRows } from "./support";
+import { api, choose, figuresOf, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
 
 async function drop(page: Page, name: string, bytes: Buffer | string) {
   const dataTransfer = await page.evaluateHandle(
@@ -66,4 +66,42 @@ test("markup, quotes and a 100 KB symbol stay text, and figures that a file lack
   await tableRows(page).filter({ hasText: "huge_xxx" }).dblclick();
   await expect.poll(() => tableRows(page).count()).toBe(1);
   expect(await page.locator("img[src=x], b:text('&')").count()).toBe(0);
+});
+
+test("a dropped file is still there after a restart", async () => {
+  const data = temporaryFolder();
+  const server = await startServer(["serve"], { data });
+  const page = await openPage(server.url);
+  await page.getByText("Waiting for a program").waitFor();
+  await drop(page, "kept.heapline", readFileSync(new URL("../fixtures/v1/recording.heapline", import.meta.url)));
+  await tableRows(page).first().waitFor();
+  const before = await tableRows(page).first().textContent();
+
+  await server.kill();
+  await startServer(["serve"], { data, address: new URL(server.url).host });
+  await page.reload();
+  await expect.poll(() => tableRows(page).first().textContent()).toBe(before);
+  await page.getByTitle("Runs").click();
+  await page.getByRole("list", { name: "Runs" }).getByText("kept.heapline").waitFor();
+});
+
+test("two clicks on a trash button ask about a run, and close one file", async () => {
+  const server = await startServer();
+  const puppet = startPuppet(server);
+  await puppet.tell("leak 1 kept");
+  await puppet.finish();
+  for (const name of ["a", "b", "c"])
+    await fetch(`${server.url}api/imports?name=${name}`, { method: "POST", body: "main 1\n" });
+  const files = async () => (await api(server, "runs")).map((run: { file: string }) => run.file);
+  const page = await openPage(server.url);
+  await page.getByTitle("Runs").click();
+
+  await page.getByRole("button", { name: "Delete this run" }).dblclick({ delay: 50 });
+  await page.getByRole("button", { name: "Delete for good" }).waitFor();
+  await page.getByRole("button", { name: "Close (the file stays)" }).first().click();
+  await page.getByText("3 runs").waitFor();
+  await page.mouse.down();
+  await page.mouse.up();
+  await page.getByText("Closed").waitFor();
+  expect(await files()).toEqual(["b", "a", ""]);
 });

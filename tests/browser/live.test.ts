@@ -1,5 +1,15 @@
 import { expect, test } from "vitest";
-import { cellsOf, choose, figuresOf, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
+import {
+  api,
+  cellsOf,
+  choose,
+  figuresOf,
+  openPage,
+  startPuppet,
+  startServer,
+  tableRows,
+  temporaryFolder,
+} from "./support";
 
 const MIB = 1 << 20;
 
@@ -56,7 +66,8 @@ test("a tab follows a program that restarts with its names in another order", as
   const ended = page.getByRole("listitem").filter({ hasText: "Ended" });
   await ended.getByRole("button", { name: "Delete this run" }).click();
   await ended.getByRole("button", { name: "Delete for good" }).click();
-  await expect.poll(() => page.getByRole("list", { name: "Runs" }).getByRole("listitem").count()).toBe(1);
+  await page.getByRole("list", { name: "Runs" }).getByText("Deleted").waitFor();
+  await expect.poll(async () => (await api(server, "runs")).length).toBe(1);
 });
 
 test("a sampled heap's figures are marked as estimates, and other pools' are not", async () => {

@@ -4,6 +4,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer, type IncomingMessage, request } from "node:http";
 import { type AddressInfo, connect } from "node:net";
 import { join } from "node:path";
+import type { Page } from "playwright-core";
 import { expect, onTestFinished, test } from "vitest";
 import { cellsOf, choose, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
 
@@ -80,6 +81,48 @@ test("a viewer signs in behind a proxy's prefix, and the token stays out of the 
 
   await page.getByRole("button", { name: "Sign out" }).click();
   await page.getByRole("heading", { name: "Sign in to Heapline" }).waitFor();
+});
+
+async function signedInTabs(url: string) {
+  const first = await openPage(url);
+  await first.getByLabel("Token").fill(TOKEN);
+  await Promise.all([first.waitForEvent("load"), first.keyboard.press("Enter")]);
+  const second = await first.context().newPage();
+  const [socket] = await Promise.all([second.waitForEvent("websocket"), second.goto(url)]);
+  await second.getByText("Waiting for a program").waitFor();
+  const cookie = (await first.context().cookies()).map(({ name, value }) => `${name}=${value}`).join("; ");
+  const status = async () => (await fetch(`${url}api/runs`, { headers: { cookie } })).status;
+  expect(await status()).toBe(200);
+  return { first, second, socket, status };
+}
+
+const signInPage = (page: Page) => page.getByRole("heading", { name: "Sign in to Heapline" }).waitFor();
+
+test("signing out cuts off every tab and ends that cookie, and no other browser's", async () => {
+  const server = await startServer(["serve", "--token", TOKEN]);
+  const [leaving, staying] = [await signedInTabs(server.url), await signedInTabs(server.url)];
+  await leaving.first.getByRole("button", { name: "Sign out" }).click();
+  await Promise.all([leaving.first, leaving.second].map(signInPage));
+  await expect.poll(() => leaving.socket.isClosed()).toBe(true);
+  expect([await leaving.status(), await staying.status(), staying.socket.isClosed()]).toEqual([401, 200, false]);
+});
+
+test("signing out while the server is down is finished when it returns", async () => {
+  const [args, data] = [["serve", "--token", TOKEN], temporaryFolder()];
+  const server = await startServer(args, { data });
+  const [leaving, staying] = [await signedInTabs(server.url), await signedInTabs(server.url)];
+  await server.kill();
+  await leaving.first.getByRole("button", { name: "Sign out" }).click();
+  await leaving.first.getByText("signing out is not finished").waitFor();
+  await signInPage(leaving.second);
+  await Promise.all([leaving.first.close(), leaving.second.close()]);
+
+  await startServer(args, { data, address: new URL(server.url).host });
+  const later = await leaving.first.context().newPage();
+  await later.goto(server.url);
+  await signInPage(later);
+  await expect.poll(leaving.status).toBe(401);
+  expect(await staying.status()).toBe(200);
 });
 
 test.skipIf(!CLICKHOUSE)("the Fleet page sums two servers, compares versions and leads to an outlier", async () => {

@@ -23,42 +23,65 @@ export function RunState({ run }: { run: ListedRun }) {
   return <span class="badge state">{run.file ? "File" : "Ended"}</span>;
 }
 
-function RunLine({ run }: { run: ListedRun }) {
+async function remove(run: ListedRun): Promise<boolean> {
+  try {
+    await deleteRun(run.id);
+  } catch (error) {
+    showMessage(`Could not ${run.file ? "close the file" : "delete the run"}: ${(error as Error).message}`);
+    return false;
+  }
+  if (run.id === runId.value) openRun(runs.value?.find(({ id }) => id !== run.id)?.id ?? run.id, "replace");
+  return true;
+}
+
+interface LineProps {
+  run: ListedRun;
+  isGone: boolean;
+  onRemove(): void;
+}
+
+/** The answer to the question is never where the click that raised it was. */
+function RunLine({ run, isGone, onRemove }: LineProps) {
   const [confirming, setConfirming] = useState(false);
-  const remove = async () => {
-    try {
-      await deleteRun(run.id);
-      if (run.id === runId.value) openRun(runs.value?.find(({ id }) => id !== run.id)?.id ?? run.id, "replace");
-    } catch (error) {
-      showMessage(`Could not delete the run: ${(error as Error).message}`);
-    }
-  };
   return (
     <li class="run-line" aria-current={run.id === runId.value}>
-      <button type="button" class="menu-item" title={abridge(run.command.join(" "))} onClick={() => openRun(run.id)}>
+      <button
+        type="button"
+        class="menu-item"
+        disabled={isGone}
+        title={abridge(run.command.join(" "))}
+        onClick={() => openRun(run.id)}
+      >
         <strong class="clip">{runName(run)}</strong>
-        <RunState run={run} />
+        {isGone ? <span class="badge state">{run.file ? "Closed" : "Deleted"}</span> : <RunState run={run} />}
         <span class="muted clip">{runOrigin(run)}</span>
         <span class="muted number">
           {formatDuration(run.durationNs)}
           {run.peakBytes !== undefined && ` · peak ${run.heapSampleBytes ? "≈" : ""}${formatBytes(run.peakBytes)}`}
         </span>
       </button>
+      {confirming && !isGone && <Button onClick={onRemove}>Delete for good</Button>}
       <Button
         icon="trash"
         title={run.file ? "Close (the file stays)" : "Delete this run"}
-        disabled={run.live}
-        onClick={confirming || run.file ? remove : () => setConfirming(true)}
-      >
-        {confirming && "Delete for good"}
-      </Button>
+        disabled={run.live || isGone}
+        onClick={run.file ? onRemove : () => setConfirming(true)}
+      />
     </li>
   );
 }
 
 function RunList() {
   const [text, setText] = useState("");
-  const all = runs.value ?? [];
+  // A removed run keeps its row while the menu is open, or the next one would move under the pointer.
+  const [gone, setGone] = useState<readonly { run: ListedRun; index: number }[]>([]);
+  const isGone = ({ id }: ListedRun) => gone.some(({ run }) => run.id === id);
+  const all = (runs.value ?? []).filter((run) => !isGone(run));
+  for (const { run, index } of [...gone].sort((a, b) => a.index - b.index)) all.splice(index, 0, run);
+  const onRemove = async (run: ListedRun) => {
+    setGone((before) => [...before, { run, index: all.indexOf(run) }]);
+    if (!(await remove(run))) setGone((before) => before.filter((row) => row.run !== run));
+  };
   const wanted = text.toLowerCase();
   const matching = all.filter((run) => `${run.app} ${run.host} ${runOrigin(run)}`.toLowerCase().includes(wanted));
   return (
@@ -75,7 +98,7 @@ function RunList() {
       )}
       <ul aria-label="Runs">
         {matching.slice(0, LISTED).map((run) => (
-          <RunLine key={run.id} run={run} />
+          <RunLine key={run.id} run={run} isGone={isGone(run)} onRemove={() => onRemove(run)} />
         ))}
       </ul>
       {matching.length > LISTED && <p class="table-foot">Type to find the {matching.length - LISTED} older runs.</p>}

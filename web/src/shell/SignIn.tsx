@@ -1,6 +1,6 @@
 import "./sign-in.css";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { signIn } from "../state/session";
+import { signIn, signOutWaits } from "../state/session";
 
 export function SignIn() {
   const input = useRef<HTMLInputElement>(null);
@@ -14,7 +14,8 @@ export function SignIn() {
   return (
     <main class="sign-in">
       <form onSubmit={submit}>
-        <img src="icon.svg" alt="" width="44" height="44" />
+        {/* A server that is down cannot send it. */}
+        <img src="icon.svg" alt="" width="44" height="44" onError={(event) => (event.currentTarget.hidden = true)} />
         <h1>Sign in to Heapline</h1>
         <p class="muted">
           Use the token that the server printed when it started, or the one in its <code>HEAPLINE_TOKEN</code>.
@@ -33,7 +34,9 @@ export function SignIn() {
           Sign in
         </button>
         <p class="problem" role="alert">
-          {problem}
+          {problem ??
+            (signOutWaits.value &&
+              "The server does not answer, so signing out is not finished. This page finishes it when the server is back, now or on your next visit.")}
         </p>
       </form>
     </main>

@@ -1,9 +1,13 @@
 // Whether this browser may use the server. The token goes to the server once, and a cookie that scripts cannot
 // read stands in for it afterwards, so it is never in the address or in storage.
-import { effect, signal } from "@preact/signals";
+import { effect, signal, untracked } from "@preact/signals";
 import { connection, serverUrl } from "../net/connection";
 
 const RECHECK_MS = 3000;
+const SIGN_OUT_LIMIT_MS = 5000;
+
+/** In storage from a click on "Sign out" until the server has heard of it, since only the server can end the cookie. */
+const SIGNING_OUT = `heapline-signing-out ${serverUrl("session").pathname}`;
 
 interface Session {
   needs_token: boolean;
@@ -18,17 +22,38 @@ export const session = signal<Session | "signed-out" | undefined>(undefined);
 
 export const signedIn = () => (typeof session.value === "object" ? session.value : undefined);
 
+/** The user has signed out, and the server could not yet be told. */
+export const signOutWaits = signal(false);
+
+async function finishSigningOut() {
+  const request = { method: "DELETE", signal: AbortSignal.timeout(SIGN_OUT_LIMIT_MS) };
+  const response = await fetch(serverUrl("session"), request).catch(() => undefined);
+  signOutWaits.value = !(response?.ok || response?.status === 401);
+  if (!signOutWaits.value) localStorage.removeItem(SIGNING_OUT);
+}
+
 async function check() {
+  if (localStorage.getItem(SIGNING_OUT)) {
+    session.value = "signed-out";
+    await finishSigningOut();
+    if (signOutWaits.peek()) return;
+  }
+  // Another tab may have got through.
+  signOutWaits.value = false;
   const response = await fetch(serverUrl("session")).catch(() => undefined);
   if (response?.status === 401) session.value = "signed-out";
-  else if (response?.ok) session.value = await response.json();
+  else if (response?.ok) {
+    const answer: Session = await response.json();
+    if (!localStorage.getItem(SIGNING_OUT)) session.value = answer;
+  }
 }
 
 /** A websocket that is refused cannot tell why, so this asks. */
 export function watchSession() {
+  addEventListener("storage", ({ key }) => key === SIGNING_OUT && check());
   effect(() => {
-    check();
-    if (connection.value !== "lost") return;
+    untracked(check);
+    if (connection.value !== "lost" && !signOutWaits.value) return;
     const timer = setInterval(check, RECHECK_MS);
     return () => clearInterval(timer);
   });
@@ -45,12 +70,16 @@ export async function signIn(token: string): Promise<string | undefined> {
     const reason: string = (await response.json().catch(() => ({}))).error ?? response.statusText;
     return `${reason.charAt(0).toUpperCase()}${reason.slice(1)}.`;
   }
+  // Signing in has ended the old cookie.
+  localStorage.removeItem(SIGNING_OUT);
   await check();
   if (session.value === "signed-out") return "The token is right, but this browser does not keep the cookie.";
   location.reload();
 }
 
 export async function signOut() {
-  await fetch(serverUrl("session"), { method: "DELETE" });
-  location.reload();
+  localStorage.setItem(SIGNING_OUT, "yes");
+  session.value = "signed-out";
+  await finishSigningOut();
+  if (!signOutWaits.value) location.reload();
 }
