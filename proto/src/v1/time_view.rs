@@ -197,6 +197,9 @@ pub struct ZoneTable {
     /// The figures of allocations are estimates from a sampled heap.
     #[prost(bool, tag = "5")]
     pub estimated: bool,
+    #[prost(message, optional, tag = "6")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: ::core::option::Option<TimeRange>,
 }
 /// All zones of one name.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -246,7 +249,7 @@ pub struct ZoneStatistics {
     #[prost(uint64, tag = "17")]
     pub longest_start_ns: u64,
 }
-/// Statistics of the frames that begin in the range.
+/// Statistics of the frames that the range touches.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FramesQuery {
@@ -282,15 +285,18 @@ pub struct FrameStatistics {
     pub slowest: ::prost::alloc::vec::Vec<FrameCost>,
     #[prost(message, repeated, tag = "11")]
     pub thinned: ::prost::alloc::vec::Vec<TimeRange>,
-    /// The frame that holds the range's last instant, wherever it began; absent if it has not ended.
+    /// The last frame that the range touches; absent if it has not ended.
     #[prost(message, optional, tag = "12")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_frame: ::core::option::Option<FrameCost>,
     /// The figures of allocations are estimates from a sampled heap.
     #[prost(bool, tag = "13")]
     pub estimated: bool,
+    #[prost(message, optional, tag = "14")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: ::core::option::Option<TimeRange>,
 }
-/// Counters in the frames that begin in the range, and gauges as they were set in it.
+/// Counters in the frames that the range touches, and gauges as they were set in them.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct CountersQuery {
@@ -303,6 +309,9 @@ pub struct CounterTable {
     pub counters: ::prost::alloc::vec::Vec<CounterStatistics>,
     #[prost(message, repeated, tag = "2")]
     pub thinned: ::prost::alloc::vec::Vec<TimeRange>,
+    #[prost(message, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: ::core::option::Option<TimeRange>,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -344,6 +353,9 @@ pub struct ThreadTable {
     pub threads: ::prost::alloc::vec::Vec<ThreadTimes>,
     #[prost(message, repeated, tag = "2")]
     pub thinned: ::prost::alloc::vec::Vec<TimeRange>,
+    #[prost(message, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: ::core::option::Option<TimeRange>,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -429,6 +441,9 @@ pub struct CallTree {
     pub restarted_ns: ::core::option::Option<u64>,
     #[prost(message, repeated, tag = "8")]
     pub thinned: ::prost::alloc::vec::Vec<TimeRange>,
+    #[prost(message, optional, tag = "9")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: ::core::option::Option<TimeRange>,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -6,7 +6,9 @@ pub mod budget;
 pub mod findings;
 pub mod heap;
 mod overview;
+pub mod range;
 pub mod stacks;
+mod table;
 pub mod time;
 
 pub use overview::{overview, summary};
@@ -14,7 +16,7 @@ pub use overview::{overview, summary};
 use crate::run::RunState;
 use anyhow::{Result, bail};
 use findings::findings;
-use heap::{blocks, flame, peak, sites, statistics, time_interval, timeline};
+use heap::{blocks, flame, peak, sites, statistics, timeline};
 use heapline_proto::v1::Scope;
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
@@ -33,38 +35,12 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Peak(_) => Kind::Peak(peak(run, scope)?),
         Query::Blocks(query) => Kind::Blocks(blocks(run, scope, query)?),
         Query::Statistics(query) => Kind::Statistics(statistics(&[run], scope, query)?),
-        Query::Lanes(query) => Kind::Lanes(run.time().lanes(time_interval(run, scope)?, query)?),
-        Query::Zones(query) => Kind::Zones(run.time().zones(time_interval(run, scope)?, query)?),
-        Query::Frames(query) => Kind::Frames(run.time().frames(time_interval(run, scope)?, query)?),
-        Query::Counters(_) => Kind::Counters(run.time().counters(time_interval(run, scope)?)?),
-        Query::Threads(query) => {
-            Kind::Threads(run.time().threads(time_interval(run, scope)?, query)?)
-        }
-        Query::Cpu(query) => Kind::Cpu(run.time().call_tree(time_interval(run, scope)?, query)?),
+        Query::Lanes(query) => Kind::Lanes(time::lanes(run, scope, query)?),
+        Query::Zones(query) => Kind::Zones(time::zones(run, scope, query)?),
+        Query::Frames(query) => Kind::Frames(time::frames(run, scope, query)?),
+        Query::Counters(_) => Kind::Counters(time::counters(run, scope)?),
+        Query::Threads(query) => Kind::Threads(time::threads(run, scope, query)?),
+        Query::Cpu(query) => Kind::Cpu(time::call_tree(run, scope, query)?),
         _ => bail!("this server does not know that question"),
     })
-}
-
-/// Sorts and keeps one page of `items`, in time linear in the rest.
-fn page<T>(
-    items: &mut Vec<T>,
-    offset: u32,
-    limit: u32,
-    order: impl Fn(&T, &T) -> std::cmp::Ordering,
-) {
-    let end = page_end(offset, limit);
-    if end < items.len() {
-        items.select_nth_unstable_by(end, &order);
-        items.truncate(end);
-    }
-    let offset = items.len().min(offset as usize);
-    if 0 < offset && offset < items.len() {
-        items.select_nth_unstable_by(offset, &order);
-    }
-    items.drain(..offset);
-    items.sort_unstable_by(order);
-}
-
-fn page_end(offset: u32, limit: u32) -> usize {
-    offset as usize + if limit == 0 { 100 } else { limit as usize }
 }

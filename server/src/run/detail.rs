@@ -43,6 +43,44 @@ impl RunState {
         Ok(ledger)
     }
 
+    /// The time of the first cut, from this time on, for which [`Self::ledger_at`] has totals. There may be none yet.
+    pub fn known_cut_after(&self, time_ns: u64) -> io::Result<u64> {
+        if time_ns == 0 || time_ns >= self.model.ledger.time_ns {
+            return Ok(time_ns);
+        }
+        let time_ns = self.model.gap_at(time_ns).map_or(time_ns, |gap| gap.to_ns);
+        let first = self
+            .index
+            .chunks
+            .partition_point(|chunk| chunk.label.time_ns < time_ns);
+        let mut cut_ns = self.model.ledger.time_ns;
+        if time_ns <= self.model.thinned_until_ns {
+            let mut kept = self.index.chunks[first..]
+                .iter()
+                .filter(|chunk| chunk.is(Content::Checkpoint));
+            let is_known = |&time_ns: &u64| {
+                self.model
+                    .gap_at(time_ns)
+                    .is_none_or(|gap| gap.to_ns == time_ns)
+            };
+            return match kept.next().map(|chunk| chunk.label.time_ns) {
+                Some(kept_ns) if !is_known(&kept_ns) => self.known_cut_after(kept_ns),
+                kept_ns => Ok(kept_ns.unwrap_or(cut_ns)),
+            };
+        }
+        if self.model.gap_at(time_ns).is_some() {
+            return Ok(time_ns);
+        }
+        self.read_records(first, Parts::NONE, &|_| false, |record| match record {
+            Kind::Snapshot(snapshot) if snapshot.end_ns >= time_ns => {
+                cut_ns = snapshot.end_ns;
+                ControlFlow::Break(())
+            }
+            _ => ControlFlow::Continue(()),
+        })?;
+        Ok(cut_ns)
+    }
+
     fn rebuild_ledger(&self, time_ns: u64) -> io::Result<Ledger> {
         let tables = &self.model.tables;
         let checkpoint = self

@@ -15,4 +15,5 @@ mod recordings;
 mod script;
 mod serving;
 mod source;
+mod views;
 mod waiting;

@@ -33,10 +33,36 @@ pub fn check(script: &Script, run: &RunState, scope: &Scope) {
         assert!(kept <= known);
         kept
     };
+    let snap_on = |time_ns: u64| {
+        let time_ns = time_ns.min(end_ns);
+        let mut known = script
+            .cuts
+            .iter()
+            .filter(|cut| cut.is_known && cut.end_ns <= end_ns);
+        let next = known
+            .find(|cut| cut.end_ns >= time_ns && time_ns > 0)
+            .map_or_else(|| snap(time_ns), |cut| cut.end_ns);
+        if time_ns > run.model.thinned_until_ns || time_ns == 0 {
+            return next;
+        }
+        // Any later cut will do.
+        let kept = query::range::cut_after(run, time_ns)
+            .unwrap()
+            .totals
+            .time_ns;
+        assert!(
+            kept >= next
+                && script
+                    .cuts
+                    .iter()
+                    .any(|cut| cut.is_known && cut.end_ns == kept)
+        );
+        kept
+    };
     let asked_ns = scope.to_ns.unwrap_or(end_ns).min(end_ns);
     let (from_ns, to_ns) = (
         snap(scope.from_ns.unwrap_or(0).min(asked_ns)),
-        snap(asked_ns),
+        snap_on(asked_ns),
     );
     let peak_ns = script
         .peak(&scope.pool, to_ns)
@@ -49,16 +75,15 @@ pub fn check(script: &Script, run: &RunState, scope: &Scope) {
         scope,
         from_ns,
         to_ns,
-        live_ns: scope.live_at_ns.map_or(to_ns, snap),
+        live_ns: scope.live_at_ns.map_or(to_ns, snap_on),
         peak_ns,
     };
 
     let coverage = query::heap::Selection::new(run, scope).unwrap().coverage;
     assert_eq!((coverage.from_ns, coverage.to_ns), (from_ns, to_ns));
-    let skipped_a_cut = script
-        .cuts
-        .iter()
-        .any(|cut| to_ns < cut.end_ns && cut.end_ns <= asked_ns);
+    let skipped_a_cut = script.cuts.iter().any(|cut| {
+        to_ns < cut.end_ns && cut.end_ns <= asked_ns || asked_ns <= cut.end_ns && cut.end_ns < to_ns
+    });
     assert!(
         !skipped_a_cut || !coverage.notes.is_empty(),
         "an answer for another time must say so"
@@ -487,8 +512,9 @@ impl Naive<'_> {
     fn check_timeline(&self, to_ns: u64) {
         let from_ns = self.scope.from_ns.unwrap_or(0).min(to_ns);
         let scope = Scope {
-            pool: String::new(),
-            ..self.scope.clone()
+            from_ns: self.scope.from_ns,
+            to_ns: self.scope.to_ns,
+            ..Scope::default()
         };
         let has_gaps = self.script.cuts.iter().any(|cut| !cut.is_sent);
         for points in [3, 1000] {

@@ -55,7 +55,7 @@ pub fn saved_and_opened(run: &Run) -> Arc<Run> {
     run::open_file(file, &|_, _| {}).unwrap()
 }
 
-fn history() -> impl Strategy<Value = String> {
+pub fn history() -> impl Strategy<Value = String> {
     let site = (
         select(&PATHS[..]),
         select(&["", "", " tag=mesh", " thread=io", " pool=gpu"][..]),
@@ -81,7 +81,7 @@ fn history() -> impl Strategy<Value = String> {
     })
 }
 
-fn scope() -> impl Strategy<Value = Scope> {
+pub fn scope() -> impl Strategy<Value = Scope> {
     let time = || {
         option::weighted(
             0.75,

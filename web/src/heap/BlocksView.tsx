@@ -6,16 +6,17 @@ import { useCommands } from "../state/commands";
 import { GROUPS, heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
-import { selectionPatch } from "../state/time";
+import { selection, selectionPatch } from "../state/time";
 import { choiceParam, linkTo, navigate, perRun, textParam } from "../state/url";
 import type { View } from "../state/view";
-import { Button } from "../ui/controls";
+import { Button, Segmented } from "../ui/controls";
 import { Empty } from "../ui/notices";
 import { Split } from "../ui/Split";
 import { type Column, Table } from "../ui/Table";
 import { RowDetails, useRow } from "./Details";
 import { Filters, LiveAtPicker, PoolPicker } from "./Filters";
 import { CoverageNotes, describeCoverage, NothingFound } from "./notes";
+import { allBlocks } from "./state";
 
 type Block = Plain<BlockRow>;
 
@@ -27,6 +28,11 @@ const ORDERS = {
   born: BlockOrder.NEWEST,
   address: BlockOrder.ADDRESS,
 };
+
+const BIRTHS = [
+  { value: false, label: "Born in the range" },
+  { value: true, label: "Live at its end" },
+];
 
 const order = choiceParam("blocks.sort", ["size", "age", "born", "address"]);
 const address = perRun(textParam("blocks.address"));
@@ -57,7 +63,7 @@ const COLUMNS: Column<Block>[] = [
 ];
 
 function BlocksPanel({ run }: { run: Run }) {
-  const scope = survivorScope.value;
+  const scope = allBlocks.value ? { ...heapScope.value, fromNs: undefined } : survivorScope.value;
   const asked = JSON.stringify([scope, order.value, address.value]);
   const [paging, setPaging] = useState({ asked, offset: 0 });
   const offset = paging.asked === asked ? paging.offset : 0;
@@ -104,7 +110,10 @@ function BlocksPanel({ run }: { run: Run }) {
             onInput={(event) => address.set(event.currentTarget.value, "replace")}
           />
         </label>
-        <LiveAtPicker />
+        {selection.value && (
+          <Segmented label="Which blocks" value={allBlocks.value} options={BIRTHS} onChange={allBlocks.set} />
+        )}
+        {!allBlocks.value && <LiveAtPicker />}
         {answer && (
           <span class="muted small number" data-testid="block-count">
             {plural(count, "live block")}, {formatBytes(answer.bytes)}

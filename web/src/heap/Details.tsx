@@ -6,7 +6,7 @@ import { shortName } from "../lib/names";
 import type { Scope } from "../net/messages";
 import { GROUPS, type Group, onlyRow } from "../state/filters";
 import { useQuery } from "../state/query";
-import { figure, MEASURES, type Measure } from "../state/questions";
+import { figure, MEASURES, type Measure, shownQuestion } from "../state/questions";
 import { currentRun } from "../state/runs";
 import { linkTo, type Patch } from "../state/url";
 import { Empty } from "../ui/notices";
@@ -15,7 +15,7 @@ import { formatFigure } from "./columns";
 import { liesAlong } from "./flame-data";
 import { namesCode, type Row, rowName, SiteName } from "./SiteName";
 import { Stack } from "./Stack";
-import { groupParam, NOTHING_SELECTED, selectedRow } from "./state";
+import { allBlocks, groupParam, NOTHING_SELECTED, selectedRow } from "./state";
 
 const INTERVAL_MS = 250;
 const TILES = [
@@ -59,6 +59,8 @@ export function RowDetails({ row, missing, group, onClose }: RowProps) {
   }
   const labels = { Thread: row.thread, Tag: row.tag, Type: row.typeName, Zone: row.zone };
   const only = drillPatch(group, row.key);
+  // The list is of the blocks that the figures count.
+  const blocks = { ...only, ...allBlocks.patch(!shownQuestion.value.survivors), view: "blocks" };
   return (
     <Pane title={rowName(row, group)} fullName={namesCode(group) ? row.blamed?.function : undefined} onClose={onClose}>
       <div class="labels">
@@ -83,7 +85,7 @@ export function RowDetails({ row, missing, group, onClose }: RowProps) {
       </dl>
       <nav class="labels" aria-label="More about this row">
         <a href={linkTo({ ...only, view: undefined })}>Show only this</a>
-        {currentRun.value?.overview.hasBlocks && <a href={linkTo({ ...only, view: "blocks" })}>Live blocks</a>}
+        {currentRun.value?.overview.hasBlocks && <a href={linkTo(blocks)}>Live blocks</a>}
         <a href={linkTo({ ...only, view: "statistics" })}>Sizes and lifetimes</a>
       </nav>
       <Stack key={row.site} frames={row.stack} chosen={row.blamed?.function} />

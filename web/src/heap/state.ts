@@ -20,6 +20,9 @@ export const focus = textParam("focus");
 export const selectedRow = perRun(param<string | undefined>("row", undefined, (text) => text));
 export const selectedBox = textParam("box");
 
+/** The list of blocks has all that are live at the end of the range, and not only those born in it. */
+export const allBlocks = flagParam("blocks.all");
+
 export const NOTHING_SELECTED = { ...selectedRow.patch(undefined), ...selectedBox.patch("") };
 
 /** The table and the flame graph follow a live run on every other frame of a 60 Hz screen. */

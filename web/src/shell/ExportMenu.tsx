@@ -6,7 +6,7 @@ import { pool, survivorScope } from "../state/filters";
 import { showMessage } from "../state/message";
 import { shownMeasure } from "../state/questions";
 import type { Run } from "../state/runs";
-import { selection } from "../state/time";
+import { pausedAt, selection } from "../state/time";
 import { Segmented } from "../ui/controls";
 import { Menu } from "../ui/Menu";
 
@@ -14,6 +14,7 @@ function Exports({ run }: { run: Run }) {
   const [whole, setWhole] = useState(false);
   const { capture } = run.overview;
   const range = whole ? undefined : selection.value;
+  const all = pausedAt.value === undefined ? "Whole run" : "Up to the pause";
   const heap = pool.value && { pool: pool.value.name || undefined };
   const cpu = capture?.samples ? { metric: "cpu-samples" } : undefined;
   const timed = capture?.zones || capture?.frames ? {} : undefined;
@@ -36,7 +37,11 @@ function Exports({ run }: { run: Run }) {
   const download = async (options: object) => {
     showMessage("Exporting…");
     try {
-      const notes = await downloadExport(run.id, { ...options, from_ns: range?.start, to_ns: range?.end });
+      const notes = await downloadExport(run.id, {
+        ...options,
+        from_ns: range?.start,
+        to_ns: range?.end ?? pausedAt.value,
+      });
       showMessage(notes.join(" "));
     } catch (error) {
       showMessage(`Could not export: ${(error as Error).message}`);
@@ -50,12 +55,12 @@ function Exports({ run }: { run: Run }) {
           value={whole}
           options={[
             { value: false, label: `Selected ${formatDuration(span(selection.value))}` },
-            { value: true, label: "Whole run" },
+            { value: true, label: all },
           ]}
           onChange={setWhole}
         />
       ) : (
-        <h3 class="heading">Whole run</h3>
+        <h3 class="heading">{all}</h3>
       )}
       {formats.map(
         ({ label, note, format, options }) =>

@@ -1,8 +1,9 @@
-import { useErrorBoundary } from "preact/hooks";
+import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { useCommands } from "../state/commands";
 import type { Run } from "../state/runs";
 import { activeView, type View } from "../state/view";
 import { Button } from "../ui/controls";
+import { focusView } from "../ui/focus";
 import { Empty } from "../ui/notices";
 import { TimeControls } from "./TimeControls";
 
@@ -27,6 +28,12 @@ export function Workspace({ run, views }: { run: Run; views: readonly View[] }) 
     "Views",
     available.map((view, index) => ({ keys: [String(index + 1)], label: view.title, run: () => open(view) })),
   );
+  // A row or a link that opens another view takes the focus with it as it goes.
+  const panel = useRef<HTMLDivElement>(null);
+  const hadFocus = panel.current?.contains(document.activeElement);
+  useLayoutEffect(() => {
+    if (hadFocus) focusView(panel.current);
+  }, [active?.id]);
   const onTabKey = ({ key, currentTarget }: KeyboardEvent) => {
     const step = { ArrowRight: 1, ArrowLeft: -1 }[key];
     if (!step || !active) return;
@@ -57,7 +64,7 @@ export function Workspace({ run, views }: { run: Run; views: readonly View[] }) 
         </div>
         <TimeControls />
       </nav>
-      <div class="fill" role="tabpanel" aria-label={active?.title}>
+      <div ref={panel} class="fill" role="tabpanel" aria-label={active?.title}>
         {active ? (
           <Guarded key={active.id} view={active} run={run} />
         ) : (

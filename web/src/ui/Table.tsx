@@ -8,12 +8,15 @@ import { clamp } from "../lib/range";
 import { Icon } from "./Icon";
 
 const ROW_HEIGHT = 26;
+/** No digit is wider, even in a total's bold type. */
+const DIGIT_WIDTH = 7.5;
+const CELL_PADDING = 12;
 
 export interface Column<Row> {
   id: string;
   label: string;
   title?: string;
-  /** Pixels. A column with a width holds figures and aligns right; the others share the rest. */
+  /** Pixels. A column with a width holds figures, aligns right and grows to fit them; the others share the rest. */
   width?: number;
   sortable?: boolean;
   cell(row: Row): ComponentChildren;
@@ -118,6 +121,13 @@ export function Table<Row>(props: Props<Row>) {
   };
 
   const first = Math.max(Math.floor(sight.top / ROW_HEIGHT) - 4, 0);
+  const inSight = slots.slice(first, first + Math.ceil(sight.height / ROW_HEIGHT) + 8);
+  const widths = columns.map(({ width, cell, total }) => {
+    if (!width) return undefined;
+    const texts = [total, ...inSight.map(({ row }) => cell(row))].filter((text) => typeof text === "string");
+    const digits = (text: string) => text.length - (text.match(/[ ,.]/g)?.length ?? 0) / 2;
+    return Math.max(width, ...texts.map((text) => Math.ceil(digits(text) * DIGIT_WIDTH) + CELL_PADDING));
+  });
   const cellClass = (column: Column<Row>) => (column.width ? "cell figure number" : "cell");
   return (
     <div
@@ -130,8 +140,8 @@ export function Table<Row>(props: Props<Row>) {
       aria-rowcount={slots.length}
       aria-activedescendant={active < 0 ? undefined : `${id}-${active}`}
       style={{
-        "--columns": columns.map(({ width }) => (width ? `${width}px` : "minmax(0, 1fr)")).join(" "),
-        "--least-width": `${columns.reduce((sum, { width }) => sum + (width ?? 180), 0)}px`,
+        "--columns": widths.map((width) => (width ? `${width}px` : "minmax(0, 1fr)")).join(" "),
+        "--least-width": `${widths.reduce<number>((sum, width) => sum + (width ?? 180), 0)}px`,
       }}
       onScroll={measure}
       onBlur={() => setWalking(false)}
@@ -178,7 +188,7 @@ export function Table<Row>(props: Props<Row>) {
         onPointerEnter={() => setPointing(true)}
         onPointerLeave={() => setPointing(false)}
       >
-        {slots.slice(first, first + Math.ceil(sight.height / ROW_HEIGHT) + 8).map(({ key, row, gone }, offset) => (
+        {inSight.map(({ key, row, gone }, offset) => (
           <div
             key={key}
             id={`${id}-${first + offset}`}

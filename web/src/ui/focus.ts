@@ -36,3 +36,7 @@ export function passFocusOn(panel: HTMLElement, to: "before" | "successor") {
     if (document.activeElement === document.body) (allPanels()[index] ?? allPanels().at(-1))?.focus();
   });
 }
+
+/** Focuses a view's table, or else its first panel. */
+export const focusView = (view: Element | null) =>
+  (view?.querySelector<HTMLElement>("[role=treegrid]") ?? view?.querySelector<HTMLElement>("[data-panel]"))?.focus();

@@ -71,7 +71,11 @@ pub(super) fn write(
                 .chain(row.values().map(f64::to_string)),
         )?;
     }
-    for function in ["SUM", "AVERAGE"] {
+    // Over no rows, a formula would take in itself.
+    for function in ["SUM", "AVERAGE"]
+        .into_iter()
+        .filter(|_| !frames.is_empty())
+    {
         let formulas = (1..=row.len())
             .map(column_letters)
             .map(|column| format!("={function}({column}2:{column}{})", frames.len() + 1));

@@ -1,21 +1,45 @@
 //! Folded stacks: `root;caller;leaf 123`.
 
-use super::{Options, Weight};
-use crate::model::program::{SiteId, StackId};
-use crate::query::heap::{Selection, SiteFigures, time_interval};
+use crate::model::Model;
+use crate::model::program::StackId;
+use crate::query::heap::SiteFigures;
+use crate::query::time::Samples;
 use crate::run::RunState;
-use anyhow::Result;
+use heapline_proto::v1::Metric;
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{self, Write};
 
-pub(super) fn write(
-    run: &RunState,
-    options: &Options,
+pub(super) fn write_heap(
+    figures: &SiteFigures,
+    metric: Metric,
     output: &mut dyn Write,
-) -> Result<Vec<String>> {
-    let (model, code) = (&run.model, &run.model.code);
+) -> io::Result<()> {
+    let model = &figures.selection.run.model;
+    let weights = figures
+        .weights(metric)
+        .map(|(site, weight)| (model.tables.sites[site].stack, weight));
+    write(model, weights, output)
+}
+
+pub(super) fn write_cpu(
+    run: &RunState,
+    samples: &Samples,
+    output: &mut dyn Write,
+) -> io::Result<()> {
+    let weights = samples
+        .stacks()
+        .map(|(stack, periods)| (stack, periods.try_into().unwrap_or(i64::MAX)));
+    write(&run.model, weights, output)
+}
+
+fn write(
+    model: &Model,
+    weights: impl Iterator<Item = (StackId, i64)>,
+    output: &mut dyn Write,
+) -> io::Result<()> {
+    let code = &model.code;
     let mut lines = HashMap::<Vec<u32>, i64>::new();
-    let (weights, notes) = weigh(run, options)?;
+
     for (stack, weight) in weights {
         let mut functions = Vec::new();
         code.walk(&model.tables, stack, |frame| functions.push(frame.function));
@@ -47,28 +71,5 @@ pub(super) fn write(
             .collect();
         writeln!(output, "{} {weight}", stack.join(";"))?;
     }
-    Ok(notes)
-}
-
-/// Stack ids and their weights, and notes on them.
-type Weighed = (Vec<(StackId, i64)>, Vec<String>);
-
-fn weigh(run: &RunState, options: &Options) -> Result<Weighed> {
-    Ok(match options.weight(run) {
-        Weight::Heap(metric) => {
-            let figures = SiteFigures::new(Selection::new(run, &options.scope)?, metric)?;
-            let stack = |site: SiteId| run.model.tables.sites[site].stack;
-            let weights = figures
-                .weights(metric)
-                .map(|(site, weight)| (stack(site), weight));
-            (weights.collect(), super::notes_of(&figures))
-        }
-        Weight::CpuSamples => {
-            let samples = run.time().samples(time_interval(run, &options.scope)?)?;
-            let weights = samples
-                .stacks()
-                .map(|(stack, periods)| (stack, periods.try_into().unwrap_or(i64::MAX)));
-            (weights.collect(), super::thinned_notes(&samples.thinned))
-        }
-    })
+    Ok(())
 }

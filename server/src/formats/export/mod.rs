@@ -10,8 +10,12 @@ mod recording;
 
 use super::pprof_schema::PARTIAL_HEAP;
 use crate::model::program::PoolId;
-use crate::query::heap::{SiteFigures, default_metric, metric_name, time_interval};
+use crate::model::time::Interval;
+use crate::query::heap::Selection;
+use crate::query::heap::{SiteFigures, default_metric, metric_name};
+use crate::query::range::{Range, seconds};
 use crate::run::RunState;
+use crate::words::span;
 use anyhow::{Result, ensure};
 use heapline_proto::v1::{Figure, Metric, Scope, TimeRange};
 use serde::de::{Deserialize, IntoDeserializer, value::Error};
@@ -69,38 +73,81 @@ impl Options {
     }
 }
 
-/// Returns notes for the user on what had to be left out, or is only an estimate.
+/// Returns notes for the user: what a part of a run covers, and what had to be left out or is only an estimate.
 pub fn export(
     run: &RunState,
     format: Format,
     options: &Options,
     output: &mut dyn Write,
 ) -> Result<Vec<String>> {
-    let range = || time_interval(run, &options.scope);
-    match format {
-        Format::Folded => folded::write(run, options, output),
-        Format::Pprof => pprof::write(run, options, output),
-        Format::Chrome => {
-            let has_time = run.model.has(Figure::Time, PoolId::HEAP);
+    let scope = &options.scope;
+    let (covered, notes) = match (format, options.weight(run)) {
+        (Format::Folded | Format::Pprof, Weight::Heap(metric)) => {
+            let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
+            let coverage = &figures.selection.coverage;
+            let notes = Vec::from_iter(coverage.notes.iter().cloned().chain(notes_of(&figures)));
+            match format {
+                Format::Folded => folded::write_heap(&figures, metric, output)?,
+                _ => pprof::write_heap(&figures, metric, &notes, output)?,
+            }
+            (Interval::new(coverage.from_ns, coverage.to_ns), notes)
+        }
+        (Format::Folded | Format::Pprof, Weight::CpuSamples) => {
+            let range = Range::unfiltered(run, scope, "CPU samples")?;
+            let samples = run.time().samples_by_lane(range.exact())?;
+            let covered = Interval::new(samples.restarted_ns.unwrap_or(range.from_ns), range.to_ns);
+            match format {
+                Format::Folded => folded::write_cpu(run, &samples, output)?,
+                _ => pprof::write_cpu(run, &samples, covered, output)?,
+            }
+            (covered, thinned_notes(&samples.thinned))
+        }
+        (Format::Chrome, _) => {
             ensure!(
-                has_time,
+                run.model.has(Figure::Time, PoolId::HEAP),
                 "this run does not tell when things happened, so it makes no trace; try pprof or folded"
             );
+            let range = Range::unfiltered(run, scope, "a trace")?.exact();
             let notes = heap_notes(run);
             let note = (!notes.is_empty()).then(|| notes.join(" "));
-            let thinned = chrome::write(
-                &run.time(),
-                &run.model.info,
-                note.as_deref(),
-                range()?,
-                output,
-            )?;
-            Ok(thinned_notes(&thinned).into_iter().chain(notes).collect())
+            let thinned =
+                chrome::write(&run.time(), &run.model.info, note.as_deref(), range, output)?;
+            (
+                range,
+                thinned_notes(&thinned).into_iter().chain(notes).collect(),
+            )
         }
-        Format::Csv => Ok(thinned_notes(&csv::write(&run.time(), range()?, output)?)),
-        Format::EasyProfiler => easy_profiler::write(run, &options.scope, output),
-        Format::Heapline => recording::write(run, &options.scope, output).map(|()| Vec::new()),
-    }
+        (Format::EasyProfiler, _) => {
+            let range = Range::unfiltered(run, scope, "a capture")?;
+            (range.exact(), easy_profiler::write(run, range, output)?)
+        }
+        (Format::Csv, _) => {
+            let frames = Range::unfiltered(run, scope, "counters")?.frames()?;
+            (
+                frames,
+                thinned_notes(&csv::write(&run.time(), frames, output)?),
+            )
+        }
+        (Format::Heapline, _) => {
+            let [from, to] = Range::unfiltered(run, scope, "a recording")?.cuts()?;
+            recording::write(run, &from.totals, &to.totals, output)?;
+            (
+                Interval::new(from.totals.time_ns, to.totals.time_ns),
+                from.note.into_iter().chain(to.note).collect(),
+            )
+        }
+    };
+    let range = Range::new(run, scope)?;
+    let covers = (!range.is_whole()).then(|| {
+        let TimeRange { from_ns, to_ns } = range.coverage(covered);
+        format!(
+            "The export covers {} to {}, which is {}.",
+            seconds(from_ns),
+            seconds(to_ns),
+            span(to_ns.saturating_sub(from_ns))
+        )
+    });
+    Ok(covers.into_iter().chain(notes).collect())
 }
 
 /// Why the heap's figures must not be taken as exact and whole.

@@ -1,16 +1,17 @@
 //! A gzipped pprof profile of the heap or of the CPU samples.
 
-use super::{Options, Weight};
 use crate::formats::pprof_schema::{
     Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample, ValueType, field,
 };
 use crate::model::Model;
 use crate::model::program::{Frame, Id, StackId};
-use crate::query::heap::{Selection, SiteFigures, metric_name, time_range};
+use crate::model::time::Interval;
+use crate::query::heap::{SiteFigures, metric_name};
+use crate::query::time::Samples;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use flate2::write::GzEncoder;
-use heapline_proto::v1::{Figure, Metric, Scope};
+use heapline_proto::v1::{Figure, Metric};
 use prost::Message;
 use prost::encoding::{message, string, uint64};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,22 +28,14 @@ const HEAP_METRICS: [(Metric, Figure); 4] = [
 /// pprof hides these and what they call. Otherwise the allocator would get all the blame.
 const ALLOCATOR_FRAMES: &str = "<?(alloc::alloc::|alloc::raw_vec::|__rustc::|__rust_).*";
 
-pub(super) fn write(run: &RunState, options: &Options, out: &mut dyn Write) -> Result<Vec<String>> {
-    let scope = &options.scope;
-    match options.weight(run) {
-        Weight::Heap(metric) => write_heap(run, scope, metric, out),
-        Weight::CpuSamples => write_cpu(run, scope, out),
-    }
-}
-
 /// `metric` is the sample type that viewers show first. If it is none of the usual four, it becomes a fifth.
-fn write_heap(
-    run: &RunState,
-    scope: &Scope,
+pub(super) fn write_heap(
+    figures: &SiteFigures,
     metric: Metric,
+    notes: &[String],
     out: &mut dyn Write,
-) -> Result<Vec<String>> {
-    let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
+) -> Result<()> {
+    let run = figures.selection.run;
     let mut columns: Vec<_> = (HEAP_METRICS.iter().zip(HEAP_TYPES))
         .filter_map(|(&(metric, figure), kind)| {
             figures.selection.has(figure).then_some((metric, kind))
@@ -76,7 +69,7 @@ fn write_heap(
     profile.times(coverage.from_ns, coverage.to_ns);
     profile.text(field::DEFAULT_SAMPLE_TYPE, default_type);
     profile.text(field::DROP_FRAMES, ALLOCATOR_FRAMES);
-    let notes = super::notes_of(&figures);
+
     notes
         .iter()
         .for_each(|note| profile.text(field::COMMENT, note));
@@ -95,13 +88,16 @@ fn write_heap(
         ];
         profile.sample(site.stack, values, &labels)?;
     }
-    profile.finish()?;
-    Ok(notes)
+    Ok(profile.finish()?)
 }
 
-fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<String>> {
+pub(super) fn write_cpu(
+    run: &RunState,
+    samples: &Samples,
+    covered: Interval,
+    out: &mut dyn Write,
+) -> Result<()> {
     let time = run.time();
-    let samples = time.samples_by_lane(super::time_interval(run, scope)?)?;
     ensure!(
         !samples.groups.is_empty(),
         "there are no CPU samples to write as pprof"
@@ -115,8 +111,7 @@ fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<S
         profile.value_type(field::SAMPLE_TYPE, ("cpu", "nanoseconds"));
         profile.period(("cpu", "nanoseconds"), period_ns as u64);
     }
-    let (from_ns, to_ns) = time_range(run, scope)?;
-    profile.times(samples.restarted_ns.unwrap_or(from_ns), to_ns);
+    profile.times(covered.start_ns, covered.end_ns);
     for group in &samples.groups {
         let thread = time.lane_name(group.lane);
         for &(stack, periods) in &group.stacks {
@@ -127,8 +122,7 @@ fn write_cpu(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<S
             profile.sample(stack, values.collect(), &[&thread])?;
         }
     }
-    profile.finish()?;
-    Ok(super::thinned_notes(&samples.thinned))
+    Ok(profile.finish()?)
 }
 
 /// Fields may come in any order, so each string, function and location is written when it is first used.

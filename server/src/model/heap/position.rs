@@ -1,6 +1,7 @@
 //! Follows what holds even across a gap: time, frames and each pool's own totals.
 
 use super::site_rows;
+use crate::model::Model;
 use crate::model::program::{PoolId, Tables};
 use heapline_proto::columns::cell;
 use heapline_proto::v1::{Baseline, Point, PoolChange, PoolTotals, Position, Snapshot, StoredGap};
@@ -19,6 +20,16 @@ pub(crate) fn totals(position: &Position, pool: PoolId) -> PoolTotals {
         },
         |index| position.pools[index],
     )
+}
+
+impl Model {
+    /// The gap because of which the sites are unknown at this time.
+    pub fn gap_at(&self, time_ns: u64) -> Option<&StoredGap> {
+        self.position
+            .gaps
+            .iter()
+            .find(|gap| gap.from_ns < time_ns && time_ns <= gap.to_ns)
+    }
 }
 
 /// Notes that the snapshots before `arrived` never came, and that sites are unknown until `to_ns`.

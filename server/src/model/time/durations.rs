@@ -37,13 +37,13 @@ impl Distribution {
         self.widen(count, stored.total_ns, stored.min_ns, stored.max_ns);
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn absorb(&mut self, other: &Self) {
         self.widen(other.count, other.total_ns, other.min_ns, other.max_ns);
-        self.values.extend(other.values);
+        self.values.extend(&other.values);
         other
             .buckets
-            .into_iter()
-            .for_each(|(bucket, count)| self.add_to_bucket(bucket, count));
+            .iter()
+            .for_each(|(&bucket, &count)| self.add_to_bucket(bucket, count));
     }
 
     pub fn into_stored(mut self) -> Durations {

@@ -23,10 +23,10 @@ pub(crate) struct ZoneSum {
 }
 
 impl ZoneSum {
-    pub fn absorb(&mut self, other: Self) {
+    pub fn absorb(&mut self, other: &Self) {
         self.offer_longest(other.durations.max_ns, other.longest);
         self.add_figures(other.self_ns, other.allocations, other.allocated_bytes);
-        self.durations.absorb(other.durations);
+        self.durations.absorb(&other.durations);
     }
 
     /// To be called before the duration is added.

@@ -3,7 +3,7 @@
 use super::Selection;
 use crate::model::heap::Block;
 use crate::query::stacks::blamed_name;
-use crate::query::{page, page_end};
+use crate::query::table::Page;
 use crate::run::RunState;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{BlockOrder, BlockPage, BlockRow, BlocksQuery, Scope};
@@ -36,7 +36,11 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
     let holds = |block: &Block| {
         address.is_none_or(|address| address.wrapping_sub(block.address) < block.size.max(1))
     };
-    let needed = page_end(query.offset, query.limit);
+    let page = Page {
+        offset: query.offset,
+        limit: query.limit,
+    };
+    let needed = page.end();
     let add = |found: &mut Found, block: &Block| {
         found.count += 1;
         found.bytes = found.bytes.saturating_add(block.size);
@@ -55,9 +59,7 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
         .iter()
         .fold(0u64, |sum, found| sum.saturating_add(found.bytes));
     let mut best: Vec<Block> = parts.into_iter().flat_map(|found| found.best).collect();
-    page(&mut best, query.offset, query.limit, |a, b| {
-        rank(a).cmp(&rank(b))
-    });
+    page.keep(&mut best, |a, b| rank(a).cmp(&rank(b)));
 
     if std::mem::take(&mut selection.coverage.estimated) {
         selection

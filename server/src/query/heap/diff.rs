@@ -1,13 +1,13 @@
 //! One run against another. Ids and addresses differ between runs, so everything is matched by name.
 
-use super::figures::Values;
 use super::flame::{self, Paths};
+use super::site_table::{self, Member};
 use super::sites::{self, site_row};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
 use crate::model::program::{NameId, PoolId, Role, SiteId, SitePaths, Table};
 use crate::parallel::join;
-use crate::query::page;
+use crate::query::table::{Page, Row};
 use crate::run::RunState;
 use crate::words::span;
 use anyhow::{Context, Result, ensure};
@@ -15,91 +15,89 @@ use heapline_proto::v1::{
     Coverage, Diff, DiffFlameQuery, DiffQuery, DiffRow, Flame, FlameQuery, Grouping, Metric, Scope,
 };
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 /// A run, and the part of it that is compared.
 pub type Side<'a> = (&'a RunState, &'a Scope);
 
-/// What a row has in the base and in the other run.
-#[derive(Default)]
-struct Pair {
-    values: [i64; 2],
-    /// The site with the most, and how much.
-    heaviest: [Option<(SiteId, u64)>; 2],
-}
+const BASE: usize = 0;
+const AFTER: usize = 1;
 
 pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     let (metric, grouping) = (query.metric(), query.group());
     let sides = both(base, after, metric)?;
-    let mut pairs: FxHashMap<u64, Pair> = FxHashMap::default();
-    if matches!(grouping, Grouping::Site | Grouping::Stack) {
-        pairs.reserve(sides[0].selection.sites().count());
-    }
-    let mut totals = [Values::default(); 2];
-    for (side, figures) in sides.iter().enumerate() {
-        let mut keys = Keys::new(figures, metric, grouping);
-        for site in figures.selection.sites() {
-            let values = figures.of(site);
-            totals[side].add(&values);
-            let value = values.get(metric);
-            if value != 0 {
-                let pair = pairs.entry(keys.of_site(site)).or_default();
-                pair.values[side] = pair.values[side].wrapping_add(value);
-                if pair.heaviest[side].is_none_or(|(_, most)| most < value.unsigned_abs()) {
-                    pair.heaviest[side] = Some((site, value.unsigned_abs()));
-                }
-            }
-        }
-    }
-    let mut changed: Vec<(u64, Pair)> = pairs.into_iter().collect();
-    for (_, Pair { values, .. }) in &mut changed {
-        *values = [0, 1].map(|side| sides[side].scaled(values[side], metric));
-    }
-    let change = |pair: &Pair| pair.values[1].wrapping_sub(pair.values[0]);
-    changed.retain(|(_, pair)| change(pair) != 0);
-    let row_count = changed.len() as u64;
-    let rank = |(key, pair): &(u64, Pair)| {
-        (
-            if query.increases {
-                change(pair).into()
-            } else {
-                i128::from(change(pair)).abs()
-            },
-            *key,
+    let mut members = site_table::members(&sides, metric, |_, _| 0);
+    let total = |side: usize| {
+        sides[side].total(
+            members
+                .iter()
+                .filter(|member| member.run == side)
+                .map(|member| member.site),
         )
     };
-    page(&mut changed, query.offset, query.limit, |a, b| {
-        rank(b).cmp(&rank(a))
+    let [before, after] = [BASE, AFTER].map(total);
+
+    // Keys are dear, and only the sites that have some of the metric need one.
+    members.retain(|member| member.value != 0);
+    let mut keys = sides
+        .each_ref()
+        .map(|figures| Keys::new(figures, metric, grouping));
+    for member in &mut members {
+        member.key = keys[member.run].of_site(member.site);
+    }
+    let mut rows = site_table::rows(&mut members);
+    let values = |row: &Row<Member>| [BASE, AFTER].map(|side| row.value_in(&sides, side, metric));
+    rows.retain_mut(|row| {
+        let [before, after] = values(row);
+        row.value = after.wrapping_sub(before);
+        row.value != 0
+    });
+    let row_count = rows.len() as u64;
+    let rank = |row: &Row<Member>| {
+        if query.increases {
+            row.value.into()
+        } else {
+            i128::from(row.value).abs()
+        }
+    };
+    let page = Page {
+        offset: query.offset,
+        limit: query.limit,
+    };
+    page.keep(&mut rows, |a, b| {
+        rank(b).cmp(&rank(a)).then_with(|| b.key().cmp(&a.key()))
     });
 
-    let row = |(key, pair): &(u64, Pair)| {
-        let (side, (site, _)) = [1, 0]
-            .into_iter()
-            .find_map(|side| Some((side, pair.heaviest[side]?)))?;
-        let model = &sides[side].selection.run.model;
-        let described = site_row(model, site, query.stacks);
-        Some(DiffRow {
-            key: format!("{key:016x}"),
+    let describe = |row: &Row<Member>| {
+        let here = row
+            .of_run(AFTER)
+            .min_by_key(|member| Reverse(member.value.unsigned_abs()));
+        let Member { run, site, .. } = *here.unwrap_or(row.heaviest());
+        let model = &sides[run].selection.run.model;
+        let (described, [before, after]) = (site_row(model, site, query.stacks), values(row));
+        DiffRow {
+            key: format!("{:016x}", row.key()),
             label: sites::site_label(model, grouping, site),
-            before: pair.values[0],
-            after: pair.values[1],
-            change: change(pair),
-            site: pair.heaviest[1].map(|(site, _)| site.0),
+            before,
+            after,
+            change: row.value,
+            site: here.map(|member| member.site.0),
             blamed: described.blamed,
             tag: described.tag,
             thread: described.thread,
             type_name: described.type_name,
             zone: described.zone,
             stack: described.stack,
-        })
+        }
     };
     Ok(Diff {
         coverage: Some(coverage(&sides)),
-        before: Some(sides[0].message(&totals[0])),
-        after: Some(sides[1].message(&totals[1])),
+        before: Some(before),
+        after: Some(after),
         row_count,
-        rows: changed.iter().filter_map(row).collect(),
+        rows: rows.iter().map(describe).collect(),
     })
 }
 

@@ -128,6 +128,12 @@ impl<'a> SiteFigures<'a> {
             .filter(|&(_, value)| value != 0)
     }
 
+    pub fn total(&self, sites: impl Iterator<Item = SiteId>) -> Figures {
+        let mut sum = Values::default();
+        sites.for_each(|site| sum.add(&self.of(site)));
+        self.message(&sum)
+    }
+
     pub fn message(&self, values: &Values) -> Figures {
         let mut figures = Figures::default();
         for metric in available(&self.selection.run.model, self.selection.pool) {

@@ -3,8 +3,7 @@
 use crate::model::Model;
 use crate::model::heap::{Block, Ledger};
 use crate::model::program::{NameId, PoolId, Site, SiteId, StackId, Table};
-use crate::model::time::Interval;
-use crate::parallel::join;
+use crate::query::range::{Cut, Range, cut_after, missing_detail, seconds};
 use crate::run::RunState;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Coverage, Figure, Scope};
@@ -24,36 +23,9 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(run: &'a RunState, scope: &'a Scope) -> Result<Self> {
-        let (from_ns, to_ns) = time_range(run, scope)?;
-        let end = || ledger_at(run, to_ns);
-        let start = || {
-            if from_ns == 0 {
-                Ok(Default::default())
-            } else {
-                ledger_at(run, from_ns)
-            }
-        };
-        let reads_both = from_ns > 0 && to_ns < run.model.ledger.time_ns;
-        let (to, from) = if reads_both {
-            join(end, start)
-        } else {
-            (end(), start())
-        };
-        let ((to, to_reason), (from, from_reason)) = (to?, from?);
-        let notes = match (from_reason, to_reason) {
-            (Some(reason), Some(other)) if reason == other => {
-                vec![unknown(
-                    reason,
-                    &[(from_ns, from.time_ns), (to_ns, to.time_ns)],
-                )]
-            }
-            _ => [(from_reason, from_ns, &from), (to_reason, to_ns, &to)]
-                .into_iter()
-                .filter_map(|(reason, asked, given)| {
-                    Some(unknown(reason?, &[(asked, given.time_ns)]))
-                })
-                .collect(),
-        };
+        let [from, to] = Range::new(run, scope)?.cuts()?;
+        let notes = from.note.into_iter().chain(to.note).collect();
+        let (from, to) = (from.totals, to.totals);
         let pool = pool(&run.model, &scope.pool)?;
         let estimated = run.model.sample_bytes(pool) != 0;
         let coverage = Coverage {
@@ -98,11 +70,11 @@ impl<'a> Selection<'a> {
         let Some(time_ns) = self.scope.live_at_ns else {
             return Ok(Arc::clone(&self.to));
         };
-        let time_ns = time_ns.min(self.run.model.position.time_ns);
-        let (ledger, reason) = ledger_at(self.run, time_ns)?;
-        self.coverage
-            .notes
-            .extend(reason.map(|reason| unknown(reason, &[(time_ns, ledger.time_ns)])));
+        let Cut {
+            totals: ledger,
+            note,
+        } = cut_after(self.run, time_ns)?;
+        self.coverage.notes.extend(note);
         ensure!(
             ledger.time_ns >= self.to.time_ns,
             "the time at which blocks must be live is before the range's end"
@@ -144,30 +116,6 @@ impl<'a> Selection<'a> {
     }
 }
 
-/// The scope's two times, within the run and not yet snapped to cuts.
-pub fn time_range(run: &RunState, scope: &Scope) -> Result<(u64, u64)> {
-    ensure!(
-        scope.from_ns.unwrap_or(0) <= scope.to_ns.unwrap_or(u64::MAX),
-        "the range ends before it starts"
-    );
-    let to_ns = scope
-        .to_ns
-        .unwrap_or(u64::MAX)
-        .min(run.model.position.time_ns);
-    let from_ns = scope
-        .from_ns
-        .or(scope.last_ns.map(|last_ns| to_ns.saturating_sub(last_ns)));
-    Ok((from_ns.unwrap_or(0).min(to_ns), to_ns))
-}
-
-/// The scope's range for questions about time data. Without an end, it includes the run's last instant.
-pub fn time_interval(run: &RunState, scope: &Scope) -> Result<Interval> {
-    Ok(Interval::new(
-        time_range(run, scope)?.0,
-        scope.to_ns.unwrap_or(u64::MAX),
-    ))
-}
-
 pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {
     let ids = || {
         model
@@ -185,48 +133,6 @@ pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {
             bail!("this run has no pool named {name:?}; beside the heap it has {known:?}")
         }
     }
-}
-
-pub(crate) fn seconds(time_ns: u64) -> String {
-    format!("{:.3} s", time_ns as f64 / 1e9)
-}
-
-/// Why there are no snapshots for this time.
-pub(crate) fn missing_detail(run: &RunState, time_ns: u64) -> Option<&'static str> {
-    if time_ns < run.model.thinned_until_ns && time_ns < run.model.ledger.time_ns {
-        Some("that part of the run was thinned to save disk space")
-    } else if run
-        .lost_after_ns()
-        .is_some_and(|lost_ns| lost_ns < time_ns && time_ns < run.model.ledger.time_ns)
-    {
-        Some("the disk could not be written")
-    } else {
-        None
-    }
-}
-
-/// Also gives the reason, if the totals are of an earlier cut than the last one by that time.
-fn ledger_at(run: &RunState, time_ns: u64) -> Result<(Arc<Ledger>, Option<&'static str>)> {
-    let ledger = run.ledger_at(time_ns)?;
-    let in_gap = run
-        .model
-        .position
-        .gaps
-        .iter()
-        .any(|gap| gap.from_ns < time_ns && time_ns <= gap.to_ns);
-    let reason = missing_detail(run, time_ns).or(in_gap.then_some("the stream has a gap there"));
-    let reason = reason.filter(|_| ledger.time_ns < time_ns);
-    Ok((ledger, reason))
-}
-
-/// Takes each time that was asked for, with the one that is given.
-fn unknown(reason: &str, times: &[(u64, u64)]) -> String {
-    let (asked, given): (Vec<_>, Vec<_>) = times
-        .iter()
-        .map(|time| (seconds(time.0), seconds(time.1)))
-        .unzip();
-    let (asked, given) = (asked.join(" and "), given.join(" to "));
-    format!("Sites are unknown at {asked}, because {reason}. The figures are for {given}.")
 }
 
 fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Table<SiteId, bool> {

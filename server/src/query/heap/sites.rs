@@ -1,72 +1,35 @@
 //! The table of sites.
 
-use super::figures::Values;
+use super::site_table::{self, Member};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
 use crate::model::program::{NameId, SiteId};
-use crate::query::page;
 use crate::query::stacks::{blamed_frame, blamed_name, stack_frames};
+use crate::query::table::{Page, Row};
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::v1::{Grouping, Scope, SiteRow, SiteTable, SitesQuery};
-use rustc_hash::FxHashMap;
-
-struct Group {
-    key: u32,
-    value: i64,
-    sites: u32,
-    /// The site with the largest value, and that value.
-    heaviest: (SiteId, i64),
-    /// Filled in only to sort by it.
-    label: String,
-}
 
 pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTable> {
     let (model, metric, grouping) = (&run.model, query.metric(), query.group());
-    let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
+    let runs = [SiteFigures::new(Selection::new(run, scope)?, metric)?];
+    let mut members =
+        site_table::members(&runs, metric, |_, site| key(model, grouping, site).into());
+    let mut rows = site_table::rows(&mut members);
+    rows.retain(|row| !query.nonzero || row.value != 0);
+    let total = site_table::sum(&runs, rows.iter().flat_map(|row| row.members));
+    let row_count = rows.len() as u64;
 
-    let (mut total, mut members, mut groups) = (Values::default(), Vec::new(), Vec::<Group>::new());
-    let mut group_of_key = FxHashMap::default();
-    for site in figures.selection.sites() {
-        let values = figures.of(site);
-        if values == Values::default() {
-            continue;
-        }
-        total.add(&values);
-        let (key, value) = (key(model, grouping, site), values.get(metric));
-        let index = if grouping == Grouping::Site {
-            groups.len()
-        } else {
-            *group_of_key.entry(key).or_insert(groups.len())
-        };
-        if index == groups.len() {
-            groups.push(Group {
-                key,
-                value: 0,
-                sites: 0,
-                heaviest: (site, value),
-                label: String::new(),
-            });
-        }
-        let group = &mut groups[index];
-        group.value = group.value.wrapping_add(value);
-        group.sites += 1;
-        if value > group.heaviest.1 {
-            group.heaviest = (site, value);
-        }
-        members.push((site, key));
-    }
-
-    groups.retain(|group| !query.nonzero || group.value != 0);
-    let row_count = groups.len() as u64;
-    if query.by_name {
-        groups
-            .iter_mut()
-            .for_each(|group| group.label = label(model, grouping, group).to_lowercase());
-    }
-    page(&mut groups, query.offset, query.limit, |a, b| {
+    let label = |row: &Row<Member>| site_label(model, grouping, row.heaviest().site);
+    let with_name = |row| (query.by_name.then(|| label(&row).to_lowercase()), row);
+    let mut rows: Vec<_> = rows.into_iter().map(with_name).collect();
+    let page = Page {
+        offset: query.offset,
+        limit: query.limit,
+    };
+    page.keep(&mut rows, |(a_name, a), (b_name, b)| {
         let order = if query.by_name {
-            a.label.cmp(&b.label)
+            a_name.cmp(b_name)
         } else {
             b.value.cmp(&a.value)
         };
@@ -75,30 +38,20 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
         } else {
             order
         }
-        .then(a.key.cmp(&b.key))
+        .then_with(|| a.key().cmp(&b.key()))
     });
-
-    let mut sums: FxHashMap<u32, Values> = groups
-        .iter()
-        .map(|group| (group.key, Values::default()))
-        .collect();
-    for (site, key) in members {
-        sums.get_mut(&key)
-            .into_iter()
-            .for_each(|sum| sum.add(&figures.of(site)));
-    }
-    let row = |group: &Group| SiteRow {
-        key: key_text(model, grouping, group.key),
-        label: label(model, grouping, group),
-        figures: Some(figures.message(&sums[&group.key])),
-        sites: group.sites,
-        ..site_row(model, group.heaviest.0, query.stacks)
+    let describe = |(_, row): &(_, Row<Member>)| SiteRow {
+        key: key_text(model, grouping, row.key() as u32),
+        label: label(row),
+        figures: Some(site_table::sum(&runs, row.members)),
+        sites: row.members.len() as u32,
+        ..site_row(model, row.heaviest().site, query.stacks)
     };
     Ok(SiteTable {
-        rows: groups.iter().map(row).collect(),
-        total: Some(figures.message(&total)),
+        rows: rows.iter().map(describe).collect(),
+        total: Some(total),
         row_count,
-        coverage: Some(figures.selection.coverage),
+        coverage: Some(runs[0].selection.coverage.clone()),
     })
 }
 
@@ -147,10 +100,6 @@ fn key_text(model: &Model, grouping: Grouping, key: u32) -> String {
             model.tables.name(NameId(key)).to_owned()
         }
     }
-}
-
-fn label(model: &Model, grouping: Grouping, group: &Group) -> String {
-    site_label(model, grouping, group.heaviest.0)
 }
 
 /// The label of the row that a site falls in.

@@ -1,12 +1,13 @@
 //! Figures by stack, summed over one run or several.
 
-use super::figures::{Values, all_metrics, field, is_available};
+use super::figures::is_available;
+use super::site_table::{self, Member};
 use super::sites::site_row;
-use super::{Selection, SiteFigures, figure};
+use super::{Selection, SiteFigures};
 use crate::model::Model;
-use crate::model::program::{SiteId, StackId};
-use crate::query::page;
+use crate::model::program::StackId;
 use crate::query::stacks::blamed_name;
+use crate::query::table::{Page, Row};
 use anyhow::Result;
 use heapline_proto::v1::{Figures, SiteRow, StatisticsQuery};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -15,14 +16,6 @@ pub(super) struct Stacks {
     pub total: Option<Figures>,
     pub count: u64,
     pub top: Vec<SiteRow>,
-}
-
-/// One site of a stack. Only the stacks that are shown get all their figures.
-struct Member {
-    stack: u64,
-    run: u32,
-    site: SiteId,
-    value: i64,
 }
 
 pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> Result<Stacks> {
@@ -35,89 +28,58 @@ pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> R
         .filter(has_figures)
         .map(|selection| SiteFigures::new(selection, metric));
     let runs = runs.collect::<Result<Vec<_>>>()?;
-    // Peaks of different runs did not happen together.
-    let shown = |figures: Figures| Figures {
-        peak_bytes: figures.peak_bytes.filter(|_| !across_runs),
-        ..figures
-    };
-
-    let (mut total, mut members) = (None, Vec::new());
-    for (run, figures) in (0..).zip(&runs) {
-        let (model, mut sum) = (&figures.selection.run.model, Values::default());
-        let mut fingerprints = Fingerprints::new(model);
-        for site in figures.selection.sites() {
-            let values = figures.of(site);
-            sum.add(&values);
-            if query.limit > 0 && values != Values::default() {
-                let stack = model.tables.sites[site].stack;
-                let stack = if across_runs {
-                    fingerprints.of_stack(stack)
-                } else {
-                    stack.0.into()
-                };
-                members.push(Member {
-                    stack,
-                    run,
-                    site,
-                    value: figures.value(&values, metric),
-                });
-            }
+    let mut fingerprints: Vec<_> = runs
+        .iter()
+        .map(|run| Fingerprints::new(&run.selection.run.model))
+        .collect();
+    let mut members = site_table::members(&runs, metric, |run, site| {
+        let stack = runs[run].selection.run.model.tables.sites[site].stack;
+        if across_runs {
+            fingerprints[run].of_stack(stack)
+        } else {
+            stack.0.into()
         }
-        add(&mut total, figures.message(&sum));
+    });
+    let total = (!runs.is_empty()).then(|| site_table::sum(&runs, &members));
+    if query.limit == 0 {
+        return Ok(Stacks {
+            total,
+            count: 0,
+            top: Vec::new(),
+        });
     }
 
-    // A new site mostly has a new stack, so these are nearly in order already.
-    members.sort_by_key(|member| member.stack);
-    let value = |members: &[Member]| {
-        members
-            .iter()
-            .map(|member| member.value)
-            .fold(0, i64::wrapping_add)
-    };
-    let mut rows: Vec<_> = members
-        .chunk_by(|a, b| a.stack == b.stack)
-        .map(|row| (value(row), row))
-        .collect();
-    let count = rows.len() as u64;
-    let first = |row: &[Member]| (row[0].run, row[0].site);
-    page(&mut rows, 0, query.limit, |a, b| {
-        b.0.cmp(&a.0).then_with(|| first(a.1).cmp(&first(b.1)))
+    let mut rows = site_table::rows(&mut members);
+    for row in &mut rows {
+        let of_each = (0..runs.len()).map(|run| row.value_in(&runs, run, metric));
+        row.value = of_each.fold(0, i64::wrapping_add);
+    }
+    let (count, first) = (rows.len() as u64, |row: &Row<Member>| {
+        (row.members[0].run, row.members[0].site)
     });
-
-    let describe = |(_, row): (_, &[Member])| {
-        let mut sum = None;
-        for member in row {
-            let figures = &runs[member.run as usize];
-            add(&mut sum, figures.message(&figures.of(member.site)));
-        }
-        let (model, site) = (&runs[row[0].run as usize].selection.run.model, row[0].site);
+    let page = Page {
+        offset: 0,
+        limit: query.limit,
+    };
+    page.keep(&mut rows, |a, b| {
+        b.value.cmp(&a.value).then_with(|| first(a).cmp(&first(b)))
+    });
+    let describe = |row: &Row<Member>| {
+        let (run, site) = first(row);
+        let model = &runs[run].selection.run.model;
         SiteRow {
             key: model.tables.sites[site].stack.0.to_string(),
             label: blamed_name(model, site),
-            figures: sum.map(shown),
-            sites: row.len() as u32,
+            figures: Some(site_table::sum(&runs, row.members)),
+            sites: row.members.len() as u32,
             ..site_row(model, site, true)
         }
     };
     Ok(Stacks {
-        total: total.map(shown),
+        total,
         count,
-        top: rows.into_iter().map(describe).collect(),
+        top: rows.iter().map(describe).collect(),
     })
-}
-
-fn add(sum: &mut Option<Figures>, more: Figures) {
-    *sum = Some(sum.map_or(more, |sum| plus(sum, &more)));
-}
-
-fn plus(mut sum: Figures, more: &Figures) -> Figures {
-    for metric in all_metrics() {
-        let field = field(&mut sum, metric);
-        *field = field
-            .zip(figure(more, metric))
-            .map(|(sum, more)| sum.wrapping_add(more));
-    }
-    sum
 }
 
 /// The same for the same calls in any run of the same build.

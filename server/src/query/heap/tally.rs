@@ -1,9 +1,9 @@
 //! Counts a selection's allocations, frees and live blocks by size and by time.
 
 use super::Selection;
-use super::scope::missing_detail;
 use crate::model::heap::{Block, Bucket, BucketCounts, Ledger};
 use crate::parallel::join;
+use crate::query::range::missing_detail;
 use crate::run::Counted;
 use anyhow::Result;
 use heapline_proto::blocks_per_sample;

@@ -1,8 +1,9 @@
 //! A pool over time, from the coarsest points that fill the screen.
 
-use super::{scope, time_range};
+use super::scope;
 use crate::model::heap::bucket_points;
 use crate::query::overview::{gaps, pool_summary};
+use crate::query::range::Range;
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::v1::{Point, Scope, Timeline, TimelineQuery};
@@ -16,7 +17,11 @@ const MAX_FINE_POINTS: u64 = 500_000;
 pub fn timeline(run: &RunState, scope: &Scope, query: &TimelineQuery) -> Result<Timeline> {
     let model = &run.model;
     let pool = scope::pool(model, &scope.pool)?;
-    let (from_ns, to_ns) = time_range(run, scope)?;
+    let of_any_pool = Scope {
+        pool: String::new(),
+        ..scope.clone()
+    };
+    let Range { from_ns, to_ns, .. } = Range::unfiltered(run, &of_any_pool, "a pool's history")?;
     let wanted = if query.points == 0 {
         DEFAULT_POINTS
     } else {

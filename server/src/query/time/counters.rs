@@ -52,7 +52,11 @@ impl TimeData<'_> {
         });
         let mut counters: Vec<_> = counters.collect();
         counters.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(CounterTable { counters, thinned })
+        Ok(CounterTable {
+            counters,
+            thinned,
+            coverage: None,
+        })
     }
 }
 

@@ -5,6 +5,7 @@ mod chart;
 mod counters;
 mod frames;
 mod of_run;
+mod questions;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,8 @@ use crate::model::time::{Interval, TimeModel};
 use heapline_proto::v1::{
     Capture, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel,
 };
+pub use questions::{call_tree, counters, frames, lanes, threads, zones};
+pub use samples::Samples;
 use std::io;
 pub use walk::Archive;
 use walk::{Part, Step, Steps, Walk, summary_if_inside};

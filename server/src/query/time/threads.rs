@@ -91,6 +91,7 @@ impl TimeData<'_> {
         Ok(ThreadTable {
             threads: threads.collect(),
             thinned,
+            coverage: None,
         })
     }
 }

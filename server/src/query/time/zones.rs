@@ -5,12 +5,14 @@ use super::walk::Part;
 use super::wildcard::Wildcard;
 use crate::model::time::totals::{ZoneSum, ZoneSums};
 use crate::model::time::{Interval, rows};
+use crate::query::table::{self, Page};
 use heapline_proto::v1::{ZoneLabel, ZoneStatistics, ZoneTable, ZonesQuery};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::io;
 
-struct NamedSum {
+/// The zones of one descriptor. Those of one name share a row.
+struct Member {
     label: ZoneLabel,
     sum: ZoneSum,
     open: u64,
@@ -43,18 +45,40 @@ impl TimeData<'_> {
             }
         }
 
-        let mut named = self.by_name(sums, &open);
-        let names = named.len() as u32;
-        let filter = Wildcard::new(&query.filter);
-        named.retain(|named| filter.matches(&named.label.name));
-        let matching = named.len() as u32;
-        named.sort_by_key(|named| Reverse(named.sum.durations.total_ns));
-        if query.limit > 0 {
-            named.truncate(query.limit as usize);
-        }
-        let zones = named
-            .into_iter()
-            .map(|named| self.statistics(named))
+        let member = |(zone, sum)| Member {
+            label: self.zone_label(zone),
+            sum,
+            open: open.get(&zone).copied().unwrap_or(0),
+        };
+        let mut members: Vec<Member> = sums.0.into_iter().map(member).collect();
+        // The descriptor with the most time describes its row.
+        members.sort_unstable_by_key(|member| {
+            (Reverse(member.sum.durations.total_ns), member.label.zone)
+        });
+        let mut rows = table::rows(
+            &mut members,
+            |member| &member.label.name,
+            |member| member.sum.durations.total_ns.cast_signed(),
+        );
+        let (names, filter) = (rows.len() as u32, Wildcard::new(&query.filter));
+        rows.retain(|row| filter.matches(&row.members[0].label.name));
+        let matching = rows.len() as u32;
+        let page = Page {
+            offset: 0,
+            limit: if query.limit == 0 {
+                u32::MAX
+            } else {
+                query.limit
+            },
+        };
+        page.keep(&mut rows, |a, b| {
+            b.value
+                .cmp(&a.value)
+                .then_with(|| a.members[0].label.name.cmp(&b.members[0].label.name))
+        });
+        let zones = rows
+            .iter()
+            .map(|row| self.statistics(row.members))
             .collect();
         Ok(ZoneTable {
             zones,
@@ -62,43 +86,17 @@ impl TimeData<'_> {
             names,
             thinned,
             estimated: self.estimated,
+            coverage: None,
         })
     }
 
-    /// Sorted by name.
-    fn by_name(&self, sums: ZoneSums, open: &FxHashMap<u32, u64>) -> Vec<NamedSum> {
-        let named = sums.0.into_iter().map(|(zone, sum)| NamedSum {
-            label: self.zone_label(zone),
-            sum,
-            open: open.get(&zone).copied().unwrap_or(0),
-        });
-        let mut named: Vec<_> = named.collect();
-        let weight = |named: &NamedSum| (Reverse(named.sum.durations.total_ns), named.label.zone);
-        named.sort_unstable_by(|a, b| {
-            a.label
-                .name
-                .cmp(&b.label.name)
-                .then(weight(a).cmp(&weight(b)))
-        });
-        named.dedup_by(|next, kept| {
-            let same = next.label.name == kept.label.name;
-            if same {
-                kept.sum.absorb(std::mem::take(&mut next.sum));
-                kept.open += next.open;
-            }
-            same
-        });
-        named
-    }
-
-    fn statistics(
-        &self,
-        NamedSum {
-            label,
-            mut sum,
-            open,
-        }: NamedSum,
-    ) -> ZoneStatistics {
+    fn statistics(&self, members: &[Member]) -> ZoneStatistics {
+        let (label, open) = (
+            members[0].label.clone(),
+            members.iter().map(|member| member.open).sum(),
+        );
+        let mut sum = ZoneSum::default();
+        members.iter().for_each(|member| sum.absorb(&member.sum));
         let quantiles = sum.durations.quantiles();
         ZoneStatistics {
             name: label.name,

@@ -1,35 +1,25 @@
 import { Metric } from "../../generated/heapline/v1/view_pb";
 import { ABSENT, abridge, fileName, formatBytes, formatCount, formatTime, signed } from "../../lib/format";
-import type { Range } from "../../lib/range";
 import type { AnswerOf } from "../../net/messages";
 import { heapEstimated } from "../../state/estimates";
 import { useQuery } from "../../state/query";
-import { scope, scopeOf } from "../../state/time";
 import { navigate } from "../../state/url";
 import { Empty, Notice } from "../../ui/notices";
 import { type Column, Table } from "../../ui/Table";
+import { askedScope } from "../state";
 
 type Row = AnswerOf<"sites">["rows"][number];
 
-/** Without frames, the heap is cut this often. */
-const CUT_NS = 50e6;
-
 interface Props {
-  /** The end of the frame that the range ends in. */
-  frameEnd?: number;
   /** Only this thread's sites. */
   thread?: string;
 }
 
-/** The sites that allocated in the range. The heap is known only from cut to cut, so the range grows to the next one. */
-export function Allocations({ frameEnd, thread }: Props) {
-  const range: Range | undefined = scope.value && {
-    start: scope.value.start,
-    end: Math.min(Math.max(frameEnd ?? Infinity, scope.value.end), scope.value.end + CUT_NS * 1.5),
-  };
+/** The sites that allocated in the range. The heap is known only from cut to cut, so the server widens the range. */
+export function Allocations({ thread }: Props) {
   const query = { metric: Metric.ALLOCATED_BYTES, nonzero: true, limit: 200 };
   const { answer, question, error } = useQuery("sites", query, {
-    scope: { ...scopeOf(range), thread },
+    scope: { ...askedScope.value, thread },
     intervalMs: 250,
   });
   if (error) return <Empty title="No allocations">{error}</Empty>;

@@ -1,4 +1,4 @@
-import { ABSENT, abridge } from "../../lib/format";
+import { ABSENT, abridge, formatTime } from "../../lib/format";
 import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import { Empty } from "../../ui/notices";
@@ -29,17 +29,21 @@ const COLUMNS: SortedColumn<Row>[] = [
       </>
     ),
   },
-  figure("sum", "Sum", "Over the frames that begin in the range"),
+  figure("sum", "Sum", "Over the frames that the range touches"),
   figure("mean", "Mean", "Of a counter per frame, or of the values that a gauge was given"),
   figure("min", "Min", "In one frame"),
   figure("max", "Max", "In one frame"),
   figure("last", "Last", "A gauge's value at the end of the range"),
 ];
 
-export function Counters() {
+export function Counters({ hasFrames }: { hasFrames: boolean }) {
   const { answer, question, error } = useQuery("counters", {}, { scope: askedScope.value, intervalMs: 250 });
   const sorted = useSorted(COLUMNS, answer?.counters ?? [], "name", question);
   if (error) return <Empty title="No counters">{error}</Empty>;
+  const covered = askedScope.value && answer?.coverage;
+  const grain = hasFrames ? "frame" : "second";
+  const footer =
+    covered && `Counted by the ${grain}: ${formatTime(covered.fromNs, 1e6)} – ${formatTime(covered.toNs, 1e6)}.`;
   return (
     <>
       <Thinned stretches={answer?.thinned} />
@@ -51,7 +55,7 @@ export function Counters() {
           </p>
         </Empty>
       ) : (
-        <Table label="Counters" {...sorted} rowKey={(row) => `${row.gauge} ${row.name}`} />
+        <Table label="Counters" {...sorted} footer={footer} rowKey={(row) => `${row.gauge} ${row.name}`} />
       )}
     </>
   );

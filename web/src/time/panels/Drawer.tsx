@@ -53,7 +53,7 @@ export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
     { value: "threads", label: "Threads" } as const,
   ].filter((option) => typeof option === "object");
   const open = (options.find(({ value }) => value === panel.value) ?? options[0])?.value ?? "zones";
-  const frameEnd = last && last.startNs + last.durationNs;
+
   return (
     <div class="drawer">
       <aside data-testid="summary">
@@ -80,9 +80,9 @@ export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
         {open === "zones" && <Zones run={run} highlighted={highlighted} onHighlight={onHighlight} />}
         {open === "cpu" && <CallTree run={run} lane={zone?.lane} compact />}
         {open === "allocations" && (
-          <Allocations frameEnd={frameEnd} thread={zone?.lane.threadId === undefined ? undefined : zone.lane.name} />
+          <Allocations thread={zone?.lane.threadId === undefined ? undefined : zone.lane.name} />
         )}
-        {open === "counters" && <Counters />}
+        {open === "counters" && <Counters hasFrames={Boolean(capture?.frames)} />}
         {open === "threads" && <Threads run={run} />}
       </div>
     </div>

@@ -3,10 +3,11 @@
 use crate::cli::options::scope::named;
 use crate::cli::text::{Table, plain};
 use crate::model::program::short_name;
-use crate::query::heap::time_interval;
+use crate::query::range::{Range, filter_of};
+use crate::query::time;
 use crate::run::RunState;
 use crate::words::{bytes, count, duration};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use heapline_proto::v1::{
     CallNodeKind, CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics,
     FramesQuery, Scope, ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics,
@@ -63,6 +64,21 @@ pub(super) struct TimeAnswers {
     cpu: Option<CallTree>,
     /// What the zones leave out.
     thinned: Vec<TimeRange>,
+    time_coverage: TimeCoverage,
+}
+
+/// What the figures about time cover.
+#[derive(Serialize)]
+struct TimeCoverage {
+    /// Threads and CPU samples too.
+    zones: TimeRange,
+    /// Counters too.
+    frames: TimeRange,
+    /// One of the heap's filters, which these figures do not heed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ignored_filter: Option<&'static str>,
+    #[serde(skip)]
+    is_whole: bool,
 }
 
 impl TimeArgs {
@@ -71,26 +87,52 @@ impl TimeArgs {
     }
 
     pub fn answers(&self, run: &RunState, scope: &Scope, limit: u32) -> Result<TimeAnswers> {
-        let (time, range) = (run.time(), time_interval(run, scope)?);
-        let capture = time.capture();
-        let zones = time.zones(range, &ZonesQuery::default())?;
+        let filter = filter_of(scope);
+        if let Some(filter) = filter.filter(|_| self.is_asked()) {
+            bail!(
+                "frames, zones, counters, threads and CPU samples cannot be filtered by {filter}, which applies only to the heap's sites"
+            );
+        }
+        let Scope {
+            from_ns,
+            to_ns,
+            last_ns,
+            ..
+        } = *scope;
+        let scope = &Scope {
+            from_ns,
+            to_ns,
+            last_ns,
+            ..Scope::default()
+        };
+        let capture = run.time().capture();
+        let (zones, counters) = (
+            time::zones(run, scope, &ZonesQuery::default())?,
+            time::counters(run, scope)?,
+        );
         let is_sampled = capture.samples > 0 || capture.sampler_on.is_some();
         Ok(TimeAnswers {
             frame_times: (capture.frames > 0)
-                .then(|| time.frames(range, &FramesQuery { limit }))
+                .then(|| time::frames(run, scope, &FramesQuery { limit }))
                 .transpose()?,
             zones: zones.zones,
-            counters: time.counters(range)?.counters,
-            threads: time.threads(range, &ThreadsQuery::default())?.threads,
+            counters: counters.counters,
+            threads: time::threads(run, scope, &ThreadsQuery::default())?.threads,
             cpu: is_sampled
-                .then(|| time.call_tree(range, &self.cpu.query()))
+                .then(|| time::call_tree(run, scope, &self.cpu.query()))
                 .transpose()?,
             thinned: zones.thinned,
+            time_coverage: TimeCoverage {
+                zones: zones.coverage.unwrap_or_default(),
+                frames: counters.coverage.unwrap_or_default(),
+                ignored_filter: filter,
+                is_whole: Range::new(run, scope)?.is_whole(),
+            },
             capture,
         })
     }
 
-    /// A digest has everything that the run has data for.
+    /// A digest has everything that the run has data for, unless it is of only some sites.
     pub fn write(
         &self,
         out: &mut dyn Write,
@@ -98,8 +140,17 @@ impl TimeArgs {
         limit: u32,
         is_digest: bool,
     ) -> io::Result<()> {
-        if !is_digest && !self.is_asked() {
+        let coverage = &answers.time_coverage;
+        if !is_digest && !self.is_asked() || coverage.ignored_filter.is_some() {
             return Ok(());
+        }
+        if !coverage.is_whole && answers.capture.has_lanes {
+            let [zones, frames] = [coverage.zones, coverage.frames]
+                .map(|range| format!("{} to {}", duration(range.from_ns), duration(range.to_ns)));
+            writeln!(
+                out,
+                "\nZones, threads and CPU samples are for {zones}; frames and counters for {frames}."
+            )?;
         }
         for TimeRange { from_ns, to_ns } in &answers.thinned {
             let (from, to) = (duration(*from_ns), duration(*to_ns));

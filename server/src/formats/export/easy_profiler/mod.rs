@@ -6,11 +6,11 @@ use crate::formats::easy_schema::{self as schema, Kind, MAGIC};
 use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::rows::{self, Zone};
-use crate::query::heap::time_range;
+use crate::query::range::Range;
 use crate::query::time::TimeData;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
-use heapline_proto::v1::{FrameSeries, Lane, Mark, PlotKind, Scope};
+use heapline_proto::v1::{FrameSeries, Lane, Mark, PlotKind};
 use rustc_hash::FxHashMap;
 use spool::Spool;
 use std::collections::BTreeMap;
@@ -53,8 +53,8 @@ struct Capture<'a> {
 }
 
 /// Writes what overlaps the range, cut to it.
-pub(super) fn write(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Result<Vec<String>> {
-    let (time, range) = (run.time(), super::time_interval(run, scope)?);
+pub(super) fn write(run: &RunState, asked: Range, out: &mut dyn Write) -> Result<Vec<String>> {
+    let (time, range) = (run.time(), asked.exact());
     let mut capture = Capture {
         time,
         range,
@@ -86,7 +86,7 @@ pub(super) fn write(run: &RunState, scope: &Scope, out: &mut dyn Write) -> Resul
         capture.spool.items <= u32::MAX.into(),
         "easy_profiler cannot hold this many zones; export a range"
     );
-    capture.write(run.model.info.process_id, time_range(run, scope)?, out)?;
+    capture.write(run.model.info.process_id, (asked.from_ns, asked.to_ns), out)?;
 
     let mut notes = super::thinned_notes(&thinned);
     if capture.too_deep > 0 {

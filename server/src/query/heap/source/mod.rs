@@ -5,9 +5,10 @@ mod roots;
 pub use roots::SourceRoots;
 
 use super::figures::{Values, is_available};
-use super::{Selection, SiteFigures, time_interval};
+use super::{Selection, SiteFigures};
 use crate::model::Model;
 use crate::model::program::{Frame, StackId, Table};
+use crate::query::range::Range;
 use crate::run::RunState;
 use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::{Scope, Source, SourceLine, SourceQuery};
@@ -152,7 +153,11 @@ fn figures_by_line(
     let mut passes = Passes::new(model, file);
     let mut sums: BTreeMap<u32, LineSums> = BTreeMap::new();
 
-    for (stack, periods) in run.time().samples(time_interval(run, scope)?)?.stacks() {
+    for (stack, periods) in run
+        .time()
+        .samples(Range::new(run, scope)?.exact())?
+        .stacks()
+    {
         for &line in passes.lines_of(stack) {
             let sum = &mut sums.entry(line).or_default().cpu_samples;
             *sum = sum.saturating_add(periods);

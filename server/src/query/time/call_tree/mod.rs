@@ -45,6 +45,7 @@ impl TimeData<'_> {
             omitted,
             restarted_ns: samples.restarted_ns,
             thinned: samples.thinned,
+            coverage: None,
         })
     }
 }
