@@ -13,6 +13,9 @@ pub struct LanesQuery {
     /// Lanes come 48 at a time and counters 24 at a time; this picks which, from 0.
     #[prost(uint32, tag = "3")]
     pub page: u32,
+    /// A wildcard that sets each zone label's `matches`.
+    #[prost(string, tag = "4")]
+    pub zone_filter: ::prost::alloc::string::String,
 }
 /// Bulk figures are columns of doubles, which a browser reads fastest.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -125,6 +128,11 @@ pub struct ZoneLabel {
     pub colour: ::core::option::Option<u32>,
     #[prost(bool, tag = "6")]
     pub gc_pause: bool,
+    /// For a zone that is named after a function, the shortest spelling that no other zone has; otherwise the name.
+    #[prost(string, tag = "7")]
+    pub short_name: ::prost::alloc::string::String,
+    #[prost(bool, tag = "8")]
+    pub matches: bool,
 }
 /// Columns: the slowest frame that begins in each step.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -248,6 +256,9 @@ pub struct ZoneStatistics {
     pub longest_lane: u32,
     #[prost(uint64, tag = "17")]
     pub longest_start_ns: u64,
+    /// As in `ZoneLabel`.
+    #[prost(string, tag = "18")]
+    pub short_name: ::prost::alloc::string::String,
 }
 /// Statistics of the frames that the range touches.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -469,6 +480,16 @@ pub struct CallNode {
     pub percent: f64,
     #[prost(bool, tag = "8")]
     pub flattened: bool,
+    /// As in a `StackFrame`.
+    #[prost(string, tag = "9")]
+    pub short_name: ::prost::alloc::string::String,
+    #[prost(string, tag = "10")]
+    pub crate_name: ::prost::alloc::string::String,
+    #[prost(bool, tag = "11")]
+    pub runtime: bool,
+    /// The query has a filter, which finds this node itself.
+    #[prost(bool, tag = "12")]
+    pub matches: bool,
 }
 /// What time data a run has, and what its program is recording.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]

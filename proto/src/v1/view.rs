@@ -151,8 +151,7 @@ pub mod answer {
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Scope {
-    /// The range holds the snapshots that ended after `from_ns`, up to and including `to_ns`. It runs from
-    /// the start and to the present by default.
+    /// The range grows outwards to the cuts that cover it. It runs from the start and to the present by default.
     #[prost(uint64, optional, tag = "1")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_ns: ::core::option::Option<u64>,
@@ -170,7 +169,8 @@ pub struct Scope {
     /// The pool's name; empty for the heap.
     #[prost(string, tag = "5")]
     pub pool: ::prost::alloc::string::String,
-    /// Text, in any case, within a function of the stack or the site's tag, thread, type or zone.
+    /// Text, in any case, within a function of the stack or the site's tag, thread, type or zone; `*` stands for
+    /// any text and `?` for one character. Also a file's name with its extension, and the whole label of any row.
     #[prost(string, tag = "6")]
     pub search: ::prost::alloc::string::String,
     /// One filter for each `Grouping`, taking a row's `key`. Empty text matches the sites that have none.
@@ -199,7 +199,7 @@ pub struct Scope {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: ::core::option::Option<::prost::alloc::string::String>,
 }
-/// The range that an answer is really for, after snapping back to cuts.
+/// The range that an answer is really for, after growing outwards to cuts.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Coverage {
@@ -425,7 +425,7 @@ pub struct Gap {
     #[prost(uint64, tag = "3")]
     pub lost_snapshots: u64,
 }
-/// A pool over time. Takes the range and pool of the scope, and none of its filters.
+/// A pool over time. Takes the range and pool of the scope, and refuses its filters.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TimelineQuery {
@@ -489,7 +489,7 @@ pub struct SiteTable {
     #[prost(message, optional, tag = "1")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: ::core::option::Option<Coverage>,
-    /// Over every row, not only this page.
+    /// Over the `row_count` rows, not only this page.
     #[prost(message, optional, tag = "2")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total: ::core::option::Option<Figures>,
@@ -536,7 +536,8 @@ pub struct StackFrame {
     /// In full. An unnamed frame is `module+0x1234`, and a cut stack ends in a note within brackets.
     #[prost(string, tag = "1")]
     pub function: ::prost::alloc::string::String,
-    /// `Grid::clone` for `<game::world::Grid<f32> as core::clone::Clone>::clone`.
+    /// `Grid::clone` for `<game::world::Grid<f32> as core::clone::Clone>::clone`. It grows by type arguments, modules
+    /// or a file where the application has another function that would be called the same.
     #[prost(string, tag = "2")]
     pub short_name: ::prost::alloc::string::String,
     /// For code that is not Rust, the module's file name.
@@ -552,6 +553,9 @@ pub struct StackFrame {
     /// It belongs to the standard library, the allocator or the profiler, and is folded by default.
     #[prost(bool, tag = "7")]
     pub runtime: bool,
+    /// Stands for the function in filters if the run has several of its name; otherwise empty.
+    #[prost(string, tag = "8")]
+    pub key: ::prost::alloc::string::String,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -581,7 +585,7 @@ pub struct FlameQuery {
     /// Keeps the runtime's frames.
     #[prost(bool, tag = "3")]
     pub runtime: bool,
-    /// Full function names from the top level down. Only what lies under this path is given, and its
+    /// Full function names, or keys, from the top level down. Only what lies under this path is given, and its
     /// ancestors are cut down to it.
     #[prost(string, repeated, tag = "4")]
     pub focus: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
@@ -628,9 +632,12 @@ pub struct FlameFunction {
     pub crate_name: ::prost::alloc::string::String,
     #[prost(bool, tag = "4")]
     pub runtime: bool,
-    /// The name holds the scope's search text.
+    /// The scope's search finds it.
     #[prost(bool, tag = "5")]
     pub matches: bool,
+    /// As in `StackFrame`.
+    #[prost(string, tag = "6")]
+    pub key: ::prost::alloc::string::String,
 }
 /// The highest that the pool has been up to the scope's end. `peak-bytes` gives what each site held then.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -873,7 +880,8 @@ pub struct SourceLine {
     pub cpu_samples: u64,
 }
 /// This run against an earlier one, each under the same scope. Sites are matched by the names of their
-/// application's functions, never by address or line, so the two may be different builds.
+/// application's functions, never by address or line, so the two may be different builds. A filter
+/// by a site or stack of this run keeps all that have its names.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DiffQuery {
@@ -917,6 +925,9 @@ pub struct Diff {
     pub row_count: u64,
     #[prost(message, repeated, tag = "5")]
     pub rows: ::prost::alloc::vec::Vec<DiffRow>,
+    /// How many sites of both runs were compared, changed or not.
+    #[prost(uint64, tag = "6")]
+    pub sites: u64,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -933,11 +944,11 @@ pub struct DiffRow {
     pub after: i64,
     #[prost(sint64, tag = "5")]
     pub change: i64,
-    /// The heaviest site of the row in this run; absent if the row is only in the base.
+    /// A site of the line that changed most; absent if that line is only in the base.
     #[prost(uint32, optional, tag = "6")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site: ::core::option::Option<u32>,
-    /// These describe that site, or else the base's heaviest.
+    /// These describe that site, or else the base's.
     #[prost(message, optional, tag = "7")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blamed: ::core::option::Option<StackFrame>,

@@ -90,7 +90,7 @@ impl Roller {
             .collect();
         let mut sites: Vec<_> = sites.iter().map(|site| (site.key, site.figures)).collect();
         if others != Figures::default() {
-            let site = site_keys::key_of(OTHER_SITES);
+            let site = crate::model::program::identity::key_of(OTHER_SITES);
             sites.push((site, others));
             stacks.extend(source.described.insert(site).then(|| StackRow {
                 time,

@@ -1,27 +1,34 @@
-//! Gives a stack a key that is the same on every host and in every build.
-//!
-//! The key is the 64-bit FNV-1a hash of the application's function names, root first, each followed by a
-//! semicolon. Addresses, lines and the runtime's frames are left out, because they change from build to build.
+//! Keeps the keys of a run's stacks, which are the same on every host and in every build.
 
 use crate::model::Model;
+use crate::model::program::identity::{Likeness, Namesakes, StackKeys};
 use crate::model::program::{Frame, Role, StackId};
-use rustc_hash::FxHashMap;
-
-const EMPTY: u64 = 0xcbf2_9ce4_8422_2325;
-const PRIME: u64 = 0x100_0000_01b3;
 
 /// Of a stack's frames and of a frame's name, only so much is stored. The key covers all of it.
 const MAX_FRAMES: usize = 128;
 const MAX_NAME_BYTES: usize = 1024;
 
-#[derive(Default)]
 pub(super) struct SiteKeys {
-    /// By stack, so that callers are hashed once.
-    hashes: FxHashMap<StackId, u64>,
+    keys: StackKeys,
     /// The locations below this were there when keys were last given out.
     next_location: u32,
     /// Those of them that had no name yet.
     unanswered: Vec<u32>,
+}
+
+impl Default for SiteKeys {
+    fn default() -> Self {
+        Self {
+            keys: no_keys(),
+            next_location: 0,
+            unanswered: Vec::new(),
+        }
+    }
+}
+
+/// Hosts may have met different namesakes, so names alone decide.
+fn no_keys() -> StackKeys {
+    StackKeys::new(Likeness::Functions(Namesakes::default()))
 }
 
 impl SiteKeys {
@@ -36,7 +43,7 @@ impl SiteKeys {
         self.unanswered
             .retain(|&location| !model.code.was_looked_up(location));
         if self.unanswered.len() < before {
-            self.hashes.clear();
+            self.keys = no_keys();
         }
         let new: Vec<_> = self.new_unanswered(model).collect();
         self.unanswered.extend(new);
@@ -44,26 +51,7 @@ impl SiteKeys {
     }
 
     pub fn key(&mut self, model: &Model, stack: StackId) -> u64 {
-        let (mut at, mut unhashed) = (stack, Vec::new());
-        while !at.is_root() && !self.hashes.contains_key(&at) {
-            unhashed.push(at);
-            at = model.tables.stacks[at].parent;
-        }
-        let mut hash = self.hashes.get(&at).copied().unwrap_or(EMPTY);
-        for &id in unhashed.iter().rev() {
-            let frames = model.code.frames_at(model.tables.stacks[id].location);
-            let own = frames
-                .iter()
-                .rev()
-                .filter(|frame| frame.role == Role::Application);
-            hash = own.fold(hash, |hash, frame| extend(hash, name(model, frame)));
-            self.hashes.insert(id, hash);
-        }
-        if hash == EMPTY {
-            key_of(name(model, &model.code.blamed(&model.tables, stack)))
-        } else {
-            hash
-        }
+        self.keys.key(model, stack)
     }
 
     fn new_unanswered(&self, model: &Model) -> impl Iterator<Item = u32> {
@@ -93,21 +81,10 @@ pub(super) fn frames(model: &Model, stack: StackId) -> Vec<String> {
         .collect()
 }
 
-/// The key of a stack of one frame.
-pub(super) fn key_of(function: &str) -> u64 {
-    extend(EMPTY, function)
-}
-
 pub(super) fn cut(text: &str, bytes: usize) -> String {
     text[..text.floor_char_boundary(bytes)].to_owned()
 }
 
 fn name<'a>(model: &'a Model, frame: &Frame) -> &'a str {
     &model.code.function(frame.function).name
-}
-
-fn extend(hash: u64, function: &str) -> u64 {
-    function.bytes().chain(*b";").fold(hash, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(PRIME)
-    })
 }

@@ -1,6 +1,7 @@
 //! The answers about a fleet, as the API and `heapline fleet --json` give them.
 
-use serde::{Deserialize, Serialize};
+use crate::model::program::short_name;
+use serde::{Deserialize, Serialize, Serializer};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Deserialize, Serialize)]
@@ -38,7 +39,13 @@ pub struct Place {
     /// The same on every host and in every build.
     pub key: String,
     /// The application's functions, innermost first.
+    #[serde(flatten, serialize_with = "with_short_names")]
     pub frames: Vec<String>,
+}
+
+fn with_short_names<S: Serializer>(frames: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    let short_names: Vec<String> = frames.iter().map(|frame| short_name(frame)).collect();
+    serializer.collect_map([("frames", frames), ("short_names", &short_names)])
 }
 
 #[derive(Serialize)]

@@ -54,6 +54,8 @@ pub struct Model {
     pub thinned_until_ns: u64,
     /// Without and with the runtime's frames.
     paths: Arc<[Mutex<Arc<SitePaths>>; 2]>,
+    labels: Arc<Mutex<program::labels::Labels>>,
+    stack_keys: Arc<Mutex<program::identity::KeptKeys>>,
 }
 
 impl Model {

@@ -7,6 +7,7 @@ pub mod findings;
 pub mod heap;
 mod overview;
 pub mod range;
+pub mod search;
 pub mod stacks;
 mod table;
 pub mod time;

@@ -1,10 +1,12 @@
 //! Stacks, as answers give them.
 
+use super::search::Search;
 use crate::model::Model;
-use crate::model::program::{Frame, Role, SiteId, StackId, short_name};
+use crate::model::program::{Frame, Role, SiteId, StackId};
 use crate::run::RunState;
 use anyhow::{Context, Result};
-use heapline_proto::v1::{CallStack, StackFrame, StackQuery};
+use heapline_proto::v1::{CallStack, FlameFunction, StackFrame, StackQuery};
+use std::borrow::Cow;
 
 pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
     let model = &run.model;
@@ -44,18 +46,39 @@ pub(super) fn blamed_name(model: &Model, site: SiteId) -> String {
     let frame = model
         .code
         .blamed(&model.tables, model.tables.sites[site].stack);
-    short_name(&model.code.function(frame.function).name)
+    model.function_label(frame.function)
 }
 
 pub fn describe(model: &Model, frame: &Frame) -> StackFrame {
     let function = model.code.function(frame.function);
     StackFrame {
         function: function.name.to_string(),
-        short_name: short_name(&function.name),
+        key: own_key(model, frame.function),
+        short_name: model.function_label(frame.function),
         crate_name: model.code.crate_name(function.crate_name).to_owned(),
         file: model.code.file(frame).to_owned(),
         line: frame.line,
         inlined: frame.inlined,
         runtime: frame.role != Role::Application,
+    }
+}
+
+/// Empty unless the function's name is not enough to stand for it.
+fn own_key(model: &Model, function: u32) -> String {
+    match model.code.key(function) {
+        Cow::Owned(key) => key,
+        Cow::Borrowed(_) => String::new(),
+    }
+}
+
+pub(super) fn describe_function(model: &Model, id: u32, search: &Search) -> FlameFunction {
+    let function = model.code.function(id);
+    FlameFunction {
+        function: function.name.to_string(),
+        key: own_key(model, id),
+        short_name: model.function_label(id),
+        crate_name: model.code.crate_name(function.crate_name).to_owned(),
+        runtime: function.role != Role::Application,
+        matches: !search.is_empty() && search.matches_function(model, id),
     }
 }

@@ -89,7 +89,7 @@ fn a_diff_matches_stacks_by_name() {
             .1
             .contains("The base is incomplete")
     );
-    assert_eq!(run(&folder, "diff old new --site 1").0, 2);
+    assert_eq!(run(&folder, "diff old new --site 99").0, 2);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod gprofng;
 mod guards;
 mod layers;
 mod naive;
+mod names;
 mod process;
 mod queries;
 mod recordings;

@@ -97,6 +97,19 @@ fn check_tables(run: &RunState, scope: &Scope, metric: Metric) {
             figure(&table.total.unwrap(), metric),
             Some(total(run, scope, metric))
         );
+        for row in table.rows.iter().take(3) {
+            let search = Scope {
+                search: format!("{} ", row.label),
+                ..scope.clone()
+            };
+            let found = self::table(run, &search, metric, group).rows;
+            let found = found.iter().find(|found| found.key == row.key);
+            // The scope's own search, which this one replaces, may have left out some of the row's sites.
+            assert!(
+                found.is_some_and(|found| found.figures == row.figures) || !scope.search.is_empty(),
+                "{row:?}"
+            );
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 // What `api/fleet` answers (server/src/fleet/summary.rs), and how the page keeps asking.
 import { useEffect, useState } from "preact/hooks";
+import { NAMELESS, type Shown } from "../lib/names";
 import { getJson } from "../net/api";
 
 const REFRESH_MS = 5000;
@@ -13,7 +14,11 @@ export interface Place {
   key: string;
   /** Innermost first. */
   frames: string[];
+  short_names: string[];
 }
+
+export const functionsOf = ({ frames, short_names }: Place): Shown[] =>
+  frames.map((name, index) => ({ ...NAMELESS, function: name, shortName: short_names[index] ?? name }));
 
 export interface Site extends Place {
   processes: number;

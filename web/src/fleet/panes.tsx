@@ -2,7 +2,7 @@ import { abridge, formatBytes, formatDuration } from "../lib/format";
 import { Button } from "../ui/controls";
 import { FunctionName } from "../ui/FunctionName";
 import { walkControls } from "../ui/focus";
-import type { Place, Process, Summary } from "./answers";
+import { functionsOf, type Place, type Process, type Summary } from "./answers";
 import { site } from "./state";
 
 function ProcessLink({ process, highest }: { process: Process; highest: number }) {
@@ -59,9 +59,9 @@ export function SiteStack({ place }: { place: Place }) {
         <Button icon="close" title="Close the stack" onClick={() => site.set("", "replace")} />
       </header>
       <ol aria-label="Call stack">
-        {place.frames.map((frame, index) => (
-          <li key={index} class="frame" title={frame}>
-            <FunctionName name={frame} />
+        {functionsOf(place).map((frame, index) => (
+          <li key={index} class="frame" title={frame.function}>
+            <FunctionName of={frame} />
           </li>
         ))}
       </ol>

@@ -1,10 +1,11 @@
 import { abridge, formatBytes, formatChange, formatCount, signed } from "../lib/format";
-import { shortName } from "../lib/names";
+import { NAMELESS } from "../lib/names";
 import { FunctionName } from "../ui/FunctionName";
 import { Empty } from "../ui/notices";
 import { type Column, Table } from "../ui/Table";
 import {
   type Difference,
+  functionsOf,
   meanBytes,
   type Place,
   type Site,
@@ -17,10 +18,10 @@ import { site, sort } from "./state";
 const siteColumn: Column<Place> = {
   id: "site",
   label: "Site",
-  cell: ({ frames: [blamed = "", ...callers] }) => (
+  cell: (place) => (
     <>
-      <FunctionName name={blamed} />
-      <span class="place clip">{callers.slice(0, 3).map((caller) => `‹ ${shortName(caller)} `)}</span>
+      <FunctionName of={functionsOf(place)[0] ?? NAMELESS} />
+      <span class="place clip">{place.short_names.slice(1, 4).map((caller) => `‹ ${abridge(caller, 160)} `)}</span>
     </>
   ),
 };

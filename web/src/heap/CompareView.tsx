@@ -2,14 +2,15 @@ import { useMemo, useState } from "preact/hooks";
 import type { DiffRow } from "../generated/heapline/v1/view_pb";
 import type { FlameBox } from "../lib/flame-layout";
 import { formatChange, formatCount, plural, signed } from "../lib/format";
+import { keyOf } from "../lib/names";
 import type { Plain } from "../net/messages";
 import { useCommands } from "../state/commands";
-import { GROUPS, heapScope } from "../state/filters";
+import { GROUPS, heapScope, isFiltered, NO_FILTERS } from "../state/filters";
 import { useQuery } from "../state/query";
-import { figure, isOffered, MEASURES } from "../state/questions";
+import { figure, isOffered, MEASURES, type Measure } from "../state/questions";
 import { type Run, runName, runOrigin, runs } from "../state/runs";
 import { palette } from "../state/theme";
-import { flagParam, perRun, textParam } from "../state/url";
+import { flagParam, navigate, perRun, textParam } from "../state/url";
 import type { View } from "../state/view";
 import { Button, Select } from "../ui/controls";
 import { Facts } from "../ui/Facts";
@@ -23,6 +24,7 @@ import { Filters, PoolPicker } from "./Filters";
 import { toNodes } from "./flame-data";
 import { CoverageNotes, NothingFound } from "./notes";
 import { rowName, SiteName } from "./SiteName";
+import { LineMeasure } from "./Source";
 import { Stack } from "./Stack";
 
 type Row = Plain<DiffRow>;
@@ -37,11 +39,21 @@ const groupParam = textParam("compare.group");
 const focus = textParam("compare.focus");
 const changesOnly = flagParam("compare.changes");
 
-/** Runs that could be the base, best first: earlier ones of the same program. */
+/** Runs that could be the base, best first: earlier ones of the same program, then its later ones. */
 function candidates(run: Run) {
   const all = runs.value ?? [];
-  const earlier = all.slice(all.findIndex(({ id }) => id === run.id) + 1).filter(({ app }) => app === run.app);
-  return [...new Set([...earlier, ...all])].filter(({ id }) => id !== run.id);
+  const earlier = all.slice(all.findIndex(({ id }) => id === run.id) + 1);
+  const ofProgram = [...earlier, ...all.toReversed()].filter(({ app }) => app === run.app);
+  return [...new Set([...ofProgram, ...all])].filter(({ id }) => id !== run.id);
+}
+
+function NoDifference({ measure, total }: { measure: Measure; total: number }) {
+  return (
+    <Empty title={`No difference${isFiltered.value ? " under these filters" : ""}`}>
+      <p>{`${measure.label}: ${measure.format(total)} in both runs.`}</p>
+      {isFiltered.value && <Button onClick={() => navigate(NO_FILTERS)}>Clear filters</Button>}
+    </Empty>
+  );
 }
 
 function ComparePanel({ run }: { run: Run }) {
@@ -147,17 +159,20 @@ function ComparePanel({ run }: { run: Run }) {
     />
   );
   let content = <Split direction="column" share={0.42} first={flame} second={list} />;
-  if (diff?.rowCount === 0) content = <NothingFound title="The two runs do not differ" />;
+  if (diff?.sites === 0) content = <NothingFound title="Neither run has anything" />;
+  else if (diff?.rowCount === 0) content = <NoDifference measure={measure} total={after} />;
   if (table.error) content = <Empty title="These runs cannot be compared">{table.error}</Empty>;
   const details = selected && (
-    <Pane title={rowName(selected, group)} onClose={() => setSelectedKey(undefined)}>
+    <Pane title={rowName(selected)} onClose={() => setSelectedKey(undefined)}>
       {selected.site === undefined && <p class="muted">Only in the base.</p>}
-      <Stack
-        key={selected.key}
-        frames={selected.stack}
-        chosen={selected.blamed?.function}
-        withSource={selected.site !== undefined}
-      />
+      <LineMeasure.Provider value={measure}>
+        <Stack
+          key={selected.key}
+          frames={selected.stack}
+          chosen={selected.blamed && keyOf(selected.blamed)}
+          withSource={selected.site !== undefined}
+        />
+      </LineMeasure.Provider>
     </Pane>
   );
   return (

@@ -2,7 +2,7 @@
 
 import { Metric } from "../generated/heapline/v1/view_pb";
 import { abridge } from "../lib/format";
-import { shortName } from "../lib/names";
+import { keyOf } from "../lib/names";
 import type { Scope } from "../net/messages";
 import { GROUPS, type Group, onlyRow } from "../state/filters";
 import { useQuery } from "../state/query";
@@ -62,7 +62,7 @@ export function RowDetails({ row, missing, group, onClose }: RowProps) {
   // The list is of the blocks that the figures count.
   const blocks = { ...only, ...allBlocks.patch(!shownQuestion.value.survivors), view: "blocks" };
   return (
-    <Pane title={rowName(row, group)} fullName={namesCode(group) ? row.blamed?.function : undefined} onClose={onClose}>
+    <Pane title={rowName(row)} fullName={namesCode(group) ? row.blamed?.function : undefined} onClose={onClose}>
       <div class="labels">
         {row.sites > 1
           ? `${row.sites} sites. The stack below is the largest one's.`
@@ -88,7 +88,7 @@ export function RowDetails({ row, missing, group, onClose }: RowProps) {
         {currentRun.value?.overview.hasBlocks && <a href={linkTo(blocks)}>Live blocks</a>}
         <a href={linkTo({ ...only, view: "statistics" })}>Sizes and lifetimes</a>
       </nav>
-      <Stack key={row.site} frames={row.stack} chosen={row.blamed?.function} />
+      <Stack key={row.site} frames={row.stack} chosen={row.blamed && keyOf(row.blamed)} />
     </Pane>
   );
 }
@@ -111,8 +111,9 @@ export function BoxDetails({ path, measure, scope, onClose }: BoxProps) {
   );
   const rows = answer?.rows.filter((row) => liesAlong(path, row.stack)).slice(0, 5) ?? [];
   const [largest] = rows;
+  const title = largest?.stack.find((frame) => keyOf(frame) === name)?.shortName ?? name;
   return (
-    <Pane leadsOn title={shortName(name)} fullName={name} onClose={onClose}>
+    <Pane leadsOn title={abridge(title, 160)} fullName={name} onClose={onClose}>
       {largest && (
         <>
           <section class="detail-section">

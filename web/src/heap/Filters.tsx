@@ -1,6 +1,6 @@
 import { abridge, formatTime } from "../lib/format";
-import { shortName } from "../lib/names";
-import { choosePool, GROUPS, type Group, liveAt, pickingLiveAt, pool, search } from "../state/filters";
+import { keyOf } from "../lib/names";
+import { choosePool, GROUPS, type Group, liveAt, onlyRow, pickingLiveAt, pool, search } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
 import { selection } from "../state/time";
@@ -14,12 +14,14 @@ export function PoolPicker({ run }: { run: Run }) {
 }
 
 function Chip({ group, value }: { group: Group; value: string }) {
-  const { answer: stack } = useQuery("stack", group.id === "site" ? { site: Number(value) } : undefined);
-  const name = stack?.frames[stack.blamed]?.function ?? (group.id === "function" ? value : undefined);
+  const isCode = group.id === "site" || group.id === "function";
+  const scope = { pool: pool.value?.name, ...onlyRow(group, value) };
+  const { answer } = useQuery("sites", isCode ? { limit: 1 } : undefined, { scope, intervalMs: 2000 });
+  const blamed = answer?.rows[0]?.blamed;
   return (
-    <span class="chip" title={abridge(name ?? value)}>
+    <span class="chip" title={abridge(blamed ? keyOf(blamed) : value)}>
       <span class="muted">{group.label}</span>
-      <span class="clip">{name ? shortName(name) : abridge(value, 80) || "none"}</span>
+      <span class="clip">{abridge(blamed?.shortName ?? value, 80) || "none"}</span>
       <Button icon="close" title={`Remove the ${group.id} filter`} onClick={() => group.only.set(undefined)} />
     </span>
   );

@@ -1,5 +1,4 @@
 import { abridge, formatTime } from "../lib/format";
-import { shortName } from "../lib/names";
 import { heapScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { linkTo } from "../state/url";
@@ -21,7 +20,7 @@ export function PeakLine() {
             title={abridge(blamed?.function ?? "")}
             href={linkTo({ ...NOTHING_SELECTED, ...groupParam.patch(""), ...selectedRow.patch(String(site)) })}
           >
-            {shortName(blamed?.function ?? "an unknown site")}
+            {abridge(blamed?.shortName ?? "an unknown site", 160)}
           </a>
         </span>
       ))}

@@ -1,6 +1,5 @@
 import type { SiteRow, StackFrame } from "../generated/heapline/v1/view_pb";
 import { abridge, fileName, plural } from "../lib/format";
-import { shortName, shortNames } from "../lib/names";
 import type { Plain } from "../net/messages";
 import type { Group } from "../state/filters";
 import { FunctionName } from "../ui/FunctionName";
@@ -18,13 +17,12 @@ type Named = Pick<Row, "key" | "label" | "blamed" | "typeName" | "tag" | "thread
   stack?: readonly Frame[];
 };
 
-export const rowName = (row: Named, group: Group) =>
-  namesCode(group) && row.blamed ? shortName(row.blamed.function) : abridge(row.label, 160);
+export const rowName = (row: Named) => abridge(row.label, 160);
 
 /** Rows of one function and line differ only in these. */
 function callers({ stack = [] }: Named): string {
-  const own = stack.filter(({ runtime }) => !runtime).map((frame) => frame.function);
-  const names = own.slice(0, 12).map((name) => abridge(shortName(name), 80));
+  const own = stack.filter(({ runtime }) => !runtime);
+  const names = own.slice(0, 12).map(({ shortName }) => abridge(shortName, 80));
   return names
     .filter((name, index) => index > 0 && name !== names[index - 1])
     .map((name) => ` ‹ ${name}`)
@@ -37,7 +35,7 @@ export function SiteName({ row, group, via }: { row: Named; group: Group; via?: 
   if (!blamed || !namesCode(group)) {
     return (
       <>
-        <span class={row.key ? "name clip" : "clip muted"}>{rowName(row, group)}</span>
+        <span class={row.key ? "name clip" : "clip muted"}>{rowName(row)}</span>
         <span class="place clip">{row.sites && plural(row.sites, "site")}</span>
       </>
     );
@@ -45,11 +43,11 @@ export function SiteName({ row, group, via }: { row: Named; group: Group; via?: 
   const labels = group.id === "site" ? [row.typeName, row.tag] : [];
   const within = group.id === "site" ? [row.thread, row.zone].map((name) => abridge(name, 60)) : [];
   const context =
-    [place(blamed), via && `via ${shortNames(via.function)[1].slice(0, 80)}`, ...within].filter(Boolean).join(" · ") +
+    [place(blamed), via && `via ${abridge(via.shortName, 80)}`, ...within].filter(Boolean).join(" · ") +
     (group.id === "function" ? "" : callers(row));
   return (
     <>
-      <FunctionName name={blamed.function} />
+      <FunctionName of={blamed} />
       {labels.filter(Boolean).map((label) => (
         <span key={label} class="badge clip">
           {abridge(label, 40)}

@@ -1,12 +1,12 @@
 import { signal } from "@preact/signals";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { createContext } from "preact";
+import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Source as SourceMessage } from "../generated/heapline/v1/view_pb";
 import { abridge, formatCount } from "../lib/format";
-import { shortName } from "../lib/names";
 import type { Plain } from "../net/messages";
 import { heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
-import { shownMeasure, shownQuestion } from "../state/questions";
+import { type Measure, shownMeasure, shownQuestion } from "../state/questions";
 import { Button, Select } from "../ui/controls";
 import { Icon } from "../ui/Icon";
 import type { Frame } from "./SiteName";
@@ -39,14 +39,21 @@ function EditorLink({ source }: { source: Source }) {
   );
 }
 
+/** What the figures beside the lines count. By default it is the heap view's question. */
+export const LineMeasure = createContext<Measure | undefined>(undefined);
+
+const useMeasure = () => useContext(LineMeasure) ?? shownMeasure.value;
+
 function useSource({ function: name, file, line }: Frame, context: number) {
-  const scope = shownQuestion.value.survivors ? survivorScope.value : heapScope.value;
-  const query = { function: name, file, line, context, metric: shownMeasure.value.metric };
+  const survivors = useContext(LineMeasure) === undefined && shownQuestion.value.survivors;
+  const scope = survivors ? survivorScope.value : heapScope.value;
+  const query = { function: name, file, line, context, metric: useMeasure().metric };
   return useQuery("source", query, { scope, intervalMs: 500 });
 }
 
 /** The lines with their figures; without the text, just those that have figures. */
 function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
+  const measure = useMeasure();
   const figures = new Map(source.lines.map((line) => [line.line, line]));
   const indent = Math.min(...source.text.map((text) => text.search(/\S/)).filter((start) => start >= 0));
   const lines = source.text.length
@@ -59,7 +66,7 @@ function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
         return (
           <li key={number} aria-current={number === source.line}>
             {withCpu && <span class="line-figure number">{cpuSamples > 0 && formatCount(cpuSamples)}</span>}
-            <span class="line-figure number">{value !== 0 && shownMeasure.value.format(value)}</span>
+            <span class="line-figure number">{value !== 0 && measure.format(value)}</span>
             <span class="line-number">{number}</span>
             <code class={/^\s*\/\//.test(text) ? "muted" : undefined}>{abridge(text)}</code>
           </li>
@@ -72,6 +79,7 @@ function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
 function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
   const dialog = useRef<HTMLDialogElement>(null);
   const { answer: source } = useSource(frame, 200);
+  const measure = useMeasure();
   useLayoutEffect(() => dialog.current?.showModal(), []);
   useLayoutEffect(() => {
     dialog.current?.querySelector("[aria-current=true]")?.scrollIntoView({ block: "center" });
@@ -85,7 +93,7 @@ function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
   return (
     <dialog ref={dialog} class="source-dialog" aria-label="Source" closedby="any" onClose={onClose}>
       <header class="toolbar">
-        <h2 class="clip">{shortName(frame.function)}</h2>
+        <h2 class="clip">{abridge(frame.shortName, 160)}</h2>
         <span class="place clip">{abridge(frame.file)}</span>
         {source && <EditorLink source={source} />}
         <Select
@@ -98,7 +106,7 @@ function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
       </header>
       <p class="listing-head muted">
         {withCpu && <span>CPU samples</span>}
-        <span>{shownMeasure.value.label}</span>
+        <span>{measure.label}</span>
         {source?.note}
       </p>
       {source && <Listing source={source} withCpu={withCpu} />}

@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { abridge, plural } from "../lib/format";
+import { keyOf } from "../lib/names";
 import { CopyButton } from "../ui/controls";
 import { FunctionName } from "../ui/FunctionName";
 import { type Frame, place } from "./SiteName";
@@ -11,14 +12,14 @@ const asText = (frames: readonly Frame[]) =>
 interface Props {
   /** Innermost first. */
   frames: readonly Frame[];
-  /** The function whose frame is selected at first. */
+  /** The key of the function whose frame is selected at first. */
   chosen: string | undefined;
   withSource?: boolean;
 }
 
 /** A whole call stack. Each run of runtime frames is one line until it is opened. */
 export function Stack({ frames, chosen, withSource = true }: Props) {
-  const first = frames.findIndex((frame) => frame.function === chosen);
+  const first = frames.findIndex((frame) => keyOf(frame) === chosen);
   const [opened, setOpened] = useState<readonly number[]>([]);
   const [picked, setPicked] = useState<number>();
   const selected = picked ?? first;
@@ -40,7 +41,7 @@ export function Stack({ frames, chosen, withSource = true }: Props) {
         title={abridge(frame.function) + (frame.file && `\n${abridge(frame.file)}:${frame.line}`)}
         onClick={() => setPicked(index === selected ? -1 : index)}
       >
-        <FunctionName name={frame.function} />
+        <FunctionName of={frame} />
         {frame.inlined && <span class="inlined">inlined</span>}
         <span class="place clip">{place(frame)}</span>
       </button>

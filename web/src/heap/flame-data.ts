@@ -2,6 +2,7 @@ import { useMemo, useRef } from "preact/hooks";
 import type { Flame } from "../generated/heapline/v1/view_pb";
 import { type CallNodes, parentsOf } from "../lib/chains";
 import { type FlameBox, layOutFlame, pathTo } from "../lib/flame-layout";
+import { keyOf, NAMELESS } from "../lib/names";
 import type { Plain, Scope } from "../net/messages";
 import { useQuery } from "../state/query";
 import type { Measure } from "../state/questions";
@@ -12,9 +13,11 @@ type Answer = Plain<Flame>;
 
 /** The server's preorder columns, without its root. Node `n` here is its node `n + 1`. */
 export function toNodes(flame: Answer | undefined): CallNodes {
+  const shown = flame?.function.slice(1).map((index) => flame.functions[index] ?? NAMELESS) ?? [];
   return {
     parent: parentsOf(flame?.depth.slice(1) ?? []),
-    name: flame?.function.slice(1).map((index) => flame.functions[index]?.function ?? "") ?? [],
+    name: shown.map(keyOf),
+    shown,
     total: flame?.width.slice(1) ?? [],
   };
 }
@@ -59,8 +62,8 @@ export function useHeapFlame(measure: Measure, scope: Scope, shown: boolean) {
 
 /** Whether a path of the flame graph lies along a stack, which is given innermost first. */
 export function liesAlong(path: readonly string[], stack: readonly Frame[]): boolean {
-  const frames = stack.filter((frame) => withRuntime.value || !frame.runtime || path.includes(frame.function));
-  const names = frames.map((frame) => frame.function);
+  const frames = stack.filter((frame) => withRuntime.value || !frame.runtime || path.includes(keyOf(frame)));
+  const names = frames.map(keyOf);
   if (!inverted.value) names.reverse();
   const start = inverted.value && withRuntime.value ? names.indexOf(path[0] ?? "") : 0;
   return path.every((name, index) => names[start + index] === name);

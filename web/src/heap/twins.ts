@@ -8,7 +8,7 @@ export function findTwins<T extends Listed>(rows: readonly T[]): T[][] {
   const alike = new Map<string, T[]>();
   for (const row of rows) {
     const { blamed, tag, thread, typeName, zone } = row;
-    const look = [blamed?.function, blamed?.line, tag, thread, typeName, zone].join("\n");
+    const look = [blamed?.function, blamed?.key, blamed?.line, tag, thread, typeName, zone].join("\n");
     alike.set(look, [...(alike.get(look) ?? []), row]);
   }
   return [...alike.values()].filter((twins) => twins.length > 1);

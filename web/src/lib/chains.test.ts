@@ -28,6 +28,7 @@ test("many small losses end a chain", () => {
 });
 
 test("a chain is named after its crates, or else its ends", () => {
-  expect(describeChain(["tokio::a", "tokio::b", "<hyper::C as core::D>::e"])).toBe("⋯ 3 frames in tokio, hyper");
-  expect(describeChain(["main", "run", "step"])).toBe("⋯ 3 frames from main to step");
+  const rust = ["tokio::a", "tokio::b", "hyper::e"].map((name) => ({ function: name, crateName: name.split("::")[0] }));
+  const c = ["main", "run", "step"].map((name) => ({ function: name, shortName: name, crateName: "server" }));
+  expect([rust, c].map(describeChain)).toEqual(["⋯ 3 frames in tokio, hyper", "⋯ 3 frames from main to step"]);
 });

@@ -1,7 +1,7 @@
 // Executors and frameworks put dozens of frames above a program's own code, all of about the same weight.
 // Folding each such chain into one line brings the branches into sight.
 import { plural } from "./format";
-import { originOf, shortName } from "./names";
+import { crateOf, type Shown } from "./names";
 
 /** A chain goes on while a callee holds this much of the chain's first frame. */
 const LEAST_SHARE = 0.8;
@@ -10,7 +10,9 @@ const SHORTEST = 5;
 /** A call tree as columns. A parent comes before its children; outermost nodes have parent -1. */
 export interface CallNodes {
   parent: readonly number[];
+  /** What identifies the node among its siblings. */
   name: readonly string[];
+  shown: readonly Shown[];
   /** The node's weight, its children's included. */
   total: readonly number[];
 }
@@ -50,10 +52,10 @@ export function findChains({ parent, total }: CallNodes, keep: (node: number) =>
 }
 
 /** "31 frames in tokio, hyper", or from which function to which where the names have no crates. */
-export function describeChain(names: readonly string[]): string {
-  const crates = [...new Set(names.map((name) => originOf(name).crate))].filter(Boolean);
+export function describeChain(names: readonly Shown[]): string {
+  const crates = [...new Set(names.map(crateOf))].filter(Boolean);
   const where = crates.length
     ? `in ${crates.slice(0, 4).join(", ")}${crates.length > 4 ? ", …" : ""}`
-    : `from ${shortName(names[0] ?? "")} to ${shortName(names.at(-1) ?? "")}`;
+    : `from ${names[0]?.shortName} to ${names.at(-1)?.shortName}`;
   return `⋯ ${plural(names.length, "frame")} ${where}`;
 }

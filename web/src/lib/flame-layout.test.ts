@@ -4,8 +4,8 @@ import { assignRows, type FlameLayout, layOutFlame } from "./flame-layout";
 const places = ({ boxes }: FlameLayout) =>
   Object.fromEntries([...boxes.values()].filter((box) => box.parent).map((box) => [box.name, box.start]));
 
-const before = { parent: [-1, 0, 0, 2], name: ["main", "small", "large", "leaf"], total: [10, 2, 7, 3] };
-const after = { parent: [-1, 0, 0, 0], name: ["main", "new", "small", "large"], total: [59, 30, 20, 7] };
+const before = { parent: [-1, 0, 0, 2], name: ["main", "small", "large", "leaf"], shown: [], total: [10, 2, 7, 3] };
+const after = { parent: [-1, 0, 0, 0], name: ["main", "new", "small", "large"], shown: [], total: [59, 30, 20, 7] };
 
 test("siblings lie heaviest first inside their parent", () => {
   expect(places(layOutFlame(before))).toEqual({ main: 0, large: 0, leaf: 0, small: 7 });

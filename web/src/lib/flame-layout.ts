@@ -1,5 +1,5 @@
 import type { CallNodes } from "./chains";
-import { hashText } from "./names";
+import { hashText, NAMELESS, type Shown } from "./names";
 
 export interface FlameBox {
   /** The node's index; -1 for the box that stands for everything. */
@@ -7,6 +7,7 @@ export interface FlameBox {
   /** A hash of the names on the way here, so it means the same in the next answer and in a link. */
   key: string;
   name: string;
+  shown: Shown;
   total: number;
   depth: number;
   /** The left edge, in the unit of `total`. */
@@ -23,7 +24,7 @@ export interface FlameLayout {
 
 /** Places siblings heaviest first, or as they were in `held`, with newcomers last. */
 export function layOutFlame(nodes: CallNodes, held?: FlameLayout): FlameLayout {
-  const root: FlameBox = { node: -1, key: "", name: "", total: 0, depth: 0, start: 0, children: [] };
+  const root: FlameBox = { node: -1, key: "", name: "", shown: NAMELESS, total: 0, depth: 0, start: 0, children: [] };
   const boxes = new Map([["", root]]);
   const byNode: FlameBox[] = [];
   nodes.name.forEach((name, node) => {
@@ -31,7 +32,7 @@ export function layOutFlame(nodes: CallNodes, held?: FlameLayout): FlameLayout {
     let key = hashText(name, hashText(parent.key)).toString(36);
     while (boxes.has(key)) key += "_";
     const box = { node, key, name, total: nodes.total[node] ?? 0, depth: parent.depth + 1, start: 0, parent };
-    const placed = { ...box, children: [] };
+    const placed = { ...box, shown: nodes.shown[node] ?? NAMELESS, children: [] };
     if (parent === root) root.total += box.total;
     parent.children.push(placed);
     boxes.set(key, placed);

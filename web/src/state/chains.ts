@@ -1,6 +1,6 @@
 // Which chains of frames are unfolded, in flame graphs and call trees alike.
 import { computed } from "@preact/signals";
-import { originOf } from "../lib/names";
+import { crateOf, type Shown } from "../lib/names";
 import { currentRun } from "./runs";
 import { textParam } from "./url";
 
@@ -16,4 +16,4 @@ export const toggleChains = () => unfolded.set(unfolded.value ? "" : "all");
 const ownCrate = computed(() => currentRun.value?.app.replaceAll("-", "_") || undefined);
 
 /** Functions of the crate that the program is named after are never folded. */
-export const isOwn = (name: string) => originOf(name).crate === ownCrate.value;
+export const isOwn = (shown: Shown) => crateOf(shown) === ownCrate.value;

@@ -3,7 +3,6 @@ import { useMemo, useRef, useState } from "preact/hooks";
 import { type CallNodes, describeChain, findChains } from "../lib/chains";
 import { assignRows, type FlameBox, type FlameLayout, layOutFlame, pathTo } from "../lib/flame-layout";
 import { abridge } from "../lib/format";
-import { shortName } from "../lib/names";
 import { clamp } from "../lib/range";
 import { isOwn, isUnfolded, toggleChains, unfold, unfolded } from "../state/chains";
 import { useCommands } from "../state/commands";
@@ -35,7 +34,7 @@ function useLayout({ nodes, focus: focusKey, keep }: Props, held: boolean) {
   return useMemo(() => {
     const layout = layOutFlame(nodes, held ? last.layout : undefined);
     const keyOf = (node: number) => layout.byNode[node]?.key ?? "";
-    const isKept = (box: FlameBox) => box.key === focusKey || isOwn(box.name) || keep?.(box) === true;
+    const isKept = (box: FlameBox) => box.key === focusKey || isOwn(box.shown) || keep?.(box) === true;
     const endsChain = (node: number) => {
       const box = layout.byNode[node];
       return !box || isKept(box);
@@ -65,11 +64,11 @@ function useLayout({ nodes, focus: focusKey, keep }: Props, held: boolean) {
 }
 
 function ChainTip({ chain }: { chain: readonly FlameBox[] }) {
-  const names = chain.map(({ name }) => shortName(name));
+  const names = chain.map(({ shown }) => abridge(shown.shortName, 160));
   if (names.length > 2 * CHAIN_ENDS + 1) names.splice(CHAIN_ENDS, names.length - 2 * CHAIN_ENDS, "⋮");
   return (
     <>
-      <strong>{describeChain(chain.map(({ name }) => name))}</strong>
+      <strong>{describeChain(chain.map(({ shown }) => shown))}</strong>
       <code class="lines">{names.join("\n")}</code>
       <span class="muted">Click or press Enter to unfold them.</span>
     </>
@@ -104,8 +103,8 @@ export function FlameGraph(props: Props) {
         <ChainTip chain={chain} />
       ) : (
         <>
-          <strong>{shortName(box.name)}</strong>
-          {shortName(box.name) !== box.name && <code>{abridge(box.name)}</code>}
+          <strong>{abridge(box.shown.shortName, 160)}</strong>
+          {box.shown.shortName !== box.name && <code>{abridge(box.name)}</code>}
           {props.describe(box)}
         </>
       ),

@@ -33,7 +33,7 @@ function paintBox({ context, colours }: Surface, scene: FlameScene, { box, left,
   context.globalAlpha = dim ? 0.35 : 1;
   context.fillStyle = chain
     ? colours.border
-    : (scene.colour?.(box, colours) ?? (box.parent ? nameColour(box.name, colours.dark) : colours.border));
+    : (scene.colour?.(box, colours) ?? (box.parent ? nameColour(box.shown, colours.dark) : colours.border));
   context.beginPath();
   context.roundRect(left, top, Math.max(width - 1, 1), FLAME_ROW - 1, width > 6 ? 3 : 0);
   context.fill();
@@ -47,8 +47,8 @@ function paintBox({ context, colours }: Surface, scene: FlameScene, { box, left,
   }
   if (width < 26) return;
   const all = scene.focus.parent ? "All (click to zoom out)" : "All";
-  const words = chain ? describeChain(chain.map(({ name }) => name)) : !box.parent && all;
-  const name = words ? fitText(words, width - 11) : fitName(box.name, width - 11);
+  const words = chain ? describeChain(chain.map(({ shown }) => shown)) : !box.parent && all;
+  const name = words ? fitText(words, width - 11) : fitName(box.shown.shortName, width - 11);
   context.fillStyle = dim || chain ? colours.muted : colours.text;
   context.fillText(name, left + 5, top + FLAME_ROW / 2);
   const figure = scene.caption(box);

@@ -1,6 +1,6 @@
 // Drawing that several canvases share.
 import { memoize } from "../lib/memo";
-import { hashText, originOf, shortNames } from "../lib/names";
+import { hashText, type Shown } from "../lib/names";
 import { type Palette, palette } from "../state/theme";
 import type { Surface } from "./Canvas";
 
@@ -24,31 +24,24 @@ export function fitText(text: string, width: number): string {
   return letters > 1 ? `${start.slice(0, letters)}…` : "";
 }
 
-const spellings = memoize(shortNames);
-
-/** The most telling spelling of a function's name that fits in `width`. */
+/** A short name, or as much of its end as fits in `width`. */
 export function fitName(name: string, width: number): string {
-  const stages = spellings(name);
-  return stages.find((stage) => stage.length < 300 && textWidth(stage) <= width) ?? fitText(stages[2], width);
+  if (name.length < 300 && textWidth(name) <= width) return name;
+  const ends = [...name.slice(0, 300).matchAll(/::(?!\{)/g)].map(({ index }) => `…${name.slice(index + 2)}`);
+  return ends.find((end) => end.length < 300 && textWidth(end) <= width) ?? fitText(ends.at(-1) ?? name, width);
 }
-
-const RUNTIME_CRATES = new Set(["std", "core", "alloc", "hashbrown"]);
 
 /** Around the colour wheel, without the yellows, which turn to mud when darkened. */
 const HUES = [150, 172, 195, 220, 245, 268, 292, 318, 350, 22, 50];
 
-const hueOf = memoize((name) => {
-  const { crate, module } = originOf(name);
-  if (!crate || RUNTIME_CRATES.has(crate))
-    return { hue: 255, chroma: crate ? 0.12 : 0.4, shade: (hashText(name) % 3) - 1 };
-  // The crate picks a stretch of the wheel and the module a hue in it, so one crate is not one flat colour.
-  const hue = HUES[((hashText(crate) % HUES.length) + (hashText(module) % 6)) % HUES.length];
-  return { hue, chroma: 1, shade: (hashText(name) % 3) - 1 };
-});
+const hashOf = memoize(hashText);
 
-/** A fill for a function, which the palette's `text` is readable on. It never changes as other names arrive. */
-export function nameColour(name: string, dark: boolean): string {
-  const { hue, chroma, shade } = hueOf(name);
+/** A fill for a function, which the palette's `text` is readable on. */
+export function nameColour({ function: name, shortName, crateName, runtime }: Shown, dark: boolean): string {
+  // The crate picks a stretch of the wheel and the type or module a hue in it, so one crate is not one flat colour.
+  const step = (hashOf(crateName) % HUES.length) + (hashOf(shortName.split("::", 1)[0] ?? "") % 6);
+  const [hue, chroma] = runtime ? [255, 0.12] : [HUES[step % HUES.length], 1];
+  const shade = (hashOf(name) % 3) - 1;
   return `oklch(${(dark ? 0.47 : 0.85) + shade * 0.018} ${(dark ? 0.088 : 0.075) * chroma} ${hue})`;
 }
 

@@ -1,11 +1,12 @@
 //! The functions, files and lines behind each location.
 
-use super::names::{self, Role};
+use super::roles::{self, Role};
 use super::{StackId, Tables};
 use crate::model::check::{self, BadRecord};
 use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::{cell, from_deltas, to_deltas};
 use heapline_proto::v1::{StoredSymbols, Symbol};
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -27,6 +28,14 @@ pub struct Function {
     pub role: Role,
     /// 0 for a name that was made up for an address.
     text: u32,
+    /// The text id of the C or C++ file that it was compiled from; 0 if none is known.
+    unit: u32,
+}
+
+impl Function {
+    pub(super) fn is_named(&self) -> bool {
+        self.text != 0
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +65,8 @@ pub struct Code {
     crates: Texts,
     /// With a role for a name that lacks its path.
     function_of_text: HashMap<(u32, Option<Role>), u32>,
+    /// By name and then by unit, the functions that share a name, as static ones in different files may.
+    namesakes: HashMap<u32, HashMap<u32, u32>>,
     of_location: Vec<LocationFrames>,
     frames: Vec<Frame>,
     /// Locations, in the order that they were looked up.
@@ -80,12 +91,14 @@ impl Default for Code {
             crate_name: 0,
             role: Role::Application,
             text: 0,
+            unit: 0,
         };
         Self {
             functions: ROOT_NAMES.map(root).into(),
             texts: Texts::default(),
             crates: Texts::default(),
             function_of_text: HashMap::new(),
+            namesakes: HashMap::new(),
             of_location: vec![LocationFrames {
                 first: 0,
                 count: 1,
@@ -103,12 +116,58 @@ impl Code {
         &self.functions[id as usize]
     }
 
+    /// What stands for the function in filters and links: its full name, with its file if it has a namesake.
+    pub fn key(&self, id: u32) -> Cow<'_, str> {
+        let function = self.function(id);
+        match self.namesakes.contains_key(&function.text) {
+            true => format!("{} ({})", function.name, self.unit_of(id)).into(),
+            false => Cow::Borrowed(&function.name),
+        }
+    }
+
+    /// Whether the text is the function's key, or its full name.
+    pub fn is_called(&self, id: u32, text: &str) -> bool {
+        text.strip_prefix(&*self.function(id).name)
+            .is_some_and(|rest| rest.is_empty() || self.key(id) == text)
+    }
+
+    pub(super) fn unit_of(&self, id: u32) -> &str {
+        &self.texts.by_id[self.function(id).unit as usize]
+    }
+
+    /// The end of the unit's path, without the folder that the program was built in.
+    pub(super) fn telling_part_of_unit(&self, id: u32) -> &str {
+        let unit = self.unit_of(id);
+        let (name, namesakes) = (
+            roles::file_name(unit),
+            self.namesakes.get(&self.function(id).text),
+        );
+        let shares_name =
+            |&other: &u32| other != id && roles::file_name(self.unit_of(other)) == name;
+        if !namesakes.is_some_and(|namesakes| namesakes.values().any(shares_name)) {
+            return name;
+        }
+        let folder = unit.rmatch_indices(['/', '\\']).nth(1);
+        &unit[folder.map_or(0, |(at, _)| at + 1)..]
+    }
+
+    pub(super) fn shared_names(&self) -> impl Iterator<Item = Arc<str>> {
+        self.namesakes
+            .keys()
+            .map(|&text| Arc::clone(&self.texts.by_id[text as usize]))
+    }
+
     pub fn file(&self, frame: &Frame) -> &str {
         &self.texts.by_id[frame.file as usize]
     }
 
     pub fn crate_name(&self, id: u32) -> &str {
         &self.crates.by_id[id as usize]
+    }
+
+    /// By id.
+    pub fn crate_names(&self) -> impl Iterator<Item = &str> {
+        self.crates.by_id.iter().map(|name| &**name)
     }
 
     /// Innermost first.
@@ -173,7 +232,8 @@ impl Code {
     }
 
     pub fn is_named(&self, location: u32) -> bool {
-        self.function(self.frames_at(location)[0].function).text != 0
+        self.function(self.frames_at(location)[0].function)
+            .is_named()
     }
 
     pub fn was_looked_up(&self, location: u32) -> bool {
@@ -187,18 +247,19 @@ impl Code {
     /// Gives each new location its stand-in name.
     pub(crate) fn cover(&mut self, tables: &Tables) {
         for location in &tables.locations[self.of_location.len()..] {
-            let module = names::file_name(&tables.modules[location.module as usize].path);
+            let module = roles::file_name(&tables.modules[location.module as usize].path);
             let name = match module {
                 "" => format!("{:#x}", location.address),
                 _ => format!("{module}+{:#x}", location.address),
             };
-            let role = names::module_role(module);
+            let role = roles::module_role(module);
             let function = self.functions.len() as u32;
             self.functions.push(Function {
                 name: name.into(),
                 crate_name: self.crates.id(module),
                 role,
                 text: 0,
+                unit: 0,
             });
             self.of_location.push(LocationFrames {
                 first: self.frames.len() as u32,
@@ -358,25 +419,26 @@ impl Code {
         }
         let module = &tables.modules[tables.locations[location as usize].module as usize];
         let (module, first, mut in_profiler) =
-            (names::file_name(&module.path), self.frames.len(), false);
+            (roles::file_name(&module.path), self.frames.len(), false);
         for (index, &&(text, file, line)) in frames.iter().rev().enumerate() {
             let (name, path) = (
                 &self.texts.by_id[text as usize],
                 &self.texts.by_id[file as usize],
             );
             // Such a name may be anyone's, so where it stands decides.
-            let own_role = (index > 0 && names::lacks_path(name, path)).then(|| {
+            let own_role = (index > 0 && roles::lacks_path(name, path)).then(|| {
                 if in_profiler {
                     Role::Profiler
                 } else {
-                    names::classify(name, path, module).1
+                    roles::classify(name, path, module).1
                 }
             });
-            let function = *self
+            let is_unit = roles::is_translation_unit(path);
+            let first_of_name = *self
                 .function_of_text
                 .entry((text, own_role))
                 .or_insert_with(|| {
-                    let (crate_name, role) = names::classify(name, path, module);
+                    let (crate_name, role) = roles::classify(name, path, module);
                     let (crate_name, role) = (self.crates.id(crate_name), own_role.unwrap_or(role));
                     self.has_rust_start |= name.starts_with("std::rt::lang_start");
                     self.functions.push(Function {
@@ -384,9 +446,15 @@ impl Code {
                         crate_name,
                         role,
                         text,
+                        unit: 0,
                     });
                     self.functions.len() as u32 - 1
                 });
+            let function = if is_unit {
+                self.in_unit(first_of_name, file)
+            } else {
+                first_of_name
+            };
             let role = self.function(function).role;
             in_profiler |= role == Role::Profiler;
             self.frames.push(Frame {
@@ -398,6 +466,25 @@ impl Code {
             });
         }
         self.frames[first..].reverse();
+    }
+
+    /// The function of this name in this file. Headers and generated parts tell nothing, since one function's
+    /// lines may lie in several of them.
+    fn in_unit(&mut self, first_of_name: u32, unit: u32) -> u32 {
+        let first = &mut self.functions[first_of_name as usize];
+        if first.unit == 0 || first.unit == unit {
+            first.unit = unit;
+            return first_of_name;
+        }
+        let first = first.clone();
+        let namesakes = self
+            .namesakes
+            .entry(first.text)
+            .or_insert_with(|| [(first.unit, first_of_name)].into());
+        *namesakes.entry(unit).or_insert_with(|| {
+            self.functions.push(Function { unit, ..first });
+            self.functions.len() as u32 - 1
+        })
     }
 }
 

@@ -1,15 +1,19 @@
 //! What the program is made of: its names, stacks and sites, and the functions behind them.
 
 pub(super) mod code;
+pub mod identity;
 mod ids;
-mod names;
+pub(super) mod labels;
 mod paths;
+mod roles;
 mod run_id;
+mod spelling;
 pub(super) mod tables;
 
 pub use code::{Code, Frame};
 pub use ids::{Id, LaneId, NameId, PoolId, SiteId, StackId, Table};
-pub use names::{Role, short_name};
 pub use paths::SitePaths;
+pub use roles::Role;
 pub use run_id::new_run_id;
+pub use spelling::{Spelling, short_name};
 pub use tables::{Site, Tables};

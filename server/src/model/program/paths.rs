@@ -1,8 +1,8 @@
 //! Each site's functions, worked out when a question first needs them and kept until names change.
 
-use super::{Role, SiteId, Table, code, names};
+use super::{Role, SiteId, Table, code};
 use crate::model::Model;
-use std::hash::{DefaultHasher, Hash, Hasher};
+
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
@@ -11,8 +11,8 @@ pub struct SitePaths {
     code: code::Lengths,
     of_site: Table<SiteId, Path>,
     functions: Vec<u32>,
-    /// By function; 0 for one that is on no path.
-    name_keys: Vec<u64>,
+    /// How many functions the run had when a path was last added.
+    known_functions: usize,
 }
 
 /// Empty until it is needed.
@@ -20,7 +20,6 @@ pub struct SitePaths {
 struct Path {
     start: usize,
     end: usize,
-    key: u64,
 }
 
 impl Model {
@@ -31,7 +30,7 @@ impl Model {
         let kept = &self.paths[usize::from(runtime)];
         let mut paths = std::mem::take(&mut *kept.lock());
         // Paths that a later state of the run made may hold functions that this one lacks.
-        if paths.code != self.code.lengths() || paths.name_keys.len() > self.code.functions.len() {
+        if paths.code != self.code.lengths() || paths.known_functions > self.code.functions.len() {
             paths = Arc::new(SitePaths {
                 code: self.code.lengths(),
                 ..SitePaths::default()
@@ -54,20 +53,8 @@ impl SitePaths {
         &self.functions[span.start..span.end]
     }
 
-    /// The same for the same names in any run.
-    pub fn key(&self, site: SiteId) -> u64 {
-        self.of_site[site].key
-    }
-
-    /// Each function that is on a path, and the key of its name.
-    pub fn name_keys(&self) -> impl Iterator<Item = (u32, u64)> {
-        (0..)
-            .zip(self.name_keys.iter().copied())
-            .filter(|&(_, key)| key != 0)
-    }
-
     fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[SiteId]) {
-        self.name_keys.resize(code.functions.len(), 0);
+        self.known_functions = code.functions.len();
         for &site in sites {
             let (stack, start) = (tables.sites[site].stack, self.functions.len());
             code.walk(tables, stack, |frame| {
@@ -78,29 +65,10 @@ impl SitePaths {
             if self.functions.len() == start {
                 code.walk(tables, stack, |frame| self.functions.push(frame.function));
             }
-            let key = self.functions[start..]
-                .iter()
-                .fold(0, |key: u64, &function| {
-                    let known = &mut self.name_keys[function as usize];
-                    if *known == 0 {
-                        *known = code.function(function).name_key();
-                    }
-                    (key.rotate_left(23) ^ *known).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                });
             *self.of_site.reach(site, Path::default()) = Path {
                 start,
                 end: self.functions.len(),
-                key,
             };
         }
-    }
-}
-
-impl code::Function {
-    /// The same for the same function in any build, and never 0.
-    pub fn name_key(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        names::without_clone_suffix(&self.name).hash(&mut hasher);
-        hasher.finish().max(1)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{about_range, milliseconds};
 use crate::model::heap::site_rows;
-use crate::model::program::{Frame, NameId, PoolId, StackId, short_name};
+use crate::model::program::{Frame, NameId, PoolId, StackId};
 use crate::model::time::{Interval, rows};
 use crate::query::stacks::describe;
 use crate::run::{Parts, RunState};
@@ -381,7 +381,7 @@ impl Costs<'_> {
     fn explain(&self, usual_ns: u64) -> Explanation {
         let model = &self.run.model;
         let extra_ns = self.slow.length_ns().saturating_sub(usual_ns) as f64;
-        let name = |function: u32| short_name(&model.code.function(function).name);
+        let name = |function: u32| model.function_label(function);
         let time = |ns: f64| {
             if ns < 1.0 {
                 "none".to_owned()

@@ -116,7 +116,12 @@ fn about_site(
         model.tables.name(row.pool.name()),
     );
     // Growth keeps its key when it turns out to be a leak.
-    let key = format!("{metric}:{pool}:{}", frame.function);
+    let key = format!(
+        "{metric}:{pool}:{}",
+        model
+            .code
+            .key(model.code.blamed(&model.tables, row.stack).function)
+    );
     let view = [
         ("metric", metric),
         ("pool", pool),

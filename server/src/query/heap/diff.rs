@@ -1,33 +1,35 @@
 //! One run against another. Ids and addresses differ between runs, so everything is matched by name.
 
-use super::flame::{self, Paths};
+use super::flame::Paths;
+use super::matching::{self, AFTER, BASE};
 use super::site_table::{self, Member};
 use super::sites::{self, site_row};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
-use crate::model::program::{NameId, PoolId, Role, SiteId, SitePaths, Table};
+use crate::model::program::identity::Namesakes;
+use crate::model::program::{PoolId, Role, SiteId};
 use crate::parallel::join;
+use crate::query::search::Search;
+use crate::query::stacks::describe_function;
 use crate::query::table::{Page, Row};
 use crate::run::RunState;
 use crate::words::span;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use heapline_proto::v1::{
-    Coverage, Diff, DiffFlameQuery, DiffQuery, DiffRow, Flame, FlameQuery, Grouping, Metric, Scope,
+    Coverage, Diff, DiffFlameQuery, DiffQuery, DiffRow, Flame, FlameQuery, Metric, Scope,
 };
 use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 
 /// A run, and the part of it that is compared.
 pub type Side<'a> = (&'a RunState, &'a Scope);
 
-const BASE: usize = 0;
-const AFTER: usize = 1;
-
 pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     let (metric, grouping) = (query.metric(), query.group());
-    let sides = both(base, after, metric)?;
+    let (scopes, models) = (
+        [base.1, after.1].map(without_ids),
+        [&base.0.model, &after.0.model],
+    );
+    let sides = both([base.0, after.0], &scopes, after.1, metric)?;
     let mut members = site_table::members(&sides, metric, |_, _| 0);
     let total = |side: usize| {
         sides[side].total(
@@ -39,14 +41,24 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     };
     let [before, after] = [BASE, AFTER].map(total);
 
+    let sites = members.len() as u64;
+
     // Keys are dear, and only the sites that have some of the metric need one.
     members.retain(|member| member.value != 0);
-    let mut keys = sides
-        .each_ref()
-        .map(|figures| Keys::new(figures, metric, grouping));
-    for member in &mut members {
-        member.key = keys[member.run].of_site(member.site);
-    }
+    let namesakes = Namesakes::in_any_of(models);
+    let first_after = members.partition_point(|member| member.run == BASE);
+    let (of_base, of_after) = members.split_at_mut(first_after);
+    let give_keys = |model, members: &mut [Member]| {
+        matching::with_keys(model, &namesakes, grouping, |key| {
+            members
+                .iter_mut()
+                .for_each(|member| member.key = key(member.site))
+        });
+    };
+    join(
+        || give_keys(models[BASE], of_base),
+        || give_keys(models[AFTER], of_after),
+    );
     let mut rows = site_table::rows(&mut members);
     let values = |row: &Row<Member>| [BASE, AFTER].map(|side| row.value_in(&sides, side, metric));
     rows.retain_mut(|row| {
@@ -71,10 +83,7 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     });
 
     let describe = |row: &Row<Member>| {
-        let here = row
-            .of_run(AFTER)
-            .min_by_key(|member| Reverse(member.value.unsigned_abs()));
-        let Member { run, site, .. } = *here.unwrap_or(row.heaviest());
+        let Member { run, site, .. } = *matching::most_changed(&sides, row);
         let model = &sides[run].selection.run.model;
         let (described, [before, after]) = (site_row(model, site, query.stacks), values(row));
         DiffRow {
@@ -83,7 +92,7 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
             before,
             after,
             change: row.value,
-            site: here.map(|member| member.site.0),
+            site: (run == AFTER).then_some(site.0),
             blamed: described.blamed,
             tag: described.tag,
             thread: described.thread,
@@ -96,6 +105,7 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
         coverage: Some(coverage(&sides)),
         before: Some(before),
         after: Some(after),
+        sites,
         row_count,
         rows: rows.iter().map(describe).collect(),
     })
@@ -103,40 +113,44 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
 
 pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Flame> {
     let metric = query.metric();
-    let sides = both(base, after, metric)?;
-    let models = sides.each_ref().map(|figures| &figures.selection.run.model);
-    let weights = sides
-        .each_ref()
-        .map(|figures| figures.weights(metric).collect::<Vec<_>>());
-    let known =
-        [0, 1].map(|side| models[side].paths(query.runtime, weights[side].iter().map(|row| row.0)));
-    let offsets = [0, models[0].code.functions.len() as u32];
+    let scopes = [base.1, after.1].map(without_ids);
+    let sides = both([base.0, after.0], &scopes, after.1, metric)?;
+    let models = [&base.0.model, &after.0.model];
+    let namesakes = Namesakes::in_any_of(models);
 
-    // Each distinct name gets a number, and is described by the compared run if that has it.
-    let mut paths = Paths::default();
-    paths.numbers = vec![0; models.iter().map(|model| model.code.functions.len()).sum()];
+    // Each distinct function gets a number, and is described by the compared run if that has it.
     let (mut numbers, mut named) = (FxHashMap::<u64, u32>::default(), Vec::new());
-    let mut found = FxHashMap::with_capacity_and_hasher(weights[0].len(), Default::default());
-    for side in [1, 0] {
-        for (function, key) in known[side].name_keys() {
-            paths.numbers[(offsets[side] + function) as usize] =
-                *numbers.entry(key).or_insert_with(|| {
-                    named.push((models[side], function));
-                    named.len() as u32 - 1
-                });
-        }
-        for &(site, value) in &weights[side] {
-            let (.., values) = found
-                .entry(known[side].key(site))
-                .or_insert((side as u8, site, [0i64; 2]));
-            values[side] = values[side].wrapping_add(value);
+    let (mut functions, mut stacks) = (Vec::new(), Vec::new());
+    for side in [AFTER, BASE] {
+        let (model, weights) = (models[side], Vec::from_iter(sides[side].weights(metric)));
+        let known = model.paths(query.runtime, weights.iter().map(|weight| weight.0));
+        let mut number_of = vec![None; model.code.functions.len()];
+        let mut number = |&function: &u32| {
+            *number_of[function as usize].get_or_insert_with(|| {
+                *numbers
+                    .entry(namesakes.function_key(&model.code, function))
+                    .or_insert_with(|| {
+                        named.push((model, function));
+                        named.len() as u32 - 1
+                    })
+            })
+        };
+        for (site, value) in weights {
+            let start = functions.len();
+            functions.extend(known.functions(site).iter().map(&mut number));
+            stacks.push((start..functions.len(), side, value));
         }
     }
-    for (side, site, [before, after]) in found.into_values() {
-        let (functions, offset) = (
-            known[usize::from(side)].functions(site),
-            offsets[usize::from(side)],
-        );
+    let mut sums = FxHashMap::<&[u32], [i64; 2]>::with_capacity_and_hasher(
+        stacks.len() / 2,
+        Default::default(),
+    );
+    for (path, side, value) in stacks {
+        let sum = &mut sums.entry(&functions[path]).or_default()[side];
+        *sum = sum.wrapping_add(value);
+    }
+    let mut paths = Paths::default();
+    for (functions, [before, after]) in sums {
         let values = if query.unchanged {
             [before.wrapping_neg(), after]
         } else {
@@ -145,7 +159,7 @@ pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Fla
         values
             .into_iter()
             .filter(|&value| value != 0)
-            .for_each(|value| paths.push(functions, offset, value));
+            .for_each(|value| paths.push(functions, value));
     }
     let DiffFlameQuery {
         inverted,
@@ -158,24 +172,52 @@ pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Fla
         focus: query.focus.clone(),
         ..FlameQuery::default()
     };
-    let search = after.1.search.to_lowercase();
-    let describe =
-        |number: u32| flame::describe(named[number as usize].0, named[number as usize].1, &search);
+    let search = Search::new(&after.1.search);
+    let describe = |number: u32| {
+        describe_function(named[number as usize].0, named[number as usize].1, &search)
+    };
     Ok(Flame {
         coverage: Some(coverage(&sides)),
         ..paths.into_flame(&shape, describe)
     })
 }
 
-fn both<'a>(base: Side<'a>, after: Side<'a>, metric: Metric) -> Result<[SiteFigures<'a>; 2]> {
-    let figures = |(run, scope): Side<'a>| {
-        ensure!(
-            scope.site.is_none() && scope.stack.is_none(),
-            "ids mean nothing in another run; filter by function"
-        );
-        SiteFigures::new(Selection::new(run, scope)?, metric)
+/// The ids of sites and stacks mean nothing in another run.
+fn without_ids(scope: &Scope) -> Scope {
+    Scope {
+        site: None,
+        stack: None,
+        ..scope.clone()
+    }
+}
+
+/// The site or stack that `chosen` names in the compared run stands for all that have its names, in both runs.
+fn both<'a>(
+    runs: [&'a RunState; 2],
+    scopes: &'a [Scope; 2],
+    chosen: &Scope,
+    metric: Metric,
+) -> Result<[SiteFigures<'a>; 2]> {
+    let models = runs.map(|run| &run.model);
+    let wanted = matching::chosen_keys(models, chosen)?;
+    let figures = |side: usize| {
+        let mut selection = Selection::new(runs[side], &scopes[side])?;
+        for &(grouping, wanted) in &wanted {
+            let sites: Vec<SiteId> = selection.sites().collect();
+            matching::with_keys(
+                models[side],
+                &Namesakes::in_any_of(models),
+                grouping,
+                |key| {
+                    sites
+                        .into_iter()
+                        .for_each(|site| selection.included[site] = key(site) == wanted);
+                },
+            );
+        }
+        SiteFigures::new(selection, metric)
     };
-    let (base, after) = join(|| figures(base), || figures(after));
+    let (base, after) = join(|| figures(BASE), || figures(AFTER));
     let after = after?;
     Ok([base.context("in the base")?, after])
 }
@@ -246,89 +288,4 @@ fn lacks_names(side: &Selection) -> bool {
     side.sites()
         .filter_map(blamed)
         .any(|location| !code.is_named(location))
-}
-
-/// Hashes of names, which are the same in every run.
-struct Keys<'a> {
-    model: &'a Model,
-    grouping: Grouping,
-    paths: Arc<SitePaths>,
-    /// By function and by name; 0 until it is needed.
-    functions: Vec<u64>,
-    names: Table<NameId, u64>,
-}
-
-impl<'a> Keys<'a> {
-    /// For the sites whose metric is not zero.
-    fn new(figures: &SiteFigures<'a>, metric: Metric, grouping: Grouping) -> Self {
-        let model = &figures.selection.run.model;
-        let paths = match grouping {
-            Grouping::Site | Grouping::Stack => model.paths(
-                false,
-                figures
-                    .selection
-                    .sites()
-                    .filter(|&site| figures.of(site).get(metric) != 0),
-            ),
-            _ => Arc::default(),
-        };
-        let (functions, names) = (
-            vec![0; model.code.functions.len()],
-            model.tables.names.map(|_, _| 0),
-        );
-        Self {
-            model,
-            grouping,
-            paths,
-            functions,
-            names,
-        }
-    }
-
-    fn of_name(&mut self, name: NameId) -> u64 {
-        remembered(&mut self.names[name], || hash(self.model.tables.name(name)))
-    }
-
-    fn of_site(&mut self, site: SiteId) -> u64 {
-        let Model { tables, code, .. } = self.model;
-        let row = tables.sites[site];
-        let (zone, blamed) = (tables.zone_name_id(row.zone), || {
-            code.blamed(tables, row.stack).function
-        });
-        match self.grouping {
-            Grouping::Site => {
-                let mix = |key: u64, name: u64| {
-                    (key.rotate_left(23) ^ name).wrapping_mul(0xbf58_476d_1ce4_e5b9)
-                };
-                let names =
-                    [row.tag, row.thread, row.type_name, zone].map(|name| self.of_name(name));
-                names.into_iter().fold(self.paths.key(site), mix)
-            }
-            Grouping::Stack => self.paths.key(site),
-            Grouping::Function => {
-                let function = blamed();
-                remembered(&mut self.functions[function as usize], || {
-                    code.function(function).name_key()
-                })
-            }
-            Grouping::Crate => hash(code.crate_name(code.function(blamed()).crate_name)),
-            Grouping::Tag => self.of_name(row.tag),
-            Grouping::Thread => self.of_name(row.thread),
-            Grouping::Type => self.of_name(row.type_name),
-            Grouping::Zone => self.of_name(zone),
-        }
-    }
-}
-
-fn remembered(known: &mut u64, work_out: impl FnOnce() -> u64) -> u64 {
-    if *known == 0 {
-        *known = work_out();
-    }
-    *known
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

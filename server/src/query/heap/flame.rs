@@ -1,8 +1,10 @@
 //! Call trees, merged by function and built only as deep as they are wide enough to see.
 
-use super::{Selection, SiteFigures, scope};
-use crate::model::Model;
-use crate::model::program::{Role, SiteId, short_name};
+use super::{Selection, SiteFigures};
+use crate::query::search::Search;
+use crate::query::stacks::describe_function;
+
+use crate::model::program::SiteId;
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::v1::{Flame, FlameFunction, FlameQuery, Scope};
@@ -24,38 +26,23 @@ pub fn flame(run: &RunState, scope: &Scope, query: &FlameQuery) -> Result<Flame>
     let mut paths = Paths::default();
     weights
         .iter()
-        .for_each(|&(site, value)| paths.push(known.functions(site), 0, value));
-    let search = scope.search.to_lowercase();
-    let flame = paths.into_flame(query, |id| describe(model, id, &search));
+        .for_each(|&(site, value)| paths.push(known.functions(site), value));
+    let search = Search::new(&scope.search);
+    let flame = paths.into_flame(query, |id| describe_function(model, id, &search));
     Ok(Flame {
         coverage: Some(figures.selection.coverage),
         ..flame
     })
 }
 
-/// Takes the search text in lower case.
-pub fn describe(model: &Model, id: u32, search: &str) -> FlameFunction {
-    let function = model.code.function(id);
-    FlameFunction {
-        function: function.name.to_string(),
-        short_name: short_name(&function.name),
-        crate_name: model.code.crate_name(function.crate_name).to_owned(),
-        runtime: function.role != Role::Application,
-        matches: !search.is_empty() && scope::matches(&function.name, search),
-    }
-}
-
 /// Weighted call paths.
 #[derive(Default)]
 pub struct Paths<'a> {
     paths: Vec<Path<'a>>,
-    /// For paths from several runs: by a function plus its path's offset, the number to merge it under.
-    pub numbers: Vec<u32>,
 }
 
 struct Path<'a> {
     functions: &'a [u32],
-    offset: u32,
     /// The function at the depth that is being merged.
     next: u32,
     value: i64,
@@ -70,10 +57,9 @@ struct Node {
 
 impl<'a> Paths<'a> {
     /// Takes the functions innermost first.
-    pub fn push(&mut self, functions: &'a [u32], offset: u32, value: i64) {
+    pub fn push(&mut self, functions: &'a [u32], value: i64) {
         self.paths.push(Path {
             functions,
-            offset,
             next: ENDED,
             value,
         });
@@ -99,9 +85,10 @@ impl<'a> Paths<'a> {
             let mut is_focus = FxHashMap::from_iter([(ENDED, false)]);
             self.look_at(0..self.paths.len(), depth, query.inverted);
             self.paths.retain(|path| {
-                *is_focus
-                    .entry(path.next)
-                    .or_insert_with(|| describe(path.next).function == *name)
+                *is_focus.entry(path.next).or_insert_with(|| {
+                    let FlameFunction { function, key, .. } = describe(path.next);
+                    function == *name || key == *name
+                })
             });
         }
         let root = Node {
@@ -161,12 +148,7 @@ impl<'a> Paths<'a> {
                 path.next = ENDED;
                 continue;
             };
-            let function = path.functions[if inverted { depth as usize } else { inwards }];
-            path.next = self
-                .numbers
-                .get((path.offset + function) as usize)
-                .copied()
-                .unwrap_or(function);
+            path.next = path.functions[if inverted { depth as usize } else { inwards }];
         }
     }
 }

@@ -3,7 +3,9 @@
 mod blocks;
 mod diff;
 pub(super) mod figures;
-pub mod flame;
+pub mod filters;
+mod flame;
+mod matching;
 mod peak;
 pub(super) mod scope;
 mod site_table;

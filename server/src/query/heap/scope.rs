@@ -1,8 +1,9 @@
 //! Turns a `Scope` into two cuts and a set of sites.
 
+use super::filters::included_sites;
 use crate::model::Model;
 use crate::model::heap::{Block, Ledger};
-use crate::model::program::{NameId, PoolId, Site, SiteId, StackId, Table};
+use crate::model::program::{PoolId, SiteId, Table};
 use crate::query::range::{Cut, Range, cut_after, missing_detail, seconds};
 use crate::run::RunState;
 use anyhow::{Result, bail, ensure};
@@ -133,89 +134,4 @@ pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {
             bail!("this run has no pool named {name:?}; beside the heap it has {known:?}")
         }
     }
-}
-
-fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Table<SiteId, bool> {
-    let Model { tables, code, .. } = model;
-    let search = (!scope.search.is_empty()).then(|| Search::new(model, &scope.search));
-    let is = |wanted: &Option<String>, name: NameId| {
-        wanted
-            .as_ref()
-            .is_none_or(|wanted| wanted == tables.name(name))
-    };
-    let blames = |site: &Site| {
-        let function = code.function(code.blamed(tables, site.stack).function);
-        scope
-            .function
-            .as_ref()
-            .is_none_or(|name| **name == *function.name)
-            && scope
-                .crate_name
-                .as_ref()
-                .is_none_or(|name| name == code.crate_name(function.crate_name))
-    };
-    let includes = |id: SiteId, site: &Site| {
-        let zone = tables.zone_name_id(site.zone);
-        id != SiteId::NONE
-            && site.pool == pool
-            && scope.site.is_none_or(|wanted| wanted == id.0)
-            && scope.stack.is_none_or(|wanted| wanted == site.stack.0)
-            && is(&scope.tag, site.tag)
-            && is(&scope.thread, site.thread)
-            && is(&scope.type_name, site.type_name)
-            && is(&scope.zone, zone)
-            && search.as_ref().is_none_or(|search| {
-                search.stacks[site.stack]
-                    || [site.tag, site.thread, site.type_name, zone]
-                        .iter()
-                        .any(|&name| search.names[name])
-            })
-            && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
-    };
-    tables.sites.map(includes)
-}
-
-/// Which stacks and names hold some text, by id.
-struct Search {
-    stacks: Table<StackId, bool>,
-    names: Table<NameId, bool>,
-}
-
-impl Search {
-    fn new(Model { tables, code, .. }: &Model, text: &str) -> Self {
-        let text = text.to_lowercase();
-        let holds = |name: &str| name.to_lowercase().contains(&text);
-        // Most stand-ins for addresses have been replaced, so only look at the functions that are in use.
-        let mut functions = vec![None; code.functions.len()];
-        let mut function_holds = |id: u32| {
-            *functions[id as usize].get_or_insert_with(|| matches(&code.function(id).name, &text))
-        };
-        let locations: Vec<bool> = (0..tables.locations.len() as u32)
-            .map(|location| {
-                code.frames_at(location)
-                    .iter()
-                    .any(|frame| function_holds(frame.function))
-            })
-            .collect();
-        let mut stacks = Table::default();
-        for (id, stack) in tables.stacks.iter() {
-            stacks.push(match id.is_root() {
-                true => id != StackId::WHOLE && function_holds(id.0),
-                false => locations[stack.location as usize] || stacks[stack.parent],
-            });
-        }
-        Self {
-            stacks,
-            names: tables.names.map(|_, name| holds(name)),
-        }
-    }
-}
-
-/// Whether a function's full or short name holds this lower-case text.
-pub(crate) fn matches(function: &str, text: &str) -> bool {
-    function.to_lowercase().contains(text)
-        || text.contains("::")
-            && crate::model::program::short_name(function)
-                .to_lowercase()
-                .contains(text)
 }

@@ -75,7 +75,7 @@ impl Row<'_, Member> {
         self.members[0].key
     }
 
-    pub(super) fn of_run(&self, run: usize) -> impl Iterator<Item = &Member> {
+    fn of_run(&self, run: usize) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(move |member| member.run == run)
     }
 

@@ -1,7 +1,7 @@
 //! The table of sites.
 
 use super::site_table::{self, Member};
-use super::{Selection, SiteFigures};
+use super::{Selection, SiteFigures, filters};
 use crate::model::Model;
 use crate::model::program::{NameId, SiteId};
 use crate::query::stacks::{blamed_frame, blamed_name, stack_frames};
@@ -94,7 +94,7 @@ fn key(Model { tables, code, .. }: &Model, grouping: Grouping, id: SiteId) -> u3
 fn key_text(model: &Model, grouping: Grouping, key: u32) -> String {
     match grouping {
         Grouping::Site | Grouping::Stack => key.to_string(),
-        Grouping::Function => model.code.function(key).name.to_string(),
+        Grouping::Function => model.code.key(key).into_owned(),
         Grouping::Crate => model.code.crate_name(key).to_owned(),
         Grouping::Tag | Grouping::Thread | Grouping::Type | Grouping::Zone => {
             model.tables.name(NameId(key)).to_owned()
@@ -106,11 +106,11 @@ fn key_text(model: &Model, grouping: Grouping, key: u32) -> String {
 pub(super) fn site_label(model: &Model, grouping: Grouping, site: SiteId) -> String {
     let blank = match grouping {
         Grouping::Site | Grouping::Stack | Grouping::Function => return blamed_name(model, site),
-        Grouping::Crate => "[no crate]",
-        Grouping::Tag => "[no tag]",
-        Grouping::Thread => "[unnamed thread]",
-        Grouping::Type => "[no type]",
-        Grouping::Zone => "[no zone]",
+        Grouping::Crate => filters::NO_CRATE,
+        Grouping::Tag => filters::NO_TAG,
+        Grouping::Thread => filters::NO_THREAD,
+        Grouping::Type => filters::NO_TYPE,
+        Grouping::Zone => filters::NO_ZONE,
     };
     Some(key_text(model, grouping, key(model, grouping, site)))
         .filter(|name| !name.is_empty())

@@ -4,13 +4,11 @@ use super::figures::is_available;
 use super::site_table::{self, Member};
 use super::sites::site_row;
 use super::{Selection, SiteFigures};
-use crate::model::Model;
-use crate::model::program::StackId;
+use crate::model::program::identity::{Likeness, StackKeys};
 use crate::query::stacks::blamed_name;
 use crate::query::table::{Page, Row};
 use anyhow::Result;
 use heapline_proto::v1::{Figures, SiteRow, StatisticsQuery};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub(super) struct Stacks {
     pub total: Option<Figures>,
@@ -28,14 +26,15 @@ pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> R
         .filter(has_figures)
         .map(|selection| SiteFigures::new(selection, metric));
     let runs = runs.collect::<Result<Vec<_>>>()?;
-    let mut fingerprints: Vec<_> = runs
+    let mut keys: Vec<_> = runs
         .iter()
-        .map(|run| Fingerprints::new(&run.selection.run.model))
+        .map(|_| StackKeys::new(Likeness::Calls))
         .collect();
     let mut members = site_table::members(&runs, metric, |run, site| {
-        let stack = runs[run].selection.run.model.tables.sites[site].stack;
+        let model = &runs[run].selection.run.model;
+        let stack = model.tables.sites[site].stack;
         if across_runs {
-            fingerprints[run].of_stack(stack)
+            keys[run].key(model, stack)
         } else {
             stack.0.into()
         }
@@ -80,50 +79,4 @@ pub(super) fn by_stack(selections: Vec<Selection>, query: &StatisticsQuery) -> R
         count,
         top: rows.iter().map(describe).collect(),
     })
-}
-
-/// The same for the same calls in any run of the same build.
-struct Fingerprints<'a> {
-    model: &'a Model,
-    /// By location; 0 until it is needed.
-    locations: Vec<u64>,
-}
-
-impl<'a> Fingerprints<'a> {
-    fn new(model: &'a Model) -> Self {
-        Self {
-            model,
-            locations: vec![0; model.tables.locations.len()],
-        }
-    }
-
-    fn of_stack(&mut self, stack: StackId) -> u64 {
-        let tables = &self.model.tables;
-        let mix = |key: u64, id| {
-            (key.rotate_left(23) ^ self.of_location(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
-        tables
-            .locations_of(stack)
-            .fold(tables.root_of(stack).0.into(), mix)
-    }
-
-    fn of_location(&mut self, id: u32) -> u64 {
-        let (Model { tables, code, .. }, known) = (self.model, &mut self.locations[id as usize]);
-        if *known == 0 {
-            let (location, mut hasher) = (tables.locations[id as usize], DefaultHasher::new());
-            let module = &tables.modules[location.module as usize];
-            match location.module {
-                // Without a module, an address means nothing in another process.
-                0 => code.frames_at(id).iter().for_each(|frame| {
-                    (&code.function(frame.function).name, frame.line).hash(&mut hasher)
-                }),
-                _ if module.build_id.is_empty() => {
-                    (&module.path, location.address).hash(&mut hasher)
-                }
-                _ => (&module.build_id, location.address).hash(&mut hasher),
-            }
-            *known = hasher.finish();
-        }
-        *known
-    }
 }

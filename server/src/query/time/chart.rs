@@ -2,7 +2,6 @@
 
 use super::TimeData;
 use super::walk::{Part, Step, Walk};
-use super::wildcard::Wildcard;
 use crate::model::program::{Id, LaneId, NameId};
 use crate::model::time::Interval;
 use crate::model::time::pages::Piece;
@@ -12,10 +11,11 @@ use crate::model::time::spans::{
     FIRST_ZONE_ROW, MARKS_ROW, MAX_DEPTH, PREEMPTED_ROW, SAMPLES_ROW, SpanRows, WAITING_ROW,
     end_of, zone_span,
 };
+use crate::query::search::Search;
 use heapline_proto::columns::sparse;
 use heapline_proto::v1::{
     ChartFrames, ChartLane, ChartPlot, ChartSpans, FrameCost, FrameSeries, LaneChart, LanesQuery,
-    MergedSpan, PlotKind, PlotPoint, PlotPoints, SpanRow, TimeNode, TimeRange,
+    MergedSpan, PlotKind, PlotPoint, PlotPoints, SpanRow, TimeNode, TimeRange, ZoneLabel,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -54,7 +54,7 @@ impl TimeData<'_> {
         );
         let (rows, series, thinned) = self.gather(range, resolution_ns)?;
 
-        let filter = Wildcard::new(&query.filter);
+        let filter = Search::new(&query.filter);
         let lanes = self.lanes_to_show(rows, range, &filter);
         let (built_in, counters) = self.plots_to_show(series.plots, range, &filter);
         let pages = lanes
@@ -82,11 +82,19 @@ impl TimeData<'_> {
             .flat_map(|row| &row.zone)
             .copied()
             .collect();
+        let zone_filter = Search::new(&query.zone_filter);
+        let label = |zone| {
+            let label = self.zone_label(zone);
+            ZoneLabel {
+                matches: zone_filter.matches_zone(&label),
+                ..label
+            }
+        };
         Ok(LaneChart {
             from_ns: range.start_ns,
             to_ns: range.end_ns,
             resolution_ns,
-            zones: used.into_iter().map(|zone| self.zone_label(zone)).collect(),
+            zones: used.into_iter().map(label).collect(),
             lanes,
             frames: Some(frame_columns(&series.frames)),
             plots: plots.map(|plot| self.plot_columns(plot)).collect(),
@@ -160,7 +168,7 @@ impl TimeData<'_> {
         &self,
         rows: Vec<SpanRow>,
         range: Interval,
-        filter: &Wildcard,
+        filter: &Search,
     ) -> Vec<(LaneId, LaneRows)> {
         let known = self.model.lanes.identities().len();
         let mut lanes: BTreeMap<LaneId, LaneRows> = BTreeMap::new();
@@ -203,7 +211,7 @@ impl TimeData<'_> {
         &self,
         mut plots: Vec<PlotPoints>,
         range: Interval,
-        filter: &Wildcard,
+        filter: &Search,
     ) -> (Vec<PlotPoints>, Vec<PlotPoints>) {
         for plot in &mut plots {
             let before = plot

@@ -11,14 +11,15 @@ mod samples;
 mod tests;
 mod threads;
 mod walk;
-mod wildcard;
+
 mod zones;
 
 use crate::model::program::{LaneId, NameId, StackId};
 use crate::model::time::pages::Piece;
 use crate::model::time::{Interval, TimeModel};
+use crate::query::search::Search;
 use heapline_proto::v1::{
-    Capture, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel,
+    Capture, FlameFunction, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel,
 };
 pub use questions::{call_tree, counters, frames, lanes, threads, zones};
 pub use samples::Samples;
@@ -39,10 +40,14 @@ pub trait Names {
     /// [`StackRoot`](heapline_proto::v1::StackRoot) that it ends in.
     fn stack_functions(&self, stack: StackId, functions: &mut Vec<u32>) -> StackId;
 
-    /// What stands in for the callers of a stack that ends in this `StackRoot`.
-    fn root_name(&self, root: StackId) -> &str;
+    /// The function that stands in for the callers of a stack that ends in this `StackRoot`.
+    fn root_function(&self, root: StackId, search: &Search) -> FlameFunction;
 
-    fn function_name(&self, function: u32) -> &str;
+    /// How the function is shown, and whether the search finds it.
+    fn function(&self, function: u32, search: &Search) -> FlameFunction;
+
+    /// How the zones of this name are shown.
+    fn zone_label(&self, name: NameId) -> String;
 
     /// Whether a function belongs to the standard library, the allocator or the profiler.
     fn is_runtime(&self, function: u32) -> bool;
@@ -166,6 +171,8 @@ impl TimeData<'_> {
             line: descriptor.line,
             colour: descriptor.colour,
             gc_pause: descriptor.gc_pause,
+            short_name: self.names.zone_label(NameId(descriptor.name)),
+            matches: false,
         }
     }
 

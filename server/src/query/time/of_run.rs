@@ -3,10 +3,12 @@
 use super::{Archive, Names, TimeData};
 use crate::model::Model;
 use crate::model::program::{NameId, PoolId, Role, StackId};
+use crate::query::search::Search;
+use crate::query::stacks::describe_function;
 use crate::run::stored::StoredEntry;
 use crate::run::{Parts, RunState};
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Content, Figure, Snapshot, ZoneDescriptor};
+use heapline_proto::v1::{Content, Figure, FlameFunction, Snapshot, ZoneDescriptor};
 use prost::bytes::Bytes;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -100,8 +102,8 @@ impl Names for Model {
         self.tables.root_of(stack)
     }
 
-    fn root_name(&self, root: StackId) -> &str {
-        self.function_name(root.0)
+    fn root_function(&self, root: StackId, search: &Search) -> FlameFunction {
+        self.function(root.0, search)
     }
 
     fn is_runtime(&self, function: u32) -> bool {
@@ -112,10 +114,11 @@ impl Names for Model {
         self.code.function(function).role == Role::Profiler
     }
 
-    fn function_name(&self, function: u32) -> &str {
-        self.code
-            .functions
-            .get(function as usize)
-            .map_or("", |function| &function.name)
+    fn function(&self, function: u32, search: &Search) -> FlameFunction {
+        describe_function(self, function, search)
+    }
+
+    fn zone_label(&self, name: NameId) -> String {
+        Model::zone_label(self, name)
     }
 }

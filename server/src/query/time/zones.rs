@@ -2,9 +2,9 @@
 
 use super::TimeData;
 use super::walk::Part;
-use super::wildcard::Wildcard;
 use crate::model::time::totals::{ZoneSum, ZoneSums};
 use crate::model::time::{Interval, rows};
+use crate::query::search::Search;
 use crate::query::table::{self, Page};
 use heapline_proto::v1::{ZoneLabel, ZoneStatistics, ZoneTable, ZonesQuery};
 use rustc_hash::FxHashMap;
@@ -60,8 +60,8 @@ impl TimeData<'_> {
             |member| &member.label.name,
             |member| member.sum.durations.total_ns.cast_signed(),
         );
-        let (names, filter) = (rows.len() as u32, Wildcard::new(&query.filter));
-        rows.retain(|row| filter.matches(&row.members[0].label.name));
+        let (names, filter) = (rows.len() as u32, Search::new(&query.filter));
+        rows.retain(|row| filter.matches_zone(&row.members[0].label));
         let matching = rows.len() as u32;
         let page = Page {
             offset: 0,
@@ -100,6 +100,7 @@ impl TimeData<'_> {
         let quantiles = sum.durations.quantiles();
         ZoneStatistics {
             name: label.name,
+            short_name: label.short_name,
             file: label.file,
             line: label.line,
             colour: label.colour,

@@ -1,7 +1,6 @@
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { abridge } from "../../lib/format";
 import { clamp, scaleAround, span } from "../../lib/range";
-import { wildcard } from "../../lib/wildcard";
 import { palette } from "../../state/theme";
 import { extent, selection, show, targetFps, visible } from "../../state/time";
 import { Canvas } from "../../ui/Canvas";
@@ -9,7 +8,7 @@ import { Icon } from "../../ui/Icon";
 import { hideTooltip, showTooltip } from "../../ui/Tooltip";
 import { useTimeGestures } from "../../ui/time-gestures";
 import { zoneColour } from "../colours";
-import { selectRange, selectZone, zoneSearch } from "../state";
+import { selectRange, selectZone } from "../state";
 import { type Chart, cell, rangeAt, rowNear, type ZoneSpan, zoneSpan } from "./data";
 import { stepAcrossLanes, stepSideways, stepVertically } from "./keys";
 import { describePlot, FRAMES_HEIGHT, layOut, ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
@@ -39,18 +38,17 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const depths = useRef(new Map<number, number>()).current;
   const tracks = useMemo(() => layOut(chart, collapsed, depths), [chart, collapsed]);
-  const [colours, search] = [palette.value, zoneSearch.value];
+  const colours = palette.value;
   const styles = useMemo(() => {
-    const matches = wildcard(search);
     const paint: Uint32Array[] = [];
     const labels = new Map<number, { name: string; dim: boolean }>();
     for (const label of chart.zones) {
-      const dim = highlighted === undefined ? !matches(label.name) : label.name !== highlighted;
+      const dim = highlighted === undefined ? !label.matches : label.name !== highlighted;
       paint[label.zone] = pixelsOf(dim ? colours.border : zoneColour(label, colours));
-      labels.set(label.zone, { name: label.name, dim });
+      labels.set(label.zone, { name: label.shortName, dim });
     }
     return { paint, labels };
-  }, [chart, colours, search, highlighted]);
+  }, [chart, colours, highlighted]);
   const scene = (): Scene => {
     const [end, range] = [extent.value.end, selection.value];
     return { chart, tracks, styles, scroll, zone, end, selection: range, visible: visible.value };

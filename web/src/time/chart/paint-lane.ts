@@ -87,7 +87,7 @@ function paintLabel(
   y: number,
 ) {
   const room = right - left - 9;
-  const name = style.name.includes("::") ? fitName(style.name, room) : fitText(style.name, room);
+  const name = fitName(style.name, room);
   context.fillStyle = style.dim ? colours.faint : colours.text;
   context.fillText(name, left + 4, y + ROW_HEIGHT / 2);
   if (textWidth(name) + textWidth(figure) + 8 > room) return;

@@ -4,6 +4,7 @@ import { span } from "../../lib/range";
 import { type Window, windowFor } from "../../lib/window";
 import { useQuery } from "../../state/query";
 import { scopeOf, visible } from "../../state/time";
+import { zoneSearch } from "../state";
 
 /** The labels to the left of the lanes, and the margin to their right. */
 const BESIDE_LANES = 196;
@@ -24,5 +25,9 @@ export function useChart(filter: string, page: number) {
     return held.current;
   }).value;
   const steps = Math.ceil(span(asked) / asked.step);
-  return useQuery("lanes", { steps, filter, page }, { scope: scopeOf(asked), intervalMs: 120 });
+  return useQuery(
+    "lanes",
+    { steps, filter, page, zoneFilter: zoneSearch.value },
+    { scope: scopeOf(asked), intervalMs: 120 },
+  );
 }

@@ -2,10 +2,9 @@ import { useMemo } from "preact/hooks";
 import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
 import { layOutFlame } from "../../lib/flame-layout";
 import { formatInteger, formatPercent } from "../../lib/format";
-import { wildcard } from "../../lib/wildcard";
 import { Facts } from "../../ui/Facts";
 import { FlameGraph } from "../../ui/FlameGraph";
-import { filter, focus } from "./state";
+import { focus } from "./state";
 import { keptNodes, type Tree, toNodes } from "./tree";
 
 interface Props {
@@ -22,7 +21,7 @@ export function TreeFlame({ tree, selected, onSelect }: Props) {
     const index = tree.nodes.findIndex(({ key }) => key === selected);
     return index < 0 ? undefined : layOutFlame(nodes).byNode[index]?.key;
   }, [nodes, selected]);
-  const matches = useMemo(() => wildcard(filter.value), [filter.value]);
+  const isFiltered = useMemo(() => tree.nodes.some(({ matches }) => matches), [tree]);
   const share = (samples: number) => `${formatInteger(samples)} · ${formatPercent(samples, tree.samples)}`;
   return (
     <FlameGraph
@@ -34,7 +33,7 @@ export function TreeFlame({ tree, selected, onSelect }: Props) {
       onFocus={(key) => focus.set(key)}
       selected={selectedBox}
       onSelect={(box) => onSelect(tree.nodes[box.node]?.key)}
-      highlight={(box) => matches(box.name)}
+      highlight={(box) => !isFiltered || tree.nodes[box.node]?.matches === true}
       colour={(box, colours) => (tree.nodes[box.node]?.kind === CallNodeKind.FUNCTION ? undefined : colours.border)}
       describe={(box) => (
         <Facts

@@ -2,12 +2,12 @@ import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
 import { describeChain } from "../../lib/chains";
 import { abridge, formatCount, formatPercent } from "../../lib/format";
-import { originOf } from "../../lib/names";
+import { crateOf } from "../../lib/names";
 import { unfold, unfolded } from "../../state/chains";
 import { useCommands } from "../../state/commands";
 import { FunctionName } from "../../ui/FunctionName";
 import { type Column, Table } from "../../ui/Table";
-import { chainKey, foldTree, type Tree, type TreeRow } from "./tree";
+import { chainKey, foldTree, shownOf, type Tree, type TreeRow } from "./tree";
 
 /** A node with at least this share of the samples starts out open. */
 const OPEN_PERCENT = 15;
@@ -91,12 +91,12 @@ export function TreeTable({ tree, question, flat, filtered, selected: selectedKe
           title="Unfold them (Enter)"
           onClick={() => unfold(chainKey(node))}
         >
-          {describeChain(node.chain.map(({ name }) => name))}
+          {describeChain(node.chain.map(shownOf))}
         </button>
       ) : node.kind === CallNodeKind.FUNCTION ? (
         <>
-          <FunctionName name={node.name} />
-          <span class="place clip">{originOf(node.name).crate}</span>
+          <FunctionName of={shownOf(node)} />
+          <span class="place clip">{crateOf(shownOf(node))}</span>
         </>
       ) : (
         <strong class="clip">{abridge(node.name)}</strong>

@@ -1,26 +1,33 @@
 import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
 import { type CallNodes, findChains, parentsOf } from "../../lib/chains";
-import { wildcard } from "../../lib/wildcard";
+import { NAMELESS, type Shown } from "../../lib/names";
 import type { AnswerOf } from "../../net/messages";
 import { isOwn, isUnfolded } from "../../state/chains";
-import { filter, shape } from "./state";
+import { shape } from "./state";
 
 export type Tree = AnswerOf<"cpu">;
+
+export const shownOf = ({ name, shortName, crateName, runtime }: Tree["nodes"][number]): Shown => ({
+  function: name,
+  shortName,
+  crateName,
+  runtime,
+});
 
 export const toNodes = ({ nodes }: Tree): CallNodes => ({
   parent: parentsOf(nodes.map(({ depth }) => depth)),
   name: nodes.map(({ name }) => name),
+  shown: nodes.map(shownOf),
   total: nodes.map(({ samples }) => samples),
 });
 
 /** Tells the nodes that must stay in sight: threads, matches, and in a bottom-up tree what was running. */
 export function keptNodes({ nodes }: Tree): (index: number) => boolean {
-  const matches = wildcard(filter.value);
   const parents = parentsOf(nodes.map(({ depth }) => depth));
   const isFunction = (index: number | undefined) => nodes[index ?? -1]?.kind === CallNodeKind.FUNCTION;
   return (index) => {
     const node = nodes[index];
-    if (!node || !isFunction(index) || node.flattened || (filter.value !== "" && matches(node.name))) return true;
+    if (!node || !isFunction(index) || node.flattened || node.matches) return true;
     return shape.value === "bottom-up" && !isFunction(parents[index]);
   };
 }
@@ -34,7 +41,7 @@ export const chainKey = ({ key }: TreeRow) => key.toString(36);
 export function foldTree(tree: Tree): TreeRow[] {
   const [nodes, isKept] = [toNodes(tree), keptNodes(tree)];
   const rows: (TreeRow | undefined)[] = tree.nodes.map((node) => ({ ...node }));
-  for (const indices of findChains(nodes, (index) => isKept(index) || isOwn(nodes.name[index] ?? ""))) {
+  for (const indices of findChains(nodes, (index) => isKept(index) || isOwn(nodes.shown[index] ?? NAMELESS))) {
     const chain = indices.flatMap((index) => tree.nodes[index] ?? []);
     const first = rows[indices[0] ?? -1];
     if (!first || isUnfolded(chainKey(first))) continue;

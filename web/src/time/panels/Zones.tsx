@@ -1,5 +1,4 @@
 import { abridge, fileName, formatBytes, formatCount, formatDuration, formatInteger } from "../../lib/format";
-import { shortName } from "../../lib/names";
 import type { AnswerOf } from "../../net/messages";
 import { heapEstimated } from "../../state/estimates";
 import { useQuery } from "../../state/query";
@@ -40,7 +39,7 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     <>
       <i class="swatch" style={{ color: zoneColour(row, palette.value) }} />
       <span class="name clip" title={abridge(row.name)}>
-        {row.name.includes("::") ? shortName(row.name) : abridge(row.name)}
+        {abridge(row.shortName)}
       </span>
       {row.gcPause && <span class="badge">GC</span>}
       {row.open > 0 && <span class="badge">{formatInteger(row.open)} open</span>}
@@ -60,7 +59,7 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
   );
   const allocated = "On the heap, nested zones included";
   return [
-    { id: "name", label: "Zone", by: (row) => row.name, cell: name },
+    { id: "name", label: "Zone", by: (row) => row.shortName, cell: name },
     figure("count", "Count", "Zones that begin in the range", (row) => row.count, formatCount),
     withShare(figure("total", "Total", "Nested zones included", (row) => row.totalNs)),
     withShare(figure("self", "Self", "Without nested zones", (row) => row.selfNs)),

@@ -2,6 +2,7 @@
 
 use crate::cli::text::stacks::{amount, write_title};
 use crate::cli::text::{Table, plain};
+use crate::model::program::short_name;
 use crate::query::heap::metric_name;
 use crate::run::RunState;
 use crate::words::count;
@@ -62,18 +63,27 @@ pub(super) fn source_query(run: &RunState, wanted: &str, metric: Metric) -> Resu
         .into_iter()
         .filter(|file| ends_in_name(file, "/"))
         .collect();
-    let functions: BTreeSet<&str> = frames()
-        .map(|frame| &*code.function(frame.function).name)
-        .collect();
-    let is_function = |function: &&str| {
-        ends_in_name(function, "::")
-            || ends_in_name(&crate::model::program::short_name(function), "::")
+    let ids: BTreeSet<u32> = frames().map(|frame| frame.function).collect();
+    let keys_of = |is_wanted: &dyn Fn(u32) -> bool| {
+        BTreeSet::from_iter(
+            ids.iter()
+                .filter(|&&id| is_wanted(id))
+                .map(|&id| code.key(id)),
+        )
     };
-    let functions: Vec<&str> = if functions.contains(name) {
-        vec![name]
+    let is_function = |id| {
+        let full = &code.function(id).name;
+        [&**full, &short_name(full), &run.model.function_label(id)]
+            .iter()
+            .any(|spelling| ends_in_name(spelling, "::"))
+    };
+    let exact = keys_of(&|id| code.is_called(id, name));
+    let keys = if exact.is_empty() {
+        keys_of(&is_function)
     } else {
-        functions.into_iter().filter(is_function).collect()
+        exact
     };
+    let functions: Vec<&str> = keys.iter().map(|key| &**key).collect();
 
     let query = SourceQuery {
         line,

@@ -2,16 +2,15 @@
 
 use crate::cli::options::scope::named;
 use crate::cli::text::{Table, plain};
-use crate::model::program::short_name;
+
 use crate::query::range::{Range, filter_of};
 use crate::query::time;
 use crate::run::RunState;
 use crate::words::{bytes, count, duration};
 use anyhow::{Result, bail};
 use heapline_proto::v1::{
-    CallNodeKind, CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics,
-    FramesQuery, Scope, ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics,
-    ZonesQuery,
+    CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics, FramesQuery, Scope,
+    ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics, ZonesQuery,
 };
 use serde::{Serialize, Serializer};
 use std::io::{self, Write};
@@ -401,11 +400,7 @@ fn write_tree(
     }
     let mut table = Table::new(["total", "%", "self", "%", ""]);
     for node in &tree.nodes {
-        let name = if node.kind() == CallNodeKind::Function {
-            short_name(&node.name)
-        } else {
-            node.name.clone()
-        };
+        let name = &node.short_name;
         table.row([
             count(node.samples),
             format!("{:.1}", node.percent),

@@ -107,7 +107,7 @@ fn chosen_frames(Model { tables, code, .. }: &Model, query: &SourceQuery) -> Res
     let all = || (1..tables.locations.len() as u32).flat_map(|location| code.frames_at(location));
     let in_file = |frame: &&Frame| file.is_empty() || code.file(frame) == file;
     let in_function =
-        |frame: &&Frame| function.is_empty() || *code.function(frame.function).name == **function;
+        |frame: &&Frame| function.is_empty() || code.is_called(frame.function, function);
     let frames: Vec<Frame> = all().filter(in_file).filter(in_function).copied().collect();
     let wanted = [function, file]
         .into_iter()

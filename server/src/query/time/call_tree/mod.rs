@@ -4,10 +4,10 @@ mod nodes;
 mod paths;
 
 use super::TimeData;
-use super::wildcard::Wildcard;
 use crate::model::program::{Id, LaneId};
 use crate::model::time::Interval;
 use crate::model::time::samples::SampleGrouping;
+use crate::query::search::Search;
 use heapline_proto::v1::{CallNode, CallTree, CallTreeQuery, StackRoot, TreeSplit as Split};
 use nodes::{Node, ROOT, Rows, Tree};
 use paths::{Labels, Paths};
@@ -53,16 +53,12 @@ impl TimeData<'_> {
 impl Tree<'_> {
     /// The nodes that pass both filters, and their ancestors.
     fn filtered(&self, query: &CallTreeQuery) -> Vec<u32> {
-        let filter = Wildcard::new(&query.filter);
-        let matches: Vec<bool> = self
-            .labels
-            .by_id
-            .iter()
-            .map(|label| filter.matches(&label.name))
-            .collect();
+        let is_filtered = !Search::new(&query.filter).is_empty();
+        let passes =
+            |node: &Node| !is_filtered || self.labels.by_id[node.label as usize].shown.matches;
         let mut keep = vec![false; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
-            keep[index] |= matches[node.label as usize] && self.percent(node) >= query.min_percent;
+            keep[index] |= passes(node) && self.percent(node) >= query.min_percent;
             keep[node.parent as usize] |= keep[index];
         }
         (1..self.nodes.len() as u32)
@@ -97,7 +93,7 @@ impl Tree<'_> {
                 parent,
                 Reverse(samples),
                 Reverse(self_samples),
-                &label(index).name,
+                &label(index).shown.function,
             )
         });
         let children = |parent: u32| {
@@ -114,10 +110,15 @@ impl Tree<'_> {
                 levels.pop();
                 continue;
             };
+            let shown = label(index).shown.clone();
             rows.push(CallNode {
                 depth: levels.len() as u32 - 1,
                 kind: label(index).kind.into(),
-                name: label(index).name.clone(),
+                name: shown.function,
+                short_name: shown.short_name,
+                crate_name: shown.crate_name,
+                runtime: shown.runtime,
+                matches: shown.matches,
                 key: node(index).key,
                 samples: node(index).samples,
                 self_samples: node(index).self_samples,

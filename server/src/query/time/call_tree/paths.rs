@@ -1,9 +1,9 @@
 //! Turns sampled stacks into paths of labels, in an order that puts all those below a node side by side.
 
 use crate::model::program::{LaneId, StackId};
+use crate::query::search::Search;
 use crate::query::time::TimeData;
-use crate::query::time::wildcard::Wildcard;
-use heapline_proto::v1::{CallNodeKind as Kind, CallTreeQuery, TreeShape as Shape};
+use heapline_proto::v1::{CallNodeKind as Kind, CallTreeQuery, FlameFunction, TreeShape as Shape};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -19,24 +19,26 @@ pub(super) enum Subject {
 
 pub(super) struct Label {
     pub kind: Kind,
-    pub name: String,
+    /// A thread or processor is described as a function of that name.
+    pub shown: FlameFunction,
     pub hash: u32,
     pub flatten: bool,
 }
 
 pub(super) struct Labels<'a> {
     data: &'a TimeData<'a>,
-    flatten: Option<Wildcard>,
+    filter: Search,
+    flatten: Search,
     pub by_id: Vec<Label>,
     ids: FxHashMap<Subject, u32>,
 }
 
 impl<'a> Labels<'a> {
     pub fn new(data: &'a TimeData<'a>, query: &CallTreeQuery) -> Self {
-        let flatten = (!query.flatten.trim().is_empty()).then(|| Wildcard::new(&query.flatten));
         Self {
             data,
-            flatten,
+            filter: Search::new(&query.filter),
+            flatten: Search::new(&query.flatten),
             by_id: Vec::new(),
             ids: FxHashMap::default(),
         }
@@ -44,18 +46,21 @@ impl<'a> Labels<'a> {
 
     pub fn id(&mut self, subject: Subject) -> u32 {
         *self.ids.entry(subject).or_insert_with(|| {
-            let (kind, name) = describe(self.data, subject);
+            let (kind, shown) = describe(self.data, subject, &self.filter);
+            let name = if shown.key.is_empty() {
+                &shown.function
+            } else {
+                &shown.key
+            };
             // FNV-1a, which keeps the keys in links the same from one version to the next.
             let hash = name.bytes().fold(0x811c_9dc5, |hash, byte| {
                 (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
             });
-            let flatten = self
-                .flatten
-                .as_ref()
-                .is_some_and(|pattern| pattern.matches(&name));
+            let flatten =
+                !self.flatten.is_empty() && describe(self.data, subject, &self.flatten).1.matches;
             self.by_id.push(Label {
                 kind,
-                name,
+                shown,
                 hash,
                 flatten,
             });
@@ -162,10 +167,10 @@ fn fold_runtime(TimeData { names, .. }: &TimeData, functions: &mut Vec<u32>) {
     }
 }
 
-fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
-    match subject {
-        Subject::Function(id) => (Kind::Function, data.names.function_name(id).to_owned()),
-        Subject::Cut(root) => (Kind::Function, data.names.root_name(root).to_owned()),
+fn describe(data: &TimeData, subject: Subject, search: &Search) -> (Kind, FlameFunction) {
+    let (kind, name) = match subject {
+        Subject::Function(id) => return (Kind::Function, data.names.function(id, search)),
+        Subject::Cut(root) => return (Kind::Function, data.names.root_function(root, search)),
         Subject::Thread(lane) => {
             let name = data.lane_name(lane);
             match data.thread_id(lane) {
@@ -177,5 +182,15 @@ fn describe(data: &TimeData, subject: Subject) -> (Kind, String) {
         }
         Subject::Processor(0) => (Kind::Processor, "unknown processor".to_owned()),
         Subject::Processor(number) => (Kind::Processor, format!("processor {}", number - 1)),
-    }
+    };
+    let matches = !search.is_empty() && search.matches(&name);
+    (
+        kind,
+        FlameFunction {
+            short_name: name.clone(),
+            function: name,
+            matches,
+            ..FlameFunction::default()
+        },
+    )
 }

@@ -8,8 +8,9 @@ use super::{Archive, Names, TimeData};
 use crate::model::program::{NameId, StackId};
 use crate::model::time::tree::NodeSizes;
 use crate::model::time::{TableSizes, TimeModel, validate};
+use crate::query::search::Search;
 use heapline_proto::FIRST_STACK;
-use heapline_proto::v1::{Snapshot, ZoneDescriptor};
+use heapline_proto::v1::{FlameFunction, Snapshot, ZoneDescriptor};
 use prost::bytes::Bytes;
 use std::collections::BTreeMap;
 use std::io;
@@ -117,6 +118,14 @@ impl Archive for Run {
     }
 }
 
+fn function_named(name: &str, search: &Search) -> FlameFunction {
+    FlameFunction {
+        function: name.into(),
+        matches: !search.is_empty() && search.matches(name),
+        ..FlameFunction::default()
+    }
+}
+
 impl Names for Run {
     fn name(&self, NameId(id): NameId) -> &str {
         &self.names[id as usize]
@@ -139,17 +148,22 @@ impl Names for Run {
         StackId(stack)
     }
 
-    fn root_name(&self, StackId(root): StackId) -> &str {
-        [
+    fn root_function(&self, StackId(root): StackId, search: &Search) -> FlameFunction {
+        let name = [
             "[no stack]",
             "[too deep]",
             "[unwind failed]",
             "[not stored]",
-        ][root as usize]
+        ][root as usize];
+        function_named(name, search)
     }
 
-    fn function_name(&self, function: u32) -> &str {
-        self.name(NameId(function))
+    fn function(&self, function: u32, search: &Search) -> FlameFunction {
+        function_named(self.name(NameId(function)), search)
+    }
+
+    fn zone_label(&self, name: NameId) -> String {
+        self.name(name).to_owned()
     }
 
     fn is_runtime(&self, function: u32) -> bool {

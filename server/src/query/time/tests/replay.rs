@@ -384,7 +384,7 @@ fn naive_tree(
         let cut = ["[too deep]", "[unwind failed]", "[not stored]"].get(root.row().wrapping_sub(1));
         let names = functions
             .iter()
-            .map(|&id| run.function_name(id))
+            .map(|&id| run.names[id as usize].as_str())
             .chain(cut.copied());
         let mut names: Vec<_> = names.enumerate().collect();
         if query.shape() != Shape::BottomUp {

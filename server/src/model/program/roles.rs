@@ -1,4 +1,6 @@
-//! Reads demangled Rust and C++ names: whose code a function is, and what to call it in little space.
+//! Reads from a demangled Rust or C++ name whose code a function is.
+
+use super::spelling::{bare_type, split, without_arguments, without_signature};
 
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +55,12 @@ const SHIMS: [&str; 4] = ["__rust_alloc", "__rust_realloc", "__rg_", "heapline_p
 
 pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// Whether a C or C++ compiler would be given this file, as opposed to including it.
+pub(crate) fn is_translation_unit(path: &str) -> bool {
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    ["c", "cc", "cpp", "cxx", "c++", "C", "m", "mm", "cu"].contains(&extension)
 }
 
 pub(crate) fn module_role(module: &str) -> Role {
@@ -134,180 +142,9 @@ fn owner(function: &str) -> Option<&str> {
         .copied()
 }
 
-/// `Grid::clone` for `<game::world::Grid<f32> as core::clone::Clone>::clone`.
-pub fn short_name(function: &str) -> String {
-    if !function.contains("::") {
-        return function.to_owned();
-    }
-    let (mut kept, mut closure) = (Vec::new(), false);
-    for (index, segment) in split(without_signature(function), "::")
-        .into_iter()
-        .enumerate()
-    {
-        if segment.starts_with('{') {
-            closure |= segment.contains("closure")
-                || segment.contains("lambda")
-                || segment.contains("async");
-            continue;
-        }
-        let name = match segment
-            .strip_prefix('<')
-            .and_then(|rest| rest.strip_suffix('>'))
-        {
-            Some(inside) if index == 0 => type_name(split(inside, " as ")[0]),
-            Some(inside) => match inside.strip_prefix("impl ") {
-                Some(rest) => type_name(split(rest, " for ").pop().unwrap_or(rest)),
-                None => continue,
-            },
-            None if segment.starts_with("operator") => segment,
-            None => without_arguments(segment),
-        };
-        if !name.is_empty() {
-            kept.push(name);
-            closure = false;
-        }
-    }
-    let name = kept[kept.len().saturating_sub(2)..].join("::");
-    match (name.is_empty(), closure) {
-        (true, _) => function.to_owned(),
-        (false, true) => name + "::{closure}",
-        (false, false) => name,
-    }
-}
-
-/// Optimisers name their copies of a function differently in each build.
-pub(crate) fn without_clone_suffix(name: &str) -> &str {
-    if !name.contains('.') {
-        return name;
-    }
-    let marks = [
-        " [clone .",
-        ".llvm.",
-        ".constprop.",
-        ".isra.",
-        ".part.",
-        ".lto_priv.",
-    ];
-    &name[..marks
-        .iter()
-        .filter_map(|mark| name.find(mark))
-        .min()
-        .unwrap_or(name.len())]
-}
-
-fn type_name(path: &str) -> &str {
-    let path = bare_type(path);
-    match path.chars().next() {
-        Some('[') => "slice",
-        Some('(') => "tuple",
-        _ => {
-            let mut names = split(path, "::").into_iter().map(without_arguments);
-            names
-                .rfind(|name| !name.is_empty() && !name.starts_with('{'))
-                .unwrap_or(path)
-        }
-    }
-}
-
-fn bare_type(mut path: &str) -> &str {
-    while let Some(rest) = ["&", "*", "mut ", "const ", "dyn "]
-        .iter()
-        .find_map(|prefix| path.strip_prefix(prefix))
-    {
-        path = rest;
-    }
-    path
-}
-
-fn without_arguments(segment: &str) -> &str {
-    segment.split(['<', '(']).next().unwrap_or(segment)
-}
-
-/// Drops a C++ function's parameters, qualifiers and return type.
-fn without_signature(function: &str) -> &str {
-    let declarator = function
-        .trim_end_matches([' ', '&'])
-        .trim_end_matches(" const");
-    if !declarator.ends_with(')') {
-        return function;
-    }
-    let mut depth = 0;
-    let opening = declarator.rfind(|c| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        depth == 0
-    });
-    let name = &declarator[..opening.unwrap_or(declarator.len())];
-    let before_operator = &name[..name.find("operator").unwrap_or(name.len())];
-    let last_word = split(before_operator, " ").pop().unwrap_or("");
-    &name[before_operator.len() - last_word.len()..]
-}
-
-/// Splits at separators that are outside all brackets. Always gives at least one piece.
-fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
-    let bytes = text.as_bytes();
-    let (mut pieces, mut depth, mut start) = (Vec::new(), 0usize, 0);
-    for (at, byte) in bytes.iter().enumerate() {
-        match byte {
-            b'<' | b'(' | b'[' | b'{' => depth += 1,
-            b'>' if bytes[..at].ends_with(b"-") => {}
-            b'>' | b')' | b']' | b'}' => depth = depth.saturating_sub(1),
-            _ if depth == 0 && at >= start && bytes[at..].starts_with(separator.as_bytes()) => {
-                pieces.push(&text[start..at]);
-                start = at + separator.len();
-            }
-            _ => {}
-        }
-    }
-    pieces.push(&text[start..]);
-    pieces
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn short_names_keep_the_type_and_the_function() {
-        for (full, short) in [
-            (
-                "<game::world::Grid<f32> as core::clone::Clone>::clone",
-                "Grid::clone",
-            ),
-            ("game::world::Grid<alloc::vec::Vec<u8>>::new", "Grid::new"),
-            ("<alloc::vec::Vec<game::Foo>>::push", "Vec::push"),
-            ("game::spawn::<fn(a::B) -> c::D>", "game::spawn"),
-            (
-                "game::world::step::{{closure}}::{{closure}}",
-                "world::step::{closure}",
-            ),
-            ("game::world::step::{closure#0}", "world::step::{closure}"),
-            (
-                "serde_json::value::de::<impl serde::de::Deserialize for serde_json::value::Value>::deserialize",
-                "Value::deserialize",
-            ),
-            (
-                "<&mut serde_json::de::Deserializer<R> as serde::de::Deserializer>::deserialize_any",
-                "Deserializer::deserialize_any",
-            ),
-            (
-                "<[T] as alloc::slice::hack::ConvertVec>::to_vec",
-                "slice::to_vec",
-            ),
-            (
-                "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int const&>(int*, int const&)",
-                "vector::_M_realloc_insert",
-            ),
-            (
-                "(anonymous namespace)::Mesh::operator<<(int) const",
-                "Mesh::operator<<",
-            ),
-            ("größe::wächst", "größe::wächst"),
-            ("work (app.py:12)", "work (app.py:12)"),
-            ("::", "::"),
-        ] {
-            assert_eq!(short_name(full), short, "{full}");
-        }
-    }
 
     #[test]
     fn an_impl_is_the_applications_if_its_type_or_its_trait_is() {

@@ -1,0 +1,309 @@
+//! Shorter ways to write a demangled Rust or C++ name.
+
+/// A function's name, taken apart.
+pub struct Spelling<'a> {
+    full: &'a str,
+    /// Modules, then the type, then the function. A method's path is that of its type.
+    path: Vec<Segment<'a>>,
+    is_closure: bool,
+}
+
+struct Segment<'a> {
+    name: &'a str,
+    /// With their angle brackets.
+    type_arguments: &'a str,
+}
+
+/// `Grid::clone` for `<game::world::Grid<f32> as core::clone::Clone>::clone`. Within a run, ask the model
+/// for a label instead, which no other function has.
+pub fn short_name(function: &str) -> String {
+    Spelling::of(function).plain()
+}
+
+impl<'a> Spelling<'a> {
+    pub fn of(full: &'a str) -> Self {
+        let mut spelling = Self {
+            full,
+            path: Vec::new(),
+            is_closure: false,
+        };
+        if full.contains("::") {
+            split(without_signature(full), "::")
+                .into_iter()
+                .for_each(|segment| spelling.read(segment));
+        }
+        spelling
+    }
+
+    /// `Grid::clone`.
+    pub fn plain(&self) -> String {
+        self.tail(2, false)
+    }
+
+    /// `Grid<f32>::clone`.
+    pub fn typed(&self) -> String {
+        self.tail(2, true)
+    }
+
+    /// Ever longer spellings, from the plain one to the full one.
+    pub(super) fn ladder(&self) -> Vec<String> {
+        let with_modules =
+            (2..=self.path.len().min(MOST_SEGMENTS)).map(|segments| self.tail(segments, true));
+        let mut ladder = vec![self.plain()];
+        ladder.extend(with_modules.chain([without_modules(self.full), self.full.to_owned()]));
+        ladder
+    }
+
+    fn read(&mut self, segment: &'a str) {
+        if segment.starts_with('{') {
+            self.is_closure |= ["closure", "lambda", "async"]
+                .iter()
+                .any(|kind| segment.contains(kind));
+            return;
+        }
+        let inside = segment
+            .strip_prefix('<')
+            .and_then(|rest| rest.strip_suffix('>'));
+        match (inside, self.path.last_mut()) {
+            (Some(inside), None) => self.enter_type(split(inside, " as ")[0]),
+            (Some(inside), Some(last)) => match inside.strip_prefix("impl ") {
+                Some(rest) => self.enter_type(split(rest, " for ").pop().unwrap_or(rest)),
+                None => last.type_arguments = segment,
+            },
+            _ if segment.starts_with("operator") => self.push(segment, ""),
+            _ => self.push_generic(segment),
+        }
+    }
+
+    fn enter_type(&mut self, path: &'a str) {
+        self.path.clear();
+        match bare_type(path) {
+            slice if slice.starts_with('[') => self.push("slice", ""),
+            tuple if tuple.starts_with('(') => self.push("tuple", ""),
+            path => split(path, "::")
+                .into_iter()
+                .filter(|segment| !segment.starts_with('{'))
+                .for_each(|segment| self.push_generic(segment)),
+        }
+    }
+
+    fn push_generic(&mut self, segment: &'a str) {
+        let name = without_arguments(segment);
+        let rest = &segment[name.len()..];
+        self.push(
+            name,
+            if rest.starts_with('<') && rest.ends_with('>') {
+                rest
+            } else {
+                ""
+            },
+        );
+    }
+
+    fn push(&mut self, name: &'a str, type_arguments: &'a str) {
+        if !name.is_empty() {
+            self.path.push(Segment {
+                name,
+                type_arguments,
+            });
+            self.is_closure = false;
+        }
+    }
+
+    fn tail(&self, segments: usize, typed: bool) -> String {
+        if self.path.is_empty() {
+            return self.full.to_owned();
+        }
+        let spell = |segment: &Segment| match typed {
+            true => format!(
+                "{}{}",
+                segment.name,
+                without_modules(segment.type_arguments)
+            ),
+            false => segment.name.to_owned(),
+        };
+        let mut names: Vec<String> = self.path[self.path.len().saturating_sub(segments)..]
+            .iter()
+            .map(spell)
+            .collect();
+        names.extend(self.is_closure.then(|| "{closure}".to_owned()));
+        names.join("::")
+    }
+}
+
+/// Bounds the work on a name with an absurdly long path.
+const MOST_SEGMENTS: usize = 16;
+
+/// Whether a zone is named after a function, rather than in words.
+pub(super) fn is_path(name: &str) -> bool {
+    let name = without_signature(name);
+    split(name, "::").len() > 1 && split(name, " ").len() == 1
+}
+
+/// `<Grid<Cell> as Clone>::clone` for `<game::Grid<game::Cell> as core::clone::Clone>::clone`. The path of the
+/// function itself stays.
+fn without_modules(text: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0usize);
+    for piece in text.split_inclusive("::") {
+        let opened = piece.matches(['<', '(', '[']).count();
+        let closed = piece.matches(['>', ')', ']']).count() - piece.matches("->").count();
+        depth = (depth + opened).saturating_sub(closed);
+        let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+        match piece
+            .strip_suffix("::")
+            .filter(|start| depth > 0 && start.ends_with(is_word))
+        {
+            Some(start) => short += start.trim_end_matches(is_word),
+            None => short += piece,
+        }
+    }
+    short
+}
+
+/// Optimisers name their copies of a function differently in each build.
+pub(crate) fn without_clone_suffix(name: &str) -> &str {
+    if !name.contains('.') {
+        return name;
+    }
+    let marks = [
+        " [clone .",
+        ".llvm.",
+        ".constprop.",
+        ".isra.",
+        ".part.",
+        ".lto_priv.",
+    ];
+    &name[..marks
+        .iter()
+        .filter_map(|mark| name.find(mark))
+        .min()
+        .unwrap_or(name.len())]
+}
+
+pub(super) fn bare_type(mut path: &str) -> &str {
+    while let Some(rest) = ["&", "*", "mut ", "const ", "dyn "]
+        .iter()
+        .find_map(|prefix| path.strip_prefix(prefix))
+    {
+        path = rest;
+    }
+    path
+}
+
+pub(super) fn without_arguments(segment: &str) -> &str {
+    segment.split(['<', '(']).next().unwrap_or(segment)
+}
+
+/// Drops a C++ function's parameters, qualifiers and return type.
+pub(super) fn without_signature(function: &str) -> &str {
+    let declarator = function
+        .trim_end_matches([' ', '&'])
+        .trim_end_matches(" const");
+    if !declarator.ends_with(')') {
+        return function;
+    }
+    let mut depth = 0;
+    let opening = declarator.rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    let name = &declarator[..opening.unwrap_or(declarator.len())];
+    let before_operator = &name[..name.find("operator").unwrap_or(name.len())];
+    let last_word = split(before_operator, " ").pop().unwrap_or("");
+    &name[before_operator.len() - last_word.len()..]
+}
+
+/// Splits at separators that are outside all brackets. Always gives at least one piece.
+pub(super) fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
+    let bytes = text.as_bytes();
+    let (mut pieces, mut depth, mut start) = (Vec::new(), 0usize, 0);
+    for (at, byte) in bytes.iter().enumerate() {
+        match byte {
+            b'<' | b'(' | b'[' | b'{' => depth += 1,
+            b'>' if bytes[..at].ends_with(b"-") => {}
+            b'>' | b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+            _ if depth == 0 && at >= start && bytes[at..].starts_with(separator.as_bytes()) => {
+                pieces.push(&text[start..at]);
+                start = at + separator.len();
+            }
+            _ => {}
+        }
+    }
+    pieces.push(&text[start..]);
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_keep_the_type_and_the_function() {
+        for (full, short) in [
+            (
+                "<game::world::Grid<f32> as core::clone::Clone>::clone",
+                "Grid::clone",
+            ),
+            ("game::world::Grid<alloc::vec::Vec<u8>>::new", "Grid::new"),
+            ("<alloc::vec::Vec<game::Foo>>::push", "Vec::push"),
+            ("game::spawn::<fn(a::B) -> c::D>", "game::spawn"),
+            (
+                "game::world::step::{{closure}}::{{closure}}",
+                "world::step::{closure}",
+            ),
+            ("game::world::step::{closure#0}", "world::step::{closure}"),
+            (
+                "serde_json::value::de::<impl serde::de::Deserialize for serde_json::value::Value>::deserialize",
+                "Value::deserialize",
+            ),
+            (
+                "<&mut serde_json::de::Deserializer<R> as serde::de::Deserializer>::deserialize_any",
+                "Deserializer::deserialize_any",
+            ),
+            (
+                "<[T] as alloc::slice::hack::ConvertVec>::to_vec",
+                "slice::to_vec",
+            ),
+            (
+                "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int const&>(int*, int const&)",
+                "vector::_M_realloc_insert",
+            ),
+            (
+                "(anonymous namespace)::Mesh::operator<<(int) const",
+                "Mesh::operator<<",
+            ),
+            ("größe::wächst", "größe::wächst"),
+            (
+                "std::vector<int, std::allocator<int> >* game::make<int>(int)",
+                "game::make",
+            ),
+            ("work (app.py:12)", "work (app.py:12)"),
+            ("::", "::"),
+        ] {
+            assert_eq!(short_name(full), short, "{full}");
+        }
+    }
+
+    #[test]
+    fn typed_names_keep_the_arguments_without_their_modules() {
+        for (full, typed) in [
+            (
+                "game::Cache<game::gfx::Texture>::add",
+                "Cache<Texture>::add",
+            ),
+            (
+                "<alloc::vec::Vec<alloc::vec::Vec<u8>>>::push",
+                "Vec<Vec<u8>>::push",
+            ),
+            ("game::spawn::<game::Enemy>", "game::spawn<Enemy>"),
+            ("a::b::<impl c::Show for d::Map<K>>::show", "Map<K>::show"),
+            (
+                "<a::Call<fn(u8) -> b::Out> as a::Run>::run",
+                "Call<fn(u8) -> Out>::run",
+            ),
+            ("ns::Pool<int>::take(std::size_t) const", "Pool<int>::take"),
+        ] {
+            assert_eq!(Spelling::of(full).typed(), typed);
+        }
+    }
+}
