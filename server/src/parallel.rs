@@ -54,7 +54,7 @@ pub(crate) fn in_shares<I: Sync, T: Send>(
     })
 }
 
-/// For a few items that each take long.
+/// Maps a few items that each take long.
 pub(crate) fn map<I: Sync, T: Send>(
     items: &[I],
     work: impl Fn(&I) -> T + Sync,

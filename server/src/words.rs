@@ -10,7 +10,7 @@ pub(crate) fn bytes(bytes: impl Into<i128>) -> String {
     )
 }
 
-/// With commas between the thousands.
+/// A count with commas between the thousands.
 pub(crate) fn count(count: impl Into<i128>) -> String {
     let count = count.into();
     format!(

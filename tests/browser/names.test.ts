@@ -36,7 +36,13 @@ async function serveRuns() {
   const commands = { "a.heapline": ["./engine", "3"], "b.heapline": ["ls"], "c.heapline": ["./engine", "7"] };
   for (const [file, command] of Object.entries(commands))
     execFileSync(heapline, ["record", "-o", file, ...command], { cwd, stdio: "pipe" });
-  const server = await startServer(["open", "--no-open", ...Object.keys(commands).map((file) => join(cwd, file))]);
+  const server = await startServer([
+    "open",
+    "--no-open",
+    "--source-root",
+    cwd,
+    ...Object.keys(commands).map((file) => join(cwd, file)),
+  ]);
   await expect.poll(() => api(server, "runs")).toHaveLength(3);
   const runs = await api(server, "runs");
   const [first, last] = ["a.heapline", "c.heapline"].map((name) => runs.find(({ file }) => file === name).id);
@@ -69,29 +75,25 @@ test("each function is shown under a name of its own, which finds it", async () 
   await tableRows(page).filter({ hasText: "init (audio.c)" }).dblclick();
   await expect.poll(names).toEqual(["init (audio.c)"]);
   await expect.poll(() => page.locator(".chip .clip").textContent()).toBe("init (audio.c)");
-  await page.screenshot({ path: "/tmp/r/s1.png" });
 });
 
 test("a comparison shows the line that changed, under any filter, against the same program", async () => {
   const { url, first, last } = await serveRuns();
   const page = await openPage(`${url}#v=1&run=${last}`);
   await tableRows(page).filter({ hasText: "main.cpp:9" }).waitFor();
-  await page.screenshot({ path: "/tmp/r/s2.png" });
   await tableRows(page).filter({ hasText: "main.cpp:9" }).dblclick();
   await page.getByRole("tab", { name: "Compare" }).click();
   const changes = () => tableRows(page, "Changes").allTextContents();
   await expect.poll(changes).toEqual([expect.stringMatching(/main\.cpp:10.*\+3\.91 KiB/)]);
 
-  await choose(page, "Show", "Live blocks");
+  await choose(page, "Show", "Blocks");
   await tableRows(page, "Changes").click();
   await expect.poll(() => page.locator(".listing [aria-current=true] .line-figure").textContent()).toBe("7");
-  await page.screenshot({ path: "/tmp/r/s3.png" });
 
   await page.goto(`${url}#v=1&run=${first}&view=compare`);
   await expect.poll(changes).toEqual([expect.stringMatching(/main\.cpp:10.*3\.91 KiB/)]);
   await page.getByLabel("Search stacks").fill("game::make");
   await page.getByText("No difference under these filters").waitFor();
-  await page.screenshot({ path: "/tmp/r/s4.png" });
 });
 
 test("zones that end alike get labels that differ, and each finds its zone", async () => {
@@ -112,5 +114,4 @@ test("zones that end alike get labels that differ, and each finds its zone", asy
   await expect.poll(names).toEqual(["audio::Mixer::update", "video::Mixer::update", "Grid::step", "wait for a::b"]);
   await page.getByLabel("Find zones").fill("video::Mixer::update ");
   await expect.poll(names).toEqual(["video::Mixer::update"]);
-  await page.screenshot({ path: "/tmp/r/s5.png" });
 });

@@ -17,7 +17,7 @@ const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 const READ_SETTINGS: [(&str, &str); 5] = [
     ("output_format_json_quote_64bit_integers", "0"),
-    // Otherwise an error can follow a status of 200.
+    // Without this setting an error can follow a status of 200.
     ("wait_end_of_query", "1"),
     // A query lists one rollup for each process.
     ("max_query_size", "16000000"),
@@ -36,7 +36,7 @@ pub(super) enum Delivery {
 #[derive(Clone)]
 pub struct ClickHouse {
     agent: Agent,
-    /// Without the user and password, so it may be shown.
+    /// The URL without the user and password, so it may be shown.
     pub(super) address: String,
     authorization: Option<String>,
     pub(super) database: String,
@@ -83,7 +83,7 @@ impl ClickHouse {
         })
     }
 
-    /// As it is written in SQL.
+    /// A table's name as it is written in SQL.
     pub(super) fn table(&self, name: &str) -> String {
         format!("`{}`.{name}", self.database)
     }

@@ -3,7 +3,7 @@
 use super::summary::Process;
 use std::collections::HashMap;
 
-/// With fewer, nothing says which of them is the odd one.
+/// With fewer processes, nothing says which of them is the odd one.
 const MIN_PEERS: usize = 3;
 
 /// An outlier is above the median by so many median deviations, and by a quarter of the median. Unlike a

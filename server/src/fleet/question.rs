@@ -17,7 +17,7 @@ pub struct Question {
     pub version: Option<String>,
     /// The version to compare `version` with.
     pub base: Option<String>,
-    /// Each is `NAME=VALUE`, and all must match. `host` is one too.
+    /// Labels as `NAME=VALUE`, which must all match. `host` counts as a label.
     pub label: Vec<String>,
     pub sort: Order,
     /// How many sites to give.

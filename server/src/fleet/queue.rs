@@ -88,7 +88,7 @@ impl Queue {
         self.batches.push_back(Arc::new(batch));
     }
 
-    /// It stays in the queue until it is [written](Self::written).
+    /// The oldest batch, which stays in the queue until it is [written](Self::written).
     pub fn oldest(&self) -> Option<Arc<Batch>> {
         self.batches.front().cloned()
     }
@@ -101,7 +101,7 @@ impl Queue {
         {
             self.pop();
         } else {
-            // It was given up while it was on its way.
+            // The batch was given up while it was on its way.
             self.status.lost -= batch.rollups;
         }
         self.status.written += batch.rollups;

@@ -47,7 +47,7 @@ pub(super) struct Roller {
 
 struct Site {
     key: u64,
-    /// One of those that have this key.
+    /// One of the stacks that have this key.
     stack: StackId,
     figures: Figures,
 }

@@ -12,7 +12,7 @@ pub(super) struct SiteKeys {
     keys: StackKeys,
     /// The locations below this were there when keys were last given out.
     next_location: u32,
-    /// Those of them that had no name yet.
+    /// The locations among them that had no name yet.
     unanswered: Vec<u32>,
 }
 

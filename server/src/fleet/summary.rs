@@ -61,7 +61,7 @@ pub struct SiteTotals {
     pub processes: u64,
     pub live_bytes: i64,
     pub live_blocks: i64,
-    /// In any one process.
+    /// The most that any one process holds.
     pub max_live_bytes: i64,
     /// The rates are of the processes that were connected at their latest rollups.
     pub allocations_per_second: f64,

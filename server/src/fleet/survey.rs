@@ -17,7 +17,7 @@ pub(super) struct Found {
     engine: String,
     partition_key: String,
     sorting_key: String,
-    /// As in `time DateTime`.
+    /// Each column's name and type, as in `time DateTime`.
     #[serde(skip)]
     columns: BTreeSet<String>,
     #[serde(skip)]

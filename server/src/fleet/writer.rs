@@ -231,7 +231,7 @@ impl Rolling {
         let lost = queue.status.lost;
         queue.push(batch, self.queue_bytes);
         if queue.status.lost > lost {
-            // Their stacks went with them.
+            // The stacks of lost rollups were lost with them.
             self.source.described.clear();
             if !std::mem::replace(&mut self.has_warned, true) {
                 tracing::warn!(

@@ -10,7 +10,7 @@ use ring::digest::{Digest, SHA256};
 use ring::rand::SystemRandom;
 use subtle::ConstantTimeEq;
 
-/// Each includes the ones before it.
+/// What a client may do. Each right includes the ones before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Right {
     None,
@@ -87,7 +87,7 @@ pub struct LaunchToken(Known);
 impl LaunchToken {
     const PREFIX: &str = "launch_";
 
-    /// Also returns the text for the program.
+    /// A new token, and its text for the program.
     pub fn generate() -> Result<(Self, String)> {
         let text = format!("{}{}", Self::PREFIX, Tokens::generate()?);
         Ok((Self(Known::new(&text)), text))

@@ -25,7 +25,7 @@ const MAX_HTTP_CONNECTIONS: u32 = 512;
 /// So many connections over the limit are told why at a time. Any more are just closed.
 const MAX_REFUSALS: u32 = 128;
 
-/// For a TLS handshake, and for each request's headers.
+/// The time allowed for a TLS handshake, and for each request's headers.
 const MAX_OPENING: Duration = Duration::from_secs(10);
 
 const MAX_HEADER_BYTES: usize = 256 << 10;

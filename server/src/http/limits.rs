@@ -39,7 +39,7 @@ pub(super) enum Refused {
 }
 
 impl Refused {
-    /// In the order of the variants.
+    /// The reasons' names, in the order of the variants.
     pub const NAMES: [&str; 6] = ["token", "user", "origin", "full", "idle", "bad_message"];
 }
 

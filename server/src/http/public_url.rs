@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 #[derive(Clone)]
 pub struct PublicUrl {
-    /// As a browser writes it in `Origin`.
+    /// The scheme, host and port, as a browser writes them in `Origin`.
     pub(super) origin: String,
     /// Empty, or as in `/tools/heapline`.
     pub(super) prefix: String,

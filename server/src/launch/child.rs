@@ -14,7 +14,7 @@ pub struct CannotStart {
 }
 
 impl CannotStart {
-    /// As a shell would give it.
+    /// The exit status, as a shell would give it.
     pub fn status(&self) -> u8 {
         if self.source.kind() == io::ErrorKind::NotFound {
             127

@@ -52,7 +52,7 @@ pub struct Model {
     pub warnings: Vec<String>,
     reported_blind_spots: Vec<BlindSpot>,
     pub thinned_until_ns: u64,
-    /// Without and with the runtime's frames.
+    /// The sites' paths, without and with the runtime's frames.
     paths: Arc<[Mutex<Arc<SitePaths>>; 2]>,
     labels: Arc<Mutex<program::labels::Labels>>,
     stack_keys: Arc<Mutex<program::identity::KeptKeys>>,

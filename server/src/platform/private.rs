@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-/// For reading and writing. A file that these create is private.
+/// Options for reading and writing. A file that they create is private.
 pub fn options() -> OpenOptions {
     let mut options = File::options();
     options.read(true).write(true);

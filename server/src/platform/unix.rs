@@ -63,7 +63,7 @@ impl Signals {
                 .and_then(|id| Pid::from_raw(id as i32))
                 .filter(|_| !has_it)
             {
-                // It may have just ended.
+                // The process may have just ended.
                 let _ = kill_process(pid, signal);
             }
         }
@@ -75,7 +75,7 @@ fn is_in_foreground() -> bool {
         .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
-/// Only Linux tells this without `unsafe`.
+/// Whether the signal is ignored, which only Linux tells without `unsafe`.
 fn is_ignored(signal: Signal) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status

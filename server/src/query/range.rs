@@ -16,7 +16,7 @@ use std::sync::Arc;
 #[derive(Clone, Copy)]
 pub struct Range<'a> {
     run: &'a RunState,
-    /// As asked, within the run.
+    /// The range's ends as they were asked, cut to the run.
     pub from_ns: u64,
     pub to_ns: u64,
     /// As asked. A range that is open also holds the run's last instant.
@@ -64,12 +64,12 @@ impl<'a> Range<'a> {
         self.from_ns == 0 && self.to_ns == self.run.model.position.time_ns
     }
 
-    /// For zones, threads and CPU samples.
+    /// The range as it was asked, which zones, threads and CPU samples take.
     pub fn exact(&self) -> Interval {
         Interval::new(self.from_ns, self.end_ns)
     }
 
-    /// For frames and counters.
+    /// The range grown to whole frames, which frames and counters take.
     pub fn frames(&self) -> io::Result<Interval> {
         self.run.time().frames_around(self.exact())
     }

@@ -89,7 +89,7 @@ impl DataFolder {
         }
     }
 
-    /// Not all of these need be runs.
+    /// What is in the data folder, which need not all be runs.
     pub(super) fn entries(&self) -> io::Result<impl Iterator<Item = RunFolder>> {
         Ok(fs::read_dir(&self.path)?
             .flatten()

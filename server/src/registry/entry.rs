@@ -43,7 +43,7 @@ pub struct Entry {
 struct Loaded {
     run: Option<Arc<Run>>,
     used: Instant,
-    /// As last saved in the folder.
+    /// The run's summary, as last saved in the folder.
     listing: RunSummary,
     /// The disk cap has left only the listing of this upload, to tell what became of it.
     is_dropped: bool,
@@ -54,7 +54,7 @@ pub(super) struct Recording {
     pub writer: Option<RunWriter>,
     /// Counts connections; only the latest may write.
     pub feed: u64,
-    /// Those that are at work.
+    /// How many feeds are at work on the run.
     pub feeds: usize,
     pub lookups: usize,
     folder_lock: Option<File>,
@@ -114,7 +114,7 @@ impl Entry {
                 if let Some(begun) = Self::from_folder(data.run(&entry.id)) {
                     return Self { arrival, ..begun };
                 }
-                // If this fails so does the writer, which tells the user.
+                // If the folder cannot be made the writer fails too, which tells the user.
                 folder_lock = entry.folder.insert(data.run(&entry.id)).create().ok();
             }
             Storage::File(path) if arrival == 1 => entry.file = Some(path.clone()),

@@ -48,7 +48,7 @@ struct Joined {
 }
 
 impl Feed {
-    /// Also returns the commands for the program.
+    /// A feed, and the queue of commands for its program.
     pub fn new(registry: Arc<Registry>, paths: Option<Paths>) -> (Self, mpsc::Receiver<Command>) {
         let (commands, receiver) = mpsc::channel(MAX_WAITING_COMMANDS);
         (

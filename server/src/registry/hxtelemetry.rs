@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-/// Each takes a thread.
+/// Each connection takes a thread.
 const MAX_CONNECTIONS: usize = 256;
 
 /// A program greets at once.

@@ -11,7 +11,7 @@ use std::thread;
 /// Enough that one large binary does not hold up the names of all others.
 const THREADS: usize = 4;
 
-/// Its threads end when it is dropped.
+/// The queue of names to look up. Its threads end when it is dropped.
 pub(super) struct Lookups(mpsc::Sender<Lookup>);
 
 /// Keeps its run's recording open.

@@ -22,7 +22,7 @@ struct Passed {
     freed: FxHashSet<u64>,
     /// The last of a baseline's blocks.
     last_share: bool,
-    /// Nothing before it counts.
+    /// The snapshot is a baseline, so nothing before it counts.
     baseline: bool,
 }
 

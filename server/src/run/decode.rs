@@ -103,7 +103,7 @@ fn pool_without_blocks(bytes: &[u8]) -> io::Result<PoolChange> {
 
 struct Field<'a> {
     number: u32,
-    /// With its key and length.
+    /// The field's bytes, with its key and length.
     whole: &'a [u8],
     content: &'a [u8],
 }

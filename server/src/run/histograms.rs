@@ -71,7 +71,7 @@ impl RunState {
         Ok(tallies)
     }
 
-    /// Those of every site.
+    /// The histograms of every site.
     pub(crate) fn histograms_until(&self, time_ns: u64) -> io::Result<SiteHistograms> {
         let (mut histograms, mut first_chunk) = (Histograms::default(), 0);
         if let Some((at, chunk)) = self.stored_histograms(time_ns) {

@@ -79,7 +79,7 @@ impl Run {
         result
     }
 
-    /// For a change that no answer shows.
+    /// Makes a change that no answer shows.
     fn update_unseen<T>(&self, change: impl FnOnce(&mut RunState) -> T) -> T {
         change(Arc::make_mut(&mut self.state.lock()))
     }

@@ -22,7 +22,7 @@ const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
 
 pub(crate) struct Packed {
     pub(super) compressed: Bytes,
-    /// These two are of the content.
+    /// The size and the checksum are those of the unpacked content.
     pub size: u64,
     pub(super) checksum: u32,
 }

@@ -15,7 +15,7 @@ const USUAL_ANSWER_BYTES: usize = 1 << 10;
 #[derive(Default)]
 pub(super) struct Binary {
     found: Found,
-    /// For both, the outer option says whether reading was tried.
+    /// For the symbol table and the debug info, the outer option says whether reading was tried.
     table: Option<Option<SymbolTable>>,
     debug_info: Option<Option<DebugInfo>>,
     /// Copies of one program ask about the same addresses.

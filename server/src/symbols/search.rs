@@ -18,7 +18,7 @@ const C_LIBRARY: [&str; 4] = ["libc.so.", "libm.so.", "libpthread.so.", "ld-linu
 pub(super) struct Found {
     /// The most informative file that belongs to the module.
     pub file: Option<Elf>,
-    /// Only its symbol table is to be read.
+    /// Only the file's symbol table is to be read.
     pub names_only: bool,
     /// Another build now lies at the module's path.
     pub replaced: bool,

@@ -39,14 +39,15 @@ function EditorLink({ source }: { source: Source }) {
   );
 }
 
-/** What the figures beside the lines count. By default it is the heap view's question. */
+/** What the figures beside the lines count in a comparison. Elsewhere it is the heap view's question. */
 export const LineMeasure = createContext<Measure | undefined>(undefined);
 
 const useMeasure = () => useContext(LineMeasure) ?? shownMeasure.value;
 
 function useSource({ function: name, file, line }: Frame, context: number) {
-  const survivors = useContext(LineMeasure) === undefined && shownQuestion.value.survivors;
-  const scope = survivors ? survivorScope.value : heapScope.value;
+  let scope = shownQuestion.value.survivors ? survivorScope.value : heapScope.value;
+  // In a comparison, a site or stack stands for all that have its names, on whichever line.
+  if (useContext(LineMeasure)) scope = { ...heapScope.value, site: undefined, stack: undefined };
   const query = { function: name, file, line, context, metric: useMeasure().metric };
   return useQuery("source", query, { scope, intervalMs: 500 });
 }

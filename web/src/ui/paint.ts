@@ -27,8 +27,13 @@ export function fitText(text: string, width: number): string {
 /** A short name, or as much of its end as fits in `width`. */
 export function fitName(name: string, width: number): string {
   if (name.length < 300 && textWidth(name) <= width) return name;
-  const ends = [...name.slice(0, 300).matchAll(/::(?!\{)/g)].map(({ index }) => `…${name.slice(index + 2)}`);
-  return ends.find((end) => end.length < 300 && textWidth(end) <= width) ?? fitText(ends.at(-1) ?? name, width);
+  const last = name.split(/::(?!\{)/).at(-1) ?? name;
+  if (last === name || last.length >= 300 || textWidth(`…${last}`) > width) return fitText(last, width);
+  // Guessed from the mean letter, since measuring each length in turn would slow a full flame graph.
+  const end = name.slice(-299);
+  const letters = Math.floor((end.length * width) / textWidth(end)) - 2;
+  const cut = `…${end.slice(-Math.max(letters, last.length))}`;
+  return textWidth(cut) <= width ? cut : `…${last}`;
 }
 
 /** Around the colour wheel, without the yellows, which turn to mud when darkened. */

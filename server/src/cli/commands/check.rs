@@ -87,7 +87,7 @@ struct Outcome {
     passed: bool,
     complete: bool,
     warnings: Vec<String>,
-    /// Those on which a budget depends.
+    /// The blind spots on which a budget depends.
     blind_spots: Vec<Blindness>,
     budgets: Vec<Verdict>,
 }

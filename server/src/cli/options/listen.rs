@@ -70,16 +70,16 @@ pub struct ListenArgs {
 pub struct Port {
     pub listener: TcpListener,
     pub settings: Settings,
-    /// For a browser on this machine.
+    /// The address for a browser on this machine.
     pub url: String,
-    /// For a browser anywhere.
+    /// The address for a browser anywhere.
     pub public_url: String,
     /// Nobody knows it until it is printed.
     pub new_token: Option<String>,
 }
 
 impl Port {
-    /// Any free one on loopback.
+    /// Listens on any free port of loopback.
     pub async fn private() -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}/", listener.local_addr()?);

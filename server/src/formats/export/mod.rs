@@ -164,7 +164,7 @@ fn heap_notes(run: &RunState) -> Vec<String> {
         .collect()
 }
 
-/// Other pools are exact and whole.
+/// The heap's notes, if the figures are the heap's. Other pools are exact and whole.
 fn notes_of(SiteFigures { selection, .. }: &SiteFigures) -> Vec<String> {
     if selection.pool == PoolId::HEAP {
         heap_notes(selection.run)

@@ -274,7 +274,7 @@ impl<'a> Profile<'a> {
             } else {
                 &tables.modules[module as usize].path
             });
-            // With these set, pprof does not look for the binary.
+            // With these flags set, pprof does not look for the binary.
             let (has_functions, has_files, has_lines, has_inlined_frames) =
                 (true, true, true, true);
             self.message(

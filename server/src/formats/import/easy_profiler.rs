@@ -19,7 +19,7 @@ struct Header {
     ticks_per_second: u64,
     capture: [u64; 2],
     descriptors: u32,
-    /// Only version 2.1 has these.
+    /// The counts of threads and bookmarks, which only version 2.1 has.
     threads_and_bookmarks: Option<(u32, u16)>,
 }
 

@@ -54,7 +54,7 @@ pub(super) struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// For a connection, which is neither compressed nor limited.
+    /// Reads a connection, which is neither compressed nor limited.
     pub fn live(reader: impl Read + 'a) -> Self {
         Self {
             reader: Box::new(reader),

@@ -8,7 +8,7 @@ pub(super) const PPROF_BYTES: u64 = 1 << 30;
 pub(super) const ITEM_BYTES: usize = 16 << 20;
 /// One Chrome event, which may hold a whole CPU profile or a screenshot.
 pub(super) const EVENT_BYTES: usize = 256 << 20;
-/// One name, path or message.
+/// The longest name, path or message.
 pub(super) const STRING_BYTES: usize = 1 << 20;
 /// Arrays and objects inside one another.
 pub(super) const NESTING: usize = 120;

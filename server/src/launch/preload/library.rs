@@ -27,7 +27,7 @@ impl Library {
                     obstacle.reason
                 );
             }
-            // It may still start programs that can be profiled.
+            // The program may still start others that can be profiled.
             if !(follow && obstacle.is_harmless) {
                 return Ok(None);
             }

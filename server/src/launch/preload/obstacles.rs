@@ -20,7 +20,7 @@ const FOREIGN: &str = "preloading needs an x86-64 program that uses glibc";
 pub(super) struct Obstacle {
     pub program: PathBuf,
     pub reason: &'static str,
-    /// Then it needs no preloading.
+    /// A program that links the SDK needs no preloading.
     pub links_the_sdk: bool,
     /// The program ignores the request to preload, rather than failing on it.
     pub is_harmless: bool,

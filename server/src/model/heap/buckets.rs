@@ -82,7 +82,7 @@ impl BucketCounts {
         self.count(Bucket::of_size(up_to), count, 0);
     }
 
-    /// Likewise for times.
+    /// Counts blocks in the bucket of times that ends at `up_to`.
     #[inline]
     pub fn count_times(&mut self, up_to: u64, count: u64) {
         self.count(Bucket::of_time(up_to), count, 0);

@@ -47,7 +47,7 @@ impl Trends {
             position.rss_bytes.saturating_sub(position.sdk_memory_bytes),
             heap.live_bytes,
         ];
-        // These only rise, so each step's low is where it began.
+        // The counts of work only rise, so each step's low is where it began.
         let work = [
             position.frames,
             heap.allocations.saturating_sub(heap.live_blocks),

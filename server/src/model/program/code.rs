@@ -63,7 +63,7 @@ pub struct Code {
     /// Function names and files, in the order that recordings number them.
     texts: Texts,
     crates: Texts,
-    /// With a role for a name that lacks its path.
+    /// Functions by the text of their name, and by their role if the name lacks its path.
     function_of_text: HashMap<(u32, Option<Role>), u32>,
     /// By name and then by unit, the functions that share a name, as static ones in different files may.
     namesakes: HashMap<u32, HashMap<u32, u32>>,

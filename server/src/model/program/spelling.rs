@@ -10,7 +10,7 @@ pub struct Spelling<'a> {
 
 struct Segment<'a> {
     name: &'a str,
-    /// With their angle brackets.
+    /// The type arguments, with their angle brackets.
     type_arguments: &'a str,
 }
 

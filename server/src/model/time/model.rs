@@ -56,7 +56,7 @@ pub(crate) struct Restart {
 pub struct Counts {
     pub snapshots: u64,
     pub frames: u64,
-    /// Those that have ended.
+    /// How many zones have ended.
     pub zones: u64,
     pub samples: u64,
     pub off_cpu_stretches: u64,

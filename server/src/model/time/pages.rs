@@ -3,7 +3,7 @@
 use heapline_proto::v1::{TimeSummary, TimeTotals};
 use prost::Message;
 
-/// For the run's archive to keep.
+/// An encoded summary, for the run's archive to keep.
 #[derive(Clone)]
 pub struct Page {
     pub key: u64,

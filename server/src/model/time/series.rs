@@ -95,7 +95,7 @@ impl Series {
         }
     }
 
-    /// From the earliest start to the latest end.
+    /// The stretch from the earliest start to the latest end.
     pub fn bounds(&self) -> Option<Interval> {
         let frames = self
             .frames

@@ -37,7 +37,7 @@ pub struct Verdict {
 
 #[derive(Serialize)]
 pub struct Guilty {
-    /// In the measure's unit, but CPU samples for frame time.
+    /// What the stack accounts for, in the measure's unit; CPU samples for frame time.
     pub value: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<i64>,

@@ -40,7 +40,7 @@ impl Activity {
 #[derive(Default)]
 struct Habit {
     activity: Activity,
-    /// In how many frames it allocated, and the last of them.
+    /// In how many frames the function allocated, and the last of them.
     frames: u64,
     last_frame: Option<u64>,
 }
@@ -187,7 +187,7 @@ fn recent(run: &RunState, usual_frame_ns: u64) -> Result<Stretch> {
     Ok(stretch.unwrap_or_else(|| Stretch::new(Interval::new(0, 0))))
 }
 
-/// Only the sites that reallocated.
+/// The whole run's work, of the sites that reallocated.
 fn whole_run(run: &RunState) -> Stretch {
     let ledger = &run.model.ledger;
     let mut stretch = Stretch::new(Interval::new(0, ledger.time_ns));
@@ -286,7 +286,7 @@ fn reallocs(run: &RunState, stretch: &Stretch, is_recent: bool) -> Vec<Finding> 
         let (subject, per_second) = (subject(&finding), count(rate(habit).round() as i64));
         let summary = match is_recent {
             true => format!("{subject} keeps reallocating, {per_second} times a second."),
-            // It may all have been one burst.
+            // The churn may all have been one burst.
             false => format!(
                 "{subject} reallocated {} times in all.",
                 count(habit.activity.reallocs)

@@ -22,7 +22,7 @@ const TREND_POINTS: u64 = 64;
 
 /// The sum of some trends, in the steps that any of them has.
 struct Series<'a> {
-    /// One more than `lows`.
+    /// When each step starts; one more entry than `lows` has.
     starts_ns: &'a [u64],
     lows: Vec<f64>,
     swing: f64,

@@ -235,7 +235,7 @@ struct Costs<'a> {
     /// The slow frame and its ordinary neighbours, in order, with their indices.
     frames: Vec<(u64, Interval)>,
     slow: Interval,
-    /// In the slow frame, and in the mean of the others.
+    /// Each cost in the slow frame, and its mean in the others.
     sums: FxHashMap<Cost, [f64; 2]>,
     /// By function: a place in it that the slow frame was at.
     code: FxHashMap<u32, Frame>,

@@ -162,7 +162,7 @@ fn about_range(
     }
 }
 
-/// As the dashboard's address has a range.
+/// A range as the dashboard's address spells it.
 fn milliseconds(range: Interval) -> String {
     format!(
         "{}-{}",

@@ -38,7 +38,7 @@ pub(super) struct Growth {
     pub bytes_per_second: f64,
     /// Each of the last rises took twice as long as the one before, as those of a vector do.
     pub doubles: bool,
-    /// It is steady only when measured against the work done.
+    /// The growth is steady only when measured against the work done.
     pub follows_work: bool,
 }
 
@@ -295,7 +295,7 @@ impl Curve<'_> {
         };
         let is_faster =
             |from: f64, span: f64| floor_at(from + span) - floor_at(from) > 1.25 * rate * span;
-        // In both halves, so that one large allocation does not count.
+        // The rise must show in both halves, so that one large allocation does not count.
         let faster_over = |span: f64| {
             is_faster(until - span, span / 2.0) && is_faster(until - span / 2.0, span / 2.0)
         };

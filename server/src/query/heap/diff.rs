@@ -222,7 +222,7 @@ fn both<'a>(
     Ok([base.context("in the base")?, after])
 }
 
-/// With every reason to doubt the comparison.
+/// The compared run's coverage, with every reason to doubt the comparison.
 fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
     let (base, after) = (&base.selection, &after.selection);
     let mut coverage = after.coverage.clone();

@@ -244,7 +244,7 @@ pub(crate) fn is_available(model: &Model, pool: PoolId, metric: Metric) -> bool 
     needs.iter().all(|&figure| model.has(figure, pool))
 }
 
-/// Such as `live-bytes`.
+/// The metric as users spell it, such as `live-bytes`.
 pub fn metric_name(metric: Metric) -> String {
     metric
         .as_str_name()

@@ -15,7 +15,7 @@ use std::ops::Range;
 const DEFAULT_MIN_SHARE: f64 = 0.001;
 const MAX_NODES: usize = 200_000;
 
-/// In place of a function, for a path that has no more.
+/// Stands in place of a function for a path that has no more.
 const ENDED: u32 = u32::MAX;
 
 pub fn flame(run: &RunState, scope: &Scope, query: &FlameQuery) -> Result<Flame> {

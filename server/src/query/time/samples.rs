@@ -10,7 +10,7 @@ use heapline_proto::v1::{TimeNode, TimeRange};
 use std::io;
 
 pub struct Samples {
-    /// None is empty.
+    /// The groups that have any samples.
     pub groups: Vec<SampleGroup>,
     /// Taken but not stored.
     pub dropped: u64,
@@ -41,7 +41,7 @@ impl TimeData<'_> {
         )
     }
 
-    /// Likewise, with a group for each lane.
+    /// The samples of the range, with a group for each lane.
     pub fn samples_by_lane(&self, range: Interval) -> io::Result<Samples> {
         self.grouped_samples(
             range,

@@ -386,7 +386,7 @@ impl RunWriter {
                 },
             )
         };
-        // These join the index together with their checkpoint.
+        // These chunks join the index together with their checkpoint.
         self.output
             .iter_mut()
             .try_for_each(|output| write(&self.run.read(), output))?;

@@ -27,7 +27,7 @@ pub(super) struct TimeArgs {
     cpu: CpuArgs,
 }
 
-/// Any of these asks for the call tree alone.
+/// Any of these options asks for the call tree alone.
 #[derive(clap::Args, Default, PartialEq)]
 struct CpuArgs {
     /// The CPU's call tree as top-down, bottom-up or flat [default: top-down]

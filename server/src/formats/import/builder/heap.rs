@@ -87,7 +87,7 @@ impl Heap {
         )
     }
 
-    /// For formats that hold totals instead of events.
+    /// Adds a site's figures, for formats that hold totals instead of events.
     pub fn add(&mut self, site: u32, figures: SiteFigures) -> Result<()> {
         if self.try_add(site, figures).is_none() {
             bad!("the heap's totals do not fit in 63 bits");

@@ -28,10 +28,10 @@ pub(super) struct Event<'a> {
     pub args: Field<'a>,
     /// In our own export, what a zone allocated.
     pub heap: Field<'a>,
-    /// In the top-level `samples`.
+    /// A sample's stack frame, in the top-level `samples`.
     pub sf: Field<'a>,
     pub weight: Field<'a>,
-    /// In the top-level `stackFrames`.
+    /// A frame's caller, in the top-level `stackFrames`.
     pub parent: Field<'a>,
 }
 

@@ -32,7 +32,7 @@ struct V8Node {
 struct V8Frame {
     function_name: String,
     url: String,
-    /// From 0.
+    /// The line, counted from 0.
     line_number: Option<i32>,
 }
 

@@ -16,7 +16,7 @@ struct Process {
 #[derive(Default)]
 struct Thread {
     name: Option<String>,
-    /// Only threads that do something get one.
+    /// Only threads that do something get a lane.
     lane: Option<LaneId>,
 }
 
