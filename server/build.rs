@@ -6,8 +6,8 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
-use std::{env, fs};
+use std::process::Command;
+use std::{env, fs, io};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
@@ -40,21 +40,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     if fs::read_to_string(&path).ok().as_ref() != Some(&manifest) {
         fs::write(path, manifest)?;
     }
+    follow_lock_file(&server, &project)?;
     let is_release = env::var("PROFILE")? == "release";
-    let lock = project.join("Cargo.lock");
-    if let Some(ours) = server
-        .ancestors()
-        .take(2)
-        .map(|at| at.join("Cargo.lock"))
-        .find(|lock| lock.exists())
-    {
-        fs::write(&lock, fs::read(ours)?)?;
-    }
-    let mut output = build(&project, is_release)?;
-    // `cargo install` ignores lock files, and may have downloaded other versions.
-    if !output.status.success() && fs::remove_file(lock).is_ok() {
-        output = build(&project, is_release)?;
-    }
+    let output = cargo(&project, "build")
+        .args(["--locked", "--target-dir", "target"])
+        .args(is_release.then_some("--release"))
+        .output()?;
     if !output.status.success() {
         eprintln!("{}", String::from_utf8_lossy(&output.stderr));
         return Err("cannot build the preloaded library".into());
@@ -69,6 +60,26 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// Locks the project to the server's versions.
+///
+/// `cargo install` without `--locked` downloads newer ones instead, and only then are those used.
+fn follow_lock_file(server: &Path, project: &Path) -> io::Result<()> {
+    let lock = project.join("Cargo.lock");
+    let mut places = server.ancestors().take(2).map(|at| at.join("Cargo.lock"));
+    if let Some(ours) = places.find(|lock| lock.exists()) {
+        println!("cargo::rerun-if-changed={}", ours.display());
+        fs::write(&lock, fs::read(ours)?)?;
+        // This drops the entries that the library does not use, and fails if one that it does is not at hand.
+        if cargo(project, "tree").output()?.status.success() {
+            return Ok(());
+        }
+    }
+    fs::write(lock, "")?;
+    // The build reports a failure.
+    cargo(project, "tree").output().map(drop)
+}
+
+/// The SDK and the hooks are optimised as one. Of the packages named for less, little is left after that.
 fn manifest(sources: &Path, sdk: &Path, proto: &Path) -> String {
     let (root, script) = (sources.join("lib.rs"), sources.join("build.rs"));
     format!(
@@ -78,7 +89,16 @@ lib = {{ name = "heapline", path = {root:?}, crate-type = ["cdylib"] }}
 workspace = {{}}
 patch.crates-io.heapline-proto.path = {proto:?}
 profile.dev = {{ debug = false, strip = "debuginfo" }}
-profile.release = {{ lto = true, codegen-units = 1, strip = "debuginfo" }}
+
+[profile.release]
+lto = true
+codegen-units = 1
+strip = "debuginfo"
+package.backtrace.opt-level = 1
+package.data-encoding.opt-level = 0
+package.http.opt-level = 1
+package.object.opt-level = 1
+package.zerocopy.opt-level = 0
 
 [dependencies]
 libc = "0.2"
@@ -87,22 +107,15 @@ sdk = {{ package = "heapline", path = {sdk:?}, default-features = false, feature
     )
 }
 
-fn build(project: &Path, is_release: bool) -> std::io::Result<Output> {
-    Command::new(env!("CARGO"))
+fn cargo(project: &Path, subcommand: &str) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
         .current_dir(project)
-        .args([
-            "build",
-            "--offline",
-            "--target",
-            TARGET,
-            "--target-dir",
-            "target",
-        ])
-        .args(is_release.then_some("--release"))
+        .args([subcommand, "--offline", "--target", TARGET])
         // A shared folder would be locked by the Cargo that runs us.
         .env("CARGO_BUILD_BUILD_DIR", project.join("target"))
         // Lints, sanitizers and static linking are meant for the server.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .env("CARGO_ENCODED_RUSTFLAGS", "")
-        .output()
+        .env("CARGO_ENCODED_RUSTFLAGS", "");
+    cargo
 }

@@ -6,7 +6,6 @@
 #![warn(missing_docs)]
 
 mod cli;
-mod demo;
 mod fleet;
 mod http;
 mod launch;

@@ -19,7 +19,7 @@ test("a visitor finds the demo's leak, its source line and its churn by clicking
   const blamedLine = details.getByRole("list", { name: "Source" }).locator("[aria-current=true]");
   await expect.poll(() => blamedLine.textContent()).toMatch(/^\+\d+.*\w/);
   const link = await details.getByRole("link", { name: "Open in VS Code" }).getAttribute("href");
-  expect(link).toMatch(/^vscode:\/\/file\/.*demo\/replay\.rs:\d+$/);
+  expect(link).toMatch(/^vscode:\/\/file\/.*demo\/src\/replay\.rs:\d+$/);
 
   await page.keyboard.press("Escape");
   await page.getByRole("link", { name: /Allocates every frame.*format_labels/ }).click();

@@ -1,6 +1,6 @@
-//! What a user's own crate gets when the SDK is compiled out.
+//! What builds are made of.
 
-use heapline_tests::process::output_of;
+use heapline_tests::process::{build_folder, output_of};
 use std::{fs, process::Command};
 use tempfile::TempDir;
 
@@ -59,4 +59,16 @@ fn without_default_features_there_are_no_dependencies_and_no_code() {
             && !binary.contains("'s name")
             && !binary.contains("heapline")
     );
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn the_preloaded_library_is_built_from_the_locked_versions() {
+    let ours = include_str!("../../Cargo.lock");
+    let its = fs::read_to_string(build_folder().join("preload/Cargo.lock")).unwrap();
+    let checksums: Vec<_> = its
+        .lines()
+        .filter(|line| line.starts_with("checksum"))
+        .collect();
+    assert!(!checksums.is_empty() && checksums.iter().all(|line| ours.contains(line)));
 }

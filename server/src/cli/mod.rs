@@ -9,7 +9,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use commands::{check, diff, export, fleet, record, report, serve};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::{fmt, prelude::*};
 
 /// The exit status for an error of Heapline's own.
 const FAILED: u8 = 2;
@@ -84,17 +85,7 @@ pub fn main() -> ExitCode {
         profile_self,
     } = Cli::parse();
     let _profiler = profile_self.then(heapline::start);
-    let level = if matches!(command, Command::Serve(_)) {
-        "warn,heapline_server=info"
-    } else {
-        "warn"
-    };
-    let filter = EnvFilter::try_from_env("HEAPLINE_LOG").unwrap_or_else(|_| level.into());
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(io::stderr);
-    logs.with_ansi(io::stderr().is_terminal()).init();
+    start_log(&command);
 
     let outcome = match command {
         Command::Demo(demo) => demo.run(),
@@ -125,6 +116,23 @@ pub fn main() -> ExitCode {
                 .map_or(FAILED, CannotStart::status),
         )
     })
+}
+
+fn start_log(command: &Command) {
+    let mut usual = Targets::new().with_default(LevelFilter::WARN);
+    if matches!(command, Command::Serve(_)) {
+        usual = usual.with_target("heapline_server", LevelFilter::INFO);
+    }
+    let asked = std::env::var("HEAPLINE_LOG").ok();
+    let filter = asked.and_then(|text| text.parse().ok()).unwrap_or(usual);
+    let lines = fmt::layer()
+        .with_target(false)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal());
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(lines)
+        .init();
 }
 
 fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {

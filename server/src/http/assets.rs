@@ -5,29 +5,58 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 
-#[derive(rust_embed::Embed)]
-#[folder = "web-dist"]
-struct Bundle;
-
-pub(super) fn exists(path: &str) -> bool {
-    Bundle::iter().any(|known| known == name(path))
+struct Asset {
+    name: &'static str,
+    content_type: &'static str,
+    content: &'static [u8],
 }
 
-fn name(path: &str) -> &str {
-    Some(path.trim_start_matches('/'))
+macro_rules! asset {
+    ($name:literal, $content_type:literal) => {
+        Asset {
+            name: $name,
+            content_type: $content_type,
+            content: include_bytes!(concat!("../../web-dist/", $name)),
+        }
+    };
+}
+
+static BUNDLE: &[Asset] = &[
+    asset!("app.css", "text/css"),
+    asset!("app.js", "text/javascript"),
+    asset!("decoder.js", "text/javascript"),
+    asset!("icon.svg", "image/svg+xml"),
+    asset!("index.html", "text/html"),
+];
+
+fn find(path: &str) -> Option<&'static Asset> {
+    let name = Some(path.trim_start_matches('/'))
         .filter(|name| !name.is_empty())
-        .unwrap_or("index.html")
+        .unwrap_or("index.html");
+    BUNDLE.iter().find(|asset| asset.name == name)
+}
+
+pub(super) fn exists(path: &str) -> bool {
+    find(path).is_some()
 }
 
 pub(super) async fn file(uri: Uri) -> Result<Response, ApiError> {
-    let file = Bundle::get(name(uri.path()))
+    let asset = find(uri.path())
         .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "there is nothing at this path"))?;
-    Ok((
-        [
-            (CONTENT_TYPE, file.metadata.mimetype()),
-            (CACHE_CONTROL, "no-cache"),
-        ],
-        file.data,
-    )
-        .into_response())
+    let headers = [
+        (CONTENT_TYPE, asset.content_type),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, asset.content).into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_built_file_is_carried() {
+        for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/web-dist")).unwrap() {
+            let name = entry.unwrap().file_name().into_string().unwrap();
+            assert!(super::exists(&name), "add {name} to BUNDLE");
+        }
+    }
 }

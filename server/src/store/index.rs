@@ -1,11 +1,11 @@
 //! Finds a run's chunks.
 
+use super::records::{self, op};
 use super::{
     Chunk, FORMAT_VERSION, LABEL_OPCODE, MAGIC, PROFILE, RECORD_HEAD, Segment, damaged,
     label_checksum,
 };
 use heapline_proto::v1::{Content, Label};
-use mcap::records::{Record, op};
 use prost::Message;
 use std::io;
 use std::ops::Range;
@@ -81,11 +81,10 @@ fn read_label(body: &[u8], labels_before: u32) -> Option<Label> {
 }
 
 fn check_header(opcode: u8, body: &[u8]) -> io::Result<()> {
-    let Ok(Record::Header(header)) = mcap::parse_record(opcode, body) else {
+    let Some(profile) = records::profile(body).filter(|_| opcode == op::HEADER) else {
         return Err(damaged("the recording's header is damaged"));
     };
-    match header
-        .profile
+    match profile
         .strip_prefix(PROFILE)
         .and_then(|version| version.parse::<u32>().ok())
     {

@@ -4,6 +4,7 @@
 
 mod index;
 mod packed;
+mod records;
 mod segment;
 mod writer;
 
@@ -13,7 +14,7 @@ pub(crate) use segment::{Chunk, Segment};
 pub(crate) use writer::ChunkWriter;
 
 /// The first bytes of a recording.
-pub(crate) const MAGIC: &[u8] = mcap::MAGIC;
+pub(crate) const MAGIC: &[u8] = b"\x89MCAP0\r\n";
 
 /// The MCAP profile is this and the format's version.
 const PROFILE: &str = "heapline/";

@@ -1,12 +1,11 @@
 //! One open file, and the chunks in it.
 
+use super::records::{self, op};
 use super::{MESSAGE_HEAD, Packed, RECORD_HEAD, damaged};
 use crate::platform;
 use heapline_proto::decode::merge_entry;
 use heapline_proto::v1::{Content, Entry, Label};
-use mcap::records::{Record, op};
 use prost::bytes::Bytes;
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -113,17 +112,13 @@ impl Chunk {
     pub fn packed(&self) -> io::Result<Packed> {
         let record = Bytes::from(self.segment.read_at(self.offset, self.length)?);
         let body = record.get(RECORD_HEAD as usize..).unwrap_or_default();
-        match mcap::parse_record(op::CHUNK, body).map_err(|error| self.damage(error))? {
-            Record::Chunk {
-                header,
-                data: Cow::Borrowed(data),
-            } if header.compression == "zstd" => Ok(Packed {
-                compressed: record.slice_ref(data),
-                size: header.uncompressed_size,
-                checksum: header.uncompressed_crc,
-            }),
-            _ => Err(self.damage("it is not a zstd chunk")),
-        }
+        let chunk =
+            records::zstd_chunk(body).ok_or_else(|| self.damage("it is not a whole zstd chunk"))?;
+        Ok(Packed {
+            compressed: record.slice_ref(chunk.compressed),
+            size: chunk.size,
+            checksum: chunk.checksum,
+        })
     }
 
     pub fn unpack(&self, packed: &Packed) -> io::Result<Bytes> {

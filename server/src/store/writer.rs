@@ -3,10 +3,10 @@
 //! The `mcap` crate's writer sets up a compressor for each chunk, cannot take a chunk that is already
 //! compressed, and always repeats the schema at the end. So the few records that we need are laid out here.
 
+use super::records::{COMPRESSION, op};
 use super::{FORMAT_VERSION, LABEL_OPCODE, MAGIC, MESSAGE_HEAD, PROFILE, Packed, label_checksum};
 use heapline_proto::RECORDING_SCHEMA;
 use heapline_proto::v1::{Content, Label};
-use mcap::records::op;
 use prost::Message;
 use prost::bytes::BufMut;
 use std::collections::BTreeMap;
@@ -14,7 +14,6 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 const SCHEMA_ID: u16 = 1;
-const COMPRESSION: &str = "zstd";
 
 /// A smaller file gets no MCAP summary. It would be much of the file, and other tools can scan so little.
 const SUMMARY_FROM_BYTES: u64 = 1 << 20;

@@ -254,7 +254,7 @@ fn record_passes_on_output_status_and_signals() {
 }
 
 #[test]
-fn the_demo_shows_its_leak_live() {
+fn the_demo_shows_its_leak_live_and_its_source_outside_the_checkout() {
     let data = tempfile::tempdir().unwrap();
     let server = Server::start(
         command(data.path(), "demo --no-open --data .").stderr(std::process::Stdio::null()),
@@ -272,4 +272,16 @@ fn the_demo_shows_its_leak_live() {
     eventually("the leak to grow", || {
         leaked().filter(|&bytes| bytes > first)
     });
+
+    let function = "heapline_demo::replay::Replay::record_explosion";
+    let source = server.get(&format!("/api/runs/{id}/source?function={function}"));
+    let number = |field: &str| source[field].as_u64().unwrap() as usize;
+    let blamed = &source["text"][number("line") - number("first_line")];
+    assert!(
+        blamed
+            .as_str()
+            .is_some_and(|line| line.contains("vec![[0.0; 4]; PARTICLES]")),
+        "{source}"
+    );
+    assert_eq!([&source["note"], &source["path"]], ["", ""]);
 }

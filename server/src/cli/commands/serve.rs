@@ -134,7 +134,7 @@ impl Demo {
 /// However the server goes, the pipe from it closes, so the game is never left behind.
 pub fn play_demo_game() -> Result<ExitCode> {
     let parent = std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
-    crate::demo::play(|| !parent.is_finished());
+    heapline_demo::play(&|| !parent.is_finished());
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,10 +1,8 @@
 //! The ids of runs.
 
-use std::hash::{BuildHasher, RandomState};
-
-/// For a run that no program has named. It is unique, but no secret.
+/// For a run that no program has named.
 pub fn new_run_id() -> Vec<u8> {
-    [0, 1]
-        .map(|half| RandomState::new().hash_one(half).to_le_bytes())
-        .concat()
+    let mut id = vec![0; 16];
+    getrandom::fill(&mut id).expect("the system gives random numbers");
+    id
 }

@@ -20,6 +20,7 @@ const EXTENSIONS: [&str; 28] = [
 pub struct SourceRoots(Vec<PathBuf>);
 
 pub(super) struct SourceFile {
+    /// Empty for a file that this binary carries.
     pub path: PathBuf,
     pub text: String,
     pub modified: Option<SystemTime>,
@@ -58,7 +59,7 @@ impl SourceRoots {
         )
     }
 
-    /// A relative name is tried under each root.
+    /// A relative name is tried under each root. The demo's files need none.
     pub(super) fn read(&self, name: &str) -> Result<SourceFile> {
         let mut candidates = self
             .0
@@ -66,6 +67,13 @@ impl SourceRoots {
             .filter_map(|root| root.join(name).canonicalize().ok());
         // One message for a missing file and a forbidden one, so that it tells nothing about the disk.
         let Some(path) = candidates.find(|path| self.allows(path)) else {
+            if let Some(text) = heapline_demo::source_of(Path::new(name)) {
+                return Ok(SourceFile {
+                    path: PathBuf::new(),
+                    text: text.into(),
+                    modified: None,
+                });
+            }
             ensure!(
                 !name.starts_with("/rustc/"),
                 "This is Rust's standard library, whose source is not at hand."

@@ -2,6 +2,8 @@
 //!
 //! It has faults for the visitor to find: a slow leak, churn on every frame, a list that keeps growing by
 //! realloc, and a hitch every few seconds. Its texture cache and script heap only look like leaks.
+//!
+//! It is a package of its own so that it alone is built with debug info.
 
 mod assets;
 mod navigation;
@@ -9,7 +11,10 @@ mod physics;
 mod render;
 mod replay;
 mod scripts;
+mod sources;
 mod world;
+
+pub use sources::source_of;
 
 use std::{
     thread,
@@ -28,8 +33,9 @@ struct Game {
     frame: u64,
 }
 
-/// Plays for as long as `keep_playing` says so.
-pub fn play(mut keep_playing: impl FnMut() -> bool) {
+/// Plays for as long as `keep_playing` says so. A generic function would be compiled by its caller, without debug info.
+#[inline(never)]
+pub fn play(keep_playing: &dyn Fn() -> bool) {
     let _profiler = heapline::Profiler::builder().app("asteroids").start();
     let mut game = Game::load();
     while keep_playing() {

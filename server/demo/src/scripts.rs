@@ -1,6 +1,6 @@
 //! A script runtime with a collected heap of its own, which rises and falls like a saw.
 
-use super::world::Dice;
+use fastrand::Rng;
 use heapline::Pool;
 use std::collections::VecDeque;
 
@@ -26,10 +26,10 @@ impl Scripts {
     }
 
     #[inline(never)]
-    pub fn run(&mut self, dice: &mut Dice) {
+    pub fn run(&mut self, dice: &mut Rng) {
         heapline::zone!("scripts", colour = 0x10b981);
         for _ in 0..30 {
-            self.new_object(TYPES[dice.below(TYPES.len())]);
+            self.new_object(TYPES[dice.usize(..TYPES.len())]);
         }
         if self.next_address - self.collected_at > COLLECT_AFTER_BYTES {
             self.collect_garbage();

@@ -1,6 +1,6 @@
 //! Streams textures on a thread of its own, into a cache that fills up and then stays level.
 
-use super::world::Dice;
+use fastrand::Rng;
 use heapline::{Pool, Track};
 use std::{
     collections::VecDeque,
@@ -52,10 +52,10 @@ impl Streamer {
     }
 
     #[inline(never)]
-    pub fn stream(&mut self, dice: &mut Dice, frame: u64) {
+    pub fn stream(&mut self, dice: &mut Rng, frame: u64) {
         heapline::zone!("stream assets", colour = 0xec4899);
         if self.cache.len() < CACHED_TEXTURES || frame.is_multiple_of(45) {
-            let _ = self.requests.try_send((dice.below(8), Instant::now()));
+            let _ = self.requests.try_send((dice.usize(..8), Instant::now()));
         }
         for texture in self.loaded.try_iter() {
             REQUESTS.span(
