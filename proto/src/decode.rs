@@ -225,13 +225,8 @@ mod tests {
 
     #[test]
     fn agrees_with_prost_on_whole_and_damaged_batches() {
-        let mut seed = 1u64;
-        let mut random = move || {
-            seed = seed
-                .wrapping_mul(6364136223846793005)
-                .wrapping_add(1442695040888963407);
-            seed.rotate_left(29)
-        };
+        let mut dice = fastrand::Rng::with_seed(1);
+        let mut random = move || dice.u64(..);
         for round in 0..3000 {
             let narrowest = random() % 64;
             let mut wide = || -> Vec<u64> {

@@ -1,6 +1,6 @@
 //! How the time and memory of `heapline report` grow when a foreign file is ten times as long.
 
-use heapline_tests::Dice;
+use fastrand::Rng;
 use heapline_tests::process::{Running, heapline, output_of};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -84,10 +84,10 @@ fn heaptrack(scale: usize, out: &mut dyn Write) -> io::Result<()> {
             id / 2
         )?;
     }
-    let mut dice = Dice::new(1);
+    let mut dice = Rng::with_seed(1);
     for tick in 0..100 * scale {
         for _ in 0..5_000 {
-            writeln!(out, "+ {0:x}\n- {0:x}", dice.below(1000))?;
+            writeln!(out, "+ {0:x}\n- {0:x}", dice.usize(..1000))?;
         }
         writeln!(out, "c {:x}", tick * 10)?;
     }
@@ -112,20 +112,20 @@ fn hxtelemetry(scale: usize, out: &mut dyn Write) -> io::Result<()> {
 
 /// 20,000 stacks 20 deep, nearly all distinct, over 20,000 functions.
 fn folded(scale: usize, out: &mut dyn Write) -> io::Result<()> {
-    let mut dice = Dice::new(1);
+    let mut dice = Rng::with_seed(1);
     for _ in 0..20_000 * scale {
         for depth in 0..19 {
             write!(
                 out,
                 "game::level_{depth}::branch_{};",
-                dice.below(1 + depth / 10)
+                dice.usize(..1 + depth / 10)
             )?;
         }
         writeln!(
             out,
             "game::leaf_{} {}",
-            dice.below(20_000),
-            1 + dice.below(9)
+            dice.usize(..20_000),
+            1 + dice.usize(..9)
         )?;
     }
     Ok(())

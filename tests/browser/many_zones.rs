@@ -3,6 +3,7 @@
 //! At 60 frames a second, each frame has 100 zones on 5 threads, 25 CPU samples, 10 stretches off the CPU,
 //! 3 counters, 200 active allocation sites and 100 surviving blocks.
 
+use fastrand::Rng;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
@@ -31,18 +32,6 @@ const CHILDREN: [u64; 4] = [1, 2, 2, 3];
 const FIRST_THREAD_NAME: u32 = 1 + DESCRIPTORS;
 const FIRST_COUNTER_NAME: u32 = FIRST_THREAD_NAME + THREADS;
 
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: u64) -> u64 {
-        self.0 = self
-            .0
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 24) % bound
-    }
-}
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args().skip(1);
     let path = arguments.next().ok_or("usage: many-zones FILE [FRAMES]")?;
@@ -56,7 +45,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         file.write_all(&(message.len() as u32).to_le_bytes())
             .and_then(|()| file.write_all(&message))
     };
-    let mut random = Random(1);
+    let mut random = Rng::with_seed(1);
     write(Kind::Run(RunInfo {
         id: vec![7; 16],
         app: "many-zones".into(),
@@ -74,7 +63,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(file.flush()?)
 }
 
-fn tables(random: &mut Random) -> Tables {
+fn tables(random: &mut Rng) -> Tables {
     let zones = (1..=DESCRIPTORS).map(|id| format!("system {id}"));
     let threads = (0..THREADS).map(|id| format!("worker {id}"));
     let counters = ["draw calls", "triangles", "entities"].map(String::from);
@@ -95,9 +84,7 @@ fn tables(random: &mut Random) -> Tables {
         }),
         first_stack: FIRST_STACK,
         stacks: Some(Stacks {
-            location: (0..STACKS)
-                .map(|_| 1 + random.below(FUNCTIONS.into()) as u32)
-                .collect(),
+            location: (0..STACKS).map(|_| 1 + random.u32(..FUNCTIONS)).collect(),
             parent_distance: (0..STACKS).map(parent_distance).collect(),
         }),
         first_zone: 1,
@@ -133,11 +120,11 @@ fn symbols() -> Symbols {
     }
 }
 
-fn frame(random: &mut Random, number: u64, start_ns: u64) -> Snapshot {
+fn frame(random: &mut Rng, number: u64, start_ns: u64) -> Snapshot {
     let length_ns = FRAME_NS - 200_000
-        + random.below(400_000)
-        + if random.below(900) == 0 {
-            random.below(30_000_000)
+        + random.u64(..400_000)
+        + if random.u64(..900) == 0 {
+            random.u64(..30_000_000)
         } else {
             0
         };
@@ -145,7 +132,7 @@ fn frame(random: &mut Random, number: u64, start_ns: u64) -> Snapshot {
         name: FIRST_COUNTER_NAME + index,
         gauge: index == 2,
         frame: number,
-        value: (1000 + random.below(200)) as f64,
+        value: (1000 + random.u64(..200)) as f64,
     };
     let counters = (0..3).map(counter).collect();
     let (pool, sites) = heap(random, number);
@@ -167,7 +154,7 @@ fn frame(random: &mut Random, number: u64, start_ns: u64) -> Snapshot {
 }
 
 /// The first 100 sites replace their one block; another 100 allocate and free.
-fn heap(random: &mut Random, number: u64) -> (PoolChange, SiteChanges) {
+fn heap(random: &mut Rng, number: u64) -> (PoolChange, SiteChanges) {
     let addresses =
         |number: u64| to_deltas((0..100).map(move |block| (number * 100 + block) * BLOCK_BYTES));
     let (allocations, live_bytes, first) = (200 * (number + 1), 100 * BLOCK_BYTES, number == 0);
@@ -203,13 +190,7 @@ fn heap(random: &mut Random, number: u64) -> (PoolChange, SiteChanges) {
     };
     let sites = SiteChanges {
         site_delta: (0..200)
-            .map(|row| {
-                if row < 100 {
-                    1
-                } else {
-                    1 + random.below(90) as u32
-                }
-            })
+            .map(|row| if row < 100 { 1 } else { 1 + random.u32(..90) })
             .collect(),
         allocations: vec![1; 200],
         allocated_bytes: vec![BLOCK_BYTES; 200],
@@ -220,8 +201,8 @@ fn heap(random: &mut Random, number: u64) -> (PoolChange, SiteChanges) {
     (pool, sites)
 }
 
-fn lane(random: &mut Random, thread: u32, start_ns: u64, length_ns: u64) -> Lane {
-    let busy_ns = length_ns * (60 + random.below(30)) / 100;
+fn lane(random: &mut Rng, thread: u32, start_ns: u64, length_ns: u64) -> Lane {
+    let busy_ns = length_ns * (60 + random.u64(..30)) / 100;
     let mut zones = Zones::default();
     let mut next_descriptor = 1 + thread * 20;
     add_zone(
@@ -234,22 +215,20 @@ fn lane(random: &mut Random, thread: u32, start_ns: u64, length_ns: u64) -> Lane
     );
     zones.start_ns_delta = to_deltas(zones.start_ns_delta);
     let samples = Samples {
-        stack: (0..5)
-            .map(|_| FIRST_STACK + random.below(STACKS.into()) as u32)
-            .collect(),
+        stack: (0..5).map(|_| FIRST_STACK + random.u32(..STACKS)).collect(),
         time_ns_delta: to_deltas((0..5).map(|index| (start_ns + busy_ns * index / 5) as i64)),
-        processor: (0..5).map(|_| 1 + random.below(8) as u32).collect(),
+        processor: (0..5).map(|_| 1 + random.u32(..8)).collect(),
         extra_periods: Vec::new(),
     };
     let off_cpu = OffCpu {
         start_ns_delta: to_deltas(
             [
-                start_ns + random.below(busy_ns / 2),
+                start_ns + random.u64(..busy_ns / 2),
                 start_ns + busy_ns + 2000,
             ]
             .map(|time| time as i64),
         ),
-        duration_ns: vec![random.below(200_000), length_ns - busy_ns - 3000],
+        duration_ns: vec![random.u64(..200_000), length_ns - busy_ns - 3000],
         preempted: vec![true, false],
     };
     let (id, name) = (1000 + u64::from(thread), FIRST_THREAD_NAME + thread);
@@ -265,7 +244,7 @@ fn lane(random: &mut Random, thread: u32, start_ns: u64, length_ns: u64) -> Lane
 
 /// Adds a zone after its children. Starts are absolute until the lane is done.
 fn add_zone(
-    random: &mut Random,
+    random: &mut Rng,
     zones: &mut Zones,
     next_descriptor: &mut u32,
     depth: usize,
@@ -278,7 +257,7 @@ fn add_zone(
     let children = CHILDREN.get(depth).copied().unwrap_or(0);
     for child in 0..children {
         let share_ns = length_ns / children;
-        let child_ns = share_ns * (70 + random.below(28)) / 100;
+        let child_ns = share_ns * (70 + random.u64(..28)) / 100;
         add_zone(
             random,
             zones,

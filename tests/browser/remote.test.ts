@@ -1,15 +1,16 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { createServer, type IncomingMessage, request } from "node:http";
 import { type AddressInfo, connect } from "node:net";
 import { join } from "node:path";
 import type { Page } from "playwright-core";
 import { expect, onTestFinished, test } from "vitest";
+import { findProgram } from "./prerequisites";
 import { cellsOf, choose, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
 
 const TOKEN = "token-for-reading-and-sending";
-const CLICKHOUSE = ["/usr/sbin/clickhouse-server", "/usr/bin/clickhouse-server"].find(existsSync);
+const CLICKHOUSE = findProgram("clickhouse-server");
 
 /** A reverse proxy that takes `/tools/heapline` off each path and puts in the server's own host name. */
 async function startProxy() {

@@ -1,13 +1,14 @@
 // Real servers, programs and Chromium for the dashboard's tests. Everything is stopped when its test ends.
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, delimiter, dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { type Browser, type BrowserContextOptions, chromium, type Page, type Route } from "playwright-core";
-import { afterAll, expect, onTestFinished } from "vitest";
+import { afterAll, beforeEach, expect, onTestFinished } from "vitest";
+import { checkFresh, findProgram } from "./prerequisites";
 
 const repository = fileURLToPath(new URL("../..", import.meta.url));
 export const heapline = resolve(process.env.HEAPLINE_BIN ?? join(repository, "target/debug/heapline"));
@@ -26,7 +27,7 @@ async function stop(child: ChildProcess, signal: NodeJS.Signals) {
 }
 
 function launch(program: string, args: string[], env: Record<string, string> = {}) {
-  if (!existsSync(program)) throw new Error(`${program} is missing: run cargo build --workspace first`);
+  checkFresh(program);
   const child = spawn(program, args, { cwd: repository, env: { ...process.env, ...env }, detached: true });
   onTestFinished(() => stop(child, "SIGKILL"));
   return child;
@@ -80,13 +81,8 @@ export function startPuppet(server: Server, args: string[] = [], env: Record<str
   };
 }
 
-function findChromium(): string {
-  const folders = (process.env.PATH ?? "").split(delimiter);
-  const names = ["chromium", "chromium-browser", "google-chrome"];
-  const found = names.flatMap((name) => folders.map((folder) => join(folder, name))).find(existsSync);
-  if (!found) throw new Error("the browser tests need chromium on PATH");
-  return found;
-}
+const CHROMIUM = findProgram("chromium", "chromium-browser", "google-chrome");
+beforeEach(({ skip }) => skip(!CHROMIUM, "chromium is not installed"));
 
 const OFFLINE_FLAGS = [
   ...["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"],
@@ -98,7 +94,7 @@ afterAll(async () => (await browser)?.close());
 
 /** Opens a page in a laptop-sized window. A script error or a breach of the security policy fails the test. */
 export async function openPage(url: string, options: BrowserContextOptions = {}): Promise<Page> {
-  browser ??= chromium.launch({ executablePath: findChromium(), args: OFFLINE_FLAGS });
+  browser ??= chromium.launch({ executablePath: CHROMIUM, args: OFFLINE_FLAGS });
   const context = await (await browser).newContext({ viewport: { width: 1280, height: 720 }, ...options });
   context.setDefaultTimeout(60_000);
   const bundle = process.env.HEAPLINE_BUNDLE;

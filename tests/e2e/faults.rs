@@ -1,7 +1,8 @@
 //! Whatever happens to the connection, the server and its disk, the heap's totals stay exact.
 
+use fastrand::Rng;
 use heapline_tests::{
-    Dice, Proxy,
+    Proxy,
     deployment::Deployment,
     eventually,
     process::{Running, heapline, host},
@@ -48,20 +49,21 @@ fn assert_catches_up(server: &Deployment, counted: &str, story: &str) {
 }
 
 fn survive_faults(seed: u64) {
-    let (mut dice, proxy, mut server) = (Dice::new(seed), Proxy::start(), Deployment::start(&[]));
+    let (mut dice, proxy, mut server) =
+        (Rng::with_seed(seed), Proxy::start(), Deployment::start(&[]));
     proxy.lead_to(&server.address);
     // A frame streams about 10 kB, so the small stash overflows in most outages.
     let mut program = driven(&proxy, [32 << 10, 64 << 20][seed as usize % 2]);
     let (mut story, mut counted, mut frames) = (format!("seed {seed}:"), String::new(), 0);
     server.run_path();
     for _ in 0..16 {
-        let count = 1 + dice.below(6);
+        let count = 1 + dice.usize(..6);
         (counted, frames) = (program.ask(&count.to_string()), frames + count);
         // Only to vary what the fault interrupts.
-        thread::sleep(Duration::from_millis(dice.below(120) as u64));
-        let fault = ["stall", "flow", "cut", "cut", "kill"][dice.below(5)];
+        thread::sleep(Duration::from_millis(dice.usize(..120) as u64));
+        let fault = ["stall", "flow", "cut", "cut", "kill"][dice.usize(..5)];
         match fault {
-            "cut" => proxy.cut_next_message_of(1 + dice.below(8000)),
+            "cut" => proxy.cut_next_message_of(1 + dice.usize(..8000)),
             "kill" => server = server.restart(),
             _ => proxy.set_stalled(fault == "stall"),
         }

@@ -1,7 +1,8 @@
 //! Other tools' files and programs, through the command and the server.
 
+use fastrand::Rng;
 use heapline_tests::process::{Running, heapline, output_of};
-use heapline_tests::{Dice, Server, deployment::Deployment, eventually};
+use heapline_tests::{Server, deployment::Deployment, eventually};
 use serde_json::{Value, json};
 use std::fs;
 use std::io::Write;
@@ -43,14 +44,6 @@ fn folded(file: &Path, options: &[&str]) -> String {
             .arg(file)
             .args(options),
     )
-}
-
-fn is_installed(program: &str) -> bool {
-    let found = Command::new(program).arg("--help").output().is_ok();
-    if !found {
-        eprintln!("skipped: {program} is not installed");
-    }
-    found
 }
 
 /// The status and the body.
@@ -104,13 +97,13 @@ fn a_haxe_game_appears_live_however_its_bytes_arrive() {
     let stream = zstd::decode_all(fs::File::open(shooter()).unwrap()).unwrap();
     let (mut game, mut dice, mut rest) = (
         TcpStream::connect(&address).unwrap(),
-        Dice::new(1),
+        Rng::with_seed(1),
         &stream[..],
     );
     game.set_nodelay(true).unwrap();
     while !rest.is_empty() {
-        let longest = 1 << dice.below(12);
-        let length = rest.len().min(1 + dice.below(longest));
+        let longest = 1 << dice.usize(..12);
+        let length = rest.len().min(1 + dice.usize(..longest));
         game.write_all(rest.split_off(..length).unwrap()).unwrap();
     }
     let run = eventually("the last frame", || {
@@ -181,7 +174,7 @@ fn a_silent_haxe_game_is_closed_with_the_reason() {
 
 #[test]
 fn pprof_reads_our_exports_and_agrees() {
-    if !is_installed("go") {
+    if prerequisites::program("go").is_none() {
         return;
     }
     let folder = TempDir::new().unwrap();
@@ -238,7 +231,7 @@ fn pprof_reads_our_exports_and_agrees() {
 
 #[test]
 fn heaptrack_agrees_on_its_own_fresh_recording() {
-    if !is_installed("heaptrack_print") {
+    if prerequisites::program("heaptrack_print").is_none() {
         return;
     }
     let folder = TempDir::new().unwrap();

@@ -9,6 +9,7 @@ mod faults;
 mod fleet;
 mod fleet_tables;
 mod formats;
+mod harness;
 mod heap;
 mod lifecycle;
 mod limits;

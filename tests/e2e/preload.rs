@@ -389,7 +389,7 @@ fn programs_that_cannot_be_preloaded_into_are_told_why() {
     says(&Built::new("process.c", &["-static"]), "statically linked");
     let program = Built::new("process.c", &[]);
     if chown(program.path(), Some(65534), None).is_err() {
-        return eprintln!("skipped: only root can make a program that is setuid to another user");
+        return prerequisites::skip("only root can make a program that is setuid to another user");
     }
     fs::set_permissions(program.path(), fs::Permissions::from_mode(0o4755)).unwrap();
     says(&program, "setuid");

@@ -11,13 +11,14 @@ use tempfile::TempDir;
 
 /// Runs it plainly, under `record` and under heaptrack.
 fn agrees_with_heaptrack(mut command: Command) {
-    let Ok(usual) = command.output() else {
-        return eprintln!("skipped: {command:?} is not installed");
-    };
+    if prerequisites::program(command.get_program()).is_none() {
+        return;
+    }
+    let usual = command.output().unwrap();
     let recording = Recording::of(&command);
     assert!(!recording.stdout.is_empty() && recording.stdout.as_bytes() == usual.stdout);
     let Some(theirs) = Heaptrack::of(&command) else {
-        return eprintln!("skipped: heaptrack is not installed");
+        return;
     };
     let heap = &recording.report()["heap"];
     for (figure, theirs) in [

@@ -31,7 +31,7 @@ fn a_three_to_one_split_is_reported_so_on_every_thread() {
 fn sleeping_shows_as_time_off_the_cpu() {
     let stream = Stream::read(&Recording::dumped_by(&mut release_host("zones")).path());
     if !stream.status.context_switch_note.is_empty() {
-        return eprintln!("skipped: {}", stream.status.context_switch_note);
+        return prerequisites::skip(stream.status.context_switch_note);
     }
     let stretches = stream
         .snapshots

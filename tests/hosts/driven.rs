@@ -1,7 +1,7 @@
 //! A program that does as its standard input says, so that a test can disturb the stream in between.
 
 use crate::{Scenario, block};
-use heapline_tests::Dice;
+use fastrand::Rng;
 use std::io::stdin;
 
 pub const SCENARIOS: &[Scenario] = &[("driven", driven)];
@@ -12,14 +12,14 @@ const SLOTS: usize = 20_000;
 fn driven() {
     let ignoring = heapline::ignore();
     let mut slots = vec![Vec::new(); SLOTS];
-    let (mut dice, mut allocations) = (Dice::new(3), 0);
+    let (mut dice, mut allocations) = (Rng::with_seed(3), 0);
     let mut ignoring = Some(ignoring);
     for line in stdin().lines() {
         let frames: usize = line.unwrap().parse().unwrap();
         ignoring.take();
         for _ in 0..frames {
             for _ in 0..2000 {
-                replace_block(&mut slots[dice.below(SLOTS)], 1 + dice.below(200));
+                replace_block(&mut slots[dice.usize(..SLOTS)], 1 + dice.usize(..200));
                 allocations += 1;
             }
             heapline::frame();

@@ -2,9 +2,8 @@
 
 use crate::{eventually, process::Running};
 use std::{
-    env, fs,
+    fs,
     net::TcpListener,
-    path::PathBuf,
     process::{Command, Stdio},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
@@ -24,17 +23,9 @@ pub struct Node {
 }
 
 impl Node {
-    /// `None`, with a word on why, if ClickHouse is not installed.
+    /// `None` skips the test.
     pub fn cluster<const SHARDS: usize>() -> Option<[Self; SHARDS]> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = env::split_paths(&path).chain([PathBuf::from("/usr/sbin")]);
-        let Some(program) = folders
-            .map(|folder| folder.join("clickhouse-server"))
-            .find(|file| file.exists())
-        else {
-            eprintln!("skipped: clickhouse-server is not installed");
-            return None;
-        };
+        let program = prerequisites::program("clickhouse-server")?;
         let native_ports = [(); SHARDS].map(|()| free_port());
         let mut nodes = native_ports
             .map(|native| Self::configure(Command::new(&program), native, &native_ports));
@@ -49,7 +40,7 @@ impl Node {
             .stderr(Stdio::null())
             .status();
         if !has_chdb.is_ok_and(|status| status.success()) {
-            eprintln!("skipped: python3 cannot import chdb");
+            prerequisites::skip("python3 cannot import chdb");
             return None;
         }
         let (mut command, native) = (Command::new("python3"), free_port());

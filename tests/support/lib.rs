@@ -2,7 +2,7 @@
 
 pub mod clickhouse;
 pub mod deployment;
-mod dice;
+pub mod freshness;
 pub mod native;
 pub mod process;
 pub mod programs;
@@ -12,7 +12,6 @@ mod server;
 pub mod stranger;
 pub mod stream;
 
-pub use dice::Dice;
 pub use proxy::Proxy;
 pub use recording::{Folded, Recording};
 pub use server::Server;

@@ -19,18 +19,21 @@ pub fn build_folder() -> PathBuf {
     }
 }
 
-fn built(path: PathBuf) -> Command {
-    assert!(
-        path.exists(),
-        "{} is not built; tests/run builds it",
-        path.display()
-    );
+/// `arguments` make Cargo build it.
+fn built(path: PathBuf, arguments: &str) -> Command {
+    if let Err(fault) = crate::freshness::check(&path) {
+        panic!("{} {fault}: run cargo build {arguments}", path.display());
+    }
     Command::new(path)
 }
 
 /// A program of this workspace, from the same build as the caller.
 pub fn program(name: &str) -> Command {
-    built(build_folder().join(name))
+    let arguments = match cfg!(debug_assertions) {
+        true => "--workspace --bins",
+        false => "--release --workspace --bins",
+    };
+    built(build_folder().join(name), arguments)
 }
 
 pub fn heapline() -> Command {
@@ -46,7 +49,8 @@ pub fn host(scenario: &str) -> Command {
 
 /// The same from the optimised build, which has no frame pointers and is quick enough for millions of blocks.
 pub fn release_host(scenario: &str) -> Command {
-    let mut command = built(build_folder().with_file_name("release").join("hosts"));
+    let path = build_folder().with_file_name("release").join("hosts");
+    let mut command = built(path, "--release -p heapline-tests --bin hosts");
     command.arg(scenario);
     command
 }

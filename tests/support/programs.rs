@@ -34,10 +34,11 @@ pub fn python(objects: u32) -> Command {
 pub struct Heaptrack(TempDir);
 
 impl Heaptrack {
-    /// `None` if heaptrack is not installed.
+    /// `None` skips the test.
     pub fn of(command: &Command) -> Option<Self> {
+        prerequisites::program("heaptrack")?;
         let folder = TempDir::new().unwrap();
-        Self::around(command, folder.path()).output().ok()?;
+        Self::around(command, folder.path()).output().unwrap();
         Some(Self(folder))
     }
 

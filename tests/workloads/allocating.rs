@@ -1,7 +1,7 @@
 //! The allocation workloads. Each prints the seconds that it took, or that each of its turns did.
 
 use crate::turns::repeat;
-use heapline_tests::Dice;
+use fastrand::Rng;
 use serde_json::{Value, json};
 use std::{env, fs, hint::black_box, mem::MaybeUninit, thread, time::Instant};
 
@@ -52,19 +52,19 @@ fn step<const WORDS: usize>(path: &[u8], size: usize) -> Block {
 }
 
 fn churn_on(threads: usize, paths: usize) {
-    let mut dice = Dice::new(1);
+    let mut dice = Rng::with_seed(1);
     let paths: Vec<[u8; PATH_DEPTH]> = (0..paths)
-        .map(|_| std::array::from_fn(|_| dice.below(STEPS.len()) as u8))
+        .map(|_| std::array::from_fn(|_| dice.usize(..STEPS.len()) as u8))
         .collect();
     let churn = |seed: usize| {
-        let mut dice = Dice::new(seed as u64);
+        let mut dice = Rng::with_seed(seed as u64);
         let mut live: Vec<Block> = (0..CHURN_LIVE / threads)
             .map(|_| Block::default())
             .collect();
         repeat(CHURN_TURNS, || {
             for _ in 0..CHURN_BLOCKS / CHURN_TURNS / threads {
-                let slot = dice.below(live.len());
-                live[slot] = step::<1>(&paths[dice.below(paths.len())], 16 + dice.below(497));
+                let slot = dice.usize(..live.len());
+                live[slot] = step::<1>(&paths[dice.usize(..paths.len())], 16 + dice.usize(..497));
             }
         });
     };
@@ -80,13 +80,13 @@ fn churn_on(threads: usize, paths: usize) {
 }
 
 fn parse_json() {
-    let mut dice = Dice::new(2);
+    let mut dice = Rng::with_seed(2);
     let mut document = String::from("[");
     while document.len() < 2_000_000 {
-        let id = dice.below(1_000_000);
-        let scores: Vec<usize> = (0..dice.below(12)).map(|_| dice.below(1000)).collect();
-        let tags: Vec<String> = (0..dice.below(6))
-            .map(|_| format!("tag-{}", dice.below(100)))
+        let id = dice.usize(..1_000_000);
+        let scores: Vec<usize> = (0..dice.usize(..12)).map(|_| dice.usize(..1000)).collect();
+        let tags: Vec<String> = (0..dice.usize(..6))
+            .map(|_| format!("tag-{}", dice.usize(..100)))
             .collect();
         let address = json!({"street": format!("{id} Long Road"), "city": "Springfield", "position": [1.5, 2.5]});
         document += &json!({"id": id, "name": format!("user {id}"), "scores": scores, "tags": tags, "address": address}).to_string();

@@ -53,8 +53,8 @@ fn after(text: &str, label: &str) -> Option<u64> {
 
 #[test]
 fn statistics_agree_with_gprofng() {
-    if Command::new("gprofng").arg("--version").output().is_err() {
-        return eprintln!("skipped: gprofng is not installed");
+    if prerequisites::program("gprofng").is_none() {
+        return;
     }
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();

@@ -248,11 +248,8 @@ fn a_recording_is_mcap_that_others_can_read() {
         (14, false)
     );
 
-    let mut noise = 1u64;
-    let word = |_| {
-        noise = noise.wrapping_mul(6364136223846793005).wrapping_add(1);
-        format!("{:x}", noise >> 8)
-    };
+    let mut noise = fastrand::Rng::with_seed(1);
+    let word = |_| format!("{:x}", noise.u64(..) >> 8);
     let Some(Kind::Run(info)) = &mut script.records[0].kind else {
         panic!()
     };

@@ -407,11 +407,8 @@ fn the_disk_cap_drops_old_detail_and_nothing_else() {
     let mut program = server.program(&records("alloc a 64 main>early; cut"));
 
     // Marks that do not compress fill the disk quickly.
-    let mut noise = 1u64;
-    let mut word = || {
-        noise = noise.wrapping_mul(6364136223846793005).wrapping_add(1);
-        format!("{:x}", noise >> 32)
-    };
+    let mut noise = fastrand::Rng::with_seed(1);
+    let mut word = || format!("{:x}", noise.u32(..));
     for number in 1..=200 {
         let (start_ns, end_ns) = ((number + 1) * 1_000_000, (number + 2) * 1_000_000);
         let marks = vec![Mark {

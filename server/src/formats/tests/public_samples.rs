@@ -1,14 +1,9 @@
 //! Other projects' files, against figures from independent parsers. `HEAPLINE_SAMPLES` names their folder.
 
 use super::{Replay, read};
-use std::path::Path;
 
 fn sample(name: &str) -> Option<Replay> {
-    let Some(folder) = std::env::var_os("HEAPLINE_SAMPLES") else {
-        eprintln!("skipped {name}: HEAPLINE_SAMPLES is not set");
-        return None;
-    };
-    Some(read(std::fs::read(Path::new(&folder).join(name)).unwrap()))
+    Some(read(std::fs::read(prerequisites::sample(name)?).unwrap()))
 }
 
 #[test]

@@ -147,7 +147,7 @@ pub struct History {
 
 impl History {
     pub fn new(make: Maker, seed: u64) -> Self {
-        let mut random = Random(seed);
+        let mut random = Random(fastrand::Rng::with_seed(seed));
         let (base, onset) = (random.scale(1.0, 1e8), random.between(-20.0, 20.0).max(0.0));
         Self {
             level: make(&mut random),
@@ -275,15 +275,11 @@ fn keyed(seconds: f64, keys: f64, skew: f64) -> Level {
     })
 }
 
-/// SplitMix64.
-pub struct Random(u64);
+pub struct Random(fastrand::Rng);
 
 impl Random {
     fn between(&mut self, low: f64, high: f64) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        low + (high - low) * ((mixed ^ (mixed >> 31)) >> 11) as f64 / (1u64 << 53) as f64
+        low + (high - low) * self.0.f64()
     }
 
     /// Every order of magnitude is as likely.

@@ -10,15 +10,11 @@ pub const STACKS: u32 = 24;
 pub const COUNTER: u32 = 20;
 pub const GAUGE: u32 = 21;
 
-/// SplitMix64.
-pub struct Random(pub u64);
+pub struct Random(pub fastrand::Rng);
 
 impl Random {
     pub fn below(&mut self, bound: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) % bound
+        self.0.u64(..bound)
     }
 
     pub fn one_in(&mut self, chances: u64) -> bool {

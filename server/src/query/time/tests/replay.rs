@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 fn check(agrees: impl Fn(&Run, &History, Interval, &mut Random)) {
     for seed in 0..25 {
         println!("seed {seed}");
-        let mut random = Random(seed);
+        let mut random = Random(fastrand::Rng::with_seed(seed));
         let history = History::new(&mut random);
         let mut run = Run::new();
         for snapshot in &history.snapshots {
