@@ -96,7 +96,7 @@ fn the_owner_is_known_in_each_family_of_addresses() {
         return;
     };
     if std::net::TcpListener::bind("[::1]:0").is_err() {
-        return heapline_tests::stranger::skip("there is no IPv6 on loopback");
+        return prerequisites::skip("there is no IPv6 on loopback");
     }
     for (listens, dials) in [
         ("127.0.0.1", "127.0.0.1"),

@@ -27,7 +27,7 @@ impl Stranger {
                 id.is_ok_and(|id| id.stdout.trim_ascii() == user.as_bytes())
             });
         if found.is_none() {
-            skip("becoming another user needs root or sudo");
+            prerequisites::skip("becoming another user needs root or sudo");
         }
         found
     }
@@ -38,10 +38,4 @@ impl Stranger {
         launching(launcher.args(&self.0[1..]), command);
         launcher
     }
-}
-
-#[track_caller]
-pub fn skip(reason: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{reason}");
-    eprintln!("skipped: {reason}");
 }

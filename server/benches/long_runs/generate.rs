@@ -1,5 +1,6 @@
 //! Synthetic runs, with little for a compressor or a cache to like.
 
+use fastrand::Rng;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
@@ -20,18 +21,6 @@ pub struct Shape {
     pub live_blocks: usize,
 }
 
-pub struct Dice(pub u64);
-
-impl Dice {
-    pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self
-            .0
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        ((u128::from(self.0) * u128::from(limit)) >> 64) as u64
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Block {
     address: u64,
@@ -41,7 +30,7 @@ struct Block {
 }
 
 struct Program {
-    dice: Dice,
+    dice: Rng,
     live: Vec<Block>,
     free_addresses: Vec<u64>,
     totals: PoolTotals,
@@ -53,7 +42,7 @@ struct Program {
 pub fn run(shape: Shape, mut push: impl FnMut(Kind) -> bool) -> PoolTotals {
     let (live, free_addresses, totals, sizes, lifetimes) = Default::default();
     let mut program = Program {
-        dice: Dice(1),
+        dice: Rng::with_seed(1),
         live,
         free_addresses,
         totals,
@@ -72,17 +61,17 @@ pub fn run(shape: Shape, mut push: impl FnMut(Kind) -> bool) -> PoolTotals {
 }
 
 /// Each site's stack leaves an earlier one at a random depth.
-fn tables(dice: &mut Dice) -> Tables {
+fn tables(dice: &mut Rng) -> Tables {
     let (mut stacks, mut paths) = (Stacks::default(), Vec::<Vec<u32>>::new());
     for site in 0..SITES as u64 {
         let mut path = paths
-            .get(dice.below(site) as usize)
+            .get(dice.u64(..site.max(1)) as usize)
             .cloned()
             .unwrap_or_default();
-        path.truncate(1 + dice.below(DEPTH as u64 - 1) as usize);
+        path.truncate(1 + dice.u64(..DEPTH as u64 - 1) as usize);
         while path.len() < DEPTH {
             let id = FIRST_STACK + stacks.location.len() as u32;
-            stacks.location.push(1 + dice.below(FUNCTIONS) as u32);
+            stacks.location.push(1 + dice.u64(..FUNCTIONS) as u32);
             stacks.parent_distance.push(id - path.last().unwrap_or(&0));
             path.push(id);
         }
@@ -108,7 +97,7 @@ fn tables(dice: &mut Dice) -> Tables {
         first_site: 1,
         sites: Some(Sites {
             stack: paths.iter().map(|path| path[DEPTH - 1]).collect(),
-            tag: paths.iter().map(|_| dice.below(20) as u32).collect(),
+            tag: paths.iter().map(|_| dice.u64(..20) as u32).collect(),
             ..Sites::default()
         }),
         ..Tables::default()
@@ -158,7 +147,7 @@ impl Program {
         while self.live.len() + shape.survivors_per_frame > shape.live_blocks {
             let block = self
                 .live
-                .swap_remove(self.dice.below(self.live.len() as u64) as usize);
+                .swap_remove(self.dice.u64(..self.live.len() as u64) as usize);
             change(block.site, [0, 0, -1, -(block.size as i64)]);
             *self
                 .lifetimes
@@ -168,10 +157,10 @@ impl Program {
         }
         self.free_addresses.extend(&reclaims);
         let active: Vec<u32> = (0..200 - reclaims.len().min(100))
-            .map(|_| 1 + self.dice.below(SITES as u64) as u32)
+            .map(|_| 1 + self.dice.u64(..SITES as u64) as u32)
             .collect();
         for &site in &active {
-            let (count, size) = (1 + self.dice.below(20), self.size(site));
+            let (count, size) = (1 + self.dice.u64(..20), self.size(site));
             change(site, [count as i64, (count * size) as i64, 0, 0]);
             *self.sizes.entry((site, size_bucket(size))).or_default() += count;
             *self
@@ -254,19 +243,19 @@ impl Program {
     }
 
     fn size(&mut self, site: u32) -> u64 {
-        (16 << (site % 5)) * (1 + self.dice.below(3))
+        (16 << (site % 5)) * (1 + self.dice.u64(..3))
     }
 
     fn lane(&mut self, start_ns: u64) -> Lane {
         let slot_ns = FRAME_NS / ZONES;
         let starts: Vec<i64> = (0..ZONES)
-            .map(|zone| (start_ns + zone * slot_ns + self.dice.below(slot_ns / 4)) as i64)
+            .map(|zone| (start_ns + zone * slot_ns + self.dice.u64(..slot_ns / 4)) as i64)
             .collect();
         let zones = Zones {
             zone: (1..=ZONES as u32).collect(),
             start_ns_delta: to_deltas(starts),
             duration_ns: (0..ZONES)
-                .map(|_| 1000 + self.dice.below(slot_ns / 2))
+                .map(|_| 1000 + self.dice.u64(..slot_ns / 2))
                 .collect(),
             ..Zones::default()
         };

@@ -7,7 +7,8 @@ mod live;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use generate::{Dice, Shape};
+use fastrand::Rng;
+use generate::Shape;
 use heapline_proto::v1::view::Query;
 use heapline_proto::v1::*;
 use heapline_server::query;
@@ -129,7 +130,7 @@ fn read(name: &str, path: &Path, only: &str) -> Result<()> {
         "  {:<24}{:>28}{:>28}",
         "ms", "to the end: p50, p95, max", "in the past: p50, p95, max"
     );
-    let mut dice = Dice(2);
+    let mut dice = Rng::with_seed(2);
     let (mut present, mut past) = (Vec::new(), Vec::new());
     for (label, filter, question) in questions()
         .into_iter()
@@ -267,11 +268,11 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
 }
 
 /// New times for each query, so that nothing is cached.
-fn random_range(run: &RunState, filter: &Scope, is_past: bool, dice: &mut Dice) -> Scope {
+fn random_range(run: &RunState, filter: &Scope, is_past: bool, dice: &mut Rng) -> Scope {
     let end_ns = run.model.position.time_ns;
-    let to_ns = if is_past { dice.below(end_ns) } else { end_ns };
+    let to_ns = if is_past { dice.u64(..end_ns) } else { end_ns };
     Scope {
-        from_ns: Some(dice.below(to_ns)),
+        from_ns: Some(dice.u64(..to_ns.max(1))),
         to_ns: Some(to_ns),
         ..filter.clone()
     }

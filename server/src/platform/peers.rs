@@ -135,7 +135,7 @@ mod tests {
             ("::ffff:127.0.0.1", "127.0.0.1"),
         ] {
             let listener = match TcpListener::bind((listens, 0)) {
-                Err(_) if listens.contains(':') => return eprintln!("skipped: there is no IPv6"),
+                Err(_) if listens.contains(':') => return prerequisites::skip("there is no IPv6"),
                 bound => bound.unwrap(),
             };
             let own = listener.local_addr().unwrap();
