@@ -29,7 +29,7 @@ fn merge_record(record: &mut Record, bytes: &[u8]) -> Decoded {
 }
 
 /// Like `Snapshot::merge`.
-pub fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
+pub(crate) fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
     merge(snapshot, bytes, |snapshot, number, content| match number {
         7 => Some(merge_pool(
             snapshot.pools.push_mut(PoolChange::default()),
@@ -48,8 +48,7 @@ pub fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
     })
 }
 
-/// Like `PoolChange::merge`.
-pub fn merge_pool(change: &mut PoolChange, bytes: &[u8]) -> Decoded {
+fn merge_pool(change: &mut PoolChange, bytes: &[u8]) -> Decoded {
     merge(change, bytes, |change, number, content| match number {
         4 => column(&mut change.reclaim_address_delta, content, |value| value),
         5 => Some(merge_blocks(

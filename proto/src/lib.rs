@@ -2,6 +2,8 @@
 //!
 //! The `.proto` files beside this crate's source are the reference, and they only grow. The Rust items here are for
 //! Heapline's own packages, and may change in any release.
+//!
+//! prost reads and writes all but the long columns. `benches/codecs` sets each path written here beside prost's.
 
 pub mod columns;
 pub mod decode;
@@ -9,7 +11,13 @@ mod encode;
 #[cfg(feature = "server")]
 mod json;
 mod nesting;
+#[cfg(feature = "server")]
+pub mod parts;
 pub mod secrets;
+#[cfg(feature = "server")]
+pub mod stored;
+#[cfg(feature = "server")]
+pub mod varints;
 pub mod wire;
 
 /// Messages of the `heapline.v1` package.

@@ -16,7 +16,6 @@ mod recording;
 mod registry;
 mod store;
 
-mod varints;
 mod words;
 
 // These are public only for this package's tests, benchmarks and fuzz targets, and may change in any release.

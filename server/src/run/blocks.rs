@@ -1,13 +1,14 @@
 //! The blocks that were live at a cut: from memory for the present and the recent past, else from disk.
 
-use super::stored::StoredEntry;
+use super::stored;
 use super::{Parts, RunState};
 use crate::model::heap::{Block, block_rows};
-use crate::model::program::PoolId;
+use crate::model::program::{PoolId, SiteId};
 use crate::model::shared_blocks;
 use crate::parallel::{in_order, in_shares};
 use crate::store::Chunk;
 use heapline_proto::columns::from_deltas;
+use heapline_proto::stored::BlockRow;
 use heapline_proto::v1::record::Kind;
 use rustc_hash::FxHashSet;
 use std::io;
@@ -79,13 +80,21 @@ impl RunState {
             let mut sum = start();
             for chunk in chunks {
                 self.interest.check()?;
-                if let Some(share) = StoredEntry::read(chunk)?
+                if let Some(share) = stored::read(chunk)?
                     .blocks
                     .filter(|share| PoolId(share.pool) == pool)
                 {
-                    let visit = |block: &Block| add_if_live(&mut sum, block, &passed.freed);
+                    let visit = |row: BlockRow| {
+                        let block = Block {
+                            address: row.address,
+                            size: row.size,
+                            born_ns: row.born_ns,
+                            site: SiteId(row.site),
+                        };
+                        add_if_live(&mut sum, &block, &passed.freed)
+                    };
                     share
-                        .for_each(&self.model.tables, visit)
+                        .for_each(self.model.tables.sites.len(), visit)
                         .map_err(|cause| chunk.damage(cause))?;
                 }
             }
@@ -95,7 +104,7 @@ impl RunState {
             .into_iter()
             .chain([Ok(latest)])
             .collect::<io::Result<_>>()?;
-        let position = StoredEntry::read(checkpoint)?
+        let position = stored::read(checkpoint)?
             .checkpoint
             .and_then(|checkpoint| checkpoint.position);
         Ok((

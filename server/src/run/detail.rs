@@ -1,12 +1,12 @@
 //! The past, rebuilt from the nearest checkpoint and the records after it.
 
 use super::RunState;
-use super::decode::{self, Parts};
 use crate::model::heap::Ledger;
 use crate::model::program::PoolId;
 use crate::parallel::in_order;
 use crate::store::{Chunk, damaged};
 use heapline_proto::decode::merge_entry;
+use heapline_proto::parts::{self, Parts};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Entry, Point, Record, Snapshot};
 use lru::LruCache;
@@ -249,7 +249,7 @@ impl RunState {
         visit: &mut dyn FnMut(Kind) -> ControlFlow<()>,
     ) -> io::Result<ControlFlow<()>> {
         let stored = chunk.map(super::unpacked::bytes).transpose()?;
-        for record in decode::records(stored.as_deref().unwrap_or(&self.unwritten), parts, wanted) {
+        for record in parts::records(stored.as_deref().unwrap_or(&self.unwritten), parts, wanted) {
             self.interest.check()?;
             let record: Record = record?;
             self.model

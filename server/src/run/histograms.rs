@@ -1,6 +1,6 @@
 //! The sizes and lifetimes counted up to a past cut, read from disk.
 
-use super::stored::StoredEntry;
+use super::stored;
 use super::{Parts, RunState};
 use crate::model::heap::{BucketCounts, Histograms};
 use crate::model::program::{PoolId, SiteId, Table};
@@ -37,7 +37,7 @@ impl RunState {
                 .index
                 .checkpoint_within(self.index.count_until(time_ns))
             {
-                let pools = StoredEntry::read(&self.index.chunks[at])?
+                let pools = stored::read(&self.index.chunks[at])?
                     .checkpoint
                     .unwrap_or_default()
                     .histograms;
@@ -49,20 +49,24 @@ impl RunState {
             }
         } else if let Some((at, chunk)) = self.stored_histograms(time_ns) {
             let (stored, [sizes, lifetimes]) = (
-                StoredEntry::read(chunk)?.histograms.unwrap_or_default(),
+                stored::read(chunk)?.histograms.unwrap_or_default(),
                 &mut tallies,
             );
-            stored.extremes(included, |smallest, largest| {
+            stored.extremes(included.rows(), |smallest, largest| {
                 sizes.widen((smallest, largest))
             });
             stored
                 .sizes
                 .unwrap_or_default()
-                .counts(included, |up_to, count| sizes.count_sizes(up_to, count));
+                .counts(included.rows(), |up_to, count| {
+                    sizes.count_sizes(up_to, count)
+                });
             stored
                 .lifetimes
                 .unwrap_or_default()
-                .counts(included, |up_to, count| lifetimes.count_times(up_to, count));
+                .counts(included.rows(), |up_to, count| {
+                    lifetimes.count_times(up_to, count)
+                });
             first_chunk = at;
         }
         self.add_later(first_chunk, time_ns, &mut tallies, |tallies, counts| {

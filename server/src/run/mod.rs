@@ -4,7 +4,6 @@
 //! as it is. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
 
 mod blocks;
-mod decode;
 mod detail;
 pub(crate) mod folder;
 mod histograms;
@@ -14,7 +13,7 @@ pub(crate) mod stored;
 mod unpacked;
 mod writer;
 
-pub(crate) use decode::Parts;
+pub(crate) use heapline_proto::parts::Parts;
 
 pub(crate) use histograms::Counted;
 pub use interest::Interest;

@@ -1,11 +1,12 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
-use super::{Parts, Progress, Run, RunState, decode, folder, run_id};
+use super::{Parts, Progress, Run, RunState, folder, run_id};
 use crate::model::heap::{Histograms, LiveSet, Trends};
 use crate::model::program::PoolId;
 use crate::model::time::TimeModel;
 use crate::parallel::in_order;
 use crate::store::{self, Chunk, Index, Segment, damaged};
+use heapline_proto::parts;
 use heapline_proto::v1::{Content, Entry};
 use std::fs::File;
 use std::io;
@@ -127,7 +128,7 @@ fn unpack(chunk: &Chunk) -> io::Result<Entry> {
     if !chunk.is(Content::Records) {
         return chunk.entry();
     }
-    let records: io::Result<_> = decode::records(&chunk.bytes()?, Parts::ALL, &|_| true).collect();
+    let records: io::Result<_> = parts::records(&chunk.bytes()?, Parts::ALL, &|_| true).collect();
     Ok(Entry {
         records: records.map_err(|error| chunk.damage(error))?,
         ..Entry::default()

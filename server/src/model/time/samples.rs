@@ -2,8 +2,8 @@
 
 use super::{Interval, rows};
 use crate::model::program::{LaneId, StackId};
-use crate::varints::Varints;
 use heapline_proto::v1::{Lane, SampleCounts, TimeTotals};
+use heapline_proto::varints::Varints;
 use prost::encoding::encode_varint;
 use std::collections::BTreeMap;
 

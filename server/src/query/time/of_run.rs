@@ -5,7 +5,7 @@ use crate::model::Model;
 use crate::model::program::{NameId, PoolId, Role, StackId};
 use crate::query::search::Search;
 use crate::query::stacks::describe_function;
-use crate::run::stored::StoredEntry;
+use crate::run::stored;
 use crate::run::{Parts, RunState};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, Figure, FlameFunction, Snapshot, ZoneDescriptor};
@@ -35,7 +35,7 @@ impl Archive for RunState {
             None => self
                 .pages
                 .get(&key)
-                .map(|chunk| Ok(StoredEntry::read(chunk)?.time_page))
+                .map(|chunk| Ok(stored::read(chunk)?.time_page))
                 .transpose(),
         }
     }

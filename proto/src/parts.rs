@@ -1,11 +1,10 @@
 //! Decodes only the wanted parts of stored records. Most of a replay's time would go on the rest.
 
-use crate::store::damaged;
-use heapline_proto::decode::merge_snapshot;
-use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{PoolChange, Record, Snapshot};
+use crate::decode::merge_snapshot;
+use crate::nesting::next_plain_field;
+use crate::v1::record::Kind;
+use crate::v1::{PoolChange, Record, Snapshot};
 use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint};
 use std::io;
 
 // Field numbers, which never change.
@@ -21,7 +20,7 @@ const POOL_SURVIVORS: u32 = 5;
 
 /// What to decode beside a snapshot's times and its pools' totals.
 #[derive(Clone, Copy)]
-pub(crate) struct Parts {
+pub struct Parts {
     pub sites: bool,
     /// Reclaims, survivors and `LiveBlocks`.
     pub blocks: bool,
@@ -46,7 +45,7 @@ impl Parts {
 }
 
 /// The records of an encoded `Entry`. A snapshot that `wanted` refuses gets its times and numbers only.
-pub(super) fn records<'a>(
+pub fn records<'a>(
     entry: &'a [u8],
     parts: Parts,
     wanted: &'a dyn Fn(&Snapshot) -> bool,
@@ -120,20 +119,16 @@ fn fields(mut bytes: &[u8]) -> impl Iterator<Item = io::Result<Field<'_>>> {
 
 fn first_field(bytes: &[u8]) -> io::Result<Field<'_>> {
     let mut rest = bytes;
-    let (number, wire_type) = decode_key(&mut rest)?;
-    let length = match wire_type {
-        WireType::Varint => decode_varint(&mut rest).map(|_| 0)?,
-        WireType::LengthDelimited => decode_varint(&mut rest)? as usize,
-        WireType::SixtyFourBit => 8,
-        WireType::ThirtyTwoBit => 4,
-        WireType::StartGroup | WireType::EndGroup => usize::MAX,
+    let malformed = || {
+        io::Error::new(
+            io::ErrorKind::InvalidData,
+            "a field is malformed or cut short",
+        )
     };
-    let (content, after) = rest
-        .split_at_checked(length)
-        .ok_or_else(|| damaged("a field runs past its message"))?;
+    let (number, content) = next_plain_field(&mut rest).ok_or_else(malformed)?;
     Ok(Field {
         number,
-        whole: &bytes[..bytes.len() - after.len()],
+        whole: &bytes[..bytes.len() - rest.len()],
         content,
     })
 }

@@ -5,7 +5,7 @@ use prost::encoding::decode_varint;
 const TOP_BITS: u64 = 0x8080_8080_8080_8080;
 
 /// Ends early at one that is malformed.
-pub(crate) struct Varints<'a>(pub &'a [u8]);
+pub struct Varints<'a>(pub &'a [u8]);
 
 impl Varints<'_> {
     /// The next row of a column that may have been left empty.

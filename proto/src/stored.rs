@@ -1,0 +1,166 @@
+//! The large entries of `recording.proto`, with their columns left packed where they lie in the chunk.
+//!
+//! The field numbers are the schema's, which never change.
+
+use crate::columns::{cell, from_deltas};
+use crate::v1::PoolHistograms;
+use crate::varints::Varints;
+use prost::Message;
+use prost::bytes::Bytes;
+
+#[derive(Message)]
+pub struct StoredEntry {
+    #[prost(message, tag = 4)]
+    pub checkpoint: Option<Checkpoint>,
+    #[prost(message, tag = 5)]
+    pub blocks: Option<Share>,
+    #[prost(message, tag = 6)]
+    pub histograms: Option<Histograms>,
+    #[prost(bytes = "bytes", tag = 7)]
+    pub time_page: Bytes,
+}
+
+#[derive(Message)]
+pub struct Checkpoint {
+    #[prost(message, tag = 2)]
+    pub position: Option<crate::v1::Position>,
+    #[prost(message, repeated, tag = 5)]
+    pub histograms: Vec<PoolHistograms>,
+}
+
+#[derive(Message)]
+pub struct Share {
+    #[prost(uint32, tag = 1)]
+    pub pool: u32,
+    #[prost(message, tag = 2)]
+    blocks: Option<Blocks>,
+    #[prost(bytes = "bytes", tag = 3)]
+    birth: Bytes,
+    #[prost(uint64, repeated, tag = 4)]
+    birth_ns_delta: Vec<u64>,
+}
+
+#[derive(Message)]
+struct Blocks {
+    #[prost(bytes = "bytes", tag = 1)]
+    address_delta: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    size: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    site: Bytes,
+}
+
+/// A row of a [`Share`].
+pub struct BlockRow {
+    pub address: u64,
+    pub size: u64,
+    pub born_ns: u64,
+    pub site: u32,
+}
+
+impl Share {
+    /// Stops at a block whose site is not among the first `sites`.
+    pub fn for_each(
+        &self,
+        sites: usize,
+        mut visit: impl FnMut(BlockRow),
+    ) -> Result<(), &'static str> {
+        let Some(blocks) = &self.blocks else {
+            return Ok(());
+        };
+        let times: Vec<u64> = from_deltas(&self.birth_ns_delta).collect();
+        let [mut deltas, mut sizes, mut births] =
+            [&blocks.address_delta, &blocks.size, &self.birth].map(|column| Varints(column));
+        let rows = Varints(&blocks.site).rows();
+        if [&deltas, &sizes, &births]
+            .iter()
+            .any(|column| !column.0.is_empty() && column.rows() != rows)
+        {
+            return Err("the columns of blocks differ in length");
+        }
+        let mut address = 0u64;
+        for site in Varints(&blocks.site) {
+            if site >= sites as u64 {
+                return Err("a block's site is not defined");
+            }
+            address = address.wrapping_add(deltas.cell());
+            let born_ns = cell(&times, births.cell() as usize);
+            visit(BlockRow {
+                address,
+                size: sizes.cell(),
+                born_ns,
+                site: site as u32,
+            });
+        }
+        Ok(())
+    }
+}
+
+#[derive(Message)]
+pub struct Histograms {
+    #[prost(message, tag = 1)]
+    pub sizes: Option<Buckets>,
+    #[prost(message, tag = 2)]
+    pub lifetimes: Option<Buckets>,
+    #[prost(bytes = "bytes", tag = 3)]
+    site_delta: Bytes,
+    #[prost(bytes = "bytes", tag = 4)]
+    smallest: Bytes,
+    #[prost(bytes = "bytes", tag = 5)]
+    largest: Bytes,
+}
+
+#[derive(Message)]
+pub struct Buckets {
+    #[prost(bytes = "bytes", tag = 1)]
+    site_delta: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    up_to: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    count: Bytes,
+}
+
+impl Histograms {
+    /// Visits the smallest and largest size of each included site.
+    pub fn extremes(&self, included: &[bool], visit: impl FnMut(u64, u64)) {
+        rows(
+            [&self.site_delta, &self.smallest, &self.largest],
+            included,
+            visit,
+        );
+    }
+}
+
+impl Buckets {
+    /// Visits the bound and count of each bucket of the included sites.
+    pub fn counts(&self, included: &[bool], visit: impl FnMut(u64, u64)) {
+        rows(
+            [&self.site_delta, &self.up_to, &self.count],
+            included,
+            visit,
+        );
+    }
+}
+
+fn rows(columns: [&Bytes; 3], included: &[bool], mut visit: impl FnMut(u64, u64)) {
+    let [deltas, mut first, mut second] = columns.map(|column| Varints(column));
+    let (mut site, mut passed) = (0usize, 0);
+    let last = included
+        .iter()
+        .rposition(|&is_included| is_included)
+        .unwrap_or(0);
+    for delta in deltas {
+        site = site.saturating_add(delta as usize);
+        if site > last {
+            return;
+        } else if included[site] {
+            if passed > 0 {
+                first.pass(passed);
+                second.pass(std::mem::take(&mut passed));
+            }
+            visit(first.cell(), second.cell());
+        } else {
+            passed += 1;
+        }
+    }
+}
