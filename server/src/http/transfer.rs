@@ -6,7 +6,7 @@ use super::{Shared, blocking, download, params};
 use crate::formats::export::{self, Format, Options, Weight};
 use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
-use crate::query::heap::Selection;
+
 use crate::registry::{Registry, name_the_rest};
 use crate::run::Interest;
 use crate::symbols::Paths;
@@ -114,13 +114,7 @@ pub(super) async fn export(
             file: tempfile::tempfile()?,
             interest,
         });
-        let mut notes = Selection::new(&run, &scope)?.coverage.notes;
-        notes.extend(export::export(
-            &run,
-            format,
-            &Options { weight, scope },
-            &mut output,
-        )?);
+        let notes = export::export(&run, format, &Options { weight, scope }, &mut output)?;
         let mut file = output.into_inner().map_err(io::Error::from)?.file;
         file.rewind()?;
         Ok((download::file_name(&run, format.extension()), file, notes))

@@ -37,10 +37,8 @@ impl Export {
             weight: self.metric,
             scope: self.scope.scope(),
         };
-        let notes = query::heap::Selection::new(&run, &options.scope)?
-            .coverage
-            .notes;
-        for warning in query::overview(&run).warnings.iter().chain(&notes) {
+
+        for warning in &query::overview(&run).warnings {
             eprintln!("heapline: {}", crate::cli::text::plain(warning));
         }
         let write = |output: &mut dyn Write| {
