@@ -34,6 +34,9 @@ pub const FIRST_STACK: u32 = 4;
 /// The pool id of the program's heap.
 pub const HEAP_POOL: u32 = 0;
 
+/// The most pools that a run may have, the heap included.
+pub const MAX_POOLS: usize = 1024;
+
 /// The inclusive upper bound of the size bucket that holds `size`.
 pub fn size_bucket(size: u64) -> u64 {
     // With these, gprofng's buckets are sums of ours.

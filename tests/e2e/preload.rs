@@ -394,3 +394,37 @@ fn programs_that_cannot_be_preloaded_into_are_told_why() {
     fs::set_permissions(program.path(), fs::Permissions::from_mode(0o4755)).unwrap();
     says(&program, "setuid");
 }
+
+#[test]
+fn the_hook_needs_little_of_a_threads_or_a_coroutines_stack() {
+    let program = Built::new("delicate.c", &["-Wl,-z,now"]);
+    let mut command = program.command("stack");
+    let (printed, recordings) = record_all(&[], command.env("HEAPLINE_CPU_HZ", "0"));
+    assert_eq!(recordings[0].folded("live-bytes").under(&["kept"]), 2 * 777);
+    let used: usize = printed.trim().parse().unwrap();
+    // Unoptimised frames are three times as large.
+    let limit = if cfg!(debug_assertions) {
+        9 << 10
+    } else {
+        3 << 10
+    };
+    assert!(used <= limit, "{used} bytes");
+}
+
+#[test]
+fn a_handler_may_allocate_in_a_mapping_call_and_jump_out_of_it() {
+    let recording = Recording::of(&mut Built::new("delicate.c", &[]).command("alarms"));
+    assert_eq!(recording.folded("live-bytes").under(&["kept"]), 300 * 777);
+}
+
+#[test]
+fn pools_beyond_the_limit_share_one() {
+    let report = Recording::of(&mut Built::new("many_pools.c", &[]).command("")).report();
+    let pools = report["pools"].as_array().unwrap();
+    let bytes = |pool: &serde_json::Value| pool["live_bytes"].as_u64().unwrap();
+    let rest = pools.iter().find(|pool| pool["name"] == "(too many pools)");
+    assert_eq!(
+        (pools.len(), pools.iter().map(bytes).sum(), rest.map(bytes)),
+        (1023, 15_000, Some(4780))
+    );
+}

@@ -199,6 +199,10 @@ pub fn change_ignoring(change: i32) {
     hook::thread::change_ignoring(change);
 }
 
+fn pool_id(name: &dyn Display) -> u32 {
+    with_text::<MAX_NAME_BYTES, _>(name, tables::pool)
+}
+
 /// What a new block of a pool has besides its address and size.
 pub enum PoolBlock<'a> {
     Plain,
@@ -216,7 +220,7 @@ pub fn pool_allocated(pool: &dyn Display, address: u64, size: u64, block: PoolBl
             }),
             PoolBlock::Replaces(address) => Some(Event::PoolNextReplaces { address }),
         };
-        pools::allocated(Name::id_of(pool), address, size, prefix, Origin::here());
+        pools::allocated(pool_id(pool), address, size, prefix, Origin::here());
         // A tail call would take away the frame that the unwinder starts from.
         std::hint::black_box(());
     }
@@ -233,7 +237,7 @@ pub enum PoolChange<'a> {
 
 pub fn change_pool(pool: &dyn Display, change: PoolChange<'_>) {
     if hook::is_recording() {
-        let pool = Name::id_of(pool);
+        let pool = pool_id(pool);
         pools::record(match change {
             PoolChange::SetType(address, name) => Event::PoolSetType {
                 pool,

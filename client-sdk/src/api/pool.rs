@@ -1,8 +1,11 @@
 //! Memory that the program manages itself.
 
-use super::{names::Name, profiler::is_recording};
+use super::{
+    names::{LazyId, Name},
+    profiler::is_recording,
+};
 #[cfg(feature = "enabled")]
-use crate::{hook::pools, platform::Origin, rings::Event};
+use crate::{hook::pools, platform::Origin, rings::Event, tables};
 
 /// An arena, a GPU's memory or a script's heap. Each pool has its own totals and peak, apart from the heap's,
 /// so its blocks may lie inside one of the heap's and are not counted twice.
@@ -21,12 +24,18 @@ use crate::{hook::pools, platform::Origin, rings::Event};
 /// VRAM.reset();
 /// ```
 #[derive(Debug)]
-pub struct Pool(Name);
+pub struct Pool {
+    name: &'static str,
+    id: LazyId,
+}
 
 impl Pool {
     /// Pools with the same name are one pool.
     pub const fn new(name: &'static str) -> Self {
-        Self(Name::new(name))
+        Self {
+            name,
+            id: LazyId::new(),
+        }
     }
 
     /// Records a block, with the calling stack. A block that had the address counts as freed.
@@ -101,9 +110,15 @@ impl Pool {
 
     #[cfg(feature = "enabled")]
     #[inline(always)]
+    fn id(&self) -> u32 {
+        self.id.get(|| tables::pool(self.name))
+    }
+
+    #[cfg(feature = "enabled")]
+    #[inline(always)]
     fn allocated(&self, address: u64, size: u64, prefix: impl FnOnce() -> Option<Event>) {
         if is_recording() {
-            pools::allocated(self.0.id(), address, size, prefix(), Origin::here());
+            pools::allocated(self.id(), address, size, prefix(), Origin::here());
             // A tail call would take away the frame that the unwinder starts from.
             std::hint::black_box(());
         }
@@ -113,7 +128,7 @@ impl Pool {
     #[inline(always)]
     fn record(&self, event: impl FnOnce(u32) -> Event) {
         if is_recording() {
-            pools::record(event(self.0.id()));
+            pools::record(event(self.id()));
         }
     }
 }

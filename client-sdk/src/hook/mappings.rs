@@ -11,9 +11,9 @@ use crate::{
     clock,
     guest::lock,
     own_code,
-    platform::Origin,
+    platform::{Origin, shelter::HeldSignals},
     rings::Event,
-    tables::{self, Source},
+    tables,
 };
 use std::{
     collections::BTreeMap,
@@ -53,13 +53,15 @@ pub fn with_mappings<T>(change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T
 
 #[inline(never)]
 fn change_from<T>(origin: Origin, change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T> {
+    // Unlike `malloc`, these calls may be interrupted by a handler that allocates, or that never returns.
+    let _held = HeldSignals::new();
     with_recorder(|recorder| {
         let _own = own_code::scope();
         let mut live = lock(&LIVE);
         if std::mem::replace(&mut live.session, session()) != session() {
             live.by_start.clear();
         }
-        let pool = tables::name("mmap", Source::Code);
+        let pool = tables::pool("mmap");
         MAPPINGS_POOL.store(pool, Relaxed);
         change(&mut Mappings {
             live: &mut live.by_start,

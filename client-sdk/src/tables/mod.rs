@@ -14,7 +14,10 @@ use crate::{
     platform::process,
     stack::{Code, Stack, mix},
 };
-use heapline_proto::v1::{StackRoot, ZoneDescriptor};
+use heapline_proto::{
+    MAX_POOLS,
+    v1::{StackRoot, ZoneDescriptor},
+};
 use index::Index;
 use rustc_hash::FxBuildHasher;
 use stacks::StackTree;
@@ -81,6 +84,7 @@ struct Rows {
     names: Vec<Box<str>>,
     thread_names: usize,
     run_time_names: usize,
+    pools: usize,
     zones: Vec<ZoneDescriptor>,
     run_time_zones: usize,
     stacks: StackTree,
@@ -105,6 +109,14 @@ pub(crate) fn name(text: &str, source: Source) -> u32 {
     INDEX
         .get(key_of(text))
         .unwrap_or_else(|| change(|rows| rows.name(text, source)))
+}
+
+/// A pool's id, which is that of its name.
+pub(crate) fn pool(name: &str) -> u32 {
+    let key = key_of(("pool", name));
+    INDEX
+        .get(key)
+        .unwrap_or_else(|| change(|rows| rows.pool(key, name)))
 }
 
 pub(crate) fn zone(name: &str, source: Source, style: ZoneStyle<'_>) -> u32 {
@@ -177,6 +189,7 @@ impl Rows {
             names: Vec::new(),
             thread_names: 0,
             run_time_names: 0,
+            pools: 0,
             zones: Vec::new(),
             run_time_zones: 0,
             stacks: StackTree::new(),
@@ -201,6 +214,20 @@ impl Rows {
             Source::Thread => self.thread_names += 1,
         }
         append(&mut self.names, key, text.into())
+    }
+
+    fn pool(&mut self, key: u64, name: &str) -> u32 {
+        if let Some(id) = INDEX.get(key) {
+            return id;
+        }
+        // The heap and the pool for all the rest count too.
+        if self.pools + 2 >= MAX_POOLS {
+            return self.name("(too many pools)", Source::Code);
+        }
+        self.pools += 1;
+        let id = self.name(name, Source::Code);
+        INDEX.insert(key, id);
+        id
     }
 
     fn zone(&mut self, name: &str, source: Source, style: ZoneStyle<'_>) -> u32 {

@@ -3,13 +3,12 @@
 use super::program::{PoolId, SiteId, Tables};
 use super::time::{self, TableSizes};
 use heapline_proto::HEAP_POOL;
+use heapline_proto::MAX_POOLS;
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::{
     Baseline, Blocks, LiveBlocks, PeakReach, PoolTotals, Position, SiteChanges, SiteHistograms,
     Snapshot,
 };
-
-const MAX_POOLS: usize = 1024;
 
 /// Keeps sums of times, and of snapshot numbers, from overflowing. As a time it is 36 years.
 const MAX_COUNT: u64 = 1 << 60;

@@ -7,6 +7,7 @@ pub(crate) mod modules;
 pub(crate) mod pages;
 mod probes;
 pub(crate) mod resident;
+pub(crate) mod shelter;
 pub(crate) mod threads;
 mod unwind;
 pub(crate) mod watch;

@@ -1,7 +1,7 @@
-//! Reads `.eh_frame` in place, without locking or allocating.
+//! Reads `.eh_frame` in place, without locking or allocating. Its rows take kilobytes, so they lie on a spare stack.
 
 use super::{memory::StackMemory, rules::Rule};
-use crate::platform::linux::{cpu::Registers, loader::Object};
+use crate::platform::linux::{cpu::Registers, loader::Object, shelter::on_spare_stack};
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
     EvaluationStorage, Expression, LittleEndian, Piece, Register, RegisterRule, UnwindContext,
@@ -141,13 +141,15 @@ impl Frame<'_> {
 
 pub(super) fn rule_at(pc: u64) -> Rule {
     let address = pc.wrapping_sub(1);
-    Object::at(address)
-        .and_then(|object| Row::at(&object, address)?.rule())
-        .unwrap_or(Rule::IRREGULAR)
+    on_spare_stack(|| Row::at(&Object::at(address)?, address)?.rule()).unwrap_or(Rule::IRREGULAR)
 }
 
 /// Steps out of a frame that no [`Rule`] describes: a signal's, or one with a DWARF expression.
 pub(super) fn step(registers: Registers, memory: &mut StackMemory) -> Option<Registers> {
+    on_spare_stack(|| step_by_row(registers, memory))
+}
+
+fn step_by_row(registers: Registers, memory: &mut StackMemory) -> Option<Registers> {
     let address = registers.pc.checked_sub(1)?;
     let object = Object::at(address)?;
     let row = Row::at(&object, address)?;

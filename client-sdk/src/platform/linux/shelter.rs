@@ -1,0 +1,105 @@
+//! Keeps our work clear of the program's signal handlers, and off its stacks, which may be nearly full.
+#![allow(unsafe_code)]
+
+use super::cpu;
+use std::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    mem::MaybeUninit,
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Release},
+    },
+};
+
+const STACK_BYTES: usize = 128 << 10;
+
+/// The first free stack gets used, so the others stay untouched and cost no memory.
+static STACKS: [SpareStack; 8] = [const {
+    SpareStack {
+        bytes: UnsafeCell::new(MaybeUninit::uninit()),
+        taken: AtomicBool::new(false),
+    }
+}; 8];
+
+#[repr(C, align(64))]
+struct SpareStack {
+    bytes: UnsafeCell<MaybeUninit<[u8; STACK_BYTES]>>,
+    taken: AtomicBool,
+}
+
+// SAFETY: only the thread that has set `taken` touches `bytes`.
+unsafe impl Sync for SpareStack {}
+
+/// Holds back the thread's signals until it is dropped. Those that the thread raises by a fault or a filtered
+/// system call stay open, since the kernel answers a blocked one by killing.
+pub(crate) struct HeldSignals {
+    before: u64,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl HeldSignals {
+    pub fn new() -> Self {
+        const FAULTS: [i32; 6] = [
+            libc::SIGSEGV,
+            libc::SIGBUS,
+            libc::SIGILL,
+            libc::SIGFPE,
+            libc::SIGTRAP,
+            libc::SIGSYS,
+        ];
+        let held = FAULTS
+            .iter()
+            .fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1)));
+        Self {
+            before: change_mask(libc::SIG_BLOCK, held),
+            _this_thread: PhantomData,
+        }
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        change_mask(libc::SIG_SETMASK, self.before);
+    }
+}
+
+/// Returns the mask as it was. The kernel's mask is one word, where the C library's takes 128 bytes of stack.
+fn change_mask(how: i32, mask: u64) -> u64 {
+    let mut before = 0u64;
+    // SAFETY: both masks are as long as the call is told. It cannot fail, so `errno` stays.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            how,
+            &raw const mask,
+            &raw mut before,
+            size_of::<u64>(),
+        )
+    };
+    before
+}
+
+/// Runs rare work that needs kilobytes of stack on a stack of ours. No handler runs meanwhile, since a garbage
+/// collector's would take that stack for the thread's. `work` must neither unwind nor wait.
+#[inline(never)]
+pub(crate) fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
+    let _held = HeldSignals::new();
+    let stack = loop {
+        match STACKS.iter().find(|stack| !stack.taken.swap(true, Acquire)) {
+            Some(stack) => break stack,
+            // Sleeping, unlike yielding, lets a holder of lower priority finish.
+            None => std::thread::sleep(std::time::Duration::from_micros(50)),
+        }
+    };
+    let (mut work, mut result) = (Some(work), None);
+    // SAFETY: the stack is ours until `taken` is cleared, its end is aligned, and it is many times what any
+    // caller needs.
+    unsafe {
+        cpu::on_stack(stack.bytes.get().add(1).cast(), &mut || {
+            result = work.take().map(|work| work())
+        })
+    };
+    stack.taken.store(false, Release);
+    result.expect("the work has run")
+}
