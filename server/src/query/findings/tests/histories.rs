@@ -1,5 +1,7 @@
 //! Seeded histories of one site's live bytes, each made by simulating the program that would have it.
 
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 use std::collections::VecDeque;
 
 pub const CUTS_PER_SECOND: usize = 10;
@@ -147,7 +149,7 @@ pub struct History {
 
 impl History {
     pub fn new(make: Maker, seed: u64) -> Self {
-        let mut random = Random(fastrand::Rng::with_seed(seed));
+        let mut random = Random(SplitMix64::seed_from_u64(seed));
         let (base, onset) = (random.scale(1.0, 1e8), random.between(-20.0, 20.0).max(0.0));
         Self {
             level: make(&mut random),
@@ -275,11 +277,12 @@ fn keyed(seconds: f64, keys: f64, skew: f64) -> Level {
     })
 }
 
-pub struct Random(fastrand::Rng);
+/// The figures in `docs/findings.md` are for this generator's histories.
+pub struct Random(SplitMix64);
 
 impl Random {
     fn between(&mut self, low: f64, high: f64) -> f64 {
-        low + (high - low) * self.0.f64()
+        low + (high - low) * (self.0.next_u64() >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Every order of magnitude is as likely.
