@@ -91,6 +91,56 @@ fn another_user_gets_nothing_until_there_is_a_token() {
 }
 
 #[test]
+fn a_program_that_names_no_server_sends_nothing_to_another_users() {
+    // In a network of its own, this listens at the default port as one user, and runs a program as another.
+    const LISTEN: &str = "import fcntl, os, socket, struct, subprocess, sys\n\
+        fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))\n\
+        _, host, listening, running, *command = sys.argv\n\
+        os.seteuid(int(listening)); listener = socket.create_server((host, 7117)); os.seteuid(0)\n\
+        program = subprocess.Popen(command, user=int(running), stdin=subprocess.DEVNULL, stderr=sys.stdout)\n\
+        listener.settimeout(60); print(listener.accept()[0].recv(11), flush=True); listener.close(); program.wait()";
+    let as_root = [&["unshare", "-n"][..], &["sudo", "-n", "unshare", "-n"]]
+        .into_iter()
+        .find(|way| {
+            let tried = Command::new(way[0]).args(&way[1..]).arg("true").output();
+            tried.is_ok_and(|tried| tried.status.success())
+        });
+    let Some(as_root) = as_root else {
+        return prerequisites::skip("a network namespace needs root or sudo");
+    };
+    let (_folder, puppet) = public_puppet();
+    for (host, listening, running, variable, is_sent) in [
+        ("127.0.0.1", "1500", "1600", "A=", false),
+        ("0.0.0.0", "1500", "0", "A=", false),
+        ("127.0.0.1", "1500", "1500", "A=", true),
+        ("127.0.0.1", "0", "1600", "A=", true),
+        ("127.0.0.1", "1500", "0", "SUDO_UID=1500", true),
+        ("127.0.0.1", "1500", "1600", "HEAPLINE_TOKEN=t", true),
+        (
+            "127.0.0.1",
+            "1500",
+            "1600",
+            "HEAPLINE_URL=ws://127.0.0.1:7117",
+            true,
+        ),
+    ] {
+        let mut command = Command::new(as_root[0]);
+        command
+            .args(&as_root[1..])
+            .args(["python3", "-c", LISTEN, host, listening, running]);
+        let said = output_of(launching(command.args(["env", "-i", variable]), &puppet));
+        assert_eq!(
+            (
+                said.contains("GET /ingest"),
+                said.contains("another user, uid 1500")
+            ),
+            (is_sent, !is_sent),
+            "{host} {listening} {running} {variable}: {said}"
+        );
+    }
+}
+
+#[test]
 fn the_owner_is_known_in_each_family_of_addresses() {
     let Some(stranger) = Stranger::find() else {
         return;

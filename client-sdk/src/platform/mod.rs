@@ -5,6 +5,7 @@
 mod backtrace;
 #[cfg(tuned)]
 mod linux;
+pub(crate) mod listener;
 #[cfg(not(tuned))]
 mod portable;
 pub(crate) mod process;

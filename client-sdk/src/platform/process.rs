@@ -35,6 +35,15 @@ pub(crate) fn become_forked_child() {
     IS_FORKED_CHILD.store(true, Relaxed);
 }
 
+/// The real user and the effective one, where the system has them.
+pub(crate) fn users() -> Vec<u32> {
+    #[cfg(unix)]
+    // SAFETY: these calls take nothing and cannot fail.
+    return unsafe { vec![libc::getuid(), libc::geteuid()] };
+    #[cfg(not(unix))]
+    Vec::new()
+}
+
 pub(crate) fn at_exit(callback: extern "C" fn()) {
     unsafe extern "C" {
         safe fn atexit(callback: extern "C" fn()) -> c_int;

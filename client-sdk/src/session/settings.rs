@@ -8,7 +8,6 @@ use crate::{
 use heapline_proto::{secrets, v1::BlindSpotKind};
 use std::{collections::BTreeMap, env, path::PathBuf};
 
-const DEFAULT_URL: &str = "ws://127.0.0.1:7117";
 const DEFAULT_HZ: u32 = 1000;
 const SAMPLED_HEAP_HZ: u32 = 100;
 const MAX_HZ: u32 = 10_000;
@@ -153,7 +152,7 @@ fn server(choices: &Choices, tokens: &[Token], has_file: bool) -> Result<Option<
         _ if has_file => return Ok(None),
         // A script has filled in the token, and failed to fill in the address that it is for.
         (Some(empty), None) if !tokens.is_empty() => ("HEAPLINE_URL", empty),
-        _ => return Ok(Endpoint::parse(DEFAULT_URL)),
+        _ => return Ok(Endpoint::by_default(!tokens.is_empty())),
     };
     Endpoint::parse(url.trim()).map(Some).ok_or_else(|| {
         let shown = without_secrets([url], tokens).concat();

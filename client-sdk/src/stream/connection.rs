@@ -1,6 +1,7 @@
 //! One websocket to the server.
 
 use super::endpoint::Endpoint;
+use crate::platform::listener;
 use futures_util::{SinkExt, StreamExt};
 use heapline_proto::{v1::Command, wire};
 use prost::Message as _;
@@ -63,6 +64,16 @@ impl From<Error> for Lost {
     }
 }
 
+fn refuse_stranger(socket: &TcpStream) -> Result<(), Lost> {
+    let server = socket.peer_addr().map_err(Error::Io)?;
+    match listener::stranger(server, socket.local_addr().map_err(Error::Io)?) {
+        Some(user) => Err(Lost::Refused(format!(
+            "the server at {server} belongs to another user, uid {user}; if you mean it, set HEAPLINE_TOKEN or HEAPLINE_URL"
+        ))),
+        None => Ok(()),
+    }
+}
+
 trait Transport: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
@@ -81,6 +92,9 @@ impl Connection {
             let socket = TcpStream::connect(addresses.as_slice())
                 .await
                 .map_err(Error::Io)?;
+            if endpoint.is_default {
+                refuse_stranger(&socket)?;
+            }
             socket.set_nodelay(true).map_err(Error::Io)?;
             let transport: Box<dyn Transport> = match socket {
                 #[cfg(feature = "tls")]

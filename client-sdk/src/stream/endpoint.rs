@@ -7,6 +7,8 @@ use tokio_tungstenite::tungstenite::{
     http::{HeaderValue, Request, Uri, header::AUTHORIZATION},
 };
 
+const DEFAULT_URL: &str = "ws://127.0.0.1:7117";
+
 /// A secret, which no `Debug` output shows.
 #[derive(Clone)]
 pub(crate) struct Token(String);
@@ -36,6 +38,8 @@ impl fmt::Debug for Token {
 pub(crate) struct Endpoint {
     uri: Uri,
     token: Option<Token>,
+    /// Nobody chose this server, and any user of the machine can listen at its address.
+    pub(super) is_default: bool,
     #[cfg_attr(not(feature = "tls"), allow(dead_code))]
     pub(super) ca_file: Option<PathBuf>,
 }
@@ -59,7 +63,16 @@ impl Endpoint {
         is_good.then_some(Self {
             uri,
             token: None,
+            is_default: false,
             ca_file: None,
+        })
+    }
+
+    /// The server of a program that names none. A token shows that it is meant, whoever runs it.
+    pub fn by_default(has_token: bool) -> Option<Self> {
+        Some(Self {
+            is_default: !has_token,
+            ..Self::parse(DEFAULT_URL)?
         })
     }
 
