@@ -171,6 +171,9 @@ fn a_run_that_stands_in_for_another_process_says_so() {
         "other-process",
         "run of sh",
     );
+    let mut flock = Command::new("flock");
+    launching(flock.arg(program.path()), &program.command(""));
+    assert_partial(&Recording::of(&flock), "other-process", "run of flock");
     for (command, cause) in [
         (starting("exec", ""), "called exec"),
         (starting("spawn", "globals"), "A child of the process took"),

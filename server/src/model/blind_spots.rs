@@ -8,9 +8,11 @@ const MAX_OF_A_KIND: usize = 8;
 const MAX_BLIND_SPOTS: usize = 200;
 const MAX_REASON_BYTES: usize = 2000;
 
-const LAUNCHERS: [&str; 20] = [
+const LAUNCHERS: &[&str] = &[
     "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "nice", "ionice", "nohup", "chrt",
     "taskset", "numactl", "setsid", "setarch", "stdbuf", "time", "timeout", "cargo", "rustup",
+    "flock", "xargs", "make", "just", "ctest", "prlimit", "setpriv", "runuser", "chroot",
+    "unshare",
 ];
 
 /// Whether the run is that of a shell or a tool whose job is to start other programs.
