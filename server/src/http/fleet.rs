@@ -1,7 +1,7 @@
 //! The fleet's routes, which ask ClickHouse and not this server's runs.
 
+use super::Shared;
 use super::error::ApiError;
-use super::{Shared, blocking};
 use crate::fleet::{App, Fleet, Question, Status, Summary};
 use crate::registry::Registry;
 use axum::extract::RawQuery;
@@ -25,7 +25,7 @@ async fn summary(
 ) -> Answer<Summary> {
     let (fleet, question) = (fleet(&shared)?, question(query)?);
     question.check()?;
-    ask(move || fleet.store().summary(&question)).await
+    ask(&shared, move || fleet.store().summary(&question)).await
 }
 
 async fn apps(
@@ -33,7 +33,7 @@ async fn apps(
     RawQuery(query): RawQuery,
 ) -> Answer<Vec<App>> {
     let (fleet, question) = (fleet(&shared)?, question(query)?);
-    ask(move || fleet.store().apps(question.last_s)).await
+    ask(&shared, move || fleet.store().apps(question.last_s)).await
 }
 
 async fn status(Extension(shared): Extension<Arc<Shared>>) -> Answer<Status> {
@@ -55,9 +55,13 @@ fn question(query: Option<String>) -> anyhow::Result<Question> {
 }
 
 async fn ask<T: Send + 'static>(
+    shared: &Shared,
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> Answer<T> {
-    blocking(work)
+    shared
+        .workers
+        .fleet_questions
+        .take(work)
         .await
         .map(Json)
         .map_err(|error| ApiError::new(StatusCode::BAD_GATEWAY, format!("{error:#}")))

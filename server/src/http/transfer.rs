@@ -2,7 +2,7 @@
 
 use super::error::ApiError;
 use super::workers::ExportSeat;
-use super::{Shared, blocking, download, params};
+use super::{Shared, download, params};
 use crate::formats::export::{self, Format, Options, Weight};
 use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
@@ -59,8 +59,9 @@ pub(super) async fn import(
         folded_metric,
     } = params::parse(&query.unwrap_or_default())?;
     let file = store(body, MAX_UPLOAD_BYTES.min(runs.max_bytes())).await?;
+    let paths = shared.paths();
     let load = move || {
-        let find_names = &|run: &_| name_the_rest(run, &runs.symbolizer, shared.paths(), false);
+        let find_names = &|run: &_| name_the_rest(run, &runs.symbolizer, paths, false);
         let loader = Loader {
             folded_metric,
             find_names,
@@ -70,10 +71,10 @@ pub(super) async fn import(
         let run = loader
             .load_file(file, name.as_deref().unwrap_or("upload"))
             .map_err(|error| anyhow!("{error:#}"))?;
-        run.update(|state| state.model.info.remote |= shared.paths() == Paths::Remote);
+        run.update(|state| state.model.info.remote |= paths == Paths::Remote);
         runs.keep(run)
     };
-    Ok(Json(blocking(load).await?))
+    Ok(Json(shared.workers.imports.take(load).await?))
 }
 
 pub(super) async fn recording(
@@ -82,7 +83,7 @@ pub(super) async fn recording(
     Path(id): Path<String>,
 ) -> Result<Response, ApiError> {
     let seat = ExportSeat::take(&shared)?;
-    let run = blocking(move || runs.run(&id)).await?.read();
+    let run = shared.workers.load(&runs, &id).await?.read();
     let saved = run.save();
     Ok(download::stream(
         &download::file_name(&run, "heapline"),
@@ -107,7 +108,7 @@ pub(super) async fn export(
         .transpose()
         .map_err(anyhow::Error::msg)?;
     let seat = ExportSeat::take(&shared)?;
-    let run = blocking(move || runs.run(&id)).await?;
+    let run = shared.workers.load(&runs, &id).await?;
     let make = move |interest: &Interest| {
         let run = run.read_for(interest);
         let mut output = BufWriter::new(WhileWanted {

@@ -1,11 +1,11 @@
 //! A viewer's websocket. Each subscription is a task with at most one answer on its way, so a slow viewer
 //! costs no memory and holds nobody up.
 
+use super::Shared;
 use super::error::ApiError;
 use super::guard::Pass;
 use super::limits::Refused;
 use super::service::Stopping;
-use super::{Shared, blocking};
 use crate::registry::Registry;
 use axum::Extension;
 use axum::extract::State;
@@ -174,13 +174,12 @@ async fn follow(viewer: Arc<Viewer>, id: u32, view: View, next: Arc<Notify>) {
     let mut last = None;
     loop {
         let mut list_changed = registry.watch();
-        let (runs, run) = (Arc::clone(registry), view.run.clone());
         let is_list = matches!(view.query, Some(Query::Runs(_)));
         // Holding the run keeps it in memory while it is watched.
-        let run = blocking(move || runs.run(&run))
-            .await
-            .ok()
-            .filter(|_| !is_list);
+        let run = match is_list {
+            true => None,
+            false => shared.workers.load(registry, &view.run).await.ok(),
+        };
         let run_changed = run.as_ref().map(|run| run.watch());
 
         let turn = turns.acquire().await;

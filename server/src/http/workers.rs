@@ -1,11 +1,13 @@
-//! Questions and exports, which may take long: so many at a time, and only while their client waits.
+//! Work for clients, which may take long: so much at a time, and only while its client waits.
+//!
+//! Ingest, the list of runs and the metrics draw on the same threads, so no such work may take one without a turn.
 
 use super::error::ApiError;
 use super::limits::{Refused, Seats};
 use super::{Shared, blocking};
 use crate::platform;
 use crate::registry::Registry;
-use crate::run::Interest;
+use crate::run::{Interest, Run};
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use heapline_proto::v1::View;
@@ -16,18 +18,49 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 const MAX_QUESTIONS: usize = 64;
 const MAX_EXPORTS: u32 = 8;
+const MAX_LOADS: usize = 32;
+const MAX_IMPORTS: usize = 4;
+const MAX_FLEET_QUESTIONS: usize = 8;
 
 pub(super) struct Workers {
-    questions: Arc<Semaphore>,
+    questions: Turns,
+    loads: Turns,
+    pub imports: Turns,
+    pub fleet_questions: Turns,
     exports: Seats,
 }
 
 impl Default for Workers {
     fn default() -> Self {
         Self {
-            questions: Arc::new(Semaphore::new(MAX_QUESTIONS)),
+            questions: Turns::new(MAX_QUESTIONS),
+            loads: Turns::new(MAX_LOADS),
+            imports: Turns::new(MAX_IMPORTS),
+            fleet_questions: Turns::new(MAX_FLEET_QUESTIONS),
             exports: Seats::new(MAX_EXPORTS),
         }
+    }
+}
+
+/// Room for so much work of one kind.
+pub(super) struct Turns(Arc<Semaphore>);
+
+impl Turns {
+    fn new(count: usize) -> Self {
+        Self(Arc::new(Semaphore::new(count)))
+    }
+
+    /// Work whose client leaves before its turn is never done. Once begun, it keeps its turn to its end.
+    pub async fn take<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(&self.0).acquire_owned().await?;
+        blocking(move || {
+            let _turn = turn;
+            work()
+        })
+        .await
     }
 }
 
@@ -43,7 +76,7 @@ impl Drop for Waiting {
 
 impl Workers {
     pub fn questions_at_work(&self) -> usize {
-        MAX_QUESTIONS - self.questions.available_permits()
+        MAX_QUESTIONS - self.questions.0.available_permits()
     }
 
     pub fn exports_at_work(&self) -> usize {
@@ -52,17 +85,24 @@ impl Workers {
 
     /// Beyond the limit, questions take turns. The list of runs needs none.
     pub async fn answer(&self, registry: &Arc<Registry>, view: &View) -> Result<Kind> {
-        let turn = match view.query {
-            Some(Query::Runs(_)) => None,
-            _ => Some(Arc::clone(&self.questions).acquire_owned().await?),
-        };
+        let is_list = matches!(view.query, Some(Query::Runs(_)));
         let waiting = Waiting::default();
         let (registry, view, interest) = (Arc::clone(registry), view.clone(), waiting.0.clone());
-        blocking(move || {
-            let _turn = turn;
-            registry.answer(&view, &interest)
-        })
-        .await
+        let work = move || registry.answer(&view, &interest);
+        match is_list {
+            true => blocking(work).await,
+            false => self.questions.take(work).await,
+        }
+    }
+
+    /// Reads the run from disk if need be.
+    pub async fn load(&self, registry: &Arc<Registry>, id: &str) -> Result<Arc<Run>> {
+        let entry = registry.entry(id)?;
+        if let Some(run) = entry.run_in_memory() {
+            return Ok(run);
+        }
+        let (registry, id) = (Arc::clone(registry), id.to_owned());
+        self.loads.take(move || registry.run(&id)).await
     }
 }
 

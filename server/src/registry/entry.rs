@@ -177,6 +177,14 @@ impl Entry {
             .context("the program is not taking commands")
     }
 
+    /// `None` if the run has yet to be read from disk, or that is still going on.
+    pub fn run_in_memory(&self) -> Option<Arc<Run>> {
+        let _not_loading = self.loading.try_lock()?;
+        let mut loaded = self.loaded.lock();
+        loaded.used = Instant::now();
+        loaded.run.clone()
+    }
+
     pub(super) fn run(&self, symbolizer: &Symbolizer) -> Result<Arc<Run>> {
         let _once = self.loading.lock();
         let mut loaded = self.loaded.lock();
@@ -318,9 +326,11 @@ impl Entry {
         let run = loaded.run.take_if(|run| {
             is_idle && Arc::strong_count(run) == 1 && run.read().lost_after_ns().is_none()
         });
-        if let Some(run) = run {
+        if let Some(run) = &run {
             loaded.listing = query::summary(&run.read());
         }
+        // Freeing a large run takes long, and the list of runs needs this lock.
+        drop(loaded);
     }
 
     fn target(&self, storage: &Storage) -> Target {

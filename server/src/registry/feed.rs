@@ -3,7 +3,7 @@
 use super::namer::Namer;
 use super::{Entry, Registry};
 use crate::model::BadRecord;
-use crate::run::{Run, run_id};
+use crate::run::Run;
 use crate::symbols::Paths;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Command, Record, RunInfo};
@@ -167,11 +167,7 @@ impl Joined {
             _ => return Err(Refusal::NoRun),
         };
         let is_remote = info.remote;
-        let entry = registry
-            .runs
-            .entry(run_id(&info.id))
-            .or_insert_with(|| Arc::new(Entry::create(registry, info)))
-            .clone();
+        let entry = registry.entry_for(info);
         let mut recording = entry.recording.lock();
         let run = Arc::clone(
             entry

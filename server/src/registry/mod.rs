@@ -21,11 +21,12 @@ pub use hxtelemetry::serve_hxtelemetry;
 pub use naming::name_the_rest;
 
 use crate::query::heap::SourceRoots;
-use crate::run::Run;
+use crate::run::{Run, run_id};
 use crate::symbols::Symbolizer;
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
-use heapline_proto::v1::RunSummary;
+use heapline_proto::v1::{RunInfo, RunSummary};
+use parking_lot::Mutex;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -51,6 +52,8 @@ pub struct Sources {
 
 pub struct Registry {
     runs: DashMap<String, Arc<Entry>>,
+    /// Held while a new run's files are made, so that this happens once and `runs` stays free meanwhile.
+    creating: Mutex<()>,
     storage: Storage,
     pub symbolizer: Symbolizer,
     lookups: lookups::Lookups,
@@ -67,6 +70,7 @@ impl Registry {
         let changed = watch::Sender::new(());
         let registry = Self {
             runs: DashMap::new(),
+            creating: Mutex::default(),
             storage,
             symbolizer,
             lookups: lookups::Lookups::start()?,
@@ -115,6 +119,16 @@ impl Registry {
             .get(id)
             .map(|entry| Arc::clone(&entry))
             .ok_or_else(|| UnknownRun(id.to_owned()))
+    }
+
+    /// The entry of a program that has connected, new or not.
+    fn entry_for(&self, info: RunInfo) -> Arc<Entry> {
+        let (id, _once) = (run_id(&info.id), self.creating.lock());
+        self.entry(&id).unwrap_or_else(|_| {
+            let entry = Arc::new(Entry::create(self, info));
+            self.runs.insert(id, Arc::clone(&entry));
+            entry
+        })
     }
 
     /// Reads the run from disk if need be.

@@ -92,10 +92,7 @@ impl Namer {
     /// Opens the module's files at first sight, so that a rebuild cannot take them away.
     fn is_at_hand(&mut self, group: &Unnamed) -> bool {
         if self.opened.insert(group.module_id) {
-            let resolved = self
-                .registry
-                .symbolizer
-                .resolve(&group.module, &[], self.paths);
+            let resolved = self.registry.symbolizer.open(&group.module, self.paths);
             if !resolved.at_hand {
                 self.missing.insert(group.module_id, resolved.warning);
             }

@@ -23,7 +23,7 @@ use search::Search;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// A module keeps up to two files open, and many systems allow only 1,024.
@@ -60,6 +60,8 @@ pub struct Symbolizer {
 #[derive(Default)]
 struct Entry {
     bytes: AtomicUsize,
+    /// Known without the lock, which a lookup holds for as long as it reads debug info.
+    at_hand: AtomicBool,
     binary: Mutex<(Binary, Option<Instant>)>,
 }
 
@@ -72,9 +74,18 @@ impl Symbolizer {
         }
     }
 
+    /// Opens the module's files, which keeps them readable through a rebuild. If they are open, this waits for nobody.
+    pub fn open(&self, module: &Module, paths: Paths) -> Resolved {
+        if self.entry(module, paths).at_hand.load(Relaxed) {
+            return Resolved {
+                at_hand: true,
+                ..Resolved::default()
+            };
+        }
+        self.resolve(module, &[], paths)
+    }
+
     /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk.
-    ///
-    /// With no locations it only opens the module's files, which keeps them readable through a rebuild.
     pub fn resolve(&self, module: &Module, locations: &[(u32, u64)], paths: Paths) -> Resolved {
         let entry = self.entry(module, paths);
         let (binary, searched) = &mut *entry.binary.lock();
@@ -84,12 +95,13 @@ impl Symbolizer {
             binary.adopt(self.search.find(module, paths));
             *searched = Some(Instant::now());
         }
+        let at_hand = binary.at_hand();
+        entry.at_hand.store(at_hand, Relaxed);
         let name = |&(location, address)| Symbol {
             location,
             frames: binary.frames(address, &self.search),
         };
         let mut symbols: Vec<Symbol> = locations.iter().map(name).collect();
-        let at_hand = binary.at_hand();
         if !at_hand {
             symbols.clear();
         }

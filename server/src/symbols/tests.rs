@@ -269,7 +269,7 @@ fn a_changed_binary_never_gives_wrong_names() {
         ] {
             project.run("cp full game; touch -d 2020-01-01 game");
             let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
-            assert!(symbolizer.resolve(&module, &[], Paths::Local).at_hand);
+            assert!(symbolizer.open(&module, Paths::Local).at_hand);
             project.run(change);
             let resolved = symbolizer.resolve(&module, &locations, Paths::Local);
             if survives {
@@ -311,4 +311,21 @@ fn the_cache_is_bounded() {
         );
     }
     assert_eq!(symbolizer.cache.lock().len(), MAX_CACHED_MODULES.get());
+}
+
+#[test]
+fn opening_a_module_again_does_not_wait_for_a_lookup() {
+    let project = Project::new("g++ -g game.cpp -o game");
+    let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
+    assert!(symbolizer.open(&module, Paths::Local).at_hand);
+    let (entry, (sender, opened)) = (
+        symbolizer.entry(&module, Paths::Local),
+        std::sync::mpsc::channel(),
+    );
+    let _lookup = entry.binary.lock();
+    std::thread::spawn(move || sender.send(symbolizer.open(&module, Paths::Local).at_hand));
+    assert_eq!(
+        opened.recv_timeout(std::time::Duration::from_secs(60)),
+        Ok(true)
+    );
 }
