@@ -5,6 +5,7 @@
 //!
 //! prost reads and writes all but the long columns. `benches/codecs` sets each path written here beside prost's.
 
+mod blind_spot;
 pub mod columns;
 pub mod decode;
 mod encode;

@@ -4,9 +4,10 @@ use heapline_tests::{
     clickhouse::{CLUSTER, Node},
     deployment::Deployment,
     eventually,
-    process::{Running, heapline},
+    process::{Running, heapline, output_of, program},
 };
-use std::net::TcpListener;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 
 /// The database `old`, as Heapline 0.1.0 set it up.
 const RELEASED_TABLES: &str = include_str!("../fixtures/v1/tables.sql");
@@ -241,4 +242,43 @@ fn the_password_goes_to_no_proxy() {
         .status()
         .unwrap();
     assert!(proxy.accept().is_err() && status.success());
+}
+
+#[test]
+fn the_fleet_says_which_heaps_are_partial() {
+    let Some([node]) = Node::cluster() else {
+        return;
+    };
+    let server = join(&node, "partial", &[]);
+    for name in ["forgetful", "puppet"] {
+        output_of(server.aim(&mut program(name)).env("HEAPLINE_APP", "mixed"));
+    }
+    await_answer(&node, "SELECT uniqExact(run) FROM partial.processes", "2");
+    let fleet = server.get("/api/fleet?app=mixed");
+    assert_eq!([&fleet["processes"], &fleet["partial"]], [2, 1]);
+    assert_eq!(
+        fleet["labels"]["heapline.partial"][0],
+        "no-global-allocator"
+    );
+    let url = format!("{}/partial", node.url());
+    let text = output_of(heapline().args(["fleet", "--clickhouse", &url, "--app", "mixed"]));
+    assert!(text.contains("partial in 1 of them"), "{text}");
+}
+
+#[test]
+fn questions_to_a_silent_clickhouse_leave_threads_for_everything_else() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let server = Deployment::start(&["--clickhouse", &url]);
+    let ask = |_| {
+        let mut client = TcpStream::connect(&server.address).unwrap();
+        let request = b"GET /api/fleet/apps HTTP/1.1\r\nHost: localhost\r\n\r\n";
+        client.write_all(request).unwrap();
+        client
+    };
+    let _clients: Vec<_> = (0..400).map(ask).collect();
+    assert_eq!(server.get("/api/runs"), serde_json::json!([]));
+    let threads = std::fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap();
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert!(threads.count() < 100 + cores);
 }

@@ -1,14 +1,15 @@
 //! Sums one run's heap and CPU samples by site, once for each interval.
 
-use super::schema::{Figures, ProcessRow, StackRow, Stamp};
+use super::schema::{Figures, PARTIAL_HEAP, ProcessRow, StackRow, Stamp};
 use super::site_keys::{self, SiteKeys, cut};
 use crate::model::heap::Ledger;
 use crate::model::program::{PoolId, SiteId, StackId, Table};
 use crate::model::time::Interval;
 use crate::run::RunState;
+use heapline_proto::v1::BlindSpot;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 type Figure = fn(&Figures) -> i64;
 
@@ -100,6 +101,16 @@ impl Roller {
         }
 
         let (info, short) = (&model.info, |text: &String| cut(text, MAX_LABEL_BYTES));
+        let labels = info.labels.iter().take(MAX_LABELS);
+        let labels = labels.map(|(name, value)| (short(name), short(value)));
+        let kinds: BTreeSet<_> = model
+            .blind_spots()
+            .iter()
+            .map(BlindSpot::kind_name)
+            .collect();
+        let partial =
+            (!kinds.is_empty()).then(|| (PARTIAL_HEAP.into(), Vec::from_iter(kinds).join(",")));
+        let (label_names, label_values) = partial.into_iter().chain(labels).unzip();
         let stamp = Stamp {
             time,
             rollup: number,
@@ -115,8 +126,8 @@ impl Roller {
             stamp,
             host: short(&info.host),
             process_id: info.process_id,
-            label_names: info.labels.keys().take(MAX_LABELS).map(short).collect(),
-            label_values: info.labels.values().take(MAX_LABELS).map(short).collect(),
+            label_names,
+            label_values,
             server: source.server.clone(),
             uptime_s: ledger.time_ns / 1_000_000_000,
             sampled: (info.heap_sample_bytes > 0).into(),

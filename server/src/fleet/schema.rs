@@ -8,6 +8,9 @@ pub(super) const VERSION: u32 = 1;
 /// The comment on the first column of each table that we create. Tables had no comments of their own before 21.6.
 pub(super) const MARK: &str = "Heapline manages this table";
 
+/// The label of a process whose heap is partial. Its value lists the kinds of blind spot.
+pub(super) const PARTIAL_HEAP: &str = "heapline.partial";
+
 pub(super) const BY_DAY: &str = "toYYYYMMDD(time)";
 
 pub(super) const VERSIONS: &str = "schema_versions";

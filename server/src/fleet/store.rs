@@ -5,6 +5,7 @@
 
 use super::clickhouse::{ClickHouse, literal};
 use super::question::{Order, Question};
+use super::schema::PARTIAL_HEAP;
 use super::summary::{
     App, Difference, Means, Place, Point, Process, Site, SiteChange, SiteTotals, Summary, Version,
 };
@@ -104,6 +105,9 @@ impl Store {
             running: chosen.iter().filter(|process| process.running).count() as u64,
             live_bytes: total("", &chosen).live_bytes,
             estimated: chosen.iter().any(|process| process.sampled),
+            partial: (chosen.iter())
+                .filter(|process| process.labels.contains_key(PARTIAL_HEAP))
+                .count() as u64,
             sites: self.sites(question, &chosen)?,
             outliers: listed(&outliers),
             largest: listed(&chosen),

@@ -20,6 +20,8 @@ pub struct Summary {
     pub live_bytes: i64,
     /// Some process has a sampled heap.
     pub estimated: bool,
+    /// How many of the processes have a partial heap.
+    pub partial: u64,
     pub sites: Vec<Site>,
     /// The processes that hold far more than their peers, the farthest first.
     pub outliers: Vec<Process>,

@@ -84,6 +84,12 @@ export function FleetPage() {
     <main class="fill fleet">
       {status && <Losses status={status} />}
       {error && summary?.processes ? <Notice>These figures are not being refreshed: {abridge(error)}</Notice> : null}
+      {summary?.partial ? (
+        <Notice>
+          <b>The heap is partial in {plural(summary.partial, "process", "processes")}.</b>
+          <span class="clip spacer">The figures are too low. The label heapline.partial says which, and why.</span>
+        </Notice>
+      ) : null}
       <FleetToolbar name={name} apps={apps.answer ?? []} summary={summary} />
       {body()}
     </main>

@@ -75,6 +75,7 @@ export interface Summary {
   running: number;
   live_bytes: number;
   estimated: boolean;
+  partial: number;
   sites: Site[];
   outliers: Process[];
   largest: Process[];

@@ -102,15 +102,7 @@ struct Blindness {
 
 impl Display for Blindness {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = self
-            .spot
-            .kind()
-            .as_str_name()
-            .trim_start_matches("BLIND_SPOT_KIND_");
-        let (kind, reason) = (
-            kind.to_lowercase().replace('_', "-"),
-            plain(&self.spot.reason),
-        );
+        let (kind, reason) = (self.spot.kind_name(), plain(&self.spot.reason));
         write!(out, "{} has a partial heap ({kind}). {reason}", self.file)
     }
 }

@@ -204,6 +204,13 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         },
         crate::words::count(summary.running),
     )?;
+    if summary.partial > 0 {
+        let count = crate::words::count(summary.partial);
+        writeln!(
+            out,
+            "The heap is partial in {count} of them, so the figures are too low."
+        )?;
+    }
     let mut sites = Table::new([
         "live",
         "largest",
