@@ -4,8 +4,8 @@
 
 use crate::nesting::next_plain_field;
 use crate::v1::{
-    Batch, Blocks, Buckets, Lane, PoolChange, Record, SiteChanges, SiteHistograms, Snapshot, Zones,
-    record::Kind,
+    Batch, Blocks, Buckets, Lane, PoolChange, Record, SiteChanges, SiteHistograms, SiteSpread,
+    Snapshot, Zones, record::Kind,
 };
 use prost::{DecodeError, Message};
 
@@ -38,6 +38,10 @@ pub(crate) fn merge_snapshot(snapshot: &mut Snapshot, bytes: &[u8]) -> Decoded {
         8 => Some(merge_sites(snapshot.sites.get_or_insert_default(), content)),
         9 => Some(merge_histograms(
             snapshot.histograms.get_or_insert_default(),
+            content,
+        )),
+        16 => Some(merge_spread(
+            snapshot.spread.get_or_insert_default(),
             content,
         )),
         12 => Some(merge_lane(
@@ -78,6 +82,16 @@ fn merge_sites(sites: &mut SiteChanges, bytes: &[u8]) -> Decoded {
         6 => column(&mut sites.temporaries, content, |value| value),
         7 => column(&mut sites.reallocs, content, |value| value),
         8 => column(&mut sites.peak_excess_bytes, content, signed),
+        _ => None,
+    })
+}
+
+fn merge_spread(spread: &mut SiteSpread, bytes: &[u8]) -> Decoded {
+    merge(spread, bytes, |spread, number, content| match number {
+        1 => column(&mut spread.size_range, content, |value| value),
+        2 => column(&mut spread.smallest, content, |value| value),
+        3 => column(&mut spread.sizes, content, |value| value),
+        4 => column(&mut spread.lifetimes, content, |value| value),
         _ => None,
     })
 }
@@ -292,6 +306,12 @@ mod tests {
                 pools: vec![pool; 2],
                 sites,
                 histograms,
+                spread: Some(SiteSpread {
+                    size_range: wide(),
+                    smallest: wide(),
+                    sizes: wide(),
+                    lifetimes: wide(),
+                }),
                 lanes,
                 ..Snapshot::default()
             };

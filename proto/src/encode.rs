@@ -2,13 +2,13 @@
 //!
 //! prost measures a column once for each message around it, and then writes it a byte at a time.
 
-use crate::v1::{Blocks, Buckets, PoolChange, SiteChanges, SiteHistograms, Snapshot};
+use crate::v1::{Blocks, PoolChange, SiteChanges, SiteSpread, Snapshot};
 use prost::{Message, encoding};
 
 /// Appends a batch that holds only this snapshot, which is left as it was.
 pub fn append_snapshot(snapshot: &mut Snapshot, out: &mut Vec<u8>) {
     let (pools, sites) = (std::mem::take(&mut snapshot.pools), snapshot.sites.take());
-    let histograms = snapshot.histograms.take();
+    let spread = snapshot.spread.take();
     field(1, out, |batch| {
         field(3, batch, |out| {
             snapshot.encode_raw(out);
@@ -18,12 +18,12 @@ pub fn append_snapshot(snapshot: &mut Snapshot, out: &mut Vec<u8>) {
             sites
                 .iter()
                 .for_each(|sites| field(8, out, |out| site_changes(sites, out)));
-            histograms
+            spread
                 .iter()
-                .for_each(|histograms| field(9, out, |out| site_histograms(histograms, out)));
+                .for_each(|spread| field(16, out, |out| site_spread(spread, out)));
         })
     });
-    (snapshot.pools, snapshot.sites, snapshot.histograms) = (pools, sites, histograms);
+    (snapshot.pools, snapshot.sites, snapshot.spread) = (pools, sites, spread);
 }
 
 fn pool_change(change: &PoolChange, out: &mut Vec<u8>) {
@@ -90,31 +90,16 @@ fn site_changes(changes: &SiteChanges, out: &mut Vec<u8>) {
     }
 }
 
-fn site_histograms(histograms: &SiteHistograms, out: &mut Vec<u8>) {
-    let SiteHistograms {
+fn site_spread(spread: &SiteSpread, out: &mut Vec<u8>) {
+    let SiteSpread {
+        size_range,
+        smallest,
         sizes,
         lifetimes,
-        site_delta,
-        smallest,
-        largest,
-    } = histograms;
-    for (number, buckets) in [(1, sizes), (2, lifetimes)] {
-        if let Some(Buckets {
-            site_delta,
-            up_to,
-            count,
-        }) = buckets
-        {
-            field(number, out, |out| {
-                column(1, site_delta, u64::from, out);
-                column(2, up_to, |bound| bound, out);
-                column(3, count, |count| count, out);
-            });
-        }
+    } = spread;
+    for (number, values) in (1..).zip([size_range, smallest, sizes, lifetimes]) {
+        column(number, values, |value| value, out);
     }
-    column(3, site_delta, u64::from, out);
-    column(4, smallest, |size| size, out);
-    column(5, largest, |size| size, out);
 }
 
 /// A field whose length is known only once it has been written.
@@ -199,26 +184,18 @@ mod tests {
             reallocs: unsigned(6),
             peak_excess_bytes: signed(7),
         };
-        let buckets = |skipped| {
-            Some(Buckets {
-                site_delta: ids(skipped),
-                up_to: unsigned(8),
-                count: unsigned(9),
-            })
-        };
-        let histograms = Some(SiteHistograms {
-            sizes: buckets(1),
-            lifetimes: buckets(2),
-            site_delta: ids(3),
-            smallest: unsigned(4),
-            largest: unsigned(5),
+        let spread = Some(SiteSpread {
+            size_range: unsigned(8),
+            smallest: unsigned(9),
+            sizes: unsigned(10),
+            lifetimes: unsigned(11),
         });
         let pools = vec![pool, PoolChange::default()];
         let mut snapshot = Snapshot {
             number: 7,
             pools,
             sites: Some(sites),
-            histograms,
+            spread,
             rss_bytes: 9,
             ..Snapshot::default()
         };

@@ -15,6 +15,7 @@ mod nesting;
 #[cfg(feature = "server")]
 pub mod parts;
 pub mod secrets;
+pub mod spread;
 #[cfg(feature = "server")]
 pub mod stored;
 #[cfg(feature = "server")]
@@ -38,10 +39,11 @@ pub const HEAP_POOL: u32 = 0;
 /// The most pools that a run may have, the heap included.
 pub const MAX_POOLS: usize = 1024;
 
+/// With these bounds, gprofng's size buckets are sums of ours.
+const DECIMAL_BOUNDS: [u64; 5] = [10 << 20, 100 << 20, 10 << 30, 100 << 30, 10 << 40];
+
 /// The inclusive upper bound of the size bucket that holds `size`.
 pub fn size_bucket(size: u64) -> u64 {
-    // With these, gprofng's buckets are sums of ours.
-    const DECIMAL_BOUNDS: [u64; 5] = [10 << 20, 100 << 20, 10 << 30, 100 << 30, 10 << 40];
     let power = lifetime_bucket(size);
     DECIMAL_BOUNDS
         .into_iter()

@@ -15,6 +15,7 @@ const SNAPSHOT_SITES: u32 = 8;
 const SNAPSHOT_HISTOGRAMS: u32 = 9;
 const SNAPSHOT_LANES: u32 = 12;
 const SNAPSHOT_COUNTERS: u32 = 13;
+const SNAPSHOT_SPREAD: u32 = 16;
 const POOL_RECLAIMS: u32 = 4;
 const POOL_SURVIVORS: u32 = 5;
 
@@ -24,6 +25,7 @@ pub struct Parts {
     pub sites: bool,
     /// Reclaims, survivors and `LiveBlocks`.
     pub blocks: bool,
+    /// With the sites, on which they depend.
     pub histograms: bool,
     /// Lanes and counters.
     pub time: bool,
@@ -80,8 +82,8 @@ fn snapshot(
             SNAPSHOT_POOLS if !parts.blocks => {
                 snapshot.pools.push(pool_without_blocks(field.content)?)
             }
-            SNAPSHOT_SITES if !parts.sites => {}
-            SNAPSHOT_HISTOGRAMS if !parts.histograms => {}
+            SNAPSHOT_SITES if !parts.sites && !parts.histograms => {}
+            SNAPSHOT_HISTOGRAMS | SNAPSHOT_SPREAD if !parts.histograms => {}
             SNAPSHOT_LANES | SNAPSHOT_COUNTERS if !parts.time => {}
             _ => merge_snapshot(&mut snapshot, field.whole)?,
         }

@@ -133,6 +133,7 @@ fn frame(random: &mut Rng, number: u64, start_ns: u64) -> Snapshot {
         gauge: index == 2,
         frame: number,
         value: (1000 + random.u64(..200)) as f64,
+        given: None,
     };
     let counters = (0..3).map(counter).collect();
     let (pool, sites) = heap(random, number);

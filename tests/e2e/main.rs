@@ -18,6 +18,7 @@ mod owner;
 mod preload;
 mod privacy;
 mod programs;
+mod ranges;
 mod remote;
 mod sampled;
 mod sampler;

@@ -63,6 +63,7 @@ fn game(wide: bool) -> Recording {
         gauge: name == 7,
         frame,
         value,
+        given: None,
     };
     frames[0].counters = vec![counter(6, 0, 2.0), counter(6, 0, 3.0), counter(7, 0, 4.0)];
     frames[0].counters.extend(
@@ -356,7 +357,7 @@ fn a_chrome_trace_nests_its_zones_and_reads_back() {
         json!([
             ["update", 11e3, 9e3],
             [AWKWARD, 11e3, 1e3],
-            ["Frame 1", 11e3, 9e3]
+            ["Frame 1", 10e3, 30e3]
         ])
     );
     assert_eq!(
@@ -369,8 +370,8 @@ fn a_chrome_trace_nests_its_zones_and_reads_back() {
         values,
         json!([
             value("draws", 0.0, 15.0),
-            value("draws", 1e4, 0.0),
-            value("level", 0.0, 4.0)
+            value("level", 0.0, 4.0),
+            value("draws", 1e4, 0.0)
         ])
     );
 

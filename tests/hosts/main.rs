@@ -10,6 +10,7 @@ mod lifecycle;
 mod pools;
 mod sampling;
 mod stacks;
+mod steady;
 mod threads;
 mod zones;
 
@@ -39,6 +40,7 @@ fn main() {
         pools::SCENARIOS,
         sampling::SCENARIOS,
         stacks::SCENARIOS,
+        steady::SCENARIOS,
         threads::SCENARIOS,
         zones::SCENARIOS,
     ];

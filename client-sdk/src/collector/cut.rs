@@ -2,7 +2,7 @@
 
 use super::{
     fold::Figures,
-    heap::{AtCut, FullyReported, ShareCursor},
+    heap::{AtCut, ShareCursor},
     surroundings::Surroundings,
     timebase::Timebase,
 };
@@ -11,11 +11,12 @@ use heapline_proto::{
     v1::{Baseline, LiveBlocks, Snapshot},
     wire,
 };
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 /// Without a frame, a snapshot ends after this long.
 const SNAPSHOT_NS: u64 = 50_000_000;
-const HISTOGRAM_NS: u64 = 1_000_000_000;
+/// How often spare room is given back.
+const SHRINK_NS: u64 = 1_000_000_000;
 /// How long a cut waits for the type of a pool's block, which cannot be changed once it is reported.
 const TYPE_WAIT_NS: u64 = 5_000_000;
 
@@ -29,7 +30,12 @@ pub(super) struct Cutter {
     now_ns: u64,
     frame: u64,
     frame_start_ns: u64,
-    histograms_ns: u64,
+    /// The blocks and bytes that the heap had handed out when the frame began, and at the last cut.
+    allocated_before_frame: [u64; 2],
+    allocated: [u64; 2],
+    /// The last value of each gauge, for baselines.
+    gauges: BTreeMap<u32, f64>,
+    shrunk_ns: u64,
     shares: Option<ShareCursor>,
     encoded: Vec<u8>,
 }
@@ -44,7 +50,10 @@ impl Cutter {
             now_ns: 1,
             frame: 0,
             frame_start_ns: 0,
-            histograms_ns: 0,
+            allocated_before_frame: [0; 2],
+            allocated: [0; 2],
+            gauges: BTreeMap::new(),
+            shrunk_ns: 0,
             shares: None,
             encoded: Vec::new(),
         }
@@ -98,41 +107,33 @@ impl Cutter {
         self.cut(figures, timebase, true);
     }
 
-    /// Cuts at once, with the histograms, so that the stash lacks nothing.
-    pub fn flush<'a>(
-        &mut self,
-        figures: &'a mut Figures,
-        timebase: &Timebase,
-    ) -> FullyReported<'a> {
-        let (snapshot, heap) = self.end_snapshot(figures, timebase, false, true);
-        let heap = self.stash_with_histograms(snapshot, heap);
+    /// Cuts at once, so that the stash lacks nothing.
+    pub fn flush<'a>(&mut self, figures: &'a mut Figures, timebase: &Timebase) -> AtCut<'a> {
+        let heap = self.stash_snapshot(figures, timebase, false, true);
         self.serve_writer(&heap);
         heap
     }
 
     fn cut(&mut self, figures: &mut Figures, timebase: &Timebase, ends_frame: bool) {
-        let (snapshot, mut heap) = self.end_snapshot(figures, timebase, ends_frame, false);
-        if !self.stash.wants_baseline() && snapshot.end_ns < self.histograms_ns + HISTOGRAM_NS {
-            self.stash_snapshot(snapshot, &mut heap);
-            return self.stash_share(&heap);
-        }
-        let mut heap = self.stash_with_histograms(snapshot, heap);
-        if self.shares.is_none() {
-            heap.at_cut.shrink();
+        let mut heap = self.stash_snapshot(figures, timebase, ends_frame, false);
+        if self.shares.is_none() && self.start_ns >= self.shrunk_ns + SHRINK_NS {
+            self.shrunk_ns = self.start_ns;
+            heap.shrink();
             self.encoded.shrink_to(1 << 20);
         }
         self.serve_writer(&heap);
     }
 
-    /// Returns the open snapshot, without histograms, and opens the next.
-    fn end_snapshot<'a>(
+    /// Stashes the open snapshot, and opens the next.
+    fn stash_snapshot<'a>(
         &mut self,
         figures: &'a mut Figures,
         timebase: &Timebase,
         ends_frame: bool,
         is_flush: bool,
-    ) -> (Snapshot, AtCut<'a>) {
+    ) -> AtCut<'a> {
         let end_ns = self.now_ns;
+        let earlier = |at: usize| self.allocated[at].wrapping_sub(self.allocated_before_frame[at]);
         let mut snapshot = Snapshot {
             number: self.number,
             start_ns: self.start_ns,
@@ -140,41 +141,36 @@ impl Cutter {
             frame: self.frame,
             frame_start_ns: self.frame_start_ns,
             ends_frame,
+            earlier_frame_allocations: earlier(0),
+            earlier_frame_allocated_bytes: earlier(1),
             ..Snapshot::default()
         };
-        (self.number, self.start_ns, self.now_ns) = (self.number + 1, end_ns, end_ns + 1);
-        if ends_frame {
-            (self.frame, self.frame_start_ns) = (self.frame + 1, end_ns);
-        }
         self.surroundings
             .cut(&mut snapshot, figures, timebase, is_flush);
-        let heap = figures.heap.cut(&mut snapshot);
-        (snapshot, heap)
-    }
+        let gauges = snapshot.counters.iter().filter(|counter| counter.gauge);
+        self.gauges
+            .extend(gauges.map(|gauge| (gauge.name, gauge.value)));
+        let mut heap = figures.heap.cut(&mut snapshot);
 
-    fn stash_snapshot(&mut self, mut snapshot: Snapshot, heap: &mut AtCut<'_>) {
+        (self.number, self.start_ns, self.now_ns) = (self.number + 1, end_ns, end_ns + 1);
+        self.allocated = heap.allocated();
+        if ends_frame {
+            (self.frame, self.frame_start_ns) = (self.frame + 1, end_ns);
+            self.allocated_before_frame = self.allocated;
+        }
         self.encoded.clear();
         wire::append_snapshot(&mut snapshot, &mut self.encoded);
         self.stash.push_snapshot(&self.encoded);
         heap.recycle(snapshot);
-    }
-
-    fn stash_with_histograms<'a>(
-        &mut self,
-        mut snapshot: Snapshot,
-        heap: AtCut<'a>,
-    ) -> FullyReported<'a> {
-        let (histograms, mut heap) = heap.take_histograms();
-        (snapshot.histograms, self.histograms_ns) = (Some(histograms), snapshot.end_ns);
-        self.stash_snapshot(snapshot, &mut heap.at_cut);
         heap
     }
 
-    pub fn baseline(&self, heap: &FullyReported<'_>) -> (Baseline, ShareCursor) {
+    pub fn baseline(&self, heap: &AtCut<'_>) -> (Baseline, ShareCursor) {
         let mut baseline = Baseline {
             snapshot: self.number - 1,
             time_ns: self.start_ns,
             frames: self.frame,
+            gauges: self.gauges.clone(),
             ..Baseline::default()
         };
         let shares = heap.fill_baseline(&mut baseline);
@@ -186,17 +182,12 @@ impl Cutter {
     }
 
     /// Stashes what a writer that has lost its place is waiting for: a baseline, or more of one's blocks.
-    pub fn serve_writer(&mut self, heap: &FullyReported<'_>) {
+    pub fn serve_writer(&mut self, heap: &AtCut<'_>) {
         if self.stash.wants_baseline() {
             let (baseline, shares) = self.baseline(heap);
             self.stash.push_baseline(baseline);
             self.shares = Some(shares);
         }
-        self.stash_share(&heap.at_cut);
-    }
-
-    /// Hands out more of a baseline's blocks, if the last share has been sent.
-    fn stash_share(&mut self, heap: &AtCut<'_>) {
         if self.stash.wants_share()
             && let Some(mut cursor) = self.shares.take()
         {

@@ -26,7 +26,7 @@ use crate::{
 };
 use cut::Cutter;
 use fold::Folder;
-use heap::FullyReported;
+use heap::AtCut;
 use heapline_proto::v1::record::Kind;
 use std::{io, sync::Arc, time::Duration};
 use surroundings::Surroundings;
@@ -122,7 +122,7 @@ impl<'a> Collector<'a> {
 
 /// A collector that has stashed all that it knows. It collects nothing more until this is dropped.
 pub(crate) struct Flushed<'a> {
-    heap: FullyReported<'a>,
+    heap: AtCut<'a>,
     cutter: &'a mut Cutter,
     stash: &'a Stash,
     rings: &'static Rings,
@@ -151,7 +151,7 @@ impl Flushed<'_> {
         let (baseline, mut cursor) = self.cutter.baseline(&self.heap);
         file.write(Kind::Baseline(baseline))?;
         loop {
-            let share = self.cutter.share(&self.heap.at_cut, &mut cursor);
+            let share = self.cutter.share(&self.heap, &mut cursor);
             let is_last = share.last;
             file.write(Kind::LiveBlocks(share))?;
             if is_last {

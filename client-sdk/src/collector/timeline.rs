@@ -3,7 +3,7 @@
 use super::zones::{self, TrackRows, Zone};
 use heapline_proto::{
     columns::{sparse, to_deltas},
-    v1::{CounterValue, Lane, Mark, OffCpu, Samples, Snapshot},
+    v1::{CounterValue, GaugeValues, Lane, Mark, OffCpu, Samples, Snapshot},
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -37,8 +37,10 @@ pub(super) struct Timeline {
     threads: BTreeMap<u32, ThreadLane>,
     spans: BTreeMap<u32, Vec<Zone>>,
     track_rows: FxHashMap<u32, TrackRows>,
-    /// The counters' values, by frame, name and whether it is a gauge.
-    counters: BTreeMap<(u64, u32, bool), f64>,
+    /// By frame and name.
+    counters: BTreeMap<(u64, u32), f64>,
+    /// By frame and name: the last value, and all of them.
+    gauges: BTreeMap<(u64, u32), (f64, GaugeValues)>,
     pub samples_dropped: u64,
     samples_restarted: bool,
 }
@@ -57,11 +59,27 @@ impl Timeline {
     }
 
     pub fn count(&mut self, name: u32, frame: u64, value: f64) {
-        *self.counters.entry((frame, name, false)).or_default() += value;
+        *self.counters.entry((frame, name)).or_default() += value;
     }
 
     pub fn gauge(&mut self, name: u32, frame: u64, value: f64) {
-        self.counters.insert((frame, name, true), value);
+        if !value.is_finite() {
+            return;
+        }
+        let none = GaugeValues {
+            count: 0,
+            sum: 0.0,
+            min: value,
+            max: value,
+        };
+        let (last, given) = self.gauges.entry((frame, name)).or_insert((value, none));
+        *last = value;
+        *given = GaugeValues {
+            count: given.count + 1,
+            sum: (given.sum + value).clamp(f64::MIN, f64::MAX),
+            min: given.min.min(value),
+            max: given.max.max(value),
+        };
     }
 
     /// Forgets the samples that this snapshot has from before `time_ns`.
@@ -103,15 +121,24 @@ impl Timeline {
         }
         let counters = std::mem::take(&mut self.counters)
             .into_iter()
-            .filter(|(_, value)| value.is_finite());
-        snapshot.counters = counters
-            .map(|((frame, name, gauge), value)| CounterValue {
+            .filter(|(_, value)| value.is_finite())
+            .map(|((frame, name), value)| CounterValue {
                 name,
-                gauge,
                 frame,
                 value,
-            })
-            .collect();
+                ..CounterValue::default()
+            });
+        let gauges =
+            std::mem::take(&mut self.gauges)
+                .into_iter()
+                .map(|((frame, name), (value, given))| CounterValue {
+                    name,
+                    gauge: true,
+                    frame,
+                    value,
+                    given: (given.count > 1).then_some(given),
+                });
+        snapshot.counters = counters.chain(gauges).collect();
         snapshot.samples_dropped = std::mem::take(&mut self.samples_dropped);
         snapshot.samples_restarted = std::mem::take(&mut self.samples_restarted);
     }

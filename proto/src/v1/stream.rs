@@ -239,7 +239,7 @@ pub struct Snapshot {
     pub pools: ::prost::alloc::vec::Vec<PoolChange>,
     #[prost(message, optional, tag = "8")]
     pub sites: ::core::option::Option<SiteChanges>,
-    /// Counts since the last snapshot that had them: about once a second, and in the last snapshot.
+    /// In place of `spread`, from SDK 0.1: the counts since the last snapshot that had them, about once a second.
     #[prost(message, optional, tag = "9")]
     pub histograms: ::core::option::Option<SiteHistograms>,
     /// Resident set size of the process; 0 if unknown.
@@ -257,6 +257,14 @@ pub struct Snapshot {
     /// The sampler was started afresh: CPU profiles begin with this snapshot's samples.
     #[prost(bool, tag = "15")]
     pub samples_restarted: bool,
+    /// The sizes and lifetimes behind `sites`.
+    #[prost(message, optional, tag = "16")]
+    pub spread: ::core::option::Option<SiteSpread>,
+    /// What the frame allocated on the heap in earlier snapshots, which a reader may have missed.
+    #[prost(uint64, tag = "17")]
+    pub earlier_frame_allocations: u64,
+    #[prost(uint64, tag = "18")]
+    pub earlier_frame_allocated_bytes: u64,
 }
 /// What profiling cost the program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -361,6 +369,25 @@ pub struct SiteChanges {
     #[prost(sint64, repeated, tag = "8")]
     pub peak_excess_bytes: ::prost::alloc::vec::Vec<i64>,
 }
+/// The histograms of one snapshot, for the rows of its `SiteChanges` in order, without what those already say.
+///
+/// A histogram is written as its buckets in use. Each is twice its number plus one, and then its count; but the last
+/// is twice its number alone, and holds the rest. Buckets 0 to 64 have the bound 2^number, and 65 to 69 the other
+/// bounds of `SiteHistograms.sizes`.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SiteSpread {
+    /// A column: the largest size minus the smallest. With 0, each block has the row's mean size.
+    #[prost(uint64, repeated, tag = "1")]
+    pub size_range: ::prost::alloc::vec::Vec<u64>,
+    /// For each row whose `size_range` is not 0: the smallest size, and a histogram of the sizes.
+    #[prost(uint64, repeated, tag = "2")]
+    pub smallest: ::prost::alloc::vec::Vec<u64>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub sizes: ::prost::alloc::vec::Vec<u64>,
+    /// For each row that has frees, a histogram of their lifetimes. Empty if the producer does not know them.
+    #[prost(uint64, repeated, tag = "4")]
+    pub lifetimes: ::prost::alloc::vec::Vec<u64>,
+}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct SiteHistograms {
     /// Allocations by size in bytes. The bounds are the powers of two, and also 10 MiB, 100 MiB, 10 GiB,
@@ -408,6 +435,9 @@ pub struct Baseline {
     pub sites: ::core::option::Option<SiteChanges>,
     #[prost(message, optional, tag = "6")]
     pub histograms: ::core::option::Option<SiteHistograms>,
+    /// The last value of each gauge, by name id.
+    #[prost(btree_map = "uint32, double", tag = "7")]
+    pub gauges: ::prost::alloc::collections::BTreeMap<u32, f64>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct PoolBaseline {
@@ -528,6 +558,22 @@ pub struct CounterValue {
     pub frame: u64,
     #[prost(double, tag = "4")]
     pub value: f64,
+    /// Absent if `value` is the only one that the gauge was given.
+    #[prost(message, optional, tag = "5")]
+    pub given: ::core::option::Option<GaugeValues>,
+}
+/// All the values that a gauge was given, the last one included.
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct GaugeValues {
+    /// With 0 it was given none, and still has a value from before the run.
+    #[prost(uint64, tag = "1")]
+    pub count: u64,
+    #[prost(double, tag = "2")]
+    pub sum: f64,
+    #[prost(double, tag = "3")]
+    pub min: f64,
+    #[prost(double, tag = "4")]
+    pub max: f64,
 }
 /// What is being recorded. Sent on each connection and at each change.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

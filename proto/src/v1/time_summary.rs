@@ -47,6 +47,12 @@ pub struct TimeCheckpoint {
     pub off_cpu_stretches: u64,
     #[prost(uint64, tag = "18")]
     pub counter_values: u64,
+    /// When the last gap ended.
+    #[prost(uint64, tag = "19")]
+    pub unbroken_since_ns: u64,
+    /// What a baseline has added since the last summary.
+    #[prost(message, optional, tag = "20")]
+    pub unsummarised: ::core::option::Option<FrameSeries>,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct LaneIdentity {

@@ -744,12 +744,13 @@ pub struct StatisticsQuery {
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Statistics {
-    /// The range is the first run's. It has the notes of all, and is estimated if any is.
+    /// The range is the first run's. It has the notes of all, and is estimated if any is. For SDK 0.1 it moves
+    /// to the cuts at which histograms were sent.
     #[prost(message, optional, tag = "1")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: ::core::option::Option<Coverage>,
-    /// Allocations in the range by size. Programs send these counts about once a second, so the buckets
-    /// may lag the totals; the extremes are those of the matching sites up to the range's end.
+    /// Allocations in the range by size. The extremes are the range's own, and absent where it would take
+    /// detail that is missing, or more than 16 MiB of it, to find them.
     #[prost(message, optional, tag = "2")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocations: ::core::option::Option<Histogram>,

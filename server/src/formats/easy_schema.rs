@@ -22,3 +22,10 @@ pub(crate) const FRAME_THREAD: &str = "Heapline frames";
 
 /// The track whose instants are a capture's bookmarks.
 pub(crate) const BOOKMARK_TRACK: &str = "Bookmarks";
+
+/// An export's values have one of these for a source file, since the format knows only plain values: a counter's sum
+/// for a frame; a gauge's value from before the file; and the count, sum, least and most of the values that the
+/// gauge in the next record was given.
+pub(crate) const SUM_FILE: &str = "Heapline counter";
+pub(crate) const HELD_FILE: &str = "Heapline gauge, set earlier";
+pub(crate) const GIVEN_FILE: &str = "Heapline gauge, all values";

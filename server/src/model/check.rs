@@ -124,6 +124,9 @@ pub(super) fn baseline(baseline: &Baseline, tables: &Tables) -> Result<(), BadRe
     if baseline.snapshot.max(baseline.time_ns).max(baseline.frames) > MAX_COUNT {
         return Err(BadRecord::Backwards);
     }
+    for &name in baseline.gauges.keys() {
+        defined("name", name, tables.names.len())?;
+    }
     pools(baseline.pools.iter().map(|pool| pool.totals), tables)?;
     for pool in &baseline.pools {
         reaches(

@@ -211,7 +211,7 @@ impl Model {
         }
         self.rates.add(snapshot);
         if !attached {
-            snapshot.histograms = None;
+            (snapshot.histograms, snapshot.spread) = (None, None);
             for pool in &mut snapshot.pools {
                 pool.reclaim_address_delta.clear();
                 pool.survivors = None;
@@ -221,9 +221,9 @@ impl Model {
 
         Arc::make_mut(&mut self.ledger).apply(snapshot, &self.tables);
         self.trends.add(snapshot, &self.ledger, &self.position);
-        if let Some(histograms) = &snapshot.histograms {
+        if let Some(histograms) = heapline_proto::spread::histograms(snapshot) {
             let room = self.live_blocks().max(LEAST_RECENT_ROWS);
-            self.histograms.add(histograms, snapshot.end_ns, room);
+            self.histograms.add(&histograms, snapshot.end_ns, room);
         }
         let changes_blocks = |change: &&PoolChange| {
             change.survivors.is_some() || !change.reclaim_address_delta.is_empty()

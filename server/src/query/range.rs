@@ -93,6 +93,27 @@ impl<'a> Range<'a> {
         Ok([start?, end?])
     }
 
+    /// For a recording, which holds the heap and the counters alike: the cuts around whole frames.
+    pub fn frame_cuts(&self) -> Result<[Cut; 2]> {
+        let TimeRange { from_ns, to_ns } = self.coverage(self.frames()?);
+        Self {
+            from_ns,
+            to_ns,
+            ..*self
+        }
+        .cuts()
+    }
+
+    /// For the histograms of SDK 0.1, which only some cuts have. After the last of those the range must shrink.
+    pub fn histogram_cuts(&self) -> Result<[u64; 2]> {
+        let [from, to] = self.cuts()?.map(|cut| cut.totals.time_ns);
+        let (last_ns, next_ns) = self.run.histogram_cuts_around(to)?;
+        Ok([
+            self.run.histogram_cuts_around(from)?.0,
+            next_ns.unwrap_or(last_ns),
+        ])
+    }
+
     /// The part of the run that an answer for this interval covers.
     pub fn coverage(&self, interval: Interval) -> TimeRange {
         TimeRange {

@@ -4,11 +4,14 @@
 
 use crate::model::Defined;
 use crate::model::heap::{Block, Ledger};
+use crate::model::time::Interval;
 use crate::run::{Parts, Run, RunState, RunWriter, Target};
 use anyhow::Result;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Blocks, End, LiveBlocks, RunInfo, SourceFrame, Symbol, Symbols};
+use heapline_proto::v1::{
+    Blocks, CounterValue, End, LiveBlocks, PlotKind, RunInfo, SourceFrame, Symbol, Symbols,
+};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -27,9 +30,10 @@ impl RunState {
         );
         let mut push = |kind: Kind| Ok(writer.push(kind.into())?);
         self.copy_definitions(&mut push)?;
-        self.copy_heap(from, &mut push)?;
+        self.copy_state(from, &mut push)?;
 
         let numbers = from.next_snapshot..to.next_snapshot;
+        let mut late_counts = self.late_counts(from, to)?;
         let first = self
             .index
             .chunks
@@ -39,9 +43,17 @@ impl RunState {
             first,
             Parts::ALL,
             &|snapshot| numbers.contains(&snapshot.number),
-            |record| {
-                let number = match &record {
-                    Kind::Snapshot(snapshot) => snapshot.number,
+            |mut record| {
+                let number = match &mut record {
+                    Kind::Snapshot(snapshot) => {
+                        snapshot
+                            .counters
+                            .retain(|counter| counter.gauge || counter.frame >= from.frames);
+                        if snapshot.number + 1 == numbers.end {
+                            snapshot.counters.append(&mut late_counts);
+                        }
+                        snapshot.number
+                    }
                     Kind::Baseline(baseline) => baseline.snapshot,
                     Kind::LiveBlocks(share) => share.snapshot,
                     _ => return ControlFlow::Continue(()),
@@ -69,6 +81,22 @@ impl RunState {
         let run = Arc::clone(writer.run());
         writer.finish()?;
         Ok(run)
+    }
+
+    /// What was counted in the frames between two cuts, but published after them.
+    fn late_counts(&self, from: &Ledger, to: &Ledger) -> Result<Vec<CounterValue>> {
+        let mut late = Vec::new();
+        let last_instant = Interval::new(to.time_ns.saturating_sub(1), to.time_ns);
+        self.time().for_each_snapshot(last_instant, |snapshot| {
+            let is_late = |counter: &&CounterValue| {
+                snapshot.number >= to.next_snapshot
+                    && !counter.gauge
+                    && (from.frames..to.frames).contains(&counter.frame)
+            };
+            late.extend(snapshot.counters.iter().filter(is_late));
+            Ok(())
+        })?;
+        Ok(late)
     }
 
     fn copy_definitions(&self, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
@@ -112,11 +140,20 @@ impl RunState {
     }
 
     /// A baseline and its live blocks, unless the cut is the start of the run.
-    fn copy_heap(&self, at: &Ledger, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
+    fn copy_state(&self, at: &Ledger, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
         let Some(mut baseline) = at.to_baseline(&self.model.tables) else {
             return Ok(());
         };
         baseline.histograms = Some(self.histograms_until(at.time_ns)?);
+        let held = self
+            .time()
+            .held_values(Interval::new(at.time_ns, at.time_ns + 1))?;
+        let gauges = held
+            .into_iter()
+            .filter(|((kind, _), _)| *kind == PlotKind::Gauge);
+        baseline.gauges = gauges
+            .map(|((_, name), point)| (name.0, point.last))
+            .collect();
         let snapshot = baseline.snapshot;
         push(Kind::Baseline(baseline))?;
 

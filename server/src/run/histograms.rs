@@ -4,10 +4,23 @@ use super::stored;
 use super::{Parts, RunState};
 use crate::model::heap::{BucketCounts, Histograms};
 use crate::model::program::{PoolId, SiteId, Table};
+use crate::parallel::in_order;
 use crate::store::Chunk;
+use heapline_proto::spread;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, SiteHistograms};
 use std::io;
+use std::ops::{ControlFlow, Range};
+
+/// The search for a range's extremes reads at most this much of a recording.
+const MAX_SEARCHED_BYTES: u64 = 16 << 20;
+/// SDK 0.1 sent histograms at the first cut that came a second after the last ones.
+const HISTOGRAM_LAG_NS: u64 = 1_000_000_000;
+
+const HISTOGRAMS: Parts = Parts {
+    histograms: true,
+    ..Parts::NONE
+};
 
 /// Which sites to count.
 #[derive(Clone, Copy)]
@@ -75,6 +88,67 @@ impl RunState {
         Ok(tallies)
     }
 
+    /// The smallest and largest of the `count` sizes between two cuts, if enough of them can be read. They lie within
+    /// `limits`, and reaching both ends the search.
+    pub(crate) fn size_extremes(
+        &self,
+        cuts: Range<u64>,
+        included: &Table<SiteId, bool>,
+        count: u64,
+        limits: (u64, u64),
+    ) -> io::Result<Option<(u64, u64)>> {
+        let mut chunks = self.record_chunks(self.index.count_until(cuts.start), cuts.end);
+        let mut bytes = 0;
+        chunks.retain(|chunk| {
+            bytes += chunk.map_or(0, |chunk| chunk.length);
+            bytes <= MAX_SEARCHED_BYTES
+        });
+        let search = |&chunk: &_| {
+            let mut tallies = <[BucketCounts; 2]>::default();
+            for record in self.records_until(chunk, cuts.end, HISTOGRAMS)? {
+                if let Kind::Snapshot(snapshot) = record
+                    && snapshot.end_ns > cuts.start
+                    && snapshot.spread.is_some()
+                    && let Some(counts) = spread::histograms(&snapshot)
+                {
+                    BucketCounts::add_counts(&mut tallies, &counts, included);
+                }
+            }
+            let [sizes, _] = tallies;
+            Ok(sizes)
+        };
+        let (mut seen, mut found) = (BucketCounts::default(), None);
+        let _ = in_order(&chunks, search, |sizes| {
+            seen = std::mem::take(&mut seen).plus(&sizes);
+            found = seen
+                .extremes()
+                .filter(|&extremes| extremes == limits || seen.total() == count);
+            found.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+        })?;
+        Ok(found)
+    }
+
+    /// For SDK 0.1: the last cut with histograms up to this time, and the first from this time on.
+    pub(crate) fn histogram_cuts_around(&self, time_ns: u64) -> io::Result<(u64, Option<u64>)> {
+        let first = self
+            .index
+            .count_until(time_ns.saturating_sub(HISTOGRAM_LAG_NS));
+        let (mut before, mut after) = (0, None);
+        self.read_records(first, HISTOGRAMS, &|_| true, |record| {
+            let cut_ns = match record {
+                Kind::Snapshot(snapshot) if snapshot.histograms.is_some() => snapshot.end_ns,
+                Kind::Baseline(baseline) => baseline.time_ns,
+                _ => return ControlFlow::Continue(()),
+            };
+            if cut_ns <= time_ns {
+                before = cut_ns;
+            }
+            after = (cut_ns >= time_ns).then_some(cut_ns);
+            after.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+        })?;
+        Ok((before, after))
+    }
+
     /// The histograms of every site.
     pub(crate) fn histograms_until(&self, time_ns: u64) -> io::Result<SiteHistograms> {
         let (mut histograms, mut first_chunk) = (Histograms::default(), 0);
@@ -108,27 +182,18 @@ impl RunState {
         sum: &mut T,
         add: impl Fn(&mut T, &SiteHistograms),
     ) -> io::Result<()> {
-        self.replay(
-            first_chunk,
-            time_ns,
-            Parts {
-                histograms: true,
-                ..Parts::NONE
-            },
-            |record| match record {
-                Kind::Snapshot(snapshot) => snapshot
+        self.replay(first_chunk, time_ns, HISTOGRAMS, |record| match record {
+            Kind::Snapshot(snapshot) => spread::histograms(&snapshot)
+                .iter()
+                .for_each(|counts| add(sum, counts)),
+            Kind::Baseline(baseline) => {
+                *sum = T::default();
+                baseline
                     .histograms
                     .iter()
-                    .for_each(|counts| add(sum, counts)),
-                Kind::Baseline(baseline) => {
-                    *sum = T::default();
-                    baseline
-                        .histograms
-                        .iter()
-                        .for_each(|counts| add(sum, counts));
-                }
-                _ => {}
-            },
-        )
+                    .for_each(|counts| add(sum, counts));
+            }
+            _ => {}
+        })
     }
 }

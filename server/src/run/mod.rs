@@ -21,6 +21,8 @@ pub use open::{open_file, open_folder};
 pub use writer::{RunWriter, Spacing, Target};
 
 use crate::model::CopyOnWrite;
+use crate::model::heap::allocated_by_sites;
+use crate::model::program::PoolId;
 use crate::model::time::TimeModel;
 use crate::model::time::pages::Page;
 use crate::model::{BadRecord, Defined, Model};
@@ -150,9 +152,14 @@ impl RunState {
         }
         match record.kind {
             Some(Kind::Snapshot(snapshot)) if is_detail => {
-                self.time.apply(snapshot, &self.model.tables.zones);
+                let tables = &self.model.tables;
+                self.time.resume_heap(&snapshot, || {
+                    allocated_by_sites(&snapshot, PoolId::HEAP, tables)
+                });
+                self.time.apply(snapshot, &tables.zones);
                 self.collect_pages();
             }
+            Some(Kind::Baseline(baseline)) if is_detail => self.time.apply_baseline(&baseline),
             Some(Kind::Status(status)) => self.time.set_status(status),
             _ => {}
         }

@@ -16,5 +16,6 @@ mod recordings;
 mod script;
 mod serving;
 mod source;
+mod time_views;
 mod views;
 mod waiting;

@@ -467,15 +467,14 @@ impl Naive<'_> {
                     );
                 }
             }
-            let ever = || {
-                self.blocks()
-                    .filter(|block| block.born_ns <= self.to_ns)
-                    .map(|block| block.size)
-            };
-            assert_eq!(
-                (allocations.smallest, allocations.largest),
-                (ever().min(), ever().max())
-            );
+            let extremes = (allocations.smallest, allocations.largest);
+            let sizes = || values[0].iter().copied();
+            let is_lost = |cut: &crate::script::Cut| !cut.is_sent && self.during(cut.end_ns);
+            if extremes != (None, None)
+                || !self.script.lacks_spread && !self.script.cuts.iter().any(is_lost)
+            {
+                assert_eq!(extremes, (sizes().min(), sizes().max()));
+            }
             assert_eq!(
                 (live.smallest, live.largest),
                 (

@@ -175,7 +175,8 @@ fn write_the_fixture_with_restart_points() {
 
 #[test]
 fn the_first_formats_checkpoints_restart_points_and_pages_are_read() {
-    let (script, bytes) = (turning_over(), std::fs::read(FIRST_FORMAT).unwrap());
+    let (mut script, bytes) = (turning_over(), std::fs::read(FIRST_FORMAT).unwrap());
+    script.lacks_spread = true;
     let channels = mcap::MessageStream::new(&bytes)
         .unwrap()
         .map(|message| message.unwrap().channel.topic.clone());

@@ -64,6 +64,8 @@ pub struct Script {
     pub sites: Vec<Site>,
     pub blocks: Vec<Block>,
     pub cuts: Vec<Cut>,
+    /// The run was sent as SDK 0.1 would, without the extremes of each snapshot.
+    pub lacks_spread: bool,
     now_ns: u64,
     by_name: HashMap<String, usize>,
     last_allocated: Option<usize>,
@@ -300,7 +302,7 @@ impl Script {
             ends_frame,
             pools: pools.collect(),
             sites: Some(self.site_changes(start_ns, end_ns)),
-            histograms: Some(self.histograms(start_ns, end_ns)),
+            spread: Some(self.spread(start_ns, end_ns)),
             rss_bytes: 1 << 20,
             ..Snapshot::default()
         };
@@ -347,6 +349,7 @@ impl Script {
                 .collect(),
             sites: Some(self.site_changes(0, time_ns)),
             histograms: Some(self.histograms(0, time_ns)),
+            ..Baseline::default()
         }));
         self.share(time_ns, 0);
         self.owed_since = Some(time_ns);
@@ -484,6 +487,32 @@ impl Script {
         }
     }
 
+    fn spread(&self, start_ns: u64, end_ns: u64) -> SiteSpread {
+        let during = |time_ns: u64| start_ns < time_ns && time_ns <= end_ns;
+        let mut spread = SiteSpread::default();
+        for site in 1..=self.sites.len() as u32 {
+            let blocks = || self.blocks.iter().filter(move |block| block.site == site);
+            let sizes = || {
+                blocks()
+                    .filter(|block| during(block.born_ns))
+                    .map(|block| block.size)
+            };
+            let freed = || blocks().filter(|block| during(block.freed_ns));
+            if sizes().count() + freed().count() == 0 {
+                continue;
+            }
+            let [smallest, largest] = [sizes().min(), sizes().max()].map(Option::unwrap_or_default);
+            spread.size_range.push(largest - smallest);
+            if largest > smallest {
+                spread.smallest.push(smallest);
+                spread.sizes.extend(bucket_list(sizes().map(size_bucket)));
+            }
+            let lifetimes = freed().map(|block| lifetime_bucket(block.freed_ns - block.born_ns));
+            spread.lifetimes.extend(bucket_list(lifetimes));
+        }
+        spread
+    }
+
     fn histograms(&self, start_ns: u64, end_ns: u64) -> SiteHistograms {
         let during = |time_ns: u64| start_ns < time_ns && time_ns <= end_ns;
         let born = || self.blocks.iter().filter(|block| during(block.born_ns));
@@ -541,4 +570,24 @@ fn buckets(rows: impl Iterator<Item = (u32, u64)>) -> Buckets {
         up_to: counts.keys().map(|key| key.1).collect(),
         count: counts.into_values().collect(),
     }
+}
+
+/// A histogram as `SiteSpread` writes it, from each value's bound.
+fn bucket_list(bounds: impl Iterator<Item = u64>) -> Vec<u64> {
+    let counts = buckets(bounds.map(|bound| (0, bound)));
+    let number = |bound: u64| match [10 << 20, 100 << 20, 10 << 30, 100 << 30, 10 << 40]
+        .binary_search(&bound)
+    {
+        Ok(at) => 65 + at as u64,
+        Err(_) => bound.ilog2().into(),
+    };
+    let rows = counts.up_to.into_iter().zip(counts.count);
+    let mut list: Vec<u64> = rows
+        .flat_map(|(bound, count)| [2 * number(bound) + 1, count])
+        .collect();
+    list.pop();
+    if let Some(last) = list.last_mut() {
+        *last -= 1;
+    }
+    list
 }

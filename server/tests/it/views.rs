@@ -50,7 +50,7 @@ fn total(run: &RunState, scope: &Scope, metric: Metric) -> i64 {
     .unwrap()
 }
 
-fn exported(
+pub fn exported(
     run: &RunState,
     scope: &Scope,
     format: Format,
@@ -65,7 +65,7 @@ fn exported(
     (file, notes)
 }
 
-fn opened(bytes: &[u8]) -> Arc<Run> {
+pub fn opened(bytes: &[u8]) -> Arc<Run> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
     Loader::default().load_file(file, "exported").unwrap()
@@ -272,13 +272,8 @@ fn check_clip(run: &RunState, scope: &Scope, metric: Metric) {
         to_ns: Some(to_ns),
         ..scope.clone()
     };
-    // A run that ends in a gap is kept whole, so its copy goes on beyond the last known cut.
-    let whole = Scope {
-        to_ns: run.model.in_gap().then_some(to_ns),
-        ..cuts.clone()
-    };
     assert_eq!(
-        table(&clip, &whole, metric, Grouping::Site),
+        table(&clip, &cuts, metric, Grouping::Site),
         table(run, &cuts, metric, Grouping::Site)
     );
     assert_eq!(
@@ -293,9 +288,9 @@ fn check_clip(run: &RunState, scope: &Scope, metric: Metric) {
             })
             .unwrap()
     };
-    assert_eq!(statistics(&clip, &whole), statistics(run, &cuts));
+    assert_eq!(statistics(&clip, &cuts), statistics(run, &cuts));
     let blocks = |run, scope| heap::blocks(run, scope, &BlocksQuery::default()).unwrap();
-    assert_eq!(blocks(&clip, &whole), blocks(run, &cuts));
+    assert_eq!(blocks(&clip, &cuts), blocks(run, &cuts));
 }
 
 proptest! {

@@ -28,7 +28,9 @@ export function HistogramCard({ title, histogram, live, format }: Props) {
         {bytes !== undefined && `, ${estimated(formatBytes)(bytes)}`}
       </p>
       <p class="muted number clip">
-        {smallest !== undefined && largest !== undefined && `From ${bound(smallest)} to ${bound(largest)}`}
+        {smallest !== undefined &&
+          largest !== undefined &&
+          (smallest === largest ? `All ${bound(smallest)}` : `From ${bound(smallest)} to ${bound(largest)}`)}
       </p>
       <ol>
         {buckets.map((bucket, index) => (

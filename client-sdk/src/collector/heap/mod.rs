@@ -11,7 +11,7 @@ mod sites;
 mod table;
 mod vacancies;
 
-pub(super) use report::{AtCut, FullyReported, ShareCursor};
+pub(super) use report::{AtCut, ShareCursor};
 
 use super::{merge::Merged, timebase::StampWindow};
 use crate::{rings::Event, tables};
@@ -19,7 +19,7 @@ use block::{Block, Identity};
 use heapline_proto::HEAP_POOL;
 use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
-use sites::Sites;
+use sites::{Sites, SizesBefore};
 
 /// Up to this many blocks and sites stay in the cache without prefetching.
 const CACHED_BLOCKS: table::Place = 2048;
@@ -48,6 +48,7 @@ struct PoolAllocation {
     plain_site: u32,
     is_realloc: bool,
     peak_before: u64,
+    sizes_before: SizesBefore,
 }
 
 /// A thread whose events count.
@@ -276,6 +277,7 @@ impl Heap {
                     .filter(|newest| newest.pool == pool && newest.block.address() == address)
                 {
                     let site = tables::site_with_type(newest.plain_site, type_name);
+                    let sizes_before = self.sites.sizes_before(site);
                     let moved = self.pools[pool].reassign(
                         &mut self.sites,
                         newest.block,
@@ -283,7 +285,11 @@ impl Heap {
                         newest.is_realloc,
                         newest.peak_before,
                     );
-                    newest.block = moved.unwrap_or(newest.block);
+                    if let Some(moved) = moved.filter(|_| site != newest.block.site()) {
+                        self.sites
+                            .restore_sizes(newest.block.site(), newest.sizes_before);
+                        (newest.block, newest.sizes_before) = (moved, sizes_before);
+                    }
                 }
             }
             Event::PoolFree { pool, address } => {
@@ -343,6 +349,7 @@ impl Heap {
             time_ns,
         );
         let (is_realloc, peak_before) = (replaces.is_some(), pool.totals.peak_bytes);
+        let sizes_before = sites.sizes_before(block.site());
         pool.allocate(sites, block, is_realloc);
         thread.newest_in_pool = Some(PoolAllocation {
             pool: index,
@@ -350,6 +357,7 @@ impl Heap {
             plain_site: plain.site(),
             is_realloc,
             peak_before,
+            sizes_before,
         });
         // What is born during a mark phase cannot have been found by it.
         if let Some(marked) = &mut pool.marked {

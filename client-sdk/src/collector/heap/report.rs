@@ -2,7 +2,7 @@
 
 use super::{Heap, table::Place};
 use crate::{blind_spots::Recorded, hook::pools::MAPPINGS_POOL};
-use heapline_proto::v1::{Baseline, Blocks, LiveBlocks, SiteHistograms, Snapshot};
+use heapline_proto::v1::{Baseline, Blocks, LiveBlocks, Snapshot};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A share has the blocks of this many places.
@@ -23,12 +23,6 @@ pub(super) struct NoOpenChanges(());
 pub(in crate::collector) struct AtCut<'a> {
     heap: &'a mut Heap,
     proof: NoOpenChanges,
-}
-
-/// The heap at a cut that took the histograms too, so that a reader has been told all that it knows.
-pub(in crate::collector) struct FullyReported<'a> {
-    pub at_cut: AtCut<'a>,
-    _histograms_are_taken: (),
 }
 
 impl Heap {
@@ -70,7 +64,9 @@ impl Heap {
             })
             .collect();
         snapshot.pools = changes.into_iter().flatten().collect();
-        snapshot.sites = (!snapshot.pools.is_empty()).then(|| self.sites.cut(&new_peaks));
+        (snapshot.sites, snapshot.spread) = (!snapshot.pools.is_empty())
+            .then(|| self.sites.cut(&new_peaks))
+            .unzip();
         AtCut {
             heap: self,
             proof: NoOpenChanges(()),
@@ -78,16 +74,11 @@ impl Heap {
     }
 }
 
-impl<'a> AtCut<'a> {
-    pub fn take_histograms(self) -> (SiteHistograms, FullyReported<'a>) {
-        let histograms = self.heap.sites.take_histograms(&self.proof);
-        (
-            histograms,
-            FullyReported {
-                at_cut: self,
-                _histograms_are_taken: (),
-            },
-        )
+impl AtCut<'_> {
+    /// The blocks and bytes that the heap has handed out since the run began.
+    pub fn allocated(&self) -> [u64; 2] {
+        let totals = self.heap.pools[0].totals;
+        [totals.allocations, totals.allocated_bytes]
     }
 
     /// Takes back the buffers of the snapshot that has just been cut.
@@ -140,12 +131,10 @@ impl<'a> AtCut<'a> {
             last: cursor.pool == self.heap.pools.len(),
         }
     }
-}
 
-impl FullyReported<'_> {
     /// All later blocks must be born after `baseline.time_ns`.
     pub fn fill_baseline(&self, baseline: &mut Baseline) -> ShareCursor {
-        let AtCut { heap, proof } = &self.at_cut;
+        let AtCut { heap, proof } = self;
         let peaks: Vec<_> = heap
             .pools
             .iter()

@@ -2,14 +2,14 @@
 
 use super::{
     block::Block,
-    histograms::{Histograms, Near},
+    histograms::{Extremes, Histograms, Near, NearCounts},
     ids::IdSet,
     report::NoOpenChanges,
 };
 use crate::platform;
 use heapline_proto::{
     columns::{sparse, to_deltas},
-    v1::{SiteChanges, SiteHistograms},
+    v1::{SiteChanges, SiteHistograms, SiteSpread},
 };
 
 /// How many sites ahead a cut prefetches.
@@ -50,16 +50,22 @@ pub(super) struct PoolPeak {
     pub bytes: u64,
 }
 
+/// A site's extremes before an allocation that may yet move to another site.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SizesBefore {
+    allocations: u64,
+    extremes: Extremes,
+}
+
 #[derive(Default)]
 pub(super) struct Sites {
     sites: Vec<Site>,
-    /// The histograms as a reader has them. They go by id, like `sites`, but are needed less often.
-    reported: Vec<Near>,
+    /// Up to the last cut. They go by id, like `sites`, but are needed less often.
+    extremes: Vec<Extremes>,
     reached_peak: Vec<bool>,
-    /// The sites that have changed since the last cut, and their counters at that cut.
+    /// The sites that have changed since the last cut, and their figures at that cut.
     changed: IdSet,
-    at_cut: Vec<Counters>,
-    with_new_histograms: IdSet,
+    at_cut: Vec<(Counters, NearCounts)>,
     histograms: Histograms,
 }
 
@@ -109,13 +115,12 @@ impl Sites {
         let length = id as usize + 1;
         if self.sites.len() < length {
             self.sites.resize(length, Site::default());
-            self.reported.resize(length, Near::default());
+            self.extremes.resize(length, Extremes::default());
             self.reached_peak.resize(length, false);
             self.changed.grow(length);
-            self.with_new_histograms.grow(length);
         }
         let site = &mut self.sites[id as usize];
-        self.at_cut.push(site.counters);
+        self.at_cut.push((site.counters, site.histograms.counts));
         (site.pool, site.change) = (pool as u32, self.at_cut.len() as u32);
         self.changed.insert(id);
     }
@@ -186,6 +191,23 @@ impl Sites {
         self.sites[to as usize].held_at_peak += peak_share;
     }
 
+    pub fn sizes_before(&self, id: u32) -> SizesBefore {
+        self.sites
+            .get(id as usize)
+            .map_or_else(SizesBefore::default, |site| SizesBefore {
+                allocations: site.counters.allocations,
+                extremes: site.histograms.extremes,
+            })
+    }
+
+    /// Takes a block that has moved away out of the site's extremes, unless another has come since.
+    pub fn restore_sizes(&mut self, id: u32, before: SizesBefore) {
+        let site = &mut self.sites[id as usize];
+        if site.counters.allocations == before.allocations {
+            site.histograms.extremes = before.extremes;
+        }
+    }
+
     /// Whether the site is on its pool's list of those that reached the peak. Returns what it was before.
     #[inline(always)]
     pub fn set_reached_peak(&mut self, id: u32, reached: bool) -> bool {
@@ -193,40 +215,25 @@ impl Sites {
     }
 
     /// Ends a snapshot. `new_peaks` has, for each pool, its peak if that rose.
-    pub fn cut(&mut self, new_peaks: &[Option<u64>]) -> SiteChanges {
+    pub fn cut(&mut self, new_peaks: &[Option<u64>]) -> (SiteChanges, SiteSpread) {
         let changed = self.changed.take();
         let mut rows = Rows::new(&changed, new_peaks);
+        let mut histograms = self.histograms.cut(changed.len());
         for (row, &id) in changed.iter().enumerate() {
-            self.prefetch(changed.get(row + LOOK_AHEAD).copied().unwrap_or(0));
+            let ahead = changed.get(row + LOOK_AHEAD).copied().unwrap_or(0);
+            self.prefetch(ahead);
+            platform::prefetch(self.extremes.as_ptr().wrapping_add(ahead as usize));
             let site = &mut self.sites[id as usize];
-            let before = &self.at_cut[std::mem::take(&mut site.change) as usize - 1];
-            rows.push(site, before);
-            self.with_new_histograms.insert(id);
+            let (counters, counts) = &self.at_cut[std::mem::take(&mut site.change) as usize - 1];
+            rows.push(site, counters);
+            histograms.push(id, counts, &site.histograms);
+            self.extremes[id as usize].widen(std::mem::take(&mut site.histograms.extremes));
         }
         self.at_cut.clear();
-        rows.finish()
+        (rows.finish(), histograms.finish())
     }
 
-    pub fn take_histograms(&mut self, _: &NoOpenChanges) -> SiteHistograms {
-        let changes = self
-            .with_new_histograms
-            .take()
-            .into_iter()
-            .filter_map(|id| {
-                let (site, reported) = (&self.sites[id as usize], &mut self.reported[id as usize]);
-                // A site whose only block has moved to another has nothing to show yet.
-                (site.counters.allocations > 0).then(|| {
-                    (
-                        id,
-                        std::mem::replace(reported, site.histograms),
-                        site.histograms,
-                    )
-                })
-            });
-        self.histograms.report(changes)
-    }
-
-    /// Everything since the run began, with the histograms as far as they have been taken.
+    /// Everything since the run began.
     pub fn baseline(
         &self,
         peaks: &[Option<u64>],
@@ -241,8 +248,9 @@ impl Sites {
         used().for_each(|(_, site)| rows.push(site, &Counters::default()));
         (
             rows.finish(),
-            self.histograms
-                .reported(used().map(|(id, site)| (id, site.histograms))),
+            self.histograms.whole(
+                used().map(|(id, site)| (id, site.histograms.counts, self.extremes[id as usize])),
+            ),
         )
     }
 }

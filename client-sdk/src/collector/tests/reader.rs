@@ -96,8 +96,8 @@ impl Reader {
                 .reached_by
                 .extend(heap.peak_reaches.iter().map(|reach| reach.site));
         }
-        if let Some(histograms) = &snapshot.histograms {
-            self.count(histograms);
+        if let Some(histograms) = heapline_proto::spread::histograms(&snapshot) {
+            self.count(&histograms);
         }
         assert_eq!(
             self.figures.held_now().values().sum::<i64>(),
@@ -158,8 +158,19 @@ impl Reader {
             sites.get_mut(&site).unwrap().lifetimes_counted += lifetimes.count[row];
         }
         for (row, site) in from_deltas(&histograms.site_delta).enumerate() {
-            sites.get_mut(&site).unwrap().smallest_and_largest =
-                (histograms.smallest[row], histograms.largest[row]);
+            let figures = sites.get_mut(&site).unwrap();
+            // A site's first allocations are all that its buckets hold so far.
+            let rows = from_deltas(&sizes.site_delta).zip(&sizes.count);
+            let added: u64 = rows.filter(|row| row.0 == site).map(|row| row.1).sum();
+            let (smallest, largest) = if added == figures.allocations {
+                (u64::MAX, 0)
+            } else {
+                figures.smallest_and_largest
+            };
+            figures.smallest_and_largest = (
+                smallest.min(histograms.smallest[row]),
+                largest.max(histograms.largest[row]),
+            );
         }
     }
 }

@@ -4,8 +4,9 @@ use super::nesting::{Nesting, TraceSlice};
 use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::rows::{self, Zone};
+use crate::model::time::series::PlotKey;
 use crate::query::time::TimeData;
-use heapline_proto::v1::{FrameSeries, Lane, PlotKind, RunInfo, TimeRange};
+use heapline_proto::v1::{FrameSeries, Lane, PlotKind, PlotPoint, RunInfo, TimeRange};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use std::cmp::Reverse;
@@ -23,6 +24,10 @@ const MAX_WAITING_ZONES: usize = 1 << 20;
 struct Trace<'a> {
     time: &'a TimeData<'a>,
     range: Interval,
+    /// The range of frames and plots.
+    whole_frames: Interval,
+    /// Where each counter's latest sum ends.
+    sum_ends: BTreeMap<PlotKey, u64>,
     process: u32,
     out: &'a mut dyn Write,
     /// By lane id and whether it is a track.
@@ -40,12 +45,13 @@ struct Thread {
     waiting: Vec<Zone>,
 }
 
-/// Writes what overlaps the range, cut to it, and returns what has been thinned.
+/// Writes the zones that overlap the range, cut to it, and the frames and plots of `whole_frames`. Returns what has been thinned.
 pub(super) fn write(
     time: &TimeData,
     run: &RunInfo,
     note: Option<&str>,
     range: Interval,
+    whole_frames: Interval,
     out: &mut dyn Write,
 ) -> io::Result<Vec<TimeRange>> {
     let process = run.process_id.max(1);
@@ -61,6 +67,8 @@ pub(super) fn write(
     let mut trace = Trace {
         time,
         range,
+        whole_frames,
+        sum_ends: BTreeMap::new(),
         process,
         out,
         threads: BTreeMap::new(),
@@ -84,11 +92,19 @@ pub(super) fn write(
     if time.capture().frames > 0 {
         trace.name_thread(FRAMES_THREAD, "Frames")?;
     }
-    time.for_each_series(range, |series| {
+    for (key, point) in time.held_values(whole_frames)? {
+        trace.write_value(key, &point, r#","role":"held""#)?;
+    }
+    time.for_each_series(whole_frames, |series| {
         trace
             .write_frames(series)
             .and_then(|()| trace.write_plots(series))
     })?;
+    for (key, end_ns) in std::mem::take(&mut trace.sum_ends) {
+        if end_ns < whole_frames.end_ns.min(time.model.end_ns) {
+            trace.write_rest(key, end_ns)?;
+        }
+    }
     trace.out.write_all(b"\n]}\n")?;
     Ok(thinned)
 }
@@ -213,9 +229,12 @@ impl Trace<'_> {
 
     fn write_frames(&mut self, series: &FrameSeries) -> io::Result<()> {
         for frame in &series.frames {
-            if let Some(during) = self
-                .cut(frame.start_ns, frame.duration_ns)
-                .and_then(|span| self.frames.place(span))
+            let (start_ns, duration_ns) = (frame.start_ns, frame.duration_ns);
+            if self.whole_frames.contains(start_ns)
+                && let Some(during) = self.frames.place(TraceSlice {
+                    start_ns,
+                    duration_ns,
+                })
             {
                 let (index, allocated) = (
                     frame.index,
@@ -231,54 +250,61 @@ impl Trace<'_> {
     }
 
     fn write_plots(&mut self, series: &FrameSeries) -> io::Result<()> {
+        let range = self.whole_frames;
         for plot in &series.plots {
-            let name = match plot.kind() {
-                PlotKind::Counter | PlotKind::Gauge => {
-                    json!(self.time.names.name(NameId(plot.name)))
-                }
-                PlotKind::Heap => json!("Live heap bytes"),
-                _ => continue,
-            };
-            let range = self.range;
-            let mut points = plot
-                .points
-                .iter()
-                .filter(|point| point.count > 0 && range.contains(point.start_ns))
-                .peekable();
-            while let Some(point) = points.next() {
-                self.write_value(&name, point.start_ns, point.last)?;
-                // A reader holds each value until the next, but a counter is zero in a frame without it.
-                let end_ns = point.start_ns.saturating_add(point.duration_ns);
-                let next_ns = points.peek().map(|next| next.start_ns);
-                let frame_follows = series
-                    .frames
-                    .binary_search_by_key(&end_ns, |frame| frame.start_ns)
-                    .is_ok();
-                if plot.kind() == PlotKind::Counter
-                    && next_ns != Some(end_ns)
-                    && frame_follows
-                    && range.contains(end_ns)
-                {
-                    self.write_value(&name, end_ns, 0.0)?;
+            let key = (plot.kind(), NameId(plot.name));
+            let is_given = |point: &&PlotPoint| point.count > 0 && range.contains(point.start_ns);
+            for point in plot.points.iter().filter(is_given) {
+                match key.0 {
+                    PlotKind::Counter => self.write_sum(key, point)?,
+                    PlotKind::Gauge if point.count > 1 => {
+                        let given = json!([point.count, finite(point.sum), point.min, point.max]);
+                        self.write_value(key, point, &format!(r#","given":{given}"#))?;
+                    }
+                    PlotKind::Gauge | PlotKind::Heap => self.write_value(key, point, "")?,
+                    _ => {}
                 }
             }
         }
         Ok(())
     }
 
+    fn write_sum(&mut self, key: PlotKey, point: &PlotPoint) -> io::Result<()> {
+        let end_ns = point.start_ns.saturating_add(point.duration_ns);
+        if let Some(last_end_ns) = self.sum_ends.insert(key, end_ns)
+            && last_end_ns < point.start_ns
+        {
+            self.write_rest(key, last_end_ns)?;
+        }
+        self.write_value(key, point, r#","role":"sum""#)
+    }
+
+    /// A reader holds each value until the next, but a counter is zero in a frame without it.
+    fn write_rest(&mut self, key: PlotKey, start_ns: u64) -> io::Result<()> {
+        let zero = PlotPoint {
+            start_ns,
+            ..PlotPoint::default()
+        };
+        self.write_value(key, &zero, r#","role":"rest""#)
+    }
+
+    /// `members` are for our own importer. In `args` each would be a series.
     fn write_value(
         &mut self,
-        name: &serde_json::Value,
-        time_ns: u64,
-        value: f64,
+        (kind, name): PlotKey,
+        point: &PlotPoint,
+        members: &str,
     ) -> io::Result<()> {
-        // A sum may have overflowed, and JSON has no infinity.
-        let value = json!(value.clamp(f64::MIN, f64::MAX));
+        let name = match kind {
+            PlotKind::Heap => json!("Live heap bytes"),
+            _ => json!(self.time.names.name(name)),
+        };
+        let value = json!(finite(point.last));
         self.event(
             0,
             format_args!(
-                r#""ph":"C","name":{name},"ts":{},"args":{{"value":{value}}}"#,
-                Micros(time_ns)
+                r#""ph":"C","name":{name},"ts":{},"args":{{"value":{value}}}{members}"#,
+                Micros(point.start_ns)
             ),
         )
     }
@@ -299,6 +325,11 @@ impl Trace<'_> {
             duration_ns: inside.length_ns(),
         })
     }
+}
+
+/// A sum may have overflowed, and JSON has no infinity.
+fn finite(value: f64) -> f64 {
+    value.clamp(f64::MIN, f64::MAX)
 }
 
 /// The members that make an event a complete one.

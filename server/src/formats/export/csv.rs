@@ -3,7 +3,7 @@
 use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::query::time::TimeData;
-use heapline_proto::v1::{Snapshot, TimeRange};
+use heapline_proto::v1::{PlotKind, Snapshot, TimeRange};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
@@ -20,36 +20,31 @@ pub(super) fn write(
     out: &mut dyn Write,
 ) -> io::Result<Vec<TimeRange>> {
     let mut frames = Frames::new();
-    let mut first_row_ns = u64::MAX;
-    let mut begun = BTreeSet::new();
+    // When each frame that begins in the range ends.
+    let mut begun = BTreeMap::new();
     let thinned = time.for_each_snapshot(range, |snapshot| {
         if range.contains(snapshot.frame_start_ns) {
-            begun.insert(snapshot.frame);
-            first_row_ns = first_row_ns.min(snapshot.frame_start_ns);
+            begun.insert(snapshot.frame, snapshot.end_ns);
         }
         add_values(snapshot, &begun, &mut frames);
         Ok(())
     })?;
 
-    // A gauge that was set before the first row still has its value there.
-    let before = time
-        .counters(Interval::new(first_row_ns.saturating_sub(1), first_row_ns))?
-        .counters;
+    // A gauge that was set before the first row, or in a gap, still has its value.
+    let mut held = time.held_values(range)?;
+    held.retain(|((kind, _), _)| *kind == PlotKind::Gauge);
     let used: BTreeSet<Column> = frames
         .values()
         .flatten()
         .map(|&(column, _)| column)
+        .chain(held.iter().map(|&((_, name), _)| (name, true)))
         .collect();
     let named = |(name, gauge): Column| (time.names.name(name), gauge);
     let mut row: BTreeMap<(&str, bool), f64> = used
         .into_iter()
         .map(|column| (named(column), 0.0))
         .collect();
-    row.extend(
-        before
-            .iter()
-            .filter_map(|gauge| Some(((gauge.name.as_str(), true), gauge.last?))),
-    );
+    let mut held = held.into_iter().peekable();
 
     let mut table = ::csv::Writer::from_writer(out);
     table.write_record(
@@ -61,6 +56,11 @@ pub(super) fn write(
         row.iter_mut()
             .filter(|((_, gauge), _)| !gauge)
             .for_each(|(_, sum)| *sum = 0.0);
+        while let Some(((_, name), point)) =
+            held.next_if(|(_, point)| point.start_ns < begun[frame])
+        {
+            row.insert(named((name, true)), point.last);
+        }
         for &(column, value) in values {
             row.entry(named(column))
                 .and_modify(|cell| *cell = if column.1 { value } else { *cell + value });
@@ -86,14 +86,14 @@ pub(super) fn write(
 }
 
 /// A frame gets a row when it ends or is given a value.
-fn add_values(snapshot: &Snapshot, begun: &BTreeSet<u64>, frames: &mut Frames) {
-    if snapshot.ends_frame && begun.contains(&snapshot.frame) {
+fn add_values(snapshot: &Snapshot, begun: &BTreeMap<u64, u64>, frames: &mut Frames) {
+    if snapshot.ends_frame && begun.contains_key(&snapshot.frame) {
         frames.entry(snapshot.frame).or_default();
     }
     for counter in snapshot
         .counters
         .iter()
-        .filter(|counter| counter.value.is_finite() && begun.contains(&counter.frame))
+        .filter(|counter| counter.value.is_finite() && begun.contains_key(&counter.frame))
     {
         frames
             .entry(counter.frame)

@@ -107,19 +107,34 @@ pub fn export(
                 run.model.has(Figure::Time, PoolId::HEAP),
                 "this run does not tell when things happened, so it makes no trace; try pprof or folded"
             );
-            let range = Range::unfiltered(run, scope, "a trace")?.exact();
-            let notes = heap_notes(run);
+            let range = Range::unfiltered(run, scope, "a trace")?;
+            let (frames, notes) = (range.frames()?, heap_notes(run));
             let note = (!notes.is_empty()).then(|| notes.join(" "));
-            let thinned =
-                chrome::write(&run.time(), &run.model.info, note.as_deref(), range, output)?;
-            (
-                range,
-                thinned_notes(&thinned).into_iter().chain(notes).collect(),
-            )
+            let thinned = chrome::write(
+                &run.time(),
+                &run.model.info,
+                note.as_deref(),
+                range.exact(),
+                frames,
+                output,
+            )?;
+            let notes = frames_note(range, frames)
+                .into_iter()
+                .chain(thinned_notes(&thinned))
+                .chain(notes);
+            (range.exact(), notes.collect())
         }
         (Format::EasyProfiler, _) => {
             let range = Range::unfiltered(run, scope, "a capture")?;
-            (range.exact(), easy_profiler::write(run, range, output)?)
+            let frames = range.frames()?;
+            let notes = easy_profiler::write(run, range, frames, output)?;
+            (
+                range.exact(),
+                frames_note(range, frames)
+                    .into_iter()
+                    .chain(notes)
+                    .collect(),
+            )
         }
         (Format::Csv, _) => {
             let frames = Range::unfiltered(run, scope, "counters")?.frames()?;
@@ -129,7 +144,7 @@ pub fn export(
             )
         }
         (Format::Heapline, _) => {
-            let [from, to] = Range::unfiltered(run, scope, "a recording")?.cuts()?;
+            let [from, to] = Range::unfiltered(run, scope, "a recording")?.frame_cuts()?;
             recording::write(run, &from.totals, &to.totals, output)?;
             (
                 Interval::new(from.totals.time_ns, to.totals.time_ns),
@@ -148,6 +163,13 @@ pub fn export(
         )
     });
     Ok(covers.into_iter().chain(notes).collect())
+}
+
+fn frames_note(range: Range, frames: Interval) -> Option<String> {
+    let TimeRange { from_ns, to_ns } = range.coverage(frames);
+    let [from, to] = [from_ns, to_ns].map(seconds);
+    (frames != range.exact())
+        .then(|| format!("Its frames and counters are whole, from {from} to {to}."))
 }
 
 /// Why the heap's figures must not be taken as exact and whole.

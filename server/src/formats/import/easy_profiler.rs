@@ -1,6 +1,6 @@
 //! easy_profiler captures, versions 1.3 to 2.1.
 
-use super::builder::{Builder, LaneId, Timeline};
+use super::builder::{Builder, LaneId, Timeline, ValueKind};
 use super::input::{Input, Result, Stop, bad, text};
 use crate::formats::easy_schema::{self as schema, Kind, MAGIC};
 use heapline_proto::v1::{Figure, ZoneDescriptor};
@@ -26,6 +26,7 @@ struct Header {
 struct Descriptor {
     kind: Kind,
     name: String,
+    file: String,
     zone: ZoneDescriptor,
 }
 
@@ -39,6 +40,8 @@ struct Reader<'a, 'b> {
     main_roots: Vec<(i64, i64)>,
     /// The file came from us, and says itself where frames end.
     has_frame_thread: bool,
+    /// In a file of ours, all that the gauge in the next record was given.
+    given: Option<ValueKind>,
 }
 
 pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
@@ -53,6 +56,7 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
         timeline: Timeline::default(),
         main_roots: Vec::new(),
         has_frame_thread: false,
+        given: None,
     };
     let outcome = reader.body(input);
     input.allow_cut(outcome)?;
@@ -157,14 +161,20 @@ impl Reader<'_, '_> {
         let name = Fields(fields.slice(name_length.into())?)
             .text()
             .into_owned();
+        let file = fields.text().into_owned();
         let zone = ZoneDescriptor {
             name: self.builder.tables.name(&name)?,
-            file: self.builder.tables.name(&fields.text())?,
+            file: self.builder.tables.name(&file)?,
             line: line.max(0) as u32,
             colour: (colour != schema::DEFAULT_COLOUR).then_some(colour & 0xff_ffff),
             gc_pause: false,
         };
-        Ok(Descriptor { kind, name, zone })
+        Ok(Descriptor {
+            kind,
+            name,
+            file,
+            zone,
+        })
     }
 
     fn thread(&mut self, input: &mut Input, bytes: &mut Vec<u8>) -> Result<()> {
@@ -197,15 +207,34 @@ impl Reader<'_, '_> {
             &*run_time_name
         };
         match descriptor.kind {
-            Kind::Value => value(
-                fields,
-                name,
-                (lane, start),
-                &mut self.timeline,
-                self.builder,
-            ),
+            Kind::Value if descriptor.file == schema::GIVEN_FILE => {
+                fields.take::<14>()?;
+                let mut number = || fields.number(schema::DOUBLE);
+                self.given = Some(ValueKind::given([
+                    number()?,
+                    number()?,
+                    number()?,
+                    number()?,
+                ]));
+                Ok(())
+            }
+            Kind::Value => {
+                let kind = match &*descriptor.file {
+                    schema::SUM_FILE => Some(ValueKind::Sum),
+                    schema::HELD_FILE => Some(ValueKind::held()),
+                    _ => self.given.take(),
+                };
+                value(
+                    fields,
+                    name,
+                    kind,
+                    (lane, start),
+                    &mut self.timeline,
+                    self.builder,
+                )
+            }
             Kind::Event => self.timeline.mark(lane, start, name),
-            Kind::Block if thread == schema::FRAME_THREAD => self.timeline.end_frame(end),
+            Kind::Block if thread == schema::FRAME_THREAD => self.timeline.frame(start, end),
             Kind::Block => {
                 if thread == "Main" {
                     while self
@@ -244,10 +273,11 @@ impl Reader<'_, '_> {
     }
 }
 
-/// Numbers become gauges, and text becomes an instant.
+/// Numbers become gauges, unless they have another `kind`, and text becomes an instant.
 fn value(
     mut fields: Fields,
     name: &str,
+    mut kind: Option<ValueKind>,
     (lane, time): (LaneId, i64),
     timeline: &mut Timeline,
     builder: &mut Builder,
@@ -269,7 +299,8 @@ fn value(
             format!("{name}[{index}]")
         };
         if number.is_finite() {
-            timeline.gauge(time, builder.tables.name(&name)?, number)?;
+            let kind = kind.take().unwrap_or(ValueKind::Gauge(None));
+            timeline.value(time, builder.tables.name(&name)?, number, kind)?;
         } else {
             builder.note("Values skipped that are not finite");
         }

@@ -169,7 +169,30 @@ impl BucketCounts {
         [sizes, lifetimes]
     }
 
-    fn extremes(&self) -> Option<(u64, u64)> {
+    pub fn total(&self) -> u64 {
+        self.used()
+            .fold(0, |total, (_, sums)| total.wrapping_add(sums[0]))
+    }
+
+    /// The extremes, narrowed to the size buckets in use. No size lies outside them.
+    pub fn size_limits(&self) -> Option<(u64, u64)> {
+        let (smallest, largest) = self.extremes()?;
+        let (lowest, highest) = (self.used().next()?.0.up_to(), self.used().last()?.0.up_to());
+        let below = Bucket::all()
+            .map(Bucket::up_to)
+            .filter(|&bound| bound < lowest)
+            .max();
+        Some((
+            smallest.max(below.map_or(0, |bound| bound + 1)),
+            largest.min(highest),
+        ))
+    }
+
+    pub fn set_extremes(&mut self, extremes: Option<(u64, u64)>) {
+        self.extremes = extremes.unwrap_or(Self::default().extremes);
+    }
+
+    pub fn extremes(&self) -> Option<(u64, u64)> {
         Some(self.extremes).filter(|(smallest, largest)| smallest <= largest)
     }
 
@@ -188,16 +211,12 @@ impl BucketCounts {
             sum.count = sum.count.wrapping_add(count);
             sum.bytes = with_bytes.then(|| sum.bytes.unwrap_or(0).wrapping_add(bytes));
         }
-        let total = |field: usize| {
-            self.used()
-                .map(|(_, sums)| sums[field])
-                .fold(0, u64::wrapping_add)
-        };
+        let bytes = self.used().map(|(_, sums)| sums[1]);
         let (smallest, largest) = self.extremes().unzip();
         Histogram {
             buckets: merged.into_values().collect(),
-            count: total(0),
-            bytes: with_bytes.then(|| total(1)),
+            count: self.total(),
+            bytes: with_bytes.then(|| bytes.fold(0, u64::wrapping_add)),
             smallest,
             largest,
         }

@@ -140,16 +140,21 @@ impl Histograms {
             time_ns,
             sizes: Counts::new(&counts.sizes, Bucket::of_size),
             lifetimes: Counts::new(&counts.lifetimes, Bucket::of_time),
-            extremes: Vec::with_capacity(counts.site_delta.len()),
+            extremes: Vec::new(),
         };
         self.sizes.add(&addition.sizes);
         self.lifetimes.add(&addition.lifetimes);
         for (row, site) in site_rows(&counts.site_delta).enumerate() {
-            let new = (cell(&counts.smallest, row), cell(&counts.largest, row));
-            addition.extremes.push((
-                site,
-                std::mem::replace(self.extremes.reach(site, NO_EXTREMES), new),
-            ));
+            let extremes = self.extremes.reach(site, NO_EXTREMES);
+            let new = (
+                extremes.0.min(cell(&counts.smallest, row)),
+                extremes.1.max(cell(&counts.largest, row)),
+            );
+            if new != *extremes {
+                addition
+                    .extremes
+                    .push((site, std::mem::replace(extremes, new)));
+            }
         }
         self.recent_rows += addition.rows();
         self.recent.push_back(Arc::new(addition));

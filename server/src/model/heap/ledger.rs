@@ -208,7 +208,7 @@ impl Ledger {
             frames: self.frames,
             pools: self.pools.values().map(pool).collect(),
             sites: Some(sites),
-            histograms: None,
+            ..Baseline::default()
         })
     }
 

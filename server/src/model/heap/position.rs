@@ -74,8 +74,9 @@ pub(crate) fn advance(
     attached: bool,
     tables: &Tables,
 ) -> Vec<(PoolId, Point)> {
-    if snapshot.number != position.next_snapshot {
-        (position.frame_allocations, position.frame_allocated_bytes) = (0, 0);
+    if snapshot.number != position.next_snapshot || snapshot.earlier_frame_allocations > 0 {
+        position.frame_allocations = snapshot.earlier_frame_allocations;
+        position.frame_allocated_bytes = snapshot.earlier_frame_allocated_bytes;
     }
     let idle = totals(position, PoolId::HEAP);
     let idle = PoolChange {
@@ -159,7 +160,8 @@ fn add_frame(position: &mut Position, snapshot: &Snapshot, point: &mut Point) {
     }
 }
 
-fn allocated_by_sites(snapshot: &Snapshot, pool: PoolId, tables: &Tables) -> (u64, u64) {
+/// The blocks and bytes that a snapshot allocated, which takes no earlier totals.
+pub(crate) fn allocated_by_sites(snapshot: &Snapshot, pool: PoolId, tables: &Tables) -> (u64, u64) {
     let Some(changes) = &snapshot.sites else {
         return (0, 0);
     };

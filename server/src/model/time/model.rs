@@ -3,13 +3,13 @@
 use super::lanes::LaneTable;
 use super::pages::{self, Page};
 use super::pending::{Allocated, PendingFrames};
-use super::series::{PlotKey, Series, point};
+use super::series::{PlotKey, Series, held_point, point};
 use super::tree::{self, NodeSizes, Tree};
 use super::{Interval, rows};
 use crate::model::program::{NameId, PoolId};
 use heapline_proto::v1::{
-    Lane, PlotKind, PlotPoint, PlotPoints, PoolTotals, Snapshot, Status, TimeCheckpoint, TimeRange,
-    ZoneDescriptor,
+    Baseline, GaugeValues, Lane, PlotKind, PlotPoint, PlotPoints, PoolChange, PoolTotals, Snapshot,
+    Status, TimeCheckpoint, TimeRange, ZoneDescriptor,
 };
 use prost::Message;
 use std::collections::BTreeMap;
@@ -30,6 +30,8 @@ pub struct TimeModel {
     /// `None` before the first snapshot and after a gap.
     heap: Option<PoolTotals>,
     next_snapshot: u64,
+    /// When the last gap ended.
+    unbroken_since_ns: u64,
     pub(crate) end_ns: u64,
     pub(crate) restart: Restart,
     status: Option<Status>,
@@ -74,15 +76,8 @@ impl TimeModel {
                 time_ns: snapshot.start_ns,
             };
         }
-        if snapshot.number != self.next_snapshot {
-            let start_ns = self.end_ns.min(snapshot.start_ns);
-            self.block.series.gaps.push(TimeRange {
-                from_ns: start_ns,
-                to_ns: snapshot.start_ns,
-            });
-            self.heap = None;
-            self.held.clear();
-        } else if snapshot.number == 0 {
+        self.skip_to(snapshot.number, snapshot.start_ns);
+        if snapshot.number == 0 {
             self.heap = Some(PoolTotals::default());
         }
         if self.block.snapshots.is_empty() {
@@ -103,6 +98,55 @@ impl TimeModel {
         {
             self.close_block();
         }
+    }
+
+    /// Readies the model for a snapshot after a gap, when there are no earlier totals to tell what it `allocated`.
+    pub fn resume_heap(&mut self, snapshot: &Snapshot, allocated: impl FnOnce() -> (u64, u64)) {
+        self.skip_to(snapshot.number, snapshot.start_ns);
+        if self.heap.is_none()
+            && let Some((_, totals)) = heap_change(snapshot)
+        {
+            let (blocks, bytes) = allocated();
+            self.heap = Some(PoolTotals {
+                allocations: totals.allocations.saturating_sub(blocks),
+                allocated_bytes: totals.allocated_bytes.saturating_sub(bytes),
+                ..totals
+            });
+        }
+    }
+
+    /// Takes in what lasts. A value that no snapshot has set since the last gap has held all that time.
+    pub fn apply_baseline(&mut self, baseline: &Baseline) {
+        self.skip_to(baseline.snapshot + 1, baseline.time_ns);
+        let mut pools = baseline.pools.iter().filter_map(|pool| pool.totals);
+        self.heap = pools.find(|totals| PoolId(totals.pool) == PoolId::HEAP);
+        let heap = self.heap.filter(|heap| heap.allocations > 0);
+        let heap = heap.map(|heap| ((PlotKind::Heap, NameId::default()), heap.live_bytes as f64));
+        let gauges = baseline
+            .gauges
+            .iter()
+            .map(|(&name, &value)| ((PlotKind::Gauge, NameId(name)), value));
+        for (key, value) in gauges.chain(heap) {
+            if value.is_finite() && !self.held.contains_key(&key) {
+                self.counts.counter_values += u64::from(key.0 == PlotKind::Gauge);
+                self.hold(key, held_point(self.unbroken_since_ns, value));
+            }
+        }
+    }
+
+    /// Makes a gap, unless the snapshot with this number and start is the next one.
+    fn skip_to(&mut self, number: u64, start_ns: u64) {
+        if number == self.next_snapshot {
+            return;
+        }
+        self.block.series.gaps.push(TimeRange {
+            from_ns: self.end_ns.min(start_ns),
+            to_ns: start_ns,
+        });
+        self.heap = None;
+        self.held.clear();
+        (self.next_snapshot, self.unbroken_since_ns) = (number, start_ns);
+        self.end_ns = self.end_ns.max(start_ns);
     }
 
     pub fn set_status(&mut self, status: Status) {
@@ -160,6 +204,8 @@ impl TimeModel {
             snapshots: self.counts.snapshots,
             off_cpu_stretches: self.counts.off_cpu_stretches,
             counter_values: self.counts.counter_values,
+            unbroken_since_ns: self.unbroken_since_ns,
+            unsummarised: Some(self.block.series.clone().finish(0)),
         };
         checkpoint.encode_to_vec()
     }
@@ -171,7 +217,12 @@ impl TimeModel {
             .held
             .iter()
             .filter_map(|plot| Some(((plot.kind(), NameId(plot.name)), plot.points.first()?.last)));
+        let mut block = OpenBlock::default();
+        block
+            .series
+            .add_stored(&saved.unsummarised.unwrap_or_default(), |_, _| true);
         Ok(Self {
+            unbroken_since_ns: saved.unbroken_since_ns,
             sizes: NodeSizes::default(),
             held: held.collect(),
             tree: Tree {
@@ -179,7 +230,7 @@ impl TimeModel {
                 next_key: saved.next_key,
                 pages: Vec::new(),
             },
-            block: OpenBlock::default(),
+            block,
             lanes: LaneTable::new(saved.lanes),
             open_lanes: saved.open_lanes,
             frames: PendingFrames {
@@ -207,22 +258,12 @@ impl TimeModel {
     /// With these at its start, a block shows a gauge that was set long before it.
     fn repeat_held_values(&mut self, time_ns: u64) {
         for (&key, &value) in &self.held {
-            let repeated = PlotPoint {
-                count: 0,
-                sum: 0.0,
-                ..point(Interval::new(time_ns, time_ns), value)
-            };
-            self.block.series.add_point(key, repeated);
+            self.block.series.add_point(key, held_point(time_ns, value));
         }
     }
 
     fn apply_heap(&mut self, snapshot: &Snapshot) -> Allocated {
-        let mut pools = snapshot
-            .pools
-            .iter()
-            .filter_map(|change| Some((change, change.totals?)));
-        let Some((change, totals)) = pools.find(|(_, totals)| PoolId(totals.pool) == PoolId::HEAP)
-        else {
+        let Some((change, totals)) = heap_change(snapshot) else {
             return Allocated::default();
         };
         let live = totals.live_bytes as f64;
@@ -256,10 +297,29 @@ impl TimeModel {
             .iter()
             .filter(|counter| counter.gauge && counter.value.is_finite())
         {
-            self.hold(
-                (PlotKind::Gauge, NameId(gauge.name)),
-                point(during, gauge.value),
-            );
+            let last = point(during, gauge.value);
+            let given = gauge.given.filter(|given| {
+                [given.sum, given.min, given.max]
+                    .iter()
+                    .all(|figure| figure.is_finite())
+            });
+            let point = match given {
+                None => last,
+                Some(GaugeValues { count: 0, .. }) => held_point(during.start_ns, gauge.value),
+                Some(GaugeValues {
+                    count,
+                    sum,
+                    min,
+                    max,
+                }) => PlotPoint {
+                    count,
+                    sum,
+                    min,
+                    max,
+                    ..last
+                },
+            };
+            self.hold((PlotKind::Gauge, NameId(gauge.name)), point);
         }
     }
 
@@ -309,9 +369,20 @@ impl TimeModel {
     }
 
     fn close_block(&mut self) {
+        if self.block.snapshots.is_empty() {
+            return;
+        }
         let block = std::mem::take(&mut self.block);
         if let Some(summary) = tree::summarise(&block.snapshots, block.series, &self.lanes) {
             self.tree.add(summary, self.sizes.children);
         }
     }
+}
+
+fn heap_change(snapshot: &Snapshot) -> Option<(&PoolChange, PoolTotals)> {
+    let mut pools = snapshot
+        .pools
+        .iter()
+        .filter_map(|change| Some((change, change.totals?)));
+    pools.find(|(_, totals)| PoolId(totals.pool) == PoolId::HEAP)
 }

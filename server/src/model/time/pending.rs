@@ -36,6 +36,15 @@ impl PendingFrames {
         current.ended = snapshot.ends_frame;
         let cost = current.cost.get_or_insert_default();
         let overhead = snapshot.overhead.unwrap_or_default();
+        if snapshot.frame_start_ns > cost.start_ns && snapshot.frame_start_ns <= snapshot.start_ns {
+            // An imported file's first frame may begin after the file does.
+            (cost.start_ns, current.sums_start_ns) =
+                (snapshot.frame_start_ns, snapshot.frame_start_ns);
+        }
+        if snapshot.earlier_frame_allocations > 0 {
+            cost.allocations = snapshot.earlier_frame_allocations;
+            cost.allocated_bytes = snapshot.earlier_frame_allocated_bytes;
+        }
         cost.duration_ns = snapshot.end_ns.saturating_sub(cost.start_ns);
         cost.allocations = cost.allocations.saturating_add(allocated.blocks);
         cost.allocated_bytes = cost.allocated_bytes.saturating_add(allocated.bytes);

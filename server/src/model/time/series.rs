@@ -131,6 +131,16 @@ pub(crate) fn point(during: Interval, value: f64) -> PlotPoint {
     }
 }
 
+/// Repeats a value that was set earlier.
+pub(crate) fn held_point(time_ns: u64, value: f64) -> PlotPoint {
+    PlotPoint {
+        count: 0,
+        sum: 0.0,
+        ..point(Interval::new(time_ns, time_ns), value)
+    }
+}
+
+/// The extremes are of the values that were given, and of held ones only if there are no others.
 pub(crate) fn merge_point(kept: &mut PlotPoint, later: &PlotPoint) {
     if (kept.count, kept.duration_ns, kept.start_ns) == (0, 0, later.start_ns) {
         // A block repeats a held value, but this one was replaced at once.
@@ -139,10 +149,13 @@ pub(crate) fn merge_point(kept: &mut PlotPoint, later: &PlotPoint) {
     }
     let end_ns = later.start_ns.saturating_add(later.duration_ns);
     kept.duration_ns = kept.duration_ns.max(end_ns.saturating_sub(kept.start_ns));
+    (kept.min, kept.max) = match (kept.count, later.count) {
+        (0, 1..) => (later.min, later.max),
+        (1.., 0) => (kept.min, kept.max),
+        _ => (kept.min.min(later.min), kept.max.max(later.max)),
+    };
     kept.count = kept.count.saturating_add(later.count);
     kept.sum += later.sum;
-    kept.min = kept.min.min(later.min);
-    kept.max = kept.max.max(later.max);
     kept.last = later.last;
 }
 

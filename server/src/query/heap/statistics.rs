@@ -1,9 +1,11 @@
 //! Sizes, lifetimes and ages, and the figures of gprofng's heap reports, over one run or several.
 
 use super::stacks::by_stack;
-use super::{Selection, peak, tally};
+use super::tally::{Tallies, tallies};
+use super::{Selection, peak};
 use crate::model::heap::BucketCounts;
 use crate::parallel::join;
+use crate::query::range::{Range, seconds};
 use crate::run::RunState;
 use anyhow::Result;
 use heapline_proto::size_bucket;
@@ -37,32 +39,69 @@ pub fn statistics(
     scope: &Scope,
     query: &StatisticsQuery,
 ) -> Result<Statistics> {
-    let selections = runs
+    let select = |(&run, scope)| Selection::new(run, scope);
+    let selections = runs.iter().map(|run| (run, scope)).map(select);
+    let (answer, lagging) = of_selections(selections.collect::<Result<_>>()?, query)?;
+    if !lagging.contains(&true) {
+        return Ok(answer);
+    }
+    let (mut scopes, mut notes) = (vec![scope.clone(); runs.len()], Vec::new());
+    for ((run, scope), _) in runs
         .iter()
-        .map(|run| Selection::new(run, scope))
-        .collect::<Result<Vec<_>>>()?;
+        .zip(&mut scopes)
+        .zip(lagging)
+        .filter(|row| row.1)
+    {
+        let [from_ns, to_ns] = Range::new(run, scope)?.histogram_cuts()?;
+        if from_ns == to_ns {
+            notes.push("The program has sent no histograms for this range.".to_owned());
+            continue;
+        }
+        (scope.from_ns, scope.to_ns) = (Some(from_ns), Some(to_ns));
+        scope.live_at_ns = scope.live_at_ns.map(|time_ns| time_ns.max(to_ns));
+        let [from, to] = [from_ns, to_ns].map(seconds);
+        notes.push(format!(
+            "These figures are for {from} to {to}, because the program's SDK sends histograms only once a second."
+        ));
+    }
+    let selections = runs.iter().zip(&scopes).map(select);
+    let (mut answer, _) = of_selections(selections.collect::<Result<_>>()?, query)?;
+    answer.coverage.get_or_insert_default().notes.extend(notes);
+    Ok(answer)
+}
+
+/// Also tells, for each selection, whether its histograms lag its totals.
+fn of_selections(
+    selections: Vec<Selection>,
+    query: &StatisticsQuery,
+) -> Result<(Statistics, Vec<bool>)> {
     let copies = selections.clone();
     let (answer, stacks) = join(
         || histograms_and_peak(selections, query),
         || by_stack(copies, query),
     );
-    let (mut answer, stacks) = (answer?, stacks?);
+    let ((mut answer, lagging), stacks) = (answer?, stacks?);
     if let (Some(sizes), Some(total)) = (&mut answer.allocations, &stacks.total) {
         sizes.bytes = total.allocated_bytes.map(i64::cast_unsigned);
     }
-    Ok(Statistics {
-        total: stacks.total,
-        stack_count: stacks.count,
-        stacks: stacks.top,
-        ..answer
-    })
+    (answer.total, answer.stack_count, answer.stacks) = (stacks.total, stacks.count, stacks.top);
+    Ok((answer, lagging))
 }
 
-fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> Result<Statistics> {
-    let mut answer = Statistics::default();
-    let mut tallies = [(); 4].map(|()| Some(BucketCounts::default()));
+fn histograms_and_peak(
+    selections: Vec<Selection>,
+    query: &StatisticsQuery,
+) -> Result<(Statistics, Vec<bool>)> {
+    let (mut answer, mut lagging) = (Statistics::default(), Vec::new());
+    let mut sums = [(); 4].map(|()| Some(BucketCounts::default()));
+    let mut has_extremes = true;
     for mut selection in selections {
-        for (sum, tally) in tallies.iter_mut().zip(tally::tallies(&mut selection)?) {
+        let Tallies { counts, lags } = tallies(&mut selection)?;
+        lagging.push(lags);
+        has_extremes &= counts[0]
+            .as_ref()
+            .is_none_or(|sizes| sizes.total() == 0 || sizes.extremes().is_some());
+        for (sum, tally) in sums.iter_mut().zip(counts) {
             *sum = sum.take().zip(tally).map(|(sum, tally)| sum.plus(&tally));
         }
         if let Ok(peak) = peak::of_selection(&selection)
@@ -92,10 +131,13 @@ fn histograms_and_peak(selections: Vec<Selection>, query: &StatisticsQuery) -> R
             .collect(),
     };
     let time_bounds: Vec<u64> = (0..64).map(|shift| 1 << shift).collect();
-    let [allocations, lifetimes, live, ages] = tallies;
+    let [mut allocations, lifetimes, live, ages] = sums;
+    if let Some(sizes) = allocations.as_mut().filter(|_| !has_extremes) {
+        sizes.set_extremes(None);
+    }
     answer.allocations = allocations.map(|tally| tally.histogram(&size_bounds, false));
     answer.lifetimes = lifetimes.map(|tally| tally.histogram(&time_bounds, false));
     answer.live = live.map(|tally| tally.histogram(&size_bounds, true));
     answer.ages = ages.map(|tally| tally.histogram(&time_bounds, true));
-    Ok(answer)
+    Ok((answer, lagging))
 }

@@ -9,17 +9,25 @@ use anyhow::Result;
 use heapline_proto::blocks_per_sample;
 use heapline_proto::v1::Figure;
 
-/// The sizes of the range's allocations, the lifetimes of its frees, and the sizes and the ages of the
-/// retained blocks, as far as the run knows each.
-pub(super) fn tallies(selection: &mut Selection) -> Result<[Option<BucketCounts>; 4]> {
-    let live = selection.ledger_when_live()?;
-    let (counted, retained) = join(|| counted(selection), || retained(selection, &live));
-    let ([allocations, lifetimes], ([sizes, ages], note)) = (counted?, retained?);
-    selection.coverage.notes.extend(note);
-    Ok([allocations, lifetimes, sizes, ages])
+#[derive(Default)]
+pub(super) struct Tallies {
+    /// The sizes of the range's allocations, the lifetimes of its frees, and the sizes and the ages of the
+    /// retained blocks, as far as the run knows each.
+    pub counts: [Option<BucketCounts>; 4],
+    /// Sizes and lifetimes are left out, because they were not counted up to the range's cuts.
+    pub lags: bool,
 }
 
-fn counted(selection: &Selection) -> Result<[Option<BucketCounts>; 2]> {
+pub(super) fn tallies(selection: &mut Selection) -> Result<Tallies> {
+    let live = selection.ledger_when_live()?;
+    let (counted, retained) = join(|| counted(selection), || retained(selection, &live));
+    let (mut tallies, ([sizes, ages], note)) = (counted?, retained?);
+    selection.coverage.notes.extend(note);
+    (tallies.counts[2], tallies.counts[3]) = (sizes, ages);
+    Ok(tallies)
+}
+
+fn counted(selection: &Selection) -> Result<Tallies> {
     let (start_ns, end_ns) = (
         selection.has_start().then_some(selection.from.time_ns),
         selection.to.time_ns,
@@ -29,7 +37,7 @@ fn counted(selection: &Selection) -> Result<[Option<BucketCounts>; 2]> {
         .chain([&end_ns])
         .any(|&time| missing_detail(selection.run, time).is_some())
     {
-        return Ok([None, None]);
+        return Ok(Tallies::default());
     }
     let (included, pool) = (&selection.included, selection.pool);
     let mut sites = selection.run.model.tables.sites.iter().skip(1);
@@ -46,18 +54,65 @@ fn counted(selection: &Selection) -> Result<[Option<BucketCounts>; 2]> {
         )
     };
     let (after, before) = join(|| until(end_ns), || start_ns.map(until));
-    let mut tallies = after?;
-    for (tally, before) in tallies
-        .iter_mut()
-        .zip(before.transpose()?.into_iter().flatten())
+    let (after, before) = (after?, before.transpose()?.unwrap_or_default());
+    if !is_in_step(selection, &after, &selection.to)
+        || !is_in_step(selection, &before, &selection.from)
     {
-        tally.take_away(&before);
+        return Ok(Tallies {
+            lags: true,
+            ..Tallies::default()
+        });
     }
-    let [sizes, lifetimes] = tallies;
-    Ok([
+    let [mut sizes, mut lifetimes] = after;
+    sizes.take_away(&before[0]);
+    lifetimes.take_away(&before[1]);
+    sizes.set_extremes(extremes(selection, &sizes, &before[0])?);
+    let counts = [
         selection.has(Figure::Sizes).then_some(sizes),
         selection.has(Figure::Lifetimes).then_some(lifetimes),
-    ])
+        None,
+        None,
+    ];
+    Ok(Tallies {
+        counts,
+        lags: false,
+    })
+}
+
+/// Whether the histograms until a cut have counted each allocation and free of its totals.
+fn is_in_step(selection: &Selection, [sizes, lifetimes]: &[BucketCounts; 2], cut: &Ledger) -> bool {
+    let (allocations, live) =
+        selection
+            .sites()
+            .map(|site| cut.site(site))
+            .fold((0u64, 0i64), |sum, site| {
+                (
+                    sum.0.wrapping_add_signed(site.allocations),
+                    sum.1.wrapping_add(site.live_blocks),
+                )
+            });
+    (!selection.has(Figure::Sizes) || sizes.total() == allocations)
+        && (!selection.has(Figure::Lifetimes)
+            || lifetimes.total() == allocations.wrapping_sub(live.cast_unsigned()))
+}
+
+/// Those of the range alone. `sizes` has the range's counts, but the extremes since the run began.
+fn extremes(
+    selection: &Selection,
+    sizes: &BucketCounts,
+    before: &BucketCounts,
+) -> Result<Option<(u64, u64)>> {
+    let Some(limits) = sizes.size_limits() else {
+        return Ok(None);
+    };
+    let are_new = |(old, now): ((u64, u64), (u64, u64))| now.0 < old.0 && now.1 > old.1;
+    if limits.0 == limits.1 || before.extremes().zip(sizes.extremes()).is_none_or(are_new) {
+        return Ok(Some(limits));
+    }
+    let cuts = selection.from.time_ns..selection.to.time_ns;
+    Ok(selection
+        .run
+        .size_extremes(cuts, &selection.included, sizes.total(), limits)?)
 }
 
 fn retained(

@@ -5,8 +5,11 @@ use super::walk::{Part, summary_if_inside};
 use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::pages::Piece;
-use crate::model::time::series::{PlotKey, merge_point};
-use heapline_proto::v1::{CounterStatistics, CounterTable, FrameSeries, PlotKind, PlotPoint};
+use crate::model::time::series::{PlotKey, held_point, merge_point};
+use heapline_proto::v1::{
+    CounterStatistics, CounterTable, FrameSeries, PlotKind, PlotPoint, PlotPoints,
+};
+use std::cmp::Ordering::{Equal, Greater, Less};
 use std::collections::BTreeMap;
 use std::io;
 
@@ -20,6 +23,38 @@ struct Gathered {
 }
 
 impl TimeData<'_> {
+    /// What a copy of the range needs beside the values that were given in it: the gauges and the heap as they stood
+    /// at its start, or after a gap. By time.
+    pub(crate) fn held_values(&self, range: Interval) -> io::Result<Vec<(PlotKey, PlotPoint)>> {
+        let (mut at_start, mut later, mut last) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+        let around = Interval::new(range.start_ns.saturating_sub(1), range.end_ns);
+        self.for_each_series(around, |series| {
+            let lasts =
+                |plot: &&PlotPoints| matches!(plot.kind(), PlotKind::Gauge | PlotKind::Heap);
+            for plot in series.plots.iter().filter(lasts) {
+                let key = (plot.kind(), NameId(plot.name));
+                for point in plot
+                    .points
+                    .iter()
+                    .filter(|point| point.start_ns < range.end_ns)
+                {
+                    let is_news = last.insert(key, point.last) != Some(point.last);
+                    match (point.start_ns.cmp(&range.start_ns), point.count) {
+                        (Less, _) | (Equal, 0) => {
+                            _ = at_start.insert(key, held_point(range.start_ns, point.last))
+                        }
+                        (Equal, _) => _ = at_start.remove(&key),
+                        (Greater, 0) if is_news => later.push((key, *point)),
+                        (Greater, _) => {}
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        later.sort_by_key(|(_, point)| point.start_ns);
+        Ok(at_start.into_iter().chain(later).collect())
+    }
+
     pub fn counters(&self, range: Interval) -> io::Result<CounterTable> {
         let mut gathered = Gathered::default();
         let step = |node: &_| summary_if_inside(range, node);

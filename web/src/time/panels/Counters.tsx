@@ -31,8 +31,8 @@ const COLUMNS: SortedColumn<Row>[] = [
   },
   figure("sum", "Sum", "Over the frames that the range touches"),
   figure("mean", "Mean", "Of a counter per frame, or of the values that a gauge was given"),
-  figure("min", "Min", "In one frame"),
-  figure("max", "Max", "In one frame"),
+  figure("min", "Min", "Of a counter in one frame, or of the values that a gauge was given"),
+  figure("max", "Max", "Of a counter in one frame, or of the values that a gauge was given"),
   figure("last", "Last", "A gauge's value at the end of the range"),
 ];
 

@@ -6,14 +6,15 @@ use crate::formats::easy_schema::{self as schema, Kind, MAGIC};
 use crate::model::program::NameId;
 use crate::model::time::Interval;
 use crate::model::time::rows::{self, Zone};
+use crate::model::time::series::PlotKey;
 use crate::query::range::Range;
 use crate::query::time::TimeData;
 use crate::run::RunState;
 use anyhow::{Result, ensure};
-use heapline_proto::v1::{FrameSeries, Lane, Mark, PlotKind};
+use heapline_proto::v1::{FrameSeries, Lane, Mark, PlotKind, PlotPoint};
 use rustc_hash::FxHashMap;
 use spool::Spool;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 
 const VERSION: u32 = 2 << 24 | 1 << 16;
@@ -29,9 +30,17 @@ const FIRST_SPARE_ID: u64 = 1 << 62;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
     Zone(u32),
-    Counter(u32),
+    Value(NameId, Role),
     Mark,
     Frame,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Role {
+    Gauge,
+    Held,
+    Given,
+    Sum,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +52,10 @@ struct Lists {
 struct Capture<'a> {
     time: TimeData<'a>,
     range: Interval,
+    /// The range of frames and values.
+    whole_frames: Interval,
+    /// By time. They wait for the frame that they lie in.
+    values: VecDeque<(PlotKey, PlotPoint)>,
     /// By whether it is a track, and id. `None` is the thread of frames and counters.
     threads: BTreeMap<Option<(bool, u64)>, (String, Lists)>,
     spool: Spool,
@@ -52,12 +65,21 @@ struct Capture<'a> {
     too_deep: u64,
 }
 
-/// Writes what overlaps the range, cut to it.
-pub(super) fn write(run: &RunState, asked: Range, out: &mut dyn Write) -> Result<Vec<String>> {
+/// Writes the zones that overlap the range, cut to it, and the frames and values of `whole_frames`.
+pub(super) fn write(
+    run: &RunState,
+    asked: Range,
+    whole_frames: Interval,
+    out: &mut dyn Write,
+) -> Result<Vec<String>> {
     let (time, range) = (run.time(), asked.exact());
+    let mut held = time.held_values(whole_frames)?;
+    held.retain(|((kind, _), _)| *kind == PlotKind::Gauge);
     let mut capture = Capture {
         time,
         range,
+        whole_frames,
+        values: held.into(),
         threads: BTreeMap::new(),
         spool: Spool::default(),
         descriptor_ids: FxHashMap::default(),
@@ -71,7 +93,8 @@ pub(super) fn write(run: &RunState, asked: Range, out: &mut dyn Write) -> Result
             .iter()
             .try_for_each(|lane| capture.add_lane(lane))
     })?;
-    time.for_each_series(range, |series| capture.add_series(series))?;
+    time.for_each_series(whole_frames, |series| capture.add_series(series))?;
+    capture.add_values_before(u64::MAX)?;
     for lane in time.open_lanes() {
         let open: Vec<Zone> = rows::zones(&lane.open_zones).collect();
         open.into_iter()
@@ -86,7 +109,12 @@ pub(super) fn write(run: &RunState, asked: Range, out: &mut dyn Write) -> Result
         capture.spool.items <= u32::MAX.into(),
         "easy_profiler cannot hold this many zones; export a range"
     );
-    capture.write(run.model.info.process_id, (asked.from_ns, asked.to_ns), out)?;
+    let covered = asked.coverage(whole_frames);
+    capture.write(
+        run.model.info.process_id,
+        (covered.from_ns, covered.to_ns),
+        out,
+    )?;
 
     let mut notes = super::thinned_notes(&thinned);
     if capture.too_deep > 0 {
@@ -155,7 +183,7 @@ impl Capture<'_> {
     }
 
     fn add_series(&mut self, series: &FrameSeries) -> io::Result<()> {
-        let mut values = Vec::new();
+        let range = self.whole_frames;
         for plot in series
             .plots
             .iter()
@@ -164,37 +192,80 @@ impl Capture<'_> {
             let points = plot
                 .points
                 .iter()
-                .filter(|point| point.count > 0 && self.range.contains(point.start_ns));
-            values.extend(points.map(|point| (point.start_ns, plot.name, point.last)));
+                .filter(|point| point.count > 0 && range.contains(point.start_ns));
+            self.values
+                .extend(points.map(|&point| ((plot.kind(), NameId(plot.name)), point)));
         }
-        values.sort_by_key(|&(time_ns, ..)| time_ns);
-        let mut values = values.into_iter().peekable();
-        for frame in &series.frames {
-            while let Some(value) =
-                values.next_if(|value| value.0 < frame.start_ns.saturating_add(frame.duration_ns))
-            {
-                self.add_value(value)?;
-            }
-            if let Some(times) = self.cut(frame.start_ns, frame.duration_ns) {
-                self.add_record(None, Subject::Frame, times, &[0])?;
-            }
+        self.values
+            .make_contiguous()
+            .sort_by_key(|(_, point)| point.start_ns);
+        for frame in series
+            .frames
+            .iter()
+            .filter(|frame| range.contains(frame.start_ns))
+        {
+            let end_ns = frame.start_ns.saturating_add(frame.duration_ns);
+            self.add_values_before(end_ns)?;
+            self.add_record(
+                None,
+                Subject::Frame,
+                [frame.start_ns, end_ns].map(ticks),
+                &[0],
+            )?;
         }
-        values.try_for_each(|value| self.add_value(value))
+        if self.time.model.counts().frames == 0 {
+            // No frame will come, and the sums of the stretch after the last one are still to settle.
+            let sums = self
+                .values
+                .iter()
+                .rfind(|((kind, _), _)| *kind == PlotKind::Counter);
+            self.add_values_before(sums.map_or(0, |(_, point)| point.start_ns))?;
+        }
+        Ok(())
     }
 
-    fn add_value(&mut self, (time_ns, name, value): (u64, u32, f64)) -> io::Result<()> {
-        // No name, the payload's length, its type, not an array, the series and the payload.
-        let rest = [
-            &[0, 0, 8, 0, schema::DOUBLE, 0][..],
-            &u64::from(name).to_le_bytes(),
-            &value.to_le_bytes(),
+    fn add_values_before(&mut self, end_ns: u64) -> io::Result<()> {
+        while let Some(((kind, name), point)) = self
+            .values
+            .pop_front_if(|(_, point)| point.start_ns < end_ns)
+        {
+            let role = match (kind, point.count) {
+                (PlotKind::Counter, _) => Role::Sum,
+                (_, 0) => Role::Held,
+                _ => Role::Gauge,
+            };
+            if role == Role::Gauge && point.count > 1 {
+                let given = [point.count as f64, point.sum, point.min, point.max];
+                self.add_value(point.start_ns, name, Role::Given, &given)?;
+            }
+            self.add_value(point.start_ns, name, role, &[point.last])?;
+        }
+        Ok(())
+    }
+
+    fn add_value(
+        &mut self,
+        time_ns: u64,
+        name: NameId,
+        role: Role,
+        numbers: &[f64],
+    ) -> io::Result<()> {
+        let series = match role {
+            Role::Gauge | Role::Held => u64::from(name.0),
+            _ => (role as u64) << 32 | u64::from(name.0),
+        };
+        // No name, the payload's length, its type, whether it is an array, the series and the payload.
+        let mut rest = vec![
+            0,
+            0,
+            8 * numbers.len() as u8,
+            0,
+            schema::DOUBLE,
+            u8::from(numbers.len() > 1),
         ];
-        self.add_record(
-            None,
-            Subject::Counter(name),
-            [ticks(time_ns); 2],
-            &rest.concat(),
-        )
+        rest.extend(series.to_le_bytes());
+        rest.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+        self.add_record(None, Subject::Value(name, role), [ticks(time_ns); 2], &rest)
     }
 
     fn add_record(
@@ -239,9 +310,22 @@ impl Capture<'_> {
         });
         let (kind, name) = match subject {
             Subject::Zone(_) => (Kind::Block, c_string(&label.name)),
-            Subject::Counter(name) => (Kind::Value, c_string(self.time.names.name(NameId(name)))),
+            Subject::Value(name, Role::Given) => {
+                let name = self.time.names.name(name);
+                (
+                    Kind::Value,
+                    c_string(&format!("{name} (count, sum, least, most)")),
+                )
+            }
+            Subject::Value(name, _) => (Kind::Value, c_string(self.time.names.name(name))),
             Subject::Mark => (Kind::Event, c_string("event")),
             Subject::Frame => (Kind::Block, c_string("Heapline frame")),
+        };
+        let file = match subject {
+            Subject::Value(_, Role::Sum) => schema::SUM_FILE,
+            Subject::Value(_, Role::Held) => schema::HELD_FILE,
+            Subject::Value(_, Role::Given) => schema::GIVEN_FILE,
+            _ => &label.file,
         };
         let id = self.descriptor_ids.len() as u32;
         let numbers = [
@@ -261,7 +345,7 @@ impl Capture<'_> {
             &[kind as u8, switched_on],
             &name_length,
             &name,
-            &c_string(&label.file),
+            &c_string(file),
         ];
         write_item(&parts, &mut self.descriptors)?;
         self.descriptor_ids.insert(subject, id);

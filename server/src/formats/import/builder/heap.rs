@@ -3,6 +3,7 @@
 use crate::formats::import::input::{Result, bad};
 use heapline_proto::columns::{sparse, to_deltas};
 use heapline_proto::size_bucket;
+use heapline_proto::spread::SpreadWriter;
 use heapline_proto::v1::{self, PoolTotals, Snapshot};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +27,7 @@ struct SiteState {
     at_peak: i64,
     peak_seen: u64,
     peak_reached: u64,
-    /// The smallest and largest size so far.
+    /// The smallest and largest size since the last cut.
     sizes: Option<(u64, u64)>,
 }
 
@@ -128,7 +129,7 @@ impl Heap {
             peak_reaches: std::mem::take(&mut self.reaches),
             ..v1::PoolChange::default()
         };
-        let (sites, histograms) = (Some(self.site_changes(&active)), self.histograms(&active));
+        let (sites, spread) = (Some(self.site_changes(&active)), self.spread(&active));
         for site in active {
             let state = &mut self.sites[site as usize];
             (state.change, state.active) = Default::default();
@@ -138,7 +139,7 @@ impl Heap {
         Snapshot {
             pools: vec![pool],
             sites,
-            histograms,
+            spread,
             ..Snapshot::default()
         }
     }
@@ -192,24 +193,23 @@ impl Heap {
         }
     }
 
-    fn histograms(&mut self, active: &[u32]) -> Option<v1::SiteHistograms> {
-        let mut buckets: Vec<_> = std::mem::take(&mut self.sizes).into_iter().collect();
-        buckets.sort_unstable();
-        let ranges = || {
-            active
-                .iter()
-                .filter_map(|&site| Some((site, self.sites[site as usize].sizes?)))
-        };
-        (!buckets.is_empty()).then(|| v1::SiteHistograms {
-            sizes: Some(v1::Buckets {
-                site_delta: to_deltas(buckets.iter().map(|((site, _), _)| *site)),
-                up_to: buckets.iter().map(|((_, bound), _)| *bound).collect(),
-                count: buckets.iter().map(|(_, count)| *count).collect(),
-            }),
-            lifetimes: None,
-            site_delta: to_deltas(ranges().map(|(site, _)| site)),
-            smallest: ranges().map(|(_, (least, _))| least).collect(),
-            largest: ranges().map(|(_, (_, most))| most).collect(),
+    fn spread(&mut self, active: &[u32]) -> Option<v1::SiteSpread> {
+        let mut counts: Vec<_> = std::mem::take(&mut self.sizes).into_iter().collect();
+        counts.sort_unstable();
+        (!counts.is_empty()).then(|| {
+            let (mut rest, mut buckets) = (counts.into_iter().peekable(), Vec::new());
+            let mut writer = SpreadWriter::default();
+            for &site in active {
+                buckets.clear();
+                while let Some(((_, up_to), count)) = rest.next_if(|row| row.0.0 == site) {
+                    buckets.push((up_to, count));
+                }
+                writer.sizes(
+                    self.sites[site as usize].sizes.take().unwrap_or_default(),
+                    &buckets,
+                );
+            }
+            writer.finish()
         })
     }
 }

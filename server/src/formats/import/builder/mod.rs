@@ -7,7 +7,7 @@ mod timeline;
 
 pub(super) use heap::{Heap, SiteFigures};
 pub(super) use tables::{Site, WHOLE_STACK};
-pub(super) use timeline::{LaneId, Timeline};
+pub(super) use timeline::{LaneId, Timeline, ValueKind};
 
 use super::input::{Result, Stop};
 use heapline_proto::v1::{

@@ -43,11 +43,37 @@ enum Item {
     OffCpu {
         start: i64,
     },
-    Gauge {
+    Value {
         name: u32,
         value: f64,
+        kind: ValueKind,
     },
+    FrameStart,
     FrameEnd,
+}
+
+pub(in crate::formats) enum ValueKind {
+    /// A part of a counter's sum for the frame.
+    Sum,
+    /// With all that the gauge was given, unless that is the one value.
+    Gauge(Option<Box<v1::GaugeValues>>),
+}
+
+impl ValueKind {
+    /// A gauge's value from before the file.
+    pub fn held() -> Self {
+        Self::Gauge(Some(Box::default()))
+    }
+
+    pub fn given([count, sum, min, max]: [f64; 4]) -> Self {
+        let count = count as u64;
+        Self::Gauge(Some(Box::new(v1::GaugeValues {
+            count,
+            sum,
+            min,
+            max,
+        })))
+    }
 }
 
 /// Times are nanoseconds from any origin.
@@ -161,7 +187,20 @@ impl Timeline {
 
     /// `value` must be finite.
     pub fn gauge(&mut self, time: i64, name: u32, value: f64) -> Result<()> {
-        self.add(time, LaneId(0), Item::Gauge { name, value })
+        self.value(time, name, value, ValueKind::Gauge(None))
+    }
+
+    /// `value` must be finite.
+    pub fn value(&mut self, time: i64, name: u32, value: f64, kind: ValueKind) -> Result<()> {
+        self.add(time, LaneId(0), Item::Value { name, value, kind })
+    }
+
+    /// A frame that need not begin where the last one ended.
+    pub fn frame(&mut self, start: i64, end: i64) -> Result<()> {
+        if start < end {
+            self.add(start, LaneId(0), Item::FrameStart)?;
+        }
+        self.end_frame(end)
     }
 
     pub fn end_frame(&mut self, time: i64) -> Result<()> {
@@ -311,14 +350,25 @@ impl Timeline {
         let mut lanes: BTreeMap<LaneId, v1::Lane> = BTreeMap::new();
         for (time, lane, item) in items {
             match *item {
-                Item::Gauge { name, value } => {
+                Item::Value {
+                    name,
+                    value,
+                    ref kind,
+                } => {
+                    let (gauge, given) = match kind {
+                        ValueKind::Sum => (false, None),
+                        ValueKind::Gauge(given) => (true, given.as_deref().copied()),
+                    };
+                    let frame = builder.next.frame;
                     snapshot.counters.push(v1::CounterValue {
                         name,
-                        gauge: true,
-                        frame: builder.next.frame,
+                        gauge,
+                        frame,
                         value,
+                        given,
                     });
                 }
+                Item::FrameStart => builder.next.frame_start_ns = builder.now_ns(),
                 Item::FrameEnd => snapshot.ends_frame = true,
                 _ => item.append(
                     *time,
@@ -353,8 +403,8 @@ fn next_cut(
         if time_ns > step_end {
             return (index, step_end);
         }
-        // A gauge's value holds from the start of its snapshot.
-        if matches!(item, Item::Gauge { .. }) && time_ns > start_ns {
+        // A value holds, and a frame runs, from the start of its snapshot.
+        if matches!(item, Item::Value { .. } | Item::FrameStart) && time_ns > start_ns {
             return (index, time_ns);
         }
         if matches!(item, Item::FrameEnd) || index + 1 == SNAPSHOT_ITEMS {
@@ -368,7 +418,7 @@ impl Item {
     fn rank(&self) -> u8 {
         match self {
             Self::FrameEnd => 1,
-            Self::Gauge { .. } => 2,
+            Self::Value { .. } | Self::FrameStart => 2,
             _ => 0,
         }
     }
@@ -412,7 +462,7 @@ impl Item {
                 off_cpu.start_ns_delta.push(start - origin);
                 off_cpu.duration_ns.push((time - start) as u64);
             }
-            Self::Gauge { .. } | Self::FrameEnd => {}
+            Self::Value { .. } | Self::FrameStart | Self::FrameEnd => {}
         }
     }
 }

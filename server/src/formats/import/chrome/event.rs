@@ -28,6 +28,9 @@ pub(super) struct Event<'a> {
     pub args: Field<'a>,
     /// In our own export, what a zone allocated.
     pub heap: Field<'a>,
+    /// In our own export, what a `C` event's value is, and all that a gauge was given.
+    pub role: Field<'a>,
+    pub given: Field<'a>,
     /// A sample's stack frame, in the top-level `samples`.
     pub sf: Field<'a>,
     pub weight: Field<'a>,

@@ -1,10 +1,10 @@
 //! What each kind of trace event becomes.
 
-use super::event::Event;
+use super::event::{Event, Field};
 use super::pairs::{Edge, Pairs};
 use super::samples::Samples;
 use super::threads::Threads;
-use crate::formats::import::builder::{Builder, LaneId, Timeline};
+use crate::formats::import::builder::{Builder, LaneId, Timeline, ValueKind};
 use crate::formats::import::input::Result;
 use heapline_proto::v1::{Figure, ZoneDescriptor};
 use rustc_hash::FxHashMap;
@@ -13,6 +13,9 @@ const UNTIMED: &str = "Events skipped whose time is missing or out of range";
 
 /// The year 2001. Traces with later times count from the Unix epoch.
 const EARLIEST_UNIX_NS: i64 = 1_000_000_000_000_000_000;
+
+/// With its time.
+type Value = (i64, f64, ValueKind);
 
 pub(super) struct Trace<'a, 'b> {
     builder: &'a mut Builder<'b>,
@@ -25,7 +28,7 @@ pub(super) struct Trace<'a, 'b> {
     operations: FxHashMap<[String; 3], u32>,
     tracks: FxHashMap<String, LaneId>,
     /// Series by process and name. Their names depend on how many processes have counters.
-    counters: FxHashMap<(String, String), Vec<(i64, f64)>>,
+    counters: FxHashMap<(String, String), Vec<Value>>,
     has_events: bool,
     whole_microseconds: bool,
     zones_allocate: bool,
@@ -141,7 +144,7 @@ impl<'a, 'b> Trace<'a, 'b> {
             let name = self.builder.tables.name(&name)?;
             values
                 .into_iter()
-                .try_for_each(|(time, value)| self.timeline.gauge(time, name, value))?;
+                .try_for_each(|(time, value, kind)| self.timeline.value(time, name, value, kind))?;
         }
         let run = &mut self.builder.run;
         if let Some((pid, name)) = self.threads.name_lanes(&mut self.timeline) {
@@ -175,8 +178,7 @@ impl<'a, 'b> Trace<'a, 'b> {
                 .strip_prefix("Frame ")
                 .is_some_and(|index| index.parse::<u64>().is_ok())
         {
-            self.timeline.cover(start)?;
-            return self.timeline.end_frame(start.saturating_add(duration));
+            return self.timeline.frame(start, start.saturating_add(duration));
         }
         let lane = self.threads.lane(event, &mut self.timeline);
         let name = self
@@ -267,6 +269,21 @@ impl<'a, 'b> Trace<'a, 'b> {
                     .note("Counter values skipped that are not finite numbers");
                 continue;
             };
+            let kind = match &*event.role.text() {
+                "rest" => continue,
+                "sum" => ValueKind::Sum,
+                "held" => ValueKind::held(),
+                _ => match event
+                    .given
+                    .parse::<[Field; 4]>()
+                    .map(|given| given.map(Field::number))
+                {
+                    Some([Some(count), Some(sum), Some(min), Some(max)]) => {
+                        ValueKind::given([count, sum, min, max])
+                    }
+                    _ => ValueKind::Gauge(None),
+                },
+            };
             let says_nothing =
                 series.len() == 1 && (*key == name || key == "value" || key.is_empty());
             let name = if says_nothing {
@@ -277,7 +294,7 @@ impl<'a, 'b> Trace<'a, 'b> {
             self.counters
                 .entry((event.pid.id().into(), name))
                 .or_default()
-                .push((time, value));
+                .push((time, value, kind));
         }
         self.timeline.cover(time)
     }

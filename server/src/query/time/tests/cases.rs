@@ -245,6 +245,7 @@ fn a_gauges_extremes_do_not_depend_on_where_blocks_begin() {
         gauge: true,
         frame: number,
         value: number as f64,
+        given: None,
     };
     let run = run_of((0..40).map(|number| Snapshot {
         counters: vec![set(number)],

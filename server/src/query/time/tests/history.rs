@@ -122,6 +122,7 @@ impl History {
                     gauge: false,
                     frame: frame.index,
                     value,
+                    given: None,
                 });
             }
         }
@@ -133,6 +134,7 @@ impl History {
                 gauge: true,
                 frame: snapshot.frame,
                 value,
+                given: None,
             });
         }
     }
