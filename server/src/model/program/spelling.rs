@@ -5,7 +5,16 @@ pub struct Spelling<'a> {
     full: &'a str,
     /// Modules, then the type, then the function. A method's path is that of its type.
     path: Vec<Segment<'a>>,
-    is_closure: bool,
+    closure: Option<Closure<'a>>,
+    /// A C++ function's parameters, with their brackets and the qualifiers that follow.
+    parameters: &'a str,
+}
+
+#[derive(Clone, Copy)]
+struct Closure<'a> {
+    word: &'static str,
+    /// Such as `#2`, where the compiler gave one.
+    number: &'a str,
 }
 
 struct Segment<'a> {
@@ -22,15 +31,20 @@ pub fn short_name(function: &str) -> String {
 
 impl<'a> Spelling<'a> {
     pub fn of(full: &'a str) -> Self {
+        let (name, parameters) = name_and_parameters(full);
         let mut spelling = Self {
             full,
             path: Vec::new(),
-            is_closure: false,
+            closure: None,
+            parameters,
         };
-        if full.contains("::") {
-            split(without_signature(full), "::")
-                .into_iter()
-                .for_each(|segment| spelling.read(segment));
+        if full.contains("::") || name.ends_with('>') && parameters.starts_with('(') {
+            // The type that an operator converts to has a path of its own.
+            let conversion = operator_at(name).filter(|&at| name[at..].starts_with("operator "));
+            let (scope, conversion) = name.split_at(conversion.unwrap_or(name.len()));
+            for segment in split(scope, "::").into_iter().chain([conversion]) {
+                spelling.read(segment);
+            }
         }
         spelling
     }
@@ -50,15 +64,27 @@ impl<'a> Spelling<'a> {
         let with_modules =
             (2..=self.path.len().min(MOST_SEGMENTS)).map(|segments| self.tail(segments, true));
         let mut ladder = vec![self.plain()];
-        ladder.extend(with_modules.chain([without_modules(self.full), self.full.to_owned()]));
+        ladder.extend(with_modules);
+        let typed = self.typed();
+        match (self.closure, typed.strip_suffix('}')) {
+            (Some(closure), Some(open)) => ladder.push(format!("{open}{}}}", closure.number)),
+            _ if self.path.is_empty() => {}
+            _ => ladder.push(typed + &without_type_arguments(&without_modules(self.parameters))),
+        }
+        ladder.extend([without_modules(self.full), self.full.to_owned()]);
         ladder
     }
 
     fn read(&mut self, segment: &'a str) {
         if segment.starts_with('{') {
-            self.is_closure |= ["closure", "lambda", "async"]
-                .iter()
-                .any(|kind| segment.contains(kind));
+            let word = match segment.trim_start_matches('{') {
+                kind if kind.starts_with("lambda") => "lambda",
+                kind if kind.contains("closure") || kind.contains("async") => "closure",
+                _ => return,
+            };
+            let number = segment.rfind('#').map_or("", |at| &segment[at..]);
+            let number = number.trim_end_matches('}');
+            self.closure = Some(Closure { word, number });
             return;
         }
         let inside = segment
@@ -70,9 +96,18 @@ impl<'a> Spelling<'a> {
                 Some(rest) => self.enter_type(split(rest, " for ").pop().unwrap_or(rest)),
                 None => last.type_arguments = segment,
             },
-            _ if segment.starts_with("operator") => self.push(segment, ""),
+            // Every lambda's body is its `operator()`.
+            _ if self.closure.is_some() && segment.starts_with("operator()") => {}
+            _ if operator_at(segment) == Some(0) => self.push_operator(segment),
             _ => self.push_generic(segment),
         }
+    }
+
+    fn push_operator(&mut self, segment: &'a str) {
+        let after_sign = segment["operator".len()..].trim_start_matches('<');
+        let arguments = after_sign.find('<').map_or("", |at| &after_sign[at..]);
+        let name = &segment[..segment.len() - arguments.len()];
+        self.push(name.trim_end(), arguments);
     }
 
     fn enter_type(&mut self, path: &'a str) {
@@ -101,12 +136,13 @@ impl<'a> Spelling<'a> {
     }
 
     fn push(&mut self, name: &'a str, type_arguments: &'a str) {
+        let name = name.split_once("[abi:").map_or(name, |(name, _)| name);
         if !name.is_empty() {
             self.path.push(Segment {
                 name,
                 type_arguments,
             });
-            self.is_closure = false;
+            self.closure = None;
         }
     }
 
@@ -126,7 +162,7 @@ impl<'a> Spelling<'a> {
             .iter()
             .map(spell)
             .collect();
-        names.extend(self.is_closure.then(|| "{closure}".to_owned()));
+        names.extend(self.closure.map(|closure| format!("{{{}}}", closure.word)));
         names.join("::")
     }
 }
@@ -148,7 +184,6 @@ fn without_modules(text: &str) -> String {
         let opened = piece.matches(['<', '(', '[']).count();
         let closed = piece.matches(['>', ')', ']']).count() - piece.matches("->").count();
         depth = (depth + opened).saturating_sub(closed);
-        let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
         match piece
             .strip_suffix("::")
             .filter(|start| depth > 0 && start.ends_with(is_word))
@@ -158,6 +193,17 @@ fn without_modules(text: &str) -> String {
         }
     }
     short
+}
+
+/// `(map const&, int)` for `(map<int, Mesh> const&, int)`.
+fn without_type_arguments(text: &str) -> String {
+    let mut depth = 0usize;
+    let is_outside = |&letter: &char| {
+        let was_outside = depth == 0;
+        depth = (depth + usize::from(letter == '<')).saturating_sub(usize::from(letter == '>'));
+        was_outside && depth == 0
+    };
+    text.chars().filter(is_outside).collect()
 }
 
 /// Optimisers name their copies of a function differently in each build.
@@ -196,21 +242,47 @@ pub(super) fn without_arguments(segment: &str) -> &str {
 
 /// Drops a C++ function's parameters, qualifiers and return type.
 pub(super) fn without_signature(function: &str) -> &str {
+    name_and_parameters(function).0
+}
+
+fn name_and_parameters(function: &str) -> (&str, &str) {
     let declarator = function
         .trim_end_matches([' ', '&'])
+        .trim_end_matches(" volatile")
         .trim_end_matches(" const");
     if !declarator.ends_with(')') {
-        return function;
+        return (function, "");
     }
     let mut depth = 0;
     let opening = declarator.rfind(|c| {
         depth += i32::from(c == ')') - i32::from(c == '(');
         depth == 0
     });
-    let name = &declarator[..opening.unwrap_or(declarator.len())];
-    let before_operator = &name[..name.find("operator").unwrap_or(name.len())];
-    let last_word = split(before_operator, " ").pop().unwrap_or("");
-    &name[before_operator.len() - last_word.len()..]
+    let (name, parameters) = function.split_at(opening.unwrap_or(declarator.len()));
+    let words = split(&name[..operator_at(name).unwrap_or(name.len())], " ");
+    // A lambda's path holds the qualifiers of the method around it, as in `Map::find() const::{lambda()#1}`.
+    let is_qualifier = |word: &&&str| word.starts_with("const::");
+    let kept = 1 + words.iter().skip(1).rev().take_while(is_qualifier).count();
+    let start: usize = words[..words.len() - kept]
+        .iter()
+        .map(|word| word.len() + 1)
+        .sum();
+    (&name[start..], parameters)
+}
+
+/// Where the keyword `operator` first stands in the name's own path, outside all brackets.
+fn operator_at(name: &str) -> Option<usize> {
+    let pieces = split(name, "operator");
+    let mut at = 0;
+    pieces.windows(2).find_map(|pair| {
+        let found = at + pair[0].len();
+        at = found + "operator".len();
+        (!name[..found].ends_with(is_word) && !name[at..].starts_with(is_word)).then_some(found)
+    })
+}
+
+fn is_word(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
 }
 
 /// Splits at separators that are outside all brackets. Always gives at least one piece.
@@ -277,6 +349,26 @@ mod tests {
                 "std::vector<int, std::allocator<int> >* game::make<int>(int)",
                 "game::make",
             ),
+            ("int* make<Pair<int, int> >(int)", "make"),
+            ("game::name[abi:cxx11]()", "game::name"),
+            ("game::operators::Sum* game::add<int>(int)", "game::add"),
+            ("bool game::operator< <int>(int const&)", "game::operator<"),
+            (
+                "Flag::operator bool() const volatile",
+                "Flag::operator bool",
+            ),
+            (
+                "game::Path::operator std::vector<char>() const",
+                "Path::operator std::vector",
+            ),
+            (
+                "auto game::step()::{lambda(auto:1)#3}::operator()<int>(int) const",
+                "game::step::{lambda}",
+            ),
+            (
+                "game::Map::find(int) const::{lambda()#1}::operator()() const",
+                "Map::find::{lambda}",
+            ),
             ("work (app.py:12)", "work (app.py:12)"),
             ("::", "::"),
         ] {
@@ -304,6 +396,24 @@ mod tests {
             ("ns::Pool<int>::take(std::size_t) const", "Pool<int>::take"),
         ] {
             assert_eq!(Spelling::of(full).typed(), typed);
+        }
+    }
+
+    #[test]
+    fn overloads_and_closures_can_be_told_apart_briefly() {
+        for (full, brief) in [
+            (
+                "game::load(std::basic_string<char, std::char_traits<char> > const&, int) const",
+                "game::load(basic_string const&, int) const",
+            ),
+            (
+                "game::World::step(float)::{lambda(game::Body&)#2}::operator()(game::Body&) const",
+                "World::step::{lambda#2}",
+            ),
+            ("game::world::step::{closure#1}", "world::step::{closure#1}"),
+        ] {
+            let ladder = Spelling::of(full).ladder();
+            assert!(ladder.iter().any(|label| label == brief), "{ladder:?}");
         }
     }
 }
