@@ -47,7 +47,7 @@ enum Command {
     /// Serve the dashboard, and record every program that connects
     Serve(serve::Serve),
     /// Serve the dashboard, start a program and show it
-    Run(serve::Run),
+    Run(serve::RunProgram),
     /// Start a program and record it to a file, without a browser
     Record(record::Record),
     /// Show recordings or other profilers' files in the dashboard

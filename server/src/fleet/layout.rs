@@ -1,7 +1,7 @@
 //! Where the tables are, and creating those that are missing.
 
 use super::clickhouse::{ClickHouse, identifier};
-use super::schema::{self, BY_DAY, TABLES, Table, VERSION, VERSIONS, VERSIONS_COLUMNS};
+use super::schema::{self, BY_DAY, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS};
 use super::survey::{Survey, Unusable};
 use anyhow::{Context, Error, Result, bail};
 
@@ -92,7 +92,7 @@ impl Layout {
             VERSIONS_COLUMNS,
             "ReplacingMergeTree() ORDER BY version",
         )?;
-        for table @ Table {
+        for table @ TableSchema {
             name,
             columns,
             key,

@@ -26,7 +26,7 @@ pub use queue::Status;
 pub use retention::Retention;
 pub use store::Store;
 pub use summary::{App, Process, Summary};
-pub use writer::{Fleet, Options};
+pub use writer::{Fleet, FleetOptions};
 
 fn unix_now() -> std::time::Duration {
     std::time::SystemTime::UNIX_EPOCH

@@ -46,7 +46,7 @@ pub(super) struct Roller {
     counts: Table<SiteId, (i64, i64)>,
 }
 
-struct Site {
+struct SiteRollup {
     key: u64,
     /// One of the stacks that have this key.
     stack: StackId,
@@ -141,16 +141,16 @@ impl Roller {
     }
 
     /// Without `from_ns`, there are live figures only.
-    fn sum_by_key(&mut self, run: &RunState, from_ns: Option<u64>) -> Vec<Site> {
+    fn sum_by_key(&mut self, run: &RunState, from_ns: Option<u64>) -> Vec<SiteRollup> {
         let (model, ledger) = (&run.model, &run.model.ledger);
         self.keys.catch_up(model);
-        let mut sites = FxHashMap::<u64, Site>::default();
+        let mut sites = FxHashMap::<u64, SiteRollup>::default();
         let mut add = |stack: StackId, figures: Figures| {
             if figures != Figures::default() {
                 let key = self.keys.key(model, stack);
                 sites
                     .entry(key)
-                    .or_insert(Site {
+                    .or_insert(SiteRollup {
                         key,
                         stack,
                         figures: Figures::default(),
@@ -208,7 +208,7 @@ impl Roller {
 }
 
 /// Returns the sum of those that it took out.
-fn keep_largest(sites: &mut Vec<Site>) -> Figures {
+fn keep_largest(sites: &mut Vec<SiteRollup>) -> Figures {
     let mut kept = 0;
     for (figure, count) in KEPT {
         if kept + count < sites.len() {

@@ -16,7 +16,7 @@ pub(super) const BY_DAY: &str = "toYYYYMMDD(time)";
 pub(super) const VERSIONS: &str = "schema_versions";
 pub(super) const VERSIONS_COLUMNS: &str = "version UInt32";
 
-pub(super) struct Table {
+pub(super) struct TableSchema {
     pub name: &'static str,
     pub columns: &'static str,
     /// Rows that agree in these are one row.
@@ -25,7 +25,7 @@ pub(super) struct Table {
     pub shard_by: &'static str,
 }
 
-impl Table {
+impl TableSchema {
     /// In a cluster, the table that holds one node's rows.
     pub fn local_name(&self) -> String {
         format!("{}_local", self.name)
@@ -47,14 +47,14 @@ pub(super) fn create(
 }
 
 /// In the order that they are written, so that a reader who finds a process's row finds what belongs to it.
-pub(super) const TABLES: [Table; 3] = [
-    Table {
+pub(super) const TABLES: [TableSchema; 3] = [
+    TableSchema {
         name: "stacks",
         columns: "time DateTime, site UInt64, frames Array(String)",
         key: "site",
         shard_by: "site",
     },
-    Table {
+    TableSchema {
         name: "sites",
         columns: "time DateTime, rollup UInt64, run String, app String, version String, connected UInt8, \
             interval_ms UInt64, site UInt64, live_bytes Int64, live_blocks Int64, allocations Int64, \
@@ -62,7 +62,7 @@ pub(super) const TABLES: [Table; 3] = [
         key: "app, rollup, run, site",
         shard_by: "sipHash64(run)",
     },
-    Table {
+    TableSchema {
         name: "processes",
         columns: "time DateTime, rollup UInt64, run String, app String, version String, connected UInt8, \
             interval_ms UInt64, host String, process_id UInt32, label_names Array(String), \

@@ -7,7 +7,8 @@ use super::clickhouse::{ClickHouse, literal};
 use super::question::{Order, Question};
 use super::schema::PARTIAL_HEAP;
 use super::summary::{
-    App, Difference, Means, Place, Point, Process, Site, SiteChange, SiteTotals, Summary, Version,
+    App, Difference, FleetSite, FleetTotals, Means, Place, Point, Process, SiteChange, Summary,
+    Version,
 };
 use super::survey::Survey;
 use super::{outliers, unix_now};
@@ -142,7 +143,7 @@ impl Store {
             .collect())
     }
 
-    fn sites(&self, question: &Question, processes: &[&Process]) -> Result<Vec<Site>> {
+    fn sites(&self, question: &Question, processes: &[&Process]) -> Result<Vec<FleetSite>> {
         #[derive(Deserialize)]
         struct Sums {
             totals: (u64, i64, i64, i64),
@@ -163,7 +164,7 @@ impl Store {
         let site = |(place, Sums { totals, rates })| {
             let (processes, live_bytes, live_blocks, max_live_bytes) = totals;
             let (allocations_per_second, bytes_per_second, cpu_samples_per_second) = rates;
-            let totals = SiteTotals {
+            let totals = FleetTotals {
                 processes,
                 live_bytes,
                 live_blocks,
@@ -172,7 +173,7 @@ impl Store {
                 bytes_per_second,
                 cpu_samples_per_second,
             };
-            Site { place, totals }
+            FleetSite { place, totals }
         };
         Ok(self
             .by_site(question, processes, &columns, order)?

@@ -22,7 +22,7 @@ pub struct Summary {
     pub estimated: bool,
     /// How many of the processes have a partial heap.
     pub partial: u64,
-    pub sites: Vec<Site>,
+    pub sites: Vec<FleetSite>,
     /// The processes that hold far more than their peers, the farthest first.
     pub outliers: Vec<Process>,
     /// The processes that hold the most.
@@ -51,15 +51,15 @@ fn with_short_names<S: Serializer>(frames: &[String], serializer: S) -> Result<S
 }
 
 #[derive(Serialize)]
-pub struct Site {
+pub struct FleetSite {
     #[serde(flatten)]
     pub place: Place,
     #[serde(flatten)]
-    pub totals: SiteTotals,
+    pub totals: FleetTotals,
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct SiteTotals {
+pub struct FleetTotals {
     pub processes: u64,
     pub live_bytes: i64,
     pub live_blocks: i64,

@@ -1,7 +1,7 @@
 //! Which of a database's tables are ours: those with our mark, and those that Heapline 0.1 made, which have none.
 
 use super::clickhouse::{ClickHouse, literal};
-use super::schema::{BY_DAY, MARK, TABLES, Table, VERSION, VERSIONS, VERSIONS_COLUMNS};
+use super::schema::{BY_DAY, MARK, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -42,13 +42,13 @@ impl Found {
             && self.sorting_key.replace('`', "") == key
     }
 
-    fn is_shaped_like(&self, table: &Table) -> bool {
+    fn is_shaped_like(&self, table: &TableSchema) -> bool {
         self.is_named_like(table)
             && self.has_columns(table.columns)
             && (self.is_distributed() || self.is_stored_by(BY_DAY, table.key))
     }
 
-    fn is_named_like(&self, table: &Table) -> bool {
+    fn is_named_like(&self, table: &TableSchema) -> bool {
         self.name == table.name || self.name == table.local_name()
     }
 }

@@ -30,7 +30,7 @@ const MAX_DESCRIBED: usize = 1 << 20;
 
 const LAST_WRITES: Duration = Duration::from_secs(5);
 
-pub struct Options {
+pub struct FleetOptions {
     pub layout: Layout,
     pub retention: Retention,
     pub interval: Duration,
@@ -43,15 +43,15 @@ pub struct Fleet {
     store: Store,
     queue: Arc<Mutex<Queue>>,
     /// Dropped to stop.
-    arrivals: Mutex<Option<mpsc::Sender<Followed>>>,
+    arrivals: Mutex<Option<mpsc::Sender<FollowedRun>>>,
     /// Disconnects when the last rollups have been sent.
     ended: Mutex<mpsc::Receiver<()>>,
 }
 
 impl Fleet {
     /// ClickHouse need not be up.
-    pub fn start(options: Options) -> Result<Arc<Self>> {
-        let Options {
+    pub fn start(options: FleetOptions) -> Result<Arc<Self>> {
+        let FleetOptions {
             layout,
             retention,
             interval,
@@ -103,7 +103,7 @@ impl Fleet {
 
     /// Rolls the run up until its program disconnects, and once more then.
     pub fn follow(&self, run: &Arc<Run>) {
-        let followed = Followed {
+        let followed = FollowedRun {
             run: Arc::clone(run),
             roller: Roller::new(&run.read()),
             due: Instant::now(),
@@ -132,7 +132,7 @@ impl Fleet {
     }
 }
 
-struct Followed {
+struct FollowedRun {
     run: Arc<Run>,
     roller: Roller,
     due: Instant,
@@ -144,7 +144,7 @@ struct Rolling {
     queue: Arc<Mutex<Queue>>,
     queue_bytes: u64,
     wake: mpsc::SyncSender<()>,
-    followed: Vec<Followed>,
+    followed: Vec<FollowedRun>,
     batch: Vec<Rollup>,
     batch_rows: usize,
     last_number: u64,
@@ -152,7 +152,7 @@ struct Rolling {
 }
 
 impl Rolling {
-    fn run(mut self, arrived: &mpsc::Receiver<Followed>) {
+    fn run(mut self, arrived: &mpsc::Receiver<FollowedRun>) {
         let (mut batch_due, mut described_at) = (Instant::now(), Instant::now());
         loop {
             let is_last = match arrived.recv_timeout(TICK) {
@@ -183,13 +183,13 @@ impl Rolling {
         }
     }
 
-    fn follow(&mut self, new: Followed) {
+    fn follow(&mut self, new: FollowedRun) {
         if !self
             .followed
             .iter()
             .any(|followed| Arc::ptr_eq(&followed.run, &new.run))
         {
-            self.followed.push(Followed {
+            self.followed.push(FollowedRun {
                 due: new.due + FIRST_ROLLUP.min(self.interval),
                 ..new
             });
@@ -197,7 +197,7 @@ impl Rolling {
     }
 
     /// Makes a rollup if one is due. Returns whether there will be more.
-    fn visit(&mut self, Followed { run, roller, due }: &mut Followed, is_last: bool) -> bool {
+    fn visit(&mut self, FollowedRun { run, roller, due }: &mut FollowedRun, is_last: bool) -> bool {
         let (run, now) = (run.read(), Instant::now());
         if !run.live || is_last {
             *due = now.min(*due);

@@ -78,7 +78,7 @@ impl Loader<'_> {
                 "{name} is a dump in a newer format than this Heapline reads; upgrade Heapline to open it"
             );
         } else {
-            let options = import::Options {
+            let options = import::ImportOptions {
                 name,
                 folded_metric: self.folded_metric,
             };

@@ -8,7 +8,7 @@ use super::public_url::PublicUrl;
 use super::workers::Workers;
 use super::{connections, guard};
 use crate::fleet::Fleet;
-use crate::symbols::Paths;
+use crate::symbols::PathOrigin;
 use axum::http::StatusCode;
 use axum::{Extension, Router, middleware};
 use std::sync::Arc;
@@ -67,11 +67,11 @@ impl Shared {
         })
     }
 
-    pub fn paths(&self) -> Paths {
+    pub fn paths(&self) -> PathOrigin {
         if self.settings.peers_are_remote {
-            Paths::Remote
+            PathOrigin::Remote
         } else {
-            Paths::Local
+            PathOrigin::Local
         }
     }
 

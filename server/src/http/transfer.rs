@@ -3,13 +3,13 @@
 use super::error::ApiError;
 use super::workers::ExportSeat;
 use super::{Shared, download, params};
-use crate::formats::export::{self, Format, Options, Weight};
+use crate::formats::export::{self, ExportOptions, Format, Weight};
 use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
 
 use crate::registry::{Registry, name_the_rest};
 use crate::run::Interest;
-use crate::symbols::Paths;
+use crate::symbols::PathOrigin;
 use anyhow::{Context, anyhow};
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, RawQuery, State};
@@ -71,7 +71,7 @@ pub(super) async fn import(
         let run = loader
             .load_file(file, name.as_deref().unwrap_or("upload"))
             .map_err(|error| anyhow!("{error:#}"))?;
-        run.update(|state| state.model.info.remote |= paths == Paths::Remote);
+        run.update(|state| state.model.info.remote |= paths == PathOrigin::Remote);
         runs.keep(run)
     };
     Ok(Json(shared.workers.imports.take(load).await?))
@@ -115,7 +115,7 @@ pub(super) async fn export(
             file: tempfile::tempfile()?,
             interest,
         });
-        let notes = export::export(&run, format, &Options { weight, scope }, &mut output)?;
+        let notes = export::export(&run, format, &ExportOptions { weight, scope }, &mut output)?;
         let mut file = output.into_inner().map_err(io::Error::from)?.file;
         file.rewind()?;
         Ok((download::file_name(&run, format.extension()), file, notes))

@@ -3,7 +3,7 @@
 use super::preload;
 use crate::model::is_launcher;
 use crate::registry::{Feed, Finished, Registry};
-use crate::symbols::Paths;
+use crate::symbols::PathOrigin;
 use heapline_proto::v1::{BlindSpot, BlindSpotKind, record::Kind};
 use std::ffi::OsStr;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub fn mark_stand_in(registry: &Arc<Registry>, program: &OsStr) -> anyhow::Resul
             program.display()
         ),
     };
-    let (mut feed, _commands) = Feed::new(Arc::clone(registry), Some(Paths::Local));
+    let (mut feed, _commands) = Feed::new(Arc::clone(registry), Some(PathOrigin::Local));
     feed.push(Kind::Run(first).into())?;
     Ok(feed.push(Kind::BlindSpot(spot).into())?)
 }

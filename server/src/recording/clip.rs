@@ -5,9 +5,10 @@
 use crate::model::Defined;
 use crate::model::heap::{Block, Ledger};
 use crate::model::time::Interval;
-use crate::run::{Parts, Run, RunState, RunWriter, Target};
+use crate::run::{Run, RunState, RunWriter, Target};
 use anyhow::Result;
 use heapline_proto::columns::to_deltas;
+use heapline_proto::parts::Parts;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
     Blocks, CounterValue, End, LiveBlocks, PlotKind, RunInfo, SourceFrame, Symbol, Symbols,

@@ -6,7 +6,7 @@ use super::{Finished, Registry, Storage, naming};
 use crate::platform::private;
 use crate::query;
 use crate::run::{self, Run, RunWriter, Target};
-use crate::symbols::{Paths, Symbolizer};
+use crate::symbols::{PathOrigin, Symbolizer};
 use anyhow::{Context, Result, bail};
 use heapline_proto::v1::{Command, RunInfo, RunSummary};
 use parking_lot::{Condvar, Mutex};
@@ -203,9 +203,9 @@ impl Entry {
         run.update(|state| (state.id, state.file) = (self.id.clone(), file));
         self.loaded.lock().run = Some(Arc::clone(&run));
         let paths = if run.read().model.info.remote {
-            Paths::Remote
+            PathOrigin::Remote
         } else {
-            Paths::Local
+            PathOrigin::Local
         };
         naming::name_the_rest(&run, symbolizer, paths, false);
         Ok(run)

@@ -4,7 +4,7 @@ use super::namer::Namer;
 use super::{Entry, Registry};
 use crate::model::BadRecord;
 use crate::run::Run;
-use crate::symbols::Paths;
+use crate::symbols::PathOrigin;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Command, Record, RunInfo};
 use heapline_proto::wire::{self, BadMessage, Received};
@@ -34,7 +34,7 @@ pub enum Refusal {
 pub struct Feed {
     registry: Arc<Registry>,
     /// `None` for a producer that brings its own names.
-    paths: Option<Paths>,
+    paths: Option<PathOrigin>,
     commands: mpsc::Sender<Command>,
     joined: Option<Joined>,
 }
@@ -49,7 +49,10 @@ struct Joined {
 
 impl Feed {
     /// A feed, and the queue of commands for its program.
-    pub fn new(registry: Arc<Registry>, paths: Option<Paths>) -> (Self, mpsc::Receiver<Command>) {
+    pub fn new(
+        registry: Arc<Registry>,
+        paths: Option<PathOrigin>,
+    ) -> (Self, mpsc::Receiver<Command>) {
         let (commands, receiver) = mpsc::channel(MAX_WAITING_COMMANDS);
         (
             Self {
@@ -156,12 +159,12 @@ impl Joined {
     fn new(
         registry: &Arc<Registry>,
         first: Record,
-        paths: Option<Paths>,
+        paths: Option<PathOrigin>,
         commands: &mpsc::Sender<Command>,
     ) -> Result<Self, Refusal> {
         let info = match first.kind {
             Some(Kind::Run(info)) if info.id.len() == 16 => RunInfo {
-                remote: paths != Some(Paths::Local),
+                remote: paths != Some(PathOrigin::Local),
                 ..info
             },
             _ => return Err(Refusal::NoRun),

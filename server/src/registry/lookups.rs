@@ -2,7 +2,7 @@
 
 use super::naming::Unnamed;
 use super::{Entry, Registry};
-use crate::symbols::Paths;
+use crate::symbols::PathOrigin;
 use parking_lot::Mutex;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -19,7 +19,7 @@ struct Lookup {
     registry: Arc<Registry>,
     entry: Arc<Entry>,
     group: Unnamed,
-    paths: Paths,
+    paths: PathOrigin,
 }
 
 impl Lookups {
@@ -41,7 +41,12 @@ impl Lookups {
     }
 }
 
-pub(super) fn look_up(registry: &Arc<Registry>, entry: &Arc<Entry>, group: Unnamed, paths: Paths) {
+pub(super) fn look_up(
+    registry: &Arc<Registry>,
+    entry: &Arc<Entry>,
+    group: Unnamed,
+    paths: PathOrigin,
+) {
     entry.recording.lock().lookups += 1;
     let lookup = Lookup {
         registry: Arc::clone(registry),

@@ -4,7 +4,7 @@ use super::lookups::look_up;
 use super::naming::Unnamed;
 use super::{Entry, Registry};
 use crate::run::Run;
-use crate::symbols::Paths;
+use crate::symbols::PathOrigin;
 use heapline_proto::v1::command::Kind;
 use heapline_proto::v1::{Command, NameRequest, Symbols};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(super) struct Namer {
     registry: Arc<Registry>,
     entry: Arc<Entry>,
-    paths: Paths,
+    paths: PathOrigin,
     next_location: u32,
     opened: BTreeSet<u32>,
     /// The modules that are not at hand, with what to tell the user if the program has no names either.
@@ -23,7 +23,7 @@ pub(super) struct Namer {
 }
 
 impl Namer {
-    pub fn new(registry: &Arc<Registry>, entry: &Arc<Entry>, paths: Paths) -> Self {
+    pub fn new(registry: &Arc<Registry>, entry: &Arc<Entry>, paths: PathOrigin) -> Self {
         let (registry, entry) = (Arc::clone(registry), Arc::clone(entry));
         let (opened, missing, asked) = Default::default();
         Self {

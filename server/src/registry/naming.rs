@@ -2,7 +2,7 @@
 
 use crate::model::Model;
 use crate::run::Run;
-use crate::symbols::{Paths, Symbolizer};
+use crate::symbols::{PathOrigin, Symbolizer};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Module, Record, Symbols};
 use std::collections::BTreeMap;
@@ -35,7 +35,7 @@ impl Unnamed {
     }
 
     /// Blocks on the disk.
-    pub fn resolve(&self, symbolizer: &Symbolizer, paths: Paths) -> Record {
+    pub fn resolve(&self, symbolizer: &Symbolizer, paths: PathOrigin) -> Record {
         let resolved = symbolizer.resolve(&self.module, &self.locations, paths);
         Kind::Symbols(Symbols {
             symbols: resolved.symbols,
@@ -47,7 +47,7 @@ impl Unnamed {
 
 /// Names, in memory, what a run that was read from disk never had names for. With `again`, that includes
 /// the locations that were looked up in vain.
-pub fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: Paths, again: bool) {
+pub fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: PathOrigin, again: bool) {
     let state = run.read();
     let code = &state.model.code;
     let wanted = |&id: &u32| !code.is_named(id) && (again || !code.was_looked_up(id));

@@ -1,13 +1,14 @@
 //! The blocks that were live at a cut: from memory for the present and the recent past, else from disk.
 
+use super::RunState;
 use super::stored;
-use super::{Parts, RunState};
 use crate::model::heap::{Block, block_rows};
 use crate::model::program::{PoolId, SiteId};
 use crate::model::shared_blocks;
 use crate::parallel::{in_order, in_shares};
 use crate::store::Chunk;
 use heapline_proto::columns::from_deltas;
+use heapline_proto::parts::Parts;
 use heapline_proto::stored::BlockRow;
 use heapline_proto::v1::record::Kind;
 use rustc_hash::FxHashSet;

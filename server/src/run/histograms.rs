@@ -1,11 +1,12 @@
 //! The sizes and lifetimes counted up to a past cut, read from disk.
 
+use super::RunState;
 use super::stored;
-use super::{Parts, RunState};
 use crate::model::heap::{BucketCounts, Histograms};
 use crate::model::program::{PoolId, SiteId, Table};
 use crate::parallel::in_order;
 use crate::store::Chunk;
+use heapline_proto::parts::Parts;
 use heapline_proto::spread;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Content, SiteHistograms};

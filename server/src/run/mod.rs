@@ -13,8 +13,6 @@ pub(crate) mod stored;
 mod unpacked;
 mod writer;
 
-pub(crate) use heapline_proto::parts::Parts;
-
 pub(crate) use histograms::Counted;
 pub use interest::Interest;
 pub use open::{open_file, open_folder};
@@ -24,7 +22,7 @@ use crate::model::CopyOnWrite;
 use crate::model::heap::allocated_by_sites;
 use crate::model::program::PoolId;
 use crate::model::time::TimeModel;
-use crate::model::time::pages::Page;
+use crate::model::time::pages::SummaryPage;
 use crate::model::{BadRecord, Defined, Model};
 use crate::store::{Chunk, Index};
 use detail::PastLedgers;
@@ -104,7 +102,7 @@ pub struct RunState {
     /// An encoded `Entry` with the records since the last chunk.
     pub(crate) unwritten: CopyOnWrite<Vec<u8>>,
     pub(crate) pages: CopyOnWrite<HashMap<u64, Chunk>>,
-    pub(crate) unwritten_pages: CopyOnWrite<Vec<Page>>,
+    pub(crate) unwritten_pages: CopyOnWrite<Vec<SummaryPage>>,
     past_ledgers: PastLedgers,
     pub(crate) interest: Interest,
 }

@@ -1,12 +1,13 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
-use super::{Parts, Progress, Run, RunState, folder, run_id};
+use super::{Progress, Run, RunState, folder, run_id};
 use crate::model::heap::{Histograms, LiveSet, Trends};
 use crate::model::program::PoolId;
 use crate::model::time::TimeModel;
 use crate::parallel::in_order;
 use crate::store::{self, Chunk, Index, Segment, damaged};
 use heapline_proto::parts;
+use heapline_proto::parts::Parts;
 use heapline_proto::v1::{Content, Entry};
 use std::fs::File;
 use std::io;

@@ -35,7 +35,7 @@ const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 /// Whether a module's path means anything on this machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Paths {
+pub enum PathOrigin {
     Local,
     /// The path is never opened. Files are found by build id alone.
     Remote,
@@ -54,7 +54,7 @@ pub struct Resolved {
 /// Reads symbols, and keeps the most recently used modules for later runs.
 pub struct Symbolizer {
     search: Search,
-    cache: Mutex<LruCache<(Module, Paths), Arc<Entry>>>,
+    cache: Mutex<LruCache<(Module, PathOrigin), Arc<Entry>>>,
 }
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Symbolizer {
     }
 
     /// Opens the module's files, which keeps them readable through a rebuild. If they are open, this waits for nobody.
-    pub fn open(&self, module: &Module, paths: Paths) -> Resolved {
+    pub fn open(&self, module: &Module, paths: PathOrigin) -> Resolved {
         if self.entry(module, paths).at_hand.load(Relaxed) {
             return Resolved {
                 at_hand: true,
@@ -86,7 +86,12 @@ impl Symbolizer {
     }
 
     /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk.
-    pub fn resolve(&self, module: &Module, locations: &[(u32, u64)], paths: Paths) -> Resolved {
+    pub fn resolve(
+        &self,
+        module: &Module,
+        locations: &[(u32, u64)],
+        paths: PathOrigin,
+    ) -> Resolved {
         let entry = self.entry(module, paths);
         let (binary, searched) = &mut *entry.binary.lock();
         if !binary.has_debug_info()
@@ -113,7 +118,7 @@ impl Symbolizer {
         }
     }
 
-    fn entry(&self, module: &Module, paths: Paths) -> Arc<Entry> {
+    fn entry(&self, module: &Module, paths: PathOrigin) -> Arc<Entry> {
         let module = Module {
             load_bias: 0,
             ..module.clone()

@@ -1,7 +1,7 @@
 //! Finds the files that belong to a module.
 
 use super::elf::{Elf, Stamp};
-use super::{Paths, SEARCH_AGAIN_AFTER};
+use super::{PathOrigin, SEARCH_AGAIN_AFTER};
 use heapline_proto::v1::Module;
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -44,12 +44,12 @@ impl Found {
 
 pub(super) struct Search {
     folders: Vec<PathBuf>,
-    index: Mutex<Index>,
+    index: Mutex<DebugIndex>,
 }
 
 /// The build id of each file in the folders; empty for other files.
 #[derive(Default)]
-struct Index {
+struct DebugIndex {
     files: HashMap<PathBuf, (Stamp, Vec<u8>)>,
     scanned: Option<Instant>,
 }
@@ -62,7 +62,7 @@ impl Search {
         }
     }
 
-    pub fn find(&self, module: &Module, paths: Paths) -> Found {
+    pub fn find(&self, module: &Module, paths: PathOrigin) -> Found {
         let name = module.path.rsplit('/').next().unwrap_or_default();
         let is_c_library = C_LIBRARY.iter().any(|start| name.starts_with(start));
         let found = self.best_file(module, paths);
@@ -78,10 +78,10 @@ impl Search {
         }
     }
 
-    fn best_file(&self, module: &Module, paths: Paths) -> Found {
+    fn best_file(&self, module: &Module, paths: PathOrigin) -> Found {
         let mut found = Found::default();
         let path = Path::new(&module.path);
-        let own = (paths == Paths::Local && path.is_absolute())
+        let own = (paths == PathOrigin::Local && path.is_absolute())
             .then(|| Elf::open(path))
             .flatten();
         if let Some(own) = own {
@@ -167,7 +167,7 @@ impl Search {
     }
 }
 
-impl Index {
+impl DebugIndex {
     /// Opens only the files that are new or changed. Links to folders are not followed, as they can loop.
     fn scan(&mut self, mut folders: Vec<PathBuf>) {
         let mut known = std::mem::take(&mut self.files);

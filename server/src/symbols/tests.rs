@@ -108,7 +108,7 @@ fn module(path: &Path) -> Module {
 }
 
 fn resolve(module: &Module, locations: &[(u32, u64)]) -> Resolved {
-    Symbolizer::new(Vec::new()).resolve(module, locations, Paths::Local)
+    Symbolizer::new(Vec::new()).resolve(module, locations, PathOrigin::Local)
 }
 
 /// The longest chain of inlined functions, innermost first.
@@ -247,10 +247,13 @@ fn a_remote_module_is_found_by_build_id_and_never_by_path() {
         module(&project.path("game")),
         project.locations("game", "spawn"),
     );
-    let resolved = Symbolizer::new(Vec::new()).resolve(&module, &locations, Paths::Remote);
+    let resolved = Symbolizer::new(Vec::new()).resolve(&module, &locations, PathOrigin::Remote);
     assert!(!resolved.at_hand && warning(&resolved).contains("--symbols"));
-    let resolved =
-        Symbolizer::new(vec![project.path("store")]).resolve(&module, &locations, Paths::Remote);
+    let resolved = Symbolizer::new(vec![project.path("store")]).resolve(
+        &module,
+        &locations,
+        PathOrigin::Remote,
+    );
     assert_eq!(deepest(&resolved), CPP_CHAIN);
 }
 
@@ -269,9 +272,9 @@ fn a_changed_binary_never_gives_wrong_names() {
         ] {
             project.run("cp full game; touch -d 2020-01-01 game");
             let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
-            assert!(symbolizer.open(&module, Paths::Local).at_hand);
+            assert!(symbolizer.open(&module, PathOrigin::Local).at_hand);
             project.run(change);
-            let resolved = symbolizer.resolve(&module, &locations, Paths::Local);
+            let resolved = symbolizer.resolve(&module, &locations, PathOrigin::Local);
             if survives {
                 assert_eq!(deepest(&resolved), CPP_CHAIN);
             } else {
@@ -307,7 +310,7 @@ fn the_cache_is_bounded() {
                 ..Module::default()
             },
             &[],
-            Paths::Remote,
+            PathOrigin::Remote,
         );
     }
     assert_eq!(symbolizer.cache.lock().len(), MAX_CACHED_MODULES.get());
@@ -317,13 +320,13 @@ fn the_cache_is_bounded() {
 fn opening_a_module_again_does_not_wait_for_a_lookup() {
     let project = Project::new("g++ -g game.cpp -o game");
     let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
-    assert!(symbolizer.open(&module, Paths::Local).at_hand);
+    assert!(symbolizer.open(&module, PathOrigin::Local).at_hand);
     let (entry, (sender, opened)) = (
-        symbolizer.entry(&module, Paths::Local),
+        symbolizer.entry(&module, PathOrigin::Local),
         std::sync::mpsc::channel(),
     );
     let _lookup = entry.binary.lock();
-    std::thread::spawn(move || sender.send(symbolizer.open(&module, Paths::Local).at_hand));
+    std::thread::spawn(move || sender.send(symbolizer.open(&module, PathOrigin::Local).at_hand));
     assert_eq!(
         opened.recv_timeout(std::time::Duration::from_secs(60)),
         Ok(true)

@@ -5,7 +5,7 @@ use crate::script::{STEP_NS, Script};
 use flate2::read::GzDecoder;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
-use heapline_server::formats::export::{Format, Options, export};
+use heapline_server::formats::export::{ExportOptions, Format, export};
 use heapline_server::formats::load;
 use heapline_server::query;
 use heapline_server::run::{self, Run, RunWriter, Spacing, Target};
@@ -350,7 +350,7 @@ fn a_sampled_block_stands_for_many() {
     );
 
     let is_labelled = |format, pool: &str| {
-        let options = Options {
+        let options = ExportOptions {
             weight: None,
             scope: Scope {
                 pool: pool.into(),
@@ -384,7 +384,7 @@ fn a_sampled_block_stands_for_many() {
     export(
         &run.read(),
         Format::Pprof,
-        &Options::default(),
+        &ExportOptions::default(),
         &mut profile,
     )
     .unwrap();

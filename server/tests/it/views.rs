@@ -4,7 +4,7 @@ use crate::process::{Server, eventually, heapline, run_path};
 use crate::queries::{history, run_of, scope};
 use crate::script::{Script, records};
 use heapline_proto::v1::*;
-use heapline_server::formats::export::{Format, Options, Weight, export};
+use heapline_server::formats::export::{ExportOptions, Format, Weight, export};
 use heapline_server::formats::load::Loader;
 use heapline_server::query;
 use heapline_server::query::heap::{self, figure, metric_name};
@@ -56,7 +56,7 @@ pub fn exported(
     format: Format,
     metric: Metric,
 ) -> (Vec<u8>, Vec<String>) {
-    let options = Options {
+    let options = ExportOptions {
         weight: Some(Weight::Heap(metric)),
         scope: scope.clone(),
     };

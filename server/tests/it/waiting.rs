@@ -6,7 +6,7 @@ use crate::queries::{TIGHT, info, run_of};
 use crate::script::{Script, records};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
-use heapline_server::formats::export::{Format, Options, export};
+use heapline_server::formats::export::{ExportOptions, Format, export};
 use heapline_server::query;
 use heapline_server::run::{Interest, RunWriter, Target};
 use std::io::Write;
@@ -73,7 +73,7 @@ fn work_on_a_run_stops_when_its_interest_is_withdrawn() {
             to_ns: Some(to_ns),
             ..Scope::default()
         };
-        let options = Options {
+        let options = ExportOptions {
             weight: None,
             scope: scope.clone(),
         };

@@ -6,11 +6,11 @@
 #[path = "../../../server/src/formats/tests/replay.rs"]
 mod replay;
 
-use heapline_server::formats::import::{Options, import};
+use heapline_server::formats::import::{ImportOptions, import};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let mut replay = replay::Replay::default();
-    let _ = import(file, Options::default(), |record| {
+    let _ = import(file, ImportOptions::default(), |record| {
         replay.add(record);
         Ok(())
     });

@@ -6,7 +6,7 @@
 
 use heapline_proto::v1::{RunInfo, record::Kind};
 use heapline_proto::wire;
-use heapline_server::formats::export::{Format, Options, export};
+use heapline_server::formats::export::{ExportOptions, Format, export};
 use heapline_server::formats::load;
 use heapline_server::query;
 
@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     });
     let run = run.unwrap();
     let run = run.read();
-    let mut options = Options::default();
+    let mut options = ExportOptions::default();
     options.scope.from_ns = query::overview(&run)
         .run
         .map(|summary| summary.duration_ns / 2);

@@ -4,7 +4,7 @@ use crate::cli::FAILED;
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{named, nanoseconds};
 use crate::cli::text::stacks::{place, stack_lines};
-use crate::cli::text::{Table, plain};
+use crate::cli::text::{TextTable, plain};
 use crate::model::program::PoolId;
 use crate::query::budget::{Measure, Measured, Verdict, WarmUp, within_baseline, within_limit};
 use crate::run::RunState;
@@ -304,7 +304,7 @@ impl Check {
             .warnings
             .iter()
             .try_for_each(|warning| writeln!(out, "Warning: {}", plain(warning)))?;
-        let mut table = Table::new(["", "measured", "budget", ""]);
+        let mut table = TextTable::new(["", "measured", "budget", ""]);
         for verdict @ &Verdict {
             measure,
             value,
@@ -390,7 +390,7 @@ impl Check {
             .guilty
             .iter()
             .any(|guilty| guilty.baseline.is_some());
-        let mut table = Table::new(
+        let mut table = TextTable::new(
             [heading]
                 .into_iter()
                 .chain(compared.then_some("baseline"))

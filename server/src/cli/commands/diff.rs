@@ -3,7 +3,7 @@
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, named};
 use crate::cli::text::stacks::{amount, context, place, stack_lines, write_tree};
-use crate::cli::text::{Table, plain};
+use crate::cli::text::{TextTable, plain};
 use crate::query;
 use crate::query::heap::{figure, metric_name};
 use crate::run::RunState;
@@ -183,7 +183,7 @@ impl Diff {
         )?;
         let mut notes = diff.coverage.iter().flat_map(|coverage| &coverage.notes);
         notes.try_for_each(|note| writeln!(out, "Note: {}", plain(note)))?;
-        let mut table = Table::new(["change", "", "A", "B", ""]);
+        let mut table = TextTable::new(["change", "", "A", "B", ""]);
         for metric in TOTALS
             .into_iter()
             .chain(self.metric.filter(|metric| !TOTALS.contains(metric)))
@@ -218,7 +218,7 @@ impl Diff {
             diff.rows.len(),
             count(diff.row_count)
         )?;
-        let mut table = Table::new(["change", "", "A", "B", ""]);
+        let mut table = TextTable::new(["change", "", "A", "B", ""]);
         for row in &diff.rows {
             let blamed = row.blamed.clone().unwrap_or_default();
             let label = match self.group {

@@ -2,7 +2,7 @@
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::ScopeArgs;
-use crate::formats::export::{self, Format, Options, Weight};
+use crate::formats::export::{self, ExportOptions, Format, Weight};
 use crate::platform::private;
 use crate::query;
 use anyhow::{Context, Result, ensure};
@@ -33,7 +33,7 @@ impl Export {
     pub fn run(self) -> Result<ExitCode> {
         let run = self.load.load(&self.file)?;
         let run = run.read();
-        let options = Options {
+        let options = ExportOptions {
             weight: self.metric,
             scope: self.scope.scope(),
         };

@@ -1,9 +1,9 @@
 //! `heapline fleet`, and the options that make a server part of one.
 
 use crate::cli::options::listen::Port;
-use crate::cli::text::{self, Table};
+use crate::cli::text::{self, TextTable};
 use crate::fleet::{
-    ClickHouse, Cluster, Fleet, Layout, Options, Order, Process, Question, Retention, Store,
+    ClickHouse, Cluster, Fleet, FleetOptions, Layout, Order, Process, Question, Retention, Store,
     Summary,
 };
 use crate::model::program::short_name;
@@ -73,7 +73,7 @@ impl FleetArgs {
             .map(|name| Cluster::new(name, &entry, nodes))
             .transpose()?;
         let (host, address) = (gethostname::gethostname(), port.listener.local_addr()?);
-        let options = Options {
+        let options = FleetOptions {
             layout: Layout { entry, cluster },
             retention: Retention {
                 server: format!(
@@ -149,7 +149,7 @@ impl Ask {
         let (last_s, out) = (last.as_secs(), &mut io::stdout().lock());
         let Some(app) = app else {
             let apps = store.apps(last_s)?;
-            let mut table = Table::new(["processes", "app"]);
+            let mut table = TextTable::new(["processes", "app"]);
             apps.iter()
                 .for_each(|app| table.row([crate::words::count(app.processes), app.name.clone()]));
             if json {
@@ -211,7 +211,7 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
             "The heap is partial in {count} of them, so the figures are too low."
         )?;
     }
-    let mut sites = Table::new([
+    let mut sites = TextTable::new([
         "live",
         "largest",
         "processes",
@@ -232,7 +232,7 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     }
     section(out, "Sites", &sites)?;
 
-    let mut versions = Table::new(["processes", "live in each", "version"]);
+    let mut versions = TextTable::new(["processes", "live in each", "version"]);
     for version in &summary.versions {
         let mean = version.live_bytes / version.processes.cast_signed();
         versions.row([
@@ -244,7 +244,7 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     section(out, "Versions", &versions)?;
 
     if !summary.outliers.is_empty() {
-        let mut outliers = Table::new(["live", "peers' median", "process"]);
+        let mut outliers = TextTable::new(["live", "peers' median", "process"]);
         for Process {
             live_bytes,
             median_live_bytes,
@@ -273,7 +273,7 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
             "\nNo process of version {base} matches, so there is nothing to compare with."
         );
     }
-    let mut changes = Table::new(["change", &base, &version, "site"]);
+    let mut changes = TextTable::new(["change", &base, &version, "site"]);
     for site in &difference.sites {
         let bytes = |mean: f64| crate::words::bytes(mean.round() as i64);
         let change = format!(
@@ -299,7 +299,7 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     )
 }
 
-fn section(out: &mut dyn Write, title: &str, table: &Table) -> io::Result<()> {
+fn section(out: &mut dyn Write, title: &str, table: &TextTable) -> io::Result<()> {
     writeln!(out, "\n{title}")?;
     table.write(out)
 }

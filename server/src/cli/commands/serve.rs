@@ -38,7 +38,7 @@ pub struct Demo {
 }
 
 #[derive(clap::Args)]
-pub struct Run {
+pub struct RunProgram {
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
@@ -138,7 +138,7 @@ pub fn play_demo_game() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Run {
+impl RunProgram {
     pub fn run(self) -> Result<ExitCode> {
         block_on(async {
             let mut signals = Signals::catch()?;

@@ -4,7 +4,7 @@ use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
 use crate::registry::name_the_rest;
 use crate::run::Run;
-use crate::symbols::{Paths, Symbolizer};
+use crate::symbols::{PathOrigin, Symbolizer};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::path::{Path, PathBuf};
@@ -42,7 +42,9 @@ impl LoadArgs {
         let retry_symbols = !self.symbols.symbols.is_empty();
         with_progress(format!("Reading {}", path.display()), |progress| {
             Loader {
-                find_names: &|run| name_the_rest(run, &symbolizer, Paths::Local, retry_symbols),
+                find_names: &|run| {
+                    name_the_rest(run, &symbolizer, PathOrigin::Local, retry_symbols)
+                },
                 progress,
                 folded_metric: self.folded_metric,
             }

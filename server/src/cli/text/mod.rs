@@ -10,11 +10,11 @@ pub(super) fn plain(text: &str) -> String {
 }
 
 /// Columns of figures, aligned right, and then one of text.
-pub(super) struct Table {
+pub(super) struct TextTable {
     rows: Vec<Vec<String>>,
 }
 
-impl Table {
+impl TextTable {
     pub fn new(headings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             rows: vec![headings.into_iter().map(Into::into).collect()],

@@ -1,6 +1,6 @@
 //! Stacks, trees and their figures as text, for `report`, `diff` and `check`.
 
-use super::Table;
+use super::TextTable;
 use crate::query::heap::metric_name;
 use crate::words::{bytes, count};
 use heapline_proto::v1::{Coverage, Flame, Metric, StackFrame};
@@ -37,7 +37,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Resu
         metric_name(metric).replace('-', " ")
     );
     write_title(out, &title, &tree.coverage.clone().unwrap_or_default())?;
-    let mut table = Table::new(["total", "share", "self", ""]);
+    let mut table = TextTable::new(["total", "share", "self", ""]);
     for (node, &depth) in tree.depth.iter().enumerate() {
         let share = 100.0 * tree.width[node] as f64 / tree.width[0].max(1) as f64;
         let name = format!(

@@ -60,13 +60,13 @@ pub enum Weight {
 }
 
 #[derive(Clone, Default)]
-pub struct Options {
+pub struct ExportOptions {
     /// By default live bytes, or whatever the run has in their place.
     pub weight: Option<Weight>,
     pub scope: Scope,
 }
 
-impl Options {
+impl ExportOptions {
     fn weight(&self, run: &RunState) -> Weight {
         let usual = || default_metric(run, &self.scope).map_or(Weight::CpuSamples, Weight::Heap);
         self.weight.unwrap_or_else(usual)
@@ -77,7 +77,7 @@ impl Options {
 pub fn export(
     run: &RunState,
     format: Format,
-    options: &Options,
+    options: &ExportOptions,
     output: &mut dyn Write,
 ) -> Result<Vec<String>> {
     let scope = &options.scope;

@@ -1,6 +1,6 @@
 //! easy_profiler captures, versions 1.3 to 2.1.
 
-use super::builder::{Builder, LaneId, Timeline, ValueKind};
+use super::builder::{Builder, ImportedLane, Timeline, ValueKind};
 use super::input::{Input, Result, Stop, bad, text};
 use crate::formats::easy_schema::{self as schema, Kind, MAGIC};
 use heapline_proto::v1::{Figure, ZoneDescriptor};
@@ -34,7 +34,7 @@ struct Reader<'a, 'b> {
     builder: &'a mut Builder<'b>,
     header: Header,
     descriptors: Vec<Option<Descriptor>>,
-    threads: FxHashMap<u64, LaneId>,
+    threads: FxHashMap<u64, ImportedLane>,
     timeline: Timeline,
     /// The outermost blocks of the main thread, which easy_profiler calls its frames.
     main_roots: Vec<(i64, i64)>,
@@ -195,7 +195,7 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
-    fn record(&mut self, mut fields: Fields, lane: LaneId, thread: &str) -> Result<()> {
+    fn record(&mut self, mut fields: Fields, lane: ImportedLane, thread: &str) -> Result<()> {
         let ((start, end), id) = (self.times(&mut fields)?, u32::from_le_bytes(fields.take()?));
         let Some(Some(descriptor)) = self.descriptors.get(id as usize) else {
             bad!("a record uses descriptor {id}, which the file does not define");
@@ -278,7 +278,7 @@ fn value(
     mut fields: Fields,
     name: &str,
     mut kind: Option<ValueKind>,
-    (lane, time): (LaneId, i64),
+    (lane, time): (ImportedLane, i64),
     timeline: &mut Timeline,
     builder: &mut Builder,
 ) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Folded stacks: frames joined by `;`, root first, then a space and a count.
 
-use super::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
+use super::builder::{Builder, Heap, ImportedFigures, ImportedSite, Timeline, WHOLE_STACK};
 use super::input::{Input, Result, bad, text};
 use heapline_proto::v1::{BlindSpotKind, Figure};
 use std::collections::BTreeMap;
@@ -115,7 +115,7 @@ fn send_heap(
     });
     let mut heap = Heap::default();
     for (stack, count) in counts {
-        let mut figures = SiteFigures::default();
+        let mut figures = ImportedFigures::default();
         match metric {
             FoldedMetric::Allocations => figures.allocations = count as u64,
             FoldedMetric::AllocatedBytes => figures.allocated_bytes = count as u64,
@@ -123,9 +123,9 @@ fn send_heap(
             _ => figures.live_bytes = count,
         }
         heap.add(
-            builder.tables.site(Site {
+            builder.tables.site(ImportedSite {
                 stack,
-                ..Site::default()
+                ..ImportedSite::default()
             })?,
             figures,
         )?;

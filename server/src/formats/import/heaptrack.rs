@@ -1,6 +1,6 @@
 //! heaptrack's data files: one line per string, address, stack, allocation class, event or clock tick.
 
-use super::builder::{Builder, Heap, Site, WHOLE_STACK};
+use super::builder::{Builder, Heap, ImportedSite, WHOLE_STACK};
 use super::input::{Input, Result, Stop, bad, text};
 use super::limits;
 use crate::symbols::demangle;
@@ -111,9 +111,9 @@ impl Reader {
                     .unwrap_or(WHOLE_STACK);
                 self.classes.push(Class {
                     size,
-                    site: builder.tables.site(Site {
+                    site: builder.tables.site(ImportedSite {
                         stack,
-                        ..Site::default()
+                        ..ImportedSite::default()
                     })?,
                     live: 0,
                 });

@@ -22,7 +22,7 @@ const UNKNOWN: &str = "this is not a Heapline recording, Chrome trace, easy_prof
                        file, pprof profile, hxtelemetry stream or file of folded stacks";
 
 #[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
+pub struct ImportOptions<'a> {
     /// The file's name, for messages and as the run's name where the file gives none.
     pub name: &'a str,
     pub folded_metric: FoldedMetric,
@@ -33,7 +33,7 @@ pub struct Options<'a> {
 /// A cut file gives what is whole, then a warning and no `End`.
 pub fn import(
     file: impl Read,
-    options: Options,
+    options: ImportOptions,
     mut sink: impl FnMut(Record) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let input = Input::file(file).with_context(|| format!("cannot read {}", options.name))?;

@@ -6,7 +6,7 @@ mod recorded;
 mod replay;
 mod round_trips;
 
-use super::import::{FoldedMetric, Options, import};
+use super::import::{FoldedMetric, ImportOptions, import};
 use replay::Replay;
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -15,7 +15,7 @@ fn try_read(file: impl Read, folded_metric: FoldedMetric) -> Result<Replay, Stri
     let mut replay = Replay::default();
     let outcome = import(
         file,
-        Options {
+        ImportOptions {
             name: "dir/input",
             folded_metric,
         },

@@ -1,16 +1,16 @@
 //! Exporting and importing again keeps what the format can hold.
 
 use super::{Replay, fixture, read};
-use crate::formats::export::{Format, Options, Weight, export};
+use crate::formats::export::{ExportOptions, Format, Weight, export};
 use crate::formats::import::import;
 use crate::formats::load::collect;
 use heapline_proto::v1::{RunInfo, Scope, record::Kind};
 use heapline_proto::wire;
 use std::collections::BTreeMap;
 
-fn convert(file: &[u8], format: Format, options: Options) -> Replay {
-    let run =
-        collect(|sink| import(file, crate::formats::import::Options::default(), sink)).unwrap();
+fn convert(file: &[u8], format: Format, options: ExportOptions) -> Replay {
+    let run = collect(|sink| import(file, crate::formats::import::ImportOptions::default(), sink))
+        .unwrap();
     let mut exported = Vec::new();
     export(&run.read(), format, &options, &mut exported).unwrap();
     read(exported)
@@ -42,14 +42,18 @@ fn time_survives_easy_profiler_and_chrome() {
         "hxcpp-shooter.hxt.zst",
     ] {
         let original = read(fixture(name));
-        let easy = convert(&fixture(name), Format::EasyProfiler, Options::default());
+        let easy = convert(
+            &fixture(name),
+            Format::EasyProfiler,
+            ExportOptions::default(),
+        );
         assert_eq!(timeline(&easy), timeline(&original), "{name}");
         assert_eq!(
             (&easy.off_cpu, easy.duration_ns, easy.complete),
             (&original.off_cpu, original.duration_ns, true)
         );
 
-        let mut chrome = convert(&fixture(name), Format::Chrome, Options::default());
+        let mut chrome = convert(&fixture(name), Format::Chrome, ExportOptions::default());
         chrome.gauges.remove("Live heap bytes");
         assert_eq!(timeline(&chrome), timeline(&original), "{name}");
     }
@@ -68,7 +72,7 @@ fn a_range_cuts_zones_to_it() {
     let part = convert(
         trace,
         Format::EasyProfiler,
-        Options {
+        ExportOptions {
             scope,
             weight: None,
         },
@@ -91,7 +95,14 @@ fn a_capture_larger_than_the_exporter_holds_in_memory_keeps_its_order() {
         )
     };
     let trace = format!("[{}]", (0..500).map(event).collect::<Vec<_>>().join(","));
-    let marks = sorted(&convert(trace.as_bytes(), Format::EasyProfiler, Options::default()).marks);
+    let marks = sorted(
+        &convert(
+            trace.as_bytes(),
+            Format::EasyProfiler,
+            ExportOptions::default(),
+        )
+        .marks,
+    );
     assert!(
         marks
             .into_iter()
@@ -120,7 +131,7 @@ fn the_heap_and_the_samples_survive_pprof() {
         super::heaps::HEAPTRACK.into(),
     ] {
         assert_eq!(
-            sites(&convert(&file, Format::Pprof, Options::default())),
+            sites(&convert(&file, Format::Pprof, ExportOptions::default())),
             sites(&read(&file))
         );
     }
@@ -139,9 +150,9 @@ fn the_heap_and_the_samples_survive_pprof() {
         let again = convert(
             &file,
             Format::Pprof,
-            Options {
+            ExportOptions {
                 weight: Some(Weight::CpuSamples),
-                ..Options::default()
+                ..ExportOptions::default()
             },
         );
         assert_eq!(
@@ -177,7 +188,7 @@ fn whatever_a_damaged_stream_leaves_can_be_exported() {
                 ..Scope::default()
             },
         );
-        let options = Options {
+        let options = ExportOptions {
             scope,
             weight: None,
         };

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Default)]
 pub struct History {
-    pools: BTreeMap<PoolId, Series>,
+    pools: BTreeMap<PoolId, PointSeries>,
     unsaved_count: usize,
 }
 
 #[derive(Clone, Default)]
-struct Series {
+struct PointSeries {
     /// Pairs are merged whenever this fills.
     coarse: Vec<Point>,
     /// Log2 of how many snapshots go into a coarse point.
@@ -71,7 +71,7 @@ impl History {
     }
 }
 
-impl Series {
+impl PointSeries {
     fn push(&mut self, point: Point) {
         match self.coarse.last_mut() {
             Some(last) if last.snapshots.checked_shr(self.scale).unwrap_or(0) == 0 => {

@@ -4,7 +4,7 @@
 pub struct Spelling<'a> {
     full: &'a str,
     /// Modules, then the type, then the function. A method's path is that of its type.
-    path: Vec<Segment<'a>>,
+    path: Vec<PathPart<'a>>,
     closure: Option<Closure<'a>>,
     /// A C++ function's parameters, with their brackets and the qualifiers that follow.
     parameters: &'a str,
@@ -17,7 +17,7 @@ struct Closure<'a> {
     number: &'a str,
 }
 
-struct Segment<'a> {
+struct PathPart<'a> {
     name: &'a str,
     /// The type arguments, with their angle brackets.
     type_arguments: &'a str,
@@ -138,7 +138,7 @@ impl<'a> Spelling<'a> {
     fn push(&mut self, name: &'a str, type_arguments: &'a str) {
         let name = name.split_once("[abi:").map_or(name, |(name, _)| name);
         if !name.is_empty() {
-            self.path.push(Segment {
+            self.path.push(PathPart {
                 name,
                 type_arguments,
             });
@@ -150,7 +150,7 @@ impl<'a> Spelling<'a> {
         if self.path.is_empty() {
             return self.full.to_owned();
         }
-        let spell = |segment: &Segment| match typed {
+        let spell = |segment: &PathPart| match typed {
             true => format!(
                 "{}{}",
                 segment.name,

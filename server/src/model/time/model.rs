@@ -1,7 +1,7 @@
 //! What the server remembers of a run's time data.
 
 use super::lanes::LaneTable;
-use super::pages::{self, Page};
+use super::pages::{self, SummaryPage};
 use super::pending::{Allocated, PendingFrames};
 use super::series::{PlotKey, Series, held_point, point};
 use super::tree::{self, NodeSizes, Tree};
@@ -168,7 +168,7 @@ impl TimeModel {
     }
 
     /// The summaries finished since the last call. Queries expect to find them in the run's archive.
-    pub fn take_pages(&mut self) -> Vec<Page> {
+    pub fn take_pages(&mut self) -> Vec<SummaryPage> {
         std::mem::take(&mut self.tree.pages)
     }
 

@@ -5,7 +5,7 @@ use prost::Message;
 
 /// An encoded summary, for the run's archive to keep.
 #[derive(Clone)]
-pub struct Page {
+pub struct SummaryPage {
     pub key: u64,
     /// 0 for the finest. A page is of use for as long as those of higher levels are kept too.
     pub level: u32,
@@ -24,7 +24,7 @@ pub(crate) enum Piece {
 
 pub const PAGES_PER_SUMMARY: usize = Piece::Samples as usize + 1;
 
-pub(crate) fn split(mut summary: TimeSummary) -> impl Iterator<Item = Page> {
+pub(crate) fn split(mut summary: TimeSummary) -> impl Iterator<Item = SummaryPage> {
     starts_to_deltas(&mut summary);
     let TimeSummary {
         node,
@@ -61,7 +61,7 @@ pub(crate) fn split(mut summary: TimeSummary) -> impl Iterator<Item = Page> {
             ..Default::default()
         },
     ];
-    (0..).zip(pieces).map(move |(index, piece)| Page {
+    (0..).zip(pieces).map(move |(index, piece)| SummaryPage {
         key: node.key.wrapping_add(index),
         level: node.level,
         bytes: piece.encode_to_vec(),

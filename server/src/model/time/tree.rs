@@ -1,7 +1,7 @@
 //! The tree of summaries. Only its unfinished right edge stays in memory; finished nodes leave as pages.
 
 use super::lanes::LaneTable;
-use super::pages::{self, PAGES_PER_SUMMARY, Page};
+use super::pages::{self, PAGES_PER_SUMMARY, SummaryPage};
 use super::series::Series;
 use super::spans::{SpanRows, end_of, lane_spans};
 use super::totals::Sums;
@@ -45,7 +45,7 @@ pub(crate) struct Tree {
     /// The unfinished node of each level, from level 1 up. One without children is empty.
     pub spine: CopyOnWrite<Vec<TimeSummary>>,
     pub next_key: u64,
-    pub pages: Vec<Page>,
+    pub pages: Vec<SummaryPage>,
 }
 
 impl Tree {

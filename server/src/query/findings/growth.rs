@@ -21,7 +21,7 @@ const DOUBT_NS: u64 = 120_000_000_000;
 const TREND_POINTS: u64 = 64;
 
 /// The sum of some trends, in the steps that any of them has.
-struct Series<'a> {
+struct GrowthSeries<'a> {
     /// When each step starts; one more entry than `lows` has.
     starts_ns: &'a [u64],
     lows: Vec<f64>,
@@ -30,7 +30,7 @@ struct Series<'a> {
     work: &'a [u64],
 }
 
-impl<'a> Series<'a> {
+impl<'a> GrowthSeries<'a> {
     fn sum<'t>(run: &'a RunState, trends: impl Iterator<Item = &'t Trend> + Clone) -> Self {
         let steps = trends
             .clone()
@@ -139,7 +139,7 @@ fn work_done(run: &RunState) -> &[u64] {
 
 struct Growing<'a> {
     growth: Growth,
-    series: Series<'a>,
+    series: GrowthSeries<'a>,
     sites: Vec<&'a Followed>,
     /// The growth is the function's, and not that of one of its callers alone.
     is_whole: bool,
@@ -211,10 +211,10 @@ fn worse(a: &Growth, b: &Growth) -> std::cmp::Ordering {
 /// A function's sites together show a leak that is spread over many callers. One by one, they show a leak
 /// that another caller's ups and downs would hide.
 fn growing<'a>(run: &'a RunState, sites: Vec<&'a Followed>) -> Option<Growing<'a>> {
-    let whole = Series::sum(run, sites.iter().map(|followed| &followed.trend));
+    let whole = GrowthSeries::sum(run, sites.iter().map(|followed| &followed.trend));
     let together = whole.growth();
     let alone = |&followed: &&'a Followed| {
-        let series = Series::sum(run, std::iter::once(&followed.trend));
+        let series = GrowthSeries::sum(run, std::iter::once(&followed.trend));
         let growth = series
             .growth()
             .filter(|growth| Some(growth.pace) > together.map(|growth| growth.pace))?;
@@ -258,8 +258,9 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
         ..
     } = found;
     let (range, rate) = (series.range(growth), growth.bytes_per_second);
-    let gain =
-        |followed: &Followed| Series::sum(run, std::iter::once(&followed.trend)).gain(range) as i64;
+    let gain = |followed: &Followed| {
+        GrowthSeries::sum(run, std::iter::once(&followed.trend)).gain(range) as i64
+    };
     let site = sites
         .iter()
         .max_by_key(|followed| (gain(followed), followed.site))
@@ -361,7 +362,7 @@ pub(super) fn of_resident_set(run: &RunState) -> Option<Finding> {
         .filter(|_| run.model.has(Figure::LiveBytes, PoolId::HEAP))?;
     let [resident, heap] = trends
         .each_ref()
-        .map(|trend| Series::sum(run, std::iter::once(trend)));
+        .map(|trend| GrowthSeries::sum(run, std::iter::once(trend)));
     let growth = resident
         .growth()
         .filter(|growth| growth.pace == Pace::Steady && growth.bytes >= RESIDENT_BYTES)?;

@@ -5,10 +5,11 @@ use crate::model::heap::site_rows;
 use crate::model::program::{Frame, NameId, PoolId, StackId};
 use crate::model::time::{Interval, rows};
 use crate::query::stacks::describe;
-use crate::run::{Parts, RunState};
+use crate::run::RunState;
 use crate::words::{bytes, count, counted, span};
 use anyhow::Result;
 use heapline_proto::columns::cell;
+use heapline_proto::parts::Parts;
 use heapline_proto::v1::{Finding, FindingKind, FrameCost, FrameStatistics, Severity, Snapshot};
 use rustc_hash::FxHashMap;
 

@@ -1,7 +1,7 @@
 //! The report's text about the run and its sites.
 
 use crate::cli::text::stacks::{amount, context, doubt_label, place, stack_lines, write_title};
-use crate::cli::text::{Table, plain};
+use crate::cli::text::{TextTable, plain};
 use crate::query::heap::{figure, metric_name};
 use crate::words::{bytes, count, duration};
 use heapline_proto::v1::{
@@ -55,7 +55,7 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
     if overview.pools.is_empty() {
         return Ok(());
     }
-    let mut table = Table::new([
+    let mut table = TextTable::new([
         "allocations",
         "allocated",
         "live blocks",
@@ -88,7 +88,7 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct RowLayout {
     pub metric: Metric,
     pub group: Grouping,
     pub stacks: bool,
@@ -98,7 +98,7 @@ pub(super) fn write_sites(
     out: &mut dyn Write,
     run: &RunSummary,
     sites: &SiteTable,
-    layout: Layout,
+    layout: RowLayout,
 ) -> io::Result<()> {
     use Metric::*;
     let coverage = sites.coverage.clone().unwrap_or_default();
@@ -151,7 +151,7 @@ pub(super) fn write_rows(
     total: &Figures,
     row_count: u64,
     rows: &[SiteRow],
-    layout: Layout,
+    layout: RowLayout,
 ) -> io::Result<()> {
     if rows.is_empty() {
         return writeln!(out, "  none");
@@ -167,7 +167,7 @@ pub(super) fn write_rows(
             .map(|&metric| amount(metric, figure(figures, metric).unwrap_or(0)));
         cells.chain([label]).collect::<Vec<_>>()
     };
-    let mut table = Table::new(
+    let mut table = TextTable::new(
         columns
             .iter()
             .map(|&metric| metric_name(metric).replace('-', " "))
@@ -223,7 +223,7 @@ pub(super) fn write_peak(
     if peak.moments.is_empty() {
         return Ok(());
     }
-    let mut table = Table::new(["at", "reached by"]);
+    let mut table = TextTable::new(["at", "reached by"]);
     for moment in peak.moments.iter().take(limit) {
         let blamed = moment.blamed.clone().unwrap_or_default();
         table.row([duration(moment.time_ns), place(&blamed)]);
@@ -244,7 +244,7 @@ pub(super) fn write_blocks(out: &mut dyn Write, page: &BlockPage) -> io::Result<
         bytes(page.bytes)
     );
     write_title(out, &title, &page.coverage.clone().unwrap_or_default())?;
-    let mut table = Table::new(["address", "bytes", "born", "age", "site", ""]);
+    let mut table = TextTable::new(["address", "bytes", "born", "age", "site", ""]);
     for block in &page.blocks {
         let (born, age) = (duration(block.born_ns), duration(block.age_ns));
         table.row([

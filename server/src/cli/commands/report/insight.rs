@@ -1,7 +1,7 @@
 //! The report's text for findings and source.
 
 use crate::cli::text::stacks::{amount, write_title};
-use crate::cli::text::{Table, plain};
+use crate::cli::text::{TextTable, plain};
 use crate::model::program::short_name;
 use crate::query::heap::metric_name;
 use crate::run::RunState;
@@ -137,7 +137,7 @@ pub(super) fn write_source(out: &mut dyn Write, source: &Source, metric: Metric)
             .zip(source.text.iter().map(String::as_str))
             .collect(),
     };
-    let mut table = Table::new([
+    let mut table = TextTable::new([
         &metric_name(metric).replace('-', " "),
         "self",
         "CPU samples",

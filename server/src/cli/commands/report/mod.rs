@@ -264,7 +264,7 @@ impl Report {
             .into_iter()
             .filter(|&metric| is_digest && query::heap::figure(&total, metric).is_some());
         for metric in digest.chain(self.metric.filter(|_| !self.statistics)) {
-            let layout = heap::Layout {
+            let layout = heap::RowLayout {
                 metric,
                 group: self.group,
                 stacks: self.stacks,

@@ -1,7 +1,7 @@
 //! The report's text for `--statistics`.
 
-use super::heap::{Layout, write_peak, write_rows};
-use crate::cli::text::Table;
+use super::heap::{RowLayout, write_peak, write_rows};
+use crate::cli::text::TextTable;
 use crate::cli::text::stacks::write_title;
 use crate::words::{bytes, count, duration};
 use heapline_proto::v1::{Grouping, Histogram, Metric, Statistics};
@@ -21,7 +21,7 @@ pub(super) fn write(out: &mut dyn Write, statistics: &Statistics, stacks: bool) 
         Metric::LiveBlocks,
         Metric::LiveBytes,
     ];
-    let layout = Layout {
+    let layout = RowLayout {
         metric: Metric::LiveBytes,
         group: Grouping::Stack,
         stacks,
@@ -78,7 +78,7 @@ fn write_histogram(
         .map(|bucket| bucket.count)
         .max()
         .unwrap_or(1);
-    let mut table = Table::new(["up to", "count", ""]);
+    let mut table = TextTable::new(["up to", "count", ""]);
     for bucket in &histogram.buckets {
         let bar = (BAR_WIDTH as f64 * bucket.count as f64 / most as f64).ceil() as usize;
         table.row([unit(bucket.up_to), count(bucket.count), "#".repeat(bar)]);

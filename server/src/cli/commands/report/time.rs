@@ -1,7 +1,7 @@
 //! The report's part about frames, zones, counters, threads and CPU samples.
 
 use crate::cli::options::scope::named;
-use crate::cli::text::{Table, plain};
+use crate::cli::text::{TextTable, plain};
 
 use crate::query::range::{Range, filter_of};
 use crate::query::time;
@@ -230,7 +230,7 @@ fn write_frames(out: &mut dyn Write, frames: &FrameStatistics) -> io::Result<()>
         "\nSlowest of {} frames (median {median}, p99 {p99})",
         count(frames.count)
     )?;
-    let mut table = Table::new([
+    let mut table = TextTable::new([
         "time",
         "at",
         "allocations",
@@ -263,7 +263,7 @@ fn write_zones(out: &mut dyn Write, zones: &[ZoneStatistics], limit: usize) -> i
         ""
     };
     writeln!(out, "\nZones{approximate}")?;
-    let mut table = Table::new([
+    let mut table = TextTable::new([
         "count",
         "total",
         "self",
@@ -304,7 +304,7 @@ fn write_counters(out: &mut dyn Write, counters: &[CounterStatistics]) -> io::Re
             format!("{value:.3}")
         }
     };
-    let mut table = Table::new(["sum", "mean", "min", "max", "last", ""]);
+    let mut table = TextTable::new(["sum", "mean", "min", "max", "last", ""]);
     for counter in counters {
         let figures = [
             counter.sum,
@@ -334,7 +334,7 @@ fn write_threads(
     }
     writeln!(out, "\nThreads")?;
     write_note(out, &capture.context_switch_note)?;
-    let mut table = Table::new(["in zones", "waiting", "preempted", "samples", ""]);
+    let mut table = TextTable::new(["in zones", "waiting", "preempted", "samples", ""]);
     for thread in threads.iter().take(limit) {
         table.row([
             duration(thread.zone_ns),
@@ -398,7 +398,7 @@ fn write_tree(
             }
         );
     }
-    let mut table = Table::new(["total", "%", "self", "%", ""]);
+    let mut table = TextTable::new(["total", "%", "self", "%", ""]);
     for node in &tree.nodes {
         let name = &node.short_name;
         table.row([
@@ -429,7 +429,7 @@ fn write_note(out: &mut dyn Write, note: &str) -> io::Result<()> {
 
 fn write_with_rest(
     out: &mut dyn Write,
-    mut table: Table,
+    mut table: TextTable,
     rows: usize,
     limit: usize,
 ) -> io::Result<()> {

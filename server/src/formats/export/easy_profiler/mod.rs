@@ -30,13 +30,13 @@ const FIRST_SPARE_ID: u64 = 1 << 62;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
     Zone(u32),
-    Value(NameId, Role),
+    Value(NameId, ValueRole),
     Mark,
     Frame,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Role {
+enum ValueRole {
     Gauge,
     Held,
     Given,
@@ -230,13 +230,13 @@ impl Capture<'_> {
             .pop_front_if(|(_, point)| point.start_ns < end_ns)
         {
             let role = match (kind, point.count) {
-                (PlotKind::Counter, _) => Role::Sum,
-                (_, 0) => Role::Held,
-                _ => Role::Gauge,
+                (PlotKind::Counter, _) => ValueRole::Sum,
+                (_, 0) => ValueRole::Held,
+                _ => ValueRole::Gauge,
             };
-            if role == Role::Gauge && point.count > 1 {
+            if role == ValueRole::Gauge && point.count > 1 {
                 let given = [point.count as f64, point.sum, point.min, point.max];
-                self.add_value(point.start_ns, name, Role::Given, &given)?;
+                self.add_value(point.start_ns, name, ValueRole::Given, &given)?;
             }
             self.add_value(point.start_ns, name, role, &[point.last])?;
         }
@@ -247,11 +247,11 @@ impl Capture<'_> {
         &mut self,
         time_ns: u64,
         name: NameId,
-        role: Role,
+        role: ValueRole,
         numbers: &[f64],
     ) -> io::Result<()> {
         let series = match role {
-            Role::Gauge | Role::Held => u64::from(name.0),
+            ValueRole::Gauge | ValueRole::Held => u64::from(name.0),
             _ => (role as u64) << 32 | u64::from(name.0),
         };
         // No name, the payload's length, its type, whether it is an array, the series and the payload.
@@ -310,7 +310,7 @@ impl Capture<'_> {
         });
         let (kind, name) = match subject {
             Subject::Zone(_) => (Kind::Block, c_string(&label.name)),
-            Subject::Value(name, Role::Given) => {
+            Subject::Value(name, ValueRole::Given) => {
                 let name = self.time.names.name(name);
                 (
                     Kind::Value,
@@ -322,9 +322,9 @@ impl Capture<'_> {
             Subject::Frame => (Kind::Block, c_string("Heapline frame")),
         };
         let file = match subject {
-            Subject::Value(_, Role::Sum) => schema::SUM_FILE,
-            Subject::Value(_, Role::Held) => schema::HELD_FILE,
-            Subject::Value(_, Role::Given) => schema::GIVEN_FILE,
+            Subject::Value(_, ValueRole::Sum) => schema::SUM_FILE,
+            Subject::Value(_, ValueRole::Held) => schema::HELD_FILE,
+            Subject::Value(_, ValueRole::Given) => schema::GIVEN_FILE,
             _ => &label.file,
         };
         let id = self.descriptor_ids.len() as u32;

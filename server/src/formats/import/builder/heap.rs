@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 /// A site's change during one snapshot.
 #[derive(Clone, Copy, Default)]
-pub(in crate::formats) struct SiteFigures {
+pub(in crate::formats) struct ImportedFigures {
     pub allocations: u64,
     pub allocated_bytes: u64,
     pub live_blocks: i64,
@@ -20,7 +20,7 @@ pub(in crate::formats) struct SiteFigures {
 
 #[derive(Clone, Default)]
 struct SiteState {
-    change: SiteFigures,
+    change: ImportedFigures,
     active: bool,
     live_bytes: i64,
     /// What the site held at peak number `peak_seen`, noted only when it next changed.
@@ -52,7 +52,7 @@ pub(in crate::formats) struct Heap {
 
 impl Heap {
     pub fn allocate(&mut self, site: u32, size: u64, is_realloc: bool, time_ns: u64) -> Result<()> {
-        let figures = SiteFigures {
+        let figures = ImportedFigures {
             allocations: 1,
             allocated_bytes: size,
             live_blocks: 1,
@@ -79,17 +79,17 @@ impl Heap {
         let (live_bytes, temporaries) = (-(size as i64), is_temporary.into());
         self.add(
             site,
-            SiteFigures {
+            ImportedFigures {
                 live_blocks: -1,
                 live_bytes,
                 temporaries,
-                ..SiteFigures::default()
+                ..ImportedFigures::default()
             },
         )
     }
 
     /// Adds a site's figures, for formats that hold totals instead of events.
-    pub fn add(&mut self, site: u32, figures: SiteFigures) -> Result<()> {
+    pub fn add(&mut self, site: u32, figures: ImportedFigures) -> Result<()> {
         if self.try_add(site, figures).is_none() {
             bad!("the heap's totals do not fit in 63 bits");
         }
@@ -144,7 +144,7 @@ impl Heap {
         }
     }
 
-    fn try_add(&mut self, site: u32, figures: SiteFigures) -> Option<()> {
+    fn try_add(&mut self, site: u32, figures: ImportedFigures) -> Option<()> {
         if self.sites.len() <= site as usize {
             self.sites.resize(site as usize + 1, SiteState::default());
         }

@@ -5,9 +5,9 @@ mod nesting;
 mod tables;
 mod timeline;
 
-pub(super) use heap::{Heap, SiteFigures};
-pub(super) use tables::{Site, WHOLE_STACK};
-pub(super) use timeline::{LaneId, Timeline, ValueKind};
+pub(super) use heap::{Heap, ImportedFigures};
+pub(super) use tables::{ImportedSite, WHOLE_STACK};
+pub(super) use timeline::{ImportedLane, Timeline, ValueKind};
 
 use super::input::{Result, Stop};
 use heapline_proto::v1::{

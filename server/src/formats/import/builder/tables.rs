@@ -14,7 +14,7 @@ const RECORD_BYTES: usize = 1 << 20;
 
 /// All but `stack` are name ids.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(in crate::formats) struct Site {
+pub(in crate::formats) struct ImportedSite {
     pub stack: u32,
     pub type_name: u32,
     pub tag: u32,
@@ -30,7 +30,7 @@ pub(in crate::formats) struct Tables {
     functions: FxHashMap<Box<str>, u32>,
     locations: usize,
     stacks: FxHashMap<(u32, u32), u32>,
-    sites: FxHashMap<Site, u32>,
+    sites: FxHashMap<ImportedSite, u32>,
     zones: FxHashMap<(u32, u32, u32, Option<u32>, bool), u32>,
     garbled_names: u64,
     new: v1::Tables,
@@ -116,7 +116,7 @@ impl Tables {
         Ok(id)
     }
 
-    pub fn site(&mut self, site: Site) -> Result<u32> {
+    pub fn site(&mut self, site: ImportedSite) -> Result<u32> {
         if let Some(&id) = self.sites.get(&site) {
             return Ok(id);
         }

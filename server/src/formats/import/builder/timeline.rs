@@ -17,7 +17,7 @@ const LEAST_SNAPSHOTS: u64 = 500;
 const MAX_TIME_NS: i64 = i64::MAX / 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::formats) struct LaneId(u32);
+pub(in crate::formats) struct ImportedLane(u32);
 
 struct Lane {
     /// `None` for a track.
@@ -81,7 +81,7 @@ impl ValueKind {
 pub(in crate::formats) struct Timeline {
     lanes: Vec<Lane>,
     track_names: HashSet<String>,
-    items: Vec<(i64, LaneId, Item)>,
+    items: Vec<(i64, ImportedLane, Item)>,
     /// Blocks and bytes, for the few zones that have them.
     allocated: Vec<[u64; 2]>,
     held: usize,
@@ -93,12 +93,12 @@ pub(in crate::formats) struct Timeline {
 
 impl Timeline {
     /// `id` must differ from every other thread's.
-    pub fn thread(&mut self, id: u64, name: &str) -> LaneId {
+    pub fn thread(&mut self, id: u64, name: &str) -> ImportedLane {
         self.add_lane(Some(id), name)
     }
 
     /// A track is known by its name, so one that is taken gets a number.
-    pub fn track(&mut self, name: &str) -> LaneId {
+    pub fn track(&mut self, name: &str) -> ImportedLane {
         let mut name = name.to_owned();
         while !self.track_names.insert(name.clone()) {
             name += &format!(" #{}", self.lanes.len());
@@ -106,7 +106,7 @@ impl Timeline {
         self.add_lane(None, &name)
     }
 
-    pub fn rename(&mut self, lane: LaneId, name: String) {
+    pub fn rename(&mut self, lane: ImportedLane, name: String) {
         self.lanes[lane.0 as usize].name = name;
     }
 
@@ -129,7 +129,7 @@ impl Timeline {
     /// On a track, zones of different `group`s overlap without nesting. Threads use group 0.
     pub fn zone(
         &mut self,
-        lane: LaneId,
+        lane: ImportedLane,
         group: u32,
         zone: u32,
         start: i64,
@@ -149,14 +149,14 @@ impl Timeline {
     }
 
     /// Gives the blocks and bytes that were allocated in the zone last added to `lane`.
-    pub fn allocated_in_last_zone(&mut self, lane: LaneId, allocated: [u64; 2]) {
+    pub fn allocated_in_last_zone(&mut self, lane: ImportedLane, allocated: [u64; 2]) {
         if let Some(span) = self.lanes[lane.0 as usize].spans.last_mut() {
             self.allocated.push(allocated);
             span.allocated = self.allocated.len() as u32;
         }
     }
 
-    pub fn mark(&mut self, lane: LaneId, time: i64, text: &str) -> Result<()> {
+    pub fn mark(&mut self, lane: ImportedLane, time: i64, text: &str) -> Result<()> {
         self.add(
             time,
             lane,
@@ -164,7 +164,13 @@ impl Timeline {
         )
     }
 
-    pub fn sample(&mut self, lane: LaneId, time: i64, stack: u32, periods: u64) -> Result<()> {
+    pub fn sample(
+        &mut self,
+        lane: ImportedLane,
+        time: i64,
+        stack: u32,
+        periods: u64,
+    ) -> Result<()> {
         match self
             .periods
             .checked_add(periods)
@@ -180,7 +186,7 @@ impl Timeline {
         }
     }
 
-    pub fn off_cpu(&mut self, lane: LaneId, start: i64, end: i64) -> Result<()> {
+    pub fn off_cpu(&mut self, lane: ImportedLane, start: i64, end: i64) -> Result<()> {
         self.cover(start)?;
         self.add(end.max(start), lane, Item::OffCpu { start })
     }
@@ -192,19 +198,19 @@ impl Timeline {
 
     /// `value` must be finite.
     pub fn value(&mut self, time: i64, name: u32, value: f64, kind: ValueKind) -> Result<()> {
-        self.add(time, LaneId(0), Item::Value { name, value, kind })
+        self.add(time, ImportedLane(0), Item::Value { name, value, kind })
     }
 
     /// A frame that need not begin where the last one ended.
     pub fn frame(&mut self, start: i64, end: i64) -> Result<()> {
         if start < end {
-            self.add(start, LaneId(0), Item::FrameStart)?;
+            self.add(start, ImportedLane(0), Item::FrameStart)?;
         }
         self.end_frame(end)
     }
 
     pub fn end_frame(&mut self, time: i64) -> Result<()> {
-        self.add(time, LaneId(0), Item::FrameEnd)
+        self.add(time, ImportedLane(0), Item::FrameEnd)
     }
 
     /// Sends a whole file, with its earliest time as zero.
@@ -244,16 +250,16 @@ impl Timeline {
         self.held == 0
     }
 
-    fn add_lane(&mut self, thread: Option<u64>, name: &str) -> LaneId {
+    fn add_lane(&mut self, thread: Option<u64>, name: &str) -> ImportedLane {
         self.lanes.push(Lane {
             thread,
             name: name.into(),
             spans: Vec::new(),
         });
-        LaneId(self.lanes.len() as u32 - 1)
+        ImportedLane(self.lanes.len() as u32 - 1)
     }
 
-    fn add(&mut self, time: i64, lane: LaneId, item: Item) -> Result<()> {
+    fn add(&mut self, time: i64, lane: ImportedLane, item: Item) -> Result<()> {
         self.hold(time)?;
         self.items.push((time, lane, item));
         Ok(())
@@ -271,7 +277,7 @@ impl Timeline {
     }
 
     /// Nests each lane's spans, and gives everything by the time at which it ends.
-    fn sorted(&mut self, builder: &mut Builder) -> Vec<(i64, LaneId, Item)> {
+    fn sorted(&mut self, builder: &mut Builder) -> Vec<(i64, ImportedLane, Item)> {
         let mut items = std::mem::take(&mut self.items);
         items.reserve_exact(std::mem::take(&mut self.held) - items.len());
         for index in 0..self.lanes.len() {
@@ -322,9 +328,9 @@ impl Timeline {
     }
 
     /// The lanes for `ImportedZone::track` 0 to `extra`. A lane without spans of its own serves as its first track.
-    fn tracks(&mut self, index: usize, extra: u32, spans: &[ImportedZone]) -> Vec<LaneId> {
+    fn tracks(&mut self, index: usize, extra: u32, spans: &[ImportedZone]) -> Vec<ImportedLane> {
         let unused = extra > 0 && spans.iter().all(|span| span.track > 0);
-        let mut tracks = vec![LaneId(index as u32); 1 + usize::from(unused)];
+        let mut tracks = vec![ImportedLane(index as u32); 1 + usize::from(unused)];
         while tracks.len() <= extra as usize {
             let number = tracks.len() + usize::from(!unused);
             let name = match &self.lanes[index] {
@@ -342,12 +348,12 @@ impl Timeline {
 
     fn send_snapshot(
         &self,
-        items: &mut [(i64, LaneId, Item)],
+        items: &mut [(i64, ImportedLane, Item)],
         origin: i64,
         mut snapshot: Snapshot,
         builder: &mut Builder,
     ) -> Result<()> {
-        let mut lanes: BTreeMap<LaneId, v1::Lane> = BTreeMap::new();
+        let mut lanes: BTreeMap<ImportedLane, v1::Lane> = BTreeMap::new();
         for (time, lane, item) in items {
             match *item {
                 Item::Value {
@@ -378,7 +384,7 @@ impl Timeline {
                 ),
             }
         }
-        for (LaneId(index), mut columns) in lanes {
+        for (ImportedLane(index), mut columns) in lanes {
             let lane = &self.lanes[index as usize];
             columns.name = builder.tables.name(&lane.name)?;
             (columns.id, columns.track) = (
@@ -393,7 +399,7 @@ impl Timeline {
 
 /// How many of `items` the next snapshot takes, and when it ends.
 fn next_cut(
-    items: &[(i64, LaneId, Item)],
+    items: &[(i64, ImportedLane, Item)],
     origin: i64,
     start_ns: u64,
     step_end: u64,

@@ -1,6 +1,6 @@
 //! Matches begin and end events, which may come in any order.
 
-use crate::formats::import::builder::{Builder, LaneId, Timeline};
+use crate::formats::import::builder::{Builder, ImportedLane, Timeline};
 use crate::formats::import::input::{Result, bad};
 use crate::formats::import::limits;
 
@@ -9,7 +9,7 @@ const NAME_SEARCH_DEPTH: usize = 32;
 
 /// A begin or an end.
 pub(super) struct Edge {
-    pub lane: LaneId,
+    pub lane: ImportedLane,
     /// 0 on a thread, or the number of an asynchronous operation.
     pub group: u32,
     pub time: i64,

@@ -1,7 +1,7 @@
 //! CPU samples in a trace: V8's profiles, and the generic `samples` with their `stackFrames`.
 
 use super::event::{Event, Field};
-use crate::formats::import::builder::{Builder, LaneId, Timeline, WHOLE_STACK};
+use crate::formats::import::builder::{Builder, ImportedLane, Timeline, WHOLE_STACK};
 use crate::formats::import::input::{Result, bad};
 use crate::formats::import::limits;
 use heapline_proto::v1::{SourceFrame, StackRoot};
@@ -49,14 +49,14 @@ struct Node {
 struct Profile {
     nodes: FxHashMap<u64, Node>,
     /// Node, time and weight; and the lane, unless it is the profile's.
-    samples: Vec<(u64, i64, u64, Option<LaneId>)>,
-    lane: Option<LaneId>,
+    samples: Vec<(u64, i64, u64, Option<ImportedLane>)>,
+    lane: Option<ImportedLane>,
     start: i64,
     elapsed: i64,
 }
 
 #[derive(Default)]
-pub(super) struct Samples {
+pub(super) struct SampleReader {
     /// By process and id.
     v8: FxHashMap<(String, String), Profile>,
     generic: Profile,
@@ -65,13 +65,13 @@ pub(super) struct Samples {
     count: usize,
 }
 
-impl Samples {
+impl SampleReader {
     /// Takes a `Profile`, a `ProfileChunk` or an old, whole `CpuProfile`.
     pub fn v8(
         &mut self,
         event: &Event,
         time: i64,
-        lane: impl FnOnce() -> LaneId,
+        lane: impl FnOnce() -> ImportedLane,
         builder: &mut Builder,
     ) -> Result<()> {
         let id = if event.id.is_present() {
@@ -135,7 +135,7 @@ impl Samples {
         Ok(())
     }
 
-    pub fn sample(&mut self, sample: &Event, time: i64, lane: LaneId) -> Result<()> {
+    pub fn sample(&mut self, sample: &Event, time: i64, lane: ImportedLane) -> Result<()> {
         let (node, weight) = (
             self.frame_id(&sample.sf.text()),
             sample.weight.number().unwrap_or(1.0),

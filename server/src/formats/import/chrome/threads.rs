@@ -1,14 +1,14 @@
 //! A trace's threads. A thread is a pair of process and thread id, and either may be any text.
 
 use super::event::Event;
-use crate::formats::import::builder::{LaneId, Timeline};
+use crate::formats::import::builder::{ImportedLane, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Made-up thread ids start here, beyond those that systems give.
 const FIRST_SPARE_ID: u64 = 1 << 40;
 
 #[derive(Default)]
-struct Process {
+struct TracedProcess {
     name: Option<String>,
     threads: FxHashMap<String, Thread>,
 }
@@ -17,17 +17,17 @@ struct Process {
 struct Thread {
     name: Option<String>,
     /// Only threads that do something get a lane.
-    lane: Option<LaneId>,
+    lane: Option<ImportedLane>,
 }
 
 #[derive(Default)]
 pub(super) struct Threads {
-    processes: FxHashMap<String, Process>,
+    processes: FxHashMap<String, TracedProcess>,
     ids: FxHashSet<u64>,
 }
 
 impl Threads {
-    pub fn lane(&mut self, event: &Event, timeline: &mut Timeline) -> LaneId {
+    pub fn lane(&mut self, event: &Event, timeline: &mut Timeline) -> ImportedLane {
         let (pid, tid) = (event.pid.id(), event.tid.id());
         if let Some(lane) = self
             .processes
@@ -74,7 +74,7 @@ impl Threads {
     /// Names the lanes, with their process where there are several. If there is one, gives its id and name.
     pub fn name_lanes(&self, timeline: &mut Timeline) -> Option<(&str, Option<&str>)> {
         let is_busy =
-            |process: &Process| process.threads.values().any(|thread| thread.lane.is_some());
+            |process: &TracedProcess| process.threads.values().any(|thread| thread.lane.is_some());
         let busy: Vec<_> = self
             .processes
             .iter()

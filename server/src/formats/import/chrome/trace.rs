@@ -2,9 +2,9 @@
 
 use super::event::{Event, Field};
 use super::pairs::{Edge, Pairs};
-use super::samples::Samples;
+use super::samples::SampleReader;
 use super::threads::Threads;
-use crate::formats::import::builder::{Builder, LaneId, Timeline, ValueKind};
+use crate::formats::import::builder::{Builder, ImportedLane, Timeline, ValueKind};
 use crate::formats::import::input::Result;
 use heapline_proto::v1::{Figure, ZoneDescriptor};
 use rustc_hash::FxHashMap;
@@ -22,11 +22,11 @@ pub(super) struct Trace<'a, 'b> {
     timeline: Timeline,
     threads: Threads,
     pairs: Pairs,
-    samples: Samples,
+    samples: SampleReader,
 
     /// Asynchronous operations by category, process and id, and the track of each category.
     operations: FxHashMap<[String; 3], u32>,
-    tracks: FxHashMap<String, LaneId>,
+    tracks: FxHashMap<String, ImportedLane>,
     /// Series by process and name. Their names depend on how many processes have counters.
     counters: FxHashMap<(String, String), Vec<Value>>,
     has_events: bool,
@@ -42,7 +42,7 @@ impl<'a, 'b> Trace<'a, 'b> {
             timeline: Timeline::default(),
             threads: Threads::default(),
             pairs: Pairs::default(),
-            samples: Samples::default(),
+            samples: SampleReader::default(),
 
             operations: FxHashMap::default(),
             tracks: FxHashMap::default(),
@@ -212,7 +212,7 @@ impl<'a, 'b> Trace<'a, 'b> {
         &mut self,
         event: &Event,
         time: i64,
-        (lane, group): (LaneId, u32),
+        (lane, group): (ImportedLane, u32),
         begins: bool,
     ) -> Result<()> {
         let zone = if begins || group != 0 {
@@ -233,7 +233,7 @@ impl<'a, 'b> Trace<'a, 'b> {
     }
 
     /// The track and group of an asynchronous event.
-    fn operation(&mut self, event: &Event) -> (LaneId, u32) {
+    fn operation(&mut self, event: &Event) -> (ImportedLane, u32) {
         let (category, local) = (event.cat.text(), event.id2.member("local"));
         let (process, id) = match event.id2.is_present() {
             true if local.is_present() => (event.pid.text(), local.text()),

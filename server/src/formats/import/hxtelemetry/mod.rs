@@ -4,7 +4,7 @@ mod amf;
 mod haxe;
 mod objects;
 
-use super::builder::{Builder, LaneId, Site, Timeline, WHOLE_STACK};
+use super::builder::{Builder, ImportedLane, ImportedSite, Timeline, WHOLE_STACK};
 use super::input::{Input, Result, bad, text};
 use super::limits;
 use haxe::Value;
@@ -22,8 +22,8 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 struct Reader<'a, 'b> {
     builder: &'a mut Builder<'b>,
     timeline: Timeline,
-    thread: LaneId,
-    collector: LaneId,
+    thread: ImportedLane,
+    collector: ImportedLane,
     colours: FxHashMap<String, u32>,
     /// Numbered from 1. A name may be used as a function or as a type.
     names: Vec<String>,
@@ -175,7 +175,7 @@ impl Reader<'_, '_> {
     }
 
     /// An activity that ends now. None outlasts a frame.
-    fn activity(&mut self, name: &str, lane: LaneId, span_ns: i64) -> Result<()> {
+    fn activity(&mut self, name: &str, lane: ImportedLane, span_ns: i64) -> Result<()> {
         // A nested activity's name joins those of all that are open, and its own comes last.
         let own = name.rfind('.').map_or(name, |dot| &name[dot..]);
         let colour = self.colours.get(name).or(self.colours.get(own)).copied();
@@ -237,10 +237,10 @@ impl Reader<'_, '_> {
                     None => bad!("stack {stack} is used before it is defined"),
                 };
                 let type_name = self.builder.tables.name(name(&self.names, type_name)?)?;
-                let site = self.builder.tables.site(Site {
+                let site = self.builder.tables.site(ImportedSite {
                     stack,
                     type_name,
-                    ..Site::default()
+                    ..ImportedSite::default()
                 })?;
                 self.objects.allocate(id, site, size, time_ns)
             }

@@ -2,7 +2,7 @@
 
 mod profile;
 
-use super::builder::{Builder, Heap, Site, SiteFigures, Timeline, WHOLE_STACK};
+use super::builder::{Builder, Heap, ImportedFigures, ImportedSite, Timeline, WHOLE_STACK};
 use super::input::{Input, Result, Stop, bad};
 use super::limits;
 use crate::formats::pprof_schema::{HEAP_TYPES, Label, PARTIAL_HEAP, SITE_LABELS};
@@ -134,7 +134,7 @@ impl<'a> Resolver<'a> {
                 live_totals[1] + i128::from(live_bytes),
             ];
             let [thread, tag, type_name, zone] = self.labels(labels)?;
-            let site = Site {
+            let site = ImportedSite {
                 stack: self.stack(locations, builder)?,
                 thread_name: builder.tables.name(thread)?,
                 tag: builder.tables.name(tag)?,
@@ -146,12 +146,12 @@ impl<'a> Resolver<'a> {
                 },
             };
             let (allocations, allocated_bytes) = (count.max(0) as u64, bytes.max(0) as u64);
-            let figures = SiteFigures {
+            let figures = ImportedFigures {
                 allocations,
                 allocated_bytes,
                 live_blocks,
                 live_bytes,
-                ..SiteFigures::default()
+                ..ImportedFigures::default()
             };
             heap.add(builder.tables.site(site)?, figures)?;
         }
