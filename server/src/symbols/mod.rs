@@ -100,13 +100,14 @@ impl Symbolizer {
             binary.adopt(self.search.find(module, paths));
             *searched = Some(Instant::now());
         }
-        let at_hand = binary.at_hand();
-        entry.at_hand.store(at_hand, Relaxed);
         let name = |&(location, address)| Symbol {
             location,
             frames: binary.frames(address, &self.search),
         };
         let mut symbols: Vec<Symbol> = locations.iter().map(name).collect();
+        // A lookup may find that the file was overwritten.
+        let at_hand = binary.at_hand();
+        entry.at_hand.store(at_hand, Relaxed);
         if !at_hand {
             symbols.clear();
         }
