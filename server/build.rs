@@ -96,9 +96,13 @@ codegen-units = 1
 strip = "debuginfo"
 package.backtrace.opt-level = 1
 package.data-encoding.opt-level = 0
+package.futures-util.opt-level = 1
 package.http.opt-level = 1
-package.object.opt-level = 1
-package.zerocopy.opt-level = 0
+package.mio.opt-level = 1
+package.object.opt-level = 0
+package.socket2.opt-level = 1
+package.tokio.opt-level = 1
+package.tungstenite.opt-level = 1
 
 [dependencies]
 libc = "0.2"

@@ -413,13 +413,13 @@ fn the_hook_needs_little_of_a_threads_or_a_coroutines_stack() {
 
 #[test]
 fn a_handler_may_allocate_in_a_mapping_call_and_jump_out_of_it() {
-    let recording = Recording::of(&mut Built::new("delicate.c", &[]).command("alarms"));
+    let recording = Recording::of(&Built::new("delicate.c", &[]).command("alarms"));
     assert_eq!(recording.folded("live-bytes").under(&["kept"]), 300 * 777);
 }
 
 #[test]
 fn pools_beyond_the_limit_share_one() {
-    let report = Recording::of(&mut Built::new("many_pools.c", &[]).command("")).report();
+    let report = Recording::of(&Built::new("many_pools.c", &[]).command("")).report();
     let pools = report["pools"].as_array().unwrap();
     let bytes = |pool: &serde_json::Value| pool["live_bytes"].as_u64().unwrap();
     let rest = pools.iter().find(|pool| pool["name"] == "(too many pools)");

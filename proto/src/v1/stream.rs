@@ -239,7 +239,7 @@ pub struct Snapshot {
     pub pools: ::prost::alloc::vec::Vec<PoolChange>,
     #[prost(message, optional, tag = "8")]
     pub sites: ::core::option::Option<SiteChanges>,
-    /// In place of `spread`, from SDK 0.1: the counts since the last snapshot that had them, about once a second.
+    /// In place of `spread`, from SDK 0.1.0: the counts since the last snapshot that had them, about once a second.
     #[prost(message, optional, tag = "9")]
     pub histograms: ::core::option::Option<SiteHistograms>,
     /// Resident set size of the process; 0 if unknown.

@@ -744,7 +744,7 @@ pub struct StatisticsQuery {
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Statistics {
-    /// The range is the first run's. It has the notes of all, and is estimated if any is. For SDK 0.1 it moves
+    /// The range is the first run's. It has the notes of all, and is estimated if any is. For SDK 0.1.0 it moves
     /// to the cuts at which histograms were sent.
     #[prost(message, optional, tag = "1")]
     #[serde(skip_serializing_if = "Option::is_none")]

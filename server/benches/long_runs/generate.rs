@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use heapline_proto::columns::to_deltas;
+use heapline_proto::spread::SpreadWriter;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::*;
 use heapline_proto::{FIRST_STACK, lifetime_bucket, size_bucket};
@@ -34,20 +35,23 @@ struct Program {
     live: Vec<Block>,
     free_addresses: Vec<u64>,
     totals: PoolTotals,
-    sizes: BTreeMap<(u32, u64), u64>,
-    lifetimes: BTreeMap<(u32, u64), u64>,
+}
+
+/// One site's blocks in one frame, counted by their size and by the bound of their lifetime.
+#[derive(Default)]
+struct Counts {
+    sizes: BTreeMap<u64, u64>,
+    lifetimes: BTreeMap<u64, u64>,
 }
 
 /// Goes on for as long as `push` returns true, and returns the heap's final totals.
 pub fn run(shape: Shape, mut push: impl FnMut(Kind) -> bool) -> PoolTotals {
-    let (live, free_addresses, totals, sizes, lifetimes) = Default::default();
+    let (live, free_addresses, totals) = Default::default();
     let mut program = Program {
         dice: Rng::with_seed(1),
         live,
         free_addresses,
         totals,
-        sizes,
-        lifetimes,
     };
     push(Kind::Tables(tables(&mut program.dice)));
     push(Kind::Symbols(symbols()));
@@ -143,15 +147,18 @@ impl Program {
                 .for_each(|(sum, value)| *sum += value);
         };
 
+        let mut counts = BTreeMap::<u32, Counts>::new();
         let mut reclaims = Vec::new();
         while self.live.len() + shape.survivors_per_frame > shape.live_blocks {
             let block = self
                 .live
                 .swap_remove(self.dice.u64(..self.live.len() as u64) as usize);
             change(block.site, [0, 0, -1, -(block.size as i64)]);
-            *self
+            *counts
+                .entry(block.site)
+                .or_default()
                 .lifetimes
-                .entry((block.site, lifetime_bucket(end_ns - block.born_ns)))
+                .entry(lifetime_bucket(end_ns - block.born_ns))
                 .or_default() += 1;
             reclaims.push(block.address);
         }
@@ -162,10 +169,17 @@ impl Program {
         for &site in &active {
             let (count, size) = (1 + self.dice.u64(..20), self.size(site));
             change(site, [count as i64, (count * size) as i64, 0, 0]);
-            *self.sizes.entry((site, size_bucket(size))).or_default() += count;
-            *self
+            *counts
+                .entry(site)
+                .or_default()
+                .sizes
+                .entry(size)
+                .or_default() += count;
+            *counts
+                .entry(site)
+                .or_default()
                 .lifetimes
-                .entry((site, 1024 << (site % 8)))
+                .entry(1024 << (site % 8))
                 .or_default() += count;
         }
         let first_new = self.live.len();
@@ -182,7 +196,12 @@ impl Program {
                 born_ns: end_ns,
             });
             change(site, [1, size as i64, 1, size as i64]);
-            *self.sizes.entry((site, size_bucket(size))).or_default() += 1;
+            *counts
+                .entry(site)
+                .or_default()
+                .sizes
+                .entry(size)
+                .or_default() += 1;
         }
         let mut survivors = self.live[first_new..].to_vec();
         survivors.sort_by_key(|block| block.address);
@@ -231,11 +250,7 @@ impl Program {
                 live_bytes_change: column(3).collect(),
                 ..SiteChanges::default()
             }),
-            histograms: (frame % 60 == 59).then(|| SiteHistograms {
-                sizes: Some(buckets(std::mem::take(&mut self.sizes))),
-                lifetimes: Some(buckets(std::mem::take(&mut self.lifetimes))),
-                ..SiteHistograms::default()
-            }),
+            spread: Some(spread(counts.into_values())),
             rss_bytes: 2 * self.totals.live_bytes,
             lanes: vec![self.lane(start_ns)],
             ..Snapshot::default()
@@ -268,10 +283,20 @@ impl Program {
     }
 }
 
-fn buckets(counts: BTreeMap<(u32, u64), u64>) -> Buckets {
-    Buckets {
-        site_delta: to_deltas(counts.keys().map(|key| key.0)),
-        up_to: counts.keys().map(|key| key.1).collect(),
-        count: counts.into_values().collect(),
+fn spread(rows: impl Iterator<Item = Counts>) -> SiteSpread {
+    let mut spread = SpreadWriter::default();
+    for Counts { sizes, lifetimes } in rows {
+        let extremes = sizes
+            .keys()
+            .min()
+            .zip(sizes.keys().max())
+            .map_or((0, 0), |(&least, &most)| (least, most));
+        let mut buckets = BTreeMap::new();
+        for (size, count) in sizes {
+            *buckets.entry(size_bucket(size)).or_default() += count;
+        }
+        spread.sizes(extremes, &Vec::from_iter(buckets));
+        spread.lifetimes(&Vec::from_iter(lifetimes));
     }
+    spread.finish()
 }

@@ -104,7 +104,7 @@ impl<'a> Range<'a> {
         .cuts()
     }
 
-    /// For the histograms of SDK 0.1, which only some cuts have. After the last of those the range must shrink.
+    /// For the histograms of SDK 0.1.0, which only some cuts have. After the last of those the range must shrink.
     pub fn histogram_cuts(&self) -> Result<[u64; 2]> {
         let [from, to] = self.cuts()?.map(|cut| cut.totals.time_ns);
         let (last_ns, next_ns) = self.run.histogram_cuts_around(to)?;

@@ -15,7 +15,7 @@ use std::ops::{ControlFlow, Range};
 
 /// The search for a range's extremes reads at most this much of a recording.
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
-/// SDK 0.1 sent histograms at the first cut that came a second after the last ones.
+/// SDK 0.1.0 sent histograms at the first cut that came a second after the last ones.
 const HISTOGRAM_LAG_NS: u64 = 1_000_000_000;
 
 const HISTOGRAMS: Parts = Parts {
@@ -129,7 +129,7 @@ impl RunState {
         Ok(found)
     }
 
-    /// For SDK 0.1: the last cut with histograms up to this time, and the first from this time on.
+    /// For SDK 0.1.0: the last cut with histograms up to this time, and the first from this time on.
     pub(crate) fn histogram_cuts_around(&self, time_ns: u64) -> io::Result<(u64, Option<u64>)> {
         let first = self
             .index

@@ -64,7 +64,7 @@ pub struct Script {
     pub sites: Vec<Site>,
     pub blocks: Vec<Block>,
     pub cuts: Vec<Cut>,
-    /// The run was sent as SDK 0.1 would, without the extremes of each snapshot.
+    /// The run was sent as SDK 0.1.0 would, without the extremes of each snapshot.
     pub lacks_spread: bool,
     now_ns: u64,
     by_name: HashMap<String, usize>,
