@@ -5,12 +5,12 @@ pub struct Spelling<'a> {
     full: &'a str,
     /// Modules, then the type, then the function. A method's path is that of its type.
     path: Vec<PathPart<'a>>,
-    closure: Option<Closure<'a>>,
+    /// Outermost first.
+    closures: Vec<Closure<'a>>,
     /// A C++ function's parameters, with their brackets and the qualifiers that follow.
     parameters: &'a str,
 }
 
-#[derive(Clone, Copy)]
 struct Closure<'a> {
     word: &'static str,
     /// Such as `#2`, where the compiler gave one.
@@ -35,7 +35,7 @@ impl<'a> Spelling<'a> {
         let mut spelling = Self {
             full,
             path: Vec::new(),
-            closure: None,
+            closures: Vec::new(),
             parameters,
         };
         if full.contains("::") || name.ends_with('>') && parameters.starts_with('(') {
@@ -65,11 +65,12 @@ impl<'a> Spelling<'a> {
             (2..=self.path.len().min(MOST_SEGMENTS)).map(|segments| self.tail(segments, true));
         let mut ladder = vec![self.plain()];
         ladder.extend(with_modules);
-        let typed = self.typed();
-        match (self.closure, typed.strip_suffix('}')) {
-            (Some(closure), Some(open)) => ladder.push(format!("{open}{}}}", closure.number)),
-            _ if self.path.is_empty() => {}
-            _ => ladder.push(typed + &without_type_arguments(&without_modules(self.parameters))),
+        if !self.path.is_empty() {
+            let mark = match self.closures.is_empty() {
+                true => without_type_arguments(&without_modules(self.parameters)),
+                false => self.closure_marks(true),
+            };
+            ladder.push(self.last_segments(2, true) + &mark);
         }
         ladder.extend([without_modules(self.full), self.full.to_owned()]);
         ladder
@@ -84,7 +85,7 @@ impl<'a> Spelling<'a> {
             };
             let number = segment.rfind('#').map_or("", |at| &segment[at..]);
             let number = number.trim_end_matches('}');
-            self.closure = Some(Closure { word, number });
+            self.closures.push(Closure { word, number });
             return;
         }
         let inside = segment
@@ -97,7 +98,7 @@ impl<'a> Spelling<'a> {
                 None => last.type_arguments = segment,
             },
             // Every lambda's body is its `operator()`.
-            _ if self.closure.is_some() && segment.starts_with("operator()") => {}
+            _ if !self.closures.is_empty() && segment.starts_with("operator()") => {}
             _ if operator_at(segment) == Some(0) => self.push_operator(segment),
             _ => self.push_generic(segment),
         }
@@ -142,7 +143,7 @@ impl<'a> Spelling<'a> {
                 name,
                 type_arguments,
             });
-            self.closure = None;
+            self.closures.clear();
         }
     }
 
@@ -150,6 +151,17 @@ impl<'a> Spelling<'a> {
         if self.path.is_empty() {
             return self.full.to_owned();
         }
+        self.last_segments(segments, typed) + &self.closure_marks(false)
+    }
+
+    fn closure_marks(&self, numbered: bool) -> String {
+        let mark = |Closure { word, number }: &Closure| {
+            format!("::{{{word}{}}}", if numbered { number } else { "" })
+        };
+        self.closures.iter().take(MOST_CLOSURES).map(mark).collect()
+    }
+
+    fn last_segments(&self, segments: usize, typed: bool) -> String {
         let spell = |segment: &PathPart| match typed {
             true => format!(
                 "{}{}",
@@ -158,17 +170,18 @@ impl<'a> Spelling<'a> {
             ),
             false => segment.name.to_owned(),
         };
-        let mut names: Vec<String> = self.path[self.path.len().saturating_sub(segments)..]
+        let names: Vec<String> = self.path[self.path.len().saturating_sub(segments)..]
             .iter()
             .map(spell)
             .collect();
-        names.extend(self.closure.map(|closure| format!("{{{}}}", closure.word)));
         names.join("::")
     }
 }
 
 /// Bounds the work on a name with an absurdly long path.
 const MOST_SEGMENTS: usize = 16;
+/// Closures that are nested deeper are spelt alike.
+const MOST_CLOSURES: usize = 3;
 
 /// Whether a zone is named after a function, rather than in words.
 pub(super) fn is_path(name: &str) -> bool {
@@ -321,7 +334,7 @@ mod tests {
             ("game::spawn::<fn(a::B) -> c::D>", "game::spawn"),
             (
                 "game::world::step::{{closure}}::{{closure}}",
-                "world::step::{closure}",
+                "world::step::{closure}::{closure}",
             ),
             ("game::world::step::{closure#0}", "world::step::{closure}"),
             (
