@@ -30,7 +30,7 @@ test("a zone's allocations and counters are the same in the timeline, the heap a
   const page = await openPage(`${server.url}#v=1&run=${id}&view=timeline&range=${range}&paused=${pausedNs / 1e6}`);
 
   await button(page, "Counters").click();
-  await page.getByText("Counted by the frame").waitFor();
+  await page.getByRole("columnheader", { name: "Counted by the frame" }).waitFor();
   expect(await tableRows(page, "Counters").count()).toBeGreaterThan(0);
   const csv = (await exportAs(page, /^CSV/)).trim().split("\n");
   expect([csv.length, csv[2]?.split(",")[1]]).toEqual([4, "=SUM(B2:B2)"]);

@@ -16,10 +16,10 @@ const figure = (id: "sum" | "mean" | "min" | "max" | "last", label: string, titl
   cell: (row) => (row[id] === undefined ? ABSENT : formatValue(row[id])),
 });
 
-const COLUMNS: SortedColumn<Row>[] = [
+const columns = (label: string): SortedColumn<Row>[] => [
   {
     id: "name",
-    label: "Counter",
+    label,
     by: (row) => row.name,
     cell: (row) => (
       <>
@@ -38,12 +38,14 @@ const COLUMNS: SortedColumn<Row>[] = [
 
 export function Counters({ hasFrames }: { hasFrames: boolean }) {
   const { answer, question, error } = useQuery("counters", {}, { scope: askedScope.value, intervalMs: 250 });
-  const sorted = useSorted(COLUMNS, answer?.counters ?? [], "name", question);
-  if (error) return <Empty title="No counters">{error}</Empty>;
   const covered = askedScope.value && answer?.coverage;
   const grain = hasFrames ? "frame" : "second";
-  const footer =
-    covered && `Counted by the ${grain}: ${formatTime(covered.fromNs, 1e6)} – ${formatTime(covered.toNs, 1e6)}.`;
+  // The heading stays in sight however many rows there are.
+  const heading = covered
+    ? `Counted by the ${grain}: ${formatTime(covered.fromNs, 1e6)} – ${formatTime(covered.toNs, 1e6)}`
+    : "Counter";
+  const sorted = useSorted(columns(heading), answer?.counters ?? [], "name", question);
+  if (error) return <Empty title="No counters">{error}</Empty>;
   return (
     <>
       <Thinned stretches={answer?.thinned} />
@@ -55,7 +57,7 @@ export function Counters({ hasFrames }: { hasFrames: boolean }) {
           </p>
         </Empty>
       ) : (
-        <Table label="Counters" {...sorted} footer={footer} rowKey={(row) => `${row.gauge} ${row.name}`} />
+        <Table label="Counters" {...sorted} rowKey={(row) => `${row.gauge} ${row.name}`} />
       )}
     </>
   );
