@@ -1,10 +1,15 @@
 //! Programs that do not link the SDK, under `heapline record`.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+use heapline_proto::{
+    v1::{Module, record::Kind},
+    wire,
+};
 use heapline_tests::{
     Recording,
     native::Built,
     process::{build_folder, heapline, host, launching, output_of, program},
+    stream::messages_of,
 };
 use std::{
     fs,
@@ -402,11 +407,11 @@ fn the_hook_needs_little_of_a_threads_or_a_coroutines_stack() {
     let (printed, recordings) = record_all(&[], command.env("HEAPLINE_CPU_HZ", "0"));
     assert_eq!(recordings[0].folded("live-bytes").under(&["kept"]), 2 * 777);
     let used: usize = printed.trim().parse().unwrap();
-    // Unoptimised frames are three times as large.
+    // Unoptimised frames are several times as large.
     let limit = if cfg!(debug_assertions) {
         9 << 10
     } else {
-        3 << 10
+        3 << 9
     };
     assert!(used <= limit, "{used} bytes");
 }
@@ -427,4 +432,26 @@ fn pools_beyond_the_limit_share_one() {
         (pools.len(), pools.iter().map(bytes).sum(), rest.map(bytes)),
         (1023, 15_000, Some(4780))
     );
+}
+
+/// Taken for a library that can be unloaded, its code would be checked on every stack, at twice the cost.
+#[test]
+fn a_program_with_holes_between_its_segments_is_one_permanent_module() {
+    let program = Built::new(
+        "heap.c",
+        &["-Wl,-z,separate-code,-z,max-page-size=0x200000"],
+    );
+    let library = build_folder().join("libheapline.so");
+    let dump = Recording::dumped_by(program.command("family").env("LD_PRELOAD", library));
+    assert_eq!(dump.folded("live-bytes").under(&["main", "kept"]), 1023);
+    let bytes = fs::read(dump.path()).unwrap();
+    let records = messages_of(&bytes)
+        .into_iter()
+        .flat_map(|message| wire::unpack(message).unwrap().records);
+    let modules = records.flat_map(|record| match record.kind {
+        Some(Kind::Tables(tables)) => tables.modules,
+        _ => Vec::new(),
+    });
+    let is_program = |module: &Module| program.path().as_os_str() == &*module.path;
+    assert_eq!(modules.filter(is_program).count(), 1);
 }

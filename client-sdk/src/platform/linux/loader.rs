@@ -63,17 +63,25 @@ fn ask_thread_overhead() -> usize {
     }
 }
 
-/// An address inside each object that can never be unloaded: those that come before the loader itself, or
-/// only the program if there is no loader. This does take the loader's lock.
+/// An address in each code segment of the objects that can never be unloaded: those that come before the loader
+/// itself, or only the program if there is no loader. This does take the loader's lock.
+///
+/// To the loader, each segment of a program is an object of its own if the linker left a hole between any two.
 pub(super) fn permanent_objects() -> Vec<u64> {
     extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, addresses: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and our vector.
         unsafe {
             let info = &*info;
             let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let first = headers.iter().find(|header| header.p_type == libc::PT_LOAD);
-            (*addresses.cast::<Vec<u64>>())
-                .extend(first.map(|header| info.dlpi_addr + header.p_vaddr));
+            let is_code = |header: &&libc::Elf64_Phdr| {
+                header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0
+            };
+            (*addresses.cast::<Vec<u64>>()).extend(
+                headers
+                    .iter()
+                    .filter(is_code)
+                    .map(|header| info.dlpi_addr + header.p_vaddr),
+            );
             let loader = libc::getauxval(libc::AT_BASE);
             c_int::from(loader == 0 || loader == info.dlpi_addr)
         }
