@@ -1,7 +1,7 @@
 //! Keeps the keys of a run's stacks, which are the same on every host and in every build.
 
 use crate::model::Model;
-use crate::model::program::identity::{Likeness, Namesakes, StackKeys};
+use crate::model::program::identity::{Likeness, StackKeys};
 use crate::model::program::{Frame, Role, StackId};
 
 /// Of a stack's frames and of a frame's name, only so much is stored. The key covers all of it.
@@ -19,16 +19,11 @@ pub(super) struct SiteKeys {
 impl Default for SiteKeys {
     fn default() -> Self {
         Self {
-            keys: no_keys(),
+            keys: StackKeys::new(Likeness::StoredNames),
             next_location: 0,
             unanswered: Vec::new(),
         }
     }
-}
-
-/// Hosts may have met different namesakes, so names alone decide.
-fn no_keys() -> StackKeys {
-    StackKeys::new(Likeness::Functions(Namesakes::default()))
 }
 
 impl SiteKeys {
@@ -43,7 +38,7 @@ impl SiteKeys {
         self.unanswered
             .retain(|&location| !model.code.was_looked_up(location));
         if self.unanswered.len() < before {
-            self.keys = no_keys();
+            self.keys = StackKeys::new(Likeness::StoredNames);
         }
         let new: Vec<_> = self.new_unanswered(model).collect();
         self.unanswered.extend(new);

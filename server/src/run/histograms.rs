@@ -6,10 +6,11 @@ use crate::model::heap::{BucketCounts, Histograms};
 use crate::model::program::{PoolId, SiteId, Table};
 use crate::parallel::in_order;
 use crate::store::Chunk;
+use heapline_proto::columns::from_deltas;
 use heapline_proto::parts::Parts;
 use heapline_proto::spread;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Content, SiteHistograms};
+use heapline_proto::v1::{Content, SiteHistograms, Snapshot};
 use std::io;
 use std::ops::{ControlFlow, Range};
 
@@ -83,9 +84,13 @@ impl RunState {
                 });
             first_chunk = at;
         }
-        self.add_later(first_chunk, time_ns, &mut tallies, |tallies, counts| {
-            BucketCounts::add_counts(tallies, counts, included)
-        })?;
+        self.add_later(
+            first_chunk,
+            time_ns,
+            |snapshot| may_count(snapshot, included),
+            &mut tallies,
+            |tallies, counts| BucketCounts::add_counts(tallies, counts, included),
+        )?;
         Ok(tallies)
     }
 
@@ -110,6 +115,7 @@ impl RunState {
                 if let Kind::Snapshot(snapshot) = record
                     && snapshot.end_ns > cuts.start
                     && snapshot.spread.is_some()
+                    && may_count(&snapshot, included)
                     && let Some(counts) = spread::histograms(&snapshot)
                 {
                     BucketCounts::add_counts(&mut tallies, &counts, included);
@@ -162,6 +168,7 @@ impl RunState {
         self.add_later(
             first_chunk,
             time_ns,
+            |_| true,
             &mut histograms,
             |histograms, counts| histograms.add(counts, 0, 0),
         )?;
@@ -180,11 +187,12 @@ impl RunState {
         &self,
         first_chunk: usize,
         time_ns: u64,
+        is_wanted: impl Fn(&Snapshot) -> bool,
         sum: &mut T,
         add: impl Fn(&mut T, &SiteHistograms),
     ) -> io::Result<()> {
         self.replay(first_chunk, time_ns, HISTOGRAMS, |record| match record {
-            Kind::Snapshot(snapshot) => spread::histograms(&snapshot)
+            Kind::Snapshot(snapshot) if is_wanted(&snapshot) => spread::histograms(&snapshot)
                 .iter()
                 .for_each(|counts| add(sum, counts)),
             Kind::Baseline(baseline) => {
@@ -197,4 +205,13 @@ impl RunState {
             _ => {}
         })
     }
+}
+
+/// Whether the snapshot's histograms are worth unpacking. Under a narrow filter few are.
+fn may_count(snapshot: &Snapshot, included: &Table<SiteId, bool>) -> bool {
+    let mut sites = snapshot
+        .sites
+        .iter()
+        .flat_map(|sites| from_deltas(&sites.site_delta));
+    snapshot.spread.is_none() || sites.any(|site| included.get(SiteId(site as u32)) == Some(&true))
 }

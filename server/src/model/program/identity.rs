@@ -1,7 +1,6 @@
 //! Keys by which functions and stacks are matched between runs, hosts and builds.
 //!
-//! A key is the 64-bit FNV-1a hash of texts that are each followed by a semicolon. The fleet's tables store
-//! the keys of [`Likeness::Functions`], so those must never change.
+//! A name's key is its 64-bit FNV-1a hash, with a semicolon after it.
 
 use super::spelling::without_clone_suffix;
 use super::{Code, Role, StackId, Table, code};
@@ -18,13 +17,16 @@ pub enum Likeness {
     /// The application's functions, root first. Addresses, lines and the runtime's frames are left out, because
     /// they change from build to build.
     Functions(Namesakes),
+    /// The same functions, by the hash of all their names in a row. That takes longer, but the fleet's tables store
+    /// these keys, so they must never change. Hosts may have met different namesakes, so names alone decide.
+    StoredNames,
     /// Every call's module and address, which holds between runs of one build.
     Calls,
 }
 
 /// The names that stand for several functions. For these alone the file is part of the key, so that any other
 /// function may move to another file.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Namesakes(BTreeSet<Arc<str>>);
 
 impl Namesakes {
@@ -37,14 +39,13 @@ impl Namesakes {
         )
     }
 
-    pub fn function_key(&self, code: &Code, function: u32) -> u64 {
-        self.extend(EMPTY, code, function)
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    fn extend(&self, key: u64, code: &Code, function: u32) -> u64 {
-        let name = &code.function(function).name;
-        let key = extend_key(key, without_clone_suffix(name));
-        match self.0.contains(name) {
+    pub fn function_key(&self, code: &Code, function: u32) -> u64 {
+        let key = function_name_key(code, function);
+        match self.0.contains(&code.function(function).name) {
             true => extend_key(key, code.telling_part_of_unit(function)),
             false => key,
         }
@@ -54,8 +55,9 @@ impl Namesakes {
 /// The keys of one run's stacks. Each caller is hashed once.
 pub struct StackKeys {
     likeness: Likeness,
-    /// 0 until it is needed.
+    /// By stack and by function; 0 until it is needed.
     keys: Table<StackId, u64>,
+    functions: Vec<u64>,
 }
 
 impl StackKeys {
@@ -63,10 +65,13 @@ impl StackKeys {
         Self {
             likeness,
             keys: Table::default(),
+            functions: Vec::new(),
         }
     }
 
     pub fn key(&mut self, model: &Model, stack: StackId) -> u64 {
+        self.functions
+            .resize(self.functions.len().max(model.code.functions.len()), 0);
         let (mut at, mut unhashed) = (stack, Vec::new());
         while !at.is_root() && *self.keys.reach(at, 0) == 0 {
             unhashed.push(at);
@@ -74,23 +79,36 @@ impl StackKeys {
         }
         let mut key = match self.likeness {
             _ if !at.is_root() => self.keys[at],
-            Likeness::Functions(_) => EMPTY,
+            Likeness::Functions(_) | Likeness::StoredNames => EMPTY,
             Likeness::Calls => extend_key(EMPTY, at.0.to_le_bytes()),
         };
         for &id in unhashed.iter().rev() {
             key = self.extend(key, model, model.tables.stacks[id].location);
             self.keys[id] = key;
         }
-        match &self.likeness {
-            Likeness::Functions(namesakes) if key == EMPTY => namesakes.function_key(
+        if key == EMPTY {
+            // A stack with none of the application's functions goes by the one that is blamed.
+            key = self.with_function(
+                key,
                 &model.code,
                 model.code.blamed(&model.tables, stack).function,
-            ),
-            _ => key,
+            );
         }
+        key
     }
 
-    fn extend(&self, key: u64, Model { tables, code, .. }: &Model, id: u32) -> u64 {
+    fn with_function(&mut self, key: u64, code: &Code, function: u32) -> u64 {
+        let Likeness::Functions(namesakes) = &self.likeness else {
+            return extend_key(key, without_clone_suffix(&code.function(function).name));
+        };
+        let known = &mut self.functions[function as usize];
+        if *known == 0 {
+            *known = namesakes.function_key(code, function);
+        }
+        join_keys(key, *known)
+    }
+
+    fn extend(&mut self, key: u64, Model { tables, code, .. }: &Model, id: u32) -> u64 {
         let (frames, location) = (
             code.frames_at(id).iter().rev(),
             tables.locations[id as usize],
@@ -98,11 +116,11 @@ impl StackKeys {
         let module = &tables.modules[location.module as usize];
         let at_address =
             |module: &[u8]| extend_key(extend_key(key, module), location.address.to_le_bytes());
-        match &self.likeness {
-            Likeness::Functions(namesakes) => frames
+        match self.likeness {
+            Likeness::Functions(_) | Likeness::StoredNames => frames
                 .filter(|frame| frame.role == Role::Application)
                 .fold(key, |key, frame| {
-                    namesakes.extend(key, code, frame.function)
+                    self.with_function(key, code, frame.function)
                 }),
             // Without a module, an address means nothing in another process.
             Likeness::Calls if location.module == 0 => frames.fold(key, |key, frame| {
@@ -138,6 +156,10 @@ impl Model {
     }
 }
 
+pub(super) fn function_name_key(code: &Code, function: u32) -> u64 {
+    key_of(without_clone_suffix(&code.function(function).name))
+}
+
 /// The key of one text, such as a stack of one frame.
 pub fn key_of(text: &str) -> u64 {
     extend_key(EMPTY, text)
@@ -147,4 +169,9 @@ pub fn extend_key(key: u64, text: impl AsRef<[u8]>) -> u64 {
     text.as_ref().iter().chain(b";").fold(key, |key, &byte| {
         (key ^ u64::from(byte)).wrapping_mul(PRIME)
     })
+}
+
+/// The key of one thing after another.
+pub fn join_keys(first: u64, second: u64) -> u64 {
+    (first.rotate_left(23) ^ second).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

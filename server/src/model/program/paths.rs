@@ -1,5 +1,6 @@
 //! Each site's functions, worked out when a question first needs them and kept until names change.
 
+use super::identity::{function_name_key, join_keys};
 use super::{Role, SiteId, Table, code};
 use crate::model::Model;
 
@@ -11,8 +12,8 @@ pub struct SitePaths {
     code: code::Lengths,
     of_site: Table<SiteId, Path>,
     functions: Vec<u32>,
-    /// How many functions the run had when a path was last added.
-    known_functions: usize,
+    /// The key of each function's name; 0 for one that is on no path.
+    name_keys: Vec<u64>,
 }
 
 /// Empty until it is needed.
@@ -20,6 +21,7 @@ pub struct SitePaths {
 struct Path {
     start: usize,
     end: usize,
+    key: u64,
 }
 
 impl Model {
@@ -30,7 +32,7 @@ impl Model {
         let kept = &self.paths[usize::from(runtime)];
         let mut paths = std::mem::take(&mut *kept.lock());
         // Paths that a later state of the run made may hold functions that this one lacks.
-        if paths.code != self.code.lengths() || paths.known_functions > self.code.functions.len() {
+        if paths.code != self.code.lengths() || paths.name_keys.len() > self.code.functions.len() {
             paths = Arc::new(SitePaths {
                 code: self.code.lengths(),
                 ..SitePaths::default()
@@ -53,8 +55,13 @@ impl SitePaths {
         &self.functions[span.start..span.end]
     }
 
+    /// The same for the same names in any run.
+    pub fn key(&self, site: SiteId) -> u64 {
+        self.of_site[site].key
+    }
+
     fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[SiteId]) {
-        self.known_functions = code.functions.len();
+        self.name_keys.resize(code.functions.len(), 0);
         for &site in sites {
             let (stack, start) = (tables.sites[site].stack, self.functions.len());
             code.walk(tables, stack, |frame| {
@@ -65,9 +72,17 @@ impl SitePaths {
             if self.functions.len() == start {
                 code.walk(tables, stack, |frame| self.functions.push(frame.function));
             }
+            let key = self.functions[start..].iter().fold(0, |key, &function| {
+                let known = &mut self.name_keys[function as usize];
+                if *known == 0 {
+                    *known = function_name_key(code, function);
+                }
+                join_keys(key, *known)
+            });
             *self.of_site.reach(site, Path::default()) = Path {
                 start,
                 end: self.functions.len(),
+                key,
             };
         }
     }

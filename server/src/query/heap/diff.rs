@@ -6,7 +6,7 @@ use super::site_table::{self, Member};
 use super::sites::{self, site_row};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
-use crate::model::program::identity::Namesakes;
+use crate::model::program::identity::{Namesakes, join_keys};
 use crate::model::program::{PoolId, Role, SiteId};
 use crate::parallel::join;
 use crate::query::search::Search;
@@ -46,19 +46,12 @@ pub fn diff(base: Side, after: Side, query: &DiffQuery) -> Result<Diff> {
     // Keys are dear, and only the sites that have some of the metric need one.
     members.retain(|member| member.value != 0);
     let namesakes = Namesakes::in_any_of(models);
-    let first_after = members.partition_point(|member| member.run == BASE);
-    let (of_base, of_after) = members.split_at_mut(first_after);
-    let give_keys = |model, members: &mut [Member]| {
-        matching::with_keys(model, &namesakes, grouping, |key| {
-            members
-                .iter_mut()
+    for side in members.chunk_by_mut(|a, b| a.run == b.run) {
+        matching::with_keys(models[side[0].run], &namesakes, grouping, |key| {
+            side.iter_mut()
                 .for_each(|member| member.key = key(member.site))
         });
-    };
-    join(
-        || give_keys(models[BASE], of_base),
-        || give_keys(models[AFTER], of_after),
-    );
+    }
     let mut rows = site_table::rows(&mut members);
     let values = |row: &Row<Member>| [BASE, AFTER].map(|side| row.value_in(&sides, side, metric));
     rows.retain_mut(|row| {
@@ -120,46 +113,54 @@ pub fn diff_flame(base: Side, after: Side, query: &DiffFlameQuery) -> Result<Fla
 
     // Each distinct function gets a number, and is described by the compared run if that has it.
     let (mut numbers, mut named) = (FxHashMap::<u64, u32>::default(), Vec::new());
-    let (mut functions, mut stacks) = (Vec::new(), Vec::new());
+    let weights = sides
+        .each_ref()
+        .map(|figures| Vec::from_iter(figures.weights(metric)));
+    let known = [BASE, AFTER]
+        .map(|side| models[side].paths(query.runtime, weights[side].iter().map(|weight| weight.0)));
+    let mut number_of = models.map(|model| vec![None; model.code.functions.len()]);
+    let mut number = |side: usize, function: u32| {
+        *number_of[side][function as usize].get_or_insert_with(|| {
+            *numbers
+                .entry(namesakes.function_key(&models[side].code, function))
+                .or_insert_with(|| {
+                    named.push((models[side], function));
+                    named.len() as u32 - 1
+                })
+        })
+    };
+    let mut sums = FxHashMap::with_capacity_and_hasher(weights[AFTER].len(), Default::default());
     for side in [AFTER, BASE] {
-        let (model, weights) = (models[side], Vec::from_iter(sides[side].weights(metric)));
-        let known = model.paths(query.runtime, weights.iter().map(|weight| weight.0));
-        let mut number_of = vec![None; model.code.functions.len()];
-        let mut number = |&function: &u32| {
-            *number_of[function as usize].get_or_insert_with(|| {
-                *numbers
-                    .entry(namesakes.function_key(&model.code, function))
-                    .or_insert_with(|| {
-                        named.push((model, function));
-                        named.len() as u32 - 1
-                    })
-            })
-        };
-        for (site, value) in weights {
-            let start = functions.len();
-            functions.extend(known.functions(site).iter().map(&mut number));
-            stacks.push((start..functions.len(), side, value));
+        for &(site, value) in &weights[side] {
+            let path = known[side].functions(site);
+            let key = match namesakes.is_empty() {
+                true => known[side].key(site),
+                false => path.iter().fold(0, |key, &function| {
+                    join_keys(key, u64::from(number(side, function)) + 1)
+                }),
+            };
+            let (.., sum) = sums.entry(key).or_insert((side, path, [0i64; 2]));
+            sum[side] = sum[side].wrapping_add(value);
         }
     }
-    let mut sums = FxHashMap::<&[u32], [i64; 2]>::with_capacity_and_hasher(
-        stacks.len() / 2,
-        Default::default(),
-    );
-    for (path, side, value) in stacks {
-        let sum = &mut sums.entry(&functions[path]).or_default()[side];
-        *sum = sum.wrapping_add(value);
-    }
-    let mut paths = Paths::default();
-    for (functions, [before, after]) in sums {
+    let (mut functions, mut stacks) = (Vec::new(), Vec::new());
+    for (side, path, [before, after]) in sums.into_values() {
         let values = if query.unchanged {
             [before.wrapping_neg(), after]
         } else {
             [after.wrapping_sub(before), 0]
         };
+        if values != [0, 0] {
+            stacks.push((functions.len()..functions.len() + path.len(), values));
+            functions.extend(path.iter().map(|&function| number(side, function)));
+        }
+    }
+    let mut paths = Paths::default();
+    for (path, values) in stacks {
         values
             .into_iter()
             .filter(|&value| value != 0)
-            .for_each(|value| paths.push(functions, value));
+            .for_each(|value| paths.push(&functions[path.clone()], value));
     }
     let DiffFlameQuery {
         inverted,
