@@ -213,5 +213,5 @@ fn may_count(snapshot: &Snapshot, included: &Table<SiteId, bool>) -> bool {
         .sites
         .iter()
         .flat_map(|sites| from_deltas(&sites.site_delta));
-    snapshot.spread.is_none() || sites.any(|site| included.get(SiteId(site as u32)) == Some(&true))
+    snapshot.spread.is_none() || sites.any(|site| included.get(SiteId(site)) == Some(&true))
 }
