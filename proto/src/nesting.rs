@@ -33,7 +33,10 @@ const SNAPSHOT: Shape = Shape(
 );
 const BASELINE: Shape = Shape(
     0,
-    &[(4, Shape(size_of::<v1::PoolBaseline>(), &[(2, REACH)]))],
+    &[
+        (4, Shape(size_of::<v1::PoolBaseline>(), &[(2, REACH)])),
+        (7, leaf::<(u32, f64)>()),
+    ],
 );
 const SYMBOL: Shape = Shape(size_of::<v1::Symbol>(), &[(2, leaf::<v1::SourceFrame>())]);
 const SYMBOLS: Shape = Shape(0, &[(1, SYMBOL), (2, TEXT)]);
