@@ -1,6 +1,7 @@
 //! Turns any file that Heapline reads into a run, going by its content.
 
 use super::import::{self, FoldedMetric};
+use crate::model::program::file_name;
 use crate::run::{self, Progress, Run, RunWriter, Target};
 use crate::store;
 use anyhow::{Context, Result, bail, ensure};
@@ -85,7 +86,7 @@ impl Loader<'_> {
             collect(|sink| import::import(input, options, sink))?
         };
         run.update(|state| {
-            state.file = name.rsplit(['/', '\\']).next().unwrap_or(name).to_owned();
+            state.file = file_name(name).to_owned();
         });
         Ok(run)
     }

@@ -1,7 +1,7 @@
 //! The text that users type to find something, in any view.
 
 use crate::model::Model;
-use crate::model::program::Spelling;
+use crate::model::program::{Spelling, file_name};
 use heapline_proto::v1::ZoneLabel;
 
 /// Matches any part of a name, in any case. `*` stands for any text and `?` for one character.
@@ -62,7 +62,7 @@ impl Search {
     pub fn matches_file(&self, path: &str, line: u32) -> bool {
         let file = match self.text.contains(['/', '\\']) {
             true => path,
-            false if self.text.contains('.') => path.rsplit(['/', '\\']).next().unwrap_or(path),
+            false if self.text.contains('.') => file_name(path),
             false => "",
         };
         !file.is_empty() && self.matches(&format!("{file}:{line}"))

@@ -1,6 +1,7 @@
 //! Stacks, trees and their figures as text, for `report`, `diff` and `check`.
 
 use super::TextTable;
+use crate::model::program::file_name;
 use crate::query::heap::metric_name;
 use crate::words::{bytes, count};
 use heapline_proto::v1::{Coverage, Flame, Metric, StackFrame};
@@ -64,11 +65,7 @@ pub fn amount(metric: Metric, value: i64) -> String {
 }
 
 pub fn place(frame: &StackFrame) -> String {
-    with_line(
-        &frame.short_name,
-        frame.file.rsplit(['/', '\\']).next().unwrap_or_default(),
-        frame.line,
-    )
+    with_line(&frame.short_name, file_name(&frame.file), frame.line)
 }
 
 fn with_line(name: &str, file: &str, line: u32) -> String {

@@ -12,6 +12,7 @@ mod pprof;
 
 pub use folded::FoldedMetric;
 
+use crate::model::program::file_name;
 use anyhow::{Context, anyhow};
 use builder::{Builder, Sink};
 use heapline_proto::v1::Record;
@@ -75,7 +76,7 @@ fn run(
     sink: Sink,
     read: impl FnOnce(&mut Input, &mut Builder) -> Result<()>,
 ) -> anyhow::Result<()> {
-    let mut builder = Builder::new(name.rsplit(['/', '\\']).next().unwrap_or(name), sink);
+    let mut builder = Builder::new(file_name(name), sink);
     let outcome = read(&mut input, &mut builder).and_then(|()| {
         if input.cut {
             let place = input.place();

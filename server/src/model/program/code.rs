@@ -1,6 +1,7 @@
 //! The functions, files and lines behind each location.
 
 use super::roles::{self, Role};
+use super::texts::Texts;
 use super::{StackId, Tables};
 use crate::model::check::{self, BadRecord};
 use heapline_proto::FIRST_STACK;
@@ -174,61 +175,6 @@ impl Code {
     pub fn frames_at(&self, location: u32) -> &[Frame] {
         let span = self.of_location[location as usize];
         &self.frames[span.first as usize..][..span.count.into()]
-    }
-
-    /// Visits a stack's frames, innermost first, without the hook's own. A stack that is cut or empty ends in
-    /// a frame that says so.
-    pub fn walk(&self, tables: &Tables, stack: StackId, mut visit: impl FnMut(&Frame)) {
-        let (mut hidden, mut is_empty) = (self.hook_frames(tables, stack), true);
-        let mut at = stack;
-        while !at.is_root() {
-            let row = tables.stacks[at];
-            let frames = self.frames_at(row.location);
-            let shown = frames.get(hidden..).unwrap_or_default();
-            hidden = hidden.saturating_sub(frames.len());
-            is_empty &= shown.is_empty();
-            shown.iter().for_each(&mut visit);
-            at = row.parent;
-        }
-        if at != StackId::WHOLE || is_empty {
-            visit(&root_frame(at));
-        }
-    }
-
-    /// The application's innermost frame; failing that, the innermost outside the hook.
-    pub fn blamed(&self, tables: &Tables, stack: StackId) -> Frame {
-        let found = self
-            .frames_of(tables, stack)
-            .find(|frame| frame.role == Role::Application);
-        let found = found.or_else(|| {
-            self.frames_of(tables, stack)
-                .nth(self.hook_frames(tables, stack))
-        });
-        found
-            .copied()
-            .unwrap_or_else(|| root_frame(tables.root_of(stack)))
-    }
-
-    fn frames_of<'a>(
-        &'a self,
-        tables: &'a Tables,
-        stack: StackId,
-    ) -> impl Iterator<Item = &'a Frame> {
-        tables
-            .locations_of(stack)
-            .flat_map(|location| self.frames_at(location))
-    }
-
-    /// How many of the innermost frames are the profiler's, or library code that it called.
-    pub fn hook_frames(&self, tables: &Tables, stack: StackId) -> usize {
-        let below_application = self
-            .frames_of(tables, stack)
-            .take_while(|frame| frame.role != Role::Application);
-        (1..)
-            .zip(below_application)
-            .filter(|(_, frame)| frame.role == Role::Profiler)
-            .last()
-            .map_or(0, |last| last.0)
     }
 
     pub fn is_named(&self, location: u32) -> bool {
@@ -488,7 +434,7 @@ impl Code {
     }
 }
 
-fn root_frame(root: StackId) -> Frame {
+pub(super) fn root_frame(root: StackId) -> Frame {
     Frame {
         function: root.0,
         file: 0,
@@ -506,37 +452,4 @@ fn check_symbol(location: u32, frames: usize, tables: &Tables) -> Result<(), Bad
         ));
     }
     check::defined("location", location, tables.locations.len())
-}
-
-/// Numbers distinct texts; 0 is the empty one.
-#[derive(Clone)]
-struct Texts {
-    by_id: Vec<Arc<str>>,
-    ids: HashMap<Arc<str>, u32>,
-}
-
-impl Default for Texts {
-    fn default() -> Self {
-        let mut texts = Self {
-            by_id: Vec::new(),
-            ids: HashMap::new(),
-        };
-        texts.push("");
-        texts
-    }
-}
-
-impl Texts {
-    fn id(&mut self, text: &str) -> u32 {
-        self.ids.get(text).copied().unwrap_or_else(|| {
-            self.push(text);
-            self.by_id.len() as u32 - 1
-        })
-    }
-
-    fn push(&mut self, text: &str) {
-        let text: Arc<str> = text.into();
-        self.ids.insert(Arc::clone(&text), self.by_id.len() as u32);
-        self.by_id.push(text);
-    }
 }

@@ -4,13 +4,14 @@
 //! Growth is read from the model's trends, and all else from a few short stretches of detail.
 
 mod churn;
+mod explanation;
 mod growth;
 mod hitch;
 mod shape;
 #[cfg(test)]
 mod tests;
 
-pub(super) use hitch::explain_frame;
+pub(super) use explanation::explain_frame;
 
 use super::stacks::blamed_frame;
 use crate::model::Model;

@@ -1,0 +1,391 @@
+//! What differed between a slow frame and the ordinary ones around it.
+
+use crate::model::heap::site_rows;
+use crate::model::program::{Frame, NameId, PoolId, StackId};
+use crate::model::time::{Interval, rows};
+use crate::run::RunState;
+use crate::words::{bytes, count, counted, span};
+use anyhow::Result;
+use heapline_proto::columns::cell;
+use heapline_proto::parts::Parts;
+use heapline_proto::v1::Snapshot;
+use rustc_hash::FxHashMap;
+
+/// A slow frame is compared with about this many on either side.
+const NEIGHBOURS: u64 = 12;
+/// Reading the detail of a longer frame would take too long.
+const LONGEST_NS: u64 = 30_000_000_000;
+
+#[derive(Default)]
+pub(in crate::query) struct Explanation {
+    /// Sentences.
+    pub differences: Vec<String>,
+    /// The median of the frames around it.
+    pub(super) usual_ns: u64,
+    /// The end of a sentence, with no figure in it; empty if nothing explains the time.
+    pub(super) cause: String,
+    pub(super) zone: String,
+    pub(super) code: Option<Frame>,
+    pub(super) preempted: bool,
+}
+
+/// Something that a frame spends. A thread is its id, and any other number is a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Cost {
+    ZoneTime { name: NameId, thread: u64 },
+    OffCpu { preempted: bool, thread: u64 },
+    Samples(u32),
+    Allocations(u32),
+    AllocatedBytes(u32),
+    Counter(NameId),
+    ProfilerTime,
+}
+
+/// Compares one frame with the ordinary frames around it.
+pub(in crate::query) fn explain_frame(
+    run: &RunState,
+    frame: Interval,
+    usual_ns: u64,
+) -> Result<Explanation> {
+    let margin_ns = usual_ns.saturating_mul(NEIGHBOURS).min(LONGEST_NS / 4);
+    let mut snapshots = Vec::new();
+    if frame.length_ns() <= LONGEST_NS {
+        let times =
+            frame.start_ns.saturating_sub(margin_ns)..=frame.end_ns.saturating_add(margin_ns);
+        run.snapshots(
+            times,
+            Parts {
+                sites: true,
+                time: true,
+                ..Parts::NONE
+            },
+            |snapshot| snapshots.push(snapshot.clone()),
+        )?;
+    }
+    let first_ns = snapshots.first().map_or(0, |snapshot| snapshot.start_ns);
+    let ends = snapshots
+        .iter()
+        .filter(|snapshot| snapshot.ends_frame && snapshot.frame_start_ns >= first_ns);
+    let mut frames: Vec<_> = ends
+        .map(|end| (end.frame, Interval::new(end.frame_start_ns, end.end_ns)))
+        .collect();
+    if !frames.iter().any(|&(_, range)| range == frame) {
+        let differences = vec!["Its detail is not at hand, so what differed is unknown.".into()];
+        return Ok(Explanation {
+            differences,
+            usual_ns,
+            ..Explanation::default()
+        });
+    }
+    let mut lengths: Vec<u64> = frames
+        .iter()
+        .filter(|other| other.1 != frame)
+        .map(|other| other.1.length_ns())
+        .collect();
+    lengths.sort_unstable();
+    let usual_ns = lengths.get(lengths.len() / 2).copied().unwrap_or(usual_ns);
+    frames.retain(|&(_, range)| range == frame || range.length_ns() / 2 <= usual_ns);
+
+    let mut costs = Costs {
+        run,
+        frames,
+        slow: frame,
+        sums: FxHashMap::default(),
+        code: FxHashMap::default(),
+    };
+    snapshots.iter().for_each(|snapshot| costs.add(snapshot));
+    Ok(costs.explain(usual_ns))
+}
+
+struct Costs<'a> {
+    run: &'a RunState,
+    /// The slow frame and its ordinary neighbours, in order, with their indices.
+    frames: Vec<(u64, Interval)>,
+    slow: Interval,
+    /// Each cost in the slow frame, and its mean in the others.
+    sums: FxHashMap<Cost, [f64; 2]>,
+    /// By function: a place in it that the slow frame was at.
+    code: FxHashMap<u32, Frame>,
+}
+
+impl Costs<'_> {
+    fn frame_at(&self, time_ns: u64) -> Option<Interval> {
+        let next = self
+            .frames
+            .partition_point(|frame| frame.1.end_ns <= time_ns);
+        self.frames
+            .get(next)
+            .map(|frame| frame.1)
+            .filter(|frame| frame.contains(time_ns))
+    }
+
+    fn spend(&mut self, frame: Interval, cost: Cost, amount: f64) {
+        let (is_usual, others) = (frame != self.slow, self.frames.len() - 1);
+        self.sums.entry(cost).or_default()[usize::from(is_usual)] += if is_usual {
+            amount / others as f64
+        } else {
+            amount
+        };
+    }
+
+    fn blame(&mut self, frame: Interval, stack: StackId) -> u32 {
+        let blamed = self.run.model.code.blamed(&self.run.model.tables, stack);
+        if frame == self.slow {
+            self.code.insert(blamed.function, blamed);
+        }
+        blamed.function
+    }
+
+    fn add(&mut self, snapshot: &Snapshot) {
+        let tables = &self.run.model.tables;
+        for lane in snapshot.lanes.iter().filter(|lane| !lane.track) {
+            let thread = lane.id;
+            for zone in rows::zones(&lane.zones) {
+                // One that outlasts its frame is background work, which the frame did not wait for.
+                let frame = self
+                    .frame_at(zone.start_ns)
+                    .filter(|frame| zone.end_ns() <= frame.end_ns);
+                if let Some((frame, descriptor)) =
+                    frame.zip(tables.zones.get(zone.descriptor as usize))
+                {
+                    self.spend(
+                        frame,
+                        Cost::ZoneTime {
+                            name: NameId(descriptor.name),
+                            thread,
+                        },
+                        (zone.duration_ns - zone.children_ns) as f64,
+                    );
+                }
+            }
+            for rows::Stretch {
+                start_ns,
+                duration_ns,
+                preempted,
+            } in rows::off_cpu(&lane.off_cpu)
+            {
+                if let Some(frame) = self.frame_at(start_ns) {
+                    self.spend(
+                        frame,
+                        Cost::OffCpu { preempted, thread },
+                        frame.overlap_ns(start_ns, start_ns + duration_ns) as f64,
+                    );
+                }
+            }
+            for sample in rows::samples(&lane.samples) {
+                if let Some(frame) = self.frame_at(sample.time_ns) {
+                    let function = self.blame(frame, sample.stack);
+                    self.spend(frame, Cost::Samples(function), sample.periods as f64);
+                }
+            }
+        }
+        for counter in snapshot
+            .counters
+            .iter()
+            .filter(|counter| !counter.gauge && counter.value.is_finite())
+        {
+            if let Ok(at) = self
+                .frames
+                .binary_search_by_key(&counter.frame, |frame| frame.0)
+            {
+                self.spend(
+                    self.frames[at].1,
+                    Cost::Counter(NameId(counter.name)),
+                    counter.value,
+                );
+            }
+        }
+        let Some(frame) = self.frame_at(snapshot.start_ns) else {
+            return;
+        };
+        let overhead = snapshot.overhead.unwrap_or_default();
+        self.spend(
+            frame,
+            Cost::ProfilerTime,
+            overhead.waited_ns as f64 + overhead.recording_ns as f64,
+        );
+        let Some(changes) = &snapshot.sites else {
+            return;
+        };
+        for (row, site) in site_rows(&changes.site_delta).enumerate() {
+            let (site, allocations) = (tables.sites[site], cell(&changes.allocations, row));
+            if site.pool == PoolId::HEAP && allocations > 0 {
+                let function = self.blame(frame, site.stack);
+                self.spend(frame, Cost::Allocations(function), allocations as f64);
+                self.spend(
+                    frame,
+                    Cost::AllocatedBytes(function),
+                    cell(&changes.allocated_bytes, row) as f64,
+                );
+            }
+        }
+    }
+
+    /// Of the costs that `pick` takes, the one that rose most, if it rose by `least` and at least doubled.
+    fn most_risen<T>(&self, least: f64, pick: impl Fn(Cost) -> Option<T>) -> Option<(T, f64, f64)> {
+        let risen = self.sums.iter().filter(|&(&cost, &[slow, usual])| {
+            slow - usual >= least && slow >= 2.0 * usual && pick(cost).is_some()
+        });
+        let (&cost, &[slow, usual]) =
+            risen.max_by_key(|&(cost, [slow, usual])| ((slow - usual) as u64, cost))?;
+        Some((pick(cost)?, slow, usual))
+    }
+
+    /// Of all threads, since the frame's own may have been waiting for them.
+    fn extra_preemption_ns(&self) -> f64 {
+        let preempted = self.sums.iter().filter(|(cost, _)| {
+            matches!(
+                cost,
+                Cost::OffCpu {
+                    preempted: true,
+                    ..
+                }
+            )
+        });
+        preempted.map(|(_, [slow, usual])| slow - usual).sum()
+    }
+
+    fn explain(&self, usual_ns: u64) -> Explanation {
+        let model = &self.run.model;
+        let extra_ns = self.slow.length_ns().saturating_sub(usual_ns) as f64;
+        let name = |function: u32| model.function_label(function);
+        let time = |ns: f64| {
+            if ns < 1.0 {
+                "none".to_owned()
+            } else {
+                span(ns as u64)
+            }
+        };
+        let mut why = Explanation {
+            usual_ns,
+            ..Explanation::default()
+        };
+
+        let (mut frame_thread, mut did_other_work) = (u64::from(model.info.process_id), false);
+        let zone = |cost| {
+            if let Cost::ZoneTime { name, thread } = cost {
+                Some((name, thread))
+            } else {
+                None
+            }
+        };
+        if let Some(((zone, thread), slow, usual)) = self.most_risen(extra_ns / 4.0, zone) {
+            (why.zone, frame_thread) = (model.tables.name(zone).to_owned(), thread);
+            did_other_work = usual == 0.0;
+            why.cause = format!(", because of the zone \"{}\"", why.zone);
+            why.differences.push(format!(
+                "The zone \"{}\" itself took {}; usually {}.",
+                why.zone,
+                time(slow),
+                time(usual)
+            ));
+        }
+        let samples = |cost| {
+            if let Cost::Samples(function) = cost {
+                Some(function)
+            } else {
+                None
+            }
+        };
+        let hertz = model.status.as_ref().map_or(0, |status| status.sampler_hz);
+        if let Some((function, slow, usual)) =
+            self.most_risen((extra_ns / 5e9 * f64::from(hertz)).max(3.0), samples)
+        {
+            (why.code, did_other_work) = (self.code.get(&function).copied(), true);
+            why.differences.push(format!(
+                "{} had {slow:.0} CPU samples; usually {usual:.0}.",
+                name(function)
+            ));
+            if why.cause.is_empty() {
+                why.cause = format!(", because of {}", name(function));
+            }
+        }
+        for (preempted, state) in [
+            (false, "waiting"),
+            (true, "ready to run but kept off the CPU"),
+        ] {
+            let wanted = Cost::OffCpu {
+                preempted,
+                thread: frame_thread,
+            };
+            if let Some(((), slow, usual)) =
+                self.most_risen(extra_ns / 4.0, |cost| (cost == wanted).then_some(()))
+            {
+                why.differences.push(format!(
+                    "The thread was {state} for {}; usually {}.",
+                    time(slow),
+                    time(usual)
+                ));
+                why.preempted =
+                    preempted && !did_other_work && self.extra_preemption_ns() >= extra_ns / 2.0;
+            }
+        }
+        if why.preempted {
+            (why.cause, why.zone) = (", because the machine was busy".into(), String::new());
+        }
+        let profiler = |cost| (cost == Cost::ProfilerTime).then_some(());
+        if let Some(((), slow, usual)) = self.most_risen(extra_ns / 4.0, profiler) {
+            why.differences.push(format!(
+                "Profiling itself cost {}; usually {}.",
+                time(slow),
+                time(usual)
+            ));
+        }
+
+        let by_count = |cost| {
+            if let Cost::Allocations(function) = cost {
+                Some(function)
+            } else {
+                None
+            }
+        };
+        let by_size = |cost| {
+            if let Cost::AllocatedBytes(function) = cost {
+                Some(function)
+            } else {
+                None
+            }
+        };
+        if let Some((function, ..)) = self
+            .most_risen(100.0, by_count)
+            .or_else(|| self.most_risen(65536.0, by_size))
+        {
+            let [calls, size] = [Cost::Allocations(function), Cost::AllocatedBytes(function)]
+                .map(|cost| self.sums[&cost]);
+            let (made, usually) = (
+                counted(calls[0] as i64, "allocation"),
+                count(calls[1].round() as i64),
+            );
+            why.differences.push(format!(
+                "{} made {made} of {} in all; usually {usually}.",
+                name(function),
+                bytes(size[0] as i64)
+            ));
+            why.code = why.code.or(self
+                .code
+                .get(&function)
+                .copied()
+                .filter(|_| why.cause.is_empty()));
+        }
+        let counter = |cost| {
+            if let Cost::Counter(name) = cost {
+                Some(name)
+            } else {
+                None
+            }
+        };
+        if let Some((counter, slow, usual)) = self.most_risen(5.0, counter) {
+            let (slow, usual) = (count(slow.round() as i64), count(usual.round() as i64));
+            why.differences.push(format!(
+                "The counter \"{}\" came to {slow}; usually {usual}.",
+                model.tables.name(counter)
+            ));
+        }
+        if why.differences.is_empty() {
+            why.differences.push(
+                "No zone, CPU sample, allocation or counter differed much from the frames around it.".into(),
+            );
+        }
+        why
+    }
+}
