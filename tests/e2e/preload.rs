@@ -238,10 +238,9 @@ fn an_allocator_that_hides_calls_from_us_gets_a_warning_whose_advice_works() {
 
 #[test]
 fn a_rust_program_without_the_sdk_is_counted() {
-    let allocations =
-        Recording::of(program("workload-plain").args(["hold", "1000"])).folded("allocations");
+    let allocations = Recording::of(&program("without-sdk")).folded("allocations");
     // The boxes, and the vector that holds them.
-    assert_eq!(allocations.under(&["allocating::hold"]), 1001);
+    assert_eq!(allocations.under(&["without_sdk::hold"]), 1001);
 }
 
 #[test]

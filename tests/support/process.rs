@@ -36,8 +36,9 @@ pub fn program(name: &str) -> Command {
     built(build_folder().join(name), arguments)
 }
 
+/// `HEAPLINE_BIN` names another build.
 pub fn heapline() -> Command {
-    program("heapline")
+    env::var_os("HEAPLINE_BIN").map_or_else(|| program("heapline"), Command::new)
 }
 
 /// A scenario of `tests/hosts`.
@@ -127,12 +128,6 @@ impl Running {
     pub fn signal(&self, signal: i32) {
         // SAFETY: the id is that of our child, which has not been reaped.
         unsafe { libc::kill(self.id() as i32, signal) };
-    }
-
-    /// For a child that leads a process group.
-    pub fn signal_group(&self, signal: i32) {
-        // SAFETY: as above.
-        unsafe { libc::killpg(self.id() as i32, signal) };
     }
 
     pub fn ends_within(&self, limit: Duration) -> bool {

@@ -1,8 +1,5 @@
 //! The workloads under dhat.
 
-mod allocating;
-mod turns;
-
 #[global_allocator]
 static ALLOC: dhat::Alloc = dhat::Alloc;
 
@@ -12,5 +9,5 @@ fn main() {
         .testing()
         .trim_backtraces(None)
         .build();
-    allocating::run_named(|name| panic!("no workload is called {name}"));
+    work::run_named(|| panic!("only puffin and Heapline time zones"));
 }

@@ -1,33 +1,28 @@
-//! The SDK's memory, as the kernel counts it.
+//! What Heapline adds to the program's own peak resident set, shared memory included.
 
 use crate::{
-    Plan,
-    measure::{bare, interleaved, plain, profiled, with_heapline},
+    measure::{added, bare, recorded, streamed},
+    programs::{plain, profiled},
 };
 
 const MIB: f64 = (1 << 20) as f64;
 
-pub fn run(plan: &Plan) {
+pub fn run(rounds: usize) {
     println!(
-        "\n| live blocks | added peak RSS, MiB | bound, MiB | bytes per block |\n|--:|--:|--:|--:|"
+        "\n| live blocks | bound, MiB | recorded: added MiB | bytes a block | streaming: added MiB | bytes a block |\n|{}",
+        "--:|".repeat(6)
     );
-    // The table has just doubled its buckets at 400,000 and 790,000 blocks, which is when it is nearest to the bound.
-    let held = [200_000, 400_000, 790_000, 10_000_000].map(|blocks| (blocks, "hold"));
-    for (blocks, workload) in [(10_000, "churn")].into_iter().chain(held) {
-        let count = blocks.to_string();
-        let arguments = [workload, &count];
-        let [base, ours] = interleaved(
-            plan.rounds,
-            [&|| bare(&mut plain(&arguments)), &|| {
-                with_heapline(&mut profiled(&arguments))
-            }],
-        );
-        let (added, blocks) = (ours.peak_rss_bytes - base.peak_rss_bytes, f64::from(blocks));
+    for blocks in [10_000, 200_000, 400_000, 800_000, 10_000_000] {
+        let (arguments, blocks) = (["hold", &blocks.to_string()], f64::from(blocks));
+        let cells = [recorded, streamed].map(|profile| {
+            let ours = || profile(profiled(&arguments)).expecting(blocks);
+            let bytes = added(rounds, || bare(plain(&arguments)), ours).figure;
+            format!("{:.1} | {:.0}", bytes / MIB, bytes / blocks)
+        });
         println!(
-            "| {count} ({workload}) | {:.1} | {:.1} | {:.0} |",
-            added / MIB,
+            "| {blocks} | {:.1} | {} |",
             16.0 + 48.0 * blocks / MIB,
-            added / blocks
+            cells.join(" | ")
         );
     }
 }

@@ -1,5 +1,4 @@
 //! The workloads for zones and for the sampler.
-#![allow(unsafe_code)]
 
 use std::{
     hint::black_box,
@@ -21,16 +20,8 @@ pub fn time_zones(zone: impl Fn(), end_frame: impl Fn()) -> f64 {
     (0..FRAMES).map(frame).sum::<Duration>().as_nanos() as f64 / f64::from(FRAMES * ZONES)
 }
 
-pub fn puffin_zones() -> f64 {
-    puffin::set_scopes_on(true);
-    let zone = || {
-        puffin::profile_scope!("zone");
-    };
-    time_zones(zone, || puffin::GlobalProfiler::lock().new_frame())
-}
-
 /// Computes for about 20 ms a turn, 30 calls deep. Each step waits for the last, so a busy neighbour hardly slows it.
-pub fn spin() -> f64 {
+pub(crate) fn spin() {
     #[inline(never)]
     fn at_depth(depth: u32) -> u64 {
         if depth > 0 {
@@ -40,12 +31,11 @@ pub fn spin() -> f64 {
             (u64::MAX / (value | 1 << 33)) ^ value
         })
     }
-    crate::turns::repeat(1, || _ = at_depth(30));
-    0.0
+    crate::turns::repeat(1, || at_depth(30));
 }
 
 /// The least that sampling at 1,000 Hz can cost: a perf task clock that raises a signal.
-pub fn spin_with_empty_handler() -> f64 {
+pub(crate) fn spin_with_empty_handler() {
     extern "C" fn empty(_: i32) {}
     const F_SETSIG: i32 = 10;
     // A software event of 96 bytes, the task clock, its period, and user mode only.
