@@ -63,6 +63,9 @@ mod platform;
 #[cfg(feature = "enabled")]
 mod rings;
 #[cfg(feature = "enabled")]
+#[allow(dead_code)]
+mod sampling;
+#[cfg(feature = "enabled")]
 mod session;
 #[cfg(feature = "enabled")]
 mod stack;

@@ -190,25 +190,15 @@ impl Object {
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
-        const GNU_BUILD_ID: usize = 3;
         let mut segments = self
             .program_headers()?
             .iter()
             .filter(|header| header.p_type == libc::PT_NOTE);
         segments.find_map(|segment| {
-            let mut notes = self
+            let notes = self
                 .bytes_from(self.bias().wrapping_add(segment.p_vaddr))?
                 .get(..segment.p_memsz as usize)?;
-            loop {
-                let word =
-                    |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
-                let start = 12 + word(0)?.next_multiple_of(4);
-                let end = start + word(4)?;
-                if word(8)? == GNU_BUILD_ID && notes.get(12..16)? == b"GNU\0" {
-                    return notes.get(start..end);
-                }
-                notes = notes.get(end.next_multiple_of(4)..)?;
-            }
+            build_id_among(notes)
         })
     }
 
@@ -230,6 +220,20 @@ impl Object {
             (elf.e_ident.starts_with(b"\x7fELF") && fits)
                 .then(|| slice::from_raw_parts(self.0.start.add(offset).cast(), count))
         }
+    }
+}
+
+/// The build id in a segment of ELF notes.
+pub(super) fn build_id_among(mut notes: &[u8]) -> Option<&[u8]> {
+    const GNU_BUILD_ID: usize = 3;
+    loop {
+        let word = |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+        let start = 12 + word(0)?.next_multiple_of(4);
+        let end = start + word(4)?;
+        if word(8)? == GNU_BUILD_ID && notes.get(12..16)? == b"GNU\0" {
+            return notes.get(start..end);
+        }
+        notes = notes.get(end.next_multiple_of(4)..)?;
     }
 }
 

@@ -2,13 +2,20 @@
 
 pub(crate) mod children;
 mod cpu;
+#[allow(dead_code)]
+pub(crate) mod cpu_timers;
+#[allow(dead_code)]
+pub(crate) mod inspect;
 mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;
+#[allow(dead_code)]
+pub(crate) mod perf;
 mod probes;
 pub(crate) mod resident;
 pub(crate) mod shelter;
 pub(crate) mod threads;
+mod trial;
 mod unwind;
 pub(crate) mod watch;
 

@@ -12,7 +12,7 @@ use std::{
     mem::{MaybeUninit, offset_of},
     os::fd::AsRawFd,
     ptr,
-    sync::{Arc, Condvar, Mutex, OnceLock},
+    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -187,14 +187,23 @@ pub(super) fn for_each(mut visit: impl FnMut(u32)) -> io::Result<()> {
 pub(crate) fn of_program() -> io::Result<Vec<u32>> {
     let mut threads = Vec::new();
     for_each(|thread| threads.push(thread))?;
+    let ours = our_threads();
+    threads.retain(|&thread| ours.ids.iter().all(|&(id, _)| id != thread));
+    Ok(threads)
+}
+
+pub(super) fn is_ours(thread: u32) -> bool {
+    our_threads().ids.iter().any(|&(id, _)| id == thread)
+}
+
+fn our_threads() -> MutexGuard<'static, Ours> {
     let mut ours = lock(&OURS);
     while ours.starting > 0 {
         ours = wait(&STARTED, ours, Duration::MAX);
     }
     ours.ids
         .retain(|(_, ended)| ended.is_none_or(|ended| ended.elapsed() < ENDING));
-    threads.retain(|&thread| ours.ids.iter().all(|&(id, _)| id != thread));
-    Ok(threads)
+    ours
 }
 
 /// The calling thread's name. While it `is_ending`, only the kernel can be asked.

@@ -3,9 +3,10 @@
 use super::{memory::StackMemory, rules::Rule};
 use crate::platform::linux::{cpu::Registers, loader::Object, shelter::on_spare_stack};
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
-    EvaluationStorage, Expression, LittleEndian, Piece, Register, RegisterRule, UnwindContext,
-    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, Value, X86_64,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
+    EvaluationResult, EvaluationStorage, Expression, FrameDescriptionEntry, LittleEndian, Piece,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
+    UnwindTableRow, Value, X86_64,
 };
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -47,9 +48,18 @@ impl<'a> Row<'a> {
             .table()?
             .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
             .ok()?;
+        Self::in_entry(section, &bases, &entry, address)
+    }
+
+    fn in_entry(
+        section: EhFrame<Bytes<'a>>,
+        bases: &BaseAddresses,
+        entry: &FrameDescriptionEntry<Bytes<'a>>,
+        address: u64,
+    ) -> Option<Self> {
         let mut context = UnwindContext::<usize, OnStack>::new_in();
         let row = entry
-            .unwind_info_for_address(&section, &bases, &mut context, address)
+            .unwind_info_for_address(&section, bases, &mut context, address)
             .ok()?;
         Some(Self {
             section,
@@ -101,7 +111,7 @@ impl<'a> Row<'a> {
                 }
                 EvaluationResult::RequiresMemory {
                     address, size: 8, ..
-                } => evaluation.resume_with_memory(Value::Generic(frame.memory.read(address)?)),
+                } => evaluation.resume_with_memory(Value::Generic((frame.read)(address)?)),
                 _ => return None,
             };
         }
@@ -118,13 +128,13 @@ impl<'a> Row<'a> {
             RegisterRule::Register(register) => return frame.register(register),
             _ => return None,
         };
-        frame.memory.read(address)
+        (frame.read)(address)
     }
 }
 
 struct Frame<'a> {
     registers: Registers,
-    memory: &'a mut StackMemory,
+    read: &'a mut dyn FnMut(u64) -> Option<u64>,
 }
 
 impl Frame<'_> {
@@ -146,14 +156,65 @@ pub(super) fn rule_at(pc: u64) -> Rule {
 
 /// Steps out of a frame that no [`Rule`] describes: a signal's, or one with a DWARF expression.
 pub(super) fn step(registers: Registers, memory: &mut StackMemory) -> Option<Registers> {
-    on_spare_stack(|| step_by_row(registers, memory))
+    on_spare_stack(|| {
+        let address = registers.pc.checked_sub(1)?;
+        let object = Object::at(address)?;
+        step_by_row(&Row::at(&object, address)?, registers, &mut |address| {
+            memory.read(address)
+        })
+    })
 }
 
-fn step_by_row(registers: Registers, memory: &mut StackMemory) -> Option<Registers> {
-    let address = registers.pc.checked_sub(1)?;
-    let object = Object::at(address)?;
-    let row = Row::at(&object, address)?;
-    let frame = &mut Frame { registers, memory };
+/// One function's entry, copied from an object that need not be loaded here, behind the entry that it shares with others.
+pub(crate) struct CopiedEntry {
+    bytes: Vec<u8>,
+    own_at: usize,
+    /// Where the function's entry lies in its process.
+    address: u64,
+}
+
+impl CopiedEntry {
+    pub fn new(mut common: Vec<u8>, own: &[u8], address: u64) -> Option<Self> {
+        let own_at = common.len();
+        common.extend(own);
+        // The second field is the distance back to the common entry.
+        *common.get_mut(own_at + 4..)?.first_chunk_mut()? = (own_at as u32 + 4).to_le_bytes();
+        Some(Self {
+            bytes: common,
+            own_at,
+            address,
+        })
+    }
+
+    fn row(&self, pc: u64) -> Option<Row<'_>> {
+        let bases =
+            BaseAddresses::default().set_eh_frame(self.address.wrapping_sub(self.own_at as u64));
+        let section = EhFrame::new(&self.bytes, LittleEndian);
+        let entry = section
+            .fde_from_offset(&bases, EhFrameOffset(self.own_at), EhFrame::cie_from_offset)
+            .ok()?;
+        Row::in_entry(section, &bases, &entry, pc.checked_sub(1)?)
+    }
+
+    pub fn rule_at(&self, pc: u64) -> Option<Rule> {
+        self.row(pc)?.rule()
+    }
+
+    pub fn step(
+        &self,
+        registers: Registers,
+        read: &mut dyn FnMut(u64) -> Option<u64>,
+    ) -> Option<Registers> {
+        step_by_row(&self.row(registers.pc)?, registers, read)
+    }
+}
+
+fn step_by_row(
+    row: &Row<'_>,
+    registers: Registers,
+    read: &mut dyn FnMut(u64) -> Option<u64>,
+) -> Option<Registers> {
+    let frame = &mut Frame { registers, read };
     let cfa = match row.cfa {
         CfaRule::RegisterAndOffset { register, offset } => {
             frame.register(register)?.wrapping_add_signed(offset)

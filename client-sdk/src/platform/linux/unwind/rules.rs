@@ -22,7 +22,7 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 /// The caller's stack pointer is `rsp` or `rbp` plus an offset, with the return address just below it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Rule(u32);
+pub(crate) struct Rule(u32);
 
 impl Rule {
     const FROM_BP: u32 = 1;
@@ -73,6 +73,20 @@ impl Rule {
     #[inline(always)]
     pub fn is_plain(self) -> bool {
         self.0 & (Self::FROM_BP | Self::UNLOADABLE | Self::SPECIAL) == 0
+    }
+
+    /// Whether `rbp` points at the caller's `rbp`, with the return address above it.
+    pub fn keeps_frame_pointer(self) -> bool {
+        self.is_regular() && self.is_from_bp() && self.offset() == 16 && self.saved_bp() == 16
+    }
+
+    /// The tables of an epilogue still tell where `rbp` was saved after it has been popped. This rule does not.
+    pub fn after_pops(self) -> Self {
+        if !self.is_from_bp() && self.saved_bp() > self.offset() {
+            Self(self.0 & !(0xff << Self::SAVED_BP_SHIFT))
+        } else {
+            self
+        }
     }
 
     /// The union of two rules. It is no rule itself, but is from `rbp` or unloadable if either of them is.

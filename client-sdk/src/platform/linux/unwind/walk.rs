@@ -1,10 +1,7 @@
 //! Walks any stack from the leaf to the root. A signal handler may do this.
 
-use super::{
-    eh_frame,
-    memory::StackMemory,
-    rules::{self, Rule},
-};
+use super::{eh_frame, memory::StackMemory, rules};
+pub(crate) use super::{eh_frame::CopiedEntry, rules::Rule};
 use crate::{
     platform::linux::{cpu::Registers, modules::Identifier},
     stack::{Code, MAX_DEPTH},
@@ -13,6 +10,10 @@ use heapline_proto::v1::StackRoot;
 
 /// No code lies below this address.
 const LOWEST_CODE: u64 = 1 << 16;
+
+pub(crate) fn may_be_code(address: u64) -> bool {
+    address >= LOWEST_CODE && Code(address).address() == address
+}
 
 /// Gives `visit` at most [`MAX_DEPTH`] frames, innermost first, and tells how the stack ended.
 pub(crate) fn walk(
@@ -23,7 +24,7 @@ pub(crate) fn walk(
 ) -> StackRoot {
     memory.begin_walk();
     for _ in 0..MAX_DEPTH {
-        if frame.pc < LOWEST_CODE || Code(frame.pc).address() != frame.pc {
+        if !may_be_code(frame.pc) {
             return StackRoot::UnwindFailed;
         }
         let (rule, module) = rule_and_module(frame.pc, &mut libraries);
@@ -32,7 +33,7 @@ pub(crate) fn walk(
             return StackRoot::Whole;
         }
         let caller = if rule.is_regular() {
-            step(rule, frame, memory)
+            step(rule, frame, &mut |address| memory.read(address))
         } else {
             eh_frame::step(frame, memory)
         };
@@ -59,7 +60,12 @@ fn rule_and_module(pc: u64, libraries: &mut Identifier) -> (Rule, u16) {
     (look_up(libraries), module)
 }
 
-fn step(rule: Rule, frame: Registers, memory: &mut StackMemory) -> Option<Registers> {
+/// Steps out of a frame by its regular rule. `read` gives a word of the stack.
+pub(crate) fn step(
+    rule: Rule,
+    frame: Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Registers> {
     let base = if rule.is_from_bp() {
         frame.bp
     } else {
@@ -70,10 +76,10 @@ fn step(rule: Rule, frame: Registers, memory: &mut StackMemory) -> Option<Regist
         .filter(|&sp| sp > frame.sp)?;
     let bp = match rule.saved_bp() {
         0 => frame.bp,
-        below => memory.read(sp.wrapping_sub(below))?,
+        below => read(sp.wrapping_sub(below))?,
     };
     Some(Registers {
-        pc: memory.read(sp.wrapping_sub(8))?,
+        pc: read(sp.wrapping_sub(8))?,
         sp,
         bp,
     })

@@ -1,0 +1,120 @@
+//! Unwinds a sample from what the kernel copied at that moment, and from nothing else: by the time we look, the
+//! thread's stack may have other callers in the very same places.
+
+use super::ring::Words;
+use crate::{
+    platform::linux::{
+        cpu::Registers,
+        inspect::Image,
+        unwind::walk::{self, Rule},
+    },
+    stack::MAX_DEPTH,
+};
+use heapline_proto::v1::StackRoot;
+
+/// The code of the sampled process.
+pub(crate) trait Code {
+    /// Is told each frame's return address, innermost first, and answers with the image that holds the call.
+    fn enter(&mut self, return_address: u64) -> Option<&mut Image>;
+}
+
+pub(crate) struct Sample<'a> {
+    leaf: Registers,
+    /// From the leaf's stack pointer up.
+    stack: Words<'a>,
+    /// The copy ends for want of room, not at a page that the kernel could not read.
+    is_cut: bool,
+    /// The word after each link of the chain that starts at `rbp`. They are return addresses only as long as the
+    /// functions keep frame pointers.
+    chain: Words<'a>,
+}
+
+impl<'a> Sample<'a> {
+    pub(super) fn new(body: Words<'a>) -> Option<Self> {
+        const ABI_64: u64 = 2;
+        // The chain begins with a marker and the leaf.
+        let links = usize::from(body.get(0)? as u16);
+        let chain = body.part(1 + links.min(2), links.saturating_sub(2))?;
+        let [abi, bp, sp, ip, room] = [1, 2, 3, 4, 5].map(|at| body.get(links + at));
+        let (start, room) = (links + 6, room? as usize / 8);
+        let copied = body.get(start + room)? as usize / 8;
+        (abi? == ABI_64).then_some(Self {
+            leaf: Registers {
+                pc: ip?.wrapping_add(1),
+                sp: sp?,
+                bp: bp?,
+            },
+            stack: body.part(start, copied)?,
+            is_cut: copied == room,
+            chain,
+        })
+    }
+
+    fn read(&self, address: u64) -> Option<u64> {
+        let offset = address.checked_sub(self.leaf.sp)?;
+        (self.stack.get(offset as usize / 8)).filter(|_| offset.is_multiple_of(8))
+    }
+
+    /// Gives `code` at most [`MAX_DEPTH`] frames, and tells how the stack ended.
+    pub fn unwind(&self, code: &mut impl Code) -> StackRoot {
+        let mut frame = self.leaf;
+        for depth in 1..=MAX_DEPTH {
+            if !walk::may_be_code(frame.pc) {
+                return StackRoot::UnwindFailed;
+            }
+            let Some(image) = code.enter(frame.pc) else {
+                return StackRoot::UnwindFailed;
+            };
+            let rule = image.rule_at(frame.pc);
+            if rule.is_outermost() {
+                return StackRoot::Whole;
+            }
+            let mut is_beyond = false;
+            let mut read = |address| {
+                let word = self.read(address);
+                is_beyond |= word.is_none() && address >= self.leaf.sp;
+                word
+            };
+            let caller = if rule.is_regular() {
+                walk::step(rule.after_pops(), frame, &mut read)
+            } else {
+                image.step(frame, &mut read)
+            };
+            match caller {
+                Some(caller) => frame = caller,
+                None if is_beyond => return self.follow_chain(frame.bp, rule, depth, code),
+                None => return StackRoot::UnwindFailed,
+            }
+        }
+        StackRoot::TooDeep
+    }
+
+    /// Goes on beyond the copy, for as long as the tables say that each function keeps a frame pointer.
+    fn follow_chain(
+        &self,
+        bp: u64,
+        mut rule: Rule,
+        depth: usize,
+        code: &mut impl Code,
+    ) -> StackRoot {
+        let links = std::iter::successors(Some(self.leaf.bp), |&link| self.read(link));
+        let first = links.take(self.chain.len).position(|link| link == bp);
+        let callers = (first.unwrap_or(self.chain.len)..).map_while(|at| self.chain.get(at));
+        for pc in callers.take(MAX_DEPTH - depth) {
+            if !rule.keeps_frame_pointer() || !walk::may_be_code(pc) {
+                break;
+            }
+            rule = code
+                .enter(pc)
+                .map_or(Rule::IRREGULAR, |image| image.rule_at(pc));
+            if rule.is_outermost() {
+                return StackRoot::Whole;
+            }
+        }
+        if self.is_cut {
+            StackRoot::TooDeep
+        } else {
+            StackRoot::UnwindFailed
+        }
+    }
+}
