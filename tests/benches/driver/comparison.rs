@@ -1,9 +1,17 @@
 //! Exact mode with default settings on real programs, beside heaptrack.
 
 use crate::{
-    measure::{Run, bare, recorded, streamed, under_heaptrack},
-    programs::Program,
+    measure::{Run, added, bare, recorded, streamed, under_heaptrack},
+    programs::{Program, plain},
 };
+use std::sync::LazyLock;
+
+/// What heaptrack adds to a program that ends at once: about half a second, in which it loads symbols. Left in, that
+/// would flatter us on runs as short as these. Our own start and end do count.
+static HEAPTRACKS_LAUNCH: LazyLock<Run> = LazyLock::new(|| {
+    let brief = || plain(&["pairs", "1"]);
+    added(5, || bare(brief()), || under_heaptrack(brief().into()))
+});
 
 /// How Heapline's side of a comparison is run.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +82,11 @@ fn round(program: &Program, home: Home) -> [Run; 3] {
     let base = Run::mean(&[before, bare(program.plain())]);
     let theirs = under_heaptrack(program.plain());
     let ours = Run::mean(&ours.map(|run| run.expecting(theirs.allocations)));
-    [base, ours.beyond(base), theirs.beyond(base)]
+    [
+        base,
+        ours.beyond(base),
+        theirs.beyond(base).beyond(*HEAPTRACKS_LAUNCH),
+    ]
 }
 
 /// A profiler that seems to save time has only met noise.

@@ -40,7 +40,7 @@ pub fn stacks_and_blocks(rounds: usize) {
     for (case, workload, size, pairs) in [
         ("64 stacks", "stacks", 64, PAIRS),
         ("500,000 stacks", "stacks", 500_000, PAIRS),
-        ("10 million live blocks", "hold", 10_000_000, 1e7),
+        ("10 million live blocks", "grow", 10_000_000, 1e7),
     ] {
         let [wall, cpu] = cost(rounds, workload, size, pairs);
         let (first_wall, first_cpu) = *first.get_or_insert((wall, cpu));

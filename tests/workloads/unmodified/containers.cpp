@@ -1,5 +1,4 @@
 // For the compiler to chew on: a few of the standard library's templates.
-#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -10,6 +9,5 @@ std::vector<std::string> repeated(const std::vector<std::string> &words) {
     std::vector<std::string> found;
     for (const auto &[word, count] : counts)
         if (count > 1) found.push_back(word + ": " + std::to_string(count));
-    std::sort(found.begin(), found.end());
     return found;
 }

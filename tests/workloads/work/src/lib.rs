@@ -26,6 +26,7 @@ pub fn run_named(zones: impl FnOnce() -> f64) {
         "threads" => synthetic::churn_on(number()),
         "handover" => synthetic::hand_over(number()),
         "pairs" => synthetic::pairs(number()),
+        "grow" => drop(synthetic::grow(number())),
         "hold" => println!("{}", synthetic::peak_resident_bytes_holding(number())),
         "zones" => println!("{}", zones()),
         "spin" => timing::spin(),

@@ -100,9 +100,13 @@ pub fn pairs(count: usize) {
     });
 }
 
+pub fn grow(blocks: usize) -> impl Sized {
+    black_box((0..blocks).map(Box::new).collect::<Vec<_>>())
+}
+
 /// The kernel's figure for this process alone, which includes the shared memory that it has touched.
 pub fn peak_resident_bytes_holding(blocks: usize) -> u64 {
-    let held = black_box((0..blocks).map(Box::new).collect::<Vec<_>>());
+    let held = grow(blocks);
     // A profiler's own thread gets time to catch up with the blocks, and then with their frees.
     let pause = || thread::sleep(Duration::from_millis(200));
     pause();

@@ -6,7 +6,7 @@ use yaml_rust2::{YamlEmitter, YamlLoader};
 
 pub fn json() {
     let text = users(12_000).to_string();
-    repeat(16, || {
+    repeat(12, || {
         serde_json::from_str::<serde_json::Value>(&text).unwrap()
     });
 }
@@ -21,7 +21,7 @@ pub fn toml() {
              {feature} = {{ version = \"0.{at}\", optional = true }}\n\n"
         )
     });
-    repeat(16, || {
+    repeat(13, || {
         let mut manifest: toml_edit::DocumentMut = text.parse().unwrap();
         let packages = manifest["package"].as_array_of_tables_mut().unwrap();
         for package in packages.iter_mut() {
@@ -40,7 +40,7 @@ pub fn yaml() {
              env:\n        - name: {key}\n          value: '{value}'\n"
         )
     });
-    repeat(32, || {
+    repeat(24, || {
         let documents = YamlLoader::load_from_str(&text).unwrap();
         let mut printed = String::new();
         YamlEmitter::new(&mut printed).dump(&documents[0]).unwrap();

@@ -31,7 +31,7 @@ pub fn regex() {
 }
 
 pub fn syn(source: &str) {
-    repeat(20, || syn::parse_file(source).unwrap());
+    repeat(16, || syn::parse_file(source).unwrap());
 }
 
 pub fn markdown() {

@@ -24,7 +24,7 @@ const PAGE: &str = "<ul>{% for user in users|sort(attribute='name') %}\
 
 pub fn minijinja() {
     let users = users(200);
-    repeat(400, || {
+    repeat(300, || {
         let mut templates = minijinja::Environment::new();
         templates.add_template("page.html", PAGE).unwrap();
         let page = templates.get_template("page.html").unwrap();
