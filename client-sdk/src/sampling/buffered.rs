@@ -26,6 +26,8 @@ pub(super) struct Buffered {
     /// How long the busiest ring would take to fill at its recent pace.
     recent_span: Duration,
     has_overflowed: bool,
+    /// Since the last report, an overflow has made us forget which threads are blocked.
+    has_lost_track: bool,
 }
 
 /// A step of the replay.
@@ -50,6 +52,7 @@ impl Buffered {
             stopped_ns: None,
             recent_span: coverage.span(),
             has_overflowed: false,
+            has_lost_track: false,
             coverage,
         };
         source.code.survey(now_ns);
@@ -87,8 +90,9 @@ impl Buffered {
             let Step::Record(record, index) = step else {
                 // A thread's return to the CPU may be missing from here on.
                 self.schedule.end_stretches(time_ns, visit);
-                self.code.survey(time_ns);
-                is_whole = false;
+                if std::mem::take(&mut is_whole) {
+                    self.code.survey(time_ns);
+                }
                 continue;
             };
             let gap_ns =
@@ -144,24 +148,33 @@ impl Buffered {
     }
 }
 
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
 impl Source for Buffered {
     fn stop(&mut self) {
         self.stopped_ns = Some(perf::now_ns());
-        self.coverage.events.clear();
+        self.coverage.close(self.schedule.thread_count());
     }
 
     fn harvest(&mut self, numbers: &mut ModuleNumbers, visit: Visit<'_>) {
         let end_ns = self.stopped_ns.unwrap_or_else(perf::now_ns);
         let has_overflowed = self.replay(end_ns, numbers, visit);
         self.has_overflowed |= has_overflowed;
+        self.has_lost_track |= has_overflowed;
         if self.stopped_ns.is_some() {
             self.schedule.end_stretches(end_ns, visit);
-        } else if has_overflowed {
-            self.schedule.find_blocked_again();
         } else if end_ns - self.reported_ns >= REPORT_INTERVAL_NS {
             self.schedule
                 .report_stretches(self.reported_ns, end_ns, visit);
             self.reported_ns = end_ns;
+            // Asking takes long with many threads: at each overflow, it would cause the next.
+            if std::mem::take(&mut self.has_lost_track) {
+                self.schedule.find_blocked_again();
+            }
             // A thread without events loads libraries unseen.
             if self.coverage.missed.is_some() {
                 self.code.survey(end_ns);

@@ -3,6 +3,7 @@
 use crate::platform::{
     inspect::Process,
     perf::{self, Event, Ring, Settings},
+    threads,
 };
 use rustc_hash::FxHashSet;
 use std::{io, time::Duration};
@@ -21,11 +22,14 @@ const SAMPLE_EXTRA_BYTES: u64 = 1200;
 /// A thread that starts while we go through the list may have inherited nothing, so we look again.
 const MAX_ROUNDS: usize = 4;
 
+/// The kernel takes some microseconds to remove each event, be it ours or an inherited one.
+const MAX_EVENTS_CLOSED_IN_PLACE: usize = 256;
+
 pub(super) struct Coverage {
     pub rings: Vec<Ring>,
     pub ring_bytes: u64,
     pub settings: Settings,
-    pub events: Vec<Event>,
+    events: Vec<Event>,
     /// The threads that were given events.
     pub threads: Vec<u32>,
     /// How many threads were not, and why.
@@ -35,7 +39,8 @@ pub(super) struct Coverage {
 impl Coverage {
     pub fn of(process: Process, period_ns: u64) -> Result<Self, String> {
         let wanted_samples = WANTED_SPAN_NS.div_ceil(period_ns);
-        let (rings, ring_bytes) = open_rings(wanted_samples * MAX_STACK_BYTES)?;
+        // Twice that room spares the reader half of its wake-ups.
+        let (rings, ring_bytes) = open_rings(2 * wanted_samples * MAX_STACK_BYTES)?;
         let least = (ring_bytes / 8).min(16 << 10);
         let stack_bytes = (ring_bytes / wanted_samples.max(8)).clamp(least, MAX_STACK_BYTES) & !7;
         let mut coverage = Self {
@@ -92,6 +97,17 @@ impl Coverage {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 Err(error) => self.missed.get_or_insert((0, error)).0 += 1,
             }
+        }
+    }
+
+    /// Ends the sampling, or has it end soon if the process has many threads. The rings stay.
+    pub fn close(&mut self, live_threads: usize) {
+        let events = std::mem::take(&mut self.events);
+        if !events.is_empty()
+            && events.len().max(live_threads * self.rings.len()) > MAX_EVENTS_CLOSED_IN_PLACE
+        {
+            // If there is no thread to be had, they are dropped here.
+            let _ = threads::spawn("heapline-close", || drop(events));
         }
     }
 

@@ -1,4 +1,4 @@
-//! CPU samples and time off the CPU, of this process or another. One thread drives it, and it starts none.
+//! CPU samples and time off the CPU, of this process or another. One thread drives it.
 //!
 //! The kernel copies registers and the top of the stack into buffers, which a harvest unwinds, so the program gets
 //! no signal.

@@ -80,13 +80,11 @@ impl Schedule {
     pub fn find_blocked(&mut self, threads: &[u32]) {
         for &id in threads {
             let since_ns = perf::now_ns();
-            self.thread(id).whereabouts = match self.process.is_blocked(id) {
-                true => Whereabouts::Off {
-                    since_ns,
-                    preempted: false,
-                },
-                false => Whereabouts::Unknown,
-            };
+            if matches!(self.thread(id).whereabouts, Whereabouts::Unknown)
+                && self.process.is_blocked(id)
+            {
+                self.leave(id, since_ns, false);
+            }
         }
     }
 
@@ -97,6 +95,10 @@ impl Schedule {
         live.sort_unstable();
         self.threads.retain(|id, _| live.binary_search(id).is_ok());
         self.find_blocked(&live);
+    }
+
+    pub fn thread_count(&self) -> usize {
+        self.threads.len()
     }
 
     pub fn begin(&mut self, id: u32) {

@@ -248,6 +248,23 @@ fn sixty_sleepers_are_followed_by_a_user_who_may_lock_little() {
 }
 
 #[test]
+fn hundreds_of_events_are_closed_after_a_stop() {
+    if !is_alone() {
+        return;
+    }
+    for _ in 0..300 {
+        thread::spawn(thread::park);
+    }
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let before = descriptors();
+    let mut sampler = Sampler::new(Target::ThisProcess { may_signal: false }, 1000);
+    sampler.start().unwrap();
+    assert!(descriptors() > before + 256);
+    sampler.stop();
+    Seen::default().harvest_until(&mut sampler, |_| descriptors() == before);
+}
+
+#[test]
 fn threads_beyond_the_limit_on_descriptors_are_named_in_the_notes() {
     if !is_alone() {
         return;
