@@ -78,6 +78,7 @@ mod tables;
 pub use api::tracing_layer::TracingLayer;
 pub use api::{
     allocator::Allocator,
+    carry::{carry, carry_async, carry_each},
     labels::{Ignore, ignore, set_thread_name},
     pool::{MarkPhase, Pool},
     profiler::{Builder, HeapMode, Profiler, dump, frame, start},

@@ -39,6 +39,10 @@ pub const HEAP_POOL: u32 = 0;
 /// The most pools that a run may have, the heap included.
 pub const MAX_POOLS: usize = 1024;
 
+/// After a span's name, these name the gauges that tell how many such spans are open, and how long each lasted.
+pub const OPEN_SPANS_SUFFIX: &str = ": open spans";
+pub const SPAN_LATENCY_SUFFIX: &str = ": latency in ms";
+
 /// With these bounds, gprofng's size buckets are sums of ours.
 const DECIMAL_BOUNDS: [u64; 5] = [10 << 20, 100 << 20, 10 << 30, 100 << 30, 10 << 40];
 

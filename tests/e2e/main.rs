@@ -1,5 +1,6 @@
 //! Real programs, profiled through the real `heapline` command. `tests/run` builds what they need.
 
+mod blame;
 mod blind_spots;
 mod builds;
 mod c_api;

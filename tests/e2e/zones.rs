@@ -149,3 +149,47 @@ fn an_open_zone_is_shown_while_it_is_open() {
         (&"loading".into(), &1.into())
     );
 }
+
+#[test]
+fn spans_go_by_the_fields_that_name_code() {
+    let report = |fields| Recording::dumped_by(host("named-spans").arg(fields)).report();
+    let (usual, listed) = (report("usual"), report("listed"));
+    let names = |report| {
+        Vec::from_iter(
+            counts(report)
+                .into_iter()
+                .map(|(name, _)| name.split(':').next().unwrap()),
+        )
+    };
+    let [load, save, tick, other_tick] = ["game", "game", "tick", "tick (zones.rs"];
+    assert_eq!(
+        names(&usual),
+        [
+            "GET /a", "call", load, save, "late /c", tick, other_tick, "update"
+        ]
+    );
+    assert_eq!(
+        names(&listed),
+        [
+            "call PUT /b",
+            load,
+            save,
+            "http",
+            "late",
+            tick,
+            other_tick,
+            "update"
+        ]
+    );
+    assert!(zones_of(&usual).contains_key("game::save"));
+    assert_eq!(usual["frames"], 3);
+}
+
+#[test]
+fn a_tag_and_a_zone_follow_work_onto_other_threads() {
+    let server = Recording::of(&host("carried")).open();
+    for (group, name) in [("tag", "import"), ("zone", "batch")] {
+        let sites = server.ask(&format!("/sites?group={group}"));
+        assert_eq!(by_label(&sites, "live_bytes")[name], 321);
+    }
+}

@@ -1,6 +1,6 @@
 //! Zones, counters and spans with known counts.
 
-use crate::{Scenario, block, leak};
+use crate::{Scenario, argument, block, leak};
 use std::{
     future::Future,
     pin::pin,
@@ -19,6 +19,10 @@ pub const SCENARIOS: &[Scenario] = &[
     ("tracing", traced),
     ("open-zone", open_zone),
     ("logins", logins),
+    ("named-spans", named_spans),
+    ("carried", carried),
+    ("batches", batches),
+    ("backtrace", with_backtrace),
 ];
 
 static GPU: heapline::Track = heapline::Track::new("GPU");
@@ -148,4 +152,64 @@ fn logins() {
         tracing::info_span!(target: "bevy_ecs::schedule", "schedule", name = "Update")
             .in_scope(|| ());
     }
+}
+
+/// Spans as the `profiling` crate, OpenTelemetry and Bevy make them, and three of Bevy's frames.
+fn named_spans() {
+    let layer = match argument().as_str() {
+        "listed" => heapline::TracingLayer::new().with_fields(&["method", "path"]),
+        _ => heapline::TracingLayer::new(),
+    };
+    let _subscriber = tracing_subscriber::registry().with(layer).set_default();
+    for function in ["game::load", "game::save"] {
+        tracing::info_span!("function_scope", "{function}").in_scope(|| ());
+    }
+    tracing::info_span!("tick").in_scope(|| ());
+    tracing::info_span!("tick").in_scope(|| ());
+    tracing::info_span!("http", otel.name = "GET /a", http.route = "/a").in_scope(|| ());
+    tracing::info_span!("call", method = "PUT", path = "/b").in_scope(|| ());
+    let late = tracing::info_span!("late", http.route = tracing::field::Empty);
+    late.record("http.route", "/c").in_scope(|| ());
+    for _ in 0..3 {
+        tracing::info_span!(target: "bevy_app::sub_app", "update").in_scope(|| ());
+    }
+}
+
+/// Leaks 1, 20 and 300 bytes on other threads under its own tag and zone, and 4,000 without them.
+fn carried() {
+    let (once, each, future) = {
+        heapline::tag!("import");
+        heapline::zone!("batch");
+        let future = heapline::carry_async(async { leak(300) });
+        (
+            heapline::carry(|| leak(1)),
+            heapline::carry_each(leak),
+            future,
+        )
+    };
+    thread::scope(|scope| {
+        scope.spawn(once);
+        scope.spawn(|| each(10));
+        scope.spawn(|| each(10));
+        scope.spawn(|| {
+            let _ = pin!(future).poll(&mut Context::from_waker(Waker::noop()));
+            leak(4000);
+        });
+    });
+}
+
+/// `CALLSxBLOCKS`: so many calls of one zone with so many blocks of 10 bytes each, beside much other work.
+fn batches() {
+    let numbers = argument();
+    let (calls, blocks) = numbers.split_once('x').unwrap();
+    for _ in 0..calls.parse().unwrap() {
+        (0..1000).for_each(|_| drop(block(10)));
+        heapline::zone!("parse");
+        (0..blocks.parse().unwrap()).for_each(|_| drop(block(10)));
+    }
+}
+
+fn with_backtrace() {
+    drop(std::backtrace::Backtrace::force_capture().to_string());
+    leak(1000);
 }

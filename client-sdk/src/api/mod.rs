@@ -3,10 +3,13 @@
 pub(crate) mod allocator;
 #[cfg(feature = "__c-library")]
 pub mod c_library;
+pub(crate) mod carry;
 pub(crate) mod counters;
 pub(crate) mod labels;
 mod macros;
 pub(crate) mod names;
+#[cfg(feature = "enabled")]
+mod nesting;
 pub(crate) mod pool;
 pub(crate) mod profiler;
 pub mod sampler;

@@ -77,8 +77,19 @@ pub struct Finding {
     #[prost(uint64, optional, tag = "20")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usual_frame_ns: ::core::option::Option<u64>,
+    /// For growth, it is the zone or route that most of it is in.
     #[prost(string, tag = "21")]
     pub zone: ::prost::alloc::string::String,
+    /// The call into a library or a wrapper through which the code allocates.
+    #[prost(string, tag = "22")]
+    pub through: ::prost::alloc::string::String,
+    /// Where the code is a task: how many are alive at the range's end, and the age of the oldest.
+    #[prost(uint64, optional, tag = "23")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tasks: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "24")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_task_ns: ::core::option::Option<u64>,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -97,6 +108,8 @@ pub enum FindingKind {
     SlowFrame = 5,
     /// The resident set grows while the heap does not.
     RssGrowth = 6,
+    /// Very many tasks of one `async fn` have been waiting for long. See `live-bytes`.
+    WaitingTasks = 7,
 }
 impl FindingKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -112,6 +125,7 @@ impl FindingKind {
             Self::Reallocs => "FINDING_KIND_REALLOCS",
             Self::SlowFrame => "FINDING_KIND_SLOW_FRAME",
             Self::RssGrowth => "FINDING_KIND_RSS_GROWTH",
+            Self::WaitingTasks => "FINDING_KIND_WAITING_TASKS",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -124,6 +138,7 @@ impl FindingKind {
             "FINDING_KIND_REALLOCS" => Some(Self::Reallocs),
             "FINDING_KIND_SLOW_FRAME" => Some(Self::SlowFrame),
             "FINDING_KIND_RSS_GROWTH" => Some(Self::RssGrowth),
+            "FINDING_KIND_WAITING_TASKS" => Some(Self::WaitingTasks),
             _ => None,
         }
     }

@@ -259,6 +259,25 @@ pub struct ZoneStatistics {
     /// As in `ZoneLabel`.
     #[prost(string, tag = "18")]
     pub short_name: ::prost::alloc::string::String,
+    /// For a `tracing` span that is entered once for each poll, which the figures above count.
+    #[prost(message, optional, tag = "19")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spans: ::core::option::Option<SpanStatistics>,
+}
+/// Spans from their creation until they were closed.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SpanStatistics {
+    /// How many were closed in the range, and how long they lasted.
+    #[prost(uint64, tag = "1")]
+    pub closed: u64,
+    #[prost(uint64, tag = "2")]
+    pub mean_ns: u64,
+    #[prost(uint64, tag = "3")]
+    pub max_ns: u64,
+    /// How many were open at its end.
+    #[prost(uint64, tag = "4")]
+    pub open: u64,
 }
 /// Statistics of the frames that the range touches.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -422,7 +441,8 @@ pub struct CallTreeQuery {
     #[prost(uint32, tag = "8")]
     pub limit: u32,
     /// Keeps every frame of the standard library, the allocator and the profiler. By default a stack shows only
-    /// the one that the application called last, and the one through which the profiler was entered.
+    /// the one that the application called last, and the one through which the profiler was entered; and
+    /// dependencies' frames are folded into one node for each library.
     #[prost(bool, tag = "9")]
     pub runtime: bool,
 }

@@ -198,6 +198,18 @@ pub struct Scope {
     #[prost(string, optional, tag = "14")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: ::core::option::Option<::prost::alloc::string::String>,
+    /// Blames the innermost frame outside the standard library, whoever wrote it, and folds no library.
+    #[prost(bool, tag = "15")]
+    pub innermost: bool,
+    /// What does and does not count as the user's own code, beside what the server finds: functions, crates,
+    /// libraries, files or folders, where `*` stands for any text. Of two that match, the longer counts.
+    #[prost(string, repeated, tag = "16")]
+    pub own: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(string, repeated, tag = "17")]
+    pub not_own: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Leaves out what the language's runtime keeps for itself, such as its cache for backtraces.
+    #[prost(bool, tag = "18")]
+    pub without_runtime_caches: bool,
 }
 /// The range that an answer is really for, after growing outwards to cuts.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -556,6 +568,15 @@ pub struct StackFrame {
     /// Stands for the function in filters if the run has several of its name; otherwise empty.
     #[prost(string, tag = "8")]
     pub key: ::prost::alloc::string::String,
+    /// The crate or library that it folds into, if it is a dependency's.
+    #[prost(string, tag = "9")]
+    pub library: ::prost::alloc::string::String,
+    /// It is the blamed frame of its stack, or the one for which its library is blamed.
+    #[prost(bool, tag = "10")]
+    pub blamed: bool,
+    /// Of a blamed frame: the call into a library or a wrapper through which it allocated, if there is one.
+    #[prost(string, tag = "11")]
+    pub through: ::prost::alloc::string::String,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -582,7 +603,8 @@ pub struct FlameQuery {
     /// Starts from the blamed functions and goes out to their callers.
     #[prost(bool, tag = "2")]
     pub inverted: bool,
-    /// Keeps the runtime's frames.
+    /// Keeps every frame. By default a stack starts at its blamed frame, the runtime's frames are left out, and
+    /// each run of dependencies' frames has one node for each library, such as `\[hyper\]`.
     #[prost(bool, tag = "3")]
     pub runtime: bool,
     /// Full function names, or keys, from the top level down. Only what lies under this path is given, and its
@@ -630,6 +652,7 @@ pub struct FlameFunction {
     pub short_name: ::prost::alloc::string::String,
     #[prost(string, tag = "3")]
     pub crate_name: ::prost::alloc::string::String,
+    /// It is the runtime's, or stands for a library.
     #[prost(bool, tag = "4")]
     pub runtime: bool,
     /// The scope's search finds it.
@@ -1069,7 +1092,7 @@ pub enum Grouping {
     Site = 0,
     /// The whole call stack, whatever the thread, tag, type and zone.
     Stack = 1,
-    /// Of the blamed frame: the innermost one that belongs to the application.
+    /// Of the blamed frame: the innermost one that is the user's own, or else a library as a whole, such as `\[hyper\]`.
     Function = 2,
     Crate = 3,
     Tag = 4,

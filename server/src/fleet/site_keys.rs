@@ -69,7 +69,7 @@ pub(super) fn frames(model: &Model, stack: StackId) -> Vec<String> {
         .copied()
         .collect();
     if own.is_empty() {
-        own.push(model.code.blamed(&model.tables, stack));
+        own.push(model.code.innermost(&model.tables, stack));
     }
     own.iter()
         .map(|frame| cut(name(model, frame), MAX_NAME_BYTES))

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use heapline_proto::v1::Scope;
 use serde::de::DeserializeOwned;
 
-const SCOPE_FIELDS: [&str; 14] = [
+const SCOPE_FIELDS: [&str; 18] = [
     "from_ns",
     "to_ns",
     "last_ns",
@@ -19,6 +19,10 @@ const SCOPE_FIELDS: [&str; 14] = [
     "thread",
     "type_name",
     "zone",
+    "innermost",
+    "own",
+    "not_own",
+    "without_runtime_caches",
 ];
 
 /// Returns the scope, and the rest of the query string.

@@ -110,7 +110,7 @@ pub(super) async fn export(
     let seat = ExportSeat::take(&shared)?;
     let run = shared.workers.load(&runs, &id).await?;
     let make = move |interest: &Interest| {
-        let run = run.read_for(interest);
+        let run = crate::query::with_blame_rules(run.read_for(interest), &scope);
         let mut output = BufWriter::new(WhileWanted {
             file: tempfile::tempfile()?,
             interest,

@@ -24,7 +24,7 @@ use heapline_proto::v1::{
     RunInfo, Snapshot, Status,
 };
 use parking_lot::Mutex;
-use program::{Code, PoolId, SitePaths, Tables};
+use program::{BlameRules, Code, PoolId, SitePaths, Tables};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -52,6 +52,8 @@ pub struct Model {
     pub warnings: Vec<String>,
     reported_blind_spots: Vec<BlindSpot>,
     pub thinned_until_ns: u64,
+    pub blame_rules: Arc<BlameRules>,
+    ownership: Arc<Mutex<program::ownership::KeptOwnership>>,
     /// The sites' paths, without and with the runtime's frames.
     paths: Arc<[Mutex<Arc<SitePaths>>; 2]>,
     labels: Arc<Mutex<program::labels::Labels>>,

@@ -14,6 +14,7 @@ pub mod time;
 
 pub use overview::{overview, summary};
 
+use crate::model::program::BlameRules;
 use crate::run::RunState;
 use anyhow::{Result, bail};
 use findings::findings;
@@ -22,6 +23,15 @@ use heapline_proto::v1::Scope;
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
 use stacks::stack;
+
+/// The run under the scope's rules of blame, if it has any.
+pub fn with_blame_rules(mut run: RunState, scope: &Scope) -> RunState {
+    let rules = BlameRules::of(scope);
+    if rules != BlameRules::default() {
+        run.model.blame_rules = rules.into();
+    }
+    run
+}
 
 /// Answers any question that is about one run.
 pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
@@ -32,7 +42,7 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Sites(query) => Kind::Sites(sites(run, scope, query)?),
         Query::Flame(query) => Kind::Flame(flame(run, scope, query)?),
         Query::Stack(query) => Kind::Stack(stack(run, query)?),
-        Query::Findings(query) => Kind::Findings(findings(run, query)?),
+        Query::Findings(query) => Kind::Findings(findings(run, scope, query)?),
         Query::Peak(_) => Kind::Peak(peak(run, scope)?),
         Query::Blocks(query) => Kind::Blocks(blocks(run, scope, query)?),
         Query::Statistics(query) => Kind::Statistics(statistics(&[run], scope, query)?),

@@ -140,6 +140,10 @@ pub fn filter_of(scope: &Scope) -> Option<&'static str> {
         thread,
         type_name,
         zone,
+        innermost: _,
+        own: _,
+        not_own: _,
+        without_runtime_caches: _,
     } = scope;
     let filters = [
         ("pool", !pool.is_empty()),

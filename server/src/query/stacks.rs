@@ -2,7 +2,7 @@
 
 use super::search::Search;
 use crate::model::Model;
-use crate::model::program::{Frame, Role, SiteId, StackId};
+use crate::model::program::{Duty, Frame, Role, SiteId, StackId, Trace};
 use crate::run::RunState;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{CallStack, FlameFunction, StackFrame, StackQuery};
@@ -16,41 +16,49 @@ pub fn stack(run: &RunState, query: &StackQuery) -> Result<CallStack> {
         .get(SiteId(query.site))
         .filter(|_| query.site != 0);
     let site = site.with_context(|| format!("this run has no site {}", query.site))?;
-    let (frames, blamed) = (
-        stack_frames(model, site.stack),
-        blamed_frame(model, site.stack),
-    );
+    let frames = stack_frames(model, site.stack);
     Ok(CallStack {
-        blamed: frames
-            .iter()
-            .position(|frame| *frame == blamed)
-            .unwrap_or(0) as u32,
+        blamed: frames.iter().position(|frame| frame.blamed).unwrap_or(0) as u32,
         frames,
     })
 }
 
 /// Innermost first.
 pub fn stack_frames(model: &Model, stack: StackId) -> Vec<StackFrame> {
-    let mut frames = Vec::new();
-    model.code.walk(&model.tables, stack, |frame| {
-        frames.push(describe(model, frame))
-    });
+    let trace = model.blame().trace(stack);
+    let mut frames = Vec::from_iter(trace.frames.iter().map(|frame| describe(model, frame)));
+    frames[trace.at].blamed = true;
+    if trace.frames[trace.at].function == trace.blamed.function {
+        frames[trace.at].through = through(model, &trace);
+    }
     frames
 }
 
 pub(super) fn blamed_frame(model: &Model, stack: StackId) -> StackFrame {
-    describe(model, &model.code.blamed(&model.tables, stack))
+    let trace = model.blame().trace(stack);
+    StackFrame {
+        blamed: true,
+        through: through(model, &trace),
+        ..describe(model, &trace.blamed)
+    }
+}
+
+fn through(model: &Model, trace: &Trace) -> String {
+    let call = model.blame().through(trace);
+    call.map(|call| model.call_label(call)).unwrap_or_default()
 }
 
 pub(super) fn blamed_name(model: &Model, site: SiteId) -> String {
-    let frame = model
-        .code
-        .blamed(&model.tables, model.tables.sites[site].stack);
+    let frame = model.blame().frame(model.tables.sites[site].stack);
     model.function_label(frame.function)
 }
 
 pub fn describe(model: &Model, frame: &Frame) -> StackFrame {
     let function = model.code.function(frame.function);
+    let library = model
+        .blame()
+        .library(frame.function)
+        .filter(|_| function.library != 0);
     StackFrame {
         function: function.name.to_string(),
         key: own_key(model, frame.function),
@@ -60,6 +68,12 @@ pub fn describe(model: &Model, frame: &Frame) -> StackFrame {
         line: frame.line,
         inlined: frame.inlined,
         runtime: frame.role != Role::Application,
+        library: library
+            .map_or("", |id| {
+                model.code.function(id).name.trim_matches(['[', ']'])
+            })
+            .to_owned(),
+        ..StackFrame::default()
     }
 }
 
@@ -78,7 +92,7 @@ pub(super) fn describe_function(model: &Model, id: u32, search: &Search) -> Flam
         key: own_key(model, id),
         short_name: model.function_label(id),
         crate_name: model.code.crate_name(function.crate_name).to_owned(),
-        runtime: function.role != Role::Application,
+        runtime: function.role != Role::Application || function.duty == Duty::Library,
         matches: !search.is_empty() && search.matches_function(model, id),
     }
 }

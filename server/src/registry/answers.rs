@@ -13,7 +13,12 @@ impl Registry {
     /// Blocks on the disk, until the answer is there or the interest is withdrawn.
     pub fn answer(&self, view: &View, interest: &Interest) -> Result<Kind> {
         let scope = view.scope.clone().unwrap_or_default();
-        let read = |id: &str| anyhow::Ok(self.run(id)?.read_for(interest));
+        let read = |id: &str| {
+            anyhow::Ok(query::with_blame_rules(
+                self.run(id)?.read_for(interest),
+                &scope,
+            ))
+        };
         let read_base = |id: &str| {
             ensure!(!id.is_empty(), "name the run to compare with as the base");
             read(id)

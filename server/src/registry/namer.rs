@@ -43,11 +43,12 @@ impl Namer {
         let new = std::mem::replace(&mut self.next_location, model.tables.locations.len() as u32)
             ..self.next_location;
         let groups = Unnamed::group(model, new.filter(|&id| !model.code.was_looked_up(id)));
+        let process = model.info.process_id;
         drop(state);
 
         let mut locations = Vec::new();
         for group in groups {
-            if self.is_at_hand(&group) {
+            if self.is_at_hand(&group, process) {
                 look_up(&self.registry, &self.entry, group, self.paths);
             } else {
                 locations.extend(group.locations.iter().map(|&(id, _)| id));
@@ -90,9 +91,12 @@ impl Namer {
     }
 
     /// Opens the module's files at first sight, so that a rebuild cannot take them away.
-    fn is_at_hand(&mut self, group: &Unnamed) -> bool {
+    fn is_at_hand(&mut self, group: &Unnamed, process: u32) -> bool {
         if self.opened.insert(group.module_id) {
-            let resolved = self.registry.symbolizer.open(&group.module, self.paths);
+            let resolved = self
+                .registry
+                .symbolizer
+                .open(&group.module, self.paths, process);
             if !resolved.at_hand {
                 self.missing.insert(group.module_id, resolved.warning);
             }

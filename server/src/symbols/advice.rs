@@ -29,7 +29,7 @@ pub(super) fn without_debug_info(path: &str, file: &Elf) -> Option<String> {
     } else {
         format!("build it with -g and do not strip it, or {SUPPLY}")
     };
-    Some(match file.has_symbol_table {
+    Some(match file.has_symbol_table || file.has_packed_symbols {
         true => format!("{path} has no debug info. To see lines and inlined functions, {remedy}."),
         false => format!("{path} is stripped. To see function names, {remedy}."),
     })

@@ -4,6 +4,7 @@ use super::advice::{self, CARGO, SUPPLY};
 use super::demangle::{demangle, is_mangled, without_suffix};
 use super::dwarf::DebugInfo;
 use super::elf::SymbolTable;
+use super::panic_paths::PanicPaths;
 use super::search::{Found, Search};
 use heapline_proto::v1::SourceFrame;
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ pub(super) struct Binary {
     /// For the symbol table and the debug info, the outer option says whether reading was tried.
     table: Option<Option<SymbolTable>>,
     debug_info: Option<Option<DebugInfo>>,
+    panic_paths: Option<PanicPaths>,
     /// Copies of one program ask about the same addresses.
     answers: FxHashMap<u64, Vec<SourceFrame>>,
 }
@@ -86,6 +88,14 @@ impl Binary {
                 } else {
                     without_suffix(symbol)
                 });
+                if !file.has_debug_info {
+                    let constants = || file.is_rust().then(|| file.sections([".rodata"])).flatten();
+                    let find = || {
+                        constants().map_or_else(PanicPaths::default, |[all]| PanicPaths::find(&all))
+                    };
+                    let paths = self.panic_paths.get_or_insert_with(find);
+                    outermost.file = paths.file_of(&outermost.function).unwrap_or_default();
+                }
             }
         }
         frames.retain(|frame| !frame.function.is_empty());
@@ -124,6 +134,10 @@ impl Binary {
             (Some(None), _) => Some(format!(
                 "The debug info of {path} is damaged or was overwritten, so lines and inlined functions are \
                  missing. Rebuild it and run again."
+            )),
+            (Some(Some(debug_info)), _) if debug_info.lacks_split_files() => Some(format!(
+                "Some .dwo files of {path} are missing or of another build, so lines and inlined functions are too. \
+                 Put them, or its .dwp file, beside it."
             )),
             (Some(Some(debug_info)), _) if debug_info.saw_short_names() => Some(format!(
                 "{path} has only line tables, so inlined functions lack their module paths. To get them, {CARGO}."

@@ -3,11 +3,12 @@
 //! Files are read, never mapped: a mapped file that is truncated kills the reader.
 
 use super::section::Section;
+use addr2line::gimli::RunTimeEndian;
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 /// Tells versions of a file apart.
@@ -32,15 +33,18 @@ impl From<&Metadata> for Stamp {
 
 pub(super) struct Elf {
     file: File,
+    pub path: PathBuf,
     pub stamp: Stamp,
     pub build_id: Vec<u8>,
     /// The name and CRC-32 of the file that its debug info was moved to.
     pub debug_link: Option<(String, u32)>,
     /// The path and build id of the file with debug info that it shares with others.
     pub shared_link: Option<(String, Vec<u8>)>,
-    pub little_endian: bool,
+    little_endian: bool,
     pub has_debug_info: bool,
     pub has_symbol_table: bool,
+    /// Fedora and Android strip a file, but leave its local functions' names in a compressed section.
+    pub has_packed_symbols: bool,
 }
 
 type Parsed<'a> = object::File<'a, &'a ReadCache<&'a File>>;
@@ -64,6 +68,7 @@ impl Elf {
         };
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Some(Self {
+            path: path.into(),
             stamp,
             build_id: parsed
                 .build_id()
@@ -84,8 +89,16 @@ impl Elf {
             little_endian: parsed.is_little_endian(),
             has_debug_info: has(".debug_info"),
             has_symbol_table: has(".symtab"),
+            has_packed_symbols: has(".gnu_debugdata"),
             file: file.try_clone().ok()?,
         })
+    }
+
+    pub fn endian(&self) -> RunTimeEndian {
+        match self.little_endian {
+            true => RunTimeEndian::Little,
+            false => RunTimeEndian::Big,
+        }
     }
 
     /// Compilers sign a file in a section that stripping leaves.
@@ -121,7 +134,7 @@ impl Elf {
                 object::File::Elf64(elf) => functions(elf, self.has_symbol_table),
                 _ => return None,
             };
-            let names = self.section(
+            let mut names = self.section(
                 parsed,
                 if self.has_symbol_table {
                     ".strtab"
@@ -129,6 +142,14 @@ impl Elf {
                     ".dynstr"
                 },
             )?;
+            if let Some((packed, packed_names)) = self.packed_symbols(parsed) {
+                let moved = |function: Function| Function {
+                    name: function.name + names.len(),
+                    ..function
+                };
+                functions.extend(packed.into_iter().map(moved));
+                names = Section::Heap([&*names, &packed_names].concat());
+            }
             // Of several names for one function, the public one has the fewest underscores in front.
             functions.sort_unstable_by_key(|function| {
                 let name = names.get(function.name..).unwrap_or_default();
@@ -141,6 +162,20 @@ impl Elf {
             functions.dedup_by_key(|function| function.start);
             Some(SymbolTable { functions, names })
         })
+    }
+
+    fn packed_symbols(&self, parsed: &Parsed) -> Option<(Vec<Function>, Vec<u8>)> {
+        let packed =
+            (self.has_packed_symbols && !self.has_symbol_table).then_some(".gnu_debugdata")?;
+        let (packed, mut unpacked) = (self.section(parsed, packed)?, Vec::new());
+        lzma_rs::xz_decompress(&mut &*packed, &mut unpacked).ok()?;
+        let inner = object::File::parse(&*unpacked).ok()?;
+        let names = inner.section_by_name(".strtab")?.data().ok()?.to_vec();
+        match &inner {
+            object::File::Elf32(elf) => Some((functions(elf, true), names)),
+            object::File::Elf64(elf) => Some((functions(elf, true), names)),
+            _ => None,
+        }
     }
 
     /// Gives nothing if the file has been written to since it was identified.

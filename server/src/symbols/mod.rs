@@ -7,9 +7,11 @@ mod binary;
 mod demangle;
 mod dwarf;
 mod elf;
+mod panic_paths;
 mod scopes;
 mod search;
 mod section;
+mod split;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
@@ -75,14 +77,15 @@ impl Symbolizer {
     }
 
     /// Opens the module's files, which keeps them readable through a rebuild. If they are open, this waits for nobody.
-    pub fn open(&self, module: &Module, paths: PathOrigin) -> Resolved {
+    /// `process` is the one that has it loaded.
+    pub fn open(&self, module: &Module, paths: PathOrigin, process: u32) -> Resolved {
         if self.entry(module, paths).at_hand.load(Relaxed) {
             return Resolved {
                 at_hand: true,
                 ..Resolved::default()
             };
         }
-        self.resolve(module, &[], paths)
+        self.resolve_in(module, &[], paths, Some(process))
     }
 
     /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk.
@@ -92,12 +95,22 @@ impl Symbolizer {
         locations: &[(u32, u64)],
         paths: PathOrigin,
     ) -> Resolved {
+        self.resolve_in(module, locations, paths, None)
+    }
+
+    fn resolve_in(
+        &self,
+        module: &Module,
+        locations: &[(u32, u64)],
+        paths: PathOrigin,
+        process: Option<u32>,
+    ) -> Resolved {
         let entry = self.entry(module, paths);
         let (binary, searched) = &mut *entry.binary.lock();
         if !binary.has_debug_info()
             && searched.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)
         {
-            binary.adopt(self.search.find(module, paths));
+            binary.adopt(self.search.find(module, paths, process));
             *searched = Some(Instant::now());
         }
         let name = |&(location, address)| Symbol {

@@ -62,10 +62,11 @@ impl Search {
         }
     }
 
-    pub fn find(&self, module: &Module, paths: PathOrigin) -> Found {
+    /// `process` is one of this machine that has the module loaded.
+    pub fn find(&self, module: &Module, paths: PathOrigin, process: Option<u32>) -> Found {
         let name = module.path.rsplit('/').next().unwrap_or_default();
         let is_c_library = C_LIBRARY.iter().any(|start| name.starts_with(start));
-        let found = self.best_file(module, paths);
+        let found = self.best_file(module, paths, process);
         let has_names = found
             .file
             .as_ref()
@@ -78,12 +79,18 @@ impl Search {
         }
     }
 
-    fn best_file(&self, module: &Module, paths: PathOrigin) -> Found {
+    fn best_file(&self, module: &Module, paths: PathOrigin, process: Option<u32>) -> Found {
         let mut found = Found::default();
         let path = Path::new(&module.path);
         let own = (paths == PathOrigin::Local && path.is_absolute())
             .then(|| Elf::open(path))
             .flatten();
+        let own = match (own, process.filter(|_| paths == PathOrigin::Local)) {
+            (own, Some(process)) if !own.as_ref().is_some_and(|own| is_module(own, module)) => {
+                as_loaded(process, module).or(own)
+            }
+            (own, _) => own,
+        };
         if let Some(own) = own {
             let link = own.debug_link.clone();
             found.replaced = !is_module(&own, module);
@@ -196,6 +203,16 @@ impl DebugIndex {
         }
         self.scanned = Some(Instant::now());
     }
+}
+
+/// The kernel still has an executable that was deleted or replaced, and the files of a process in a container.
+fn as_loaded(process: u32, module: &Module) -> Option<Elf> {
+    let paths = [
+        format!("/proc/{process}/exe"),
+        format!("/proc/{process}/root{}", module.path),
+    ];
+    let mut files = paths.iter().filter_map(|path| Elf::open(Path::new(path)));
+    files.find(|file| is_module(file, module))
 }
 
 fn is_module(file: &Elf, module: &Module) -> bool {

@@ -2,9 +2,10 @@
 
 use super::elf::Elf;
 use super::*;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 const CPP: &str = r#"
@@ -14,9 +15,14 @@ namespace game {
 namespace { struct Pool { __attribute__((always_inline)) static void grow() { kept = malloc(8); } }; }
 template <class T> __attribute__((always_inline)) inline void make() { Pool::grow(); kept = malloc(sizeof(T)); }
 __attribute__((noinline)) void spawn(int) { make<long>(); kept = 0; }
+__attribute__((noinline)) void tick() {
+    auto one = []() __attribute__((always_inline)) { kept = malloc(1); };
+    auto two = []() __attribute__((always_inline)) { kept = malloc(2); };
+    one(); two();
+}
 }
 extern "C" __attribute__((noinline)) void f() { game::spawn(1); kept = 0; }
-int main() { f(); }
+int main() { f(); game::tick(); }
 "#;
 
 const RUST: &str = r#"
@@ -156,6 +162,92 @@ fn cpp_frames_match_binutils() {
     }
 }
 
+/// Every chain of inlined functions in one function, each as its names and lines.
+fn chains(project: &Project, function: &str) -> BTreeSet<Vec<(String, u32)>> {
+    let resolved = resolve(
+        &module(&project.path("game")),
+        &project.locations("game", function),
+    );
+    let chain = |symbol: Symbol| {
+        symbol
+            .frames
+            .into_iter()
+            .map(|frame| (frame.function, frame.line))
+            .collect()
+    };
+    resolved.symbols.into_iter().map(chain).collect()
+}
+
+#[test]
+fn split_and_link_time_debug_info_give_what_ordinary_debug_info_does() {
+    let ordinary = chains(&Project::new("g++ -O1 -g game.cpp -o game"), "spawn");
+    for script in [
+        "g++ -O1 -g -gsplit-dwarf game.cpp -o game",
+        "g++ -O1 -gdwarf-4 -gsplit-dwarf game.cpp -o game; dwp -e game; rm *.dwo",
+    ] {
+        assert_eq!(chains(&Project::new(script), "spawn"), ordinary, "{script}");
+    }
+    let optimised = chains(&Project::new("g++ -O1 -g -flto game.cpp -o game"), "spawn");
+    assert!(
+        optimised.iter().any(|chain| chain[0].0 == CPP_CHAIN[0]),
+        "{optimised:?}"
+    );
+    let lost = Project::new("g++ -O1 -g -gsplit-dwarf game.cpp -o game; rm *.dwo");
+    assert_eq!(
+        chains(&lost, "spawn"),
+        [vec![(CPP_CHAIN[2].to_owned(), 0)]].into()
+    );
+}
+
+#[test]
+fn each_inlined_lambda_has_a_name_of_its_own() {
+    for flags in ["", "-flto"] {
+        let project = Project::new(&format!("g++ -O1 -g {flags} game.cpp -o game"));
+        let innermost = chains(&project, "tick")
+            .into_iter()
+            .map(|chain| chain[0].0.clone());
+        let lambdas: BTreeSet<_> = innermost.filter(|name| name.contains("operator")).collect();
+        let expected =
+            [1, 2].map(|number| format!("game::tick::{{lambda#{number}}}::operator()()"));
+        assert_eq!(lambdas, expected.into(), "{flags}");
+    }
+}
+
+#[test]
+fn a_compressed_symbol_table_names_a_stripped_file() {
+    let project = Project::new(
+        "g++ -O1 game.cpp -o full; objcopy --only-keep-debug full mini; xz mini
+         objcopy --strip-all --add-section .gnu_debugdata=mini.xz full game",
+    );
+    let resolved = resolve(
+        &module(&project.path("game")),
+        &project.locations("full", "spawn"),
+    );
+    assert_eq!(deepest(&resolved), [CPP_CHAIN[2]]);
+}
+
+#[test]
+fn a_deleted_executable_is_read_through_its_process() {
+    let project =
+        Project::new("echo '#include <stdio.h>\nint main() { getchar(); }' | cc -xc - -o game");
+    let (module, locations) = (
+        module(&project.path("game")),
+        project.locations("game", "main"),
+    );
+    let mut running = Command::new(project.path("game"))
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    project.run("rm game");
+    let symbolizer = Symbolizer::new(Vec::new());
+    symbolizer.open(&module, PathOrigin::Local, running.id());
+    running.wait().unwrap();
+    assert_eq!(
+        deepest(&symbolizer.resolve(&module, &locations, PathOrigin::Local)),
+        ["main"]
+    );
+}
+
 #[test]
 fn rust_frames_have_paths_and_no_hashes() {
     let build =
@@ -272,7 +364,7 @@ fn a_changed_binary_never_gives_wrong_names() {
         ] {
             project.run("cp full game; touch -d 2020-01-01 game");
             let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
-            assert!(symbolizer.open(&module, PathOrigin::Local).at_hand);
+            assert!(symbolizer.open(&module, PathOrigin::Local, 0).at_hand);
             project.run(change);
             let resolved = symbolizer.resolve(&module, &locations, PathOrigin::Local);
             if survives {
@@ -320,13 +412,13 @@ fn the_cache_is_bounded() {
 fn opening_a_module_again_does_not_wait_for_a_lookup() {
     let project = Project::new("g++ -g game.cpp -o game");
     let (module, symbolizer) = (module(&project.path("game")), Symbolizer::new(Vec::new()));
-    assert!(symbolizer.open(&module, PathOrigin::Local).at_hand);
+    assert!(symbolizer.open(&module, PathOrigin::Local, 0).at_hand);
     let (entry, (sender, opened)) = (
         symbolizer.entry(&module, PathOrigin::Local),
         std::sync::mpsc::channel(),
     );
     let _lookup = entry.binary.lock();
-    std::thread::spawn(move || sender.send(symbolizer.open(&module, PathOrigin::Local).at_hand));
+    std::thread::spawn(move || sender.send(symbolizer.open(&module, PathOrigin::Local, 0).at_hand));
     assert_eq!(
         opened.recv_timeout(std::time::Duration::from_secs(60)),
         Ok(true)

@@ -167,9 +167,17 @@ impl Game {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        query::findings::findings(&self.writer.run().read(), &FindingsQuery { limit: 100 })
-            .unwrap()
-            .findings
+        self.findings_in(&Scope::default())
+    }
+
+    fn findings_in(&self, scope: &Scope) -> Vec<Finding> {
+        query::findings::findings(
+            &self.writer.run().read(),
+            scope,
+            &FindingsQuery { limit: 100 },
+        )
+        .unwrap()
+        .findings
     }
 
     fn summaries(&self) -> Vec<String> {
@@ -245,11 +253,30 @@ fn a_leak_that_is_freed_at_exit_is_found_again_in_the_recording() {
     game.writer.finish().unwrap();
     let opened = Loader::default().load(game.file.path()).unwrap();
     assert_eq!(
-        query::findings::findings(&opened.read(), &FindingsQuery::default())
+        query::findings::findings(&opened.read(), &Scope::default(), &FindingsQuery::default())
             .unwrap()
             .findings,
         live
     );
+}
+
+#[test]
+fn findings_follow_the_range_even_far_back() {
+    let mut game = Game::new(&["game::early", "game::late"]);
+    game.play(300, |_| holding([(1, 1024)]));
+    game.play(9000, |_| holding([(2, 1024)]));
+    let names = |from_s: u64, to_s: u64| {
+        let scope = Scope {
+            from_ns: Some(from_s * 1000 * MS),
+            to_ns: Some(to_s * 1000 * MS),
+            ..Scope::default()
+        };
+        let found = game.findings_in(&scope).into_iter();
+        Vec::from_iter(found.map(|finding| (finding.kind(), finding.function)))
+    };
+    assert_eq!(names(0, 30), [(FindingKind::Leak, "game::early".into())]);
+    assert_eq!(names(40, 50), [(FindingKind::Growth, "game::late".into())]);
+    assert_eq!(names(100, 930), [(FindingKind::Leak, "game::late".into())]);
 }
 
 #[test]

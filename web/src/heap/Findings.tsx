@@ -6,7 +6,7 @@ import type { Plain } from "../net/messages";
 import { NO_FILTERS } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
-import { selectionPatch } from "../state/time";
+import { scope, scopeOf, selection, selectionPatch } from "../state/time";
 import { linkTo, type Patch } from "../state/url";
 import { Icon, type IconName } from "../ui/Icon";
 import { Pane } from "../ui/Pane";
@@ -14,12 +14,16 @@ import { NOTHING_SELECTED, selectedRow } from "./state";
 
 type Found = Plain<Finding>;
 
+/** With more cards than this, each shows less, so that all are in sight. */
+const FEW = 3;
+
 const KINDS: Partial<Record<FindingKind, { title: string; icon: IconName; metric?: string }>> = {
   [FindingKind.LEAK]: { title: "Leak", icon: "growth", metric: "growth-bytes" },
   [FindingKind.GROWTH]: { title: "Growing", icon: "growth", metric: "growth-bytes" },
   [FindingKind.EVERY_FRAME]: { title: "Allocates every frame", icon: "repeat", metric: "allocations" },
   [FindingKind.REALLOCS]: { title: "Keeps reallocating", icon: "repeat", metric: "reallocs" },
   [FindingKind.SLOW_FRAME]: { title: "Slow frame", icon: "clock", metric: "allocated-bytes" },
+  [FindingKind.WAITING_TASKS]: { title: "Waiting tasks", icon: "clock", metric: "live-bytes" },
   [FindingKind.RSS_GROWTH]: { title: "RSS grows", icon: "warning", metric: "growth-bytes" },
 };
 
@@ -57,17 +61,21 @@ function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
       <a
         class={`finding ${Severity[finding.severity]?.toLowerCase()}${gone ? " gone" : ""}`}
         href={linkTo(evidencePatch(finding))}
+        title={finding.evidence.map((sentence) => abridge(sentence)).join("\n")}
       >
         <header>
           <Icon name={kind?.icon ?? "warning"} />
           <h3>{kind?.title}</h3>
+          {finding.zone && finding.kind !== FindingKind.SLOW_FRAME && (
+            <span class="badge clip" title="The zone or route that it grows in">
+              {abridge(finding.zone, 60)}
+            </span>
+          )}
           {finding.trendBytes.length > 1 && <Trend levels={finding.trendBytes} />}
           <Icon name="right" />
         </header>
         <p>{abridge(finding.summary)}</p>
-        <p class="muted evidence" title={finding.evidence.map((sentence) => abridge(sentence)).join("\n")}>
-          {abridge(finding.evidence.join(" "), 600)}
-        </p>
+        <p class="muted evidence">{abridge(finding.evidence.join(" "), 600)}</p>
       </a>
     </li>
   );
@@ -75,7 +83,7 @@ function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
 
 /** What deserves attention, most important first. Each card links to the view that shows it. */
 export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
-  const { answer, error } = useQuery("findings", {}, { intervalMs: 1000 });
+  const { answer, error } = useQuery("findings", {}, { scope: scopeOf(scope.value), intervalMs: 1000 });
   const shown = useRef({ pointing: false, slots: [] as Slot<Found>[] }).current;
   const next = answer?.findings.map((row) => ({ key: row.key, row })) ?? [];
   const list = useRef<HTMLOListElement>(null);
@@ -92,7 +100,7 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
     >
       <ol
         ref={list}
-        class="findings"
+        class={shown.slots.length > FEW ? "findings many" : "findings"}
         onPointerEnter={() => Object.assign(shown, { pointing: true })}
         onPointerLeave={() => Object.assign(shown, { pointing: false })}
       >
@@ -102,8 +110,8 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
       </ol>
       {answer?.count === 0 && (
         <p class="muted">
-          Nothing stands out{run.live && " yet"}. Steady growth, allocation on every frame, repeated reallocs and slow
-          frames are listed here.
+          Nothing stands out{selection.value ? " in this range" : run.live && " yet"}. Steady growth, allocation on
+          every frame, repeated reallocs and slow frames are listed here.
         </p>
       )}
       <footer class="muted">

@@ -1,3 +1,4 @@
+import { innermost } from "../state/blame";
 import { useCommands } from "../state/commands";
 import { GROUPS } from "../state/filters";
 import {
@@ -13,6 +14,7 @@ import type { Run } from "../state/runs";
 import { scope } from "../state/time";
 import { navigate, type Patch } from "../state/url";
 import { Button, Segmented, Select } from "../ui/controls";
+import { BlameMenu, reblame } from "./BlameMenu";
 import { Filters, LiveAtPicker, PoolPicker } from "./Filters";
 import {
   focus,
@@ -56,6 +58,11 @@ export function HeapToolbar({ run, onStep }: { run: Run; onStep(direction: 1 | -
     { keys: ["q"], label: "Next question", run: () => ask(after(questions, question)) },
     { keys: ["b"], label: "Bytes or count", run: () => showMeasure(after(units, shownMeasure.value)) },
     { keys: ["g"], label: "Next grouping", run: () => regroup(after(GROUPS, group.value)) },
+    {
+      keys: ["o"],
+      label: "Blame your own code or the innermost frame",
+      run: () => reblame(innermost.patch(!innermost.value)),
+    },
     { keys: ["i"], label: "Invert the flame graph", run: () => reshape(inverted.patch(!inverted.value)) },
   ]);
   return (
@@ -86,6 +93,7 @@ export function HeapToolbar({ run, onStep }: { run: Run; onStep(direction: 1 | -
         options={GROUPS.map((value) => ({ value, label: value.label }))}
         onChange={regroup}
       />
+      <BlameMenu />
       <Segmented label="Layout" value={layout.value} options={LAYOUTS} onChange={layout.set} />
       {layout.value !== "table" && (
         <>
@@ -97,11 +105,11 @@ export function HeapToolbar({ run, onStep }: { run: Run; onStep(direction: 1 | -
             Invert
           </Button>
           <Button
-            title="Unfold the frames of the standard library and the allocator"
+            title="Show every frame of libraries, the standard library and the allocator"
             pressed={withRuntime.value}
             onClick={() => reshape(withRuntime.patch(!withRuntime.value))}
           >
-            Runtime
+            Unfold
           </Button>
         </>
       )}

@@ -21,7 +21,9 @@ export const rowName = (row: Named) => abridge(row.label, 160);
 
 /** Rows of one function and line differ only in these. */
 function callers({ stack = [] }: Named): string {
-  const own = stack.filter(({ runtime }) => !runtime);
+  const own = stack
+    .slice(stack.findIndex(({ blamed }) => blamed))
+    .filter((frame) => frame.blamed || !(frame.runtime || frame.library));
   const names = own.slice(0, 12).map(({ shortName }) => abridge(shortName, 80));
   return names
     .filter((name, index) => index > 0 && name !== names[index - 1])
@@ -43,8 +45,14 @@ export function SiteName({ row, group, via }: { row: Named; group: Group; via?: 
   const labels = group.id === "site" ? [row.typeName, row.tag] : [];
   const within = group.id === "site" ? [row.thread, row.zone].map((name) => abridge(name, 60)) : [];
   const context =
-    [place(blamed), via && `via ${abridge(via.shortName, 80)}`, ...within].filter(Boolean).join(" · ") +
-    (group.id === "function" ? "" : callers(row));
+    [
+      place(blamed),
+      blamed.through && `through ${abridge(blamed.through, 80)}`,
+      via && `via ${abridge(via.shortName, 80)}`,
+      ...within,
+    ]
+      .filter(Boolean)
+      .join(" · ") + (group.id === "function" ? "" : callers(row));
   return (
     <>
       <FunctionName of={blamed} />

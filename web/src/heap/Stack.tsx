@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { foldFrames } from "../lib/folding";
 import { abridge, plural } from "../lib/format";
 import { keyOf } from "../lib/names";
 import { CopyButton } from "../ui/controls";
@@ -17,26 +18,29 @@ interface Props {
   withSource?: boolean;
 }
 
-/** A whole call stack. Each run of runtime frames is one line until it is opened. */
+/** A whole call stack. A run of libraries' frames has one line for each library until it is opened. */
 export function Stack({ frames, chosen, withSource = true }: Props) {
-  const first = frames.findIndex((frame) => keyOf(frame) === chosen);
+  const named = frames.findIndex((frame) => keyOf(frame) === chosen);
+  const first = named < 0 ? frames.findIndex(({ blamed }) => blamed) : named;
   const [opened, setOpened] = useState<readonly number[]>([]);
   const [picked, setPicked] = useState<number>();
-  const selected = picked ?? first;
+  // A task has no line of its own, so the one that spawns it is shown.
+  const spawner = frames.findIndex(
+    ({ file, runtime, library }, index) => index > first && file && !runtime && !library,
+  );
+  const selected = picked ?? (frames[first]?.function.endsWith("::{task}") && spawner > 0 ? spawner : first);
 
-  const groups: { start: number; folded: boolean; frames: Frame[] }[] = [];
-  frames.forEach((frame, index) => {
-    const folded = frame.runtime && index !== first;
-    const last = groups.at(-1);
-    if (last?.folded === folded) last.frames.push(frame);
-    else groups.push({ start: index, folded, frames: [frame] });
-  });
+  const lines = foldFrames(frames, (index) => index === first || opened.includes(index));
+  const open = (run: number) => {
+    const folds = lines.flatMap((fold) => (typeof fold !== "number" && fold.run === run ? fold.indices : []));
+    setOpened([...opened, ...folds]);
+  };
 
   const line = (frame: Frame, index: number) => (
     <li key={index}>
       <button
         type="button"
-        class={frame.runtime ? "frame muted" : "frame"}
+        class={frame.runtime || frame.library ? "frame muted" : "frame"}
         aria-current={index === selected}
         title={abridge(frame.function) + (frame.file && `\n${abridge(frame.file)}:${frame.line}`)}
         onClick={() => setPicked(index === selected ? -1 : index)}
@@ -55,15 +59,17 @@ export function Stack({ frames, chosen, withSource = true }: Props) {
         <CopyButton text={asText(frames)} title="Copy the stack with full names" />
       </header>
       <ol aria-label="Call stack">
-        {groups.flatMap(({ start, folded, frames }) =>
-          folded && !opened.includes(start) ? (
-            <li key={start}>
-              <button type="button" class="frame folded" onClick={() => setOpened([...opened, start])}>
-                {plural(frames.length, "runtime frame")}
+        {lines.map((fold) =>
+          typeof fold === "number" ? (
+            line(frames[fold] as Frame, fold)
+          ) : (
+            <li key={fold.indices[0]}>
+              <button type="button" class="frame folded" onClick={() => open(fold.run)}>
+                {fold.library
+                  ? `${plural(fold.indices.length, "frame")} in ${abridge(fold.library, 60)}`
+                  : plural(fold.indices.length, "runtime frame")}
               </button>
             </li>
-          ) : (
-            frames.map((frame, offset) => line(frame, start + offset))
           ),
         )}
       </ol>

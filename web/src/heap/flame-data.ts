@@ -2,6 +2,7 @@ import { useMemo, useRef } from "preact/hooks";
 import type { Flame } from "../generated/heapline/v1/view_pb";
 import { type CallNodes, parentsOf } from "../lib/chains";
 import { type FlameBox, layOutFlame, pathTo } from "../lib/flame-layout";
+import { foldFrames } from "../lib/folding";
 import { keyOf, NAMELESS } from "../lib/names";
 import type { Plain, Scope } from "../net/messages";
 import { useQuery } from "../state/query";
@@ -60,10 +61,25 @@ export function useHeapFlame(measure: Measure, scope: Scope, shown: boolean) {
   return { answer, nodes, metric: request?.query.metric, selectedPath: usePath(selectedBox.value, nodes) };
 }
 
+/** The boxes that the server makes of a stack, innermost first. */
+function boxesOf(stack: readonly Frame[]): string[] {
+  const [blamed, ...callers] = stack.slice(
+    Math.max(
+      stack.findIndex(({ blamed }) => blamed),
+      0,
+    ),
+  );
+  const shown = callers.filter(({ runtime }) => !runtime);
+  const boxes = foldFrames(shown, () => false).map((fold) =>
+    typeof fold === "number" ? keyOf(shown[fold] as Frame) : `[${fold.library}]`,
+  );
+  const first = blamed?.library ? `[${blamed.library}]` : blamed && keyOf(blamed);
+  return first === undefined || (blamed?.library && boxes[0] === first) ? boxes : [first, ...boxes];
+}
+
 /** Whether a path of the flame graph lies along a stack, which is given innermost first. */
 export function liesAlong(path: readonly string[], stack: readonly Frame[]): boolean {
-  const frames = stack.filter((frame) => withRuntime.value || !frame.runtime || path.includes(keyOf(frame)));
-  const names = frames.map(keyOf);
+  const names = withRuntime.value || stack.every(({ runtime }) => runtime) ? stack.map(keyOf) : boxesOf(stack);
   if (!inverted.value) names.reverse();
   const start = inverted.value && withRuntime.value ? names.indexOf(path[0] ?? "") : 0;
   return path.every((name, index) => names[start + index] === name);

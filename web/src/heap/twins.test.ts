@@ -5,7 +5,8 @@ import { tellingFrames } from "./twins";
 function tell(...stacks: string[]) {
   const rows = stacks.map((text, key) => {
     const stack = text.split(" ").map((name) => ({ function: name, line: 1, runtime: /^[A-Z]/.test(name) }));
-    return { key: String(key), stack, blamed: stack.find(({ runtime }) => !runtime) };
+    const blamed = Object.assign(stack.find(({ runtime }) => !runtime) ?? {}, { blamed: true });
+    return { key: String(key), stack, blamed };
   });
   const telling = tellingFrames(rows as never);
   return rows.map(({ key }) => telling.get(key)?.function);

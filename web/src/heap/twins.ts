@@ -8,7 +8,7 @@ export function findTwins<T extends Listed>(rows: readonly T[]): T[][] {
   const alike = new Map<string, T[]>();
   for (const row of rows) {
     const { blamed, tag, thread, typeName, zone } = row;
-    const look = [blamed?.function, blamed?.key, blamed?.line, tag, thread, typeName, zone].join("\n");
+    const look = [blamed?.function, blamed?.key, blamed?.line, blamed?.through, tag, thread, typeName, zone].join("\n");
     alike.set(look, [...(alike.get(look) ?? []), row]);
   }
   return [...alike.values()].filter((twins) => twins.length > 1);
@@ -26,13 +26,14 @@ export function tellingFrames(rows: readonly Listed[]): Map<string, Frame> {
       for (const key of new Set(stack.map(id))) counts.set(key, (counts.get(key) ?? 0) + 1);
     for (const { key, stack } of twins) {
       const blamed = Math.max(
-        stack.findIndex(({ runtime }) => !runtime),
+        stack.findIndex(({ blamed }) => blamed),
         0,
       );
       const candidates = [...stack.slice(blamed), ...stack.slice(0, blamed).reverse()].filter(
         (frame) => counts.get(id(frame)) !== twins.length,
       );
-      const rank = (frame: Frame) => (isUnnamed(frame) ? twins.length : 0) + (counts.get(id(frame)) ?? 0);
+      const rank = (frame: Frame) =>
+        (isUnnamed(frame) || frame.library ? twins.length : 0) + (counts.get(id(frame)) ?? 0);
       const [best] = candidates.sort((a, b) => rank(a) - rank(b));
       if (best) telling.set(key, best);
     }

@@ -1,6 +1,7 @@
 import { useLayoutEffect, useMemo } from "preact/hooks";
 import type { Kind, QueryOf, Scope } from "../net/messages";
 import { type Result, Subscription } from "../net/subscription";
+import { blameScope } from "./blame";
 import { runId } from "./runs";
 
 interface Options {
@@ -13,7 +14,8 @@ interface Options {
 export function useQuery<K extends Kind>(kind: K, query: QueryOf<K> | undefined, options: Options = {}): Result<K> {
   const subscription = useMemo(() => new Subscription(kind, options.intervalMs), [kind]);
   const run = runId.value;
-  useLayoutEffect(() => subscription.ask(query && { run, scope: options.scope, query }));
+  const scope = blameScope.value ? { ...options.scope, ...blameScope.value } : options.scope;
+  useLayoutEffect(() => subscription.ask(query && { run, scope, query }));
   useLayoutEffect(() => () => subscription.close(), [subscription]);
   return subscription.result.value;
 }

@@ -8,7 +8,7 @@ use crate::cli::text::{TextTable, plain};
 use crate::model::program::PoolId;
 use crate::query::budget::{Measure, Measured, Verdict, WarmUp, within_baseline, within_limit};
 use crate::run::RunState;
-use crate::words::{bytes, count, duration};
+use crate::words::{bytes, count, counted, duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use heapline_proto::v1::{BlindSpot, BlindSpotKind};
@@ -28,6 +28,8 @@ const COMPARED: [Measure; 4] = [
     Measure::AllocationsPerFrame,
 ];
 
+const COMPARED_IN_ZONE: [Measure; 2] = [Measure::Allocations, Measure::AllocatedBytes];
+
 #[derive(clap::Args)]
 #[command(
     after_help = "Exits with 0 within every budget, 1 over any, and 2 on an error, an incomplete recording or a partial heap."
@@ -44,6 +46,15 @@ pub struct Check {
     /// The most allocations in all
     #[arg(long, value_name = "N")]
     max_allocations: Option<u64>,
+    /// The most bytes allocated in all
+    #[arg(long, value_name = "SIZE")]
+    max_allocated_bytes: Option<ByteSize>,
+    /// Judge only this zone or span. Budgets and the baseline are then for its mean call
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["max_peak", "max_allocations_per_frame", "max_frame_time"])]
+    zone: Option<String>,
+    /// The longest that the zone's mean call may take
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds, requires = "zone")]
+    max_time: Option<u64>,
     /// The most allocations in any one frame
     #[arg(long, value_name = "N")]
     max_allocations_per_frame: Option<u64>,
@@ -59,8 +70,8 @@ pub struct Check {
     /// How far the run may exceed the baseline
     #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "5%", requires = "baseline")]
     tolerance: f64,
-    /// What to compare with the baseline: peak, leak, allocations, allocations-per-frame or frame-time
-    /// [default: all but frame-time]
+    /// What to compare with the baseline: peak, leak, allocations, allocated-bytes, allocations-per-frame, frame-time
+    /// or time [default: peak, leak, allocations and allocations-per-frame; in a zone, allocations and allocated-bytes]
     #[arg(long, value_name = "LIST", value_parser = named::<Measure>, value_delimiter = ',', requires = "baseline")]
     compare: Vec<Measure>,
     /// Judge an incomplete recording by what it has
@@ -128,6 +139,11 @@ impl Check {
             (Measure::Peak, self.max_peak.map(|size| size.as_u64())),
             (Measure::Leak, self.max_leak.map(|size| size.as_u64())),
             (Measure::Allocations, self.max_allocations),
+            (
+                Measure::AllocatedBytes,
+                self.max_allocated_bytes.map(|size| size.as_u64()),
+            ),
+            (Measure::Time, self.max_time),
             (Measure::AllocationsPerFrame, self.max_allocations_per_frame),
             (Measure::FrameTime, self.max_frame_time),
         ];
@@ -225,6 +241,26 @@ impl Check {
         run.model.blind_spots().into_iter().map(blindness).collect()
     }
 
+    fn measured<'a>(&self, run: &'a RunState) -> Result<Measured<'a>> {
+        let whole = Measured::new(run, self.warm_up)?;
+        match &self.zone {
+            Some(name) => whole.in_zone(name),
+            None => Ok(whole),
+        }
+    }
+
+    fn title(&self, verdict: &Verdict) -> String {
+        let title = title(verdict.measure);
+        match self.zone.as_ref().zip(verdict.calls) {
+            Some((zone, calls)) => format!(
+                "{title} per call of {}, in {}",
+                plain(zone),
+                counted(calls as i64, "call")
+            ),
+            None => title.to_owned(),
+        }
+    }
+
     /// Takes the figures as they are, whatever the runs missed of their heaps.
     fn measure(
         &self,
@@ -232,7 +268,7 @@ impl Check {
         base: Option<(&Path, &RunState)>,
         limits: &[(Measure, u64)],
     ) -> Result<Outcome> {
-        let measured = Measured::new(run, self.warm_up)?;
+        let measured = self.measured(run)?;
         let judge = |&(measure, limit): &(Measure, u64)| {
             within_limit(&measured, measure, limit, self.limit)
         };
@@ -251,10 +287,16 @@ impl Check {
             };
 
         if let Some((path, base)) = base {
-            let before = Measured::new(base, self.warm_up).context("in the baseline")?;
+            let before = self.measured(base).context("in the baseline")?;
             // A figure that the baseline has and the run has lost is an error, not one budget fewer.
-            let usual: Vec<Measure> = COMPARED
-                .into_iter()
+            let usual: &[Measure] = if self.zone.is_some() {
+                &COMPARED_IN_ZONE
+            } else {
+                &COMPARED
+            };
+            let usual: Vec<Measure> = usual
+                .iter()
+                .copied()
                 .filter(|&measure| before.has(measure))
                 .collect();
             let compared = if self.compare.is_empty() {
@@ -312,9 +354,13 @@ impl Check {
             ..
         } in &outcome.budgets
         {
-            let basis = verdict
-                .baseline
-                .map(|own| format!(" (baseline {} + {}%)", amount(measure, own), self.tolerance));
+            let basis = verdict.baseline.map(|own| {
+                format!(
+                    " (baseline {} + {}%)",
+                    per_call(verdict, own),
+                    self.tolerance
+                )
+            });
             let status = match verdict.over {
                 true => "OVER",
                 false if outcome.is_blind() && is_of_heap(measure) => "unknown",
@@ -322,9 +368,9 @@ impl Check {
             };
             table.row([
                 status.into(),
-                amount(measure, value),
-                amount(measure, limit),
-                title(measure).to_owned() + &basis.unwrap_or_default(),
+                per_call(verdict, value),
+                per_call(verdict, limit),
+                self.title(verdict) + &basis.unwrap_or_default(),
             ]);
         }
         table.write(out)?;
@@ -360,8 +406,8 @@ impl Check {
         write!(
             out,
             "\nOver {basis} by {}: {}",
-            amount(measure, verdict.value - verdict.limit),
-            title(measure)
+            per_call(verdict, verdict.value - verdict.limit),
+            self.title(verdict)
         )?;
         if let Some((frame, over)) = verdict.frame.zip(verdict.frames_over) {
             write!(
@@ -380,11 +426,11 @@ impl Check {
             .iter()
             .try_for_each(|note| writeln!(out, "  {}", plain(note)))?;
         let (heading, unit) = match measure {
-            Measure::Peak | Measure::Leak => ("bytes", Measure::Leak),
+            Measure::Peak | Measure::Leak | Measure::AllocatedBytes => ("bytes", Measure::Leak),
             Measure::Allocations | Measure::AllocationsPerFrame => {
                 ("allocations", Measure::Allocations)
             }
-            Measure::FrameTime => ("CPU samples", Measure::Allocations),
+            Measure::FrameTime | Measure::Time => ("CPU samples", Measure::Allocations),
         };
         let compared = verdict
             .guilty
@@ -402,7 +448,7 @@ impl Check {
                 .chain(guilty.baseline)
                 .map(|value| amount(unit, value));
             table.row(figures.chain([place(&guilty.blamed)]));
-            stack_lines(&guilty.stack, &guilty.blamed, self.stacks)
+            stack_lines(&guilty.stack, self.stacks)
                 .into_iter()
                 .for_each(|line| table.note(line));
         }
@@ -438,7 +484,7 @@ fn cautions(run: &RunState) -> impl Iterator<Item = String> {
 }
 
 fn is_of_heap(measure: Measure) -> bool {
-    measure != Measure::FrameTime
+    !matches!(measure, Measure::FrameTime | Measure::Time)
 }
 
 fn title(measure: Measure) -> &'static str {
@@ -447,15 +493,31 @@ fn title(measure: Measure) -> &'static str {
         Measure::Leak => "leak",
         Measure::Allocations => "allocations",
         Measure::AllocationsPerFrame => "allocations per frame",
+        Measure::AllocatedBytes => "allocated bytes",
         Measure::FrameTime => "frame time",
+        Measure::Time => "time",
     }
 }
 
 fn amount(measure: Measure, value: impl Into<i128>) -> String {
     match measure {
-        Measure::Peak | Measure::Leak => bytes(value),
+        Measure::Peak | Measure::Leak | Measure::AllocatedBytes => bytes(value),
         Measure::Allocations | Measure::AllocationsPerFrame => count(value),
-        Measure::FrameTime => duration(value.into() as u64),
+        Measure::FrameTime | Measure::Time => duration(value.into() as u64),
+    }
+}
+
+/// A small mean keeps its fraction, so that a figure that is over its budget does not read as equal to it.
+fn per_call(verdict: &Verdict, total: u64) -> String {
+    let calls = verdict.calls.unwrap_or(1);
+    let mean = total as f64 / calls as f64;
+    match verdict.measure {
+        _ if total.is_multiple_of(calls) || mean >= 1000.0 => {
+            amount(verdict.measure, total / calls)
+        }
+        Measure::Allocations => format!("{mean:.3}"),
+        Measure::Time => format!("{mean:.1} ns"),
+        _ => format!("{mean:.1} B"),
     }
 }
 

@@ -233,7 +233,7 @@ impl Diff {
             };
             table.row(cells(*metric, row.before, row.after, label));
             if matches!(self.group, Grouping::Site | Grouping::Stack) {
-                stack_lines(&row.stack, &blamed, self.stacks)
+                stack_lines(&row.stack, self.stacks)
                     .into_iter()
                     .for_each(|line| table.note(line));
             }

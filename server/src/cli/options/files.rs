@@ -2,6 +2,7 @@
 
 use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
+use crate::model::program::BlameRules;
 use crate::registry::name_the_rest;
 use crate::run::Run;
 use crate::symbols::{PathOrigin, Symbolizer};
@@ -34,13 +35,22 @@ pub struct LoadArgs {
     /// What the counts in a file of folded stacks measure
     #[arg(long, value_name = "METRIC", value_enum, default_value_t)]
     folded_metric: FoldedMetric,
+    /// Blame the innermost frame outside the standard library, whoever wrote it, and fold no library
+    #[arg(long)]
+    innermost: bool,
+    /// Count this function, crate, library, file or folder as your own code; takes *, and may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    own: Vec<String>,
+    /// Count it as a dependency or an allocation wrapper, so that its callers are blamed
+    #[arg(long, value_name = "PATTERN")]
+    not_own: Vec<String>,
 }
 
 impl LoadArgs {
     pub fn load(&self, path: &Path) -> Result<Arc<Run>> {
         let symbolizer = self.symbols.symbolizer();
         let retry_symbols = !self.symbols.symbols.is_empty();
-        with_progress(format!("Reading {}", path.display()), |progress| {
+        let run = with_progress(format!("Reading {}", path.display()), |progress| {
             Loader {
                 find_names: &|run| {
                     name_the_rest(run, &symbolizer, PathOrigin::Local, retry_symbols)
@@ -49,7 +59,14 @@ impl LoadArgs {
                 folded_metric: self.folded_metric,
             }
             .load(path)
-        })
+        })?;
+        let rules = BlameRules {
+            innermost: self.innermost,
+            own: self.own.clone(),
+            not_own: self.not_own.clone(),
+        };
+        run.update(|state| state.model.blame_rules = rules.into());
+        Ok(run)
     }
 }
 

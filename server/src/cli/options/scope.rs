@@ -60,13 +60,13 @@ impl ScopeArgs {
             pool: self.pool.clone().unwrap_or_default(),
             search: self.search.clone().unwrap_or_default(),
             site: self.site,
-            stack: None,
             function: self.function.clone(),
             crate_name: self.crate_name.clone(),
             tag: self.tag.clone(),
             thread: self.thread.clone(),
             type_name: self.type_name.clone(),
             zone: self.zone.clone(),
+            ..Scope::default()
         }
     }
 }

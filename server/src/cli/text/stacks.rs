@@ -3,7 +3,7 @@
 use super::TextTable;
 use crate::model::program::file_name;
 use crate::query::heap::metric_name;
-use crate::words::{bytes, count};
+use crate::words::{bytes, count, counted};
 use heapline_proto::v1::{Coverage, Flame, Metric, StackFrame};
 use std::io::{self, Write};
 
@@ -65,7 +65,11 @@ pub fn amount(metric: Metric, value: i64) -> String {
 }
 
 pub fn place(frame: &StackFrame) -> String {
-    with_line(&frame.short_name, file_name(&frame.file), frame.line)
+    let place = with_line(&frame.short_name, file_name(&frame.file), frame.line);
+    match frame.through.as_str() {
+        "" => place,
+        call => format!("{place}, through {call}"),
+    }
 }
 
 fn with_line(name: &str, file: &str, line: u32) -> String {
@@ -85,22 +89,51 @@ pub fn context(names: [&String; 4]) -> Vec<String> {
     parts.map(|(kind, name)| format!("{kind} {name}")).collect()
 }
 
-pub fn stack_lines(stack: &[StackFrame], blamed: &StackFrame, whole: bool) -> Vec<String> {
+/// One line for each frame, but one for each library in a run of dependencies' frames.
+fn folded_lines(stack: &[StackFrame]) -> Vec<String> {
+    let line = |frame: &StackFrame| {
+        let inlined = if frame.inlined { " (inlined)" } else { "" };
+        format!(
+            "    {}{inlined}",
+            with_line(&frame.function, &frame.file, frame.line)
+        )
+    };
+    let is_foreign =
+        |frame: &StackFrame| !frame.blamed && (frame.runtime || !frame.library.is_empty());
+    let mut lines = Vec::new();
+    for run in stack.chunk_by(|a, b| is_foreign(a) && is_foreign(b)) {
+        if run.len() == 1 || run.iter().all(|frame| frame.runtime) {
+            lines.extend(run.iter().map(line));
+            continue;
+        }
+        let mut libraries: Vec<(&str, i64)> = Vec::new();
+        for frame in run.iter().rev() {
+            let name = if frame.runtime {
+                "runtime"
+            } else {
+                &frame.library
+            };
+            match libraries.iter_mut().find(|known| known.0 == name) {
+                Some(known) => known.1 += 1,
+                None => libraries.push((name, 1)),
+            }
+        }
+        let folded =
+            |&(name, frames): &(&str, i64)| format!("    [{name}] {}", counted(frames, "frame"));
+        lines.extend(libraries.iter().rev().map(folded));
+    }
+    lines
+}
+
+pub fn stack_lines(stack: &[StackFrame], whole: bool) -> Vec<String> {
     if whole {
-        let line = |frame: &StackFrame| {
-            format!(
-                "    {}{}",
-                with_line(&frame.function, &frame.file, frame.line),
-                if frame.inlined { " (inlined)" } else { "" }
-            )
-        };
-        return stack.iter().map(line).collect();
+        return folded_lines(stack);
     }
     let callers = stack
         .iter()
-        .skip_while(|frame| *frame != blamed)
+        .skip_while(|frame| !frame.blamed)
         .skip(1)
-        .filter(|frame| !frame.runtime);
+        .filter(|frame| !frame.runtime && frame.library.is_empty());
     let names: Vec<&str> = callers
         .take(CALLERS + 1)
         .map(|frame| frame.short_name.as_str())

@@ -21,4 +21,4 @@ pub use ledger::Ledger;
 pub(crate) use position::allocated_by_sites;
 pub use rates::Rates;
 pub use steps::Trend;
-pub use trends::{Followed, Trends};
+pub use trends::{Followed, ReplayedTrends, Trends};

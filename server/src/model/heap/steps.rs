@@ -36,11 +36,20 @@ impl Steps {
         }
     }
 
-    /// Opens a step if one is due, and returns what [`Trend::advance`] must merge.
-    pub(crate) fn advance(&mut self, time_ns: u64) -> Option<Vec<usize>> {
-        self.starts
-            .last()
-            .filter(|&start| start / STEP_NS < time_ns / STEP_NS)?;
+    pub(crate) fn is_due(&self, time_ns: u64) -> bool {
+        let open = self.starts.last();
+        open.is_some_and(|&start| start / STEP_NS < time_ns / STEP_NS)
+    }
+
+    /// Like [`Self::advance`], but the step that closes joins the one before, so that no other ages.
+    pub(crate) fn prolong(&mut self, time_ns: u64) -> Vec<usize> {
+        self.starts.pop();
+        self.starts.push(time_ns);
+        vec![1]
+    }
+
+    /// Opens a step, and returns what [`Trend::advance`] must merge.
+    pub(crate) fn advance(&mut self, time_ns: u64) -> Vec<usize> {
         self.starts.push(time_ns);
         let (mut merges, mut newer) = (Vec::new(), 1);
         for length in 0.. {
@@ -57,7 +66,7 @@ impl Steps {
             self.starts.remove(self.starts.len() - newer - 1);
             merges.push(newer);
         }
-        Some(merges)
+        merges
     }
 
     pub(crate) fn to_stored(&self) -> StoredTrends {
@@ -100,6 +109,11 @@ impl Trend {
     /// Of the closed steps. They end with the last of [`Steps`], and may begin later than the first.
     pub fn lows(&self) -> &[u64] {
         &self.lows[..self.lows.len() - 1]
+    }
+
+    /// The low of the step that many before the open one, or else of the first.
+    pub fn low_before(&self, steps: usize) -> u64 {
+        self.lows[(self.lows.len() - 1).saturating_sub(steps)]
     }
 
     /// How far the level has moved within even the calmest of the recent steps.

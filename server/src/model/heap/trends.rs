@@ -9,6 +9,10 @@ use heapline_proto::v1::{Position, Snapshot, StoredTrends};
 
 /// A site that leaks soon holds enough to be among these.
 const FOLLOWED_SITES: usize = 4096;
+/// A program is still when its sites, and its resident set, have gained less than this in so long.
+const STILL_NS: u64 = 20_000_000_000;
+const STILL_BYTES: u64 = 512;
+const STILL_RESIDENT_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default)]
 pub struct Trends {
@@ -61,8 +65,12 @@ impl Trends {
                 .for_each(|(trend, level)| trend.note(level));
         }
 
-        let Some(merges) = self.steps.advance(snapshot.end_ns) else {
+        if !self.steps.is_due(snapshot.end_ns) {
             return;
+        }
+        let merges = match self.is_still(snapshot.end_ns) {
+            true => self.steps.prolong(snapshot.end_ns),
+            false => self.steps.advance(snapshot.end_ns),
         };
         for (trends, levels) in [(&mut self.process, process), (&mut self.work, work)] {
             trends
@@ -81,6 +89,24 @@ impl Trends {
             *weight = live(*site).max(*weight - weight.div_ceil(256));
         }
         self.keep_heaviest();
+    }
+
+    /// Whether nothing has grown for a while. Such time needs no steps, and must not blur what came before it.
+    fn is_still(&self, now_ns: u64) -> bool {
+        let starts = self.steps.starts();
+        let old = starts.partition_point(|&start| now_ns.saturating_sub(start) >= STILL_NS);
+        let gain = |trend: &Trend| {
+            let since = trend.low_before((starts.len() - old).max(1));
+            trend.low_before(0).saturating_sub(since)
+        };
+        let of_sites = || self.sites.iter().map(|followed| gain(&followed.trend));
+        old > 0
+            && starts.len() > 1
+            && of_sites().fold(0, u64::saturating_add) < STILL_BYTES
+            && self
+                .process
+                .iter()
+                .all(|[resident, _]| gain(resident) < STILL_RESIDENT_BYTES)
     }
 
     /// Takes in what changed during a gap. Before the first snapshot there is nothing to compare with.
@@ -186,5 +212,39 @@ impl Trends {
             }
         }
         Ok(trends)
+    }
+}
+
+/// The trends of a past stretch, made anew from its snapshots.
+pub struct ReplayedTrends {
+    pub trends: Trends,
+    ledger: Ledger,
+    position: Position,
+}
+
+impl From<&Ledger> for ReplayedTrends {
+    fn from(start: &Ledger) -> Self {
+        Self {
+            trends: Trends::default(),
+            ledger: start.clone(),
+            position: Position {
+                next_snapshot: start.next_snapshot,
+                time_ns: start.time_ns,
+                frames: start.frames,
+                pools: start.pools.values().map(|pool| pool.totals).collect(),
+                ..Position::default()
+            },
+        }
+    }
+}
+
+impl ReplayedTrends {
+    /// Takes only the next snapshot, so the trends end at a gap.
+    pub fn add(&mut self, snapshot: &Snapshot, tables: &Tables) {
+        if snapshot.number == self.ledger.next_snapshot {
+            super::position::advance(&mut self.position, snapshot, true, tables);
+            self.ledger.apply(snapshot, tables);
+            self.trends.add(snapshot, &self.ledger, &self.position);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The functions, files and lines behind each location.
 
-use super::roles::{self, Role};
+use super::ownership::library_in;
+use super::roles::{self, Duty, Role};
 use super::texts::Texts;
 use super::{StackId, Tables};
 use crate::model::check::{self, BadRecord};
@@ -21,19 +22,44 @@ const ROOT_NAMES: [&str; FIRST_STACK as usize] = [
     "[not stored]",
 ];
 
+/// The function that is blamed for what Rust's standard library keeps in order to print backtraces.
+pub(super) const BACKTRACE_CACHE: u32 = FIRST_STACK;
+
 #[derive(Clone)]
 pub struct Function {
     pub name: Arc<str>,
     /// A text id.
     pub crate_name: u32,
     pub role: Role,
-    /// 0 for a name that was made up for an address.
+    pub duty: Duty,
+    /// The function that stands for all of its crate or library; 0 if this one stands for no code.
+    pub library: u32,
+    pub(super) is_rust: bool,
+    /// The module and the file's text id of its first frame.
+    pub(super) module: u32,
+    pub(super) file: u32,
+    /// 0 for a name that was made up.
     text: u32,
     /// The text id of the C or C++ file that it was compiled from; 0 if none is known.
     unit: u32,
 }
 
 impl Function {
+    fn made_up(name: impl Into<Arc<str>>, crate_name: u32, duty: Duty) -> Self {
+        Self {
+            name: name.into(),
+            crate_name,
+            role: Role::Application,
+            duty,
+            library: 0,
+            is_rust: false,
+            module: 0,
+            file: 0,
+            text: 0,
+            unit: 0,
+        }
+    }
+
     pub(super) fn is_named(&self) -> bool {
         self.text != 0
     }
@@ -47,6 +73,19 @@ pub struct Frame {
     pub line: u32,
     pub inlined: bool,
     pub role: Role,
+}
+
+impl Frame {
+    /// For a function that has no place.
+    pub(super) fn of(function: u32) -> Self {
+        Self {
+            function,
+            file: 0,
+            line: 0,
+            inlined: false,
+            role: Role::Application,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +107,8 @@ pub struct Code {
     function_of_text: HashMap<(u32, Option<Role>), u32>,
     /// By name and then by unit, the functions that share a name, as static ones in different files may.
     namesakes: HashMap<u32, HashMap<u32, u32>>,
+    /// The functions that stand for libraries, tasks and handlers, by name.
+    stand_ins: HashMap<Arc<str>, u32>,
     of_location: Vec<LocationFrames>,
     frames: Vec<Frame>,
     /// Locations, in the order that they were looked up.
@@ -87,15 +128,12 @@ impl Default for Lengths {
 
 impl Default for Code {
     fn default() -> Self {
-        let root = |name: &str| Function {
-            name: name.into(),
-            crate_name: 0,
-            role: Role::Application,
-            text: 0,
-            unit: 0,
-        };
+        let names = ROOT_NAMES.into_iter().chain(["[Rust's backtrace cache]"]);
         Self {
-            functions: ROOT_NAMES.map(root).into(),
+            functions: names
+                .map(|name| Function::made_up(name, 0, Duty::Plain))
+                .collect(),
+            stand_ins: HashMap::new(),
             texts: Texts::default(),
             crates: Texts::default(),
             function_of_text: HashMap::new(),
@@ -159,7 +197,11 @@ impl Code {
     }
 
     pub fn file(&self, frame: &Frame) -> &str {
-        &self.texts.by_id[frame.file as usize]
+        self.text(frame.file)
+    }
+
+    pub(super) fn text(&self, id: u32) -> &str {
+        &self.texts.by_id[id as usize]
     }
 
     pub fn crate_name(&self, id: u32) -> &str {
@@ -199,13 +241,13 @@ impl Code {
                 _ => format!("{module}+{:#x}", location.address),
             };
             let role = roles::module_role(module);
+            let library = self.library(module);
             let function = self.functions.len() as u32;
             self.functions.push(Function {
-                name: name.into(),
-                crate_name: self.crates.id(module),
                 role,
-                text: 0,
-                unit: 0,
+                library,
+                module: location.module,
+                ..Function::made_up(name, self.crates.id(module), Duty::Plain)
             });
             self.of_location.push(LocationFrames {
                 first: self.frames.len() as u32,
@@ -363,14 +405,11 @@ impl Code {
         if !frames.is_empty() {
             (span.first, span.count) = (self.frames.len() as u32, frames.len() as u16);
         }
-        let module = &tables.modules[tables.locations[location as usize].module as usize];
-        let (module, first, mut in_profiler) =
-            (roles::file_name(&module.path), self.frames.len(), false);
+        let module_id = tables.locations[location as usize].module;
+        let module = roles::file_name(&tables.modules[module_id as usize].path);
+        let (first, mut in_profiler) = (self.frames.len(), false);
         for (index, &&(text, file, line)) in frames.iter().rev().enumerate() {
-            let (name, path) = (
-                &self.texts.by_id[text as usize],
-                &self.texts.by_id[file as usize],
-            );
+            let (name, path) = (self.text(text), self.text(file));
             // Such a name may be anyone's, so where it stands decides.
             let own_role = (index > 0 && roles::lacks_path(name, path)).then(|| {
                 if in_profiler {
@@ -380,22 +419,10 @@ impl Code {
                 }
             });
             let is_unit = roles::is_translation_unit(path);
-            let first_of_name = *self
-                .function_of_text
-                .entry((text, own_role))
-                .or_insert_with(|| {
-                    let (crate_name, role) = roles::classify(name, path, module);
-                    let (crate_name, role) = (self.crates.id(crate_name), own_role.unwrap_or(role));
-                    self.has_rust_start |= name.starts_with("std::rt::lang_start");
-                    self.functions.push(Function {
-                        name: Arc::clone(name),
-                        crate_name,
-                        role,
-                        text,
-                        unit: 0,
-                    });
-                    self.functions.len() as u32 - 1
-                });
+            let first_of_name = match self.function_of_text.get(&(text, own_role)) {
+                Some(&known) => known,
+                None => self.add_function((text, own_role), file, (module_id, module)),
+            };
             let function = if is_unit {
                 self.in_unit(first_of_name, file)
             } else {
@@ -412,6 +439,76 @@ impl Code {
             });
         }
         self.frames[first..].reverse();
+    }
+
+    fn add_function(
+        &mut self,
+        key @ (text, own_role): (u32, Option<Role>),
+        file: u32,
+        (module, module_name): (u32, &str),
+    ) -> u32 {
+        let [name, path] = [text, file].map(|id| Arc::clone(&self.texts.by_id[id as usize]));
+        let (crate_name, role) = roles::classify(&name, &path, module_name);
+        let is_rust = roles::is_rust(&name, &path);
+        let duty = match roles::async_client(&name).filter(|_| role == Role::Application) {
+            Some((client, duty)) => Duty::WorksFor(self.stand_in_for(client, duty)),
+            None => roles::duty(&name, is_rust),
+        };
+        let library = match duty {
+            Duty::Derived => "derive",
+            _ if is_rust && name.contains("::") => crate_name,
+            _ => library_in(&path).unwrap_or(crate_name),
+        };
+        self.has_rust_start |= name.starts_with("std::rt::lang_start");
+        let function = Function {
+            role: own_role.unwrap_or(role),
+            library: self.library(library),
+            is_rust,
+            module,
+            file,
+            text,
+            ..Function::made_up(Arc::clone(&name), self.crates.id(crate_name), duty)
+        };
+        self.function_of_text
+            .insert(key, self.functions.len() as u32);
+        self.functions.push(function);
+        self.functions.len() as u32 - 1
+    }
+
+    fn library(&mut self, name: &str) -> u32 {
+        let shown = if name.is_empty() { "library" } else { name };
+        let crate_name = self.crates.id(name);
+        self.stand_in(Function::made_up(
+            format!("[{shown}]"),
+            crate_name,
+            Duty::Library,
+        ))
+    }
+
+    /// Debug info numbers the `impl` that a method is in, and does not name its type.
+    fn stand_in_for(&mut self, client: &str, duty: Duty) -> u32 {
+        let path = Vec::from_iter(client.split("::").filter(|part| !part.starts_with('{')));
+        let word = if duty == Duty::Task {
+            "task"
+        } else {
+            "handler"
+        };
+        let crate_name = path.first().copied().unwrap_or_default();
+        let name = format!("{}::{{{word}}}", path.join("::"));
+        let function = Function {
+            library: self.library(crate_name),
+            is_rust: true,
+            ..Function::made_up(name, self.crates.id(crate_name), duty)
+        };
+        self.stand_in(function)
+    }
+
+    fn stand_in(&mut self, function: Function) -> u32 {
+        let name = Arc::clone(&function.name);
+        *self.stand_ins.entry(name).or_insert_with(|| {
+            self.functions.push(function);
+            self.functions.len() as u32 - 1
+        })
     }
 
     /// The function of this name in this file. Headers and generated parts tell nothing, since one function's
@@ -435,13 +532,7 @@ impl Code {
 }
 
 pub(super) fn root_frame(root: StackId) -> Frame {
-    Frame {
-        function: root.0,
-        file: 0,
-        line: 0,
-        inlined: false,
-        role: Role::Application,
-    }
+    Frame::of(root.0)
 }
 
 fn check_symbol(location: u32, frames: usize, tables: &Tables) -> Result<(), BadRecord> {

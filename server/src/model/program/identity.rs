@@ -87,11 +87,11 @@ impl StackKeys {
             self.keys[id] = key;
         }
         if key == EMPTY {
-            // A stack with none of the application's functions goes by the one that is blamed.
+            // A stack with none of the application's functions goes by its innermost one.
             key = self.with_function(
                 key,
                 &model.code,
-                model.code.blamed(&model.tables, stack).function,
+                model.code.innermost(&model.tables, stack).function,
             );
         }
         key

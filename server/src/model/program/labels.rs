@@ -1,6 +1,6 @@
 //! What functions and zones are called on screen: the shortest spelling that no other in the run shares.
 
-use super::spelling::{Spelling, is_path, short_name};
+use super::spelling::{Spelling, is_path, short_name, written_name};
 use super::{Code, NameId, Role, Tables};
 use crate::model::Model;
 use rustc_hash::FxHashMap;
@@ -33,6 +33,25 @@ impl Model {
             .functions
             .label(id)
             .unwrap_or_else(|| short_name(&code.function(id).name))
+    }
+
+    /// For a call that is a detail: `serde_json::from_slice` says more than `de::from_slice`.
+    pub fn call_label(&self, id: u32) -> String {
+        let function = self.code.function(id);
+        let (label, crate_name) = (
+            short_name(written_name(&function.name)),
+            self.code.crate_name(function.crate_name),
+        );
+        match label.split_once("::") {
+            Some((module, name))
+                if module.starts_with(char::is_lowercase)
+                    && function.role == Role::Application
+                    && function.name.starts_with(&format!("{crate_name}::")) =>
+            {
+                format!("{crate_name}::{name}")
+            }
+            _ => label,
+        }
     }
 
     pub fn zone_label(&self, name: NameId) -> String {

@@ -1,15 +1,16 @@
 //! Each site's functions, worked out when a question first needs them and kept until names change.
 
 use super::identity::{function_name_key, join_keys};
-use super::{Role, SiteId, Table, code};
+use super::ownership::Ownership;
+use super::{Blame, SiteId, Table};
 use crate::model::Model;
 
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
 pub struct SitePaths {
-    /// The names that these were made from.
-    code: code::Lengths,
+    /// What these were made from.
+    ownership: Option<Arc<Ownership>>,
     of_site: Table<SiteId, Path>,
     functions: Vec<u32>,
     /// The key of each function's name; 0 for one that is on no path.
@@ -25,23 +26,23 @@ struct Path {
 }
 
 impl Model {
-    /// The paths of at least these sites. The runtime's frames are folded away unless they are asked for or
-    /// a stack has no others.
+    /// The paths of at least these sites. Unless all frames are asked for, they are [folded](Blame::fold).
     pub fn paths(&self, runtime: bool, sites: impl Iterator<Item = SiteId>) -> Arc<SitePaths> {
         // Taken out, so that no other question waits while these are worked out.
         let kept = &self.paths[usize::from(runtime)];
         let mut paths = std::mem::take(&mut *kept.lock());
-        // Paths that a later state of the run made may hold functions that this one lacks.
-        if paths.code != self.code.lengths() || paths.name_keys.len() > self.code.functions.len() {
+        let blame = self.blame();
+        let is_current = |own: &Arc<Ownership>| Arc::ptr_eq(own, &blame.ownership);
+        if !paths.ownership.as_ref().is_some_and(is_current) {
             paths = Arc::new(SitePaths {
-                code: self.code.lengths(),
+                ownership: Some(Arc::clone(&blame.ownership)),
                 ..SitePaths::default()
             });
         }
         let is_new = |&site: &SiteId| paths.of_site.get(site).is_none_or(|span| span.end == 0);
         let new: Vec<SiteId> = sites.filter(is_new).collect();
         if !new.is_empty() {
-            Arc::make_mut(&mut paths).add(self, runtime, &new);
+            Arc::make_mut(&mut paths).add(self, &blame, runtime, &new);
         }
         *kept.lock() = Arc::clone(&paths);
         paths
@@ -60,17 +61,22 @@ impl SitePaths {
         self.of_site[site].key
     }
 
-    fn add(&mut self, Model { tables, code, .. }: &Model, runtime: bool, sites: &[SiteId]) {
+    fn add(
+        &mut self,
+        Model { tables, code, .. }: &Model,
+        blame: &Blame,
+        runtime: bool,
+        sites: &[SiteId],
+    ) {
         self.name_keys.resize(code.functions.len(), 0);
         for &site in sites {
             let (stack, start) = (tables.sites[site].stack, self.functions.len());
-            code.walk(tables, stack, |frame| {
-                if runtime || frame.role == Role::Application {
-                    self.functions.push(frame.function);
-                }
-            });
-            if self.functions.len() == start {
-                code.walk(tables, stack, |frame| self.functions.push(frame.function));
+            if runtime {
+                let frames = blame.trace(stack).frames;
+                self.functions
+                    .extend(frames.iter().map(|frame| frame.function));
+            } else {
+                blame.fold(stack, &mut self.functions);
             }
             let key = self.functions[start..].iter().fold(0, |key, &function| {
                 let known = &mut self.name_keys[function as usize];

@@ -12,6 +12,36 @@ pub enum Role {
     Profiler,
 }
 
+/// What a function does, as far as that bears on blame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Plain,
+    /// Its name says that it gets memory for its caller.
+    Allocates,
+    /// A derive macro wrote it into the user's file.
+    Derived,
+    /// It only passes a call on.
+    Glue,
+    /// It spawns a task or calls a handler, for which this function stands.
+    WorksFor(u32),
+    RunsTasks,
+    /// The standard library fills its cache for backtraces here, and calls back with each name.
+    ReadsDebugInfo,
+    /// Such a callback, whose blocks belong to the program's `Backtrace`.
+    KeepsBacktrace,
+    /// These three are on no stack. They stand for an `async fn` as a task or a handler, and for a whole library.
+    Task,
+    Handler,
+    Library,
+}
+
+impl Duty {
+    pub fn is_stand_in(self) -> bool {
+        matches!(self, Self::Task | Self::Handler)
+    }
+}
+
+const CPP_RUNTIME: [&str; 3] = ["std", "__gnu_cxx", "__cxxabiv1"];
 const RUNTIME_CRATES: [&str; 7] = [
     "alloc",
     "core",
@@ -84,11 +114,17 @@ pub(crate) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&
     // The `heapline` command shares its crate name with the SDK, which has no `main`.
     let is_sdk =
         owner.is_some_and(|owner| PROFILER_CRATES.contains(&owner)) && function != "heapline::main";
+    let is_rust = is_rust(function, file);
+    let runtime: &[&str] = if is_rust {
+        &RUNTIME_CRATES
+    } else {
+        &CPP_RUNTIME
+    };
     let role = if is_sdk || starts_with(&SHIMS) {
         Role::Profiler
     } else if module_role(module) != Role::Application {
         module_role(module)
-    } else if owner.is_some_and(|owner| RUNTIME_CRATES.contains(&owner))
+    } else if owner.is_some_and(|owner| runtime.contains(&owner))
         || file.starts_with("/rustc/") && owner.is_none()
         || starts_with(&RUNTIME_PREFIXES)
         || RUNTIME_FUNCTIONS.contains(&function)
@@ -97,14 +133,18 @@ pub(crate) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&
     } else {
         Role::Application
     };
-    // C++ names carry their parameters, and their namespaces are not crates.
-    let is_rust = file.ends_with(".rs") || (file.is_empty() && !function.contains('('));
     (
         owner
             .filter(|_| is_rust || module.is_empty())
             .unwrap_or(module),
         role,
     )
+}
+
+/// C++ names carry their parameters, and their namespaces are not crates.
+pub(super) fn is_rust(function: &str, file: &str) -> bool {
+    file.ends_with(".rs")
+        || file.is_empty() && function.contains("::") && without_signature(function) == function
 }
 
 /// Whether this is a Rust function's bare name, which is all that line tables give for an inlined one.
@@ -140,6 +180,59 @@ fn owner(function: &str) -> Option<&str> {
         .find(|owner| !RUNTIME_CRATES.contains(owner))
         .or(owners.first())
         .copied()
+}
+
+pub(super) fn duty(function: &str, is_rust: bool) -> Duty {
+    const EXECUTORS: [&str; 3] = [
+        "tokio::runtime::task::raw::poll",
+        "tokio::runtime::task::harness::",
+        "async_task::raw::RawTask",
+    ];
+    const GLUE: [&str; 4] = ["poll", "call_once", "call_mut", "into_future"];
+    let path = function.trim_start_matches('<');
+    let name = split(without_signature(function), "::");
+    let name = (name.iter().rev())
+        .map(|segment| without_arguments(segment))
+        .find(|name| !name.is_empty())
+        .unwrap_or_default();
+    match name {
+        _ if !is_rust && is_allocator_name(name) => Duty::Allocates,
+        _ if !is_rust => Duty::Plain,
+        _ if path.starts_with("std::backtrace_rs::symbolize::gimli") => Duty::ReadsDebugInfo,
+        _ if path.starts_with("std::backtrace::") => Duty::KeepsBacktrace,
+        _ if EXECUTORS.iter().any(|start| path.starts_with(start)) => Duty::RunsTasks,
+        _ if function.contains("::_::") => Duty::Derived,
+        "alloc" | "alloc_zeroed" | "realloc" | "allocate" => Duty::Allocates,
+        "clone" if function.contains("Clone") => Duty::Allocates,
+        _ if GLUE.contains(&name) => Duty::Glue,
+        _ => Duty::Plain,
+    }
+}
+
+/// `xmalloc`, `sqlite3DbMallocRaw`, `ngx_palloc`, `g_strdup` and `Arena::allocate`, but not `allocate_buffers`.
+fn is_allocator_name(name: &str) -> bool {
+    const PARTS: [&str; 7] = [
+        "malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup",
+    ];
+    let name = name.to_ascii_lowercase();
+    let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
+    PARTS.iter().any(|part| name.contains(part)) || stem.ends_with("alloc") || stem == "allocate"
+}
+
+/// The `async fn` that this library function spawns or calls, as its type argument tells, and in which way.
+pub(super) fn async_client(function: &str) -> Option<(&str, Duty)> {
+    let (callee, arguments) = function.rsplit_once("::<")?;
+    let duty = match callee.rsplit("::").next()? {
+        name if name.starts_with("spawn") => Duty::Task,
+        _ if callee.contains("handler::Handler<") => Duty::Handler,
+        _ => return None,
+    };
+    let end = ["::{async_", "::{closure"]
+        .iter()
+        .filter_map(|mark| arguments.find(mark))
+        .min()?;
+    let start = arguments[..end].rfind(['<', ' ', '(', '&']);
+    Some((&arguments[start.map_or(0, |at| at + 1)..end], duty))
 }
 
 #[cfg(test)]
@@ -220,6 +313,8 @@ mod tests {
                 "libengine.so",
                 Application,
             ),
+            ("core::load_level()", "", "app", "app", Application),
+            ("alloc::Pool::grow", "pool.cpp", "app", "app", Application),
             ("strdup", "", "libc.so.6", "libc.so.6", Runtime),
             ("sqlite3Malloc", "", "sqlite3", "sqlite3", Application),
         ] {

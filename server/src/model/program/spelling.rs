@@ -29,6 +29,18 @@ pub fn short_name(function: &str) -> String {
     Spelling::of(function).plain()
 }
 
+/// The function that someone wrote, without the closures, lambdas and `async` bodies inside it.
+pub fn written_name(function: &str) -> &str {
+    let segments = split(function, "::");
+    let named = segments
+        .iter()
+        .take_while(|segment| !segment.starts_with('{'));
+    let length: usize = named.map(|segment| segment.len() + "::".len()).sum();
+    length
+        .checked_sub(2)
+        .map_or(function, |end| &function[..end])
+}
+
 impl<'a> Spelling<'a> {
     pub fn of(full: &'a str) -> Self {
         let (name, parameters) = name_and_parameters(full);
@@ -80,6 +92,8 @@ impl<'a> Spelling<'a> {
         if segment.starts_with('{') {
             let word = match segment.trim_start_matches('{') {
                 kind if kind.starts_with("lambda") => "lambda",
+                "task}" => "task",
+                "handler}" => "handler",
                 kind if kind.contains("closure") || kind.contains("async") => "closure",
                 _ => return,
             };
@@ -219,8 +233,12 @@ fn without_type_arguments(text: &str) -> String {
     text.chars().filter(is_outside).collect()
 }
 
-/// Optimisers name their copies of a function differently in each build.
+/// Optimisers name their copies of a function differently in each build, and only a build with debug info tells
+/// which `async fn` a copy is for.
 pub(crate) fn without_clone_suffix(name: &str) -> &str {
+    if name.ends_with("_env#0}>") {
+        return name.rsplit_once("::<").map_or(name, |(start, _)| start);
+    }
     if !name.contains('.') {
         return name;
     }

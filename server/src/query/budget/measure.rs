@@ -1,12 +1,13 @@
-//! The five figures that a budget can bound, after a warm-up.
+//! The figures that a budget can bound, after a warm-up, in a whole run or in one zone.
 
 use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
 use crate::query::heap::{Selection, SiteFigures, metric_name};
+use crate::query::time::zones;
 use crate::run::RunState;
 use crate::words::{counted, span};
-use anyhow::{Context, Result, ensure};
-use heapline_proto::v1::{Figure, Metric, Point, Scope};
+use anyhow::{Context, Result, bail, ensure};
+use heapline_proto::v1::{Figure, Metric, Point, Scope, ZoneStatistics, ZonesQuery};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,8 +16,11 @@ pub enum Measure {
     Peak,
     Leak,
     Allocations,
+    AllocatedBytes,
     AllocationsPerFrame,
     FrameTime,
+    /// Of a zone alone.
+    Time,
 }
 
 #[derive(Clone, Copy)]
@@ -30,6 +34,7 @@ pub struct Measured<'a> {
     pub(super) run: &'a RunState,
     /// 0 without a warm-up.
     from_ns: u64,
+    zone: Option<ZoneStatistics>,
 }
 
 pub(super) struct Reading {
@@ -47,7 +52,11 @@ impl<'a> Measured<'a> {
         let position = &run.model.position;
         let from_ns = match warm_up {
             None | Some(WarmUp::Frames(0) | WarmUp::Nanoseconds(0)) => {
-                return Ok(Self { run, from_ns: 0 });
+                return Ok(Self {
+                    run,
+                    from_ns: 0,
+                    zone: None,
+                });
             }
             Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
             Some(WarmUp::Frames(frames)) => {
@@ -73,7 +82,46 @@ impl<'a> Measured<'a> {
             "the warm-up leaves nothing of the run, which lasts {}",
             span(position.time_ns)
         );
-        Ok(Self { run, from_ns })
+        Ok(Self {
+            run,
+            from_ns,
+            zone: None,
+        })
+    }
+
+    /// Keeps to the zone of this full or short name.
+    pub fn in_zone(self, name: &str) -> Result<Self> {
+        let zones = zones(self.run, &self.scope(), &ZonesQuery::default())?.zones;
+        let zone = zones.iter().find(|zone| zone.name == name);
+        let zone = zone.or_else(|| zones.iter().find(|zone| zone.short_name == name));
+        let zone = zone.with_context(|| {
+            let known = Vec::from_iter(zones.iter().take(10).map(|zone| &zone.name));
+            format!("no zone named {name:?} was entered; those with the most time are {known:?}")
+        })?;
+        Ok(Self {
+            zone: Some(zone.clone()),
+            ..self
+        })
+    }
+
+    /// How often the zone was called. A span counts once, however often it was polled.
+    pub(super) fn calls(&self) -> Option<u64> {
+        let zone = self.zone.as_ref()?;
+        let spans = zone.spans.map(|spans| spans.closed + spans.open);
+        Some(
+            spans
+                .filter(|&spans| spans > 0)
+                .unwrap_or(zone.count)
+                .max(1),
+        )
+    }
+
+    fn scope(&self) -> Scope {
+        Scope {
+            from_ns: Some(self.from_ns),
+            zone: self.zone.as_ref().map(|zone| zone.name.clone()),
+            ..Scope::default()
+        }
     }
 
     /// Whether the run has the figures at all.
@@ -100,7 +148,13 @@ impl<'a> Measured<'a> {
         let of_frames = measures
             .iter()
             .any(|measure| matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime));
-        if (of_frames || self.from_ns > 0)
+        if self.zone.is_some() && self.from_ns == 0 && model.thinned_until_ns > 0 {
+            doubts.push(format!(
+                "was thinned until {}",
+                span(model.thinned_until_ns)
+            ));
+        }
+        if (of_frames || self.from_ns > 0 || self.zone.is_some())
             && let Some(gap) = model
                 .position
                 .gaps
@@ -131,7 +185,8 @@ impl<'a> Measured<'a> {
             }
             Measure::Leak => Some(Metric::GrowthBytes),
             Measure::Allocations | Measure::AllocationsPerFrame => Some(Metric::Allocations),
-            Measure::FrameTime => None,
+            Measure::AllocatedBytes => Some(Metric::AllocatedBytes),
+            Measure::FrameTime | Measure::Time => None,
         }
     }
 
@@ -145,8 +200,8 @@ impl<'a> Measured<'a> {
             );
         }
         let scope = Scope {
-            from_ns: Some(self.from_ns),
-            ..Scope::default()
+            without_runtime_caches: measure == Measure::Leak,
+            ..self.scope()
         };
         let whole = Reading {
             value: 0,
@@ -155,12 +210,20 @@ impl<'a> Measured<'a> {
             frames: None,
             note: None,
         };
+        match &self.zone {
+            Some(zone) if measure != Measure::Leak => return of_zone(zone, measure, whole),
+            None => ensure!(
+                measure != Measure::Time,
+                "time is measured for each call of a zone; name one with --zone"
+            ),
+            Some(_) => {}
+        }
         let totals = self.run.model.totals(PoolId::HEAP);
         match (measure, metric) {
             (Measure::AllocationsPerFrame, _) => {
                 self.worst_frame(whole, limit, |point| point.frame_allocations)
             }
-            (Measure::FrameTime, _) | (_, None) => {
+            (Measure::FrameTime | Measure::Time, _) | (_, None) => {
                 self.worst_frame(whole, limit, |point| point.frame_ns)
             }
             (Measure::Peak, _) if self.from_ns == 0 => Ok(Reading {
@@ -168,7 +231,7 @@ impl<'a> Measured<'a> {
                 ..whole
             }),
             (Measure::Peak, _) => self.later_peak(whole, totals.peak_bytes),
-            (Measure::Leak | Measure::Allocations, Some(metric)) => {
+            (Measure::Leak | Measure::Allocations | Measure::AllocatedBytes, Some(metric)) => {
                 let figures = SiteFigures::new(Selection::new(self.run, &whole.scope)?, metric)?;
                 let sum = figures
                     .weights(metric)
@@ -241,4 +304,23 @@ impl<'a> Measured<'a> {
             ..whole
         })
     }
+}
+
+/// These figures include the zones inside it, while a site knows only its innermost zone.
+fn of_zone(zone: &ZoneStatistics, measure: Measure, whole: Reading) -> Result<Reading> {
+    let value = match measure {
+        Measure::Allocations => zone.allocations,
+        Measure::AllocatedBytes => zone.allocated_bytes,
+        Measure::Time => Some(zone.total_ns),
+        _ => bail!(
+            "a zone has no peak and no frames; it has allocations, allocated bytes, leaks and time"
+        ),
+    };
+    let has_inner = whole.metric.is_some() && zone.self_ns < zone.total_ns;
+    Ok(Reading {
+        value: value.context("this run does not say what its zones allocated")?,
+        note: has_inner
+            .then(|| "The zones inside it count too, but their stacks are not listed.".into()),
+        ..whole
+    })
 }

@@ -25,6 +25,9 @@ pub struct Verdict {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<u64>,
     pub over: bool,
+    /// In a zone: how often it was called. The figures above are then for so many calls together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
     /// For the measures of frames: the worst one, and how many were over the limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frame: Option<u64>,
@@ -46,7 +49,9 @@ pub struct Guilty {
     pub stack: Vec<StackFrame>,
 }
 
+/// In a zone, the limit is for the mean call.
 pub fn within_limit(run: &Measured, measure: Measure, limit: u64, rows: u32) -> Result<Verdict> {
+    let limit = limit.saturating_mul(run.calls().unwrap_or(1));
     let (reading, mut verdict) = judge(run, measure, limit)?;
     if verdict.over {
         blame(run, &reading, &mut verdict, rows)?;
@@ -63,13 +68,15 @@ pub fn within_baseline(
     rows: u32,
 ) -> Result<Verdict> {
     let before = base.read(measure, u64::MAX).context("in the baseline")?;
-    let limit = before
-        .value
-        .saturating_add((before.value as f64 * percent / 100.0) as u64);
+    let [calls, calls_before] = [run, base].map(|side| u128::from(side.calls().unwrap_or(1)));
+    let usual = (u128::from(before.value) * calls).div_ceil(calls_before);
+    let usual = u64::try_from(usual).unwrap_or(u64::MAX);
+    let limit = usual.saturating_add((usual as f64 * percent / 100.0) as u64);
     let (reading, mut verdict) = judge(run, measure, limit)?;
-    verdict.baseline = Some(before.value);
+    verdict.baseline = Some(usual);
     match reading.metric.filter(|_| verdict.over) {
-        Some(metric) if before.metric == Some(metric) => {
+        // Totals by stack can be compared only for as many calls.
+        Some(metric) if before.metric == Some(metric) && calls == calls_before => {
             let (metric, group) = (metric.into(), Grouping::Stack.into());
             let query = DiffQuery {
                 metric,
@@ -106,6 +113,7 @@ fn judge(run: &Measured, measure: Measure, limit: u64) -> Result<(Reading, Verdi
         limit,
         baseline: None,
         over,
+        calls: run.calls(),
         frame: reading.frames.map(|(worst, _)| worst),
         frames_over: reading.frames.map(|(_, over)| over),
         notes: reading.note.iter().filter(|_| over).cloned().collect(),
@@ -116,7 +124,10 @@ fn judge(run: &Measured, measure: Measure, limit: u64) -> Result<(Reading, Verdi
 
 fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) -> Result<()> {
     let Some(metric) = reading.metric else {
-        return blame_time(run, reading, verdict, rows);
+        return match verdict.measure {
+            Measure::FrameTime => blame_time(run, reading, verdict, rows),
+            _ => Ok(()),
+        };
     };
     let (group, limit) = (Grouping::Stack.into(), rows);
     let query = SitesQuery {
@@ -163,7 +174,7 @@ fn blame_time(
     // Samples scatter over a function's lines, so they are summed by function, under its heaviest stack.
     let mut by_function: BTreeMap<u32, (u64, (u64, StackId))> = BTreeMap::new();
     for (stack, periods) in run.time().samples(frame)?.stacks() {
-        let function = run.model.code.blamed(&run.model.tables, stack).function;
+        let function = run.model.blame().frame(stack).function;
         let (total, heaviest) = by_function.entry(function).or_default();
         *total = total.saturating_add(periods);
         *heaviest = (periods, stack).max(*heaviest);

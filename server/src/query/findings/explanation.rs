@@ -129,7 +129,7 @@ impl Costs<'_> {
     }
 
     fn blame(&mut self, frame: Interval, stack: StackId) -> u32 {
-        let blamed = self.run.model.code.blamed(&self.run.model.tables, stack);
+        let blamed = self.run.model.blame().frame(stack);
         if frame == self.slow {
             self.code.insert(blamed.function, blamed);
         }

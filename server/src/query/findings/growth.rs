@@ -1,15 +1,19 @@
 //! Sites that keep growing, and a resident set that grows without the heap.
 
-use super::shape::{self, Growth, LEAK_SECONDS, Pace};
-use super::{Culprit, MOST_OF_A_KIND, about_range, about_site, subject};
-use crate::model::heap::{Followed, Trend};
+use super::causes::{Cause, Growing, causes};
+use super::culprits::{Culprit, Party};
+use super::series::{Judged, Window};
+use super::shape::{LEAK_SECONDS, Pace};
+use super::{Examination, MOST_OF_A_KIND, about_range, subject};
+use crate::model::heap::Followed;
 use crate::model::program::{PoolId, SiteId};
-use crate::model::time::Interval;
-use crate::run::RunState;
 use crate::words::{bytes, counted, span};
+use anyhow::Result;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::iter::once;
 
 /// Growth that is not yet a leak is worth a mention only from this size on.
 const NOTICED_BYTES: f64 = 32.0 * 1024.0;
@@ -18,275 +22,303 @@ const SERIOUS_BYTES_PER_SECOND: f64 = 1024.0;
 const RESIDENT_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
 /// Until growth has lasted this long, its finding names the innocent causes that look the same.
 const DOUBT_NS: u64 = 120_000_000_000;
-const TREND_POINTS: u64 = 64;
+/// Only so many culprits are examined for common causes, and only so many parts of one are named.
+const MOST_JOINED: usize = 64;
+const NAMED_PARTS: usize = 4;
 
-/// The sum of some trends, in the steps that any of them has.
-struct GrowthSeries<'a> {
-    /// When each step starts; one more entry than `lows` has.
-    starts_ns: &'a [u64],
-    lows: Vec<f64>,
-    swing: f64,
-    /// The work done by the start of each step; empty if that is not known for them all.
-    work: &'a [u64],
-}
-
-impl<'a> GrowthSeries<'a> {
-    fn sum<'t>(run: &'a RunState, trends: impl Iterator<Item = &'t Trend> + Clone) -> Self {
-        let steps = trends
-            .clone()
-            .map(|trend| trend.lows().len())
-            .max()
-            .unwrap_or(0);
-        let (mut lows, mut swing) = (vec![0.0; steps], 0.0);
-        for trend in trends {
-            let missing = steps - trend.lows().len();
-            let Some(&first) = trend.lows().first() else {
-                continue;
-            };
-            let padded = std::iter::repeat_n(&first, missing).chain(trend.lows());
-            lows.iter_mut()
-                .zip(padded)
-                .for_each(|(sum, &low)| *sum += low as f64);
-            swing = f64::max(swing, trend.swing() as f64);
+impl Examination<'_> {
+    pub(super) fn growth(&mut self, window: &Window) -> Result<Vec<Finding>> {
+        let model = &self.run.model;
+        let mut by_culprit: BTreeMap<Culprit, Vec<&Followed>> = BTreeMap::new();
+        for followed in &window.trends.sites {
+            let stack = model.tables.sites[followed.site].stack;
+            if !self.culprits.blame.is_runtime_cache(stack) {
+                let culprit = self.culprits.of(followed.site);
+                by_culprit.entry(culprit).or_default().push(followed);
+            }
         }
-        let starts = run.model.trends.steps.starts();
-        let work = work_done(run);
-        let work = work
-            .len()
-            .checked_sub(steps)
-            .map_or(&[][..], |first| &work[first..]);
-        let mut series = Self {
-            starts_ns: &starts[starts.len() - steps - 1..],
-            lows,
-            swing,
-            work,
+        by_culprit.retain(|culprit, _| model.has(Figure::LiveBytes, culprit.pool));
+        let found = by_culprit.into_iter();
+        let mut found =
+            Vec::from_iter(found.filter_map(|(culprit, sites)| growing(window, culprit, sites)));
+        found.sort_by_key(|part| Reverse(part.weight()));
+        found.truncate(MOST_JOINED);
+
+        let mut causes = causes(found, &mut self.culprits);
+        let pace = |cause: &Cause| cause.judged().growth.pace;
+        causes.retain(|cause| pace(cause) == Pace::Steady || cause.bytes() >= NOTICED_BYTES);
+        causes.sort_by_key(|cause| Reverse((pace(cause), cause.bytes_per_second() as u64)));
+        let (leaks, others) =
+            causes.split_at(causes.partition_point(|cause| pace(cause) == Pace::Steady));
+        let shown = [leaks, others].map(|causes| causes.iter().take(MOST_OF_A_KIND));
+        let shown: Vec<&Cause> = shown.into_iter().flatten().collect();
+
+        let held = self.held(&shown);
+        let of_tasks = shown.iter().filter(|cause| cause.is_task);
+        let mut tasks = self.tasks(&Vec::from_iter(of_tasks.map(|cause| cause.party)))?;
+        let mut findings = Vec::new();
+        for (cause, held) in shown.into_iter().zip(held) {
+            let mut finding = self.describe(window, cause, held);
+            if let Some(tasks) = tasks.remove(&cause.party) {
+                tasks.describe(&mut finding);
+            }
+            findings.push(finding);
+        }
+        findings.extend(self.waiting(tasks));
+        Ok(findings)
+    }
+
+    /// Each cause's live bytes and blocks. A function may have sites that are too small to be followed.
+    fn held(&mut self, causes: &[&Cause]) -> Vec<[i64; 2]> {
+        let ledger = &self.to;
+        let holds = |site: SiteId| [ledger.site(site).live_bytes, ledger.site(site).live_blocks];
+        let plus = |a: [i64; 2], b: [i64; 2]| [0, 1].map(|index| a[index].saturating_add(b[index]));
+        let parts = causes.iter().flat_map(|cause| &cause.parts);
+        let mut held: FxHashMap<Culprit, [i64; 2]> =
+            parts.map(|part| (part.culprit, [0; 2])).collect();
+        let sites = ledger.sites().take_while(|_| !causes.is_empty());
+        for site in sites.filter(|&site| holds(site) != [0; 2]) {
+            if let Some(sums) = held.get_mut(&self.culprits.of(site)) {
+                *sums = plus(*sums, holds(site));
+            }
+        }
+        let of_part = |part: &Growing| match part.is_whole {
+            true => held[&part.culprit],
+            false => holds(part.heaviest()),
         };
-        if run.model.position.ended {
-            series.drop_shutdown();
-        }
-        series
+        let of_cause = |cause: &&Cause| cause.parts.iter().map(of_part).fold([0; 2], plus);
+        causes.iter().map(of_cause).collect()
     }
 
-    /// A program that frees everything as it exits was growing all the same.
-    fn drop_shutdown(&mut self) {
-        let end_ns = self.starts_ns[self.lows.len()];
-        let shutdown_ns = end_ns.saturating_sub((end_ns / 50).max(2_000_000_000));
-        let first = self
-            .starts_ns
-            .partition_point(|&start| start < shutdown_ns)
-            .saturating_sub(1);
-        if let Some(top) =
-            (first..self.lows.len()).max_by(|&a, &b| self.lows[a].total_cmp(&self.lows[b]))
-        {
-            self.lows.truncate(top + 1);
-            self.starts_ns = &self.starts_ns[..top + 2];
-        }
-    }
+    fn describe(
+        &mut self,
+        window: &Window,
+        cause: &Cause,
+        [live_bytes, live_blocks]: [i64; 2],
+    ) -> Finding {
+        let (model, judged, rate) = (&self.run.model, cause.judged(), cause.bytes_per_second());
+        let Judged {
+            growth,
+            range,
+            idle_ns,
+        } = *judged;
+        let kind = match growth.pace {
+            Pace::Steady => FindingKind::Leak,
+            _ => FindingKind::Growth,
+        };
+        let finding = self.about(kind, (cause.party, cause.site), range, "growth-bytes");
+        let sites = cause.parts.iter().flat_map(|part| &part.sites);
+        let series = window.sum(sites.map(|site| &site.0.trend));
 
-    fn growth(&self) -> Option<Growth> {
-        let starts: Vec<f64> = self
-            .starts_ns
-            .iter()
-            .map(|&start| start as f64 / 1e9)
-            .collect();
-        let work: Vec<f64> = self.work.iter().map(|&work| work as f64).collect();
-        shape::growth(&starts, &work, &self.lows, self.swing)
-    }
-
-    fn range(&self, growth: &Growth) -> Interval {
-        Interval::new(
-            self.starts_ns[growth.first],
-            self.starts_ns[self.lows.len()],
-        )
-    }
-
-    fn low_at(&self, time_ns: u64) -> f64 {
-        let step = self
-            .starts_ns
-            .partition_point(|&start| start <= time_ns)
-            .saturating_sub(1);
-        self.lows
-            .get(step)
-            .or(self.lows.last())
-            .copied()
-            .unwrap_or(0.0)
-    }
-
-    fn gain(&self, range: Interval) -> f64 {
-        self.low_at(range.end_ns) - self.low_at(range.start_ns)
-    }
-
-    fn sampled(&self, range: Interval) -> Vec<u64> {
-        let time = |point| range.start_ns + range.length_ns() / TREND_POINTS * point;
-        (0..TREND_POINTS)
-            .map(|point| self.low_at(time(point)) as u64)
-            .collect()
-    }
-}
-
-/// A program with frames works by the frame. In any other, the blocks that it is done with stand for its
-/// requests. Those that it keeps do not count, or every cache would grow evenly with its own allocations.
-fn work_done(run: &RunState) -> &[u64] {
-    let Some([frames, frees]) = &run.model.trends.work else {
-        return &[];
-    };
-    if run.model.position.frames > 0 {
-        frames.lows()
-    } else {
-        frees.lows()
-    }
-}
-
-struct Growing<'a> {
-    growth: Growth,
-    series: GrowthSeries<'a>,
-    sites: Vec<&'a Followed>,
-    /// The growth is the function's, and not that of one of its callers alone.
-    is_whole: bool,
-}
-
-pub(super) fn of_sites(run: &RunState) -> Vec<Finding> {
-    let model = &run.model;
-    let mut by_culprit: BTreeMap<Culprit, Vec<&Followed>> = BTreeMap::new();
-    for followed in &model.trends.sites {
-        by_culprit
-            .entry(Culprit::of(model, followed.site))
-            .or_default()
-            .push(followed);
-    }
-    by_culprit.retain(|culprit, _| model.has(Figure::LiveBytes, culprit.pool));
-    let mut found: Vec<Growing> = by_culprit
-        .into_values()
-        .filter_map(|sites| growing(run, sites))
-        .collect();
-    found.retain(|found| found.growth.pace == Pace::Steady || found.growth.bytes >= NOTICED_BYTES);
-    found.sort_by(|a, b| worse(&b.growth, &a.growth));
-    let (leaks, others) =
-        found.split_at(found.partition_point(|found| found.growth.pace == Pace::Steady));
-    let shown: Vec<&Growing> = leaks
-        .iter()
-        .take(MOST_OF_A_KIND)
-        .chain(others.iter().take(MOST_OF_A_KIND))
-        .collect();
-
-    // A function may have sites that are too small to be followed.
-    let culprit = |found: &Growing| Culprit::of(model, found.sites[0].site);
-    let mut held: FxHashMap<Culprit, [i64; 2]> =
-        shown.iter().map(|found| (culprit(found), [0; 2])).collect();
-    let holds = |site: SiteId| {
-        [
-            model.ledger.site(site).live_bytes,
-            model.ledger.site(site).live_blocks,
-        ]
-    };
-    for site in model
-        .ledger
-        .sites()
-        .take_while(|_| !shown.is_empty())
-        .filter(|&site| holds(site) != [0; 2])
-    {
-        if let Some(sums) = held.get_mut(&Culprit::of(model, site)) {
-            *sums = [0, 1].map(|index| sums[index].saturating_add(holds(site)[index]));
-        }
-    }
-    let held = |found: &Growing| {
-        if found.is_whole {
-            held[&culprit(found)]
+        let subject = match cause.is_task {
+            true => format!("The task {}", subject(&finding)),
+            false if finding.through.is_empty() => subject(&finding),
+            false => format!("{}, through {},", subject(&finding), finding.through),
+        };
+        let (severity, summary, verdict) = wording(&subject, judged, rate);
+        let is_at_end = model.position.ended && self.to.time_ns == model.ledger.time_ns;
+        let holds = if is_at_end && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
+            "It was freed only as the program ended.".to_owned()
+        } else if model.has(Figure::LiveBlocks, cause.parts[0].culprit.pool) {
+            format!(
+                "It holds {} in {}.",
+                bytes(live_bytes),
+                counted(live_blocks, "block")
+            )
         } else {
-            holds(found.sites[0].site)
+            format!("It holds {}.", bytes(live_bytes))
+        };
+        let gained = format!(
+            "It gained {} in {}.",
+            bytes(cause.bytes() as i64),
+            span(range.length_ns())
+        );
+        let mut evidence = vec![gained, holds];
+        let (zone, in_zones) = self.zones_of(cause);
+        evidence.extend(self.parts_of(cause).into_iter().chain(in_zones));
+        evidence.extend(self.callers_of(cause));
+        if !matches!(cause.party, Party::Function(_)) {
+            evidence.push("None of your code is on these stacks. Look for what keeps the values that the library makes.".into());
         }
-    };
-    shown
-        .into_iter()
-        .map(|found| describe(run, found, held(found)))
-        .collect()
-}
+        if idle_ns > 0 {
+            evidence.push(format!(
+                "The program has been idle for {} since, and gave none of it back.",
+                span(idle_ns)
+            ));
+        }
+        evidence.push(verdict);
+        if growth.follows_work {
+            let unit = match model.position.frames {
+                0 => "for the same work",
+                _ => "in each frame",
+            };
+            evidence.push(format!(
+                "The program's own pace changed meanwhile; the gain {unit} did not."
+            ));
+        }
+        if growth.pace == Pace::Steady && range.length_ns() < DOUBT_NS {
+            evidence.push("A cache that is still filling looks the same. If it levels off under load, this finding goes.".into());
+        }
+        Finding {
+            severity: severity.into(),
+            summary,
+            evidence,
+            zone,
+            bytes_per_second: Some(rate.round()),
+            trend_bytes: series.sampled(range),
+            ..finding
+        }
+    }
 
-fn worse(a: &Growth, b: &Growth) -> std::cmp::Ordering {
-    a.pace
-        .cmp(&b.pace)
-        .then(a.bytes_per_second.total_cmp(&b.bytes_per_second))
+    fn parts_of(&self, cause: &Cause) -> Option<String> {
+        let parts = cause.parts.iter().map(|part| {
+            let stack = self.run.model.tables.sites[part.heaviest()].stack;
+            let name = self.label(self.culprits.blame.frame(stack).function);
+            (name, part.judged.growth.bytes)
+        });
+        (cause.parts.len() > 1).then(|| format!("It is allocated by {}.", shares(parts.collect())))
+    }
+
+    /// A program's own containers are blamed for what they hold, so their callers say whose it is.
+    fn callers_of(&mut self, cause: &Cause) -> Option<String> {
+        let chain = self.culprits.chain(cause.site);
+        let callers = chain
+            .iter()
+            .skip_while(|link| link.party != cause.party)
+            .skip(1);
+        let callers =
+            callers.take_while(|link| link.is_direct && !self.culprits.is_main(link.party));
+        let names = Vec::from_iter(
+            callers
+                .take(NAMED_PARTS)
+                .map(|link| self.label(link.frame.function)),
+        );
+        let verb = if cause.is_task { "spawned" } else { "called" };
+        (!names.is_empty()).then(|| format!("It is mostly {verb} from {}.", names.join(" < ")))
+    }
+
+    /// The zone that has most of the growth, and a sentence about all that have some.
+    fn zones_of(&self, cause: &Cause) -> (String, Option<String>) {
+        let (tables, mut gains) = (&self.run.model.tables, BTreeMap::new());
+        for &(followed, gain) in cause.parts.iter().flat_map(|part| &part.sites) {
+            let zone = tables.zone_name(tables.sites[followed.site].zone);
+            *gains.entry(zone).or_insert(0.0) += gain.max(0) as f64;
+        }
+        let total: f64 = gains.values().sum();
+        gains.retain(|zone, gain| !zone.is_empty() && *gain > total / 20.0);
+        let most = gains.iter().find(|(_, gain)| **gain > total / 2.0);
+        let most = most.map_or(String::new(), |(zone, _)| (*zone).to_owned());
+        let quoted = gains
+            .iter()
+            .map(|(zone, &gain)| (format!("\"{zone}\""), gain));
+        let sentence = match gains.len() {
+            _ if matches!(cause.party, Party::Zone(_)) => None,
+            1 if !most.is_empty() => Some(format!("It grows in the zone \"{most}\".")),
+            0 | 1 => None,
+            _ => Some(format!(
+                "It grows in the zones {}.",
+                shares(quoted.collect())
+            )),
+        };
+        (most, sentence)
+    }
+
+    pub(super) fn resident_growth(&self, window: &Window) -> Option<Finding> {
+        let trends = window.trends.process.as_ref();
+        let trends = trends.filter(|_| self.run.model.has(Figure::LiveBytes, PoolId::HEAP))?;
+        let [resident, heap] = trends.each_ref().map(|trend| window.sum(once(trend)));
+        let Judged { growth, range, .. } = resident.judge()?;
+        // The pages of a heap that rose and fell again may well stay resident.
+        let heap_top = heap.sampled(range).into_iter().max()? as f64;
+        let heap_gain = heap_top - heap.low_at(range.start_ns);
+        if growth.pace != Pace::Steady
+            || growth.bytes < RESIDENT_BYTES
+            || heap_gain > growth.bytes / 4.0
+        {
+            return None;
+        }
+        let evidence = vec![
+            format!(
+                "In {} it gained {}, and the heap at most {}.",
+                span(range.length_ns()),
+                bytes(growth.bytes as i64),
+                bytes(heap_gain.max(0.0) as i64)
+            ),
+            "Look for C code that calls malloc, mapped files, thread stacks, fragmentation, or a large block that is \
+             being filled."
+                .to_owned(),
+        ];
+        let (rate, view) = (
+            bytes(growth.bytes_per_second as i64),
+            [("metric", "growth-bytes")],
+        );
+        Some(Finding {
+            severity: Severity::High.into(),
+            summary: format!(
+                "The resident set grows by {rate} a second while the heap stays flat."
+            ),
+            evidence,
+            bytes_per_second: Some(growth.bytes_per_second.round()),
+            trend_bytes: resident.sampled(range),
+            ..about_range(self.run, FindingKind::RssGrowth, "rss".into(), range, &view)
+        })
+    }
 }
 
 /// A function's sites together show a leak that is spread over many callers. One by one, they show a leak
 /// that another caller's ups and downs would hide.
-fn growing<'a>(run: &'a RunState, sites: Vec<&'a Followed>) -> Option<Growing<'a>> {
-    let whole = GrowthSeries::sum(run, sites.iter().map(|followed| &followed.trend));
-    let together = whole.growth();
-    let alone = |&followed: &&'a Followed| {
-        let series = GrowthSeries::sum(run, std::iter::once(&followed.trend));
-        let growth = series
-            .growth()
-            .filter(|growth| Some(growth.pace) > together.map(|growth| growth.pace))?;
-        // Otherwise the memory only moves from one caller to another.
-        let range = series.range(&growth);
-        let since = whole
-            .starts_ns
-            .partition_point(|&start| start < range.start_ns)
-            .min(whole.lows.len());
-        let (earlier, later) = whole.lows[since..].split_at((whole.lows.len() - since) / 2);
-        let least = |lows: &[f64]| lows.iter().copied().fold(f64::INFINITY, f64::min);
-        (least(later) - least(earlier) >= growth.bytes / 4.0).then(|| Growing {
-            growth,
-            series,
-            sites: vec![followed],
-            is_whole: false,
-        })
-    };
-    let may_hide = sites.len() > 1 && together.is_none_or(|growth| growth.pace != Pace::Steady);
-    let hidden = may_hide.then(|| {
-        sites
-            .iter()
-            .filter_map(alone)
-            .max_by(|a, b| worse(&a.growth, &b.growth))
-    });
-    hidden.flatten().or_else(|| {
-        Some(Growing {
-            growth: together?,
-            series: whole,
+fn growing<'a>(window: &Window, culprit: Culprit, sites: Vec<&'a Followed>) -> Option<Growing<'a>> {
+    let found = |judged: Judged, sites: &[&'a Followed], is_whole| {
+        let gain =
+            |followed: &Followed| window.sum(once(&followed.trend)).gain(judged.range) as i64;
+        let mut sites = Vec::from_iter(sites.iter().map(|&followed| (followed, gain(followed))));
+        sites.sort_by_key(|&(followed, gain)| Reverse((gain, followed.site)));
+        Growing {
+            culprit,
+            judged,
             sites,
-            is_whole: true,
-        })
-    })
+            is_whole,
+        }
+    };
+    let whole = window.sum(sites.iter().map(|followed| &followed.trend));
+    let together = whole.judge();
+    let pace = together.map(|judged| judged.growth.pace);
+    let alone = |&followed: &&'a Followed| {
+        let judged = window.sum(once(&followed.trend)).judge()?;
+        // Without a lift of the whole, the memory only moves from one caller to another.
+        let is_hidden = Some(judged.growth.pace) > pace
+            && whole.lift_since(judged.range.start_ns) >= judged.growth.bytes / 4.0;
+        is_hidden.then(|| found(judged, &[followed], false))
+    };
+    let may_hide = sites.len() > 1 && pace != Some(Pace::Steady);
+    let hidden = may_hide.then(|| sites.iter().filter_map(alone).max_by_key(Growing::weight));
+    hidden
+        .flatten()
+        .or_else(|| Some(found(together?, &sites, true)))
 }
 
-fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]) -> Finding {
-    let Growing {
-        growth,
-        series,
-        sites,
-        ..
-    } = found;
-    let (range, rate) = (series.range(growth), growth.bytes_per_second);
-    let gain = |followed: &Followed| {
-        GrowthSeries::sum(run, std::iter::once(&followed.trend)).gain(range) as i64
+/// The severity, the summary, and what follows from it.
+fn wording(subject: &str, judged: &Judged, rate: f64) -> (Severity, String, String) {
+    let per_second = bytes(rate as i64);
+    let (grows, is_growing, when) = match judged.idle_ns {
+        0 => ("grows", "is growing", ""),
+        _ => ("grew", "grew", " under load"),
     };
-    let site = sites
-        .iter()
-        .max_by_key(|followed| (gain(followed), followed.site))
-        .map_or(SiteId::NONE, |followed| followed.site);
-    let kind = if growth.pace == Pace::Steady {
-        FindingKind::Leak
-    } else {
-        FindingKind::Growth
-    };
-    let finding = about_site(run, kind, site, range, "growth-bytes");
-
-    let (subject, per_second) = (subject(&finding), bytes(rate as i64));
-    let (severity, summary, verdict) = match growth.pace {
+    match judged.growth.pace {
         Pace::Steady => (
-            if rate >= SERIOUS_BYTES_PER_SECOND {
-                Severity::High
-            } else {
-                Severity::Medium
+            match rate >= SERIOUS_BYTES_PER_SECOND {
+                true => Severity::High,
+                false => Severity::Medium,
             },
-            format!("{subject} grows steadily by {per_second} a second, and looks like a leak."),
+            format!(
+                "{subject} {grows} steadily by {per_second} a second{when}, and looks like a leak."
+            ),
             format!(
                 "At this rate it takes {} more each hour.",
                 bytes((rate * 3600.0) as i64)
             ),
         ),
-        Pace::Unproven if growth.doubles => (
+        Pace::Unproven if judged.growth.doubles => (
             Severity::Low,
             format!(
                 "{subject} keeps doubling, as a vector does that grows by {per_second} a second."
@@ -297,7 +329,9 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
         ),
         Pace::Unproven => (
             Severity::Low,
-            format!("{subject} is growing by {per_second} a second; it may only be warming up."),
+            format!(
+                "{subject} {is_growing} by {per_second} a second{when}; it may only be warming up."
+            ),
             format!("It takes {LEAK_SECONDS} s of even growth to rule that out."),
         ),
         Pace::Slowing => (
@@ -305,98 +339,17 @@ fn describe(run: &RunState, found: &Growing, [live_bytes, live_blocks]: [i64; 2]
             format!("{subject} is growing by {per_second} a second, but ever more slowly."),
             "A cache that is filling does the same.".to_owned(),
         ),
-    };
-    let holds =
-        if run.model.position.ended && (live_bytes as f64) < series.low_at(range.end_ns) / 2.0 {
-            "It was freed only as the program ended.".to_owned()
-        } else if run
-            .model
-            .has(Figure::LiveBlocks, run.model.tables.sites[site].pool)
-        {
-            format!(
-                "It holds {} in {}.",
-                bytes(live_bytes),
-                counted(live_blocks, "block")
-            )
-        } else {
-            format!("It holds {}.", bytes(live_bytes))
-        };
-    let gained = format!(
-        "It gained {} in {}.",
-        bytes(growth.bytes as i64),
-        span(range.length_ns())
-    );
-    let mut evidence = vec![gained, holds, verdict];
-    if growth.follows_work {
-        let unit = if run.model.position.frames > 0 {
-            "in each frame"
-        } else {
-            "for the same work"
-        };
-        evidence.push(format!(
-            "The program's own pace changed meanwhile; the gain {unit} did not."
-        ));
-    }
-    if growth.pace == Pace::Steady && range.length_ns() < DOUBT_NS {
-        evidence.push(
-            "A cache that is still filling looks the same. If it levels off, this finding goes."
-                .into(),
-        );
-    }
-    Finding {
-        severity: severity.into(),
-        summary,
-        evidence,
-        bytes_per_second: Some(rate.round()),
-        trend_bytes: series.sampled(range),
-        ..finding
     }
 }
 
-pub(super) fn of_resident_set(run: &RunState) -> Option<Finding> {
-    let trends = run
-        .model
-        .trends
-        .process
-        .as_ref()
-        .filter(|_| run.model.has(Figure::LiveBytes, PoolId::HEAP))?;
-    let [resident, heap] = trends
-        .each_ref()
-        .map(|trend| GrowthSeries::sum(run, std::iter::once(trend)));
-    let growth = resident
-        .growth()
-        .filter(|growth| growth.pace == Pace::Steady && growth.bytes >= RESIDENT_BYTES)?;
-    let range = resident.range(&growth);
-    // The pages of a heap that rose and fell again may well stay resident.
-    let heap_top = heap.sampled(range).into_iter().max()? as f64;
-    let heap_gain = heap_top - heap.low_at(range.start_ns);
-    if heap_gain > growth.bytes / 4.0 {
-        return None;
-    }
-    let evidence = vec![
-        format!(
-            "In {} it gained {}, and the heap at most {}.",
-            span(range.length_ns()),
-            bytes(growth.bytes as i64),
-            bytes(heap_gain.max(0.0) as i64)
-        ),
-        "Look for C code that calls malloc, mapped files, thread stacks, fragmentation, or a large block that is \
-         being filled."
-            .to_owned(),
-    ];
-    let rate = bytes(growth.bytes_per_second as i64);
-    Some(Finding {
-        severity: Severity::High.into(),
-        summary: format!("The resident set grows by {rate} a second while the heap stays flat."),
-        evidence,
-        bytes_per_second: Some(growth.bytes_per_second.round()),
-        trend_bytes: resident.sampled(range),
-        ..about_range(
-            run,
-            FindingKind::RssGrowth,
-            "rss".into(),
-            range,
-            &[("metric", "growth-bytes")],
-        )
-    })
+/// `a (70%) and b (30%)`, largest first.
+fn shares(mut parts: Vec<(String, f64)>) -> String {
+    parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let total: f64 = parts.iter().map(|part| part.1).sum();
+    let share = |(name, amount): &(String, f64)| format!("{name} ({:.0}%)", 100.0 * amount / total);
+    let mut names = Vec::from_iter(parts.iter().take(NAMED_PARTS).map(share));
+    names
+        .extend((parts.len() > NAMED_PARTS).then(|| format!("{} more", parts.len() - NAMED_PARTS)));
+    let last = names.pop().unwrap_or_default();
+    format!("{} and {last}", names.join(", "))
 }

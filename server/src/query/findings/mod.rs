@@ -1,43 +1,69 @@
-//! What deserves attention in a run.
+//! What deserves attention in a run, or in a range of it.
 //!
 //! Invariant: the cost follows neither the run's length nor, beyond one pass over the ledger, its sites.
 //! Growth is read from the model's trends, and all else from a few short stretches of detail.
 
+mod causes;
 mod churn;
+mod culprits;
 mod explanation;
 mod growth;
 mod hitch;
+mod series;
 mod shape;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
 pub(super) use explanation::explain_frame;
 
+use super::range::Range;
 use super::stacks::blamed_frame;
-use crate::model::Model;
-use crate::model::program::{PoolId, SiteId};
+use crate::model::heap::Ledger;
+use crate::model::program::{Frame, PoolId, SiteId, written_name};
 use crate::model::time::Interval;
 use crate::run::RunState;
 use anyhow::Result;
-use heapline_proto::v1::{Figure, Finding, FindingKind, Findings, FindingsQuery, FramesQuery};
+use culprits::{Culprits, Party};
+use heapline_proto::v1::{
+    Figure, Finding, FindingKind, Findings, FindingsQuery, FramesQuery, Scope,
+};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use series::Window;
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 const DEFAULT_LIMIT: usize = 20;
 const MOST_OF_A_KIND: usize = 10;
 
-pub fn findings(run: &RunState, query: &FindingsQuery) -> Result<Findings> {
-    let frames = run.time().frames(
-        Interval::ALL,
-        &FramesQuery {
-            limit: hitch::LISTED,
-        },
-    )?;
+/// With fewer steps, growth is seldom recognised.
+const FEW_STEPS: usize = 8;
+
+/// One look at a range.
+struct Examination<'a> {
+    run: &'a RunState,
+    /// The totals at its two ends.
+    from: Arc<Ledger>,
+    to: Arc<Ledger>,
+    culprits: Culprits<'a>,
+}
+
+pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<Findings> {
+    let range = Range::new(run, scope)?;
+    let listed = FramesQuery {
+        limit: hitch::LISTED,
+    };
+    // A frame is slow by the standard of the whole run.
+    let mut frames = run.time().frames(Interval::ALL, &listed)?;
+    if !range.is_whole() && frames.count > 0 {
+        frames.slowest = run.time().frames(range.frames()?, &listed)?.slowest;
+    }
+    let (window, mut examination) = (Window::new(run, &range)?, Examination::new(run, &range)?);
     // Each of these lists its own findings by weight, and the sort keeps that order.
-    let mut findings = growth::of_sites(run);
-    findings.extend(growth::of_resident_set(run));
+    let mut findings = examination.growth(&window)?;
+    findings.extend(examination.resident_growth(&window));
     findings.extend(hitch::slow_frames(run, &frames)?);
-    findings.extend(churn::findings(run, frames.median_ns)?);
+    findings.extend(examination.churn(frames.median_ns)?);
     findings.sort_by_key(|finding| Reverse(finding.severity));
     let count = findings.len() as u32;
     findings.truncate(if query.limit == 0 {
@@ -48,11 +74,11 @@ pub fn findings(run: &RunState, query: &FindingsQuery) -> Result<Findings> {
     Ok(Findings {
         findings,
         count,
-        notes: notes(run),
+        notes: notes(run, &range, &window),
     })
 }
 
-fn notes(run: &RunState) -> Vec<String> {
+fn notes(run: &RunState, range: &Range, window: &Window) -> Vec<String> {
     let model = &run.model;
     if !model.has(Figure::Time, PoolId::HEAP) {
         return vec![
@@ -60,16 +86,17 @@ fn notes(run: &RunState) -> Vec<String> {
         ];
     }
     let mut notes = Vec::new();
-    let starts = model.trends.steps.starts();
-    if starts
-        .last()
-        .zip(starts.first())
-        .is_none_or(|(last, first)| (last - first) as f64 / 1e9 < shape::LEAK_SECONDS)
-    {
+    let heard_ns = model.trends.steps.starts().first().copied();
+    let length_ns = range
+        .to_ns
+        .saturating_sub(range.from_ns.max(heard_ns.unwrap_or(u64::MAX)));
+    if (length_ns as f64) < shape::LEAK_SECONDS * 1e9 {
         notes.push(format!(
             "Telling a leak from a warm-up takes {} s of growth.",
             shape::LEAK_SECONDS
         ));
+    } else if window.step_count() < FEW_STEPS {
+        notes.push("The history of this range is too coarse to judge growth by. Choose a longer one, or one of under 3 minutes.".into());
     }
     if model.position.frames == 0 {
         notes.push("The program marks no frames, so none were examined.".into());
@@ -86,56 +113,97 @@ fn notes(run: &RunState) -> Vec<String> {
     notes
 }
 
-/// The unit that findings blame: a function, within one pool.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Culprit {
-    pool: PoolId,
-    function: u32,
-}
+impl<'a> Examination<'a> {
+    fn new(run: &'a RunState, range: &Range) -> Result<Self> {
+        let [from, to] = range.cuts()?.map(|cut| cut.totals);
+        Ok(Self {
+            run,
+            from,
+            to,
+            culprits: Culprits::new(&run.model),
+        })
+    }
 
-impl Culprit {
-    fn of(model: &Model, site: SiteId) -> Self {
-        let site = &model.tables.sites[site];
-        Self {
-            pool: site.pool,
-            function: model.code.blamed(&model.tables, site.stack).function,
+    /// A finding about a party on this site's stack, with a link to one metric of the site.
+    fn about(
+        &mut self,
+        kind: FindingKind,
+        (party, site): (Party, SiteId),
+        range: Interval,
+        metric: &str,
+    ) -> Finding {
+        let (model, row) = (&self.run.model, &self.run.model.tables.sites[site]);
+        let (blamed, pool) = (
+            self.culprits.blame.frame(row.stack),
+            model.tables.name(row.pool.name()),
+        );
+        let chain = self.culprits.chain(site);
+        let outwards = || chain.iter().skip_while(|link| link.party != party);
+        let frame = outwards().next().map_or(blamed, |link| link.frame);
+        let place = self.place_of(party, frame);
+        let place = place.or(outwards()
+            .map(|link| link.frame)
+            .find(|frame| frame.file != 0));
+        let (name, short_name) = match party {
+            Party::Zone(zone) => (
+                model.tables.name(zone).to_owned(),
+                format!(
+                    "{} in the zone \"{}\"",
+                    self.label(frame.function),
+                    model.tables.name(zone)
+                ),
+            ),
+            _ => (
+                written_name(&model.code.key(frame.function)).to_owned(),
+                self.label(frame.function),
+            ),
+        };
+        let through = match frame.function == blamed.function {
+            true => blamed_frame(model, row.stack).through,
+            false => String::new(),
+        };
+        // Growth keeps its key when it turns out to be a leak.
+        let key = format!("{metric}:{pool}:{name}");
+        let view = [
+            ("metric", metric),
+            ("pool", pool),
+            ("row", &site.0.to_string()),
+        ];
+        Finding {
+            site: Some(site.0),
+            pool: pool.to_owned(),
+            function: model.code.function(frame.function).name.to_string(),
+            short_name,
+            file: place.map_or("", |place| model.code.file(&place)).to_owned(),
+            line: place.map_or(0, |place| place.line),
+            through,
+            ..about_range(self.run, kind, key, range, &view)
         }
     }
-}
 
-/// A finding about the function that this site blames, with a link to one metric of it.
-fn about_site(
-    run: &RunState,
-    kind: FindingKind,
-    site: SiteId,
-    range: Interval,
-    metric: &str,
-) -> Finding {
-    let (model, row) = (&run.model, &run.model.tables.sites[site]);
-    let (frame, pool) = (
-        blamed_frame(model, row.stack),
-        model.tables.name(row.pool.name()),
-    );
-    // Growth keeps its key when it turns out to be a leak.
-    let key = format!(
-        "{metric}:{pool}:{}",
-        model
-            .code
-            .key(model.code.blamed(&model.tables, row.stack).function)
-    );
-    let view = [
-        ("metric", metric),
-        ("pool", pool),
-        ("row", &site.0.to_string()),
-    ];
-    Finding {
-        site: Some(site.0),
-        pool: pool.to_owned(),
-        function: frame.function.clone(),
-        short_name: frame.short_name,
-        file: frame.file,
-        line: frame.line,
-        ..about_range(run, kind, key, range, &view)
+    /// A task or a handler has no line of its own, so any line in its function will do.
+    fn place_of(&self, party: Party, frame: Frame) -> Option<Frame> {
+        let (tables, code) = (&self.run.model.tables, &self.run.model.code);
+        let function = code.function(frame.function);
+        if !function.duty.is_stand_in() || !matches!(party, Party::Function(_)) {
+            return Some(frame).filter(|frame| frame.file != 0);
+        }
+        let name = written_name(&function.name);
+        let is_inside = |other: &&Frame| {
+            let other = &code.function(other.function).name;
+            other.starts_with(name) && written_name(other) == name
+        };
+        let frames =
+            (1..tables.locations.len() as u32).flat_map(|location| code.frames_at(location));
+        frames
+            .filter(is_inside)
+            .filter(|frame| frame.line != 0)
+            .min_by_key(|frame| frame.line)
+            .copied()
+    }
+
+    fn label(&self, function: u32) -> String {
+        written_name(&self.run.model.function_label(function)).to_owned()
     }
 }
 

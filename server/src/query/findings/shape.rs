@@ -350,7 +350,7 @@ fn is_slowing(rises: &[Rise]) -> bool {
     early - late > by_chance.min(0.15 * early).max(least * early)
 }
 
-fn median(values: &mut [f64]) -> f64 {
+pub(super) fn median(values: &mut [f64]) -> f64 {
     *values
         .select_nth_unstable_by(values.len() / 2, f64::total_cmp)
         .1

@@ -1,7 +1,7 @@
 //! Which sites a `Scope`'s filters and search leave.
 
 use crate::model::Model;
-use crate::model::program::{NameId, PoolId, Site, SiteId, StackId, Table};
+use crate::model::program::{Blame, Duty, NameId, PoolId, Site, SiteId, StackId, Table};
 use crate::query::search::Search;
 use heapline_proto::v1::Scope;
 
@@ -21,8 +21,9 @@ pub(super) fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Tabl
             .as_ref()
             .is_none_or(|wanted| wanted == tables.name(name))
     };
+    let blame = model.blame();
     let blames = |site: &Site| {
-        let function = code.blamed(tables, site.stack).function;
+        let function = blame.frame(site.stack).function;
         scope
             .function
             .as_ref()
@@ -44,6 +45,7 @@ pub(super) fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Tabl
             && is(&scope.zone, zone)
             && found.as_ref().is_none_or(|found| found.has(site))
             && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
+            && !(scope.without_runtime_caches && blame.is_runtime_cache(site.stack))
     };
     tables.sites.map(includes)
 }
@@ -51,6 +53,7 @@ pub(super) fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Tabl
 /// What a search finds, by id.
 struct Found<'a> {
     model: &'a Model,
+    blame: Blame<'a>,
     stacks: Table<StackId, bool>,
     names: Table<NameId, bool>,
     /// Whether the search is for the sites without a tag, a thread, a type and a zone.
@@ -62,10 +65,16 @@ struct Found<'a> {
 impl<'a> Found<'a> {
     fn new(model: &'a Model, search: &Search) -> Self {
         let Model { tables, code, .. } = model;
+        let blame = model.blame();
         // Most stand-ins for addresses have been replaced, so only look at the functions that are in use.
         let mut functions = vec![None; code.functions.len()];
         let mut function_matches = |id: u32| {
-            *functions[id as usize].get_or_insert_with(|| search.matches_function(model, id))
+            *functions[id as usize].get_or_insert_with(|| {
+                let is_library = |library| search.is_whole(&code.function(library).name);
+                search.matches_function(model, id)
+                    || blame.library(id).is_some_and(is_library)
+                    || matches!(code.function(id).duty, Duty::WorksFor(task) if search.matches_function(model, task))
+            })
         };
         let locations: Vec<bool> = (0..tables.locations.len() as u32)
             .map(|location| {
@@ -87,15 +96,14 @@ impl<'a> Found<'a> {
             .crate_names()
             .map(|name| search.is_whole(if name.is_empty() { NO_CRATE } else { name }))
             .collect();
-        let no_stack = function_matches(StackId::WHOLE.0);
-        let mut blamed = Vec::new();
-        if no_stack || crates.contains(&true) {
-            blamed.extend(
-                code.functions
-                    .iter()
-                    .map(|function| crates[function.crate_name as usize]),
-            );
-            blamed[StackId::WHOLE.0 as usize] |= no_stack;
+        // Neither these functions nor crates are found on stacks.
+        let mut blamed = Vec::from_iter(code.functions.iter().map(|function| {
+            crates[function.crate_name as usize]
+                || function.library == 0 && search.is_whole(&function.name)
+        }));
+        blamed[StackId::WHOLE.0 as usize] |= function_matches(StackId::WHOLE.0);
+        if !blamed.contains(&true) {
+            blamed.clear();
         }
         let mut names = tables.names.map(|_, name| search.matches(name));
         for name in tables.zones.iter().map(|zone| NameId(zone.name)) {
@@ -103,6 +111,7 @@ impl<'a> Found<'a> {
         }
         Self {
             model,
+            blame,
             stacks,
             names,
             blamed,
@@ -111,7 +120,7 @@ impl<'a> Found<'a> {
     }
 
     fn has(&self, site: &Site) -> bool {
-        let Model { tables, code, .. } = self.model;
+        let tables = &self.model.tables;
         let names = [
             site.tag,
             site.thread,
@@ -124,6 +133,6 @@ impl<'a> Found<'a> {
         self.stacks[site.stack]
             || names.into_iter().zip(self.blanks).any(is_named)
             || !self.blamed.is_empty()
-                && self.blamed[code.blamed(tables, site.stack).function as usize]
+                && self.blamed[self.blame.frame(site.stack).function as usize]
     }
 }

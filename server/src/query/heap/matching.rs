@@ -21,12 +21,13 @@ pub(super) fn with_keys<T>(
     ask: impl FnOnce(&mut dyn FnMut(SiteId) -> u64) -> T,
 ) -> T {
     let Model { tables, code, .. } = model;
+    let blame = model.blame();
     let mut of_function = vec![None; code.functions.len()];
     model.with_stack_keys(Likeness::Functions(namesakes.clone()), |stacks| {
         ask(&mut |id| {
             let site = tables.sites[id];
             let (zone, blamed) = (tables.zone_name_id(site.zone), || {
-                code.blamed(tables, site.stack).function
+                blame.frame(site.stack).function
             });
             match grouping {
                 Grouping::Site => [site.tag, site.thread, site.type_name, zone]
@@ -88,8 +89,8 @@ struct Line<'a> {
 pub(super) fn most_changed<'a>(sides: &[SiteFigures; 2], row: &Row<'a, Member>) -> &'a Member {
     let mut functions = BTreeMap::<&str, [BTreeMap<u32, Line>; 2]>::new();
     for member in row.members {
-        let Model { tables, code, .. } = &sides[member.run].selection.run.model;
-        let frame = code.blamed(tables, tables.sites[member.site].stack);
+        let model @ Model { tables, code, .. } = &sides[member.run].selection.run.model;
+        let frame = model.blame().frame(tables.sites[member.site].stack);
         let lines = &mut functions
             .entry(&code.function(frame.function).name)
             .or_default()[member.run];

@@ -6,6 +6,7 @@ use crate::model::heap::{Block, Ledger};
 use crate::model::program::{PoolId, SiteId, Table};
 use crate::query::range::{Cut, Range, cut_after, missing_detail, seconds};
 use crate::run::RunState;
+use crate::words::bytes;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Coverage, Figure, Scope};
 use std::sync::Arc;
@@ -25,9 +26,15 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(run: &'a RunState, scope: &'a Scope) -> Result<Self> {
         let [from, to] = Range::new(run, scope)?.cuts()?;
-        let notes = from.note.into_iter().chain(to.note).collect();
+        let mut notes = Vec::from_iter(from.note.into_iter().chain(to.note));
         let (from, to) = (from.totals, to.totals);
         let pool = pool(&run.model, &scope.pool)?;
+        notes.extend(
+            scope
+                .without_runtime_caches
+                .then(|| runtime_caches(&run.model, &to))
+                .flatten(),
+        );
         let estimated = run.model.sample_bytes(pool) != 0;
         let coverage = Coverage {
             from_ns: from.time_ns,
@@ -115,6 +122,23 @@ impl<'a> Selection<'a> {
         let note = "The program was still sending its live blocks, so some are missing.";
         Ok((parts, (!all_known).then(|| note.into())))
     }
+}
+
+/// The note that says how much they hold.
+fn runtime_caches(model: &Model, ledger: &Ledger) -> Option<String> {
+    let blame = model.blame();
+    let kept = ledger
+        .sites()
+        .filter(|&site| blame.is_runtime_cache(model.tables.sites[site].stack));
+    let kept = kept.fold(0i64, |sum, site| {
+        sum.saturating_add(ledger.site(site).live_bytes)
+    });
+    (kept > 0).then(|| {
+        format!(
+            "Rust's standard library keeps {} for printing backtraces, which is left out.",
+            bytes(kept)
+        )
+    })
 }
 
 pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {

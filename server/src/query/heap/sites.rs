@@ -3,7 +3,7 @@
 use super::site_table::{self, Member};
 use super::{Selection, SiteFigures, filters};
 use crate::model::Model;
-use crate::model::program::{NameId, SiteId};
+use crate::model::program::{Blame, NameId, SiteId};
 use crate::query::stacks::{blamed_frame, blamed_name, stack_frames};
 use crate::query::table::{Page, Row};
 use crate::run::RunState;
@@ -13,8 +13,9 @@ use heapline_proto::v1::{Grouping, Scope, SiteRow, SiteTable, SitesQuery};
 pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTable> {
     let (model, metric, grouping) = (&run.model, query.metric(), query.group());
     let runs = [SiteFigures::new(Selection::new(run, scope)?, metric)?];
-    let mut members =
-        site_table::members(&runs, metric, |_, site| key(model, grouping, site).into());
+    let blame = model.blame();
+    let key = |_, site| key(model, &blame, grouping, site).into();
+    let mut members = site_table::members(&runs, metric, key);
     let mut rows = site_table::rows(&mut members);
     rows.retain(|row| !query.nonzero || row.value != 0);
     let total = site_table::sum(&runs, rows.iter().flat_map(|row| row.members));
@@ -74,16 +75,13 @@ pub(super) fn site_row(model: &Model, id: SiteId, with_stack: bool) -> SiteRow {
     }
 }
 
-fn key(Model { tables, code, .. }: &Model, grouping: Grouping, id: SiteId) -> u32 {
+fn key(Model { tables, code, .. }: &Model, blame: &Blame, grouping: Grouping, id: SiteId) -> u32 {
     let site = &tables.sites[id];
     match grouping {
         Grouping::Site => id.0,
         Grouping::Stack => site.stack.0,
-        Grouping::Function => code.blamed(tables, site.stack).function,
-        Grouping::Crate => {
-            code.function(code.blamed(tables, site.stack).function)
-                .crate_name
-        }
+        Grouping::Function => blame.frame(site.stack).function,
+        Grouping::Crate => code.function(blame.frame(site.stack).function).crate_name,
         Grouping::Tag => site.tag.0,
         Grouping::Thread => site.thread.0,
         Grouping::Type => site.type_name.0,
@@ -112,7 +110,11 @@ pub(super) fn site_label(model: &Model, grouping: Grouping, site: SiteId) -> Str
         Grouping::Type => filters::NO_TYPE,
         Grouping::Zone => filters::NO_ZONE,
     };
-    Some(key_text(model, grouping, key(model, grouping, site)))
-        .filter(|name| !name.is_empty())
-        .unwrap_or_else(|| blank.into())
+    Some(key_text(
+        model,
+        grouping,
+        key(model, &model.blame(), grouping, site),
+    ))
+    .filter(|name| !name.is_empty())
+    .unwrap_or_else(|| blank.into())
 }

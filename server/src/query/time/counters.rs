@@ -7,8 +7,10 @@ use crate::model::time::Interval;
 use crate::model::time::pages::Piece;
 use crate::model::time::series::{PlotKey, held_point, merge_point};
 use heapline_proto::v1::{
-    CounterStatistics, CounterTable, FrameSeries, PlotKind, PlotPoint, PlotPoints,
+    CounterStatistics, CounterTable, FrameSeries, PlotKind, PlotPoint, PlotPoints, SpanStatistics,
+    TimeRange,
 };
+use heapline_proto::{OPEN_SPANS_SUFFIX, SPAN_LATENCY_SUFFIX};
 use std::cmp::Ordering::{Equal, Greater, Less};
 use std::collections::BTreeMap;
 use std::io;
@@ -55,7 +57,27 @@ impl TimeData<'_> {
         Ok(at_start.into_iter().chain(later).collect())
     }
 
-    pub fn counters(&self, range: Interval) -> io::Result<CounterTable> {
+    /// By the name of each `tracing` span that has gauges.
+    pub(super) fn spans(&self, range: Interval) -> io::Result<BTreeMap<&str, SpanStatistics>> {
+        let mut spans = BTreeMap::<&str, SpanStatistics>::new();
+        for ((_, name), all) in self.gather_plots(range)?.0.inside {
+            let name = self.names.name(name);
+            if let Some(span) = name.strip_suffix(OPEN_SPANS_SUFFIX) {
+                spans.entry(span).or_default().open = all.last as u64;
+            } else if let Some(span) = name
+                .strip_suffix(SPAN_LATENCY_SUFFIX)
+                .filter(|_| all.count > 0)
+            {
+                let span = spans.entry(span).or_default();
+                span.closed = all.count;
+                span.mean_ns = (all.sum / all.count as f64 * 1e6) as u64;
+                span.max_ns = (all.max * 1e6) as u64;
+            }
+        }
+        Ok(spans)
+    }
+
+    fn gather_plots(&self, range: Interval) -> io::Result<(Gathered, Vec<TimeRange>)> {
         let mut gathered = Gathered::default();
         let step = |node: &_| summary_if_inside(range, node);
         let thinned =
@@ -69,7 +91,7 @@ impl TimeData<'_> {
                     Part::Series(series) => gathered.add(series, range),
                     Part::Snapshot(_) | Part::Thinned { .. } => {}
                 })?;
-        for (key, PlotPoint { last, .. }) in gathered.before {
+        for (key, PlotPoint { last, .. }) in std::mem::take(&mut gathered.before) {
             gathered.inside.entry(key).or_insert(PlotPoint {
                 min: last,
                 max: last,
@@ -77,6 +99,11 @@ impl TimeData<'_> {
                 ..Default::default()
             });
         }
+        Ok((gathered, thinned))
+    }
+
+    pub fn counters(&self, range: Interval) -> io::Result<CounterTable> {
+        let (gathered, thinned) = self.gather_plots(range)?;
         let counters = gathered.inside.into_iter().map(|((kind, name), all)| {
             let name = self.names.name(name).to_owned();
             if kind == PlotKind::Gauge {

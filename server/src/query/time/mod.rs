@@ -53,6 +53,9 @@ pub trait Names {
     fn is_runtime(&self, function: u32) -> bool;
 
     fn is_profiler(&self, function: u32) -> bool;
+
+    /// Folds dependencies' functions, which are given innermost first, into their libraries.
+    fn fold_libraries(&self, _functions: &mut Vec<u32>) {}
 }
 
 /// One run's time data, ready for questions.

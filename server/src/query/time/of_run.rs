@@ -115,6 +115,24 @@ impl Names for Model {
         self.code.function(function).role == Role::Profiler
     }
 
+    /// The function that was running stays, and so does the one through which the user's code reached it.
+    fn fold_libraries(&self, functions: &mut Vec<u32>) {
+        let blame = self.blame();
+        let Some(running) = functions.iter().position(|&id| !self.is_runtime(id)) else {
+            return;
+        };
+        let own = functions.iter().position(|&id| blame.is_own(id));
+        let entry = own
+            .map(|own| own.saturating_sub(1))
+            .filter(|&entry| entry > running);
+        let mut outer = functions.split_off(entry.map_or(functions.len(), |entry| entry + 1));
+        let entry = entry.and_then(|_| functions.pop());
+        let mut between = functions.split_off(running + 1);
+        blame.fold_libraries(&mut between);
+        blame.fold_libraries(&mut outer);
+        functions.extend(between.into_iter().chain(entry).chain(outer));
+    }
+
     fn function(&self, function: u32, search: &Search) -> FlameFunction {
         describe_function(self, function, search)
     }

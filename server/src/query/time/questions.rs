@@ -3,6 +3,7 @@
 use crate::query::range::Range;
 use crate::run::RunState;
 use anyhow::Result;
+use heapline_proto::OPEN_SPANS_SUFFIX;
 use heapline_proto::v1::{
     CallTree, CallTreeQuery, CounterTable, FrameStatistics, FramesQuery, LaneChart, LanesQuery,
     Scope, ThreadTable, ThreadsQuery, ZoneTable, ZonesQuery,
@@ -15,10 +16,16 @@ pub fn lanes(run: &RunState, scope: &Scope, query: &LanesQuery) -> Result<LaneCh
 
 pub fn zones(run: &RunState, scope: &Scope, query: &ZonesQuery) -> Result<ZoneTable> {
     let range = Range::unfiltered(run, scope, "zones")?;
-    Ok(ZoneTable {
-        coverage: Some(range.coverage(range.exact())),
-        ..run.time().zones(range.exact(), query)?
-    })
+    let (time, names) = (run.time(), run.model.tables.names.rows());
+    let mut table = time.zones(range.exact(), query)?;
+    if names.iter().any(|name| name.ends_with(OPEN_SPANS_SUFFIX)) {
+        let spans = time.spans(range.frames()?)?;
+        for zone in &mut table.zones {
+            zone.spans = spans.get(zone.name.as_str()).copied();
+        }
+    }
+    table.coverage = Some(range.coverage(range.exact()));
+    Ok(table)
 }
 
 pub fn threads(run: &RunState, scope: &Scope, query: &ThreadsQuery) -> Result<ThreadTable> {

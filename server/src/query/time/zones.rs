@@ -117,6 +117,7 @@ impl TimeData<'_> {
             allocated_bytes: self.zone_allocations.then_some(sum.allocated_bytes),
             longest_lane: sum.longest.0.0,
             longest_start_ns: sum.longest.1,
+            spans: None,
         }
     }
 }

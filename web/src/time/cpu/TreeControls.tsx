@@ -22,7 +22,7 @@ export function TreeControls({ compact }: { compact?: boolean }) {
       )}
       {!compact && (
         <Button
-          title="Show every frame of the standard library, the allocator and the profiler"
+          title="Show every frame of libraries, the standard library, the allocator and the profiler"
           pressed={runtime.value}
           onClick={() => runtime.set(!runtime.value)}
         >

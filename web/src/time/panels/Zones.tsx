@@ -1,4 +1,4 @@
-import { abridge, fileName, formatBytes, formatCount, formatDuration, formatInteger } from "../../lib/format";
+import { ABSENT, abridge, fileName, formatBytes, formatCount, formatDuration, formatInteger } from "../../lib/format";
 import type { AnswerOf } from "../../net/messages";
 import { heapEstimated } from "../../state/estimates";
 import { useQuery } from "../../state/query";
@@ -57,6 +57,18 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
       {formatDuration(row.maxNs)}
     </button>
   );
+  // The other figures of a span that is polled count each poll.
+  const spanColumns = [
+    figure("spans", "Spans", "Spans that were closed in the range", (row) => row.spans?.closed ?? 0, formatCount),
+    figure(
+      "latency",
+      "Latency",
+      "The mean time from a span's creation until it closed",
+      (row) => row.spans?.meanNs ?? 0,
+    ),
+    figure("worst", "Slowest", "The longest such time", (row) => row.spans?.maxNs ?? 0),
+    figure("open", "Open", "Spans that were open at the end of the range", (row) => row.spans?.open ?? 0, formatCount),
+  ].map((column) => ({ ...column, width: 72, cell: (row: Row) => (row.spans ? column.cell(row) : ABSENT) }));
   const allocated = "On the heap, nested zones included";
   return [
     { id: "name", label: "Zone", by: (row) => row.shortName, cell: name },
@@ -66,6 +78,7 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     quantile("median", "Median", (row) => row.medianNs),
     quantile("p99", "p99", (row) => row.p99Ns),
     { ...figure("max", "Max", "The longest one", (row) => row.maxNs), cell: longest },
+    ...(rows.some((row) => row.spans) ? spanColumns : []),
     ...(rows.some((row) => row.allocatedBytes !== undefined)
       ? [
           figure("blocks", "Blocks", allocated, (row) => row.allocations ?? 0, heapEstimated(formatCount)),

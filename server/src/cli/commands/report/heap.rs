@@ -195,7 +195,7 @@ pub(super) fn write_rows(
         };
         table.row(cells(&row.figures.unwrap_or_default(), label));
         if matches!(layout.group, Grouping::Site | Grouping::Stack) {
-            stack_lines(&row.stack, &blamed, layout.stacks)
+            stack_lines(&row.stack, layout.stacks)
                 .into_iter()
                 .for_each(|line| table.note(line));
         }
@@ -227,7 +227,7 @@ pub(super) fn write_peak(
     for moment in peak.moments.iter().take(limit) {
         let blamed = moment.blamed.clone().unwrap_or_default();
         table.row([duration(moment.time_ns), place(&blamed)]);
-        stack_lines(&moment.stack, &blamed, stacks)
+        stack_lines(&moment.stack, stacks)
             .into_iter()
             .for_each(|line| table.note(line));
     }

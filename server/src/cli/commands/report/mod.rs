@@ -44,7 +44,7 @@ pub struct Report {
     /// How many rows to skip
     #[arg(long, value_name = "N", default_value_t = 0)]
     offset: u32,
-    /// Print each row's whole stack
+    /// Print each row's whole stack, with a line for each library unless --innermost is given
     #[arg(long)]
     stacks: bool,
     /// Add the metric's call tree, which is the flame graph as text
@@ -91,7 +91,7 @@ struct Answers {
     warnings: Vec<String>,
     /// Why the heap is partial, in any of the files.
     blind_spots: Vec<BlindSpot>,
-    /// Whatever the range and filters.
+    /// For the range, whatever the filters.
     findings: Findings,
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<Source>,
@@ -185,7 +185,7 @@ impl Report {
                 .iter()
                 .flat_map(|run| run.model.blind_spots())
                 .collect(),
-            findings: query::findings::findings(run, &FindingsQuery { limit: self.limit })?,
+            findings: query::findings::findings(run, scope, &FindingsQuery { limit: self.limit })?,
             source: self.source.as_ref().map(source).transpose()?,
             sites: metric
                 .map(|metric| self.sites(run, scope, metric))
@@ -209,21 +209,23 @@ impl Report {
 
     fn sites(&self, run: &RunState, scope: &Scope, metric: Metric) -> Result<SiteTable> {
         let Self { offset, limit, .. } = *self;
+        let is_live = matches!(metric, Metric::LiveBytes | Metric::LiveBlocks);
         let (metric, group) = (metric.into(), self.group.into());
         let nonzero = self.metric.is_some() || !self.json;
-        query::heap::sites(
-            run,
-            scope,
-            &SitesQuery {
-                metric,
-                group,
-                offset,
-                limit,
-                stacks: true,
-                nonzero,
-                ..Default::default()
-            },
-        )
+        let query = SitesQuery {
+            metric,
+            group,
+            offset,
+            limit,
+            stacks: true,
+            nonzero,
+            ..Default::default()
+        };
+        let scope = Scope {
+            without_runtime_caches: is_live && run.is_complete() && scope.to_ns.is_none(),
+            ..scope.clone()
+        };
+        query::heap::sites(run, &scope, &query)
     }
 
     fn lists_blocks(&self) -> bool {

@@ -12,7 +12,9 @@ use heapline_proto::v1::{
     CallTree, CallTreeQuery, Capture, CounterStatistics, FrameStatistics, FramesQuery, Scope,
     ThreadTimes, ThreadsQuery, TimeRange, TreeShape, TreeSplit, ZoneStatistics, ZonesQuery,
 };
+use heapline_proto::{OPEN_SPANS_SUFFIX, SPAN_LATENCY_SUFFIX};
 use serde::{Serialize, Serializer};
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 const DEFAULT_MIN_PERCENT: f64 = 1.0;
@@ -165,6 +167,7 @@ impl TimeArgs {
                 .filter(|frames| frames.count > 0)
                 .try_for_each(|frames| write_frames(out, frames))?;
             write_zones(out, &answers.zones, limit as usize)?;
+            write_spans(out, &answers.zones, limit as usize)?;
             write_counters(out, &answers.counters)?;
             write_threads(out, &answers.threads, &answers.capture, limit as usize)?;
         }
@@ -292,7 +295,36 @@ fn write_zones(out: &mut dyn Write, zones: &[ZoneStatistics], limit: usize) -> i
     write_with_rest(out, table, zones.len(), limit)
 }
 
+fn write_spans(out: &mut dyn Write, zones: &[ZoneStatistics], limit: usize) -> io::Result<()> {
+    let mut spans = Vec::from_iter(
+        zones
+            .iter()
+            .filter_map(|zone| Some((zone.spans?, &zone.name))),
+    );
+    if spans.is_empty() {
+        return Ok(());
+    }
+    spans.sort_by_key(|(span, _)| Reverse((span.open, span.mean_ns.saturating_mul(span.closed))));
+    writeln!(out, "\nSpans, from their creation until they closed")?;
+    let mut table = TextTable::new(["open", "closed", "mean", "max", ""]);
+    for &(span, name) in spans.iter().take(limit) {
+        let [mean, max] = [span.mean_ns, span.max_ns]
+            .map(|time| or_dash((span.closed > 0).then(|| duration(time))));
+        table.row([
+            count(span.open),
+            count(span.closed),
+            mean,
+            max,
+            name.clone(),
+        ]);
+    }
+    write_with_rest(out, table, spans.len(), limit)
+}
+
 fn write_counters(out: &mut dyn Write, counters: &[CounterStatistics]) -> io::Result<()> {
+    let is_of_span =
+        |name: &str| name.ends_with(OPEN_SPANS_SUFFIX) || name.ends_with(SPAN_LATENCY_SUFFIX);
+    let counters = Vec::from_iter(counters.iter().filter(|counter| !is_of_span(&counter.name)));
     if counters.is_empty() {
         return Ok(());
     }

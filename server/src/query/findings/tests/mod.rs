@@ -2,13 +2,15 @@
 
 mod histories;
 
-use super::growth;
+use super::{Examination, Window};
+use crate::query::range::Range;
 use crate::run::RunState;
 use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    FindingKind, Locations, PoolChange, PoolTotals, SiteChanges, Sites, Snapshot, Stacks, Tables,
+    Finding, FindingKind, Locations, PoolChange, PoolTotals, Scope, SiteChanges, Sites, Snapshot,
+    Stacks, Tables,
 };
 use histories::{
     CUTS_PER_SECOND, DOUBTFUL_INNOCENTS, DOUBTFUL_LEAKS, History, INNOCENTS, LEAKS, Maker,
@@ -26,6 +28,8 @@ struct Trial {
     progress: f64,
     /// All that the site has gained, whatever it lost between.
     gained: u64,
+    /// The load has stopped, and the site stays as it is.
+    is_idle: bool,
 }
 
 /// What else the program does.
@@ -74,11 +78,28 @@ impl Trial {
             load,
             progress: 0.0,
             gained: 0,
+            is_idle: false,
         }
+    }
+
+    fn growth(&self) -> Vec<Finding> {
+        let range = Range::new(&self.run, &Scope::default()).unwrap();
+        let window = Window::new(&self.run, &range).unwrap();
+        Examination::new(&self.run, &range)
+            .unwrap()
+            .growth(&window)
+            .unwrap()
     }
 
     /// Plays a second, and says whether the site is then called a leak.
     fn play(&mut self) -> bool {
+        self.advance();
+        self.growth()
+            .iter()
+            .any(|finding| finding.kind() == FindingKind::Leak)
+    }
+
+    fn advance(&mut self) {
         for _ in 0..CUTS_PER_SECOND {
             let (number, start_ns) = (
                 self.run.model.position.next_snapshot,
@@ -87,14 +108,17 @@ impl Trial {
             let end_ns = start_ns + 1_000_000_000 / CUTS_PER_SECOND as u64;
             let seconds = end_ns as f64 / 1e9;
             self.progress = match self.load {
+                _ if self.is_idle => self.progress,
                 Load::Requests(share) | Load::Frames(share) | Load::Unseen(share) => {
                     let sag = ((seconds - self.history.onset - 8.0) / 6.0).clamp(0.0, 1.0);
                     self.progress + (1.0 - sag * (1.0 - share)) / CUTS_PER_SECOND as f64
                 }
                 Load::Nothing | Load::Loading { .. } => seconds,
             };
-            let before =
-                std::mem::replace(&mut self.live_bytes, self.history.live_bytes(self.progress));
+            let before = self.live_bytes;
+            if !self.is_idle {
+                self.live_bytes = self.history.live_bytes(self.progress);
+            }
             self.gained += if number == 0 {
                 0
             } else {
@@ -138,9 +162,6 @@ impl Trial {
                 .accept(&mut Kind::Snapshot(snapshot).into())
                 .unwrap();
         }
-        growth::of_sites(&self.run)
-            .iter()
-            .any(|finding| finding.kind() == FindingKind::Leak)
     }
 }
 
@@ -199,6 +220,20 @@ fn a_leak_that_slows_down_with_the_program_is_still_a_leak() {
 }
 
 #[test]
+fn a_leak_stays_one_long_after_the_load_has_stopped() {
+    for kind in [LEAKS[0], LEAKS[1], LEAKS[6]] {
+        let stays = |mut trial: Trial| {
+            (0..(trial.history.onset + 40.0) as usize).for_each(|_| _ = trial.play());
+            trial.is_idle = true;
+            (0..900).for_each(|_| trial.advance());
+            trial.play()
+        };
+        let stayed = trials(kind, Load::Requests(1.0)).take(10).map(stays);
+        assert!(stayed.filter(|&stayed| stayed).count() >= 9, "{}", kind.0);
+    }
+}
+
+#[test]
 fn measuring_against_work_accuses_no_more_innocents() {
     // Those that slow down by themselves. The others only do the same for longer.
     for kind in [INNOCENTS[2], INNOCENTS[4], INNOCENTS[5]] {
@@ -242,8 +277,7 @@ fn a_doubtful_leak_is_often_listed_as_growth_before_it_can_be_proved() {
         let is_listed = |mut trial: Trial| {
             (0..(trial.history.onset + 30.0) as usize).any(|second| {
                 trial.play();
-                second as f64 > trial.history.onset + 20.0
-                    && !growth::of_sites(&trial.run).is_empty()
+                second as f64 > trial.history.onset + 20.0 && !trial.growth().is_empty()
             })
         };
         let listed = trials(kind, Load::Nothing)

@@ -7,7 +7,7 @@ pub use roots::SourceRoots;
 use super::figures::{Values, is_available};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
-use crate::model::program::{Frame, StackId, Table};
+use crate::model::program::{Frame, Role, StackId, Table};
 use crate::query::range::Range;
 use crate::run::RunState;
 use anyhow::{Context, Result, ensure};
@@ -174,7 +174,7 @@ fn figures_by_line(
         .then(|| SiteFigures::new(selection, metric))
         .transpose()?;
     if let Some(figures) = &figures {
-        let mut total = Values::default();
+        let (mut total, blame) = (Values::default(), model.blame());
         for site in figures.selection.sites() {
             let (values, stack) = (figures.of(site), model.tables.sites[site].stack);
             total.add(&values);
@@ -182,7 +182,7 @@ fn figures_by_line(
             if values == Values::default() || lines.is_empty() {
                 continue;
             }
-            let blamed = model.code.blamed(&model.tables, stack);
+            let blamed = blame.frame(stack);
             for &line in lines {
                 let sums = sums.entry(line).or_default();
                 sums.through.add(&values);
@@ -255,6 +255,8 @@ impl<'a> Passes<'a> {
             let frames = self.model.code.frames_at(row.location).iter();
             self.lines.extend(
                 frames
+                    // The compiler puts its shims for the allocator on the line that declares it.
+                    .filter(|frame| frame.role != Role::Profiler)
                     .filter(|frame| frame.file == self.file && frame.line != 0)
                     .map(|frame| frame.line),
             );

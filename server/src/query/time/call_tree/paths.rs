@@ -100,6 +100,7 @@ impl Paths {
             );
             if !query.runtime {
                 fold_runtime(known.data, &mut functions);
+                known.data.names.fold_libraries(&mut functions);
             }
             for &function in &functions {
                 if of_function.len() <= function as usize {
