@@ -33,10 +33,12 @@ struct Game {
     frames: u64,
     now_ns: u64,
     live_bytes: u64,
+    /// So many blocks of 64 bytes are born at the first site in the next frame, and listed.
+    survivors: usize,
 }
 
 impl Game {
-    /// Site N is in the Nth function.
+    /// Site N is in the Nth function. Its callers may go before it, each with a semicolon.
     fn new(functions: &[&str]) -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
         let info = RunInfo {
@@ -78,11 +80,18 @@ impl Game {
         };
         let symbol = |(location, function): (u32, &&str)| Symbol {
             location,
-            frames: vec![SourceFrame {
-                function: function.to_string(),
-                file: "game.rs".into(),
-                line: location,
-            }],
+            frames: Vec::from_iter(function.rsplit(';').map(|function| {
+                SourceFrame {
+                    function: function.to_string(),
+                    file: if function.starts_with("game") {
+                        "game.rs"
+                    } else {
+                        "/vendor/lib.rs"
+                    }
+                    .into(),
+                    line: location,
+                }
+            })),
         };
         let symbols = Symbols {
             symbols: (1..).zip(functions).map(symbol).collect(),
@@ -96,6 +105,7 @@ impl Game {
             frames: 0,
             now_ns: 0,
             live_bytes: 0,
+            survivors: 0,
         }
     }
 
@@ -133,6 +143,7 @@ impl Game {
                 live_bytes: self.live_bytes,
                 ..PoolTotals::default()
             };
+            let born = std::mem::take(&mut self.survivors);
             let snapshot = Snapshot {
                 number: self.frames,
                 start_ns,
@@ -142,6 +153,11 @@ impl Game {
                 ends_frame: true,
                 pools: vec![PoolChange {
                     totals: Some(totals),
+                    survivors: (born > 0).then(|| Blocks {
+                        address_delta: vec![64; born],
+                        size: vec![64; born],
+                        site: vec![1; born],
+                    }),
                     ..PoolChange::default()
                 }],
                 sites: Some(SiteChanges {
@@ -149,6 +165,7 @@ impl Game {
                     allocations: sites.iter().map(|site| site.1).collect(),
                     allocated_bytes: sites.iter().map(|site| 64 * site.1).collect(),
                     live_bytes_change: sites.iter().map(|site| site.2).collect(),
+                    live_blocks_change: Vec::from_iter((born > 0).then_some(born as i64)),
                     reallocs: sites.iter().map(|site| site.3).collect(),
                     ..SiteChanges::default()
                 }),
@@ -458,4 +475,44 @@ fn a_resident_set_is_accused_only_of_what_neither_heap_nor_sdk_explains() {
         ["game::leak grows steadily by 10.0 MiB a second, and looks like a leak."]
     );
     assert_eq!(summaries(0, STEP), [""; 0]);
+}
+
+#[test]
+fn what_grows_together_under_one_function_is_one_finding() {
+    let stacks = [
+        "game::main;game::tick;game::load",
+        "game::main;game::tick;game::load;game::parse",
+        "game::main;game::tick;game::save;game::head",
+        "game::main;game::tick;game::save;game::body",
+        "game::main;game::chat",
+        "game::main;game::log",
+    ];
+    let mut game = Game::new(&stacks);
+    game.play(300, |_| holding((1..=6).map(|site| (site, 1024 << site))));
+    let found = game.findings();
+    let names = Vec::from_iter(found.iter().map(|finding| finding.short_name.as_str()));
+    assert_eq!(
+        names,
+        ["game::log", "game::chat", "game::save", "game::load"]
+    );
+    assert_eq!(found[3].bytes_per_second, Some(10.0 * (2048.0 + 4096.0)));
+    assert_eq!(
+        found[3].evidence[2],
+        "It is allocated by game::parse (67%) and game::load (33%)."
+    );
+}
+
+#[test]
+fn tasks_that_came_at_once_are_counted_by_their_async_fn() {
+    let spawn = "game::main;tokio::spawn::<game::watch::{async_fn_env#0}>";
+    let mut game = Game::new(&[spawn]);
+    game.survivors = 5000;
+    game.play(1, |_| holding([(1, 5000 * 64)]));
+    assert_eq!(game.play(50, |_| Frame::default()).summaries(), [""; 0]);
+    let found = game.play(100, |_| Frame::default()).findings().remove(0);
+    assert_eq!(
+        found.summary,
+        "5,000 tasks of game::watch have not ended, and hold 312.5 KiB."
+    );
+    assert_eq!(found.oldest_task_ns, Some(150 * FRAME_NS));
 }

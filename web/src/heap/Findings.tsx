@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
 import { type Finding, FindingKind, Severity } from "../generated/heapline/v1/findings_pb";
-import { abridge, formatBytes, formatDuration } from "../lib/format";
+import { abridge, formatBytes, formatDuration, plural } from "../lib/format";
 import { holdOrder, type Slot } from "../lib/hold-order";
 import type { Plain } from "../net/messages";
 import { NO_FILTERS } from "../state/filters";
@@ -23,7 +23,7 @@ const KINDS: Partial<Record<FindingKind, { title: string; icon: IconName; metric
   [FindingKind.EVERY_FRAME]: { title: "Allocates every frame", icon: "repeat", metric: "allocations" },
   [FindingKind.REALLOCS]: { title: "Keeps reallocating", icon: "repeat", metric: "reallocs" },
   [FindingKind.SLOW_FRAME]: { title: "Slow frame", icon: "clock", metric: "allocated-bytes" },
-  [FindingKind.WAITING_TASKS]: { title: "Waiting tasks", icon: "clock", metric: "live-bytes" },
+  [FindingKind.WAITING_TASKS]: { title: "Waiting", icon: "clock", metric: "live-bytes" },
   [FindingKind.RSS_GROWTH]: { title: "RSS grows", icon: "warning", metric: "growth-bytes" },
 };
 
@@ -65,7 +65,7 @@ function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
       >
         <header>
           <Icon name={kind?.icon ?? "warning"} />
-          <h3>{kind?.title}</h3>
+          <h3>{finding.tasks === undefined ? kind?.title : `${kind?.title}: ${plural(finding.tasks, "task")}`}</h3>
           {finding.zone && finding.kind !== FindingKind.SLOW_FRAME && (
             <span class="badge clip" title="The zone or route that it grows in">
               {abridge(finding.zone, 60)}

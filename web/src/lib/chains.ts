@@ -53,6 +53,9 @@ export function findChains({ parent, total }: CallNodes, keep: (node: number) =>
 
 /** "31 frames in tokio, hyper", or from which function to which where the names have no crates. */
 export function describeChain(names: readonly Shown[]): string {
+  // A library that is folded already stands for any number of frames.
+  if (names.every(({ function: name, crateName }) => name === `[${crateName}]`))
+    return `⋯ ${names.map(({ crateName }) => crateName).join(", ")}`;
   const crates = [...new Set(names.map(crateOf))].filter(Boolean);
   const where = crates.length
     ? `in ${crates.slice(0, 4).join(", ")}${crates.length > 4 ? ", …" : ""}`

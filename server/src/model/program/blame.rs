@@ -147,7 +147,7 @@ impl Blame<'_> {
                 Duty::WorksFor(stand_in) if self.is_own(stand_in) => {
                     return verdict(Frame::of(stand_in));
                 }
-                // Whoever happens to drive an executor is not to blame for its tasks.
+                // Whoever drives an executor is not to blame for its tasks, nor is middleware for a handler.
                 Duty::RunsTasks if library.is_some() => break,
                 Duty::KeepsBacktrace => is_callback = true,
                 Duty::ReadsDebugInfo if !is_callback => return verdict(Frame::of(BACKTRACE_CACHE)),

@@ -24,6 +24,7 @@ pub enum Duty {
     Glue,
     /// It spawns a task or calls a handler, for which this function stands.
     WorksFor(u32),
+    /// It polls a task or calls a handler for whoever asks.
     RunsTasks,
     /// The standard library fills its cache for backtraces here, and calls back with each name.
     ReadsDebugInfo,
@@ -41,6 +42,8 @@ impl Duty {
     }
 }
 
+/// The trait through which axum runs a request's extractors and then its handler.
+const CALLS_HANDLER: &str = "handler::Handler<";
 const CPP_RUNTIME: [&str; 3] = ["std", "__gnu_cxx", "__cxxabiv1"];
 const RUNTIME_CRATES: [&str; 7] = [
     "alloc",
@@ -201,6 +204,7 @@ pub(super) fn duty(function: &str, is_rust: bool) -> Duty {
         _ if path.starts_with("std::backtrace_rs::symbolize::gimli") => Duty::ReadsDebugInfo,
         _ if path.starts_with("std::backtrace::") => Duty::KeepsBacktrace,
         _ if EXECUTORS.iter().any(|start| path.starts_with(start)) => Duty::RunsTasks,
+        _ if function.contains(CALLS_HANDLER) => Duty::RunsTasks,
         _ if function.contains("::_::") => Duty::Derived,
         "alloc" | "alloc_zeroed" | "realloc" | "allocate" => Duty::Allocates,
         "clone" if function.contains("Clone") => Duty::Allocates,
@@ -224,7 +228,7 @@ pub(super) fn async_client(function: &str) -> Option<(&str, Duty)> {
     let (callee, arguments) = function.rsplit_once("::<")?;
     let duty = match callee.rsplit("::").next()? {
         name if name.starts_with("spawn") => Duty::Task,
-        _ if callee.contains("handler::Handler<") => Duty::Handler,
+        _ if callee.contains(CALLS_HANDLER) => Duty::Handler,
         _ => return None,
     };
     let end = ["::{async_", "::{closure"]

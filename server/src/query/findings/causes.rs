@@ -65,6 +65,13 @@ impl<'a> Cause<'a> {
         self.party == party || self.parts.iter().any(|part| part.culprit.party == party)
     }
 
+    /// One that is named after its parts' caller is not lifted again, or all causes would meet near the root.
+    fn grows_itself(&self) -> bool {
+        self.parts
+            .iter()
+            .any(|part| part.culprit.party == self.party)
+    }
+
     /// A warm-up is no part of a leak, and neither is what grew at another time.
     fn overlaps(&self, other: &Self) -> bool {
         let (own, theirs) = (self.judged(), other.judged());
@@ -158,7 +165,11 @@ fn next_join(causes: &[Cause], culprits: &mut Culprits) -> Option<(usize, usize,
         let (first, second) = (&causes[a], &causes[b]);
         let party = match (first.party, second.party, callers[a]) {
             (Party::Library(_), Party::Library(_), _) => first.party,
-            (.., Some((caller, true))) if callers[a] == callers[b] => caller,
+            (.., Some((caller, true)))
+                if callers[a] == callers[b] && first.grows_itself() && second.grows_itself() =>
+            {
+                caller
+            }
             _ => return None,
         };
         (!first.is_task && !second.is_task && first.keeps_pace_with(second))

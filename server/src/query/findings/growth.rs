@@ -24,7 +24,7 @@ const RESIDENT_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
 const DOUBT_NS: u64 = 120_000_000_000;
 /// Only so many culprits are examined for common causes, and only so many parts of one are named.
 const MOST_JOINED: usize = 64;
-const NAMED_PARTS: usize = 4;
+const NAMED_PARTS: usize = 5;
 
 impl Examination<'_> {
     pub(super) fn growth(&mut self, window: &Window) -> Result<Vec<Finding>> {

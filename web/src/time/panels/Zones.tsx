@@ -68,7 +68,11 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     ),
     figure("worst", "Slowest", "The longest such time", (row) => row.spans?.maxNs ?? 0),
     figure("open", "Open", "Spans that were open at the end of the range", (row) => row.spans?.open ?? 0, formatCount),
-  ].map((column) => ({ ...column, width: 72, cell: (row: Row) => (row.spans ? column.cell(row) : ABSENT) }));
+  ].map((column) => ({
+    ...column,
+    width: 72,
+    cell: (row: Row) => (row.spans && (row.spans.closed || column.id === "open") ? column.cell(row) : ABSENT),
+  }));
   const allocated = "On the heap, nested zones included";
   return [
     { id: "name", label: "Zone", by: (row) => row.shortName, cell: name },
