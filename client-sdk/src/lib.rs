@@ -41,29 +41,26 @@ mod api;
 
 // `docs/architecture.md` has the order in which these may import each other.
 #[cfg(feature = "enabled")]
-mod blind_spots;
+mod arena;
 #[cfg(feature = "enabled")]
 mod clock;
 #[cfg(feature = "enabled")]
-mod collector;
-#[cfg(feature = "enabled")]
-mod cpu_profiler;
+mod engine;
 #[cfg(feature = "enabled")]
 mod guest;
 #[cfg(feature = "enabled")]
 mod hook;
 #[cfg(feature = "enabled")]
-mod monotonic;
+mod index;
 #[cfg(feature = "enabled")]
-mod own_code;
+mod ledger;
 #[cfg(feature = "enabled")]
 mod own_heap;
 #[cfg(feature = "enabled")]
 mod platform;
 #[cfg(feature = "enabled")]
-mod rings;
+mod reader;
 #[cfg(feature = "enabled")]
-#[allow(dead_code)]
 mod sampling;
 #[cfg(feature = "enabled")]
 mod session;
@@ -73,6 +70,9 @@ mod stack;
 mod stream;
 #[cfg(feature = "enabled")]
 mod tables;
+
+#[cfg(feature = "enabled")]
+use platform::{monotonic, own_code};
 
 #[cfg(feature = "tracing")]
 pub use api::tracing_layer::TracingLayer;
@@ -98,6 +98,11 @@ pub use heapline_macros::profile;
 #[cfg(feature = "__c-library")]
 #[doc(hidden)]
 pub use api::c_library as __c_library;
+
+/// For the `heapline` command alone; it may change in any release.
+#[cfg(all(tuned, feature = "__launcher"))]
+#[doc(hidden)]
+pub use api::launcher as __launcher;
 
 /// For the macros alone; it may change in any release.
 #[doc(hidden)]

@@ -1,9 +1,8 @@
 //! Memory of the SDK's own.
 //!
-//! A thread that waits for the collector may hold the program's allocator lock, so the collector must not
-//! need that allocator. [`crate::Allocator`] therefore sends whatever our code allocates here, which also
-//! keeps it out of the program's figures and tells us our footprint. Blocks are recognised by address,
-//! since any thread may free one.
+//! The hook runs inside the program's allocator, and the reader must not add to the program's heap. So
+//! [`crate::Allocator`] sends whatever our code allocates here, which also tells us our footprint. Blocks are
+//! recognised by address, since any thread may free one.
 #![allow(unsafe_code)]
 
 use crate::{
@@ -12,13 +11,13 @@ use crate::{
     platform::{pages, process},
 };
 use std::{
-    alloc::Layout,
+    alloc::{GlobalAlloc, Layout, System},
     ops::Range,
-    ptr,
+    ptr, slice,
     sync::{
         Mutex,
         atomic::{
-            AtomicBool, AtomicUsize,
+            AtomicBool, AtomicU64, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -37,6 +36,8 @@ const MODEST_SLABS: usize = 4;
 /// A smaller buffer would waste too much on a huge page that it fills only in part.
 const HUGE_BLOCK: usize = 4 * HUGE_PAGE;
 const COMMIT_STEP: usize = 4 << 20;
+/// Address space that large tables leave to small needs, which cannot fail.
+const RESERVE: usize = 2 * HUGE_PAGE;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
 static WAS_REACHED: AtomicBool = AtomicBool::new(false);
@@ -54,14 +55,51 @@ static HEAP: Mutex<Heap> = Mutex::new(Heap {
 
 #[inline(always)]
 pub(crate) fn owns(block: *mut u8) -> bool {
-    holds(block.addr())
-}
-
-#[inline(always)]
-pub(crate) fn holds(address: usize) -> bool {
     // `LENGTH` is set after `START`, so the range is empty or right.
     let length = LENGTH.load(Acquire);
-    address.wrapping_sub(START.load(Relaxed)) < length
+    block.addr().wrapping_sub(START.load(Relaxed)) < length
+}
+
+pub(crate) fn addresses() -> Range<usize> {
+    let (length, start) = (LENGTH.load(Acquire), START.load(Relaxed));
+    start..start + length
+}
+
+/// Whether the process is at a limit, so that nothing new should be begun. The caller must be running our code.
+pub(crate) fn is_low() -> bool {
+    let mut heap = lock(&HEAP);
+    !heap.room().is_empty() && heap.commit(RESERVE).is_none()
+}
+
+/// Whole pages of zeros that stay addressable for ever, or `None` for want of memory. They count toward the footprint
+/// as the caller [counts](count) them. The caller must be running our code.
+pub(crate) fn zeroed(words: usize, prefers_huge: bool) -> Option<&'static [AtomicU64]> {
+    let (layout, mut heap) = (Layout::from_size_align(words * 8, PAGE).ok()?, lock(&HEAP));
+    let start = if heap.room().is_empty() {
+        // SAFETY: nobody asks for no words.
+        unsafe { System.alloc_zeroed(layout) }.cast()
+    } else {
+        heap.commit(layout.size() + HUGE_PAGE + RESERVE)?;
+        let start = heap.extend(layout.size())?;
+        pages::prefer_huge(start..start + layout.size(), prefers_huge);
+        ptr::with_exposed_provenance_mut::<AtomicU64>(start)
+    };
+    // SAFETY: the memory is new, aligned, this long, all zeros and never freed.
+    (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, words) })
+}
+
+/// Gives back the pages of whole pages from [`zeroed`], which may read as zeros afterwards.
+pub(crate) fn discard(words: &'static [AtomicU64]) {
+    let start = words.as_ptr().expose_provenance();
+    if addresses().contains(&start) {
+        pages::prefer_huge(start..start + size_of_val(words), false);
+        // SAFETY: the pages are committed, and atomics may change behind a reference.
+        unsafe { pages::discard(start..start + size_of_val(words)) };
+    }
+}
+
+pub(crate) fn count(bytes: isize) {
+    FOOTPRINT.fetch_add(bytes.cast_unsigned(), Relaxed);
 }
 
 /// Whether [`crate::Allocator`] is the global allocator, which shows in its sending our allocations here.
@@ -86,7 +124,15 @@ pub(crate) fn alloc(layout: Layout) -> *mut u8 {
     if process::is_forked_child() || layout.align() > PAGE {
         return ptr::null_mut();
     }
-    ptr::with_exposed_provenance_mut(lock(&HEAP).take(Class::of(layout)).unwrap_or(0))
+    loop {
+        let mut heap = lock(&HEAP);
+        match heap.take(Class::of(layout)) {
+            // Failing would abort the program. It runs on without a reader for as long as this takes.
+            None if own_code::is_our_thread() && !heap.room().is_empty() => drop(heap),
+            block => return ptr::with_exposed_provenance_mut(block.unwrap_or(0)),
+        }
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
 }
 
 /// # Safety
@@ -94,6 +140,7 @@ pub(crate) fn alloc(layout: Layout) -> *mut u8 {
 #[cold]
 pub(crate) unsafe fn dealloc(block: *mut u8, layout: Layout) {
     if !process::is_forked_child() {
+        let _own = own_code::scope();
         // SAFETY: the caller gives the block up.
         unsafe { lock(&HEAP).give_back(block, Class::of(layout)) };
     }
@@ -224,24 +271,37 @@ impl Heap {
         Some(block)
     }
 
-    /// Takes `size` bytes of new pages, and returns their address.
-    fn extend(&mut self, size: usize) -> Option<usize> {
-        let room = self
-            .room
-            .get_or_insert_with(|| pages::find_room().unwrap_or_default());
-        let (start, committed) = (room.start, LENGTH.load(Relaxed));
-        let offset =
-            (start + self.used).next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE })
-                - start;
-        let end = offset.checked_add(size).filter(|&end| end <= room.len())?;
+    /// Empty where there is no heap of our own.
+    fn room(&mut self) -> Range<usize> {
+        self.room
+            .get_or_insert_with(|| pages::find_room().unwrap_or_default())
+            .clone()
+    }
+
+    /// Sees to it that this many more bytes are mapped than are used.
+    fn commit(&mut self, bytes: usize) -> Option<()> {
+        let (room, committed) = (self.room(), LENGTH.load(Relaxed));
+        let end = self
+            .used
+            .checked_add(bytes)
+            .filter(|&end| end <= room.len())?;
         if end > committed {
             let wanted = end.next_multiple_of(COMMIT_STEP).min(room.len());
-            pages::commit(start + committed..start + wanted)?;
-            START.store(start, Relaxed);
+            pages::commit(room.start + committed..room.start + wanted)?;
+            START.store(room.start, Relaxed);
             LENGTH.store(wanted, Release);
         }
-        self.used = end;
-        Some(start + offset)
+        Some(())
+    }
+
+    /// Takes `size` bytes of new pages, and returns their address.
+    fn extend(&mut self, size: usize) -> Option<usize> {
+        let next = self.room().start + self.used;
+        let start = next.next_multiple_of(if size >= HUGE_PAGE { HUGE_PAGE } else { PAGE });
+        let bytes = size.checked_add(start - next)?;
+        self.commit(bytes)?;
+        self.used += bytes;
+        Some(start)
     }
 
     /// # Safety

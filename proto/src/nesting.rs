@@ -48,6 +48,7 @@ const RECORD: Shape = Shape(
         (3, SNAPSHOT),
         (4, BASELINE),
         (6, SYMBOLS),
+        (7, Shape(0, &[(6, leaf::<v1::HeapPeriod>())])),
     ],
 );
 const BATCH: Shape = Shape(0, &[(1, RECORD)]);

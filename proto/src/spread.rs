@@ -59,8 +59,9 @@ fn write(buckets: &[(u64, u64)], out: &mut Vec<u64>) {
     out.push(2 * number_of(last));
 }
 
+/// The number of the bucket with this bound.
 #[inline]
-fn number_of(up_to: u64) -> u64 {
+pub fn number_of(up_to: u64) -> u64 {
     if up_to.is_power_of_two() {
         return up_to.trailing_zeros().into();
     }
@@ -68,7 +69,8 @@ fn number_of(up_to: u64) -> u64 {
     decimal.map_or(u64::BITS.into(), |at| FIRST_DECIMAL + at as u64)
 }
 
-fn bound_of(number: u64) -> u64 {
+#[inline]
+pub fn bound_of(number: u64) -> u64 {
     match number.checked_sub(FIRST_DECIMAL) {
         None => 1u64.checked_shl(number as u32),
         Some(at) => DECIMAL_BOUNDS.get(at as usize).copied(),

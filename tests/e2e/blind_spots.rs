@@ -233,18 +233,22 @@ fn a_server_hears_of_a_lost_guard_while_the_program_runs() {
 }
 
 #[test]
-fn calls_that_interrupt_the_hook_are_not_lost_in_silence() {
+fn calls_that_interrupt_the_hook_are_recorded() {
     let recording = Recording::of(&unseen(&[]).command("interrupted"));
-    assert_partial(&recording, "lost-events", "signal handler");
+    let counted = recording
+        .folded("allocations")
+        .under(&["allocate_in_handler"]);
+    assert_eq!(counted, recording.stdout.trim().parse::<u64>().unwrap());
+    assert_eq!(kinds_in(&recording.report()), NONE);
 }
 
 #[test]
 fn a_profiler_that_cannot_start_leaves_the_cause() {
     let limited = |threads: u32| unseen(&["-rdynamic", &format!("-DTHREAD_LIMIT={threads}")]);
-    // One thread starts the others, and the writer is the first of those.
-    let recording = Recording::of(&limited(2).command(""));
-    assert_partial(&recording, "profiler-failed", "could not start");
-    for threads in [0, 2] {
+    // A launched program needs no thread.
+    assert_whole(&limited(0).command(""));
+    // One thread starts the reader.
+    for threads in [0, 1] {
         let library = build_folder().join("libheapline.so");
         let recording =
             Recording::dumped_by(limited(threads).command("").env("LD_PRELOAD", library));

@@ -85,22 +85,20 @@ fn the_sampler_can_be_toggled_a_thousand_times_under_load() {
 
 #[test]
 fn a_programs_own_signal_handlers_are_left_alone() {
-    let run = |signals: String| {
-        let dump = Recording::dumped_by(release_host("own-handlers").arg(signals));
-        (
-            dump.report()["cpu"]["samples"].as_u64().unwrap(),
-            Stream::read(&dump.path()).status.sampler_note,
-        )
-    };
-    assert!(run(libc::SIGPROF.to_string()).0 > 50);
-    assert!(run(libc::SIGURG.to_string()).0 > 50);
-    let (samples, note) = run(format!("{},{}", libc::SIGPROF, libc::SIGURG));
-    assert!(samples == 0 && note.contains("SIGPROF"), "{samples} {note}");
+    let signals = format!("{},{}", libc::SIGPROF, libc::SIGURG);
+    let dump = Recording::dumped_by(release_host("own-handlers").arg(signals));
+    assert!(dump.report()["cpu"]["samples"].as_u64().unwrap() > 50);
 }
 
 #[test]
-fn without_perf_events_a_timer_samples_and_says_so() {
+fn without_perf_events_a_timer_samples_only_at_a_rate_that_the_user_has_set() {
     let dump = Recording::dumped_by(&mut release_host("perf-refused"));
+    let status = Stream::read(&dump.path()).status;
+    assert!(
+        !status.sampler_on && status.sampler_note.contains("HEAPLINE_CPU_HZ"),
+        "{status:?}"
+    );
+    let dump = Recording::dumped_by(release_host("perf-refused").env("HEAPLINE_CPU_HZ", "1000"));
     assert_three_to_one(&dump, 1);
     let status = Stream::read(&dump.path()).status;
     assert!(

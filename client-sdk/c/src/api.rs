@@ -85,7 +85,7 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
             inner::BlindSpotKind::OtherAllocator,
             "The heap is not recorded, because the C library has hooks only on Linux, x86-64, with glibc.".into(),
         )],
-        has_python_arenas: false,
+        ..inner::Sight::default()
     };
     if inner::start(Start {
         app,

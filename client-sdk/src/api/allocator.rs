@@ -2,7 +2,10 @@
 #![allow(unsafe_code)]
 
 #[cfg(feature = "enabled")]
-use crate::{hook::heap, own_code, own_heap};
+use crate::{
+    hook::heap::{self, Supplier},
+    own_code, own_heap,
+};
 use std::alloc::{GlobalAlloc, Layout, System};
 
 /// Wraps an allocator, and records its allocations, reallocs and frees while the profiler runs.
@@ -15,12 +18,14 @@ use std::alloc::{GlobalAlloc, Layout, System};
 #[derive(Debug)]
 pub struct Allocator<A = System> {
     inner: A,
+    #[cfg(feature = "enabled")]
+    supplier: Supplier,
 }
 
 impl Allocator {
     /// Wraps the system's allocator, which Rust uses by default.
     pub const fn system() -> Self {
-        Self::new(System)
+        if_enabled!({ Self { inner: System, supplier: Supplier::Malloc } } else { Self::new(System) })
     }
 }
 
@@ -35,7 +40,7 @@ impl<A> Allocator<A> {
     /// # fn main() {}
     /// ```
     pub const fn new(inner: A) -> Self {
-        Self { inner }
+        if_enabled!({ Self { inner, supplier: Supplier::Other } } else { Self { inner } })
     }
 }
 
@@ -48,7 +53,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
         let obtain = move |layout| unsafe { self.inner.alloc(layout) };
-        if_enabled!({ allocate(layout, false, obtain) } else { obtain(layout) })
+        if_enabled!({ allocate(layout, false, self.supplier, obtain) } else { obtain(layout) })
     }
 
     #[cfg_attr(feature = "enabled", inline(never))]
@@ -56,7 +61,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
         let obtain = move |layout| unsafe { self.inner.alloc_zeroed(layout) };
-        if_enabled!({ allocate(layout, true, obtain) } else { obtain(layout) })
+        if_enabled!({ allocate(layout, true, self.supplier, obtain) } else { obtain(layout) })
     }
 
     #[cfg_attr(feature = "enabled", inline(never))]
@@ -102,7 +107,11 @@ impl<A: GlobalAlloc> Allocator<A> {
             if own_heap::owns(block) {
                 return own_heap::dealloc(block, layout);
             }
-            heap::freeing(block.addr() as u64);
+            heap::freeing(
+                block.addr() as u64,
+                Some(layout.size() as u64),
+                self.supplier,
+            );
             self.inner.dealloc(block, layout);
         }
     }
@@ -117,7 +126,13 @@ impl<A: GlobalAlloc> Allocator<A> {
         }
         // SAFETY: the caller's promises pass through.
         let resize = || unsafe { self.inner.realloc(block, layout, new_size) };
-        heap::reallocate(block.addr() as u64, new_size as u64, resize)
+        heap::reallocate(
+            block.addr() as u64,
+            Some(layout.size() as u64),
+            new_size as u64,
+            self.supplier,
+            resize,
+        )
     }
 
     /// # Safety
@@ -139,11 +154,16 @@ impl<A: GlobalAlloc> Allocator<A> {
 /// A call that is of no interest costs a few loads and a jump, with no frame of ours.
 #[cfg(feature = "enabled")]
 #[inline(always)]
-fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
+fn allocate(
+    layout: Layout,
+    zeroed: bool,
+    supplier: Supplier,
+    obtain: impl FnOnce(Layout) -> *mut u8,
+) -> *mut u8 {
     if !own_code::has_ever_run() || heap::passes_over(layout.size() as u64) {
         return obtain(layout);
     }
-    allocate_watched(layout, zeroed, obtain)
+    allocate_watched(layout, zeroed, supplier, obtain)
 }
 
 #[cfg(feature = "enabled")]
@@ -151,6 +171,7 @@ fn allocate(layout: Layout, zeroed: bool, obtain: impl FnOnce(Layout) -> *mut u8
 fn allocate_watched(
     layout: Layout,
     zeroed: bool,
+    supplier: Supplier,
     obtain: impl FnOnce(Layout) -> *mut u8,
 ) -> *mut u8 {
     if own_code::is_running() {
@@ -166,7 +187,7 @@ fn allocate_watched(
     }
     let block = obtain(layout);
     if !block.is_null() {
-        heap::allocated(block.addr() as u64, layout.size() as u64);
+        heap::allocated(block.addr() as u64, layout.size() as u64, supplier);
     }
     block
 }

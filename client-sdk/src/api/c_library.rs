@@ -6,15 +6,18 @@ use super::{
     text::{MAX_NAME_BYTES, with_text},
 };
 use crate::{
-    blind_spots,
-    hook::{self, heap, pools},
+    engine::{self, Engine},
+    hook::{
+        self,
+        heap::{self, Supplier},
+        pools,
+    },
     own_code,
     platform::Origin,
-    rings::Event,
     session::{self, Choices, Descriptors},
     tables::{self, Source, ZoneStyle},
 };
-use std::fmt::Display;
+use std::{fmt::Display, sync::atomic::Ordering::Relaxed};
 
 pub use super::zones::describe_gc_pause;
 #[cfg(tuned)]
@@ -30,6 +33,8 @@ pub struct Sight {
     pub blind_spots: Vec<(BlindSpotKind, String)>,
     /// The program is a Python that keeps its small objects in arenas.
     pub has_python_arenas: bool,
+    /// The address of the `malloc` that the hooks pass calls on to.
+    pub malloc: Option<usize>,
 }
 
 pub struct Start {
@@ -59,6 +64,7 @@ pub fn start(
         blind_to_heap: sight.is_blind,
         blind_spots: sight.blind_spots,
         has_python_arenas: sight.has_python_arenas,
+        malloc: sight.malloc,
         descriptors,
         ..Choices::default()
     })
@@ -76,6 +82,16 @@ pub fn stop() -> bool {
 /// Whether a run is on, and ours to touch: not in a child, nor in a signal handler that has interrupted our code.
 pub fn is_running() -> bool {
     !own_code::is_running() && session::is_running()
+}
+
+/// Whether the run has threads of ours in the program.
+pub fn has_threads() -> bool {
+    session::has_threads()
+}
+
+/// Comes after the program has renamed a thread.
+pub fn note_renaming() {
+    Engine::current().inspect(|engine| _ = engine.renamings.fetch_add(1, Relaxed));
 }
 
 pub fn is_own_code() -> bool {
@@ -98,9 +114,9 @@ pub extern "C" fn note_fork() {
 
 /// Stores a reason why the heap is partial in the run, if there is one.
 pub fn note_blind_spot(kind: BlindSpotKind, reason: impl Display) {
-    if is_running() {
+    if let Some(engine) = Engine::current().filter(|_| is_running()) {
         let _own = own_code::scope();
-        blind_spots::note(kind, &reason.to_string());
+        engine.note_blind_spot(kind, &reason.to_string());
     }
 }
 
@@ -151,17 +167,23 @@ pub fn passes_over_realloc(block: *mut u8, size: usize) -> bool {
 
 #[inline(always)]
 pub fn allocated(block: *mut u8, size: usize) {
-    heap::allocated(block.addr() as u64, size as u64);
+    heap::allocated(block.addr() as u64, size as u64, Supplier::Malloc);
 }
 
 #[inline(always)]
 pub fn freeing(block: *mut u8) {
-    heap::freeing(block.addr() as u64);
+    heap::freeing(block.addr() as u64, None, Supplier::Malloc);
 }
 
 #[inline(always)]
 pub fn reallocate(block: *mut u8, size: usize, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
-    heap::reallocate(block.addr() as u64, size as u64, resize)
+    heap::reallocate(
+        block.addr() as u64,
+        None,
+        size as u64,
+        Supplier::Malloc,
+        resize,
+    )
 }
 
 /// `place` is a file and line, for a zone whose name is written there.
@@ -213,14 +235,12 @@ pub enum PoolBlock<'a> {
 #[inline(always)]
 pub fn pool_allocated(pool: &dyn Display, address: u64, size: u64, block: PoolBlock<'_>) {
     if hook::is_recording() {
-        let prefix = match block {
-            PoolBlock::Plain => None,
-            PoolBlock::Typed(name) => Some(Event::PoolNextType {
-                type_name: Name::id_of(name),
-            }),
-            PoolBlock::Replaces(address) => Some(Event::PoolNextReplaces { address }),
+        let kind = match block {
+            PoolBlock::Plain => engine::PoolBlock::Plain,
+            PoolBlock::Typed(name) => engine::PoolBlock::Typed(Name::id_of(name)),
+            PoolBlock::Replaces(address) => engine::PoolBlock::Replaces(address),
         };
-        pools::allocated(pool_id(pool), address, size, prefix, Origin::here());
+        pools::allocated(pool_id(pool), address, size, kind, Origin::here());
         // A tail call would take away the frame that the unwinder starts from.
         std::hint::black_box(());
     }
@@ -237,18 +257,17 @@ pub enum PoolChange<'a> {
 
 pub fn change_pool(pool: &dyn Display, change: PoolChange<'_>) {
     if hook::is_recording() {
-        let pool = pool_id(pool);
-        pools::record(match change {
-            PoolChange::SetType(address, name) => Event::PoolSetType {
-                pool,
+        let change = match change {
+            PoolChange::SetType(address, name) => engine::PoolChange::SetType {
                 address,
                 type_name: Name::id_of(name),
             },
-            PoolChange::Free(address) => Event::PoolFree { pool, address },
-            PoolChange::Reset => Event::PoolReset { pool },
-            PoolChange::BeginMarking => Event::PoolBeginMarking { pool },
-            PoolChange::Mark(address) => Event::PoolMark { pool, address },
-            PoolChange::Sweep => Event::PoolSweep { pool },
-        });
+            PoolChange::Free(address) => engine::PoolChange::Free(address),
+            PoolChange::Reset => engine::PoolChange::Reset,
+            PoolChange::BeginMarking => engine::PoolChange::BeginMarking,
+            PoolChange::Mark(address) => engine::PoolChange::Mark(address),
+            PoolChange::Sweep => engine::PoolChange::Sweep,
+        };
+        pools::change(pool_id(pool), change);
     }
 }

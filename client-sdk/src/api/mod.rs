@@ -6,6 +6,8 @@ pub mod c_library;
 pub(crate) mod carry;
 pub(crate) mod counters;
 pub(crate) mod labels;
+#[cfg(all(tuned, feature = "__launcher"))]
+pub mod launcher;
 mod macros;
 pub(crate) mod names;
 #[cfg(feature = "enabled")]

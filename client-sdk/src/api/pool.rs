@@ -5,7 +5,12 @@ use super::{
     profiler::is_recording,
 };
 #[cfg(feature = "enabled")]
-use crate::{hook::pools, platform::Origin, rings::Event, tables};
+use crate::{
+    engine::{PoolBlock, PoolChange},
+    hook::pools,
+    platform::Origin,
+    tables,
+};
 
 /// An arena, a GPU's memory or a script's heap. Each pool has its own totals and peak, apart from the heap's,
 /// so its blocks may lie inside one of the heap's and are not counted twice.
@@ -41,28 +46,23 @@ impl Pool {
     /// Records a block, with the calling stack. A block that had the address counts as freed.
     #[inline(always)]
     pub fn alloc(&self, address: u64, size: u64) {
-        if_enabled!({ self.allocated(address, size, || None) });
+        if_enabled!({ self.allocated(address, size, || PoolBlock::Plain) });
     }
 
     /// Records a block with the name of its type.
     #[inline(always)]
     pub fn alloc_typed(&self, address: u64, size: u64, type_name: &str) {
         if_enabled!({
-            self.allocated(address, size, || {
-                Some(Event::PoolNextType {
-                    type_name: Name::id_of(&type_name),
-                })
-            })
+            self.allocated(address, size, || PoolBlock::Typed(Name::id_of(&type_name)))
         });
     }
 
     /// Names the type of the block that this thread has just recorded, for a runtime that learns it a moment
-    /// later. It has no effect once the thread has recorded or freed another block, or a frame has ended.
+    /// later. It has no effect once the thread has recorded or freed another block, or this thread has ended a frame.
     #[inline]
     pub fn set_type(&self, address: u64, type_name: &str) {
         if_enabled!({
-            self.record(|pool| Event::PoolSetType {
-                pool,
+            self.record(|| PoolChange::SetType {
                 address,
                 type_name: Name::id_of(&type_name),
             })
@@ -72,25 +72,19 @@ impl Pool {
     /// Records that a block has moved or changed its size. It keeps its type.
     #[inline(always)]
     pub fn realloc(&self, old_address: u64, new_address: u64, new_size: u64) {
-        if_enabled!({
-            self.allocated(new_address, new_size, || {
-                Some(Event::PoolNextReplaces {
-                    address: old_address,
-                })
-            })
-        });
+        if_enabled!({ self.allocated(new_address, new_size, || PoolBlock::Replaces(old_address)) });
     }
 
     /// Records a free. An unknown address is ignored.
     #[inline]
     pub fn free(&self, address: u64) {
-        if_enabled!({ self.record(|pool| Event::PoolFree { pool, address }) });
+        if_enabled!({ self.record(|| PoolChange::Free(address)) });
     }
 
     /// Records that all of the pool's blocks are freed.
     #[inline]
     pub fn reset(&self) {
-        if_enabled!({ self.record(|pool| Event::PoolReset { pool }) });
+        if_enabled!({ self.record(|| PoolChange::Reset) });
     }
 
     /// Begins a garbage collection, for a collector that knows what it keeps but not what it frees.
@@ -104,7 +98,7 @@ impl Pool {
     /// ```
     #[inline]
     pub fn begin_marking(&self) -> MarkPhase<'_> {
-        if_enabled!({ self.record(|pool| Event::PoolBeginMarking { pool }) });
+        if_enabled!({ self.record(|| PoolChange::BeginMarking) });
         MarkPhase(self)
     }
 
@@ -116,9 +110,9 @@ impl Pool {
 
     #[cfg(feature = "enabled")]
     #[inline(always)]
-    fn allocated(&self, address: u64, size: u64, prefix: impl FnOnce() -> Option<Event>) {
+    fn allocated(&self, address: u64, size: u64, kind: impl FnOnce() -> PoolBlock) {
         if is_recording() {
-            pools::allocated(self.id(), address, size, prefix(), Origin::here());
+            pools::allocated(self.id(), address, size, kind(), Origin::here());
             // A tail call would take away the frame that the unwinder starts from.
             std::hint::black_box(());
         }
@@ -126,9 +120,9 @@ impl Pool {
 
     #[cfg(feature = "enabled")]
     #[inline(always)]
-    fn record(&self, event: impl FnOnce(u32) -> Event) {
+    fn record(&self, change: impl FnOnce() -> PoolChange) {
         if is_recording() {
-            pools::record(event(self.id()));
+            pools::change(self.id(), change());
         }
     }
 }
@@ -142,12 +136,12 @@ impl MarkPhase<'_> {
     /// Keeps a block. Any thread may do so.
     #[inline]
     pub fn mark(&self, address: u64) {
-        if_enabled!({ self.0.record(|pool| Event::PoolMark { pool, address }) });
+        if_enabled!({ self.0.record(|| PoolChange::Mark(address)) });
     }
 
     /// Records that every block is freed which was neither marked nor allocated since the phase began.
     #[inline]
     pub fn sweep(self) {
-        if_enabled!({ self.0.record(|pool| Event::PoolSweep { pool }) });
+        if_enabled!({ self.0.record(|| PoolChange::Sweep) });
     }
 }

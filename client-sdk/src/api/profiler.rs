@@ -2,8 +2,8 @@
 
 #[cfg(feature = "enabled")]
 use crate::{
-    hook::{self, heap::Mode},
-    session,
+    hook,
+    session::{self, Heap},
 };
 use std::{io, path::Path};
 
@@ -162,12 +162,12 @@ impl Builder {
     pub fn heap(mut self, mode: HeapMode) -> Self {
         if_enabled!({
             self.choices.heap = Some(match mode {
-                HeapMode::Exact => Mode::Exact,
-                HeapMode::Sampled => Mode::Sampled(session::DEFAULT_SAMPLE_BYTES),
+                HeapMode::Exact => Heap::Exact,
+                HeapMode::Sampled => Heap::Sampled(session::DEFAULT_SAMPLE_BYTES),
                 HeapMode::SampledEvery(bytes) => {
-                    Mode::Sampled(bytes.clamp(1, session::MAX_SAMPLE_BYTES))
+                    Heap::Sampled(bytes.clamp(1, session::MAX_SAMPLE_BYTES))
                 }
-                HeapMode::Off => Mode::Off,
+                HeapMode::Off => Heap::Off,
             })
         });
         self
@@ -180,8 +180,8 @@ impl Builder {
         self
     }
 
-    /// CPU samples per second and thread, up to 10,000 (`HEAPLINE_CPU_HZ`). The default is 1,000, or 100 with
-    /// a sampled heap. With 0 the sampler is off until it is [started](crate::sampler).
+    /// CPU samples per second and thread, up to 10,000 (`HEAPLINE_CPU_HZ`). The default is 100, and with an
+    /// exact heap 1,000 once there are frames or the sampler is started by hand. With 0 the sampler is off until it is [started](crate::sampler).
     #[inline]
     pub fn cpu_hz(mut self, hz: u32) -> Self {
         if_enabled!({ self.choices.cpu_hz = Some(hz) });
@@ -228,7 +228,7 @@ pub fn frame() {
 
 /// Writes the live heap and the snapshots that no server has taken to a file, which every `heapline` command reads.
 ///
-/// The run goes on. Threads that allocate a great deal wait while the file is written.
+/// The run goes on. Under `heapline run` or `record`, the file has the whole run so far.
 ///
 /// ```
 /// # if !cfg!(feature = "enabled") { return Ok(()) }

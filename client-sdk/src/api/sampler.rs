@@ -12,29 +12,29 @@
 //! ```
 
 #[cfg(feature = "enabled")]
-use crate::session::with_cpu_profiler;
+use crate::session::command_sampler;
 use std::time::Duration;
 
 /// Starts afresh: CPU profiles leave out the samples so far.
 #[inline]
 pub fn start() {
-    if_enabled!({ with_cpu_profiler(|profiler| profiler.start(true, None)) });
+    if_enabled!({ command_sampler(|controls| controls.start_sampler(true, None)) });
 }
 
 /// Starts afresh, and stops after `duration`.
 #[inline]
 pub fn start_for(duration: Duration) {
-    if_enabled!({ with_cpu_profiler(|profiler| profiler.start(true, Some(duration))) });
+    if_enabled!({ command_sampler(|controls| controls.start_sampler(true, Some(duration))) });
 }
 
 /// Stops sampling.
 #[inline]
 pub fn stop() {
-    if_enabled!({ with_cpu_profiler(|profiler| profiler.stop()) });
+    if_enabled!({ command_sampler(|controls| controls.stop_sampler()) });
 }
 
 /// Goes on sampling, keeping the samples so far.
 #[inline]
 pub fn resume() {
-    if_enabled!({ with_cpu_profiler(|profiler| profiler.start(false, None)) });
+    if_enabled!({ command_sampler(|controls| controls.start_sampler(false, None)) });
 }

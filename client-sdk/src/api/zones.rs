@@ -8,7 +8,7 @@ use super::{
 };
 #[cfg(feature = "enabled")]
 use crate::{
-    hook::{self, time},
+    hook::time,
     tables::{self, Source, ZoneStyle},
 };
 use std::{fmt::Display, marker::PhantomData, time::Instant};
@@ -27,7 +27,7 @@ pub fn set_zones(on: bool) {
 /// Whether the profiler is running with zones on.
 #[inline(always)]
 pub fn zones_are_recorded() -> bool {
-    if_enabled!({ hook::is_recording() && time::zones_are_on() } else { false })
+    if_enabled!({ time::zones_are_on() } else { false })
 }
 
 /// Ends a zone when it is dropped.

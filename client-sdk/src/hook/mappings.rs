@@ -2,40 +2,20 @@
 //!
 //! Any part of a mapping can be unmapped. What is left keeps its site, and counts as a realloc.
 
-use super::{
-    pools::MAPPINGS_POOL,
-    session,
-    thread::{Recorder, with_recorder},
-};
+use super::thread::{Thread, with_desk};
 use crate::{
-    clock,
+    engine::{Engine, PoolBlock, PoolChange},
     guest::lock,
     own_code,
     platform::{Origin, shelter::HeldSignals},
-    rings::Event,
     tables,
 };
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    sync::{Mutex, atomic::Ordering::Relaxed},
-};
-
-static LIVE: Mutex<Live> = Mutex::new(Live {
-    session: 0,
-    by_start: BTreeMap::new(),
-});
-
-struct Live {
-    session: u32,
-    /// Each mapping's end and site.
-    by_start: BTreeMap<u64, (u64, u32)>,
-}
+use std::{collections::BTreeMap, ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// The mappings, for one change.
-pub struct Mappings<'a> {
+pub struct Mappings<'a, 'b> {
     live: &'a mut BTreeMap<u64, (u64, u32)>,
-    recorder: &'a mut Recorder,
+    thread: &'a mut Thread<'b>,
     pool: u32,
     origin: Origin,
 }
@@ -43,36 +23,39 @@ pub struct Mappings<'a> {
 /// Runs `change`, unless nothing is to be recorded. A system call that unmaps belongs inside it, so that no
 /// other thread can record a new mapping of the same pages first.
 #[inline(always)]
-pub fn with_mappings<T>(change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T> {
-    if session() == 0 || own_code::is_running() {
-        return None;
-    }
+pub fn with_mappings<T>(change: impl FnOnce(&mut Mappings<'_, '_>) -> T) -> Option<T> {
+    let engine = Engine::current().filter(|_| !own_code::is_running())?;
     // Were this a tail call, the frame that the unwinder starts from would be gone.
-    std::hint::black_box(change_from(Origin::here(), change))
+    std::hint::black_box(change_from(engine, Origin::here(), change))
 }
 
 #[inline(never)]
-fn change_from<T>(origin: Origin, change: impl FnOnce(&mut Mappings<'_>) -> T) -> Option<T> {
+fn change_from<T>(
+    engine: &'static Engine,
+    origin: Origin,
+    change: impl FnOnce(&mut Mappings<'_, '_>) -> T,
+) -> Option<T> {
     // Unlike `malloc`, these calls may be interrupted by a handler that allocates, or that never returns.
     let _held = HeldSignals::new();
-    with_recorder(|recorder| {
+    with_desk(engine, true, |thread| {
         let _own = own_code::scope();
-        let mut live = lock(&LIVE);
-        if std::mem::replace(&mut live.session, session()) != session() {
-            live.by_start.clear();
-        }
-        let pool = tables::pool("mmap");
-        MAPPINGS_POOL.store(pool, Relaxed);
-        change(&mut Mappings {
-            live: &mut live.by_start,
-            recorder,
+        let pool = Some(tables::pool("mmap")).filter(|&pool| pool != 0)?;
+        engine
+            .ledger
+            .header
+            .facts
+            .mappings_pool
+            .store(pool.into(), Relaxed);
+        Some(change(&mut Mappings {
+            live: &mut lock(&engine.mappings),
+            thread,
             pool,
             origin,
-        })
-    })
+        }))
+    })?
 }
 
-impl Mappings<'_> {
+impl Mappings<'_, '_> {
     /// Whether the address is in a recorded mapping.
     pub fn contains(&self, address: u64) -> bool {
         self.live
@@ -83,7 +66,7 @@ impl Mappings<'_> {
 
     /// Records a mapping of pages that are in no other.
     pub fn add(&mut self, pages: Range<u64>, is_realloc: bool) {
-        let site = self.recorder.site(&self.origin, self.pool);
+        let site = self.thread.site(&self.origin, self.pool);
         self.insert(pages, site, is_realloc);
     }
 
@@ -94,10 +77,9 @@ impl Mappings<'_> {
             && !pages.is_empty()
         {
             self.live.remove(&start);
-            self.push(Event::PoolFree {
-                pool: self.pool,
-                address: start,
-            });
+            self.thread
+                .desk
+                .change_pool_by(self.pool, PoolChange::Free(start), true);
             self.insert(start..pages.start, site, true);
             self.insert(pages.end..end, site, true);
         }
@@ -108,20 +90,18 @@ impl Mappings<'_> {
             return;
         }
         self.live.insert(pages.start, (pages.end, site));
-        if is_realloc {
-            self.push(Event::PoolNextReplaces {
-                address: pages.start,
-            });
-        }
-        self.push(Event::PoolAlloc {
-            pool: self.pool,
-            address: pages.start,
-            size: pages.end - pages.start,
+        // The old block is gone by now, so this only counts the new one as a realloc.
+        let kind = if is_realloc {
+            PoolBlock::Replaces(pages.start)
+        } else {
+            PoolBlock::Typed(0)
+        };
+        self.thread.desk.pool_allocated(
+            self.pool,
+            (pages.start, pages.end - pages.start),
             site,
-        });
-    }
-
-    fn push(&mut self, event: Event) {
-        self.recorder.ring.push(clock::ordered_stamp(), event);
+            kind,
+            true,
+        );
     }
 }

@@ -1,35 +1,36 @@
 //! Records the program's own pools.
 
-use super::thread::with_recorder;
-use crate::{platform::Origin, rings::Event};
-use std::sync::atomic::AtomicU32;
+use super::thread::{Thread, with_desk};
+use crate::{
+    engine::{Engine, PoolBlock, PoolChange},
+    platform::Origin,
+};
 
-/// The id of the pool that holds the anonymous mappings, once there is one.
-pub(crate) static MAPPINGS_POOL: AtomicU32 = AtomicU32::new(0);
+#[inline(always)]
+fn with_thread(pool: u32, record: impl FnOnce(&mut Thread<'_>)) {
+    match Engine::current() {
+        Some(engine) if pool == 0 => engine.ledger.note_missed(),
+        Some(engine) => drop(with_desk(engine, true, record)),
+        None => {}
+    }
+}
 
-/// `prefix` gives the block's type, or the block that it replaces.
 #[inline(never)]
-pub(crate) fn allocated(pool: u32, address: u64, size: u64, prefix: Option<Event>, origin: Origin) {
-    with_recorder(|recorder| {
-        let stamp = recorder.clock.ordered_stamp();
-        let site = recorder.site(&origin, pool);
-        if let Some(prefix) = prefix {
-            recorder.ring.push(stamp, prefix);
-        }
-        recorder.ring.push(
-            stamp,
-            Event::PoolAlloc {
-                pool,
-                address,
-                size,
-                site,
-            },
-        );
+pub(crate) fn allocated(pool: u32, address: u64, size: u64, kind: PoolBlock, origin: Origin) {
+    with_thread(pool, |thread| {
+        let site = thread.site(&origin, pool);
+        thread
+            .desk
+            .pool_allocated(pool, (address, size), site, kind, thread.is_patient());
     });
 }
 
-/// Records a pool event that needs no stack.
+/// Records a change that needs no stack.
 #[inline(never)]
-pub(crate) fn record(event: Event) {
-    with_recorder(|recorder| recorder.ring.push(recorder.clock.ordered_stamp(), event));
+pub(crate) fn change(pool: u32, change: PoolChange) {
+    with_thread(pool, |thread| {
+        thread
+            .desk
+            .change_pool_by(pool, change, thread.is_patient())
+    });
 }

@@ -1,249 +1,254 @@
-//! Each thread's state: its labels, and the recorder that it borrows for as long as it lives.
+//! Each thread's labels, and the desk that it has for as long as it lives.
+//!
+//! A signal handler that interrupts the hook borrows another desk for its one event. If it jumps away instead of
+//! returning, the thread's next call finds that no handler is running, and puts the desk in order.
+#![allow(unsafe_code)]
 
-use super::{RINGS, session};
 use crate::{
-    blind_spots, clock,
-    guest::lock,
+    engine::{Desk, Engine},
+    ledger::Labels,
     own_code,
-    platform::{Origin, Unwinder, process, threads},
-    rings::{Event, Writer},
-    tables::{self, Labels, Source, Trail},
+    platform::{self, Origin, process, shelter::on_spare_stack, threads},
+    tables::{self, Source},
 };
 use std::{
     cell::Cell,
-    sync::{
-        Mutex,
-        atomic::{Ordering::SeqCst, compiler_fence},
+    ptr::{self, NonNull},
+    sync::atomic::{
+        Ordering::{Relaxed, SeqCst},
+        compiler_fence,
     },
 };
-
-/// The recorders of threads that have ended.
-static SPARE: Mutex<Vec<&'static mut Recorder>> = Mutex::new(Vec::new());
 
 // Constant and without a destructor, so using it never allocates, and it works until the thread's very end.
 thread_local! {
     static LOCAL: Local = const {
         Local {
-            recorder: Cell::new(None),
+            desk: Cell::new(None),
+            free_for: Cell::new(ptr::null()),
             phase: Cell::new(Phase::New),
             ignoring: Cell::new(0),
             tag: Cell::new(0),
             name: Cell::new(0),
+            named_at: Cell::new(0),
+            has_chosen_name: Cell::new(false),
         }
     };
 }
 
 struct Local {
-    /// The recorder is taken out while in use, which guards against re-entry.
-    recorder: Cell<Option<&'static mut Recorder>>,
+    /// A box that the thread owns.
+    desk: Cell<Option<NonNull<Desk>>>,
+    /// The desk's engine; null while the desk is in use.
+    free_for: Cell<*const Engine>,
     phase: Cell<Phase>,
     ignoring: Cell<u32>,
     tag: Cell<u32>,
-    /// The thread's name id; 0 until it is first needed.
+    /// The thread's name id, and the engine's count of renamings when it was looked up; 0 until it is first needed.
     name: Cell<u32>,
+    named_at: Cell<u32>,
+    has_chosen_name: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     New,
-    HasRecorder,
-    /// The thread has given its recorder up, but later destructors may still allocate.
+    Running,
+    /// The thread has given its desk up, but later destructors may still allocate.
     Ending,
 }
 
-pub(super) struct OpenZone {
-    pub token: u64,
-    pub zone: u32,
+/// The calling thread, for one event.
+pub(super) struct Thread<'a> {
+    pub desk: &'a mut Desk,
+    local: &'a Local,
+    /// The desk is borrowed for this event alone.
+    is_borrowed: bool,
 }
 
-#[repr(align(64))]
-pub(super) struct Recorder {
-    pub ring: Writer,
-    pub clock: clock::ThreadClock,
-    /// The session that the thread has introduced itself to.
-    session: u32,
-    /// The recorder is lent for one event, to a thread that is ending.
-    is_lent: bool,
-    pub allocations: u32,
-    pub open_zones: Vec<OpenZone>,
-    pub last_token: u64,
-    unwinder: Unwinder,
-    trail: Trail,
-}
-
-/// Runs `record` with the thread's recorder, unless nothing is being recorded or the thread is already here.
+/// Runs `record` with a desk, unless none can be had. The run must know of the loss of an event that `counts`.
 #[inline(always)]
-pub(super) fn with_recorder<T>(record: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    let recorder = match LOCAL.with(|local| local.recorder.take()) {
-        Some(recorder) if recorder.session == session() => recorder,
-        other => prepare(other)?,
+pub(super) fn with_desk<T>(
+    engine: &'static Engine,
+    counts: bool,
+    record: impl FnOnce(&mut Thread<'_>) -> T,
+) -> Option<T> {
+    // SAFETY: the value has no destructor, so it lasts as long as the thread.
+    let local = unsafe { &*LOCAL.with(ptr::from_ref) };
+    let (mut desk, is_borrowed) = match local.desk.get() {
+        Some(desk) if ptr::eq(local.free_for.get(), engine) => (desk, false),
+        _ => find_desk(local, engine, counts)?,
     };
-    // A signal handler that allocates must find the recorder gone.
+    if !is_borrowed {
+        local.free_for.set(ptr::null());
+    }
     compiler_fence(SeqCst);
-    let result = record(recorder);
+    // SAFETY: the desk is borrowed, or is the thread's own and marked as in use.
+    let result = record(&mut Thread {
+        desk: unsafe { desk.as_mut() },
+        local,
+        is_borrowed,
+    });
     compiler_fence(SeqCst);
-    if recorder.is_lent {
-        give_up(recorder);
+    if is_borrowed {
+        // SAFETY: `find_desk` leaked the box for this event.
+        give_back(unsafe { Box::from_raw(desk.as_ptr()) });
     } else {
-        LOCAL.with(|local| local.recorder.set(Some(recorder)));
+        local.free_for.set(engine);
     }
     Some(result)
 }
 
-/// [`with_recorder`] for an event of the heap, whose loss the run must know of.
-#[inline(always)]
-pub(super) fn with_heap_recorder(record: impl FnOnce(&mut Recorder)) {
-    #[cold]
-    fn note_loss() {
-        if session() != 0 && !process::is_forked_child() {
-            blind_spots::note_lost_event();
-        }
-    }
-    with_recorder(record).unwrap_or_else(note_loss);
-}
-
+/// The desk to use, and whether it is borrowed.
 #[cold]
-fn prepare(held: Option<&'static mut Recorder>) -> Option<&'static mut Recorder> {
-    let session = session();
-    if session == 0 || own_code::is_running() || process::is_forked_child() {
-        LOCAL.with(|local| local.recorder.set(held));
+fn find_desk(
+    local: &Local,
+    engine: &'static Engine,
+    counts: bool,
+) -> Option<(NonNull<Desk>, bool)> {
+    let is_current = Engine::current().is_some_and(|current| ptr::eq(current, engine));
+    if own_code::is_running() || !is_current || process::is_forked_child() {
         return None;
     }
     let _own = own_code::scope();
-    let phase = LOCAL.with(|local| local.phase.replace(Phase::HasRecorder));
-    let recorder = match (held, phase) {
-        (Some(recorder), _) => recorder,
-        (None, Phase::HasRecorder) => return None,
-        (None, Phase::New | Phase::Ending) => {
-            let spare = lock(&SPARE).pop();
-            spare.unwrap_or_else(Recorder::leak_new)
+    let is_interrupting = local.desk.get().is_some()
+        && local.free_for.get().is_null()
+        && platform::may_be_in_signal_handler();
+    if let Some(mut desk) = local.desk.get().filter(|_| !is_interrupting) {
+        // SAFETY: the desk is not in use, or the call that was using it will never go on.
+        unsafe {
+            if ptr::eq(desk.as_ref().engine, engine) {
+                desk.as_mut().recover();
+                local.free_for.set(engine);
+                return Some((desk, false));
+            }
+            local.desk.set(None);
+            drop(Box::from_raw(desk.as_ptr()));
         }
-    };
-    if phase == Phase::New {
-        threads::at_exit(end_thread);
     }
-    (recorder.session, recorder.is_lent) = (session, phase == Phase::Ending);
-    recorder.open_zones.clear();
-    recorder.unwinder.move_to_this_thread();
-    recorder.introduce();
-    Some(recorder)
+    on_spare_stack(|| take_desk(local, engine, counts, is_interrupting))
+}
+
+fn take_desk(
+    local: &Local,
+    engine: &'static Engine,
+    counts: bool,
+    is_interrupting: bool,
+) -> Option<(NonNull<Desk>, bool)> {
+    let Some(mut desk) = engine.lend_desk() else {
+        if counts && !engine.ledger.header.cuts.open_epoch().1 {
+            engine.ledger.note_missed();
+        }
+        return None;
+    };
+    desk.move_in(threads::id(), local.name.get());
+    let (desk, is_borrowed) = (
+        NonNull::from(Box::leak(desk)),
+        is_interrupting || local.phase.get() == Phase::Ending,
+    );
+    if !is_borrowed {
+        if local.phase.replace(Phase::Running) == Phase::New {
+            threads::at_exit(end_thread);
+        }
+        local.desk.set(Some(desk));
+        local.free_for.set(engine);
+    }
+    Some((desk, is_borrowed))
 }
 
 fn end_thread() {
-    if let Some(recorder) = LOCAL.with(|local| local.recorder.take()) {
-        give_up(recorder);
+    LOCAL.with(|local| {
+        let _own = own_code::scope();
+        local.phase.set(Phase::Ending);
+        if let Some(desk) = local.desk.take() {
+            // SAFETY: the box is the thread's, and a call that was using it will never go on.
+            let mut desk = unsafe { Box::from_raw(desk.as_ptr()) };
+            if local.free_for.get().is_null() && is_current(&desk) {
+                desk.recover();
+            }
+            give_back(desk);
+        }
+    });
+}
+
+fn is_current(desk: &Desk) -> bool {
+    Engine::current().is_some_and(|current| ptr::eq(current, desk.engine))
+}
+
+#[cold]
+fn give_back(mut desk: Box<Desk>) {
+    if is_current(&desk) {
+        desk.move_out();
+    }
+    desk.engine.take_back(desk);
+}
+
+/// Lets the reader go on, should the caller be a signal handler that has interrupted the hook and now waits for it.
+pub(crate) fn leave_seat() {
+    if let Some(desk) = LOCAL.with(|local| local.desk.get()) {
+        // SAFETY: the desk is this thread's, and this only stores to its seat, which is shared in any case.
+        unsafe { desk.as_ref() }.leave_seat();
+    }
+}
+
+impl Thread<'_> {
+    /// Whether it may wait for a lock, which a signal handler's own thread may be holding.
+    pub fn is_patient(&self) -> bool {
+        !self.is_borrowed || self.local.phase.get() == Phase::Ending
+    }
+
+    /// The thread's name id. A thread's first event can come before the thread is named, so this waits for one that
+    /// needs the name.
+    #[inline(always)]
+    pub fn name(&mut self) -> u32 {
+        let renamings = self.desk.engine.renamings.load(Relaxed);
+        if self.local.named_at.get() != renamings {
+            look_up_name(self.desk, self.local, renamings);
+        }
+        self.local.name.get()
+    }
+
+    /// The site to blame for an allocation made at `origin`, or 0 if it is not to be recorded.
+    #[inline(always)]
+    pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
+        if self.local.ignoring.get() > 0 {
+            return 0;
+        }
+        let labels = Labels {
+            pool,
+            tag: self.local.tag.get(),
+            thread_name: self.name(),
+            ..Labels::default()
+        };
+        self.desk.site(origin, labels)
     }
 }
 
 #[cold]
-fn give_up(recorder: &'static mut Recorder) {
-    // In a forked child, the lock's holder may be gone.
-    if !process::is_forked_child() {
-        if recorder.session == session() {
-            recorder.close_zones_from(0);
-        }
-        let _own = own_code::scope();
-        lock(&SPARE).push(recorder);
-    }
-    LOCAL.with(|local| local.phase.set(Phase::Ending));
-}
-
-impl Recorder {
-    fn leak_new() -> &'static mut Self {
-        let (ring, unwinder) = (RINGS.add(), Unwinder::default());
-        Box::leak(Box::new(Self {
-            ring,
-            clock: clock::ThreadClock::new(),
-            session: 0,
-            is_lent: false,
-            allocations: 0,
-            open_zones: Vec::new(),
-            last_token: 0,
-            unwinder,
-            trail: Trail::default(),
-        }))
-    }
-
-    fn introduce(&mut self) {
-        let name = LOCAL.with(|local| local.name.get());
-        self.ring.push(
-            clock::stamp(),
-            Event::Thread {
-                id: threads::id(),
-                name,
-                session: self.session,
-            },
-        );
-    }
-
-    /// The thread's name id. A thread's first event can come before the thread is named, so this waits for
-    /// one that needs the name.
-    #[inline(always)]
-    pub fn name(&mut self) -> u32 {
-        match LOCAL.with(|local| local.name.get()) {
-            0 => self.look_up_name(),
-            name => name,
-        }
-    }
-
-    #[cold]
-    fn look_up_name(&mut self) -> u32 {
-        let _own = own_code::scope();
-        let name = tables::name(
-            threads::name(self.is_lent).as_deref().unwrap_or("unnamed"),
-            Source::Thread,
-        );
-        LOCAL.with(|local| local.name.set(name));
-        self.introduce();
-        name
-    }
-
-    /// The site to blame for an allocation made at `origin`, or 0 if the thread's allocations are ignored.
-    #[inline(always)]
-    pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
-        if is_ignoring() {
-            return 0;
-        }
-        let context = self.labels(pool).hash();
-        self.unwinder
-            .recall(origin, context)
-            .unwrap_or_else(|| self.unwind_to_site(origin, pool))
-    }
-
-    #[inline(always)]
-    fn labels(&mut self, pool: u32) -> Labels {
-        let zone = self.open_zones.last().map_or(0, |open| open.zone);
-        Labels {
-            pool,
-            type_name: 0,
-            thread_name: self.name(),
-            tag: LOCAL.with(|local| local.tag.get()),
-            zone,
-        }
-    }
-
-    #[inline(never)]
-    fn unwind_to_site(&mut self, origin: &Origin, pool: u32) -> u32 {
-        let (labels, trail) = (self.labels(pool), &mut self.trail);
-        self.unwinder.identify(origin, labels.hash(), |stack| {
-            tables::site(stack, labels, trail)
-        })
-    }
-
-    #[inline(always)]
-    pub fn close_zones_from(&mut self, depth: usize) {
-        let stamp = clock::stamp();
-        for _ in depth..self.open_zones.len() {
-            self.ring.push(stamp, Event::ZoneEnd);
-        }
-        self.open_zones.truncate(depth);
+fn look_up_name(desk: &mut Desk, local: &Local, renamings: u32) {
+    local.named_at.set(renamings);
+    if !local.has_chosen_name.get() {
+        own_code::aside(|| {
+            let name = threads::name(local.phase.get() == Phase::Ending);
+            let name = tables::name(name.as_deref().unwrap_or("unnamed"), Source::Thread);
+            if local.name.replace(name) != name {
+                desk.introduce(threads::id(), name);
+            }
+        });
     }
 }
 
 pub(crate) fn set_name(name: &str) {
     let name = tables::name(name, Source::Thread);
-    LOCAL.with(|local| local.name.set(name));
-    with_recorder(Recorder::introduce);
+    LOCAL.with(|local| {
+        local.name.set(name);
+        local.has_chosen_name.set(true);
+    });
+    if let Some(engine) = Engine::current() {
+        with_desk(engine, false, |thread| {
+            thread.desk.introduce(threads::id(), name)
+        });
+    }
 }
 
 /// Sets the thread's tag, and returns the one that it had.

@@ -6,6 +6,8 @@ mod backtrace;
 #[cfg(tuned)]
 mod linux;
 pub(crate) mod listener;
+pub(crate) mod monotonic;
+pub(crate) mod own_code;
 #[cfg(not(tuned))]
 mod portable;
 pub(crate) mod process;
@@ -15,16 +17,6 @@ pub(crate) use linux::*;
 #[cfg(not(tuned))]
 pub(crate) use portable::*;
 
-use crate::stack::Stack;
-use std::time::Duration;
-
-/// Why the sampler or the context switches are not all that they could be; empty if they are.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct ProbeNotes {
-    pub samples: String,
-    pub context_switches: String,
-}
-
 /// The process's resident anonymous memory, less ours.
 #[derive(Default)]
 pub(crate) struct AnonymousMemory {
@@ -33,23 +25,4 @@ pub(crate) struct AnonymousMemory {
     /// What of `other_bytes` lies on huge pages.
     pub huge_bytes: u64,
     pub threads: u64,
-}
-
-/// What the sampler hands over. Times are those of [`crate::monotonic::now_ns`].
-#[cfg_attr(not(tuned), allow(dead_code))]
-pub(crate) enum Observation<'a> {
-    Stack {
-        thread: u32,
-        time_ns: u64,
-        processor: Option<u32>,
-        periods: u32,
-        stack: Stack<'a>,
-    },
-    OffCpu {
-        thread: u32,
-        start_ns: u64,
-        length: Duration,
-        preempted: bool,
-    },
-    Dropped(u64),
 }

@@ -1,6 +1,6 @@
 //! The platform seam where there is no tuned path: the standard library and the `backtrace` crate.
 
-use super::{Observation, ProbeNotes, backtrace::Backtracer};
+use super::backtrace::Backtracer;
 use crate::stack::Stack;
 
 pub(crate) fn cycles_are_reliable() -> bool {
@@ -15,7 +15,76 @@ pub(crate) use cycles as ordered_cycles;
 
 pub(crate) fn prefetch<T>(_: *const T) {}
 
-pub(crate) use prefetch as prefetch_to_write;
+pub(crate) const CAN_SWAP_ALONE: bool = false;
+
+pub(crate) fn swap_alone(_: &std::sync::atomic::AtomicI64, _old: i64, _new: i64) -> bool {
+    false
+}
+
+pub(crate) fn malloc_is_glibcs(_malloc: Option<usize>) -> bool {
+    false
+}
+
+pub(crate) fn may_be_in_signal_handler() -> bool {
+    true
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Process {
+    This,
+    Other(#[allow(dead_code)] u32),
+}
+
+/// Signals are not held here, and there are no spare stacks.
+pub(crate) mod shelter {
+    pub struct HeldSignals;
+
+    impl HeldSignals {
+        pub fn new() -> Self {
+            Self
+        }
+    }
+
+    pub fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+}
+
+/// The reader looks at the word now and then.
+pub(crate) mod doorbell {
+    use std::{
+        sync::atomic::{AtomicU32, Ordering::Relaxed},
+        time::{Duration, Instant},
+    };
+
+    pub fn ring(_: &AtomicU32) {}
+
+    pub fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
+        let since = Instant::now();
+        while word.load(Relaxed) == seen
+            && let Some(left) = limit.checked_sub(since.elapsed())
+        {
+            std::thread::sleep(left.min(Duration::from_millis(2)));
+        }
+    }
+}
+
+/// No ledger is shared here.
+pub(crate) mod shared {
+    use std::sync::atomic::AtomicU64;
+
+    pub enum SharedMemory {}
+
+    impl SharedMemory {
+        pub fn map(&mut self, _index: usize, _words: usize) -> Option<&'static [AtomicU64]> {
+            match *self {}
+        }
+
+        pub fn discard(&self, _: &[AtomicU64]) {}
+
+        pub fn release(&mut self) {}
+    }
+}
 
 /// Nothing is preloaded on these platforms, so no note is needed.
 pub(crate) fn leave_sdk_note() {}
@@ -69,22 +138,30 @@ pub(crate) mod pages {
 
     pub fn prefer_huge(_: Range<usize>, _huge: bool) {}
 
+    pub fn wipe_on_fork(_: Range<usize>) {}
+
     pub unsafe fn discard(_: Range<usize>) {}
 }
 
 /// Our own memory cannot be told from the program's here, so nothing is said of either.
 pub(crate) mod resident {
-    use crate::platform::AnonymousMemory;
+    use super::Process;
+    use crate::platform::{AnonymousMemory, process};
 
-    pub fn anonymous_bytes() -> Option<u64> {
+    /// `None` where the system has no `/proc`.
+    pub fn resident_and_shared_bytes(_: Process) -> Option<(u64, u64)> {
+        process::read_statm("/proc/thread-self")
+    }
+
+    pub fn anonymous_bytes(_: Process) -> Option<u64> {
         None
     }
 
-    pub fn peak_bytes() -> Option<u64> {
+    pub fn peak_bytes(_: Process) -> Option<u64> {
         None
     }
 
-    pub fn survey(_is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory> {
+    pub fn survey(_: Process, _is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory> {
         None
     }
 }
@@ -108,8 +185,8 @@ pub(crate) mod modules {
         Code(address)
     }
 
-    pub fn locate(code: Code) -> (u32, u64) {
-        (0, code.0)
+    pub fn permanent_range(_id: u32) -> std::ops::Range<u64> {
+        0..0
     }
 
     pub fn count() -> u32 {
@@ -120,8 +197,8 @@ pub(crate) mod modules {
         Module::default()
     }
 
-    pub fn bias_if_unchanged(_id: u32) -> Option<u64> {
-        Some(0)
+    pub fn is_unchanged(_: &Module, _address: u64) -> bool {
+        true
     }
 }
 
@@ -137,7 +214,7 @@ pub(crate) mod threads {
         std::thread::Builder::new()
             .name(name.into())
             .spawn(move || {
-                let _own = crate::own_code::scope();
+                crate::platform::own_code::adopt_thread();
                 let _ = started.send(());
                 work();
             })?;
@@ -164,7 +241,7 @@ pub(crate) mod threads {
         (!is_ending).then(crate::platform::process::rust_thread_name)?
     }
 
-    pub fn name_of(_id: u32) -> Option<String> {
+    pub fn name_of(_: super::Process, _id: u32) -> Option<String> {
         None
     }
 
@@ -181,18 +258,3 @@ pub(crate) mod threads {
         let _ = ON_EXIT.try_with(|on_exit| on_exit.0.set(callback));
     }
 }
-
-#[derive(Default)]
-pub(crate) struct ThreadProbes(());
-
-impl ThreadProbes {
-    pub fn count(&self) -> usize {
-        0
-    }
-
-    pub fn follow_threads(&mut self, _hz: u32) -> Result<ProbeNotes, String> {
-        Err("CPU sampling needs Linux on x86-64 with glibc".into())
-    }
-}
-
-pub(crate) fn harvest_observations(_visit: impl FnMut(Observation<'_>)) {}

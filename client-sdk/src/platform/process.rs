@@ -5,7 +5,7 @@ use std::{
     ffi::c_int,
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
@@ -66,11 +66,10 @@ pub(crate) fn in_forked_child(callback: extern "C" fn()) {
     let _ = callback;
 }
 
-/// The resident set, and the part of it that is files or shared. `None` where the system has no `/proc`.
-pub(crate) fn resident_and_shared_bytes() -> Option<(u64, u64)> {
+/// The resident set, and the part of it that is files or shared, from a folder of `/proc`.
+pub(super) fn read_statm(folder: &str) -> Option<(u64, u64)> {
     let mut text = [0; 128];
-    // `/proc/self` has only zeros once the main thread has ended.
-    let length = File::open("/proc/thread-self/statm")
+    let length = File::open(format!("{folder}/statm"))
         .ok()?
         .read(&mut text)
         .ok()?;
@@ -116,4 +115,24 @@ pub(crate) fn host_name() -> Option<String> {
 pub(super) fn rust_thread_name() -> Option<String> {
     // `current` panics in a destructor that runs after the runtime's own.
     std::panic::catch_unwind(|| std::thread::current().name().map(str::to_owned)).ok()?
+}
+
+/// The path that was given to `exec`, unless it names a descriptor or the system does not say.
+pub(crate) fn started_as() -> Option<PathBuf> {
+    #[cfg(tuned)]
+    {
+        // SAFETY: the kernel gives null, or a C string that lasts as long as the process.
+        let path = unsafe {
+            std::ffi::CStr::from_ptr(
+                std::ptr::with_exposed_provenance::<std::ffi::c_char>(libc::getauxval(
+                    libc::AT_EXECFN,
+                ) as usize)
+                .as_ref()?,
+            )
+        };
+        Some(PathBuf::from(path.to_str().ok()?))
+            .filter(|path| !path.starts_with("/proc") && !path.starts_with("/dev"))
+    }
+    #[cfg(not(tuned))]
+    None
 }

@@ -146,6 +146,7 @@ impl Sampler {
 }
 
 /// Whether this thread may use perf events. A seccomp filter cannot make this fatal.
+#[cfg(any(test, feature = "__launcher"))]
 pub(crate) fn perf_is_allowed() -> bool {
     perf::check_access().is_ok()
 }

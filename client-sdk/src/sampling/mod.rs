@@ -23,11 +23,11 @@ mod tests;
 mod unsupported;
 
 #[cfg(tuned)]
-#[allow(unused_imports)]
-pub(crate) use control::{Sampler, perf_is_allowed};
+pub(crate) use control::Sampler;
+#[cfg(all(tuned, any(test, feature = "__launcher")))]
+pub(crate) use control::perf_is_allowed;
 #[cfg(not(tuned))]
-#[allow(unused_imports)]
-pub(crate) use unsupported::{Sampler, perf_is_allowed};
+pub(crate) use unsupported::Sampler;
 
 use heapline_proto::v1::{Module, StackRoot};
 

@@ -32,7 +32,3 @@ impl Sampler {
         Notes::of_both(REASON.into())
     }
 }
-
-pub(crate) fn perf_is_allowed() -> bool {
-    false
-}

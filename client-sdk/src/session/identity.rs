@@ -1,7 +1,7 @@
 //! How a run introduces itself.
 
-use super::settings::{Settings, without_secrets};
-use crate::{hook::heap::Mode, platform::process};
+use super::settings::{Heap, Settings, without_secrets};
+use crate::platform::process;
 use heapline_proto::v1::{Figure, RunInfo};
 use std::{
     env,
@@ -10,21 +10,12 @@ use std::{
 };
 
 pub(super) fn describe(settings: &Settings) -> RunInfo {
-    let program = || {
-        Some(
-            env::current_exe()
-                .ok()?
-                .file_stem()?
-                .to_string_lossy()
-                .into_owned(),
-        )
-    };
     let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let missing = match settings.heap {
-        Mode::Exact => vec![],
+        Heap::Exact => vec![],
         // Whether a free was its thread's very next event is unknown when most events go unseen.
-        Mode::Sampled(_) => vec![Figure::Temporaries as i32],
-        Mode::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
+        Heap::Sampled(_) => vec![Figure::Temporaries as i32],
+        Heap::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
     };
     let arguments = env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     RunInfo {
@@ -32,7 +23,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         app: settings
             .app
             .clone()
-            .or_else(program)
+            .or_else(program_name)
             .unwrap_or_else(|| "unnamed".into()),
         command: without_secrets(arguments, &settings.tokens),
         host: process::host_name().unwrap_or_default(),
@@ -40,12 +31,30 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         start_unix_ns: since_1970.as_nanos() as u64,
         producer: concat!("heapline ", env!("CARGO_PKG_VERSION")).into(),
         missing,
-        heap_sample_bytes: settings.heap.sample_bytes(),
+        heap_sample_bytes: if matches!(settings.heap, Heap::Sampled(_)) {
+            settings.sample_bytes()
+        } else {
+            0
+        },
         preloaded: settings.preloaded,
         app_version: settings.app_version.clone().unwrap_or_default(),
         labels: settings.labels.clone(),
         remote: false,
+        lifetimes_estimated: true,
     }
+}
+
+/// The executable's name, or that of the link that it was started by, as `redis-server` is one to `redis-check-rdb`.
+fn program_name() -> Option<String> {
+    let executable = env::current_exe().ok()?;
+    let link = process::started_as()
+        .filter(|path| path.canonicalize().is_ok_and(|target| target == executable));
+    Some(
+        link.unwrap_or(executable)
+            .file_stem()?
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
 pub(super) fn new_id() -> Vec<u8> {

@@ -1,21 +1,26 @@
 //! Starts and ends a run. There is at most one at a time.
 
 mod afterword;
+mod books;
 mod identity;
+#[cfg(tuned)]
+pub(crate) mod launcher;
 mod settings;
 mod workers;
 
-pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, Descriptors, MAX_SAMPLE_BYTES};
+pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, Descriptors, Heap, MAX_SAMPLE_BYTES};
 
 use crate::{
-    blind_spots, clock,
-    cpu_profiler::CpuProfiler,
+    arena::Arena,
+    engine::Engine,
     guest::{lock, warn},
-    hook::{self, heap::Mode},
-    own_code, own_heap,
+    hook,
+    ledger::{Controls, Source},
+    own_code,
     platform::{self, Unwinder, process, threads},
 };
-use heapline_proto::v1::BlindSpotKind;
+use afterword::EndedRun;
+use heapline_proto::v1::RunInfo;
 use settings::Settings;
 use std::{
     io,
@@ -27,11 +32,22 @@ use std::{
 };
 use workers::Workers;
 
-/// The current run's threads. The lock is held while a run starts, stops or dumps.
-static CURRENT: Mutex<Option<Arc<Workers>>> = Mutex::new(None);
-static RUNS: AtomicU32 = AtomicU32::new(0);
-/// The process that has our threads, which a child made by a raw system call is not.
+/// The lock is held while a run starts, stops or dumps.
+static CURRENT: Mutex<Option<Run>> = Mutex::new(None);
+/// The process that has started a run, which a child made by a raw system call is not; 0 until one has.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+
+struct Run {
+    books: books::Books,
+    home: Home,
+}
+
+/// Where the run's reader is.
+enum Home {
+    Inside(Arc<Workers>),
+    #[cfg(tuned)]
+    Outside(launcher::Launcher),
+}
 
 /// Starts profiling. Returns whether this call began a run.
 pub(crate) fn start(choices: &Choices) -> bool {
@@ -47,9 +63,10 @@ pub(crate) fn start(choices: &Choices) -> bool {
         warn("the profiler is already running");
         return false;
     }
-    let session = RUNS.fetch_add(1, Relaxed) + 1;
-    if session == 1 {
-        OWNER.store(std::process::id(), Relaxed);
+    if OWNER
+        .compare_exchange(0, std::process::id(), Relaxed, Relaxed)
+        .is_ok()
+    {
         platform::leave_sdk_note();
         if !choices.preloaded {
             process::at_exit(stop_at_exit);
@@ -58,53 +75,54 @@ pub(crate) fn start(choices: &Choices) -> bool {
     }
     afterword::stop_watching();
     let settings = Arc::new(Settings::resolve(choices));
-    note_first_blind_spots(choices, settings.heap);
-    clock::init(settings.portable);
     Unwinder::init(settings.portable);
-    hook::time::set_zones(settings.zones);
-    let for_workers = settings.clone();
-    let start_workers = move || Workers::start(&for_workers, session);
+    let info = identity::describe(&settings);
+    #[cfg(tuned)]
+    {
+        *current = launcher::hand_over(choices, &settings, &info).map(|(books, launcher)| Run {
+            books,
+            home: Home::Outside(launcher),
+        });
+    }
+    if current.is_none() {
+        *current = start_inside(choices, &settings, &info)
+            .inspect_err(|error| {
+                warn(format_args!("cannot start the profiler's threads: {error}"));
+                workers::leave_word_of_no_start(&settings, info, error);
+            })
+            .ok();
+    }
+    current
+        .as_ref()
+        .inspect(|run| run.books.engine.turn_on())
+        .is_some()
+}
+
+fn start_inside(choices: &Choices, settings: &Arc<Settings>, info: &RunInfo) -> io::Result<Run> {
+    let books = books::Books::open(Source::Private(Arena::new()), choices, settings, info)
+        .ok_or(io::ErrorKind::OutOfMemory)?;
+    let (engine, settings, info) = (books.engine, settings.clone(), info.clone());
+    let start_workers = move || Workers::start(engine, &settings, info);
     let workers = match choices.descriptors {
         Descriptors::Shared => start_workers(),
         Descriptors::Private { holds_stderr } => {
             threads::with_private_descriptors(holds_stderr, start_workers)
         }
     };
-    match workers {
-        Ok(workers) => {
-            *current = Some(workers);
-            hook::turn_on(session, settings.heap);
-        }
-        Err(error) => {
-            warn(format_args!("cannot start the profiler's threads: {error}"));
-            workers::leave_word_of_no_start(&settings, &error);
-        }
-    }
-    current.is_some()
-}
-
-fn note_first_blind_spots(choices: &Choices, heap: Mode) {
-    blind_spots::restart();
-    for (kind, reason) in &choices.blind_spots {
-        blind_spots::note(*kind, reason);
-    }
-    if heap != Mode::Off && !own_heap::is_reached() {
-        blind_spots::note(
-            BlindSpotKind::NoGlobalAllocator,
-            "No allocation is recorded, because the program's global allocator is not Heapline's. Add \
-             `#[global_allocator] static ALLOC: heapline::Allocator = heapline::Allocator::system();`.",
-        );
-    }
+    workers.inspect_err(|_| books.close()).map(|workers| Run {
+        books,
+        home: Home::Inside(workers),
+    })
 }
 
 /// Ends the run, as the program or its exit asks.
 pub(crate) fn stop() {
-    with_current(|current| end(current).map(drop));
+    with_current(end);
 }
 
 /// Ends the run because its guard is gone, which the program may not have meant.
 pub(crate) fn drop_guard() {
-    with_current(|current| end(current)?.ended_run().map(afterword::begin_watching));
+    with_current(|current| end(current).map(afterword::begin_watching));
 }
 
 extern "C" fn stop_at_exit() {
@@ -115,9 +133,17 @@ extern "C" fn stop_at_exit() {
     });
 }
 
-fn end(current: &mut Option<Arc<Workers>>) -> Option<Arc<Workers>> {
-    hook::turn_off();
-    current.take().inspect(|workers| workers.stop())
+/// `None` unless the run has ended in good order, with a heap.
+fn end(current: &mut Option<Run>) -> Option<EndedRun> {
+    let Run { books, home } = current.take()?;
+    hook::thread::leave_seat();
+    books.close();
+    let ended = match home {
+        Home::Inside(workers) => workers.stop(),
+        #[cfg(tuned)]
+        Home::Outside(launcher) => launcher.take_leave(books.engine),
+    };
+    ended.filter(|_| books.has_heap)
 }
 
 #[cfg(feature = "__c-library")]
@@ -125,12 +151,22 @@ pub(crate) fn is_running() -> bool {
     hook::is_recording() && OWNER.load(Relaxed) == std::process::id()
 }
 
+/// Whether the run has threads of ours in the program.
+#[cfg(feature = "__c-library")]
+pub(crate) fn has_threads() -> bool {
+    with_current(|current| {
+        current
+            .as_ref()
+            .map(|run| matches!(run.home, Home::Inside(_)))
+    }) == Some(true)
+}
+
 pub(crate) extern "C" fn leave_parent() {
-    hook::turn_off();
+    Engine::turn_off();
     process::become_forked_child();
 }
 
-fn with_current<T>(work: impl FnOnce(&mut Option<Arc<Workers>>) -> Option<T>) -> Option<T> {
+fn with_current<T>(work: impl FnOnce(&mut Option<Run>) -> Option<T>) -> Option<T> {
     if OWNER.load(Relaxed) != std::process::id() {
         return None;
     }
@@ -138,14 +174,24 @@ fn with_current<T>(work: impl FnOnce(&mut Option<Arc<Workers>>) -> Option<T>) ->
     work(&mut lock(&CURRENT))
 }
 
-pub(crate) fn with_cpu_profiler(command: impl FnOnce(&CpuProfiler)) {
-    if let Some(cpu_profiler) = with_current(|current| Some(current.as_ref()?.cpu_profiler.clone()))
-    {
-        command(&cpu_profiler);
+/// Returns when the command, which gives its number, has taken effect: the caller's next lines are sampled, or are not.
+pub(crate) fn command_sampler(command: impl FnOnce(&Controls) -> u64) {
+    if let Some(engine) = Engine::current() {
+        let (number, header) = (command(engine.controls), engine.ledger.header);
+        header
+            .pace
+            .wait_until(|| header.controls.has_obeyed(number) || header.cuts.open_epoch().1);
     }
 }
 
 pub(crate) fn dump(path: &Path) -> io::Result<()> {
-    with_current(|current| Some(current.as_ref()?.request_dump(path.to_owned())))
-        .unwrap_or_else(|| Err(io::Error::other("the profiler is not running")))
+    let dumped = with_current(|current| {
+        let Run { home, .. } = current.as_ref()?;
+        Some(match home {
+            Home::Inside(workers) => workers.request_dump(path.to_owned()),
+            #[cfg(tuned)]
+            Home::Outside(launcher) => launcher.request_dump(path),
+        })
+    });
+    dumped.unwrap_or_else(|| Err(io::Error::other("the profiler is not running")))
 }

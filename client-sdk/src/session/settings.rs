@@ -2,18 +2,27 @@
 
 use crate::{
     guest::warn,
-    hook::heap::Mode,
     stream::{Endpoint, Token},
 };
 use heapline_proto::{secrets, v1::BlindSpotKind};
 use std::{collections::BTreeMap, env, path::PathBuf};
 
 const DEFAULT_HZ: u32 = 1000;
-const SAMPLED_HEAP_HZ: u32 = 100;
+/// A sample costs its thread 20 to 40 microseconds on a virtual machine, and only frames are short enough to need more.
+const THRIFTY_HZ: u32 = 100;
 const MAX_HZ: u32 = 10_000;
 const DEFAULT_STASH_BYTES: usize = 64 << 20;
 pub(crate) const DEFAULT_SAMPLE_BYTES: u64 = 512 << 10;
 pub(crate) const MAX_SAMPLE_BYTES: u64 = 1 << 40;
+
+/// How the heap is recorded at first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Heap {
+    Off,
+    Exact,
+    /// With the mean number of bytes between samples.
+    Sampled(u64),
+}
 
 /// What the program asked for.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +34,7 @@ pub(crate) struct Choices {
     pub token: Option<Token>,
     pub ca_file: Option<PathBuf>,
     pub file: Option<PathBuf>,
-    pub heap: Option<Mode>,
+    pub heap: Option<Heap>,
     pub zones: Option<bool>,
     pub cpu_hz: Option<u32>,
     pub stash_bytes: Option<usize>,
@@ -36,6 +45,8 @@ pub(crate) struct Choices {
     pub blind_spots: Vec<(BlindSpotKind, String)>,
     /// The program is a Python that keeps its small objects in arenas.
     pub has_python_arenas: bool,
+    /// The `malloc` that the hooks pass calls on to, if it is not the one that the program finds.
+    pub malloc: Option<usize>,
     pub descriptors: Descriptors,
 }
 
@@ -57,15 +68,18 @@ pub(super) struct Settings {
     /// The token in use, and one that it overrides. Neither may be stored or shown.
     pub tokens: Vec<Token>,
     pub file: Option<PathBuf>,
-    pub heap: Mode,
+    pub heap: Heap,
     pub zones: bool,
     /// The rate for when the sampler is on, which it may be turned to later.
     pub cpu_hz: u32,
+    /// How many of those samples one stands for, until there are frames or the sampler is started by hand.
+    pub cpu_stride: u32,
     pub sampler_on: bool,
+    /// The user has set the rate, and so accepts a timer's signal where there is no other way to sample.
+    pub may_signal: bool,
     pub stash_bytes: usize,
     pub portable: bool,
     pub preloaded: bool,
-    pub has_python_arenas: bool,
 }
 
 impl Settings {
@@ -110,12 +124,12 @@ impl Settings {
             parse_heap_mode,
         );
         let heap = if choices.blind_to_heap {
-            Mode::Off
+            Heap::Off
         } else {
-            heap.or(choices.heap).unwrap_or(Mode::Exact)
+            heap.or(choices.heap).unwrap_or(Heap::Exact)
         };
-        let default_hz = if matches!(heap, Mode::Sampled(_)) {
-            SAMPLED_HEAP_HZ
+        let default_hz = if matches!(heap, Heap::Sampled(_)) {
+            THRIFTY_HZ
         } else {
             DEFAULT_HZ
         };
@@ -131,13 +145,26 @@ impl Settings {
                 .or(choices.zones)
                 .unwrap_or(true),
             cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(default_hz),
+            cpu_stride: if cpu_hz.is_some() {
+                1
+            } else {
+                default_hz / THRIFTY_HZ
+            },
             sampler_on: cpu_hz != Some(0),
+            may_signal: cpu_hz.is_some_and(|hz| hz > 0),
             stash_bytes: stash_bytes
                 .or(choices.stash_bytes)
                 .unwrap_or(DEFAULT_STASH_BYTES),
             portable: either("HEAPLINE_PLATFORM", "portable", "tuned").unwrap_or(false),
             preloaded: choices.preloaded,
-            has_python_arenas: choices.has_python_arenas,
+        }
+    }
+
+    /// The distance between the heap's samples, now or after a switch.
+    pub fn sample_bytes(&self) -> u64 {
+        match self.heap {
+            Heap::Sampled(bytes) => bytes,
+            Heap::Off | Heap::Exact => DEFAULT_SAMPLE_BYTES,
         }
     }
 }
@@ -171,16 +198,16 @@ pub(super) fn without_secrets(
     words
 }
 
-fn parse_heap_mode(text: &str) -> Option<Mode> {
+fn parse_heap_mode(text: &str) -> Option<Heap> {
     match text.to_ascii_lowercase().as_str() {
-        "exact" => Some(Mode::Exact),
-        "off" => Some(Mode::Off),
-        "sampled" => Some(Mode::Sampled(DEFAULT_SAMPLE_BYTES)),
+        "exact" => Some(Heap::Exact),
+        "off" => Some(Heap::Off),
+        "sampled" => Some(Heap::Sampled(DEFAULT_SAMPLE_BYTES)),
         other => {
             let bytes = other.strip_prefix("sampled:")?.parse().ok()?;
             (1..=MAX_SAMPLE_BYTES)
                 .contains(&bytes)
-                .then_some(Mode::Sampled(bytes))
+                .then_some(Heap::Sampled(bytes))
         }
     }
 }

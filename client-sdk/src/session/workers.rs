@@ -1,33 +1,32 @@
-//! The SDK's threads during one run, and how the program waits for them.
+//! The SDK's threads during a run whose reader is in the program, and how the program waits for them.
 
 use super::{afterword::EndedRun, identity, settings::Settings};
 use crate::{
-    blind_spots::{self, Watch},
-    collector::{Collector, Flushed, Merge, Reading},
-    cpu_profiler::CpuProfiler,
+    engine::Engine,
     guest::{lock, wait, warn},
-    hook::{self, RINGS, heap::Mode},
+    ledger::{Damage, Seat},
     platform::threads,
-    stream::{self, DumpFile, Endpoint, Stash, Writer, WrittenDump},
+    reader::{Home, Progress, Reader, Story},
+    stream::{self, DumpFile, Endpoint, Stash, Stasher, Writer, WrittenDump},
 };
 use heapline_proto::v1::{BlindSpotKind, End, RunInfo, record::Kind};
 use std::{
     io,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex},
+    sync::{Arc, Condvar, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 use tokio::sync::Notify;
 
 /// The program is let go after this long without progress.
 pub(super) const PATIENCE: Duration = Duration::from_millis(1500);
-
-/// The rings' readers, which each run's collector takes over from the one before.
-static MERGE: Mutex<Option<Merge>> = Mutex::new(None);
+/// After the last snapshot, the writer may still reconnect and need a baseline.
+const SERVING_NAP: Duration = Duration::from_millis(4);
 
 pub(super) struct Workers {
-    pub cpu_profiler: Arc<CpuProfiler>,
+    engine: &'static Engine,
+    story: Arc<Story>,
     stash: Arc<Stash>,
     run: RunInfo,
     file: Option<PathBuf>,
@@ -37,13 +36,12 @@ pub(super) struct Workers {
 }
 
 struct State {
-    is_stopping: bool,
     is_writing: bool,
-    is_collecting: bool,
+    is_reading: bool,
     last_progress: Instant,
     dump_request: Option<PathBuf>,
     dump_result: Option<io::Result<()>>,
-    /// What the heap allocated in all, once the collector has come to the run's end. `None` with the heap off.
+    /// What the heap allocated in all, once the reader has come to the run's end.
     allocated_bytes: Option<u64>,
     /// The server that has had the run to its end.
     sent_to: Option<Endpoint>,
@@ -51,11 +49,14 @@ struct State {
 }
 
 impl Workers {
-    pub fn start(settings: &Settings, session: u32) -> io::Result<Arc<Self>> {
+    pub fn start(
+        engine: &'static Engine,
+        settings: &Settings,
+        run: RunInfo,
+    ) -> io::Result<Arc<Self>> {
         let state = State {
-            is_stopping: false,
             is_writing: settings.endpoint.is_some(),
-            is_collecting: true,
+            is_reading: true,
             last_progress: Instant::now(),
             dump_request: None,
             dump_result: None,
@@ -64,19 +65,19 @@ impl Workers {
             dumped_to: None,
         };
         let workers = Arc::new(Self {
-            cpu_profiler: Arc::new(CpuProfiler::new(settings.cpu_hz, settings.sampler_on)),
+            engine,
+            story: Arc::default(),
             stash: Arc::new(Stash::new(settings.stash_bytes)),
-            run: identity::describe(settings),
+            run,
             file: settings.file.clone(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             give_up: Notify::new(),
         });
-        let watch = (settings.heap != Mode::Off)
-            .then(|| Watch::new(settings.heap.sample_bytes(), settings.has_python_arenas));
-        let start = Reading::now();
-        RINGS.set_collecting(true);
-        // The writer comes first, to tell of a failure, and the collector last, so that a failed run has no end.
+        let home = Home::Inside {
+            may_signal: settings.may_signal,
+        };
+        // The writer comes first, to tell of a failure, and the reader last, so that a failed run has no end.
         let spawned = (|| {
             if let Some(endpoint) = settings.endpoint.clone() {
                 workers
@@ -87,19 +88,17 @@ impl Workers {
                     )
                     .inspect_err(|_| workers.writer_ended())?;
             }
-            workers.spawn(
-                "heapline-sample",
-                |workers| workers.cpu_profiler.run(),
-                |workers| workers.cpu_profiler.finish(),
-            )?;
-            workers.spawn(
-                "heapline-collect",
-                move |workers| workers.collect(session, start, watch),
-                Self::collector_ended,
-            )
+            let read = move |workers: &Self| {
+                if let Err(damage) = workers.read(home) {
+                    workers
+                        .story
+                        .note(BlindSpotKind::ProfilerFailed, damage.reason());
+                }
+            };
+            workers.spawn("heapline-read", read, Self::reader_ended)
         })();
         if let Err(error) = &spawned {
-            note_no_start(error);
+            note_no_start(&workers.story, error);
             workers.break_off();
         }
         spawned.map(|()| workers)
@@ -122,124 +121,126 @@ impl Workers {
         })
     }
 
-    fn collect(&self, session: u32, start: Reading, mut watch: Option<Watch>) {
-        let mut merge = lock(&MERGE);
-        let merge = merge.get_or_insert_with(|| Merge::new(&RINGS));
-        let mut collector = Collector::new(
-            &RINGS,
-            merge,
-            session,
-            start,
-            self.stash.clone(),
-            self.cpu_profiler.clone(),
+    fn read(&self, home: Home) -> Result<(), Damage> {
+        let (ledger, pace) = (&self.engine.ledger, &self.engine.ledger.header.pace);
+        let (mut reader, mut stasher) = (
+            Reader::new(ledger, home, self.story.clone()),
+            Stasher::new(self.stash.clone()),
         );
-        collector.expect_heap_samples(self.run.heap_sample_bytes);
+        // The dump that has been asked for, the epoch that it needs, and since when.
+        let mut dumping = None;
         loop {
-            collector.nap();
-            let (is_stopping, dump_request) =
-                self.update(|state| (state.is_stopping, state.dump_request.take()));
-            collector.collect();
-            if let Some(watch) = &mut watch {
-                watch.glance(collector.recorded());
+            let rings = pace.rings();
+            if let Some(path) = self.update(|state| state.dump_request.take()) {
+                dumping = Some((path, reader.cut_now(ledger), Instant::now()));
             }
-            if let Some(path) = dump_request {
-                watch
-                    .iter_mut()
-                    .for_each(|watch| watch.conclude(collector.recorded()));
-                let result = self.dump(&collector.flush(), &path);
+            self.engine.publish_footprint();
+            let progress = reader.read(ledger, false, &mut |snapshot| {
+                stasher.push(snapshot);
+                self.progressed();
+            })?;
+            stasher.serve_writer(&reader);
+            // A thread that stands still in the hook can keep the reader from the last moments.
+            if let Some((path, ..)) = dumping
+                .take_if(|(_, epoch, since)| reader.has_read(*epoch) || since.elapsed() > PATIENCE)
+            {
+                reader.examine(ledger, true);
+                let result = self.dump(&stasher, &reader, &path);
                 self.update(|state| state.dump_result = Some(result));
                 self.changed.notify_all();
             }
-            if is_stopping {
-                break;
+            match progress {
+                Progress::Nap(limit) => pace.nap(
+                    rings,
+                    if dumping.is_some() {
+                        Seat::GRACE
+                    } else {
+                        limit
+                    },
+                ),
+                Progress::Ended => break,
             }
         }
-        RINGS.set_collecting(false);
-        let recorded = collector.recorded();
-        let mut flushed = collector.flush();
-        if let Some(watch) = watch {
-            watch.finish(recorded);
-            self.update(|state| state.allocated_bytes = Some(recorded.allocated_bytes));
-        }
+        self.update(|state| state.allocated_bytes = Some(reader.allocated_bytes()));
         self.progressed();
         if let Some(path) = &self.file {
-            match self.dump(&flushed, path) {
+            match self.dump(&stasher, &reader, path) {
                 Ok(()) => self.update(|state| state.dumped_to = WrittenDump::at(path)),
                 Err(error) => warn(format_args!("cannot write {}: {error}", path.display())),
             }
         }
         self.stash.close();
-        while self.update(|state| state.is_writing) {
-            flushed.serve_writer();
-            flushed.nap();
+        let mut state = lock(&self.state);
+        while state.is_writing {
+            drop(state);
+            stasher.serve_writer(&reader);
+            state = self
+                .changed
+                .wait_timeout_while(lock(&self.state), SERVING_NAP, |state| state.is_writing)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
+        drop(state);
+        self.engine.release();
+        Ok(())
     }
 
     /// Each dump is a run of its own, so that several can be opened side by side.
-    fn dump(&self, flushed: &Flushed<'_>, path: &Path) -> io::Result<()> {
+    fn dump(&self, stasher: &Stasher, reader: &Reader, path: &Path) -> io::Result<()> {
         let run = RunInfo {
             id: identity::new_id(),
             ..self.run.clone()
         };
-        DumpFile::create(
-            path,
-            run,
-            &self.cpu_profiler,
-            &|| self.progressed(),
-            |file| {
-                flushed.dump(file)?;
-                file.write(Kind::End(End {}))
-            },
-        )
+        let progressed = || {
+            self.progressed();
+            self.engine.ledger.header.pace.beat();
+        };
+        DumpFile::create(path, run, &self.story, &progressed, |file| {
+            stasher.dump(reader, file)?;
+            file.write(Kind::End(End::default()))
+        })
     }
 
-    fn collector_ended(&self) {
-        // A collector that has not closed the stash has died, and nobody must wait for it.
+    fn reader_ended(&self) {
+        // A reader that has not closed the stash has died, and nobody must wait for it.
         if !self.stash.is_closed() {
-            if !self.update(|state| state.is_stopping) {
-                hook::turn_off();
+            if Engine::current().is_some_and(|current| std::ptr::eq(current, self.engine)) {
+                Engine::turn_off();
             }
-            blind_spots::note(
-                BlindSpotKind::ProfilerFailed,
-                "The profiler's collector failed, so nothing was recorded from then on. This is a bug in Heapline.",
-            );
+            if !self.story.has_any(&[BlindSpotKind::ProfilerFailed]) {
+                let reason = "The profiler's reader failed, so nothing was recorded from then on. This is a bug in Heapline.";
+                self.story
+                    .note(BlindSpotKind::ProfilerFailed, reason.into());
+            }
             if let Some(path) = &self.file {
-                dump_failure(path, self.run.clone());
+                dump_failure(path, self.run.clone(), &self.story);
             }
             self.break_off();
         }
         // Waking the writer writes to a descriptor, which the program's threads may not have.
         self.give_up.notify_one();
-        self.update(|state| state.is_collecting = false);
+        self.update(|state| state.is_reading = false);
         self.changed.notify_all();
     }
 
-    /// Ends a run that has no collector, once the writer has sent the reason.
+    /// Ends a run that has no reader, once the writer has sent the reason.
     fn break_off(&self) {
-        RINGS.set_collecting(false);
-        self.cpu_profiler.finish();
         self.stash.break_off();
-        let state = lock(&self.state);
         drop(
             self.changed
-                .wait_timeout_while(state, PATIENCE, |state| state.is_writing),
+                .wait_timeout_while(lock(&self.state), PATIENCE, |state| state.is_writing),
         );
         self.give_up.notify_one();
-        self.abandon();
     }
 
     fn write(&self, endpoint: Endpoint) {
-        let (run, stash, cpu_profiler) = (
-            self.run.clone(),
-            self.stash.clone(),
-            self.cpu_profiler.clone(),
-        );
         let writer = Writer {
             endpoint,
-            run,
-            stash,
-            cpu_profiler,
+            run: self.run.clone(),
+            stash: self.stash.clone(),
+            story: self.story.clone(),
             progressed: || self.progressed(),
+            wake_reader: || self.engine.ledger.header.pace.wake_reader(),
         };
         let is_sent = stream::on_runtime(async {
             tokio::select! {
@@ -258,7 +259,6 @@ impl Workers {
     fn writer_ended(&self) {
         self.update(|state| state.is_writing = false);
         self.changed.notify_all();
-        RINGS.wake_collector();
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -269,12 +269,12 @@ impl Workers {
         self.update(|state| state.last_progress = Instant::now());
     }
 
-    /// Has the collector write a dump, and waits for it. One caller at a time.
+    /// Has the reader write a dump, and waits for it. One caller at a time.
     pub fn request_dump(&self, path: PathBuf) -> io::Result<()> {
         self.update(|state| state.dump_request = Some(path));
-        RINGS.wake_collector();
+        self.engine.ledger.header.pace.wake_reader();
         let mut state = lock(&self.state);
-        while state.is_collecting && state.dump_result.is_none() {
+        while state.is_reading && state.dump_result.is_none() {
             state = wait(&self.changed, state, PATIENCE);
         }
         state
@@ -283,24 +283,16 @@ impl Workers {
             .unwrap_or_else(|| Err(io::Error::other("the profiler has stopped")))
     }
 
-    /// Flushes, for as long as that makes progress.
-    pub fn stop(&self) {
-        self.cpu_profiler.finish();
-        self.update(|state| (state.is_stopping, state.last_progress) = (true, Instant::now()));
-        RINGS.wake_collector();
+    /// Once the ledger is closed, waits for as long as the flush makes progress. `None` unless it came to the end.
+    pub fn stop(&self) -> Option<EndedRun> {
+        self.progressed();
         let mut state = lock(&self.state);
-        while state.is_collecting
+        while state.is_reading
             && let Some(left) = PATIENCE.checked_sub(state.last_progress.elapsed())
         {
             state = wait(&self.changed, state, left);
         }
-        drop(state);
-        self.abandon();
-    }
-
-    /// `None` unless the run has ended in good order, with a heap.
-    pub fn ended_run(&self) -> Option<EndedRun> {
-        let mut state = lock(&self.state);
+        state.is_writing = false;
         Some(EndedRun {
             run: self.run.clone(),
             allocated_bytes: state.allocated_bytes?,
@@ -308,31 +300,27 @@ impl Workers {
             file: state.dumped_to.take(),
         })
     }
-
-    fn abandon(&self) {
-        self.cpu_profiler.finish();
-        self.update(|state| (state.is_stopping, state.is_writing) = (true, false));
-    }
 }
 
-fn note_no_start(error: &io::Error) {
-    let reason =
-        format!("Nothing was recorded, because the profiler could not start its threads: {error}.");
-    blind_spots::note(BlindSpotKind::ProfilerFailed, &reason);
+fn note_no_start(story: &Story, error: &io::Error) {
+    story.note(
+        BlindSpotKind::ProfilerFailed,
+        format!("Nothing was recorded, because the profiler could not start its threads: {error}."),
+    );
 }
 
 /// Says in the run's file, if it has one, why there is no run.
-pub(super) fn leave_word_of_no_start(settings: &Settings, error: &io::Error) {
-    note_no_start(error);
+pub(super) fn leave_word_of_no_start(settings: &Settings, run: RunInfo, error: &io::Error) {
     if let Some(path) = &settings.file {
-        dump_failure(path, identity::describe(settings));
+        let story = Story::default();
+        note_no_start(&story, error);
+        dump_failure(path, run, &story);
     }
 }
 
-/// Writes a run with nothing but its blind spots, so that an older dump does not pass for it.
-fn dump_failure(path: &Path, run: RunInfo) {
-    if let Err(error) = DumpFile::create(path, run, &CpuProfiler::new(0, false), &|| {}, |_| Ok(()))
-    {
+/// Writes a run with no snapshots, so that an older dump does not pass for it.
+fn dump_failure(path: &Path, run: RunInfo, story: &Story) {
+    if let Err(error) = DumpFile::create(path, run, story, &|| {}, |_| Ok(())) {
         warn(format_args!("cannot write {}: {error}", path.display()));
     }
 }

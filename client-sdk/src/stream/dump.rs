@@ -1,7 +1,9 @@
 //! A file with the same messages that a server would be sent.
 
-use super::status;
-use crate::{blind_spots, cpu_profiler::CpuProfiler, platform::process, tables::Unsent};
+use crate::{
+    platform::process,
+    reader::{Story, Told},
+};
 use heapline_proto::{
     v1::{BlindSpot, RunInfo, record::Kind},
     wire,
@@ -49,6 +51,26 @@ impl WrittenDump {
     }
 }
 
+/// Has `write` fill a file. `path` never holds half of it, and only its owner can read it.
+pub(crate) fn write_whole_file(
+    path: &Path,
+    write: impl FnOnce(File) -> io::Result<()>,
+) -> io::Result<()> {
+    // A device or a pipe must not be replaced by a file.
+    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        return write(File::options().write(true).open(path)?);
+    }
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    // One that an earlier process with our id left behind would keep its permissions.
+    let _ = fs::remove_file(&partial);
+    let written =
+        write(process::create_private_file(&partial)?).and_then(|()| fs::rename(&partial, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&partial);
+    }
+    written
+}
+
 impl<'a> DumpFile<'a> {
     fn new(file: File, progressed: &'a dyn Fn()) -> Self {
         Self {
@@ -58,47 +80,32 @@ impl<'a> DumpFile<'a> {
         }
     }
 
-    /// Writes the run's description and tables, and what `fill` adds. `path` never holds half a file, and only
-    /// its owner can read it.
+    /// Writes the run's description and story, and what `fill` adds.
     pub fn create(
         path: &Path,
         run: RunInfo,
-        cpu_profiler: &CpuProfiler,
+        story: &Story,
         progressed: &'a dyn Fn(),
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
-        // A device or a pipe must not be replaced by a file.
-        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            let file = File::options().write(true).open(path)?;
-            return Self::new(file, progressed).write_all(run, cpu_profiler, fill);
-        }
-        let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-        // One that an earlier process with our id left behind would keep its permissions.
-        let _ = fs::remove_file(&partial);
-        let written = Self::new(process::create_private_file(&partial)?, progressed)
-            .write_all(run, cpu_profiler, fill)
-            .and_then(|()| fs::rename(&partial, path));
-        if written.is_err() {
-            let _ = fs::remove_file(&partial);
-        }
-        written
+        write_whole_file(path, |file| {
+            Self::new(file, progressed).write_all(run, story, fill)
+        })
     }
 
     fn write_all(
         &mut self,
         run: RunInfo,
-        cpu_profiler: &CpuProfiler,
+        story: &Story,
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
         self.file.write_all(wire::DUMP_MAGIC)?;
         self.write(Kind::Run(run))?;
-        self.write(Kind::Status(status(cpu_profiler)))?;
-        for tables in Unsent::default().catch_up() {
-            self.write(Kind::Tables(tables))?;
-        }
-        for spot in blind_spots::since(0) {
-            self.write(Kind::BlindSpot(spot))?;
-        }
+        let mut told = Told::default();
+        told.notices(story)
+            .into_iter()
+            .chain(told.tables(story))
+            .try_for_each(|record| self.write(record))?;
         fill(self)?;
         self.end_batch()
     }

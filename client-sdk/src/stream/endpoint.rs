@@ -107,6 +107,11 @@ impl Endpoint {
         self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
     }
 
+    /// The host and port, for the user.
+    pub(super) fn address(&self) -> String {
+        format!("{}:{}", self.uri.host().unwrap_or_default(), self.port())
+    }
+
     pub(super) fn port(&self) -> u16 {
         self.uri
             .port_u16()

@@ -5,23 +5,16 @@ mod dump;
 mod endpoint;
 mod names;
 mod stash;
+mod stasher;
 #[cfg(feature = "tls")]
 mod tls;
 mod writer;
 
+#[cfg(tuned)]
+pub(crate) use dump::write_whole_file;
 pub(crate) use dump::{DumpFile, WrittenDump};
 pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use stash::Stash;
-#[cfg(test)]
-pub(crate) use stash::Taken;
+
+pub(crate) use stasher::Stasher;
 pub(crate) use writer::{Writer, amend_run, on_runtime};
-
-use crate::{cpu_profiler::CpuProfiler, hook};
-use heapline_proto::v1::Status;
-
-fn status(cpu_profiler: &CpuProfiler) -> Status {
-    Status {
-        zones_on: hook::time::zones_are_on(),
-        ..cpu_profiler.status()
-    }
-}

@@ -1,16 +1,34 @@
 //! Names code from inside the process, for a server that does not have the program's files.
 
-use crate::{own_code, platform::modules, tables};
+use crate::{guest::lock, own_code, platform::modules, reader::Story};
 use heapline_proto::v1::{SourceFrame, Symbol, Symbols};
+use rustc_hash::FxHashMap;
 
-pub(super) fn resolve(locations: &[u32], progressed: impl Fn()) -> Symbols {
+pub(super) fn resolve(locations: &[u32], story: &Story, progressed: impl Fn()) -> Symbols {
     // Looking up other code could push out what the program has cached.
     clear_cache();
+    let mut unchanged = FxHashMap::default();
     let symbols = locations.iter().map(|&location| {
         progressed();
+        let found = lock(&story.catalog)
+            .locate(location)
+            .map(|(address, module)| (address, module.cloned()));
+        let address = found.filter(|(address, module)| {
+            module.as_ref().is_none_or(|module| {
+                let key = (
+                    module.path.clone(),
+                    module.build_id.clone(),
+                    module.load_bias,
+                    module.file_modified_unix_ns,
+                );
+                *unchanged
+                    .entry(key)
+                    .or_insert_with(|| modules::is_unchanged(module, *address))
+            })
+        });
         Symbol {
             location,
-            frames: frames_at(location).unwrap_or_default(),
+            frames: address.map_or_else(Vec::new, |(address, _)| frames_at(address)),
         }
     });
     let symbols = Symbols {
@@ -29,9 +47,7 @@ fn clear_cache() {
     own_code::outside_scope(backtrace::clear_symbol_cache);
 }
 
-fn frames_at(location: u32) -> Option<Vec<SourceFrame>> {
-    let (module, offset) = modules::locate(tables::code_of(location)?);
-    let return_address = offset.wrapping_add(modules::bias_if_unchanged(module)?);
+fn frames_at(return_address: u64) -> Vec<SourceFrame> {
     let mut frames = Vec::new();
     backtrace::resolve(
         std::ptr::without_provenance_mut(return_address as usize),
@@ -48,5 +64,5 @@ fn frames_at(location: u32) -> Option<Vec<SourceFrame>> {
             }));
         },
     );
-    Some(frames)
+    frames
 }

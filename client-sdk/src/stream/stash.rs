@@ -1,7 +1,7 @@
 //! Where encoded records wait for the writer, up to a limit in bytes.
 //!
-//! When it overflows, or a connection is lost with records in flight, the reader can no longer add up the
-//! changes. The stash then asks the collector for a baseline, and for its blocks one share at a time.
+//! When it overflows, or a connection is lost with records in flight, the server can no longer add up the
+//! changes. The stash then asks the reader for a baseline, and for its blocks one share at a time.
 
 use crate::guest::lock;
 use heapline_proto::{
@@ -29,7 +29,7 @@ struct State {
     /// The size of the queued snapshots. Baselines do not count, since a baseline must get through however large the
     /// heap is.
     bytes: usize,
-    reader: Reader,
+    listener: Listener,
     /// Something has left the queue, so it no longer holds the whole run.
     is_partial: bool,
     has_queued_share: bool,
@@ -59,9 +59,9 @@ impl Item {
     }
 }
 
-/// Where a reader will stand once it has all that is queued.
+/// Where a listener will stand once it has all that is queued.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Reader {
+enum Listener {
     #[default]
     InStep,
     /// Records were dropped.
@@ -74,9 +74,9 @@ pub(crate) enum Taken {
     /// Encoded records, which make a batch when they are joined.
     Batch(Vec<Arc<[u8]>>),
     NothingYet,
-    /// The run is over, and the reader has all of it.
+    /// The run is over, and the listener has all of it.
     Finished,
-    /// The run has no proper end, and the reader has all that there will be.
+    /// The run has no proper end, and the listener has all that there will be.
     BrokenOff,
 }
 
@@ -97,36 +97,36 @@ impl Stash {
             |state| {
                 while state.bytes > self.limit_bytes && state.queue.len() > 1 {
                     state.pop();
-                    state.reader = Reader::Overrun;
+                    state.listener = Listener::Overrun;
                 }
             },
         );
     }
 
     pub fn wants_baseline(&self) -> bool {
-        lock(&self.state).reader == Reader::WantsBaseline
+        lock(&self.state).listener == Listener::WantsBaseline
     }
 
     pub fn push_baseline(&self, baseline: Baseline) {
         self.push(Item::of_baseline(Kind::Baseline(baseline)), |state| {
-            if state.reader == Reader::WantsBaseline {
-                state.reader = Reader::WantsShares;
+            if state.listener == Listener::WantsBaseline {
+                state.listener = Listener::WantsShares;
             }
         });
     }
 
     pub fn wants_share(&self) -> bool {
         let state = lock(&self.state);
-        state.reader == Reader::WantsShares && !state.has_queued_share
+        state.listener == Listener::WantsShares && !state.has_queued_share
     }
 
     pub fn push_share(&self, share: LiveBlocks) {
         let is_last = share.last;
         self.push(
             Item::of_baseline(Kind::LiveBlocks(share)),
-            |state| match state.reader {
-                Reader::WantsShares if is_last => state.reader = Reader::InStep,
-                Reader::WantsShares => {}
+            |state| match state.listener {
+                Listener::WantsShares if is_last => state.listener = Listener::InStep,
+                Listener::WantsShares => {}
                 // The connection was lost while the share was being made.
                 _ => drop(state.queue.pop_back()),
             },
@@ -171,25 +171,25 @@ impl Stash {
     }
 
     /// A new connection begins. The waiting snapshots still go first, for their frames.
-    pub fn restart_reader(&self) {
+    pub fn restart_listener(&self) {
         let mut state = lock(&self.state);
         if state.is_partial {
             state.queue.retain(|item| item.is_snapshot);
-            (state.reader, state.has_queued_share) = (Reader::WantsBaseline, false);
+            (state.listener, state.has_queued_share) = (Listener::WantsBaseline, false);
         }
     }
 
     pub fn take(&self) -> Taken {
         let mut state = lock(&self.state);
-        if state.reader == Reader::Overrun {
-            // This reader is too slow for the backlog, which would only keep the baseline from it.
+        if state.listener == Listener::Overrun {
+            // This listener is too slow for the backlog, which would only keep the baseline from it.
             while state.pop().is_some() {}
-            state.reader = Reader::WantsBaseline;
+            state.listener = Listener::WantsBaseline;
         }
         if state.queue.is_empty() {
             return if state.is_broken_off {
                 Taken::BrokenOff
-            } else if state.is_closed && state.reader == Reader::InStep {
+            } else if state.is_closed && state.listener == Listener::InStep {
                 Taken::Finished
             } else {
                 Taken::NothingYet

@@ -5,14 +5,14 @@ use super::{
     endpoint::Endpoint,
     names,
     stash::{Stash, Taken},
-    status,
 };
-use crate::{blind_spots, cpu_profiler::CpuProfiler, guest::warn, hook, tables::Unsent};
+use crate::{
+    guest::warn,
+    reader::{Story, Told},
+};
 use futures_util::FutureExt;
 use heapline_proto::{
-    v1::{
-        BlindSpot, Command, End, RunInfo, Status, command, record::Kind, sampler_command::Action,
-    },
+    v1::{BlindSpot, Command, End, RunInfo, command, record::Kind},
     wire,
 };
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
@@ -21,23 +21,25 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 const REFUSED_BACKOFF: Duration = Duration::from_secs(10);
 const KEPT_MESSAGE_BYTES: usize = 2 << 20;
-/// The writer polls the stash. Waking a task would have the collector set up tokio's thread-local, which takes the
+/// The writer polls the stash. Waking a task would have the reader set up tokio's thread-local, which takes the
 /// loader's lock.
 const POLL_INTERVAL: Duration = Duration::from_millis(6);
 
-pub(crate) struct Writer<Progress> {
+pub(crate) struct Writer<Progress, Wake> {
     pub endpoint: Endpoint,
     pub run: RunInfo,
     pub stash: Arc<Stash>,
-    pub cpu_profiler: Arc<CpuProfiler>,
+    pub story: Arc<Story>,
     /// Tells whoever waits for the flush that it is getting somewhere.
     pub progressed: Progress,
+    pub wake_reader: Wake,
 }
 
-impl<Progress: Fn()> Writer<Progress> {
+impl<Progress: Fn(), Wake: Fn()> Writer<Progress, Wake> {
     /// Returns when the run is over, with whether it has been sent or had nowhere to go.
     pub async fn run(&self) -> bool {
         let (mut backoff, mut has_warned, mut last_chances) = (FIRST_BACKOFF, false, 2);
+        let (mut has_connected, mut has_missed_server) = (false, false);
         loop {
             let is_over = self.stash.is_closed();
             let (lost, was_connected) = match Connection::open(&self.endpoint).await {
@@ -52,6 +54,16 @@ impl<Progress: Fn()> Writer<Progress> {
             } else {
                 MAX_BACKOFF.min(backoff * 2)
             };
+            has_connected |= was_connected;
+            if matches!(lost, Lost::Broken)
+                && !has_connected
+                && !std::mem::replace(&mut has_missed_server, true)
+            {
+                warn(format_args!(
+                    "no server answers at {}; the profile waits for `heapline serve`",
+                    self.endpoint.address()
+                ));
+            }
             if let Lost::Refused(reason) = lost {
                 if !std::mem::replace(&mut has_warned, true) {
                     warn(format_args!("cannot send the profile: {reason}"));
@@ -72,12 +84,10 @@ impl<Progress: Fn()> Writer<Progress> {
     }
 
     async fn stream(&self, connection: &mut Connection) -> Result<(), Lost> {
-        self.stash.restart_reader();
+        self.stash.restart_listener();
         let mut link = Link {
             connection,
-            tables: Unsent::default(),
-            status: None,
-            blind_spots: 0,
+            told: Told::default(),
             message: Vec::new(),
         };
         self.send(&mut link, Kind::Run(self.run.clone())).await?;
@@ -87,9 +97,8 @@ impl<Progress: Fn()> Writer<Progress> {
             }
             let taken = self.stash.take();
             // Those of a run that is over were all noted before the stash was closed.
-            for spot in blind_spots::since(link.blind_spots) {
-                self.send(&mut link, Kind::BlindSpot(spot)).await?;
-                link.blind_spots += 1;
+            for notice in link.told.notices(&self.story) {
+                self.send(&mut link, notice).await?;
             }
             match taken {
                 Taken::Batch(batch) => self.send_batch(&mut link, &batch).await?,
@@ -103,7 +112,7 @@ impl<Progress: Fn()> Writer<Progress> {
                 }
             }
         }
-        self.send(&mut link, Kind::End(End {})).await?;
+        self.send(&mut link, Kind::End(End::default())).await?;
         // The server may want names before it lets us go.
         let Err(lost): Result<Infallible, Lost> = async {
             loop {
@@ -119,22 +128,18 @@ impl<Progress: Fn()> Writer<Progress> {
         }
     }
 
-    /// Sends the batch behind the table rows and the status that it needs.
+    /// Sends the batch behind the table rows that it needs.
     async fn send_batch(&self, link: &mut Link<'_>, records: &[Arc<[u8]>]) -> Result<(), Lost> {
         let mut message = std::mem::take(&mut link.message);
         message.clear();
-        for tables in link.tables.catch_up() {
+        for tables in link.told.tables(&self.story) {
             if !message.is_empty() {
                 link.connection.send(&message, &self.progressed).await?;
             }
             message.clear();
-            message.extend(wire::encode(Kind::Tables(tables)));
+            message.extend(wire::encode(tables));
         }
-        let status = status(&self.cpu_profiler);
-        if link.status.as_ref() != Some(&status) {
-            message.extend(wire::encode(Kind::Status(status.clone())));
-            link.status = Some(status);
-        }
+
         records
             .iter()
             .for_each(|record| message.extend_from_slice(record));
@@ -153,20 +158,13 @@ impl<Progress: Fn()> Writer<Progress> {
 
     async fn obey(&self, link: &mut Link<'_>, command: Command) -> Result<(), Lost> {
         match command.kind {
-            Some(command::Kind::SetZones(on)) => hook::time::set_zones(on),
-            Some(command::Kind::Sampler(cpu_profiler)) => {
-                let duration = (cpu_profiler.duration_ns > 0)
-                    .then(|| Duration::from_nanos(cpu_profiler.duration_ns));
-                match cpu_profiler.action() {
-                    Action::Start => self.cpu_profiler.start(true, duration),
-                    Action::Resume => self.cpu_profiler.start(false, duration),
-                    Action::Stop => self.cpu_profiler.stop(),
-                    Action::Unspecified => {}
-                }
-            }
             Some(command::Kind::NameLocations(request)) => {
-                let symbols = names::resolve(&request.locations, &self.progressed);
+                let symbols = names::resolve(&request.locations, &self.story, &self.progressed);
                 self.send(link, Kind::Symbols(symbols)).await?;
+            }
+            Some(command) => {
+                self.story.command(command);
+                (self.wake_reader)();
             }
             // From a newer server.
             None => {}
@@ -186,7 +184,11 @@ pub(crate) fn on_runtime<T>(task: impl Future<Output = T>) -> io::Result<T> {
 
 /// Tells the server of a blind spot of a run that it has had to the end. Returns when the server lets go.
 pub(crate) async fn amend_run(endpoint: &Endpoint, run: RunInfo, spot: BlindSpot) {
-    let records = [Kind::Run(run), Kind::BlindSpot(spot), Kind::End(End {})];
+    let records = [
+        Kind::Run(run),
+        Kind::BlindSpot(spot),
+        Kind::End(End::default()),
+    ];
     if let Ok(mut connection) = Connection::open(endpoint).await
         && let Ok(()) = connection
             .send(&records.map(wire::encode).concat(), || {})
@@ -199,10 +201,7 @@ pub(crate) async fn amend_run(endpoint: &Endpoint, run: RunInfo, spot: BlindSpot
 /// A connection, and what has been said on it.
 struct Link<'a> {
     connection: &'a mut Connection,
-    tables: Unsent,
-    status: Option<Status>,
-    /// How many of the run's blind spots have been sent.
-    blind_spots: usize,
+    told: Told,
     /// The last message, whose buffer serves for the next.
     message: Vec<u8>,
 }

@@ -83,6 +83,9 @@ pub struct RunInfo {
     /// not be opened.
     #[prost(bool, tag = "32")]
     pub remote: bool,
+    /// Lifetimes come from a sample of the blocks, and from the cuts that the others outlived.
+    #[prost(bool, tag = "33")]
+    pub lifetimes_estimated: bool,
 }
 /// New rows of the run's append-only tables. Each `first_*` is the id of the first row given, and leaves
 /// no hole. Rows that the reader already has are skipped, so repeats do no harm.
@@ -272,13 +275,13 @@ pub struct Overhead {
     /// Memory that the SDK holds at the cut.
     #[prost(uint64, tag = "1")]
     pub memory_bytes: u64,
-    /// Time that the program's threads waited for the collector during the snapshot.
+    /// Time that the program's threads waited for the reader during the snapshot.
     #[prost(uint64, tag = "2")]
     pub waited_ns: u64,
-    /// Time that the collector's own thread worked during the snapshot.
+    /// Time that the reader worked during the snapshot.
     #[prost(uint64, tag = "3")]
     pub collector_ns: u64,
-    /// Time that the program's threads spent recording: their events, times a measured cost for each.
+    /// Time that the program's threads spent recording: their allocations, times a measured cost for each.
     #[prost(uint64, tag = "4")]
     pub recording_ns: u64,
 }
@@ -305,7 +308,8 @@ pub struct PoolChange {
     /// As of the cut.
     #[prost(message, optional, tag = "1")]
     pub totals: ::core::option::Option<PoolTotals>,
-    /// The extremes of the live bytes during the snapshot, its start included.
+    /// The extremes of the live bytes during the snapshot, its start included. Where several threads were active, these
+    /// have only the largest swing that one of them made, unless the peak was reached.
     #[prost(uint64, tag = "2")]
     pub high_bytes: u64,
     #[prost(uint64, tag = "3")]
@@ -576,7 +580,7 @@ pub struct GaugeValues {
     pub max: f64,
 }
 /// What is being recorded. Sent on each connection and at each change.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Status {
     #[prost(bool, tag = "1")]
     pub zones_on: bool,
@@ -591,6 +595,24 @@ pub struct Status {
     /// Likewise for context switches.
     #[prost(string, tag = "5")]
     pub context_switch_note: ::prost::alloc::string::String,
+    /// How the heap has been recorded, from the start of the run on. Empty from a producer that cannot say.
+    #[prost(message, repeated, tag = "6")]
+    pub heap_periods: ::prost::alloc::vec::Vec<HeapPeriod>,
+    /// The producer obeys `HeapCommand`.
+    #[prost(bool, tag = "7")]
+    pub can_switch_heap: bool,
+}
+/// The mode for the blocks that were born after a cut, and until the next period. It is theirs for life: their frees are
+/// recorded in any mode.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HeapPeriod {
+    #[prost(uint64, tag = "1")]
+    pub from_ns: u64,
+    #[prost(enumeration = "HeapMode", tag = "2")]
+    pub mode: i32,
+    /// As `RunInfo.heap_sample_bytes`, which is that of the first period.
+    #[prost(uint64, tag = "3")]
+    pub sample_bytes: u64,
 }
 /// The run is over and everything was sent. The server stores it all, then closes the websocket.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -599,7 +621,7 @@ pub struct End {
 /// One websocket message from the server: these bytes, uncompressed.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Command {
-    #[prost(oneof = "command::Kind", tags = "1, 2, 3")]
+    #[prost(oneof = "command::Kind", tags = "1, 2, 3, 4")]
     pub kind: ::core::option::Option<command::Kind>,
 }
 /// Nested message and enum types in `Command`.
@@ -613,7 +635,17 @@ pub mod command {
         /// Answered by `Symbols`.
         #[prost(message, tag = "3")]
         NameLocations(super::NameRequest),
+        #[prost(message, tag = "4")]
+        Heap(super::HeapCommand),
     }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HeapCommand {
+    #[prost(enumeration = "HeapMode", tag = "1")]
+    pub mode: i32,
+    /// Go back to the mode before after this long; 0 for never.
+    #[prost(uint64, tag = "2")]
+    pub duration_ns: u64,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct SamplerCommand {
@@ -774,6 +806,38 @@ impl StackRoot {
             "STACK_ROOT_TOO_DEEP" => Some(Self::TooDeep),
             "STACK_ROOT_UNWIND_FAILED" => Some(Self::UnwindFailed),
             "STACK_ROOT_TABLE_FULL" => Some(Self::TableFull),
+            _ => None,
+        }
+    }
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum HeapMode {
+    Unspecified = 0,
+    Off = 1,
+    Sampled = 2,
+    Exact = 3,
+}
+impl HeapMode {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "HEAP_MODE_UNSPECIFIED",
+            Self::Off => "HEAP_MODE_OFF",
+            Self::Sampled => "HEAP_MODE_SAMPLED",
+            Self::Exact => "HEAP_MODE_EXACT",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "HEAP_MODE_UNSPECIFIED" => Some(Self::Unspecified),
+            "HEAP_MODE_OFF" => Some(Self::Off),
+            "HEAP_MODE_SAMPLED" => Some(Self::Sampled),
+            "HEAP_MODE_EXACT" => Some(Self::Exact),
             _ => None,
         }
     }

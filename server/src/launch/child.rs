@@ -29,9 +29,15 @@ pub struct Destination {
     pub address: SocketAddr,
     /// It goes in the environment, which, unlike a command line, other users cannot read.
     pub token: String,
+    /// The variable that offers to read the program's ledger from outside.
+    pub reader: Option<(&'static str, String)>,
 }
 
 impl Destination {
+    pub(super) fn url(&self) -> String {
+        format!("ws://{}", self.address)
+    }
+
     /// Starts a command line pointed at the server, with our standard streams. Keep the library until it has ended.
     pub fn spawn(
         &self,
@@ -50,7 +56,9 @@ impl Destination {
 
     pub fn command(&self, program: &OsString) -> Command {
         let mut command = without_tokens(Command::new(program));
-        command.env("HEAPLINE_URL", format!("ws://{}", self.address));
+        command
+            .env("HEAPLINE_URL", self.url())
+            .envs(self.reader.clone());
         command.env("HEAPLINE_TOKEN", &self.token);
         command
     }

@@ -4,6 +4,8 @@ mod browser;
 mod child;
 pub mod launchers;
 mod preload;
+mod readers;
 
 pub use browser::open_browser;
 pub use child::{CannotStart, Destination};
+pub use readers::Readers;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -83,6 +84,7 @@ static void be_interrupted(void) {
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
     while (interruptions < 200) free(malloc(10));
     signal(SIGALRM, SIG_IGN);
+    printf("%d\n", interruptions);
 }
 
 int main(int count, char **arguments) {

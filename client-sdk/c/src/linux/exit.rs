@@ -74,6 +74,9 @@ pub(crate) fn watch_main_thread() {
         });
     }
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    if !inner::has_threads() {
+        return;
+    }
     // SAFETY: `key` is a valid place for the answer, and the key is never deleted.
     unsafe {
         let key = KEY.get_or_init(|| {

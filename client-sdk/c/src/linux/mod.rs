@@ -13,5 +13,6 @@ mod objects;
 pub(crate) mod preload;
 pub(crate) mod sight;
 mod thread_locals;
+mod thread_names;
 
 use errno::SavedErrno;

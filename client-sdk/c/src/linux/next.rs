@@ -48,6 +48,8 @@ functions! {
     execvpe(*const c_char, Strings, Strings) -> c_int;
     fexecve(c_int, Strings, Strings) -> c_int;
     daemon(c_int, c_int) -> c_int;
+    pthread_setname_np(libc::pthread_t, *const c_char) -> c_int;
+    prctl(c_int, usize, usize, usize, usize) -> c_int;
     dlopen(*const c_char, c_int) -> *mut c_void;
     dlmopen(libc::Lmid_t, *const c_char, c_int) -> *mut c_void;
 }

@@ -48,13 +48,14 @@ pub(crate) fn examine() -> Sight {
         return Sight {
             is_blind: true,
             blind_spots: vec![(OtherAllocator, reason)],
-            has_python_arenas: false,
+            ..Sight::default()
         };
     }
     let reasons = [new_is_served_elsewhere(), allocator_is_called_directly()];
     let reasons = reasons.into_iter().flatten();
     Sight {
         is_blind: false,
+        malloc: next().map(|next| next.malloc as usize),
         blind_spots: (reasons.map(|reason| (OtherAllocator, reason)))
             .chain(dlopen::earlier_blind_spot())
             .collect(),

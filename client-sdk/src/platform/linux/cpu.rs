@@ -1,7 +1,10 @@
-//! Single x86-64 instructions.
+//! Single x86-64 instructions, and the clocks.
 #![allow(unsafe_code)]
 
-use std::arch::{asm, x86_64};
+use std::{
+    arch::{asm, x86_64},
+    sync::atomic::AtomicI64,
+};
 
 /// Whether the cycle counter runs at a fixed rate and agrees between cores.
 pub(crate) fn cycles_are_reliable() -> bool {
@@ -36,11 +39,29 @@ pub(crate) fn prefetch<T>(place: *const T) {
     unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(place.cast()) };
 }
 
-/// Takes the line from the core that last read it.
+pub(crate) const CAN_SWAP_ALONE: bool = true;
+
+/// Replaces `old` with `new`, and tells whether the word was `old`. That is one step to this thread's signal handlers,
+/// and not to other cores, which makes it several times cheaper.
 #[inline(always)]
-pub(crate) fn prefetch_to_write<T>(place: *const T) {
-    // SAFETY: likewise; the few x86-64 processors without the instruction skip it.
-    unsafe { asm!("prefetchw [{}]", in(reg) place, options(readonly, nostack, preserves_flags)) };
+pub(crate) fn swap_alone(word: &AtomicI64, old: i64, new: i64) -> bool {
+    let found: i64;
+    // SAFETY: the word is valid, and may change behind a reference. A race gives a wrong number, and no more.
+    unsafe {
+        asm!("cmpxchg [{}], {}", in(reg) word.as_ptr(), in(reg) new, inout("rax") old => found, options(nostack))
+    };
+    found == old
+}
+
+/// `CLOCK_MONOTONIC`, which perf events go by too.
+pub(in crate::platform) fn monotonic_ns() -> u64 {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is a valid place for the answer.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 /// All that unwinding needs to know about a frame.

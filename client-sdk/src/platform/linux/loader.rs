@@ -107,6 +107,29 @@ pub(super) fn pin_own_library() {
     }
 }
 
+/// Whether the `malloc` at this address, or else the program's, is glibc's own.
+pub(crate) fn malloc_is_glibcs(malloc: Option<usize>) -> bool {
+    // SAFETY: the names are C strings.
+    let find = |name: &CStr| {
+        Object::at(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.addr() as u64)
+    };
+    let Some(glibc) = find(c"gnu_get_libc_version") else {
+        return false;
+    };
+    let is_glibc =
+        |object: Option<Object>| object.is_some_and(|object| object.record() == glibc.record());
+    match malloc {
+        Some(address) => is_glibc(Object::at(address as u64)),
+        // Our own library only passes calls on, and an allocator behind it would have to answer for sizes too.
+        None if find(c"malloc")
+            .is_some_and(|object| object.path().to_bytes().ends_with(b"/libheapline.so")) =>
+        {
+            is_glibc(find(c"malloc_usable_size"))
+        }
+        None => is_glibc(find(c"malloc")),
+    }
+}
+
 /// Has the C library itself call `free`, on a block whose address `announce` is told first.
 #[cfg(feature = "__c-library")]
 pub(super) fn have_libc_free(announce: impl FnOnce(u64)) -> Option<u64> {

@@ -2,26 +2,27 @@
 
 pub(crate) mod children;
 mod cpu;
-#[allow(dead_code)]
 pub(crate) mod cpu_timers;
-#[allow(dead_code)]
+pub(crate) mod doorbell;
+pub(crate) mod handover;
 pub(crate) mod inspect;
 mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;
-#[allow(dead_code)]
 pub(crate) mod perf;
-mod probes;
 pub(crate) mod resident;
+pub(crate) mod shared;
 pub(crate) mod shelter;
 pub(crate) mod threads;
 mod trial;
 mod unwind;
 pub(crate) mod watch;
 
+pub(super) use cpu::monotonic_ns;
 pub(crate) use cpu::{
-    Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch, prefetch_to_write,
+    CAN_SWAP_ALONE, Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch,
+    swap_alone,
 };
-pub(crate) use loader::leave_sdk_note;
-pub(crate) use probes::{ThreadProbes, harvest_observations};
-pub(crate) use unwind::Unwinder;
+pub(crate) use inspect::Process;
+pub(crate) use loader::{leave_sdk_note, malloc_is_glibcs};
+pub(crate) use unwind::{Unwinder, may_be_in_signal_handler};

@@ -5,10 +5,15 @@
 //! waits for a lock, which lets the sampler's signal handler do it.
 
 use super::{
+    Process,
+    inspect::Mapping,
     loader::{self, Object},
     watch,
 };
-use crate::stack::{Code, mix};
+use crate::{
+    own_code,
+    stack::{Code, mix},
+};
 use heapline_proto::v1::Module;
 use std::{
     ffi::{CStr, CString, OsStr},
@@ -125,6 +130,13 @@ pub(super) fn permanent_at(address: u64) -> Option<u32> {
         .find(|&id| entry(id).is_some_and(|module| module.range.contains(&address)))
 }
 
+/// The module's addresses if it is permanent, and else none.
+pub(crate) fn permanent_range(id: u32) -> Range<u64> {
+    entry(id)
+        .filter(|_| id <= PERMANENT.load(Acquire))
+        .map_or(0..0, |module| module.range.clone())
+}
+
 /// Whether the module is known to be still loaded; false if only the loader can tell.
 #[inline(always)]
 pub(super) fn is_surely_loaded(id: u16) -> bool {
@@ -172,12 +184,14 @@ impl Identifier {
         if !entry(id.into())
             .is_some_and(|module| module.is(&object) && module.current.load(Acquire))
         {
-            let _turn = if self.impatient {
-                REGISTERING.try_lock().ok()?
-            } else {
-                crate::guest::lock(&REGISTERING)
-            };
-            id = register(&object)?;
+            id = own_code::aside(|| {
+                let _turn = if self.impatient {
+                    REGISTERING.try_lock().ok()?
+                } else {
+                    crate::guest::lock(&REGISTERING)
+                };
+                register(&object)
+            })?;
             hint.store(id, Relaxed);
         }
         let record = &entry(id.into())?.record;
@@ -266,9 +280,15 @@ pub(crate) fn describe(id: u32) -> Module {
         [] => std::fs::read_link(OsStr::from_bytes(PROGRAM.to_bytes())).unwrap_or_default(),
         // Only the kernel's own library has no folder.
         name if !name.contains(&b'/') => path.to_owned(),
-        _ => std::path::absolute(path).unwrap_or_default(),
+        _ if path.is_absolute() => path.to_owned(),
+        // The program may have changed its folder since.
+        _ => mapped_within(&Process::This.code().unwrap_or_default(), &module.range)
+            .map_or_else(|| path.to_owned(), Path::to_owned),
     };
-    let (file_size, file_modified_unix_ns) = module.file_version.unwrap_or_default();
+    let version = module
+        .file_version
+        .or_else(|| loader::file_version(&CString::new(path.as_os_str().as_bytes()).ok()?));
+    let (file_size, file_modified_unix_ns) = version.unwrap_or_default();
     Module {
         path: path
             .to_string_lossy()
@@ -281,13 +301,28 @@ pub(crate) fn describe(id: u32) -> Module {
     }
 }
 
-/// What to add to the module's addresses to look them up in this process, unless that would now find
-/// another library or another file.
-pub(crate) fn bias_if_unchanged(id: u32) -> Option<u64> {
-    let Some(module) = entry(id) else {
-        return Some(0);
+/// The file of the code at any of these addresses.
+fn mapped_within<'a>(code: &'a [Mapping], addresses: &Range<u64>) -> Option<&'a Path> {
+    let mapping = code.iter().find(|mapping| {
+        mapping.range.start < addresses.end && addresses.start < mapping.range.end
+    })?;
+    Some(&mapping.path)
+}
+
+/// Whether looking up this address of the module in this process would find the module, and not another library or
+/// another file.
+pub(crate) fn is_unchanged(module: &Module, address: u64) -> bool {
+    let path = Path::new(&module.path);
+    let is_same_file = || {
+        let version = CString::new(&*module.path)
+            .ok()
+            .and_then(|path| loader::file_version(&path));
+        let code = Process::This.code().unwrap_or_default();
+        version == Some((module.file_size, module.file_modified_unix_ns))
+            && path.canonicalize().ok().as_deref() == mapped_within(&code, &(address - 1..address))
     };
-    let path = CString::new(module.path.get()).ok()?;
-    let same_file = path.is_empty() || loader::file_version(&path) == module.file_version;
-    (same_file && module.current.load(Acquire)).then_some(module.bias)
+    let is_program_or_kernels = permanent_at(address)
+        .and_then(entry)
+        .is_some_and(|module| !module.path.get().contains(&b'/'));
+    is_program_or_kernels || address > 0 && is_same_file()
 }

@@ -74,3 +74,15 @@ pub(crate) unsafe fn discard(pages: Range<usize>) {
         )
     };
 }
+
+/// Has a forked child find zeros in these pages, which are anonymous. Kernels before 4.14 refuse.
+pub(crate) fn wipe_on_fork(pages: Range<usize>) {
+    // SAFETY: this changes nothing in this process.
+    unsafe {
+        libc::madvise(
+            ptr::without_provenance_mut(pages.start),
+            pages.len(),
+            libc::MADV_WIPEONFORK,
+        )
+    };
+}

@@ -1,8 +1,6 @@
 //! What the process's resident anonymous memory consists of, by the kernel's account.
-//!
-//! Nothing here calls the loader or the C library's allocator.
 
-use super::threads;
+use super::{Process, threads};
 use crate::platform::{AnonymousMemory, process};
 use std::{
     fs::{self, File},
@@ -13,14 +11,47 @@ use std::{
 /// A wider hole before a mapping is an allocator's reservation, and no stack's guard.
 const MAX_GUARD_BYTES: usize = 1 << 20;
 
+impl Process {
+    pub(super) fn folder(self) -> String {
+        match self {
+            Self::This => "/proc/self".into(),
+            Self::Other(id) => format!("/proc/{id}"),
+        }
+    }
+
+    /// The folder of a thread that still has the process's memory, as an ended main thread has not, and its `statm`.
+    fn living_folder(self) -> Option<(String, (u64, u64))> {
+        let through = |folder: String| {
+            process::read_statm(&folder)
+                .filter(|&(resident, _)| resident > 0)
+                .map(|sizes| (folder, sizes))
+        };
+        through(self.folder()).or_else(|| {
+            let mut found = None;
+            threads::for_each(self, |thread| {
+                found = found
+                    .take()
+                    .or_else(|| through(format!("{}/task/{thread}", self.folder())))
+            })
+            .ok()?;
+            found
+        })
+    }
+}
+
+/// The resident set, and the part of it that is files or shared.
+pub(crate) fn resident_and_shared_bytes(process: Process) -> Option<(u64, u64)> {
+    Some(process.living_folder()?.1)
+}
+
 /// All of the resident anonymous memory, which is cheap to ask for.
-pub(crate) fn anonymous_bytes() -> Option<u64> {
-    process::resident_and_shared_bytes().map(|(resident, shared)| resident.saturating_sub(shared))
+pub(crate) fn anonymous_bytes(process: Process) -> Option<u64> {
+    resident_and_shared_bytes(process).map(|(resident, shared)| resident.saturating_sub(shared))
 }
 
 /// The highest that the whole resident set has been since the last `exec`.
-pub(crate) fn peak_bytes() -> Option<u64> {
-    let status = fs::read("/proc/self/status").ok()?;
+pub(crate) fn peak_bytes(process: Process) -> Option<u64> {
+    let status = fs::read(process.living_folder()?.0 + "/status").ok()?;
     String::from_utf8_lossy(&status)
         .lines()
         .find_map(|line| bytes_of(line, "VmHWM:"))
@@ -35,6 +66,7 @@ fn bytes_of(line: &str, field: &str) -> Option<u64> {
 struct Mapping {
     addresses: Range<usize>,
     is_accessible: bool,
+    /// And private, as a file's globals are.
     is_writable: bool,
     /// A file's path, a name in brackets, or nothing.
     name: String,
@@ -52,7 +84,7 @@ impl Mapping {
         Some(Self {
             addresses: address(start)?..address(end)?,
             is_accessible: !access.starts_with("---"),
-            is_writable: access.contains('w'),
+            is_writable: access.contains('w') && access.ends_with('p'),
             name: fields.nth(3).unwrap_or_default().trim().to_owned(),
             ..Self::default()
         })
@@ -81,17 +113,18 @@ impl Mapping {
 
 /// Sorts the memory by its mappings, leaving out those that start at an address that `is_ours`. The kernel walks
 /// the page tables for it, which takes milliseconds a GiB.
-pub(crate) fn survey(is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory> {
+pub(crate) fn survey(process: Process, is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory> {
     let (mut stack_pointers, mut found) = (Vec::new(), AnonymousMemory::default());
-    threads::for_each(|thread| {
+    threads::for_each(process, |thread| {
         found.threads += 1;
-        stack_pointers.extend(stack_pointer_of(thread));
+        stack_pointers.extend(stack_pointer_of(process, thread));
     })
     .ok()?;
     let (mut before, mut current) = (Mapping::default(), Mapping::default());
     let mut thread_local_bytes = 0;
-    // The kernel lists nothing under `/proc/self` once the main thread has ended.
-    let mut lines = BufReader::new(File::open("/proc/thread-self/smaps").ok()?).split(b'\n');
+
+    let mut lines =
+        BufReader::new(File::open(process.living_folder()?.0 + "/smaps").ok()?).split(b'\n');
     loop {
         let line = lines.next().transpose().ok()?;
         let line = line.as_deref().map(String::from_utf8_lossy);
@@ -132,8 +165,8 @@ pub(crate) fn survey(is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory>
 }
 
 /// The thread's stack pointer; `None` while the thread is running.
-fn stack_pointer_of(thread: u32) -> Option<usize> {
-    let call = fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).ok()?;
+fn stack_pointer_of(process: Process, thread: u32) -> Option<usize> {
+    let call = fs::read_to_string(format!("{}/task/{thread}/syscall", process.folder())).ok()?;
     usize::from_str_radix(call.rsplit(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
 }
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::cpu;
+use crate::own_code;
 use std::{
     cell::UnsafeCell,
     marker::PhantomData,
@@ -81,10 +82,15 @@ fn change_mask(how: i32, mask: u64) -> u64 {
 }
 
 /// Runs rare work that needs kilobytes of stack on a stack of ours. No handler runs meanwhile, since a garbage
-/// collector's would take that stack for the thread's. `work` must neither unwind nor wait.
+/// collector's would take that stack for the thread's. `work` must not unwind, nor wait for a thread that may want such a stack.
 #[inline(never)]
 pub(crate) fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
-    let _held = HeldSignals::new();
+    let local = 0u8;
+    let here = std::ptr::from_ref(std::hint::black_box(&local)).addr();
+    if (STACKS.as_ptr().addr()..STACKS.as_ptr().addr() + size_of_val(&STACKS)).contains(&here) {
+        return work();
+    }
+    let _held = (!own_code::is_running()).then(HeldSignals::new);
     let stack = loop {
         match STACKS.iter().find(|stack| !stack.taken.swap(true, Acquire)) {
             Some(stack) => break stack,

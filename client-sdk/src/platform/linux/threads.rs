@@ -1,6 +1,7 @@
 //! The program's threads, and our own.
 #![allow(unsafe_code)]
 
+use super::Process;
 use crate::{
     guest::{lock, wait},
     own_code,
@@ -51,7 +52,7 @@ type Work = Box<dyn FnOnce() + Send>;
 pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // Never dropped: the thread's destructors allocate as ours too.
-        std::mem::forget(own_code::scope());
+        own_code::adopt_thread();
         count_started(Some(id()));
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };
@@ -152,10 +153,13 @@ pub(super) fn is_main() -> bool {
 }
 
 /// Visits the id of every thread, ours included. Unlike `read_dir`, this does not call the C library's allocator.
-pub(super) fn for_each(mut visit: impl FnMut(u32)) -> io::Result<()> {
+pub(super) fn for_each(process: Process, mut visit: impl FnMut(u32)) -> io::Result<()> {
     const LENGTH_AT: usize = offset_of!(libc::dirent64, d_reclen);
     const NAME_AT: usize = offset_of!(libc::dirent64, d_name);
-    let (folder, mut buffer) = (fs::File::open("/proc/self/task")?, [0u8; 4096]);
+    let (folder, mut buffer) = (
+        fs::File::open(format!("{}/task", process.folder()))?,
+        [0u8; 4096],
+    );
     loop {
         // SAFETY: the length is that of the buffer.
         let filled = unsafe {
@@ -186,7 +190,7 @@ pub(super) fn for_each(mut visit: impl FnMut(u32)) -> io::Result<()> {
 /// The ids of the program's own threads.
 pub(crate) fn of_program() -> io::Result<Vec<u32>> {
     let mut threads = Vec::new();
-    for_each(|thread| threads.push(thread))?;
+    for_each(Process::This, |thread| threads.push(thread))?;
     let ours = our_threads();
     threads.retain(|&thread| ours.ids.iter().all(|&(id, _)| id != thread));
     Ok(threads)
@@ -222,11 +226,11 @@ pub(crate) fn name(is_ending: bool) -> Option<String> {
 }
 
 /// Another thread's name, as far as the kernel knows it.
-pub(crate) fn name_of(thread: u32) -> Option<String> {
-    if thread == std::process::id() {
+pub(crate) fn name_of(process: Process, thread: u32) -> Option<String> {
+    if thread == process.id() {
         return Some("main".into());
     }
-    let name = fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
+    let name = fs::read(format!("{}/task/{thread}/comm", process.folder())).ok()?;
     Some(
         String::from_utf8_lossy(&name)
             .trim_end_matches('\n')

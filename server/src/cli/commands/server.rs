@@ -3,7 +3,7 @@
 use crate::cli::options::listen::Port;
 use crate::fleet::Fleet;
 use crate::http::{self, LaunchToken};
-use crate::launch::Destination;
+use crate::launch::{Destination, Readers};
 use crate::registry::{Finished, Registry};
 use anyhow::Result;
 use std::sync::Arc;
@@ -21,6 +21,7 @@ pub struct Server {
     pub registry: Arc<Registry>,
     new_token: Option<String>,
     services: Vec<http::Service>,
+    readers: Option<Readers>,
     fleet: Option<Arc<Fleet>>,
 }
 
@@ -41,6 +42,7 @@ impl Server {
             registry,
             new_token,
             services,
+            readers: None,
             fleet,
         }
     }
@@ -63,11 +65,17 @@ impl Server {
         );
         for_child.settings.launch_token = Some(known);
         let address = for_child.listener.local_addr()?;
+        let mut destination = Destination {
+            address,
+            token,
+            reader: None,
+        };
         let mut server = Self::start(port, Arc::clone(&registry));
+        server.readers = Some(Readers::start(Arc::clone(&registry), &mut destination)?);
         server
             .services
             .extend(second.map(|port| http::serve_ingest(port.listener, registry, port.settings)));
-        Ok((server, Destination { address, token }))
+        Ok((server, destination))
     }
 
     /// The token is not part of the address, which people pass around.
@@ -105,6 +113,9 @@ impl Server {
 
     /// Lets every peer go, closes every recording, and writes the last rollups.
     pub async fn stop(self) -> Vec<Finished> {
+        if let Some(readers) = self.readers {
+            readers.stop().await;
+        }
         futures_util::future::join_all(self.services.into_iter().map(http::Service::stop)).await;
         let finished = self.registry.finish();
         self.fleet.inspect(|fleet| fleet.finish());

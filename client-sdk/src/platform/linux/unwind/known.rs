@@ -158,7 +158,7 @@ impl KnownStacks {
     fn add(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) -> Option<()> {
         let readings = cache.readings();
         if self.runs == MAX_RUNS
-            || self.checks.len() + readings.clone().count().div_ceil(GROUP) > MAX_GROUPS
+            || self.checks.len() + readings.count().div_ceil(GROUP) > MAX_GROUPS
         {
             return None;
         }
@@ -166,7 +166,18 @@ impl KnownStacks {
             .ok()
             .filter(|&offset| offset != 0);
         let bp_offset = if cache.depends_on_bp() { bp_offset? } else { 0 };
-        let _own = own_code::scope();
+        own_code::aside(|| self.add_run(cache, leaf, context, id, bp_offset))
+    }
+
+    fn add_run(
+        &mut self,
+        cache: &StackCache,
+        leaf: &Registers,
+        context: u64,
+        id: u32,
+        bp_offset: u32,
+    ) -> Option<()> {
+        let readings = cache.readings();
         let (start, mut passed) = (self.checks.len() as u16, Vec::new());
         let key = self
             .descend(leaf, context, |checks| {

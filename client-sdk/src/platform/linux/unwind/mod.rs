@@ -12,13 +12,14 @@ mod memory;
 mod rules;
 pub(super) mod walk;
 
-use super::{Origin, modules};
+use super::{Origin, loader::Object, modules};
 use crate::{
     own_code,
     platform::backtrace::Backtracer,
-    stack::{Frame, Stack},
+    stack::{Frame, MAX_DEPTH, Stack},
 };
 use cached::StackCache;
+use heapline_proto::v1::StackRoot;
 use known::KnownStacks;
 pub(super) use memory::StackMemory;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -55,7 +56,7 @@ impl Unwinder {
         self.known.recall(origin, context)
     }
 
-    /// Unwinds the stack for `id_of`, whose answer depends on nothing else but what `context` is a hash of.
+    /// Unwinds the stack for `id_of`, whose answer, unless it is 0, depends on nothing else but what `context` is a hash of.
     #[inline(always)]
     pub fn identify(
         &mut self,
@@ -73,7 +74,7 @@ impl Unwinder {
         } else {
             self.capture_slowly(*origin)
         });
-        if is_cached {
+        if is_cached && id != 0 {
             self.known.learn(&self.cache, origin, context, id);
         }
         id
@@ -84,12 +85,37 @@ impl Unwinder {
         if let Some(backtracer) = &mut self.portable {
             return backtracer.capture(origin.sp as usize);
         }
-        let _own = own_code::scope();
         self.walked.clear();
+        if self.walked.capacity() < MAX_DEPTH {
+            let _own = own_code::scope();
+            self.walked.reserve(MAX_DEPTH);
+        }
         let identifier = modules::Identifier::default();
         let root = walk::walk(origin, &mut self.memory, identifier, |code| {
             self.walked.push(Frame { code, hash: 0 })
         });
         Stack::from_leaf_first(root, &mut self.walked)
     }
+}
+
+/// False only if the whole stack of the calling thread can be walked, and has no signal's frame.
+#[inline(never)]
+pub(crate) fn may_be_in_signal_handler() -> bool {
+    /// `mov rax, 15; syscall`, which every handler returns to.
+    const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+    let mut has_signal_frame = false;
+    let root = walk::walk(
+        Origin::here(),
+        &mut StackMemory::default(),
+        modules::Identifier::default(),
+        |code| {
+            let object = Object::at(code.address());
+            has_signal_frame |= object.is_some_and(|object| {
+                object
+                    .bytes_from(code.address())
+                    .is_some_and(|code| code.starts_with(SIGRETURN))
+            });
+        },
+    );
+    has_signal_frame || root != StackRoot::Whole
 }

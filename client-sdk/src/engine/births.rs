@@ -1,0 +1,121 @@
+//! Finds vacant records among a thread's births.
+//!
+//! Any thread may vacate one, with a single store, so there is no list of them. The owner goes round and round its
+//! records, in the order of memory, and adds more when a round finds most of them taken.
+
+use crate::{
+    ledger::{BlockRecord, CHUNK_WORDS, ChunkId, Kind, Ledger, view},
+    own_code,
+};
+
+const GROUP: usize = 64;
+const CHUNK_RECORDS: u32 = CHUNK_WORDS as u32 / 2;
+
+/// A record's chunk and its index there.
+pub(super) type Place = u32;
+pub(super) const PLACE_BITS: u32 = 27;
+
+#[derive(Default)]
+pub(super) struct Births {
+    /// A bit for each vacancy in the group of records at hand.
+    vacant: u64,
+    group: &'static [BlockRecord],
+    first_place: Place,
+    chunks: Vec<(ChunkId, &'static [BlockRecord])>,
+    next_group: usize,
+    /// The records that this round has found taken.
+    taken: usize,
+    /// The chunks to add before the next round.
+    owed: usize,
+}
+
+/// The record of a block, if that was born in this epoch.
+#[inline]
+pub(super) fn record_at(
+    ledger: &Ledger,
+    epoch: u64,
+    place: Place,
+    address: u64,
+) -> Option<&'static BlockRecord> {
+    let chunk = ledger.chunk_if(place / CHUNK_RECORDS, epoch, Kind::Births)?;
+    let record = view::<BlockRecord>(chunk).get((place % CHUNK_RECORDS) as usize)?;
+    // An old block's place may since have been given to another.
+    record
+        .get()
+        .is_some_and(|(held, _)| held == address)
+        .then_some(record)
+}
+
+impl Births {
+    pub fn clear(&mut self) {
+        self.chunks.clear();
+        (self.vacant, self.next_group, self.taken, self.owed) = (0, 0, 0, 0);
+    }
+
+    /// `None` for want of memory.
+    #[inline]
+    pub fn vacancy(
+        &mut self,
+        ledger: &Ledger,
+        epoch: u64,
+    ) -> Option<(Place, &'static BlockRecord)> {
+        if self.vacant == 0 {
+            self.find_vacancies(ledger, epoch)?;
+        }
+        let at = self.vacant.trailing_zeros();
+        self.vacant &= self.vacant - 1;
+        Some((self.first_place + at, self.group.get(at as usize)?))
+    }
+
+    #[inline(never)]
+    fn find_vacancies(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
+        const GROUPS: usize = CHUNK_RECORDS as usize / GROUP;
+        while self.vacant == 0 {
+            if self.next_group == self.chunks.len() * GROUPS {
+                if std::mem::take(&mut self.taken) * 2 >= self.next_group * GROUP {
+                    self.owed = self.chunks.len() / 2 + 1;
+                }
+                if self.owed == 0 {
+                    self.next_group = 0;
+                } else {
+                    self.add_chunk(ledger, epoch)?;
+                }
+            }
+            let ((id, records), first) = (
+                self.chunks[self.next_group / GROUPS],
+                self.next_group % GROUPS * GROUP,
+            );
+            (self.group, self.first_place) = (
+                &records[first..first + GROUP],
+                id * CHUNK_RECORDS + first as u32,
+            );
+            self.next_group += 1;
+            // Without a branch for each record, which would be as good as random.
+            let bits = |eight: &[BlockRecord; 8]| {
+                eight.iter().rev().fold(0, |bits, record| {
+                    bits + bits + u64::from(record.is_vacant())
+                })
+            };
+            self.vacant = self
+                .group
+                .as_chunks()
+                .0
+                .iter()
+                .rev()
+                .fold(0, |all, eight| all << 8 | bits(eight));
+            self.taken += self.vacant.count_zeros() as usize;
+        }
+        Some(())
+    }
+
+    fn add_chunk(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
+        if self.chunks.len() == self.chunks.capacity() {
+            let _own = own_code::scope();
+            self.chunks.try_reserve(16).ok()?;
+        }
+        let (id, chunk) = ledger.take_chunk(epoch, Kind::Births, 0)?;
+        self.chunks.push((id, view(chunk)));
+        self.owed -= 1;
+        Some(())
+    }
+}

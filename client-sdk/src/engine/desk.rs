@@ -1,0 +1,116 @@
+//! What one thread has to itself. A thread that ends leaves its desk to the next.
+
+use super::{
+    Engine, peak::Holder, pools::ThreadPools, sheet::Sheet, sites::LastStack, time::OpenZone,
+};
+use crate::{
+    ledger::{Kind, Labels, PERMANENT, Seat, view},
+    own_heap,
+    platform::{Origin, Unwinder},
+};
+use std::sync::atomic::Ordering::Relaxed;
+
+#[repr(align(64))]
+pub(crate) struct Desk {
+    pub engine: &'static Engine,
+    pub(super) sheet: Sheet,
+    pub(super) holder: Holder,
+    /// The address and place of the block that the thread's last heap event allocated.
+    pub(super) newest: Option<(u64, u32)>,
+    /// Allocations until one is timed, to report our overhead.
+    pub(super) untimed: u32,
+    pub(super) open_zones: Vec<OpenZone>,
+    pub(super) last_token: u64,
+    pub(super) pools: ThreadPools,
+    unwinder: Unwinder,
+    last_stack: LastStack,
+}
+
+impl Desk {
+    pub(super) fn new(
+        engine: &'static Engine,
+        spare_seats: &mut &'static [Seat],
+    ) -> Option<Box<Self>> {
+        if own_heap::is_low() {
+            return None;
+        }
+        let ledger = &engine.ledger;
+        if spare_seats.is_empty() {
+            *spare_seats = view(ledger.take_chunk(PERMANENT, Kind::Seats, 0)?.1);
+        }
+        let (seat, others) = spare_seats.split_first()?;
+        let number = ledger.header.pace.seats.load(Relaxed);
+        let sheet = Sheet::new(engine, seat, number as u32)?;
+        ledger.header.pace.seats.store(number + 1, Relaxed);
+        *spare_seats = others;
+        Some(Box::new(Self {
+            engine,
+            sheet,
+            holder: engine.peak.new_holder(number == 0),
+            newest: None,
+            untimed: Self::TIMED_EVERY,
+            open_zones: Vec::new(),
+            last_token: 0,
+            pools: ThreadPools::default(),
+            unwinder: Unwinder::default(),
+            last_stack: LastStack::default(),
+        }))
+    }
+
+    /// Makes the desk the calling thread's.
+    pub fn move_in(&mut self, thread: u32, name: u32) {
+        self.newest = None;
+        self.pools.forget_newest();
+        self.unwinder.move_to_this_thread();
+        self.introduce(thread, name);
+    }
+
+    /// The thread is done with the desk.
+    pub fn move_out(&mut self) {
+        self.close_zones_from(0);
+        self.sheet.leave();
+    }
+
+    /// Puts the desk in order after a call that never returned, because a signal handler jumped out of it.
+    pub fn recover(&mut self) {
+        self.engine
+            .ledger
+            .header
+            .facts
+            .abandoned_events
+            .fetch_add(1, Relaxed);
+        self.sheet.start_over();
+        self.holder.recover();
+        self.pools.recover();
+        self.unwinder.move_to_this_thread();
+        self.last_stack.forget();
+        self.newest = None;
+    }
+
+    /// Lets the reader go on without the event that the thread is in the middle of.
+    pub fn leave_seat(&self) {
+        self.sheet.leave();
+    }
+
+    /// The site to blame for an allocation made at `origin`; 0 for want of memory. `labels` lack the zone.
+    #[inline(always)]
+    pub fn site(&mut self, origin: &Origin, labels: Labels) -> u32 {
+        let labels = Labels {
+            zone: self.open_zones.last().map_or(0, |open| open.zone),
+            ..labels
+        };
+        match self.unwinder.recall(origin, super::sites::hash_of(labels)) {
+            Some(site) => site,
+            None => self.unwind_to_site(origin, labels),
+        }
+    }
+
+    #[inline(never)]
+    fn unwind_to_site(&mut self, origin: &Origin, labels: Labels) -> u32 {
+        let (sites, sheet, last) = (&self.engine.sites, &mut self.sheet, &mut self.last_stack);
+        self.unwinder
+            .identify(origin, super::sites::hash_of(labels), |stack| {
+                sites.id_of(stack, labels, sheet, last)
+            })
+    }
+}

@@ -1,0 +1,286 @@
+//! Records the heap's events on a desk.
+//!
+//! A thread records while it alone has the address: a free before the block is released, an allocation after it is obtained.
+
+use super::{
+    Desk, Engine, Spacing,
+    block_map::Slot,
+    sheet::{Allocation, Kept, add},
+};
+use crate::{
+    clock,
+    ledger::{HeapSwitch, Recorded},
+};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A block that has just been obtained.
+#[derive(Clone, Copy)]
+pub(crate) struct NewBlock {
+    pub address: u64,
+    pub size: u64,
+    /// 0 if it is not to be recorded.
+    pub site: u32,
+    pub is_sample: bool,
+    pub spacing: Spacing,
+}
+
+/// The old block of a realloc that is under way. It is live, but its address may already be another thread's.
+pub(crate) struct Parked {
+    address: u64,
+    kept: Option<(Kept, bool)>,
+}
+
+impl Engine {
+    /// Whether the block at `address` may be a recorded one.
+    #[inline(always)]
+    pub fn may_have(&self, address: u64) -> bool {
+        let switch = self.controls.heap();
+        switch.has_been_exact() || self.chosen.may_have(address)
+    }
+
+    /// Whether a new block is to be a sample. Its bytes count toward the next one in any case.
+    #[inline(always)]
+    pub fn chooses(&self, size: u64) -> bool {
+        super::chosen_blocks::chooses(size, &self.controls.sample_bytes)
+    }
+
+    /// Takes a block out of the maps, and tells whether it is a sample.
+    #[inline(always)]
+    fn forget(
+        &self,
+        switch: HeapSwitch,
+        address: u64,
+        size: Option<u64>,
+        spacing: Spacing,
+    ) -> Option<(Kept, bool)> {
+        if switch.has_been_exact()
+            && let Some(kept) = self.blocks.take(address, size, spacing)
+        {
+            return Some((kept, false));
+        }
+        switch
+            .has_been_sampled()
+            .then(|| Some((self.chosen.take(address)?, true)))?
+    }
+
+    fn count_of(&self, block: Recorded) -> u64 {
+        block.count(self.controls.sample_bytes.load(Relaxed))
+    }
+}
+
+impl Desk {
+    /// One allocation in this many is timed. It is prime, to keep out of step with the program's loops.
+    pub(super) const TIMED_EVERY: u32 = 1021;
+
+    /// The stamp to pass to [`Self::allocated`], if it is this allocation's turn to be timed.
+    #[inline(always)]
+    pub fn begin_timing(&mut self) -> Option<u64> {
+        self.untimed -= 1;
+        (self.untimed == 0).then(|| {
+            self.untimed = Self::TIMED_EVERY;
+            clock::stamp()
+        })
+    }
+
+    #[inline]
+    pub fn allocated(&mut self, block: NewBlock, began: Option<u64>) {
+        if !self.sheet.enter() {
+            return self.sheet.note_missed();
+        }
+        self.record_birth(block, false);
+        if let Some(began) = began {
+            self.count_cost(began);
+        }
+        self.sheet.leave();
+    }
+
+    /// The reading of the clock stands for what the block's free will cost.
+    #[cold]
+    fn count_cost(&self, began: u64) {
+        /// A call that took longer was preempted.
+        const MAX_TICKS: u64 = 20_000;
+        add(
+            &self.sheet.level.cost_ticks,
+            clock::stamp().saturating_sub(began).min(MAX_TICKS) * u64::from(Self::TIMED_EVERY),
+        );
+    }
+
+    #[inline(always)]
+    fn record_birth(&mut self, block: NewBlock, is_realloc: bool) {
+        let is_plain = block.site != 0 && !block.is_sample;
+        match is_plain.then(|| {
+            self.engine
+                .blocks
+                .common_slot(block.address, block.size, block.spacing)
+        }) {
+            Some(Some(slot)) => self.fill_slot(slot, block, is_realloc),
+            _ => self.record_uncommon_birth(block, is_realloc),
+        }
+    }
+
+    #[inline(never)]
+    fn record_uncommon_birth(&mut self, block: NewBlock, is_realloc: bool) {
+        if block.site == 0 || block.is_sample {
+            return self.record_ignored_or_sample(block, is_realloc);
+        }
+        match self
+            .engine
+            .blocks
+            .slot(block.address, block.size, block.spacing)
+        {
+            Some(slot) => self.fill_slot(slot, block, is_realloc),
+            None => self.sheet.note_missed(),
+        }
+    }
+
+    #[inline(always)]
+    fn fill_slot(&mut self, slot: Slot, block: NewBlock, is_realloc: bool) {
+        if let Some((address, stale)) = slot.take_stale(block.address) {
+            self.record_unseen_free(address, stale);
+        }
+        let allocation = Allocation {
+            block: Recorded::new(block.site, block.size, false),
+            count: 1,
+            is_realloc,
+        };
+        if let Some(kept) = self.count_birth(block.address, allocation) {
+            slot.put(kept);
+            self.newest = Some((block.address, kept.place));
+        }
+    }
+
+    #[inline(always)]
+    fn count_birth(&mut self, address: u64, allocation: Allocation) -> Option<Kept> {
+        let (peak, holder) = (&self.engine.peak, &mut self.holder);
+        let kept = self
+            .sheet
+            .born(self.sheet.level, address, allocation, |bytes| {
+                peak.change::<false>(holder, bytes)
+            });
+        if kept.is_none() {
+            self.sheet.note_missed();
+        }
+        kept
+    }
+
+    #[cold]
+    fn record_ignored_or_sample(&mut self, new: NewBlock, is_realloc: bool) {
+        let (engine, block) = (
+            self.engine,
+            Recorded::new(new.site, new.size, new.is_sample),
+        );
+        let count = engine.count_of(block);
+        self.newest = None;
+        if new.site == 0 {
+            add(
+                &self.sheet.level.ignored_bytes,
+                new.size.saturating_mul(count),
+            );
+            return;
+        }
+        if let Some(stale) = engine.chosen.take(new.address) {
+            self.record_unseen_free(new.address, stale);
+        }
+        if let Some(kept) = self.count_birth(
+            new.address,
+            Allocation {
+                block,
+                count,
+                is_realloc,
+            },
+        ) && !engine.chosen.put(new.address, kept)
+        {
+            self.sheet.note_missed();
+            self.record_unseen_free(new.address, kept);
+        }
+    }
+
+    /// Ends a sample, or a block whose address was handed out again without a word, as an arena may do.
+    #[cold]
+    fn record_unseen_free(&mut self, address: u64, kept: Kept) {
+        self.count_death(address, kept, self.engine.count_of(kept.block), false);
+    }
+
+    #[inline(always)]
+    fn count_death(&mut self, address: u64, kept: Kept, count: u64, is_temporary: bool) {
+        let (peak, holder) = (&self.engine.peak, &mut self.holder);
+        self.sheet.died(
+            self.sheet.level,
+            address,
+            kept,
+            count,
+            is_temporary,
+            |bytes| peak.change::<true>(holder, bytes),
+        );
+    }
+
+    #[inline(always)]
+    fn record_death(&mut self, address: u64, kept: Option<(Kept, bool)>) {
+        let newest = self.newest.take();
+        match kept {
+            Some((kept, false)) => {
+                self.count_death(address, kept, 1, newest == Some((address, kept.place)))
+            }
+            Some((kept, true)) => self.record_unseen_free(address, kept),
+            None => {}
+        }
+    }
+
+    /// An unknown block is one from before the run, or one that was ignored.
+    #[inline(always)]
+    pub fn freeing(&mut self, address: u64, size: Option<u64>, spacing: Spacing) {
+        let kept = self
+            .engine
+            .forget(self.engine.controls.heap(), address, size, spacing);
+        if !self.sheet.enter() {
+            return self.sheet.note_missed();
+        }
+        self.record_death(address, kept);
+        self.sheet.leave();
+    }
+
+    /// The first half of a realloc. The thread keeps its seat until the second, so that the old block's end is in no
+    /// later epoch than another thread's use of its address.
+    #[inline(always)]
+    pub fn park(&mut self, address: u64, size: Option<u64>, spacing: Spacing) -> Parked {
+        self.sheet.enter();
+        Parked {
+            address,
+            kept: self
+                .engine
+                .forget(self.engine.controls.heap(), address, size, spacing),
+        }
+    }
+
+    /// The second half of a realloc that has succeeded.
+    #[inline(always)]
+    pub fn commit(&mut self, old: Parked, new: Option<NewBlock>) {
+        if !self.sheet.resume() {
+            return self.sheet.note_missed();
+        }
+        self.record_death(old.address, old.kept);
+        if let Some(new) = new {
+            self.record_birth(new, true);
+        }
+        self.sheet.leave();
+    }
+
+    /// The realloc has failed, and the old block lives on.
+    #[cold]
+    pub fn restore(&mut self, Parked { address, kept }: Parked, spacing: Spacing) {
+        let is_restored = match kept {
+            None => true,
+            Some((kept, true)) => self.engine.chosen.put(address, kept),
+            Some((kept, false)) => self
+                .engine
+                .blocks
+                .slot(address, kept.block.size(), spacing)
+                .map(|slot| slot.put(kept))
+                .is_some(),
+        };
+        if !is_restored {
+            self.sheet.note_missed();
+        }
+        self.sheet.leave();
+    }
+}

@@ -1,0 +1,81 @@
+//! Marks the stretches in which a thread runs the SDK's code. What it allocates there is ours, and is not recorded.
+//!
+//! Signals are held meanwhile. So no handler finds one of our locks taken by its own thread, or jumps away with it.
+
+use super::shelter::{HeldSignals, on_spare_stack};
+use std::{
+    cell::Cell,
+    marker::PhantomData,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+static HAS_EVER_RUN: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+    static IS_OUR_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// When dropped, gives the thread back the mark that it had before.
+pub(crate) struct Scope {
+    outer: bool,
+    _held: Option<HeldSignals>,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl Scope {
+    fn enter(is_ours: bool) -> Self {
+        Self {
+            _held: (is_ours && !is_running()).then(HeldSignals::new),
+            outer: IS_RUNNING.replace(is_ours),
+            _this_thread: PhantomData,
+        }
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        IS_RUNNING.set(self.outer);
+    }
+}
+
+/// The thread runs our code until the scope is dropped.
+pub(crate) fn scope() -> Scope {
+    if !has_ever_run() {
+        HAS_EVER_RUN.store(true, Relaxed);
+    }
+    Scope::enter(true)
+}
+
+/// Runs rare and deep work of ours off the thread's stack, which may be nearly full.
+pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
+    let _own = scope();
+    on_spare_stack(work)
+}
+
+/// The calling thread is one that we have started. All that it runs is our code, its destructors included.
+pub(super) fn adopt_thread() {
+    IS_OUR_THREAD.set(true);
+    IS_RUNNING.set(true);
+}
+
+pub(crate) fn is_our_thread() -> bool {
+    IS_OUR_THREAD.get()
+}
+
+/// Runs `work` as the program's code, whose allocations and frees are recorded.
+pub(crate) fn outside_scope(work: impl FnOnce()) {
+    let _programs = Scope::enter(false);
+    work();
+}
+
+/// Until any of our code has run, there is no block of ours, and nothing to record.
+#[inline(always)]
+pub(crate) fn has_ever_run() -> bool {
+    HAS_EVER_RUN.load(Relaxed)
+}
+
+#[inline(always)]
+pub(crate) fn is_running() -> bool {
+    IS_RUNNING.get()
+}

@@ -1,0 +1,260 @@
+//! Runs the CPU sampler as the controls ask, and keeps what it finds until the snapshot of its time.
+
+use super::{
+    Story,
+    catalog::Catalog,
+    timebase::Timebase,
+    timeline::{Absence, CpuSample, Timeline},
+};
+use crate::{
+    guest::lock,
+    ledger::Controls,
+    monotonic,
+    platform::{Process, threads},
+    sampling::{Observation, Sampler, Target},
+};
+use heapline_proto::v1::{SamplerCommand, Status, sampler_command::Action};
+use rustc_hash::FxHashMap;
+use std::{
+    collections::VecDeque,
+    sync::atomic::Ordering::{Acquire, Relaxed, Release},
+    time::Duration,
+};
+
+const MAX_HZ: u32 = 10_000;
+/// How long threads' names are cached: a thread may be named, or its id used again, after we first look.
+const THREAD_NAMES_NS: u64 = 1_000_000_000;
+const MAX_THREAD_NAMES: usize = 1024;
+/// Samples' times are rounded to this. Finer ones would be noise, and most of a sample's size on disk.
+const SAMPLE_GRAIN_NS: u64 = 8192;
+/// While no snapshot can be made, more than this is dropped.
+const MAX_WAITING: usize = 1 << 18;
+
+pub(super) struct Cpu {
+    sampler: Sampler,
+    target: Target,
+    process: Process,
+    hz: u32,
+    /// How many periods a sample stands for.
+    stride: u32,
+    is_on: bool,
+    /// Why the sampler could not start, and the command that it failed at.
+    refusal: Option<(String, u64)>,
+    /// The run's id of each of the sampler's modules.
+    modules: Vec<u16>,
+    /// Samples from before this time belong to an earlier profile. The next snapshot may have to say so.
+    profile_start_ns: u64,
+    is_restarted: bool,
+    samples: VecDeque<(u32, CpuSample)>,
+    absences: VecDeque<(u32, Absence)>,
+    dropped: u64,
+    names: FxHashMap<u32, u32>,
+    named_ns: u64,
+    new_names: usize,
+}
+
+pub(super) fn obey(controls: &Controls, command: SamplerCommand) {
+    let duration = (command.duration_ns > 0).then(|| Duration::from_nanos(command.duration_ns));
+    match command.action() {
+        Action::Start => controls.start_sampler(true, duration),
+        Action::Resume => controls.start_sampler(false, duration),
+        Action::Stop => controls.stop_sampler(),
+        Action::Unspecified => 0,
+    };
+}
+
+impl Cpu {
+    pub fn new(target: Target, process: Process, controls: &Controls) -> Self {
+        let hz = controls.sampler_hz.load(Relaxed).clamp(1, MAX_HZ);
+        let stride = controls.sampler_stride.load(Relaxed).clamp(1, hz);
+        Self {
+            sampler: Sampler::new(target, hz / stride),
+            target,
+            stride,
+            process,
+            hz,
+            is_on: false,
+            refusal: None,
+            modules: Vec::new(),
+            profile_start_ns: 0,
+            is_restarted: false,
+            samples: VecDeque::new(),
+            absences: VecDeque::new(),
+            dropped: 0,
+            names: FxHashMap::default(),
+            named_ns: 0,
+            new_names: 0,
+        }
+    }
+
+    pub fn patience(&self) -> Duration {
+        if self.is_on {
+            self.sampler.patience()
+        } else {
+            Duration::MAX
+        }
+    }
+
+    /// Obeys the controls, and empties the sampler's buffers.
+    pub fn harvest(
+        &mut self,
+        controls: &Controls,
+        has_frames: bool,
+        is_last: bool,
+        timebase: &Timebase,
+        story: &Story,
+    ) {
+        let command = controls.sampler_commands.load(Acquire);
+        // The first command is the run's own.
+        if self.stride > 1 && (has_frames || command > 1) && !is_last {
+            self.sampler.stop();
+            self.collect(timebase, story);
+            (self.sampler, self.stride, self.is_on) =
+                (Sampler::new(self.target, self.hz), 1, false);
+            self.modules.clear();
+        }
+        let has_failed = self
+            .refusal
+            .as_ref()
+            .is_some_and(|(_, failed)| *failed == command);
+        let is_wanted =
+            monotonic::now_ns() < controls.sampler_until_ns.load(Relaxed) && !has_failed;
+        if self.is_on && (!is_wanted || is_last) {
+            self.sampler.stop();
+            self.is_on = is_wanted;
+        } else if !self.is_on && is_wanted && !is_last {
+            self.refusal = self.sampler.start().err().map(|reason| (reason, command));
+            self.is_on = self.refusal.is_none();
+        }
+
+        let start_ns = timebase.since_start(controls.sampler_restart_ns.load(Relaxed));
+        if std::mem::replace(&mut self.profile_start_ns, start_ns) != start_ns {
+            self.samples
+                .retain(|(_, sample)| sample.time_ns >= start_ns);
+            (self.is_restarted, self.dropped) = (true, 0);
+        }
+        self.collect(timebase, story);
+        if !self.sampler.is_starting() {
+            controls.sampler_obeyed.store(command, Release);
+        }
+    }
+
+    fn collect(&mut self, timebase: &Timebase, story: &Story) {
+        let (start_ns, stride) = (self.profile_start_ns, self.stride);
+        self.sampler.harvest(&mut |observation| match observation {
+            Observation::Module(module) => self.modules.push(lock(&story.catalog).module(module)),
+            Observation::Stack { periods, .. } if self.samples.len() >= MAX_WAITING => {
+                self.dropped += u64::from(periods) * u64::from(stride)
+            }
+            Observation::Stack {
+                thread,
+                time_ns,
+                processor,
+                periods,
+                root,
+                frames,
+            } => {
+                let time_ns = timebase.since_start(time_ns);
+                if time_ns > start_ns {
+                    let mut catalog = lock(&story.catalog);
+                    let stack = frames.iter().fold(root as u32, |caller, place| {
+                        let module = self.modules.get((place.module as usize).wrapping_sub(1));
+                        catalog.stack(caller, module.copied().unwrap_or(0), place.return_address)
+                    });
+                    let time_ns = (time_ns - time_ns % SAMPLE_GRAIN_NS).max(start_ns + 1);
+                    self.samples.push_back((
+                        thread,
+                        CpuSample {
+                            stack,
+                            time_ns,
+                            processor,
+                            periods: periods.saturating_mul(stride),
+                        },
+                    ));
+                }
+            }
+            Observation::OffCpu { .. } if self.absences.len() >= MAX_WAITING => {}
+            Observation::OffCpu {
+                thread,
+                start_ns,
+                length_ns,
+                preempted,
+            } => {
+                let [start_ns, end_ns] = [start_ns, start_ns.saturating_add(length_ns)]
+                    .map(|time_ns| timebase.since_start(time_ns));
+                self.absences.push_back((
+                    thread,
+                    Absence {
+                        start_ns,
+                        duration_ns: end_ns - start_ns,
+                        preempted,
+                    },
+                ));
+            }
+            Observation::Dropped(count) => self.dropped += count * u64::from(stride),
+        });
+        self.samples
+            .make_contiguous()
+            .sort_by_key(|(_, sample)| sample.time_ns);
+        self.absences
+            .make_contiguous()
+            .sort_by_key(|(_, absence)| absence.start_ns + absence.duration_ns);
+    }
+
+    /// Moves what has ended by this time to the timeline.
+    pub fn hand_over(&mut self, end_ns: u64, timeline: &mut Timeline) {
+        while let Some((thread, sample)) = self
+            .samples
+            .pop_front_if(|(_, sample)| sample.time_ns <= end_ns)
+        {
+            timeline.thread(thread).samples.push(sample);
+        }
+        while let Some((thread, absence)) = self
+            .absences
+            .pop_front_if(|(_, absence)| absence.start_ns + absence.duration_ns <= end_ns)
+        {
+            timeline.thread(thread).off_cpu.push(absence);
+        }
+        timeline.samples_dropped = std::mem::take(&mut self.dropped);
+        timeline.samples_restarted =
+            self.profile_start_ns <= end_ns && std::mem::take(&mut self.is_restarted);
+    }
+
+    /// The name id of a thread that only the sampler has seen; 0 if it has ended unseen.
+    pub fn name_of(&mut self, thread: u32, now_ns: u64, catalog: &mut Catalog) -> u32 {
+        if now_ns >= self.named_ns + THREAD_NAMES_NS {
+            (self.names, self.named_ns) = (FxHashMap::default(), now_ns);
+        }
+        *self.names.entry(thread).or_insert_with(|| {
+            let Some(name) = threads::name_of(self.process, thread) else {
+                return 0;
+            };
+            let is_new = !catalog.has_name(&name);
+            self.new_names += usize::from(is_new);
+            catalog.name(if is_new && self.new_names > MAX_THREAD_NAMES {
+                "(too many thread names)"
+            } else {
+                &name
+            })
+        })
+    }
+
+    pub fn status(&self) -> Status {
+        let notes = self.sampler.notes();
+        let (sampler_note, mut context_switch_note) = match &self.refusal {
+            Some((reason, _)) => (reason.clone(), reason.clone()),
+            None => (notes.samples, notes.context_switches),
+        };
+        if !self.is_on && context_switch_note.is_empty() {
+            context_switch_note =
+                "context switches are recorded only while the CPU sampler is on".into();
+        }
+        Status {
+            sampler_on: self.is_on,
+            sampler_hz: self.hz,
+            sampler_note,
+            context_switch_note,
+            ..Status::default()
+        }
+    }
+}

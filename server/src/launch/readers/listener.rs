@@ -1,0 +1,154 @@
+//! The socket at which programs hand their ledgers over.
+
+use super::reading::Reading;
+use crate::launch::Destination;
+use crate::registry::Registry;
+use anyhow::Result;
+use heapline::__launcher::{self as sdk, Request};
+use rustix::net::sockopt::socket_peercred;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+use subtle::ConstantTimeEq;
+
+use tokio::sync::oneshot;
+
+/// A program sends as soon as it has connected, unless it is stopped in between.
+const FIRST_MESSAGE: Duration = Duration::from_secs(60);
+/// Anybody on the machine can connect, so only this many others' connections may be waiting for their messages.
+const MAX_STRANGERS: usize = 64;
+
+pub struct Readers {
+    stop: oneshot::Sender<()>,
+    accepting: tokio::task::JoinHandle<Door>,
+}
+
+struct Door {
+    listener: UnixListener,
+    shared: Arc<Shared>,
+    visits: Vec<Visit>,
+}
+
+struct Visit {
+    thread: thread::JoinHandle<()>,
+    socket: std::sync::Weak<UnixStream>,
+}
+
+pub(super) struct Shared {
+    pub registry: Arc<Registry>,
+    pub is_stopping: AtomicBool,
+    token: String,
+    strangers: AtomicUsize,
+}
+
+impl Readers {
+    /// Offers to read for the programs that are sent to `destination`.
+    pub fn start(registry: Arc<Registry>, destination: &mut Destination) -> Result<Self> {
+        let name = format!("heapline-{:016x}", getrandom::u64()?);
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        listener.set_nonblocking(true)?;
+        destination.reader = sdk::offer(&name, &destination.url());
+        let shared = Shared {
+            registry,
+            is_stopping: AtomicBool::new(false),
+            token: destination.token.clone(),
+            strangers: AtomicUsize::new(0),
+        };
+        let (watched, (stop, mut stopped)) = (
+            tokio::net::UnixListener::from_std(listener.try_clone()?)?,
+            oneshot::channel(),
+        );
+        let mut door = Door {
+            listener,
+            shared: Arc::new(shared),
+            visits: Vec::new(),
+        };
+        let accepting = tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    accepted = watched.accept() => match accepted.and_then(|(socket, _)| socket.into_std()) {
+                        Ok(socket) => door.let_in(socket),
+                        // Such as for want of descriptors, which may pass.
+                        Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                    },
+                    _ = &mut stopped => return door,
+                }
+            }
+        });
+        Ok(Self { stop, accepting })
+    }
+
+    /// Returns when all that the programs have done so far is in their runs.
+    pub async fn stop(self) {
+        drop(self.stop);
+        let Ok(mut door) = self.accepting.await else {
+            return;
+        };
+        tokio::task::block_in_place(|| {
+            while let Ok((socket, _)) = door.listener.accept() {
+                door.let_in(socket);
+            }
+            door.shared.is_stopping.store(true, Relaxed);
+            for Visit { thread, socket } in door.visits {
+                // What has been sent can still be received.
+                socket
+                    .upgrade()
+                    .inspect(|socket| drop(socket.shutdown(std::net::Shutdown::Read)));
+                drop(thread.join());
+            }
+        });
+    }
+}
+
+impl Door {
+    fn let_in(&mut self, socket: UnixStream) {
+        self.visits.retain(|visit| !visit.thread.is_finished());
+
+        let (socket, shared) = (Arc::new(socket), Arc::clone(&self.shared));
+        let weak = Arc::downgrade(&socket);
+        let serve = move || {
+            if let Err(error) = shared.serve(socket) {
+                tracing::debug!("cannot take a program's ledger: {error}");
+            }
+        };
+        match thread::Builder::new().name("ledger".into()).spawn(serve) {
+            Ok(thread) => self.visits.push(Visit {
+                thread,
+                socket: weak,
+            }),
+            Err(error) => tracing::warn!("cannot read a program's ledger: {error}"),
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self, socket: Arc<UnixStream>) -> io::Result<()> {
+        let peer = socket_peercred(&*socket)?;
+        let is_stranger = usize::from(peer.uid != rustix::process::geteuid());
+        let has_room = self.strangers.fetch_add(is_stranger, Relaxed) * is_stranger < MAX_STRANGERS;
+        let received = match socket
+            .set_nonblocking(false)
+            .and(socket.set_read_timeout(Some(FIRST_MESSAGE)))
+        {
+            Ok(()) if has_room => Request::receive(socket.as_fd()),
+            _ => Err(io::ErrorKind::ResourceBusy.into()),
+        };
+        self.strangers.fetch_sub(is_stranger, Relaxed);
+        match received? {
+            (_, token) if !bool::from(token.ct_eq(self.token.as_bytes())) => {
+                Err(io::ErrorKind::PermissionDenied.into())
+            }
+            (Request::Read(memory), _) => {
+                drop(socket);
+                Reading::open(self, memory, peer.pid)?.follow();
+                Ok(())
+            }
+            (Request::Dump(_), _) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+}

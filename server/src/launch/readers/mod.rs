@@ -1,0 +1,26 @@
+//! Reads the ledgers of the programs that we start, so that they need no threads of their own for it, and their heaps
+//! are known however they end.
+
+#[cfg(preloads)]
+mod listener;
+#[cfg(preloads)]
+mod reading;
+
+#[cfg(preloads)]
+pub use listener::Readers;
+
+/// Here each program reads its own ledger.
+#[cfg(not(preloads))]
+pub struct Readers;
+
+#[cfg(not(preloads))]
+impl Readers {
+    pub fn start(
+        _: std::sync::Arc<crate::registry::Registry>,
+        _: &mut super::Destination,
+    ) -> anyhow::Result<Self> {
+        Ok(Self)
+    }
+
+    pub async fn stop(self) {}
+}
