@@ -4,7 +4,7 @@
 //! records, in the order of memory, and adds more when a round finds most of them taken.
 
 use crate::{
-    ledger::{BlockRecord, CHUNK_WORDS, ChunkId, Kind, Ledger, view},
+    ledger::{BlockRecord, CHUNK_WORDS, ChunkId, Kind, Ledger, Recorded, view},
     own_code,
 };
 
@@ -35,15 +35,12 @@ pub(super) fn record_at(
     ledger: &Ledger,
     epoch: u64,
     place: Place,
-    address: u64,
+    held: (u64, Recorded),
 ) -> Option<&'static BlockRecord> {
     let chunk = ledger.chunk_if(place / CHUNK_RECORDS, epoch, Kind::Births)?;
     let record = view::<BlockRecord>(chunk).get((place % CHUNK_RECORDS) as usize)?;
-    // An old block's place may since have been given to another.
-    record
-        .get()
-        .is_some_and(|(held, _)| held == address)
-        .then_some(record)
+    // An old block's place may since have been given to another, and during a realloc so may its address.
+    (record.get() == Some(held)).then_some(record)
 }
 
 impl Births {

@@ -243,13 +243,14 @@ impl Desk {
     /// later epoch than another thread's use of its address.
     #[inline(always)]
     pub fn park(&mut self, address: u64, size: Option<u64>, spacing: Spacing) -> Parked {
-        self.sheet.enter();
-        Parked {
-            address,
-            kept: self
-                .engine
-                .forget(self.engine.controls.heap(), address, size, spacing),
+        let is_seated = self.sheet.enter();
+        let kept = self
+            .engine
+            .forget(self.engine.controls.heap(), address, size, spacing);
+        if let Some((kept, _)) = kept.filter(|_| is_seated) {
+            self.sheet.level.resized.fill(address, kept.block);
         }
+        Parked { address, kept }
     }
 
     /// The second half of a realloc that has succeeded.
@@ -259,8 +260,11 @@ impl Desk {
             return self.sheet.note_missed();
         }
         self.record_death(old.address, old.kept);
-        if let Some(new) = new {
-            self.record_birth(new, true);
+        // Another thread may have freed the new address after a cut that this one has not seen.
+        match new {
+            Some(new) if self.sheet.enter() => self.record_birth(new, true),
+            Some(_) => self.sheet.note_missed(),
+            None => {}
         }
         self.sheet.leave();
     }

@@ -166,7 +166,12 @@ impl Sheet {
     /// Goes on in the epoch that was entered and not left, or else enters.
     #[inline]
     pub fn resume(&mut self) -> bool {
-        self.seat.is_in(self.epoch) || self.enter()
+        self.is_seated() || self.enter()
+    }
+
+    #[inline]
+    pub fn is_seated(&self) -> bool {
+        self.seat.is_in(self.epoch)
     }
 
     #[inline]
@@ -456,7 +461,12 @@ impl Sheet {
         };
         Self::pass_peaks(row, moment);
         add(&row.freed_bytes, bytes);
-        match births::record_at(&self.engine.ledger, self.epoch, kept.place, address) {
+        match births::record_at(
+            &self.engine.ledger,
+            self.epoch,
+            kept.place,
+            (address, kept.block),
+        ) {
             Some(record) => {
                 record.vacate();
                 if kept.is_timed {
@@ -504,7 +514,12 @@ impl Sheet {
         site: u32,
     ) -> Option<Recorded> {
         let (allocation, moment, [smallest, largest, reach]) = made;
-        let record = births::record_at(&self.engine.ledger, self.epoch, kept.place, address)?;
+        let record = births::record_at(
+            &self.engine.ledger,
+            self.epoch,
+            kept.place,
+            (address, kept.block),
+        )?;
         let (block, (key, size)) = (kept.block.at_site(site), Row::key(site, kept.block.size()));
         let (from, to) = (
             self.row(Row::key(kept.block.site(), block.size()).0)?,
@@ -574,7 +589,7 @@ impl Sheet {
     /// Counts time data for which there is no room. The thread must have tried to enter.
     #[cold]
     pub fn drop_event(&mut self) {
-        if self.seat.is_in(self.epoch) {
+        if self.is_seated() {
             add(&self.level.dropped_events, 1);
         }
         (self.log, self.has_gap) = (&[], true);

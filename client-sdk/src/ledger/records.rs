@@ -98,6 +98,8 @@ pub(crate) struct Level {
     pub cost_ticks: AtomicU64,
     /// Time data for which there was no room.
     pub dropped_events: AtomicU64,
+    /// The old block of the thread's last realloc. If that never ended, another block may have its address too.
+    pub resized: BlockRecord,
 }
 
 impl Level {

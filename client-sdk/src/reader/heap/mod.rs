@@ -173,6 +173,10 @@ impl Heap {
             riser.filter(|&site| self.sites.pool_of(site) == index),
         );
         if index == 0 {
+            let resized = level.resized.get().and_then(|(address, block)| {
+                Some((address, block.at_site(dictionary.site(block.site()).ok()?)))
+            });
+            self.pools[0].open.resized.extend(resized);
             self.ignored_bytes = self
                 .ignored_bytes
                 .saturating_add(level.ignored_bytes.load(Relaxed));

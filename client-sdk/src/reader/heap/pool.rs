@@ -48,6 +48,8 @@ pub(super) struct Open {
     rises: Vec<Rise>,
     /// Each row that came back to a peak: the peak's number, when, and the site.
     returns: Vec<(u32, u32, u32)>,
+    /// Blocks that give way to any other at their address, since a realloc may have released it.
+    pub resized: Vec<(u64, Recorded)>,
     blocks: (Vec<u64>, Blocks),
 }
 
@@ -132,7 +134,12 @@ impl Pool {
         sorter.sort_addresses(&mut self.reclaims);
         sorter.sort_blocks(&mut self.births);
         // Two blocks have one address only if a free went unseen, or the program died in a realloc.
-        self.births.dedup_by_key(|&mut (address, _)| address);
+        self.births.dedup_by(|next, kept| {
+            if next.0 == kept.0 && self.open.resized.contains(kept) {
+                *kept = *next;
+            }
+            next.0 == kept.0
+        });
         let mut freed = Vec::with_capacity(self.reclaims.len());
         self.roster
             .apply(&self.reclaims, &self.births, time_ns, |gone| {
