@@ -15,6 +15,8 @@ pub(crate) use dump::write_whole_file;
 pub(crate) use dump::{DumpFile, WrittenDump};
 pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use stash::Stash;
+#[cfg(test)]
+pub(crate) use stash::Taken;
 
 pub(crate) use stasher::Stasher;
 pub(crate) use writer::{Writer, amend_run, on_runtime};
