@@ -16,7 +16,8 @@ use std::sync::{
     Mutex,
     atomic::{
         AtomicU32,
-        Ordering::{Acquire, Relaxed, Release},
+        Ordering::{Acquire, Relaxed, Release, SeqCst},
+        fence,
     },
 };
 
@@ -179,8 +180,12 @@ impl Sites {
                     },
                     [].into_iter(),
                 )?;
-                self.index.insert(hash, id.into());
-                Some(id)
+                // At the end of a run the reader waits for no seat, so it may have passed the log already.
+                fence(SeqCst);
+                (!sheet.ledger().header.cuts.open_epoch().1).then(|| {
+                    self.index.insert(hash, id.into());
+                    id
+                })
             })
             .unwrap_or(plain)
     }
