@@ -9,6 +9,7 @@ mod blind_spot;
 pub mod columns;
 pub mod decode;
 mod encode;
+mod ending;
 #[cfg(feature = "server")]
 mod json;
 mod nesting;

@@ -6,6 +6,7 @@
 mod driven;
 mod everything;
 mod heap;
+mod launched;
 mod lifecycle;
 mod pools;
 mod sampling;
@@ -37,6 +38,7 @@ fn main() {
         driven::SCENARIOS,
         everything::SCENARIOS,
         heap::SCENARIOS,
+        launched::SCENARIOS,
         pools::SCENARIOS,
         sampling::SCENARIOS,
         stacks::SCENARIOS,

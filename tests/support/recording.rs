@@ -2,7 +2,7 @@
 
 use crate::{
     Server,
-    process::{heapline, launching, output_of},
+    process::{Running, heapline, launching, output_of},
 };
 use serde_json::Value;
 use std::{
@@ -55,6 +55,18 @@ impl Recording {
         )
         .output();
         recording.with_output(output.unwrap())
+    }
+
+    /// Starts `heapline record` with these options. The recording is whole once that has finished.
+    pub fn begin(options: &[&str], command: &Command) -> (Running, Self) {
+        let (recording, mut record) = (Self::empty(), heapline());
+        record
+            .arg("record")
+            .args(options)
+            .arg("-o")
+            .arg(recording.path())
+            .arg("--");
+        (Running::spawn(launching(&mut record, command)), recording)
     }
 
     /// Runs `command` with no server, and keeps what it dumps at exit.

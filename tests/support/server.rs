@@ -2,14 +2,18 @@
 
 use crate::{
     Recording, eventually,
-    process::{Running, Usage, heapline},
+    process::{Running, Usage, heapline, launching},
 };
 use serde_json::Value;
-use std::{path::Path, process::Command};
+use std::{
+    fs::{self, File},
+    path::Path,
+    process::Command,
+};
 use tempfile::TempDir;
 
 pub struct Server {
-    process: Running,
+    pub process: Running,
     /// As in `127.0.0.1:41234`.
     pub address: String,
     _data: TempDir,
@@ -31,18 +35,29 @@ impl Server {
         )
     }
 
+    /// Runs a program under `heapline run`. The lines of `process` are then the program's.
+    pub fn running(program: &Command) -> Self {
+        let (data, mut run) = (TempDir::new().unwrap(), heapline());
+        let log = data.path().join("stderr");
+        run.args(["run", "--no-open", "--listen", "127.0.0.1:0", "--data"]);
+        run.arg(data.path().join("runs"))
+            .arg("--")
+            .stderr(File::create(&log).unwrap());
+        let process = Running::spawn(launching(&mut run, program));
+        let address = eventually("an address", || {
+            address_in(fs::read_to_string(&log).ok()?.split_once('\n')?.0)
+        });
+        Self {
+            process,
+            address,
+            _data: data,
+        }
+    }
+
     fn launch(command: &mut Command, data: TempDir) -> Self {
         let mut process = Running::spawn(command.args(["--listen", "127.0.0.1:0"]));
         let address = std::iter::from_fn(|| process.read_line())
-            .find_map(|line| {
-                Some(
-                    line.split_once("http://")?
-                        .1
-                        .split(['/', ' '])
-                        .next()?
-                        .to_owned(),
-                )
-            })
+            .find_map(|line| address_in(&line))
             .expect("the server printed no address");
         Self {
             process,
@@ -103,4 +118,14 @@ impl Server {
         self.process.signal(libc::SIGTERM);
         self.process.finish().1
     }
+}
+
+fn address_in(line: &str) -> Option<String> {
+    Some(
+        line.split_once("http://")?
+            .1
+            .split(['/', ' '])
+            .next()?
+            .to_owned(),
+    )
 }

@@ -15,7 +15,10 @@ use std::{
     sync::{Arc, atomic::Ordering::Release},
 };
 
-pub use crate::ledger::Damage;
+pub use crate::{
+    ledger::Damage,
+    platform::pidfd::{peer_handle, reaped_status},
+};
 
 /// The variable, and its value, that offers a reader at this abstract socket in place of the server at `url`. `None`
 /// if the user wants CPU samples that only a signal in the program can give.
@@ -142,6 +145,11 @@ impl OutsideReader {
     /// Cuts at once. Returns what to ask [`Self::has_read`].
     pub fn cut(&mut self) -> u64 {
         self.reader.cut_now(&self.ledger)
+    }
+
+    /// Holds the heap against the kernel's account now, since the run is about to be saved. The next reading tells.
+    pub fn examine(&mut self) {
+        self.reader.examine(&self.ledger, true);
     }
 
     /// Whether all that came before a cut has been passed on.

@@ -252,6 +252,7 @@ impl Cpu {
         Status {
             sampler_on: self.is_on,
             sampler_hz: self.hz,
+            sampler_stride: self.stride,
             sampler_note,
             context_switch_note,
             ..Status::default()

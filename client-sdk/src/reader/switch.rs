@@ -71,7 +71,7 @@ impl Switch {
         }
     }
 
-    /// Makes a change that is due, right after a `cut`, which gives the epoch that it has closed. Returns whether it did.
+    /// Makes a change that is due, together with a `cut`, which gives the epoch that it has closed. Returns whether it did.
     pub fn apply(&mut self, controls: &Controls, cut: impl FnOnce() -> u64) -> bool {
         let is_due = |&mut (_, from_ns): &mut (HeapMode, u64)| {
             self.last_epoch.is_none() && from_ns <= monotonic::now_ns()
@@ -80,12 +80,18 @@ impl Switch {
             return false;
         };
         self.next = self.back.take();
-        let has_changed = std::mem::replace(&mut self.mode, mode) != mode;
-        if has_changed {
-            self.last_epoch = Some(cut());
+        let before = std::mem::replace(&mut self.mode, mode);
+        if before == mode {
+            return false;
+        }
+        // The blocks born between the two steps fall in the period that records more. In a sampled one, each exact
+        // block would be taken for thousands.
+        if before == HeapMode::Exact || mode == HeapMode::Off {
             controls.set_heap(mode);
         }
-        has_changed
+        self.last_epoch = Some(cut());
+        controls.set_heap(mode);
+        true
     }
 
     /// An epoch has ended at this time. Returns whether a period has too.

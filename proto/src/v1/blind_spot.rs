@@ -36,6 +36,8 @@ pub enum BlindSpotKind {
     LostEvents = 9,
     /// The profiler could not start, or broke down.
     ProfilerFailed = 10,
+    /// The heap was switched off for a part of the run.
+    HeapOff = 11,
 }
 impl BlindSpotKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -55,6 +57,7 @@ impl BlindSpotKind {
             Self::EarlyEnd => "BLIND_SPOT_KIND_EARLY_END",
             Self::LostEvents => "BLIND_SPOT_KIND_LOST_EVENTS",
             Self::ProfilerFailed => "BLIND_SPOT_KIND_PROFILER_FAILED",
+            Self::HeapOff => "BLIND_SPOT_KIND_HEAP_OFF",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -71,6 +74,7 @@ impl BlindSpotKind {
             "BLIND_SPOT_KIND_EARLY_END" => Some(Self::EarlyEnd),
             "BLIND_SPOT_KIND_LOST_EVENTS" => Some(Self::LostEvents),
             "BLIND_SPOT_KIND_PROFILER_FAILED" => Some(Self::ProfilerFailed),
+            "BLIND_SPOT_KIND_HEAP_OFF" => Some(Self::HeapOff),
             _ => None,
         }
     }

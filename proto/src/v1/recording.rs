@@ -60,6 +60,8 @@ pub struct Definitions {
     pub thinned_until_ns: u64,
     #[prost(message, repeated, tag = "7")]
     pub blind_spots: ::prost::alloc::vec::Vec<BlindSpot>,
+    #[prost(message, optional, tag = "8")]
+    pub ending: ::core::option::Option<Ending>,
 }
 /// `Symbols`, with each text stored once in the run.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -9,7 +9,7 @@ pub struct Batch {
 /// Every connection opens with `run`, and sends the tables again from their first ids.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Record {
-    #[prost(oneof = "record::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    #[prost(oneof = "record::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
     pub kind: ::core::option::Option<record::Kind>,
 }
 /// Nested message and enum types in `Record`.
@@ -38,6 +38,9 @@ pub mod record {
         /// Sent on each connection. One that is found after `end` follows it in a dump, or has a connection of its own.
         #[prost(message, tag = "10")]
         BlindSpot(super::BlindSpot),
+        /// Follows `end`.
+        #[prost(message, tag = "11")]
+        Ending(super::Ending),
     }
 }
 /// One process, from the start of profiling to its end.
@@ -601,18 +604,9 @@ pub struct Status {
     /// The producer obeys `HeapCommand`.
     #[prost(bool, tag = "7")]
     pub can_switch_heap: bool,
-}
-/// The mode for the blocks that were born after a cut, and until the next period. It is theirs for life: their frees are
-/// recorded in any mode.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct HeapPeriod {
-    #[prost(uint64, tag = "1")]
-    pub from_ns: u64,
-    #[prost(enumeration = "HeapMode", tag = "2")]
-    pub mode: i32,
-    /// As `RunInfo.heap_sample_bytes`, which is that of the first period.
-    #[prost(uint64, tag = "3")]
-    pub sample_bytes: u64,
+    /// If above 1, a sample is taken only once in this many periods of `sampler_hz`, and counts for them all.
+    #[prost(uint32, tag = "8")]
+    pub sampler_stride: u32,
 }
 /// The run is over and everything was sent. The server stores it all, then closes the websocket.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -806,38 +800,6 @@ impl StackRoot {
             "STACK_ROOT_TOO_DEEP" => Some(Self::TooDeep),
             "STACK_ROOT_UNWIND_FAILED" => Some(Self::UnwindFailed),
             "STACK_ROOT_TABLE_FULL" => Some(Self::TableFull),
-            _ => None,
-        }
-    }
-}
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum HeapMode {
-    Unspecified = 0,
-    Off = 1,
-    Sampled = 2,
-    Exact = 3,
-}
-impl HeapMode {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "HEAP_MODE_UNSPECIFIED",
-            Self::Off => "HEAP_MODE_OFF",
-            Self::Sampled => "HEAP_MODE_SAMPLED",
-            Self::Exact => "HEAP_MODE_EXACT",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "HEAP_MODE_UNSPECIFIED" => Some(Self::Unspecified),
-            "HEAP_MODE_OFF" => Some(Self::Off),
-            "HEAP_MODE_SAMPLED" => Some(Self::Sampled),
-            "HEAP_MODE_EXACT" => Some(Self::Exact),
             _ => None,
         }
     }

@@ -513,7 +513,7 @@ pub struct CallNode {
 }
 /// What time data a run has, and what its program is recording.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Capture {
     /// Counts over the whole run.
     #[prost(uint64, tag = "1")]
@@ -544,6 +544,15 @@ pub struct Capture {
     pub sampler_note: ::prost::alloc::string::String,
     #[prost(string, tag = "11")]
     pub context_switch_note: ::prost::alloc::string::String,
+    /// If above 1, a sample is now taken only once in this many periods of `sampler_hz`, and counts for them all.
+    #[prost(uint32, tag = "12")]
+    pub sampler_stride: u32,
+    /// How the heap has been recorded, from the start of the run on. Empty if the program never said.
+    #[prost(message, repeated, tag = "13")]
+    pub heap_periods: ::prost::alloc::vec::Vec<HeapPeriod>,
+    /// The program takes `CaptureChange.heap`.
+    #[prost(bool, tag = "14")]
+    pub can_switch_heap: bool,
 }
 /// Changes what a running program records.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -555,9 +564,13 @@ pub struct CaptureChange {
     #[prost(enumeration = "SamplerAction", tag = "2")]
     #[serde(with = "crate::json::Name::<SamplerAction>")]
     pub sampler: i32,
-    /// The sampler stops by itself after this long; 0 for never.
+    /// After this long the sampler stops, and the heap goes back to its mode before, if they are changed here. 0 for never.
     #[prost(uint64, tag = "3")]
     pub duration_ns: u64,
+    /// For the blocks that are born from now on.
+    #[prost(enumeration = "HeapMode", tag = "4")]
+    #[serde(with = "crate::json::Name::<HeapMode>")]
+    pub heap: i32,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]

@@ -328,7 +328,7 @@ pub struct RunSummary {
     /// The program is connected.
     #[prost(bool, tag = "9")]
     pub live: bool,
-    /// The run ended in good order and all of its end was read. Neither live nor complete means cut short.
+    /// The heap is known up to the run's end, be that an exit or a death. Neither live nor complete means cut short.
     #[prost(bool, tag = "10")]
     pub complete: bool,
     /// Of the heap.
@@ -341,8 +341,12 @@ pub struct RunSummary {
     /// The name of the file that the run was opened from; empty for a run that the server recorded.
     #[prost(string, tag = "13")]
     pub file: ::prost::alloc::string::String,
-    /// Unless this is 0, the heap was sampled about once in this many bytes, and all its figures are estimates,
-    /// in zones and frames too. Other pools are exact.
+    /// Absent while the process runs, and where nobody saw how it ended.
+    #[prost(message, optional, tag = "14")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: ::core::option::Option<Ending>,
+    /// Unless this is 0, the heap was sampled about once in this many bytes, and its figures are estimates, in zones and
+    /// frames too. Other pools are exact. `Capture.heap_periods` tells if that was for only a part of the run.
     #[prost(uint64, tag = "20")]
     pub heap_sample_bytes: u64,
 }
@@ -802,6 +806,9 @@ pub struct Statistics {
     pub stack_count: u64,
     #[prost(message, repeated, tag = "9")]
     pub stacks: ::prost::alloc::vec::Vec<SiteRow>,
+    /// `lifetimes` comes from timing a sample of the blocks, and from the cuts that the others outlived.
+    #[prost(bool, tag = "10")]
+    pub lifetimes_estimated: bool,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -130,7 +130,7 @@ impl Roller {
             label_values,
             server: source.server.clone(),
             uptime_s: ledger.time_ns / 1_000_000_000,
-            sampled: (info.heap_sample_bytes > 0).into(),
+            sampled: (run.model.sample_bytes(PoolId::HEAP) > 0).into(),
             figures,
         };
         Rollup {

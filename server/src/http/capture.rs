@@ -1,14 +1,17 @@
-//! Switches a running program's zones and sampler.
+//! Switches a running program's zones, sampler and heap.
 
 use super::error::ApiError;
 use crate::registry::Registry;
+use crate::run::Run;
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use heapline_proto::v1::command::Kind;
 use heapline_proto::v1::sampler_command::Action;
-use heapline_proto::v1::{CaptureChange, Command, SamplerAction, SamplerCommand};
+use heapline_proto::v1::{
+    CaptureChange, Command, HeapCommand, HeapMode, SamplerAction, SamplerCommand,
+};
 use std::sync::Arc;
 
 /// Answers once the commands are on their way; the run's `capture` shows when they have been obeyed.
@@ -29,11 +32,31 @@ pub(super) async fn change(
         duration_ns: change.duration_ns,
     });
     let entry = runs.entry(&id).map_err(anyhow::Error::from)?;
+    let heap = (change.heap() != HeapMode::Unspecified).then_some(HeapCommand {
+        mode: change.heap,
+        duration_ns: change.duration_ns,
+    });
+    let refuses = |run: Arc<Run>| {
+        let run = run.read();
+        run.live
+            && !run
+                .model
+                .status
+                .as_ref()
+                .is_some_and(|status| status.can_switch_heap)
+    };
+    if heap.is_some() && entry.run_in_memory().is_some_and(refuses) {
+        return Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            "this program cannot switch its heap: its SDK is too old, its allocator is not Heapline's, or it has been switched a thousand times",
+        ));
+    }
     for kind in change
         .zones
         .map(Kind::SetZones)
         .into_iter()
         .chain(sampler.map(Kind::Sampler))
+        .chain(heap.map(Kind::Heap))
     {
         entry.send(Command { kind: Some(kind) })?;
     }

@@ -1,7 +1,7 @@
 //! Why a run's heap is not the whole of the program's.
 
 use super::Model;
-use heapline_proto::v1::{BlindSpot, BlindSpotKind, RunInfo};
+use heapline_proto::v1::{BlindSpot, BlindSpotKind, HeapMode, RunInfo};
 
 /// A flood of one kind must not push out another, which a gate may not allow.
 const MAX_OF_A_KIND: usize = 8;
@@ -42,7 +42,7 @@ impl Model {
         }
     }
 
-    /// Those that the run was told of, and one that follows from its description.
+    /// Those that the run was told of, and those that follow from its description and its periods.
     pub fn blind_spots(&self) -> Vec<BlindSpot> {
         let mut spots = self.reported_blind_spots.clone();
         if let Some(name) = launcher_name(&self.info) {
@@ -55,6 +55,12 @@ impl Model {
                 ),
             });
         }
+        spots.extend(self.when_in(HeapMode::Off).map(|when| BlindSpot {
+            kind: BlindSpotKind::HeapOff.into(),
+            reason: format!(
+                "The heap was off {when}, so the blocks that were allocated then are missing."
+            ),
+        }));
         spots
     }
 }

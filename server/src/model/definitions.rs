@@ -2,7 +2,7 @@
 
 use super::program::{code, tables};
 use super::{BadRecord, Model};
-use heapline_proto::v1::{Definitions, Status};
+use heapline_proto::v1::{Definitions, Ending, Status};
 
 /// How much had been defined at some moment. The default is before anything.
 #[derive(Clone, Default, PartialEq)]
@@ -14,6 +14,7 @@ pub(crate) struct Defined {
     warnings: usize,
     blind_spots: usize,
     status: Option<Status>,
+    ending: Option<Ending>,
 }
 
 impl Model {
@@ -25,6 +26,7 @@ impl Model {
             warnings: self.warnings.len(),
             blind_spots: self.reported_blind_spots.len(),
             status: self.status.clone(),
+            ending: self.ending.clone(),
         }
     }
 
@@ -36,6 +38,7 @@ impl Model {
             warnings: self.warnings[earlier.warnings..].to_vec(),
             blind_spots: self.reported_blind_spots[earlier.blind_spots..].to_vec(),
             status: self.status.clone(),
+            ending: self.ending.clone(),
             thinned_until_ns: self.thinned_until_ns,
         }
     }
@@ -62,6 +65,7 @@ impl Model {
             .iter()
             .for_each(|spot| self.add_blind_spot(spot));
         self.status = definitions.status;
+        self.ending = definitions.ending;
         self.thinned_until_ns = self.thinned_until_ns.max(definitions.thinned_until_ns);
         Ok(())
     }

@@ -8,6 +8,7 @@ mod check;
 mod copy_on_write;
 mod definitions;
 pub mod heap;
+mod heap_periods;
 pub mod program;
 pub mod time;
 
@@ -20,8 +21,8 @@ use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_row
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    Baseline, BlindSpot, Checkpoint, Figure, LiveBlocks, PoolChange, PoolTotals, Position, Record,
-    RunInfo, Snapshot, Status,
+    Baseline, BlindSpot, Checkpoint, Ending, Figure, HeapMode, LiveBlocks, PoolChange, PoolTotals,
+    Position, Record, RunInfo, Snapshot, Status,
 };
 use parking_lot::Mutex;
 use program::{BlameRules, Code, PoolId, SitePaths, Tables};
@@ -49,6 +50,7 @@ pub struct Model {
     pub rates: CopyOnWrite<Rates>,
     pub trends: CopyOnWrite<Trends>,
     pub status: Option<Status>,
+    pub ending: Option<Ending>,
     pub warnings: Vec<String>,
     reported_blind_spots: Vec<BlindSpot>,
     pub thinned_until_ns: u64,
@@ -89,6 +91,7 @@ impl Model {
             Some(Kind::Warning(warning)) => self.warn(warning),
             Some(Kind::BlindSpot(spot)) => self.add_blind_spot(spot),
             Some(Kind::Status(status)) => self.status = Some(status.clone()),
+            Some(Kind::Ending(ending)) => self.ending = Some(ending.clone()),
             Some(Kind::Snapshot(snapshot)) => return self.accept_snapshot(snapshot),
             Some(Kind::Baseline(baseline)) => return self.accept_baseline(baseline),
             Some(Kind::LiveBlocks(share)) => return self.accept_live_blocks(share),
@@ -115,17 +118,13 @@ impl Model {
         }
     }
 
-    /// How far apart the pool's samples are; 0 if its figures are exact.
-    pub fn sample_bytes(&self, pool: PoolId) -> u64 {
-        if pool == PoolId::HEAP {
-            self.info.heap_sample_bytes
-        } else {
-            0
-        }
-    }
-
     /// Whether the producer supplies this figure for the pool.
     pub fn has(&self, figure: Figure, pool: PoolId) -> bool {
+        // The description of a run whose heap has been switched is only that of its first period.
+        if !self.heap_periods(pool).is_empty() {
+            return figure != Figure::Temporaries
+                || self.stretches_in(HeapMode::Exact).next().is_some();
+        }
         let whole = match figure {
             Figure::AllocationCounts | Figure::AllocatedBytes => Figure::Allocations,
             Figure::LiveBlocks | Figure::LiveBytes => Figure::Live,

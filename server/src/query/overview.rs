@@ -24,7 +24,8 @@ pub fn summary(run: &RunState) -> RunSummary {
         live_bytes: heap.live_bytes,
         peak_bytes: heap.peak_bytes,
         file: run.file.clone(),
-        heap_sample_bytes: info.heap_sample_bytes,
+        ending: run.model.ending.clone(),
+        heap_sample_bytes: run.model.sample_bytes(PoolId::HEAP),
     }
 }
 

@@ -30,7 +30,7 @@ impl RunState {
             Target::Temporary,
         );
         let mut push = |kind: Kind| Ok(writer.push(kind.into())?);
-        self.copy_definitions(&mut push)?;
+        self.copy_definitions(to.time_ns, &mut push)?;
         self.copy_state(from, &mut push)?;
 
         let numbers = from.next_snapshot..to.next_snapshot;
@@ -78,6 +78,12 @@ impl RunState {
         // A budget must not be passed by a part of a run.
         if self.is_complete() && to.next_snapshot == self.model.position.next_snapshot {
             push(Kind::End(End {}))?;
+            self.model
+                .ending
+                .clone()
+                .map(Kind::Ending)
+                .into_iter()
+                .try_for_each(&mut push)?;
         }
         let run = Arc::clone(writer.run());
         writer.finish()?;
@@ -100,11 +106,20 @@ impl RunState {
         Ok(late)
     }
 
-    fn copy_definitions(&self, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
-        let (definitions, code) = (
+    fn copy_definitions(
+        &self,
+        until_ns: u64,
+        push: &mut impl FnMut(Kind) -> Result<()>,
+    ) -> Result<()> {
+        let (mut definitions, code) = (
             self.model.definitions_since(&Defined::default()),
             &self.model.code,
         );
+        if let Some(status) = &mut definitions.status {
+            status
+                .heap_periods
+                .retain(|period| period.from_ns < until_ns);
+        }
         let (tables, status) = (
             definitions.tables.map(Kind::Tables),
             definitions.status.map(Kind::Status),

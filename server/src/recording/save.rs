@@ -1,9 +1,11 @@
 //! Writes a run as one file.
 
 use crate::model::Defined;
+use crate::model::program::new_run_id;
 use crate::run::RunState;
 use crate::store::{Chunk, ChunkWriter};
-use heapline_proto::v1::{Content, Entry, Label};
+use heapline_proto::v1::{Content, End, Entry, Label, record::Kind};
+use heapline_proto::wire;
 use prost::Message;
 use std::io::{self, Write};
 
@@ -42,6 +44,18 @@ impl RunState {
 }
 
 impl Saved {
+    /// Makes it a run of its own, which ends here.
+    pub fn ended(mut self) -> Self {
+        let run = self
+            .definitions
+            .definitions
+            .as_mut()
+            .and_then(|all| all.run.as_mut());
+        run.into_iter().for_each(|run| run.id = new_run_id());
+        self.unwritten.1.extend(wire::encode(Kind::End(End {})));
+        self
+    }
+
     pub fn write(self, output: impl Write) -> io::Result<()> {
         let mut file = ChunkWriter::new(output, self.start_unix_ns)?;
         let label = Label {

@@ -18,14 +18,14 @@ pub use data_folder::DataFolder;
 pub use entry::Entry;
 pub use feed::{Feed, Refusal};
 pub use hxtelemetry::serve_hxtelemetry;
-pub use naming::name_the_rest;
+pub use naming::{name_the_rest, with_names};
 
 use crate::query::heap::SourceRoots;
 use crate::run::{Run, run_id};
 use crate::symbols::Symbolizer;
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
-use heapline_proto::v1::{RunInfo, RunSummary};
+use heapline_proto::v1::{Record, RunInfo, RunSummary};
 use parking_lot::Mutex;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
@@ -134,6 +134,16 @@ impl Registry {
     /// Reads the run from disk if need be.
     pub fn run(&self, id: &str) -> Result<Arc<Run>> {
         self.entry(id)?.run(&self.symbolizer)
+    }
+
+    /// Adds to a run what is found out after its program has gone.
+    pub fn amend(&self, id: &str, record: Record) -> Result<()> {
+        let entry = self.entry(id)?;
+        let mut recording = entry.recording.lock();
+        let pushed = entry.writer(&mut recording, self)?.push(record);
+        entry.release(&mut recording);
+        self.changed.send_replace(());
+        Ok(pushed?)
     }
 
     /// Lists a run that was read from a file, under an id that no other has.

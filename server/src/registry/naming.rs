@@ -1,7 +1,7 @@
 //! Finds names for a run's locations in the files of this machine.
 
-use crate::model::Model;
-use crate::run::Run;
+use crate::model::{BadRecord, Model};
+use crate::run::{Run, RunState};
 use crate::symbols::{PathOrigin, Symbolizer};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Module, Record, Symbols};
@@ -48,17 +48,41 @@ impl Unnamed {
 /// Names, in memory, what a run that was read from disk never had names for. With `again`, that includes
 /// the locations that were looked up in vain.
 pub fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: PathOrigin, again: bool) {
-    let state = run.read();
-    let code = &state.model.code;
-    let wanted = |&id: &u32| !code.is_named(id) && (again || !code.was_looked_up(id));
-    let groups = Unnamed::group(
-        &state.model,
-        (1..state.model.tables.locations.len() as u32).filter(wanted),
+    let groups = unnamed(&run.read().model, again);
+    name(groups, symbolizer, paths, |symbols| {
+        run.update(|state| state.model.accept(symbols))
+    });
+}
+
+/// A copy of a local program's run that has the names which are still being looked up.
+pub fn with_names(run: &RunState, symbolizer: &Symbolizer) -> RunState {
+    let mut copy = run.clone();
+    name(
+        unnamed(&run.model, false),
+        symbolizer,
+        PathOrigin::Local,
+        |symbols| copy.model.accept(symbols),
     );
-    drop(state);
+    copy
+}
+
+fn unnamed(model: &Model, again: bool) -> Vec<Unnamed> {
+    let code = &model.code;
+    let wanted = |&id: &u32| !code.is_named(id) && (again || !code.was_looked_up(id));
+    Unnamed::group(
+        model,
+        (1..model.tables.locations.len() as u32).filter(wanted),
+    )
+}
+
+fn name(
+    groups: Vec<Unnamed>,
+    symbolizer: &Symbolizer,
+    paths: PathOrigin,
+    mut accept: impl FnMut(&mut Record) -> Result<bool, BadRecord>,
+) {
     for group in groups {
-        let mut symbols = group.resolve(symbolizer, paths);
-        if let Err(error) = run.update(|state| state.model.accept(&mut symbols)) {
+        if let Err(error) = accept(&mut group.resolve(symbolizer, paths)) {
             tracing::warn!(
                 "cannot use the symbols of {}: {error}",
                 group.module.path.escape_debug()

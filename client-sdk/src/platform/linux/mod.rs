@@ -10,6 +10,8 @@ mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;
 pub(crate) mod perf;
+#[cfg(feature = "__launcher")]
+pub(crate) mod pidfd;
 pub(crate) mod resident;
 pub(crate) mod shared;
 pub(crate) mod shelter;

@@ -465,7 +465,7 @@ fn cautions(run: &RunState) -> impl Iterator<Item = String> {
     let heap = run.model.totals(PoolId::HEAP);
     let cautions = [
         (
-            run.model.info.heap_sample_bytes != 0,
+            run.model.sample_bytes(PoolId::HEAP) != 0,
             "The heap was sampled, so its figures are estimates.",
         ),
         (
@@ -480,7 +480,14 @@ fn cautions(run: &RunState) -> impl Iterator<Item = String> {
         .into_iter()
         .filter(|(holds, _)| *holds)
         .map(|(_, caution)| caution.to_owned());
-    cautions.chain(run.model.warnings.clone())
+    let mishap = run
+        .model
+        .ending
+        .as_ref()
+        .filter(|ending| !ending.is_success());
+    cautions
+        .chain(mishap.map(|ending| format!("The program {ending}.")))
+        .chain(run.model.warnings.clone())
 }
 
 fn is_of_heap(measure: Measure) -> bool {

@@ -52,7 +52,7 @@ impl Record {
                     _ = signals.next() => {}
                 }
             }
-            server.drain(process_id).await;
+            server.drain(process_id, status).await;
             tokio::task::block_in_place(|| {
                 launchers::mark_stand_in(&registry, &self.program.command[0])
             })?;
@@ -120,6 +120,9 @@ fn tell(Finished { run, file, written }: &Finished) {
         Ok(()) => eprintln!(
             "heapline: recorded {app} to {file}; it did not end in good order, so its last moments may be missing"
         ),
+    }
+    if let Some(ending) = run.ending.filter(|ending| !ending.is_success()) {
+        eprintln!("heapline: {app} {}", text::plain(&ending.to_string()));
     }
     for spot in blind_spots {
         eprintln!(

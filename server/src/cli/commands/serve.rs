@@ -123,8 +123,8 @@ impl Demo {
             signals.next().await;
             let process_id = game.id();
             // This closes its standard input.
-            game.wait().await?;
-            server.drain(process_id).await;
+            let status = game.wait().await?;
+            server.drain(process_id, status).await;
             server.stop().await;
             Ok(ExitCode::SUCCESS)
         })
@@ -150,7 +150,7 @@ impl RunProgram {
             let process_id = child.id();
             self.browser.show(&server.url);
             let (status, stopped) = signals.wait(&mut child).await?;
-            server.drain(process_id).await;
+            server.drain(process_id, status).await;
             if !stopped {
                 eprintln!(
                     "The program ended ({status}). Its run stays at {} until you press Ctrl+C.",

@@ -6,6 +6,7 @@ use crate::http::{self, LaunchToken};
 use crate::launch::{Destination, Readers};
 use crate::registry::{Finished, Registry};
 use anyhow::Result;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -87,7 +88,10 @@ impl Server {
     }
 
     /// Waits for all that a process sent before it ended. Children that it left running get only a moment.
-    pub async fn drain(&self, process_id: Option<u32>) {
+    pub async fn drain(&self, process_id: Option<u32>, status: ExitStatus) {
+        if let Some((readers, process_id)) = self.readers.as_ref().zip(process_id) {
+            readers.note_exit(process_id, status);
+        }
         let (mut changed, began) = (self.registry.watch(), Instant::now());
         let (mut before, mut moved) = (Vec::new(), began);
         loop {

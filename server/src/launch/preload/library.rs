@@ -32,6 +32,9 @@ impl Library {
                 return Ok(None);
             }
         }
+        if !follow && obstacles::needs_no_library(command.as_std().get_program()) {
+            return Ok(None);
+        }
         let library = Self::write()
             .context("cannot write the library to preload; set TMPDIR to another folder")?;
         let mut preloads = OsString::from(library.path());

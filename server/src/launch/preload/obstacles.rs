@@ -1,4 +1,4 @@
-//! Why the loader would not preload into a program.
+//! Why the loader would not preload into a program, or need not.
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, FileKind, Object, ReadCache};
@@ -26,8 +26,8 @@ pub(super) struct Obstacle {
     pub is_harmless: bool,
 }
 
-/// `None` also if the program cannot be found or read, which starting it will show.
-pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
+/// The file that the kernel will load.
+fn executable(command: &OsStr) -> Option<PathBuf> {
     let program = if command.as_bytes().contains(&b'/') {
         PathBuf::from(command)
     } else {
@@ -39,7 +39,18 @@ pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
             .find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())?
     };
     let program = Some(program).filter(|program| program.is_file())?;
-    let program = interpreter_of(&program).unwrap_or(program);
+    Some(interpreter_of(&program).unwrap_or(program))
+}
+
+/// Whether the library would only pass calls on: the program profiles itself, and puts no other in its place.
+pub(super) fn needs_no_library(command: &OsStr) -> bool {
+    let linking = executable(command).and_then(|program| linking_of(&program));
+    linking.is_some_and(|linking| linking.has_sdk && !linking.may_exec)
+}
+
+/// `None` also if the program cannot be found or read, which starting it will show.
+pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
+    let program = executable(command)?;
     let linking = linking_of(&program).unwrap_or_default();
     let reason = linking
         .obstacle
@@ -71,6 +82,8 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
 struct Linking {
     obstacle: Option<&'static str>,
     has_sdk: bool,
+    /// Looked for only with the SDK.
+    may_exec: bool,
 }
 
 fn linking_of(program: &Path) -> Option<Linking> {
@@ -78,7 +91,7 @@ fn linking_of(program: &Path) -> Option<Linking> {
     if FileKind::parse(file).ok()? == FileKind::Elf32 {
         return Some(Linking {
             obstacle: Some(FOREIGN),
-            has_sdk: false,
+            ..Linking::default()
         });
     }
     let elf = ElfFile64::<Endianness, _>::parse(file).ok()?;
@@ -98,9 +111,18 @@ fn linking_of(program: &Path) -> Option<Linking> {
         None => Some(STATIC),
         Some(loader) => loader.contains("ld-musl").then_some(FOREIGN),
     };
+    let has_sdk = elf.section_by_name(".note.heapline").is_some();
+    let is_exec = |name: &str| {
+        ["execl", "execv", "fexecve"]
+            .iter()
+            .any(|start| name.starts_with(start))
+    };
+    let mut symbols = elf.dynamic_symbols();
     Some(Linking {
         obstacle,
-        has_sdk: elf.section_by_name(".note.heapline").is_some(),
+        has_sdk,
+        may_exec: has_sdk
+            && symbols.any(|symbol| object::ObjectSymbol::name(&symbol).is_ok_and(is_exec)),
     })
 }
 

@@ -1,6 +1,6 @@
 //! The socket at which programs hand their ledgers over.
 
-use super::reading::Reading;
+use super::{dump, process::Process, reading::Reading, shared::Shared};
 use crate::launch::Destination;
 use crate::registry::Registry;
 use anyhow::Result;
@@ -10,8 +10,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 use subtle::ConstantTimeEq;
@@ -24,14 +25,16 @@ const FIRST_MESSAGE: Duration = Duration::from_secs(60);
 const MAX_STRANGERS: usize = 64;
 
 pub struct Readers {
+    shared: Arc<Shared>,
     stop: oneshot::Sender<()>,
     accepting: tokio::task::JoinHandle<Door>,
 }
 
 struct Door {
     listener: UnixListener,
-    shared: Arc<Shared>,
+    porter: Arc<Porter>,
     visits: Vec<Visit>,
+    connections: u64,
 }
 
 struct Visit {
@@ -39,9 +42,8 @@ struct Visit {
     socket: std::sync::Weak<UnixStream>,
 }
 
-pub(super) struct Shared {
-    pub registry: Arc<Registry>,
-    pub is_stopping: AtomicBool,
+struct Porter {
+    shared: Arc<Shared>,
     token: String,
     strangers: AtomicUsize,
 }
@@ -53,9 +55,9 @@ impl Readers {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         destination.reader = sdk::offer(&name, &destination.url());
-        let shared = Shared {
-            registry,
-            is_stopping: AtomicBool::new(false),
+        let shared = Arc::new(Shared::new(registry));
+        let porter = Porter {
+            shared: Arc::clone(&shared),
             token: destination.token.clone(),
             strangers: AtomicUsize::new(0),
         };
@@ -65,7 +67,8 @@ impl Readers {
         );
         let mut door = Door {
             listener,
-            shared: Arc::new(shared),
+            porter: Arc::new(porter),
+            connections: 0,
             visits: Vec::new(),
         };
         let accepting = tokio::spawn(async move {
@@ -80,7 +83,16 @@ impl Readers {
                 }
             }
         });
-        Ok(Self { stop, accepting })
+        Ok(Self {
+            shared,
+            stop,
+            accepting,
+        })
+    }
+
+    /// Tells how the program that we started has ended.
+    pub fn note_exit(&self, process_id: u32, status: ExitStatus) {
+        self.shared.launched.get_or_init(|| (process_id, status));
     }
 
     /// Returns when all that the programs have done so far is in their runs.
@@ -93,7 +105,7 @@ impl Readers {
             while let Ok((socket, _)) = door.listener.accept() {
                 door.let_in(socket);
             }
-            door.shared.is_stopping.store(true, Relaxed);
+            self.shared.is_stopping.store(true, Relaxed);
             for Visit { thread, socket } in door.visits {
                 // What has been sent can still be received.
                 socket
@@ -109,10 +121,11 @@ impl Door {
     fn let_in(&mut self, socket: UnixStream) {
         self.visits.retain(|visit| !visit.thread.is_finished());
 
-        let (socket, shared) = (Arc::new(socket), Arc::clone(&self.shared));
-        let weak = Arc::downgrade(&socket);
+        self.connections += 1;
+        let (socket, porter) = (Arc::new(socket), Arc::clone(&self.porter));
+        let (weak, connection) = (Arc::downgrade(&socket), self.connections);
         let serve = move || {
-            if let Err(error) = shared.serve(socket) {
+            if let Err(error) = porter.serve(socket, connection) {
                 tracing::debug!("cannot take a program's ledger: {error}");
             }
         };
@@ -126,8 +139,8 @@ impl Door {
     }
 }
 
-impl Shared {
-    fn serve(&self, socket: Arc<UnixStream>) -> io::Result<()> {
+impl Porter {
+    fn serve(&self, socket: Arc<UnixStream>, connection: u64) -> io::Result<()> {
         let peer = socket_peercred(&*socket)?;
         let is_stranger = usize::from(peer.uid != rustix::process::geteuid());
         let has_room = self.strangers.fetch_add(is_stranger, Relaxed) * is_stranger < MAX_STRANGERS;
@@ -144,11 +157,13 @@ impl Shared {
                 Err(io::ErrorKind::PermissionDenied.into())
             }
             (Request::Read(memory), _) => {
+                let post = self.shared.take_post(peer.pid, connection);
+                let process = Process::of_peer(peer.pid, socket.as_fd(), memory.as_fd());
                 drop(socket);
-                Reading::open(self, memory, peer.pid)?.follow();
+                Reading::open(post, memory, process)?.follow();
                 Ok(())
             }
-            (Request::Dump(_), _) => Err(io::ErrorKind::Unsupported.into()),
+            (Request::Dump(file), _) => dump::serve(&self.shared, &socket, peer.pid, file),
         }
     }
 }

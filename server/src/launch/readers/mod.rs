@@ -2,9 +2,17 @@
 //! are known however they end.
 
 #[cfg(preloads)]
+mod dump;
+#[cfg(preloads)]
 mod listener;
 #[cfg(preloads)]
+mod oom;
+#[cfg(preloads)]
+mod process;
+#[cfg(preloads)]
 mod reading;
+#[cfg(preloads)]
+mod shared;
 
 #[cfg(preloads)]
 pub use listener::Readers;
@@ -21,6 +29,8 @@ impl Readers {
     ) -> anyhow::Result<Self> {
         Ok(Self)
     }
+
+    pub fn note_exit(&self, _process_id: u32, _: std::process::ExitStatus) {}
 
     pub async fn stop(self) {}
 }

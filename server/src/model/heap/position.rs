@@ -74,7 +74,9 @@ pub(crate) fn advance(
     attached: bool,
     tables: &Tables,
 ) -> Vec<(PoolId, Point)> {
-    if snapshot.number != position.next_snapshot || snapshot.earlier_frame_allocations > 0 {
+    // The frame's number also jumps where frames were merged, because their reader stood still.
+    let follows = (snapshot.number, snapshot.frame) == (position.next_snapshot, position.frames);
+    if !follows || snapshot.earlier_frame_allocations > 0 {
         position.frame_allocations = snapshot.earlier_frame_allocations;
         position.frame_allocated_bytes = snapshot.earlier_frame_allocated_bytes;
     }

@@ -3,7 +3,7 @@
 use super::series::{Series, point};
 use super::{Interval, rows};
 use crate::model::program::NameId;
-use heapline_proto::v1::{FrameCost, PendingFrame, PlotKind, Snapshot, ZoneDescriptor};
+use heapline_proto::v1::{FrameCost, PendingFrame, PlotKind, PlotPoint, Snapshot, ZoneDescriptor};
 
 /// A preempted thread may publish a counter value after its frame has ended, so frames wait this many frames.
 const FRAMES_HELD: usize = 16;
@@ -32,6 +32,7 @@ impl PendingFrames {
         zones: &[ZoneDescriptor],
         settled: &mut Series,
     ) {
+        self.settle_merged(snapshot, settled);
         let current = self.frame_of(snapshot);
         current.ended = snapshot.ends_frame;
         let cost = current.cost.get_or_insert_default();
@@ -88,6 +89,31 @@ impl PendingFrames {
         self.pending
             .iter()
             .for_each(|frame| write_frame(frame, series));
+    }
+
+    /// Frames that got no cuts of their own, because their reader stood still, show as a jump in the frames' numbers
+    /// right after a snapshot. They have no costs, and what they counted is shared out among them.
+    fn settle_merged(&mut self, next: &Snapshot, settled: &mut Series) {
+        let is_merged = |last: &mut PendingFrame| {
+            let cost = cost_of(last);
+            !last.ended
+                && cost.index < next.frame
+                && cost.start_ns.saturating_add(cost.duration_ns) == next.start_ns
+        };
+        let Some(merged) = self.pending.pop_if(is_merged) else {
+            return;
+        };
+        self.write_pending(settled);
+        self.pending.clear();
+        let count = next.frame - cost_of(&merged).index;
+        let during = Interval::new(merged.sums_start_ns, next.start_ns);
+        for (name, sum) in merged.sums {
+            let mean = point(during, sum / count as f64);
+            settled.add_point(
+                (PlotKind::Counter, NameId(name)),
+                PlotPoint { count, sum, ..mean },
+            );
+        }
     }
 
     fn frame_of(&mut self, snapshot: &Snapshot) -> &mut PendingFrame {

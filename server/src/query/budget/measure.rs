@@ -167,6 +167,13 @@ impl<'a> Measured<'a> {
                 span(gap.to_ns)
             ));
         }
+        let merged = model
+            .position
+            .frames
+            .saturating_sub(self.run.time.counts().frames);
+        if (of_frames || self.zone.is_some()) && merged > 0 && model.position.gaps.is_empty() {
+            doubts.push(format!("has no figures for {merged} of its frames"));
+        }
         if 0 < self.from_ns && self.from_ns < model.thinned_until_ns {
             doubts.push(format!(
                 "was thinned until {}, past the end of the warm-up",

@@ -101,11 +101,17 @@ fn notes(run: &RunState, range: &Range, window: &Window) -> Vec<String> {
     if model.position.frames == 0 {
         notes.push("The program marks no frames, so none were examined.".into());
     }
-    if model.info.heap_sample_bytes != 0 {
+    if model.sample_bytes(PoolId::HEAP) != 0 {
         notes.push(
             "The heap was sampled, so its figures are estimates and small growth goes unseen."
                 .into(),
         );
+    }
+    if model
+        .stretches_in(heapline_proto::v1::HeapMode::Off)
+        .any(|(_, to_ns)| to_ns.is_some())
+    {
+        notes.push("The heap was off for a while, so recorded blocks that replace missing ones look like growth.".into());
     }
     if model.in_gap() {
         notes.push("The stream has a gap, so growth is as it stood before that.".into());

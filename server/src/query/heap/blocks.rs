@@ -61,7 +61,8 @@ pub fn blocks(run: &RunState, scope: &Scope, query: &BlocksQuery) -> Result<Bloc
     let mut best: Vec<Block> = parts.into_iter().flat_map(|found| found.best).collect();
     page.keep(&mut best, |a, b| rank(a).cmp(&rank(b)));
 
-    if std::mem::take(&mut selection.coverage.estimated) {
+    selection.coverage.estimated = false;
+    if selection.sample_bytes() != 0 {
         selection
             .coverage
             .notes

@@ -7,7 +7,7 @@ use super::sites::{self, site_row};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
 use crate::model::program::identity::{Namesakes, join_keys};
-use crate::model::program::{PoolId, Role, SiteId};
+use crate::model::program::{Role, SiteId};
 use crate::parallel::join;
 use crate::query::search::Search;
 use crate::query::stacks::describe_function;
@@ -240,7 +240,7 @@ fn coverage([base, after]: &[SiteFigures; 2]) -> Coverage {
         if !run.live && !run.is_complete() {
             notes.push(format!("{name} is incomplete: its end is missing."));
         }
-        if run.model.info.heap_sample_bytes != 0 && side.pool == PoolId::HEAP {
+        if side.coverage.estimated {
             notes.push(format!(
                 "{name} was sampled, so small differences are chance."
             ));

@@ -6,7 +6,6 @@ use crate::model::heap::Block;
 use crate::model::program::{PoolId, SiteId, Table};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
-use heapline_proto::blocks_per_sample;
 use heapline_proto::v1::{Figure, Figures, Metric, Scope};
 
 const METRICS: usize = Metric::BytesPerSecond as usize + 1;
@@ -155,9 +154,9 @@ fn retained(selection: &mut Selection) -> Result<Table<SiteId, [i64; 2]>> {
             .included
             .map(|site, _| [live.site(site).live_blocks, live.site(site).live_bytes]));
     }
-    let sample_bytes = selection.sample_bytes();
+    let weigh = selection.weigher();
     let count = |sums: &mut Table<SiteId, [i64; 2]>, block: &Block| {
-        let count = blocks_per_sample(sample_bytes, block.size);
+        let count = weigh(block);
         add(&mut sums[block.site], count, count.wrapping_mul(block.size));
     };
     let (parts, note) = selection.retained_blocks(

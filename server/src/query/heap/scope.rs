@@ -8,7 +8,9 @@ use crate::query::range::{Cut, Range, cut_after, missing_detail, seconds};
 use crate::run::RunState;
 use crate::words::bytes;
 use anyhow::{Result, bail, ensure};
-use heapline_proto::v1::{Coverage, Figure, Scope};
+use heapline_proto::blocks_per_sample;
+use heapline_proto::v1::{Coverage, Figure, HeapMode, HeapPeriod, Scope};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -35,7 +37,8 @@ impl<'a> Selection<'a> {
                 .then(|| runtime_caches(&run.model, &to))
                 .flatten(),
         );
-        let estimated = run.model.sample_bytes(pool) != 0;
+        notes.extend(modes_note(&run.model, pool, births(&from, &to)));
+        let estimated = run.model.sample_bytes_of(pool, 0..=to.time_ns) != 0;
         let coverage = Coverage {
             from_ns: from.time_ns,
             to_ns: to.time_ns,
@@ -68,9 +71,24 @@ impl<'a> Selection<'a> {
         self.from.next_snapshot > 0
     }
 
-    /// 0 unless each listed block stands for several.
+    /// 0 unless some of the blocks that were born in the range stand for several.
     pub fn sample_bytes(&self) -> u64 {
-        self.run.model.sample_bytes(self.pool)
+        self.run
+            .model
+            .sample_bytes_of(self.pool, births(&self.from, &self.to))
+    }
+
+    /// Tells how many blocks a listed one stands for.
+    pub fn weigher(&self) -> impl Fn(&Block) -> u64 + Sync + use<'a> {
+        let (model, pool) = (&self.run.model, self.pool);
+        let throughout = model
+            .heap_periods(pool)
+            .is_empty()
+            .then(|| model.sample_bytes(pool));
+        move |&Block { size, born_ns, .. }| {
+            let of_its_period = || model.sample_bytes_of(pool, born_ns..=born_ns);
+            blocks_per_sample(throughout.unwrap_or_else(of_its_period), size)
+        }
     }
 
     /// The totals at `live_at_ns`.
@@ -109,11 +127,7 @@ impl<'a> Selection<'a> {
                 seconds(live.time_ns)
             );
         }
-        let born = if self.has_start() {
-            self.from.time_ns + 1
-        } else {
-            0
-        }..=self.to.time_ns;
+        let born = births(&self.from, &self.to);
         let included = &self.included;
         let wanted = move |block: &Block| wanted(block) && included[block.site];
         let (parts, all_known) =
@@ -122,6 +136,33 @@ impl<'a> Selection<'a> {
         let note = "The program was still sending its live blocks, so some are missing.";
         Ok((parts, (!all_known).then(|| note.into())))
     }
+}
+
+/// The times of the blocks that were born between two cuts.
+fn births(from: &Ledger, to: &Ledger) -> RangeInclusive<u64> {
+    from.time_ns + u64::from(from.next_snapshot > 0)..=to.time_ns
+}
+
+/// Which blocks the figures cover, if those up to the range's end were recorded in more than one way.
+fn modes_note(model: &Model, pool: PoolId, born_ns: RangeInclusive<u64>) -> Option<String> {
+    let so_far = model.periods_of(pool, 0..=*born_ns.end());
+    let has = |periods: &[HeapPeriod], mode| periods.iter().any(|period| period.mode() == mode);
+    let note = match model.periods_of(pool, born_ns) {
+        [only] if only.mode() == HeapMode::Exact && so_far.len() > 1 => {
+            "The blocks that were born in this range are exact, unlike some earlier ones among the live, freed and peak figures."
+        }
+        [only] if only.mode() == HeapMode::Off => {
+            "The heap was off in this range, so only frees of earlier blocks were recorded."
+        }
+        own if has(own, HeapMode::Sampled) => {
+            let exact = model.when_in(HeapMode::Exact)?;
+            return Some(format!(
+                "Only the blocks that were born {exact} are exact, and only they count as temporaries."
+            ));
+        }
+        _ => return None,
+    };
+    Some(note.into())
 }
 
 /// The note that says how much they hold.

@@ -98,6 +98,7 @@ fn histograms_and_peak(
     for mut selection in selections {
         let Tallies { counts, lags } = tallies(&mut selection)?;
         lagging.push(lags);
+        answer.lifetimes_estimated |= selection.run.model.info.lifetimes_estimated;
         has_extremes &= counts[0]
             .as_ref()
             .is_none_or(|sizes| sizes.total() == 0 || sizes.extremes().is_some());

@@ -6,7 +6,6 @@ use crate::parallel::join;
 use crate::query::range::missing_detail;
 use crate::run::Counted;
 use anyhow::Result;
-use heapline_proto::blocks_per_sample;
 use heapline_proto::v1::Figure;
 
 #[derive(Default)]
@@ -122,10 +121,10 @@ fn retained(
     if !selection.has(Figure::Blocks) || missing_detail(selection.run, live.time_ns).is_some() {
         return Ok(([None, None], None));
     }
-    let (sample_bytes, time_ns) = (selection.sample_bytes(), live.time_ns);
+    let (weigh, time_ns) = (selection.weigher(), live.time_ns);
     let add = move |[sizes, ages]: &mut [BucketCounts; 2], block: &Block| {
         let (size, age_ns) = (block.size, time_ns.saturating_sub(block.born_ns));
-        let count = blocks_per_sample(sample_bytes, size);
+        let count = weigh(block);
         sizes.count(Bucket::of_size(size), count, count.wrapping_mul(size));
         sizes.widen((size, size));
         ages.count(Bucket::of_time(age_ns), count, count.wrapping_mul(size));

@@ -85,6 +85,9 @@ impl TimeData<'_> {
             zones_on: status.map(|status| status.zones_on),
             sampler_on: status.map(|status| status.sampler_on),
             sampler_hz: status.map_or(0, |status| status.sampler_hz),
+            sampler_stride: status.map_or(0, |status| status.sampler_stride),
+            heap_periods: status.map_or_else(Vec::new, |status| status.heap_periods.clone()),
+            can_switch_heap: status.is_some_and(|status| status.can_switch_heap),
             sampler_note: status
                 .map(|status| status.sampler_note.clone())
                 .unwrap_or_default(),

@@ -5,7 +5,8 @@ use crate::cli::text::{TextTable, plain};
 use crate::query::heap::{figure, metric_name};
 use crate::words::{bytes, count, duration};
 use heapline_proto::v1::{
-    BlockPage, Figures, Grouping, Metric, Overview, Peak, RunSummary, SiteRow, SiteTable,
+    BlockPage, Figures, Grouping, HeapPeriod, Metric, Overview, Peak, RunSummary, SiteRow,
+    SiteTable,
 };
 use std::io::{self, Write};
 
@@ -23,12 +24,37 @@ pub(super) fn write_summary(out: &mut dyn Write, overview: &Overview) -> io::Res
         }
         .into(),
     );
+    facts.extend(
+        run.ending
+            .iter()
+            .map(|ending| plain(&ending.to_string()).to_string()),
+    );
     writeln!(out, "{}: {}", plain(&run.app), facts.join(", "))?;
-    if run.heap_sample_bytes != 0 {
-        let every = bytes(run.heap_sample_bytes.cast_signed());
+    let periods = overview
+        .capture
+        .as_ref()
+        .map_or(&[][..], |capture| &capture.heap_periods);
+    if periods.len() > 1 {
+        let words = |period: &HeapPeriod| {
+            let mode = period.mode().as_str_name().trim_start_matches("HEAP_MODE_");
+            format!("{} from {}", mode.to_lowercase(), duration(period.from_ns))
+        };
         writeln!(
             out,
-            "Sampled: all heap figures are estimates, from one sample in about {every} allocated"
+            "Heap: {}",
+            Vec::from_iter(periods.iter().map(words)).join(", ")
+        )?;
+    }
+    if run.heap_sample_bytes != 0 {
+        let every = bytes(run.heap_sample_bytes.cast_signed());
+        let figures = if periods.len() > 1 {
+            "figures with sampled blocks in them"
+        } else {
+            "all heap figures"
+        };
+        writeln!(
+            out,
+            "Sampled: {figures} are estimates, from one sample in about {every} allocated"
         )?;
     }
     for spot in &overview.blind_spots {

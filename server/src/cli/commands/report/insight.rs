@@ -140,7 +140,7 @@ pub(super) fn write_source(out: &mut dyn Write, source: &Source, metric: Metric)
     let mut table = TextTable::new([
         &metric_name(metric).replace('-', " "),
         "self",
-        "CPU samples",
+        "CPU periods",
         "line",
         "",
     ]);

@@ -2,7 +2,7 @@
 
 use super::heap::{RowLayout, write_peak, write_rows};
 use crate::cli::text::TextTable;
-use crate::cli::text::stacks::write_title;
+use crate::cli::text::stacks::{doubt_label, write_title};
 use crate::words::{bytes, count, duration};
 use heapline_proto::v1::{Grouping, Histogram, Metric, Statistics};
 use std::io::{self, Write};
@@ -42,7 +42,10 @@ pub(super) fn write(out: &mut dyn Write, statistics: &Statistics, stacks: bool) 
     write_histogram(out, "Live blocks by size", &statistics.live, bytes)?;
     write_histogram(
         out,
-        "Freed blocks by lifetime",
+        &format!(
+            "Freed blocks by lifetime{}",
+            doubt_label(statistics.lifetimes_estimated, false)
+        ),
         &statistics.lifetimes,
         duration,
     )?;

@@ -366,7 +366,7 @@ fn write_threads(
     }
     writeln!(out, "\nThreads")?;
     write_note(out, &capture.context_switch_note)?;
-    let mut table = TextTable::new(["in zones", "waiting", "preempted", "samples", ""]);
+    let mut table = TextTable::new(["in zones", "waiting", "preempted", "CPU periods", ""]);
     for thread in threads.iter().take(limit) {
         table.row([
             duration(thread.zone_ns),
@@ -409,9 +409,13 @@ fn write_tree(
         tree.not_stored,
     ]
     .map(count);
+    let unit = match capture.sampler_hz {
+        0 => "samples".into(),
+        hz => format!("periods of {}", duration(1_000_000_000 / u64::from(hz))),
+    };
     writeln!(
         out,
-        "\nCPU, {shape}{least}: {samples} samples{}",
+        "\nCPU, {shape}{least}: {samples} {unit}{}",
         since.unwrap_or_default()
     )?;
     writeln!(

@@ -1,0 +1,137 @@
+//! Programs whose ledgers the `heapline` command reads.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use heapline_tests::{
+    Recording, Server, eventually,
+    native::Built,
+    process::{heapline, host, output_of, program, resident_bytes},
+};
+use serde_json::json;
+use std::{fs, process::Command, thread};
+use tempfile::TempDir;
+
+#[test]
+fn a_dump_is_the_whole_run_so_far_with_names_in_a_file_or_a_pipe() {
+    let folder = TempDir::new().unwrap();
+    let [file, pipe] = ["file", "pipe"].map(|name| folder.path().join(name));
+    output_of(Command::new("mkfifo").arg(&pipe));
+    let of_pipe = thread::spawn({
+        let pipe = pipe.clone();
+        || fs::read(pipe).unwrap()
+    });
+    // The program is gone when its dumps are read, so their names cannot come from its file.
+    let copy = folder.path().join("hosts");
+    output_of(Command::new("cp").arg(host("").get_program()).arg(&copy));
+    let wholes =
+        [&file, &pipe].map(|path| Recording::of(Command::new(&copy).arg("dumps").arg(path)));
+    fs::remove_file(copy).unwrap();
+    for (whole, bytes) in wholes
+        .iter()
+        .zip([fs::read(file).unwrap(), of_pipe.join().unwrap()])
+    {
+        let dump = Recording::from_bytes(&bytes);
+        let report = dump.report();
+        assert_eq!(
+            json!([
+                report["complete"],
+                report["frames"],
+                report["zones"][0]["count"],
+                report["ending"]
+            ]),
+            json!([true, 2000, 2000, null])
+        );
+        assert_ne!(report["id"], whole.report()["id"]);
+        let leaked = |run: &Recording| run.folded("live-bytes").under(&["hosts::leak"]);
+        assert_eq!([&dump, whole].map(leaked), [20_000, 20_005]);
+    }
+}
+
+#[test]
+fn a_stopped_command_costs_the_program_some_frames_figures_and_no_byte() {
+    let (mut record, recording) = Recording::begin(&[], &host("ticking"));
+    record.ask("100");
+    record.signal(libc::SIGSTOP);
+    record.ask("3000");
+    record.signal(libc::SIGCONT);
+    record.ask("900");
+    assert!(record.finish().0.success());
+
+    let report = recording.report();
+    let heap = &report["heap"];
+    assert_eq!(
+        json!([report["complete"], report["frames"], report["gaps"]]),
+        json!([true, 4000, []])
+    );
+    assert_eq!(
+        json!([heap["allocations"], heap["live_bytes"], heap["peak_bytes"]]),
+        json!([4000, 6400, 6464])
+    );
+    assert!(
+        report["warnings"].to_string().contains("stood still"),
+        "{}",
+        report["warnings"]
+    );
+    let ticks = &report["counters"][0];
+    assert_eq!(
+        json!([ticks["sum"], ticks["mean"], ticks["max"]]),
+        json!([12000.0, 3.0, 3.0])
+    );
+    let server = recording.open();
+    let points = server.ask("/timeline?points=20000");
+    let of_frames = points["points"].as_array().unwrap().iter();
+    assert_eq!(
+        of_frames
+            .filter_map(|point| point["frame_allocations"].as_u64())
+            .max(),
+        Some(1)
+    );
+    let check = |budget| {
+        let output = heapline()
+            .args(["check", budget])
+            .arg(recording.path())
+            .output();
+        output.unwrap().status.code()
+    };
+    assert_eq!(
+        ["--max-peak=6464", "--max-allocations-per-frame=1"].map(check),
+        [Some(0), Some(2)]
+    );
+}
+
+#[test]
+fn a_program_outlives_a_killed_command_in_bounded_memory() {
+    let (mut record, _recording) = Recording::begin(&[], &host("ticking"));
+    let process: u32 = record.ask("100").parse().unwrap();
+    record.signal(libc::SIGKILL);
+    record.ask("100000");
+    let before = resident_bytes(process);
+    record.ask("100000");
+    let after = resident_bytes(process);
+    assert!(after < before + (1 << 20), "{before} and then {after}");
+}
+
+#[test]
+fn a_linked_program_gets_the_library_only_if_it_may_call_exec() {
+    for (command, is_preloaded) in [(program("puppet"), false), (host("ticking"), true)] {
+        let server = Server::running(&command);
+        let maps = format!("/proc/{}/maps", server.ask("")["run"]["process_id"]);
+        assert_eq!(
+            fs::read_to_string(maps).unwrap().contains("libheapline.so"),
+            is_preloaded
+        );
+        server.stop();
+    }
+}
+
+#[test]
+fn a_binary_that_is_deleted_while_it_runs_keeps_its_names() {
+    let program = Built::new("endings.c", &[]);
+    let mut server = Server::running(&program.command("unlink"));
+    server.process.read_line().unwrap();
+    eventually("names", || {
+        let sites = server.ask("/sites?group=function");
+        (sites["rows"][0]["label"] == "replace").then_some(())
+    });
+    assert_eq!(server.ask("")["warnings"], json!([]));
+    server.stop();
+}
