@@ -110,7 +110,7 @@ test("the page switches a running program's zones and sampler, and reshapes its 
   await button(page, /^Sampling at/).click();
   await button(page, "Sample for 1 s").click();
   await button(page, "Sampler stopped").waitFor();
-  await expect.poll(() => page.getByTestId("sample-counts").textContent()).toMatch(/samples since .* too deep/);
+  await expect.poll(() => page.getByTestId("sample-counts").textContent()).toMatch(/periods of .* since .* too deep/);
 
   await choose(page, "Split by", "Thread, then processor");
   const main = tableRows(page, "Call tree").filter({ hasText: /main \(\d+\)/ });

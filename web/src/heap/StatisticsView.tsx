@@ -112,7 +112,11 @@ function StatisticsPanel({ run }: { run: Run }) {
   const histograms = (answer?.allocations || answer?.live || answer?.lifetimes) && (
     <div class="histograms" tabIndex={-1} data-panel>
       <HistogramCard title="Allocations by size" histogram={answer.allocations} format={formatBytes} />
-      <HistogramCard title="Freed blocks by lifetime" histogram={answer.lifetimes} format={formatDuration} />
+      <HistogramCard
+        title={`Freed blocks by ${answer.lifetimesEstimated ? "estimated " : ""}lifetime`}
+        histogram={answer.lifetimes}
+        format={formatDuration}
+      />
       <HistogramCard title={`${live} by size`} live histogram={answer.live} format={formatBytes} />
       <HistogramCard title={`${live} by age`} live histogram={answer.ages} format={formatDuration} />
     </div>

@@ -43,6 +43,7 @@ export async function downloadExport(id: string, options: Record<string, string 
 export interface CaptureChange {
   zones?: boolean;
   sampler?: "start" | "stop" | "resume";
+  heap?: "off" | "sampled" | "exact";
   duration_ns?: number;
 }
 

@@ -5,6 +5,7 @@ import { frameVerdict } from "../lib/frames";
 import { clamp, type Range, roundStep, span, timeTicks } from "../lib/range";
 import { estimated } from "../state/estimates";
 import { liveAt } from "../state/filters";
+import { heapPeriods } from "../state/heap-periods";
 import { extent, isZoomed, pointedTime, selection, targetFps, visible } from "../state/time";
 import type { Surface } from "../ui/Canvas";
 import { hatch, textWidth } from "../ui/paint";
@@ -82,6 +83,22 @@ function byteStep(least: number) {
   return (step >= 1000 ? 1024 : step) * unit;
 }
 
+/** A strip along the chart's foot names each period of a heap that has been switched. */
+function drawPeriods(surface: Surface) {
+  const { context, width, height, colours } = surface;
+  const x = timeScale(width);
+  for (const { name, label: text, start, end } of heapPeriods.value) {
+    const [left, right] = [Math.max(x(start), 0), Math.min(x(Math.min(end, extent.value.end)), width)];
+    if (right <= left) continue;
+    if (name === "off") hatch(surface, left, right);
+    if (x(start) > 0) verticalLine(surface, left, colours.faint);
+    const colour = { exact: colours.heap, sampled: colours.warning, off: colours.muted }[name];
+    context.fillStyle = colour;
+    context.fillRect(left, height - 3, Math.max(right - left, 1), 3);
+    if (textWidth(text) + 10 < right - left) label(surface, text, left + 5, height - 11, colour);
+  }
+}
+
 export function drawHeap(
   surface: Surface,
   history: History,
@@ -145,6 +162,7 @@ export function drawHeap(
     context.strokeStyle = colours.heap;
     context.stroke(live);
   }
+  drawPeriods(surface);
   for (const level of levels) label(surface, formatBytes(level).replace(/\.0+ /, " "), 5, y(level), colours.muted);
   const middle = history.points[history.points.length >> 1];
   if (top < rssTop && middle?.rssBytes) {

@@ -1,5 +1,6 @@
 import { formatBytes, formatCount, formatDuration, formatInteger, formatTime, plural } from "../lib/format";
 import { estimated } from "../state/estimates";
+import { heapPeriods } from "../state/heap-periods";
 import { Facts } from "../ui/Facts";
 import { poolBytes } from "./headlines";
 import type { History, Point } from "./points";
@@ -18,6 +19,7 @@ export function describe(history: History, time: number, point: Point | undefine
     );
   }
   if (!point) return undefined;
+  const period = heapPeriods.value.find(({ start, end }) => start <= time && time < end);
   const framed = point.frames > 0;
   const [count, bytes] = framed
     ? [point.frameAllocations, point.frameAllocatedBytes]
@@ -36,6 +38,7 @@ export function describe(history: History, time: number, point: Point | undefine
           ["Live", `${poolBytes(point.liveBytes)} in ${poolBlocks(point.liveBlocks)}`],
           point.highBytes > point.liveBytes && ["Highest", poolBytes(point.highBytes)],
           point.rssBytes > 0 && ["Process RSS", formatBytes(point.rssBytes)],
+          period !== undefined && ["New blocks", period.label],
         ]}
       />
       {time < history.thinnedUntilNs && <span class="muted">Only coarse history is left here.</span>}

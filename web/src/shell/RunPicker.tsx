@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { EndingKind } from "../generated/heapline/v1/ending_pb";
 import { abridge, formatBytes, formatDuration } from "../lib/format";
 import { deleteRun } from "../net/api";
 import { showMessage } from "../state/message";
@@ -7,6 +8,19 @@ import { Button } from "../ui/controls";
 import { Menu } from "../ui/Menu";
 
 const LISTED = 100;
+
+/** How the process ended, unless all was well. */
+function mishapOf({ ending }: ListedRun): string | undefined {
+  if (!ending) return undefined;
+  const words: Partial<Record<EndingKind, string>> = {
+    [EndingKind.UNKNOWN]: "Died",
+    [EndingKind.EXITED]: ending.exitStatus ? `Exit status ${ending.exitStatus}` : undefined,
+    [EndingKind.KILLED]: `Killed by ${abridge(ending.signal ?? "", 20)}`,
+    [EndingKind.OUT_OF_MEMORY]: "Killed: out of memory",
+    [EndingKind.EXEC]: "Ended by exec",
+  };
+  return words[ending.kind];
+}
 
 export function RunState({ run }: { run: ListedRun }) {
   if (run.live) return <span class="badge state live">Live</span>;
@@ -17,6 +31,14 @@ export function RunState({ run }: { run: ListedRun }) {
         title="The program was killed or cut off, or the run was saved while it went on. All that arrived until then is here."
       >
         Incomplete
+      </span>
+    );
+  }
+  const mishap = mishapOf(run);
+  if (mishap) {
+    return (
+      <span class="badge state cut" title="The heap is known up to the program's last allocation.">
+        {mishap}
       </span>
     );
   }

@@ -11,6 +11,7 @@ import { following, pause, pausedAt, resume } from "../state/time";
 import { Button, Segmented } from "../ui/controls";
 import { Icon } from "../ui/Icon";
 import { ExportMenu } from "./ExportMenu";
+import { HeapSwitch } from "./HeapSwitch";
 import { Help } from "./Help";
 import { OpenFileButton } from "./OpenFile";
 import { RunPicker, RunState } from "./RunPicker";
@@ -26,7 +27,7 @@ function RunControls({ run }: { run: Run }) {
       {run.heapSampleBytes > 0 && (
         <span
           class="badge state cut"
-          title={`The heap was sampled about once every ${formatBytes(run.heapSampleBytes)}, so its figures are estimates.`}
+          title={`The heap was sampled about once every ${formatBytes(run.heapSampleBytes)}, so figures with sampled blocks in them are estimates.`}
         >
           ≈ Estimated
         </span>
@@ -48,6 +49,7 @@ function RunControls({ run }: { run: Run }) {
           {run.live && ", still recording"}
         </span>
       )}
+      <HeapSwitch run={run} />
       {(run.live || paused !== undefined) && (
         <Button
           icon={following.value ? "pause" : "play"}

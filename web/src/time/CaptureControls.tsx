@@ -40,7 +40,9 @@ export function CaptureControls({ run, zones }: { run: Run; zones?: boolean }) {
         button={
           <>
             <i class="lamp" data-on={capture.samplerOn} />
-            {capture.samplerOn ? `Sampling at ${formatInteger(capture.samplerHz)} Hz` : "Sampler stopped"}
+            {capture.samplerOn
+              ? `Sampling at ${formatInteger(Math.round(capture.samplerHz / (capture.samplerStride || 1)))} Hz`
+              : "Sampler stopped"}
           </>
         }
       >

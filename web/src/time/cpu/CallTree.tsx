@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { TreeShape } from "../../generated/heapline/v1/time_view_pb";
-import { abridge, formatInteger, formatTime, plural } from "../../lib/format";
+import { abridge, formatDuration, formatInteger, formatTime, plural } from "../../lib/format";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { navigate } from "../../state/url";
@@ -65,19 +65,19 @@ export function CallTree({ run, lane, compact }: Props) {
       ) : (
         <Split direction={compact ? "row" : "column"} share={compact ? 0.5 : 0.45} first={graph} second={table} />
       )}
-      <Counts tree={tree} lane={lane?.name} />
+      <Counts tree={tree} hz={run.overview.capture?.samplerHz} lane={lane?.name} />
     </>
   );
 }
 
-function Counts({ tree, lane }: { tree: Tree; lane?: string }) {
+function Counts({ tree, hz, lane }: { tree: Tree; hz?: number; lane?: string }) {
   const lost = (count: number, label: string, title: string) => (
     <span class={count > 0 ? "lost" : undefined} title={title}>{`${formatInteger(count)} ${label}`}</span>
   );
   return (
     <footer class="sample-counts muted number" data-testid="sample-counts">
       <strong>
-        {plural(tree.samples, "sample")}
+        {hz ? `${plural(tree.samples, "period")} of ${formatDuration(1e9 / hz)}` : plural(tree.samples, "sample")}
         {lane && ` on ${abridge(lane, 40)}`}
         {tree.restartedNs !== undefined && ` since ${formatTime(tree.restartedNs)}`}
       </strong>

@@ -38,7 +38,7 @@ export function TreeFlame({ tree, selected, onSelect }: Props) {
       describe={(box) => (
         <Facts
           rows={[
-            ["Samples", share(box.total)],
+            ["Total", share(box.total)],
             ["Self", share(tree.nodes[box.node]?.selfSamples ?? 0)],
           ]}
         />

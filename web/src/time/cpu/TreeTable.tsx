@@ -119,8 +119,8 @@ export function TreeTable({ tree, question, flat, filtered, selected: selectedKe
     <Table
       label="Call tree"
       columns={[
-        ...figures("samples", "Total", "Samples with this on their stack"),
-        ...figures("selfSamples", "Self", "Samples in which this was itself running"),
+        ...figures("samples", "Total", "Sampling periods with this on their stack"),
+        ...figures("selfSamples", "Self", "Sampling periods in which this was itself running"),
         { id: "name", label: "Function", cell: name },
       ]}
       rows={rows}

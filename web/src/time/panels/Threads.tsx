@@ -36,7 +36,7 @@ const COLUMNS: SortedColumn<Row>[] = [
   time("preemptedNs", "Preempted", "Off the CPU although it could have run"),
   {
     id: "samples",
-    label: "CPU samples",
+    label: "CPU periods",
     width: 116,
     by: (row) => row.samples,
     cell: (row) => formatCount(row.samples),
