@@ -1,4 +1,4 @@
-//! Figures as people read them.
+//! Figures and names as people read them.
 
 pub(crate) fn bytes(bytes: impl Into<i128>) -> String {
     let bytes = bytes.into();
@@ -51,4 +51,19 @@ pub(crate) fn counted(number: i64, noun: &str) -> String {
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// `tokio` for `tokio-1.55.0`, as a package manager unpacks it.
+pub(crate) fn without_version(folder: &str) -> Option<&str> {
+    folder.match_indices(['-', '@']).find_map(|(at, _)| {
+        let mut numbers = folder[at + 1..]
+            .trim_start_matches('v')
+            .split(['.', '-', '+']);
+        let mut has_number = || {
+            numbers
+                .next()
+                .is_some_and(|text| text.parse::<u32>().is_ok())
+        };
+        (folder[at..].contains('.') && has_number() && has_number()).then(|| &folder[..at])
+    })
 }

@@ -3,6 +3,7 @@
 //! Panic messages name source files, and Cargo gives the workspace's by relative paths and all others under their
 //! package's version. That is enough to tell whose crate a function is in.
 
+use crate::words::without_version;
 use std::collections::{HashMap, HashSet};
 
 const LONGEST_PATH: usize = 200;
@@ -16,37 +17,22 @@ pub(super) struct PanicPaths {
 
 impl PanicPaths {
     pub fn find(constants: &[u8]) -> Self {
-        let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte);
+        let starts = (0..constants.len()).filter(|&at| constants[at..].starts_with(b"src/"));
+        let found = Vec::from_iter(starts.filter_map(|at| path_around(constants, at)));
+        // After `cargo install`, the program's own package has a version too.
+        let is_program = |(_, file): &&(String, String)| file == "main" || file.starts_with("bin/");
+        let programs =
+            HashSet::<&String>::from_iter(found.iter().filter(is_program).map(|path| &path.0));
         let mut paths = Self::default();
-        for at in (0..constants.len()).filter(|&at| constants[at..].starts_with(b"src/")) {
-            let (before, after) = (&constants[..at], &constants[at + "src/".len()..]);
-            let mut tail = after
-                .windows(3)
-                .take(LONGEST_PATH)
-                .take_while(|next| is_name(&next[0]) || next[0] == b'/');
-            let Some(end) = tail.position(|next| next == b".rs") else {
-                continue;
-            };
-            let folder = before.strip_suffix(b"/").unwrap_or_default();
-            let length = folder.iter().rev().take_while(|byte| is_name(byte)).count();
-            let [folder, file] =
-                [&folder[folder.len() - length..], &after[..end]].map(String::from_utf8_lossy);
-            let mut dashes = folder.match_indices('-').map(|(at, _)| at);
-            match dashes.find(|&at| {
-                folder[at + 1..]
-                    .split_once('.')
-                    .is_some_and(|(major, _)| major.parse::<u32>().is_ok())
-            }) {
-                Some(version) => {
-                    _ = paths
-                        .dependencies
-                        .insert(folder[..version].replace('-', "_"))
+        for (folder, file) in &found {
+            match without_version(folder) {
+                Some(name) if !programs.contains(folder) => {
+                    _ = paths.dependencies.insert(name.replace('-', "_"))
                 }
-                None => paths
-                    .folders
-                    .entry(file.into())
-                    .or_default()
-                    .push(folder.into()),
+                name => {
+                    let folders = paths.folders.entry(file.clone()).or_default();
+                    folders.push(name.unwrap_or(folder).into());
+                }
             }
         }
         paths
@@ -95,6 +81,20 @@ impl PanicPaths {
     }
 }
 
+/// The folder before the `src/` at this place, and the file after it without its extension.
+fn path_around(constants: &[u8], at: usize) -> Option<(String, String)> {
+    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte);
+    let (before, after) = (&constants[..at], &constants[at + "src/".len()..]);
+    let tail = after.windows(3).take(LONGEST_PATH);
+    let end = tail
+        .take_while(|next| is_name(&next[0]) || next[0] == b'/')
+        .position(|next| next == b".rs")?;
+    let folder = before.strip_suffix(b"/").unwrap_or_default();
+    let length = folder.iter().rev().take_while(|byte| is_name(byte)).count();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Some((text(&folder[folder.len() - length..]), text(&after[..end])))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -102,12 +102,13 @@ mod tests {
     #[test]
     fn only_the_workspaces_functions_get_files() {
         let paths = PanicPaths::find(
-            b"oopssrc/db.rs\0/r/src/index-1f/serde_json-1.0.5/src/db.rsbadkv-store/src/lib.rskv-store/src/log/mod.rs",
+            b"oopssrc/db.rs\0/r/src/index-1f/serde_json-1.0.5/src/db.rsbadkv-store/src/lib.rskv-store/src/log/mod.rs\0/r/my-tool-0.4.1/src/bin/a.rs/r/my-tool-0.4.1/src/cmd.rs",
         );
         for (function, file) in [
             ("shop::db::Db::set::{{closure}}", Some("src/db.rs")),
             ("kv_store::open", Some("kv-store/src/lib.rs")),
             ("kv_store::log::append", Some("kv-store/src/log/mod.rs")),
+            ("my_tool::cmd::run", Some("my-tool/src/cmd.rs")),
             ("serde_json::db::read", None),
             ("tower::log::call", None),
             ("main", None),

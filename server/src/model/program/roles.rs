@@ -128,7 +128,8 @@ pub(crate) fn classify<'a>(function: &'a str, file: &str, module: &'a str) -> (&
     } else if module_role(module) != Role::Application {
         module_role(module)
     } else if owner.is_some_and(|owner| runtime.contains(&owner))
-        || file.starts_with("/rustc/") && owner.is_none()
+        // Only the standard library has methods of `str` and of slices.
+        || (file.starts_with("/rustc/") || is_rust && function.starts_with('<')) && owner.is_none()
         || starts_with(&RUNTIME_PREFIXES)
         || RUNTIME_FUNCTIONS.contains(&function)
     {
@@ -317,6 +318,7 @@ mod tests {
                 "libengine.so",
                 Application,
             ),
+            ("<str>::to_lowercase", "", "app", "app", Runtime),
             ("core::load_level()", "", "app", "app", Application),
             ("alloc::Pool::grow", "pool.cpp", "app", "app", Application),
             ("strdup", "", "libc.so.6", "libc.so.6", Runtime),

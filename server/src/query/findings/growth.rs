@@ -346,7 +346,10 @@ fn wording(subject: &str, judged: &Judged, rate: f64) -> (Severity, String, Stri
 fn shares(mut parts: Vec<(String, f64)>) -> String {
     parts.sort_by(|a, b| b.1.total_cmp(&a.1));
     let total: f64 = parts.iter().map(|part| part.1).sum();
-    let share = |(name, amount): &(String, f64)| format!("{name} ({:.0}%)", 100.0 * amount / total);
+    let share = |(name, amount): &(String, f64)| match 100.0 * amount / total {
+        ..1.0 => format!("{name} (under 1%)"),
+        percent => format!("{name} ({percent:.0}%)"),
+    };
     let mut names = Vec::from_iter(parts.iter().take(NAMED_PARTS).map(share));
     names
         .extend((parts.len() > NAMED_PARTS).then(|| format!("{} more", parts.len() - NAMED_PARTS)));

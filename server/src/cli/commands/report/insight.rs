@@ -30,8 +30,10 @@ pub(super) fn write_findings(out: &mut dyn Write, findings: &Findings) -> io::Re
             Severity::Low | Severity::Unspecified => "low",
         };
         writeln!(out, "  {severity:6}  {}", plain(&finding.summary))?;
-        let place =
-            (!finding.file.is_empty()).then(|| format!("{}:{}", finding.file, finding.line));
+        let place = (!finding.file.is_empty()).then(|| match finding.line {
+            0 => finding.file.clone(),
+            line => format!("{}:{line}", finding.file),
+        });
         finding
             .evidence
             .iter()

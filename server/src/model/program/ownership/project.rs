@@ -4,6 +4,7 @@ use crate::model::Model;
 use crate::model::program::code::Function;
 use crate::model::program::roles::{Duty, file_name};
 use crate::model::program::{Role, written_name};
+use crate::words::without_version;
 use rustc_hash::FxHashSet;
 
 const SEPARATORS: [char; 2] = ['/', '\\'];
@@ -164,21 +165,6 @@ fn is_foreign_file(path: &str, anchor: &str) -> bool {
 fn folders_of(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     let folder = path.rfind(SEPARATORS).map_or("", |end| &path[..end]);
     folder.split(SEPARATORS)
-}
-
-/// `tokio` for `tokio-1.55.0`, as a package manager unpacks it.
-fn without_version(folder: &str) -> Option<&str> {
-    folder.match_indices(['-', '@']).find_map(|(at, _)| {
-        let mut numbers = folder[at + 1..]
-            .trim_start_matches('v')
-            .split(['.', '-', '+']);
-        let mut has_number = || {
-            numbers
-                .next()
-                .is_some_and(|text| text.parse::<u32>().is_ok())
-        };
-        (folder[at..].contains('.') && has_number() && has_number()).then(|| &folder[..at])
-    })
 }
 
 /// The library that a file would belong to if it were a dependency's: `boost` for `/usr/include/boost/any.hpp`.
