@@ -72,19 +72,24 @@ impl Desk {
     }
 
     /// Puts the desk in order after a call that never returned, because a signal handler jumped out of it.
-    pub fn recover(&mut self) {
-        self.engine
-            .ledger
-            .header
-            .facts
+    pub fn recover(&mut self, was_for_a_block: bool) {
+        let facts = &self.engine.ledger.header.facts;
+        facts
             .abandoned_events
-            .fetch_add(1, Relaxed);
+            .fetch_add(was_for_a_block.into(), Relaxed);
         self.sheet.start_over();
+        self.untimed = Self::TIMED_EVERY;
         self.holder.recover();
         self.pools.recover();
         self.unwinder.move_to_this_thread();
         self.last_stack.forget();
         self.newest = None;
+    }
+
+    /// Whether the thread is in the middle of a realloc, if it is in no other event.
+    #[cfg(all(tuned, feature = "__c-library"))]
+    pub fn is_seated(&self) -> bool {
+        self.sheet.is_seated()
     }
 
     /// Lets the reader go on without the event that the thread is in the middle of.

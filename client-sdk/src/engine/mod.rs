@@ -10,6 +10,8 @@ mod chosen_blocks;
 mod desk;
 mod heap;
 mod peak;
+mod pool_blocks;
+mod pool_lock;
 mod pools;
 mod sheet;
 mod sites;
@@ -144,6 +146,17 @@ impl Engine {
         };
         pools.into_values().for_each(pools::Pool::release);
         self.ledger.release();
+    }
+
+    /// At the end of a run, what still waits for a pool is lost. The caller must be running our code.
+    pub fn give_up_deferred(&self) {
+        let rare = lock(&self.rare);
+        let count: usize = rare.pools.values().map(|pool| pool.deferred_count()).sum();
+        self.ledger
+            .header
+            .facts
+            .missed_events
+            .fetch_add(count as u64, Relaxed);
     }
 
     pub fn publish_footprint(&self) {

@@ -3,7 +3,10 @@
 use super::{
     Desk,
     peak::Moment,
+    pool_blocks::{Block, Blocks},
+    pool_lock::PoolLock,
     sheet::{Allocation, Kept, Sheet},
+    sites::Sites,
 };
 use crate::{
     guest::lock,
@@ -12,19 +15,15 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 use std::{
+    collections::VecDeque,
     sync::{
-        Mutex, MutexGuard, TryLockError,
+        Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
-const SPINS: u32 = 500;
-const NAP: Duration = Duration::from_micros(50);
-/// A lock that is held for more naps than this belongs to a call that will never return. They are counted and not
-/// timed, since the whole process may be stopped meanwhile.
-const PATIENT_NAPS: u32 = 200_000;
-const IMPATIENT_NAPS: u32 = 20;
+/// More changes than this wait for a pool only if the call that has it will never return.
+const MAX_DEFERRED: usize = 1 << 16;
 
 /// What a new block of a pool has besides its address and size.
 #[derive(Clone, Copy)]
@@ -51,28 +50,28 @@ pub(crate) enum PoolChange {
     Sweep,
 }
 
+#[derive(Clone, Copy)]
+enum Request {
+    /// The address and size, the site before it has a type, and the rest.
+    Allocate((u64, u64), u32, PoolBlock),
+    Change(PoolChange),
+}
+
 #[derive(Default)]
 pub(super) struct Pool {
-    state: Mutex<State>,
-    /// A signal handler has jumped out of a change, so the lock stays taken.
-    is_abandoned: AtomicBool,
+    state: PoolLock<State>,
+    /// What could not wait for the lock. Above all, that is a signal handler whose own thread has it.
+    deferred: Mutex<VecDeque<Request>>,
+    has_deferred: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
-    blocks: FxHashMap<u64, Block>,
+    blocks: Blocks,
     tide: Tide,
     /// The number of the latest mark phase, and whether it is still on.
     phase: u32,
     is_marking: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Block {
-    kept: Kept,
-    type_name: u32,
-    /// The last phase that marked the block, or during which it was born.
-    phase: u32,
 }
 
 /// How the pool stands to its peak, as [`super::peak`] has it for the heap.
@@ -126,41 +125,41 @@ impl ThreadPools {
     pub fn recover(&mut self) {
         self.newest = None;
         if let Some(pool) = self.locked.take() {
-            pool.is_abandoned.store(true, Relaxed);
+            // SAFETY: the call that was using these pools will never go on, and their blocks are in order at every step.
+            unsafe { pool.state.take_from(self.holder()) };
         }
+    }
+
+    fn holder(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 }
 
 impl Pool {
-    /// `None` if it cannot be had. A signal handler, whose own thread may have it, is not `patient`.
-    #[inline(always)]
-    fn lock(&self, patient: bool) -> Option<MutexGuard<'_, State>> {
-        for attempt in 0..SPINS
-            + if patient {
-                PATIENT_NAPS
-            } else {
-                IMPATIENT_NAPS
-            }
-        {
-            match self.state.try_lock() {
-                Ok(state) => return Some(state),
-                Err(TryLockError::WouldBlock) if !self.is_abandoned.load(Relaxed) => {}
-                Err(_) => return None,
-            }
-            if attempt < SPINS {
-                std::hint::spin_loop()
-            } else {
-                std::thread::sleep(NAP)
-            }
+    pub fn release(&self) {
+        if let Some(mut state) = self.state.lock(std::ptr::from_ref(self).addr(), false) {
+            state.blocks = Blocks::default();
         }
-        self.is_abandoned.fetch_or(patient, Relaxed);
-        None
     }
 
-    pub fn release(&self) {
-        if let Some(mut state) = self.lock(false) {
-            state.blocks = FxHashMap::default();
-        }
+    pub fn deferred_count(&self) -> usize {
+        lock(&self.deferred).len()
+    }
+
+    #[cold]
+    fn defer(&self, request: Request) -> Option<()> {
+        let _own = own_code::scope();
+        let mut deferred = lock(&self.deferred);
+        (deferred.len() < MAX_DEFERRED && deferred.try_reserve(1).is_ok()).then(|| {
+            deferred.push_back(request);
+            self.has_deferred.store(true, Relaxed);
+        })
+    }
+
+    fn take_deferred(&self) -> VecDeque<Request> {
+        let mut deferred = lock(&self.deferred);
+        self.has_deferred.store(false, Relaxed);
+        std::mem::take(&mut deferred)
     }
 }
 
@@ -169,6 +168,7 @@ struct Change<'a> {
     id: u32,
     state: &'a mut State,
     level: &'static Level,
+    sites: &'a Sites,
     sheet: &'a mut Sheet,
     newest: &'a mut Option<Newest>,
 }
@@ -180,6 +180,7 @@ impl Desk {
         &mut self,
         id: u32,
         patient: bool,
+        request: Request,
         enter: impl FnOnce(&mut Sheet) -> bool,
         change: impl FnOnce(Change<'_>),
     ) {
@@ -188,22 +189,71 @@ impl Desk {
             None => self.meet_pool(id),
         };
         self.pools.locked = Some(pool);
-        let changed = pool.lock(patient).and_then(|mut state| {
-            let level = enter(&mut self.sheet).then(|| self.sheet.level_of(id))??;
-            change(Change {
-                id,
-                state: &mut state,
-                level,
-                sheet: &mut self.sheet,
-                newest: &mut self.pools.newest,
-            });
-            Some(())
-        });
+        let state = self
+            .catch_up(id, pool, patient)
+            .and_then(|()| pool.state.lock(self.pools.holder(), patient));
+        let changed = match state {
+            Some(mut state) => enter(&mut self.sheet)
+                .then(|| self.change_of(id, &mut state))
+                .flatten()
+                .map(change),
+            None => {
+                self.pools.newest = None;
+                pool.defer(request)
+            }
+        };
+        self.catch_up(id, pool, false);
         self.pools.locked = None;
         if changed.is_none() {
             self.pools.newest = None;
             self.sheet.note_missed();
         }
+    }
+
+    #[inline(always)]
+    fn change_of<'a>(&'a mut self, id: u32, state: &'a mut State) -> Option<Change<'a>> {
+        Some(Change {
+            id,
+            state,
+            level: self.sheet.level_of(id)?,
+            sites: &self.engine.sites,
+            sheet: &mut self.sheet,
+            newest: &mut self.pools.newest,
+        })
+    }
+
+    /// Makes the changes that have been deferred. `None` if they must wait longer.
+    #[inline(always)]
+    fn catch_up(&self, id: u32, pool: &Pool, patient: bool) -> Option<()> {
+        if pool.has_deferred.load(Relaxed) {
+            self.make_deferred(id, pool, patient)
+        } else {
+            Some(())
+        }
+    }
+
+    /// They get another desk, since this one may yet have to amend its last event.
+    #[cold]
+    fn make_deferred(&self, id: u32, pool: &Pool, patient: bool) -> Option<()> {
+        let mut state = pool.state.lock(self.pools.holder(), patient)?;
+        own_code::aside(|| {
+            let mut desk = self.engine.lend_desk();
+            for request in pool.take_deferred() {
+                let made = desk.as_mut().and_then(|desk| {
+                    desk.pools.newest = None;
+                    desk.sheet
+                        .enter()
+                        .then(|| desk.change_of(id, &mut state))?
+                        .map(|change| change.make(request))
+                });
+                made.unwrap_or_else(|| self.sheet.note_missed());
+            }
+            if let Some(desk) = desk {
+                desk.sheet.leave();
+                self.engine.take_back(desk);
+            }
+        });
+        Some(())
     }
 
     #[cold]
@@ -226,33 +276,9 @@ impl Desk {
         kind: PoolBlock,
         patient: bool,
     ) {
-        let sites = &self.engine.sites;
-        self.change_pool(id, patient, Sheet::enter, |mut change| {
-            let type_name = match kind {
-                PoolBlock::Plain => 0,
-                PoolBlock::Typed(type_name) => type_name,
-                PoolBlock::Replaces(old) => change.free(old).map_or(0, |old| old.type_name),
-            };
-            *change.newest = None;
-            change.free(address);
-            if plain_site != 0 {
-                let block = Recorded::new(
-                    sites.with_type(plain_site, type_name, change.sheet),
-                    size,
-                    false,
-                );
-                let allocation = Allocation {
-                    block,
-                    count: 1,
-                    is_realloc: matches!(kind, PoolBlock::Replaces(_)),
-                };
-                if change
-                    .allocate(address, allocation, plain_site, type_name)
-                    .is_none()
-                {
-                    change.sheet.note_missed();
-                }
-            }
+        let request = Request::Allocate((address, size), plain_site, kind);
+        self.change_pool(id, patient, request, Sheet::enter, |change| {
+            change.make(request)
         });
         match &mut self.pools.newest {
             Some(newest) if matches!(kind, PoolBlock::Plain) => newest.epoch = self.sheet.linger(),
@@ -269,24 +295,9 @@ impl Desk {
         if let PoolChange::SetType { address, type_name } = kind {
             return self.set_type(id, address, type_name, patient);
         }
-        self.change_pool(id, patient, Sheet::enter, |mut change| match kind {
-            PoolChange::Free(address) => drop(change.free(address)),
-            PoolChange::Reset => change.free_all_but(None),
-            PoolChange::BeginMarking => change.begin_marking(),
-            PoolChange::Mark(address) => {
-                if !change.state.is_marking {
-                    change.begin_marking();
-                }
-                let State { blocks, phase, .. } = change.state;
-                blocks
-                    .get_mut(&address)
-                    .into_iter()
-                    .for_each(|block| block.phase = *phase);
-            }
-            PoolChange::Sweep if std::mem::take(&mut change.state.is_marking) => {
-                change.free_all_but(Some(change.state.phase))
-            }
-            PoolChange::Sweep | PoolChange::SetType { .. } => {}
+        let request = Request::Change(kind);
+        self.change_pool(id, patient, request, Sheet::enter, |change| {
+            change.make(request)
         });
         self.sheet.leave();
     }
@@ -302,13 +313,14 @@ impl Desk {
             self.change_pool(
                 id,
                 patient,
+                Request::Change(PoolChange::SetType { address, type_name }),
                 |_| true,
                 |change| {
                     let site = sites.with_type(newest.plain_site, type_name, change.sheet);
                     if let Some(block) = change
                         .state
                         .blocks
-                        .get_mut(&address)
+                        .get_mut(address)
                         .filter(|block| block.kept == newest.kept)
                         && site != block.kept.block.site()
                         && let Some(before) = change.sheet.before(block.kept.block.at_site(site))
@@ -335,6 +347,54 @@ impl Desk {
 }
 
 impl Change<'_> {
+    #[inline(always)]
+    fn make(mut self, request: Request) {
+        match request {
+            Request::Allocate(block, plain_site, kind) => self.replace(block, plain_site, kind),
+            Request::Change(PoolChange::Free(address)) => drop(self.free(address)),
+            Request::Change(PoolChange::Reset) => self.free_all_but(None),
+            Request::Change(PoolChange::BeginMarking) => self.begin_marking(),
+            Request::Change(PoolChange::Mark(address)) => {
+                if !self.state.is_marking {
+                    self.begin_marking();
+                }
+                if let Some(block) = self.state.blocks.get_mut(address) {
+                    block.phase = self.state.phase;
+                }
+            }
+            Request::Change(PoolChange::Sweep) if std::mem::take(&mut self.state.is_marking) => {
+                self.free_all_but(Some(self.state.phase))
+            }
+            // A type that has been deferred is too late.
+            Request::Change(PoolChange::Sweep | PoolChange::SetType { .. }) => {}
+        }
+    }
+
+    /// Records a new block, in place of any that had its address.
+    fn replace(&mut self, (address, size): (u64, u64), plain_site: u32, kind: PoolBlock) {
+        let type_name = match kind {
+            PoolBlock::Plain => 0,
+            PoolBlock::Typed(type_name) => type_name,
+            PoolBlock::Replaces(old) => self.free(old).map_or(0, |old| old.type_name),
+        };
+        *self.newest = None;
+        self.free(address);
+        if plain_site != 0 {
+            let site = self.sites.with_type(plain_site, type_name, self.sheet);
+            let allocation = Allocation {
+                block: Recorded::new(site, size, false),
+                count: 1,
+                is_realloc: matches!(kind, PoolBlock::Replaces(_)),
+            };
+            if self
+                .allocate(address, allocation, plain_site, type_name)
+                .is_none()
+            {
+                self.sheet.note_missed();
+            }
+        }
+    }
+
     fn allocate(
         &mut self,
         address: u64,
@@ -348,10 +408,7 @@ impl Change<'_> {
             phase,
             ..
         } = self.state;
-        if blocks.len() == blocks.capacity() {
-            let _own = own_code::scope();
-            blocks.try_reserve(1).ok()?;
-        }
+        blocks.reserve()?;
         let (before, mut moment) = (self.sheet.before(allocation.block)?, None);
         let kept = self.sheet.born(self.level, address, allocation, |bytes| {
             *moment.insert(tide.change(bytes, false))
@@ -377,7 +434,7 @@ impl Change<'_> {
 
     fn free(&mut self, address: u64) -> Option<Block> {
         let newest = self.newest.take();
-        let block = self.state.blocks.remove(&address)?;
+        let block = self.state.blocks.remove(address)?;
         let is_temporary = newest.is_some_and(|newest| {
             (newest.pool, newest.address, newest.kept) == (self.id, address, block.kept)
         });
@@ -394,18 +451,15 @@ impl Change<'_> {
 
     fn free_all_but(&mut self, phase: Option<u32>) {
         let State { blocks, tide, .. } = self.state;
-        let before = blocks.len();
         *self.newest = None;
-        for (address, block) in blocks.extract_if(|_, block| Some(block.phase) != phase) {
-            self.sheet
-                .died(self.level, address, block.kept, 1, false, |bytes| {
-                    tide.change(bytes, true)
-                });
-        }
-        // A table that was once large would make every later reset slow.
-        if blocks.capacity() > 8 * before.max(64) {
-            let _own = own_code::scope();
-            blocks.shrink_to(before);
-        }
+        blocks.remove_if(
+            |block| Some(block.phase) != phase,
+            |address, block| {
+                self.sheet
+                    .died(self.level, address, block.kept, 1, false, |bytes| {
+                        tide.change(bytes, true)
+                    })
+            },
+        );
     }
 }

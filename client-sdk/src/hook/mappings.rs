@@ -2,11 +2,11 @@
 //!
 //! Any part of a mapping can be unmapped. What is left keeps its site, and counts as a realloc.
 
-use super::thread::{Thread, with_desk};
+use super::thread::{Thread, with_unseated_desk};
 use crate::{
     engine::{Engine, PoolBlock, PoolChange},
     guest::lock,
-    own_code,
+    own_code, own_heap,
     platform::{Origin, shelter::HeldSignals},
     tables,
 };
@@ -37,7 +37,7 @@ fn change_from<T>(
 ) -> Option<T> {
     // Unlike `malloc`, these calls may be interrupted by a handler that allocates, or that never returns.
     let _held = HeldSignals::new();
-    with_desk(engine, true, |thread| {
+    with_unseated_desk(engine, |thread| {
         let _own = own_code::scope();
         let pool = Some(tables::pool("mmap")).filter(|&pool| pool != 0)?;
         engine
@@ -88,6 +88,10 @@ impl Mappings<'_, '_> {
     fn insert(&mut self, pages: Range<u64>, site: u32, is_realloc: bool) {
         if pages.is_empty() || site == 0 {
             return;
+        }
+        // The tree cannot fail to grow, but by ending the program.
+        if own_heap::is_low() {
+            return self.thread.desk.engine.ledger.note_missed();
         }
         self.live.insert(pages.start, (pages.end, site));
         // The old block is gone by now, so this only counts the new one as a realloc.

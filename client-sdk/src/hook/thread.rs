@@ -36,10 +36,13 @@ thread_local! {
     };
 }
 
+const FOR_A_BLOCK: *const Engine = ptr::null();
+const FOR_TIME_DATA: *const Engine = ptr::dangling();
+
 struct Local {
     /// A box that the thread owns.
     desk: Cell<Option<NonNull<Desk>>>,
-    /// The desk's engine; null while the desk is in use.
+    /// The desk's engine; while the desk is in use, [`FOR_A_BLOCK`] or [`FOR_TIME_DATA`].
     free_for: Cell<*const Engine>,
     phase: Cell<Phase>,
     ignoring: Cell<u32>,
@@ -48,6 +51,12 @@ struct Local {
     name: Cell<u32>,
     named_at: Cell<u32>,
     has_chosen_name: Cell<bool>,
+}
+
+impl Local {
+    fn desk_is_in_use(&self) -> bool {
+        [FOR_A_BLOCK, FOR_TIME_DATA].contains(&self.free_for.get())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,7 +89,9 @@ pub(super) fn with_desk<T>(
         _ => find_desk(local, engine, counts)?,
     };
     if !is_borrowed {
-        local.free_for.set(ptr::null());
+        local
+            .free_for
+            .set(if counts { FOR_A_BLOCK } else { FOR_TIME_DATA });
     }
     compiler_fence(SeqCst);
     // SAFETY: the desk is borrowed, or is the thread's own and marked as in use.
@@ -99,6 +110,25 @@ pub(super) fn with_desk<T>(
     Some(result)
 }
 
+/// Like [`with_desk`], for what an allocator may do inside a realloc, which must keep its seat. Signals must be held.
+#[cfg(all(tuned, feature = "__c-library"))]
+#[inline(always)]
+pub(super) fn with_unseated_desk<T>(
+    engine: &'static Engine,
+    record: impl FnOnce(&mut Thread<'_>) -> T,
+) -> Option<T> {
+    with_desk(engine, true, |thread| {
+        let mut other = None;
+        if thread.desk.is_seated() {
+            other = Some(own_code::aside(|| lend_desk(thread.local, engine, true))?);
+        }
+        let desk = other.as_deref_mut().unwrap_or(thread.desk);
+        let result = record(&mut Thread { desk, ..*thread });
+        other.into_iter().for_each(give_back);
+        Some(result)
+    })?
+}
+
 /// The desk to use, and whether it is borrowed.
 #[cold]
 fn find_desk(
@@ -112,13 +142,13 @@ fn find_desk(
     }
     let _own = own_code::scope();
     let is_interrupting = local.desk.get().is_some()
-        && local.free_for.get().is_null()
+        && local.desk_is_in_use()
         && platform::may_be_in_signal_handler();
     if let Some(mut desk) = local.desk.get().filter(|_| !is_interrupting) {
         // SAFETY: the desk is not in use, or the call that was using it will never go on.
         unsafe {
             if ptr::eq(desk.as_ref().engine, engine) {
-                desk.as_mut().recover();
+                desk.as_mut().recover(local.free_for.get() == FOR_A_BLOCK);
                 local.free_for.set(engine);
                 return Some((desk, false));
             }
@@ -129,12 +159,7 @@ fn find_desk(
     on_spare_stack(|| take_desk(local, engine, counts, is_interrupting))
 }
 
-fn take_desk(
-    local: &Local,
-    engine: &'static Engine,
-    counts: bool,
-    is_interrupting: bool,
-) -> Option<(NonNull<Desk>, bool)> {
+fn lend_desk(local: &Local, engine: &'static Engine, counts: bool) -> Option<Box<Desk>> {
     let Some(mut desk) = engine.lend_desk() else {
         if counts && !engine.ledger.header.cuts.open_epoch().1 {
             engine.ledger.note_missed();
@@ -142,6 +167,16 @@ fn take_desk(
         return None;
     };
     desk.move_in(threads::id(), local.name.get());
+    Some(desk)
+}
+
+fn take_desk(
+    local: &Local,
+    engine: &'static Engine,
+    counts: bool,
+    is_interrupting: bool,
+) -> Option<(NonNull<Desk>, bool)> {
+    let desk = lend_desk(local, engine, counts)?;
     let (desk, is_borrowed) = (
         NonNull::from(Box::leak(desk)),
         is_interrupting || local.phase.get() == Phase::Ending,
@@ -163,8 +198,8 @@ fn end_thread() {
         if let Some(desk) = local.desk.take() {
             // SAFETY: the box is the thread's, and a call that was using it will never go on.
             let mut desk = unsafe { Box::from_raw(desk.as_ptr()) };
-            if local.free_for.get().is_null() && is_current(&desk) {
-                desk.recover();
+            if local.desk_is_in_use() && is_current(&desk) {
+                desk.recover(local.free_for.get() == FOR_A_BLOCK);
             }
             give_back(desk);
         }

@@ -98,6 +98,7 @@ impl Books {
     pub fn close(self) {
         Engine::turn_off();
         tables::journal_to(None);
+        self.engine.give_up_deferred();
         self.engine.publish_footprint();
         let (header, child_bytes) = (self.engine.ledger.header, children::largest_peak_bytes());
         header.facts.largest_child_bytes.store(
