@@ -59,8 +59,8 @@ struct Rows {
     pools: usize,
     zones: u32,
     run_time_zones: usize,
-    /// The run's ledger, and how many of the entries it has.
-    journal: Option<(&'static Ledger, usize)>,
+    /// The run's ledger, how many of the entries it has, and its process, which a child made by a raw system call is not.
+    journal: Option<(&'static Ledger, usize, u32)>,
 }
 
 fn key_of(value: impl Hash) -> u64 {
@@ -94,7 +94,7 @@ fn change(edit: impl FnOnce(&mut Rows) -> u32) -> u32 {
 pub(crate) fn journal_to(ledger: Option<&'static Ledger>) {
     let _own = own_code::scope();
     let mut rows = lock(&TABLES.rows);
-    rows.journal = ledger.map(|ledger| (ledger, 0));
+    rows.journal = ledger.map(|ledger| (ledger, 0, std::process::id()));
     rows.write_journal();
 }
 
@@ -127,7 +127,9 @@ impl Rows {
     }
 
     fn write_journal(&mut self) {
-        if let Some((ledger, written)) = &mut self.journal {
+        if let Some((ledger, written, process)) = &mut self.journal
+            && *process == std::process::id()
+        {
             *written += self.entries[*written..]
                 .iter()
                 .take_while(|entry| ledger.write_journal(entry))
