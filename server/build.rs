@@ -87,6 +87,7 @@ fn manifest(sources: &Path, sdk: &Path, proto: &Path) -> String {
 package = {{ name = "heapline-c", edition = "2024", build = {script:?} }}
 lib = {{ name = "heapline", path = {root:?}, crate-type = ["cdylib"] }}
 workspace = {{}}
+features = {{ default = ["__preload"], __preload = [] }}
 patch.crates-io.heapline-proto.path = {proto:?}
 profile.dev = {{ debug = false, strip = "debuginfo" }}
 

@@ -8,7 +8,7 @@
 use crate::{
     guest::lock,
     own_code,
-    platform::{pages, process},
+    platform::{pages, process, race_detector, shelter},
 };
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -36,8 +36,9 @@ const MODEST_SLABS: usize = 4;
 /// A smaller buffer would waste too much on a huge page that it fills only in part.
 const HUGE_BLOCK: usize = 4 * HUGE_PAGE;
 const COMMIT_STEP: usize = 4 << 20;
-/// Address space that large tables leave to small needs, which cannot fail.
+/// Address space that large tables and our own threads leave to the hook's small needs, which cannot fail.
 const RESERVE: usize = 2 * HUGE_PAGE;
+const SMALL_NEED: usize = 256 << 10;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
 static WAS_REACHED: AtomicBool = AtomicBool::new(false);
@@ -245,10 +246,15 @@ impl Heap {
             } else {
                 class.resident
             };
-        } else if class.size >= LARGE {
-            block = self.extend(class.size)?;
         } else {
-            block = self.cut_from_slab(class.size)?;
+            if class.size > SMALL_NEED || own_code::is_our_thread() {
+                self.commit(class.size.checked_add(HUGE_PAGE + RESERVE)?)?;
+            }
+            block = if class.size >= LARGE {
+                self.extend(class.size)?
+            } else {
+                self.cut_from_slab(class.size)?
+            };
         }
         if class.resident >= HUGE_BLOCK {
             pages::prefer_huge(block..block + class.resident, true);
@@ -273,9 +279,18 @@ impl Heap {
 
     /// Empty where there is no heap of our own.
     fn room(&mut self) -> Range<usize> {
-        self.room
-            .get_or_insert_with(|| pages::find_room().unwrap_or_default())
-            .clone()
+        let this = ptr::from_ref(self).addr();
+        let find = || {
+            let room = pages::find_room().unwrap_or_default();
+            let ours = [
+                room.clone(),
+                this..this + size_of::<Self>(),
+                shelter::spare_stacks(),
+            ];
+            ours.into_iter().for_each(race_detector::exempt);
+            room
+        };
+        self.room.get_or_insert_with(find).clone()
     }
 
     /// Sees to it that this many more bytes are mapped than are used.

@@ -1,7 +1,7 @@
 //! Hands out the ledger's memory. The first chunk of a segment has a tag for each of the others, which says what it
 //! holds and for which epoch. So a reader follows no links, and nobody frees a chunk: it expires.
 
-use super::{Ledger, memory};
+use super::Ledger;
 use crate::guest::lock;
 use std::sync::atomic::{
     AtomicU64,
@@ -104,7 +104,8 @@ impl Ledger {
             {
                 id = index * SEGMENT_CHUNKS + at;
                 self.search.store(read << 32 | (id as u64 + 1), Relaxed);
-                memory::zero(&segment[at]);
+                // Not with `memset`, in which ThreadSanitizer would see a race with the chunk's last owner.
+                segment[at].iter().for_each(|word| word.store(0, Relaxed));
                 ranks[at].store(rank, Relaxed);
                 tags[at].store(tag(epoch, kind), Release);
                 if epoch != PERMANENT {

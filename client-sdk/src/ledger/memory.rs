@@ -1,9 +1,7 @@
 //! Where a ledger's segments come from, and the typed views of their words.
 #![allow(unsafe_code)]
 
-use super::{
-    BlockRecord, CHUNK_WORDS, Chunk, Header, Level, Row, SEGMENT_WORDS, Seat, chunks::Segment,
-};
+use super::{BlockRecord, CHUNK_WORDS, Header, Level, Row, SEGMENT_WORDS, Seat, chunks::Segment};
 use crate::{arena::Arena, platform::shared::SharedMemory};
 use std::{slice, sync::atomic::AtomicU64};
 
@@ -65,10 +63,4 @@ pub(crate) fn view<T: Record>(words: &[AtomicU64]) -> &[T] {
     }
     // SAFETY: the memory is aligned and this long, any bits make a `T`, and all of it may change behind a reference.
     unsafe { slice::from_raw_parts(start, size_of_val(words) / size_of::<T>()) }
-}
-
-/// Clears a chunk that nobody else is using, many words at a time.
-pub(super) fn zero(chunk: &Chunk) {
-    // SAFETY: atomics may be written through a shared reference, and the chunk's tag keeps the others out.
-    unsafe { chunk.as_ptr().cast_mut().write_bytes(0, CHUNK_WORDS) };
 }

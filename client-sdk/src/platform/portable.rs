@@ -36,7 +36,15 @@ pub(crate) enum Process {
 }
 
 /// Signals are not held here, and there are no spare stacks.
+pub(crate) mod race_detector {
+    pub(crate) fn exempt(_: std::ops::Range<usize>) {}
+}
+
 pub(crate) mod shelter {
+    pub(crate) fn spare_stacks() -> std::ops::Range<usize> {
+        0..0
+    }
+
     pub struct HeldSignals;
 
     impl HeldSignals {

@@ -11,6 +11,8 @@ mod mmap;
 mod next;
 mod objects;
 pub(crate) mod preload;
+#[cfg(feature = "__preload")]
+mod sanitizer;
 pub(crate) mod sight;
 mod thread_locals;
 mod thread_names;

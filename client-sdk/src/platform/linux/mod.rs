@@ -12,6 +12,7 @@ pub(crate) mod pages;
 pub(crate) mod perf;
 #[cfg(feature = "__launcher")]
 pub(crate) mod pidfd;
+pub(crate) mod race_detector;
 pub(crate) mod resident;
 pub(crate) mod shared;
 pub(crate) mod shelter;

@@ -7,6 +7,7 @@ use std::{
     cell::UnsafeCell,
     marker::PhantomData,
     mem::MaybeUninit,
+    ops::Range,
     sync::atomic::{
         AtomicBool,
         Ordering::{Acquire, Release},
@@ -81,13 +82,17 @@ fn change_mask(how: i32, mask: u64) -> u64 {
     before
 }
 
+pub(crate) fn spare_stacks() -> Range<usize> {
+    STACKS.as_ptr().addr()..STACKS.as_ptr().addr() + size_of_val(&STACKS)
+}
+
 /// Runs rare work that needs kilobytes of stack on a stack of ours. No handler runs meanwhile, since a garbage
 /// collector's would take that stack for the thread's. `work` must not unwind, nor wait for a thread that may want such a stack.
 #[inline(never)]
 pub(crate) fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
     let local = 0u8;
     let here = std::ptr::from_ref(std::hint::black_box(&local)).addr();
-    if (STACKS.as_ptr().addr()..STACKS.as_ptr().addr() + size_of_val(&STACKS)).contains(&here) {
+    if spare_stacks().contains(&here) {
         return work();
     }
     let _held = (!own_code::is_running()).then(HeldSignals::new);

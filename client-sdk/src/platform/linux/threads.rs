@@ -53,6 +53,7 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // Never dropped: the thread's destructors allocate as ours too.
         own_code::adopt_thread();
+        let _unwatched = super::race_detector::Unwatched::new();
         count_started(Some(id()));
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };

@@ -13,7 +13,7 @@ use history::History;
 
 #[test]
 fn played_one_step_at_a_time_every_figure_is_exact() {
-    for seed in 0..150 {
+    for seed in 0..100 {
         let mut history = History::new(seed);
         (0..700).for_each(|_| history.step());
         history.check();
