@@ -8,6 +8,8 @@ mod gating;
 mod gprofng;
 mod guards;
 mod layers;
+#[cfg(preloads)]
+mod ledgers;
 mod naive;
 mod names;
 mod process;
