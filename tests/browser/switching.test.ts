@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { api, figuresOf, heapline, openPage, startPuppet, startServer, temporaryFolder } from "./support";
 
-test("the heap is switched on, to exact for a while, and off, and the page says what its figures cover", async () => {
+test("the heap is switched from off to exact and to sampled, and the page says what its figures cover", async () => {
   const server = await startServer();
   const puppet = startPuppet(server, [], { HEAPLINE_HEAP: "off" });
   const page = await openPage(server.url);
@@ -15,7 +15,7 @@ test("the heap is switched on, to exact for a while, and off, and the page says 
   await puppet.tell("leak 999 unseen");
   await turn("off", /^Exact for 1 minute/, "exact");
   await puppet.tell("leak 1000 seen");
-  await figuresOf(page, "plant_leak", 1).toEqual(["1,000 B"]);
+  await figuresOf(page, "plant_leak", 1).toEqual(["1000 B"]);
   await expect.poll(() => page.getByTestId("blind-spots").textContent()).toContain("The heap was off until");
   await page.getByTestId("heap-chart").hover({ position: { x: 2, y: 40 } });
   await expect.poll(() => page.getByRole("tooltip").textContent()).toContain("New blocksOff");

@@ -7,7 +7,7 @@ use heapline_tests::{
     process::{heapline, host, output_of, program, resident_bytes},
 };
 use serde_json::json;
-use std::{fs, process::Command, thread};
+use std::{fs, process::Command, thread, time::Duration};
 use tempfile::TempDir;
 
 #[test]
@@ -51,20 +51,22 @@ fn a_stopped_command_costs_the_program_some_frames_figures_and_no_byte() {
     let (mut record, recording) = Recording::begin(&[], &host("ticking"));
     record.ask("100");
     record.signal(libc::SIGSTOP);
-    record.ask("3000");
+    // Too many for each to get a cut, and too few to fill the logs.
+    record.ask("1800");
     record.signal(libc::SIGCONT);
-    record.ask("900");
+    thread::sleep(Duration::from_millis(200));
+    record.ask("100");
     assert!(record.finish().0.success());
 
     let report = recording.report();
     let heap = &report["heap"];
     assert_eq!(
         json!([report["complete"], report["frames"], report["gaps"]]),
-        json!([true, 4000, []])
+        json!([true, 2000, []])
     );
     assert_eq!(
         json!([heap["allocations"], heap["live_bytes"], heap["peak_bytes"]]),
-        json!([4000, 6400, 6464])
+        json!([2000, 6400, 6464])
     );
     assert!(
         report["warnings"].to_string().contains("stood still"),
@@ -74,7 +76,7 @@ fn a_stopped_command_costs_the_program_some_frames_figures_and_no_byte() {
     let ticks = &report["counters"][0];
     assert_eq!(
         json!([ticks["sum"], ticks["mean"], ticks["max"]]),
-        json!([12000.0, 3.0, 3.0])
+        json!([6000.0, 3.0, 3.0])
     );
     let server = recording.open();
     let points = server.ask("/timeline?points=20000");
@@ -103,11 +105,11 @@ fn a_program_outlives_a_killed_command_in_bounded_memory() {
     let (mut record, _recording) = Recording::begin(&[], &host("ticking"));
     let process: u32 = record.ask("100").parse().unwrap();
     record.signal(libc::SIGKILL);
-    record.ask("100000");
+    record.ask("10000");
     let before = resident_bytes(process);
-    record.ask("100000");
+    record.ask("30000");
     let after = resident_bytes(process);
-    assert!(after < before + (1 << 20), "{before} and then {after}");
+    assert!(after < before + (256 << 10), "{before} and then {after}");
 }
 
 #[test]

@@ -41,7 +41,8 @@ impl Switch {
 
     /// How far apart the heap's samples are at first: 0 if it is exact, and `None` if it is off.
     pub fn first_sample_bytes(&self) -> Option<u64> {
-        (self.mode != HeapMode::Off).then(|| self.periods[0].sample_bytes)
+        let first = self.periods[0];
+        (first.mode() != v1::HeapMode::Off).then_some(first.sample_bytes)
     }
 
     pub fn periods(&self) -> &[HeapPeriod] {
@@ -71,7 +72,8 @@ impl Switch {
         }
     }
 
-    /// Makes a change that is due, together with a `cut`, which gives the epoch that it has closed. Returns whether it did.
+    /// Makes a change that is due, together with a `cut`, which gives the epoch that it has closed. Returns whether
+    /// the heap now records less than it did at first.
     pub fn apply(&mut self, controls: &Controls, cut: impl FnOnce() -> u64) -> bool {
         let is_due = |&mut (_, from_ns): &mut (HeapMode, u64)| {
             self.last_epoch.is_none() && from_ns <= monotonic::now_ns()
@@ -91,7 +93,7 @@ impl Switch {
         }
         self.last_epoch = Some(cut());
         controls.set_heap(mode);
-        true
+        mode == HeapMode::Off || mode == HeapMode::Sampled && self.first_sample_bytes() == Some(0)
     }
 
     /// An epoch has ended at this time. Returns whether a period has too.

@@ -92,10 +92,9 @@ function drawPeriods(surface: Surface) {
     if (right <= left) continue;
     if (name === "off") hatch(surface, left, right);
     if (x(start) > 0) verticalLine(surface, left, colours.faint);
-    const colour = { exact: colours.heap, sampled: colours.warning, off: colours.muted }[name];
-    context.fillStyle = colour;
+    context.fillStyle = { exact: colours.heap, sampled: colours.warning, off: colours.muted }[name];
     context.fillRect(left, height - 3, Math.max(right - left, 1), 3);
-    if (textWidth(text) + 10 < right - left) label(surface, text, left + 5, height - 11, colour);
+    if (textWidth(text) + 10 < right - left) label(surface, text, left + 5, height - 11, colours.muted);
   }
 }
 

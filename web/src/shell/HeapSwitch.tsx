@@ -33,7 +33,7 @@ export function HeapSwitch({ run }: { run: Run }) {
           <span class="muted">{blocks}</span>
         </button>
       ))}
-      {timed && <h3 class="heading">And then {now.name} again</h3>}
+      {timed && <h3 class="heading">For a while, then {now.name} again</h3>}
       {timed?.map(({ label, seconds }) => (
         <button
           key={label}

@@ -158,7 +158,7 @@ impl Porter {
             }
             (Request::Read(memory), _) => {
                 let post = self.shared.take_post(peer.pid, connection);
-                let process = Process::of_peer(peer.pid, socket.as_fd(), memory.as_fd());
+                let process = Process::of_peer(peer.pid, socket.as_fd());
                 drop(socket);
                 Reading::open(post, memory, process)?.follow();
                 Ok(())

@@ -6,7 +6,7 @@ use heapline_proto::v1::{Ending, EndingKind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::{fs::FileExt, process::ExitStatusExt};
 use std::process::ExitStatus;
@@ -34,14 +34,25 @@ enum Memory {
 }
 
 impl Process {
-    /// The process that has sent `ledger` over `socket`.
-    pub fn of_peer(id: Pid, socket: BorrowedFd<'_>, ledger: BorrowedFd<'_>) -> Self {
+    pub fn of_peer(id: Pid, socket: BorrowedFd<'_>) -> Self {
         Self {
             id,
             handle: peer_handle(socket).or_else(|| pidfd_open(id, PidfdFlags::empty()).ok()),
             oom: OomWatch::new(id),
-            memory: Memory::with(ledger, id).unwrap_or(Memory::Hidden),
+            memory: Memory::Hidden,
         }
+    }
+
+    /// Watches the address space that has the ledger with this inode, which we have mapped too. A program that
+    /// `has_let_go` of its ledger may lack it without having left.
+    pub fn watch_memory(&mut self, inode: u64, has_let_go: impl FnOnce() -> bool) {
+        // Some sandboxes list no inodes.
+        let is_listed = || find_mapping("/proc/self/maps", inode).is_some_and(|(_, found)| found);
+        self.memory = match find_mapping(&maps_of(self.id), inode) {
+            None => Memory::Hidden,
+            Some((_, false)) if !has_let_go() && is_listed() => Memory::Gone,
+            Some((maps, _)) => Memory::Watched(maps),
+        };
     }
 
     /// Whether the program can do nothing more.
@@ -68,7 +79,10 @@ impl Process {
 
     /// Whether another program lives in the process. `has_new_run` says that one has been heard from.
     pub fn is_taken_over(&self, has_new_run: bool) -> bool {
-        let has_memory = || File::open(maps_of(self.id)).is_ok_and(|maps| !is_empty(&maps));
+        let has_memory = || match File::open(maps_of(self.id)) {
+            Ok(maps) => !is_empty(&maps),
+            Err(error) => error.kind() == ErrorKind::PermissionDenied,
+        };
         self.memory.is_gone() && (has_new_run || has_memory() && !self.dies_within(Duration::ZERO))
     }
 
@@ -82,7 +96,7 @@ impl Process {
         // Whoever may not read this link is shown a status of 0.
         let link = fs::read_link(format!("/proc/{}/exe", self.id));
         link.err()
-            .filter(|error| error.kind() == std::io::ErrorKind::NotFound)?;
+            .filter(|error| error.kind() == ErrorKind::NotFound)?;
         let stat = fs::read(format!("/proc/{}/stat", self.id)).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         // The state, the number of threads and the status are the third, 20th and 52nd fields.
@@ -112,19 +126,6 @@ impl Process {
 }
 
 impl Memory {
-    fn with(ledger: BorrowedFd<'_>, process: Pid) -> Option<Self> {
-        let inode = rustix::fs::fstat(ledger).ok()?.st_ino.to_string();
-        let (mut maps, mut text) = (File::open(maps_of(process)).ok()?, Vec::new());
-        maps.read_to_end(&mut text).ok()?;
-        let is_ledger = |line: &str| line.split_whitespace().nth(4) == Some(&inode);
-        match String::from_utf8_lossy(&text) {
-            // The main thread may have ended before the others.
-            text if text.is_empty() => None,
-            text if text.lines().any(is_ledger) => Some(Self::Watched(maps)),
-            _ => Some(Self::Gone),
-        }
-    }
-
     fn is_gone(&self) -> bool {
         match self {
             Self::Watched(maps) => is_empty(maps),
@@ -132,6 +133,16 @@ impl Memory {
             Self::Hidden => false,
         }
     }
+}
+
+/// A list of mappings, and whether it has this inode. `None` if it is empty, as it is once the main thread has ended.
+fn find_mapping(path: &str, inode: u64) -> Option<(File, bool)> {
+    let (mut maps, mut text, inode) = (File::open(path).ok()?, Vec::new(), inode.to_string());
+    maps.read_to_end(&mut text)
+        .ok()
+        .filter(|&length| length > 0)?;
+    let is_wanted = |line: &str| line.split_whitespace().nth(4) == Some(&inode);
+    Some((maps, String::from_utf8_lossy(&text).lines().any(is_wanted)))
 }
 
 fn maps_of(process: Pid) -> String {

@@ -36,14 +36,17 @@ impl<'a> Reading<'a> {
     pub fn open(
         (post, requests): (Post<'a>, std::sync::mpsc::Receiver<RunRequest>),
         memory: OwnedFd,
-        process: Process,
+        mut process: Process,
     ) -> io::Result<Self> {
+        let inode = rustix::fs::fstat(&memory)?.st_ino;
+        let reader = OutsideReader::open(memory, process.id.as_raw_pid().cast_unsigned())?;
+        process.watch_memory(inode, || reader.has_said_goodbye());
         let (feed, commands) =
             Feed::new(Arc::clone(&post.shared.registry), Some(PathOrigin::Local));
         Ok(Self {
             post,
             requests,
-            reader: OutsideReader::open(memory, process.id.as_raw_pid().cast_unsigned())?,
+            reader,
             process,
             feed,
             commands,
