@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 /// A huge page.
 const SLAB_WORDS: usize = (2 << 20) / 8;
 const FIRST_SLAB_WORDS: usize = SLAB_WORDS / 4;
+const MODEST_SLABS: usize = 8;
 const PAGE_WORDS: usize = 4096 / 8;
 
 pub(crate) struct Arena {
@@ -35,7 +36,10 @@ impl Arena {
             } else {
                 SLAB_WORDS
             };
-            self.room = own_heap::zeroed(pages.next_multiple_of(slab), self.slabs.len() > 1)?;
+            self.room = own_heap::zeroed(
+                pages.next_multiple_of(slab),
+                self.slabs.len() > MODEST_SLABS,
+            )?;
             self.slabs.push(self.room);
         }
         let taken;

@@ -58,15 +58,11 @@ impl Index {
     pub fn find(&self, hash: u64) -> Option<&'static AtomicU64> {
         let (slots, shift) = self.slots()?;
         let first = (hash >> shift) as usize;
-        for at in first..first + slots.len() {
-            let [key, value] = &slots[at & (slots.len() - 1)];
-            match key.load(Relaxed) {
-                key if key == hash => return Some(value),
-                0 => break,
-                _ => {}
-            }
+        // SAFETY: the shift leaves as many bits as count the slots.
+        match unsafe { slots.get_unchecked(first) } {
+            [key, value] if key.load(Relaxed) == hash => Some(value),
+            _ => find_from(slots, first, hash),
         }
-        None
     }
 
     #[inline]
@@ -127,6 +123,19 @@ impl Index {
     pub fn release(&self) {
         lock(&self.arena).release();
     }
+}
+
+#[inline(never)]
+fn find_from(slots: &[Slot], first: usize, hash: u64) -> Option<&AtomicU64> {
+    for at in first..first + slots.len() {
+        let [key, value] = &slots[at & (slots.len() - 1)];
+        match key.load(Relaxed) {
+            key if key == hash => return Some(value),
+            0 => break,
+            _ => {}
+        }
+    }
+    None
 }
 
 fn place(slots: &[Slot], shift: u32, hash: u64, value: u64) {

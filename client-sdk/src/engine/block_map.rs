@@ -12,7 +12,7 @@ use crate::{
     guest::lock,
     index::Index,
     ledger::{Recorded, SITE_BITS},
-    own_code,
+    own_code, platform,
 };
 use std::{
     ptr, slice,
@@ -46,11 +46,10 @@ impl Spacing {
     #[inline]
     fn tier(self, size: u64) -> u32 {
         let room = size.max(self.0);
-        TIERS
-            .into_iter()
-            .take_while(|&tier| room >> tier != 0)
-            .last()
-            .unwrap_or(0)
+        TIERS.into_iter().fold(
+            0,
+            |found, tier| if room >> tier != 0 { tier } else { found },
+        )
     }
 
     #[inline]
@@ -76,6 +75,11 @@ pub(super) struct Slot {
 }
 
 impl Slot {
+    #[inline]
+    pub fn prefetch(self) {
+        platform::prefetch(self.first);
+    }
+
     /// The block here, and its offset in the granule.
     #[inline]
     fn get(self) -> Option<(Kept, u64)> {
@@ -185,6 +189,13 @@ impl BlockMap {
             .then(|| self.find(COMMON, address))?
     }
 
+    /// Takes out the block at this address, if it is known and of the commonest sizes.
+    #[inline]
+    pub fn take_common(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
+        size.is_none_or(|size| spacing.is_common(size))
+            .then(|| self.find(COMMON, address)?.take())?
+    }
+
     /// The slot for any new block; `None` for want of memory.
     #[inline]
     pub fn slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
@@ -211,19 +222,9 @@ impl BlockMap {
         })
     }
 
-    /// Takes out the block at this address, if it is known. The size, where the caller has it, spares a search.
+    /// Takes out any other block at this address, if it is known. The size, where the caller has it, spares a search.
     #[inline]
-    pub fn take(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
-        if size.is_none_or(|size| spacing.is_common(size))
-            && let Some(kept) = self.find(COMMON, address).and_then(Slot::take)
-        {
-            return Some(kept);
-        }
-        self.take_uncommon(address, size, spacing)
-    }
-
-    #[inline(never)]
-    fn take_uncommon(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
+    pub fn take_uncommon(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
         let take = |tier| self.find(tier, address)?.take();
         match size {
             Some(size) => take(spacing.tier(size)),

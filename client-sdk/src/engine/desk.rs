@@ -15,8 +15,8 @@ pub(crate) struct Desk {
     pub engine: &'static Engine,
     pub(super) sheet: Sheet,
     pub(super) holder: Holder,
-    /// The address and place of the block that the thread's last heap event allocated.
-    pub(super) newest: Option<(u64, u32)>,
+    /// Identifies the block that the thread's last heap event allocated; else 0.
+    pub(super) newest: u64,
     /// Allocations until one is timed, to report our overhead.
     pub(super) untimed: u32,
     pub(super) open_zones: Vec<OpenZone>,
@@ -47,7 +47,7 @@ impl Desk {
             engine,
             sheet,
             holder: engine.peak.new_holder(number == 0),
-            newest: None,
+            newest: 0,
             untimed: Self::TIMED_EVERY,
             open_zones: Vec::new(),
             last_token: 0,
@@ -59,7 +59,7 @@ impl Desk {
 
     /// Makes the desk the calling thread's.
     pub fn move_in(&mut self, thread: u32, name: u32) {
-        self.newest = None;
+        self.newest = 0;
         self.pools.forget_newest();
         self.unwinder.move_to_this_thread();
         self.introduce(thread, name);
@@ -83,7 +83,7 @@ impl Desk {
         self.pools.recover();
         self.unwinder.move_to_this_thread();
         self.last_stack.forget();
-        self.newest = None;
+        self.newest = 0;
     }
 
     /// Whether the thread is in the middle of a realloc, if it is in no other event.

@@ -7,10 +7,7 @@ use super::{
     block_map::Slot,
     sheet::{Allocation, Kept, add},
 };
-use crate::{
-    clock,
-    ledger::{HeapSwitch, Recorded},
-};
+use crate::{clock, ledger::Recorded, platform};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A block that has just been obtained.
@@ -30,6 +27,12 @@ pub(crate) struct Parked {
     kept: Option<(Kept, bool)>,
 }
 
+/// Tells a block from the others that have had its address of late, and is not 0.
+#[inline(always)]
+fn identity(address: u64, kept: Kept) -> u64 {
+    address ^ u64::from(kept.place) << 37
+}
+
 impl Engine {
     /// Whether the block at `address` may be a recorded one.
     #[inline(always)]
@@ -44,17 +47,17 @@ impl Engine {
         super::chosen_blocks::chooses(size, &self.controls.sample_bytes)
     }
 
-    /// Takes a block out of the maps, and tells whether it is a sample.
+    /// Takes a block that is not of the commonest kind out of the maps, and tells whether it is a sample.
     #[inline(always)]
-    fn forget(
+    fn forget_uncommon(
         &self,
-        switch: HeapSwitch,
         address: u64,
         size: Option<u64>,
         spacing: Spacing,
     ) -> Option<(Kept, bool)> {
+        let switch = self.controls.heap();
         if switch.has_been_exact()
-            && let Some(kept) = self.blocks.take(address, size, spacing)
+            && let Some(kept) = self.blocks.take_uncommon(address, size, spacing)
         {
             return Some((kept, false));
         }
@@ -71,6 +74,45 @@ impl Engine {
 impl Desk {
     /// One allocation in this many is timed. It is prime, to keep out of step with the program's loops.
     pub(super) const TIMED_EVERY: u32 = 1021;
+
+    /// Records an exact block of the commonest sizes, given its `site`, unless it needs more than the usual.
+    #[inline(always)]
+    pub fn allocated_as_usual(
+        &mut self,
+        address: u64,
+        size: u64,
+        spacing: Spacing,
+        site: impl FnOnce(&mut Self) -> u32,
+    ) -> bool {
+        let Some(slot) = self
+            .engine
+            .blocks
+            .common_slot(address, size, spacing)
+            .filter(|_| self.untimed > 1)
+        else {
+            return false;
+        };
+        // Naming the stack takes long enough to hide the miss.
+        slot.prefetch();
+        let site @ 1.. = site(self) else { return false };
+        if !self.sheet.enter() {
+            return false;
+        }
+        self.untimed -= 1;
+        self.fill_slot(
+            slot,
+            NewBlock {
+                address,
+                size,
+                site,
+                is_sample: false,
+                spacing,
+            },
+            false,
+        );
+        self.sheet.leave();
+        true
+    }
 
     /// The stamp to pass to [`Self::allocated`], if it is this allocation's turn to be timed.
     #[inline(always)]
@@ -145,7 +187,7 @@ impl Desk {
         };
         if let Some(kept) = self.count_birth(block.address, allocation) {
             slot.put(kept);
-            self.newest = Some((block.address, kept.place));
+            self.newest = identity(block.address, kept);
         }
     }
 
@@ -170,7 +212,7 @@ impl Desk {
             Recorded::new(new.site, new.size, new.is_sample),
         );
         let count = engine.count_of(block);
-        self.newest = None;
+        self.newest = 0;
         if new.site == 0 {
             add(
                 &self.sheet.level.ignored_bytes,
@@ -216,10 +258,10 @@ impl Desk {
 
     #[inline(always)]
     fn record_death(&mut self, address: u64, kept: Option<(Kept, bool)>) {
-        let newest = self.newest.take();
+        let newest = std::mem::take(&mut self.newest);
         match kept {
             Some((kept, false)) => {
-                self.count_death(address, kept, 1, newest == Some((address, kept.place)))
+                self.count_death(address, kept, 1, newest == identity(address, kept))
             }
             Some((kept, true)) => self.record_unseen_free(address, kept),
             None => {}
@@ -229,9 +271,21 @@ impl Desk {
     /// An unknown block is one from before the run, or one that was ignored.
     #[inline(always)]
     pub fn freeing(&mut self, address: u64, size: Option<u64>, spacing: Spacing) {
-        let kept = self
-            .engine
-            .forget(self.engine.controls.heap(), address, size, spacing);
+        // The allocator is about to touch the block, so its miss can overlap ours.
+        platform::prefetch(std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8));
+        match self.engine.blocks.take_common(address, size, spacing) {
+            Some(kept) => self.freeing_kept(address, Some((kept, false))),
+            None => self.freeing_uncommon(address, size, spacing),
+        }
+    }
+
+    #[inline(never)]
+    fn freeing_uncommon(&mut self, address: u64, size: Option<u64>, spacing: Spacing) {
+        self.freeing_kept(address, self.engine.forget_uncommon(address, size, spacing));
+    }
+
+    #[inline(always)]
+    fn freeing_kept(&mut self, address: u64, kept: Option<(Kept, bool)>) {
         if !self.sheet.enter() {
             return self.sheet.note_missed();
         }
@@ -244,9 +298,12 @@ impl Desk {
     #[inline(always)]
     pub fn park(&mut self, address: u64, size: Option<u64>, spacing: Spacing) -> Parked {
         let is_seated = self.sheet.enter();
-        let kept = self
+        let common = self
             .engine
-            .forget(self.engine.controls.heap(), address, size, spacing);
+            .blocks
+            .take_common(address, size, spacing)
+            .map(|kept| (kept, false));
+        let kept = common.or_else(|| self.engine.forget_uncommon(address, size, spacing));
         if let Some((kept, _)) = kept.filter(|_| is_seated) {
             self.sheet.level.resized.fill(address, kept.block);
         }

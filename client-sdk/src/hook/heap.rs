@@ -1,6 +1,9 @@
 //! Records the heap.
 
-use super::{after_end, thread::with_desk};
+use super::{
+    after_end,
+    thread::{with_desk, with_own_desk},
+};
 use crate::{
     engine::{self, Engine, NewBlock, Parked, Spacing},
     own_code,
@@ -64,7 +67,18 @@ pub(crate) fn allocated(address: u64, size: u64, supplier: Supplier) {
         Some(_) if own_code::is_running() => {}
         Some(engine) => {
             if let Some(is_sample) = is_sample(engine, size) {
-                record_allocation(engine, address, size, is_sample, supplier, &Origin::here());
+                let origin = Origin::here();
+                if is_sample
+                    || !record_usual_allocation(
+                        engine,
+                        address,
+                        size,
+                        supplier.spacing(engine),
+                        &origin,
+                    )
+                {
+                    record_allocation(engine, address, size, is_sample, supplier, &origin);
+                }
             }
         }
     }
@@ -111,6 +125,21 @@ pub(crate) fn reallocate(
 }
 
 #[inline(never)]
+fn record_usual_allocation(
+    engine: &'static Engine,
+    address: u64,
+    size: u64,
+    spacing: Spacing,
+    origin: &Origin,
+) -> bool {
+    with_own_desk(engine, |desk, labeller| {
+        desk.allocated_as_usual(address, size, spacing, |desk| {
+            labeller.site(desk, origin, HEAP_POOL)
+        })
+    }) == Some(true)
+}
+
+#[inline(never)]
 fn record_allocation(
     engine: &'static Engine,
     address: u64,
@@ -137,9 +166,16 @@ fn record_allocation(
 
 #[inline(never)]
 fn record_free(engine: &'static Engine, address: u64, size: Option<u64>, supplier: Supplier) {
-    with_desk(engine, true, |thread| {
-        thread.desk.freeing(address, size, supplier.spacing(engine))
-    });
+    #[cold]
+    fn at_another_desk(engine: &'static Engine, address: u64, size: Option<u64>, spacing: Spacing) {
+        with_desk(engine, true, |thread| {
+            thread.desk.freeing(address, size, spacing)
+        });
+    }
+    let spacing = supplier.spacing(engine);
+    if with_own_desk(engine, |desk, _| desk.freeing(address, size, spacing)).is_none() {
+        at_another_desk(engine, address, size, spacing);
+    }
 }
 
 #[inline(never)]

@@ -67,12 +67,42 @@ enum Phase {
     Ending,
 }
 
+/// Gives the calling thread's labels to its desk.
+#[derive(Clone, Copy)]
+pub(super) struct Labeller(&'static Local);
+
 /// The calling thread, for one event.
 pub(super) struct Thread<'a> {
     pub desk: &'a mut Desk,
-    local: &'a Local,
+    local: &'static Local,
     /// The desk is borrowed for this event alone.
     is_borrowed: bool,
+}
+
+#[inline(always)]
+fn local() -> &'static Local {
+    // SAFETY: the value has no destructor, so it lasts as long as the thread, which a `Local` cannot leave.
+    unsafe { &*LOCAL.with(ptr::from_ref) }
+}
+
+/// Runs `record` with the thread's own desk, if that is at hand.
+#[inline(always)]
+pub(super) fn with_own_desk<T>(
+    engine: &'static Engine,
+    record: impl FnOnce(&mut Desk, Labeller) -> T,
+) -> Option<T> {
+    let local = local();
+    let mut desk = local
+        .desk
+        .get()
+        .filter(|_| ptr::eq(local.free_for.get(), engine))?;
+    local.free_for.set(ptr::null());
+    compiler_fence(SeqCst);
+    // SAFETY: the desk is the thread's own, and is marked as in use.
+    let result = record(unsafe { desk.as_mut() }, Labeller(local));
+    compiler_fence(SeqCst);
+    local.free_for.set(engine);
+    Some(result)
 }
 
 /// Runs `record` with a desk, unless none can be had. The run must know of the loss of an event that `counts`.
@@ -82,8 +112,7 @@ pub(super) fn with_desk<T>(
     counts: bool,
     record: impl FnOnce(&mut Thread<'_>) -> T,
 ) -> Option<T> {
-    // SAFETY: the value has no destructor, so it lasts as long as the thread.
-    let local = unsafe { &*LOCAL.with(ptr::from_ref) };
+    let local = local();
     let (mut desk, is_borrowed) = match local.desk.get() {
         Some(desk) if ptr::eq(local.free_for.get(), engine) => (desk, false),
         _ => find_desk(local, engine, counts)?,
@@ -232,30 +261,42 @@ impl Thread<'_> {
         !self.is_borrowed || self.local.phase.get() == Phase::Ending
     }
 
+    #[inline(always)]
+    pub fn name(&mut self) -> u32 {
+        Labeller(self.local).name(self.desk)
+    }
+
+    #[inline(always)]
+    pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
+        Labeller(self.local).site(self.desk, origin, pool)
+    }
+}
+
+impl Labeller {
     /// The thread's name id. A thread's first event can come before the thread is named, so this waits for one that
     /// needs the name.
     #[inline(always)]
-    pub fn name(&mut self) -> u32 {
-        let renamings = self.desk.engine.renamings.load(Relaxed);
-        if self.local.named_at.get() != renamings {
-            look_up_name(self.desk, self.local, renamings);
+    fn name(self, desk: &mut Desk) -> u32 {
+        let renamings = desk.engine.renamings.load(Relaxed);
+        if self.0.named_at.get() != renamings {
+            look_up_name(desk, self.0, renamings);
         }
-        self.local.name.get()
+        self.0.name.get()
     }
 
     /// The site to blame for an allocation made at `origin`, or 0 if it is not to be recorded.
     #[inline(always)]
-    pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
-        if self.local.ignoring.get() > 0 {
+    pub fn site(self, desk: &mut Desk, origin: &Origin, pool: u32) -> u32 {
+        if self.0.ignoring.get() > 0 {
             return 0;
         }
         let labels = Labels {
             pool,
-            tag: self.local.tag.get(),
-            thread_name: self.name(),
+            tag: self.0.tag.get(),
+            thread_name: self.name(desk),
             ..Labels::default()
         };
-        self.desk.site(origin, labels)
+        desk.site(origin, labels)
     }
 }
 

@@ -14,7 +14,7 @@ mod pace;
 mod records;
 
 pub(crate) use chunks::{CHUNK_WORDS, Chunk, ChunkId, Kind, Listed, PERMANENT, SEGMENT_WORDS};
-pub(crate) use controls::{Controls, HeapMode, HeapSwitch};
+pub(crate) use controls::{Controls, HeapMode};
 pub(crate) use cuts::{Cut, Cuts, Seat};
 pub(crate) use journal::{Entry, JournalReader};
 pub(crate) use log::{Event, Labels, MAX_FRAMES_AT_ONCE};
@@ -98,7 +98,7 @@ pub(crate) struct Facts {
 
 pub(crate) struct Ledger {
     pub header: &'static Header,
-    segments: Box<[OnceLock<&'static chunks::Segment>]>,
+    segments: Box<[OnceLock<&'static chunks::Segment>; chunks::MAX_SEGMENTS]>,
     /// Gives further segments. Its lock is held while one is added.
     source: Mutex<Source>,
     /// Where the search for a free chunk goes on, and the count of read epochs for which that holds.
@@ -123,7 +123,7 @@ impl Ledger {
         segments[0].get_or_init(|| first);
         Some(Self {
             header: view(first[1..].as_flattened()).first()?,
-            segments,
+            segments: segments.try_into().ok()?,
             source: Mutex::new(source),
             search: AtomicU64::new(0),
             journal: Mutex::default(),

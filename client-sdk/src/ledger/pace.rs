@@ -57,6 +57,13 @@ impl Pace {
             .saturating_sub(self.read[which].load(Relaxed))
     }
 
+    /// The unread chunks of the heap's records, beyond the few that any thread takes.
+    pub fn heap_chunks(&self) -> u64 {
+        self.unread(0)
+            .saturating_sub(self.unread(1))
+            .saturating_sub(self.seats.load(Relaxed).saturating_mul(3))
+    }
+
     pub fn wants_cut(&self) -> bool {
         self.unread(1) >= EAGER_LOG_CHUNKS
     }

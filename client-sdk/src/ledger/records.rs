@@ -129,7 +129,7 @@ impl Recorded {
 
     #[inline]
     pub fn at_site(self, site: u32) -> Self {
-        Self(self.0 & !(Self::SAMPLE - 1) | u64::from(site))
+        Self(self.0 & !(Self::SAMPLE - 1) | u64::from(site) & (Self::SAMPLE - 1))
     }
 
     #[inline]

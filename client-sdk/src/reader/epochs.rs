@@ -9,6 +9,10 @@ use std::{ops::Range, time::Duration};
 
 /// Without a frame, a snapshot ends after this long.
 const SNAPSHOT_NS: u64 = 50_000_000;
+/// A snapshot costs by its rows and surviving blocks, which grow far more slowly than its length does. So one that has
+/// filled more than this many chunks lasts longer in proportion, which keeps the reader near a hundredth of a core.
+const BRISK_CHUNKS: u64 = 32;
+const LONGEST_SNAPSHOT_NS: u64 = 500_000_000;
 /// How long the reader sleeps while frames are coming, and otherwise.
 const BUSY_NAP: Duration = Duration::from_millis(4);
 const IDLE_NAP: Duration = Duration::from_millis(17);
@@ -128,8 +132,10 @@ impl Epochs {
             self.open = (open, since_ns, note.is_some_and(|cut| cut.ends_frame));
         }
         let (_, since_ns, has_frames) = self.open;
+        let length_ns = (pace.heap_chunks().saturating_mul(SNAPSHOT_NS) / BRISK_CHUNKS)
+            .clamp(SNAPSHOT_NS, LONGEST_SNAPSHOT_NS);
         let (left_ns, waiting) = (
-            (since_ns + SNAPSHOT_NS).saturating_sub(now_ns),
+            (since_ns + length_ns).saturating_sub(now_ns),
             open.saturating_sub(self.read + 1),
         );
         let is_cutting =

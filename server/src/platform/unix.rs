@@ -27,10 +27,11 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let ignored = ignored_signals();
         // A handler would take the place of "ignored", as under nohup, for the program too.
         CAUGHT
             .into_iter()
-            .filter(|&signal| !is_ignored(signal))
+            .filter(|&signal| ignored >> (signal.as_raw() - 1) & 1 == 0)
             .map(listen)
             .collect::<io::Result<_>>()
             .map(Self)
@@ -75,13 +76,13 @@ fn is_in_foreground() -> bool {
         .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
-/// Whether the signal is ignored, which only Linux tells without `unsafe`.
-fn is_ignored(signal: Signal) -> bool {
+/// A bit for each signal that is ignored, which only Linux tells without `unsafe`.
+fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status
         .lines()
         .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
+    mask.unwrap_or(0)
 }
 
 /// A shell's number for the status: 128 more than the signal, if one ended the program.

@@ -145,7 +145,12 @@ impl RunState {
             // parts out of the record.
             match encoded.filter(|_| !self.model.in_gap()) {
                 Some(encoded) => self.unwritten.extend_from_slice(encoded),
-                None => self.unwritten.extend(wire::encode(record.clone())),
+                None => match &mut record.kind {
+                    Some(Kind::Snapshot(snapshot)) => {
+                        wire::append_snapshot(snapshot, &mut self.unwritten)
+                    }
+                    _ => self.unwritten.extend(wire::encode(record.clone())),
+                },
             }
         }
         match record.kind {

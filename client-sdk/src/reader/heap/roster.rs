@@ -58,34 +58,42 @@ impl Roster {
                 Some((&bound, leaf)) => (bound, leaf),
                 None => (u64::MAX, self.leaves.entry(u64::MAX).or_default()),
             };
-            let mut own_reclaims = split_off(&mut reclaims, bound, |&address| address);
-            let mut own_births = split_off(&mut births, bound, |&(address, _)| address);
+            let own_reclaims = split_off(&mut reclaims, bound, |&address| address);
+            let own_births = split_off(&mut births, bound, |&(address, _)| address);
             let born = |&(address, block): &(u64, Recorded)| Live {
                 address,
                 block,
                 born_ns,
             };
-            let start = leaf.partition_point(|live| live.address < first);
-            let mut end = start;
+            let start = leaf.iter().take_while(|live| live.address < first).count();
+            let (mut end, mut reclaimed, mut arrived) = (start, 0, 0);
             merged.clear();
             while let Some(&live) = leaf
                 .get(end)
-                .filter(|_| !own_reclaims.is_empty() || !own_births.is_empty())
+                .filter(|_| reclaimed < own_reclaims.len() || arrived < own_births.len())
             {
-                let arrived = split_off(&mut own_births, live.address, |&(address, _)| address);
-                let freed = split_off(&mut own_reclaims, live.address, |&address| address);
-                merged.extend(arrived.iter().map(born));
-                if freed.last() == Some(&live.address)
-                    || arrived
-                        .last()
-                        .is_some_and(|&(address, _)| address == live.address)
+                let mut is_gone = false;
+                while let Some(&address) = own_reclaims
+                    .get(reclaimed)
+                    .filter(|&&address| address <= live.address)
                 {
-                    gone(live);
+                    (is_gone, reclaimed) = (address == live.address, reclaimed + 1);
+                }
+                while let Some(birth) = own_births
+                    .get(arrived)
+                    .filter(|birth| birth.0 <= live.address)
+                {
+                    merged.push(born(birth));
+                    (is_gone, arrived) = (is_gone || birth.0 == live.address, arrived + 1);
+                }
+                if is_gone {
+                    gone(live)
                 } else {
-                    merged.push(live);
+                    merged.push(live)
                 }
                 end += 1;
             }
+            let own_births = &own_births[arrived..];
             let length = leaf.len() - (end - start) + merged.len() + own_births.len();
             if length < 2 * LEAF {
                 merged.extend(own_births.iter().map(born));
@@ -105,7 +113,8 @@ impl Roster {
                     .chain(own_births.iter().map(born))
                     .chain(old[end..].iter().copied());
                 for _ in 1..length / LEAF {
-                    let piece: Vec<_> = all.by_ref().take(LEAF).collect();
+                    let mut piece = Vec::with_capacity(LEAF);
+                    piece.extend(all.by_ref().take(LEAF));
                     self.leaves.insert(piece[LEAF - 1].address, piece);
                 }
                 self.leaves.insert(bound, all.collect());
