@@ -17,7 +17,7 @@ impl Carried {
         if_enabled!({
             let tag = hook::thread::replace_tag(0);
             hook::thread::replace_tag(tag);
-            Self { tag, zone: super::nesting::innermost() }
+            Self { tag, zone: crate::hook::time::innermost_zone() }
         } else {
             Self { tag: 0, zone: 0 }
         })

@@ -10,8 +10,7 @@ pub(crate) mod labels;
 pub mod launcher;
 mod macros;
 pub(crate) mod names;
-#[cfg(feature = "enabled")]
-mod nesting;
+
 pub(crate) mod pool;
 pub(crate) mod profiler;
 pub mod sampler;

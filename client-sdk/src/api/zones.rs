@@ -43,15 +43,14 @@ impl Zone {
     /// Enters another thread's zone on this one, unless it is in that zone already.
     #[inline]
     pub(super) fn resume(zone: u32) -> Self {
-        let is_new =
-            if_enabled!({ zone != 0 && zone != super::nesting::innermost() } else { false });
+        let is_new = if_enabled!({ zone != 0 && zone != time::innermost_zone() } else { false });
         Self::begin_if(is_new && zones_are_recorded(), || zone)
     }
 
     #[inline(always)]
     fn begin_if(is_wanted: bool, descriptor: impl FnOnce() -> u32) -> Self {
         if_enabled!({
-            Self { token: if is_wanted { super::nesting::begin(descriptor(), None) } else { 0 }, _thread: PhantomData }
+            Self { token: if is_wanted { time::begin_zone(descriptor(), None) } else { 0 }, _thread: PhantomData }
         } else {
             Self { _thread: PhantomData }
         })
@@ -63,7 +62,7 @@ impl Drop for Zone {
     fn drop(&mut self) {
         if_enabled!({
             if self.token != 0 {
-                super::nesting::end(self.token);
+                time::end_zone(self.token);
             }
         });
     }

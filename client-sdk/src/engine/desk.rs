@@ -101,7 +101,7 @@ impl Desk {
     #[inline(always)]
     pub fn site(&mut self, origin: &Origin, labels: Labels) -> u32 {
         let labels = Labels {
-            zone: self.open_zones.last().map_or(0, |open| open.zone),
+            zone: self.innermost_zone(),
             ..labels
         };
         match self.unwinder.recall(origin, super::sites::hash_of(labels)) {

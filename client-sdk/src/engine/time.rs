@@ -13,7 +13,7 @@ const MAX_ZONE_DEPTH: usize = 1024;
 
 pub(super) struct OpenZone {
     token: u64,
-    pub zone: u32,
+    zone: u32,
 }
 
 #[inline(always)]
@@ -51,6 +51,11 @@ impl Desk {
     #[inline(always)]
     pub fn log(&mut self, event: Event) {
         self.note(|_| event, [].into_iter());
+    }
+
+    #[inline(always)]
+    pub fn innermost_zone(&self) -> u32 {
+        self.open_zones.last().map_or(0, |open| open.zone)
     }
 
     pub fn introduce(&mut self, id: u32, name: u32) {

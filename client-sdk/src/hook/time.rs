@@ -1,6 +1,6 @@
 //! Records frames, zones, counters and marks.
 
-use super::thread::{Thread, with_desk};
+use super::thread::{Thread, with_desk, with_own_desk};
 use crate::{clock, engine::Engine, ledger::Event, monotonic};
 use std::time::Instant;
 
@@ -30,6 +30,13 @@ pub(crate) fn begin_zone(zone: u32, token: Option<u64>) -> u64 {
         thread.desk.begin_zone(zone, token)
     });
     began.unwrap_or(0)
+}
+
+/// The descriptor of the thread's innermost zone; 0 outside any.
+pub(crate) fn innermost_zone() -> u32 {
+    Engine::current()
+        .and_then(|engine| with_own_desk(engine, |desk, _| desk.innermost_zone()))
+        .unwrap_or(0)
 }
 
 pub(crate) fn end_zone(token: u64) {

@@ -10,7 +10,8 @@ use std::{ops::Range, time::Duration};
 /// Without a frame, a snapshot ends after this long.
 const SNAPSHOT_NS: u64 = 50_000_000;
 /// A snapshot costs by its rows and surviving blocks, which grow far more slowly than its length does. So one that has
-/// filled more than this many chunks lasts longer in proportion, which keeps the reader near a hundredth of a core.
+/// filled more than this many chunks lasts longer in proportion, which keeps the reader near a hundredth of a core. The
+/// run's first ones stay short, so that naming the stacks can begin.
 const BRISK_CHUNKS: u64 = 32;
 const LONGEST_SNAPSHOT_NS: u64 = 500_000_000;
 /// How long the reader sleeps while frames are coming, and otherwise.
@@ -133,7 +134,9 @@ impl Epochs {
         }
         let (_, since_ns, has_frames) = self.open;
         let length_ns = (pace.heap_chunks().saturating_mul(SNAPSHOT_NS) / BRISK_CHUNKS)
-            .clamp(SNAPSHOT_NS, LONGEST_SNAPSHOT_NS);
+            .min(LONGEST_SNAPSHOT_NS)
+            .min(2 * since_ns)
+            .max(SNAPSHOT_NS);
         let (left_ns, waiting) = (
             (since_ns + length_ns).saturating_sub(now_ns),
             open.saturating_sub(self.read + 1),

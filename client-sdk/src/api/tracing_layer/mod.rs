@@ -5,9 +5,9 @@ mod kinds;
 #[cfg(feature = "enabled")]
 mod naming;
 
-#[cfg(feature = "enabled")]
-use super::nesting;
 use super::{labels::ignore, profiler::frame, profiler::is_recording, zones::zones_are_recorded};
+#[cfg(feature = "enabled")]
+use crate::hook::time;
 #[cfg(feature = "enabled")]
 use kinds::{Kind, OpenSpan};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -125,13 +125,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
                 let _ours = ignore();
                 let kind = span.extensions().get::<OpenSpan>().map(OpenSpan::enter);
                 let kind = kind.unwrap_or_else(|| Kind::of(span.metadata(), None));
-                nesting::begin(kind.zone, Some(token(id)));
+                time::begin_zone(kind.zone, Some(token(id)));
             }
         });
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        if_enabled!({ nesting::end(token(id)) });
+        if_enabled!({ time::end_zone(token(id)) });
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {

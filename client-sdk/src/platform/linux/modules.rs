@@ -143,6 +143,16 @@ pub(super) fn is_surely_loaded(id: u16) -> bool {
     entry(id.into()).is_some_and(|module| watch::is_loaded(module.record.load(Relaxed), id))
 }
 
+/// Whether each frame's library is still the one at its address. Past one that has been replaced, the words that look
+/// like a known stack may not be frames at all.
+#[inline(never)]
+pub(super) fn are_loaded(frames: &[Code]) -> bool {
+    frames.iter().all(|code| {
+        is_surely_loaded(code.unloadable_module())
+            || Identifier::default().unloadable_at(code.address()) == Some(code.unloadable_module())
+    })
+}
+
 /// Identifies the libraries along one stack, asking the loader once for each run of frames.
 #[derive(Default)]
 pub(super) struct Identifier {

@@ -88,6 +88,38 @@ impl StackCache {
             .chain(self.base_pointers.saved())
     }
 
+    /// Visits the same words in the order of their addresses, from the top down, until `visit` gives `None`.
+    #[inline(always)]
+    pub fn each_reading_inwards(&self, mut visit: impl FnMut(Reading) -> Option<()>) -> Option<()> {
+        let mut saved = self.base_pointers.saved().peekable();
+        for link in &self.links[..self.depth.saturating_sub(1)] {
+            while let Some(reading) =
+                saved.next_if(|saved| saved.word.address() > link.word.address())
+            {
+                visit(reading)?;
+            }
+            visit(Reading {
+                word: link.word,
+                value: link.pc,
+            })?;
+        }
+        saved.try_for_each(visit)
+    }
+
+    /// The frames in libraries that can be unloaded, innermost first.
+    pub fn libraries(&self) -> impl Iterator<Item = Code> {
+        let frames = self
+            .stack()
+            .frames
+            .get(self.first_unloadable.unwrap_or(usize::MAX)..)
+            .unwrap_or_default();
+        frames
+            .iter()
+            .rev()
+            .map(|frame| frame.code)
+            .filter(|code| code.unloadable_module() != 0)
+    }
+
     /// Whether the stack also depends on the leaf's `rbp`.
     pub fn depends_on_bp(&self) -> bool {
         self.base_pointers.last_matters(self.depth)

@@ -9,10 +9,7 @@
 use super::{cached::StackCache, memory::Reading};
 use crate::{
     own_code,
-    platform::linux::{
-        cpu::Registers,
-        modules::{self, Identifier},
-    },
+    platform::linux::{cpu::Registers, modules},
     stack::Code,
 };
 use std::ops::Range;
@@ -81,19 +78,14 @@ impl KnownStacks {
         })
     }
 
-    /// Past a library that has been replaced, the words that were checked may not be frames at all.
-    #[inline(never)]
     fn has_its_libraries(&self, run: &Run) -> bool {
-        let mut frames = self
+        let listed = self
             .libraries
-            .iter()
-            .skip(run.first_library.into())
-            .take(run.libraries.into());
-        frames.all(|code| {
-            modules::is_surely_loaded(code.unloadable_module())
-                || Identifier::default().unloadable_at(code.address())
-                    == Some(code.unloadable_module())
-        })
+            .get(run.first_library.into()..)
+            .unwrap_or_default();
+        listed
+            .get(..run.libraries.into())
+            .is_some_and(modules::are_loaded)
     }
 
     /// Finds the run whose checks all pass, or else the key that has none. `read` sees the other runs' checks so far.
@@ -137,10 +129,23 @@ impl KnownStacks {
             self.last_rest = 0;
         }
         if self.add(cache, leaf, context, id).is_none() {
-            match self.credit.min(MAX_CREDIT).checked_sub(MISS_PRICE) {
-                Some(credit) => self.credit = credit,
-                None => self.rest(),
-            }
+            self.pay_for_miss();
+        }
+    }
+
+    /// Takes note of a stack that has been recognised by other means.
+    #[inline(always)]
+    pub fn pass(&mut self) {
+        match self.resting.checked_sub(1) {
+            Some(left) => self.resting = left,
+            None => self.pay_for_miss(),
+        }
+    }
+
+    fn pay_for_miss(&mut self) {
+        match self.credit.min(MAX_CREDIT).checked_sub(MISS_PRICE) {
+            Some(credit) => self.credit = credit,
+            None => self.rest(),
         }
     }
 
@@ -192,11 +197,9 @@ impl KnownStacks {
                 .push(std::array::from_fn(|_| unread.next().unwrap_or_default()));
         }
         let first_library = self.libraries.len();
-        for code in cache.stack().frames.iter().rev().map(|frame| frame.code) {
+        for code in cache.libraries() {
             let is_listed = |other: &Code| other.unloadable_module() == code.unloadable_module();
-            if code.unloadable_module() != 0
-                && !self.libraries[first_library..].iter().any(is_listed)
-            {
+            if !self.libraries[first_library..].iter().any(is_listed) {
                 self.libraries.push(code);
             }
         }

@@ -29,6 +29,49 @@ pub(super) struct Reading {
     pub value: u64,
 }
 
+/// The top of the calling thread's stack, from which [`ShortReading`]s count.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Anchor(Word);
+
+/// A [`Reading`] in one word: how many words it lies below the anchor, above the low 48 bits of its value. The default
+/// is the anchor's own word.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct ShortReading(u64);
+
+impl ShortReading {
+    const VALUE_BITS: u32 = 48;
+
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// Whether a [difference](Anchor::difference), or the union of several, is none.
+    #[inline(always)]
+    pub fn is_no_difference(difference: u64) -> bool {
+        difference << (u64::BITS - Self::VALUE_BITS) == 0
+    }
+}
+
+impl Anchor {
+    /// `None` for a word that is too far down, or a value that is no address.
+    #[inline(always)]
+    pub fn shorten(self, reading: Reading) -> Option<ShortReading> {
+        let below = self.0.address().wrapping_sub(reading.word.address());
+        let fits = below.is_multiple_of(8)
+            && (below / 8) >> (u64::BITS - ShortReading::VALUE_BITS) == 0
+            && reading.value >> ShortReading::VALUE_BITS == 0;
+        fits.then_some(ShortReading(
+            (below / 8) << ShortReading::VALUE_BITS | reading.value,
+        ))
+    }
+
+    /// How the word differs from what it was. The reading must be one that this anchor has shortened.
+    #[inline(always)]
+    pub fn difference(self, reading: ShortReading) -> u64 {
+        Word(self.0.address() - 8 * (reading.0 >> ShortReading::VALUE_BITS)).read() ^ reading.0
+    }
+}
+
 impl OwnStack {
     #[inline(always)]
     pub fn word(&self, address: u64) -> Option<Word> {
@@ -91,6 +134,11 @@ impl StackMemory {
             floor: inside_top.saturating_sub(MAX_STACK_BYTES),
             probed: None,
         }
+    }
+
+    pub(super) fn anchor(&self) -> Anchor {
+        let top = self.own.low + self.own.span;
+        Anchor(Word(top - top % 8))
     }
 
     /// `None` if `sp` is on a stack of the program's making, such as a coroutine's.

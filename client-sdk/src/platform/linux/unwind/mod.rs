@@ -1,8 +1,7 @@
 //! Unwinding without frame pointers, from the programs' own `.eh_frame` tables.
 //!
-//! The hook first asks whether the stack is `known`, and else has `cached` unwind its new frames. Both handle ordinary
-//! frames on the thread's own stack. `walk` handles everything, one frame at a time, for the sampler and for what they
-//! give up on.
+//! The hook first asks whether the stack is `known`, or one of the last one's `sequels`, and else has `cached` unwind
+//! its new frames. They handle ordinary frames on the thread's own stack. `walk` handles everything, one frame at a time.
 
 mod base_pointers;
 mod cached;
@@ -10,6 +9,7 @@ mod eh_frame;
 mod known;
 mod memory;
 mod rules;
+mod sequels;
 pub(super) mod walk;
 
 use super::{Origin, loader::Object, modules};
@@ -22,6 +22,7 @@ use cached::StackCache;
 use heapline_proto::v1::StackRoot;
 use known::KnownStacks;
 pub(super) use memory::StackMemory;
+use sequels::Sequels;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static PORTABLE: AtomicBool = AtomicBool::new(false);
@@ -31,6 +32,7 @@ static PORTABLE: AtomicBool = AtomicBool::new(false);
 pub(crate) struct Unwinder {
     memory: StackMemory,
     known: KnownStacks,
+    sequels: Sequels,
     cache: StackCache,
     walked: Vec<Frame>,
     portable: Option<Backtracer>,
@@ -47,13 +49,23 @@ impl Unwinder {
         // What the cache knows are words of that thread's stack, which may be gone.
         self.cache.clear();
         self.known.clear();
+        self.sequels.clear(self.memory.anchor());
         self.portable = PORTABLE.load(Relaxed).then(Backtracer::default);
     }
 
     /// What [`Self::identify`] gave for this stack and context, if that can be had without unwinding.
     #[inline(always)]
     pub fn recall(&mut self, origin: &Origin, context: u64) -> Option<u32> {
-        self.known.recall(origin, context)
+        self.known
+            .recall(origin, context)
+            .or_else(|| self.recall_sequel(origin, context))
+    }
+
+    #[inline(never)]
+    fn recall_sequel(&mut self, origin: &Origin, context: u64) -> Option<u32> {
+        self.sequels
+            .recall(origin, context)
+            .inspect(|_| self.known.pass())
     }
 
     /// Unwinds the stack for `id_of`, whose answer, unless it is 0, depends on nothing else but what `context` is a hash of.
@@ -76,6 +88,7 @@ impl Unwinder {
         });
         if is_cached && id != 0 {
             self.known.learn(&self.cache, origin, context, id);
+            self.sequels.learn(&self.cache, origin, id);
         }
         id
     }
