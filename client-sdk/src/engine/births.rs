@@ -4,12 +4,13 @@
 //! records, in the order of memory, and adds more when a round finds most of them taken.
 
 use crate::{
-    ledger::{BlockRecord, CHUNK_WORDS, ChunkId, Kind, Ledger, Recorded, view},
-    own_code,
+    ledger::{BlockRecord, CHUNK_WORDS, ChunkId, Kind, Ledger, view},
+    own_code, platform,
 };
 
 const GROUP: usize = 64;
 const CHUNK_RECORDS: u32 = CHUNK_WORDS as u32 / 2;
+const GROUPS: usize = CHUNK_RECORDS as usize / GROUP;
 
 /// A record's chunk and its index there.
 pub(super) type Place = u32;
@@ -29,18 +30,11 @@ pub(super) struct Births {
     owed: usize,
 }
 
-/// The record of a block, if that was born in this epoch.
+/// The record at a place that is among this epoch's births. An old block's place may since have been given to another.
 #[inline]
-pub(super) fn record_at(
-    ledger: &Ledger,
-    epoch: u64,
-    place: Place,
-    held: (u64, Recorded),
-) -> Option<&'static BlockRecord> {
+pub(super) fn record_at(ledger: &Ledger, epoch: u64, place: Place) -> Option<&'static BlockRecord> {
     let chunk = ledger.chunk_if(place / CHUNK_RECORDS, epoch, Kind::Births)?;
-    let record = view::<BlockRecord>(chunk).get((place % CHUNK_RECORDS) as usize)?;
-    // An old block's place may since have been given to another, and during a realloc so may its address.
-    (record.get() == Some(held)).then_some(record)
+    view::<BlockRecord>(chunk).get((place % CHUNK_RECORDS) as usize)
 }
 
 impl Births {
@@ -66,7 +60,6 @@ impl Births {
 
     #[inline(never)]
     fn find_vacancies(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
-        const GROUPS: usize = CHUNK_RECORDS as usize / GROUP;
         while self.vacant == 0 {
             if self.next_group == self.chunks.len() * GROUPS {
                 if std::mem::take(&mut self.taken) * 2 >= self.next_group * GROUP {
@@ -87,6 +80,7 @@ impl Births {
                 id * CHUNK_RECORDS + first as u32,
             );
             self.next_group += 1;
+            self.prefetch_group();
             // Without a branch for each record, which would be as good as random.
             let bits = |eight: &[BlockRecord; 8]| {
                 eight.iter().rev().fold(0, |bits, record| {
@@ -103,6 +97,17 @@ impl Births {
             self.taken += self.vacant.count_zeros() as usize;
         }
         Some(())
+    }
+
+    fn prefetch_group(&self) {
+        if let Some((_, records)) = self.chunks.get(self.next_group / GROUPS) {
+            records
+                .iter()
+                .skip(self.next_group % GROUPS * GROUP)
+                .take(GROUP)
+                .step_by(4)
+                .for_each(|record| platform::prefetch(record));
+        }
     }
 
     fn add_chunk(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {

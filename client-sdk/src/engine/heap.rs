@@ -246,7 +246,7 @@ impl Desk {
     #[inline(always)]
     fn count_death(&mut self, address: u64, kept: Kept, count: u64, is_temporary: bool) {
         let (peak, holder) = (&self.engine.peak, &mut self.holder);
-        self.sheet.died(
+        self.sheet.died::<true>(
             self.sheet.level,
             address,
             kept,

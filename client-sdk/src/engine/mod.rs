@@ -13,6 +13,7 @@ mod peak;
 mod pool_blocks;
 mod pool_lock;
 mod pools;
+mod rows;
 mod sheet;
 mod sites;
 mod stopwatches;

@@ -439,7 +439,7 @@ impl Change<'_> {
             (newest.pool, newest.address, newest.kept) == (self.id, address, block.kept)
         });
         self.sheet
-            .died(self.level, address, block.kept, 1, is_temporary, |bytes| {
+            .died::<false>(self.level, address, block.kept, 1, is_temporary, |bytes| {
                 self.state.tide.change(bytes, true)
             });
         Some(block)
@@ -456,7 +456,7 @@ impl Change<'_> {
             |block| Some(block.phase) != phase,
             |address, block| {
                 self.sheet
-                    .died(self.level, address, block.kept, 1, false, |bytes| {
+                    .died::<false>(self.level, address, block.kept, 1, false, |bytes| {
                         tide.change(bytes, true)
                     })
             },

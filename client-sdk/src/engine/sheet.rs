@@ -4,13 +4,14 @@ use super::{
     Engine,
     births::{self, Births, Place},
     peak::Moment,
+    rows::Rows,
 };
 use crate::{
     clock,
     ledger::{
         BlockRecord, Cuts, Event, Kind, Ledger, Level, Recorded, Row, Seat, lifetime_code, view,
     },
-    own_code,
+    own_code, platform,
     stack::mix,
 };
 use heapline_proto::HEAP_POOL;
@@ -21,7 +22,7 @@ use std::sync::atomic::{
 
 /// Later than any real one.
 const NO_EPOCH: u64 = 1 << 60;
-const FEW_SLOTS: usize = 64;
+
 /// The time at which a block this large raises the peak is read from the clock. A smaller one takes the last reading.
 const NOTABLE_BYTES: u64 = 64 << 10;
 
@@ -48,14 +49,16 @@ pub(super) struct Sheet {
     epoch: u64,
     /// The heap's.
     pub level: &'static Level,
-    /// The rows by key. The length is a power of two.
-    slots: Vec<Option<&'static Row>>,
+    rows: Rows,
     births: Births,
+    /// The likely records of the level's freed blocks, and the one that was put there last.
+    freed_births: [Option<&'static BlockRecord>; Level::FREED],
+    next_freed: usize,
     engine: &'static Engine,
     /// Varies with the epoch, so that no pattern of allocations keeps in step with those that are timed.
     chance: u64,
     last_stamp: u64,
-    rows: usize,
+
     /// What is left of the last chunk of each kind.
     room: &'static [AtomicU64],
     reclaims: &'static [BlockRecord],
@@ -114,12 +117,14 @@ impl Sheet {
             seat,
             epoch,
             level: level?,
-            slots: vec![None; FEW_SLOTS],
+            rows: Rows::new(),
             births: Births::default(),
+            freed_births: [None; _],
+            next_freed: 0,
             engine,
             chance: 0,
             last_stamp: 0,
-            rows: 0,
+
             room,
             reclaims: &[],
             log: &[],
@@ -200,11 +205,9 @@ impl Sheet {
     fn turn(&mut self) -> Option<()> {
         self.epoch = NO_EPOCH;
         let epoch = self.cuts.enter_open(self.seat)?;
-        if self.rows * 16 < self.slots.len() {
-            self.slots.truncate((self.slots.len() / 2).max(FEW_SLOTS));
-        }
-        self.forget_rows();
+        self.rows.clear();
         self.births.clear();
+        self.freed_births = [None; _];
         self.pool_levels.clear();
         (self.room, self.reclaims, self.log) = (&[], &[], &[]);
         let Some(level) = carve_level(
@@ -220,13 +223,6 @@ impl Sheet {
         self.engine.publish_footprint();
         (self.level, self.chance, self.epoch) = (level, mix(epoch, self.seat_number.into()), epoch);
         Some(())
-    }
-
-    /// Later changes get new rows, which the reader adds to the old.
-    #[cold]
-    fn forget_rows(&mut self) {
-        self.slots.fill(None);
-        self.rows = 0;
     }
 
     pub fn level_of(&mut self, pool: u32) -> Option<&'static Level> {
@@ -252,45 +248,26 @@ impl Sheet {
         })
     }
 
-    /// Sites are numbered in the order of their first use, so those that are used together get neighbouring slots.
-    #[inline]
-    fn first_slot(key: u32) -> usize {
-        let (site, bucket) = Row::split_key(key);
-        (site * 2 + bucket % 2) as usize
-    }
-
     #[inline]
     fn row(&mut self, key: u32) -> Option<&'static Row> {
-        match self
-            .slots
-            .get(Self::first_slot(key) & self.slots.len().wrapping_sub(1))
-        {
-            Some(&Some(row)) if row.key.load(Relaxed) == key => Some(row),
+        match self.rows.latest(Row::split_key(key).0) {
+            Some(row) if row.key.load(Relaxed) == key => Some(row),
             _ => self.find_or_add_row(key),
         }
     }
 
-    /// The row's slot, or the empty one where it belongs.
+    /// A free can be counted in any of its site's rows.
     #[inline]
-    fn slot<'a>(slots: &'a mut [Option<&'static Row>], key: u32) -> &'a mut Option<&'static Row> {
-        let (mask, stride) = (
-            slots.len() - 1,
-            (key.wrapping_mul(0x9e37_79b9) >> 8 | 1) as usize,
-        );
-        let mut at = Self::first_slot(key) & mask;
-        while slots[at].is_some_and(|row| row.key.load(Relaxed) != key) {
-            at = (at + stride) & mask;
+    fn any_row(&mut self, block: Recorded) -> Option<&'static Row> {
+        match self.rows.latest(block.site()) {
+            Some(row) if Row::split_key(row.key.load(Relaxed)).0 == block.site() => Some(row),
+            _ => self.find_or_add_row(Row::key(block.site(), block.size()).0),
         }
-        &mut slots[at]
     }
 
     #[inline(never)]
     fn find_or_add_row(&mut self, key: u32) -> Option<&'static Row> {
-        if self.rows * 3 > self.slots.len() {
-            self.grow_slots();
-        }
-        let slot = Self::slot(&mut self.slots, key);
-        if slot.is_none() {
+        self.rows.find_or_add(key, || {
             let row: &Row = view(carve(
                 &mut self.room,
                 &self.engine.ledger,
@@ -299,29 +276,9 @@ impl Sheet {
             )?)
             .first()?;
             row.smallest.store(u32::MAX, Relaxed);
-
             row.key.store(key, Release);
-            *slot = Some(row);
-            self.rows += 1;
-        }
-        *slot
-    }
-
-    #[cold]
-    fn grow_slots(&mut self) {
-        let _own = own_code::scope();
-        let (mut larger, length) = (
-            Vec::new(),
-            self.slots.len() * if self.slots.len() < 1 << 14 { 4 } else { 2 },
-        );
-        if larger.try_reserve_exact(length).is_err() {
-            return self.forget_rows();
-        }
-        larger.resize(length, None);
-        for row in self.slots.iter().flatten() {
-            *Self::slot(&mut larger, row.key.load(Relaxed)) = Some(row);
-        }
-        self.slots = larger;
+            Some(row)
+        })
     }
 
     #[inline]
@@ -343,7 +300,7 @@ impl Sheet {
         let sum = counter.load(Relaxed).saturating_add(amount);
         counter.store(sum, Relaxed);
         if sum > u32::MAX / 2 {
-            self.forget_rows();
+            self.rows.forget();
         }
     }
 
@@ -439,7 +396,7 @@ impl Sheet {
 
     /// Records the end of a block that stands for `count`. `lower` takes its bytes from the pool's total.
     #[inline(always)]
-    pub fn died(
+    pub fn died<const IS_HEAP: bool>(
         &mut self,
         level: &Level,
         address: u64,
@@ -456,26 +413,50 @@ impl Sheet {
                 .cast_unsigned(),
             Relaxed,
         );
-        let Some(row) = self.row(Row::key(kept.block.site(), kept.block.size()).0) else {
+        let Some(row) = self.any_row(kept.block) else {
             return self.note_missed();
         };
         Self::pass_peaks(row, moment);
         add(&row.freed_bytes, bytes);
-        match births::record_at(
-            &self.engine.ledger,
-            self.epoch,
-            kept.place,
-            (address, kept.block),
-        ) {
-            Some(record) => {
-                record.vacate();
-                if kept.is_timed {
+        match births::record_at(&self.engine.ledger, self.epoch, kept.place) {
+            Some(record) if kept.is_timed || !IS_HEAP => {
+                if self.settle(record, address, kept.block) && kept.is_timed {
                     self.read_stopwatch(row, address);
                 }
             }
+            Some(record) => self.settle_later(record, address, kept.block),
             None => self.reclaim(address, kept.block),
         }
         self.count(&row.temporaries, is_temporary.into());
+    }
+
+    /// Ends a block whose birth may be this record, and tells whether it was.
+    #[inline]
+    fn settle(&mut self, record: &BlockRecord, address: u64, block: Recorded) -> bool {
+        // During a realloc even the block's address may have been given to another.
+        let is_young = record.get() == Some((address, block));
+        if is_young {
+            record.vacate()
+        } else {
+            self.reclaim(address, block)
+        }
+        is_young
+    }
+
+    /// Leaves that for a few frees later, when the record will be in the cache.
+    #[inline]
+    fn settle_later(&mut self, record: &'static BlockRecord, address: u64, block: Recorded) {
+        platform::prefetch(record);
+        self.next_freed = (self.next_freed + 1) % Level::FREED;
+        let waiting = &self.level.freed[self.next_freed];
+        if let Some((earlier, (address, block))) = self.freed_births[self.next_freed]
+            .replace(record)
+            .zip(waiting.get())
+        {
+            self.settle(earlier, address, block);
+        }
+        waiting.vacate();
+        waiting.fill(address, block);
     }
 
     #[inline(never)]
@@ -514,12 +495,8 @@ impl Sheet {
         site: u32,
     ) -> Option<Recorded> {
         let (allocation, moment, [smallest, largest, reach]) = made;
-        let record = births::record_at(
-            &self.engine.ledger,
-            self.epoch,
-            kept.place,
-            (address, kept.block),
-        )?;
+        let record = births::record_at(&self.engine.ledger, self.epoch, kept.place)
+            .filter(|record| record.get() == Some((address, kept.block)))?;
         let (block, (key, size)) = (kept.block.at_site(site), Row::key(site, kept.block.size()));
         let (from, to) = (
             self.row(Row::key(kept.block.site(), block.size()).0)?,

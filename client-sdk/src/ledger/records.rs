@@ -100,10 +100,14 @@ pub(crate) struct Level {
     pub dropped_events: AtomicU64,
     /// The old block of the thread's last realloc. If that never ended, another block may have its address too.
     pub resized: BlockRecord,
+    /// Blocks that have been freed, and have yet to be taken out of the births or put among the reclaims. Their
+    /// records are on their way to the cache.
+    pub freed: [BlockRecord; Level::FREED],
 }
 
 impl Level {
     pub const MARK: u32 = u32::MAX;
+    pub const FREED: usize = 4;
 }
 
 /// All that the reader is told of a block but its address, in one word that is never 0.

@@ -177,6 +177,13 @@ impl Heap {
                 Some((address, block.at_site(dictionary.site(block.site()).ok()?)))
             });
             self.pools[0].open.resized.extend(resized);
+            let freed = level.freed.iter().filter_map(BlockRecord::get);
+            self.pools[0]
+                .open
+                .freed
+                .extend(freed.filter_map(|(address, block)| {
+                    Some((address, block.at_site(dictionary.site(block.site()).ok()?)))
+                }));
             self.ignored_bytes = self
                 .ignored_bytes
                 .saturating_add(level.ignored_bytes.load(Relaxed));

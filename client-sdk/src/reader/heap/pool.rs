@@ -12,6 +12,9 @@ use heapline_proto::{
 use rustc_hash::FxHashSet;
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
+/// Each thread can leave a few freed blocks at one address. Only damage makes it more.
+const MAX_AT_ONE_ADDRESS: usize = 1 << 16;
+
 /// Whether one peak's number is later than another's. They wrap.
 pub(super) fn is_later(peak: u32, other: u32) -> bool {
     peak.wrapping_sub(other).cast_signed() > 0
@@ -50,6 +53,8 @@ pub(super) struct Open {
     returns: Vec<(u32, u32, u32)>,
     /// Blocks that give way to any other at their address, since a realloc may have released it.
     pub resized: Vec<(u64, Recorded)>,
+    /// Freed blocks that are still among the births, unless they are older.
+    pub freed: Vec<(u64, Recorded)>,
     blocks: (Vec<u64>, Blocks),
 }
 
@@ -128,11 +133,12 @@ impl Pool {
 
     /// Brings the roster up to date, and tells the sites of each block that came or went.
     pub fn apply_blocks(&mut self, time_ns: u64, sorter: &mut Sorter, sites: &mut Sites) {
-        if self.births.is_empty() && self.reclaims.is_empty() {
+        if self.births.is_empty() && self.reclaims.is_empty() && self.open.freed.is_empty() {
             return;
         }
-        sorter.sort_addresses(&mut self.reclaims);
         sorter.sort_blocks(&mut self.births);
+        self.take_out_freed();
+        sorter.sort_addresses(&mut self.reclaims);
         // Two blocks have one address only if a free went unseen, or the program died in a realloc.
         self.births.dedup_by(|next, kept| {
             if next.0 == kept.0 && self.open.resized.contains(kept) {
@@ -157,6 +163,22 @@ impl Pool {
         self.open.blocks = (to_deltas(freed), survivors);
         clear_and_shrink(&mut self.births);
         clear_and_shrink(&mut self.reclaims);
+    }
+
+    /// The births must be sorted.
+    fn take_out_freed(&mut self) {
+        for &(address, block) in &self.open.freed {
+            let first = self.births.partition_point(|birth| birth.0 < address);
+            let mut there = self.births[first..]
+                .iter_mut()
+                .take_while(|birth| birth.0 == address)
+                .take(MAX_AT_ONE_ADDRESS);
+            match there.find(|birth| birth.1 == block) {
+                Some(birth) => birth.1 = Recorded::default(),
+                None => self.reclaims.push(address),
+            }
+        }
+        self.births.retain(|birth| birth.1 != Recorded::default());
     }
 
     /// Ends a snapshot, once the sites have added their changes. `None` if nothing happened in it.

@@ -29,12 +29,12 @@ pub(super) struct Reading {
     pub value: u64,
 }
 
-/// The top of the calling thread's stack, from which [`ShortReading`]s count.
+/// The address from which [`ShortReading`]s count, half a MiB below the top of the calling thread's stack.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Anchor(Word);
+pub(super) struct Anchor(u64);
 
-/// A [`Reading`] in one word: how many words it lies below the anchor, above the low 48 bits of its value. The default
-/// is the anchor's own word.
+/// A [`Reading`] in one word: how many words it lies above the anchor, and the low 48 bits of its value. The default
+/// only fills room, and must not be read.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct ShortReading(u64);
 
@@ -56,19 +56,24 @@ impl Anchor {
     /// `None` for a word that is too far down, or a value that is no address.
     #[inline(always)]
     pub fn shorten(self, reading: Reading) -> Option<ShortReading> {
-        let below = self.0.address().wrapping_sub(reading.word.address());
-        let fits = below.is_multiple_of(8)
-            && (below / 8) >> (u64::BITS - ShortReading::VALUE_BITS) == 0
+        let above = reading.word.address().wrapping_sub(self.0);
+        let fits = above.is_multiple_of(8)
+            && (above / 8) >> (u64::BITS - ShortReading::VALUE_BITS) == 0
             && reading.value >> ShortReading::VALUE_BITS == 0;
         fits.then_some(ShortReading(
-            (below / 8) << ShortReading::VALUE_BITS | reading.value,
+            (above / 8) << ShortReading::VALUE_BITS | reading.value,
         ))
     }
 
     /// How the word differs from what it was. The reading must be one that this anchor has shortened.
     #[inline(always)]
     pub fn difference(self, reading: ShortReading) -> u64 {
-        Word(self.0.address() - 8 * (reading.0 >> ShortReading::VALUE_BITS)).read() ^ reading.0
+        Word(
+            self.0
+                .wrapping_add(8 * (reading.0 >> ShortReading::VALUE_BITS)),
+        )
+        .read()
+            ^ reading.0
     }
 }
 
@@ -138,7 +143,7 @@ impl StackMemory {
 
     pub(super) fn anchor(&self) -> Anchor {
         let top = self.own.low + self.own.span;
-        Anchor(Word(top - top % 8))
+        Anchor((top - top % 8).wrapping_sub(8 << (u64::BITS - ShortReading::VALUE_BITS)))
     }
 
     /// `None` if `sp` is on a stack of the program's making, such as a coroutine's.
