@@ -300,7 +300,7 @@ impl Sheet {
         let sum = counter.load(Relaxed).saturating_add(amount);
         counter.store(sum, Relaxed);
         if sum > u32::MAX / 2 {
-            self.rows.forget();
+            self.rows.clear();
         }
     }
 
