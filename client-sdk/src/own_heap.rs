@@ -42,6 +42,7 @@ const SMALL_NEED: usize = 256 << 10;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
 static WAS_REACHED: AtomicBool = AtomicBool::new(false);
+static WAS_LOW: AtomicBool = AtomicBool::new(false);
 static START: AtomicUsize = AtomicUsize::new(0);
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 static FOOTPRINT: AtomicUsize = AtomicUsize::new(0);
@@ -68,8 +69,16 @@ pub(crate) fn addresses() -> Range<usize> {
 
 /// Whether the process is at a limit, so that nothing new should be begun. The caller must be running our code.
 pub(crate) fn is_low() -> bool {
-    let mut heap = lock(&HEAP);
-    !heap.room().is_empty() && heap.commit(RESERVE).is_none()
+    lock(&HEAP).is_low()
+}
+
+/// The same for any caller, and at the cost of one load until the heap has had to draw on its reserve.
+#[inline(always)]
+pub(crate) fn has_run_low() -> bool {
+    WAS_LOW.load(Relaxed) && {
+        let _own = own_code::scope();
+        is_low()
+    }
 }
 
 /// Whole pages of zeros that stay addressable for ever, or `None` for want of memory. They count toward the footprint
@@ -255,6 +264,7 @@ impl Heap {
             } else {
                 self.cut_from_slab(class.size)?
             };
+            self.is_low();
         }
         if class.resident >= HUGE_BLOCK {
             pages::prefer_huge(block..block + class.resident, true);
@@ -291,6 +301,14 @@ impl Heap {
             room
         };
         self.room.get_or_insert_with(find).clone()
+    }
+
+    fn is_low(&mut self) -> bool {
+        let is_low = !self.room().is_empty() && self.commit(RESERVE).is_none();
+        if WAS_LOW.load(Relaxed) != is_low {
+            WAS_LOW.store(is_low, Relaxed);
+        }
+        is_low
     }
 
     /// Sees to it that this many more bytes are mapped than are used.

@@ -138,6 +138,14 @@ fn without_address_space_blocks_are_counted_as_missed_and_recording_resumes() {
 }
 
 #[test]
+fn without_any_memory_many_threads_with_new_stacks_run_on() {
+    for recording in in_both_homes(&Built::new("confined.c", &[]).command("starve_threads")) {
+        assert_eq!(blind_spots(&recording.report()), ["lost-events"]);
+        assert_eq!(recording.folded("live-bytes").under(&["kept"]), 4096);
+    }
+}
+
+#[test]
 fn a_child_made_by_a_raw_system_call_leaves_its_parents_ledger_alone() {
     for recording in in_both_homes(&Built::new("confined.c", &[]).command("children")) {
         assert_is_whole(&recording);

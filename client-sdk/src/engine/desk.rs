@@ -112,6 +112,11 @@ impl Desk {
 
     #[inline(never)]
     fn unwind_to_site(&mut self, origin: &Origin, labels: Labels) -> u32 {
+        // The unwinder's buffers cannot fail to grow, but by ending the program.
+        if own_heap::has_run_low() {
+            self.sheet.note_missed();
+            return 0;
+        }
         let (sites, sheet, last) = (&self.engine.sites, &mut self.sheet, &mut self.last_stack);
         self.unwinder
             .identify(origin, super::sites::hash_of(labels), |stack| {

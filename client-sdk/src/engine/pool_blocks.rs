@@ -4,7 +4,7 @@
 //! or goes with one store, and the table is rebuilt only while signals are held.
 
 use super::sheet::Kept;
-use crate::{ledger::Recorded, own_code, stack::mix};
+use crate::{ledger::Recorded, own_code, own_heap, stack::mix};
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 const FEW_SLOTS: usize = 64;
@@ -129,6 +129,9 @@ impl Blocks {
             Self::default(),
             (blocks * 2 + 1).next_power_of_two().max(FEW_SLOTS),
         );
+        if length > self.tags.len() && own_heap::is_low() {
+            return None;
+        }
         next.tags.try_reserve_exact(length).ok()?;
         next.slots.try_reserve_exact(length).ok()?;
         let kept = Kept {

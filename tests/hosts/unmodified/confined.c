@@ -160,6 +160,38 @@ static void starve(void) {
     printf("%ld\n", obtained);
 }
 
+static void (*record_block)(const char *, uint64_t, uint64_t, const char *);
+
+static void descend(int depth) {
+    if (depth) descend(depth - 1);
+    else record_block("pool", 0, 1, NULL);
+}
+
+static void *go_deep(void *barrier) {
+    descend(0);
+    pthread_barrier_wait(barrier), pthread_barrier_wait(barrier);
+    for (int round = 0; round < 40; round++) descend(round / 8 * 130);
+    pthread_barrier_wait(barrier);
+    return NULL;
+}
+
+/* Many threads come to deep stacks when neither mmap nor malloc has anything left. */
+static void starve_threads(void) {
+    enum { THREADS = 250 };
+    static pthread_barrier_t barrier;
+    pthread_t thread;
+    struct rlimit before;
+    record_block = dlsym(library, "heapline_pool_alloc");
+    mallopt(M_ARENA_MAX, 1);
+    pthread_barrier_init(&barrier, NULL, THREADS + 1);
+    for (int at = 0; at < THREADS; at++) assert(!pthread_create(&thread, NULL, go_deep, &barrier));
+    pthread_barrier_wait(&barrier);
+    assert(!getrlimit(RLIMIT_AS, &before) && !setrlimit(RLIMIT_AS, &(struct rlimit){1 << 20, before.rlim_max}));
+    for (size_t size = 1 << 16; size; size /= 2) while (malloc(size)) {}
+    pthread_barrier_wait(&barrier), pthread_barrier_wait(&barrier);
+    assert(!setrlimit(RLIMIT_AS, &before));
+}
+
 static void in_child(void) {
     FIND(set_thread_name, const char *);
     FIND(tag_begin, const char *);
@@ -212,6 +244,7 @@ int main(int argc, char **argv) {
     if (!strcmp(scenario, "realloc")) resize();
     if (!strcmp(scenario, "signals")) own_all_signals();
     if (!strcmp(scenario, "starve")) starve();
+    if (!strcmp(scenario, "starve_threads")) starve_threads();
     if (!strcmp(scenario, "children")) raw_children();
     if (!strcmp(scenario, "dlopen")) open_late(argv[2]);
     kept();

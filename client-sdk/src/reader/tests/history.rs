@@ -2,7 +2,7 @@
 
 use super::{
     addresses::{Addresses, any_size},
-    model::{Block, Figures},
+    model::{Block, Figures, Site},
     rig::{self, NAMES, Rig, SAMPLE_BYTES},
 };
 use crate::{
@@ -42,6 +42,8 @@ struct Thread {
     resizing: Option<Resizing>,
     /// The serial numbers of what its last event in the heap allocated, and its last in a pool.
     newest: [Option<u64>; 2],
+    /// The address of that block in the heap, and how many readings came before it.
+    newest_at: (u64, u32),
     allocated: (u64, u64),
     /// Each open zone's token, and what the thread had allocated before it.
     open_zones: Vec<(u64, (u64, u64))>,
@@ -67,6 +69,10 @@ pub struct History {
     frames: u64,
     zones: BTreeMap<u64, Vec<(u64, u64)>>,
     serial: u64,
+    readings: u32,
+    /// Frees that may pass for temporary. The thread's last block was freed by another, and once the reader had let its
+    /// record go, this one got its address, and perhaps that record too.
+    lookalikes: BTreeMap<Site, u64>,
     /// The thread that has the heap to itself for so many more events.
     alone: (usize, u32),
     /// Few sizes bring the heap back to its very peak, and few tags make rows that many blocks share.
@@ -82,6 +88,7 @@ impl History {
             desk: rig::desk_of(rig.engine, id),
             resizing: None,
             newest: [None; 2],
+            newest_at: (0, 0),
             allocated: (0, 0),
             open_zones: Vec::new(),
         };
@@ -96,6 +103,8 @@ impl History {
             frames: 0,
             zones: BTreeMap::new(),
             serial: 0,
+            readings: 0,
+            lookalikes: BTreeMap::new(),
             alone: (0, dice.u32(..40)),
             has_few_sizes: dice.bool(),
             tags: [2, 6, NAMES][dice.usize(..3)],
@@ -106,7 +115,10 @@ impl History {
     pub fn step(&mut self) {
         match self.dice.u32(..400) {
             0..12 => self.rig.cut(),
-            12..28 => self.rig.read(),
+            12..28 => {
+                self.readings += 1;
+                self.rig.read();
+            }
             28..40 => _ = self.rig.send(),
             40 if self.seed.is_multiple_of(2) => self.rig.reconnect(self.dice.bool()),
             41..43 if self.seed.is_multiple_of(3) => {
@@ -230,7 +242,7 @@ impl History {
         let held = self.hold(block, new.is_some_and(|new| new.is_sample));
         self.heap.push(held);
         let (new, thread) = (new?, &mut self.threads[thread]);
-        thread.newest[0] = Some(held.serial);
+        (thread.newest[0], thread.newest_at) = (Some(held.serial), (block.address, self.readings));
         if block.site.0 != 0 {
             self.model.allocate(block, is_realloc);
             thread.allocated.0 += block.count;
@@ -261,8 +273,19 @@ impl History {
     }
 
     fn free_in_model(&mut self, thread: usize, held: Held) {
-        let is_temporary = self.threads[thread].newest[0].take() == Some(held.serial);
+        let (newest, (address, readings)) = (
+            self.threads[thread].newest[0].take(),
+            self.threads[thread].newest_at,
+        );
+        let is_temporary = newest == Some(held.serial);
         if held.block.site.0 != 0 {
+            if newest.is_some()
+                && !is_temporary
+                && address == held.block.address
+                && readings < self.readings
+            {
+                *self.lookalikes.entry(held.block.site).or_default() += 1;
+            }
             self.model.free(held.block, is_temporary && !held.is_sample);
         }
     }
@@ -445,6 +468,11 @@ impl History {
         (0..THREADS).for_each(|thread| self.finish_realloc(thread));
         self.rig.finish();
         let listener = &mut self.rig.listener;
+        for (site, &count) in &self.lookalikes {
+            let heard = listener.pools[&HEAP_POOL].figures.sites[site].temporaries;
+            let exact = &mut self.model.sites.get_mut(site).unwrap().temporaries;
+            *exact = heard.clamp(*exact, *exact + count);
+        }
         let heap = (&self.model, self.heap.iter().collect::<Vec<_>>());
         let pools = self
             .pools

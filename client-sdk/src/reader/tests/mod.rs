@@ -13,7 +13,8 @@ use history::History;
 
 #[test]
 fn played_one_step_at_a_time_every_figure_is_exact() {
-    for seed in 0..100 {
+    let count = std::env::var("HISTORIES").map_or(100, |count| count.parse().unwrap());
+    for seed in 0..count {
         let mut history = History::new(seed);
         (0..700).for_each(|_| history.step());
         history.check();
