@@ -237,6 +237,10 @@ pub(crate) mod threads {
         work()
     }
 
+    pub fn cpu_time(_: u32) -> Option<std::time::Duration> {
+        None
+    }
+
     pub fn id() -> u32 {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         thread_local! {

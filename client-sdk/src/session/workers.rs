@@ -21,6 +21,9 @@ use tokio::sync::Notify;
 
 /// The program is let go after this long without progress.
 pub(super) const PATIENCE: Duration = Duration::from_millis(1500);
+/// One large snapshot may take longer, so a reader that has worked this much meanwhile gets more time, up to a limit.
+const WORK: Duration = Duration::from_millis(20);
+const MAX_EXTENSIONS: u32 = 20;
 /// After the last snapshot, the writer may still reconnect and need a baseline.
 const SERVING_NAP: Duration = Duration::from_millis(4);
 
@@ -38,6 +41,7 @@ pub(super) struct Workers {
 struct State {
     is_writing: bool,
     is_reading: bool,
+    reader_thread: Option<u32>,
     last_progress: Instant,
     dump_request: Option<PathBuf>,
     dump_result: Option<io::Result<()>>,
@@ -57,6 +61,7 @@ impl Workers {
         let state = State {
             is_writing: settings.endpoint.is_some(),
             is_reading: true,
+            reader_thread: None,
             last_progress: Instant::now(),
             dump_request: None,
             dump_result: None,
@@ -127,6 +132,7 @@ impl Workers {
             Reader::new(ledger, home, self.story.clone()),
             Stasher::new(self.stash.clone()),
         );
+        self.update(|state| state.reader_thread = Some(threads::id()));
         // The dump that has been asked for, the epoch that it needs, and since when.
         let mut dumping = None;
         loop {
@@ -287,10 +293,31 @@ impl Workers {
     pub fn stop(&self) -> Option<EndedRun> {
         self.progressed();
         let mut state = lock(&self.state);
-        while state.is_reading
-            && let Some(left) = PATIENCE.checked_sub(state.last_progress.elapsed())
-        {
-            state = wait(&self.changed, state, left);
+        let worked = |state: &State| {
+            state
+                .reader_thread
+                .and_then(threads::cpu_time)
+                .unwrap_or_default()
+        };
+        for _ in 0..=MAX_EXTENSIONS {
+            let before = worked(&state);
+            while state.is_reading
+                && let Some(left) = PATIENCE.checked_sub(state.last_progress.elapsed())
+            {
+                state = wait(&self.changed, state, left);
+            }
+            if state.allocated_bytes.is_some()
+                || !state.is_reading
+                || worked(&state) < before + WORK
+            {
+                break;
+            }
+            state.last_progress = Instant::now();
+        }
+        if state.is_reading && state.allocated_bytes.is_none() {
+            warn(
+                "the end of the run is lost, because the profiler's reader has stood still or has no memory",
+            );
         }
         state.is_writing = false;
         Some(EndedRun {
