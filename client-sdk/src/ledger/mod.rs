@@ -33,6 +33,7 @@ use std::sync::{
 };
 
 /// Names this layout. Only the same version of the SDK can read a ledger.
+#[cfg(tuned)]
 pub(crate) const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "-1");
 
 /// Why a ledger cannot be read on.

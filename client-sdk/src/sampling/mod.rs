@@ -32,6 +32,7 @@ pub(crate) use unsupported::Sampler;
 use heapline_proto::v1::{Module, StackRoot};
 
 #[derive(Clone, Copy)]
+#[cfg_attr(not(tuned), allow(dead_code))]
 pub(crate) enum Target {
     /// With `may_signal`, a timer's signal takes the samples where perf events are refused.
     ThisProcess {
@@ -49,6 +50,7 @@ pub(crate) struct Place {
 }
 
 /// Times are those of `CLOCK_MONOTONIC`.
+#[cfg_attr(not(tuned), allow(dead_code))]
 pub(crate) enum Observation<'a> {
     Module(Module),
     Stack {
