@@ -107,7 +107,7 @@ fn fifty_thousand_threads_keep_memory_flat_and_names_right_up_to_the_cap() {
         .lines()
         .map(|line| line.parse().unwrap())
         .collect();
-    // The rings may still be filling their 4 MiB, and each thread leaks a block. 200 bytes a thread would show.
+    // The ledger may still be growing by 4 MiB, and each thread leaks a block. 200 bytes a thread would show.
     assert!(resident[1] < resident[0] + (8 << 20), "{resident:?}");
     let threads = by_label(
         &recording

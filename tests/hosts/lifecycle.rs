@@ -105,7 +105,7 @@ fn address_limit() {
     leak(1 << 30);
 }
 
-/// The child's handler runs before the SDK's, and makes more events than the rings hold.
+/// The child's handler runs before the SDK's, and makes many events.
 fn early_fork_handler() {
     extern "C" fn in_child() {
         (0..200_000).for_each(|_| leak(8));

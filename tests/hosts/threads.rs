@@ -203,7 +203,7 @@ fn forks() {
     fn in_child(round: u32) -> ! {
         heapline::zone!("child");
         heapline::tag!("never seen before");
-        // More than the rings hold.
+        // Enough to span several snapshots.
         (0..200_000).for_each(|_| leak(8));
         if round.is_multiple_of(2) {
             std::process::exit(0);

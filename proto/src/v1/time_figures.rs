@@ -24,7 +24,7 @@ pub struct FrameCost {
     /// Garbage collector pauses that ended in the frame.
     #[prost(uint64, tag = "6")]
     pub gc_ns: u64,
-    /// What profiling cost the program's own threads, and the collector's thread.
+    /// What profiling cost the program's own threads, and the reader of their ledger.
     #[prost(uint64, tag = "7")]
     pub overhead_ns: u64,
     #[prost(uint64, tag = "8")]

@@ -87,7 +87,8 @@ pub(crate) fn spare_stacks() -> Range<usize> {
 }
 
 /// Runs rare work that needs kilobytes of stack on a stack of ours. No handler runs meanwhile, since a garbage
-/// collector's would take that stack for the thread's. `work` must not unwind, nor wait for a thread that may want such a stack.
+/// collector's would take that stack for the thread's. `work` must not unwind, nor wait for a thread
+/// that may want such a stack.
 #[inline(never)]
 pub(crate) fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
     let local = 0u8;
