@@ -189,6 +189,16 @@ impl BlockMap {
             .then(|| self.find(COMMON, address))?
     }
 
+    /// The slot for any new block, if it has one already.
+    #[inline]
+    pub fn ready_slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
+        if spacing.is_common(size) {
+            self.find(COMMON, address)
+        } else {
+            self.find(spacing.tier(size), address)
+        }
+    }
+
     /// Takes out the block at this address, if it is known and of the commonest sizes.
     #[inline]
     pub fn take_common(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {

@@ -75,7 +75,7 @@ impl Desk {
     /// One allocation in this many is timed. It is prime, to keep out of step with the program's loops.
     pub(super) const TIMED_EVERY: u32 = 1021;
 
-    /// Records an exact block of the commonest sizes, given its `site`, unless it needs more than the usual.
+    /// Records an exact block, given its `site`, unless it needs more than the usual.
     #[inline(always)]
     pub fn allocated_as_usual(
         &mut self,
@@ -87,7 +87,7 @@ impl Desk {
         let Some(slot) = self
             .engine
             .blocks
-            .common_slot(address, size, spacing)
+            .ready_slot(address, size, spacing)
             .filter(|_| self.untimed > 1)
         else {
             return false;

@@ -21,13 +21,15 @@ const EAGER_LOG_CHUNKS: u64 = 192;
 /// Beyond this many chunks in all, only a few frames may wait for the reader.
 const FRAME_CHUNKS: u64 = 2048;
 const FEW_FRAMES: u64 = 8;
+/// The reader is woken after so many chunks of blocks, to see whether the epoch is getting too large for it.
+const BLOCK_CHUNKS_A_WAKE: u64 = 512;
 const POLL: Duration = Duration::from_micros(100);
 
 #[repr(C, align(128))]
 pub(crate) struct Pace {
-    /// Chunks so far: of all kinds, and of logs.
-    taken: [AtomicU64; 2],
-    read: [AtomicU64; 2],
+    /// Chunks so far: of all kinds, of logs, and of blocks.
+    taken: [AtomicU64; 3],
+    read: [AtomicU64; 3],
     pub seats: AtomicU64,
     /// When the reader last got somewhere, or had nothing to do.
     heartbeat_ns: AtomicU64,
@@ -38,16 +40,26 @@ pub(crate) struct Pace {
 impl Pace {
     pub(super) fn count_taken(&self, kind: Kind) {
         self.taken[0].fetch_add(1, Relaxed);
-        if kind == Kind::Log
-            && (self.taken[1].fetch_add(1, Relaxed) + 1).is_multiple_of(EAGER_LOG_CHUNKS)
-        {
+        let (which, every) = match kind {
+            Kind::Log => (1, EAGER_LOG_CHUNKS),
+            Kind::Births | Kind::Reclaims => (2, BLOCK_CHUNKS_A_WAKE),
+            _ => return,
+        };
+        if (self.taken[which].fetch_add(1, Relaxed) + 1).is_multiple_of(every) {
             self.wake_reader();
         }
     }
 
-    pub fn count_read(&self, chunks: u64, logs: u64) {
-        self.read[0].fetch_add(chunks, Relaxed);
-        self.read[1].fetch_add(logs, Relaxed);
+    pub fn count_read(&self, kinds: impl Iterator<Item = Kind>) {
+        let mut counts = [0; 3];
+        for kind in kinds {
+            counts[0] += 1;
+            counts[1] += u64::from(kind == Kind::Log);
+            counts[2] += u64::from(matches!(kind, Kind::Births | Kind::Reclaims));
+        }
+        for (read, count) in self.read.iter().zip(counts) {
+            read.fetch_add(count, Relaxed);
+        }
         self.beat();
     }
 
@@ -62,6 +74,12 @@ impl Pace {
         self.unread(0)
             .saturating_sub(self.unread(1))
             .saturating_sub(self.seats.load(Relaxed).saturating_mul(3))
+    }
+
+    /// The unread chunks of births and reclaims, beyond the two that any thread takes.
+    pub fn block_chunks(&self) -> u64 {
+        self.unread(2)
+            .saturating_sub(self.seats.load(Relaxed).saturating_mul(2))
     }
 
     pub fn wants_cut(&self) -> bool {

@@ -14,6 +14,9 @@ const SNAPSHOT_NS: u64 = 50_000_000;
 /// run's first ones stay short, so that naming the stacks can begin.
 const BRISK_CHUNKS: u64 = 32;
 const LONGEST_SNAPSHOT_NS: u64 = 500_000_000;
+/// Making a snapshot takes about 100 bytes for each of its blocks, so one in the program ends early with this many chunks
+/// of them. With a quarter of that, a parser's trees outlive their snapshots and the reader costs six times as much.
+const CROWDED_CHUNKS: u64 = 2048;
 /// How long the reader sleeps while frames are coming, and otherwise.
 const BUSY_NAP: Duration = Duration::from_millis(4);
 const IDLE_NAP: Duration = Duration::from_millis(17);
@@ -106,11 +109,8 @@ impl Epochs {
     pub fn finish(&mut self, ledger: &Ledger, epoch: u64, chunks: &[Listed]) {
         self.read = epoch;
         ledger.header.cuts.mark_read(epoch);
-        let logs = chunks.iter().filter(|chunk| chunk.kind == Kind::Log);
-        ledger
-            .header
-            .pace
-            .count_read(chunks.len() as u64, logs.count() as u64);
+        let kinds = chunks.iter().map(|chunk| chunk.kind);
+        ledger.header.pace.count_read(kinds);
     }
 
     /// Closes the open epoch if it can, and returns it.
@@ -121,8 +121,13 @@ impl Epochs {
         open
     }
 
-    /// Returns how long the reader may sleep.
-    pub fn cut_if_due(&mut self, ledger: &Ledger, timebase: &Timebase) -> Duration {
+    /// Returns how long the reader may sleep. One that `is_inside` the program must be sparing with memory.
+    pub fn cut_if_due(
+        &mut self,
+        ledger: &Ledger,
+        timebase: &Timebase,
+        is_inside: bool,
+    ) -> Duration {
         let (cuts, pace) = (&ledger.header.cuts, &ledger.header.pace);
         let (open, now_ns) = (cuts.open_epoch().0, timebase.present_ns());
         if open > self.open.0 {
@@ -141,8 +146,9 @@ impl Epochs {
             (since_ns + length_ns).saturating_sub(now_ns),
             open.saturating_sub(self.read + 1),
         );
-        let is_cutting =
-            left_ns == 0 && waiting < MAX_CLOCK_CUTS || waiting == 0 && pace.wants_cut();
+        let is_crowded = is_inside && pace.block_chunks() >= CROWDED_CHUNKS;
+        let is_cutting = left_ns == 0 && waiting < MAX_CLOCK_CUTS
+            || waiting == 0 && (pace.wants_cut() || is_crowded);
         if is_cutting {
             self.open = (self.cut(ledger, timebase).saturating_add(1), now_ns, false);
         }

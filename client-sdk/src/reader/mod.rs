@@ -182,7 +182,8 @@ impl Reader {
         if !due.epochs.is_empty() {
             self.examine(ledger, false);
         }
-        let nap = self.epochs.cut_if_due(ledger, &self.timebase);
+        let is_inside = matches!(self.process, Process::This);
+        let nap = self.epochs.cut_if_due(ledger, &self.timebase, is_inside);
         self.worked_ns += monotonic::now_ns() - working_since_ns;
         Ok(Progress::Nap(nap.min(self.cpu.patience())))
     }

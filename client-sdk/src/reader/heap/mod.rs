@@ -100,6 +100,15 @@ impl Heap {
         timebase: &Timebase,
     ) -> Result<Vec<ThreadLevel>, Damage> {
         let mut levels = Vec::new();
+        // Growing them bit by bit would leave as much again behind.
+        let room = |kind| {
+            let of_kind = chunks.iter().filter(|chunk| chunk.kind == kind);
+            of_kind
+                .map(|chunk| view::<BlockRecord>(chunk.words).len())
+                .sum::<usize>()
+        };
+        self.pools[0].births.reserve(room(Kind::Births));
+        self.pools[0].reclaims.reserve(room(Kind::Reclaims));
         for chunk in chunks {
             match chunk.kind {
                 Kind::Sheet => self.read_sheet(chunk, dictionary, timebase, &mut levels)?,
@@ -132,6 +141,12 @@ impl Heap {
         levels: &mut Vec<ThreadLevel>,
     ) -> Result<(), Damage> {
         let mut words = &chunk.words[..];
+        // Some of these are parts of levels, which does no harm.
+        for row in view::<Row>(words) {
+            if let Ok(site) = dictionary.site(Row::split_key(row.key.load(Relaxed)).0) {
+                self.sites.prefetch(site);
+            }
+        }
         while let Some(row) = view::<Row>(words).first() {
             let bytes = match row.key.load(Acquire) {
                 0 => break,

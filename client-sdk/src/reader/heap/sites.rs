@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     ledger::{Recorded, Row, lifetime_ticks},
+    platform,
     reader::timebase::Timebase,
 };
 use heapline_proto::{
@@ -127,6 +128,12 @@ impl Sites {
         self.sites[id as usize].pool.into()
     }
 
+    /// With many sites nearly every one is a cache miss, and those should overlap.
+    #[inline(always)]
+    pub fn prefetch(&self, id: u32) {
+        platform::prefetch(self.sites.as_ptr().wrapping_add(id as usize));
+    }
+
     #[inline(always)]
     fn touch(&mut self, id: u32) -> (&mut Open, &mut Vec<Link>) {
         let site = &mut self.sites[id as usize];
@@ -224,10 +231,39 @@ impl Sites {
         count_in(buckets, &mut lists[1], lifetime_bucket(lifetime_ns), count);
     }
 
+    #[inline(always)]
+    fn settled_open(&self, at: usize) -> Option<&Open> {
+        let site = self.sites.get(*self.settled.get(at)? as usize)?;
+        self.open.get((site.open as usize).wrapping_sub(1))
+    }
+
+    #[inline(always)]
+    fn prefetch_open(&self, at: usize) {
+        if let Some(open) = self.settled_open(at) {
+            let start = std::ptr::from_ref(open).cast::<u8>();
+            for offset in [0, 64, size_of::<Open>() - 1] {
+                platform::prefetch(start.wrapping_add(offset));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_lists(&self, at: usize) {
+        for &list in self.settled_open(at).iter().flat_map(|open| &open.lists) {
+            platform::prefetch(
+                self.buckets
+                    .as_ptr()
+                    .wrapping_add(list as usize)
+                    .wrapping_sub(1),
+            );
+        }
+    }
+
     /// Adds the sites' changes to their pools. Returns whether there are any.
     pub fn settle(&mut self, pools: &mut [Pool]) -> bool {
         self.settled = self.changed.take();
-        for &id in &self.settled {
+        for (at, &id) in self.settled.iter().enumerate() {
+            self.prefetch_open(at + 12);
             let site = &mut self.sites[id as usize];
             let (open, pool) = (
                 &mut self.open[site.open as usize - 1],
@@ -290,7 +326,9 @@ impl Sites {
         );
         let (mut sizes, mut lifetimes) = (Vec::new(), Vec::new());
         let guessed_lifetime = lifetime_bucket((snapshot.end_ns - snapshot.start_ns) / 4);
-        for &id in &self.settled {
+        for (at, &id) in self.settled.iter().enumerate() {
+            self.prefetch_open(at + 12);
+            self.prefetch_lists(at + 4);
             let site = &mut self.sites[id as usize];
             let (open, pool) = (
                 &self.open[std::mem::take(&mut site.open) as usize - 1],
