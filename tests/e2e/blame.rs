@@ -129,6 +129,27 @@ fn a_wrappers_callers_are_blamed_with_and_without_debug_info() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn neither_a_leaks_callers_nor_the_cpp_library_are_accused() {
+    let built = heapline_tests::native::Built::new("logger.cpp", &["-g0"]);
+    let idle = Recording::of(&built.command("0"));
+    assert_eq!(check(&idle, &["--max-leak", "0"]).0, 0);
+    assert!(idle.heap("live_bytes") > 0);
+
+    let recording = Recording::of(&built.command("400"));
+    let (text, json) = (report(&recording, &[]), recording.report());
+    let findings = json["findings"]["findings"].as_array().unwrap();
+    let named = Vec::from_iter(findings.iter().map(|finding| &finding["short_name"]));
+    assert_eq!(named, ["log_event()"], "{text}");
+    assert_eq!(findings[0]["through"], "");
+    assert!(
+        functions(&recording, &[]).contains_key("make_cycle()"),
+        "{text}"
+    );
+    assert!(!text.contains("_ZSt"), "{text}");
+}
+
+#[test]
 fn a_zone_is_held_to_its_budget_and_its_baseline_for_each_call() {
     let [base, longer, worse] =
         ["10x2", "30x2", "10x12"].map(|work| Recording::of(host("batches").arg(work)));

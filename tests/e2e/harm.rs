@@ -183,7 +183,7 @@ fn sanitizers_find_nothing_of_ours_and_still_find_the_programs_faults() {
         let program = Built::new("confined.c", &[&format!("-fsanitize={sanitizer}")]);
         let mut busy = program.command("busy");
         if !busy.status().unwrap().success() {
-            return prerequisites::skip(&format!(
+            return prerequisites::skip(format!(
                 "the {sanitizer} sanitizer does not work on this machine"
             ));
         }

@@ -123,8 +123,8 @@ pub(super) fn with_desk<T>(
             .set(if counts { FOR_A_BLOCK } else { FOR_TIME_DATA });
     }
     compiler_fence(SeqCst);
-    // SAFETY: the desk is borrowed, or is the thread's own and marked as in use.
     let result = record(&mut Thread {
+        // SAFETY: the desk is borrowed, or is the thread's own and marked as in use.
         desk: unsafe { desk.as_mut() },
         local,
         is_borrowed,

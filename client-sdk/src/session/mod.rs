@@ -46,7 +46,7 @@ struct Run {
 enum Home {
     Inside(Arc<Workers>),
     #[cfg(tuned)]
-    Outside(launcher::Launcher),
+    Outside(Box<launcher::Launcher>),
 }
 
 /// Starts profiling. Returns whether this call began a run.
@@ -81,7 +81,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
     {
         *current = launcher::hand_over(choices, &settings, &info).map(|(books, launcher)| Run {
             books,
-            home: Home::Outside(launcher),
+            home: Home::Outside(Box::new(launcher)),
         });
     }
     if current.is_none() {

@@ -12,11 +12,31 @@ pub fn demangle(name: &str) -> String {
     let demangled = || {
         addr2line::demangle(name, DW_LANG_Rust)
             .or_else(|| addr2line::demangle(without_suffix(name), DW_LANG_C_plus_plus))
+            .or_else(|| leading_path(name))
     };
     is_mangled(name)
         .then(demangled)
         .flatten()
         .unwrap_or_else(|| name.to_owned())
+}
+
+/// The demangler gives up on some signatures, such as that of GCC 12's `std::make_shared`. Blame needs only the path.
+fn leading_path(name: &str) -> Option<String> {
+    let name = name.strip_prefix("_Z")?;
+    let nested = name.strip_prefix("NK").or(name.strip_prefix('N'));
+    let (mut rest, mut path) = (nested.unwrap_or(name), Vec::new());
+    if let Some(after) = rest.strip_prefix("St") {
+        (rest, path) = (after, vec!["std"]);
+    }
+    while let digits @ 1.. = rest.bytes().take_while(u8::is_ascii_digit).count() {
+        let segment;
+        (segment, rest) = rest[digits..].split_at_checked(rest[..digits].parse().ok()?)?;
+        path.push(segment);
+        if nested.is_none() {
+            break;
+        }
+    }
+    (!path.is_empty() && rest.starts_with('I')).then(|| format!("{}<…>(…)", path.join("::")))
 }
 
 /// Drops a symbol's version, and the marks of a compiler's copies such as `.cold` and `.isra.0`.

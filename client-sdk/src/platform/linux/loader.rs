@@ -109,8 +109,9 @@ pub(super) fn pin_own_library() {
 
 /// Whether the `malloc` at this address, or else the program's, is glibc's own.
 pub(crate) fn malloc_is_glibcs(malloc: Option<usize>) -> bool {
-    // SAFETY: the names are C strings.
     let find = |name: &CStr| {
+        // SAFETY: the name is a C string.
+
         Object::at(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.addr() as u64)
     };
     let Some(glibc) = find(c"gnu_get_libc_version") else {

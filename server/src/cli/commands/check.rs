@@ -153,7 +153,12 @@ impl Check {
             .collect();
         ensure!(
             !limits.is_empty() || self.baseline.is_some(),
-            "give a budget such as --max-peak 64MiB, or a --baseline"
+            "give a budget such as {}, or a --baseline",
+            if self.zone.is_some() {
+                "--max-allocations 10"
+            } else {
+                "--max-peak 64MiB"
+            }
         );
         let outcome = self.judge(&limits)?;
 
@@ -329,6 +334,16 @@ impl Check {
                 .collect::<Vec<_>>(),
         );
 
+        if measured.has_inner_zones()
+            && budgets
+                .iter()
+                .any(|verdict| verdict.measure == Measure::Leak)
+        {
+            warnings.push(
+                "Leaks of the zones inside this one were not judged. Check each by its own name."
+                    .into(),
+            );
+        }
         let complete = doubts.is_empty();
         let passed =
             (complete || self.allow_incomplete) && budgets.iter().all(|verdict| !verdict.over);

@@ -47,7 +47,42 @@ impl Blame<'_> {
 
     /// Whether the language's runtime keeps this stack's blocks for itself.
     pub fn is_runtime_cache(&self, stack: StackId) -> bool {
-        self.ownership.has_runtime_cache && self.frame(stack).function == BACKTRACE_CACHE
+        self.is_exception_reserve(stack)
+            || self.ownership.has_backtrace_cache && self.frame(stack).function == BACKTRACE_CACHE
+    }
+
+    /// Whether the C++ library allocated this while it was being loaded, as it does to throw when memory has run out.
+    pub fn is_exception_reserve(&self, stack: StackId) -> bool {
+        let frames = || self.code.frames_of(self.tables, stack);
+        let is_on_stack =
+            |module| frames().any(|frame| self.code.function(frame.function).module == module);
+        self.ownership.cpp_start.is_some_and(|modules| {
+            frames().all(|frame| frame.role != Role::Application)
+                && modules.into_iter().all(is_on_stack)
+        })
+    }
+
+    /// The outermost function inside the blamed one that only the number of its callers made a wrapper.
+    pub fn inferred_wrapper(&self, stack: StackId) -> Option<u32> {
+        let functions = self
+            .code
+            .frames_of(self.tables, stack)
+            .map(|frame| frame.function);
+        let is_inferred = |&id: &u32| {
+            let function = self.code.function(id);
+            self.ownership.of(id) == Standing::Wrapper
+                && function.is_named()
+                && function.duty != Duty::Allocates
+        };
+        functions
+            .take_while(|&id| !self.is_own(id))
+            .filter(is_inferred)
+            .last()
+    }
+
+    /// Changes this blame alone, and not the run's.
+    pub fn count_as_own(&mut self, function: u32) {
+        Arc::make_mut(&mut self.ownership).count_as_own(function);
     }
 
     pub fn is_own(&self, function: u32) -> bool {

@@ -96,12 +96,23 @@ impl<'a> Measured<'a> {
         let zone = zone.or_else(|| zones.iter().find(|zone| zone.short_name == name));
         let zone = zone.with_context(|| {
             let known = Vec::from_iter(zones.iter().take(10).map(|zone| &zone.name));
-            format!("no zone named {name:?} was entered; those with the most time are {known:?}")
+            let when = if self.from_ns > 0 { " after the warm-up" } else { "" };
+            match known[..] {
+                [] => format!("no zone at all was entered{when}"),
+                _ => format!("no zone named {name:?} was entered{when}; those with the most time are {known:?}"),
+            }
         })?;
         Ok(Self {
             zone: Some(zone.clone()),
             ..self
         })
+    }
+
+    /// Whether the zone has others inside it, whose leaks are not its own.
+    pub fn has_inner_zones(&self) -> bool {
+        self.zone
+            .as_ref()
+            .is_some_and(|zone| zone.self_ns < zone.total_ns)
     }
 
     /// How often the zone was called. A span counts once, however often it was polled.

@@ -25,9 +25,12 @@ const DOUBT_NS: u64 = 120_000_000_000;
 /// Only so many culprits are examined for common causes, and only so many parts of one are named.
 const MOST_JOINED: usize = 64;
 const NAMED_PARTS: usize = 5;
+/// So many callers seldom all leak what they got from one function.
+const GUILTY_WRAPPER_CALLERS: usize = 5;
 
 impl Examination<'_> {
-    pub(super) fn growth(&mut self, window: &Window) -> Result<Vec<Finding>> {
+    /// What grows, worst first, once wrappers that leak for all their callers are blamed themselves.
+    fn growing_parts<'w>(&mut self, window: &'w Window) -> Vec<Growing<'w>> {
         let model = &self.run.model;
         let mut by_culprit: BTreeMap<Culprit, Vec<&Followed>> = BTreeMap::new();
         for followed in &window.trends.sites {
@@ -38,11 +41,34 @@ impl Examination<'_> {
             }
         }
         by_culprit.retain(|culprit, _| model.has(Figure::LiveBytes, culprit.pool));
-        let found = by_culprit.into_iter();
-        let mut found =
-            Vec::from_iter(found.filter_map(|(culprit, sites)| growing(window, culprit, sites)));
+        // For each wrapper: its callers, and those of them that grow.
+        let (mut found, mut callers) = (Vec::new(), BTreeMap::<u32, (usize, usize)>::new());
+        for (culprit, sites) in by_culprit {
+            let wrapper = self
+                .culprits
+                .blame
+                .inferred_wrapper(model.tables.sites[sites[0].site].stack);
+            let part = growing(window, culprit, sites);
+            if let Some((all, grown)) = wrapper.map(|wrapper| callers.entry(wrapper).or_default()) {
+                (*all, *grown) = (*all + 1, *grown + usize::from(part.is_some()));
+            }
+            found.extend(part);
+        }
+        callers
+            .retain(|_, (all, grown)| *grown >= GUILTY_WRAPPER_CALLERS && 5 * *grown >= 4 * *all);
+        if !callers.is_empty() {
+            callers
+                .into_keys()
+                .for_each(|wrapper| self.culprits.blame.count_as_own(wrapper));
+            return self.growing_parts(window);
+        }
         found.sort_by_key(|part| Reverse(part.weight()));
         found.truncate(MOST_JOINED);
+        found
+    }
+
+    pub(super) fn growth(&mut self, window: &Window) -> Result<Vec<Finding>> {
+        let found = self.growing_parts(window);
 
         let mut causes = causes(found, &mut self.culprits);
         let pace = |cause: &Cause| cause.judged().growth.pace;
@@ -53,6 +79,7 @@ impl Examination<'_> {
         let shown = [leaks, others].map(|causes| causes.iter().take(MOST_OF_A_KIND));
         let shown: Vec<&Cause> = shown.into_iter().flatten().collect();
 
+        self.unlisted = causes.len() - shown.len();
         let held = self.held(&shown);
         let of_tasks = shown.iter().filter(|cause| cause.is_task);
         let mut tasks = self.tasks(&Vec::from_iter(of_tasks.map(|cause| cause.party)))?;

@@ -23,6 +23,7 @@ use crate::model::heap::Ledger;
 use crate::model::program::{Frame, PoolId, SiteId, written_name};
 use crate::model::time::Interval;
 use crate::run::RunState;
+use crate::words::counted;
 use anyhow::Result;
 use culprits::{Culprits, Party};
 use heapline_proto::v1::{
@@ -46,6 +47,8 @@ struct Examination<'a> {
     from: Arc<Ledger>,
     to: Arc<Ledger>,
     culprits: Culprits<'a>,
+    /// How many causes of growth were too slight to be listed.
+    unlisted: usize,
 }
 
 pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<Findings> {
@@ -71,10 +74,17 @@ pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<
     } else {
         query.limit as usize
     });
+    let mut notes = notes(run, &range, &window);
+    notes.extend((examination.unlisted > 0).then(|| {
+        format!(
+            "Slower growth in {} is not listed.",
+            counted(examination.unlisted as i64, "more place")
+        )
+    }));
     Ok(Findings {
         findings,
         count,
-        notes: notes(run, &range, &window),
+        notes,
     })
 }
 
@@ -127,6 +137,7 @@ impl<'a> Examination<'a> {
             from,
             to,
             culprits: Culprits::new(&run.model),
+            unlisted: 0,
         })
     }
 
@@ -164,7 +175,7 @@ impl<'a> Examination<'a> {
                 self.label(frame.function),
             ),
         };
-        let through = match frame.function == blamed.function {
+        let through = match frame.function == model.blame().frame(row.stack).function {
             true => blamed_frame(model, row.stack).through,
             false => String::new(),
         };

@@ -15,6 +15,8 @@ const ENOUGH_STEPS: usize = 24;
 const LONGEST_REPLAY_NS: u64 = 180_000_000_000;
 /// A program is idle when it does no more than this share of what it did while the level rose, for this long.
 const IDLE_SHARE: f64 = 0.05;
+/// With no gain since, this share is enough: timers and health checks go on after the load has gone.
+const QUIET_SHARE: f64 = 0.25;
 const IDLE_NS: u64 = 2_000_000_000;
 
 /// The steps of a range.
@@ -207,11 +209,15 @@ impl Series {
         ));
         // A program that frees nothing shows no work. It is idle only if nothing at all has happened since.
         let shows_work = usual_work > 0.0;
+        let is_below = |share: f64, step: usize| {
+            work_rate(step) <= share * usual_work && gain_rate(step) <= IDLE_SHARE * usual_gain
+        };
+        let quiet_steps = (0..steps)
+            .rev()
+            .take_while(|&step| is_below(QUIET_SHARE, step))
+            .count();
         let is_idle = |step: usize| match shows_work {
-            true => {
-                work_rate(step) <= IDLE_SHARE * usual_work
-                    && gain_rate(step) <= IDLE_SHARE * usual_gain
-            }
+            true => step >= steps - quiet_steps || is_below(IDLE_SHARE, step),
             false => work_rate(step) == 0.0 && gain(step) == 0.0,
         };
         let all = Vec::from_iter(0..steps);

@@ -168,18 +168,36 @@ fn modes_note(model: &Model, pool: PoolId, born_ns: RangeInclusive<u64>) -> Opti
 /// The note that says how much they hold.
 fn runtime_caches(model: &Model, ledger: &Ledger) -> Option<String> {
     let blame = model.blame();
-    let kept = ledger
-        .sites()
-        .filter(|&site| blame.is_runtime_cache(model.tables.sites[site].stack));
-    let kept = kept.fold(0i64, |sum, site| {
-        sum.saturating_add(ledger.site(site).live_bytes)
-    });
-    (kept > 0).then(|| {
-        format!(
-            "Rust's standard library keeps {} for printing backtraces, which is left out.",
-            bytes(kept)
-        )
-    })
+    let (mut backtraces, mut exceptions) = (0i64, 0i64);
+    for site in ledger.sites() {
+        let stack = model.tables.sites[site].stack;
+        if blame.is_runtime_cache(stack) {
+            let sum = if blame.is_exception_reserve(stack) {
+                &mut exceptions
+            } else {
+                &mut backtraces
+            };
+            *sum = sum.saturating_add(ledger.site(site).live_bytes);
+        }
+    }
+    let kept = [
+        (backtraces, "Rust's standard library", "printing backtraces"),
+        (
+            exceptions,
+            "The C++ library",
+            "throwing when memory runs out",
+        ),
+    ];
+    let notes = kept
+        .iter()
+        .filter(|(kept, ..)| *kept > 0)
+        .map(|(kept, who, purpose)| {
+            format!(
+                "{who} keeps {} for {purpose}, which is left out.",
+                bytes(*kept)
+            )
+        });
+    Some(Vec::from_iter(notes).join(" ")).filter(|note| !note.is_empty())
 }
 
 pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {

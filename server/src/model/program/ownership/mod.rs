@@ -10,7 +10,7 @@ pub(super) use project::library_in;
 pub use rules::BlameRules;
 
 use super::roles::Duty;
-use super::{Role, code};
+use super::{Role, code, file_name};
 use crate::model::Model;
 use project::Project;
 use std::sync::Arc;
@@ -27,16 +27,19 @@ pub(super) enum Standing {
     Runtime,
 }
 
+#[derive(Clone)]
 pub(crate) struct Ownership {
     /// By function.
     standings: Vec<Standing>,
     /// Dependencies and wrappers count as the user's, and tasks and caches have no frames.
     pub(super) is_innermost: bool,
-    pub(super) has_runtime_cache: bool,
+    pub(super) has_backtrace_cache: bool,
+    /// The modules of the C++ library and of the loader, if the run has both.
+    pub(super) cpp_start: Option<[u32; 2]>,
     made_from: Basis,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Basis {
     names: code::Lengths,
     functions: usize,
@@ -73,6 +76,10 @@ impl Ownership {
         self.standings[function as usize]
     }
 
+    pub(super) fn count_as_own(&mut self, function: u32) {
+        self.standings[function as usize] = Standing::Own;
+    }
+
     fn new(model: &Model, made_from: Basis) -> Self {
         let (functions, rules) = (&model.code.functions, &made_from.rules);
         let mut project = Project::of(model);
@@ -88,10 +95,16 @@ impl Ownership {
             wrappers::mark(model, made_from.sites, &mut standings);
         }
         rules.apply(model, &mut standings);
+        let module = |prefix: &str| {
+            let mut modules = (0..).zip(model.tables.modules.iter());
+            modules
+                .find_map(|(id, module)| file_name(&module.path).starts_with(prefix).then_some(id))
+        };
         Self {
             standings,
             is_innermost: rules.innermost,
-            has_runtime_cache: (functions.iter())
+            cpp_start: module("libstdc++").zip(module("ld-linux")).map(Into::into),
+            has_backtrace_cache: (functions.iter())
                 .any(|function| function.duty == Duty::ReadsDebugInfo),
             made_from,
         }

@@ -30,6 +30,8 @@ struct Trial {
     gained: u64,
     /// The load has stopped, and the site stays as it is.
     is_idle: bool,
+    /// The blocks that timers free at each cut meanwhile, and how many they have.
+    chores: (u64, u64),
 }
 
 /// What else the program does.
@@ -79,6 +81,7 @@ impl Trial {
             progress: 0.0,
             gained: 0,
             is_idle: false,
+            chores: (0, 0),
         }
     }
 
@@ -132,7 +135,8 @@ impl Trial {
                     (self.gained / 16, if with_frames { 6 * number } else { 0 })
                 }
             };
-            let live_blocks = self.gained / 4096;
+            self.chores.1 += self.chores.0;
+            let (frees, live_blocks) = (frees + self.chores.1, self.gained / 4096);
             let totals = Some(PoolTotals {
                 allocations: live_blocks + frees,
                 live_blocks,
@@ -221,10 +225,11 @@ fn a_leak_that_slows_down_with_the_program_is_still_a_leak() {
 
 #[test]
 fn a_leak_stays_one_long_after_the_load_has_stopped() {
-    for kind in [LEAKS[0], LEAKS[1], LEAKS[6]] {
+    // Under load, 500 blocks are freed at each cut.
+    for (kind, chores) in [(LEAKS[0], 0), (LEAKS[0], 80), (LEAKS[1], 0), (LEAKS[6], 80)] {
         let stays = |mut trial: Trial| {
             (0..(trial.history.onset + 40.0) as usize).for_each(|_| _ = trial.play());
-            trial.is_idle = true;
+            (trial.is_idle, trial.chores.0) = (true, chores);
             (0..900).for_each(|_| trial.advance());
             trial.play()
         };
