@@ -74,7 +74,8 @@ test("a dropped file is still there after a restart", async () => {
   const page = await openPage(server.url);
   await page.getByText("Waiting for a program").waitFor();
   await drop(page, "kept.heapline", readFileSync(new URL("../fixtures/v1/recording.heapline", import.meta.url)));
-  await tableRows(page).first().waitFor();
+  // The caller comes with a second answer.
+  await tableRows(page).first().getByText("via hosts::leak").waitFor();
   const before = await tableRows(page).first().textContent();
 
   await server.kill();
