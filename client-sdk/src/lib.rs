@@ -53,6 +53,8 @@ mod hook;
 #[cfg(feature = "enabled")]
 mod index;
 #[cfg(feature = "enabled")]
+mod interpreter;
+#[cfg(feature = "enabled")]
 mod ledger;
 #[cfg(feature = "enabled")]
 mod own_heap;
@@ -98,6 +100,11 @@ pub use heapline_macros::profile;
 #[cfg(feature = "__c-library")]
 #[doc(hidden)]
 pub use api::c_library as __c_library;
+
+/// For the C library alone; it may change in any release.
+#[cfg(all(tuned, feature = "__c-library"))]
+#[doc(hidden)]
+pub use api::c_scripts as __c_scripts;
 
 /// For the `heapline` command alone; it may change in any release.
 #[cfg(all(tuned, feature = "__launcher"))]

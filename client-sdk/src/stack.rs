@@ -13,9 +13,35 @@ pub(crate) struct Code(pub u64);
 #[cfg_attr(not(tuned), allow(dead_code))]
 impl Code {
     const MODULE_SHIFT: u32 = 48;
+    const LINE_BITS: u32 = 24;
 
     pub fn in_unloadable(address: u64, module: u16) -> Self {
         Self(address | u64::from(module) << Self::MODULE_SHIFT)
+    }
+
+    /// A line of a script's function. Lines beyond 16 million are unknown.
+    pub fn in_script(function: u32, line: u32) -> Self {
+        let line = if line >> Self::LINE_BITS == 0 {
+            line
+        } else {
+            0
+        };
+        Self::in_unloadable(
+            u64::from(function) << Self::LINE_BITS | u64::from(line),
+            u16::MAX,
+        )
+    }
+
+    pub fn is_in_script(self) -> bool {
+        self.unloadable_module() == u16::MAX
+    }
+
+    /// What [`Self::in_script`] was given.
+    pub fn function_and_line(self) -> (u32, u32) {
+        (
+            (self.address() >> Self::LINE_BITS) as u32,
+            self.0 as u32 % (1 << Self::LINE_BITS),
+        )
     }
 
     pub fn address(self) -> u64 {

@@ -21,6 +21,9 @@ use std::{
 const MAX_THREAD_NAMES: usize = 1024;
 const MAX_RUN_TIME_NAMES: usize = 16_384;
 const MAX_RUN_TIME_ZONES: usize = 32_768;
+/// Scripts can make functions without end. Those beyond this many are one.
+pub(crate) const MAX_FUNCTIONS: usize = 100_000;
+pub(crate) const OTHER_FUNCTIONS: &str = "(too many functions)";
 
 static TABLES: Tables = Tables {
     index: Index::new(),
@@ -59,6 +62,8 @@ struct Rows {
     pools: usize,
     zones: u32,
     run_time_zones: usize,
+    #[cfg(all(tuned, feature = "__c-library"))]
+    functions: u32,
     /// The run's ledger, how many of the entries it has, and its process, which a child made by a raw system call is not.
     journal: Option<(&'static Ledger, usize, u32)>,
 }
@@ -112,6 +117,42 @@ pub(crate) fn zone(name: &str, source: Source, style: ZoneStyle<'_>) -> u32 {
     find(key_of((name, style))).unwrap_or_else(|| change(|rows| rows.zone(name, source, style)))
 }
 
+/// The id of a script's function.
+#[cfg(all(tuned, feature = "__c-library"))]
+pub(crate) fn function(name: &str, file: &str) -> u32 {
+    let key = |name, file| key_of(("function", name, file));
+    // Once that one exists, no more are made.
+    let known = || find(key(name, file)).or_else(|| find(key(OTHER_FUNCTIONS, "")));
+    known().unwrap_or_else(|| {
+        change(|rows| {
+            known().unwrap_or_else(|| {
+                rows.functions += 1;
+                let (name, file) = match rows.functions as usize {
+                    ..MAX_FUNCTIONS => (name, file),
+                    _ => (OTHER_FUNCTIONS, ""),
+                };
+                let function = heapline_proto::v1::SourceFrame {
+                    function: name.into(),
+                    file: file.into(),
+                    line: 0,
+                };
+                rows.append(key(name, file), rows.functions, Entry::Function(function))
+            })
+        })
+    })
+}
+
+/// Tells this run and all later ones of something that has no id.
+#[cfg(all(tuned, feature = "__c-library"))]
+pub(crate) fn announce(entry: Entry) {
+    change(|rows| {
+        if !rows.entries.contains(&entry) {
+            rows.entries.push(entry);
+        }
+        0
+    });
+}
+
 impl Rows {
     const fn new() -> Self {
         Self {
@@ -122,6 +163,8 @@ impl Rows {
             pools: 0,
             zones: 0,
             run_time_zones: 0,
+            #[cfg(all(tuned, feature = "__c-library"))]
+            functions: 0,
             journal: None,
         }
     }

@@ -12,6 +12,7 @@ mod encode;
 mod ending;
 #[cfg(feature = "server")]
 mod json;
+mod language;
 mod nesting;
 #[cfg(feature = "server")]
 pub mod parts;
@@ -22,6 +23,8 @@ pub mod stored;
 #[cfg(feature = "server")]
 pub mod varints;
 pub mod wire;
+
+pub use language::Language;
 
 /// Messages of the `heapline.v1` package.
 #[allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]

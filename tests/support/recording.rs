@@ -125,12 +125,11 @@ impl Recording {
                 .args(["export", "--format", "folded", "--metric", metric])
                 .arg(self.path()),
         );
-        let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
-        Folded(
-            lines
-                .map(|(stack, value)| (stack.to_owned(), value.parse().unwrap()))
-                .collect(),
-        )
+        let mut stacks = BTreeMap::new();
+        for (stack, value) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
+            *stacks.entry(stack.to_owned()).or_default() += value.parse::<u64>().unwrap();
+        }
+        Folded(stacks)
     }
 
     pub fn open(&self) -> Server {

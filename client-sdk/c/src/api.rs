@@ -77,6 +77,8 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
     let _own = inner::own_code();
     let app = app.get().map(|app| app.to_string_lossy().into_owned());
     #[cfg(hooks)]
+    crate::linux::python::look_for_runtimes();
+    #[cfg(hooks)]
     let sight = crate::linux::sight::examine();
     #[cfg(not(hooks))]
     let sight = inner::Sight {

@@ -3,6 +3,8 @@
 pub(crate) mod allocator;
 #[cfg(feature = "__c-library")]
 pub mod c_library;
+#[cfg(all(tuned, feature = "__c-library"))]
+pub mod c_scripts;
 pub(crate) mod carry;
 pub(crate) mod counters;
 pub(crate) mod labels;

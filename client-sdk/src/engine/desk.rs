@@ -22,8 +22,10 @@ pub(crate) struct Desk {
     pub(super) open_zones: Vec<OpenZone>,
     pub(super) last_token: u64,
     pub(super) pools: ThreadPools,
-    unwinder: Unwinder,
-    last_stack: LastStack,
+    pub(super) unwinder: Unwinder,
+    pub(super) last_stack: LastStack,
+    #[cfg(all(tuned, feature = "__c-library"))]
+    pub(super) scripts: Option<Box<super::scripts::ScriptDesk>>,
 }
 
 impl Desk {
@@ -54,6 +56,8 @@ impl Desk {
             pools: ThreadPools::default(),
             unwinder: Unwinder::default(),
             last_stack: LastStack::default(),
+            #[cfg(all(tuned, feature = "__c-library"))]
+            scripts: None,
         }))
     }
 
@@ -104,6 +108,10 @@ impl Desk {
             zone: self.innermost_zone(),
             ..labels
         };
+        #[cfg(all(tuned, feature = "__c-library"))]
+        if let Some(python) = crate::interpreter::python::Python::current() {
+            return self.script_site(python, origin, labels);
+        }
         match self.unwinder.recall(origin, super::sites::hash_of(labels)) {
             Some(site) => site,
             None => self.unwind_to_site(origin, labels),

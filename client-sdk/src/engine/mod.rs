@@ -14,6 +14,8 @@ mod pool_blocks;
 mod pool_lock;
 mod pools;
 mod rows;
+#[cfg(all(tuned, feature = "__c-library"))]
+mod scripts;
 mod sheet;
 mod sites;
 mod stopwatches;
@@ -66,6 +68,8 @@ pub(crate) struct Engine {
     pub ledger: Ledger,
     blocks: block_map::BlockMap,
     sites: sites::Sites,
+    #[cfg(all(tuned, feature = "__c-library"))]
+    script_sites: scripts::ScriptSites,
     stopwatches: stopwatches::Stopwatches,
     chosen: chosen_blocks::ChosenBlocks,
     peak: peak::Peak,
@@ -105,6 +109,8 @@ impl Engine {
             ledger,
             blocks: block_map::BlockMap::new(),
             sites: sites::Sites::new(),
+            #[cfg(all(tuned, feature = "__c-library"))]
+            script_sites: scripts::ScriptSites::new(),
             stopwatches,
             chosen: chosen_blocks::ChosenBlocks::new(),
             peak: peak::Peak::new(),
@@ -137,6 +143,8 @@ impl Engine {
         let _own = own_code::scope();
         self.blocks.release();
         self.sites.release();
+        #[cfg(all(tuned, feature = "__c-library"))]
+        self.script_sites.release();
         self.chosen.release();
         lock(&self.mappings).clear();
         let pools = {

@@ -2,7 +2,7 @@
 
 use super::{CHUNK_WORDS, Chunk, Damage, Kind, Ledger, PERMANENT};
 use crate::{guest::lock, own_code};
-use heapline_proto::v1::{BlindSpot, Module, RunInfo, ZoneDescriptor};
+use heapline_proto::v1::{BlindSpot, Module, RunInfo, SourceFrame, ZoneDescriptor};
 use prost::Message;
 use std::{
     ops::Range,
@@ -16,7 +16,7 @@ use std::{
 const MAX_ENTRY_BYTES: usize = 16 << 20;
 const HEAD_WORDS: usize = 3;
 
-/// Names, zones and modules are numbered from 1, in the order of their entries.
+/// Names, zones, modules and functions are numbered from 1, in the order of their entries.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Entry {
     Run(Box<RunInfo>),
@@ -25,6 +25,11 @@ pub(crate) enum Entry {
     /// With its addresses, if it can never be unloaded.
     Module(Module, Range<u64>),
     BlindSpot(BlindSpot),
+    /// A Python function, without a line.
+    Function(SourceFrame),
+    /// Describes a language's runtime that the program has.
+    Runtime(Vec<u64>),
+    Warning(String),
 }
 
 /// How many words of whole entries there are.
@@ -47,6 +52,13 @@ impl Ledger {
             Entry::Zone(zone) => (2, 0..0, zone.encode_to_vec()),
             Entry::Module(module, range) => (3, range.clone(), module.encode_to_vec()),
             Entry::BlindSpot(spot) => (4, 0..0, spot.encode_to_vec()),
+            Entry::Function(function) => (10, 0..0, function.encode_to_vec()),
+            Entry::Runtime(words) => (
+                11,
+                0..0,
+                words.iter().flat_map(|word| word.to_le_bytes()).collect(),
+            ),
+            Entry::Warning(text) => (12, 0..0, text.clone().into_bytes()),
         };
         let head = [(bytes.len() as u64) << 8 | kind, range.start, range.end];
         bytes.resize(bytes.len().next_multiple_of(8), 0);
@@ -119,6 +131,13 @@ impl JournalReader {
                     .ok()
                     .map(|module| Entry::Module(module, range)),
                 4 => Message::decode(bytes).ok().map(Entry::BlindSpot),
+                10 => Message::decode(bytes).ok().map(Entry::Function),
+                11 => Some(Entry::Runtime(
+                    body.iter().copied().map(u64::from_le_bytes).collect(),
+                )),
+                12 => str::from_utf8(bytes)
+                    .ok()
+                    .map(|text| Entry::Warning(text.into())),
                 _ => None,
             };
             entries.push(entry.ok_or(BROKEN)?);

@@ -53,6 +53,17 @@ pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
     on_spare_stack(work)
 }
 
+/// Runs a call of the program's whose allocations and frees are not to be recorded. Signals are not held, so it must
+/// take none of our locks.
+#[cfg(all(tuned, feature = "__c-library"))]
+#[inline(always)]
+pub(crate) fn briefly<T>(call: impl FnOnce() -> T) -> T {
+    let outer = IS_RUNNING.replace(true);
+    let result = call();
+    IS_RUNNING.set(outer);
+    result
+}
+
 /// The calling thread is one that we have started. All that it runs is our code, its destructors included.
 pub(super) fn adopt_thread() {
     IS_OUR_THREAD.set(true);

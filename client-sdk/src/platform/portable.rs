@@ -35,6 +35,21 @@ pub(crate) enum Process {
     Other(#[allow(dead_code)] u32),
 }
 
+/// Only Linux has maps of compiled code.
+pub(crate) mod jit {
+    pub(crate) enum MapPlace {}
+
+    impl MapPlace {
+        pub fn of(_: super::Process) -> Option<Self> {
+            None
+        }
+
+        pub fn open(&self) -> Result<Option<std::fs::File>, String> {
+            match *self {}
+        }
+    }
+}
+
 /// Signals are not held here, and there are no spare stacks.
 pub(crate) mod race_detector {
     pub(crate) fn exempt(_: std::ops::Range<usize>) {}

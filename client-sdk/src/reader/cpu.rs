@@ -8,12 +8,17 @@ use super::{
 };
 use crate::{
     guest::lock,
+    interpreter::Runtimes,
     ledger::Controls,
     monotonic,
     platform::{Process, threads},
-    sampling::{Observation, Sampler, Target},
+    sampling::{Observation, Place, Sampler, Target},
+    stack::Code,
 };
-use heapline_proto::v1::{SamplerCommand, Status, sampler_command::Action};
+use heapline_proto::{
+    Language,
+    v1::{SamplerCommand, Status, sampler_command::Action},
+};
 use rustc_hash::FxHashMap;
 use std::{
     collections::VecDeque,
@@ -42,6 +47,7 @@ pub(super) struct Cpu {
     refusal: Option<(String, u64)>,
     /// The run's id of each of the sampler's modules.
     modules: Vec<u16>,
+    functions: FxHashMap<u32, u32>,
     /// Samples from before this time belong to an earlier profile. The next snapshot may have to say so.
     profile_start_ns: u64,
     is_restarted: bool,
@@ -76,6 +82,7 @@ impl Cpu {
             is_on: false,
             refusal: None,
             modules: Vec::new(),
+            functions: FxHashMap::default(),
             profile_start_ns: 0,
             is_restarted: false,
             samples: VecDeque::new(),
@@ -99,6 +106,7 @@ impl Cpu {
     pub fn harvest(
         &mut self,
         controls: &Controls,
+        runtimes: &Runtimes,
         has_frames: bool,
         is_last: bool,
         timebase: &Timebase,
@@ -113,6 +121,7 @@ impl Cpu {
                 (Sampler::new(self.target, self.hz), 1, false);
             self.modules.clear();
         }
+        self.sampler.follow(runtimes);
         let has_failed = self
             .refusal
             .as_ref()
@@ -143,6 +152,10 @@ impl Cpu {
         let (start_ns, stride) = (self.profile_start_ns, self.stride);
         self.sampler.harvest(&mut |observation| match observation {
             Observation::Module(module) => self.modules.push(lock(&story.catalog).module(module)),
+            Observation::Function { number, name, file } => {
+                let id = lock(&story.catalog).function(Language::Python, &name, &file);
+                self.functions.insert(number, id);
+            }
             Observation::Stack { periods, .. } if self.samples.len() >= MAX_WAITING => {
                 self.dropped += u64::from(periods) * u64::from(stride)
             }
@@ -158,6 +171,14 @@ impl Cpu {
                 if time_ns > start_ns {
                     let mut catalog = lock(&story.catalog);
                     let stack = frames.iter().fold(root as u32, |caller, place| {
+                        if place.module == Place::SCRIPT {
+                            let (function, line) = Code(place.return_address).function_and_line();
+                            return catalog.script_stack(
+                                caller,
+                                self.functions.get(&function).copied().unwrap_or(0),
+                                line,
+                            );
+                        }
                         let module = self.modules.get((place.module as usize).wrapping_sub(1));
                         catalog.stack(caller, module.copied().unwrap_or(0), place.return_address)
                     });

@@ -4,10 +4,11 @@
 use super::{Story, catalog::Catalog};
 use crate::{
     guest::lock,
+    interpreter::Runtimes,
     ledger::{Damage, Entry, JournalReader, Labels, Ledger, SITE_BITS},
     stack::Code,
 };
-use heapline_proto::v1::ZoneDescriptor;
+use heapline_proto::{Language, v1::ZoneDescriptor};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// More than the SDK ever describes.
@@ -16,9 +17,11 @@ const MAX_MODULES: usize = 4096;
 #[derive(Default)]
 pub(super) struct Dictionary {
     journal: JournalReader,
-    /// These two go by the program's id, less one.
+    /// These three go by the program's id, less one.
     names: Vec<u32>,
     modules: Vec<u16>,
+    functions: Vec<u32>,
+    pub runtimes: Runtimes,
     /// The modules that can never be unloaded.
     permanent: Vec<(Range<u64>, u16)>,
     /// By the program's id; 0 for one that has not been described.
@@ -47,6 +50,13 @@ impl Dictionary {
                         .extend((!addresses.is_empty()).then_some((addresses, id)));
                 }
                 Entry::BlindSpot(spot) => story.note(spot.kind(), spot.reason),
+                Entry::Function(frame) => self.functions.push(catalog.function(
+                    Language::Python,
+                    &frame.function,
+                    &frame.file,
+                )),
+                Entry::Runtime(words) => self.runtimes.learn(&words),
+                Entry::Warning(text) => story.warn(text),
             }
         }
         Ok(())
@@ -71,6 +81,11 @@ impl Dictionary {
 
     /// The stack of a frame that the hook has found, on top of its caller's.
     pub fn stack(&self, caller: u32, code: Code, catalog: &mut Catalog) -> u32 {
+        if code.is_in_script() {
+            let (function, line) = code.function_and_line();
+            let function = self.functions.get((function as usize).wrapping_sub(1));
+            return catalog.script_stack(caller, function.copied().unwrap_or(0), line);
+        }
         let module = match code.unloadable_module().checked_sub(1) {
             Some(index) => self.modules.get(usize::from(index)).copied(),
             None => self

@@ -23,6 +23,7 @@ pub(crate) use story::{Story, Told};
 
 use crate::{
     guest::lock,
+    interpreter::PerfMap,
     ledger::{Cut, Damage, Kind, Ledger, Listed},
     monotonic,
     platform::{Process, resident},
@@ -107,6 +108,7 @@ impl Reader {
             switch::Switch::new(controls),
             controls.sample_bytes.load(Relaxed),
         );
+        lock(&story.catalog).scripts.perf_map = PerfMap::of(process);
         Self {
             story,
             process,
@@ -146,6 +148,7 @@ impl Reader {
         self.dictionary.read_journal(ledger, &self.story)?;
         self.cpu.harvest(
             &ledger.header.controls,
+            &self.dictionary.runtimes,
             self.position.frame > 0 || self.epochs.has_frames(),
             due.is_last,
             &self.timebase,
@@ -172,6 +175,7 @@ impl Reader {
             working_since_ns = monotonic::now_ns();
         }
         self.report_losses(ledger, due.is_last);
+        self.report_missing_names();
         if due.is_last {
             let recorded = self.heap.recorded(self.dictionary.mappings_pool(ledger));
             if let Some(watch) = self.watch.take() {
@@ -381,6 +385,21 @@ impl Reader {
                 snapshot.end_ns as f64 / 1e9
             ));
         }
+    }
+
+    /// Ends a round of look-ups in the JIT compiler's map.
+    fn report_missing_names(&self) {
+        let map = &mut lock(&self.story.catalog).scripts.perf_map;
+        if let Some(trouble) = map.take_trouble() {
+            self.story.warn(trouble);
+        } else if self.dictionary.runtimes.has_v8 && map.is_missed() {
+            self.story.warn(
+                "JavaScript functions have no names, because the program writes no perf map. Start Node with \
+                 --perf-basic-prof --interpreted-frames-native-stack, or put those in NODE_OPTIONS."
+                    .into(),
+            );
+        }
+        map.outdate();
     }
 
     /// Tells of the first loss at once, and of all of them at the end.

@@ -63,7 +63,7 @@ impl Story {
 
     pub(super) fn warn(&self, warning: String) {
         let warnings = &mut lock(&self.rest).warnings;
-        if warnings.len() < MAX_NOTICES {
+        if warnings.len() < MAX_NOTICES && !warnings.contains(&warning) {
             warnings.push(warning);
         }
     }
@@ -117,6 +117,6 @@ impl Told {
 
     /// The rows of the tables that exist now and are new, which is all that the snapshots so far need.
     pub fn tables(&mut self, story: &Story) -> impl Iterator<Item = Kind> {
-        self.tables.catch_up(&story.catalog).map(Kind::Tables)
+        self.tables.catch_up(&story.catalog)
     }
 }

@@ -1,12 +1,15 @@
 //! Replays the kernel's buffers in the order of time, so that each sample meets the code that was mapped then.
 
 use super::{
-    Notes, Observation, Visit, code_map::CodeMap, control::Source, coverage::Coverage,
-    module_numbers::ModuleNumbers, schedule::Schedule,
+    Notes, Observation, Place, Visit, code_map::CodeMap, control::Source, coverage::Coverage,
+    module_numbers::ModuleNumbers, schedule::Schedule, scripts::ScriptFrames,
 };
-use crate::platform::{
-    inspect::Process,
-    perf::{self, Content, Record},
+use crate::{
+    interpreter::Runtimes,
+    platform::{
+        inspect::Process,
+        perf::{self, Content, Record},
+    },
 };
 use std::time::Duration;
 
@@ -17,6 +20,9 @@ pub(super) struct Buffered {
     process: Process,
     coverage: Coverage,
     code: CodeMap,
+    /// `None` without a Python; else its frames, or why they cannot be read.
+    scripts: Option<std::io::Result<ScriptFrames>>,
+    frames: Vec<Place>,
     schedule: Schedule,
     /// The time of each ring's latest record.
     latest_ns: Vec<u64>,
@@ -39,12 +45,15 @@ enum Step<'a> {
 }
 
 impl Buffered {
-    pub fn start(process: Process, period_ns: u64) -> Result<Self, String> {
-        let coverage = Coverage::of(process, period_ns)?;
+    pub fn start(process: Process, period_ns: u64, runtimes: &Runtimes) -> Result<Self, String> {
+        let coverage = Coverage::of(process, period_ns, runtimes.python.is_some())?;
         let now_ns = perf::now_ns();
         let mut source = Self {
             process,
             code: CodeMap::new(process),
+            scripts: (runtimes.python.as_ref())
+                .map(|places| ScriptFrames::start(process, places, coverage.rings.clone())),
+            frames: Vec::new(),
             schedule: Schedule::new(process),
             latest_ns: vec![now_ns; coverage.rings.len()],
             harvested_ns: now_ns,
@@ -55,6 +64,9 @@ impl Buffered {
             has_lost_track: false,
             coverage,
         };
+        if runtimes.has_v8 {
+            source.code.frame_pointers.trust();
+        }
         source.code.survey(now_ns);
         source.schedule.find_blocked(&source.coverage.threads);
         Ok(source)
@@ -109,7 +121,20 @@ impl Buffered {
                 Some(Content::Sample(sample))
                     if self.schedule.admit(thread, processor, record.event) =>
                 {
-                    let (root, frames) = self.code.unwind(&sample, time_ns, numbers, visit);
+                    let (native, frames) = (
+                        self.code.unwind(&sample, time_ns, numbers, visit),
+                        &mut self.frames,
+                    );
+                    let scripts = self.scripts.iter_mut().flatten().next();
+                    let merged = scripts.and_then(|scripts| {
+                        scripts.merge((&sample, thread, time_ns), native, frames, visit)
+                    });
+                    let root = merged.unwrap_or_else(|| {
+                        frames.clear();
+                        frames.extend(native.1.iter().map(|placed| placed.frame));
+                        native.0
+                    });
+                    frames.reverse();
                     visit(Observation::Stack {
                         thread,
                         time_ns,
@@ -134,6 +159,9 @@ impl Buffered {
             }
         }
         self.code.expect_nothing();
+        if let Some(Ok(scripts)) = &self.scripts {
+            scripts.forget_until(end_ns);
+        }
 
         let elapsed = Duration::from_nanos(end_ns.saturating_sub(self.harvested_ns));
         let busiest = taken.iter().copied().max().unwrap_or(0).max(1) as u32;
@@ -141,7 +169,7 @@ impl Buffered {
         let span = elapsed.max(self.patience()) * *ring_bytes as u32 / busiest;
         self.recent_span = span.min(self.recent_span * 2).min(self.coverage.span());
         self.harvested_ns = end_ns;
-        for (ring, bytes) in self.coverage.rings.iter_mut().zip(taken) {
+        for (ring, bytes) in self.coverage.rings.iter().zip(taken) {
             ring.release(bytes);
         }
         !is_whole
@@ -161,7 +189,10 @@ impl Source for Buffered {
     }
 
     fn harvest(&mut self, numbers: &mut ModuleNumbers, visit: Visit<'_>) {
-        let end_ns = self.stopped_ns.unwrap_or_else(perf::now_ns);
+        let end_ns = self.stopped_ns.unwrap_or_else(|| match &self.scripts {
+            Some(Ok(scripts)) => scripts.ready_ns().max(self.harvested_ns),
+            _ => perf::now_ns(),
+        });
         let has_overflowed = self.replay(end_ns, numbers, visit);
         self.has_overflowed |= has_overflowed;
         self.has_lost_track |= has_overflowed;
@@ -193,6 +224,11 @@ impl Source for Buffered {
         let mut notes: Vec<_> = self.coverage.note().into_iter().chain(overflow).collect();
         let context_switches = notes.join(". ");
         notes.extend(self.schedule.note(self.coverage.settings.period_ns));
+        if let Some(Err(error)) = &self.scripts {
+            notes.push(format!(
+                "samples lack Python's frames, because the process's memory cannot be read: {error}"
+            ));
+        }
         Notes {
             samples: notes.join(". "),
             context_switches,

@@ -1,9 +1,13 @@
 //! Which code lies where in the process, at the moment that the replay has reached.
 
 use super::{Place, Visit, module_numbers::ModuleNumbers};
-use crate::platform::{
-    inspect::{Image, Mapping, Process},
-    perf::{self, Code, Sample},
+use crate::{
+    interpreter::Placed,
+    platform::{
+        inspect::{Image, Mapping, Process},
+        jit::FramePointers,
+        perf::{self, Code, Sample},
+    },
 };
 use heapline_proto::v1::StackRoot;
 use std::{collections::BTreeMap, ops::Range};
@@ -47,7 +51,8 @@ pub(super) struct CodeMap {
     expected: Expected,
     /// How many images have been read since they were last counted.
     images: usize,
-    frames: Vec<Place>,
+    frames: Vec<Placed<Place>>,
+    pub frame_pointers: FramePointers,
 }
 
 impl CodeMap {
@@ -58,6 +63,7 @@ impl CodeMap {
             expected: Expected::default(),
             images: 0,
             frames: Vec::new(),
+            frame_pointers: FramePointers::new(),
         }
     }
 
@@ -124,14 +130,14 @@ impl CodeMap {
         }
     }
 
-    /// The frames come outermost first. Their modules are handed over if they are new.
+    /// The frames come innermost first. Their modules are handed over if they are new.
     pub fn unwind(
         &mut self,
         sample: &Sample<'_>,
         time_ns: u64,
         numbers: &mut ModuleNumbers,
         visit: Visit<'_>,
-    ) -> (StackRoot, &[Place]) {
+    ) -> (StackRoot, &[Placed<Place>]) {
         if self.images >= MAX_IMAGES {
             self.limit_images();
         }
@@ -142,7 +148,6 @@ impl CodeMap {
             numbers,
             visit,
         });
-        self.frames.reverse();
         (root, &self.frames)
     }
 
@@ -167,18 +172,29 @@ struct Walk<'a> {
 }
 
 impl Code for Walk<'_> {
-    fn enter(&mut self, return_address: u64) -> Option<&mut Image> {
+    fn keeps_frame_pointers(&self) -> bool {
+        self.map.frame_pointers.are_kept_by(self.map.process)
+    }
+
+    fn image(&mut self) -> Option<&mut Image> {
+        let Placed { frame, at } = self.map.frames.pop()?;
+        self.enter(frame.return_address, at)
+    }
+
+    fn enter(&mut self, return_address: u64, at: u64) -> Option<&mut Image> {
         let CodeMap {
             process,
             regions,
             expected,
             images,
             frames,
+            ..
         } = &mut *self.map;
-        let place = frames.push_mut(Place {
+        let frame = Place {
             module: 0,
             return_address,
-        });
+        };
+        let place = &mut frames.push_mut(Placed { frame, at }).frame;
         let (
             _,
             Region {

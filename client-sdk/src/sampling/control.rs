@@ -3,7 +3,10 @@
 use super::{
     Notes, Target, Visit, buffered::Buffered, module_numbers::ModuleNumbers, signalled::Signalled,
 };
-use crate::platform::{inspect::Process, perf};
+use crate::{
+    interpreter::Runtimes,
+    platform::{inspect::Process, perf},
+};
 use std::time::{Duration, Instant};
 
 /// After this long, events are opened whether the kernel is warm or not.
@@ -26,6 +29,7 @@ enum State {
 pub(crate) struct Sampler {
     target: Target,
     period_ns: u64,
+    runtimes: Runtimes,
     state: State,
     /// What has been stopped since the last harvest.
     stopped: Vec<Box<dyn Source>>,
@@ -40,6 +44,7 @@ impl Sampler {
         Self {
             target,
             period_ns: 1_000_000_000 / u64::from(hz.clamp(1, 100_000)),
+            runtimes: Runtimes::default(),
             state: State::Off,
             stopped: Vec::new(),
             numbers: ModuleNumbers::default(),
@@ -68,13 +73,27 @@ impl Sampler {
         })
     }
 
+    /// Samples have the frames of these from now on.
+    pub fn follow(&mut self, runtimes: &Runtimes) {
+        if self.runtimes != *runtimes {
+            self.runtimes = runtimes.clone();
+            if matches!(self.state, State::On(_)) {
+                self.stop();
+                // The notes tell of a failure.
+                let _ = self.start();
+            }
+        }
+    }
+
     /// Whether sampling has been asked for, and has yet to begin.
     pub fn is_starting(&self) -> bool {
         matches!(self.state, State::WarmingSince(_))
     }
 
     fn start_here(&self, may_signal: bool) -> Result<State, String> {
-        match perf::check_access().and_then(|()| Buffered::start(Process::This, self.period_ns)) {
+        match perf::check_access()
+            .and_then(|()| Buffered::start(Process::This, self.period_ns, &self.runtimes))
+        {
             Ok(source) => Ok(State::On(Box::new(source))),
             Err(refusal) if may_signal => Ok(State::On(Box::new(Signalled::start(
                 self.period_ns,
@@ -93,6 +112,7 @@ impl Sampler {
         Ok(State::On(Box::new(Buffered::start(
             Process::Other(id),
             self.period_ns,
+            &self.runtimes,
         )?)))
     }
 

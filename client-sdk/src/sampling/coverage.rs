@@ -6,7 +6,7 @@ use crate::platform::{
     threads,
 };
 use rustc_hash::FxHashSet;
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 /// The most that fits in a record beside the rest of a sample.
 const MAX_STACK_BYTES: u64 = 62 << 10;
@@ -26,7 +26,7 @@ const MAX_ROUNDS: usize = 4;
 const MAX_EVENTS_CLOSED_IN_PLACE: usize = 256;
 
 pub(super) struct Coverage {
-    pub rings: Vec<Ring>,
+    pub rings: Vec<Arc<Ring>>,
     pub ring_bytes: u64,
     pub settings: Settings,
     events: Vec<Event>,
@@ -37,18 +37,19 @@ pub(super) struct Coverage {
 }
 
 impl Coverage {
-    pub fn of(process: Process, period_ns: u64) -> Result<Self, String> {
+    pub fn of(process: Process, period_ns: u64, wakes: bool) -> Result<Self, String> {
         let wanted_samples = WANTED_SPAN_NS.div_ceil(period_ns);
         // Twice that room spares the reader half of its wake-ups.
         let (rings, ring_bytes) = open_rings(2 * wanted_samples * MAX_STACK_BYTES)?;
         let least = (ring_bytes / 8).min(16 << 10);
         let stack_bytes = (ring_bytes / wanted_samples.max(8)).clamp(least, MAX_STACK_BYTES) & !7;
         let mut coverage = Self {
-            rings,
+            rings: rings.into_iter().map(Arc::new).collect(),
             ring_bytes,
             settings: Settings {
                 period_ns,
                 stack_bytes: stack_bytes as u32,
+                wakes,
             },
             events: Vec::new(),
             threads: Vec::new(),

@@ -16,6 +16,8 @@ mod module_numbers;
 #[cfg(tuned)]
 mod schedule;
 #[cfg(tuned)]
+mod scripts;
+#[cfg(tuned)]
 mod signalled;
 #[cfg(all(test, tuned))]
 mod tests;
@@ -43,16 +45,27 @@ pub(crate) enum Target {
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(crate) struct Place {
-    /// 0, or the number of an earlier [`Observation::Module`], from 1.
+    /// 0, or the number of an earlier [`Observation::Module`], from 1; or [`Self::SCRIPT`].
     pub module: u32,
     /// As the process counts it. For a leaf, one past the start of its instruction.
     pub return_address: u64,
+}
+
+impl Place {
+    /// The address is the code of a script's line, with the number of an earlier [`Observation::Function`].
+    pub const SCRIPT: u32 = u32::MAX;
 }
 
 /// Times are those of `CLOCK_MONOTONIC`.
 #[cfg_attr(not(tuned), allow(dead_code))]
 pub(crate) enum Observation<'a> {
     Module(Module),
+    /// A Python function. Its number is given to another after the sampler has been stopped.
+    Function {
+        number: u32,
+        name: String,
+        file: String,
+    },
     Stack {
         thread: u32,
         time_ns: u64,

@@ -20,6 +20,8 @@ impl Sampler {
         false
     }
 
+    pub fn follow(&mut self, _: &crate::interpreter::Runtimes) {}
+
     pub fn stop(&mut self) {}
 
     pub fn harvest(&mut self, _visit: Visit<'_>) {}

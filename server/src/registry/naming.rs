@@ -3,6 +3,7 @@
 use crate::model::{BadRecord, Model};
 use crate::run::{Run, RunState};
 use crate::symbols::{PathOrigin, Symbolizer};
+use heapline_proto::Language;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{Module, Record, Symbols};
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ pub(crate) struct Unnamed {
 }
 
 impl Unnamed {
-    /// Groups locations by module, leaving out those that have none.
+    /// Groups locations by module, leaving out those that have no file.
     pub fn group(model: &Model, locations: impl Iterator<Item = u32>) -> Vec<Self> {
         let mut modules = BTreeMap::<u32, Vec<_>>::new();
         for id in locations {
@@ -25,7 +26,9 @@ impl Unnamed {
                 .or_default()
                 .push((id, location.address));
         }
-        modules.remove(&0);
+        modules.retain(|&id, _| {
+            id != 0 && Language::of_module(&model.tables.modules[id as usize].path).is_none()
+        });
         let group = |(module_id, locations)| Self {
             module_id,
             module: model.tables.modules[module_id as usize].clone(),

@@ -28,9 +28,10 @@ macro_rules! mapping_hooks {
             let start = unsafe { (next.mmap)(hint, length, protection, flags, file, offset) };
             let _errno = SavedErrno::new();
             if start != libc::MAP_FAILED && flags & (libc::MAP_ANONYMOUS | libc::MAP_FIXED) != 0 {
+                let is_recorded = flags & libc::MAP_ANONYMOUS != 0 && !super::python::claims_mapping(length);
                 with_mappings(|mappings| {
                     mappings.remove(pages(start, length));
-                    if flags & libc::MAP_ANONYMOUS != 0 {
+                    if is_recorded {
                         mappings.add(pages(start, length), false);
                     }
                 });

@@ -11,6 +11,7 @@ mod mmap;
 mod next;
 mod objects;
 pub(crate) mod preload;
+pub(crate) mod python;
 #[cfg(feature = "__preload")]
 mod sanitizer;
 pub(crate) mod sight;

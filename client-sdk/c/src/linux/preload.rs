@@ -6,7 +6,7 @@ use super::{
     exit,
     image::Image,
     next::{Strings, next},
-    objects, sight,
+    objects, python, sight,
 };
 use sdk::__c_library::{self as inner, Sight, Start};
 use std::{
@@ -109,7 +109,7 @@ extern "C" fn in_forked_child() {
     inner::leave_parent();
     let Some(&image) = IMAGE.get() else { return };
     // SAFETY: a child has one thread, which is in `fork`.
-    if unsafe { image.restore() } {
+    if unsafe { python::kept_through(|| image.restore()) } {
         IMAGE.get_or_init(|| image);
         PROCESS.store(process::id(), Relaxed);
         crate::api::GENERATION.store(process::id(), Relaxed);
@@ -123,6 +123,7 @@ pub(super) fn start() {
         return;
     };
     let _own = inner::own_code();
+    python::look_for_runtimes();
     // A followed child may be a daemon, whose parent waits for its standard error to close.
     let holds_stderr = !preload.follows;
     if inner::start(Start {

@@ -59,7 +59,7 @@ pub(crate) fn examine() -> Sight {
         blind_spots: (reasons.map(|reason| (OtherAllocator, reason)))
             .chain(dlopen::earlier_blind_spot())
             .collect(),
-        has_python_arenas: objects::other_definition_of(c"Py_Initialize").is_some()
+        has_python_arenas: super::python::hides_objects()
             && !env::var_os("PYTHONMALLOC")
                 .is_some_and(|name| name.as_bytes().starts_with(b"malloc")),
     }

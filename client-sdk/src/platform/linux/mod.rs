@@ -6,6 +6,7 @@ pub(crate) mod cpu_timers;
 pub(crate) mod doorbell;
 pub(crate) mod handover;
 pub(crate) mod inspect;
+pub(crate) mod jit;
 mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;
@@ -28,4 +29,6 @@ pub(crate) use cpu::{
 };
 pub(crate) use inspect::Process;
 pub(crate) use loader::{leave_sdk_note, malloc_is_glibcs};
+#[cfg(feature = "__c-library")]
+pub(crate) use unwind::trace::{caller_of_sdk, is_loaded};
 pub(crate) use unwind::{Unwinder, may_be_in_signal_handler};

@@ -1,5 +1,6 @@
 //! The run's tables, with the ids that its snapshots use. They only grow.
 
+mod scripts;
 mod stacks;
 mod unsent;
 
@@ -18,6 +19,7 @@ pub(crate) struct Catalog {
     zones: Vec<ZoneDescriptor>,
     /// Its codes have the id of their module, whether or not that can be unloaded.
     stacks: StackTree,
+    pub(super) scripts: scripts::Scripts,
     sites: Vec<(u32, Labels)>,
     site_ids: FxHashMap<(u32, Labels), u32>,
 }
@@ -65,6 +67,11 @@ impl Catalog {
 
     /// The stack of a return address on top of its caller's.
     pub(super) fn stack(&mut self, caller: u32, module: u16, return_address: u64) -> u32 {
+        if module == 0
+            && let Some((function, line)) = self.compiled_at(Code(return_address).address())
+        {
+            return self.script_stack(caller, function, line);
+        }
         self.stacks.child(
             caller,
             Code::in_unloadable(Code(return_address).address(), module),

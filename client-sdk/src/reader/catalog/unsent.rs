@@ -5,7 +5,7 @@ use crate::{guest::lock, ledger::Labels, stack::Code};
 use heapline_proto::{
     FIRST_STACK,
     columns::sparse,
-    v1::{Locations, Sites, Stacks, Tables},
+    v1::{Locations, Sites, Stacks, Symbol, Symbols, Tables, record::Kind},
 };
 use std::{ops::Range, sync::Mutex};
 
@@ -18,8 +18,8 @@ const MAX_ROWS: usize = 16_384;
 pub(in crate::reader) struct Unsent([usize; 6]);
 
 impl Unsent {
-    /// Messages with all rows that exist now. Those added meanwhile are left for the next call.
-    pub fn catch_up(&mut self, catalog: &Mutex<Catalog>) -> impl Iterator<Item = Tables> {
+    /// Messages with all rows that exist now, and the names that came with them. Those added meanwhile are left for the next call.
+    pub fn catch_up(&mut self, catalog: &Mutex<Catalog>) -> impl Iterator<Item = Kind> {
         let rows = lock(catalog);
         let ends = [
             rows.modules.len(),
@@ -32,15 +32,38 @@ impl Unsent {
         drop(rows);
         std::iter::from_fn(move || {
             let mut room = MAX_ROWS;
-            let spans = std::array::from_fn(|table| {
+            let spans: [_; 6] = std::array::from_fn(|table| {
                 let start = self.0[table];
                 self.0[table] = ends[table].min(start + room);
                 room -= self.0[table] - start;
                 start..self.0[table]
             });
-            (room < MAX_ROWS).then(|| encode(&lock(catalog), spans))
+            (room < MAX_ROWS).then(|| {
+                let rows = lock(catalog);
+                let names = name(&rows, spans[2].clone());
+                [Kind::Tables(encode(&rows, spans))]
+                    .into_iter()
+                    .chain(names)
+            })
         })
+        .flatten()
     }
+}
+
+fn name(rows: &Catalog, locations: Range<usize>) -> Option<Kind> {
+    let symbol = |index: usize| {
+        Some(Symbol {
+            location: index as u32 + 1,
+            frames: vec![rows.frame_of(rows.stacks.locations[index])?],
+        })
+    };
+    let symbols: Vec<_> = locations.filter_map(symbol).collect();
+    (!symbols.is_empty()).then(|| {
+        Kind::Symbols(Symbols {
+            symbols,
+            warnings: Vec::new(),
+        })
+    })
 }
 
 fn encode(

@@ -43,7 +43,11 @@ fn damaged_headers_and_tables_cause_no_panic() {
             .flat_map(|(range, _)| [range.start + 1, range.end]);
         regular.push(
             places
-                .filter(|place| image.rule_at(mapping.range.start + place).is_regular())
+                .filter(|place| {
+                    image
+                        .rule_at(mapping.range.start + place)
+                        .is_some_and(|rule| rule.is_regular())
+                })
                 .count(),
         );
     }

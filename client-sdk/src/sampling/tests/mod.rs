@@ -100,6 +100,7 @@ impl Seen {
                     .or_default()
                     .push(start_ns..start_ns + length_ns);
             }
+            Observation::Function { name, .. } => panic!("no Python has run {name}"),
             Observation::Dropped(count) => self.dropped += count,
         });
     }

@@ -1,4 +1,4 @@
-//! Folded stacks: `root;caller;leaf 123`.
+//! Folded stacks: `root;caller;leaf 123`. A script's frame is `name (file:line)`.
 
 use crate::model::Model;
 use crate::model::program::StackId;
@@ -6,6 +6,7 @@ use crate::query::heap::SiteFigures;
 use crate::query::time::Samples;
 use crate::run::RunState;
 use heapline_proto::v1::Metric;
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Write};
 
@@ -38,11 +39,14 @@ fn write(
     output: &mut dyn Write,
 ) -> io::Result<()> {
     let code = &model.code;
-    let mut lines = HashMap::<Vec<u32>, i64>::new();
+    let mut lines = HashMap::<Vec<(u32, u32)>, i64>::new();
 
     for (stack, weight) in weights {
         let mut functions = Vec::new();
-        code.walk(&model.tables, stack, |frame| functions.push(frame.function));
+        code.walk(&model.tables, stack, |frame| {
+            let is_script = code.function(frame.function).is_script();
+            functions.push((frame.function, if is_script { frame.line } else { 0 }));
+        });
         functions.reverse();
         let sum = lines.entry(functions).or_default();
         *sum = sum.wrapping_add(weight);
@@ -61,14 +65,20 @@ fn write(
         .collect();
     lines.sort_unstable_by(|(a, _), (b, _)| {
         let shared = a.iter().zip(b).take_while(|(a, b)| a == b).count();
-        let name = |&id: &u32| (&names[id as usize], id);
+        let name = |&(id, line): &(u32, u32)| (&names[id as usize], id, line);
         a.get(shared).map(name).cmp(&b.get(shared).map(name))
     });
     for (functions, weight) in lines {
-        let stack: Vec<&str> = functions
-            .iter()
-            .map(|&id| names[id as usize].as_str())
-            .collect();
+        let spell = |&(id, line): &(u32, u32)| match code.function(id).is_script() {
+            true => format!(
+                "{} ({}:{line})",
+                names[id as usize],
+                clean(code.unit_of(id))
+            )
+            .into(),
+            false => Cow::Borrowed(names[id as usize].as_str()),
+        };
+        let stack: Vec<_> = functions.iter().map(spell).collect();
         writeln!(output, "{} {weight}", stack.join(";"))?;
     }
     Ok(())

@@ -170,6 +170,7 @@ impl Blame<'_> {
 
     fn judge(&self, stack: StackId) -> Verdict {
         let (mut library, mut wrapper, mut is_callback) = (None, None, false);
+        let mut interpreter = None;
         for (depth, &frame) in self.code.frames_of(self.tables, stack).enumerate() {
             let verdict = |frame| Verdict { frame, depth };
             let standing = self.ownership.of(frame.function);
@@ -193,13 +194,19 @@ impl Blame<'_> {
                     library = Some(verdict(Frame::of(function.library)));
                 }
                 Standing::Wrapper => wrapper = Some(verdict(frame)),
+                Standing::Runtime if function.is_interpreter && interpreter.is_none() => {
+                    interpreter = Some(verdict(Frame::of(function.library)));
+                }
                 _ => {}
             }
         }
-        library.or(wrapper).unwrap_or_else(|| Verdict {
-            frame: self.code.innermost(self.tables, stack),
-            depth: 0,
-        })
+        library
+            .or(wrapper)
+            .or(interpreter)
+            .unwrap_or_else(|| Verdict {
+                frame: self.code.innermost(self.tables, stack),
+                depth: 0,
+            })
     }
 }
 

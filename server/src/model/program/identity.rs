@@ -3,8 +3,9 @@
 //! A name's key is its 64-bit FNV-1a hash, with a semicolon after it.
 
 use super::spelling::without_clone_suffix;
-use super::{Code, Role, StackId, Table, code};
+use super::{Code, Role, StackId, Table, code, scripts};
 use crate::model::Model;
+use heapline_proto::Language;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -45,7 +46,8 @@ impl Namesakes {
 
     pub fn function_key(&self, code: &Code, function: u32) -> u64 {
         let key = function_name_key(code, function);
-        match self.0.contains(&code.function(function).name) {
+        match self.0.contains(&code.function(function).name) && !code.function(function).is_script()
+        {
             true => extend_key(key, code.telling_part_of_unit(function)),
             false => key,
         }
@@ -99,7 +101,7 @@ impl StackKeys {
 
     fn with_function(&mut self, key: u64, code: &Code, function: u32) -> u64 {
         let Likeness::Functions(namesakes) = &self.likeness else {
-            return extend_key(key, without_clone_suffix(&code.function(function).name));
+            return extend_by_name(key, code, function);
         };
         let known = &mut self.functions[function as usize];
         if *known == 0 {
@@ -122,13 +124,17 @@ impl StackKeys {
                 .fold(key, |key, frame| {
                     self.with_function(key, code, frame.function)
                 }),
-            // Without a module, an address means nothing in another process.
-            Likeness::Calls if location.module == 0 => frames.fold(key, |key, frame| {
-                extend_key(
-                    extend_key(key, &*code.function(frame.function).name),
-                    frame.line.to_le_bytes(),
-                )
-            }),
+            // Without a module's file, an address means nothing in another process.
+            Likeness::Calls
+                if location.module == 0 || Language::of_module(&module.path).is_some() =>
+            {
+                frames.fold(key, |key, frame| {
+                    extend_key(
+                        extend_key(key, &*code.function(frame.function).name),
+                        frame.line.to_le_bytes(),
+                    )
+                })
+            }
             Likeness::Calls if module.build_id.is_empty() => at_address(module.path.as_bytes()),
             Likeness::Calls => at_address(module.build_id.as_ref()),
         }
@@ -157,7 +163,15 @@ impl Model {
 }
 
 pub(super) fn function_name_key(code: &Code, function: u32) -> u64 {
-    key_of(without_clone_suffix(&code.function(function).name))
+    extend_by_name(EMPTY, code, function)
+}
+
+fn extend_by_name(key: u64, code: &Code, id: u32) -> u64 {
+    let key = extend_key(key, without_clone_suffix(&code.function(id).name));
+    match code.function(id).is_script() {
+        true => extend_key(key, scripts::telling_part(code.unit_of(id))),
+        false => key,
+    }
 }
 
 /// The key of one text, such as a stack of one frame.

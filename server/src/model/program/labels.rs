@@ -1,5 +1,6 @@
 //! What functions and zones are called on screen: the shortest spelling that no other in the run shares.
 
+use super::scripts::package_of;
 use super::spelling::{Spelling, is_path, short_name, written_name};
 use super::{Code, NameId, Role, Tables};
 use crate::model::Model;
@@ -43,6 +44,9 @@ impl Model {
             self.code.crate_name(function.crate_name),
         );
         match label.split_once("::") {
+            _ if function.is_script() && package_of(self.code.unit_of(id)).is_some() => {
+                format!("{crate_name}.{label}")
+            }
             Some((module, name))
                 if module.starts_with(char::is_lowercase)
                     && function.role == Role::Application

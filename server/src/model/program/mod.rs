@@ -9,6 +9,7 @@ pub(super) mod ownership;
 mod paths;
 mod roles;
 mod run_id;
+mod scripts;
 mod spelling;
 pub(super) mod tables;
 mod texts;

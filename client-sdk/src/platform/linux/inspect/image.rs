@@ -35,7 +35,7 @@ pub(crate) struct Image {
     tables: Tables,
     /// `.eh_frame_hdr`, which lists the functions by address.
     index: OnceCell<Vec<u8>>,
-    rules: FxHashMap<u64, Rule>,
+    rules: FxHashMap<u64, Option<Rule>>,
 }
 
 impl Image {
@@ -188,7 +188,8 @@ impl Image {
         CopiedEntry::new(common, &own, address.wrapping_add(bias))
     }
 
-    pub fn rule_at(&mut self, return_address: u64) -> Rule {
+    /// `None` if no table describes the address.
+    pub fn rule_at(&mut self, return_address: u64) -> Option<Rule> {
         if let Some(&rule) = self.rules.get(&return_address) {
             return rule;
         }
@@ -197,10 +198,7 @@ impl Image {
         }
         let entry = self.entry_before(return_address);
         let rule = entry.and_then(|entry| entry.rule_at(return_address));
-        *self
-            .rules
-            .entry(return_address)
-            .or_insert(rule.unwrap_or(Rule::IRREGULAR))
+        *self.rules.entry(return_address).or_insert(rule)
     }
 
     /// Steps out of a frame that has no regular rule.

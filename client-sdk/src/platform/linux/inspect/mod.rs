@@ -3,8 +3,10 @@
 
 mod elf;
 mod image;
+mod memory;
 
 pub(crate) use image::Image;
+pub(crate) use memory::Memory;
 
 use super::threads;
 use std::{

@@ -130,6 +130,8 @@ pub(crate) struct Settings {
     pub period_ns: u64,
     /// How much of the stack a sample copies: a multiple of 8, below 64 KiB.
     pub stack_bytes: u32,
+    /// Whether each sample wakes whoever polls its ring.
+    pub wakes: bool,
 }
 
 /// Samples a thread and those that it starts, and logs their switches and mappings, until it is dropped.
@@ -139,12 +141,18 @@ impl Event {
     pub fn open(thread: u32, ring: &Ring, settings: Settings) -> io::Result<Self> {
         const SET_OUTPUT: libc::Ioctl = 0x2405;
         let logs = LOG_MAPPINGS | LOG_EXEC | LOG_THREADS | LOG_SWITCHES | STAMP_ALL;
+        // Without that flag, the field counts samples.
+        let (cleared, wake_bytes) = match settings.wakes {
+            true => (DISABLED | WAKE_BY_BYTES, 1),
+            false => (DISABLED, IDLE.wake_bytes),
+        };
         let open = |inheritance| {
             Attributes {
                 config: TASK_CLOCK,
                 period_ns: settings.period_ns,
                 sample_content: SAMPLE_CONTENT,
-                flags: IDLE.flags & !DISABLED | logs | inheritance,
+                flags: IDLE.flags & !cleared | logs | inheritance,
+                wake_bytes,
                 registers: BP_SP_IP,
                 stack_bytes: settings.stack_bytes,
                 ..IDLE

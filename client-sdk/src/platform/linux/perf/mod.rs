@@ -4,12 +4,14 @@
 //! processor's [`Ring`]. So locked memory follows the processors, not the threads, and a thread is seen from its birth.
 
 mod event;
+mod lookout;
 mod record;
 mod ring;
 mod sample;
 mod warm_up;
 
 pub(crate) use event::{Event, Settings, check_access, descriptor_limit, now_ns, processors};
+pub(crate) use lookout::Lookout;
 pub(crate) use record::{Content, Record};
 pub(crate) use ring::Ring;
 pub(crate) use sample::{Code, Sample};

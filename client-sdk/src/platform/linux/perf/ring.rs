@@ -81,11 +81,21 @@ impl Ring {
 
     /// The records that have not been released, oldest first.
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        self.records_after(&mut 0)
+    }
+
+    /// Those of them from a position on, which is then moved to their end. One that is released meanwhile may be garbled.
+    pub(super) fn records_after<'a>(
+        &'a self,
+        position: &mut u64,
+    ) -> impl Iterator<Item = Record<'a>> + use<'a> {
         let mapping = self.mapping();
+        let start = mapping[TAIL].load(Relaxed).max(*position);
+        *position = mapping[HEAD].load(Acquire);
         let mut unread = Words {
             ring: &mapping[PAGE_BYTES / 8..],
-            start: mapping[TAIL].load(Relaxed) as usize / 8,
-            len: self.unread_bytes() / 8,
+            start: start as usize / 8,
+            len: position.saturating_sub(start) as usize / 8,
         };
         std::iter::from_fn(move || {
             let len = (unread.get(0)? >> 48) as usize / 8;
@@ -101,7 +111,7 @@ impl Ring {
     }
 
     /// Gives the room of the oldest records back to the kernel.
-    pub fn release(&mut self, bytes: usize) {
+    pub fn release(&self, bytes: usize) {
         self.mapping()[TAIL].fetch_add(bytes as u64, Release);
     }
 }

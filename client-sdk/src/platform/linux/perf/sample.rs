@@ -14,8 +14,23 @@ use heapline_proto::v1::StackRoot;
 
 /// The code of the sampled process.
 pub(crate) trait Code {
-    /// Is told each frame's return address, innermost first, and answers with the image that holds the call.
-    fn enter(&mut self, return_address: u64) -> Option<&mut Image>;
+    /// Is told each frame's return address and stack pointer, innermost first; the latter is 0 beyond the copy. It
+    /// answers with the image that holds the call.
+    fn enter(&mut self, return_address: u64, stack_pointer: u64) -> Option<&mut Image>;
+
+    /// Whether code that has no table keeps a frame pointer.
+    fn keeps_frame_pointers(&self) -> bool;
+
+    /// The frame's rule; `None` if there is no way out of it.
+    fn rule_at(&mut self, return_address: u64, stack_pointer: u64) -> Option<Rule> {
+        let listed = self
+            .enter(return_address, stack_pointer)
+            .and_then(|image| image.rule_at(return_address));
+        listed.or_else(|| self.keeps_frame_pointers().then_some(Rule::FRAME_POINTER))
+    }
+
+    /// The image of the frame that was entered last.
+    fn image(&mut self) -> Option<&mut Image>;
 }
 
 pub(crate) struct Sample<'a> {
@@ -50,7 +65,8 @@ impl<'a> Sample<'a> {
         })
     }
 
-    fn read(&self, address: u64) -> Option<u64> {
+    /// A word of the stack, if the copy has it.
+    pub fn read(&self, address: u64) -> Option<u64> {
         let offset = address.checked_sub(self.leaf.sp)?;
         (self.stack.get(offset as usize / 8)).filter(|_| offset.is_multiple_of(8))
     }
@@ -62,10 +78,9 @@ impl<'a> Sample<'a> {
             if !walk::may_be_code(frame.pc) {
                 return StackRoot::UnwindFailed;
             }
-            let Some(image) = code.enter(frame.pc) else {
+            let Some(rule) = code.rule_at(frame.pc, frame.sp) else {
                 return StackRoot::UnwindFailed;
             };
-            let rule = image.rule_at(frame.pc);
             if rule.is_outermost() {
                 return StackRoot::Whole;
             }
@@ -78,7 +93,7 @@ impl<'a> Sample<'a> {
             let caller = if rule.is_regular() {
                 walk::step(rule.after_pops(), frame, &mut read)
             } else {
-                image.step(frame, &mut read)
+                code.image().and_then(|image| image.step(frame, &mut read))
             };
             match caller {
                 Some(caller) => frame = caller,
@@ -104,9 +119,7 @@ impl<'a> Sample<'a> {
             if !rule.keeps_frame_pointer() || !walk::may_be_code(pc) {
                 break;
             }
-            rule = code
-                .enter(pc)
-                .map_or(Rule::IRREGULAR, |image| image.rule_at(pc));
+            rule = code.rule_at(pc, 0).unwrap_or(Rule::IRREGULAR);
             if rule.is_outermost() {
                 return StackRoot::Whole;
             }

@@ -151,7 +151,11 @@ impl Frame<'_> {
 
 pub(super) fn rule_at(pc: u64) -> Rule {
     let address = pc.wrapping_sub(1);
-    on_spare_stack(|| Row::at(&Object::at(address)?, address)?.rule()).unwrap_or(Rule::IRREGULAR)
+    on_spare_stack(|| match Row::at(&Object::at(address)?, address) {
+        Some(row) => row.rule(),
+        None => Some(Rule::without_table()),
+    })
+    .unwrap_or(Rule::IRREGULAR)
 }
 
 /// Steps out of a frame that no [`Rule`] describes: a signal's, or one with a DWARF expression.
@@ -196,8 +200,9 @@ impl CopiedEntry {
         Row::in_entry(section, &bases, &entry, pc.checked_sub(1)?)
     }
 
+    /// `None` if the address is not in the function.
     pub fn rule_at(&self, pc: u64) -> Option<Rule> {
-        self.row(pc)?.rule()
+        Some(self.row(pc)?.rule().unwrap_or(Rule::IRREGULAR))
     }
 
     pub fn step(

@@ -10,6 +10,8 @@ mod known;
 mod memory;
 mod rules;
 mod sequels;
+#[cfg(feature = "__c-library")]
+pub(super) mod trace;
 pub(super) mod walk;
 
 use super::{Origin, loader::Object, modules};

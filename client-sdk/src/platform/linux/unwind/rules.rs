@@ -3,7 +3,7 @@
 //! An entry is one word, so threads and signal handlers share the tables without a lock.
 
 use super::eh_frame;
-use crate::platform::linux::modules;
+use crate::platform::linux::{Process, jit, loader::Object, modules};
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
@@ -35,6 +35,17 @@ impl Rule {
     pub const OUTERMOST: Self = Self(Self::SPECIAL | 8);
     /// The tables must be read each time, or there are none.
     pub const IRREGULAR: Self = Self(Self::SPECIAL);
+
+    /// `rbp` points at the caller's `rbp`, with the return address above it.
+    pub const FRAME_POINTER: Self = Self(Self::FROM_BP | 16 | 2 << Self::SAVED_BP_SHIFT);
+
+    /// For code of this process that no table describes.
+    pub(super) fn without_table() -> Self {
+        match jit::OF_THIS_PROCESS.are_kept_by(Process::This) {
+            true => Self::FRAME_POINTER,
+            false => Self::IRREGULAR,
+        }
+    }
 
     /// `saved_bp` is how far below the caller's stack pointer its `rbp` is kept, or 0 if it is unchanged.
     pub fn regular(from_bp: bool, offset: i64, saved_bp: i64) -> Option<Self> {
@@ -139,7 +150,8 @@ pub(super) fn find(pc: u64, libraries: &mut modules::Identifier) -> Rule {
             let unloadable = modules::permanent_at(pc).is_none();
             // A library's rules are only cached once it is registered, or its unloading would go unseen.
             if unloadable && libraries.unloadable_at(pc).is_none() {
-                return Rule::IRREGULAR;
+                return Object::at(pc.wrapping_sub(1))
+                    .map_or_else(Rule::without_table, |_| Rule::IRREGULAR);
             }
             let rule = eh_frame::rule_at(pc).0 | if unloadable { Rule::UNLOADABLE } else { 0 };
             let entry = pc >> INDEX_BITS << RULE_BITS | u64::from(rule);

@@ -17,10 +17,20 @@ pub(crate) fn may_be_code(address: u64) -> bool {
 
 /// Gives `visit` at most [`MAX_DEPTH`] frames, innermost first, and tells how the stack ended.
 pub(crate) fn walk(
+    frame: Registers,
+    memory: &mut StackMemory,
+    libraries: Identifier,
+    mut visit: impl FnMut(Code),
+) -> StackRoot {
+    walk_with_stack_pointers(frame, memory, libraries, |code, _| visit(code))
+}
+
+#[inline(always)]
+pub(super) fn walk_with_stack_pointers(
     mut frame: Registers,
     memory: &mut StackMemory,
     mut libraries: Identifier,
-    mut visit: impl FnMut(Code),
+    mut visit: impl FnMut(Code, u64),
 ) -> StackRoot {
     memory.begin_walk();
     for _ in 0..MAX_DEPTH {
@@ -28,7 +38,7 @@ pub(crate) fn walk(
             return StackRoot::UnwindFailed;
         }
         let (rule, module) = rule_and_module(frame.pc, &mut libraries);
-        visit(Code::in_unloadable(frame.pc, module));
+        visit(Code::in_unloadable(frame.pc, module), frame.sp);
         if rule.is_outermost() {
             return StackRoot::Whole;
         }

@@ -4,6 +4,7 @@
 
 mod project;
 mod rules;
+mod scripts;
 mod wrappers;
 
 pub(super) use project::library_in;
@@ -82,11 +83,16 @@ impl Ownership {
 
     fn new(model: &Model, made_from: Basis) -> Self {
         let (functions, rules) = (&model.code.functions, &made_from.rules);
-        let mut project = Project::of(model);
+        let (mut project, scripts) = (Project::of(model), scripts::Scripts::of(model));
         let standing = |function: &code::Function| match function.role {
             Role::Runtime | Role::Profiler => Standing::Runtime,
             _ if rules.innermost => Standing::Own,
-            _ if !project.has(function) => Standing::Dependency,
+            _ if !scripts
+                .has(function)
+                .unwrap_or_else(|| project.has(function)) =>
+            {
+                Standing::Dependency
+            }
             _ if function.duty == Duty::Allocates => Standing::Wrapper,
             _ => Standing::Own,
         };

@@ -62,8 +62,11 @@ impl<'a> Project<'a> {
             .filter(|name| !name.is_empty() && !is_library(name))
             .map(|name| name.trim_end_matches(".exe").replace('-', "_"))
             .collect();
-        let written =
-            || (code.functions.iter()).filter(|function| function.role == Role::Application);
+        let written = || {
+            (code.functions.iter()).filter(|function| {
+                function.role == Role::Application && function.language.is_none()
+            })
+        };
         let is_main = |function: &&Function| {
             let name = written_name(&function.name).strip_suffix("main");
             let crate_name = code.crate_name(function.crate_name);

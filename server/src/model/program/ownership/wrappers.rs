@@ -81,8 +81,8 @@ fn examine(
         return false;
     };
     let function = model.code.function(id);
-    // Rust's wrappers are in its standard library.
-    if function.is_rust || function.module == 0 {
+    // Rust's wrappers are in its standard library, and a script's in its interpreter.
+    if function.is_rust || function.language.is_some() || function.module == 0 {
         return false;
     }
     let by_caller = chains.chunk_by(|a, b| a.get(depth + 1) == b.get(depth + 1));

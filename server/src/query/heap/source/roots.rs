@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 const MAX_BYTES: u64 = 8 << 20;
-const EXTENSIONS: [&str; 28] = [
+const EXTENSIONS: [&str; 34] = [
     "rs", "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp",
     "tcc", "m", "mm", "s", "asm", "cu", "d", "f90", "go", "hx", "nim", "odin", "swift", "zig",
+    "py", "pyx", "js", "mjs", "cjs", "ts",
 ];
 
 /// The folders whose source may be shown; none by default.

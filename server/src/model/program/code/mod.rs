@@ -1,13 +1,15 @@
 //! The functions, files and lines behind each location.
 
+mod scripts;
+
 use super::ownership::library_in;
 use super::roles::{self, Duty, Role};
 use super::texts::Texts;
 use super::{StackId, Tables};
 use crate::model::check::{self, BadRecord};
-use heapline_proto::FIRST_STACK;
 use heapline_proto::columns::{cell, from_deltas, to_deltas};
 use heapline_proto::v1::{StoredSymbols, Symbol};
+use heapline_proto::{FIRST_STACK, Language};
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,13 +36,16 @@ pub struct Function {
     pub duty: Duty,
     /// The function that stands for all of its crate or library; 0 if this one stands for no code.
     pub library: u32,
+    /// `None` for machine code from a file.
+    pub language: Option<Language>,
+    pub(super) is_interpreter: bool,
     pub(super) is_rust: bool,
     /// The module and the file's text id of its first frame.
     pub(super) module: u32,
     pub(super) file: u32,
     /// 0 for a name that was made up.
     text: u32,
-    /// The text id of the C or C++ file that it was compiled from; 0 if none is known.
+    /// The text id of the C, C++ or script file that it was compiled from; 0 if none is known.
     unit: u32,
 }
 
@@ -52,12 +57,19 @@ impl Function {
             role: Role::Application,
             duty,
             library: 0,
+            language: None,
+            is_interpreter: false,
             is_rust: false,
             module: 0,
             file: 0,
             text: 0,
             unit: 0,
         }
+    }
+
+    /// Whether it is in a script's file, where its name alone says little.
+    pub fn is_script(&self) -> bool {
+        self.language.is_some() && self.file != 0
     }
 
     pub(super) fn is_named(&self) -> bool {
@@ -109,6 +121,10 @@ pub struct Code {
     namesakes: HashMap<u32, HashMap<u32, u32>>,
     /// The functions that stand for libraries, tasks and handlers, by name.
     stand_ins: HashMap<Arc<str>, u32>,
+    /// By the texts of their name and file.
+    script_functions: HashMap<(u32, u32), u32>,
+    /// How many functions and frames have been searched for the interpreter's.
+    folded: (usize, usize),
     of_location: Vec<LocationFrames>,
     frames: Vec<Frame>,
     /// Locations, in the order that they were looked up.
@@ -138,6 +154,8 @@ impl Default for Code {
             crates: Texts::default(),
             function_of_text: HashMap::new(),
             namesakes: HashMap::new(),
+            script_functions: HashMap::new(),
+            folded: (0, 0),
             of_location: vec![LocationFrames {
                 first: 0,
                 count: 1,
@@ -155,10 +173,10 @@ impl Code {
         &self.functions[id as usize]
     }
 
-    /// What stands for the function in filters and links: its full name, with its file if it has a namesake.
+    /// What stands for the function in filters and links: its full name, with its file if it may have a namesake.
     pub fn key(&self, id: u32) -> Cow<'_, str> {
         let function = self.function(id);
-        match self.namesakes.contains_key(&function.text) {
+        match function.is_script() || self.namesakes.contains_key(&function.text) {
             true => format!("{} ({})", function.name, self.unit_of(id)).into(),
             false => Cow::Borrowed(&function.name),
         }
@@ -170,7 +188,7 @@ impl Code {
             .is_some_and(|rest| rest.is_empty() || self.key(id) == text)
     }
 
-    pub(super) fn unit_of(&self, id: u32) -> &str {
+    pub fn unit_of(&self, id: u32) -> &str {
         &self.texts.by_id[self.function(id).unit as usize]
     }
 
@@ -262,6 +280,7 @@ impl Code {
                 role,
             });
         }
+        self.fold_interpreter(tables);
     }
 
     pub(crate) fn add_symbols(
@@ -287,6 +306,7 @@ impl Code {
             }
         }
         self.fold_rust_entry();
+        self.fold_interpreter(tables);
         Ok(())
     }
 
@@ -339,6 +359,7 @@ impl Code {
             }
         }
         self.fold_rust_entry();
+        self.fold_interpreter(tables);
         Ok(())
     }
 
@@ -418,10 +439,12 @@ impl Code {
                     roles::classify(name, path, module).1
                 }
             });
-            let is_unit = roles::is_translation_unit(path);
-            let first_of_name = match self.function_of_text.get(&(text, own_role)) {
-                Some(&known) => known,
-                None => self.add_function((text, own_role), file, (module_id, module)),
+            let language = Language::of_module(module);
+            let is_unit = language.is_none() && roles::is_translation_unit(path);
+            let first_of_name = match (language, self.function_of_text.get(&(text, own_role))) {
+                (Some(language), _) => self.script_function(language, module_id, text, file),
+                (None, Some(&known)) => known,
+                (None, None) => self.add_function((text, own_role), file, (module_id, module)),
             };
             let function = if is_unit {
                 self.in_unit(first_of_name, file)
