@@ -7,7 +7,6 @@ use heapline_tests::{
     process::{heapline, output_of},
 };
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
-use tempfile::TempDir;
 
 /// Records a program that prints its id, and removes its map.
 fn record(command: &Command) -> Recording {
@@ -19,17 +18,14 @@ fn record(command: &Command) -> Recording {
 }
 
 fn node(options: &[&str]) -> Option<Recording> {
-    let (mut node, folder) = (
-        Command::new(prerequisites::program("node")?),
-        TempDir::new().unwrap(),
-    );
-    node.args(options).arg(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/hosts/scripts/shop.js"
-    ));
-    Some(record(
-        node.current_dir(&folder).env("HEAPLINE_CPU_HZ", "1000"),
-    ))
+    let mut node = Command::new(prerequisites::program("node")?);
+    node.args(["--no-logfile-per-isolate", "--logfile=/dev/null"])
+        .args(options)
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/hosts/scripts/shop.js"
+        ));
+    Some(record(node.env("HEAPLINE_CPU_HZ", "1000")))
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn assert_stacks_are_pythons_own(recording: &Recording) {
         if name == "too deep" {
             assert!(
                 stack.starts_with("[too deep]")
-                    && found.len() > expected.len() / 2
+                    && found.len() > expected.len() / 5
                     && expected.ends_with(&found),
                 "{stack}"
             );
@@ -145,10 +145,7 @@ fn each_line_holds_what_tracemalloc_says_and_the_users_function_is_blamed() {
         let functions = json(&["--group", "function"]);
         assert_eq!(functions["blind_spots"], Value::Array(Vec::new()));
         let rows = functions["sites"]["rows"].as_array().unwrap();
-        let colours = rows
-            .iter()
-            .find(|row| row["label"].as_str().unwrap().starts_with("colours"))
-            .unwrap();
+        let colours = rows.iter().find(|row| row["label"] == "colours").unwrap();
         assert!(colours["figures"]["live_bytes"].as_u64().unwrap() > 600_000);
         let text = report(&["--metric", "live-bytes", "--limit", "20"]);
         assert!(

@@ -5,7 +5,7 @@ import posix
 import time
 import zlib
 
-DATA = posix.urandom(20_000)
+DATA = posix.urandom(60_000)
 seconds = {}
 
 

@@ -23,7 +23,7 @@ def growing():
 
 
 def colours():
-    return [colorsys.rgb_to_yiq(0.5, 0.5, 0.5) for _ in range(5000)]
+    return list(map(colorsys.rgb_to_yiq, *[[0.5] * 5000] * 3))
 
 
 def buffers():
