@@ -58,9 +58,9 @@ impl FoundPython {
         let version = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
         let exports = match Layout::of(version) {
             _ if export(c"_Py_DecRefShared").is_some() => Err("a free-threaded build"),
-            _ if export(c"_Py_NegativeRefcount").is_some()
-                || export(c"_Py_ForgetReference").is_some() =>
-            {
+            _ if export(c"_Py_NegativeRefcount").is_some() => Err("a debug build"),
+            // Until 3.13, tracing references makes every object longer.
+            _ if version < (3, 13) && export(c"_Py_ForgetReference").is_some() => {
                 Err("a debug build")
             }
             _ if numbers.next()?.contains(['a', 'b']) => {

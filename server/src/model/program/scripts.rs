@@ -52,6 +52,10 @@ pub(super) fn package_of(path: &str) -> Option<&str> {
     } else if path.starts_with("node:") {
         return Some("node");
     }
+    // A library that an extension has found beside the standard library is no part of that.
+    if path.contains("/lib-dynload/../") {
+        return None;
+    }
     let ends = path.match_indices('/').map(|(at, _)| at).rev();
     ends.into_iter().find_map(|end| {
         let (folder, inside) = (&path[..end], &path[end + 1..]);
@@ -144,6 +148,7 @@ mod tests {
             ("node:internal/streams", Some("node")),
             ("/home/ann/python3-course/shop/cart.py", None),
             ("/srv/lib/shop.py", None),
+            ("/e/lib/python3.12/lib-dynload/../../libz.so.1", None),
             ("<string>", None),
         ] {
             assert_eq!(package_of(path), package, "{path}");
