@@ -114,6 +114,20 @@ impl Level {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Recorded(u64);
 
+impl From<u64> for Recorded {
+    #[inline]
+    fn from(word: u64) -> Self {
+        Self(word)
+    }
+}
+
+impl From<Recorded> for u64 {
+    #[inline]
+    fn from(block: Recorded) -> Self {
+        block.0
+    }
+}
+
 impl Recorded {
     const SAMPLE: u64 = 1 << SITE_BITS;
     const COARSE: u64 = 2 << SITE_BITS;

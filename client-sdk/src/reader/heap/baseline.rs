@@ -87,8 +87,8 @@ impl Totals {
 
 /// How far the live blocks behind a baseline have been handed out.
 pub(crate) struct ShareCursor {
-    /// Blocks born after this time belong to later snapshots.
-    baseline_ns: u64,
+    /// For each pool that there was: blocks born after this time belong to later snapshots.
+    last_births_us: Vec<Option<u64>>,
     pool: usize,
     address: u64,
 }
@@ -134,7 +134,7 @@ impl Heap {
             })
             .collect();
         Some(ShareCursor {
-            baseline_ns: baseline.time_ns,
+            last_births_us: self.pools.iter().map(|pool| pool.roster.last_birth_us()).collect(),
             pool: 0,
             address: 0,
         })
@@ -143,10 +143,11 @@ impl Heap {
     /// The next share of a baseline's blocks, as of the cut that has just ended the snapshot with this number.
     pub fn share(&self, cursor: &mut ShareCursor, snapshot: u64) -> LiveBlocks {
         let pool = &self.pools[cursor.pool];
+        let last_birth_us = cursor.last_births_us.get(cursor.pool).copied().flatten();
         let mut blocks = pool
             .roster
             .from(cursor.address)
-            .filter(|live| live.born_ns <= cursor.baseline_ns);
+            .filter(|live| Some(live.born_us) <= last_birth_us);
         let share: Vec<_> = blocks.by_ref().take(SHARE_BLOCKS).collect();
         (cursor.pool, cursor.address) = blocks
             .next()
@@ -159,7 +160,7 @@ impl Heap {
                 size: share.iter().map(|live| live.block.size()).collect(),
                 site: share.iter().map(|live| live.block.site()).collect(),
             }),
-            born_us: share.iter().map(|live| live.born_ns / 1000).collect(),
+            born_us: share.iter().map(|live| live.born_us).collect(),
             last: cursor.pool == self.pools.len(),
         }
     }

@@ -4,6 +4,7 @@
 //! came and went within the epoch.
 
 mod baseline;
+mod births;
 mod ids;
 mod pool;
 mod radix;
@@ -25,7 +26,8 @@ pub(super) struct Heap {
     pools: Vec<Pool>,
     pool_indexes: FxHashMap<u32, usize>,
     sites: Sites,
-    sorter: radix::Sorter,
+    /// Room for sorting.
+    scratch: Vec<u64>,
     /// What the program has allocated while it had us ignore it.
     ignored_bytes: u64,
 }
@@ -46,7 +48,7 @@ impl Heap {
             pools: vec![Pool::new(HEAP_POOL)],
             pool_indexes: FxHashMap::from_iter([(HEAP_POOL, 0)]),
             sites: Sites::new(sample_bytes, keeps_totals),
-            sorter: radix::Sorter::default(),
+            scratch: Vec::new(),
             ignored_bytes: 0,
         }
     }
@@ -107,8 +109,12 @@ impl Heap {
                 .map(|chunk| view::<BlockRecord>(chunk.words).len())
                 .sum::<usize>()
         };
-        self.pools[0].births.reserve(room(Kind::Births));
-        self.pools[0].reclaims.reserve(room(Kind::Reclaims));
+        let (births, reclaims) = (room(Kind::Births), room(Kind::Reclaims));
+        self.pools[0].births.reserve(births);
+        self.pools[0].reclaims.reserve(reclaims + Level::FREED);
+        if self.scratch.len() > 16 * births.max(reclaims).max(4096) {
+            self.scratch = Vec::new();
+        }
         for chunk in chunks {
             match chunk.kind {
                 Kind::Sheet => self.read_sheet(chunk, dictionary, timebase, &mut levels)?,
@@ -119,7 +125,7 @@ impl Heap {
         // A birth or a free is taken to be in the middle of its snapshot.
         let middle_ns = snapshot.start_ns + (snapshot.end_ns - snapshot.start_ns).div_ceil(2);
         for pool in &mut self.pools {
-            pool.apply_blocks(middle_ns, &mut self.sorter, &mut self.sites);
+            pool.apply_blocks(middle_ns, &mut self.scratch, &mut self.sites);
         }
         if self.sites.settle(&mut self.pools) {
             snapshot.pools = self
@@ -227,7 +233,7 @@ impl Heap {
                 0
             }];
             match chunk.kind {
-                Kind::Births => pool.births.push((address, block.at_site(site))),
+                Kind::Births => pool.births.push(address, block.at_site(site)),
                 _ => pool.reclaims.push(address),
             }
         }

@@ -1,6 +1,6 @@
 //! One pool, of which the heap is the first: its blocks, its totals and its peak.
 
-use super::{radix::Sorter, roster::Roster, sites::Sites};
+use super::{births::Births, radix, roster::Roster, sites::Sites};
 use crate::{
     ledger::{Level, Recorded, Row},
     reader::timebase::Timebase,
@@ -12,8 +12,7 @@ use heapline_proto::{
 use rustc_hash::FxHashSet;
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
-/// Each thread can leave a few freed blocks at one address. Only damage makes it more.
-const MAX_AT_ONE_ADDRESS: usize = 1 << 16;
+
 
 /// Whether one peak's number is later than another's. They wrap.
 pub(super) fn is_later(peak: u32, other: u32) -> bool {
@@ -32,8 +31,8 @@ pub(super) struct Pool {
     /// The snapshot in which `totals.peak_bytes` last rose, counted from 1.
     pub risen_in: u64,
     snapshots: u64,
-    /// The epoch's blocks as they are found. Their memory serves again.
-    pub births: Vec<(u64, Recorded)>,
+    /// The epoch's blocks as they are found.
+    pub births: Births,
     pub reclaims: Vec<u64>,
     pub open: Open,
 }
@@ -132,53 +131,23 @@ impl Pool {
     }
 
     /// Brings the roster up to date, and tells the sites of each block that came or went.
-    pub fn apply_blocks(&mut self, time_ns: u64, sorter: &mut Sorter, sites: &mut Sites) {
-        if self.births.is_empty() && self.reclaims.is_empty() && self.open.freed.is_empty() {
-            return;
-        }
-        sorter.sort_blocks(&mut self.births);
-        self.take_out_freed();
-        sorter.sort_addresses(&mut self.reclaims);
-        // Two blocks have one address only if a free went unseen, or the program died in a realloc.
-        self.births.dedup_by(|next, kept| {
-            if next.0 == kept.0 && self.open.resized.contains(kept) {
-                *kept = *next;
-            }
-            next.0 == kept.0
-        });
-        let mut freed = Vec::with_capacity(self.reclaims.len());
-        self.roster
-            .apply(&self.reclaims, &self.births, time_ns, |gone| {
-                freed.push(gone.address);
-                sites.count_reclaim(gone.block, time_ns - gone.born_ns);
-            });
-        self.births
-            .iter()
-            .for_each(|&(_, block)| sites.count_survivor(block));
-        let survivors = Blocks {
-            address_delta: to_deltas(self.births.iter().map(|&(address, _)| address)),
-            size: self.births.iter().map(|(_, block)| block.size()).collect(),
-            site: self.births.iter().map(|(_, block)| block.site()).collect(),
-        };
-        self.open.blocks = (to_deltas(freed), survivors);
-        clear_and_shrink(&mut self.births);
-        clear_and_shrink(&mut self.reclaims);
-    }
-
-    /// The births must be sorted.
-    fn take_out_freed(&mut self) {
+    pub fn apply_blocks(&mut self, time_ns: u64, scratch: &mut Vec<u64>, sites: &mut Sites) {
+        let (mut births, mut reclaims) = (std::mem::take(&mut self.births), std::mem::take(&mut self.reclaims));
+        births.sort(scratch);
         for &(address, block) in &self.open.freed {
-            let first = self.births.partition_point(|birth| birth.0 < address);
-            let mut there = self.births[first..]
-                .iter_mut()
-                .take_while(|birth| birth.0 == address)
-                .take(MAX_AT_ONE_ADDRESS);
-            match there.find(|birth| birth.1 == block) {
-                Some(birth) => birth.1 = Recorded::default(),
-                None => self.reclaims.push(address),
+            if !births.strike(address, block) {
+                reclaims.push(address);
             }
         }
-        self.births.retain(|birth| birth.1 != Recorded::default());
+        births.tidy(&self.open.resized);
+        radix::sort_alone(&mut reclaims, scratch);
+        let mut freed = Vec::with_capacity(reclaims.len());
+        self.roster.apply(&reclaims, &births, time_ns, |gone| {
+            freed.push(gone.address);
+            sites.count_reclaim(gone.block, time_ns.saturating_sub(gone.born_us * 1000));
+        });
+        births.blocks.iter().for_each(|&block| sites.count_survivor(block));
+        self.open.blocks = (to_deltas(freed), births.into_survivors());
     }
 
     /// Ends a snapshot, once the sites have added their changes. `None` if nothing happened in it.
@@ -274,11 +243,3 @@ impl Pool {
     }
 }
 
-/// Keeps the memory of a buffer that is about as busy as it has been.
-pub(super) fn clear_and_shrink<T>(buffer: &mut Vec<T>) {
-    let used = buffer.len();
-    buffer.clear();
-    if buffer.capacity() > 16 * used.max(4096) {
-        buffer.shrink_to(buffer.capacity() / 2);
-    }
-}

@@ -1,53 +1,46 @@
 //! Sorts addresses several times faster than comparing would, since a heap's differ in few bits.
 
-use super::pool::clear_and_shrink;
-use crate::ledger::Recorded;
+
 
 /// Fewer keys than this do not repay the counting.
 const FEW: usize = 512;
 const MAX_DIGIT_BITS: u32 = 12;
 
-/// The memory that sorting takes, kept because fresh pages would cost more than the sorting does.
-#[derive(Default)]
-pub(super) struct Sorter {
-    keys: Vec<u64>,
-    scratch: Vec<u64>,
-    blocks: Vec<(u64, Recorded)>,
+/// The caller keeps `scratch`, because fresh pages would cost more than the sorting does.
+pub(super) fn sort_alone(addresses: &mut [u64], scratch: &mut Vec<u64>) {
+    scratch.resize(addresses.len().max(scratch.len()), 0);
+    sort(addresses, scratch, 0);
 }
 
-impl Sorter {
-    pub fn sort_addresses(&mut self, addresses: &mut [u64]) {
-        self.scratch.resize(addresses.len(), 0);
-        sort(addresses, &mut self.scratch, 0);
+/// Sorts the addresses, and moves their values with them.
+pub(super) fn sort_with<T: Copy + From<u64> + Into<u64>>(
+    addresses: &mut Vec<u64>,
+    values: &mut Vec<T>,
+    scratch: &mut Vec<u64>,
+) {
+    if addresses.is_sorted() {
+        return;
     }
-
-    pub fn sort_blocks(&mut self, blocks: &mut Vec<(u64, Recorded)>) {
-        if blocks.is_sorted_by_key(|&(address, _)| address) {
-            return;
-        }
-        let varying = blocks
-            .iter()
-            .fold(0, |bits, (address, _)| bits | address ^ blocks[0].0);
-        let index_bits = usize::BITS - blocks.len().leading_zeros();
-        if varying.leading_zeros() + varying.trailing_zeros() < index_bits {
-            // Only a pool's own numbering can leave no room for an index beside the address.
-            return blocks.sort_unstable_by_key(|&(address, _)| address);
-        }
-        self.keys
-            .extend((0..).zip(&*blocks).map(|(index, (address, _))| {
-                (address & varying).unbounded_shl(varying.leading_zeros()) | index
-            }));
-        self.scratch.resize(blocks.len(), 0);
-        sort(&mut self.keys, &mut self.scratch, index_bits);
-        self.blocks.extend(
-            self.keys
-                .iter()
-                .map(|&key| blocks[key as usize & ((1 << index_bits) - 1)]),
-        );
-        std::mem::swap(blocks, &mut self.blocks);
-        clear_and_shrink(&mut self.keys);
-        clear_and_shrink(&mut self.blocks);
-        self.scratch.shrink_to(self.keys.capacity());
+    let varying = addresses.iter().fold(0, |bits, address| bits | address ^ addresses[0]);
+    let (shift, fixed) = (varying.leading_zeros(), addresses[0] & !varying);
+    let index_bits = usize::BITS - addresses.len().leading_zeros();
+    if shift + varying.trailing_zeros() < index_bits {
+        // Only a pool's own numbering can leave no room for an index beside the address.
+        let mut pairs: Vec<_> = addresses.drain(..).zip(values.drain(..)).collect();
+        pairs.sort_unstable_by_key(|&(address, _)| address);
+        return (*addresses, *values) = pairs.into_iter().unzip();
+    }
+    for (index, key) in (0..).zip(&mut *addresses) {
+        *key = (*key & varying) << shift | index;
+    }
+    scratch.resize(addresses.len().max(scratch.len()), 0);
+    sort(addresses, scratch, index_bits);
+    for (key, sorted) in addresses.iter_mut().zip(&mut *scratch) {
+        let index = *key & ((1 << index_bits) - 1);
+        (*key, *sorted) = ((*key - index) >> shift | fixed, values[index as usize].into());
+    }
+    for (value, &sorted) in values.iter_mut().zip(&*scratch) {
+        *value = sorted.into();
     }
 }
 
@@ -115,9 +108,9 @@ mod tests {
             let mut keys: Vec<u64> = keys.iter().map(|key| (key >> (64 - bits)).rotate_left(shift)).collect();
             let (mut expected, mut scratch) = (keys.clone(), keys.clone());
             expected.sort_unstable();
-            let mut blocks: Vec<_> = keys.iter().map(|&key| (key, super::Recorded::new(1, key % 1000, false))).collect();
-            super::Sorter::default().sort_blocks(&mut blocks);
-            prop_assert!(blocks.iter().map(|&(address, block)| (address, block.size())).eq(expected.iter().map(|&key| (key, key % 1000))));
+            let (mut addresses, mut values): (Vec<u64>, Vec<u64>) = keys.iter().map(|&key| (key, key % 1000)).unzip();
+            super::sort_with(&mut addresses, &mut values, &mut Vec::new());
+            prop_assert!(addresses.into_iter().zip(values).eq(expected.iter().map(|&key| (key, key % 1000))));
             super::sort(&mut keys, &mut scratch, 0);
             prop_assert_eq!(keys, expected);
         }
