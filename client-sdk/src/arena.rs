@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 /// A huge page.
 const SLAB_WORDS: usize = (2 << 20) / 8;
 const FIRST_SLAB_WORDS: usize = SLAB_WORDS / 4;
-const MODEST_SLABS: usize = 8;
+const MODEST_SLABS: usize = 1;
 const PAGE_WORDS: usize = 4096 / 8;
 
 pub(crate) struct Arena {

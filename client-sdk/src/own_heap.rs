@@ -33,7 +33,7 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Small blocks are cut from slabs of a huge page's size. The first few, which are all that most programs need, get
 /// small pages, so that only what is used takes memory.
 const MODEST_SLABS: usize = 4;
-/// A smaller buffer would waste too much on a huge page that it fills only in part.
+/// A smaller buffer would waste too much on a huge page that it fills only in part. The hook's tables get filled.
 const HUGE_BLOCK: usize = 4 * HUGE_PAGE;
 const COMMIT_STEP: usize = 4 << 20;
 /// Address space that large tables and our own threads leave to the hook's small needs, which cannot fail.
@@ -256,7 +256,7 @@ impl Heap {
                 class.resident
             };
         } else {
-            if class.size > SMALL_NEED || own_code::is_our_thread() {
+            if class.size > SMALL_NEED || own_code::is_our_thread() || own_code::can_do_without() {
                 self.commit(class.size.checked_add(HUGE_PAGE + RESERVE)?)?;
             }
             block = if class.size >= LARGE {
@@ -266,7 +266,7 @@ impl Heap {
             };
             self.is_low();
         }
-        if class.resident >= HUGE_BLOCK {
+        if class.resident >= if own_code::can_do_without() { HUGE_PAGE } else { HUGE_BLOCK } {
             pages::prefer_huge(block..block + class.resident, true);
         }
         FOOTPRINT.fetch_add(class.resident.wrapping_sub(resident), Relaxed);
@@ -345,7 +345,7 @@ impl Heap {
             self.retained
                 .add((address, class.resident), |(start, resident)| {
                     let size = Class::of_size(resident).size;
-                    if resident >= HUGE_BLOCK {
+                    if resident >= HUGE_PAGE {
                         // Or the kernel would fill the rest of the first page's huge page again.
                         pages::prefer_huge(start..start + size, false);
                     }

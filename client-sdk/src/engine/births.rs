@@ -28,10 +28,12 @@ pub(super) struct Births {
     taken: usize,
     /// The chunks to add before the next round.
     owed: usize,
+    /// The groups of the newest chunk that have never been used.
+    unused: usize,
 }
 
 /// The record at a place that is among this epoch's births. An old block's place may since have been given to another.
-#[inline]
+#[inline(always)]
 pub(super) fn record_at(ledger: &Ledger, epoch: u64, place: Place) -> Option<&'static BlockRecord> {
     let chunk = ledger.chunk_if(place / CHUNK_RECORDS, epoch, Kind::Births)?;
     view::<BlockRecord>(chunk).get((place % CHUNK_RECORDS) as usize)
@@ -40,11 +42,17 @@ pub(super) fn record_at(ledger: &Ledger, epoch: u64, place: Place) -> Option<&'s
 impl Births {
     pub fn clear(&mut self) {
         self.chunks.clear();
-        (self.vacant, self.next_group, self.taken, self.owed) = (0, 0, 0, 0);
+        (
+            self.vacant,
+            self.next_group,
+            self.taken,
+            self.owed,
+            self.unused,
+        ) = (0, 0, 0, 0, 0);
     }
 
     /// `None` for want of memory.
-    #[inline]
+    #[inline(always)]
     pub fn vacancy(
         &mut self,
         ledger: &Ledger,
@@ -58,6 +66,7 @@ impl Births {
         Some((self.first_place + at, self.group.get(at as usize)?))
     }
 
+    #[cold]
     #[inline(never)]
     fn find_vacancies(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
         while self.vacant == 0 {
@@ -80,6 +89,10 @@ impl Births {
                 id * CHUNK_RECORDS + first as u32,
             );
             self.next_group += 1;
+            if let Some(unused) = self.unused.checked_sub(1) {
+                (self.vacant, self.unused) = (u64::MAX, unused);
+                break;
+            }
             self.prefetch_group();
             // Without a branch for each record, which would be as good as random.
             let bits = |eight: &[BlockRecord; 8]| {
@@ -112,12 +125,12 @@ impl Births {
 
     fn add_chunk(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
         if self.chunks.len() == self.chunks.capacity() {
-            let _own = own_code::scope();
-            self.chunks.try_reserve(16).ok()?;
+            let more = self.chunks.len().max(16);
+            own_code::try_reserve(&mut self.chunks, more)?;
         }
         let (id, chunk) = ledger.take_chunk(epoch, Kind::Births, 0)?;
         self.chunks.push((id, view(chunk)));
-        self.owed -= 1;
+        (self.owed, self.unused) = (self.owed - 1, GROUPS);
         Some(())
     }
 }

@@ -18,7 +18,10 @@ use std::{
     ptr, slice,
     sync::{
         Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
 };
 
@@ -30,10 +33,23 @@ const TIERS: [u32; 6] = [0, 3, 5, 8, 12, 18];
 const COMMON: u32 = 5;
 /// From this granule on, an entry has a second word for its offset and size.
 const WIDE: u32 = 8;
-const NARROW_OFFSET_BITS: u32 = 5;
 const WIDE_OFFSET_BITS: u32 = 18;
-const TIMED: u64 = 1 << (SITE_BITS + PLACE_BITS);
-const EXTENT_SHIFT: u32 = SITE_BITS + PLACE_BITS + 1;
+
+// An entry's first word has the site, and then these.
+const TIMED: u64 = 1 << SITE_BITS;
+const SIZE_SHIFT: u32 = SITE_BITS + 2;
+const OFFSET_SHIFT: u32 = u32::BITS;
+const PLACE_SHIFT: u32 = u64::BITS - PLACE_BITS;
+
+/// The leaves of the two busiest tiers are found without a search, while the heap spans up to 4 GiB.
+const SPAN_BITS: u32 = 32;
+const TAG_BITS: u32 = 28;
+const PAGE_BITS: u32 = 12;
+const SHORTCUTS: usize = shortcuts_of(COMMON) + shortcuts_of(WIDE);
+
+const fn shortcuts_of(tier: u32) -> usize {
+    1 << (SPAN_BITS - LEAF_BITS - tier)
+}
 
 /// The least distance between the starts of an allocator's blocks, whatever their sizes.
 #[derive(Clone, Copy)]
@@ -45,22 +61,27 @@ impl Spacing {
 
     #[inline]
     fn tier(self, size: u64) -> u32 {
-        let room = size.max(self.0);
+        let room = size | self.0;
         TIERS.into_iter().fold(
             0,
             |found, tier| if room >> tier != 0 { tier } else { found },
         )
     }
 
-    #[inline]
-    fn is_common(self, size: u64) -> bool {
-        (1 << COMMON..1 << WIDE).contains(&size.max(self.0))
+    /// The size, if it is one of the commonest.
+    #[inline(always)]
+    pub(super) fn common(self, size: u64) -> Option<u8> {
+        (1 << COMMON..1 << WIDE)
+            .contains(&(size | self.0))
+            .then_some(size as u8)
     }
 }
 
 pub(super) struct BlockMap {
     /// The address of each leaf, by a hash of its tier and number.
     leaves: Index,
+    /// By the low bits of a leaf's number: its page, above one more than the high bits.
+    shortcuts: &'static [AtomicU64; SHORTCUTS],
     /// Its lock is held while a leaf is added.
     arena: Mutex<Arena>,
 }
@@ -81,29 +102,36 @@ impl Slot {
     }
 
     /// The block here, and its offset in the granule.
-    #[inline]
+    #[inline(always)]
     fn get(self) -> Option<(Kept, u64)> {
         let first @ 1.. = self.first.load(Relaxed) else {
             return None;
         };
-        let (extent, offset_bits) = match self.second {
-            None => (first >> EXTENT_SHIFT, NARROW_OFFSET_BITS),
-            Some(second) => (second.load(Relaxed), WIDE_OFFSET_BITS),
+        let (size, offset) = match self.second {
+            None => (
+                (first >> SIZE_SHIFT) % (1 << WIDE),
+                (first >> OFFSET_SHIFT) % (1 << COMMON),
+            ),
+            Some(second) => {
+                let extent = second.load(Relaxed);
+                (extent >> WIDE_OFFSET_BITS, extent % (1 << WIDE_OFFSET_BITS))
+            }
         };
         let kept = Kept {
-            block: Recorded::new(
-                first as u32 % (1 << SITE_BITS),
-                extent >> offset_bits,
-                false,
-            ),
-            place: (first >> SITE_BITS) as u32 % (1 << PLACE_BITS),
+            block: Recorded::new(first as u32, size, false),
+            place: (first >> PLACE_SHIFT) as u32,
             is_timed: first & TIMED != 0,
         };
-        Some((kept, extent % (1 << offset_bits)))
+        Some((kept, offset))
     }
 
-    #[inline]
-    fn take(self) -> Option<Kept> {
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.first.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    pub fn take(self) -> Option<Kept> {
         let (kept, _) = self.get().filter(|&(_, offset)| offset == self.offset)?;
         self.first.store(0, Relaxed);
         Some(kept)
@@ -117,19 +145,48 @@ impl Slot {
         Some((address - self.offset + offset, kept))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(self, kept: Kept) {
         let first = u64::from(kept.block.site())
-            | u64::from(kept.place) << SITE_BITS
+            | u64::from(kept.place) << PLACE_SHIFT
             | if kept.is_timed { TIMED } else { 0 };
         let extent = match self.second {
-            None => kept.block.size() << NARROW_OFFSET_BITS | self.offset,
+            None => kept.block.size() << SIZE_SHIFT | self.offset << OFFSET_SHIFT,
             Some(second) => {
                 second.store(kept.block.size() << WIDE_OFFSET_BITS | self.offset, Relaxed);
                 0
             }
         };
-        self.first.store(first | extent << EXTENT_SHIFT, Relaxed);
+        self.first.store(first | extent, Relaxed);
+    }
+
+    /// # Safety
+    /// `leaf` is the address of one of this tier.
+    #[inline(always)]
+    unsafe fn in_leaf(leaf: u64, tier: u32, address: u64) -> Self {
+        // SAFETY: leaves come from an arena, whose words stay addressable for ever.
+        let leaf: &[AtomicU64] = unsafe {
+            slice::from_raw_parts(
+                ptr::with_exposed_provenance(leaf as usize),
+                leaf_words(tier),
+            )
+        };
+        let (at, offset) = (
+            (address >> tier) as usize % (1 << LEAF_BITS),
+            address % (1 << tier),
+        );
+        match tier < WIDE {
+            true => Self {
+                first: &leaf[at],
+                second: None,
+                offset,
+            },
+            false => Self {
+                first: &leaf[2 * at],
+                second: Some(&leaf[2 * at + 1]),
+                offset,
+            },
+        }
     }
 }
 
@@ -145,69 +202,68 @@ fn leaf_words(tier: u32) -> usize {
 }
 
 impl BlockMap {
-    pub fn new() -> Self {
-        Self {
+    /// `None` for want of memory.
+    pub fn new() -> Option<Self> {
+        let mut arena = Arena::new();
+        Some(Self {
             leaves: Index::new(),
-            arena: Mutex::new(Arena::new()),
-        }
-    }
-
-    #[inline]
-    fn find(&self, tier: u32, address: u64) -> Option<Slot> {
-        let start = self.leaves.get(leaf_hash(tier, address))?;
-        // SAFETY: `add_leaf` stored this for this tier, from an arena, whose words stay addressable for ever.
-        let leaf: &[AtomicU64] = unsafe {
-            slice::from_raw_parts(
-                ptr::with_exposed_provenance(start as usize),
-                leaf_words(tier),
-            )
-        };
-        let (at, offset) = (
-            (address >> tier) as usize % (1 << LEAF_BITS),
-            address % (1 << tier),
-        );
-        Some(if tier < WIDE {
-            Slot {
-                first: &leaf[at],
-                second: None,
-                offset,
-            }
-        } else {
-            Slot {
-                first: &leaf[2 * at],
-                second: Some(&leaf[2 * at + 1]),
-                offset,
-            }
+            shortcuts: arena.take(SHORTCUTS)?.try_into().ok()?,
+            arena: Mutex::new(arena),
         })
     }
 
-    /// The slot for a new block of the commonest sizes, if it has one already.
-    #[inline]
-    pub fn common_slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
-        spacing
-            .is_common(size)
-            .then(|| self.find(COMMON, address))?
-    }
-
-    /// The slot for any new block, if it has one already.
-    #[inline]
-    pub fn ready_slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
-        if spacing.is_common(size) {
-            self.find(COMMON, address)
+    #[inline(always)]
+    fn shortcut(&self, tier: u32, address: u64) -> (&AtomicU64, u64) {
+        let first = if tier == COMMON {
+            0
         } else {
-            self.find(spacing.tier(size), address)
-        }
+            shortcuts_of(COMMON)
+        };
+        let at = (address as u32 >> (tier + LEAF_BITS)) as usize;
+        (&self.shortcuts[first + at], (address >> SPAN_BITS) + 1)
     }
 
-    /// Takes out the block at this address, if it is known and of the commonest sizes.
+    #[inline(always)]
+    fn by_shortcut<const TIER: u32>(&self, address: u64) -> Option<Slot> {
+        let (shortcut, tag) = self.shortcut(TIER, address);
+        let word = shortcut.load(Acquire);
+        // SAFETY: `search` stored this for this tier.
+        (word % (1 << TAG_BITS) == tag)
+            .then(|| unsafe { Slot::in_leaf(word >> TAG_BITS << PAGE_BITS, TIER, address) })
+    }
+
     #[inline]
-    pub fn take_common(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
-        size.is_none_or(|size| spacing.is_common(size))
-            .then(|| self.find(COMMON, address)?.take())?
+    fn search(&self, tier: u32, address: u64) -> Option<Slot> {
+        let leaf = self.leaves.get(leaf_hash(tier, address))?;
+        if tier == COMMON || tier == WIDE {
+            let (shortcut, tag) = self.shortcut(tier, address);
+            let word = leaf >> PAGE_BITS << TAG_BITS;
+            if word >> TAG_BITS << PAGE_BITS == leaf && tag >> TAG_BITS == 0 {
+                shortcut.store(word | tag, Release);
+            }
+        }
+        // SAFETY: `add_leaf` stored this for this tier.
+        Some(unsafe { Slot::in_leaf(leaf, tier, address) })
+    }
+
+    #[inline(always)]
+    fn find(&self, tier: u32, address: u64) -> Option<Slot> {
+        let near = match tier {
+            COMMON => self.by_shortcut::<COMMON>(address),
+            WIDE => self.by_shortcut::<WIDE>(address),
+            _ => None,
+        };
+        near.or_else(|| self.search(tier, address))
+    }
+
+    /// The slot for a block of the commonest sizes, if it can be had without a search.
+    #[inline(always)]
+    pub fn common_slot(&self, address: u64) -> Option<Slot> {
+        self.by_shortcut::<COMMON>(address)
     }
 
     /// The slot for any new block; `None` for want of memory.
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
         let tier = spacing.tier(size);
         self.find(tier, address)
@@ -232,19 +288,24 @@ impl BlockMap {
         })
     }
 
-    /// Takes out any other block at this address, if it is known. The size, where the caller has it, spares a search.
-    #[inline]
-    pub fn take_uncommon(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
-        let take = |tier| self.find(tier, address)?.take();
-        match size {
-            Some(size) => take(spacing.tier(size)),
-            None if spacing.0 >> COMMON != 0 => take(8).or_else(|| take(12)).or_else(|| take(18)),
-            None => take(3)
-                .or_else(|| take(8))
-                .or_else(|| take(0))
-                .or_else(|| take(12))
-                .or_else(|| take(18)),
+    /// Takes out the block at this address, if it is known. The size, where the caller has it, spares a search.
+    #[inline(always)]
+    pub fn take(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
+        if let Some(size) = size {
+            return self.find(spacing.tier(size), address)?.take();
         }
+        let rarer: &[u32] = match spacing.0 >> COMMON {
+            0 => &[3, 0, 12, 18],
+            _ => &[12, 18],
+        };
+        let take = |slot: Option<Slot>| slot?.take();
+        take(self.find(COMMON, address))
+            .or_else(|| take(self.find(WIDE, address)))
+            .or_else(|| {
+                rarer
+                    .iter()
+                    .find_map(|&tier| take(self.search(tier, address)))
+            })
     }
 
     pub fn release(&self) {

@@ -1,12 +1,18 @@
 //! What one thread has to itself. A thread that ends leaves its desk to the next.
 
 use super::{
-    Engine, peak::Holder, pools::ThreadPools, sheet::Sheet, sites::LastStack, time::OpenZone,
+    Engine,
+    peak::Holder,
+    pools::ThreadPools,
+    sheet::Sheet,
+    sites::{LastStack, hash_of},
+    time::OpenZone,
 };
 use crate::{
     ledger::{Kind, Labels, PERMANENT, Seat, view},
     own_heap,
     platform::{Origin, Unwinder},
+    stack::Stack,
 };
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -104,31 +110,57 @@ impl Desk {
     /// The site to blame for an allocation made at `origin`; 0 for want of memory. `labels` lack the zone.
     #[inline(always)]
     pub fn site(&mut self, origin: &Origin, labels: Labels) -> u32 {
-        let labels = Labels {
-            zone: self.innermost_zone(),
-            ..labels
+        let mut hash = hash_of(labels);
+        if let Some(zone) = self.innermost_zone() {
+            hash = hash_of(Labels { zone, ..labels });
+        }
+        match self.unwinder.recall_known(origin, hash) {
+            Some(site) => site,
+            None => self.less_known_site(origin, hash, labels.pool, labels.tag, labels.thread_name),
+        }
+    }
+
+    /// The labels come one by one, to stay in registers.
+    #[cold]
+    #[inline(never)]
+    fn less_known_site(
+        &mut self,
+        origin: &Origin,
+        hash: u64,
+        pool: u32,
+        tag: u32,
+        thread_name: u32,
+    ) -> u32 {
+        let labels = |desk: &Self| Labels {
+            pool,
+            tag,
+            thread_name,
+            zone: desk.innermost_zone().unwrap_or(0),
+            ..Labels::default()
         };
         #[cfg(all(tuned, feature = "__c-library"))]
         if let Some(python) = crate::interpreter::python::Python::current() {
-            return self.script_site(python, origin, labels);
+            return self.script_site(python, origin, labels(self));
         }
-        match self.unwinder.recall(origin, super::sites::hash_of(labels)) {
+        match self.unwinder.recall_sequel(origin, hash) {
             Some(site) => site,
-            None => self.unwind_to_site(origin, labels),
+            None => self.unwind_to_site(origin, labels(self)),
         }
     }
 
     #[inline(never)]
     fn unwind_to_site(&mut self, origin: &Origin, labels: Labels) -> u32 {
-        // The unwinder's buffers cannot fail to grow, but by ending the program.
+        // Describing a module cannot fail, but by ending the program.
         if own_heap::has_run_low() {
             self.sheet.note_missed();
             return 0;
         }
         let (sites, sheet, last) = (&self.engine.sites, &mut self.sheet, &mut self.last_stack);
-        self.unwinder
-            .identify(origin, super::sites::hash_of(labels), |stack| {
-                sites.id_of(stack, labels, sheet, last)
-            })
+        let id_of = |stack: Stack<'_>| sites.id_of(stack, labels, sheet, last);
+        let site = self.unwinder.identify(origin, hash_of(labels), id_of);
+        site.unwrap_or_else(|| {
+            self.sheet.note_missed();
+            0
+        })
     }
 }

@@ -21,6 +21,13 @@ pub(crate) struct NewBlock {
     pub spacing: Spacing,
 }
 
+/// A block of the commonest sizes, and its place in the map.
+pub(crate) struct UsualPlace {
+    slot: Slot,
+    address: u64,
+    size: u8,
+}
+
 /// The old block of a realloc that is under way. It is live, but its address may already be another thread's.
 pub(crate) struct Parked {
     address: u64,
@@ -47,17 +54,12 @@ impl Engine {
         super::chosen_blocks::chooses(size, &self.controls.sample_bytes)
     }
 
-    /// Takes a block that is not of the commonest kind out of the maps, and tells whether it is a sample.
+    /// Takes any block out of the maps, and tells whether it is a sample.
     #[inline(always)]
-    fn forget_uncommon(
-        &self,
-        address: u64,
-        size: Option<u64>,
-        spacing: Spacing,
-    ) -> Option<(Kept, bool)> {
+    fn forget(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<(Kept, bool)> {
         let switch = self.controls.heap();
         if switch.has_been_exact()
-            && let Some(kept) = self.blocks.take_uncommon(address, size, spacing)
+            && let Some(kept) = self.blocks.take(address, size, spacing)
         {
             return Some((kept, false));
         }
@@ -75,43 +77,46 @@ impl Desk {
     /// One allocation in this many is timed. It is prime, to keep out of step with the program's loops.
     pub(super) const TIMED_EVERY: u32 = 1021;
 
-    /// Records an exact block, given its `site`, unless it needs more than the usual.
+    /// The place for an exact block, unless it needs more than the usual.
+    #[inline(always)]
+    pub fn usual_place(&self, address: u64, size: u64, spacing: Spacing) -> Option<UsualPlace> {
+        let size = spacing.common(size).filter(|_| self.untimed > 1)?;
+        let slot = self.engine.blocks.common_slot(address)?;
+        // Naming the stack takes long enough to hide the miss.
+        slot.prefetch();
+        Some(UsualPlace {
+            slot,
+            address,
+            size,
+        })
+    }
+
+    /// Does what [`Self::allocated`] would, in half the instructions.
     #[inline(always)]
     pub fn allocated_as_usual(
         &mut self,
-        address: u64,
-        size: u64,
-        spacing: Spacing,
-        site: impl FnOnce(&mut Self) -> u32,
-    ) -> bool {
-        let Some(slot) = self
-            .engine
-            .blocks
-            .ready_slot(address, size, spacing)
-            .filter(|_| self.untimed > 1)
-        else {
-            return false;
-        };
-        // Naming the stack takes long enough to hide the miss.
-        slot.prefetch();
-        let site @ 1.. = site(self) else { return false };
+        UsualPlace {
+            slot,
+            address,
+            size,
+        }: UsualPlace,
+        site: u32,
+    ) {
+        if site == 0 {
+            // Its loss has been counted.
+            return self.newest = 0;
+        }
         if !self.sheet.enter() {
-            return false;
+            return self.sheet.note_missed();
         }
         self.untimed -= 1;
         self.fill_slot(
             slot,
-            NewBlock {
-                address,
-                size,
-                site,
-                is_sample: false,
-                spacing,
-            },
+            address,
+            Recorded::new(site, size.into(), false),
             false,
         );
         self.sheet.leave();
-        true
     }
 
     /// The stamp to pass to [`Self::allocated`], if it is this allocation's turn to be timed.
@@ -148,46 +153,38 @@ impl Desk {
     }
 
     #[inline(always)]
-    fn record_birth(&mut self, block: NewBlock, is_realloc: bool) {
-        let is_plain = block.site != 0 && !block.is_sample;
-        match is_plain.then(|| {
-            self.engine
-                .blocks
-                .common_slot(block.address, block.size, block.spacing)
-        }) {
-            Some(Some(slot)) => self.fill_slot(slot, block, is_realloc),
-            _ => self.record_uncommon_birth(block, is_realloc),
+    fn record_birth(&mut self, new: NewBlock, is_realloc: bool) {
+        if new.site == 0 || new.is_sample {
+            return self.record_ignored_or_sample(new, is_realloc);
         }
-    }
-
-    #[inline(never)]
-    fn record_uncommon_birth(&mut self, block: NewBlock, is_realloc: bool) {
-        if block.site == 0 || block.is_sample {
-            return self.record_ignored_or_sample(block, is_realloc);
-        }
-        match self
-            .engine
-            .blocks
-            .slot(block.address, block.size, block.spacing)
-        {
-            Some(slot) => self.fill_slot(slot, block, is_realloc),
+        let block = Recorded::new(new.site, new.size, false);
+        match self.engine.blocks.slot(new.address, new.size, new.spacing) {
+            Some(slot) => self.fill_slot(slot, new.address, block, is_realloc),
             None => self.sheet.note_missed(),
         }
     }
 
     #[inline(always)]
-    fn fill_slot(&mut self, slot: Slot, block: NewBlock, is_realloc: bool) {
-        if let Some((address, stale)) = slot.take_stale(block.address) {
-            self.record_unseen_free(address, stale);
+    fn fill_slot(&mut self, slot: Slot, address: u64, block: Recorded, is_realloc: bool) {
+        if !slot.is_empty() {
+            self.empty_slot(slot, address);
         }
         let allocation = Allocation {
-            block: Recorded::new(block.site, block.size, false),
+            block,
             count: 1,
             is_realloc,
         };
-        if let Some(kept) = self.count_birth(block.address, allocation) {
+        if let Some(kept) = self.count_birth(address, allocation) {
             slot.put(kept);
-            self.newest = identity(block.address, kept);
+            self.newest = identity(address, kept);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn empty_slot(&mut self, slot: Slot, address: u64) {
+        if let Some((address, stale)) = slot.take_stale(address) {
+            self.record_unseen_free(address, stale);
         }
     }
 
@@ -273,15 +270,18 @@ impl Desk {
     pub fn freeing(&mut self, address: u64, size: Option<u64>, spacing: Spacing) {
         // The allocator is about to touch the block, so its miss can overlap ours.
         platform::prefetch(std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8));
-        match self.engine.blocks.take_common(address, size, spacing) {
+        let is_common = size.is_none_or(|size| spacing.common(size).is_some());
+        let slot = self.engine.blocks.common_slot(address);
+        match slot.filter(|_| is_common).and_then(Slot::take) {
             Some(kept) => self.freeing_kept(address, Some((kept, false))),
             None => self.freeing_uncommon(address, size, spacing),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn freeing_uncommon(&mut self, address: u64, size: Option<u64>, spacing: Spacing) {
-        self.freeing_kept(address, self.engine.forget_uncommon(address, size, spacing));
+        self.freeing_kept(address, self.engine.forget(address, size, spacing));
     }
 
     #[inline(always)]
@@ -298,12 +298,7 @@ impl Desk {
     #[inline(always)]
     pub fn park(&mut self, address: u64, size: Option<u64>, spacing: Spacing) -> Parked {
         let is_seated = self.sheet.enter();
-        let common = self
-            .engine
-            .blocks
-            .take_common(address, size, spacing)
-            .map(|kept| (kept, false));
-        let kept = common.or_else(|| self.engine.forget_uncommon(address, size, spacing));
+        let kept = self.engine.forget(address, size, spacing);
         if let Some((kept, _)) = kept.filter(|_| is_seated) {
             self.sheet.level.resized.fill(address, kept.block);
         }

@@ -63,8 +63,8 @@ pub(crate) struct Engine {
     pub controls: &'static Controls,
     /// Counts the renamings of threads, from 1.
     pub renamings: AtomicU32,
-    /// How far apart the C library's `malloc` puts its blocks.
-    pub malloc_spacing: Spacing,
+    /// How far apart the C library's `malloc` puts its blocks, and any other allocator.
+    pub spacings: [Spacing; 2],
     pub ledger: Ledger,
     blocks: block_map::BlockMap,
     sites: sites::Sites,
@@ -105,9 +105,9 @@ impl Engine {
         Some(Box::leak(Box::new(Self {
             controls: &ledger.header.controls,
             renamings: AtomicU32::new(1),
-            malloc_spacing,
+            spacings: [malloc_spacing, Spacing::UNKNOWN],
             ledger,
-            blocks: block_map::BlockMap::new(),
+            blocks: block_map::BlockMap::new()?,
             sites: sites::Sites::new(),
             #[cfg(all(tuned, feature = "__c-library"))]
             script_sites: scripts::ScriptSites::new(),

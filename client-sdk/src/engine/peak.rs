@@ -154,6 +154,7 @@ impl Peak {
                 return self.moment::<IS_FREE>(recent, next);
             }
         }
+        std::hint::cold_path();
         account.is_playing_solo.store(false, Release);
         self.change_in_company::<IS_FREE>(holder, bytes)
     }

@@ -80,10 +80,15 @@ impl Desk {
         labels: Labels,
     ) -> u32 {
         let known = &self.engine.script_sites;
-        let native = match self.unwinder.recall(origin, python.identity()) {
+        let (unwinder, context) = (&mut self.unwinder, python.identity());
+        let recalled = unwinder.recall_known(origin, context);
+        let native = match recalled.or_else(|| unwinder.recall_sequel(origin, context)) {
             Some(native) => native,
             None if own_heap::has_run_low() => return self.miss(),
-            None => self.number_native_stack(python, origin),
+            None => match self.number_native_stack(python, origin) {
+                Some(native) => native,
+                None => return self.miss(),
+            },
         };
         // SAFETY: the flag says that such a frame is among our callers.
         let running = (native & IN_INTERPRETER != 0).then(|| unsafe { python.assume_running() });
@@ -104,7 +109,7 @@ impl Desk {
     }
 
     #[inline(never)]
-    fn number_native_stack(&mut self, python: &'static Python, origin: &Origin) -> u32 {
+    fn number_native_stack(&mut self, python: &'static Python, origin: &Origin) -> Option<u32> {
         let known = &self.engine.script_sites;
         (self.unwinder).identify(origin, python.identity(), |stack| {
             known.number_of(stack, python)
@@ -130,13 +135,12 @@ impl Desk {
         }
         let (sites, sheet, last) = (&self.engine.sites, &mut self.sheet, &mut self.last_stack);
         let Some(running) = running else {
-            let mut site = 0;
+            let mut site = None;
             // An answer of 0 is not remembered.
             self.unwinder.identify(origin, python.identity(), |stack| {
-                site = sites.id_of(stack, labels, sheet, last);
-                0
-            });
-            return site;
+                site = Some(sites.id_of(stack, labels, sheet, last));
+ 0 });
+ return site.unwrap_or_else(|| self.miss());
         };
         let desk = self.scripts.get_or_insert_with(ScriptDesk::new);
         desk.native.clear();

@@ -109,6 +109,7 @@ fn carve(
 impl Sheet {
     pub fn new(engine: &'static Engine, seat: &'static Seat, seat_number: u32) -> Option<Self> {
         let (cuts, mut room) = (&engine.ledger.header.cuts, &[][..]);
+        let rows = Rows::new()?;
         let epoch = cuts.enter_open(seat)?;
         let level = carve_level(&mut room, &engine.ledger, epoch, seat_number, HEAP_POOL);
         seat.leave();
@@ -117,7 +118,7 @@ impl Sheet {
             seat,
             epoch,
             level: level?,
-            rows: Rows::new(),
+            rows,
             births: Births::default(),
             freed_births: [None; _],
             next_freed: 0,
@@ -163,7 +164,7 @@ impl Sheet {
     }
 
     /// Takes the seat in the open epoch. False, with the seat left, if the run is over or there is no memory.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self) -> bool {
         self.cuts.enter(self.seat, self.epoch) || self.turn().is_some()
     }
@@ -248,40 +249,49 @@ impl Sheet {
         })
     }
 
-    #[inline]
-    fn row(&mut self, key: u32) -> Option<&'static Row> {
-        match self.rows.latest(Row::split_key(key).0) {
+    #[inline(always)]
+    fn row(&mut self, site: u32, key: u32) -> Option<&'static Row> {
+        match self.rows.first(site) {
             Some(row) if row.key.load(Relaxed) == key => Some(row),
-            _ => self.find_or_add_row(key),
+            _ => self.other_row(key),
         }
     }
 
     /// A free can be counted in any of its site's rows.
-    #[inline]
+    #[inline(always)]
     fn any_row(&mut self, block: Recorded) -> Option<&'static Row> {
-        match self.rows.latest(block.site()) {
+        match self.rows.first(block.site()) {
             Some(row) if Row::split_key(row.key.load(Relaxed)).0 == block.site() => Some(row),
-            _ => self.find_or_add_row(Row::key(block.site(), block.size()).0),
+            _ => self.other_row(Row::key(block.site(), block.size()).0),
         }
     }
 
-    #[inline(never)]
-    fn find_or_add_row(&mut self, key: u32) -> Option<&'static Row> {
-        self.rows.find_or_add(key, || {
-            let row: &Row = view(carve(
-                &mut self.room,
-                &self.engine.ledger,
-                self.epoch,
-                size_of::<Row>(),
-            )?)
-            .first()?;
-            row.smallest.store(u32::MAX, Relaxed);
-            row.key.store(key, Release);
-            Some(row)
-        })
+    fn row_of(&mut self, block: Recorded) -> Option<&'static Row> {
+        self.row(block.site(), Row::key(block.site(), block.size()).0)
     }
 
-    #[inline]
+    #[cold]
+    #[inline(never)]
+    fn other_row(&mut self, key: u32) -> Option<&'static Row> {
+        self.rows.other(key).or_else(|| self.add_row(key))
+    }
+
+    #[inline(never)]
+    fn add_row(&mut self, key: u32) -> Option<&'static Row> {
+        let words = carve(
+            &mut self.room,
+            &self.engine.ledger,
+            self.epoch,
+            size_of::<Row>(),
+        )?;
+        let row: &Row = view(words).first()?;
+        row.smallest.store(u32::MAX, Relaxed);
+        row.key.store(key, Release);
+        self.rows.add(row);
+        Some(row)
+    }
+
+    #[inline(always)]
     fn pass_peaks(row: &Row, moment: Moment) {
         if row.peak.load(Relaxed) != moment.peak {
             let net = row
@@ -295,11 +305,14 @@ impl Sheet {
     }
 
     /// Adds to one of a row's short counters, and sees to it that it never wraps.
-    #[inline]
-    fn count(&mut self, counter: &AtomicU32, amount: u32) {
-        let sum = counter.load(Relaxed).saturating_add(amount);
+    #[inline(always)]
+    fn count(&mut self, counter: &AtomicU32, amount: u64) {
+        const HALF: u32 = u32::MAX / 2;
+        let sum = counter
+            .load(Relaxed)
+            .wrapping_add(amount.min(HALF.into()) as u32);
         counter.store(sum, Relaxed);
-        if sum > u32::MAX / 2 {
+        if sum > HALF {
             self.rows.clear();
         }
     }
@@ -315,7 +328,7 @@ impl Sheet {
     ) -> Option<Kept> {
         let Allocation { block, count, .. } = allocation;
         let (key, size) = Row::key(block.site(), block.size());
-        let row = self.row(key)?;
+        let row = self.row(block.site(), key)?;
         let (place, record) = self.births.vacancy(&self.engine.ledger, self.epoch)?;
         let bytes = block.size().wrapping_mul(count);
         let moment = raise(bytes);
@@ -356,7 +369,7 @@ impl Sheet {
     }
 
     /// Returns the row's number of allocations.
-    #[inline]
+    #[inline(always)]
     fn count_in_row(
         &mut self,
         row: &Row,
@@ -365,29 +378,35 @@ impl Sheet {
         moment: Moment,
     ) -> u64 {
         Self::pass_peaks(row, moment);
-        row.smallest
-            .store(row.smallest.load(Relaxed).min(size), Relaxed);
-        row.largest
-            .store(row.largest.load(Relaxed).max(size), Relaxed);
+        if size < row.smallest.load(Relaxed) {
+            std::hint::cold_path();
+            row.smallest.store(size, Relaxed);
+        }
+        if size > row.largest.load(Relaxed) {
+            std::hint::cold_path();
+            row.largest.store(size, Relaxed);
+        }
         add(
             &row.allocated_bytes,
             allocation.block.size().wrapping_mul(allocation.count),
         );
         let number = add(&row.allocations, allocation.count);
         if allocation.is_realloc {
-            self.count(
-                &row.reallocs,
-                allocation.count.try_into().unwrap_or(u32::MAX),
-            );
+            self.count(&row.reallocs, allocation.count);
         }
         if moment.headroom == 0 && row.reach.load(Relaxed) == 0 {
-            std::hint::cold_path();
-            row.reach
-                .store((clock::stamp() / Row::REACH_TICKS) as u32 | 1, Relaxed);
+            Self::note_reach(row);
         }
         number
     }
 
+    #[cold]
+    fn note_reach(row: &Row) {
+        row.reach
+            .store((clock::stamp() / Row::REACH_TICKS) as u32 | 1, Relaxed);
+    }
+
+    #[cold]
     #[inline(never)]
     fn start_stopwatch(&mut self, address: u64) {
         self.last_stamp = clock::stamp();
@@ -418,6 +437,7 @@ impl Sheet {
         };
         Self::pass_peaks(row, moment);
         add(&row.freed_bytes, bytes);
+        self.count(&row.temporaries, is_temporary.into());
         match births::record_at(&self.engine.ledger, self.epoch, kept.place) {
             Some(record) if kept.is_timed || !IS_HEAP => {
                 if self.settle(record, address, kept.block) && kept.is_timed {
@@ -427,14 +447,13 @@ impl Sheet {
             Some(record) => self.settle_later(record, address, kept.block),
             None => self.reclaim(address, kept.block),
         }
-        self.count(&row.temporaries, is_temporary.into());
     }
 
     /// Ends a block whose birth may be this record, and tells whether it was.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, record: &BlockRecord, address: u64, block: Recorded) -> bool {
         // During a realloc even the block's address may have been given to another.
-        let is_young = record.get() == Some((address, block));
+        let is_young = record.has(address, block);
         if is_young {
             record.vacate()
         } else {
@@ -444,7 +463,7 @@ impl Sheet {
     }
 
     /// Leaves that for a few frees later, when the record will be in the cache.
-    #[inline]
+    #[inline(always)]
     fn settle_later(&mut self, record: &'static BlockRecord, address: u64, block: Recorded) {
         platform::prefetch(record);
         self.next_freed = (self.next_freed + 1) % Level::FREED;
@@ -459,6 +478,7 @@ impl Sheet {
         waiting.fill(address, block);
     }
 
+    #[cold]
     #[inline(never)]
     fn read_stopwatch(&mut self, row: &Row, address: u64) {
         self.last_stamp = clock::stamp();
@@ -467,21 +487,27 @@ impl Sheet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reclaim(&mut self, address: u64, block: Recorded) {
-        if self.reclaims.is_empty() {
-            let chunk = self.engine.ledger.take_chunk(self.epoch, Kind::Reclaims, 0);
-            self.reclaims = chunk.map_or(&[], |(_, chunk)| view(chunk));
-        }
         match self.reclaims.split_off_first() {
             Some(record) => record.fill(address, block),
-            None => self.note_missed(),
+            None => self.reclaim_in_new_chunk(address, block),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reclaim_in_new_chunk(&mut self, address: u64, block: Recorded) {
+        let Some((_, chunk)) = self.engine.ledger.take_chunk(self.epoch, Kind::Reclaims, 0) else {
+            return self.note_missed();
+        };
+        self.reclaims = view(chunk);
+        self.reclaim(address, block);
     }
 
     /// What an allocation's row had before it that cannot be worked out afterwards.
     pub fn before(&mut self, block: Recorded) -> Option<[u32; 3]> {
-        let row = self.row(Row::key(block.site(), block.size()).0)?;
+        let row = self.row_of(block)?;
         Some([&row.smallest, &row.largest, &row.reach].map(|field| field.load(Relaxed)))
     }
 
@@ -496,12 +522,9 @@ impl Sheet {
     ) -> Option<Recorded> {
         let (allocation, moment, [smallest, largest, reach]) = made;
         let record = births::record_at(&self.engine.ledger, self.epoch, kept.place)
-            .filter(|record| record.get() == Some((address, kept.block)))?;
-        let (block, (key, size)) = (kept.block.at_site(site), Row::key(site, kept.block.size()));
-        let (from, to) = (
-            self.row(Row::key(kept.block.site(), block.size()).0)?,
-            self.row(key)?,
-        );
+            .filter(|record| record.has(address, kept.block))?;
+        let (block, (_, size)) = (kept.block.at_site(site), Row::key(site, kept.block.size()));
+        let (from, to) = (self.row_of(kept.block)?, self.row_of(block)?);
         self.count_in_row(
             to,
             size,

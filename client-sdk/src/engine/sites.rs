@@ -56,17 +56,19 @@ impl LastStack {
     }
 }
 
-/// The sum of the labels' ids, each times an arbitrary weight.
+/// The sum of the labels' ids, each times an arbitrary weight. The thread's own two share a multiplication.
 #[inline(always)]
 pub(super) fn hash_of(labels: Labels) -> u64 {
     let terms = [
-        (labels.pool, 0x1319_8a2e_0370_7345),
-        (labels.tag, 0xbe54_66cf_34e9_0c6d),
-        (labels.thread_name, 0xc0ac_29b7_c97c_50dd),
-        (labels.zone, 0x3f84_d5b5_b547_0917),
+        (
+            u64::from(labels.thread_name) << 32 | u64::from(labels.tag),
+            0xbe54_66cf_34e9_0c6d,
+        ),
+        (labels.pool.into(), 0x1319_8a2e_0370_7345),
+        (labels.zone.into(), 0x3f84_d5b5_b547_0917),
     ];
     terms.iter().fold(0, |sum: u64, &(id, weight)| {
-        sum.wrapping_add(u64::from(id).wrapping_mul(weight))
+        sum.wrapping_add(id.wrapping_mul(weight))
     })
 }
 

@@ -54,8 +54,8 @@ impl Desk {
     }
 
     #[inline(always)]
-    pub fn innermost_zone(&self) -> u32 {
-        self.open_zones.last().map_or(0, |open| open.zone)
+    pub fn innermost_zone(&self) -> Option<u32> {
+        self.open_zones.last().map(|open| open.zone)
     }
 
     pub fn introduce(&mut self, id: u32, name: u32) {

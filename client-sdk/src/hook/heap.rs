@@ -2,10 +2,10 @@
 
 use super::{
     after_end,
-    thread::{with_desk, with_own_desk},
+    thread::{Labeller, with_desk, with_own_desk},
 };
 use crate::{
-    engine::{self, Engine, NewBlock, Parked, Spacing},
+    engine::{self, Desk, Engine, NewBlock, Parked, Spacing},
     own_code,
     platform::Origin,
 };
@@ -21,10 +21,7 @@ pub(crate) enum Supplier {
 impl Supplier {
     #[inline(always)]
     fn spacing(self, engine: &Engine) -> Spacing {
-        match self {
-            Self::Malloc => engine.malloc_spacing,
-            Self::Other => Spacing::UNKNOWN,
-        }
+        engine.spacings[self as usize]
     }
 }
 
@@ -62,33 +59,15 @@ fn is_sample(engine: &Engine, size: u64) -> Option<bool> {
 /// Records a block that has just been obtained. The stack begins in the function that this is inlined into.
 #[inline(always)]
 pub(crate) fn allocated(address: u64, size: u64, supplier: Supplier) {
-    match Engine::current() {
-        None => after_end::allocated(size),
-        Some(_) if own_code::is_running() => {}
-        Some(engine) => {
-            if let Some(is_sample) = is_sample(engine, size) {
-                let origin = Origin::here();
-                if is_sample
-                    || !record_usual_allocation(
-                        engine,
-                        address,
-                        size,
-                        supplier.spacing(engine),
-                        &origin,
-                    )
-                {
-                    record_allocation(engine, address, size, is_sample, supplier, &origin);
-                }
-            }
-        }
-    }
+    record_allocation(address, size, supplier, &Origin::here());
 }
 
 /// Records a block that is about to be released.
 #[inline(always)]
 pub(crate) fn freeing(address: u64, size: Option<u64>, supplier: Supplier) {
-    if let Some(engine) = Engine::current().filter(|_| !own_code::is_running()) {
-        record_free(engine, address, size, supplier);
+    match size {
+        Some(size) => record_sized_free(address, size, supplier),
+        None => record_unsized_free(address, supplier),
     }
 }
 
@@ -124,58 +103,102 @@ pub(crate) fn reallocate(
     resized
 }
 
+// The time that this and the next three take is the product's overhead, and follows their number of instructions.
+// Whatever is rare is behind a cold call, so that the rest keeps its values in registers.
 #[inline(never)]
-fn record_usual_allocation(
-    engine: &'static Engine,
-    address: u64,
-    size: u64,
-    spacing: Spacing,
-    origin: &Origin,
-) -> bool {
-    with_own_desk(engine, |desk, labeller| {
-        desk.allocated_as_usual(address, size, spacing, |desk| {
-            labeller.site(desk, origin, HEAP_POOL)
-        })
-    }) == Some(true)
+fn record_allocation(address: u64, size: u64, supplier: Supplier, origin: &Origin) {
+    let Some(engine) = Engine::current() else {
+        return after_end::allocated(size);
+    };
+    let record = |desk: &mut Desk, labeller: Labeller| {
+        let place = desk.usual_place(address, size, supplier.spacing(engine));
+        match place.filter(|_| labeller.is_as_usual(engine)) {
+            Some(place) => {
+                let site = labeller.usual_site(desk, origin);
+                desk.allocated_as_usual(place, site);
+            }
+            None => record_any_allocation(desk, labeller, address, size, (supplier, false), origin),
+        }
+    };
+    if !(own_code::is_running()
+        || engine.controls.heap().is_exact() && with_own_desk(engine, record))
+    {
+        record_at_any_desk(engine, address, size, supplier, origin);
+    }
 }
 
-#[inline(never)]
-fn record_allocation(
-    engine: &'static Engine,
-    address: u64,
-    size: u64,
-    is_sample: bool,
-    supplier: Supplier,
-    origin: &Origin,
-) {
-    with_desk(engine, true, |thread| {
-        let began = thread.desk.begin_timing();
-        let site = thread.site(origin, HEAP_POOL);
-        thread.desk.allocated(
-            NewBlock {
-                address,
-                size,
-                site,
-                is_sample,
-                spacing: supplier.spacing(engine),
-            },
-            began,
-        );
-    });
-}
-
-#[inline(never)]
-fn record_free(engine: &'static Engine, address: u64, size: Option<u64>, supplier: Supplier) {
+#[inline(always)]
+fn record_free(address: u64, size: Option<u64>, supplier: Supplier) {
     #[cold]
-    fn at_another_desk(engine: &'static Engine, address: u64, size: Option<u64>, spacing: Spacing) {
+    fn at_any_desk(engine: &'static Engine, address: u64, size: Option<u64>, spacing: Spacing) {
         with_desk(engine, true, |thread| {
             thread.desk.freeing(address, size, spacing)
         });
     }
-    let spacing = supplier.spacing(engine);
-    if with_own_desk(engine, |desk, _| desk.freeing(address, size, spacing)).is_none() {
-        at_another_desk(engine, address, size, spacing);
+    if let Some(engine) = Engine::current().filter(|_| !own_code::is_running()) {
+        let spacing = supplier.spacing(engine);
+        if !with_own_desk(
+            engine,
+            #[inline(always)]
+            |desk, _| desk.freeing(address, size, spacing),
+        ) {
+            at_any_desk(engine, address, size, spacing);
+        }
     }
+}
+
+#[inline(never)]
+fn record_sized_free(address: u64, size: u64, supplier: Supplier) {
+    record_free(address, Some(size), supplier);
+}
+
+#[inline(never)]
+fn record_unsized_free(address: u64, supplier: Supplier) {
+    record_free(address, None, supplier);
+}
+
+#[cold]
+fn record_at_any_desk(
+    engine: &'static Engine,
+    address: u64,
+    size: u64,
+    supplier: Supplier,
+    origin: &Origin,
+) {
+    if let Some(is_sample) = is_sample(engine, size) {
+        with_desk(engine, true, |thread| {
+            let labeller = thread.labeller();
+            record_any_allocation(
+                thread.desk,
+                labeller,
+                address,
+                size,
+                (supplier, is_sample),
+                origin,
+            );
+        });
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn record_any_allocation(
+    desk: &mut Desk,
+    labeller: Labeller,
+    address: u64,
+    size: u64,
+    (supplier, is_sample): (Supplier, bool),
+    origin: &Origin,
+) {
+    let began = desk.begin_timing();
+    let block = NewBlock {
+        address,
+        size,
+        site: labeller.site(desk, origin, HEAP_POOL),
+        is_sample,
+        spacing: supplier.spacing(desk.engine),
+    };
+    desk.allocated(block, began);
 }
 
 #[inline(never)]

@@ -11,6 +11,7 @@ use crate::{
     platform::{self, Origin, process, shelter::on_spare_stack, threads},
     tables::{self, Source},
 };
+use heapline_proto::HEAP_POOL;
 use std::{
     cell::Cell,
     ptr::{self, NonNull},
@@ -30,6 +31,7 @@ thread_local! {
             ignoring: Cell::new(0),
             tag: Cell::new(0),
             name: Cell::new(0),
+
             named_at: Cell::new(0),
             has_chosen_name: Cell::new(false),
         }
@@ -54,6 +56,16 @@ struct Local {
 }
 
 impl Local {
+    #[inline(always)]
+    fn labels(&self, pool: u32) -> Labels {
+        Labels {
+            pool,
+            tag: self.tag.get(),
+            thread_name: self.name.get(),
+            ..Labels::default()
+        }
+    }
+
     fn desk_is_in_use(&self) -> bool {
         [FOR_A_BLOCK, FOR_TIME_DATA].contains(&self.free_for.get())
     }
@@ -87,22 +99,27 @@ fn local() -> &'static Local {
 
 /// Runs `record` with the thread's own desk, if that is at hand.
 #[inline(always)]
-pub(super) fn with_own_desk<T>(
+pub(super) fn with_own_desk(
     engine: &'static Engine,
-    record: impl FnOnce(&mut Desk, Labeller) -> T,
-) -> Option<T> {
+    record: impl FnOnce(&mut Desk, Labeller),
+) -> bool {
     let local = local();
-    let mut desk = local
+    let Some(mut desk) = local
         .desk
         .get()
-        .filter(|_| ptr::eq(local.free_for.get(), engine))?;
-    local.free_for.set(ptr::null());
+        .filter(|_| ptr::eq(local.free_for.get(), engine))
+    else {
+        return false;
+    };
+    local.free_for.set(FOR_A_BLOCK);
     compiler_fence(SeqCst);
     // SAFETY: the desk is the thread's own, and is marked as in use.
-    let result = record(unsafe { desk.as_mut() }, Labeller(local));
+    let desk = unsafe { desk.as_mut() };
+    record(desk, Labeller(local));
     compiler_fence(SeqCst);
-    local.free_for.set(engine);
-    Some(result)
+    // Reading the engine again spares a register.
+    local.free_for.set(desk.engine);
+    true
 }
 
 /// Runs `record` with a desk, unless none can be had. The run must know of the loss of an event that `counts`.
@@ -263,12 +280,17 @@ impl Thread<'_> {
 
     #[inline(always)]
     pub fn name(&mut self) -> u32 {
-        Labeller(self.local).name(self.desk)
+        self.labeller().name(self.desk)
     }
 
     #[inline(always)]
     pub fn site(&mut self, origin: &Origin, pool: u32) -> u32 {
-        Labeller(self.local).site(self.desk, origin, pool)
+        self.labeller().site(self.desk, origin, pool)
+    }
+
+    #[inline(always)]
+    pub fn labeller(&self) -> Labeller {
+        Labeller(self.local)
     }
 }
 
@@ -290,13 +312,19 @@ impl Labeller {
         if self.0.ignoring.get() > 0 {
             return 0;
         }
-        let labels = Labels {
-            pool,
-            tag: self.0.tag.get(),
-            thread_name: self.name(desk),
-            ..Labels::default()
-        };
-        desk.site(origin, labels)
+        self.name(desk);
+        desk.site(origin, self.0.labels(pool))
+    }
+
+    /// Whether [`Self::usual_site`] will do.
+    #[inline(always)]
+    pub fn is_as_usual(self, engine: &Engine) -> bool {
+        self.0.ignoring.get() == 0 && self.0.named_at.get() == engine.renamings.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn usual_site(self, desk: &mut Desk, origin: &Origin) -> u32 {
+        desk.site(origin, self.0.labels(HEAP_POOL))
     }
 }
 

@@ -34,9 +34,11 @@ pub(crate) fn begin_zone(zone: u32, token: Option<u64>) -> u64 {
 
 /// The descriptor of the thread's innermost zone; 0 outside any.
 pub(crate) fn innermost_zone() -> u32 {
-    Engine::current()
-        .and_then(|engine| with_own_desk(engine, |desk, _| desk.innermost_zone()))
-        .unwrap_or(0)
+    let mut zone = None;
+    if let Some(engine) = Engine::current() {
+        with_own_desk(engine, |desk, _| zone = desk.innermost_zone());
+    }
+    zone.unwrap_or(0)
 }
 
 pub(crate) fn end_zone(token: u64) {

@@ -41,15 +41,28 @@ impl Row {
     const PLAIN_BYTES: u64 = 8 << 20;
 
     /// The key of the row that has such a block, and its size as the row's extremes have it.
-    #[inline]
+    #[inline(always)]
     pub fn key(site: u32, size: u64) -> (u32, u32) {
         #[cold]
         fn large(size: u64) -> (u32, u32) {
             let bucket = spread::number_of(size_bucket(size)) as u32;
             (bucket, (size >> Row::coarseness(bucket)) as u32)
         }
+        const fn plain(size: u64) -> u32 {
+            (size.saturating_sub(1) << 1 | 1).ilog2()
+        }
+        /// Some processors are slow to find a highest bit.
+        static SMALL: [u8; 256] = {
+            let (mut buckets, mut size) = ([0; 256], 0);
+            while size < buckets.len() {
+                buckets[size] = plain(size as u64) as u8;
+                size += 1;
+            }
+            buckets
+        };
         let (bucket, size) = match size {
-            ..=Self::PLAIN_BYTES => ((size.saturating_sub(1) << 1 | 1).ilog2(), size as u32),
+            ..256 => (SMALL[size as usize].into(), size as u32),
+            256..=Self::PLAIN_BYTES => (plain(size), size as u32),
             _ => large(size),
         };
         (site << 8 | bucket, size)
@@ -189,6 +202,12 @@ impl BlockRecord {
     #[inline]
     pub fn vacate(&self) {
         self.block.store(0, Release);
+    }
+
+    /// `block` is a real one.
+    #[inline]
+    pub fn has(&self, address: u64, block: Recorded) -> bool {
+        self.block.load(Acquire) == block.0 && self.address.load(Relaxed) == address
     }
 
     #[inline]

@@ -14,6 +14,7 @@ static HAS_EVER_RUN: AtomicBool = AtomicBool::new(false);
 thread_local! {
     static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
     static IS_OUR_THREAD: Cell<bool> = const { Cell::new(false) };
+    static CAN_DO_WITHOUT: Cell<bool> = const { Cell::new(false) };
 }
 
 /// When dropped, gives the thread back the mark that it had before.
@@ -62,6 +63,28 @@ pub(crate) fn briefly<T>(call: impl FnOnce() -> T) -> T {
     let result = call();
     IS_RUNNING.set(outer);
     result
+}
+
+/// Makes room in a table that the hook can do without, and so leaves our heap's reserve to the needs that cannot fail.
+#[cold]
+pub(crate) fn try_reserve<T>(table: &mut Vec<T>, additional: usize) -> Option<()> {
+    let _own = scope();
+    CAN_DO_WITHOUT.set(true);
+    let reserved = table.try_reserve_exact(additional);
+    CAN_DO_WITHOUT.set(false);
+    reserved.ok()
+}
+
+/// A new table of that kind.
+pub(crate) fn try_filled<T: Clone + Default>(length: usize) -> Option<Vec<T>> {
+    let mut table = Vec::new();
+    try_reserve(&mut table, length)?;
+    table.resize(length, T::default());
+    Some(table)
+}
+
+pub(crate) fn can_do_without() -> bool {
+    CAN_DO_WITHOUT.get()
 }
 
 /// The calling thread is one that we have started. All that it runs is our code, its destructors included.

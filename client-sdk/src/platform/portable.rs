@@ -132,7 +132,11 @@ impl Unwinder {
 
     pub fn move_to_this_thread(&mut self) {}
 
-    pub fn recall(&mut self, _: &Origin, _context: u64) -> Option<u32> {
+    pub fn recall_known(&mut self, _: &Origin, _context: u64) -> Option<u32> {
+        None
+    }
+
+    pub fn recall_sequel(&mut self, _: &Origin, _context: u64) -> Option<u32> {
         None
     }
 
@@ -141,8 +145,8 @@ impl Unwinder {
         origin: &Origin,
         _context: u64,
         id_of: impl FnOnce(Stack<'_>) -> u32,
-    ) -> u32 {
-        id_of(self.0.capture(origin.0))
+    ) -> Option<u32> {
+        Some(id_of(self.0.capture(origin.0)))
     }
 }
 

@@ -101,6 +101,29 @@ pub(super) unsafe fn load(address: u64) -> u64 {
     value
 }
 
+/// The union of how four such words differ from `expected`, each of which has its word's index from `base` in its top
+/// 16 bits. The compiler needs nearly twice the instructions for this, which is most of the work on a deep stack.
+///
+/// # Safety
+/// The four words are mapped and readable.
+#[inline(always)]
+pub(super) unsafe fn differences(base: u64, expected: &[u64; 4], mut union: u64) -> u64 {
+    // SAFETY: the caller vouches for the words.
+    unsafe {
+        asm!(
+            ".irp at, 0, 8, 16, 24",
+            "movzx {word:e}, word ptr [{expected} + \\at + 6]",
+            "mov {word}, [{base} + 8 * {word}]",
+            "xor {word}, [{expected} + \\at]",
+            "or {union}, {word}",
+            ".endr",
+            base = in(reg) base, expected = in(reg) expected, union = inout(reg) union, word = out(reg) _,
+            options(readonly, nostack),
+        )
+    };
+    union
+}
+
 /// Calls `work` on another stack.
 ///
 /// # Safety

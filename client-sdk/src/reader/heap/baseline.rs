@@ -134,7 +134,11 @@ impl Heap {
             })
             .collect();
         Some(ShareCursor {
-            last_births_us: self.pools.iter().map(|pool| pool.roster.last_birth_us()).collect(),
+            last_births_us: self
+                .pools
+                .iter()
+                .map(|pool| pool.roster.last_birth_us())
+                .collect(),
             pool: 0,
             address: 0,
         })

@@ -12,8 +12,6 @@ use heapline_proto::{
 use rustc_hash::FxHashSet;
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
-
-
 /// Whether one peak's number is later than another's. They wrap.
 pub(super) fn is_later(peak: u32, other: u32) -> bool {
     peak.wrapping_sub(other).cast_signed() > 0
@@ -132,7 +130,10 @@ impl Pool {
 
     /// Brings the roster up to date, and tells the sites of each block that came or went.
     pub fn apply_blocks(&mut self, time_ns: u64, scratch: &mut Vec<u64>, sites: &mut Sites) {
-        let (mut births, mut reclaims) = (std::mem::take(&mut self.births), std::mem::take(&mut self.reclaims));
+        let (mut births, mut reclaims) = (
+            std::mem::take(&mut self.births),
+            std::mem::take(&mut self.reclaims),
+        );
         births.sort(scratch);
         for &(address, block) in &self.open.freed {
             if !births.strike(address, block) {
@@ -146,7 +147,10 @@ impl Pool {
             freed.push(gone.address);
             sites.count_reclaim(gone.block, time_ns.saturating_sub(gone.born_us * 1000));
         });
-        births.blocks.iter().for_each(|&block| sites.count_survivor(block));
+        births
+            .blocks
+            .iter()
+            .for_each(|&block| sites.count_survivor(block));
         self.open.blocks = (to_deltas(freed), births.into_survivors());
     }
 
@@ -242,4 +246,3 @@ impl Pool {
         self.snapshots
     }
 }
-

@@ -1,7 +1,5 @@
 //! Sorts addresses several times faster than comparing would, since a heap's differ in few bits.
 
-
-
 /// Fewer keys than this do not repay the counting.
 const FEW: usize = 512;
 const MAX_DIGIT_BITS: u32 = 12;
@@ -21,7 +19,9 @@ pub(super) fn sort_with<T: Copy + From<u64> + Into<u64>>(
     if addresses.is_sorted() {
         return;
     }
-    let varying = addresses.iter().fold(0, |bits, address| bits | address ^ addresses[0]);
+    let varying = addresses
+        .iter()
+        .fold(0, |bits, address| bits | address ^ addresses[0]);
     let (shift, fixed) = (varying.leading_zeros(), addresses[0] & !varying);
     let index_bits = usize::BITS - addresses.len().leading_zeros();
     if shift + varying.trailing_zeros() < index_bits {
@@ -37,7 +37,10 @@ pub(super) fn sort_with<T: Copy + From<u64> + Into<u64>>(
     sort(addresses, scratch, index_bits);
     for (key, sorted) in addresses.iter_mut().zip(&mut *scratch) {
         let index = *key & ((1 << index_bits) - 1);
-        (*key, *sorted) = ((*key - index) >> shift | fixed, values[index as usize].into());
+        (*key, *sorted) = (
+            (*key - index) >> shift | fixed,
+            values[index as usize].into(),
+        );
     }
     for (value, &sorted) in values.iter_mut().zip(&*scratch) {
         *value = sorted.into();

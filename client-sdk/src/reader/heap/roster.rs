@@ -81,14 +81,20 @@ impl Roster {
                 Some((&bound, leaf)) => (bound, leaf),
                 None => (first | LOW, self.leaves.entry(first | LOW).or_default()),
             };
-            let (own_reclaims, own_births) = (split_off(&mut reclaims, bound), split_off(&mut addresses, bound));
+            let (own_reclaims, own_births) = (
+                split_off(&mut reclaims, bound),
+                split_off(&mut addresses, bound),
+            );
             let own_blocks;
             (own_blocks, blocks) = blocks.split_at(own_births.len());
             let born = |at: usize| Entry {
                 born_and_low: born_us << LOW_BITS | own_births[at] & LOW,
                 block: own_blocks[at],
             };
-            let start = leaf.iter().take_while(|entry| entry.unpack(bound).address < first).count();
+            let start = leaf
+                .iter()
+                .take_while(|entry| entry.unpack(bound).address < first)
+                .count();
             let (mut end, mut reclaimed, mut arrived) = (start, 0, 0);
             merged.clear();
             while let Some(&entry) = leaf
@@ -96,10 +102,16 @@ impl Roster {
                 .filter(|_| reclaimed < own_reclaims.len() || arrived < own_births.len())
             {
                 let (live, mut is_gone) = (entry.unpack(bound), false);
-                while let Some(&address) = own_reclaims.get(reclaimed).filter(|&&address| address <= live.address) {
+                while let Some(&address) = own_reclaims
+                    .get(reclaimed)
+                    .filter(|&&address| address <= live.address)
+                {
                     (is_gone, reclaimed) = (address == live.address, reclaimed + 1);
                 }
-                while let Some(&address) = own_births.get(arrived).filter(|&&address| address <= live.address) {
+                while let Some(&address) = own_births
+                    .get(arrived)
+                    .filter(|&&address| address <= live.address)
+                {
                     merged.push(born(arrived));
                     (is_gone, arrived) = (is_gone || address == live.address, arrived + 1);
                 }
@@ -132,7 +144,8 @@ impl Roster {
                 for _ in 1..length / LEAF {
                     let mut piece = Vec::with_capacity(LEAF);
                     piece.extend(all.by_ref().take(LEAF));
-                    self.leaves.insert(piece[LEAF - 1].unpack(bound).address, piece);
+                    self.leaves
+                        .insert(piece[LEAF - 1].unpack(bound).address, piece);
                 }
                 self.leaves.insert(bound, all.collect());
             }

@@ -257,7 +257,7 @@ impl History {
     fn allocate(&mut self, thread: usize) {
         let (block, new) = self.plan(thread);
         if let Some(new) = self.obtain(thread, block, new, false) {
-            self.threads[thread].desk.allocated(new, None);
+            rig::allocate(&mut self.threads[thread].desk, new);
         }
     }
 

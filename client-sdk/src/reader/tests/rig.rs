@@ -148,3 +148,14 @@ impl Drop for Rig {
         self.engine.release();
     }
 }
+
+/// Takes the short way wherever the hook would.
+pub fn allocate(desk: &mut Desk, new: crate::engine::NewBlock) {
+    match desk.usual_place(new.address, new.size, new.spacing) {
+        Some(place) if new.site != 0 && !new.is_sample => desk.allocated_as_usual(place, new.site),
+        _ => {
+            let began = desk.begin_timing();
+            desk.allocated(new, began);
+        }
+    }
+}

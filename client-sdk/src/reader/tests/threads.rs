@@ -72,7 +72,7 @@ fn play(program: &Mutex<Program>, desk: &mut Desk, dice: &mut Rng, grows: bool) 
         };
         match parked {
             Some(parked) => desk.commit(parked, Some(new)),
-            None => desk.allocated(new, None),
+            None => rig::allocate(desk, new),
         }
         Some(Block {
             address,

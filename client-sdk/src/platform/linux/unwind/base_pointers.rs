@@ -7,7 +7,7 @@ use super::{
     cached::{Fresh, Link},
     memory::{OwnStack, Reading},
 };
-use crate::platform::linux::cpu::Registers;
+use crate::{own_code, platform::linux::cpu::Registers};
 
 #[derive(Default)]
 pub(super) struct BasePointers {
@@ -18,11 +18,11 @@ pub(super) struct BasePointers {
 }
 
 impl BasePointers {
-    pub fn with_capacity(depth: usize) -> Self {
-        Self {
-            in_register: Vec::with_capacity(depth),
-            on_stack: Vec::with_capacity(depth),
-        }
+    pub fn with_capacity(depth: usize) -> Option<Self> {
+        let mut lists = Self::default();
+        own_code::try_reserve(&mut lists.in_register, depth)?;
+        own_code::try_reserve(&mut lists.on_stack, depth)?;
+        Some(lists)
     }
 
     /// A frame's `rbp`, given [`Fresh::bp_at`].

@@ -120,9 +120,13 @@ impl StackCache {
             .filter(|code| code.unloadable_module() != 0)
     }
 
-    /// Whether the stack also depends on the leaf's `rbp`.
-    pub fn depends_on_bp(&self) -> bool {
-        self.base_pointers.last_matters(self.depth)
+    /// How many words above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it, and `None` if it is too far.
+    pub fn bp_words(&self, leaf: &Registers) -> Option<u16> {
+        if !self.base_pointers.last_matters(self.depth) {
+            return Some(0);
+        }
+        let words = u16::try_from(leaf.bp.wrapping_sub(leaf.sp) / 8).ok()?;
+        (words != 0 && leaf.bp.is_multiple_of(8)).then_some(words)
     }
 
     /// Brings the cache up to date, unless the stack has an irregular frame or is too deep.
@@ -143,17 +147,26 @@ impl StackCache {
             Miss::Irregular => return false,
             Miss::Full if self.links.len() == MAX_DEPTH => return false,
             Miss::Full => {
-                let _own = own_code::scope();
-                let length = (self.links.len() * 2).clamp(64, MAX_DEPTH);
-                self.links = vec![Link::default(); length].into();
-                self.frames = vec![Frame::default(); length].into();
-                self.fresh = vec![Fresh::default(); length].into();
-                self.base_pointers = BasePointers::with_capacity(length);
+                if self.enlarge().is_none() {
+                    return false;
+                }
             }
             Miss::Outdated => self.generation = rules::generation(),
         }
         self.clear();
         true
+    }
+
+    fn enlarge(&mut self) -> Option<()> {
+        let _own = own_code::scope();
+        let length = (self.links.len() * 2).clamp(64, MAX_DEPTH);
+        (self.links, self.frames, self.fresh, self.base_pointers) = (
+            own_code::try_filled(length)?.into(),
+            own_code::try_filled(length)?.into(),
+            own_code::try_filled(length)?.into(),
+            BasePointers::with_capacity(length)?,
+        );
+        Some(())
     }
 
     #[inline(always)]

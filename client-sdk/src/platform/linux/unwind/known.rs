@@ -26,23 +26,29 @@ const MISS_PRICE: u64 = 3;
 /// The lengths of rests, in allocations. The first rest spares a thread that allocates little the tree's memory.
 const RESTS: Range<u32> = 64..1 << 20;
 
-/// What leads to a run: the context with the leaf's `pc`, and its `sp`; or a failed check's number and the word that
-/// it found. The first half is 0 only in an empty slot.
-type Key = (u64, u64);
+/// A hash of all that leads to a run: the context with the leaf's registers, and then each failed check with the word
+/// that it found.
+type Key = u64;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 #[repr(align(32))]
 struct Run {
+    /// 0 in an empty slot.
     key: Key,
+    checks: Box<[[Reading; GROUP]]>,
     id: u32,
-    /// How far above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it.
-    bp_offset: u32,
-    /// The stack's frames in libraries that can be unloaded.
-    first_library: u16,
+    /// How many words above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it.
+    bp_words: u16,
+    /// The number of the stack's list of libraries, from 1; 0 if none of them can be unloaded.
     libraries: u16,
-    /// The run's groups of checks.
-    start: u16,
-    end: u16,
+}
+
+#[inline(always)]
+fn key_after(before: u64, code: u64, place: u64) -> Key {
+    before
+        .wrapping_add(code)
+        .wrapping_add(place.rotate_left(32))
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 #[derive(Default)]
@@ -50,9 +56,9 @@ pub(super) struct KnownStacks {
     /// The runs by key; absent during a rest.
     slots: Option<Box<[Run; SLOTS]>>,
     runs: usize,
-    checks: Vec<[Reading; GROUP]>,
-    /// For each stack, a frame of each such library, innermost first.
-    libraries: Vec<Code>,
+    groups: usize,
+    /// Each list has a frame of each library that can be unloaded, innermost first.
+    libraries: Vec<Vec<Code>>,
     credit: u64,
     /// For how many more allocations the tree is left alone, and for how many it was the last time.
     resting: u32,
@@ -71,21 +77,17 @@ impl KnownStacks {
     pub fn recall(&mut self, leaf: &Registers, context: u64) -> Option<u32> {
         let run = self.descend(leaf, context, |_| {}).ok()?;
         let id = run.id;
-        let has_its_bp = run.bp_offset == 0 || leaf.bp == leaf.sp + u64::from(run.bp_offset);
+        let has_its_bp = run.bp_words == 0 || leaf.bp == leaf.sp + 8 * u64::from(run.bp_words);
         (has_its_bp && (run.libraries == 0 || self.has_its_libraries(run))).then(|| {
             self.credit += 1;
             id
         })
     }
 
+    #[cold]
     fn has_its_libraries(&self, run: &Run) -> bool {
-        let listed = self
-            .libraries
-            .get(run.first_library.into()..)
-            .unwrap_or_default();
-        listed
-            .get(..run.libraries.into())
-            .is_some_and(modules::are_loaded)
+        let listed = self.libraries.get(usize::from(run.libraries) - 1);
+        listed.is_some_and(|frames| modules::are_loaded(frames))
     }
 
     /// Finds the run whose checks all pass, or else the key that has none. `read` sees the other runs' checks so far.
@@ -94,23 +96,23 @@ impl KnownStacks {
         &self,
         leaf: &Registers,
         context: u64,
-        mut read: impl FnMut(Range<usize>),
+        mut read: impl FnMut(&Reading),
     ) -> Result<&Run, Key> {
-        let mut key = (context.wrapping_add(leaf.pc) | 1 << 63, leaf.sp);
+        let mut key = key_after(context, leaf.pc, leaf.sp);
         let slots = self.slots.as_deref().ok_or(key)?;
-        loop {
+        'runs: loop {
             let run = slot_of(slots, key).map_err(|_| key)?;
-            let groups = self
-                .checks
-                .get(run.start.into()..run.end.into())
-                .ok_or(key)?;
-            let Some((failed, found)) = first_change(groups) else {
-                return Ok(run);
-            };
-            let checks =
-                GROUP * usize::from(run.start)..GROUP * usize::from(run.start) + failed + 1;
-            key = (checks.end as u64, found);
-            read(checks);
+            for group in &run.checks {
+                for reading in group {
+                    read(reading);
+                    let now = reading.word.read();
+                    if now != reading.value {
+                        key = key_after(key, now, reading.word.address());
+                        continue 'runs;
+                    }
+                }
+            }
+            return Ok(run);
         }
     }
 
@@ -161,17 +163,13 @@ impl KnownStacks {
     }
 
     fn add(&mut self, cache: &StackCache, leaf: &Registers, context: u64, id: u32) -> Option<()> {
-        let readings = cache.readings();
         if self.runs == MAX_RUNS
-            || self.checks.len() + readings.count().div_ceil(GROUP) > MAX_GROUPS
+            || self.groups + cache.readings().count().div_ceil(GROUP) > MAX_GROUPS
         {
             return None;
         }
-        let bp_offset = u32::try_from(leaf.bp.wrapping_sub(leaf.sp))
-            .ok()
-            .filter(|&offset| offset != 0);
-        let bp_offset = if cache.depends_on_bp() { bp_offset? } else { 0 };
-        own_code::aside(|| self.add_run(cache, leaf, context, id, bp_offset))
+        let bp_words = cache.bp_words(leaf)?;
+        own_code::aside(|| self.add_run(cache, leaf, context, id, bp_words))
     }
 
     fn add_run(
@@ -180,78 +178,66 @@ impl KnownStacks {
         leaf: &Registers,
         context: u64,
         id: u32,
-        bp_offset: u32,
+        bp_words: u16,
     ) -> Option<()> {
-        let readings = cache.readings();
-        let (start, mut passed) = (self.checks.len() as u16, Vec::new());
+        // Each check on the way is of a word that this stack depends on, or only fills its group.
+        let mut unread = Vec::new();
+        own_code::try_reserve(&mut unread, cache.readings().count())?;
+        unread.extend(cache.readings());
         let key = self
-            .descend(leaf, context, |checks| {
-                passed.extend(&self.checks.as_flattened()[checks])
+            .descend(leaf, context, |old| {
+                unread.retain(|new| new.word != old.word)
             })
             .err()?;
-        let mut unread = readings
-            .filter(|new| !passed.iter().any(|old: &Reading| old.word == new.word))
-            .peekable();
-        while unread.peek().is_some() {
-            self.checks
-                .push(std::array::from_fn(|_| unread.next().unwrap_or_default()));
-        }
-        let first_library = self.libraries.len();
-        for code in cache.libraries() {
-            let is_listed = |other: &Code| other.unloadable_module() == code.unloadable_module();
-            if !self.libraries[first_library..].iter().any(is_listed) {
-                self.libraries.push(code);
-            }
-        }
-        let (first_library, libraries) = (
-            u16::try_from(first_library).ok()?,
-            (self.libraries.len() - first_library) as u16,
-        );
+        let mut checks: Vec<[Reading; GROUP]> = own_code::try_filled(unread.len().div_ceil(GROUP))?;
+        checks.as_flattened_mut()[..unread.len()].copy_from_slice(&unread);
+        let libraries = self.list_libraries(cache)?;
         if self.slots.is_none() {
             // Built on the heap, since this thread's stack may be tiny.
-            self.slots = vec![Run::default(); SLOTS].try_into().ok();
+            self.slots = own_code::try_filled(SLOTS)?.try_into().ok();
         }
         let slots = self.slots.as_deref_mut()?;
+        (self.runs, self.groups) = (self.runs + 1, self.groups + checks.len());
         slots[slot_of(slots, key).err()?] = Run {
             key,
+            checks: checks.into(),
             id,
-            bp_offset,
-            first_library,
+            bp_words,
             libraries,
-            start,
-            end: self.checks.len() as u16,
         };
-        self.runs += 1;
         Some(())
+    }
+
+    fn list_libraries(&mut self, cache: &StackCache) -> Option<u16> {
+        let mut list: Vec<Code> = Vec::new();
+        for code in cache.libraries() {
+            if list
+                .iter()
+                .all(|listed| listed.unloadable_module() != code.unloadable_module())
+            {
+                own_code::try_reserve(&mut list, 1)?;
+                list.push(code);
+            }
+        }
+        if list.is_empty() {
+            return Some(0);
+        }
+        let room = MAX_RUNS.saturating_sub(self.libraries.len());
+        own_code::try_reserve(&mut self.libraries, room)?;
+        self.libraries.push(list);
+        u16::try_from(self.libraries.len()).ok()
     }
 }
 
 /// The run that has the key, or the empty slot where it belongs.
 #[inline(always)]
 fn slot_of(slots: &[Run; SLOTS], key: Key) -> Result<&Run, usize> {
-    let hash = (key.0 << 20)
-        .wrapping_add(key.1)
-        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let mut slot = (hash >> (u64::BITS - SLOT_BITS)) as usize;
+    let mut slot = (key >> (u64::BITS - SLOT_BITS)) as usize;
     loop {
         match &slots[slot] {
             run if run.key == key => return Ok(run),
-            run if run.key.0 == 0 => return Err(slot),
+            run if run.key == 0 => return Err(slot),
             _ => slot = (slot + 1) % SLOTS,
         }
     }
-}
-
-/// The index of the first word that is not as it was, and what it is now.
-#[inline(always)]
-fn first_change(groups: &[[Reading; GROUP]]) -> Option<(usize, u64)> {
-    for (index, group) in groups.iter().enumerate() {
-        for (within, reading) in group.iter().enumerate() {
-            let now = reading.word.read();
-            if now != reading.value {
-                return Some((index * GROUP + within, now));
-            }
-        }
-    }
-    None
 }

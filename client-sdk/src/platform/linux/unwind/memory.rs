@@ -36,6 +36,7 @@ pub(super) struct Anchor(u64);
 /// A [`Reading`] in one word: how many words it lies above the anchor, and the low 48 bits of its value. The default
 /// only fills room, and must not be read.
 #[derive(Clone, Copy, Default, PartialEq)]
+#[repr(transparent)]
 pub(super) struct ShortReading(u64);
 
 impl ShortReading {
@@ -74,6 +75,15 @@ impl Anchor {
         )
         .read()
             ^ reading.0
+    }
+
+    /// Adds the differences of these readings to a union.
+    #[inline(always)]
+    pub fn differences(self, fours: &[[ShortReading; 4]], union: u64) -> u64 {
+        fours.iter().fold(union, |union, four| {
+            // SAFETY: a reading is laid out as its word, and stands for one that `Word::read` may read.
+            unsafe { cpu::differences(self.0, &*std::ptr::from_ref(four).cast(), union) }
+        })
     }
 }
 

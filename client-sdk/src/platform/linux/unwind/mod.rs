@@ -55,29 +55,29 @@ impl Unwinder {
         self.portable = PORTABLE.load(Relaxed).then(Backtracer::default);
     }
 
-    /// What [`Self::identify`] gave for this stack and context, if that can be had without unwinding.
+    /// What [`Self::identify`] gave for this stack and context, if it is one of the thread's few hundred usual ones.
     #[inline(always)]
-    pub fn recall(&mut self, origin: &Origin, context: u64) -> Option<u32> {
-        self.known
-            .recall(origin, context)
-            .or_else(|| self.recall_sequel(origin, context))
+    pub fn recall_known(&mut self, origin: &Origin, context: u64) -> Option<u32> {
+        self.known.recall(origin, context)
     }
 
-    #[inline(never)]
-    fn recall_sequel(&mut self, origin: &Origin, context: u64) -> Option<u32> {
+    /// The same for a stack that is not, if it has followed the last one before.
+    #[inline(always)]
+    pub fn recall_sequel(&mut self, origin: &Origin, context: u64) -> Option<u32> {
         self.sequels
             .recall(origin, context)
             .inspect(|_| self.known.pass())
     }
 
     /// Unwinds the stack for `id_of`, whose answer, unless it is 0, depends on nothing else but what `context` is a hash of.
+    /// `None` for want of memory.
     #[inline(always)]
     pub fn identify(
         &mut self,
         origin: &Origin,
         context: u64,
         id_of: impl FnOnce(Stack<'_>) -> u32,
-    ) -> u32 {
+    ) -> Option<u32> {
         let is_cached = self.portable.is_none()
             && self
                 .memory
@@ -86,30 +86,29 @@ impl Unwinder {
         let id = id_of(if is_cached {
             self.cache.stack()
         } else {
-            self.capture_slowly(*origin)
+            self.capture_slowly(*origin)?
         });
         if is_cached && id != 0 {
             self.known.learn(&self.cache, origin, context, id);
             self.sequels.learn(&self.cache, origin, id);
         }
-        id
+        Some(id)
     }
 
     #[cold]
-    fn capture_slowly(&mut self, origin: Origin) -> Stack<'_> {
+    fn capture_slowly(&mut self, origin: Origin) -> Option<Stack<'_>> {
         if let Some(backtracer) = &mut self.portable {
-            return backtracer.capture(origin.sp as usize);
+            return Some(backtracer.capture(origin.sp as usize));
         }
         self.walked.clear();
         if self.walked.capacity() < MAX_DEPTH {
-            let _own = own_code::scope();
-            self.walked.reserve(MAX_DEPTH);
+            own_code::try_reserve(&mut self.walked, MAX_DEPTH)?;
         }
         let identifier = modules::Identifier::default();
         let root = walk::walk(origin, &mut self.memory, identifier, |code| {
             self.walked.push(Frame { code, hash: 0 })
         });
-        Stack::from_leaf_first(root, &mut self.walked)
+        Some(Stack::from_leaf_first(root, &mut self.walked))
     }
 }
 

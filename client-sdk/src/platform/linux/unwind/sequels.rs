@@ -81,6 +81,11 @@ pub(super) struct Sequels {
     last_rest: u32,
 }
 
+#[inline(never)]
+fn has_its_libraries(step: &Step, lists: &[Code]) -> bool {
+    modules::are_loaded(&lists[step.first_library.into()..][..step.libraries.into()])
+}
+
 impl Drop for Sequels {
     fn drop(&mut self) {
         TAKEN_BYTES.fetch_sub(self.taken_bytes, Relaxed);
@@ -115,23 +120,37 @@ impl Sequels {
             self.state.wrapping_add(context).wrapping_add(leaf.pc),
             leaf.sp,
         ) | 1;
-        let number = if self.fits(guess, key, leaf) {
-            guess
-        } else {
-            self.search(key, leaf)?
-        };
-        let step = self.steps.get(number as usize)?;
-        let own = self
-            .fours
-            .get(step.first_four as usize..)?
-            .get(..step.fours.into())?;
-        for (place, four) in self.last.get_mut(step.kept.into()..)?.iter_mut().zip(own) {
+        self.take(guess, key, leaf)
+            .or_else(|| self.search(key, leaf))
+    }
+
+    /// Takes the step and returns its id, if it leads to the present stack.
+    #[inline(always)]
+    fn take(&mut self, number: u32, key: u64, leaf: &Registers) -> Option<u32> {
+        let step = self
+            .steps
+            .get(number as usize)
+            .filter(|step| step.key == key)?;
+        let (first, kept) = (step.first_four as usize, usize::from(step.kept));
+        let own = self.fours.get(first..first + usize::from(step.fours))?;
+        let (callers, places) = self.last.get_mut(..kept + own.len())?.split_at_mut(kept);
+        prefetch(own.as_ptr());
+        let differences = self
+            .anchor
+            .differences(own, self.anchor.differences(callers, 0));
+        let fits = ShortReading::is_no_difference(differences)
+            && (step.bp_words == 0 || leaf.bp == leaf.sp + 8 * u64::from(step.bp_words))
+            && (step.libraries == 0 || has_its_libraries(step, &self.libraries));
+        if !fits {
+            return None;
+        }
+        for (place, four) in places.iter_mut().zip(own) {
             *place = *four;
-            // Keeps this from becoming a call of `memcpy`.
-            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+            // Keeps this from being unrolled, or becoming a call of `memcpy`.
+            std::hint::black_box(());
         }
         (self.last_step, self.state) = (number, u64::from(step.id) << 32 | u64::from(step.shape));
-        self.last_fours = usize::from(step.kept) + own.len();
+        self.last_fours = kept + own.len();
         self.credit += 1;
         prefetch(self.steps.as_ptr().wrapping_add(step.next as usize));
         Some(step.id)
@@ -148,44 +167,18 @@ impl Sequels {
         ])
     }
 
-    #[inline(always)]
-    fn fits(&self, number: u32, key: u64, leaf: &Registers) -> bool {
-        let Some(step) = self
-            .steps
-            .get(number as usize)
-            .filter(|step| step.key == key)
-        else {
-            return false;
-        };
-        let Some([kept, own]) = self.readings(step) else {
-            return false;
-        };
-        prefetch(own.as_ptr());
-        let differences = |fours: &[Four]| {
-            fours.iter().fold(0, |any, four| {
-                four.iter()
-                    .fold(any, |any, &reading| any | self.anchor.difference(reading))
-            })
-        };
-        ShortReading::is_no_difference(differences(kept) | differences(own))
-            && (step.bp_words == 0 || leaf.bp == leaf.sp + 8 * u64::from(step.bp_words))
-            && (step.libraries == 0
-                || modules::are_loaded(
-                    &self.libraries[step.first_library.into()..][..step.libraries.into()],
-                ))
-    }
-
+    #[cold]
     #[inline(never)]
     fn search(&mut self, key: u64, leaf: &Registers) -> Option<u32> {
-        let mut hash = key;
+        let (mut hash, before) = (key, self.last_step as usize);
         for _ in 0..MAX_TRIES {
             let number @ 1.. = self.slots[Self::slot_of(&self.slots, hash)] as u32 else {
                 self.missed = Some((key, Some(hash)));
                 return None;
             };
-            if self.fits(number, key, leaf) {
-                self.steps[self.last_step as usize].next = number;
-                return Some(number);
+            if let Some(id) = self.take(number, key, leaf) {
+                self.steps[before].next = number;
+                return Some(id);
             }
             // All that is inside this word agrees, so the present stack depends on it too.
             let step = Some(&self.steps[number as usize]).filter(|step| step.key == key);
@@ -274,10 +267,7 @@ impl Sequels {
             return Some(());
         };
         let (hash, own) = (hash?, kept..usize::from(length));
-        let bp_words = u16::try_from(leaf.bp.wrapping_sub(leaf.sp) / 8)
-            .ok()
-            .filter(|&words| words != 0 && leaf.bp.is_multiple_of(8));
-        let bp_words = if cache.depends_on_bp() { bp_words? } else { 0 };
+        let bp_words = cache.bp_words(leaf)?;
         if self.steps.len() == self.steps.capacity()
             || self.fours.capacity() - self.fours.len() < own.len()
         {
@@ -359,24 +349,21 @@ impl Sequels {
             .ok()?;
         self.taken_bytes += bytes;
         own_code::aside(|| {
-            let mut slots = Vec::new();
             let count = 2 * (self.steps.capacity() + more_steps).next_power_of_two();
             if count > self.slots.len() {
-                slots.try_reserve_exact(count).ok()?;
-                slots.resize(count, 0);
+                let mut slots = own_code::try_filled(count)?;
                 for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
                     let at = Self::slot_of(&slots, slot);
                     slots[at] = slot;
                 }
                 self.slots = slots;
             }
-            self.fours
-                .try_reserve_exact(self.fours.capacity() - self.fours.len() + more_fours)
-                .ok()?;
-            self.steps.try_reserve_exact(more_steps).ok()?;
+            let room = self.fours.capacity() - self.fours.len();
+            own_code::try_reserve(&mut self.fours, room + more_fours)?;
+            own_code::try_reserve(&mut self.steps, more_steps)?;
             if self.steps.is_empty() {
-                self.last = vec![Four::default(); MAX_FOURS];
-                self.learning = Vec::with_capacity(4 * MAX_FOURS);
+                self.last = own_code::try_filled(MAX_FOURS)?;
+                own_code::try_reserve(&mut self.learning, 4 * MAX_FOURS)?;
                 self.steps.push(Step::default());
             }
             Some(())
