@@ -266,7 +266,13 @@ impl Heap {
             };
             self.is_low();
         }
-        if class.resident >= if own_code::can_do_without() { HUGE_PAGE } else { HUGE_BLOCK } {
+        if class.resident
+            >= if own_code::can_do_without() {
+                HUGE_PAGE
+            } else {
+                HUGE_BLOCK
+            }
+        {
             pages::prefer_huge(block..block + class.resident, true);
         }
         FOOTPRINT.fetch_add(class.resident.wrapping_sub(resident), Relaxed);

@@ -139,8 +139,9 @@ impl Desk {
             // An answer of 0 is not remembered.
             self.unwinder.identify(origin, python.identity(), |stack| {
                 site = Some(sites.id_of(stack, labels, sheet, last));
- 0 });
- return site.unwrap_or_else(|| self.miss());
+                0
+            });
+            return site.unwrap_or_else(|| self.miss());
         };
         let desk = self.scripts.get_or_insert_with(ScriptDesk::new);
         desk.native.clear();
