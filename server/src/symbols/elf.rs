@@ -151,14 +151,15 @@ impl Elf {
                 names = Section::Heap([&*names, &packed_names].concat());
             }
             // Of several names for one function, the public one has the fewest underscores in front.
-            functions.sort_unstable_by_key(|function| {
+            let rank = |function: &Function| {
                 let name = names.get(function.name..).unwrap_or_default();
                 (
-                    function.start,
                     name.iter().take_while(|&&byte| byte == b'_').count(),
                     function.name,
                 )
-            });
+            };
+            functions
+                .sort_unstable_by(|a, b| a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b))));
             functions.dedup_by_key(|function| function.start);
             Some(SymbolTable { functions, names })
         })

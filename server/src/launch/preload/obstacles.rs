@@ -1,7 +1,8 @@
 //! Why the loader would not preload into a program, or need not.
 
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Architecture, Endianness, FileKind, Object, ReadCache};
+use object::elf::{EM_X86_64, FileHeader64, SHT_DYNSYM};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, FileKind, ReadCache};
 use rustix::fs::{Access, Mode, StatVfsMountFlags, access, getxattr, statvfs};
 use rustix::process::{getgid, getuid};
 use std::env;
@@ -94,35 +95,39 @@ fn linking_of(program: &Path) -> Option<Linking> {
             ..Linking::default()
         });
     }
-    let elf = ElfFile64::<Endianness, _>::parse(file).ok()?;
-    let loader = elf
-        .elf_program_headers()
-        .iter()
-        .find_map(|header| header.interpreter(elf.endian(), file).ok()?);
+    // Parsing the whole file would read its symbol table, and the program is waiting to start.
+    let header = FileHeader64::<Endianness>::parse(file).ok()?;
+    let endian = header.endian().ok()?;
+    let sections = header.sections(endian, file).ok()?;
+    let has_symbol = |is_wanted: fn(&[u8]) -> bool| {
+        sections
+            .symbols(endian, file, SHT_DYNSYM)
+            .is_ok_and(|table| {
+                let mut names = table.iter().map(|symbol| table.symbol_name(endian, symbol));
+                names.any(|name| name.is_ok_and(is_wanted))
+            })
+    };
+    let mut segments = header.program_headers(endian, file).ok()?.iter();
+    let loader = segments.find_map(|segment| segment.interpreter(endian, file).ok()?);
     let obstacle = match loader.map(String::from_utf8_lossy) {
-        _ if elf.architecture() != Architecture::X86_64 => Some(FOREIGN),
+        _ if header.e_machine(endian) != EM_X86_64 => Some(FOREIGN),
         // The loader can itself be run as a program.
-        None if elf
-            .dynamic_symbols()
-            .any(|symbol| object::ObjectSymbol::name(&symbol) == Ok("_rtld_global")) =>
-        {
-            None
-        }
+        None if has_symbol(|name| name == b"_rtld_global") => None,
         None => Some(STATIC),
         Some(loader) => loader.contains("ld-musl").then_some(FOREIGN),
     };
-    let has_sdk = elf.section_by_name(".note.heapline").is_some();
-    let is_exec = |name: &str| {
+    let has_sdk = sections
+        .section_by_name(endian, b".note.heapline")
+        .is_some();
+    let is_exec = |name: &[u8]| {
         ["execl", "execv", "fexecve"]
             .iter()
-            .any(|start| name.starts_with(start))
+            .any(|start| name.starts_with(start.as_bytes()))
     };
-    let mut symbols = elf.dynamic_symbols();
     Some(Linking {
         obstacle,
         has_sdk,
-        may_exec: has_sdk
-            && symbols.any(|symbol| object::ObjectSymbol::name(&symbol).is_ok_and(is_exec)),
+        may_exec: has_sdk && has_symbol(is_exec),
     })
 }
 
