@@ -40,6 +40,9 @@ macro_rules! if_enabled {
 mod api;
 
 // `docs/architecture.md` has the order in which these may import each other.
+#[cfg(all(tuned, any(feature = "__c-library", feature = "__launcher")))]
+#[doc(hidden)]
+pub mod allocators;
 #[cfg(feature = "enabled")]
 mod arena;
 #[cfg(feature = "enabled")]

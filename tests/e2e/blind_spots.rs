@@ -106,47 +106,22 @@ fn everyday_programs_are_not_accused() {
 }
 
 #[test]
-fn an_allocator_is_a_cause_only_if_it_is_reached_past_the_hooks() {
-    let inside = unseen(&["-l:libjemalloc_pic.a", "-lm"]);
-    assert_partial(
-        &Recording::of(&inside.command("")),
-        "other-allocator",
-        "comes before ours",
-    );
-    let own_calls = unseen(&["-DJEMALLOC", "-ljemalloc"]);
-    assert_partial(
-        &Recording::of(&own_calls.command("")),
-        "other-allocator",
-        "mallocx",
-    );
-    let new = Built::new("objects.cpp", &["-ljemalloc"]);
-    assert_partial(
-        &Recording::of(&new.command("")),
-        "other-allocator",
-        "C++ new",
-    );
-    // As in Redis, the library has `new` and nothing calls it.
+fn other_allocators_and_isolated_libraries_are_no_cause() {
     assert_whole(&unseen(&["-ljemalloc"]).command("fragments"));
-}
-
-#[test]
-fn a_library_is_a_cause_only_if_it_is_isolated() {
     let plugin = Built::new("plugin.c", &["-shared", "-fPIC"]);
     let program = unseen(&[&format!(
         "-Wl,--enable-new-dtags,-rpath,{}",
         plugin.folder().display()
     )]);
-    for (scenario, cause) in [("deepbind", "RTLD_DEEPBIND"), ("dlmopen", "dlmopen")] {
-        let recording = Recording::of(program.command(scenario).arg(plugin.path()));
-        assert_partial(&recording, "isolated-library", cause);
-    }
     assert_whole(program.command("deepbind").arg("/no/such/library.so"));
-    // Only the program's own search path finds it, which the hook must not hide from the loader.
-    assert_whole(
-        program
-            .command("dlopen")
-            .arg(plugin.path().file_name().unwrap()),
-    );
+    // Only the program's own search path finds it, which the hooks must not hide from the loader.
+    for scenario in ["dlopen", "dlmopen"] {
+        assert_whole(
+            program
+                .command(scenario)
+                .arg(plugin.path().file_name().unwrap()),
+        );
+    }
 }
 
 #[test]

@@ -185,7 +185,12 @@ fn the_library_exports_only_its_hooks_and_the_header() {
     );
     let carried = format!("{LIST} \"$(grep -om1 '/.*libheapline.so' /proc/$$/maps)\"");
     let carried = Recording::of(Command::new("sh").args(["-c", &carried])).stdout;
-    for symbols in [built, carried.replace("__asan_default_options\n", "")] {
+    for symbols in [
+        built,
+        carried
+            .replace("__asan_default_options\n", "")
+            .replace("heapline_attach\n", ""),
+    ] {
         assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), expected);
     }
 }

@@ -1,5 +1,7 @@
 //! Real programs, profiled through the real `heapline` command. `tests/run` builds what they need.
 
+mod allocators;
+mod attach;
 mod blame;
 mod blind_spots;
 mod builds;

@@ -206,33 +206,16 @@ fn looking_up_malloc_may_allocate() {
 }
 
 #[test]
-fn an_allocator_that_hides_calls_from_us_gets_a_warning_whose_advice_works() {
+fn an_allocator_that_only_passes_calls_on_adds_no_block() {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/unmodified/allocator.c");
-    let recording = Recording::of(&Built::new("process.c", &[source]).command("return"));
-    assert!(
-        recording.stderr.contains("the heap is not recorded"),
-        "{}",
-        recording.stderr
-    );
-    assert!(recording.report()["heap"]["allocations"].is_null());
-
     let allocator = Built::new("allocator.c", &["-shared", "-fPIC"]);
-    let program = Built::new(
-        "objects.cpp",
+    for place in [
+        &["-xc", source][..],
         &["-Wl,--no-as-needed", allocator.path().to_str().unwrap()],
-    );
-    for (preload, warns, reopened) in [("", true, 0), ("libstdc++.so.6", false, 777)] {
-        let recording = Recording::of(program.command("").env("LD_PRELOAD", preload));
-        assert_eq!(
-            recording.stderr.contains("put libstdc++.so.6 before"),
-            warns,
-            "{}",
-            recording.stderr
-        );
-        assert_eq!(
-            recording.folded("live-bytes").under(&["shop::reopen"]),
-            reopened
-        );
+    ] {
+        let recording = Recording::of(&Built::new("objects.cpp", place).command(""));
+        let stocked = |metric| recording.folded(metric).under(&["shop::stock"]);
+        assert_eq!([stocked("allocations"), stocked("live-bytes")], [10, 2144]);
     }
 }
 

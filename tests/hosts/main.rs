@@ -3,6 +3,8 @@
 //! `hosts SCENARIO [ARGUMENT]` runs one. What a test checks is allocated in functions of its own name.
 #![allow(unsafe_code, reason = "awkward hosts do what C programs do")]
 
+#[cfg(target_os = "linux")]
+mod c_heap;
 mod driven;
 mod everything;
 mod heap;
@@ -35,6 +37,8 @@ fn main() {
         return starts_by_itself();
     }
     let groups = [
+        #[cfg(target_os = "linux")]
+        c_heap::SCENARIOS,
         driven::SCENARIOS,
         everything::SCENARIOS,
         heap::SCENARIOS,

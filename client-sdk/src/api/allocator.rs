@@ -3,7 +3,10 @@
 
 #[cfg(feature = "enabled")]
 use crate::{
-    hook::heap::{self, Supplier},
+    hook::{
+        c_heap::{Unwatched, unrecorded},
+        heap::{self, Supplier},
+    },
     own_code, own_heap,
 };
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -42,6 +45,18 @@ impl<A> Allocator<A> {
     pub const fn new(inner: A) -> Self {
         if_enabled!({ Self { inner, supplier: Supplier::Other } } else { Self { inner } })
     }
+
+    #[cfg(feature = "enabled")]
+    #[inline(always)]
+    fn inner(&self) -> Inner<'_, A> {
+        Inner(self)
+    }
+
+    #[cfg(not(feature = "enabled"))]
+    #[inline(always)]
+    fn inner(&self) -> &A {
+        &self.inner
+    }
 }
 
 // The four methods stay out of line: inlined into the program's collections, they would keep those from being inlined in turn.
@@ -52,7 +67,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
-        let obtain = move |layout| unsafe { self.inner.alloc(layout) };
+        let obtain = move |layout| unsafe { self.inner().alloc(layout) };
         if_enabled!({ allocate(layout, false, self.supplier, obtain) } else { obtain(layout) })
     }
 
@@ -60,7 +75,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises pass through.
-        let obtain = move |layout| unsafe { self.inner.alloc_zeroed(layout) };
+        let obtain = move |layout| unsafe { self.inner().alloc_zeroed(layout) };
         if_enabled!({ allocate(layout, true, self.supplier, obtain) } else { obtain(layout) })
     }
 
@@ -76,7 +91,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             }
         });
         // SAFETY: the caller's promises pass through.
-        unsafe { self.inner.dealloc(block, layout) }
+        unsafe { self.inner().dealloc(block, layout) }
     }
 
     #[cfg_attr(feature = "enabled", inline(never))]
@@ -92,7 +107,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             }
         });
         // SAFETY: the caller's promises pass through.
-        unsafe { self.inner.realloc(block, layout, new_size) }
+        unsafe { self.inner().realloc(block, layout, new_size) }
     }
 }
 
@@ -112,7 +127,7 @@ impl<A: GlobalAlloc> Allocator<A> {
                 Some(layout.size() as u64),
                 self.supplier,
             );
-            self.inner.dealloc(block, layout);
+            self.inner().dealloc(block, layout);
         }
     }
 
@@ -125,7 +140,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             return unsafe { self.move_own_block(block, layout, new_size) };
         }
         // SAFETY: the caller's promises pass through.
-        let resize = || unsafe { self.inner.realloc(block, layout, new_size) };
+        let resize = || unsafe { self.inner().realloc(block, layout, new_size) };
         heap::reallocate(
             block.addr() as u64,
             Some(layout.size() as u64),
@@ -190,4 +205,64 @@ fn allocate_watched(
         heap::allocated(block.addr() as u64, layout.size() as u64, supplier);
     }
     block
+}
+
+/// The inner allocator, whose calls of `malloc` must not be recorded as a C library's.
+#[cfg(feature = "enabled")]
+struct Inner<'a, A>(&'a Allocator<A>);
+
+#[cfg(feature = "enabled")]
+impl<A> Inner<'_, A> {
+    #[inline(always)]
+    fn is_system(&self) -> bool {
+        matches!(self.0.supplier, Supplier::Malloc)
+    }
+}
+
+// SAFETY: all four go to the same allocator.
+#[cfg(feature = "enabled")]
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Inner<'_, A> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        unsafe {
+            match self.is_system() {
+                true => Unwatched.alloc(layout),
+                false => unrecorded(|| self.0.inner.alloc(layout)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        unsafe {
+            match self.is_system() {
+                true => Unwatched.alloc_zeroed(layout),
+                false => unrecorded(|| self.0.inner.alloc_zeroed(layout)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises pass through.
+        unsafe {
+            match self.is_system() {
+                true => Unwatched.dealloc(block, layout),
+                false => self.0.inner.dealloc(block, layout),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        unsafe {
+            match self.is_system() {
+                true => Unwatched.realloc(block, layout, size),
+                false => unrecorded(|| self.0.inner.realloc(block, layout, size)),
+            }
+        }
+    }
 }

@@ -7,11 +7,7 @@ use super::{
 };
 use crate::{
     engine::{self, Engine},
-    hook::{
-        self,
-        heap::{self, Supplier},
-        pools,
-    },
+    hook::{self, heap, pools},
     own_code,
     platform::Origin,
     session::{self, Choices, Descriptors},
@@ -20,9 +16,22 @@ use crate::{
 use std::{fmt::Display, sync::atomic::Ordering::Relaxed};
 
 pub use super::zones::describe_gc_pause;
+pub use crate::hook::heap::Supplier;
 #[cfg(tuned)]
-pub use crate::hook::mappings::{Mappings, with_mappings};
+pub use crate::{
+    allocators,
+    hook::{
+        mappings::{Mappings, with_mappings},
+        redirected,
+    },
+    session::{attached, plans::ask_for_plan},
+};
 pub use heapline_proto::v1::BlindSpotKind;
+
+#[cfg(tuned)]
+pub mod linking {
+    pub use crate::platform::linking::{Linked, Symbol, each_object, first_definition, rebind};
+}
 
 /// How much of the program's heap reaches the hooks.
 #[derive(Clone, Default)]

@@ -16,8 +16,13 @@ use std::{
 };
 
 pub use crate::{
+    allocators,
     ledger::Damage,
-    platform::pidfd::{peer_handle, reaped_status},
+    platform::{
+        inspect::stopped::LoadedCode,
+        pidfd::{peer_handle, reaped_status},
+    },
+    session::attached::order_to_begin,
 };
 
 /// The variable, and its value, that offers a reader at this abstract socket in place of the server at `url`. `None`
@@ -35,6 +40,8 @@ pub enum Request {
     Read(OwnedFd),
     /// Write the process's run to this file. The answer is a dot every second at least, and then `done` or a reason.
     Dump(File),
+    /// Say how to patch the allocators in this executable. The answer is a plan, after its length.
+    Plan(File),
 }
 
 impl Request {
@@ -44,6 +51,7 @@ impl Request {
         match bytes.split_first() {
             Some((&launcher::LEDGER, token)) => Ok((Self::Read(file), token.into())),
             Some((&launcher::DUMP, token)) => Ok((Self::Dump(file.into()), token.into())),
+            Some((&launcher::PLAN, token)) => Ok((Self::Plan(file.into()), token.into())),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
     }

@@ -173,6 +173,14 @@ impl Builder {
         self
     }
 
+    /// Whether the heap includes what C libraries get from `malloc` (`HEAPLINE_C_HEAP`). It does by default, on Linux
+    /// with glibc. Once a run has included it, so do all later ones of the process.
+    #[inline]
+    pub fn c_heap(mut self, on: bool) -> Self {
+        if_enabled!({ self.choices.c_heap = Some(on) });
+        self
+    }
+
     /// Whether zones are recorded at first (`HEAPLINE_ZONES`). They are by default.
     #[inline]
     pub fn zones(mut self, on: bool) -> Self {
@@ -198,8 +206,11 @@ impl Builder {
 
     /// Starts profiling. If the profiler is running already, this warns and returns a guard that does nothing.
     #[inline]
-    pub fn start(self) -> Profiler {
-        if_enabled!({ Profiler { began_the_run: session::start(&self.choices) } } else { Profiler {} })
+    pub fn start(mut self) -> Profiler {
+        if_enabled!({
+            self.choices.c_heap.get_or_insert(true);
+            Profiler { began_the_run: session::start(&self.choices) }
+        } else { Profiler {} })
     }
 }
 

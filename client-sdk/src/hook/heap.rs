@@ -13,7 +13,8 @@ use heapline_proto::HEAP_POOL;
 
 /// Where a block comes from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Supplier {
+#[allow(missing_docs)]
+pub enum Supplier {
     Malloc,
     Other,
 }

@@ -192,8 +192,7 @@ impl Watch {
         let advice = if recorded.mapped_peak_bytes > bytes / 2 {
             "The pool mmap shows who mapped it, most likely an allocator of the program's own."
         } else {
-            "It comes from an allocator that the profiler does not see, such as one of the program's own, or \
-             the malloc of a Rust program's C libraries."
+            "It comes from an allocator that the profiler does not see, such as one of the program's own."
         };
         let reason = format!(
             "The process held about {held} of anonymous memory beside its stacks and globals, when the \

@@ -4,6 +4,7 @@ use super::settings::{Choices, Heap, Settings};
 use crate::{
     clock,
     engine::{Engine, Spacing},
+    hook::c_heap,
     ledger::{Entry, HeapMode, Ledger, Source},
     monotonic, own_code, own_heap,
     platform::{self, Process, children, resident},
@@ -64,7 +65,7 @@ impl Books {
             .write_journal(&Entry::Run(Box::new(info.clone())))
             .then_some(())?;
 
-        let is_glibc = platform::malloc_is_glibcs(choices.malloc);
+        let is_glibc = platform::malloc_is_glibcs(choices.malloc.or(c_heap::hidden_malloc()));
         let engine = own_code::aside(|| {
             Engine::new(
                 ledger,
@@ -92,6 +93,18 @@ impl Books {
             has_heap,
             earlier_child_bytes: children::largest_peak_bytes(),
         })
+    }
+
+    pub fn turn_on(self, settings: &Settings) {
+        let sees_heap = self.engine.controls.sees_heap.load(Relaxed) != 0;
+        if settings.c_heap && sees_heap && !c_heap::watch() {
+            self.engine.note_blind_spot(
+                BlindSpotKind::OtherAllocator,
+                "The system did not let the profiler redirect all calls of malloc and free, so C libraries' blocks \
+                 may be missing, or seem to leak. To leave them out, set HEAPLINE_C_HEAP=off.",
+            );
+        }
+        self.engine.turn_on();
     }
 
     /// Stops all recording, and tells the reader.

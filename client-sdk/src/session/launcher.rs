@@ -22,12 +22,25 @@ pub const VARIABLE: &str = "HEAPLINE_READER";
 /// What the descriptor of a message is. The token follows.
 pub const LEDGER: u8 = b'L';
 pub const DUMP: u8 = b'D';
+#[cfg(any(feature = "__c-library", feature = "__launcher"))]
+pub const PLAN: u8 = b'P';
 
 pub(super) struct Launcher {
     socket: String,
     token: String,
     run: RunInfo,
     server: Option<Endpoint>,
+}
+
+/// The command's socket and the token for it.
+pub(super) fn offered() -> Option<(String, String)> {
+    let offer = env::var(VARIABLE).ok()?;
+    let (socket, url) = offer
+        .strip_prefix(LAYOUT)?
+        .strip_prefix(' ')?
+        .split_once(' ')?;
+    env::var("HEAPLINE_URL").ok().filter(|meant| meant == url)?;
+    Some((socket.into(), env::var("HEAPLINE_TOKEN").ok()?))
 }
 
 /// `None` unless the ledger is now the command's to read. A program of another version, or one that has been pointed
@@ -37,21 +50,15 @@ pub(super) fn hand_over(
     settings: &Settings,
     run: &RunInfo,
 ) -> Option<(Books, Launcher)> {
-    let offer = env::var(VARIABLE)
-        .ok()
-        .filter(|_| settings.file.is_none())?;
-    let (socket, url) = offer
-        .strip_prefix(LAYOUT)?
-        .strip_prefix(' ')?
-        .split_once(' ')?;
-    env::var("HEAPLINE_URL").ok().filter(|meant| meant == url)?;
+    let (socket, token) = offered().filter(|_| settings.file.is_none())?;
+    let line = Line::open(&socket).ok()?;
     let launcher = Launcher {
-        socket: socket.into(),
-        token: env::var("HEAPLINE_TOKEN").ok()?,
+        socket,
+        token,
         run: run.clone(),
         server: settings.endpoint.clone(),
     };
-    let (line, (memory, file)) = (Line::open(socket).ok()?, SharedMemory::create().ok()?);
+    let (memory, file) = SharedMemory::create().ok()?;
     let books = Books::open(Source::Shared(memory), choices, settings, run)?;
     if launcher.send(&line, LEDGER, &file).is_err() {
         books.close();
@@ -61,18 +68,22 @@ pub(super) fn hand_over(
     Some((books, launcher))
 }
 
+/// Lets a reader that is at work have a last look at the process. Returns the bytes that it says were allocated.
+pub(super) fn await_receipt(engine: &Engine) -> Option<u64> {
+    let header = engine.ledger.header;
+    header
+        .pace
+        .wait_until(|| header.facts.receipt.load(Acquire) != 0);
+    header.facts.receipt.load(Acquire).checked_sub(1)
+}
+
 impl Launcher {
     fn send(&self, line: &Line, kind: u8, file: &OwnedFd) -> io::Result<()> {
         line.send(&[&[kind], self.token.as_bytes()].concat(), file.as_fd())
     }
 
-    /// Lets a reader that is at work have a last look at the process.
     pub fn take_leave(self, engine: &Engine) -> Option<EndedRun> {
-        let header = engine.ledger.header;
-        header
-            .pace
-            .wait_until(|| header.facts.receipt.load(Acquire) != 0);
-        let allocated_bytes = header.facts.receipt.load(Acquire).checked_sub(1);
+        let allocated_bytes = await_receipt(engine);
         engine.release();
         Some(EndedRun {
             run: self.run,

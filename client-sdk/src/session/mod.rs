@@ -1,10 +1,14 @@
 //! Starts and ends a run. There is at most one at a time.
 
 mod afterword;
+#[cfg(all(tuned, any(feature = "__c-library", feature = "__launcher")))]
+pub mod attached;
 mod books;
 mod identity;
 #[cfg(tuned)]
 pub(crate) mod launcher;
+#[cfg(all(tuned, feature = "__c-library"))]
+pub(crate) mod plans;
 mod settings;
 mod workers;
 
@@ -47,6 +51,9 @@ enum Home {
     Inside(Arc<Workers>),
     #[cfg(tuned)]
     Outside(Box<launcher::Launcher>),
+    /// In a command that has attached to the program. This is the run's id.
+    #[cfg(all(tuned, feature = "__c-library"))]
+    Attached(Vec<u8>),
 }
 
 /// Starts profiling. Returns whether this call began a run.
@@ -94,7 +101,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
     }
     current
         .as_ref()
-        .inspect(|run| run.books.engine.turn_on())
+        .inspect(|run| run.books.turn_on(&settings))
         .is_some()
 }
 
@@ -142,6 +149,8 @@ fn end(current: &mut Option<Run>) -> Option<EndedRun> {
         Home::Inside(workers) => workers.stop(),
         #[cfg(tuned)]
         Home::Outside(launcher) => launcher.take_leave(books.engine),
+        #[cfg(all(tuned, feature = "__c-library"))]
+        Home::Attached(_) => launcher::await_receipt(books.engine).and(None),
     };
     ended.filter(|_| books.has_heap)
 }
@@ -191,6 +200,8 @@ pub(crate) fn dump(path: &Path) -> io::Result<()> {
             Home::Inside(workers) => workers.request_dump(path.to_owned()),
             #[cfg(tuned)]
             Home::Outside(launcher) => launcher.request_dump(path),
+            #[cfg(all(tuned, feature = "__c-library"))]
+            Home::Attached(_) => Err(io::ErrorKind::Unsupported.into()),
         })
     });
     dumped.unwrap_or_else(|| Err(io::Error::other("the profiler is not running")))

@@ -35,6 +35,8 @@ pub(crate) struct Choices {
     pub ca_file: Option<PathBuf>,
     pub file: Option<PathBuf>,
     pub heap: Option<Heap>,
+    /// Whether to redirect `malloc`; `None` where the caller has hooks of its own.
+    pub c_heap: Option<bool>,
     pub zones: Option<bool>,
     pub cpu_hz: Option<u32>,
     pub stash_bytes: Option<usize>,
@@ -69,6 +71,7 @@ pub(super) struct Settings {
     pub tokens: Vec<Token>,
     pub file: Option<PathBuf>,
     pub heap: Heap,
+    pub c_heap: bool,
     pub zones: bool,
     /// The rate for when the sampler is on, which it may be turned to later.
     pub cpu_hz: u32,
@@ -141,6 +144,8 @@ impl Settings {
             tokens,
             file,
             heap,
+            c_heap: (choices.c_heap)
+                .is_some_and(|chosen| either("HEAPLINE_C_HEAP", "on", "off").unwrap_or(chosen)),
             zones: either("HEAPLINE_ZONES", "on", "off")
                 .or(choices.zones)
                 .unwrap_or(true),

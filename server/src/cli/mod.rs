@@ -6,7 +6,7 @@ mod text;
 
 use crate::launch::CannotStart;
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{check, diff, export, fleet, record, report, serve};
+use commands::{attach, check, diff, export, fleet, record, report, serve};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -31,6 +31,7 @@ Examples:
   heapline demo                                     See it work on a sample game
   heapline run -- target/release/game               Watch a program live
   heapline record -o game.heapline -- ./game        Record it without a browser
+  heapline attach 4242                              Watch a process that is already running
   heapline report game.heapline                     Print what it leaked
   heapline open game.heapline                       Explore the recording
   heapline diff before.heapline after.heapline      See what a change did
@@ -50,6 +51,8 @@ enum Command {
     Run(serve::RunProgram),
     /// Start a program and record it to a file, without a browser
     Record(record::Record),
+    /// Show a process that is already running, or record it to a file
+    Attach(attach::Attach),
     /// Show recordings or other profilers' files in the dashboard
     Open(serve::Open),
     /// Print what a recording holds, as text or JSON
@@ -93,6 +96,7 @@ pub fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Run(run) => run.run(),
         Command::Record(record) => record.run(),
+        Command::Attach(attach) => attach.run(),
         Command::Open(open) => open.run(),
         Command::Report(report) => report.run(),
         Command::Export(export) => export.run(),

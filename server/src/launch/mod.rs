@@ -1,11 +1,15 @@
-//! Starts a program with the profiler in it, or a browser.
+//! Starts a program with the profiler in it, attaches to one, or starts a browser.
 
+#[cfg(preloads)]
+mod allocators;
+mod attach;
 mod browser;
 mod child;
 pub mod launchers;
 mod preload;
 mod readers;
 
+pub use attach::Attachment;
 pub use browser::open_browser;
 pub use child::{CannotStart, Destination};
 pub use readers::Readers;

@@ -125,6 +125,7 @@ impl Binary {
                 )),
                 // The kernel maps this one from no file.
                 "[vdso]" | "linux-vdso.so.1" => None,
+                _ if path.ends_with("/libheapline.so") => None,
                 _ => Some(format!(
                     "No symbols were found for {path}. To name its functions, {SUPPLY}."
                 )),

@@ -98,6 +98,12 @@ impl Symbolizer {
         self.resolve_in(module, locations, paths, None)
     }
 
+    /// The file that has most to say of a module that `process` has loaded: its own, or a debug file.
+    pub fn best_file(&self, module: &Module, process: u32) -> Option<PathBuf> {
+        let found = self.search.find(module, PathOrigin::Local, Some(process));
+        Some(found.file?.path)
+    }
+
     fn resolve_in(
         &self,
         module: &Module,

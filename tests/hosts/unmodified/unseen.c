@@ -29,10 +29,6 @@ static __thread char of_thread[THREAD_LOCALS];
 #include <heapline.h>
 #endif
 
-#ifdef JEMALLOC
-void *mallocx(size_t size, int flags);
-#endif
-
 #ifdef THREAD_LIMIT
 /* Takes the C library's place, as a limit on processes would. */
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
@@ -115,9 +111,6 @@ int main(int count, char **arguments) {
     }
 #ifdef THREAD_LOCALS
     kept = memset(of_thread, 1, sizeof of_thread);
-#endif
-#ifdef JEMALLOC
-    kept = mallocx(100, 0);
 #endif
 #ifdef POOL
     kept = memset(map(64 * MIB), 1, 64 * MIB);

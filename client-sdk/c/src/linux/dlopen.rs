@@ -1,18 +1,18 @@
 //! `dlopen` and `dlmopen`, which can bind a library straight to the C library's allocator, past the hooks.
 
-use super::{SavedErrno, next::next};
+use super::{SavedErrno, allocators::isolated, next::next, preload, sight};
 use sdk::__c_library::{self as inner, BlindSpotKind};
 use std::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
-    fmt::Display,
     ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 static HAS_ISOLATED_A_LIBRARY: AtomicBool = AtomicBool::new(false);
 
-const CONSEQUENCE: &str = "so what it allocates and frees is not recorded";
+const CONSEQUENCE: &str =
+    "and its allocator could not be redirected, so what it allocates and frees is not recorded";
 
 /// The blind spot of a run that begins after an isolated library was loaded.
 pub(super) fn earlier_blind_spot() -> Option<(BlindSpotKind, String)> {
@@ -22,13 +22,24 @@ pub(super) fn earlier_blind_spot() -> Option<(BlindSpotKind, String)> {
     })
 }
 
+/// Sees to it that the library's allocator is redirected, or else notes that it is not.
+///
 /// # Safety
 /// `path` is null or a C string.
-unsafe fn note_isolated(path: *const c_char, flags: c_int, means: impl Display) {
-    if path.is_null() || flags & libc::RTLD_NOLOAD != 0 {
+unsafe fn before_isolating(path: *const c_char, flags: c_int, is_in_new_namespace: bool) {
+    if path.is_null() || flags & libc::RTLD_NOLOAD != 0 || preload::stands_aside() {
         return;
     }
     let _errno = SavedErrno::new();
+    let own = inner::own_code();
+    sight::redirect_allocators(false);
+    let (has_loaded_ones, has_new_ones) = isolated::watch();
+    drop(own);
+    let means = match is_in_new_namespace {
+        true if !has_new_ones => "dlmopen",
+        false if !has_loaded_ones => "RTLD_DEEPBIND",
+        _ => return,
+    };
     // SAFETY: the caller vouches for the string.
     let (name, exists) = unsafe {
         (
@@ -56,7 +67,7 @@ extern "C" fn load_nothing() -> *mut c_void {
 unsafe extern "C" fn before_dlopen(path: *const c_char, flags: c_int) -> *const () {
     if flags & libc::RTLD_DEEPBIND != 0 {
         // SAFETY: the caller's argument passes through.
-        unsafe { note_isolated(path, flags, "RTLD_DEEPBIND") };
+        unsafe { before_isolating(path, flags, false) };
     }
     next().map_or(load_nothing as _, |next| next.dlopen as _)
 }
@@ -68,7 +79,7 @@ unsafe extern "C" fn before_dlmopen(
 ) -> *const () {
     if namespace != libc::LM_ID_BASE || flags & libc::RTLD_DEEPBIND != 0 {
         // SAFETY: the caller's argument passes through.
-        unsafe { note_isolated(path, flags, "dlmopen") };
+        unsafe { before_isolating(path, flags, namespace != libc::LM_ID_BASE) };
     }
     next().map_or(load_nothing as _, |next| next.dlmopen as _)
 }

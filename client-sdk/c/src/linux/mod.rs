@@ -1,5 +1,8 @@
 //! The hooks, and starting when preloaded: Linux on x86-64 with glibc.
 
+mod allocators;
+#[cfg(feature = "__preload")]
+mod attach;
 mod dlopen;
 mod environment;
 mod errno;

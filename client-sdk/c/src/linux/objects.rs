@@ -69,24 +69,6 @@ impl Object {
         self.bytes(self.range(segment).start, segment.p_filesz as usize)
     }
 
-    /// The names of the symbols that it imports and exports, among others.
-    pub fn dynamic_names(&self) -> impl Iterator<Item = &'static [u8]> {
-        const STRING_TABLE: usize = 5;
-        const STRING_TABLE_BYTES: usize = 10;
-        let entries = self
-            .segments(libc::PT_DYNAMIC)
-            .next()
-            .map_or(&[][..], |segment| self.contents(segment));
-        let value = |tag: usize| {
-            let mut entries = entries.as_chunks().0.as_chunks::<2>().0.iter();
-            let entry = entries.find(|entry| entry[0] == tag.to_ne_bytes());
-            entry.map_or(0, |entry| usize::from_ne_bytes(entry[1]))
-        };
-        // The loader has added the bias, except in an object that it cannot write to, which imports nothing.
-        self.bytes(value(STRING_TABLE), value(STRING_TABLE_BYTES))
-            .split(|&byte| byte == 0)
-    }
-
     fn bytes(&self, start: usize, length: usize) -> &'static [u8] {
         if length == 0 || !self.holds(start) || !self.holds(start + length - 1) {
             return &[];
@@ -130,7 +112,7 @@ pub(super) fn other_definition_of(name: &CStr) -> Option<String> {
     path_at(address).filter(|_| is_defined && first.dli_fbase != ours.dli_fbase)
 }
 
-pub(super) fn path_at(address: *const c_void) -> Option<String> {
+fn path_at(address: *const c_void) -> Option<String> {
     // SAFETY: the loader gives a C string.
     Some(
         unsafe { CStr::from_ptr(describe(address)?.0.dli_fname) }

@@ -70,7 +70,7 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
         sight: if stands_aside {
             Sight::default()
         } else {
-            sight::examine()
+            sight::redirect_allocators(true).clone()
         },
     });
     if stands_aside {
@@ -145,6 +145,11 @@ fn current() -> Option<&'static Preload> {
 /// Whether the library was preloaded and has started by itself.
 pub(crate) fn is_in_charge() -> bool {
     PRELOAD.get().is_some_and(|preload| !preload.stands_aside)
+}
+
+/// Whether the library was preloaded into a program that has its own copy of the SDK.
+pub(super) fn stands_aside() -> bool {
+    PRELOAD.get().is_some_and(|preload| preload.stands_aside)
 }
 
 /// How this process was launched; `None` in a child that is not followed, and in one made by `vfork`.

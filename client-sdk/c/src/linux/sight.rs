@@ -1,105 +1,109 @@
-//! Finds the ways by which the program's allocations get past the hooks.
+//! Brings as much of the program's heap to the hooks as can be, and says what is left.
 
-use super::{dlopen, malloc, next::next, objects};
-use sdk::__c_library::{BlindSpotKind::OtherAllocator, Sight};
-use std::{env, ffi::CStr, os::unix::ffi::OsStrExt, path::Path};
+use super::{
+    allocators::{
+        inside, isolated,
+        shared::{self, Takeover},
+    },
+    dlopen, malloc,
+    next::next,
+    objects,
+};
+use sdk::__c_library::{self as inner, BlindSpotKind::OtherAllocator, Sight, linking};
+use std::{env, os::unix::ffi::OsStrExt, sync::OnceLock};
 
-/// `operator new` and `operator new[]`: plain, without exceptions, and aligned.
-const NEW: [&CStr; 6] = [
-    c"_Znwm",
-    c"_Znam",
-    c"_ZnwmRKSt9nothrow_t",
-    c"_ZnamRKSt9nothrow_t",
-    c"_ZnwmSt11align_val_t",
-    c"_ZnamSt11align_val_t",
-];
+const NOT_ALLOWED: &str = "The system did not let the profiler redirect the calls of the program's allocator, as a \
+    policy against new code does, so some or all of them are not recorded.";
 
-/// The calls of jemalloc, tcmalloc and mimalloc that obtain or release a block under a name of their own.
-const OWN_CALLS: [&CStr; 16] = [
-    c"mallocx",
-    c"rallocx",
-    c"xallocx",
-    c"dallocx",
-    c"sdallocx",
-    c"tc_malloc",
-    c"tc_calloc",
-    c"tc_realloc",
-    c"tc_free",
-    c"tc_new",
-    c"mi_malloc",
-    c"mi_malloc_aligned",
-    c"mi_zalloc",
-    c"mi_calloc",
-    c"mi_realloc",
-    c"mi_free",
-];
-
-/// An allocator's library brings one of these along, and they call `new` only for others.
-const CPP_RUNTIMES: [&str; 2] = ["libstdc++", "libc++"];
+static SIGHT: OnceLock<Sight> = OnceLock::new();
 
 pub(crate) fn examine() -> Sight {
-    // Naming a hook makes the linker take them from the static library.
-    std::hint::black_box(malloc::free as *const ());
-    if let Some(path) = objects::other_definition_of(c"malloc") {
-        let reason = format!(
-            "The malloc of {path} comes before ours, so the heap is not recorded. Build it with the C \
-             library's allocator, or with a shared one."
-        );
-        return Sight {
-            is_blind: true,
-            blind_spots: vec![(OtherAllocator, reason)],
-            ..Sight::default()
+    let mut sight = redirect_allocators(false).clone();
+    sight.blind_spots.extend(dlopen::earlier_blind_spot());
+    sight
+}
+
+/// Only the first call does anything. It can patch the executable if it `is_only_thread`.
+pub(super) fn redirect_allocators(is_only_thread: bool) -> &'static Sight {
+    SIGHT.get_or_init(|| {
+        // Naming a hook makes the linker take them from the static library.
+        std::hint::black_box(malloc::free as *const ());
+        let sight = Sight {
+            has_python_arenas: super::python::hides_objects()
+                && !env::var_os("PYTHONMALLOC")
+                    .is_some_and(|name| name.as_bytes().starts_with(b"malloc")),
+            ..redirect(is_only_thread)
         };
+        isolated::prepare();
+        sight
+    })
+}
+
+fn redirect(is_only_thread: bool) -> Sight {
+    let (mut bias_if_suspect, mut is_inside) = (None, false);
+    let (mut earlier_malloc, mut is_before_us) = (None, true);
+    linking::each_object(|object| {
+        is_before_us &= !shared::is_ours(object);
+        if is_before_us && earlier_malloc.is_none() {
+            earlier_malloc = object.symbol("malloc").map(|symbol| symbol.address);
+            // The C library only comes first for a program that loads us later.
+            is_inside = earlier_malloc.is_some() && (object.is_the_program() || object.is_glibc());
+        }
+        if object.is_the_program() && is_only_thread && inside::may_have_allocator(object) {
+            bias_if_suspect = Some(object.bias() as u64);
+        }
+    });
+    let (mut has_patched_malloc, mut reasons) = (false, Vec::new());
+    if let Some(mut plan) = bias_if_suspect.and_then(|_| inner::ask_for_plan()) {
+        plan.bias = bias_if_suspect.unwrap_or_default();
+        // SAFETY: the plan is the executable's, and the caller has said that there is no other thread.
+        if plan.patches.is_empty() || unsafe { inside::patch(&plan) }.is_some() {
+            let mut addresses = plan.patches.iter().map(|patch| plan.bias + patch.address);
+            has_patched_malloc = addresses.any(|address| Some(address as usize) == earlier_malloc);
+            reasons.extend(plan.obstacle);
+        } else {
+            reasons.push(NOT_ALLOWED.into());
+        }
     }
-    let reasons = [new_is_served_elsewhere(), allocator_is_called_directly()];
-    let reasons = reasons.into_iter().flatten();
+    let is_blind = is_inside && !has_patched_malloc;
+    if is_blind && reasons.is_empty() {
+        reasons.push(format!(
+            "The malloc of {} comes before ours, so the heap is not recorded. Start the program with heapline run \
+             or record.",
+            objects::other_definition_of(c"malloc").unwrap_or_default()
+        ));
+    }
+    if !is_blind && !redirect_libraries(earlier_malloc.is_some(), is_only_thread) {
+        reasons.push(NOT_ALLOWED.into());
+    }
     Sight {
-        is_blind: false,
-        malloc: next().map(|next| next.malloc as usize),
-        blind_spots: (reasons.map(|reason| (OtherAllocator, reason)))
-            .chain(dlopen::earlier_blind_spot())
-            .collect(),
-        has_python_arenas: super::python::hides_objects()
-            && !env::var_os("PYTHONMALLOC")
-                .is_some_and(|name| name.as_bytes().starts_with(b"malloc")),
+        is_blind,
+        malloc: earlier_malloc.or(next().map(|next| next.malloc as usize)),
+        blind_spots: (reasons.into_iter().map(|reason| (OtherAllocator, reason))).collect(),
+        ..Sight::default()
     }
 }
 
-fn new_is_served_elsewhere() -> Option<String> {
-    let allocator = objects::path_at(next()?.malloc as *const _)?;
-    (objects::other_definition_of(NEW[0])? == allocator && is_used(&NEW, &allocator)).then(|| {
-        format!(
-            "C++ new is not recorded, because {allocator} serves it without calling malloc. To record it, put \
-             libstdc++.so.6 before that library in LD_PRELOAD."
-        )
-    })
-}
-
-fn allocator_is_called_directly() -> Option<String> {
-    OWN_CALLS.into_iter().find_map(|call| {
-        let allocator = objects::other_definition_of(call)?;
-        is_used(&[call], &allocator).then(|| {
-            format!(
-                "The program calls {} of {allocator}, and what it allocates or frees with that library's own \
-                 calls is not recorded.",
-                call.to_string_lossy()
-            )
-        })
-    })
-}
-
-/// Whether the program or a library other than `allocator` links to any of these functions.
-fn is_used(functions: &[&CStr], allocator: &str) -> bool {
-    objects::any(|object| {
-        let path = object.path.to_string_lossy();
-        let file = Path::new(&*path).file_name().unwrap_or_default().as_bytes();
-        let is_runtime = CPP_RUNTIMES
-            .iter()
-            .any(|name| file.starts_with(name.as_bytes()));
-        path != allocator
-            && !is_runtime
-            && object
-                .dynamic_names()
-                .any(|name| functions.iter().any(|function| function.to_bytes() == name))
-    })
+/// With glibc's allocator alone, this changes nothing. `has_earlier_malloc` says that one comes before ours.
+fn redirect_libraries(has_earlier_malloc: bool, is_only_thread: bool) -> bool {
+    let (next, mut takeover) = (shared::next_functions(), Takeover::default());
+    let mut has_other_malloc = has_earlier_malloc;
+    linking::each_object(|object| {
+        let is_other = !object.is_the_program() && !object.is_glibc() && !shared::is_ours(object);
+        if is_other && (has_earlier_malloc || !shared::is_covered_by_ours(object)) {
+            has_other_malloc |= object.symbol("malloc").is_some();
+            takeover.add(object);
+        }
+    });
+    if has_other_malloc {
+        let stubs = takeover.add_ours(&next);
+        // One that only passes calls on has found ours by now, and keeps them where no slot is.
+        if has_earlier_malloc && is_only_thread {
+            // SAFETY: these are our own functions, each many times as long as the jump, and there is no other thread.
+            stubs
+                .into_iter()
+                .for_each(|(ours, stub)| unsafe { inside::replace(ours, stub) });
+        }
+    }
+    takeover.finish()
 }

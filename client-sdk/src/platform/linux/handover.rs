@@ -79,6 +79,15 @@ impl Line {
         .map(drop)
     }
 
+    /// The whole answer, unless the other side is silent for this long.
+    #[cfg(feature = "__c-library")]
+    pub fn await_answer(mut self, patience: std::time::Duration) -> io::Result<Vec<u8>> {
+        let mut answer = Vec::new();
+        self.0.set_nonblocking(false)?;
+        self.0.set_read_timeout(Some(patience))?;
+        self.0.read_to_end(&mut answer).map(|_| answer)
+    }
+
     /// The whole answer, once it has come and the other side has hung up.
     pub fn answer(&self, so_far: &mut Vec<u8>) -> bool {
         !(&self.0)

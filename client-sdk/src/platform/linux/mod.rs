@@ -1,5 +1,6 @@
 //! The tuned path: Linux on x86-64 with glibc.
 
+pub(crate) mod c_caller;
 pub(crate) mod children;
 mod cpu;
 pub(crate) mod cpu_timers;
@@ -7,6 +8,8 @@ pub(crate) mod doorbell;
 pub(crate) mod handover;
 pub(crate) mod inspect;
 pub(crate) mod jit;
+#[cfg_attr(not(feature = "__c-library"), allow(unused))]
+pub(crate) mod linking;
 mod loader;
 pub(crate) mod modules;
 pub(crate) mod pages;

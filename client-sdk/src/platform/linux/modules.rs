@@ -103,10 +103,12 @@ pub(super) fn init() -> bool {
         {
             register(&object);
         }
-        PERMANENT.store(count(), Release);
-        if permanent_at(init as *const () as u64).is_none() {
+        let own = init as *const () as u64;
+        if !(1..=count()).any(|id| entry(id).is_some_and(|module| module.range.contains(&own))) {
             loader::pin_own_library();
+            Object::at(own).inspect(|object| _ = register(object));
         }
+        PERMANENT.store(count(), Release);
     });
     available
 }

@@ -1,5 +1,6 @@
 //! One file for each command, and the running server that several of them share.
 
+pub(super) mod attach;
 pub(super) mod check;
 pub(super) mod diff;
 pub(super) mod export;

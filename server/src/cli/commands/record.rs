@@ -99,7 +99,7 @@ async fn wait_for_children(registry: &Registry) {
 }
 
 /// Finds out before the program runs, and leaves an earlier recording alone until there is a new one.
-fn check_writable(path: &Path) -> std::io::Result<()> {
+pub(super) fn check_writable(path: &Path) -> std::io::Result<()> {
     match File::create_new(path) {
         Ok(_) => fs::remove_file(path),
         Err(_) if path.exists() => File::options().write(true).open(path).map(drop),
@@ -107,7 +107,7 @@ fn check_writable(path: &Path) -> std::io::Result<()> {
     }
 }
 
-fn tell(Finished { run, file, written }: &Finished) {
+pub(super) fn tell(Finished { run, file, written }: &Finished) {
     let blind_spots = run.read().model.blind_spots();
     let (run, file) = (
         query::summary(&run.read()),

@@ -63,7 +63,7 @@ pub struct Open {
 }
 
 #[derive(clap::Args)]
-struct ServerArgs {
+pub(super) struct ServerArgs {
     #[command(flatten)]
     listen: ListenArgs,
     /// Where runs are recorded [default: heapline/runs in your data folder]
@@ -74,13 +74,13 @@ struct ServerArgs {
     #[arg(long, value_name = "SIZE")]
     max_disk: Option<ByteSize>,
     #[command(flatten)]
-    symbols: SymbolArgs,
+    pub symbols: SymbolArgs,
     #[command(flatten)]
     source: SourceArgs,
 }
 
 #[derive(clap::Args)]
-struct BrowserArgs {
+pub(super) struct BrowserArgs {
     /// Print the dashboard's address without opening a browser
     #[arg(long)]
     no_open: bool,
@@ -188,7 +188,7 @@ impl Open {
 }
 
 impl ServerArgs {
-    async fn start_for_child(&self) -> Result<(Server, Destination)> {
+    pub async fn start_for_child(&self) -> Result<(Server, Destination)> {
         let port = self.listen.bind(true).await?;
         let registry = self.registry(&port)?;
         Server::start_for_child(port, registry).await
@@ -213,7 +213,7 @@ impl ServerArgs {
 
 impl BrowserArgs {
     /// Scripts get no browser.
-    fn show(&self, url: &str) {
+    pub fn show(&self, url: &str) {
         if !self.no_open && io::stderr().is_terminal() {
             launch::open_browser(url);
         }

@@ -3,9 +3,9 @@
 use crate::cli::options::listen::Port;
 use crate::fleet::Fleet;
 use crate::http::{self, LaunchToken};
-use crate::launch::{Destination, Readers};
+use crate::launch::{Attachment, Destination, Readers};
 use crate::registry::{Finished, Registry};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -77,6 +77,16 @@ impl Server {
             .services
             .extend(second.map(|port| http::serve_ingest(port.listener, registry, port.settings)));
         Ok((server, destination))
+    }
+
+    /// The server must have been started for a child.
+    pub fn attach(&self, process: u32) -> Result<Attachment> {
+        let readers = self
+            .readers
+            .as_ref()
+            .context("the server reads no ledgers")?;
+        tokio::task::block_in_place(|| Attachment::begin(process, readers))
+            .with_context(|| format!("cannot attach to process {process}"))
     }
 
     /// The token is not part of the address, which people pass around.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapline.so"));
+pub static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapline.so"));
 const FILE_NAME: &str = "libheapline.so";
 
 /// A copy on disk, which is deleted when this is dropped.

@@ -6,7 +6,7 @@ mod library;
 mod obstacles;
 
 #[cfg(preloads)]
-pub use library::Library;
+pub use library::{BYTES as LIBRARY_BYTES, Library};
 
 /// Why the program cannot be profiled, if that shows in its file.
 #[cfg(preloads)]

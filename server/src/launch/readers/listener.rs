@@ -1,18 +1,19 @@
 //! The socket at which programs hand their ledgers over.
 
-use super::{dump, process::Process, reading::Reading, shared::Shared};
+use super::{dump, plans, process::Process, reading::Reading, shared::Shared};
 use crate::launch::Destination;
 use crate::registry::Registry;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use heapline::__launcher::{self as sdk, Request};
 use rustix::net::sockopt::socket_peercred;
+use rustix::process::Pid;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::process::ExitStatus;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 use subtle::ConstantTimeEq;
@@ -28,6 +29,8 @@ pub struct Readers {
     shared: Arc<Shared>,
     stop: oneshot::Sender<()>,
     accepting: tokio::task::JoinHandle<Door>,
+    /// The readers of ledgers that did not come by the socket.
+    adopted: parking_lot::Mutex<Vec<thread::JoinHandle<()>>>,
 }
 
 struct Door {
@@ -87,6 +90,30 @@ impl Readers {
             shared,
             stop,
             accepting,
+            adopted: Default::default(),
+        })
+    }
+
+    pub(in crate::launch) fn registry(&self) -> Arc<Registry> {
+        Arc::clone(&self.shared.registry)
+    }
+
+    /// Reads the ledger of a process that we have attached to. The flag is set once there is no more to read.
+    pub(in crate::launch) fn adopt(&self, id: u32, memory: OwnedFd) -> Result<Arc<AtomicBool>> {
+        let id = Pid::from_raw(id.try_into()?).context("there is no such process")?;
+        let (shared, is_over) = (Arc::clone(&self.shared), Arc::new(AtomicBool::new(false)));
+        let (flag, (opened, outcome)) = (Arc::clone(&is_over), mpsc::channel());
+        let read =
+            move || match Reading::open(shared.take_post(id, 0), memory, Process::new(id, None)) {
+                Ok(reading) => {
+                    drop(opened);
+                    reading.follow(|| flag.store(true, Relaxed));
+                }
+                Err(error) => drop(opened.send(error)),
+            };
+        (self.adopted.lock()).push(thread::Builder::new().name("ledger".into()).spawn(read)?);
+        outcome.recv().map_or(Ok(is_over), |error| {
+            Err(error).context("cannot read its ledger")
         })
     }
 
@@ -113,6 +140,7 @@ impl Readers {
                     .inspect(|socket| drop(socket.shutdown(std::net::Shutdown::Read)));
                 drop(thread.join());
             }
+            (self.adopted.into_inner().into_iter()).for_each(|thread| drop(thread.join()));
         });
     }
 }
@@ -160,10 +188,16 @@ impl Porter {
                 let post = self.shared.take_post(peer.pid, connection);
                 let process = Process::of_peer(peer.pid, socket.as_fd());
                 drop(socket);
-                Reading::open(post, memory, process)?.follow();
+                Reading::open(post, memory, process)?.follow(|| {});
                 Ok(())
             }
             (Request::Dump(file), _) => dump::serve(&self.shared, &socket, peer.pid, file),
+            (Request::Plan(file), _) => plans::serve(
+                &self.shared,
+                &socket,
+                peer.pid.as_raw_pid().cast_unsigned(),
+                file,
+            ),
         }
     }
 }

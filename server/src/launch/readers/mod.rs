@@ -8,6 +8,8 @@ mod listener;
 #[cfg(preloads)]
 mod oom;
 #[cfg(preloads)]
+mod plans;
+#[cfg(preloads)]
 mod process;
 #[cfg(preloads)]
 mod reading;

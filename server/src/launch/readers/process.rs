@@ -35,9 +35,13 @@ enum Memory {
 
 impl Process {
     pub fn of_peer(id: Pid, socket: BorrowedFd<'_>) -> Self {
+        Self::new(id, peer_handle(socket))
+    }
+
+    pub fn new(id: Pid, handle: Option<OwnedFd>) -> Self {
         Self {
             id,
-            handle: peer_handle(socket).or_else(|| pidfd_open(id, PidfdFlags::empty()).ok()),
+            handle: handle.or_else(|| pidfd_open(id, PidfdFlags::empty()).ok()),
             oom: OomWatch::new(id),
             memory: Memory::Hidden,
         }

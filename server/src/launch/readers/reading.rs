@@ -53,9 +53,11 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// Reads until the run ends, or the server does, and then tells the run how its process ended.
-    pub fn follow(mut self) {
+    /// Reads until the run ends, or the server does, and then tells the run how its process ended. `between`
+    /// is called between the two.
+    pub fn follow(mut self, between: impl FnOnce()) {
         self.read_to_end();
+        between();
         let run = self.feed.run().map(|run| run.read().id.clone());
         let has_said_goodbye = self.reader.has_said_goodbye();
         let Self {

@@ -17,6 +17,8 @@ pub(super) struct Shared {
     pub is_stopping: AtomicBool,
     /// The id and the status of our own child, once we have reaped it.
     pub launched: OnceLock<(u32, ExitStatus)>,
+    /// What was answered about each executable.
+    pub plans: Mutex<HashMap<super::plans::Version, Vec<u8>>>,
     /// Each process's latest ledger: the number of the connection that brought it, and the way to its reader.
     latest: Mutex<HashMap<Pid, (u64, mpsc::Sender<RunRequest>)>>,
 }
@@ -34,6 +36,7 @@ impl Shared {
             registry,
             is_stopping: AtomicBool::new(false),
             launched: OnceLock::new(),
+            plans: Mutex::default(),
             latest: Mutex::default(),
         }
     }

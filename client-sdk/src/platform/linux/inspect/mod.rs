@@ -4,6 +4,8 @@
 mod elf;
 mod image;
 mod memory;
+#[cfg(feature = "__launcher")]
+pub(crate) mod stopped;
 
 pub(crate) use image::Image;
 pub(crate) use memory::Memory;

@@ -1,0 +1,69 @@
+//! The files whose code another process has loaded, and the stack of a thread that has been stopped there.
+
+use super::{Image, Process};
+use crate::platform::linux::{cpu::Registers, perf::now_ns, unwind::walk};
+use heapline_proto::v1::Module;
+use std::ops::Range;
+
+/// The calls that matter to us are never this deep below those that they make.
+const MAX_FRAMES: usize = 512;
+
+/// One executable mapping of a file.
+pub struct LoadedCode {
+    /// Where it is mapped.
+    pub range: Range<u64>,
+    /// The file's inode, by which it can be told from one that has taken its path.
+    pub inode: u64,
+    image: Image,
+}
+
+impl LoadedCode {
+    /// All that the process has, by address; `None` once it has ended.
+    pub fn of(process: u32) -> Option<Vec<Self>> {
+        let process = Process::Other(process);
+        let mappings = process.code()?.into_iter();
+        let loaded = mappings
+            .filter(|mapping| mapping.may_have_image())
+            .filter_map(|mapping| {
+                let image = Image::from_file(process, &mapping, now_ns())
+                    .or_else(|| Image::from_memory(process, &mapping))?;
+                Some(Self {
+                    range: mapping.range,
+                    inode: mapping.inode,
+                    image,
+                })
+            });
+        Some(loaded.collect())
+    }
+
+    /// What identifies the file, and its bias.
+    pub fn module(&self) -> &Module {
+        &self.image.module
+    }
+
+    /// The return addresses on the stack of a thread with this `rip`, `rsp` and `rbp`, innermost first, as far as
+    /// they can be found. `read` gives a word of the stack.
+    pub fn callers(
+        all: &mut [Self],
+        [ip, sp, bp]: [u64; 3],
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Vec<u64> {
+        let leaf = Registers {
+            pc: ip.wrapping_add(1),
+            sp,
+            bp,
+        };
+        let frames = std::iter::successors(Some(leaf), |&frame| {
+            let call = frame.pc.wrapping_sub(1);
+            let Self { image, .. } = all.iter_mut().find(|code| code.range.contains(&call))?;
+            match image.rule_at(frame.pc)? {
+                rule if rule.is_outermost() => None,
+                rule if rule.is_regular() => walk::step(rule.after_pops(), frame, &mut read),
+                _ => image.step(frame, &mut read),
+            }
+        });
+        (frames.skip(1).take(MAX_FRAMES))
+            .map(|frame| frame.pc)
+            .collect()
+    }
+}

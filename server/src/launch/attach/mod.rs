@@ -1,0 +1,47 @@
+//! Gets the profiler into a process that is running, and out again.
+//!
+//! One of its threads loads the library and begins a run. Then all are stopped for a moment, and the first instructions
+//! of each allocator's functions are replaced, which catches every call however it was bound. Each step leaves the
+//! process able to go on by itself, should we be killed.
+
+#[cfg(preloads)]
+mod attachment;
+#[cfg(preloads)]
+mod denial;
+#[cfg(preloads)]
+mod errand;
+#[cfg(preloads)]
+mod filters;
+#[cfg(preloads)]
+mod library;
+#[cfg(preloads)]
+mod patching;
+#[cfg(preloads)]
+mod program;
+#[cfg(preloads)]
+mod safe_point;
+#[cfg(preloads)]
+mod status;
+#[cfg(preloads)]
+mod tracee;
+
+#[cfg(preloads)]
+pub use attachment::Attachment;
+
+#[cfg(not(preloads))]
+pub enum Attachment {}
+
+#[cfg(not(preloads))]
+impl Attachment {
+    pub fn begin(_process: u32, _: &super::Readers) -> anyhow::Result<Self> {
+        anyhow::bail!("attaching needs Linux on x86-64 with glibc")
+    }
+
+    pub fn is_over(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn end(&mut self) -> anyhow::Result<()> {
+        match *self {}
+    }
+}
