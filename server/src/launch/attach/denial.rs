@@ -59,7 +59,9 @@ impl Facts {
             }
             _ => "Run heapline with sudo",
         };
-        let is_same = |field| ours.field(field) == theirs.field(field);
+        let is_anothers = ["Uid", "Gid"]
+            .iter()
+            .any(|ids| ours.field(ids) != theirs.field(ids));
         match theirs.number("TracerPid") {
             tracer @ 1.. => format!(
                 "{} (process {tracer}) is tracing it, and there can be only one tracer. Detach that first",
@@ -68,7 +70,7 @@ impl Facts {
             _ if *scope >= 3 => "kernel.yama.ptrace_scope is 3, which forbids all tracing until the next boot. \
                 Start the program with heapline run or record"
                 .into(),
-            _ if !may_trace_any && !(is_same("Uid") && is_same("Gid")) => {
+            _ if !may_trace_any && is_anothers => {
                 format!("it runs as another user or group. {remedy}")
             }
             _ if !may_trace_any && (!self.is_dumpable || rights(theirs, "CapPrm") & !rights(ours, "CapPrm") != 0) => {

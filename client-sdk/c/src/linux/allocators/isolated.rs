@@ -123,7 +123,10 @@ unsafe fn namespaces<'a>() -> impl Iterator<Item = &'a Namespace> {
     // SAFETY: the loader never frees these, and `next` is read only where it is there.
     unsafe {
         let first = ptr::with_exposed_provenance::<Namespace>(NAMESPACES.load(Relaxed)).as_ref();
-        iter::successors(first, |it| (it.version >= 2).then(|| it.next.as_ref())?)
+        iter::successors(first, |it| match it.version {
+            2.. => it.next.as_ref(),
+            _ => None,
+        })
     }
 }
 

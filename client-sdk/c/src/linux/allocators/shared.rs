@@ -44,7 +44,7 @@ pub(in crate::linux) fn is_covered_by_ours(object: &Linked<'_>) -> bool {
             false => has(&name),
         })
     };
-    !OWN_CALLS.iter().any(has) && !(has(&"malloc") && has_more())
+    !(OWN_CALLS.iter().any(has) || has(&"malloc") && has_more())
 }
 
 impl Takeover {
