@@ -64,7 +64,7 @@ fn attach(process: u32) -> (Running, Recording) {
 }
 
 fn leave((command, recording): (Running, Recording)) -> Recording {
-    command.signal(libc::SIGINT);
+    command.signal(libc::SIGTERM);
     assert!(command.finish().0.success());
     recording
 }
