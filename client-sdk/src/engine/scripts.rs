@@ -1,13 +1,14 @@
 //! Gives sites to allocations in a program that has an interpreter.
 //!
 //! A few native stacks serve all lines of a script. So the unwinder remembers only those, and a site is found by its
-//! native stack together with a hash of the script's frames. The two are merged only for a site that is new.
+//! native stack together with a hash of the script's frames. That goes by their functions and lines, so that
+//! code which is compiled again and again makes no new entries. The two stacks are merged only for a site that is new.
 
 use super::{Desk, sites::hash_of};
 use crate::{
     index::Index,
     interpreter::{
-        Placed, interleave,
+        Placed, Recent, interleave,
         python::{Names, Python, Running},
     },
     ledger::Labels,
@@ -30,6 +31,8 @@ pub(super) struct ScriptSites {
 
 /// What a desk needs once its thread has entered the interpreter.
 pub(super) struct ScriptDesk {
+    /// Sites by the fingerprints of their stacks.
+    sites: Recent<u32>,
     names: Names,
     native: Vec<Placed<Code>>,
     script: Vec<Placed<Code>>,
@@ -79,7 +82,6 @@ impl Desk {
         origin: &Origin,
         labels: Labels,
     ) -> u32 {
-        let known = &self.engine.script_sites;
         let (unwinder, context) = (&mut self.unwinder, python.identity());
         let recalled = unwinder.recall_known(origin, context);
         let native = match recalled.or_else(|| unwinder.recall_sequel(origin, context)) {
@@ -92,17 +94,42 @@ impl Desk {
         };
         // SAFETY: the flag says that such a frame is among our callers.
         let running = (native & IN_INTERPRETER != 0).then(|| unsafe { python.assume_running() });
+        let context = mix(hash_of(labels), native.into());
+        let key = mix(running.map_or(0, Running::fingerprint), context);
+        if let Some(site) = self.scripts.as_ref().and_then(|desk| desk.sites.get(key)) {
+            return site;
+        }
+        if native <= IN_INTERPRETER {
+            return self.new_script_site(python, running, origin, labels);
+        }
+        let site = self.site_by_names(python, running, (origin, labels), context);
+        if let Some(desk) = self.scripts.as_mut().filter(|_| site != 0) {
+            desk.sites.put(key, site);
+        }
+        site
+    }
+
+    /// `context` is a hash of the native stack and the labels.
+    #[inline(never)]
+    fn site_by_names(
+        &mut self,
+        python: &'static Python,
+        running: Option<Running>,
+        (origin, labels): (&Origin, Labels),
+        context: u64,
+    ) -> u32 {
+        let known = &self.engine.script_sites;
         let script = match (running, &mut self.scripts) {
             (None, _) => 0,
             (Some(running), Some(desk)) => running.hash(&mut desk.names),
             (Some(_), None) => return self.new_script_site(python, running, origin, labels),
         };
-        let hash = mix(mix(script, native.into()), hash_of(labels)) | 1;
+        let hash = mix(script, context) | 1;
         if let Some(site) = known.index.get(hash) {
             return site as u32;
         }
         let site = self.new_script_site(python, running, origin, labels);
-        if site != 0 && native > IN_INTERPRETER && known.make_room().is_some() {
+        if site != 0 && known.make_room().is_some() {
             known.index.insert(hash, site.into());
         }
         site
@@ -168,6 +195,7 @@ impl ScriptDesk {
     fn new() -> Box<Self> {
         own_code::aside(|| {
             Box::new(Self {
+                sites: Recent::new(),
                 names: Names::new(),
                 native: Vec::with_capacity(MAX_DEPTH),
                 script: Vec::with_capacity(MAX_DEPTH + 1),

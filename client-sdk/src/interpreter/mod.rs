@@ -5,11 +5,15 @@ mod interleave;
 mod perf_map;
 #[cfg(tuned)]
 pub(crate) mod python;
+#[cfg(tuned)]
+mod recent;
 mod runtimes;
 
 #[cfg(tuned)]
 pub(crate) use interleave::{Placed, interleave};
 pub(crate) use perf_map::{JitFunction, PerfMap};
+#[cfg(tuned)]
+pub(crate) use recent::Recent;
 #[cfg(tuned)]
 pub(crate) use runtimes::PythonPlaces;
 pub(crate) use runtimes::Runtimes;

@@ -8,7 +8,7 @@ use super::{
     GENERATIONS, Host, Names,
     frames::{self, Top},
     layout::Layout,
-    names::Subject,
+    names::{self, Subject},
     spread,
 };
 use crate::{
@@ -76,6 +76,14 @@ impl Python {
 }
 
 impl Running {
+    /// Is the same only for the same frames, but may also differ for those.
+    #[inline(always)]
+    pub fn fingerprint(self) -> u64 {
+        self.top().map_or(0, |top| {
+            names::fingerprint(&mut ThisProcess, self.0.layout, top)
+        })
+    }
+
     /// A hash of what [`Self::list`] would give.
     #[inline(always)]
     pub fn hash(self, names: &mut Names) -> u64 {

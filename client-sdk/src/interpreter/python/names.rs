@@ -10,13 +10,10 @@ use super::{
     spread,
 };
 use crate::{
-    interpreter::Placed,
-    own_code,
+    interpreter::{Placed, Recent},
     stack::{Code, MAX_DEPTH, mix},
 };
-use std::ops::Range;
 
-const SLOTS: Range<usize> = 256..1 << 15;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_TABLE_BYTES: usize = 4 << 20;
@@ -32,9 +29,7 @@ const CONTENT: u64 = 32;
 
 /// One reader's memory of what it has named.
 pub(crate) struct Names {
-    /// The length is a power of two.
-    slots: Vec<(u64, Code)>,
-    misses: usize,
+    lines: Recent<Code>,
     /// The code object that was read last: its identity, its function, and a place in its table of lines.
     last: (u64, u32, Cursor),
     name: String,
@@ -52,8 +47,7 @@ impl Names {
     /// The caller must be running our code.
     pub fn new() -> Self {
         Self {
-            slots: vec![(0, NONE); SLOTS.start],
-            misses: 0,
+            lines: Recent::new(),
             last: Default::default(),
             name: String::with_capacity(MAX_NAME_BYTES),
             file: String::with_capacity(MAX_PATH_BYTES),
@@ -109,13 +103,11 @@ impl Names {
         code: u64,
         instruction: u64,
     ) -> Option<Code> {
-        let (spread, index) = spread(code);
-        let identity = spread.wrapping_add(u64::from(host.generation(index)?) << 32);
-        let key = mix(identity, instruction) | 1 << 63;
-        match self.slots[key as usize & (self.slots.len() - 1)] {
-            (known, frame) if known == key => Some(frame),
-            _ => self.learn(host, subject, (code, identity), instruction, key),
-        }
+        let identity = identity_of(host, code)?;
+        let key = mix(identity, instruction);
+        self.lines
+            .get(key)
+            .or_else(|| self.learn(host, subject, (code, identity), instruction))
     }
 
     #[inline(never)]
@@ -125,27 +117,10 @@ impl Names {
         subject: Subject<'_>,
         code: (u64, u64),
         instruction: u64,
-        key: u64,
     ) -> Option<Code> {
         let frame = self.read(host, subject, code, instruction)?;
-        self.misses += 1;
-        if self.misses > self.slots.len() && self.slots.len() < SLOTS.end {
-            self.grow();
-        }
-        let slot = key as usize & (self.slots.len() - 1);
-        self.slots[slot] = (key, frame);
+        self.lines.put(mix(code.1, instruction), frame);
         Some(frame)
-    }
-
-    #[cold]
-    fn grow(&mut self) {
-        let _own = own_code::scope();
-        let (mut slots, length) = (Vec::new(), (4 * self.slots.len()).min(SLOTS.end));
-        self.misses = 0;
-        if slots.try_reserve_exact(length).is_ok() {
-            slots.resize(length, (0, NONE));
-            self.slots = slots;
-        }
     }
 
     /// `None` unless this is a live code object.
@@ -194,6 +169,27 @@ impl Names {
         let line = u32::try_from(lines.wrapping_add(first_line.into())).unwrap_or(0);
         Some(Code::in_script(self.last.1, line))
     }
+}
+
+/// Tells a code object from all others, and from those that had its address before.
+#[inline(always)]
+fn identity_of(host: &mut impl Host, code: u64) -> Option<u64> {
+    let (spread, index) = spread(code);
+    Some(spread.wrapping_add(u64::from(host.generation(index)?) << 32))
+}
+
+/// A hash of the code objects and instructions of the thread's frames, which needs no names.
+#[cfg(feature = "__c-library")]
+#[inline(always)]
+pub(super) fn fingerprint(host: &mut impl Host, layout: &Layout, top: Top) -> u64 {
+    let mut hash = 0x4528_21e6_38d0_1377;
+    frames::follow::<false, _>(host, layout, top, |host, step| {
+        if let Step::Frame { code, instruction } = step {
+            hash = mix(hash, identity_of(host, code)? ^ instruction);
+        }
+        Some(())
+    });
+    hash
 }
 
 /// Fills `text` as far as it has room, so that nothing is allocated.

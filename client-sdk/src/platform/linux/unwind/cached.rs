@@ -106,6 +106,13 @@ impl StackCache {
         saved.try_for_each(visit)
     }
 
+    /// Each frame, innermost first.
+    #[cfg(feature = "__c-library")]
+    pub fn with_stack_pointers(&self) -> impl Iterator<Item = (Code, u64)> {
+        let frames = self.stack().frames.iter().zip(&self.links).rev();
+        frames.map(|(frame, link)| (frame.code, link.word.address() + 8))
+    }
+
     /// The frames in libraries that can be unloaded, innermost first.
     pub fn libraries(&self) -> impl Iterator<Item = Code> {
         let frames = self

@@ -20,6 +20,13 @@ impl Unwinder {
                 .for_each(|frame| visit(frame.code, 0));
             return stack.root;
         }
+        let own_stack = self.memory.own_stack(origin.sp - 8);
+        if own_stack.is_some_and(|stack| self.cache.update(origin, stack)) {
+            self.cache
+                .with_stack_pointers()
+                .for_each(|(code, sp)| visit(code, sp));
+            return StackRoot::Whole;
+        }
         walk::walk_with_stack_pointers(*origin, &mut self.memory, Identifier::default(), visit)
     }
 }
