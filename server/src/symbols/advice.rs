@@ -1,6 +1,7 @@
 //! How to get a module's missing names, in plain words that fit where it came from.
 
 use super::elf::Elf;
+use std::path::Path;
 
 pub(super) const SUPPLY: &str =
     "pass --symbols a folder with its unstripped binary or its debug file";
@@ -16,13 +17,14 @@ const SYSTEM_PROGRAMS: [&str; 6] = [
     "/usr/games/",
 ];
 
-/// For a file without debug info. Nobody expects any for the system's libraries, or for ours.
+/// For a file without debug info. Nobody expects any for the system's or a package's libraries, or for ours.
 pub(super) fn without_debug_info(path: &str, file: &Elf) -> Option<String> {
     let is_under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
     let remedy = if is_under(&SYSTEM_PROGRAMS) {
         "install your distribution's debug package for it (-dbgsym or -debuginfo) and run it again"
             .into()
-    } else if is_under(&SYSTEM_LIBRARIES) || path.ends_with("/libheapline.so") {
+    } else if is_under(&SYSTEM_LIBRARIES) || is_packaged(path) || path.ends_with("/libheapline.so")
+    {
         return None;
     } else if file.is_rust() {
         format!("{CARGO}, or {SUPPLY}")
@@ -33,4 +35,17 @@ pub(super) fn without_debug_info(path: &str, file: &Elf) -> Option<String> {
         true => format!("{path} has no debug info. To see lines and inlined functions, {remedy}."),
         false => format!("{path} is stripped. To see function names, {remedy}."),
     })
+}
+
+/// Whether it is a library that came with Python, or with a package of pip, npm or conda.
+fn is_packaged(path: &str) -> bool {
+    let folders = [
+        "/site-packages/",
+        "/dist-packages/",
+        "/lib-dynload/",
+        "/node_modules/",
+    ];
+    let in_conda = |(prefix, _): (&str, &str)| Path::new(prefix).join("conda-meta").is_dir();
+    folders.iter().any(|folder| path.contains(folder))
+        || path.rsplit_once("/lib/").is_some_and(in_conda)
 }
