@@ -21,7 +21,7 @@ fn cycles() -> u64 {
     std::env::var("ATTACH_CYCLES").map_or(3, |count| count.parse().unwrap())
 }
 
-fn started(command: &mut Command) -> Running {
+pub(crate) fn started(command: &mut Command) -> Running {
     let mut program = Running::spawn(command);
     assert_eq!(program.read_line().unwrap(), "ready");
     program
@@ -51,7 +51,7 @@ fn attach_command(process: u32, recording: &Recording) -> Command {
 }
 
 /// Returns once the process is being recorded.
-fn attach(process: u32) -> (Running, Recording) {
+pub(crate) fn attach(process: u32) -> (Running, Recording) {
     let (recording, mut shell) = (Recording::from_bytes(&[]), Command::new("sh"));
     launching(
         shell.args(["-c", "exec \"$@\" 2>&1", "sh"]),
@@ -63,7 +63,7 @@ fn attach(process: u32) -> (Running, Recording) {
     (command, recording)
 }
 
-fn leave((command, recording): (Running, Recording)) -> Recording {
+pub(crate) fn leave((command, recording): (Running, Recording)) -> Recording {
     command.signal(libc::SIGTERM);
     assert!(command.finish().0.success());
     recording

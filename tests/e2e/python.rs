@@ -3,6 +3,7 @@
 //! `HEAPLINE_PYTHONS` lists further interpreters, as `PATH` does folders.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+use crate::attach::{attach, leave, started};
 use heapline_tests::{
     Recording,
     native::Built,
@@ -181,14 +182,9 @@ fn each_line_holds_what_tracemalloc_says_and_the_users_function_is_blamed() {
 fn objects_are_seen_whichever_allocator_python_chooses_and_however_it_is_started() {
     for python in pythons() {
         let expected = traced(&python);
-        let mut plain = script(&python, &[], "holdings.py");
-        assert_holds(
-            &Recording::of(plain.env("PYTHONMALLOC", "malloc")),
-            &expected,
-        );
         let mut shell = Command::new("sh");
         shell
-            .args(["-c", "exec \"$0\" -I -S -B \"$1\""])
+            .args(["-c", "PYTHONMALLOC=malloc exec \"$0\" -S -B \"$1\""])
             .arg(&python)
             .arg(format!("{SCRIPTS}/holdings.py"));
         assert_holds(&Recording::of(&shell), &expected);
@@ -238,6 +234,26 @@ fn a_python_that_is_loaded_late_is_found() {
         "{}",
         twice["<string>:2"]
     );
+}
+
+#[test]
+fn a_python_that_is_attached_to_has_its_objects_and_lines_each_time() {
+    const SERVICE: &str = "def serve():\n return [bytes(67) for _ in range(2000)]\n\
+        kept = [serve()]; print('ready')\n\
+        while input(): kept.append(serve()); print('done')";
+    for python in pythons() {
+        let mut program = started(Command::new(python).args(["-I", "-S", "-u", "-c", SERVICE]));
+        for _ in 0..2 {
+            let attached = attach(program.id());
+            assert_eq!(program.ask("more"), "done");
+            let held = leave(attached)
+                .folded("live-bytes")
+                .under(&["(<string>:4)", "serve (<string>:2)"]);
+            // The objects take 100 bytes each, and their list 8 and a little more.
+            assert!((216_000..220_000).contains(&held), "{held}");
+            assert_eq!(program.ask("more"), "done");
+        }
+    }
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl Watch {
             story.note(
                 Kind::InterpreterArenas,
                 "Python's small objects are not in the heap, because it serves them from arenas of its own, \
-                 which are in the pool mmap. To record each object, set PYTHONMALLOC=malloc.".into(),
+                 which are in the pool mmap. From Python 3.4 on, each object is recorded.".into(),
             );
         }
         // One cause is enough, and each of these is a better one than we could give.

@@ -10,7 +10,7 @@ use super::{
     objects,
 };
 use sdk::__c_library::{self as inner, BlindSpotKind::OtherAllocator, Sight, linking};
-use std::{env, os::unix::ffi::OsStrExt, sync::OnceLock};
+use std::sync::OnceLock;
 
 const NOT_ALLOWED: &str = "The system did not let the profiler redirect the calls of the program's allocator, as a \
     policy against new code does, so some or all of them are not recorded.";
@@ -29,9 +29,7 @@ pub(super) fn redirect_allocators(is_only_thread: bool) -> &'static Sight {
         // Naming a hook makes the linker take them from the static library.
         std::hint::black_box(malloc::free as *const ());
         let sight = Sight {
-            has_python_arenas: super::python::hides_objects()
-                && !env::var_os("PYTHONMALLOC")
-                    .is_some_and(|name| name.as_bytes().starts_with(b"malloc")),
+            has_python_arenas: super::python::hides_objects(),
             ..redirect(is_only_thread)
         };
         isolated::prepare();

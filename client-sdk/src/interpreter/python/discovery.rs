@@ -67,8 +67,8 @@ impl FoundPython {
                 Err("a preview, whose frames may still change")
             }
             None => Err("a version that it does not know"),
-            // SAFETY: the layout is this version's.
             Some(layout) => {
+                // SAFETY: the layout is this version's.
                 unsafe { Exports::find(export, layout) }.ok_or("a build that hides its symbols")
             }
         };
