@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-const BLANK: &str = "***";
+/// Stands in for a secret.
+pub const BLANK: &str = "***";
 
 /// A name that ends in one of these, whatever its case and punctuation, is a secret's.
 const ENDINGS: [&str; 13] = [

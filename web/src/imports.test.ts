@@ -3,7 +3,15 @@ import { dirname, join, relative, sep } from "node:path";
 import { expect, test } from "vitest";
 
 /** A folder imports only from itself and from earlier lines. */
-const LAYERS = [["generated", "lib"], ["net"], ["state"], ["ui"], ["fleet", "heap", "overview", "time"], ["shell"]];
+const LAYERS = [
+  ["generated", "lib"],
+  ["net"],
+  ["state"],
+  ["ui"],
+  ["fleet", "heap", "overview", "time"],
+  ["process"],
+  ["shell"],
+];
 
 const root = import.meta.dirname;
 const folderOf = (path: string) => relative(root, path).split(sep)[0] ?? "";

@@ -2,9 +2,20 @@ import { blocksView } from "./heap/BlocksView";
 import { compareView } from "./heap/CompareView";
 import { heapView } from "./heap/HeapView";
 import { statisticsView } from "./heap/StatisticsView";
+import { processesView } from "./process/ProcessesView";
+import { residentView } from "./process/ResidentView";
 import type { View } from "./state/view";
 import { cpuView } from "./time/CpuView";
 import { timelineView } from "./time/TimelineView";
 
 /** The tabs, in order. The number keys open them. */
-export const views: readonly View[] = [heapView, timelineView, cpuView, statisticsView, blocksView, compareView];
+export const views: readonly View[] = [
+  heapView,
+  timelineView,
+  cpuView,
+  statisticsView,
+  blocksView,
+  compareView,
+  residentView,
+  processesView,
+];

@@ -21,7 +21,7 @@ pub use crate::hook::heap::Supplier;
 pub use crate::{
     allocators,
     hook::{
-        mappings::{Mappings, with_mappings},
+        mappings::{Mappings, with_mappings, would_change_mappings},
         redirected,
     },
     session::{attached, plans::ask_for_plan},

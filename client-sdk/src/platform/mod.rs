@@ -11,6 +11,7 @@ pub(crate) mod own_code;
 #[cfg(not(tuned))]
 mod portable;
 pub(crate) mod process;
+pub(crate) mod residence;
 
 #[cfg(tuned)]
 pub(crate) use linux::*;

@@ -173,7 +173,7 @@ pub(crate) mod pages {
 /// Our own memory cannot be told from the program's here, so nothing is said of either.
 pub(crate) mod resident {
     use super::Process;
-    use crate::platform::{AnonymousMemory, process};
+    use crate::platform::{AnonymousMemory, process, residence::Residence};
 
     /// `None` where the system has no `/proc`.
     pub fn resident_and_shared_bytes(_: Process) -> Option<(u64, u64)> {
@@ -189,6 +189,27 @@ pub(crate) mod resident {
     }
 
     pub fn survey(_: Process, _is_ours: impl Fn(usize) -> bool) -> Option<AnonymousMemory> {
+        None
+    }
+
+    #[derive(Default)]
+    pub struct PageFinder {}
+
+    impl PageFinder {
+        pub fn find(&mut self, _: Process, _ours: std::ops::Range<u64>) -> Option<Residence> {
+            None
+        }
+    }
+
+    pub fn group_limit(_: Process) -> Option<(u64, u64)> {
+        None
+    }
+
+    pub fn share_bytes(_: Process) -> Option<(u64, u64)> {
+        None
+    }
+
+    pub fn title(_: Process) -> Option<String> {
         None
     }
 }

@@ -44,6 +44,14 @@ pub(crate) fn users() -> Vec<u32> {
     Vec::new()
 }
 
+/// 0 where the system does not say.
+pub(crate) fn parent_id() -> u32 {
+    #[cfg(unix)]
+    return std::os::unix::process::parent_id();
+    #[cfg(not(unix))]
+    0
+}
+
 pub(crate) fn at_exit(callback: extern "C" fn()) {
     unsafe extern "C" {
         safe fn atexit(callback: extern "C" fn()) -> c_int;

@@ -9,6 +9,7 @@ mod dictionary;
 mod epochs;
 mod heap;
 mod logs;
+mod resident;
 mod story;
 mod switch;
 #[cfg(test)]
@@ -26,7 +27,7 @@ use crate::{
     interpreter::PerfMap,
     ledger::{Cut, Damage, Kind, Ledger, Listed},
     monotonic,
-    platform::{Process, resident},
+    platform::{Process, resident::resident_and_shared_bytes},
     sampling::Target,
 };
 use dictionary::Dictionary;
@@ -75,6 +76,7 @@ pub(crate) struct Reader {
     cpu: cpu::Cpu,
     switch: switch::Switch,
     watch: Option<watch::Watch>,
+    surveyor: resident::Surveyor,
     position: Position,
     /// When the sizes were last measured, the resident set, and the ledger.
     measured: Option<(u64, u64, u64)>,
@@ -123,6 +125,7 @@ impl Reader {
                 .first_sample_bytes()
                 .map(|sample_bytes| watch::Watch::new(process, sample_bytes, facts)),
             switch,
+            surveyor: resident::Surveyor::new(process, facts),
             position: Position::default(),
             measured: None,
             waited_ns: 0,
@@ -165,8 +168,11 @@ impl Reader {
             } else {
                 ledger.header.cuts.note(epoch).unwrap_or_default()
             };
-            let snapshot = self.snapshot(ledger, epoch, own, cut, is_last)?;
+            let mut snapshot = self.snapshot(ledger, epoch, own, cut, is_last)?;
             self.epochs.finish(ledger, epoch, own);
+            if epoch + 1 == due.epochs.end && !is_dead {
+                self.survey(ledger, &mut snapshot, is_last);
+            }
             self.worked_ns += monotonic::now_ns() - working_since_ns;
             emit(snapshot);
             if is_last && cut.merged_frames > 0 {
@@ -357,7 +363,7 @@ impl Reader {
             };
             self.measured = Some((
                 now_ns,
-                resident::resident_and_shared_bytes(self.process).map_or(0, |(all, _)| all),
+                resident_and_shared_bytes(self.process).map_or(0, |(all, _)| all),
                 shared_bytes,
             ));
         }
@@ -375,6 +381,17 @@ impl Reader {
             collector_ns: std::mem::take(&mut self.worked_ns),
             recording_ns: self.timebase.duration_ns(cost_ticks),
         });
+    }
+
+    fn survey(&mut self, ledger: &Ledger, snapshot: &mut Snapshot, is_last: bool) {
+        let books = resident::Books {
+            heap: &self.heap,
+            mappings_pool: self.dictionary.mappings_pool(ledger),
+            periods: self.switch.periods(),
+            facts: &ledger.header.facts,
+            story: &self.story,
+        };
+        self.surveyor.add_to(snapshot, &books, is_last);
     }
 
     fn report_lost_detail(&self, snapshot: &Snapshot, frames: u64, events: u64) {
@@ -440,6 +457,7 @@ impl Reader {
             time_ns,
             frames: frame,
             gauges: gauges.clone(),
+            resident: self.surveyor.latest.clone(),
             ..Baseline::default()
         };
         let shares = self.heap.fill_baseline(&mut baseline)?;

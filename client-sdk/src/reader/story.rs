@@ -27,7 +27,6 @@ struct Rest {
 
 impl Story {
     /// The run as the program has described it.
-    #[cfg_attr(not(all(tuned, feature = "__launcher")), allow(dead_code))]
     pub fn run(&self) -> Option<RunInfo> {
         lock(&self.rest).run.clone()
     }

@@ -41,6 +41,12 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         labels: settings.labels.clone(),
         remote: false,
         lifetimes_estimated: true,
+        parent_process_id: process::parent_id(),
+        #[cfg(tuned)]
+        tree_id: super::launcher::tree_id().unwrap_or_default(),
+        #[cfg(not(tuned))]
+        tree_id: String::new(),
+        tree_processes: 0,
     }
 }
 

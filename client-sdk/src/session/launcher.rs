@@ -43,6 +43,14 @@ pub(super) fn offered() -> Option<(String, String)> {
     Some((socket.into(), env::var("HEAPLINE_TOKEN").ok()?))
 }
 
+/// What all the processes have in common that one command follows: the random name of its socket.
+pub(super) fn tree_id() -> Option<String> {
+    env::var("HEAPLINE_FOLLOW")
+        .ok()
+        .filter(|follow| follow.eq_ignore_ascii_case("on"))?;
+    Some(env::var(VARIABLE).ok()?.split(' ').nth(1)?.into())
+}
+
 /// `None` unless the ledger is now the command's to read. A program of another version, or one that has been pointed
 /// at another server or at a file since, reads its own.
 pub(super) fn hand_over(

@@ -6,6 +6,7 @@ include!("findings.rs");
 include!("heap_period.rs");
 #[cfg(feature = "server")]
 include!("point.rs");
+include!("resident.rs");
 include!("stream.rs");
 #[cfg(feature = "server")]
 include!("recording.rs");

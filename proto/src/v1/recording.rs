@@ -108,6 +108,11 @@ pub struct Checkpoint {
     /// For each pool that has any.
     #[prost(message, repeated, tag = "5")]
     pub histograms: ::prost::alloc::vec::Vec<PoolHistograms>,
+    /// At a restart point: a bounded choice of those since the run began, in time order.
+    #[prost(message, repeated, tag = "45")]
+    pub resident: ::prost::alloc::vec::Vec<ResidentReading>,
+    #[prost(message, repeated, tag = "46")]
+    pub censuses: ::prost::alloc::vec::Vec<Census>,
 }
 /// The `SiteHistograms` of all a pool's sites together, since the run began.
 #[derive(Clone, PartialEq, ::prost::Message)]

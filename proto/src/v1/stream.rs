@@ -89,6 +89,15 @@ pub struct RunInfo {
     /// Lifetimes come from a sample of the blocks, and from the cuts that the others outlived.
     #[prost(bool, tag = "33")]
     pub lifetimes_estimated: bool,
+    /// At the start of the run; 0 if unknown.
+    #[prost(uint32, tag = "45")]
+    pub parent_process_id: u32,
+    /// The same for all the runs that one `heapline` command has followed; otherwise empty.
+    #[prost(string, tag = "46")]
+    pub tree_id: ::prost::alloc::string::String,
+    /// How many processes that tree had in all. A later `RunInfo` of its first run may say; 0 until then.
+    #[prost(uint32, tag = "47")]
+    pub tree_processes: u32,
 }
 /// New rows of the run's append-only tables. Each `first_*` is the id of the first row given, and leaves
 /// no hole. Rows that the reader already has are skipped, so repeats do no harm.
@@ -271,6 +280,11 @@ pub struct Snapshot {
     pub earlier_frame_allocations: u64,
     #[prost(uint64, tag = "18")]
     pub earlier_frame_allocated_bytes: u64,
+    /// Now and then, as often as their cost allows.
+    #[prost(message, optional, tag = "45")]
+    pub resident: ::core::option::Option<ResidentReading>,
+    #[prost(message, optional, tag = "46")]
+    pub census: ::core::option::Option<Census>,
 }
 /// What profiling cost the program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -445,6 +459,9 @@ pub struct Baseline {
     /// The last value of each gauge, by name id.
     #[prost(btree_map = "uint32, double", tag = "7")]
     pub gauges: ::prost::alloc::collections::BTreeMap<u32, f64>,
+    /// The latest so far.
+    #[prost(message, optional, tag = "45")]
+    pub resident: ::core::option::Option<ResidentReading>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct PoolBaseline {

@@ -48,7 +48,7 @@ pub struct View {
     #[prost(message, optional, tag = "2")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: ::core::option::Option<Scope>,
-    #[prost(oneof = "view::Query", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 20, 21, 22, 23, 24, 25")]
+    #[prost(oneof = "view::Query", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 20, 21, 22, 23, 24, 25")]
     pub query: ::core::option::Option<view::Query>,
 }
 /// Nested message and enum types in `View`.
@@ -82,6 +82,10 @@ pub mod view {
         Diff(super::DiffQuery),
         #[prost(message, tag = "43")]
         DiffFlame(super::DiffFlameQuery),
+        #[prost(message, tag = "45")]
+        Resident(super::ResidentQuery),
+        #[prost(message, tag = "46")]
+        Processes(super::ProcessesQuery),
         #[prost(message, tag = "20")]
         Lanes(super::LanesQuery),
         #[prost(message, tag = "21")]
@@ -99,7 +103,7 @@ pub mod view {
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Answer {
-    #[prost(oneof = "answer::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 20, 21, 22, 23, 24, 25")]
+    #[prost(oneof = "answer::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 20, 21, 22, 23, 24, 25")]
     pub kind: ::core::option::Option<answer::Kind>,
 }
 /// Nested message and enum types in `Answer`.
@@ -133,6 +137,10 @@ pub mod answer {
         Diff(super::Diff),
         #[prost(message, tag = "43")]
         DiffFlame(super::Flame),
+        #[prost(message, tag = "45")]
+        Resident(super::Resident),
+        #[prost(message, tag = "46")]
+        Processes(super::ProcessTree),
         #[prost(message, tag = "20")]
         Lanes(super::LaneChart),
         #[prost(message, tag = "21")]
@@ -349,6 +357,14 @@ pub struct RunSummary {
     /// frames too. Other pools are exact. `Capture.heap_periods` tells if that was for only a part of the run.
     #[prost(uint64, tag = "20")]
     pub heap_sample_bytes: u64,
+    /// As in `RunInfo`.
+    #[prost(uint32, tag = "45")]
+    pub parent_process_id: u32,
+    #[prost(string, tag = "46")]
+    pub tree_id: ::prost::alloc::string::String,
+    /// What the process has written over its command line, if it has: now, or halfway through an ended run.
+    #[prost(string, tag = "47")]
+    pub title: ::prost::alloc::string::String,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -399,6 +415,9 @@ pub struct Overview {
     #[prost(message, optional, tag = "20")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capture: ::core::option::Option<Capture>,
+    /// Whether `resident` has anything to show.
+    #[prost(bool, tag = "45")]
+    pub has_resident: bool,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1017,6 +1036,179 @@ pub struct DiffFlameQuery {
     /// the base has (width - value) / 2 and this run (width + value) / 2.
     #[prost(bool, tag = "7")]
     pub unchanged: bool,
+}
+/// What the resident set consists of. Takes the range of the scope and its rules of blame, and refuses its filters.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResidentQuery {
+    /// The most points of history wanted; none by default.
+    #[prost(uint32, tag = "1")]
+    pub points: u32,
+    /// The most items to give for each part, and the most pins; all that are known by default.
+    #[prost(uint32, tag = "2")]
+    pub limit: u32,
+    /// Gives each site its `stack`.
+    #[prost(bool, tag = "3")]
+    pub stacks: bool,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Resident {
+    /// The last reading up to the range's end, or else the run's first.
+    #[prost(uint64, tag = "1")]
+    pub time_ns: u64,
+    #[prost(uint64, tag = "2")]
+    pub total_bytes: u64,
+    /// They add up to the total. `unexplained` comes last; any other is left out if it is empty throughout the range.
+    #[prost(message, repeated, tag = "3")]
+    pub parts: ::prost::alloc::vec::Vec<ResidentPart>,
+    /// The range's highest reading.
+    #[prost(uint64, tag = "4")]
+    pub highest_ns: u64,
+    #[prost(uint64, tag = "5")]
+    pub highest_bytes: u64,
+    /// The heaviest first.
+    #[prost(message, repeated, tag = "6")]
+    pub pins: ::prost::alloc::vec::Vec<ResidentPin>,
+    /// Absent if the process has none.
+    #[prost(message, optional, tag = "7")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: ::core::option::Option<MemoryLimit>,
+    /// The times of each part's `history_bytes`.
+    #[prost(uint64, repeated, tag = "8")]
+    pub history_ns: ::prost::alloc::vec::Vec<u64>,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ResidentPart {
+    #[prost(enumeration = "ResidentKind", tag = "1")]
+    #[serde(with = "crate::json::Name::<ResidentKind>")]
+    pub name: i32,
+    /// In words for the user.
+    #[prost(string, tag = "2")]
+    pub label: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub description: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "4")]
+    pub bytes: u64,
+    /// At `highest_ns`.
+    #[prost(uint64, tag = "5")]
+    pub bytes_at_highest: u64,
+    /// Since the last reading before the range, or else its first.
+    #[prost(sint64, tag = "6")]
+    pub growth_bytes: i64,
+    /// By the larger of their two figures. They may add up to less than the part.
+    #[prost(message, repeated, tag = "7")]
+    pub items: ::prost::alloc::vec::Vec<ResidentItem>,
+    #[prost(uint64, repeated, tag = "8")]
+    pub history_bytes: ::prost::alloc::vec::Vec<u64>,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ResidentItem {
+    /// A path, a name, or the blamed function.
+    #[prost(string, tag = "1")]
+    pub label: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// Who mapped it, if that is known. It has no figures.
+    #[prost(message, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: ::core::option::Option<SiteRow>,
+    /// As in the part. In either figure, an item that was not among the part's largest at the time has 0.
+    #[prost(uint64, tag = "4")]
+    pub bytes_at_highest: u64,
+}
+/// A site whose small blocks keep pages resident that are at least three quarters empty.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ResidentPin {
+    /// It has no figures.
+    #[prost(message, optional, tag = "1")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: ::core::option::Option<SiteRow>,
+    /// Its share of those pages, and its blocks on them.
+    #[prost(uint64, tag = "2")]
+    pub pinned_bytes: u64,
+    #[prost(uint64, tag = "3")]
+    pub blocks: u64,
+    #[prost(uint64, tag = "4")]
+    pub live_bytes: u64,
+}
+/// Of a control group.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct MemoryLimit {
+    #[prost(uint64, tag = "1")]
+    pub limit_bytes: u64,
+    /// By all of its processes, without the file cache, which the kernel gives up first.
+    #[prost(uint64, tag = "2")]
+    pub used_bytes: u64,
+    /// Absent unless that has been rising for some seconds.
+    #[prost(double, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_second: ::core::option::Option<f64>,
+    #[prost(double, optional, tag = "4")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_left: ::core::option::Option<f64>,
+}
+/// The process tree that the run is part of, over all of its time. Takes no scope.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProcessesQuery {
+}
+/// Times count from the start of the first run.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ProcessTree {
+    /// Each is followed by its descendants, the oldest first. A process that called `exec` has a row for each program.
+    #[prost(message, repeated, tag = "1")]
+    pub rows: ::prost::alloc::vec::Vec<ProcessRow>,
+    /// Sums over the processes that were alive at one moment: now if any is live, and otherwise when `total_bytes` was
+    /// highest. Absent unless a `heapline` command followed the tree.
+    #[prost(uint64, optional, tag = "2")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_ns: ::core::option::Option<u64>,
+    /// The sum of the shares, in which a shared page counts once.
+    #[prost(uint64, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_bytes: ::core::option::Option<u64>,
+    /// The sum of the resident sets, in which it counts for each process.
+    #[prost(uint64, optional, tag = "4")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "5")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub highest_bytes: ::core::option::Option<u64>,
+    /// How many processes of the tree have no run here.
+    #[prost(uint32, tag = "6")]
+    pub missing: u32,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProcessRow {
+    #[prost(message, optional, tag = "1")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: ::core::option::Option<RunSummary>,
+    /// 0 if its parent has no row.
+    #[prost(uint32, tag = "2")]
+    pub depth: u32,
+    /// Its title, or else its command line.
+    #[prost(string, tag = "3")]
+    pub title: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "4")]
+    pub start_ns: u64,
+    /// At the tree's `time_ns`, if it was alive then. A share has each page divided among the processes that have it.
+    #[prost(uint64, optional, tag = "5")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "6")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_bytes: ::core::option::Option<u64>,
+    /// Its own highest reading.
+    #[prost(uint64, optional, tag = "7")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub highest_resident_bytes: ::core::option::Option<u64>,
 }
 /// Each names one of `Figures`. With a `Scope` it makes a question: `live-bytes` with `to_ns` is what was
 /// live at that moment, and with no range at the end of a run it is the leaks.

@@ -73,6 +73,8 @@ async fn view(
         "peak" => Query::Peak(params::parse(&rest)?),
         "blocks" => Query::Blocks(params::parse(&rest)?),
         "statistics" => Query::Statistics(params::parse(&rest)?),
+        "resident" => Query::Resident(params::parse(&rest)?),
+        "processes" => Query::Processes(params::parse(&rest)?),
         "lanes" => Query::Lanes(params::parse(&rest)?),
         "zones" => Query::Zones(params::parse(&rest)?),
         "frames" => Query::Frames(params::parse(&rest)?),

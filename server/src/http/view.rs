@@ -174,7 +174,7 @@ async fn follow(viewer: Arc<Viewer>, id: u32, view: View, next: Arc<Notify>) {
     let mut last = None;
     loop {
         let mut list_changed = registry.watch();
-        let is_list = matches!(view.query, Some(Query::Runs(_)));
+        let is_list = matches!(view.query, Some(Query::Runs(_) | Query::Processes(_)));
         // Holding the run keeps it in memory while it is watched.
         let run = match is_list {
             true => None,

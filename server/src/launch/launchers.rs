@@ -3,8 +3,10 @@
 use super::preload;
 use crate::model::is_launcher;
 use crate::registry::{Feed, Finished, Registry};
+use crate::run::run_id;
 use crate::symbols::PathOrigin;
-use heapline_proto::v1::{BlindSpot, BlindSpotKind, record::Kind};
+use heapline_proto::v1::{BlindSpot, BlindSpotKind, RunInfo, record::Kind};
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 use std::{fs, io, path::Path};
@@ -37,6 +39,36 @@ pub fn mark_stand_in(registry: &Arc<Registry>, program: &OsStr) -> anyhow::Resul
     Ok(feed.push(Kind::BlindSpot(spot).into())?)
 }
 
+/// Tells the run that will be the output how many processes its tree has, so that a lost file is noticed.
+pub fn count_tree(registry: &Registry) -> anyhow::Result<()> {
+    let runs = registry
+        .list()
+        .into_iter()
+        .filter_map(|run| registry.run(&run.id).ok());
+    let mut infos = Vec::from_iter(runs.map(|run| run.read().model.info.clone()));
+    infos.retain(|info| !info.tree_id.is_empty());
+    infos.sort_by_key(|info| info.start_unix_ns);
+    let Some(first) = (0..infos.len())
+        .find(|&index| !is_launcher(&infos[index]) || !is_taken_over(&infos, index))
+    else {
+        return Ok(());
+    };
+    let tree_processes =
+        HashSet::<u32>::from_iter(infos.iter().map(|info| info.process_id)).len() as u32;
+    let info = RunInfo {
+        tree_processes,
+        ..infos.swap_remove(first)
+    };
+    registry.amend(&run_id(&info.id), Kind::Run(info).into())
+}
+
+/// The runs are in the order of their starts.
+fn is_taken_over(infos: &[RunInfo], index: usize) -> bool {
+    infos[index + 1..]
+        .iter()
+        .any(|later| later.process_id == infos[index].process_id)
+}
+
 /// Deletes the launchers' recordings, and puts the earliest of the others in `output`. When children are
 /// followed, a launcher stays unless another program took over its process.
 pub fn set_aside(runs: &mut Vec<Finished>, output: &Path, follow: bool) -> io::Result<()> {
@@ -52,17 +84,13 @@ pub fn set_aside(runs: &mut Vec<Finished>, output: &Path, follow: bool) -> io::R
         .map(|run| run.run.read().model.info.clone())
         .collect();
     let has_program = !infos.iter().all(is_launcher);
-    for (index, info) in infos
+    for (index, _) in infos
         .iter()
         .enumerate()
         .rev()
         .filter(|(_, info)| is_launcher(info))
     {
-        if !follow && has_program
-            || infos[index + 1..]
-                .iter()
-                .any(|later| later.process_id == info.process_id)
-        {
+        if !follow && has_program || is_taken_over(&infos, index) {
             runs.remove(index).file.map_or(Ok(()), fs::remove_file)?;
         }
     }

@@ -1,7 +1,7 @@
 //! Why a run's heap is not the whole of the program's.
 
 use super::Model;
-use heapline_proto::v1::{BlindSpot, BlindSpotKind, HeapMode, RunInfo};
+use heapline_proto::v1::{BlindSpot, BlindSpotKind, EndingKind, HeapMode, RunInfo};
 
 /// A flood of one kind must not push out another, which a gate may not allow.
 const MAX_OF_A_KIND: usize = 8;
@@ -30,7 +30,7 @@ fn launcher_name(run: &RunInfo) -> Option<&str> {
 }
 
 impl Model {
-    pub(super) fn add_blind_spot(&mut self, BlindSpot { kind, reason }: &BlindSpot) {
+    pub(crate) fn add_blind_spot(&mut self, BlindSpot { kind, reason }: &BlindSpot) {
         let spot = BlindSpot {
             kind: *kind,
             reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned(),
@@ -55,12 +55,54 @@ impl Model {
                 ),
             });
         }
-        spots.extend(self.when_in(HeapMode::Off).map(|when| BlindSpot {
+        spots.extend(self.heap_off());
+        spots
+    }
+
+    /// Those that remain when the other runs of its process tree are taken too.
+    pub fn blind_spots_among(&self, tree: &[&RunInfo]) -> Vec<BlindSpot> {
+        let own = &self.info;
+        let has_child = tree
+            .iter()
+            .any(|other| other.parent_process_id == own.process_id);
+        // A daemon's child may have lost its parent before it could ask who that is.
+        let has_orphan = || {
+            let is_orphan = |run: &RunInfo| {
+                tree.iter()
+                    .all(|other| other.process_id != run.parent_process_id)
+            };
+            tree.iter()
+                .any(|other| other.start_unix_ns > own.start_unix_ns && is_orphan(other))
+        };
+        let is_taken_over = self
+            .ending
+            .as_ref()
+            .is_some_and(|ending| ending.kind() == EndingKind::Exec)
+            && tree.iter().any(|other| {
+                other.process_id == own.process_id && other.start_unix_ns > own.start_unix_ns
+            });
+        let is_made_up_for = |spot: &BlindSpot| match spot.kind() {
+            // A preloaded run begins late only in a forked child.
+            BlindSpotKind::LateStart => own.preloaded && tree[0].process_id != own.process_id,
+            BlindSpotKind::OtherProcess if spot.reason.contains("--follow") => {
+                has_child || has_orphan()
+            }
+            BlindSpotKind::OtherProcess => is_taken_over && spot.reason.contains("exec"),
+            _ => false,
+        };
+        let reported = self
+            .reported_blind_spots
+            .iter()
+            .filter(|spot| !is_made_up_for(spot));
+        reported.cloned().chain(self.heap_off()).collect()
+    }
+
+    fn heap_off(&self) -> Option<BlindSpot> {
+        self.when_in(HeapMode::Off).map(|when| BlindSpot {
             kind: BlindSpotKind::HeapOff.into(),
             reason: format!(
                 "The heap was off {when}, so the blocks that were allocated then are missing."
             ),
-        }));
-        spots
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Refuses records that break the schema's rules, so that the rest of the server can index freely.
 
+use super::Moment;
 use super::program::{PoolId, SiteId, Tables};
 use super::time::{self, TableSizes};
 use heapline_proto::HEAP_POOL;
@@ -100,6 +101,8 @@ pub(super) fn snapshot(snapshot: &Snapshot, tables: &Tables) -> Result<(), BadRe
         zones: tables.zones.len(),
     };
     time::validate(snapshot, sizes)?;
+    moment(&snapshot.resident, snapshot.end_ns, tables)?;
+    moment(&snapshot.census, snapshot.end_ns, tables)?;
     pools(snapshot.pools.iter().map(|change| change.totals), tables)?;
     for change in &snapshot.pools {
         let pool = change.totals.unwrap_or_default().pool;
@@ -124,6 +127,7 @@ pub(super) fn baseline(baseline: &Baseline, tables: &Tables) -> Result<(), BadRe
     if baseline.snapshot.max(baseline.time_ns).max(baseline.frames) > MAX_COUNT {
         return Err(BadRecord::Backwards);
     }
+    moment(&baseline.resident, baseline.time_ns, tables)?;
     for &name in baseline.gauges.keys() {
         defined("name", name, tables.names.len())?;
     }
@@ -143,6 +147,14 @@ pub(super) fn baseline(baseline: &Baseline, tables: &Tables) -> Result<(), BadRe
         .histograms
         .iter()
         .try_for_each(|counts| histograms(counts, tables))
+}
+
+fn moment(moment: &Option<impl Moment>, cut_ns: u64, tables: &Tables) -> Result<(), BadRecord> {
+    match moment {
+        Some(moment) if moment.time_ns() > cut_ns => Err(BadRecord::Backwards),
+        Some(moment) => moment.check(tables),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn live_blocks(share: &LiveBlocks, tables: &Tables) -> Result<(), BadRecord> {

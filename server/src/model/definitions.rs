@@ -7,8 +7,8 @@ use heapline_proto::v1::{Definitions, Ending, Status};
 /// How much had been defined at some moment. The default is before anything.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Defined {
-    /// How many figures the run lacks, which is all that changes in its description.
-    info: Option<usize>,
+    /// How many figures the run lacks and how many processes its tree has, which is all that changes in its description.
+    info: Option<(usize, u32)>,
     tables: tables::Lengths,
     code: code::Lengths,
     warnings: usize,
@@ -20,7 +20,7 @@ pub(crate) struct Defined {
 impl Model {
     pub(crate) fn defined(&self) -> Defined {
         Defined {
-            info: Some(self.info.missing.len()),
+            info: Some((self.info.missing.len(), self.info.tree_processes)),
             tables: self.tables.lengths(),
             code: self.code.lengths(),
             warnings: self.warnings.len(),
@@ -32,7 +32,8 @@ impl Model {
 
     pub(crate) fn definitions_since(&self, earlier: &Defined) -> Definitions {
         Definitions {
-            run: (earlier.info != Some(self.info.missing.len())).then(|| self.info.clone()),
+            run: (earlier.info != Some((self.info.missing.len(), self.info.tree_processes)))
+                .then(|| self.info.clone()),
             tables: Some(self.tables.since(earlier.tables)),
             symbols: Some(self.code.since(earlier.code)),
             warnings: self.warnings[earlier.warnings..].to_vec(),

@@ -10,19 +10,21 @@ mod definitions;
 pub mod heap;
 mod heap_periods;
 pub mod program;
+mod resident;
 pub mod time;
 
 pub use blind_spots::is_launcher;
 pub use check::BadRecord;
 pub use copy_on_write::CopyOnWrite;
 pub(crate) use definitions::Defined;
+pub use resident::{Moment, Moments};
 
 use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_rows, position};
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    Baseline, BlindSpot, Checkpoint, Ending, Figure, HeapMode, LiveBlocks, PoolChange, PoolTotals,
-    Position, Record, RunInfo, Snapshot, Status,
+    Baseline, BlindSpot, Census, Checkpoint, Ending, Figure, HeapMode, LiveBlocks, PoolChange,
+    PoolTotals, Position, Record, ResidentReading, RunInfo, Snapshot, Status,
 };
 use parking_lot::Mutex;
 use program::{BlameRules, Code, PoolId, SitePaths, Tables};
@@ -49,6 +51,8 @@ pub struct Model {
     pub history: CopyOnWrite<History>,
     pub rates: CopyOnWrite<Rates>,
     pub trends: CopyOnWrite<Trends>,
+    pub resident: CopyOnWrite<Moments<ResidentReading>>,
+    pub censuses: CopyOnWrite<Moments<Census>>,
     pub status: Option<Status>,
     pub ending: Option<Ending>,
     pub warnings: Vec<String>,
@@ -76,10 +80,11 @@ impl Model {
     pub(crate) fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
         match &mut record.kind {
             None => {}
-            Some(Kind::Run(info)) => self
-                .info
-                .missing
-                .retain(|figure| info.missing.contains(figure)),
+            Some(Kind::Run(info)) => {
+                let own = &mut self.info;
+                own.missing.retain(|figure| info.missing.contains(figure));
+                own.tree_processes = own.tree_processes.max(info.tree_processes);
+            }
             Some(Kind::Tables(tables)) => self.add_tables(tables)?,
             Some(Kind::Symbols(symbols)) => {
                 self.code.add_symbols(&symbols.symbols, &self.tables)?;
@@ -162,17 +167,20 @@ impl Model {
         })
     }
 
-    pub(crate) fn checkpoint(&self) -> Checkpoint {
+    /// Adds what every checkpoint has to what only some do.
+    pub(crate) fn checkpoint(&self, rest: Checkpoint) -> Checkpoint {
         Checkpoint {
             ledger: self.ledger.to_baseline(&self.tables),
             position: Some(self.position.clone()),
             histograms: self.histograms.by_pool(&self.tables),
-            ..Checkpoint::default()
+            ..rest
         }
     }
 
     pub(crate) fn restore(&mut self, checkpoint: Checkpoint) -> Result<(), BadRecord> {
         self.ledger = Arc::new(Ledger::from_checkpoint(&checkpoint, &self.tables)?);
+        self.resident.restore(&checkpoint.resident, &self.tables)?;
+        self.censuses.restore(&checkpoint.censuses, &self.tables)?;
         self.position = checkpoint.position.unwrap_or_default();
         self.blocks_since_ns = self.position.time_ns;
         self.histograms.forget_until(self.ledger.time_ns);
@@ -211,6 +219,12 @@ impl Model {
             self.history.add(pool, point);
         }
         self.rates.add(snapshot);
+        if let Some(reading) = &snapshot.resident {
+            self.resident.add(reading);
+        }
+        if let Some(census) = &snapshot.census {
+            self.censuses.add(census);
+        }
         if !attached {
             (snapshot.histograms, snapshot.spread) = (None, None);
             for pool in &mut snapshot.pools {
@@ -265,6 +279,9 @@ impl Model {
             position::extend_gap(&mut self.position, in_gap, next_snapshot, baseline.time_ns);
         }
         position::jump(&mut self.position, baseline);
+        if let Some(reading) = &baseline.resident {
+            self.resident.add(reading);
+        }
         let before = std::mem::replace(&mut self.ledger, Arc::new(Ledger::from_baseline(baseline)));
         self.trends.jump(&before, &self.ledger);
         self.histograms = CopyOnWrite::default();

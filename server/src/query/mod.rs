@@ -6,7 +6,9 @@ pub mod budget;
 pub mod findings;
 pub mod heap;
 mod overview;
+pub mod processes;
 pub mod range;
+pub mod resident;
 pub mod search;
 pub mod stacks;
 mod table;
@@ -46,6 +48,7 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Peak(_) => Kind::Peak(peak(run, scope)?),
         Query::Blocks(query) => Kind::Blocks(blocks(run, scope, query)?),
         Query::Statistics(query) => Kind::Statistics(statistics(&[run], scope, query)?),
+        Query::Resident(query) => Kind::Resident(resident::resident(run, scope, query)?),
         Query::Lanes(query) => Kind::Lanes(time::lanes(run, scope, query)?),
         Query::Zones(query) => Kind::Zones(time::zones(run, scope, query)?),
         Query::Frames(query) => Kind::Frames(time::frames(run, scope, query)?),

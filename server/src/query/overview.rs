@@ -26,7 +26,23 @@ pub fn summary(run: &RunState) -> RunSummary {
         file: run.file.clone(),
         ending: run.model.ending.clone(),
         heap_sample_bytes: run.model.sample_bytes(PoolId::HEAP),
+        parent_process_id: info.parent_process_id,
+        tree_id: info.tree_id.clone(),
+        title: title(&run.model).to_owned(),
     }
+}
+
+/// An ended process goes by what it was called in mid-life, since its last title may only say that it is leaving.
+fn title(model: &Model) -> &str {
+    let earlier = model
+        .resident
+        .at(model.position.time_ns / 2)
+        .filter(|_| model.position.ended);
+    let mut titles = earlier
+        .into_iter()
+        .chain(model.resident.latest())
+        .map(|reading| &*reading.title);
+    titles.find(|title| !title.is_empty()).unwrap_or_default()
 }
 
 pub fn overview(run: &RunState) -> Overview {
@@ -73,6 +89,7 @@ pub fn overview(run: &RunState) -> Overview {
         capture: Some(run.time().capture()),
         producer: model.info.producer.clone(),
         blind_spots: model.blind_spots(),
+        has_resident: model.resident.latest().is_some(),
     }
 }
 

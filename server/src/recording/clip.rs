@@ -10,9 +10,7 @@ use anyhow::Result;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::parts::Parts;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{
-    Blocks, CounterValue, End, LiveBlocks, PlotKind, RunInfo, SourceFrame, Symbol, Symbols,
-};
+use heapline_proto::v1::{Blocks, CounterValue, End, LiveBlocks, PlotKind, RunInfo, Symbols};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -25,6 +23,8 @@ impl RunState {
         let mut writer = RunWriter::create(
             RunInfo {
                 id,
+                tree_id: String::new(),
+                tree_processes: 0,
                 ..self.model.info.clone()
             },
             Target::Temporary,
@@ -111,10 +111,7 @@ impl RunState {
         until_ns: u64,
         push: &mut impl FnMut(Kind) -> Result<()>,
     ) -> Result<()> {
-        let (mut definitions, code) = (
-            self.model.definitions_since(&Defined::default()),
-            &self.model.code,
-        );
+        let mut definitions = self.model.definitions_since(&Defined::default());
         if let Some(status) = &mut definitions.status {
             status
                 .heap_periods
@@ -130,22 +127,7 @@ impl RunState {
             .chain(definitions.warnings.into_iter().map(Kind::Warning))
             .chain(definitions.blind_spots.into_iter().map(Kind::BlindSpot))
             .try_for_each(&mut *push)?;
-        let symbol = |&location: &u32| {
-            let frames = if code.is_named(location) {
-                code.frames_at(location)
-            } else {
-                &[]
-            };
-            let frames = frames.iter().map(|frame| SourceFrame {
-                function: code.function(frame.function).name.to_string(),
-                file: code.file(frame).into(),
-                line: frame.line,
-            });
-            Symbol {
-                location,
-                frames: frames.collect(),
-            }
-        };
+        let symbol = |&location: &u32| super::symbol(&self.model, location);
         let locations: Vec<u32> = (1..self.model.tables.locations.len() as u32).collect();
         locations.chunks(ROWS_PER_RECORD).try_for_each(|locations| {
             push(Kind::Symbols(Symbols {
@@ -170,6 +152,7 @@ impl RunState {
         baseline.gauges = gauges
             .map(|((_, name), point)| (name.0, point.last))
             .collect();
+        baseline.resident = self.model.resident.at(at.time_ns).cloned();
         let snapshot = baseline.snapshot;
         push(Kind::Baseline(baseline))?;
 

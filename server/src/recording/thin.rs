@@ -109,6 +109,8 @@ fn write_thinned(
         if let Some(checkpoint) = &mut entry.checkpoint {
             checkpoint.time.clear();
             checkpoint.trends.clear();
+            checkpoint.resident.clear();
+            checkpoint.censuses.clear();
         }
         write(chunk.label, entry)?;
     }

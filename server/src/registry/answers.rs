@@ -39,6 +39,13 @@ impl Registry {
                     .collect::<Result<Vec<_>>>()?;
                 Kind::Statistics(heap::statistics(&Vec::from_iter(&runs), &scope, question)?)
             }
+            Query::Processes(_) => {
+                self.entry(&view.run)?;
+                let relatives = query::processes::relatives(self.list(), &view.run);
+                // One may be deleted meanwhile.
+                let runs = Vec::from_iter(relatives.iter().filter_map(|run| read(&run.id).ok()));
+                Kind::Processes(query::processes::processes(&Vec::from_iter(&runs)))
+            }
             Query::Source(question) => {
                 let (run, none) = (read(&view.run)?, SourceRoots::default());
                 let sources = self

@@ -15,7 +15,7 @@ mod writer;
 
 pub(crate) use histograms::Counted;
 pub use interest::Interest;
-pub use open::{open_file, open_folder};
+pub use open::{describe_file, open_file, open_folder};
 pub use writer::{RunWriter, Spacing, Target};
 
 use crate::model::CopyOnWrite;

@@ -8,7 +8,7 @@ use crate::parallel::in_order;
 use crate::store::{self, Chunk, Index, Segment, damaged};
 use heapline_proto::parts;
 use heapline_proto::parts::Parts;
-use heapline_proto::v1::{Content, Entry};
+use heapline_proto::v1::{Content, Entry, RunInfo};
 use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
@@ -17,6 +17,12 @@ use std::sync::Arc;
 
 pub fn open_file(file: File, progress: Progress) -> io::Result<Arc<Run>> {
     open(&[Segment::new(PathBuf::new(), file)], progress)
+}
+
+/// How a recording's run introduced itself, without reading the rest.
+pub fn describe_file(path: &Path) -> Option<RunInfo> {
+    let chunks = store::scan(&Segment::open(path).ok()?).ok()?.chunks;
+    chunks.first()?.entry().ok()?.definitions?.run
 }
 
 /// Opens a run that a server recorded.

@@ -15,6 +15,7 @@ mod names;
 mod process;
 mod queries;
 mod recordings;
+mod resident;
 mod script;
 mod serving;
 mod source;

@@ -15,7 +15,7 @@ import { barOf, type History, type Point } from "./points";
 const HEADROOM = 20;
 const LEAST_HEAP_SHARE = 0.7;
 
-function timeScale(width: number) {
+export function timeScale(width: number) {
   const range = visible.value;
   return (time: number) => ((time - range.start) / span(range)) * width;
 }
@@ -27,7 +27,7 @@ function verticalLine({ context, height }: Surface, x: number, colour: string) {
   context.fillRect(Math.round(x), 0, 1, height);
 }
 
-function label({ context, colours }: Surface, text: string, x: number, y: number, colour: string) {
+export function label({ context, colours }: Surface, text: string, x: number, y: number, colour: string) {
   context.lineWidth = 3;
   context.lineJoin = "round";
   context.strokeStyle = colours.panel;
@@ -77,7 +77,7 @@ function stretches({ points, gaps }: History): Point[][] {
   return result;
 }
 
-function byteStep(least: number) {
+export function byteStep(least: number) {
   const unit = 1024 ** Math.max(Math.floor(Math.log2(least) / 10), 0);
   const step = Math.max(roundStep(least / unit), 1);
   return (step >= 1000 ? 1024 : step) * unit;

@@ -1,49 +1,14 @@
 import { useState } from "preact/hooks";
-import { EndingKind } from "../generated/heapline/v1/ending_pb";
-import { abridge, formatBytes, formatDuration } from "../lib/format";
+import { abridge, formatBytes, formatDuration, plural } from "../lib/format";
 import { deleteRun } from "../net/api";
 import { showMessage } from "../state/message";
 import { currentRun, type ListedRun, openRun, runId, runName, runOrigin, runs } from "../state/runs";
+import { activeView } from "../state/view";
 import { Button } from "../ui/controls";
 import { Menu } from "../ui/Menu";
+import { RunState } from "../ui/RunState";
 
 const LISTED = 100;
-
-/** How the process ended, unless all was well. */
-function mishapOf({ ending }: ListedRun): string | undefined {
-  if (!ending) return undefined;
-  const words: Partial<Record<EndingKind, string>> = {
-    [EndingKind.UNKNOWN]: "Died",
-    [EndingKind.EXITED]: ending.exitStatus ? `Exit status ${ending.exitStatus}` : undefined,
-    [EndingKind.KILLED]: `Killed by ${abridge(ending.signal ?? "", 20)}`,
-    [EndingKind.OUT_OF_MEMORY]: "Killed: out of memory",
-    [EndingKind.EXEC]: "Ended by exec",
-  };
-  return words[ending.kind];
-}
-
-export function RunState({ run }: { run: ListedRun }) {
-  if (run.live) return <span class="badge state live">Live</span>;
-  if (!run.complete) {
-    return (
-      <span
-        class="badge state cut"
-        title="The program was killed or cut off, or the run was saved while it went on. All that arrived until then is here."
-      >
-        Incomplete
-      </span>
-    );
-  }
-  const mishap = mishapOf(run);
-  if (mishap) {
-    return (
-      <span class="badge state cut" title="The heap is known up to the program's last allocation.">
-        {mishap}
-      </span>
-    );
-  }
-  return <span class="badge state">{run.file ? "File" : "Ended"}</span>;
-}
 
 async function remove(run: ListedRun): Promise<boolean> {
   try {
@@ -58,12 +23,14 @@ async function remove(run: ListedRun): Promise<boolean> {
 
 interface LineProps {
   run: ListedRun;
+  /** How many more runs the tree has that it stands for. */
+  relatives: number;
   isGone: boolean;
   onRemove(): void;
 }
 
 /** The answer to the question is never where the click that raised it was. */
-function RunLine({ run, isGone, onRemove }: LineProps) {
+function RunLine({ run, relatives, isGone, onRemove }: LineProps) {
   const [confirming, setConfirming] = useState(false);
   return (
     <li class="run-line" aria-current={run.id === runId.value}>
@@ -72,11 +39,17 @@ function RunLine({ run, isGone, onRemove }: LineProps) {
         class="menu-item"
         disabled={isGone}
         title={abridge(run.command.join(" "))}
-        onClick={() => openRun(run.id)}
+        onClick={() => {
+          openRun(run.id);
+          if (relatives > 0) activeView.set("processes");
+        }}
       >
         <strong class="clip">{runName(run)}</strong>
         {isGone ? <span class="badge state">{run.file ? "Closed" : "Deleted"}</span> : <RunState run={run} />}
-        <span class="muted clip">{runOrigin(run)}</span>
+        <span class="muted clip">
+          {relatives > 0 && `With ${plural(relatives, "more run")} · `}
+          {runOrigin(run)}
+        </span>
         <span class="muted number">
           {formatDuration(run.durationNs)}
           {run.peakBytes !== undefined && ` · peak ${run.heapSampleBytes ? "≈" : ""}${formatBytes(run.peakBytes)}`}
@@ -93,6 +66,16 @@ function RunLine({ run, isGone, onRemove }: LineProps) {
   );
 }
 
+/** The first run of each followed tree, and how many runs the tree has. */
+function treesOf(all: readonly ListedRun[]) {
+  const trees = new Map<string, { first: ListedRun; size: number }>();
+  for (const run of all.filter(({ treeId }) => treeId)) {
+    const { first, size } = trees.get(run.treeId) ?? { first: run, size: 0 };
+    trees.set(run.treeId, { first: run.startUnixMs <= first.startUnixMs ? run : first, size: size + 1 });
+  }
+  return trees;
+}
+
 function RunList() {
   const [text, setText] = useState("");
   // A removed run keeps its row while the menu is open, or the next one would move under the pointer.
@@ -105,10 +88,17 @@ function RunList() {
     if (!(await remove(run))) setGone((before) => before.filter((row) => row.run !== run));
   };
   const wanted = text.toLowerCase();
-  const matching = all.filter((run) => `${run.app} ${run.host} ${runOrigin(run)}`.toLowerCase().includes(wanted));
+  const trees = treesOf(all);
+  // A tree is listed by its first run, and its Processes view has the others.
+  const isListed = (run: ListedRun) => (trees.get(run.treeId)?.first ?? run) === run || run.id === runId.value;
+  const isFound = (run: ListedRun) =>
+    `${run.app} ${run.title} ${run.host} ${runOrigin(run)}`.toLowerCase().includes(wanted);
+  const matching = all.filter(wanted ? isFound : isListed);
+  const relatives = (run: ListedRun) =>
+    trees.get(run.treeId)?.first === run ? (trees.get(run.treeId)?.size ?? 1) - 1 : 0;
   return (
     <div class="run-list">
-      {all.length > 8 && (
+      {(all.length > 8 || !all.every(isListed)) && (
         <label class="search">
           <input
             type="search"
@@ -120,7 +110,13 @@ function RunList() {
       )}
       <ul aria-label="Runs">
         {matching.slice(0, LISTED).map((run) => (
-          <RunLine key={run.id} run={run} isGone={isGone(run)} onRemove={() => onRemove(run)} />
+          <RunLine
+            key={run.id}
+            run={run}
+            relatives={relatives(run)}
+            isGone={isGone(run)}
+            onRemove={() => onRemove(run)}
+          />
         ))}
       </ul>
       {matching.length > LISTED && <p class="table-foot">Type to find the {matching.length - LISTED} older runs.</p>}

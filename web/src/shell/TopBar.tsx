@@ -10,11 +10,12 @@ import { toggleTheme } from "../state/theme";
 import { following, pause, pausedAt, resume } from "../state/time";
 import { Button, Segmented } from "../ui/controls";
 import { Icon } from "../ui/Icon";
+import { RunState } from "../ui/RunState";
 import { ExportMenu } from "./ExportMenu";
 import { HeapSwitch } from "./HeapSwitch";
 import { Help } from "./Help";
 import { OpenFileButton } from "./OpenFile";
-import { RunPicker, RunState } from "./RunPicker";
+import { RunPicker } from "./RunPicker";
 
 function RunControls({ run }: { run: Run }) {
   const paused = pausedAt.value;

@@ -3,9 +3,19 @@ import { computed, effect, untracked } from "@preact/signals";
 import { type ListedRun, openRun, runId, runs } from "./runs";
 import { isZoomed, scope } from "./time";
 
+/** The processes of one tree are no restarts of each other. */
+const areRelatives = (a: ListedRun, b: ListedRun) =>
+  a.treeId !== "" && a.treeId === b.treeId && a.processId !== b.processId;
+
+/** The oldest process of the run's tree that is as live as it is. */
+const eldest = (run: ListedRun, all: readonly ListedRun[]) =>
+  all.findLast(
+    (other) => areRelatives(run, other) && other.live === run.live && other.startUnixMs <= run.startUnixMs,
+  ) ?? run;
+
 /** The runs of the same program that began after `run`, newest first. */
 const laterRuns = (run: ListedRun, all: readonly ListedRun[]) =>
-  all.slice(0, all.indexOf(run)).filter((other) => other.app === run.app && !other.file);
+  all.slice(0, all.indexOf(run)).filter((other) => other.app === run.app && !other.file && !areRelatives(run, other));
 
 /** A live restart of the open run's program, when it was not followed. */
 export const restart = computed(() => {
@@ -18,8 +28,9 @@ export function followRuns() {
   // Whether we chose the run, and so may choose another program's.
   let ours = false;
   let opened = { id: "", known: new Set<string>(), follows: false };
-  const open = (run: ListedRun | undefined, all: readonly ListedRun[]) => {
-    if (!run) return;
+  const open = (found: ListedRun | undefined, all: readonly ListedRun[]) => {
+    if (!found) return;
+    const run = eldest(found, all);
     opened = { id: run.id, known: new Set(all.map(({ id }) => id)), follows: true };
     untracked(() => openRun(run.id, runId.peek() ? "push" : "replace"));
   };
@@ -43,6 +54,7 @@ export function followRuns() {
     // Someone who has paused, selected or zoomed is reading this run.
     if (run.live || !opened.follows || scope.peek() || isZoomed.peek()) return;
     const fresh = all.filter((other) => !opened.known.has(other.id) && !other.file);
-    open(fresh.find((other) => other.app === run.app) ?? (ours ? fresh.find((other) => other.live) : undefined), all);
+    const restarted = fresh.find((other) => other.app === run.app && !areRelatives(run, other));
+    open(restarted ?? (ours ? fresh.find((other) => other.live) : undefined), all);
   });
 }

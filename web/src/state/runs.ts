@@ -37,7 +37,7 @@ export function openRun(id: string, step: Step = "push") {
 
 const started = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
-export const runName = (run: ListedRun) => abridge(run.app || run.file || "Unnamed run", 80);
+export const runName = (run: ListedRun) => abridge(run.title || run.app || run.file || "Unnamed run", 80);
 
 /** What tells a run from others of the same program. */
 export function runOrigin(run: ListedRun): string {

@@ -24,7 +24,14 @@ use std::{
 
 const MAX_ORDER_BYTES: usize = 256 << 10;
 /// These are rebound and not patched, so that the C library's own mappings stay out, as they do when we are preloaded.
-const MAPPING_CALLS: [&str; 4] = ["munmap", "mremap", "mmap", "mmap64"];
+const MAPPING_CALLS: [&str; 6] = [
+    "munmap",
+    "mremap",
+    "mprotect",
+    "pkey_mprotect",
+    "mmap",
+    "mmap64",
+];
 
 static HAS_MOVED_IN: AtomicBool = AtomicBool::new(false);
 static IMAGE: OnceLock<&Image> = OnceLock::new();
@@ -129,6 +136,8 @@ fn watch_mappings(is_wanted: bool) {
     let originals = [
         next.munmap as usize,
         next.mremap as usize,
+        next.mprotect as usize,
+        next.pkey_mprotect as usize,
         next.mmap as usize,
         next.mmap as usize,
     ];

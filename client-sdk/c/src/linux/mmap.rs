@@ -1,8 +1,8 @@
-//! `mmap`, `mremap` and `munmap`. The C library's allocator does not come this way, so its arenas are not
+//! `mmap`, `mprotect`, `mremap` and `munmap`. The C library's allocator does not come this way, so its arenas are not
 //! counted a second time.
 
 use super::{SavedErrno, next::next, objects::PAGE};
-use sdk::__c_library::with_mappings;
+use sdk::__c_library::{with_mappings, would_change_mappings};
 use std::{
     ffi::{c_int, c_void},
     ops::Range,
@@ -10,6 +10,10 @@ use std::{
 
 fn pages(start: *mut c_void, length: usize) -> Range<u64> {
     start.addr() as u64..(start.addr() + length.next_multiple_of(PAGE)) as u64
+}
+
+fn is_open(protection: c_int) -> bool {
+    protection & (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) != 0
 }
 
 macro_rules! mapping_hooks {
@@ -32,7 +36,7 @@ macro_rules! mapping_hooks {
                 with_mappings(|mappings| {
                     mappings.remove(pages(start, length));
                     if is_recorded {
-                        mappings.add(pages(start, length), false);
+                        mappings.add(pages(start, length), is_open(protection), false);
                     }
                 });
             }
@@ -42,6 +46,24 @@ macro_rules! mapping_hooks {
 }
 
 mapping_hooks!(mmap, mmap64);
+
+macro_rules! protection_hooks {
+    ($($name:ident($($key:ident)?)),*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(start: *mut c_void, length: usize, protection: c_int $(, $key: c_int)?) -> c_int {
+            let Some(next) = next() else { return -1 };
+            // SAFETY: the caller's arguments pass through.
+            let result = unsafe { (next.$name)(start, length, protection $(, $key)?) };
+            let _errno = SavedErrno::new();
+            if result == 0 && would_change_mappings(pages(start, length), is_open(protection)) {
+                with_mappings(|mappings| mappings.protect(pages(start, length), is_open(protection)));
+            }
+            result
+        }
+    )*};
+}
+
+protection_hooks!(mprotect(), pkey_mprotect(key));
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn munmap(start: *mut c_void, length: usize) -> c_int {
@@ -77,13 +99,13 @@ pub unsafe extern "C" fn mremap(
     let recorded = with_mappings(|mappings| {
         let moved = errno.except(remap);
         if moved != libc::MAP_FAILED {
-            let is_anonymous = mappings.contains(start.addr() as u64);
+            let was_open = mappings.is_open(start.addr() as u64);
             if flags & libc::MREMAP_DONTUNMAP == 0 {
                 mappings.remove(pages(start, length));
             }
             mappings.remove(pages(moved, new_length));
-            if is_anonymous {
-                mappings.add(pages(moved, new_length), true);
+            if let Some(is_open) = was_open {
+                mappings.add(pages(moved, new_length), is_open, true);
             }
         }
         moved

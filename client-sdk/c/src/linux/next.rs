@@ -42,6 +42,8 @@ functions! {
     valloc(usize) -> *mut u8;
     pvalloc(usize) -> *mut u8;
     mmap(*mut c_void, usize, c_int, c_int, c_int, libc::off_t) -> *mut c_void;
+    mprotect(*mut c_void, usize, c_int) -> c_int;
+    pkey_mprotect(*mut c_void, usize, c_int, c_int) -> c_int;
     munmap(*mut c_void, usize) -> c_int;
     mremap(*mut c_void, usize, usize, c_int, *mut c_void) -> *mut c_void;
     execve(*const c_char, Strings, Strings) -> c_int;

@@ -7,7 +7,10 @@ mod unsent;
 pub(super) use unsent::Unsent;
 
 use crate::{ledger::Labels, stack::Code};
-use heapline_proto::v1::{Module, ZoneDescriptor};
+use heapline_proto::{
+    FIRST_STACK,
+    v1::{Module, ZoneDescriptor},
+};
 use rustc_hash::FxHashMap;
 use stacks::StackTree;
 
@@ -88,6 +91,14 @@ impl Catalog {
     /// Each site's stack and labels, from id 1.
     pub(super) fn sites(&self) -> &[(u32, Labels)] {
         &self.sites
+    }
+
+    /// The location of the call that a site's blocks came from; 0 if it has no stack.
+    pub(super) fn innermost_location(&self, site: u32) -> u32 {
+        let stack = self.sites.get((site as usize).wrapping_sub(1));
+        let index = stack.and_then(|(stack, _)| stack.checked_sub(FIRST_STACK));
+        let node = index.and_then(|index| self.stacks.nodes.get(index as usize));
+        node.map_or(0, |node| node.location)
     }
 
     /// A location's return address in the process, and its module.

@@ -6,6 +6,7 @@
 mod baseline;
 mod births;
 mod ids;
+mod live;
 mod pool;
 mod radix;
 mod roster;

@@ -3,6 +3,7 @@
 use crate::cli::FAILED;
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{named, nanoseconds};
+use crate::cli::options::tree::{Tree, TreeArgs};
 use crate::cli::text::stacks::{place, stack_lines};
 use crate::cli::text::{TextTable, plain};
 use crate::model::program::PoolId;
@@ -17,6 +18,7 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 const OVER_BUDGET: u8 = 1;
 
@@ -91,6 +93,20 @@ pub struct Check {
     json: bool,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    processes: TreeArgs,
+}
+
+/// What is judged of one file. Frames and zones are its own, and the heap is that of its whole process tree.
+struct Subject {
+    tree: Tree,
+    sum: Option<(Arc<RunState>, u64)>,
+}
+
+impl Subject {
+    fn heap(&self) -> &RunState {
+        self.sum.as_ref().map_or(self.tree.first(), |(sum, _)| sum)
+    }
 }
 
 #[derive(Serialize)]
@@ -199,22 +215,30 @@ impl Check {
     }
 
     fn judge(&self, limits: &[(Measure, u64)]) -> Result<Outcome> {
-        let load = |path: &Path| anyhow::Ok(self.load.load(path)?.read());
+        let load = |path: &Path| {
+            let tree = self.processes.load(&self.load, path)?;
+            let sum = (tree.has_several() && self.zone.is_none())
+                .then(|| Measured::sum(&tree.runs(), self.warm_up));
+            anyhow::Ok(Subject {
+                sum: sum.transpose()?,
+                tree,
+            })
+        };
         let run = load(&self.file)?;
         let base = self.baseline.as_deref().map(load).transpose()?;
-        let base = self.baseline.as_deref().zip(base.as_deref());
+        let base = self.baseline.as_deref().zip(base.as_ref());
 
         let compares_heap = base.is_some()
             && (self.compare.is_empty() || self.compare.iter().copied().any(is_of_heap));
         let judges_heap = compares_heap || limits.iter().any(|&(measure, _)| is_of_heap(measure));
         let of_heap = [
-            judges_heap.then_some((&*self.file, &*run)),
+            judges_heap.then_some((&*self.file, &run)),
             base.filter(|_| compares_heap),
         ];
         let blind_spots: Vec<Blindness> = of_heap
             .into_iter()
             .flatten()
-            .flat_map(|(path, run)| self.blind_spots(path, run))
+            .flat_map(|(path, run)| self.blind_spots(path, run.heap()))
             .collect();
         let mut outcome = self.measure(&run, base, limits).map_err(|error| {
             // A figure is most often absent because the heap was not seen.
@@ -246,8 +270,11 @@ impl Check {
         run.model.blind_spots().into_iter().map(blindness).collect()
     }
 
-    fn measured<'a>(&self, run: &'a RunState) -> Result<Measured<'a>> {
-        let whole = Measured::new(run, self.warm_up)?;
+    fn measured<'a>(&self, subject: &'a Subject, measure: Measure) -> Result<Measured<'a>> {
+        let whole = match subject.sum.as_ref().filter(|_| !is_of_frames(measure)) {
+            Some(sum) => Measured::of_sum(sum)?,
+            None => Measured::new(subject.tree.first(), self.warm_up)?,
+        };
         match &self.zone {
             Some(name) => whole.in_zone(name),
             None => Ok(whole),
@@ -269,30 +296,38 @@ impl Check {
     /// Takes the figures as they are, whatever the runs missed of their heaps.
     fn measure(
         &self,
-        run: &RunState,
-        base: Option<(&Path, &RunState)>,
+        run: &Subject,
+        base: Option<(&Path, &Subject)>,
         limits: &[(Measure, u64)],
     ) -> Result<Outcome> {
-        let measured = self.measured(run)?;
+        let measured = self.measured(run, Measure::Leak)?;
         let judge = |&(measure, limit): &(Measure, u64)| {
-            within_limit(&measured, measure, limit, self.limit)
+            within_limit(&self.measured(run, measure)?, measure, limit, self.limit)
         };
         let mut budgets = limits.iter().map(judge).collect::<Result<Vec<_>>>()?;
         let (mut doubts, mut warnings) = (Vec::new(), Vec::new());
-        let mut examine =
-            |path: &Path, run: &RunState, measured: &Measured, measures: &[Measure]| {
-                let name = path.display();
-                doubts.extend(
-                    measured
-                        .doubts(measures)
-                        .iter()
-                        .map(|doubt| format!("{name} is incomplete: it {doubt}.")),
-                );
-                warnings.extend(cautions(run).map(|caution| format!("{name}: {caution}")));
-            };
+        let mut examine = |path: &Path, subject: &Subject, measures: &[Measure]| {
+            let name = path.display();
+            for &measure in measures {
+                for doubt in self.measured(subject, measure)?.doubts(&[measure]) {
+                    let doubt = format!("{name} is incomplete: it {doubt}.");
+                    doubts.extend(Some(doubt).filter(|doubt| !doubts.contains(doubt)));
+                }
+            }
+            warnings.extend(cautions(subject.heap()).map(|caution| format!("{name}: {caution}")));
+            if subject.tree.has_several()
+                && (self.zone.is_some() || measures.iter().copied().any(is_of_frames))
+            {
+                warnings.push(format!(
+                    "{name}: Frames and zones were judged in the tree's first process only."
+                ));
+            }
+            anyhow::Ok(())
+        };
 
         if let Some((path, base)) = base {
-            let before = self.measured(base).context("in the baseline")?;
+            let before = |measure| self.measured(base, measure).context("in the baseline");
+            before(Measure::Leak)?;
             // A figure that the baseline has and the run has lost is an error, not one budget fewer.
             let usual: &[Measure] = if self.zone.is_some() {
                 &COMPARED_IN_ZONE
@@ -302,7 +337,7 @@ impl Check {
             let usual: Vec<Measure> = usual
                 .iter()
                 .copied()
-                .filter(|&measure| before.has(measure))
+                .filter(|&measure| before(measure).is_ok_and(|before| before.has(measure)))
                 .collect();
             let compared = if self.compare.is_empty() {
                 &usual
@@ -315,24 +350,17 @@ impl Check {
             );
             for &measure in compared {
                 budgets.push(within_baseline(
-                    &measured,
-                    &before,
+                    &self.measured(run, measure)?,
+                    &before(measure)?,
                     measure,
                     self.tolerance,
                     self.limit,
                 )?);
             }
-            examine(path, base, &before, compared);
+            examine(path, base, compared)?;
         }
-        examine(
-            &self.file,
-            run,
-            &measured,
-            &budgets
-                .iter()
-                .map(|verdict| verdict.measure)
-                .collect::<Vec<_>>(),
-        );
+        let judged = Vec::from_iter(budgets.iter().map(|verdict| verdict.measure));
+        examine(&self.file, run, &judged)?;
 
         if measured.has_inner_zones()
             && budgets
@@ -507,6 +535,10 @@ fn cautions(run: &RunState) -> impl Iterator<Item = String> {
 
 fn is_of_heap(measure: Measure) -> bool {
     !matches!(measure, Measure::FrameTime | Measure::Time)
+}
+
+fn is_of_frames(measure: Measure) -> bool {
+    matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime)
 }
 
 fn title(measure: Measure) -> &'static str {

@@ -2,6 +2,7 @@
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, named};
+use crate::cli::options::tree::{Tree, TreeArgs};
 use crate::cli::text::stacks::{amount, context, place, stack_lines, write_tree};
 use crate::cli::text::{TextTable, plain};
 use crate::query;
@@ -10,7 +11,7 @@ use crate::run::RunState;
 use crate::words::count;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{
-    self, BlindSpot, DiffFlameQuery, DiffQuery, Flame, Grouping, Metric, RunSummary,
+    self, BlindSpot, DiffFlameQuery, DiffQuery, Flame, Grouping, Metric, ProcessTree, RunSummary,
 };
 use serde::Serialize;
 use std::io::{self, BufWriter, Write};
@@ -58,6 +59,8 @@ pub struct Diff {
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
+    processes: TreeArgs,
+    #[command(flatten)]
     scope: ScopeArgs,
 }
 
@@ -73,13 +76,18 @@ struct Side {
     #[serde(flatten)]
     summary: RunSummary,
     blind_spots: Vec<BlindSpot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    processes: Option<ProcessTree>,
 }
 
 impl Side {
-    fn of(run: &RunState) -> Self {
+    fn of(run: &RunState, tree: &Tree) -> Self {
         Self {
             summary: query::summary(run),
             blind_spots: run.model.blind_spots(),
+            processes: tree
+                .has_several()
+                .then(|| query::processes::processes(&tree.runs())),
         }
     }
 }
@@ -100,7 +108,7 @@ impl Diff {
         if self.json {
             writeln!(out, "{}", serde_json::to_string_pretty(&comparison)?)?;
         } else {
-            self.write_totals(out, &comparison.changes[0].diff)?;
+            self.write_totals(out, &comparison)?;
             comparison
                 .changes
                 .iter()
@@ -111,12 +119,11 @@ impl Diff {
     }
 
     fn compare(&self) -> Result<Comparison> {
-        let (base, after, scope) = (
-            self.load.load(&self.base)?,
-            self.load.load(&self.after)?,
-            self.scope.scope(),
-        );
-        let (base, after) = (base.read(), after.read());
+        let (scope, load) = (self.scope.scope(), |path| {
+            self.processes.load(&self.load, path)
+        });
+        let trees = [load(&self.base)?, load(&self.after)?];
+        let (base, after) = (trees[0].sum(&scope)?, trees[1].sum(&scope)?);
         let offered = [&base, &after].map(|run| query::overview(run).metrics);
         let in_both = |&metric: &Metric| {
             offered
@@ -168,19 +175,28 @@ impl Diff {
         })?;
         let changes = metrics.into_iter().map(compare).collect::<Result<_>>()?;
         Ok(Comparison {
-            base: Side::of(&base),
-            run: Side::of(&after),
+            base: Side::of(&base, &trees[0]),
+            run: Side::of(&after, &trees[1]),
             changes,
         })
     }
 
-    fn write_totals(&self, out: &mut dyn Write, diff: &v1::Diff) -> io::Result<()> {
-        writeln!(
-            out,
-            "A: {}\nB: {}",
-            self.base.display(),
-            self.after.display()
-        )?;
+    fn write_totals(&self, out: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
+        let (diff, trees) = (
+            &comparison.changes[0].diff,
+            [&comparison.base.processes, &comparison.run.processes],
+        );
+        for (letter, path, tree) in [("A", &self.base, trees[0]), ("B", &self.after, trees[1])] {
+            let runs = tree
+                .as_ref()
+                .map(|tree| format!(", a tree of {} runs", count(tree.rows.len() as u64)));
+            writeln!(
+                out,
+                "{letter}: {}{}",
+                path.display(),
+                runs.unwrap_or_default()
+            )?;
+        }
         let mut notes = diff.coverage.iter().flat_map(|coverage| &coverage.notes);
         notes.try_for_each(|note| writeln!(out, "Note: {}", plain(note)))?;
         let mut table = TextTable::new(["change", "", "A", "B", ""]);
@@ -198,6 +214,15 @@ impl Diff {
                     metric_name(metric).replace('-', " "),
                 ));
             }
+        }
+        if let [Some(before), Some(after)] = trees.map(|tree| tree.as_ref()?.highest_bytes) {
+            let label = "most resident bytes, with shared pages once".into();
+            table.row(cells(
+                Metric::LiveBytes,
+                before.cast_signed(),
+                after.cast_signed(),
+                label,
+            ));
         }
         writeln!(out)?;
         table.write(out)

@@ -9,7 +9,9 @@ use crate::launch::launchers;
 use crate::platform::Signals;
 use crate::query;
 use crate::registry::{Finished, Registry, Storage};
+use crate::words::counted;
 use anyhow::{Context, Result};
+use heapline_proto::v1::BlindSpot;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -54,7 +56,8 @@ impl Record {
             }
             server.drain(process_id, status).await;
             tokio::task::block_in_place(|| {
-                launchers::mark_stand_in(&registry, &self.program.command[0])
+                launchers::mark_stand_in(&registry, &self.program.command[0])?;
+                launchers::count_tree(&registry)
             })?;
             Ok((status, server.stop().await))
         })?;
@@ -66,7 +69,10 @@ impl Record {
         }
         launchers::set_aside(&mut runs, &self.output, self.program.follow)
             .context("cannot rename the recordings")?;
-        runs.iter().for_each(tell);
+        match self.program.follow && runs.len() > 1 {
+            true => tell_of_tree(&runs),
+            false => runs.iter().for_each(tell),
+        }
 
         let recorded = !runs.is_empty() && runs.iter().all(|run| run.written.is_ok());
         Ok(if recorded || !status.success() {
@@ -107,8 +113,40 @@ pub(super) fn check_writable(path: &Path) -> std::io::Result<()> {
     }
 }
 
-pub(super) fn tell(Finished { run, file, written }: &Finished) {
-    let blind_spots = run.read().model.blind_spots();
+/// Names only the first file, and those with which something is wrong.
+fn tell_of_tree(runs: &[Finished]) {
+    let states = Vec::from_iter(runs.iter().map(|finished| finished.run.read()));
+    let infos = Vec::from_iter(states.iter().map(|state| &state.model.info));
+    for (index, (finished, state)) in runs.iter().zip(&states).enumerate() {
+        let spots = state.model.blind_spots_among(&infos);
+        let was_killed = state
+            .model
+            .ending
+            .as_ref()
+            .is_some_and(|ending| ending.signal.is_some());
+        if index == 0
+            || finished.written.is_err()
+            || !state.is_complete()
+            || was_killed
+            || !spots.is_empty()
+        {
+            tell_with(finished, spots);
+        }
+    }
+    let first = runs[0].file.clone().unwrap_or_default();
+    eprintln!(
+        "heapline: the tree has {}, in {}; `heapline report {}` takes them all",
+        counted(runs.len() as i64 - 1, "more run"),
+        first.with_extension("N.heapline").display(),
+        first.display()
+    );
+}
+
+pub(super) fn tell(finished: &Finished) {
+    tell_with(finished, finished.run.read().model.blind_spots());
+}
+
+fn tell_with(Finished { run, file, written }: &Finished, blind_spots: Vec<BlindSpot>) {
     let (run, file) = (
         query::summary(&run.read()),
         file.clone().unwrap_or_default(),

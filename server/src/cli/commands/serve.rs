@@ -8,12 +8,14 @@ use crate::cli::options::haxe::HaxeArgs;
 use crate::cli::options::listen::{ListenArgs, Port};
 use crate::cli::options::program::ProgramArgs;
 use crate::cli::options::scope::SourceArgs;
+use crate::cli::options::tree::load_with_relatives;
 use crate::launch::{self, Destination};
 use crate::platform;
 use crate::platform::Signals;
 use crate::registry::{DataFolder, Registry, Storage};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
+use heapline_proto::v1::RunSummary;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
@@ -167,11 +169,19 @@ impl RunProgram {
 impl Open {
     pub fn run(self) -> Result<ExitCode> {
         let registry = Registry::start(Storage::Temporary, self.load.symbols.symbolizer())?;
-        let runs = self
-            .files
-            .iter()
-            .map(|file| Ok(registry.add(self.load.load(file)?)));
-        let first = runs.collect::<Result<Vec<_>>>()?.remove(0);
+        let mut added = Vec::new();
+        for file in &self.files {
+            for run in load_with_relatives(&self.load, file)? {
+                let state = run.read();
+                // The files of a tree may also have been named one by one.
+                let is_known =
+                    |known: &RunSummary| known.id == state.id && known.file == state.file;
+                if state.model.info.tree_id.is_empty() || !added.iter().any(is_known) {
+                    added.push(registry.add(run));
+                }
+            }
+        }
+        let first = added.remove(0);
         block_on(async {
             let mut signals = Signals::catch()?;
             let port = self.listen.bind(true).await?;

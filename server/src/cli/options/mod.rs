@@ -5,3 +5,4 @@ pub(super) mod haxe;
 pub(super) mod listen;
 pub(super) mod program;
 pub(super) mod scope;
+pub(super) mod tree;

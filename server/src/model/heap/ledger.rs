@@ -233,6 +233,16 @@ fn set<T: Copy + Default + PartialEq>(column: &mut Vec<T>, row: usize, value: T)
 }
 
 impl SiteTotals {
+    /// Adds those of the same site in another process, but for what it held at a peak.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.allocations = self.allocations.wrapping_add(other.allocations);
+        self.allocated_bytes = self.allocated_bytes.wrapping_add(other.allocated_bytes);
+        self.live_blocks = self.live_blocks.wrapping_add(other.live_blocks);
+        self.live_bytes = self.live_bytes.wrapping_add(other.live_bytes);
+        self.temporaries = self.temporaries.wrapping_add(other.temporaries);
+        self.reallocs = self.reallocs.wrapping_add(other.reallocs);
+    }
+
     #[inline]
     fn add(&mut self, changes: &SiteChanges, row: usize) {
         self.allocations = self

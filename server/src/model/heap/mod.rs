@@ -17,7 +17,7 @@ pub use buckets::{Bucket, BucketCounts};
 pub(crate) use columns::{block_rows, bucket_rows, site_rows};
 pub use histograms::Histograms;
 pub use history::{History, bucket_points};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, SiteTotals};
 pub(crate) use position::allocated_by_sites;
 pub use rates::Rates;
 pub use steps::Trend;

@@ -67,7 +67,7 @@ const RUNTIME_MODULES: [&str; 9] = [
     "ld-musl",
 ];
 const RUNTIME_PREFIXES: [&str; 5] = ["operator new", "__libc_", "__rust_", "__rdl_", "runtime."];
-const RUNTIME_FUNCTIONS: [&str; 15] = [
+const RUNTIME_FUNCTIONS: [&str; 17] = [
     "malloc",
     "calloc",
     "realloc",
@@ -80,6 +80,8 @@ const RUNTIME_FUNCTIONS: [&str; 15] = [
     "mmap",
     "mmap64",
     "mremap",
+    "mprotect",
+    "pkey_mprotect",
     "_start",
     "start_thread",
     "clone3",

@@ -4,11 +4,13 @@ use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
 use crate::query::heap::{Selection, SiteFigures, metric_name};
 use crate::query::time::zones;
+use crate::recording::merge;
 use crate::run::RunState;
 use crate::words::{counted, span};
 use anyhow::{Context, Result, bail, ensure};
 use heapline_proto::v1::{Figure, Metric, Point, Scope, ZoneStatistics, ZonesQuery};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -35,6 +37,8 @@ pub struct Measured<'a> {
     /// 0 without a warm-up.
     from_ns: u64,
     zone: Option<ZoneStatistics>,
+    /// The run is the sum of a tree, whose peak already leaves out the warm-up.
+    is_sum: bool,
 }
 
 pub(super) struct Reading {
@@ -56,6 +60,7 @@ impl<'a> Measured<'a> {
                     run,
                     from_ns: 0,
                     zone: None,
+                    is_sum: false,
                 });
             }
             Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
@@ -86,6 +91,24 @@ impl<'a> Measured<'a> {
             run,
             from_ns,
             zone: None,
+            is_sum: false,
+        })
+    }
+
+    /// Sums the runs of a process tree for [`Self::of_sum`]. Frames of warm-up are those of the first.
+    pub fn sum(runs: &[&RunState], warm_up: Option<WarmUp>) -> Result<(Arc<RunState>, u64)> {
+        let from_ns = match warm_up {
+            Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
+            _ => Measured::new(runs[0], warm_up)?.from_ns,
+        };
+        Ok((merge(runs, &[from_ns], from_ns)?.read(), from_ns))
+    }
+
+    pub fn of_sum((sum, from_ns): &'a (Arc<RunState>, u64)) -> Result<Self> {
+        let measured = Self::new(sum, Some(WarmUp::Nanoseconds(*from_ns)))?;
+        Ok(Self {
+            is_sum: true,
+            ..measured
         })
     }
 
@@ -244,7 +267,7 @@ impl<'a> Measured<'a> {
             (Measure::FrameTime | Measure::Time, _) | (_, None) => {
                 self.worst_frame(whole, limit, |point| point.frame_ns)
             }
-            (Measure::Peak, _) if self.from_ns == 0 => Ok(Reading {
+            (Measure::Peak, _) if self.from_ns == 0 || self.is_sum => Ok(Reading {
                 value: totals.peak_bytes,
                 ..whole
             }),

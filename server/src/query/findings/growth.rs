@@ -1,12 +1,13 @@
-//! Sites that keep growing, and a resident set that grows without the heap.
+//! Sites that keep growing.
 
 use super::causes::{Cause, Growing, causes};
 use super::culprits::{Culprit, Party};
+use super::resident::time_left;
 use super::series::{Judged, Window};
 use super::shape::{LEAK_SECONDS, Pace};
-use super::{Examination, MOST_OF_A_KIND, about_range, subject};
+use super::{Examination, MOST_OF_A_KIND, subject};
 use crate::model::heap::Followed;
-use crate::model::program::{PoolId, SiteId};
+use crate::model::program::SiteId;
 use crate::words::{bytes, counted, span};
 use anyhow::Result;
 use heapline_proto::v1::{Figure, Finding, FindingKind, Severity};
@@ -18,8 +19,6 @@ use std::iter::once;
 /// Growth that is not yet a leak is worth a mention only from this size on.
 const NOTICED_BYTES: f64 = 32.0 * 1024.0;
 const SERIOUS_BYTES_PER_SECOND: f64 = 1024.0;
-/// The resident set moves by this much for reasons of the system's own.
-const RESIDENT_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
 /// Until growth has lasted this long, its finding names the innocent causes that look the same.
 const DOUBT_NS: u64 = 120_000_000_000;
 /// Only so many culprits are examined for common causes, and only so many parts of one are named.
@@ -174,6 +173,7 @@ impl Examination<'_> {
             ));
         }
         evidence.push(verdict);
+        evidence.extend(time_left(model, range.end_ns).filter(|_| severity == Severity::High));
         if growth.follows_work {
             let unit = match model.position.frames {
                 0 => "for the same work",
@@ -248,47 +248,6 @@ impl Examination<'_> {
             )),
         };
         (most, sentence)
-    }
-
-    pub(super) fn resident_growth(&self, window: &Window) -> Option<Finding> {
-        let trends = window.trends.process.as_ref();
-        let trends = trends.filter(|_| self.run.model.has(Figure::LiveBytes, PoolId::HEAP))?;
-        let [resident, heap] = trends.each_ref().map(|trend| window.sum(once(trend)));
-        let Judged { growth, range, .. } = resident.judge()?;
-        // The pages of a heap that rose and fell again may well stay resident.
-        let heap_top = heap.sampled(range).into_iter().max()? as f64;
-        let heap_gain = heap_top - heap.low_at(range.start_ns);
-        if growth.pace != Pace::Steady
-            || growth.bytes < RESIDENT_BYTES
-            || heap_gain > growth.bytes / 4.0
-        {
-            return None;
-        }
-        let evidence = vec![
-            format!(
-                "In {} it gained {}, and the heap at most {}.",
-                span(range.length_ns()),
-                bytes(growth.bytes as i64),
-                bytes(heap_gain.max(0.0) as i64)
-            ),
-            "Look for C code that calls malloc, mapped files, thread stacks, fragmentation, or a large block that is \
-             being filled."
-                .to_owned(),
-        ];
-        let (rate, view) = (
-            bytes(growth.bytes_per_second as i64),
-            [("metric", "growth-bytes")],
-        );
-        Some(Finding {
-            severity: Severity::High.into(),
-            summary: format!(
-                "The resident set grows by {rate} a second while the heap stays flat."
-            ),
-            evidence,
-            bytes_per_second: Some(growth.bytes_per_second.round()),
-            trend_bytes: resident.sampled(range),
-            ..about_range(self.run, FindingKind::RssGrowth, "rss".into(), range, &view)
-        })
     }
 }
 

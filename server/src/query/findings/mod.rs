@@ -9,6 +9,7 @@ mod culprits;
 mod explanation;
 mod growth;
 mod hitch;
+mod resident;
 mod series;
 mod shape;
 mod tasks;

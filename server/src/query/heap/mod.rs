@@ -22,6 +22,7 @@ pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name}
 pub use flame::flame;
 pub use peak::peak;
 pub use scope::Selection;
+pub(super) use sites::site_row;
 pub use sites::sites;
 pub use source::{SourceRoots, source};
 pub use statistics::statistics;

@@ -57,7 +57,7 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
 }
 
 /// The fields that describe one site.
-pub(super) fn site_row(model: &Model, id: SiteId, with_stack: bool) -> SiteRow {
+pub(in crate::query) fn site_row(model: &Model, id: SiteId, with_stack: bool) -> SiteRow {
     let (tables, site) = (&model.tables, model.tables.sites[id]);
     SiteRow {
         site: id.0,

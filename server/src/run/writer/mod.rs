@@ -6,7 +6,7 @@ use super::{Run, RunState, folder};
 use crate::model::{BadRecord, Model};
 use crate::store::{Chunk, ChunkWriter, Segment};
 use failure::Retry;
-use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
+use heapline_proto::v1::{Checkpoint, Content, Entry, Label, Record, RunInfo};
 use heapline_proto::wire::Received;
 use prost::Message;
 use std::io::{self, Write};
@@ -311,7 +311,7 @@ impl RunWriter {
             .pays_for(checkpoint_size, checkpoint_bytes, detail_ratio)
         {
             self.write_summaries()?;
-            self.write_checkpoint(Vec::new(), Vec::new())
+            self.write_checkpoint(Checkpoint::default())
         } else if has_history {
             self.write_summaries()
         } else {
@@ -391,18 +391,22 @@ impl RunWriter {
             .iter_mut()
             .try_for_each(|output| write(&self.run.read(), output))?;
         self.since_restart = Written::default();
-        let trends = self.run.read().model.trends.to_stored().encode_to_vec();
-        self.write_checkpoint(time, trends)
+        let state = self.run.read();
+        let for_restart = Checkpoint {
+            time,
+            trends: state.model.trends.to_stored().encode_to_vec(),
+            resident: state.model.resident.to_stored(),
+            censuses: state.model.censuses.to_stored(),
+            ..Checkpoint::default()
+        };
+        drop(state);
+        self.write_checkpoint(for_restart)
     }
 
-    fn write_checkpoint(&mut self, time: Vec<u8>, trends: Vec<u8>) -> io::Result<()> {
+    fn write_checkpoint(&mut self, for_restart: Checkpoint) -> io::Result<()> {
         self.since_checkpoint = Written::default();
         let write = |state: &RunState, output: &mut Output| {
-            let checkpoint = Some(heapline_proto::v1::Checkpoint {
-                time,
-                trends,
-                ..state.model.checkpoint()
-            });
+            let checkpoint = Some(state.model.checkpoint(for_restart));
             output.write_entry(
                 state.label(Content::Checkpoint),
                 Entry {

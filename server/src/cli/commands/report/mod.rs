@@ -2,21 +2,25 @@
 
 mod heap;
 mod insight;
+mod processes;
+mod resident;
 mod statistics;
 mod time;
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, SourceArgs, named};
+use crate::cli::options::tree::{Tree, TreeArgs};
 use crate::cli::text::stacks::write_tree;
 use crate::query;
 use crate::run::RunState;
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use heapline_proto::v1::{
     BlindSpot, BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap,
-    Grouping, Metric, Overview, Peak, PoolSummary, RunSummary, Scope, SiteTable, SitesQuery,
-    Source, Statistics, StatisticsQuery,
+    Grouping, Metric, Overview, Peak, PoolSummary, ProcessTree, Resident, ResidentQuery,
+    RunSummary, Scope, SiteTable, SitesQuery, Source, Statistics, StatisticsQuery,
 };
 use serde::Serialize;
+use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -65,6 +69,12 @@ pub struct Report {
     /// Use gprofng's size buckets
     #[arg(long, requires = "statistics")]
     gprofng: bool,
+    /// Give the resident set in detail: more of its mappings and files, and of the blocks that pin pages
+    #[arg(long)]
+    resident: bool,
+    /// List every process of a tree that was recorded with --follow
+    #[arg(long)]
+    processes: bool,
     /// Add the source around a function, a file or FILE:LINE, with figures for each line
     #[arg(long, value_name = "PLACE")]
     source: Option<String>,
@@ -73,12 +83,15 @@ pub struct Report {
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
+    relatives: TreeArgs,
+    #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
     time: time::TimeArgs,
 }
 
-/// The whole report. All but `statistics` and `blind_spots` is about the first file.
+/// The whole report. All but `statistics` and `blind_spots` is about the first file. In a process tree, the heap and
+/// the findings are those of all its processes.
 #[derive(Serialize)]
 struct Answers {
     #[serde(flatten)]
@@ -93,6 +106,11 @@ struct Answers {
     blind_spots: Vec<BlindSpot>,
     /// For the range, whatever the filters.
     findings: Findings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    processes: Option<ProcessTree>,
+    /// At the range's end, whatever the filters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resident: Option<Resident>,
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<Source>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,28 +133,39 @@ impl Report {
             self.files.len() == 1 || self.statistics,
             "only --statistics takes more than one file"
         );
-        let runs = self
+        let trees = self
             .files
             .iter()
-            .map(|file| self.load.load(file))
-            .collect::<Result<Vec<_>>>()?;
-        let views: Vec<_> = runs.iter().map(|run| run.read()).collect();
-        let runs: Vec<&RunState> = views.iter().map(|run| &**run).collect();
-        let scope = self.scope.scope();
-        let answers = self.answers(&runs, &scope)?;
+            .map(|file| self.relatives.load(&self.load, file));
+        let (trees, scope) = (trees.collect::<Result<Vec<_>>>()?, self.scope.scope());
+        let run = trees[0].sum(&scope)?;
+        let answers = self.answers(&trees, &run, &scope).map_err(|error| match trees[0].has_several() {
+            true => anyhow!("{error:#}. This is the sum of a process tree; for one process, name its file and add --alone"),
+            false => error,
+        })?;
 
         let out = &mut BufWriter::new(io::stdout().lock());
         if self.json {
             writeln!(out, "{}", serde_json::to_string_pretty(&answers)?)?;
         } else {
-            self.write_text(out, runs[0], &scope, &answers)?;
+            self.write_text(out, &run, &scope, &answers)?;
         }
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }
 
-    fn answers(&self, runs: &[&RunState], scope: &Scope) -> Result<Answers> {
-        let run = runs[0];
+    /// `run` is the sum of the first tree.
+    fn answers(&self, trees: &[Tree], run: &RunState, scope: &Scope) -> Result<Answers> {
+        let (first, is_tree) = (trees[0].first(), trees[0].has_several());
+        let mut runs = Vec::from_iter(trees.iter().flat_map(Tree::runs));
+        // The files of a tree may also have been named one by one.
+        let mut seen = HashSet::new();
+        runs.retain(|run| run.model.info.tree_id.is_empty() || seen.insert(&run.id));
+        let mut blind_spots = run.model.blind_spots();
+        for tree in &trees[1..] {
+            blind_spots.extend(tree.sum(scope)?.model.blind_spots());
+        }
+        let findings = FindingsQuery { limit: self.limit };
         let Overview {
             mut pools,
             gaps,
@@ -175,22 +204,29 @@ impl Report {
             query::heap::source(run, scope, &wanted, &self.source_roots.roots()?)
         };
         Ok(Answers {
-            run: query::summary(run),
+            run: RunSummary {
+                frames: first.model.position.frames,
+                title: query::summary(first).title,
+                ..query::summary(run)
+            },
             heap,
             pools,
             gaps,
             thinned_until_ns,
             warnings,
-            blind_spots: runs
-                .iter()
-                .flat_map(|run| run.model.blind_spots())
-                .collect(),
-            findings: query::findings::findings(run, scope, &FindingsQuery { limit: self.limit })?,
+            blind_spots,
+            findings: match is_tree {
+                true => processes::findings(&trees[0], scope, &findings)?,
+                false => query::findings::findings(run, scope, &findings)?,
+            },
+            processes: (is_tree || self.processes)
+                .then(|| query::processes::processes(&trees[0].runs())),
+            resident: self.resident(first, scope)?,
             source: self.source.as_ref().map(source).transpose()?,
             sites: metric
                 .map(|metric| self.sites(run, scope, metric))
                 .transpose()?,
-            peak: query::heap::peak(run, scope).ok(),
+            peak: query::heap::peak(run, scope).ok().filter(|_| !is_tree),
             tree: self
                 .tree
                 .then(|| query::heap::flame(run, scope, &tree))
@@ -201,10 +237,27 @@ impl Report {
                 .transpose()?,
             statistics: self
                 .statistics
-                .then(|| query::heap::statistics(runs, scope, &statistics))
+                .then(|| query::heap::statistics(&runs, scope, &statistics))
                 .transpose()?,
-            time: self.time.answers(run, scope, self.limit)?,
+            time: self.time.answers(first, scope, self.limit)?,
         })
+    }
+
+    fn resident(&self, run: &RunState, scope: &Scope) -> Result<Option<Resident>> {
+        let range = Scope {
+            from_ns: scope.from_ns,
+            to_ns: scope.to_ns,
+            last_ns: scope.last_ns,
+            ..Scope::default()
+        };
+        let query = ResidentQuery {
+            points: 0,
+            limit: self.limit,
+            stacks: !self.json || self.resident,
+        };
+        (self.resident || run.model.resident.latest().is_some())
+            .then(|| query::resident::resident(run, &range, &query))
+            .transpose()
     }
 
     fn sites(&self, run: &RunState, scope: &Scope, metric: Metric) -> Result<SiteTable> {
@@ -244,11 +297,45 @@ impl Report {
             ..query::overview(run)
         };
         heap::write_summary(out, &overview)?;
+        if let Some(tree) = answers
+            .processes
+            .as_ref()
+            .filter(|tree| tree.rows.len() > 1)
+        {
+            writeln!(
+                out,
+                "  The heap is the sum of {} runs, and what a process held at its end stays live. Frames, zones and CPU samples are those of the first.",
+                tree.rows.len()
+            )?;
+        }
         let is_digest =
             self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
-        let is_digest = is_digest && !self.time.is_asked() && self.source.is_none();
+        let is_digest = is_digest
+            && !self.time.is_asked()
+            && self.source.is_none()
+            && !self.resident
+            && !self.processes;
         if is_digest {
             insight::write_findings(out, &answers.findings)?;
+        }
+        if let Some(tree) = answers
+            .processes
+            .as_ref()
+            .filter(|_| is_digest || self.processes)
+        {
+            processes::write(out, tree, is_digest)?;
+        }
+        if let Some(resident) = answers
+            .resident
+            .as_ref()
+            .filter(|_| is_digest || self.resident)
+        {
+            let layout = resident::Layout {
+                is_digest,
+                stacks: self.stacks,
+                process_id: answers.processes.as_ref().map(|_| answers.run.process_id),
+            };
+            resident::write(out, resident, layout)?;
         }
         let digest = [
             Metric::LiveBytes,

@@ -1,0 +1,179 @@
+//! Process trees, taken as a whole.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use crate::resident::kernel_sum;
+use heapline_tests::{
+    Recording, eventually,
+    native::Built,
+    process::{heapline, launching, output_of},
+};
+use serde_json::{Value, json};
+use std::{fs, path::Path};
+
+const MIB: u64 = 1 << 20;
+
+fn json_of(arguments: &[&str], files: &[&Path]) -> Value {
+    serde_json::from_str(&output_of(
+        heapline().args(arguments).arg("--json").args(files),
+    ))
+    .unwrap()
+}
+
+fn check(file: &Path, budget: &[&str]) -> (i32, String) {
+    let output = heapline()
+        .arg("check")
+        .arg(file)
+        .args(budget)
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+#[test]
+fn workers_make_one_tree_in_which_a_shared_page_counts_once() {
+    let program = Built::new("resident.c", &[]);
+    let (mut record, recording) =
+        Recording::begin(&["--follow"], program.command("workers").arg("4"));
+    let mut ids = Vec::from_iter((0..3).map(|_| record.read_line().unwrap()));
+    let file = recording.path();
+    let report = eventually("a census of all", || {
+        let output = heapline()
+            .args(["report", "--json"])
+            .arg(&file)
+            .output()
+            .unwrap();
+        let report: Value = serde_json::from_slice(&output.stdout).ok()?;
+        (report["processes"]["resident_bytes"].as_u64()? > (4 * 48 + 12) * MIB).then_some(report)
+    });
+    ids.push(report["process_id"].to_string());
+    let by_kernel: u64 = ids.iter().map(|id| kernel_sum(id, "Pss:")).sum();
+    assert!(record.finish().0.success());
+
+    let report = recording.report();
+    let (tree, parent) = (&report["processes"], &report["process_id"]);
+    let total = tree["total_bytes"].as_u64().unwrap();
+    assert!(
+        total >= 60 * MIB && total.abs_diff(by_kernel) < 3 * MIB,
+        "{total} {by_kernel}"
+    );
+    let rows = tree["rows"].as_array().unwrap();
+    assert_eq!(
+        rows.iter()
+            .map(|row| row["share_bytes"].as_u64().unwrap())
+            .sum::<u64>(),
+        total
+    );
+    let described = |row: &Value| {
+        json!([
+            row["depth"],
+            row["title"],
+            row["run"]["parent_process_id"],
+            row["run"]["live_bytes"]
+        ])
+    };
+    assert_eq!(
+        Vec::from_iter(rows[1..].iter().map(described)),
+        vec![json!([1, "pool: <b>worker", parent, 4 * MIB]); 3]
+    );
+    let site = |row: usize| {
+        json!([
+            report["sites"]["rows"][row]["label"],
+            report["sites"]["rows"][row]["figures"]["live_bytes"]
+        ])
+    };
+    assert_eq!(
+        [site(0), site(1)],
+        [
+            json!(["parent_table", 16 * MIB]),
+            json!(["worker_leak", 12 * MIB])
+        ]
+    );
+    assert_eq!(
+        json!([
+            report["heap"]["peak_bytes"],
+            report["complete"],
+            report["blind_spots"]
+        ]),
+        json!([28 * MIB, true, []])
+    );
+
+    let worker = json_of(&["report"], &[&file.with_extension("3.heapline")]);
+    assert_eq!(
+        json!([worker["heap"]["live_bytes"], worker["processes"]]),
+        json!([4 * MIB, null])
+    );
+    let mut parts = worker["resident"]["parts"].as_array().unwrap().iter();
+    let inherited = parts.find(|part| part["name"] == "before-the-run").unwrap();
+    assert_eq!(inherited["bytes"].as_u64().unwrap() / MIB, 16);
+    assert_eq!(
+        json_of(&["report", "--alone"], &[&file])["heap"]["live_bytes"],
+        16 * MIB
+    );
+}
+
+#[test]
+fn check_and_diff_take_the_whole_tree_and_nothing_of_an_earlier_one() {
+    let program = Built::new("resident.c", &[]);
+    let [file, base] = ["run.heapline", "base.heapline"].map(|name| program.folder().join(name));
+    let record = |file: &Path, scenario: &[&str]| {
+        let mut record = heapline();
+        record
+            .args(["record", "--follow", "-o"])
+            .arg(file)
+            .arg("--");
+        output_of(launching(
+            &mut record,
+            program.command(scenario[0]).args(&scenario[1..]),
+        ));
+    };
+    record(&base, &["workers", "1"]);
+    record(&file, &["workers", "9"]);
+    record(&file, &["in_turn"]);
+
+    assert_eq!(
+        check(
+            &file,
+            &[
+                "--max-peak",
+                "8MiB",
+                "--max-leak",
+                "24MiB",
+                "--max-allocations",
+                "3"
+            ]
+        )
+        .0,
+        0
+    );
+    for budget in [
+        ["--max-peak", "7MiB"],
+        ["--max-leak", "23MiB"],
+        ["--baseline", base.to_str().unwrap()],
+    ] {
+        let (status, text) = check(&file, &budget);
+        assert!(status == 1 && text.contains("worker_leak"), "{text}");
+    }
+    let changes = &json_of(&["diff", "--group", "function"], &[&base, &file])["changes"][0]["rows"];
+    let change = |row: usize| {
+        json!([
+            changes[row]["label"],
+            changes[row]["before"],
+            changes[row]["after"]
+        ])
+    };
+    assert_eq!(
+        [change(0), change(1)],
+        [
+            json!(["worker_leak", 3 * MIB, 24 * MIB]),
+            json!(["parent_table", 16 * MIB, 0])
+        ]
+    );
+
+    fs::remove_file(file.with_extension("6.heapline")).unwrap();
+    let (status, text) = check(&file, &["--max-leak", "23MiB"]);
+    assert!(
+        status == 2 && text.contains("recordings of 1 more"),
+        "{text}"
+    );
+}
