@@ -14,7 +14,7 @@ const SNAPSHOT_NS: u64 = 50_000_000;
 /// run's first ones stay short, so that naming the stacks can begin.
 const BRISK_CHUNKS: u64 = 32;
 const LONGEST_SNAPSHOT_NS: u64 = 500_000_000;
-/// Making a snapshot takes about 100 bytes for each of its blocks, so one in the program ends early with this many chunks
+/// Making a snapshot takes about 40 bytes for each of its blocks, so one in the program ends early with this many chunks
 /// of them. With a quarter of that, a parser's trees outlive their snapshots and the reader costs six times as much.
 const CROWDED_CHUNKS: u64 = 2048;
 /// How long the reader sleeps while frames are coming, and otherwise.

@@ -142,7 +142,12 @@ impl Pool {
         }
         births.tidy(&self.open.resized);
         radix::sort_alone(&mut reclaims, scratch);
-        let mut freed = Vec::with_capacity(reclaims.len());
+        // A great many frees are when the reader needs the most memory.
+        let mut freed = match reclaims.len() > scratch.len() / 2 {
+            true => std::mem::take(scratch),
+            false => Vec::with_capacity(reclaims.len()),
+        };
+        freed.clear();
         self.roster.apply(&reclaims, &births, time_ns, |gone| {
             freed.push(gone.address);
             sites.count_reclaim(gone.block, time_ns.saturating_sub(gone.born_us * 1000));
