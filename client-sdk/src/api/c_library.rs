@@ -24,6 +24,7 @@ pub use crate::{
         mappings::{Mappings, with_mappings, would_change_mappings},
         redirected,
     },
+    platform::c_caller::{ErrnoPlace, SavedErrno},
     session::{attached, plans::ask_for_plan},
 };
 pub use heapline_proto::v1::BlindSpotKind;

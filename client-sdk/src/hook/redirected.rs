@@ -7,7 +7,7 @@ use super::{
     heap::{self, Supplier},
     is_recording,
 };
-use crate::platform::c_caller::{KeptErrno, stack_pointer};
+use crate::platform::c_caller::{SavedErrno, stack_pointer};
 use std::cell::Cell;
 
 /// One entry calls another within this much stack. A call from elsewhere shows that a signal handler has jumped out of
@@ -57,7 +57,7 @@ fn is_outermost() -> bool {
 #[inline(always)]
 fn record(block: usize, size: usize, supplier: Supplier) -> usize {
     if block != 0 {
-        let _errno = KeptErrno::new();
+        let _errno = SavedErrno::new();
         heap::allocated(block as u64, size as u64, supplier);
     }
     block
@@ -100,7 +100,7 @@ pub fn obtain_and_measure(
 pub fn release(block: usize, supplier: Supplier) {
     let is_hidden = || VISIT.get() & HIDES_FREES != 0 && is_nested();
     if block != 0 && heap::may_be_recorded(block as u64) && !is_hidden() {
-        let _errno = KeptErrno::new();
+        let _errno = SavedErrno::new();
         heap::freeing(block as u64, None, supplier);
     }
 }
@@ -121,7 +121,7 @@ pub fn resize(
     if heap::passes_over_realloc(block as u64, size as u64) {
         return unrecorded(call);
     }
-    let mut errno = KeptErrno::new();
+    let mut errno = SavedErrno::new();
     let call = || std::ptr::without_provenance_mut(errno.except(|| unrecorded(call)));
     heap::reallocate(block as u64, None, size as u64, supplier, call).addr()
 }

@@ -5,7 +5,6 @@ mod allocators;
 mod attach;
 mod dlopen;
 mod environment;
-mod errno;
 mod exec;
 pub(crate) mod exit;
 mod image;
@@ -21,4 +20,4 @@ pub(crate) mod sight;
 mod thread_locals;
 mod thread_names;
 
-use errno::SavedErrno;
+use sdk::__c_library::SavedErrno;

@@ -1,7 +1,7 @@
 //! The functions that our hooks stand in front of: the C library's, or those of an allocator that the program
 //! brings along.
 
-use super::errno::ErrnoPlace;
+use sdk::__c_library::ErrnoPlace;
 use std::{
     cell::Cell,
     ffi::{c_char, c_int, c_void},

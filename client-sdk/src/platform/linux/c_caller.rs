@@ -1,19 +1,61 @@
-//! The state of a C function that has called a hook.
-#![allow(unsafe_code)]
+//! The state of a C function that has called a hook. Recording can make system calls, which that must not notice.
+#![allow(unsafe_code, missing_docs)]
 
-use std::ffi::c_int;
+use std::{
+    arch::asm,
+    ffi::c_int,
+    ptr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
-/// Puts `errno` back when it is dropped, since recording can make system calls.
-pub(crate) struct KeptErrno(*mut c_int, c_int);
+/// Where each thread has its `errno`, counted from the thread pointer. The C library's thread-locals never move.
+#[derive(Clone, Copy)]
+pub struct ErrnoPlace(usize);
 
-impl KeptErrno {
+impl ErrnoPlace {
+    pub fn find() -> Self {
+        // SAFETY: the call has no preconditions.
+        Self(
+            unsafe { libc::__errno_location() }
+                .expose_provenance()
+                .wrapping_sub(thread_pointer()),
+        )
+    }
+
     #[inline(always)]
+    pub fn save(self) -> SavedErrno {
+        let errno =
+            ptr::with_exposed_provenance_mut::<c_int>(thread_pointer().wrapping_add(self.0));
+        // SAFETY: this is the calling thread's `errno`.
+        SavedErrno(errno, unsafe { *errno })
+    }
+}
+
+#[inline(always)]
+fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI has each thread's block begin with its own address.
+    unsafe {
+        asm!("mov {}, fs:0", out(reg) pointer, options(pure, readonly, nostack, preserves_flags))
+    };
+    pointer
+}
+
+/// Puts `errno` back when it is dropped.
+pub struct SavedErrno(*mut c_int, c_int);
+
+impl SavedErrno {
+    #[inline(always)]
+    #[allow(clippy::new_without_default)]
     pub fn new() -> Self {
-        // SAFETY: the call has no preconditions, and gives the calling thread's `errno`.
-        unsafe {
-            let errno = libc::__errno_location();
-            Self(errno, *errno)
+        static PLACE: AtomicUsize = AtomicUsize::new(0);
+        let mut place = ErrnoPlace(PLACE.load(Relaxed));
+        if place.0 == 0 {
+            std::hint::cold_path();
+            place = ErrnoPlace::find();
+            PLACE.store(place.0, Relaxed);
         }
+        place.save()
     }
 
     /// Runs a call of the program's, whose effect on `errno` is kept.
@@ -29,7 +71,7 @@ impl KeptErrno {
     }
 }
 
-impl Drop for KeptErrno {
+impl Drop for SavedErrno {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the pointer keeps us on the thread that it is from.
@@ -42,6 +84,6 @@ impl Drop for KeptErrno {
 pub(crate) fn stack_pointer() -> usize {
     let pointer;
     // SAFETY: this only copies a register.
-    unsafe { std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, preserves_flags)) };
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, preserves_flags)) };
     pointer
 }
