@@ -174,6 +174,8 @@ static OUTCOME: OnceLock<(bool, Option<usize>)> = OnceLock::new();
 
 /// False if only some calls could be redirected. The caller must be running our code.
 pub(crate) fn watch() -> bool {
+    // Rust gets a thread's handle straight from `malloc` when it is first asked for, and never frees the main thread's.
+    drop(std::panic::catch_unwind(std::thread::current));
     OUTCOME.get_or_init(redirect).0
 }
 
