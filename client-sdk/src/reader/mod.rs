@@ -170,8 +170,15 @@ impl Reader {
             };
             let mut snapshot = self.snapshot(ledger, epoch, own, cut, is_last)?;
             self.epochs.finish(ledger, epoch, own);
+            // A program that is ending waits only while it hears from us, so what needs it alive comes first.
+            if let Some(watch) = self.watch.take_if(|_| is_last) {
+                let recorded = self.heap.recorded(self.dictionary.mappings_pool(ledger));
+                watch.finish(recorded, &ledger.header.facts, &self.story);
+                ledger.header.pace.beat();
+            }
             if epoch + 1 == due.epochs.end && !is_dead {
                 self.survey(ledger, &mut snapshot, is_last);
+                ledger.header.pace.beat();
             }
             self.worked_ns += monotonic::now_ns() - working_since_ns;
             emit(snapshot);
@@ -183,10 +190,6 @@ impl Reader {
         self.report_losses(ledger, due.is_last);
         self.report_missing_names();
         if due.is_last {
-            let recorded = self.heap.recorded(self.dictionary.mappings_pool(ledger));
-            if let Some(watch) = self.watch.take() {
-                watch.finish(recorded, &ledger.header.facts, &self.story);
-            }
             return Ok(Progress::Ended);
         }
         if !due.epochs.is_empty() {
