@@ -28,7 +28,7 @@ use std::{
 const LEAF_BITS: u32 = 12;
 
 /// Each tier's granule, as a power of two. A tier has the blocks that are shorter than the next one's granule.
-const TIERS: [u32; 6] = [0, 3, 5, 8, 12, 18];
+const TIERS: [u32; 5] = [3, 5, 8, 12, 18];
 /// Where most blocks are.
 const COMMON: u32 = 5;
 /// From this granule on, an entry has a second word for its offset and size.
@@ -51,6 +51,13 @@ const fn shortcuts_of(tier: u32) -> usize {
     1 << (SPAN_BITS - LEAF_BITS - tier)
 }
 
+/// The tier of a block that is too short for any of the [`TIERS`]. Most allocators align even those, and a granule of
+/// one byte would cost 64 for each.
+#[inline]
+fn tiny_tier(address: u64) -> u32 {
+    if address.is_multiple_of(4) { 2 } else { 0 }
+}
+
 /// The least distance between the starts of an allocator's blocks, whatever their sizes.
 #[derive(Clone, Copy)]
 pub(crate) struct Spacing(u64);
@@ -60,12 +67,11 @@ impl Spacing {
     pub const GLIBC: Self = Self(1 << COMMON);
 
     #[inline]
-    fn tier(self, size: u64) -> u32 {
+    fn tier(self, address: u64, size: u64) -> u32 {
         let room = size | self.0;
-        TIERS.into_iter().fold(
-            0,
-            |found, tier| if room >> tier != 0 { tier } else { found },
-        )
+        TIERS.into_iter().fold(tiny_tier(address), |found, tier| {
+            if room >> tier != 0 { tier } else { found }
+        })
     }
 
     /// The size, if it is one of the commonest.
@@ -265,7 +271,7 @@ impl BlockMap {
     /// The slot for any new block; `None` for want of memory.
     #[inline(always)]
     pub fn slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
-        let tier = spacing.tier(size);
+        let tier = spacing.tier(address, size);
         self.find(tier, address)
             .or_else(|| self.add_leaf(tier, address))
     }
@@ -292,10 +298,10 @@ impl BlockMap {
     #[inline(always)]
     pub fn take(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
         if let Some(size) = size {
-            return self.find(spacing.tier(size), address)?.take();
+            return self.find(spacing.tier(address, size), address)?.take();
         }
         let rarer: &[u32] = match spacing.0 >> COMMON {
-            0 => &[3, 0, 12, 18],
+            0 => &[3, tiny_tier(address), 12, 18],
             _ => &[12, 18],
         };
         let take = |slot: Option<Slot>| slot?.take();
