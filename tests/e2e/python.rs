@@ -257,6 +257,44 @@ fn a_python_that_is_attached_to_has_its_objects_and_lines_each_time() {
 }
 
 #[test]
+fn a_python_that_ends_while_attached_to_keeps_its_leak_and_one_with_a_hook_is_called_partial() {
+    const LEAKER: &str =
+        "print('ready'); input()\nkept = [bytes(67) for _ in range(2000)]\nprint('done')";
+    for (options, causes) in [
+        (&["-I"][..], &["late-start"][..]),
+        (&["-X", "tracemalloc"], &["other-allocator", "late-start"]),
+    ] {
+        let mut python = Command::new(DEBIANS);
+        let mut program = started(python.args(options).args(["-S", "-u", "-c", LEAKER]));
+        let (command, recording) = attach(program.id());
+        assert_eq!(program.ask("end"), "done");
+        assert!(program.finish().0.success() && command.finish().0.success());
+        let report = recording.report();
+        let spots = report["blind_spots"].as_array().unwrap();
+        assert!(
+            spots.len() == causes.len()
+                && spots
+                    .iter()
+                    .all(|spot| causes.iter().any(|&cause| spot["kind"] == cause)),
+            "{spots:?}"
+        );
+        let held = recording.folded("live-bytes").under(&["(<string>:2)"]);
+        assert!(
+            (216_000..225_000).contains(&held) || causes.len() > 1,
+            "{held}"
+        );
+    }
+}
+
+#[test]
+fn the_cpp_librarys_reserve_is_no_leak_of_the_script_that_loads_it() {
+    let script = "import ctypes\nctypes.CDLL('libstdc++.so.6')";
+    let recording = Recording::of(Command::new(DEBIANS).args(["-I", "-S", "-c", script]));
+    let text = output_of(heapline().arg("report").arg(recording.path()));
+    assert!(text.contains("The C++ library keeps 7"), "{text}");
+}
+
+#[test]
 fn threads_that_allocate_without_the_lock_outlast_pythons_end() {
     const DAEMONS: &str = "import _thread, time, zlib; done = set()\n\
         def work():\n while True: done.add(zlib.compress(b'x'))\n\

@@ -140,7 +140,10 @@ fn what_is_not_recorded_exactly_is_not_called_free() {
 fn little_is_unexplained_in_everyday_programs_and_where_the_reader_is_inside() {
     let mut with_jemalloc = programs::sqlite(2000);
     with_jemalloc.env("LD_PRELOAD", "libjemalloc.so.2");
-    let launched = [programs::python(500), with_jemalloc];
+    // In so small a process our own globals are more than the allowance.
+    let mut idle = std::process::Command::new("/usr/bin/python3");
+    idle.args(["-I", "-c", "pass"]);
+    let launched = [programs::python(500), with_jemalloc, idle];
     let launched = launched.iter().map(Recording::of);
     for recording in launched.chain([Recording::dumped_by(&mut host("known"))]) {
         let report = recording.report();

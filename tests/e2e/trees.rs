@@ -170,6 +170,16 @@ fn check_and_diff_take_the_whole_tree_and_nothing_of_an_earlier_one() {
         ]
     );
 
+    let folded = output_of(heapline().args(["export", "--format", "folded"]).arg(&file));
+    let of_workers = folded.lines().filter(|line| line.contains("worker_leak"));
+    let bytes = of_workers.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap());
+    assert_eq!(bytes.sum::<u64>(), 24 * MIB);
+    output_of(
+        heapline()
+            .args(["export", "--format", "pprof", "-o", "/dev/null"])
+            .arg(&file),
+    );
+
     fs::remove_file(file.with_extension("6.heapline")).unwrap();
     let (status, text) = check(&file, &["--max-leak", "23MiB"]);
     assert!(

@@ -195,7 +195,7 @@ impl Watch {
             "It comes from an allocator that the profiler does not see, such as one of the program's own."
         };
         let reason = format!(
-            "The process held about {held} of anonymous memory beside its stacks and globals, when the \
+            "The process held at least {held} of anonymous memory beside its stacks and globals, when the \
              recorded heap had peaked at only {peak}. {advice}"
         );
         story.note(Kind::UnexplainedMemory, reason);

@@ -11,7 +11,7 @@ use crate::{
 use heapline_proto::v1::RunInfo;
 
 #[cfg(feature = "__c-library")]
-pub use in_program::{begin, end};
+pub use in_program::{begin, end, note_blind_spot};
 
 /// The order to begin a run, as the caller's own `HEAPLINE_*` variables say.
 #[cfg(feature = "__launcher")]
@@ -111,6 +111,13 @@ mod in_program {
             home: Home::Attached(order.run.id.clone()),
         });
         Ok(file)
+    }
+
+    /// For the run that has just begun. The caller must be running our code.
+    pub fn note_blind_spot(kind: BlindSpotKind, reason: &str) {
+        if let Some(Run { books, .. }) = &*lock(&CURRENT) {
+            books.engine.note_blind_spot(kind, reason);
+        }
     }
 
     /// Ends the order's run, and gives its memory back once `tell` returns. The caller must be running our code.

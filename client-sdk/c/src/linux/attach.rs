@@ -106,6 +106,13 @@ fn begin(order: &Order, start: &Start) {
     match attached::begin(order, start) {
         Ok(ledger) => {
             watch_mappings(true);
+            if python::has_hook() {
+                attached::note_blind_spot(
+                    inner::BlindSpotKind::OtherAllocator,
+                    "Python's allocator had a hook, such as tracemalloc's. If that was stopped during the run, objects \
+                     went unseen, and freed ones look like leaks. Start Python with heapline run or record.",
+                );
+            }
             tell(&Answer {
                 ledger: ledger.as_raw_fd(),
                 targets,

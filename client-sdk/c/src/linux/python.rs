@@ -3,7 +3,7 @@
 //! Python keeps its own allocator and its arenas. Whatever that takes from `malloc` and `mmap` goes unrecorded, so each
 //! block is counted once, at the size that Python asked for.
 
-use super::{SavedErrno, next::next, objects, preload};
+use super::{SavedErrno, next::next, objects};
 use sdk::{
     __c_library as inner,
     __c_scripts::{self as scripts, FoundPython},
@@ -53,7 +53,7 @@ pub(super) struct State {
     free_code: usize,
     /// `PyMem_GetAllocator` and `PyMem_SetAllocator`.
     accessors: Option<[unsafe extern "C" fn(c_int, *mut Allocator); 2]>,
-    /// `Py_IsFinalizing`, if Python is the program, so that its end is the run's. It is set before any other thread exists.
+    /// `Py_IsFinalizing`, if Python is the program, so that its end is the run's. It is set before any wrapper is handed out.
     is_ending: Option<unsafe extern "C" fn() -> c_int>,
 }
 
@@ -181,8 +181,7 @@ pub(crate) fn look_for_runtimes() {
         // A forked child must not ask the loader.
         Some(found) if scripts::is_loaded(found.code().start) => announce(&found),
         _ => {
-            adopt(state, libc::RTLD_DEFAULT);
-            if state.found.is_some() && preload::is_in_charge() && is_the_program() {
+            if state.accessors.is_none() && is_the_program() {
                 let names = [c"Py_IsFinalizing", c"_Py_IsFinalizing"];
                 let address = names
                     .into_iter()
@@ -192,11 +191,26 @@ pub(crate) fn look_for_runtimes() {
                     transmute::<usize, unsafe extern "C" fn() -> c_int>(address)
                 });
             }
+            adopt(state, libc::RTLD_DEFAULT);
         }
     });
     if export(libc::RTLD_DEFAULT, c"_ZN2v87Isolate10GetCurrentEv").is_some() {
         scripts::announce_v8();
     }
+}
+
+/// Whether Python's allocator has a hook, which puts back what it found when it is removed, and so drops any later wrapper.
+#[cfg(feature = "__preload")]
+pub(super) fn has_hook() -> bool {
+    let context = change(|state| {
+        let ([get, _], mut current) = (state.accessors?, MaybeUninit::<Allocator>::uninit());
+        // SAFETY: `get` may be called at any time, and fills in the allocator.
+        Some(unsafe {
+            get(DOMAINS[1], current.as_mut_ptr());
+            current.assume_init().context
+        })
+    });
+    context.flatten().is_some_and(|context| !context.is_null())
 }
 
 /// Another program may go on after its Python has ended.

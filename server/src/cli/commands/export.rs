@@ -2,6 +2,7 @@
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::ScopeArgs;
+use crate::cli::options::tree::TreeArgs;
 use crate::formats::export::{self, ExportOptions, Format, Weight};
 use crate::platform::private;
 use crate::query;
@@ -27,23 +28,33 @@ pub struct Export {
     load: LoadArgs,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten)]
+    processes: TreeArgs,
 }
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
-        let run = self.load.load(&self.file)?;
-        let run = run.read();
+        let tree = self.processes.load(&self.load, &self.file)?;
         let options = ExportOptions {
             weight: self.metric,
             scope: self.scope.scope(),
         };
+        let is_of_heap = matches!(self.format, Format::Folded | Format::Pprof)
+            && options.weight(tree.first()) != Weight::CpuSamples;
+        let sum = is_of_heap.then(|| tree.sum(&options.scope)).transpose()?;
+        let run = sum.as_deref().unwrap_or(tree.first());
+        if tree.has_several() && !is_of_heap {
+            eprintln!(
+                "heapline: this is the tree's first process alone; export each other one from its own file"
+            );
+        }
 
-        for warning in &query::overview(&run).warnings {
+        for warning in &query::overview(run).warnings {
             eprintln!("heapline: {}", crate::cli::text::plain(warning));
         }
         let write = |output: &mut dyn Write| {
             let mut output = BufWriter::new(output);
-            for note in export::export(&run, self.format, &options, &mut output)? {
+            for note in export::export(run, self.format, &options, &mut output)? {
                 eprintln!("heapline: {note}");
             }
             Ok(output.flush()?)

@@ -67,7 +67,7 @@ pub struct ExportOptions {
 }
 
 impl ExportOptions {
-    fn weight(&self, run: &RunState) -> Weight {
+    pub fn weight(&self, run: &RunState) -> Weight {
         let usual = || default_metric(run, &self.scope).map_or(Weight::CpuSamples, Weight::Heap);
         self.weight.unwrap_or_else(usual)
     }

@@ -53,12 +53,17 @@ impl Blame<'_> {
 
     /// Whether the C++ library allocated this while it was being loaded, as it does to throw when memory has run out.
     pub fn is_exception_reserve(&self, stack: StackId) -> bool {
-        let frames = || self.code.frames_of(self.tables, stack);
-        let is_on_stack =
-            |module| frames().any(|frame| self.code.function(frame.function).module == module);
-        self.ownership.cpp_start.is_some_and(|modules| {
-            frames().all(|frame| frame.role != Role::Application)
-                && modules.into_iter().all(is_on_stack)
+        self.ownership.cpp_start.is_some_and(|[library, loader]| {
+            let mut has_library = false;
+            // Whoever has called the loader, as with `dlopen`, plays no part.
+            for frame in self.code.frames_of(self.tables, stack) {
+                match self.code.function(frame.function).module {
+                    module if module == loader => return has_library,
+                    _ if frame.role == Role::Application => break,
+                    module => has_library |= module == library,
+                }
+            }
+            false
         })
     }
 

@@ -21,7 +21,7 @@ pub(crate) fn survey(process: Process, is_ours: impl Fn(usize) -> bool) -> Optio
     .ok()?;
     let (first, mut thread_local_bytes) = (mappings::Mapping::default(), 0);
     let all = mappings::with_sizes(&process.living_folder()?.0)?;
-    for (before, current) in [&first].into_iter().chain(&all).zip(&all) {
+    for (index, (before, current)) in [&first].into_iter().chain(&all).zip(&all).enumerate() {
         let sizes = current.sizes.unwrap_or_default();
         let is_adjacent = before.addresses.end == current.addresses.start;
         let is_stack = sizes.is_marked_as_stack
@@ -36,7 +36,10 @@ pub(crate) fn survey(process: Process, is_ours: impl Fn(usize) -> bool) -> Optio
         let innocent = match zeroed {
             _ if is_stack || current.is_of_a_file() => sizes.anonymous_bytes,
             Some(globals) if is_adjacent => sizes.anonymous_bytes.min(globals.zeroed_bytes),
-            _ => 0,
+            _ => mappings::owner_of_globals(&all[..=index]).map_or(0, |(file, offset)| {
+                let zeroed = Globals::of(&file.name).map_or(0, |globals| globals.zeroed_bytes);
+                sizes.anonymous_bytes.min(zeroed.saturating_sub(offset))
+            }),
         };
         if !is_ours(current.addresses.start as usize) {
             let other = sizes.anonymous_bytes - innocent;

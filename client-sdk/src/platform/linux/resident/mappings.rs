@@ -100,6 +100,26 @@ impl Mapping {
     }
 }
 
+/// The file whose zeroed globals the last mapping may hold, and how far into them it begins. They follow the file's
+/// last pages, in a few pieces if some have been given advice, and the kernel may have merged them with a neighbour.
+pub(super) fn owner_of_globals(mappings: &[Mapping]) -> Option<(&Mapping, u64)> {
+    const MAX_PIECES: usize = 8;
+    let pairs = mappings.array_windows().rev().take(MAX_PIECES);
+    let [file, _] = pairs
+        .take_while(|[before, piece]| {
+            piece.name.is_empty() && before.addresses.end == piece.addresses.start
+        })
+        .find(|[before, _]| before.may_hold_globals())?;
+    Some((
+        file,
+        mappings
+            .last()?
+            .addresses
+            .start
+            .saturating_sub(file.addresses.end),
+    ))
+}
+
 impl Sizes {
     fn read(&mut self, line: &str) {
         if let Some(bytes) = bytes_of(line, "Rss:") {

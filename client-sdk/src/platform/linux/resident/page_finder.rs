@@ -110,13 +110,14 @@ impl PageFinder {
             let mut area = scan.area(mapping)?;
             let before = index.checked_sub(1).map(|index| &all[index]);
             let before = before.filter(|before| before.addresses.end == mapping.addresses.start);
-            // A program's zeroed globals follow its file's last pages. The kernel may have merged them with a neighbour.
-            if let Some(file) =
-                before.filter(|before| before.may_hold_globals() && mapping.name.is_empty())
+            if let Some((file, offset)) = mappings::owner_of_globals(&all[..=index])
                 && area.resident_bytes() > 0
             {
                 let ([_, kind], path) = kinds_of(file, ours, &programs).unwrap_or_default();
-                let bytes = take_front(&mut area, self.zeroed_bytes(&file.name));
+                let bytes = take_front(
+                    &mut area,
+                    self.zeroed_bytes(&file.name).saturating_sub(offset),
+                );
                 note(kind, path, bytes);
                 found.known_anonymous_bytes += bytes;
             }
