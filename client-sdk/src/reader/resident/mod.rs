@@ -34,9 +34,9 @@ const IDLE_FACTOR: u32 = 10;
 /// A resident set that has outgrown every reading by half, and by this much, is read at once. The cost of all such
 /// readings is a small multiple of that of the last.
 const SURGE_BYTES: u64 = 16 << 20;
-/// The run's end gets a reading out of turn if that takes no longer, or if the process has changed by one part in so many.
+/// The run's end gets a reading out of turn if that takes no longer, or if the process has changed at all: a reading
+/// of a busy one has its blocks as of the cut, and its pages as of a moment later.
 const BRIEF: Duration = Duration::from_millis(2);
-const NOTABLE_CHANGE: u64 = 50;
 /// A program may map any number of files, and the run keeps every name.
 const MAX_PATHS: usize = 4096;
 const MAX_TITLE_BYTES: usize = 256;
@@ -141,7 +141,7 @@ impl Surveyor {
             interval.max(last.cost * REST_FACTOR) * if change == 0 { IDLE_FACTOR } else { 1 };
         last.at.elapsed() >= rest
             || levels[0] > self.highest_bytes + SURGE_BYTES.max(self.highest_bytes / 2)
-            || is_last && (last.cost <= BRIEF || change > levels[0] / NOTABLE_CHANGE)
+            || is_last && (last.cost <= BRIEF || change > 0)
     }
 
     fn explain(&mut self, residence: &Residence, books: &Books, time_ns: u64) -> ResidentReading {
