@@ -34,6 +34,7 @@ pub(super) struct Culprits<'a> {
     pub blame: Blame<'a>,
     by_name: HashMap<String, u32>,
     by_function: FxHashMap<u32, u32>,
+    by_site: Vec<Option<Party>>,
 }
 
 impl<'a> Culprits<'a> {
@@ -43,23 +44,36 @@ impl<'a> Culprits<'a> {
             blame: model.blame(),
             by_name: HashMap::new(),
             by_function: FxHashMap::default(),
+            by_site: Vec::new(),
         }
     }
 
+    pub fn count_as_own(&mut self, function: u32) {
+        self.blame.count_as_own(function);
+        self.by_site.clear();
+    }
+
     pub fn of(&mut self, site: SiteId) -> Culprit {
+        let at = site.0 as usize;
+        self.by_site.resize(self.by_site.len().max(at + 1), None);
+        let party = self.by_site[at].unwrap_or_else(|| self.party_of(site));
+        self.by_site[at] = Some(party);
+        Culprit {
+            pool: self.model.tables.sites[site].pool,
+            party,
+        }
+    }
+
+    fn party_of(&mut self, site: SiteId) -> Party {
         let site = &self.model.tables.sites[site];
         let (function, zone) = (
             self.blame.frame(site.stack).function,
             self.model.tables.zone_name_id(site.zone),
         );
-        let party = match self.model.code.function(function).duty {
+        match self.model.code.function(function).duty {
             Duty::Library if zone == NameId(0) => Party::Library(function),
             Duty::Library => Party::Zone(zone),
             _ => self.party(function),
-        };
-        Culprit {
-            pool: site.pool,
-            party,
         }
     }
 

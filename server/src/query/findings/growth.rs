@@ -58,7 +58,7 @@ impl Examination<'_> {
         if !callers.is_empty() {
             callers
                 .into_keys()
-                .for_each(|wrapper| self.culprits.blame.count_as_own(wrapper));
+                .for_each(|wrapper| self.culprits.count_as_own(wrapper));
             return self.growing_parts(window);
         }
         found.sort_by_key(|part| Reverse(part.weight()));

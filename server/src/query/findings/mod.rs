@@ -23,6 +23,7 @@ use super::stacks::blamed_frame;
 use crate::model::heap::Ledger;
 use crate::model::program::{Frame, PoolId, SiteId, written_name};
 use crate::model::time::Interval;
+use crate::parallel;
 use crate::run::RunState;
 use crate::words::counted;
 use anyhow::Result;
@@ -62,7 +63,7 @@ pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<
     if !range.is_whole() && frames.count > 0 {
         frames.slowest = run.time().frames(range.frames()?, &listed)?.slowest;
     }
-    let (window, mut examination) = (Window::new(run, &range)?, Examination::new(run, &range)?);
+    let (mut examination, window) = Examination::begin(run, &range)?;
     // Each of these lists its own findings by weight, and the sort keeps that order.
     let mut findings = examination.growth(&window)?;
     findings.extend(examination.resident_growth(&window));
@@ -131,15 +132,23 @@ fn notes(run: &RunState, range: &Range, window: &Window) -> Vec<String> {
 }
 
 impl<'a> Examination<'a> {
-    fn new(run: &'a RunState, range: &Range) -> Result<Self> {
+    fn begin(run: &'a RunState, range: &Range) -> Result<(Self, Window<'a>)> {
         let [from, to] = range.cuts()?.map(|cut| cut.totals);
-        Ok(Self {
+        let mut culprits = Culprits::new(&run.model);
+        // Blaming the sites can take as long as reading a short range again, so the two go side by side.
+        let holders = to.sites().filter(|&site| to.site(site).live_blocks != 0);
+        let (window, ()) = parallel::join(
+            || Window::new(run, range, [&from, &to]),
+            || holders.for_each(|site| _ = culprits.of(site)),
+        );
+        let examination = Self {
             run,
             from,
             to,
-            culprits: Culprits::new(&run.model),
+            culprits,
             unlisted: 0,
-        })
+        };
+        Ok((examination, window?))
     }
 
     /// A finding about a party on this site's stack, with a link to one metric of the site.

@@ -1,7 +1,7 @@
 //! The levels that growth is judged by: those of the range, with or without the times when the program was idle.
 
 use super::shape::{self, Growth, Pace, median};
-use crate::model::heap::{ReplayedTrends, Trend, Trends};
+use crate::model::heap::{Ledger, ReplayedTrends, Trend, Trends};
 use crate::model::time::Interval;
 use crate::query::range::{Range, missing_detail};
 use crate::run::RunState;
@@ -28,7 +28,8 @@ pub(super) struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    pub fn new(run: &'a RunState, range: &Range) -> Result<Self> {
+    /// Takes the totals at the range's two ends.
+    pub fn new(run: &'a RunState, range: &Range, [from, to]: [&Ledger; 2]) -> Result<Self> {
         let position = &run.model.position;
         let of = |trends: Cow<'a, Trends>| {
             let starts = trends.steps.starts();
@@ -51,8 +52,7 @@ impl<'a> Window<'a> {
         {
             return Ok(kept);
         }
-        let [from, to] = range.cuts()?.map(|cut| cut.totals);
-        let mut replayed = ReplayedTrends::from(&*from);
+        let mut replayed = ReplayedTrends::from(from);
         let parts = Parts {
             sites: true,
             ..Parts::NONE

@@ -87,11 +87,8 @@ impl Trial {
 
     fn growth(&self) -> Vec<Finding> {
         let range = Range::new(&self.run, &Scope::default()).unwrap();
-        let window = Window::new(&self.run, &range).unwrap();
-        Examination::new(&self.run, &range)
-            .unwrap()
-            .growth(&window)
-            .unwrap()
+        let (mut examination, window) = Examination::begin(&self.run, &range).unwrap();
+        examination.growth(&window).unwrap()
     }
 
     /// Plays a second, and says whether the site is then called a leak.
