@@ -108,7 +108,7 @@ fn notes(run: &RunState, range: &Range, window: &Window) -> Vec<String> {
             shape::LEAK_SECONDS
         ));
     } else if window.step_count() < FEW_STEPS {
-        notes.push("The history of this range is too coarse to judge growth by. Choose a longer one, or one of under 3 minutes.".into());
+        notes.push("The history of this range is too coarse to judge growth by. Choose a longer one, or one of under 2 minutes.".into());
     }
     if model.position.frames == 0 {
         notes.push("The program marks no frames, so none were examined.".into());

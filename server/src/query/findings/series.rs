@@ -12,7 +12,7 @@ use std::borrow::Cow;
 const TREND_POINTS: u64 = 64;
 /// A range with fewer of the model's steps is read again from the detail, if it is no longer than this.
 const ENOUGH_STEPS: usize = 24;
-const LONGEST_REPLAY_NS: u64 = 180_000_000_000;
+const LONGEST_REPLAY_NS: u64 = 120_000_000_000;
 /// A program is idle when it does no more than this share of what it did while the level rose, for this long.
 const IDLE_SHARE: f64 = 0.05;
 /// With no gain since, this share is enough: timers and health checks go on after the load has gone.
