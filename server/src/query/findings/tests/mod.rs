@@ -2,7 +2,7 @@
 
 mod histories;
 
-use super::{Examination, Window};
+use super::Examination;
 use crate::query::range::Range;
 use crate::run::RunState;
 use heapline_proto::FIRST_STACK;
