@@ -230,7 +230,7 @@ impl Reader {
                 command::Kind::SetZones(on) => controls.set_zones(on),
                 command::Kind::Sampler(command) => cpu::obey(controls, command),
                 command::Kind::Heap(command) => self.switch.ask(command),
-                command::Kind::NameLocations(_) => {}
+                command::Kind::NameLocations(_) | command::Kind::Scan(_) => {}
             }
         }
         if self

@@ -7,6 +7,7 @@ include!("heap_period.rs");
 #[cfg(feature = "server")]
 include!("point.rs");
 include!("resident.rs");
+include!("scan.rs");
 include!("stream.rs");
 #[cfg(feature = "server")]
 include!("recording.rs");

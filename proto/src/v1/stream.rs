@@ -9,7 +9,7 @@ pub struct Batch {
 /// Every connection opens with `run`, and sends the tables again from their first ids.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Record {
-    #[prost(oneof = "record::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "record::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub kind: ::core::option::Option<record::Kind>,
 }
 /// Nested message and enum types in `Record`.
@@ -41,6 +41,9 @@ pub mod record {
         /// Follows `end`.
         #[prost(message, tag = "11")]
         Ending(super::Ending),
+        /// Follows the snapshot that it is about, perhaps by seconds.
+        #[prost(message, tag = "12")]
+        Scan(super::Scan),
     }
 }
 /// One process, from the start of profiling to its end.
@@ -624,6 +627,11 @@ pub struct Status {
     /// If above 1, a sample is taken only once in this many periods of `sampler_hz`, and counts for them all.
     #[prost(uint32, tag = "8")]
     pub sampler_stride: u32,
+    /// The producer answers `Command.scan`, and has been asked to and not yet answered.
+    #[prost(bool, tag = "9")]
+    pub can_scan: bool,
+    #[prost(bool, tag = "10")]
+    pub scanning: bool,
 }
 /// The run is over and everything was sent. The server stores it all, then closes the websocket.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -632,7 +640,7 @@ pub struct End {
 /// One websocket message from the server: these bytes, uncompressed.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Command {
-    #[prost(oneof = "command::Kind", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "command::Kind", tags = "1, 2, 3, 4, 5")]
     pub kind: ::core::option::Option<command::Kind>,
 }
 /// Nested message and enum types in `Command`.
@@ -648,7 +656,13 @@ pub mod command {
         NameLocations(super::NameRequest),
         #[prost(message, tag = "4")]
         Heap(super::HeapCommand),
+        /// Answered by a `Scan`. Those that come while one is under way share the next.
+        #[prost(message, tag = "5")]
+        Scan(super::ScanCommand),
     }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ScanCommand {
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct HeapCommand {

@@ -79,7 +79,7 @@ impl Model {
     /// blocks and histograms that had nothing to apply to have been taken out of it.
     pub(crate) fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
         match &mut record.kind {
-            None => {}
+            None | Some(Kind::Scan(_)) => {}
             Some(Kind::Run(info)) => {
                 let own = &mut self.info;
                 own.missing.retain(|figure| info.missing.contains(figure));
