@@ -62,6 +62,9 @@ pub struct Definitions {
     pub blind_spots: ::prost::alloc::vec::Vec<BlindSpot>,
     #[prost(message, optional, tag = "8")]
     pub ending: ::core::option::Option<Ending>,
+    /// They are here, and not among the records, because they outlast thinning.
+    #[prost(message, repeated, tag = "9")]
+    pub scans: ::prost::alloc::vec::Vec<Scan>,
 }
 /// `Symbols`, with each text stored once in the run.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -553,6 +553,11 @@ pub struct Capture {
     /// The program takes `CaptureChange.heap`.
     #[prost(bool, tag = "14")]
     pub can_switch_heap: bool,
+    /// The program takes `CaptureChange.scan`, and is at work on one.
+    #[prost(bool, tag = "15")]
+    pub can_scan: bool,
+    #[prost(bool, tag = "16")]
+    pub scanning: bool,
 }
 /// Changes what a running program records.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -571,6 +576,9 @@ pub struct CaptureChange {
     #[prost(enumeration = "HeapMode", tag = "4")]
     #[serde(with = "crate::json::Name::<HeapMode>")]
     pub heap: i32,
+    /// Scan the heap once, for what is unreachable and who holds the rest.
+    #[prost(bool, tag = "5")]
+    pub scan: bool,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]

@@ -48,7 +48,7 @@ pub struct View {
     #[prost(message, optional, tag = "2")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: ::core::option::Option<Scope>,
-    #[prost(oneof = "view::Query", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 20, 21, 22, 23, 24, 25")]
+    #[prost(oneof = "view::Query", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 50, 51, 20, 21, 22, 23, 24, 25")]
     pub query: ::core::option::Option<view::Query>,
 }
 /// Nested message and enum types in `View`.
@@ -86,6 +86,10 @@ pub mod view {
         Resident(super::ResidentQuery),
         #[prost(message, tag = "46")]
         Processes(super::ProcessesQuery),
+        #[prost(message, tag = "50")]
+        Scans(super::ScansQuery),
+        #[prost(message, tag = "51")]
+        Holders(super::HoldersQuery),
         #[prost(message, tag = "20")]
         Lanes(super::LanesQuery),
         #[prost(message, tag = "21")]
@@ -103,7 +107,7 @@ pub mod view {
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Answer {
-    #[prost(oneof = "answer::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 20, 21, 22, 23, 24, 25")]
+    #[prost(oneof = "answer::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 50, 51, 20, 21, 22, 23, 24, 25")]
     pub kind: ::core::option::Option<answer::Kind>,
 }
 /// Nested message and enum types in `Answer`.
@@ -141,6 +145,10 @@ pub mod answer {
         Resident(super::Resident),
         #[prost(message, tag = "46")]
         Processes(super::ProcessTree),
+        #[prost(message, tag = "50")]
+        Scans(super::ScanList),
+        #[prost(message, tag = "51")]
+        Holders(super::Holders),
         #[prost(message, tag = "20")]
         Lanes(super::LaneChart),
         #[prost(message, tag = "21")]
@@ -300,6 +308,14 @@ pub struct Figures {
     #[prost(sint64, optional, tag = "17")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_per_second: ::core::option::Option<i64>,
+    /// By the last scan up to the range's end. They are given when the metric is one of them, and for a scan at the
+    /// exit that has no caveat.
+    #[prost(sint64, optional, tag = "18")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_bytes: ::core::option::Option<i64>,
+    #[prost(sint64, optional, tag = "19")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_blocks: ::core::option::Option<i64>,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -418,6 +434,10 @@ pub struct Overview {
     /// Whether `resident` has anything to show.
     #[prost(bool, tag = "45")]
     pub has_resident: bool,
+    /// The latest, if there is any.
+    #[prost(message, optional, tag = "50")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan: ::core::option::Option<ScanSummary>,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1210,6 +1230,177 @@ pub struct ProcessRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub highest_resident_bytes: ::core::option::Option<u64>,
 }
+/// The scans of the heap that the run has kept. Takes no scope.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ScansQuery {
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ScanList {
+    /// In time order.
+    #[prost(message, repeated, tag = "1")]
+    pub scans: ::prost::alloc::vec::Vec<ScanSummary>,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ScanSummary {
+    /// These are as in `Scan`.
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    #[prost(uint64, tag = "2")]
+    pub time_ns: u64,
+    #[prost(bool, tag = "3")]
+    pub at_exit: bool,
+    #[prost(string, tag = "4")]
+    pub refusal: ::prost::alloc::string::String,
+    #[prost(string, tag = "5")]
+    pub caveat: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "6")]
+    pub paused_ns: u64,
+    #[prost(uint64, tag = "7")]
+    pub duration_ns: u64,
+    /// Of the whole heap; absent after a refusal.
+    #[prost(uint64, optional, tag = "8")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_blocks: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "9")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_bytes: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "10")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_blocks: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "11")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_bytes: ::core::option::Option<u64>,
+    /// The part of that which lies on lost cycles, or which only they point to.
+    #[prost(uint64, optional, tag = "12")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycle_blocks: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "13")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycle_bytes: ::core::option::Option<u64>,
+}
+/// Who retains the blocks of the scope's sites. Its search also finds variables, with all that they hold.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HoldersQuery {
+    /// A scan's number; by default the last up to the range's end.
+    #[prost(uint32, tag = "1")]
+    pub scan: u32,
+    /// Another scan's number. Only the holders under which something has changed since then are given.
+    #[prost(uint32, tag = "2")]
+    pub base: u32,
+    /// What makes blocks under one holder one row. `site`, the default, counts as `function`.
+    #[prost(enumeration = "Grouping", tag = "3")]
+    #[serde(with = "crate::json::Name::<Grouping>")]
+    pub group: i32,
+    /// The most roots to give, and the most rows directly under each row; 20 by default.
+    #[prost(uint32, tag = "4")]
+    pub limit: u32,
+    /// A row is given with its children if it has this share of all that is held, or of all that is lost; 0.05 by default.
+    #[prost(double, tag = "5")]
+    pub min_share: f64,
+    /// The keys of more rows to give with their children.
+    #[prost(string, repeated, tag = "6")]
+    pub open: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Gives each site its `stack`.
+    #[prost(bool, tag = "7")]
+    pub stacks: bool,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Holders {
+    /// From the base's time to the scan's. The notes have their caveats.
+    #[prost(message, optional, tag = "1")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: ::core::option::Option<Coverage>,
+    #[prost(message, optional, tag = "2")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan: ::core::option::Option<ScanSummary>,
+    #[prost(message, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: ::core::option::Option<ScanSummary>,
+    /// Over all the scope's sites. Together they are what was live.
+    #[prost(uint64, tag = "4")]
+    pub unreachable_blocks: u64,
+    #[prost(uint64, tag = "5")]
+    pub unreachable_bytes: u64,
+    #[prost(uint64, tag = "6")]
+    pub held_blocks: u64,
+    #[prost(uint64, tag = "7")]
+    pub held_bytes: u64,
+    /// Since the base.
+    #[prost(sint64, optional, tag = "8")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_gained_bytes: ::core::option::Option<i64>,
+    #[prost(sint64, optional, tag = "9")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_gained_bytes: ::core::option::Option<i64>,
+    /// A forest in preorder, of at most 2,000 rows: what is lost, and then the roots. Siblings are in order of their
+    /// retained bytes, or with a base of the size of their change.
+    #[prost(message, repeated, tag = "10")]
+    pub rows: ::prost::alloc::vec::Vec<Holder>,
+}
+/// A root, or the blocks of one group that have the same holders. Blocks of their holder's own group are a part of it.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Holder {
+    /// The same for the same root and chain, in any scan of the run.
+    #[prost(string, tag = "1")]
+    pub key: ::prost::alloc::string::String,
+    /// 0 for a root.
+    #[prost(uint32, tag = "2")]
+    pub depth: u32,
+    /// Of the root that it is, or is under.
+    #[prost(enumeration = "RootKind", tag = "3")]
+    #[serde(with = "crate::json::Name::<RootKind>")]
+    pub root: i32,
+    /// `static texture_cache`, or `decode_png`.
+    #[prost(string, tag = "4")]
+    pub label: ::prost::alloc::string::String,
+    /// In words for the user: `41,000 blocks from decode_png`; and the chain from the root, through this row, to the
+    /// largest part of what it retains.
+    #[prost(string, tag = "5")]
+    pub phrase: ::prost::alloc::string::String,
+    #[prost(string, tag = "6")]
+    pub sentence: ::prost::alloc::string::String,
+    /// Of a root: the variable's whole name, and the file that has it or is mapped.
+    #[prost(string, tag = "7")]
+    pub symbol: ::prost::alloc::string::String,
+    #[prost(string, tag = "8")]
+    pub file: ::prost::alloc::string::String,
+    /// The largest of its sites, without figures. A root that is a local or a mapping has only `blamed` and `stack`.
+    #[prost(message, optional, tag = "9")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: ::core::option::Option<SiteRow>,
+    /// Its own. If it is outside the scope, and given only for what it holds, no other figure counts these.
+    #[prost(uint64, tag = "10")]
+    pub blocks: u64,
+    #[prost(uint64, tag = "11")]
+    pub bytes: u64,
+    /// With those of all the rows below it, given or not.
+    #[prost(uint64, tag = "12")]
+    pub retained_blocks: u64,
+    #[prost(uint64, tag = "13")]
+    pub retained_bytes: u64,
+    /// What it retains now, minus what it retained in the base.
+    #[prost(sint64, optional, tag = "14")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gained_blocks: ::core::option::Option<i64>,
+    #[prost(sint64, optional, tag = "15")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gained_bytes: ::core::option::Option<i64>,
+    /// Other roots reach these blocks too, so this one alone does not retain them.
+    #[prost(bool, tag = "16")]
+    pub shared: bool,
+    /// How many rows lie directly below it.
+    #[prost(uint32, tag = "17")]
+    pub children: u32,
+    /// Unless this is 0, the row stands for so many siblings that are beyond the limit.
+    #[prost(uint32, tag = "18")]
+    pub rest: u32,
+}
 /// Each names one of `Figures`. With a `Scope` it makes a question: `live-bytes` with `to_ns` is what was
 /// live at that moment, and with no range at the end of a run it is the leaks.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
@@ -1233,6 +1424,8 @@ pub enum Metric {
     Reallocs = 14,
     AllocationsPerSecond = 15,
     BytesPerSecond = 16,
+    UnreachableBytes = 17,
+    UnreachableBlocks = 18,
 }
 impl Metric {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -1258,6 +1451,8 @@ impl Metric {
             Self::Reallocs => "METRIC_REALLOCS",
             Self::AllocationsPerSecond => "METRIC_ALLOCATIONS_PER_SECOND",
             Self::BytesPerSecond => "METRIC_BYTES_PER_SECOND",
+            Self::UnreachableBytes => "METRIC_UNREACHABLE_BYTES",
+            Self::UnreachableBlocks => "METRIC_UNREACHABLE_BLOCKS",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -1280,6 +1475,8 @@ impl Metric {
             "METRIC_REALLOCS" => Some(Self::Reallocs),
             "METRIC_ALLOCATIONS_PER_SECOND" => Some(Self::AllocationsPerSecond),
             "METRIC_BYTES_PER_SECOND" => Some(Self::BytesPerSecond),
+            "METRIC_UNREACHABLE_BYTES" => Some(Self::UnreachableBytes),
+            "METRIC_UNREACHABLE_BLOCKS" => Some(Self::UnreachableBlocks),
             _ => None,
         }
     }

@@ -75,6 +75,8 @@ async fn view(
         "statistics" => Query::Statistics(params::parse(&rest)?),
         "resident" => Query::Resident(params::parse(&rest)?),
         "processes" => Query::Processes(params::parse(&rest)?),
+        "scans" => Query::Scans(params::parse(&rest)?),
+        "holders" => Query::Holders(params::parse(&rest)?),
         "lanes" => Query::Lanes(params::parse(&rest)?),
         "zones" => Query::Zones(params::parse(&rest)?),
         "frames" => Query::Frames(params::parse(&rest)?),

@@ -1,8 +1,7 @@
-//! Switches a running program's zones, sampler and heap.
+//! Switches a running program's zones, sampler and heap, and has its heap scanned.
 
 use super::error::ApiError;
 use crate::registry::Registry;
-use crate::run::Run;
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
@@ -10,7 +9,8 @@ use axum::http::StatusCode;
 use heapline_proto::v1::command::Kind;
 use heapline_proto::v1::sampler_command::Action;
 use heapline_proto::v1::{
-    CaptureChange, Command, HeapCommand, HeapMode, SamplerAction, SamplerCommand,
+    CaptureChange, Command, HeapCommand, HeapMode, SamplerAction, SamplerCommand, ScanCommand,
+    Status,
 };
 use std::sync::Arc;
 
@@ -36,16 +36,17 @@ pub(super) async fn change(
         mode: change.heap,
         duration_ns: change.duration_ns,
     });
-    let refuses = |run: Arc<Run>| {
-        let run = run.read();
-        run.live
-            && !run
-                .model
-                .status
-                .as_ref()
-                .is_some_and(|status| status.can_switch_heap)
+    let lacks = |ability: fn(&Status) -> bool| {
+        let run = entry.run_in_memory().map(|run| run.read());
+        run.is_some_and(|run| run.live && !run.model.status.as_ref().is_some_and(ability))
     };
-    if heap.is_some() && entry.run_in_memory().is_some_and(refuses) {
+    if change.scan && lacks(|status| status.can_scan) {
+        return Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            "this program cannot be scanned: start it on Linux with `heapline run`",
+        ));
+    }
+    if heap.is_some() && lacks(|status| status.can_switch_heap) {
         return Err(ApiError::new(
             StatusCode::BAD_REQUEST,
             "this program cannot switch its heap: its SDK is too old, its allocator is not Heapline's, or it has been switched a thousand times",
@@ -57,6 +58,7 @@ pub(super) async fn change(
         .into_iter()
         .chain(sampler.map(Kind::Sampler))
         .chain(heap.map(Kind::Heap))
+        .chain(change.scan.then_some(Kind::Scan(ScanCommand {})))
     {
         entry.send(Command { kind: Some(kind) })?;
     }

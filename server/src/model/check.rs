@@ -32,6 +32,8 @@ pub enum BadRecord {
     Pools,
     #[error("time or snapshot numbers run backwards or out of range")]
     Backwards,
+    #[error("a row of a scan has a holder that is not an earlier row of its own root")]
+    Holder,
     #[error(transparent)]
     Time(#[from] time::BadTimeData),
 }
@@ -263,7 +265,7 @@ fn sites(deltas: &[u32], tables: &Tables) -> Result<(), BadRecord> {
     from_deltas(deltas).try_for_each(|id| site(id, tables))
 }
 
-fn site(id: u32, tables: &Tables) -> Result<(), BadRecord> {
+pub(super) fn site(id: u32, tables: &Tables) -> Result<(), BadRecord> {
     if id == 0 {
         Err(BadRecord::Undefined("site", 0))
     } else {

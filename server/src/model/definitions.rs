@@ -13,6 +13,7 @@ pub(crate) struct Defined {
     code: code::Lengths,
     warnings: usize,
     blind_spots: usize,
+    last_scan: u32,
     status: Option<Status>,
     ending: Option<Ending>,
 }
@@ -25,6 +26,7 @@ impl Model {
             code: self.code.lengths(),
             warnings: self.warnings.len(),
             blind_spots: self.reported_blind_spots.len(),
+            last_scan: self.scans.last_number(),
             status: self.status.clone(),
             ending: self.ending.clone(),
         }
@@ -38,6 +40,7 @@ impl Model {
             symbols: Some(self.code.since(earlier.code)),
             warnings: self.warnings[earlier.warnings..].to_vec(),
             blind_spots: self.reported_blind_spots[earlier.blind_spots..].to_vec(),
+            scans: self.scans.after(earlier.last_scan),
             status: self.status.clone(),
             ending: self.ending.clone(),
             thinned_until_ns: self.thinned_until_ns,
@@ -65,6 +68,9 @@ impl Model {
             .blind_spots
             .iter()
             .for_each(|spot| self.add_blind_spot(spot));
+        for scan in definitions.scans {
+            self.scans.add(scan, &self.tables)?;
+        }
         self.status = definitions.status;
         self.ending = definitions.ending;
         self.thinned_until_ns = self.thinned_until_ns.max(definitions.thinned_until_ns);

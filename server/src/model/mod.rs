@@ -11,6 +11,7 @@ pub mod heap;
 mod heap_periods;
 pub mod program;
 mod resident;
+mod scans;
 pub mod time;
 
 pub use blind_spots::is_launcher;
@@ -18,6 +19,7 @@ pub use check::BadRecord;
 pub use copy_on_write::CopyOnWrite;
 pub(crate) use definitions::Defined;
 pub use resident::{Moment, Moments};
+pub use scans::{HeapScan, MAX_SCAN_ROOTS, MAX_SCAN_ROWS, Scans, Unreachable, is_lost};
 
 use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_rows, position};
 use heapline_proto::columns::from_deltas;
@@ -53,6 +55,7 @@ pub struct Model {
     pub trends: CopyOnWrite<Trends>,
     pub resident: CopyOnWrite<Moments<ResidentReading>>,
     pub censuses: CopyOnWrite<Moments<Census>>,
+    pub scans: CopyOnWrite<Scans>,
     pub status: Option<Status>,
     pub ending: Option<Ending>,
     pub warnings: Vec<String>,
@@ -79,7 +82,8 @@ impl Model {
     /// blocks and histograms that had nothing to apply to have been taken out of it.
     pub(crate) fn accept(&mut self, record: &mut Record) -> Result<bool, BadRecord> {
         match &mut record.kind {
-            None | Some(Kind::Scan(_)) => {}
+            None => {}
+            Some(Kind::Scan(scan)) => self.scans.add(std::mem::take(scan), &self.tables)?,
             Some(Kind::Run(info)) => {
                 let own = &mut self.info;
                 own.missing.retain(|figure| info.missing.contains(figure));

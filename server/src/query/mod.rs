@@ -5,6 +5,7 @@
 pub mod budget;
 pub mod findings;
 pub mod heap;
+pub mod holders;
 mod overview;
 pub mod processes;
 pub mod range;
@@ -49,6 +50,8 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Blocks(query) => Kind::Blocks(blocks(run, scope, query)?),
         Query::Statistics(query) => Kind::Statistics(statistics(&[run], scope, query)?),
         Query::Resident(query) => Kind::Resident(resident::resident(run, scope, query)?),
+        Query::Scans(_) => Kind::Scans(holders::scans(run)),
+        Query::Holders(query) => Kind::Holders(holders::holders(run, scope, query)?),
         Query::Lanes(query) => Kind::Lanes(time::lanes(run, scope, query)?),
         Query::Zones(query) => Kind::Zones(time::zones(run, scope, query)?),
         Query::Frames(query) => Kind::Frames(time::frames(run, scope, query)?),

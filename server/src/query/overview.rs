@@ -90,6 +90,8 @@ pub fn overview(run: &RunState) -> Overview {
         producer: model.info.producer.clone(),
         blind_spots: model.blind_spots(),
         has_resident: model.resident.latest().is_some(),
+        scan: (model.scans.at(model.position.time_ns))
+            .map(|scan| super::holders::summary(model, scan)),
     }
 }
 

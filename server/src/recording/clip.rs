@@ -30,7 +30,7 @@ impl RunState {
             Target::Temporary,
         );
         let mut push = |kind: Kind| Ok(writer.push(kind.into())?);
-        self.copy_definitions(to.time_ns, &mut push)?;
+        self.copy_definitions(from.time_ns, to.time_ns, &mut push)?;
         self.copy_state(from, &mut push)?;
 
         let numbers = from.next_snapshot..to.next_snapshot;
@@ -108,6 +108,7 @@ impl RunState {
 
     fn copy_definitions(
         &self,
+        from_ns: u64,
         until_ns: u64,
         push: &mut impl FnMut(Kind) -> Result<()>,
     ) -> Result<()> {
@@ -117,6 +118,9 @@ impl RunState {
                 .heap_periods
                 .retain(|period| period.from_ns < until_ns);
         }
+        // The last scan before the stretch still applies at its start.
+        let first_scan = self.model.scans.at(from_ns).map_or(0, |scan| scan.number);
+        (definitions.scans).retain(|scan| scan.number >= first_scan && scan.time_ns <= until_ns);
         let (tables, status) = (
             definitions.tables.map(Kind::Tables),
             definitions.status.map(Kind::Status),
@@ -126,6 +130,7 @@ impl RunState {
             .chain(status)
             .chain(definitions.warnings.into_iter().map(Kind::Warning))
             .chain(definitions.blind_spots.into_iter().map(Kind::BlindSpot))
+            .chain(definitions.scans.into_iter().map(Kind::Scan))
             .try_for_each(&mut *push)?;
         let symbol = |&location: &u32| super::symbol(&self.model, location);
         let locations: Vec<u32> = (1..self.model.tables.locations.len() as u32).collect();

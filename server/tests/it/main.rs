@@ -16,6 +16,7 @@ mod process;
 mod queries;
 mod recordings;
 mod resident;
+mod scans;
 mod script;
 mod serving;
 mod source;

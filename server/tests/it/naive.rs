@@ -102,8 +102,9 @@ pub fn check(script: &Script, run: &RunState, scope: &Scope) {
         Metric::ChurnedBlocks,
         Metric::ChurnedBytes,
     ];
-    for metric in
-        query::heap::all_metrics().filter(|metric| has_blocks || !by_blocks.contains(metric))
+    for metric in query::heap::all_metrics()
+        .filter(|metric| !matches!(metric, Metric::UnreachableBytes | Metric::UnreachableBlocks))
+        .filter(|metric| has_blocks || !by_blocks.contains(metric))
     {
         naive.check_sites(metric);
     }
@@ -187,6 +188,7 @@ impl Naive<'_> {
             ChurnedBlocks | ChurnedBytes => born * (1 - live(self.live_ns)),
             Temporaries => freed * i64::from(block.is_temporary),
             Reallocs => born * i64::from(block.is_realloc),
+            UnreachableBytes | UnreachableBlocks => unreachable!("a script has no scan"),
         };
         if query::heap::metric_name(metric).contains("bytes") {
             count * block.size as i64

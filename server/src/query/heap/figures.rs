@@ -1,14 +1,15 @@
 //! Each metric of a site, from its totals at the two ends of a range.
 
 use super::Selection;
-use crate::model::Model;
 use crate::model::heap::Block;
 use crate::model::program::{PoolId, SiteId, Table};
+use crate::model::{HeapScan, Model};
+use crate::query::holders::{scan_at, scan_notes};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::v1::{Figure, Figures, Metric, Scope};
 
-const METRICS: usize = Metric::BytesPerSecond as usize + 1;
+const METRICS: usize = Metric::UnreachableBlocks as usize + 1;
 
 /// Indexed by `Metric`.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,12 +35,25 @@ pub struct SiteFigures<'a> {
     /// Allocations and bytes by site in the last moments, if the rates are for those.
     recent: Option<Table<SiteId, [i64; 2]>>,
     rate_ns: u64,
+    /// The scan that gives the unreachable figures, if they are given.
+    pub scan: Option<&'a HeapScan>,
 }
 
 impl<'a> SiteFigures<'a> {
     /// Fails if the run cannot supply the metric.
     pub fn new(mut selection: Selection<'a>, metric: Metric) -> Result<Self> {
         let (run, scope) = (selection.run, selection.scope);
+        let end_ns = selection.to.time_ns;
+        let scan = scan_at(run, selection.pool, end_ns);
+        let scan = if needs_scan(metric) {
+            let scan = scan?;
+            selection.coverage.notes.extend(scan_notes(scan, end_ns));
+            Some(scan)
+        } else {
+            // Beside another metric there is no place to say when it was, or what it may lack.
+            scan.ok()
+                .filter(|scan| scan.at_exit && scan.caveat.is_empty())
+        };
         ensure!(
             is_available(&run.model, selection.pool, metric),
             "this run has no figures for {}",
@@ -69,6 +83,7 @@ impl<'a> SiteFigures<'a> {
             retained,
             recent,
             rate_ns,
+            scan,
         })
     }
 
@@ -84,6 +99,10 @@ impl<'a> SiteFigures<'a> {
         let [retained_blocks, retained_bytes] = row(&self.retained).unwrap_or_default();
         let [recent_allocations, recent_bytes] =
             row(&self.recent).unwrap_or([allocations, allocated_bytes]);
+        let lost = self
+            .scan
+            .map(|scan| scan.unreachable(site))
+            .unwrap_or_default();
         Values([
             after.live_bytes,
             after.live_blocks,
@@ -102,6 +121,8 @@ impl<'a> SiteFigures<'a> {
             after.reallocs.wrapping_sub(before.reallocs),
             recent_allocations,
             recent_bytes,
+            lost.bytes.cast_signed(),
+            lost.blocks.cast_signed(),
         ])
     }
 
@@ -137,6 +158,7 @@ impl<'a> SiteFigures<'a> {
         let mut figures = Figures::default();
         for metric in available(&self.selection.run.model, self.selection.pool) {
             if (self.retained.is_some() || !needs_blocks(metric))
+                && (self.scan.is_some() || !needs_scan(metric))
                 && (self.rate_ns > 0 || !is_rate(metric))
             {
                 *field(&mut figures, metric) = Some(self.value(values, metric));
@@ -196,6 +218,10 @@ fn needs_blocks(metric: Metric) -> bool {
     )
 }
 
+fn needs_scan(metric: Metric) -> bool {
+    matches!(metric, Metric::UnreachableBytes | Metric::UnreachableBlocks)
+}
+
 fn is_rate(metric: Metric) -> bool {
     matches!(
         metric,
@@ -239,6 +265,10 @@ pub(crate) fn is_available(model: &Model, pool: PoolId, metric: Metric) -> bool 
         Metric::Reallocs => &[Reallocs],
         Metric::AllocationsPerSecond => &[AllocationCounts, Time],
         Metric::BytesPerSecond => &[AllocatedBytes, Time],
+        Metric::UnreachableBytes | Metric::UnreachableBlocks => {
+            let mut scans = model.scans.until(model.position.time_ns).iter();
+            return scans.any(|scan| scan.covers(pool));
+        }
     };
     needs.iter().all(|&figure| model.has(figure, pool))
 }
@@ -275,5 +305,7 @@ pub(crate) fn field(figures: &mut Figures, metric: Metric) -> &mut Option<i64> {
         Metric::Reallocs => &mut figures.reallocs,
         Metric::AllocationsPerSecond => &mut figures.allocations_per_second,
         Metric::BytesPerSecond => &mut figures.bytes_per_second,
+        Metric::UnreachableBytes => &mut figures.unreachable_bytes,
+        Metric::UnreachableBlocks => &mut figures.unreachable_blocks,
     }
 }

@@ -22,8 +22,8 @@ pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name}
 pub use flame::flame;
 pub use peak::peak;
 pub use scope::Selection;
-pub(super) use sites::site_row;
 pub use sites::sites;
+pub(super) use sites::{group_key, site_label, site_row};
 pub use source::{SourceRoots, source};
 pub use statistics::statistics;
 pub use timeline::timeline;

@@ -14,7 +14,7 @@ pub fn sites(run: &RunState, scope: &Scope, query: &SitesQuery) -> Result<SiteTa
     let (model, metric, grouping) = (&run.model, query.metric(), query.group());
     let runs = [SiteFigures::new(Selection::new(run, scope)?, metric)?];
     let blame = model.blame();
-    let key = |_, site| key(model, &blame, grouping, site).into();
+    let key = |_, site| group_key(model, &blame, grouping, site).into();
     let mut members = site_table::members(&runs, metric, key);
     let mut rows = site_table::rows(&mut members);
     rows.retain(|row| !query.nonzero || row.value != 0);
@@ -75,7 +75,12 @@ pub(in crate::query) fn site_row(model: &Model, id: SiteId, with_stack: bool) ->
     }
 }
 
-fn key(Model { tables, code, .. }: &Model, blame: &Blame, grouping: Grouping, id: SiteId) -> u32 {
+pub(in crate::query) fn group_key(
+    Model { tables, code, .. }: &Model,
+    blame: &Blame,
+    grouping: Grouping,
+    id: SiteId,
+) -> u32 {
     let site = &tables.sites[id];
     match grouping {
         Grouping::Site => id.0,
@@ -101,7 +106,7 @@ fn key_text(model: &Model, grouping: Grouping, key: u32) -> String {
 }
 
 /// The label of the row that a site falls in.
-pub(super) fn site_label(model: &Model, grouping: Grouping, site: SiteId) -> String {
+pub(in crate::query) fn site_label(model: &Model, grouping: Grouping, site: SiteId) -> String {
     let blank = match grouping {
         Grouping::Site | Grouping::Stack | Grouping::Function => return blamed_name(model, site),
         Grouping::Crate => filters::NO_CRATE,
@@ -113,7 +118,7 @@ pub(super) fn site_label(model: &Model, grouping: Grouping, site: SiteId) -> Str
     Some(key_text(
         model,
         grouping,
-        key(model, &model.blame(), grouping, site),
+        group_key(model, &model.blame(), grouping, site),
     ))
     .filter(|name| !name.is_empty())
     .unwrap_or_else(|| blank.into())

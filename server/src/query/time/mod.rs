@@ -88,6 +88,8 @@ impl TimeData<'_> {
             sampler_stride: status.map_or(0, |status| status.sampler_stride),
             heap_periods: status.map_or_else(Vec::new, |status| status.heap_periods.clone()),
             can_switch_heap: status.is_some_and(|status| status.can_switch_heap),
+            can_scan: status.is_some_and(|status| status.can_scan),
+            scanning: status.is_some_and(|status| status.scanning),
             sampler_note: status
                 .map(|status| status.sampler_note.clone())
                 .unwrap_or_default(),

@@ -4,6 +4,7 @@
 //! only while the process was alive. The sum has no blocks, zones or samples.
 
 mod peak;
+mod scans;
 mod tables;
 
 use crate::model::heap::{Ledger, SiteTotals};
@@ -12,19 +13,17 @@ use crate::run::{Run, RunState, RunWriter, Target};
 use anyhow::{Context, Result};
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
-    End, Figure, PeakReach, PoolChange, PoolTotals, RunInfo, SiteChanges, Snapshot,
+    End, Figure, PeakReach, PoolChange, PoolTotals, RunInfo, Scan, SiteChanges, Snapshot,
 };
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use tables::MergedTables;
+use tables::{Ids, MergedTables};
 
 /// One process's run, in the tree's time and with the sum's ids.
 struct Member<'a> {
     run: &'a RunState,
     start_ns: u64,
-    sites: Vec<u32>,
-    /// Its own id of each pool, and the sum's.
-    pools: Vec<(PoolId, u32)>,
+    ids: Ids,
 }
 
 /// When each run began, counted from the start of the earliest, and when the last ended.
@@ -44,14 +43,10 @@ pub fn tree_times(runs: &[&RunState]) -> (Vec<u64>, u64) {
 pub fn merge(runs: &[&RunState], cuts_ns: &[u64], peak_from_ns: u64) -> Result<Arc<Run>> {
     let first = runs.first().context("the tree has no runs")?;
     let ((starts, end_ns), mut tables) = (tree_times(runs), MergedTables::default());
-    let members = runs.iter().zip(starts).map(|(&run, start_ns)| {
-        let (sites, pools) = tables.add(&run.model);
-        Member {
-            run,
-            start_ns,
-            sites,
-            pools,
-        }
+    let members = runs.iter().zip(starts).map(|(&run, start_ns)| Member {
+        run,
+        start_ns,
+        ids: tables.add(&run.model),
     });
     let members = Vec::from_iter(members);
     let (site_count, mut records) = tables.finish();
@@ -68,6 +63,9 @@ pub fn merge(runs: &[&RunState], cuts_ns: &[u64], peak_from_ns: u64) -> Result<A
             number,
             ..sum.since(&before)
         }));
+        let number = number as u32 + 1;
+        let scan = scans::sum(&members, cut_ns);
+        records.extend(scan.map(|scan| Kind::Scan(Scan { number, ..scan })));
         before = sum;
     }
     records.extend(
@@ -186,7 +184,7 @@ impl Sum {
         for pool in BTreeSet::from_iter(
             members
                 .iter()
-                .flat_map(|member| &member.pools)
+                .flat_map(|member| &member.ids.pools)
                 .map(|&(_, pool)| pool),
         ) {
             let mut totals = PoolTotals {
@@ -266,11 +264,17 @@ impl Member<'_> {
     }
 
     fn own_pool(&self, pool: u32) -> Option<PoolId> {
-        self.pools.iter().find(|ids| ids.1 == pool).map(|ids| ids.0)
+        self.ids
+            .pools
+            .iter()
+            .find(|ids| ids.1 == pool)
+            .map(|ids| ids.0)
     }
 
     /// Each with its id in the sum.
     fn sites_of(&self, ledger: &Ledger) -> impl Iterator<Item = (SiteId, usize)> {
-        ledger.sites().zip(self.sites.iter().map(|&id| id as usize))
+        ledger
+            .sites()
+            .zip(self.ids.sites.iter().map(|&id| id as usize))
     }
 }

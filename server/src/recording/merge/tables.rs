@@ -22,6 +22,14 @@ pub(super) struct MergedTables {
     symbols: Vec<Symbol>,
 }
 
+/// The sum's ids, by a run's own.
+pub(super) struct Ids {
+    pub sites: Vec<u32>,
+    /// The stacks that its scans' roots name.
+    pub root_stacks: FxHashMap<u32, u32>,
+    pub pools: Vec<(PoolId, u32)>,
+}
+
 /// Ids count from `first`. `add_row` is called with one that is new.
 fn id_of<K: Hash + Eq>(
     ids: &mut FxHashMap<K, u32>,
@@ -37,14 +45,12 @@ fn id_of<K: Hash + Eq>(
 }
 
 impl MergedTables {
-    /// Returns the new id of each of the run's sites, and each of its pools with its new id.
-    pub fn add(&mut self, model: &Model) -> (Vec<u32>, Vec<(PoolId, u32)>) {
+    pub fn add(&mut self, model: &Model) -> Ids {
         let tables = &model.tables;
         let mut locations = vec![None; tables.locations.len()];
         let mut stacks: Table<StackId, u32> = tables.stacks.map(|_, _| 0);
-        let mut sites = vec![0];
-        for (_, site) in tables.sites.iter().skip(1) {
-            let (mut at, mut unknown) = (site.stack, Vec::new());
+        let mut stack_of = |merged: &mut Self, mut at: StackId| {
+            let mut unknown = Vec::new();
             while !at.is_root() && stacks[at] == 0 {
                 unknown.push(at);
                 at = tables.stacks[at].parent;
@@ -53,23 +59,27 @@ impl MergedTables {
             for own in unknown.into_iter().rev() {
                 let location = tables.stacks[own].location;
                 let location = *locations[location as usize]
-                    .get_or_insert_with(|| self.location(model, location));
-                stack = self.stack(stack, location);
+                    .get_or_insert_with(|| merged.location(model, location));
+                stack = merged.stack(stack, location);
                 stacks[own] = stack;
             }
+            stack
+        };
+        let mut sites = vec![0];
+        for (_, site) in tables.sites.iter().skip(1) {
+            let stack = stack_of(self, site.stack);
             sites.push(self.site(model, site, stack));
         }
-        let pools = model
-            .position
-            .pools
-            .iter()
-            .map(|totals| PoolId(totals.pool));
-        (
+        let roots = (model.scans.until(u64::MAX).iter()).flat_map(|scan| &scan.roots);
+        let root_stacks = roots.map(|root| (root.stack, stack_of(self, StackId(root.stack))));
+        let pools = (model.position.pools.iter()).map(|totals| PoolId(totals.pool));
+        Ids {
             sites,
-            pools
+            root_stacks: root_stacks.collect(),
+            pools: pools
                 .map(|pool| (pool, self.name(model, pool.name())))
                 .collect(),
-        )
+        }
     }
 
     /// One more than the highest site, and the records that define them all.

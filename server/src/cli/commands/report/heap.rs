@@ -159,6 +159,13 @@ pub(super) fn write_sites(
             format!("Born{range} and freed again"),
             [ChurnedBytes, ChurnedBlocks],
         ),
+        UnreachableBytes | UnreachableBlocks => (
+            match is_end && run.complete {
+                true => "Unreachable".into(),
+                false => format!("Unreachable by {to}"),
+            },
+            [UnreachableBytes, UnreachableBlocks],
+        ),
         Temporaries => (format!("Temporaries{range}"), [Temporaries, Allocations]),
         Reallocs => (format!("Reallocs{range}"), [Reallocs, AllocatedBytes]),
         AllocationsPerSecond | BytesPerSecond => (

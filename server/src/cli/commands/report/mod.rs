@@ -1,6 +1,7 @@
 //! `heapline report`: gathers answers once, and prints them as text or JSON.
 
 mod heap;
+mod holders;
 mod insight;
 mod processes;
 mod resident;
@@ -16,8 +17,9 @@ use crate::run::RunState;
 use anyhow::{Result, anyhow, ensure};
 use heapline_proto::v1::{
     BlindSpot, BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap,
-    Grouping, Metric, Overview, Peak, PoolSummary, ProcessTree, Resident, ResidentQuery,
-    RunSummary, Scope, SiteTable, SitesQuery, Source, Statistics, StatisticsQuery,
+    Grouping, Holders, HoldersQuery, Metric, Overview, Peak, PoolSummary, ProcessTree, Resident,
+    ResidentQuery, RunSummary, ScanSummary, Scope, SiteTable, SitesQuery, Source, Statistics,
+    StatisticsQuery,
 };
 use serde::Serialize;
 use std::collections::HashSet;
@@ -25,8 +27,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-const METRIC_HELP: &str = "The question: live-bytes, live-blocks, allocations, allocated-bytes, peak-bytes, frees, \
-    freed-bytes, growth-bytes, growth-blocks, retained-bytes, retained-blocks, churned-bytes, churned-blocks, \
+const METRIC_HELP: &str = "The question: live-bytes, live-blocks, unreachable-bytes, unreachable-blocks, \
+    allocations, allocated-bytes, peak-bytes, frees, freed-bytes, growth-bytes, growth-blocks, retained-bytes, retained-blocks, churned-bytes, churned-blocks, \
     temporaries, reallocs, allocations-per-second or bytes-per-second [default: a few of them]";
 
 #[derive(clap::Args)]
@@ -69,6 +71,9 @@ pub struct Report {
     /// Use gprofng's size buckets
     #[arg(long, requires = "statistics")]
     gprofng: bool,
+    /// Say what is lost, and which variables and blocks hold the rest
+    #[arg(long)]
+    holders: bool,
     /// Give the resident set in detail: more of its mappings and files, and of the blocks that pin pages
     #[arg(long)]
     resident: bool,
@@ -108,6 +113,11 @@ struct Answers {
     findings: Findings,
     #[serde(skip_serializing_if = "Option::is_none")]
     processes: Option<ProcessTree>,
+    /// The last up to the range's end, whatever the filters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scan: Option<ScanSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holders: Option<Holders>,
     /// At the range's end, whatever the filters.
     #[serde(skip_serializing_if = "Option::is_none")]
     resident: Option<Resident>,
@@ -199,6 +209,14 @@ impl Report {
             limit: self.limit,
             with: Vec::new(),
         };
+        let holders = HoldersQuery {
+            group: self.group.into(),
+            limit: self.limit,
+            min_share: 0.01,
+            stacks: self.stacks,
+            ..HoldersQuery::default()
+        };
+        let scan = query::holders::last_scan(run, scope)?;
         let source = |place: &String| {
             let wanted = insight::source_query(run, place, metric.unwrap_or_default())?;
             query::heap::source(run, scope, &wanted, &self.source_roots.roots()?)
@@ -221,6 +239,10 @@ impl Report {
             },
             processes: (is_tree || self.processes)
                 .then(|| query::processes::processes(&trees[0].runs())),
+            scan: scan.map(|scan| query::holders::summary(&run.model, scan)),
+            holders: (self.holders)
+                .then(|| query::holders::holders(run, scope, &holders))
+                .transpose()?,
             resident: self.resident(first, scope)?,
             source: self.source.as_ref().map(source).transpose()?,
             sites: metric
@@ -297,6 +319,9 @@ impl Report {
             ..query::overview(run)
         };
         heap::write_summary(out, &overview)?;
+        if let Some(scan) = &answers.scan {
+            holders::write_summary(out, scan)?;
+        }
         if let Some(tree) = answers
             .processes
             .as_ref()
@@ -313,6 +338,7 @@ impl Report {
         let is_digest = is_digest
             && !self.time.is_asked()
             && self.source.is_none()
+            && !self.holders
             && !self.resident
             && !self.processes;
         if is_digest {
@@ -337,6 +363,12 @@ impl Report {
             };
             resident::write(out, resident, layout)?;
         }
+        if let Some(holders) = &answers.holders {
+            holders::write(out, holders, self.stacks)?;
+        }
+        let has_lost = (answers.scan.as_ref()).is_some_and(|scan| scan.unreachable_blocks() > 0);
+        let lost =
+            (is_digest && has_lost && scope.pool.is_empty()).then_some(Metric::UnreachableBytes);
         let digest = [
             Metric::LiveBytes,
             Metric::PeakBytes,
@@ -352,7 +384,11 @@ impl Report {
         let digest = digest
             .into_iter()
             .filter(|&metric| is_digest && query::heap::figure(&total, metric).is_some());
-        for metric in digest.chain(self.metric.filter(|_| !self.statistics)) {
+        for metric in lost
+            .into_iter()
+            .chain(digest)
+            .chain(self.metric.filter(|_| !self.statistics))
+        {
             let layout = heap::RowLayout {
                 metric,
                 group: self.group,

@@ -1,0 +1,160 @@
+//! The rows of one or two scans as one tree, in the names that the user wrote.
+
+use super::roots::{Root, stack_of};
+use crate::model::program::{Blame, SiteId, StackId, Table};
+use crate::model::{HeapScan, Model};
+use crate::query::heap::{group_key, site_label};
+use heapline_proto::v1::Grouping;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+
+/// The scan that is asked about, and the one that it is compared with.
+pub(super) const NOW: usize = 0;
+pub(super) const BASE: usize = 1;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Amount {
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Amount {
+    fn add_assign(&mut self, more: Self) {
+        self.blocks += more.blocks;
+        self.bytes += more.bytes;
+    }
+}
+
+/// A root, or the blocks of one group under one holder.
+#[derive(Default)]
+pub(super) struct Node {
+    /// An earlier node, or `None` for a root.
+    pub parent: Option<usize>,
+    /// An index into the tree's roots.
+    pub root: usize,
+    group: u32,
+    /// The same for the same root and chain of groups, in any scan of the run.
+    pub key: u64,
+    pub shared: bool,
+    /// The wanted blocks, by scan.
+    pub own: [Amount; 2],
+    /// Blocks that are not wanted, but hold some that are.
+    pub passed: Amount,
+    /// The site that stands for it, and by what right: being wanted, and then its bytes.
+    pub site: SiteId,
+    site_rank: (bool, u64),
+    /// Of a root, as [`stack_of`] gives it.
+    pub stack: Option<StackId>,
+}
+
+impl Node {
+    /// The blocks by which it is described.
+    pub fn shown(&self) -> Amount {
+        match self.own[NOW] {
+            own if own.blocks > 0 => own,
+            _ => self.passed,
+        }
+    }
+}
+
+pub(super) struct Tree<'a> {
+    pub model: &'a Model,
+    pub grouping: Grouping,
+    pub roots: Vec<Root>,
+    pub nodes: Vec<Node>,
+    blame: Blame<'a>,
+    root_nodes: FxHashMap<Root, usize>,
+    /// By holder, group and whether it is shared.
+    children: FxHashMap<(usize, u32, bool), usize>,
+    groups: Table<SiteId, Option<u32>>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(model: &'a Model, grouping: Grouping) -> Self {
+        Self {
+            model,
+            grouping,
+            roots: Vec::new(),
+            nodes: Vec::new(),
+            blame: model.blame(),
+            root_nodes: FxHashMap::default(),
+            children: FxHashMap::default(),
+            groups: Table::default(),
+        }
+    }
+
+    /// Adds the rows that are wanted, given their root's index and their site, and those that hold them.
+    pub fn add(&mut self, side: usize, scan: &HeapScan, is_wanted: impl Fn(usize, SiteId) -> bool) {
+        let wanted = Vec::from_iter(scan.rows().map(|row| is_wanted(row.root, row.site)));
+        let mut needed = wanted.clone();
+        for (at, row) in scan.rows().enumerate().rev() {
+            if let Some(parent) = row.parent {
+                needed[parent] |= needed[at];
+            }
+        }
+        let (mut of_root, mut of_row) = (vec![None; scan.roots.len()], vec![0; needed.len()]);
+        for (at, row) in scan.rows().enumerate().filter(|&(at, _)| needed[at]) {
+            let holder = match row.parent {
+                Some(parent) => of_row[parent],
+                None => *of_root[row.root].get_or_insert_with(|| self.root(scan, row.root)),
+            };
+            of_row[at] = self.child(holder, row.site, row.shared);
+            let (node, blocks, bytes) = (&mut self.nodes[of_row[at]], row.blocks, row.bytes);
+            if wanted[at] {
+                node.own[side] += Amount { blocks, bytes };
+            } else if side == NOW {
+                node.passed += Amount { blocks, bytes };
+            }
+            if node.site == SiteId::NONE || (wanted[at], bytes) > node.site_rank {
+                (node.site, node.site_rank) = (row.site, (wanted[at], bytes));
+            }
+        }
+    }
+
+    pub fn label(&self, node: &Node) -> String {
+        match node.parent {
+            Some(_) => site_label(self.model, self.grouping, node.site),
+            None => self.roots[node.root].label.clone(),
+        }
+    }
+
+    fn root(&mut self, scan: &HeapScan, index: usize) -> usize {
+        let own = &scan.roots[index];
+        let root = Root::of(self.model, &self.blame, own);
+        *self.root_nodes.entry(root).or_insert_with_key(|root| {
+            self.nodes.push(Node {
+                root: self.roots.len(),
+                key: FxBuildHasher.hash_one(root),
+                stack: stack_of(self.model, own),
+                ..Node::default()
+            });
+            self.roots.push(root.clone());
+            self.nodes.len() - 1
+        })
+    }
+
+    /// Blocks of their holder's own group are a part of it.
+    fn child(&mut self, holder: usize, site: SiteId, shared: bool) -> usize {
+        let group = *(self.groups.reach(site, None))
+            .get_or_insert_with(|| group_key(self.model, &self.blame, self.grouping, site));
+        let above = &self.nodes[holder];
+        if above.parent.is_some() && above.group == group {
+            return holder;
+        }
+        let (root, key) = (above.root, above.key);
+        *self
+            .children
+            .entry((holder, group, shared))
+            .or_insert_with(|| {
+                self.nodes.push(Node {
+                    parent: Some(holder),
+                    root,
+                    group,
+                    key: FxBuildHasher.hash_one((key, group, shared)),
+                    shared,
+                    ..Node::default()
+                });
+                self.nodes.len() - 1
+            })
+    }
+}
