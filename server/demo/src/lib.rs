@@ -1,11 +1,12 @@
 //! A small game without a screen, really profiled through the SDK.
 //!
-//! It has faults for the visitor to find: a slow leak, churn on every frame, a list that keeps growing by
-//! realloc, and a hitch every few seconds. Its texture cache and script heap only look like leaks.
+//! It has faults for the visitor to find: a leak that a static holds, a lost cycle, churn on every frame, a list that
+//! keeps growing by realloc, and a hitch every few seconds. Its texture cache and script heap only look like leaks.
 //!
 //! It is a package of its own so that it alone is built with debug info.
 
 mod assets;
+mod missiles;
 mod navigation;
 mod physics;
 mod render;
@@ -17,11 +18,17 @@ mod world;
 pub use sources::source_of;
 
 use std::{
+    cell::Cell,
+    mem::ManuallyDrop,
     thread,
     time::{Duration, Instant},
 };
 
 const FRAME_TIME: Duration = Duration::from_micros(16_667);
+
+thread_local! {
+    static ENDED_GAME: Cell<Option<ManuallyDrop<Game>>> = const { Cell::new(None) };
+}
 
 struct Game {
     world: world::World,
@@ -29,7 +36,7 @@ struct Game {
     navigation: navigation::Navigation,
     scripts: scripts::Scripts,
     assets: assets::Streamer,
-    replay: replay::Replay,
+    launcher: missiles::Launcher,
     frame: u64,
 }
 
@@ -46,7 +53,7 @@ pub fn play(keep_playing: &dyn Fn() -> bool) {
         heapline::frame();
     }
     // Like most games, it quits without tidying up, so the run ends with the heap that it was playing with.
-    std::mem::forget(game);
+    ENDED_GAME.set(Some(ManuallyDrop::new(game)));
 }
 
 impl Game {
@@ -59,7 +66,7 @@ impl Game {
             navigation: navigation::Navigation::new(),
             scripts: scripts::Scripts::new(),
             assets: assets::Streamer::spawn(),
-            replay: replay::Replay::default(),
+            launcher: missiles::Launcher::default(),
             frame: 0,
         }
     }
@@ -70,8 +77,11 @@ impl Game {
         self.frame += 1;
         self.physics.step(&mut self.world);
         for wreck in self.world.resolve_hits() {
-            self.replay.record_explosion(&wreck);
+            if let Ok(mut replay) = replay::KILL_CAM.lock() {
+                replay.record_explosion(&wreck);
+            }
         }
+        self.launcher.update(self.frame);
         self.navigation.steer(&mut self.world, self.frame);
         self.scripts.run(&mut self.world.dice);
         self.assets.stream(&mut self.world.dice, self.frame);

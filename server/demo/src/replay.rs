@@ -1,11 +1,15 @@
-//! The kill cam. This is the leak: it shows the last few explosions, but keeps them all.
+//! The kill cam. This is the held leak: it shows the last few explosions, but keeps them all.
 
 use super::world::Asteroid;
 use std::collections::LinkedList;
+use std::sync::Mutex;
 
 const PARTICLES: usize = 96;
 
-#[derive(Default)]
+pub static KILL_CAM: Mutex<Replay> = Mutex::new(Replay {
+    explosions: LinkedList::new(),
+});
+
 pub struct Replay {
     explosions: LinkedList<Box<[[f32; 4]]>>,
 }

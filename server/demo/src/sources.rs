@@ -6,9 +6,10 @@ macro_rules! with_texts {
     ($($name:literal),*) => { [$(($name, include_str!($name))),*] };
 }
 
-static FILES: [(&str, &str); 8] = with_texts!(
+static FILES: [(&str, &str); 9] = with_texts!(
     "assets.rs",
     "lib.rs",
+    "missiles.rs",
     "navigation.rs",
     "physics.rs",
     "render.rs",
