@@ -85,6 +85,7 @@ pub use api::{
     allocator::Allocator,
     carry::{carry, carry_async, carry_each},
     labels::{Ignore, ignore, set_thread_name},
+    measure::{Measurement, measure, measure_all_threads, measure_async},
     pool::{MarkPhase, Pool},
     profiler::{Builder, HeapMode, Profiler, dump, frame, start},
     sampler,

@@ -59,6 +59,14 @@ fn without_default_features_there_are_no_dependencies_and_no_code() {
             && !binary.contains("'s name")
             && !binary.contains("heapline")
     );
+
+    // A measurement that cannot count must not pass.
+    let measuring = r#"fn main() {
+        let panic = std::panic::catch_unwind(|| heapline::measure(|| ()).allocations).unwrap_err();
+        print!("{}", panic.downcast::<String>().unwrap());
+    }"#;
+    fs::write(folder.path().join("src/main.rs"), measuring).unwrap();
+    assert!(cargo(&["run", "--release", "--offline"]).contains("feature `enabled` is off"));
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod kills;
 mod launched;
 mod lifecycle;
 mod limits;
+mod measure;
 mod own_files;
 mod owner;
 mod preload;

@@ -10,6 +10,7 @@ mod everything;
 mod heap;
 mod launched;
 mod lifecycle;
+mod measuring;
 mod pools;
 mod sampling;
 mod stacks;
@@ -33,7 +34,11 @@ fn main() {
             .find(|scenario| scenario.0 == name)
             .map(|scenario| scenario.1)
     };
-    if let Some(starts_by_itself) = find(&[lifecycle::SCENARIOS, sampling::UNSTARTED]) {
+    if let Some(starts_by_itself) = find(&[
+        lifecycle::SCENARIOS,
+        measuring::UNSTARTED,
+        sampling::UNSTARTED,
+    ]) {
         return starts_by_itself();
     }
     let groups = [

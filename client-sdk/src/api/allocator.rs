@@ -6,8 +6,10 @@ use crate::{
     hook::{
         c_heap::{Unwatched, unrecorded},
         heap::{self, Supplier},
+        measure,
     },
-    own_code, own_heap,
+    own_code::{self, Activity},
+    own_heap,
 };
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -83,11 +85,14 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if_enabled!({
-            if own_code::has_ever_run()
-                && (heap::may_be_recorded(block.addr() as u64) || own_heap::owns(block))
-            {
-                // SAFETY: the caller's promises pass through.
-                return unsafe { self.dealloc_watched(block, layout) };
+            match own_code::activity() {
+                Activity::HasRun if is_watched(block) => {
+                    // SAFETY: the caller's promises pass through.
+                    return unsafe { self.dealloc_watched(block, layout) };
+                }
+                // SAFETY: likewise.
+                Activity::Measuring => return unsafe { self.dealloc_measured(block, layout) },
+                _ => {}
             }
         });
         // SAFETY: the caller's promises pass through.
@@ -98,12 +103,16 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         if_enabled!({
-            if own_code::has_ever_run()
-                && (own_heap::owns(block)
-                    || !heap::passes_over_realloc(block.addr() as u64, new_size as u64))
-            {
-                // SAFETY: the caller's promises pass through.
-                return unsafe { self.realloc_watched(block, layout, new_size) };
+            match own_code::activity() {
+                Activity::HasRun if is_realloc_watched(block, new_size) => {
+                    // SAFETY: the caller's promises pass through.
+                    return unsafe { self.realloc_watched(block, layout, new_size) };
+                }
+                Activity::Measuring => {
+                    // SAFETY: likewise.
+                    return unsafe { self.realloc_measured(block, layout, new_size) };
+                }
+                _ => {}
             }
         });
         // SAFETY: the caller's promises pass through.
@@ -151,6 +160,40 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 
     /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_measured(&self, block: *mut u8, layout: Layout) {
+        measure::freeing(block.addr());
+        // SAFETY: the caller's promises pass through.
+        unsafe {
+            match is_watched(block) {
+                true => self.dealloc_watched(block, layout),
+                false => self.inner().dealloc(block, layout),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn realloc_measured(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises pass through.
+        let resize = || unsafe {
+            match is_realloc_watched(block, new_size) {
+                true => self.realloc_watched(block, layout, new_size),
+                false => self.inner().realloc(block, layout, new_size),
+            }
+        };
+        match own_heap::owns(block) {
+            // It is moved by way of `alloc`, which counts.
+            true => resize(),
+            false => measure::reallocate(block.addr(), new_size, resize),
+        }
+    }
+
+    /// # Safety
     /// As for [`GlobalAlloc::realloc`].
     #[cold]
     unsafe fn move_own_block(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
@@ -166,6 +209,18 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 }
 
+#[cfg(feature = "enabled")]
+#[inline(always)]
+fn is_watched(block: *mut u8) -> bool {
+    heap::may_be_recorded(block.addr() as u64) || own_heap::owns(block)
+}
+
+#[cfg(feature = "enabled")]
+#[inline(always)]
+fn is_realloc_watched(block: *mut u8, new_size: usize) -> bool {
+    own_heap::owns(block) || !heap::passes_over_realloc(block.addr() as u64, new_size as u64)
+}
+
 /// A call that is of no interest costs a few loads and a jump, with no frame of ours.
 #[cfg(feature = "enabled")]
 #[inline(always)]
@@ -175,10 +230,32 @@ fn allocate(
     supplier: Supplier,
     obtain: impl FnOnce(Layout) -> *mut u8,
 ) -> *mut u8 {
-    if !own_code::has_ever_run() || heap::passes_over(layout.size() as u64) {
-        return obtain(layout);
+    match own_code::activity() {
+        Activity::HasRun if !heap::passes_over(layout.size() as u64) => {
+            allocate_watched(layout, zeroed, supplier, obtain)
+        }
+        Activity::Measuring => allocate_measured(layout, zeroed, supplier, obtain),
+        _ => obtain(layout),
     }
-    allocate_watched(layout, zeroed, supplier, obtain)
+}
+
+#[cfg(feature = "enabled")]
+#[cold]
+#[inline(never)]
+fn allocate_measured(
+    layout: Layout,
+    zeroed: bool,
+    supplier: Supplier,
+    obtain: impl FnOnce(Layout) -> *mut u8,
+) -> *mut u8 {
+    let block = match heap::passes_over(layout.size() as u64) {
+        true => obtain(layout),
+        false => allocate_watched(layout, zeroed, supplier, obtain),
+    };
+    if !block.is_null() {
+        measure::allocated(block.addr(), layout.size());
+    }
+    block
 }
 
 #[cfg(feature = "enabled")]

@@ -1,4 +1,4 @@
-//! Lets a thread's tag and innermost zone follow its work onto other threads and tasks.
+//! Lets a thread's tag, innermost zone and measurement follow its work onto other threads and tasks.
 
 use super::{labels::Tag, zones::Zone};
 #[cfg(feature = "enabled")]
@@ -9,6 +9,8 @@ use std::{future::poll_fn, pin::pin};
 struct Carried {
     tag: u32,
     zone: u32,
+    #[cfg(feature = "enabled")]
+    context: hook::measure::Context,
 }
 
 impl Carried {
@@ -17,7 +19,8 @@ impl Carried {
         if_enabled!({
             let tag = hook::thread::replace_tag(0);
             hook::thread::replace_tag(tag);
-            Self { tag, zone: crate::hook::time::innermost_zone() }
+            let context = hook::measure::Context::of_this_thread();
+            Self { tag, zone: hook::time::innermost_zone(), context }
         } else {
             Self { tag: 0, zone: 0 }
         })
@@ -26,11 +29,13 @@ impl Carried {
     #[inline]
     fn around<T>(self, work: impl FnOnce() -> T) -> T {
         let _guards = (Tag::enter(self.tag), Zone::resume(self.zone));
+        #[cfg(feature = "enabled")]
+        let _measured = self.context.enter();
         work()
     }
 }
 
-/// Makes a closure run with this thread's present tag and zone, on whichever thread calls it.
+/// Makes a closure run with this thread's present tag, zone and [measurement](crate::measure), on whichever thread calls it.
 ///
 /// ```
 /// heapline::tag!("import");

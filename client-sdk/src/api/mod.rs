@@ -11,6 +11,7 @@ pub(crate) mod labels;
 #[cfg(all(tuned, feature = "__launcher"))]
 pub mod launcher;
 mod macros;
+pub(crate) mod measure;
 pub(crate) mod names;
 
 pub(crate) mod pool;

@@ -205,6 +205,7 @@ impl Builder {
     }
 
     /// Starts profiling. If the profiler is running already, this warns and returns a guard that does nothing.
+    /// Tests that run in parallel need [`measure`](crate::measure).
     #[inline]
     pub fn start(mut self) -> Profiler {
         if_enabled!({

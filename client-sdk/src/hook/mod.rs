@@ -24,6 +24,7 @@ pub(crate) mod c_heap {
 pub(crate) mod heap;
 #[cfg(all(tuned, feature = "__c-library"))]
 pub(crate) mod mappings;
+pub(crate) mod measure;
 pub(crate) mod pools;
 #[cfg(tuned)]
 pub mod redirected;

@@ -363,7 +363,12 @@ pub(crate) fn replace_tag(tag: u32) -> u32 {
 
 #[inline(always)]
 pub(super) fn is_ignoring() -> bool {
-    LOCAL.with(|local| local.ignoring.get()) > 0
+    ignoring_depth() > 0
+}
+
+#[inline(always)]
+pub(super) fn ignoring_depth() -> u32 {
+    LOCAL.with(|local| local.ignoring.get())
 }
 
 #[inline]

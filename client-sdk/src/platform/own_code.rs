@@ -6,10 +6,21 @@ use super::shelter::{HeldSignals, on_spare_stack};
 use std::{
     cell::Cell,
     marker::PhantomData,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicU8, Ordering::Relaxed},
 };
 
-static HAS_EVER_RUN: AtomicBool = AtomicBool::new(false);
+/// One byte has both facts, so that the allocator learns them with one load.
+static ACTIVITY: AtomicU8 = AtomicU8::new(0);
+const HAS_RUN: u8 = 1;
+const MEASURING: u8 = 0x81;
+
+pub(crate) enum Activity {
+    /// None of our code has run, so there is no block of ours, and nothing to record.
+    Never,
+    HasRun,
+    /// A measurement is open as well.
+    Measuring,
+}
 
 thread_local! {
     static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
@@ -42,8 +53,8 @@ impl Drop for Scope {
 
 /// The thread runs our code until the scope is dropped.
 pub(crate) fn scope() -> Scope {
-    if !has_ever_run() {
-        HAS_EVER_RUN.store(true, Relaxed);
+    if matches!(activity(), Activity::Never) {
+        ACTIVITY.fetch_or(HAS_RUN, Relaxed);
     }
     Scope::enter(true)
 }
@@ -103,10 +114,17 @@ pub(crate) fn outside_scope(work: impl FnOnce()) {
     work();
 }
 
-/// Until any of our code has run, there is no block of ours, and nothing to record.
 #[inline(always)]
-pub(crate) fn has_ever_run() -> bool {
-    HAS_EVER_RUN.load(Relaxed)
+pub(crate) fn activity() -> Activity {
+    match ACTIVITY.load(Relaxed).cast_signed() {
+        0 => Activity::Never,
+        1.. => Activity::HasRun,
+        ..0 => Activity::Measuring,
+    }
+}
+
+pub(crate) fn set_measuring(is_on: bool) {
+    ACTIVITY.store(if is_on { MEASURING } else { HAS_RUN }, Relaxed);
 }
 
 #[inline(always)]

@@ -130,6 +130,8 @@ pub(crate) struct Unwinder(Backtracer);
 impl Unwinder {
     pub fn init(_portable: bool) {}
 
+    pub fn prepare() {}
+
     pub fn move_to_this_thread(&mut self) {}
 
     pub fn recall_known(&mut self, _: &Origin, _context: u64) -> Option<u32> {

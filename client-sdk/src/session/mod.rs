@@ -9,6 +9,7 @@ mod identity;
 pub(crate) mod launcher;
 #[cfg(all(tuned, feature = "__c-library"))]
 pub(crate) mod plans;
+mod second_start;
 mod settings;
 mod workers;
 
@@ -67,7 +68,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
     let _own = own_code::scope();
     let mut current = lock(&CURRENT);
     if current.is_some() {
-        warn("the profiler is already running");
+        second_start::refuse(choices);
         return false;
     }
     if OWNER
@@ -82,6 +83,7 @@ pub(crate) fn start(choices: &Choices) -> bool {
     }
     afterword::stop_watching();
     let settings = Arc::new(Settings::resolve(choices));
+    second_start::note_first(&settings);
     Unwinder::init(settings.portable);
     let info = identity::describe(&settings);
     #[cfg(tuned)]

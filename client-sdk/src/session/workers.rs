@@ -346,7 +346,7 @@ pub(super) fn leave_word_of_no_start(settings: &Settings, run: RunInfo, error: &
 }
 
 /// Writes a run with no snapshots, so that an older dump does not pass for it.
-fn dump_failure(path: &Path, run: RunInfo, story: &Story) {
+pub(super) fn dump_failure(path: &Path, run: RunInfo, story: &Story) {
     if let Err(error) = DumpFile::create(path, run, story, &|| {}, |_| Ok(())) {
         warn(format_args!("cannot write {}: {error}", path.display()));
     }

@@ -14,6 +14,7 @@ mod writer;
 pub(crate) use dump::write_whole_file;
 pub(crate) use dump::{DumpFile, WrittenDump};
 pub(crate) use endpoint::{Endpoint, Token};
+pub(crate) use names::frames_at;
 pub(crate) use stash::Stash;
 #[cfg(test)]
 pub(crate) use stash::Taken;

@@ -47,7 +47,7 @@ fn clear_cache() {
     own_code::outside_scope(backtrace::clear_symbol_cache);
 }
 
-fn frames_at(return_address: u64) -> Vec<SourceFrame> {
+pub(crate) fn frames_at(return_address: u64) -> Vec<SourceFrame> {
     let mut frames = Vec::new();
     backtrace::resolve(
         std::ptr::without_provenance_mut(return_address as usize),

@@ -38,6 +38,8 @@ pub enum BlindSpotKind {
     ProfilerFailed = 10,
     /// The heap was switched off for a part of the run.
     HeapOff = 11,
+    /// The profiler was started for a second file while it ran. The first has the work of both, and the second nothing.
+    SecondStart = 12,
 }
 impl BlindSpotKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -58,6 +60,7 @@ impl BlindSpotKind {
             Self::LostEvents => "BLIND_SPOT_KIND_LOST_EVENTS",
             Self::ProfilerFailed => "BLIND_SPOT_KIND_PROFILER_FAILED",
             Self::HeapOff => "BLIND_SPOT_KIND_HEAP_OFF",
+            Self::SecondStart => "BLIND_SPOT_KIND_SECOND_START",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -75,6 +78,7 @@ impl BlindSpotKind {
             "BLIND_SPOT_KIND_LOST_EVENTS" => Some(Self::LostEvents),
             "BLIND_SPOT_KIND_PROFILER_FAILED" => Some(Self::ProfilerFailed),
             "BLIND_SPOT_KIND_HEAP_OFF" => Some(Self::HeapOff),
+            "BLIND_SPOT_KIND_SECOND_START" => Some(Self::SecondStart),
             _ => None,
         }
     }

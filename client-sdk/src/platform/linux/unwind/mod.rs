@@ -45,6 +45,11 @@ impl Unwinder {
         PORTABLE.store(!modules::init() || portable, Relaxed);
     }
 
+    /// Like [`Self::init`], but leaves a run's choice alone.
+    pub fn prepare() {
+        PORTABLE.fetch_or(!modules::init(), Relaxed);
+    }
+
     /// Forgets the thread that had this unwinder before.
     pub fn move_to_this_thread(&mut self) {
         self.memory = StackMemory::of_this_thread();
