@@ -8,8 +8,7 @@ use crate::{
         heap::{self, Supplier},
         measure,
     },
-    own_code::{self, Activity},
-    own_heap,
+    own_code, own_heap,
 };
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -85,14 +84,16 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if_enabled!({
-            match own_code::activity() {
-                Activity::HasRun if is_watched(block) => {
+            let activity = own_code::activity();
+            if activity.has_ever_run() {
+                if activity.is_measuring() {
                     // SAFETY: the caller's promises pass through.
+                    return unsafe { self.dealloc_measured(block, layout) };
+                }
+                if is_watched(block) {
+                    // SAFETY: likewise.
                     return unsafe { self.dealloc_watched(block, layout) };
                 }
-                // SAFETY: likewise.
-                Activity::Measuring => return unsafe { self.dealloc_measured(block, layout) },
-                _ => {}
             }
         });
         // SAFETY: the caller's promises pass through.
@@ -103,16 +104,16 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[cfg_attr(not(feature = "enabled"), inline)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         if_enabled!({
-            match own_code::activity() {
-                Activity::HasRun if is_realloc_watched(block, new_size) => {
+            let activity = own_code::activity();
+            if activity.has_ever_run() {
+                if activity.is_measuring() {
                     // SAFETY: the caller's promises pass through.
-                    return unsafe { self.realloc_watched(block, layout, new_size) };
-                }
-                Activity::Measuring => {
-                    // SAFETY: likewise.
                     return unsafe { self.realloc_measured(block, layout, new_size) };
                 }
-                _ => {}
+                if is_realloc_watched(block, new_size) {
+                    // SAFETY: likewise.
+                    return unsafe { self.realloc_watched(block, layout, new_size) };
+                }
             }
         });
         // SAFETY: the caller's promises pass through.
@@ -230,13 +231,16 @@ fn allocate(
     supplier: Supplier,
     obtain: impl FnOnce(Layout) -> *mut u8,
 ) -> *mut u8 {
-    match own_code::activity() {
-        Activity::HasRun if !heap::passes_over(layout.size() as u64) => {
-            allocate_watched(layout, zeroed, supplier, obtain)
+    let activity = own_code::activity();
+    if activity.has_ever_run() {
+        if activity.is_measuring() {
+            return allocate_measured(layout, zeroed, supplier, obtain);
         }
-        Activity::Measuring => allocate_measured(layout, zeroed, supplier, obtain),
-        _ => obtain(layout),
+        if !heap::passes_over(layout.size() as u64) {
+            return allocate_watched(layout, zeroed, supplier, obtain);
+        }
     }
+    obtain(layout)
 }
 
 #[cfg(feature = "enabled")]

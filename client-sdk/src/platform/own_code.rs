@@ -14,12 +14,21 @@ static ACTIVITY: AtomicU8 = AtomicU8::new(0);
 const HAS_RUN: u8 = 1;
 const MEASURING: u8 = 0x81;
 
-pub(crate) enum Activity {
-    /// None of our code has run, so there is no block of ours, and nothing to record.
-    Never,
-    HasRun,
-    /// A measurement is open as well.
-    Measuring,
+#[derive(Clone, Copy)]
+pub(crate) struct Activity(u8);
+
+impl Activity {
+    /// Until any of our code has run, there is no block of ours, and nothing to record.
+    #[inline(always)]
+    pub fn has_ever_run(self) -> bool {
+        self.0 != 0
+    }
+
+    /// Whether a measurement is open.
+    #[inline(always)]
+    pub fn is_measuring(self) -> bool {
+        self.0.cast_signed() < 0
+    }
 }
 
 thread_local! {
@@ -53,7 +62,7 @@ impl Drop for Scope {
 
 /// The thread runs our code until the scope is dropped.
 pub(crate) fn scope() -> Scope {
-    if matches!(activity(), Activity::Never) {
+    if !activity().has_ever_run() {
         ACTIVITY.fetch_or(HAS_RUN, Relaxed);
     }
     Scope::enter(true)
@@ -116,11 +125,7 @@ pub(crate) fn outside_scope(work: impl FnOnce()) {
 
 #[inline(always)]
 pub(crate) fn activity() -> Activity {
-    match ACTIVITY.load(Relaxed).cast_signed() {
-        0 => Activity::Never,
-        1.. => Activity::HasRun,
-        ..0 => Activity::Measuring,
-    }
+    Activity(ACTIVITY.load(Relaxed))
 }
 
 pub(crate) fn set_measuring(is_on: bool) {
