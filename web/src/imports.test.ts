@@ -9,7 +9,7 @@ const LAYERS = [
   ["state"],
   ["ui"],
   ["fleet", "heap", "overview", "time"],
-  ["process"],
+  ["holders", "process"],
   ["shell"],
 ];
 

@@ -2,6 +2,7 @@ import { blocksView } from "./heap/BlocksView";
 import { compareView } from "./heap/CompareView";
 import { heapView } from "./heap/HeapView";
 import { statisticsView } from "./heap/StatisticsView";
+import { holdersView } from "./holders/HoldersView";
 import { processesView } from "./process/ProcessesView";
 import { residentView } from "./process/ResidentView";
 import type { View } from "./state/view";
@@ -18,4 +19,5 @@ export const views: readonly View[] = [
   compareView,
   residentView,
   processesView,
+  holdersView,
 ];

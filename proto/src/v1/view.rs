@@ -1295,13 +1295,13 @@ pub struct HoldersQuery {
     #[prost(enumeration = "Grouping", tag = "3")]
     #[serde(with = "crate::json::Name::<Grouping>")]
     pub group: i32,
-    /// The most roots to give, and the most rows directly under each row; 20 by default.
+    /// The most roots to give, and the most rows directly under each row; 20 by default, and 500 at most.
     #[prost(uint32, tag = "4")]
     pub limit: u32,
     /// A row is given with its children if it has this share of all that is held, or of all that is lost; 0.05 by default.
     #[prost(double, tag = "5")]
     pub min_share: f64,
-    /// The keys of more rows to give with their children.
+    /// The keys of more rows to give with their children. That of a `rest` gives four times as many of its siblings.
     #[prost(string, repeated, tag = "6")]
     pub open: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
     /// Gives each site its `stack`.

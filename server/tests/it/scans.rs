@@ -108,14 +108,17 @@ fn chains(run: &RunState, scope: &Scope, scan: u32, base: u32) -> BTreeMap<Vec<S
         scan,
         base,
         min_share: 0.5,
+        limit: 1,
         ..HoldersQuery::default()
     };
     let rows = loop {
         let rows = holders::holders(run, scope, &query).unwrap().rows;
-        if rows.len() == query.open.len() {
+        let keys = rows.iter().map(|row| row.key.clone());
+        let closed = Vec::from_iter(keys.filter(|key| !query.open.contains(key)));
+        if closed.is_empty() {
             break rows;
         }
-        query.open = rows.into_iter().map(|row| row.key).collect();
+        query.open.extend(closed);
     };
     let mut chain = Vec::new();
     let entry = |row: Holder| {

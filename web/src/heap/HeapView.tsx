@@ -45,7 +45,7 @@ function HeapPanel({ run }: { run: Run }) {
   const [question, measure] = [shownQuestion.value, shownMeasure.value];
   const scope = question.survivors ? survivorScope.value : heapScope.value;
   const measures = [...question.measures, ...question.beside].filter(isOffered);
-  const sortable = question.survivors ? question.measures : measures;
+  const sortable = question.survivors || question.scanned ? question.measures : measures;
   const sortedBy = sortable.find(({ id }) => id === sort.value) ?? measure;
   const byName = sort.value === "name";
   const [limit, setLimit] = useState(PAGE);

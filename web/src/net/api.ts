@@ -45,6 +45,7 @@ export interface CaptureChange {
   sampler?: "start" | "stop" | "resume";
   heap?: "off" | "sampled" | "exact";
   duration_ns?: number;
+  scan?: boolean;
 }
 
 export async function changeCapture(id: string, change: CaptureChange) {

@@ -42,6 +42,8 @@ export const MEASURES = {
   retainedBlocks: measure(Metric.RETAINED_BLOCKS, "Kept blocks", formatCount, "Blocks born in the range, still live"),
   churnedBytes: measure(Metric.CHURNED_BYTES, "Churned", formatBytes, "Bytes born in the range and freed again"),
   churnedBlocks: measure(Metric.CHURNED_BLOCKS, "Freed blocks", formatCount, "Blocks born in the range, then freed"),
+  unreachableBytes: measure(Metric.UNREACHABLE_BYTES, "Lost", formatBytes, "Bytes that the last scan could not reach"),
+  unreachableBlocks: measure(Metric.UNREACHABLE_BLOCKS, "Lost blocks", formatCount, "The same for blocks"),
   temporaries: measure(Metric.TEMPORARIES, "Temporaries", formatCount, "Freed by their thread's very next heap call"),
   reallocs: measure(Metric.REALLOCS, "Reallocs", formatCount, "Allocations that resized a block"),
   bytesPerSecond: measure(Metric.BYTES_PER_SECOND, "Rate", perSecond(formatBytes), "Bytes allocated per second"),
@@ -67,6 +69,8 @@ export interface Question {
   moment?: boolean;
   /** It follows single blocks beyond the range. Only its own figures can sort the table. */
   survivors?: boolean;
+  /** It is answered by a scan. Likewise. */
+  scanned?: boolean;
 }
 
 const M = MEASURES;
@@ -122,6 +126,14 @@ export const QUESTIONS: readonly Question[] = [
     nothing: "No reallocs",
     measures: [M.reallocs],
     beside: [M.allocations, M.allocatedBytes, M.liveBytes],
+  },
+  {
+    label: "Unreachable",
+    nothing: "Nothing is unreachable",
+    measures: [M.unreachableBytes, M.unreachableBlocks],
+    beside: [M.liveBytes, M.allocations],
+    moment: true,
+    scanned: true,
   },
 ];
 

@@ -17,6 +17,7 @@ use std::collections::{BinaryHeap, HashSet};
 const DEFAULT_LIMIT: usize = 20;
 const DEFAULT_MIN_SHARE: f64 = 0.05;
 const MAX_ROWS: usize = 2000;
+const MAX_SIBLINGS: usize = 500;
 /// Deeper rows are opened only by their keys.
 const MAX_OPEN_DEPTH: u32 = 8;
 
@@ -127,6 +128,8 @@ impl std::ops::AddAssign for Sums {
 struct Layout<'a> {
     tree: &'a Tree<'a>,
     query: &'a HoldersQuery,
+    /// The keys of `open`.
+    asked: HashSet<u64>,
     has_base: bool,
     sums: Vec<Sums>,
     /// The largest first, and none in which nothing has moved.
@@ -163,9 +166,11 @@ impl<'a> Layout<'a> {
                 (Reverse((change, moved.bytes, moved.blocks)), id)
             });
         }
+        let key = |text: &String| u64::from_str_radix(text, 16).ok();
         Self {
             tree,
             query,
+            asked: query.open.iter().filter_map(key).collect(),
             has_base,
             sums,
             children,
@@ -176,19 +181,22 @@ impl<'a> Layout<'a> {
 
     /// Those of a list that get a row each, and the rest.
     fn split<'l>(&self, list: &'l [usize]) -> (&'l [usize], &'l [usize]) {
-        let limit = match self.query.limit as usize {
+        let mut count = match self.query.limit as usize {
             0 => DEFAULT_LIMIT,
-            limit => limit.min(MAX_ROWS / 2),
+            limit => limit,
         };
-        list.split_at(limit.min(list.len()))
+        while count < list.len() && self.asked.contains(&self.rest_key(&list[count..])) {
+            count *= 4;
+        }
+        list.split_at(count.min(list.len()).min(MAX_SIBLINGS))
+    }
+
+    fn rest_key(&self, rest: &[usize]) -> u64 {
+        !self.tree.nodes[rest[0]].key
     }
 
     /// The nodes whose children are given: those that were asked for, then what is lost, then the largest.
     fn open_nodes(&self) -> HashSet<usize> {
-        let keys = self.query.open.iter();
-        let asked: HashSet<u64> = keys
-            .filter_map(|key| u64::from_str_radix(key, 16).ok())
-            .collect();
         let min_share = match self.query.min_share {
             share if share > 0.0 => share,
             _ => DEFAULT_MIN_SHARE,
@@ -198,7 +206,7 @@ impl<'a> Layout<'a> {
             let is_lost = is_lost(self.tree.roots[node.root].kind);
             let total = self.totals[usize::from(is_lost)].moved.bytes;
             let is_large = depth < MAX_OPEN_DEPTH && bytes as f64 >= min_share * total as f64;
-            let (is_asked, is_first) = (asked.contains(&node.key), is_lost && depth == 0);
+            let (is_asked, is_first) = (self.asked.contains(&node.key), is_lost && depth == 0);
             (is_asked || is_first || is_large).then_some((is_first, is_asked, bytes, id, depth))
         };
         let roots = Vec::from_iter(self.roots.iter().flat_map(|roots| self.split(roots).0));
@@ -262,7 +270,7 @@ impl<'a> Layout<'a> {
         let first = &self.tree.nodes[ids[0]];
         let label = format!("{} more", crate::words::count(ids.len() as u64));
         Holder {
-            key: format!("{:x}+", first.key),
+            key: format!("{:x}", self.rest_key(ids)),
             root: self.tree.roots[first.root].kind.into(),
             phrase: label.clone(),
             label,
