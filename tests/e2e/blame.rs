@@ -185,5 +185,5 @@ fn the_standard_librarys_backtrace_cache_is_no_leak() {
     assert!(recording.heap("live_bytes") > 100_000);
     assert_eq!(check(&recording, &["--max-leak", "1000"]).0, 0);
     assert_eq!(check(&recording, &["--max-leak", "999"]).0, 1);
-    assert!(report(&recording, &[]).contains("for printing backtraces, which is left out"));
+    assert!(report(&recording, &[]).contains("for printing backtraces"));
 }

@@ -2,12 +2,14 @@
 //!
 //! Files are read, never mapped: a mapped file that is truncated kills the reader.
 
+use super::hidden;
 use super::section::Section;
 use addr2line::gimli::RunTimeEndian;
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -150,6 +152,19 @@ impl Elf {
                 functions.extend(packed.into_iter().map(moved));
                 names = Section::Heap([&*names, &packed_names].concat());
             }
+            if !self.has_symbol_table && !self.has_packed_symbols {
+                for (name, range) in self
+                    .hidden_functions(parsed, &functions, &names)
+                    .unwrap_or_default()
+                {
+                    functions.push(Function {
+                        start: range.start,
+                        size: range.end - range.start,
+                        name: names.len(),
+                    });
+                    names = Section::Heap([&*names, name.as_bytes(), b"\0"].concat());
+                }
+            }
             // Of several names for one function, the public one has the fewest underscores in front.
             let rank = |function: &Function| {
                 let name = names.get(function.name..).unwrap_or_default();
@@ -163,6 +178,44 @@ impl Elf {
             functions.dedup_by_key(|function| function.start);
             Some(SymbolTable { functions, names })
         })
+    }
+
+    fn hidden_functions(
+        &self,
+        parsed: &Parsed,
+        exported: &[Function],
+        names: &[u8],
+    ) -> Option<Vec<(&'static str, Range<u64>)>> {
+        let is_glibc = self.path.file_name()?.to_str()?.starts_with("libc.so.6");
+        if !is_glibc || parsed.architecture() != object::Architecture::X86_64 {
+            return None;
+        }
+        let (text, frames) = (
+            parsed.section_by_name(".text")?,
+            parsed.section_by_name(".eh_frame_hdr")?,
+        );
+        let starts = hidden::function_starts(frames.data().ok()?, frames.address())?;
+        let find = |(name, target): (&str, &'static str)| {
+            let is_it = |function: &&Function| {
+                let rest = names
+                    .get(function.name..)
+                    .and_then(|rest| rest.strip_prefix(name.as_bytes()));
+                rest.is_some_and(|rest| rest.first() == Some(&0))
+            };
+            let &Function { start, size, .. } = exported.iter().find(is_it)?;
+            let mut code = vec![0; size.min(4096) as usize];
+            let offset = start
+                .checked_sub(text.address())?
+                .checked_add(text.file_range()?.0)?;
+            (&self.file).seek(SeekFrom::Start(offset)).ok()?;
+            (&self.file).read_exact(&mut code).ok()?;
+            let range = hidden::jump_target(&code, start, &starts)?;
+            let is_named = exported
+                .iter()
+                .any(|function| function.start == range.start);
+            (!is_named && !range.is_empty()).then_some((target, range))
+        };
+        Some(hidden::JUMPS.into_iter().filter_map(find).collect())
     }
 
     fn packed_symbols(&self, parsed: &Parsed) -> Option<(Vec<Function>, Vec<u8>)> {

@@ -7,6 +7,7 @@ mod binary;
 mod demangle;
 mod dwarf;
 mod elf;
+mod hidden;
 mod panic_paths;
 mod scopes;
 mod search;

@@ -2,11 +2,12 @@
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, named};
+use crate::cli::options::suppressions::{SuppressionArgs, Suppressions, suppressed};
 use crate::cli::options::tree::{Tree, TreeArgs};
 use crate::cli::text::stacks::{amount, context, place, stack_lines, write_tree};
 use crate::cli::text::{TextTable, plain};
 use crate::query;
-use crate::query::heap::{figure, metric_name};
+use crate::query::heap::{figure, leak_metrics, metric_name};
 use crate::run::RunState;
 use crate::words::count;
 use anyhow::{Context, Result};
@@ -57,6 +58,8 @@ pub struct Diff {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    suppressions: SuppressionArgs,
+    #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
     processes: TreeArgs,
@@ -78,12 +81,15 @@ struct Side {
     blind_spots: Vec<BlindSpot>,
     #[serde(skip_serializing_if = "Option::is_none")]
     processes: Option<ProcessTree>,
+    #[serde(skip_serializing_if = "Suppressions::is_empty")]
+    suppressions: Suppressions,
 }
 
 impl Side {
-    fn of(run: &RunState, tree: &Tree) -> Self {
+    fn of(run: &RunState, tree: &Tree, suppressions: Suppressions) -> Self {
         Self {
             summary: query::summary(run),
+            suppressions,
             blind_spots: run.model.blind_spots(),
             processes: tree
                 .has_several()
@@ -113,14 +119,20 @@ impl Diff {
                 .changes
                 .iter()
                 .try_for_each(|changes| self.write_changes(out, changes))?;
+            let [before, after] =
+                [&comparison.base, &comparison.run].map(|side| &side.suppressions);
+            before.write_used(out, "Suppressed in A")?;
+            after.write_used(out, "Suppressed in B")?;
+            before.clone().plus(&after.amounts()).write_unused(out)?;
         }
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }
 
     fn compare(&self) -> Result<Comparison> {
+        let suppressions = self.suppressions.read()?;
         let (scope, load) = (self.scope.scope(), |path| {
-            self.processes.load(&self.load, path)
+            self.processes.load(&self.load, path, &suppressions)
         });
         let trees = [load(&self.base)?, load(&self.after)?];
         let (base, after) = (trees[0].sum(&scope)?, trees[1].sum(&scope)?);
@@ -141,6 +153,7 @@ impl Diff {
             }
         };
         let compare = |metric: Metric| {
+            let scope = suppressed(&after, &scope, metric);
             let (sides, group) = (((&*base, &scope), (&*after, &scope)), self.group.into());
             let rows = DiffQuery {
                 metric: metric.into(),
@@ -173,10 +186,18 @@ impl Diff {
                 .collect();
             format!("the two files have no figure of memory in common{reasons}")
         })?;
+        let metric = metrics[0];
         let changes = metrics.into_iter().map(compare).collect::<Result<_>>()?;
+        let side = |run: &RunState, tree| {
+            anyhow::Ok(Side::of(
+                run,
+                tree,
+                suppressions.counted_in(run, &scope, metric)?,
+            ))
+        };
         Ok(Comparison {
-            base: Side::of(&base, &trees[0]),
-            run: Side::of(&after, &trees[1]),
+            base: side(&base, &trees[0])?,
+            run: side(&after, &trees[1])?,
             changes,
         })
     }
@@ -204,6 +225,14 @@ impl Diff {
             .into_iter()
             .chain(self.metric.filter(|metric| !TOTALS.contains(metric)))
         {
+            // Suppressions leave sites out of what stays live, and out of nothing else.
+            let is_alike = |changes: &&Changes| {
+                comparison.run.suppressions.is_empty()
+                    || leak_metrics(changes.metric).is_some() == leak_metrics(metric).is_some()
+            };
+            let Some(Changes { diff, .. }) = comparison.changes.iter().find(is_alike) else {
+                continue;
+            };
             let [before, after] =
                 [diff.before, diff.after].map(|total| figure(&total.unwrap_or_default(), metric));
             if let Some((before, after)) = before.zip(after) {

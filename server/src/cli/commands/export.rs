@@ -34,7 +34,9 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
-        let tree = self.processes.load(&self.load, &self.file)?;
+        let tree = self
+            .processes
+            .load(&self.load, &self.file, &Default::default())?;
         let options = ExportOptions {
             weight: self.metric,
             scope: self.scope.scope(),

@@ -64,6 +64,7 @@ impl LoadArgs {
             innermost: self.innermost,
             own: self.own.clone(),
             not_own: self.not_own.clone(),
+            suppressions: Vec::new(),
         };
         run.update(|state| state.model.blame_rules = rules.into());
         Ok(run)

@@ -5,4 +5,5 @@ pub(super) mod haxe;
 pub(super) mod listen;
 pub(super) mod program;
 pub(super) mod scope;
+pub(super) mod suppressions;
 pub(super) mod tree;

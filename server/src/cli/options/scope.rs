@@ -21,6 +21,28 @@ pub struct ScopeArgs {
     /// When retained blocks must still be live: a time, or `end` [default: the end of the range]
     #[arg(long, value_name = "TIME", value_parser = moment)]
     live_at: Option<u64>,
+    #[command(flatten)]
+    filters: FilterArgs,
+    /// Only sites whose innermost zone is this
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
+}
+
+impl ScopeArgs {
+    pub fn scope(&self) -> Scope {
+        Scope {
+            from_ns: self.from,
+            to_ns: self.to,
+            last_ns: self.last,
+            live_at_ns: self.live_at,
+            zone: self.zone.clone(),
+            ..self.filters.scope()
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct FilterArgs {
     /// A named pool in place of the heap
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
@@ -45,18 +67,11 @@ pub struct ScopeArgs {
     /// Only sites with this type name
     #[arg(long = "type", value_name = "NAME")]
     type_name: Option<String>,
-    /// Only sites whose innermost zone is this
-    #[arg(long, value_name = "NAME")]
-    zone: Option<String>,
 }
 
-impl ScopeArgs {
+impl FilterArgs {
     pub fn scope(&self) -> Scope {
         Scope {
-            from_ns: self.from,
-            to_ns: self.to,
-            last_ns: self.last,
-            live_at_ns: self.live_at,
             pool: self.pool.clone().unwrap_or_default(),
             search: self.search.clone().unwrap_or_default(),
             site: self.site,
@@ -65,7 +80,6 @@ impl ScopeArgs {
             tag: self.tag.clone(),
             thread: self.thread.clone(),
             type_name: self.type_name.clone(),
-            zone: self.zone.clone(),
             ..Scope::default()
         }
     }

@@ -1,12 +1,14 @@
 //! Reading a recording together with those of the other processes of its tree.
 
 use super::files::LoadArgs;
+use super::suppressions::Suppressions;
 use crate::query::processes::missing_processes;
 use crate::recording::{merge, tree_times};
 use crate::run::{self, Run, RunState};
 use crate::words::count;
 use anyhow::Result;
 use heapline_proto::v1::{BlindSpot, BlindSpotKind, Scope};
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,12 +24,37 @@ pub struct TreeArgs {
 pub struct Tree(Vec<Arc<RunState>>);
 
 impl TreeArgs {
-    pub fn load(&self, load: &LoadArgs, path: &Path) -> Result<Tree> {
+    /// Each of these files once, without those that are read with another of them.
+    pub fn firsts<'a>(&self, files: &'a [PathBuf]) -> Vec<&'a Path> {
+        let tree_of =
+            |path: &Path| Some(run::describe_file(path)?.tree_id).filter(|id| !id.is_empty());
+        let named = HashSet::<&Path>::from_iter(files.iter().map(PathBuf::as_path));
+        let is_relative = |path: &Path| {
+            let stem = path.with_extension("");
+            let number = stem.extension().and_then(|number| number.to_str());
+            let first = stem.with_extension("heapline");
+            number.is_some_and(|number| number.parse::<u64>().is_ok())
+                && named.contains(&*first)
+                && tree_of(path).is_some_and(|id| tree_of(&first) == Some(id))
+        };
+        let mut seen = HashSet::new();
+        let files = files.iter().map(PathBuf::as_path);
+        files
+            .filter(|path| seen.insert(*path) && (self.alone || !is_relative(path)))
+            .collect()
+    }
+
+    pub fn load(&self, load: &LoadArgs, path: &Path, suppressions: &Suppressions) -> Result<Tree> {
         let runs = if self.alone {
             vec![load.load(path)?]
         } else {
             load_with_relatives(load, path)?
         };
+        for run in runs.iter().filter(|_| !suppressions.is_empty()) {
+            run.update(|state| {
+                Arc::make_mut(&mut state.model.blame_rules).suppressions = suppressions.patterns();
+            });
+        }
         let read = || Tree(runs.iter().map(|run| run.read()).collect());
         let missing = if self.alone {
             0

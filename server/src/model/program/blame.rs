@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 /// A run's stacks, with what is known of whose code each function is.
 pub struct Blame<'a> {
-    tables: &'a Tables,
-    code: &'a Code,
+    pub(super) tables: &'a Tables,
+    pub(super) code: &'a Code,
     pub(super) ownership: Arc<Ownership>,
 }
 
@@ -43,28 +43,6 @@ impl Blame<'_> {
     /// The innermost frame that is the user's own. A stack without one is blamed on a library as a whole.
     pub fn frame(&self, stack: StackId) -> Frame {
         self.judge(stack).frame
-    }
-
-    /// Whether the language's runtime keeps this stack's blocks for itself.
-    pub fn is_runtime_cache(&self, stack: StackId) -> bool {
-        self.is_exception_reserve(stack)
-            || self.ownership.has_backtrace_cache && self.frame(stack).function == BACKTRACE_CACHE
-    }
-
-    /// Whether the C++ library allocated this while it was being loaded, as it does to throw when memory has run out.
-    pub fn is_exception_reserve(&self, stack: StackId) -> bool {
-        self.ownership.cpp_start.is_some_and(|[library, loader]| {
-            let mut has_library = false;
-            // Whoever has called the loader, as with `dlopen`, plays no part.
-            for frame in self.code.frames_of(self.tables, stack) {
-                match self.code.function(frame.function).module {
-                    module if module == loader => return has_library,
-                    _ if frame.role == Role::Application => break,
-                    module => has_library |= module == library,
-                }
-            }
-            false
-        })
     }
 
     /// The outermost function inside the blamed one that only the number of its callers made a wrapper.

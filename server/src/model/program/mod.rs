@@ -9,8 +9,10 @@ pub(super) mod ownership;
 mod paths;
 mod roles;
 mod run_id;
+mod runtime_memory;
 mod scripts;
 mod spelling;
+mod suppressions;
 pub(super) mod tables;
 mod texts;
 
@@ -22,5 +24,7 @@ pub use paths::SitePaths;
 pub(crate) use roles::file_name;
 pub use roles::{Duty, Role};
 pub use run_id::new_run_id;
+pub use runtime_memory::Purpose;
 pub use spelling::{Spelling, short_name, written_name};
+pub use suppressions::Suppression;
 pub use tables::{Site, Tables};

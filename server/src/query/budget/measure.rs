@@ -2,7 +2,8 @@
 
 use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
-use crate::query::heap::{Selection, SiteFigures, metric_name};
+use crate::query::heap::{Leaks, Selection, SiteFigures, leaks, metric_name, pool};
+use crate::query::range::filter_of;
 use crate::query::time::zones;
 use crate::recording::merge;
 use crate::run::RunState;
@@ -25,6 +26,16 @@ pub enum Measure {
     Time,
 }
 
+impl Measure {
+    pub fn is_of_heap(self) -> bool {
+        !matches!(self, Self::FrameTime | Self::Time)
+    }
+
+    pub fn is_of_frames(self) -> bool {
+        matches!(self, Self::AllocationsPerFrame | Self::FrameTime)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum WarmUp {
     Nanoseconds(u64),
@@ -37,6 +48,9 @@ pub struct Measured<'a> {
     /// 0 without a warm-up.
     from_ns: u64,
     zone: Option<ZoneStatistics>,
+    /// The sites that count, and their pool.
+    filters: Scope,
+    pub(super) pool: PoolId,
     /// The run is the sum of a tree, whose peak already leaves out the warm-up.
     is_sum: bool,
 }
@@ -49,19 +63,34 @@ pub(super) struct Reading {
     /// The worst frame's index, and how many are over the limit.
     pub frames: Option<(u64, u64)>,
     pub note: Option<String>,
+    /// For the measures of leaks.
+    pub leaks: Option<Leaks>,
+}
+
+impl Reading {
+    fn of_leaks(self, leaks: Leaks) -> Self {
+        Self {
+            value: leaks.bytes(),
+            leaks: Some(leaks),
+            ..self
+        }
+    }
 }
 
 impl<'a> Measured<'a> {
     pub fn new(run: &'a RunState, warm_up: Option<WarmUp>) -> Result<Self> {
         let position = &run.model.position;
+        let whole = Self {
+            run,
+            from_ns: 0,
+            zone: None,
+            filters: Scope::default(),
+            pool: PoolId::HEAP,
+            is_sum: false,
+        };
         let from_ns = match warm_up {
             None | Some(WarmUp::Frames(0) | WarmUp::Nanoseconds(0)) => {
-                return Ok(Self {
-                    run,
-                    from_ns: 0,
-                    zone: None,
-                    is_sum: false,
-                });
+                return Ok(whole);
             }
             Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
             Some(WarmUp::Frames(frames)) => {
@@ -87,12 +116,7 @@ impl<'a> Measured<'a> {
             "the warm-up leaves nothing of the run, which lasts {}",
             span(position.time_ns)
         );
-        Ok(Self {
-            run,
-            from_ns,
-            zone: None,
-            is_sum: false,
-        })
+        Ok(Self { from_ns, ..whole })
     }
 
     /// Sums the runs of a process tree for [`Self::of_sum`]. Frames of warm-up are those of the first.
@@ -112,9 +136,41 @@ impl<'a> Measured<'a> {
         })
     }
 
+    /// Keeps to the sites that pass a scope's filters.
+    pub fn filtered(self, filters: &Scope) -> Result<Self> {
+        Ok(Self {
+            pool: pool(&self.run.model, &filters.pool)?,
+            filters: filters.clone(),
+            ..self
+        })
+    }
+
+    /// Whether the filters leave no site at all, as a misspelt one does.
+    pub fn has_no_sites(&self) -> Result<bool> {
+        let is_empty = |selection: Selection| selection.sites().next().is_none();
+        Ok(self.filter().is_some() && is_empty(Selection::new(self.run, &self.filters)?))
+    }
+
+    fn filter(&self) -> Option<&'static str> {
+        filter_of(&self.filters)
+    }
+
+    /// Whether only some of the pool's sites count.
+    fn is_of_some_sites(&self) -> bool {
+        let sites = Scope {
+            pool: String::new(),
+            ..self.filters.clone()
+        };
+        filter_of(&sites).is_some()
+    }
+
     /// Keeps to the zone of this full or short name.
     pub fn in_zone(self, name: &str) -> Result<Self> {
-        let zones = zones(self.run, &self.scope(), &ZonesQuery::default())?.zones;
+        let range = Scope {
+            from_ns: Some(self.from_ns),
+            ..Scope::default()
+        };
+        let zones = zones(self.run, &range, &ZonesQuery::default())?.zones;
         let zone = zones.iter().find(|zone| zone.name == name);
         let zone = zone.or_else(|| zones.iter().find(|zone| zone.short_name == name));
         let zone = zone.with_context(|| {
@@ -154,22 +210,21 @@ impl<'a> Measured<'a> {
         Scope {
             from_ns: Some(self.from_ns),
             zone: self.zone.as_ref().map(|zone| zone.name.clone()),
-            ..Scope::default()
+            ..self.filters.clone()
         }
     }
 
     /// Whether the run has the figures at all.
     pub fn has(&self, measure: Measure) -> bool {
-        let has_frames = self.run.model.position.frames > 0;
+        let has_frames = self.run.model.position.frames > 0 && self.filter().is_none();
         let has_metric = self
             .metric(measure)
-            .is_none_or(|metric| is_available(&self.run.model, PoolId::HEAP, metric));
-        has_metric
-            && (has_frames || !matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime))
+            .is_none_or(|metric| is_available(&self.run.model, self.pool, metric));
+        has_metric && (has_frames || !measure.is_of_frames())
     }
 
-    /// Why these measures might be wrong, as the ends of sentences about the recording.
-    pub fn doubts(&self, measures: &[Measure]) -> Vec<String> {
+    /// Why this measure might be wrong, as the ends of sentences about the recording.
+    pub fn doubts(&self, measure: Measure) -> Vec<String> {
         let model = &self.run.model;
         let mut doubts = Vec::new();
         if !self.run.is_complete() {
@@ -179,9 +234,7 @@ impl<'a> Measured<'a> {
             ));
         }
         // Totals since the start are exact in spite of gaps and thinning.
-        let of_frames = measures
-            .iter()
-            .any(|measure| matches!(measure, Measure::AllocationsPerFrame | Measure::FrameTime));
+        let of_frames = measure.is_of_frames();
         if self.zone.is_some() && self.from_ns == 0 && model.thinned_until_ns > 0 {
             doubts.push(format!(
                 "was thinned until {}",
@@ -221,7 +274,7 @@ impl<'a> Measured<'a> {
         match measure {
             Measure::Peak => Some(Metric::PeakBytes),
             Measure::Leak if self.from_ns == 0 => Some(Metric::LiveBytes),
-            Measure::Leak if self.run.model.has(Figure::Blocks, PoolId::HEAP) => {
+            Measure::Leak if self.run.model.has(Figure::Blocks, self.pool) => {
                 Some(Metric::RetainedBytes)
             }
             Measure::Leak => Some(Metric::GrowthBytes),
@@ -236,30 +289,33 @@ impl<'a> Measured<'a> {
         if let Some(metric) = metric {
             let name = metric_name(metric);
             ensure!(
-                is_available(&self.run.model, PoolId::HEAP, metric),
+                is_available(&self.run.model, self.pool, metric),
                 "this run has no figures for {name}"
             );
         }
-        let scope = Scope {
-            without_runtime_caches: measure == Measure::Leak,
-            ..self.scope()
-        };
+        if let Some(filter) = self.filter() {
+            ensure!(
+                measure.is_of_heap() && !measure.is_of_frames(),
+                "budgets of frames and of time cannot be filtered by {filter}; check them apart"
+            );
+        }
         let whole = Reading {
             value: 0,
-            scope,
+            scope: self.scope(),
             metric,
             frames: None,
             note: None,
+            leaks: None,
         };
         match &self.zone {
-            Some(zone) if measure != Measure::Leak => return of_zone(zone, measure, whole),
+            Some(zone) if !self.is_by_site(measure) => return of_zone(zone, measure, whole),
             None => ensure!(
                 measure != Measure::Time,
                 "time is measured for each call of a zone; name one with --zone"
             ),
             Some(_) => {}
         }
-        let totals = self.run.model.totals(PoolId::HEAP);
+        let totals = self.run.model.totals(self.pool);
         match (measure, metric) {
             (Measure::AllocationsPerFrame, _) => {
                 self.worst_frame(whole, limit, |point| point.frame_allocations)
@@ -267,28 +323,49 @@ impl<'a> Measured<'a> {
             (Measure::FrameTime | Measure::Time, _) | (_, None) => {
                 self.worst_frame(whole, limit, |point| point.frame_ns)
             }
-            (Measure::Peak, _) if self.from_ns == 0 || self.is_sum => Ok(Reading {
-                value: totals.peak_bytes,
-                ..whole
-            }),
-            (Measure::Peak, _) => self.later_peak(whole, totals.peak_bytes),
-            (Measure::Leak | Measure::Allocations | Measure::AllocatedBytes, Some(metric)) => {
-                let figures = SiteFigures::new(Selection::new(self.run, &whole.scope)?, metric)?;
-                let sum = figures
-                    .weights(metric)
-                    .fold(0i64, |sum, (_, value)| sum.saturating_add(value));
-                Ok(Reading {
-                    value: sum.max(0).cast_unsigned(),
-                    ..whole
-                })
+            (Measure::Peak, _) => {
+                let peak = match self.from_ns == 0 || self.is_sum {
+                    true => Reading {
+                        value: totals.peak_bytes,
+                        ..whole
+                    },
+                    false => self.later_peak(whole, totals.peak_bytes)?,
+                };
+                match self.is_of_some_sites() {
+                    true => self.sum_of_sites(peak),
+                    false => Ok(peak),
+                }
             }
+            (Measure::Leak, Some(metric)) => {
+                Ok(whole.of_leaks(leaks(self.run, &self.scope(), metric)?))
+            }
+            (Measure::Allocations | Measure::AllocatedBytes, _) => self.sum_of_sites(whole),
         }
+    }
+
+    /// Whether a zone's figure is that of the sites whose innermost zone it is, and not the zone's own.
+    pub fn is_by_site(&self, measure: Measure) -> bool {
+        match measure {
+            Measure::Leak => true,
+            Measure::Allocations | Measure::AllocatedBytes => self.filter().is_some(),
+            _ => false,
+        }
+    }
+
+    fn sum_of_sites(&self, reading: Reading) -> Result<Reading> {
+        let metric = reading.metric.unwrap_or_default();
+        let figures = SiteFigures::new(Selection::new(self.run, &reading.scope)?, metric)?;
+        let sum = (figures.weights(metric)).fold(0i64, |sum, (_, value)| sum.saturating_add(value));
+        Ok(Reading {
+            value: sum.max(0).cast_unsigned(),
+            ..reading
+        })
     }
 
     fn later_peak(&self, whole: Reading, peak_bytes: u64) -> Result<Reading> {
         let mut highest = Point::default();
         self.run
-            .points(PoolId::HEAP, self.from_ns + 1..=u64::MAX, |point| {
+            .points(self.pool, self.from_ns + 1..=u64::MAX, |point| {
                 if point.high_bytes > highest.high_bytes {
                     highest = *point;
                 }
@@ -304,11 +381,11 @@ impl<'a> Measured<'a> {
             value: highest.high_bytes,
             scope: Scope {
                 to_ns: Some(highest.end_ns),
-                ..Scope::default()
+                ..self.filters.clone()
             },
             metric: Some(Metric::LiveBytes),
-            frames: None,
             note: Some(note.into()),
+            ..whole
         })
     }
 

@@ -1,17 +1,20 @@
 //! Holds a run to budgets, and finds the stacks to blame for each one that it breaks.
 
 mod measure;
+mod regression;
 
 pub use measure::{Measure, Measured, WarmUp};
 
 use super::findings::explain_frame;
-use super::heap::{diff, sites};
+use super::heap::{Amount, Kept, Leaks, diff, sites};
 use super::stacks::{blamed_frame, stack_frames};
+use crate::model::Model;
 use crate::model::program::StackId;
 use crate::model::time::Interval;
 use anyhow::{Context, Result};
-use heapline_proto::v1::{DiffQuery, FramesQuery, Grouping, SitesQuery, StackFrame};
+use heapline_proto::v1::{DiffQuery, FramesQuery, Grouping, Scope, SitesQuery, StackFrame};
 use measure::Reading;
+use regression::regressions;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -33,6 +36,16 @@ pub struct Verdict {
     pub frame: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frames_over: Option<u64>,
+    /// For leaks against a baseline: how many stacks are over their own budgets, and what they have gained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stacks_over: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gained: Option<Amount>,
+    /// For leaks: what is left out as the runtimes' own, and what each suppression has taken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runtime: Vec<Kept>,
+    #[serde(skip)]
+    pub suppressed: Option<Vec<Amount>>,
     pub notes: Vec<String>,
     /// Heaviest first; empty within the budget.
     pub guilty: Vec<Guilty>,
@@ -47,6 +60,17 @@ pub struct Guilty {
     pub blamed: StackFrame,
     /// Innermost first.
     pub stack: Vec<StackFrame>,
+}
+
+impl Guilty {
+    fn of(model: &Model, stack: StackId, value: i64) -> Self {
+        Self {
+            value,
+            baseline: None,
+            blamed: blamed_frame(model, stack),
+            stack: stack_frames(model, stack),
+        }
+    }
 }
 
 /// In a zone, the limit is for the mean call.
@@ -69,11 +93,47 @@ pub fn within_baseline(
 ) -> Result<Verdict> {
     let before = base.read(measure, u64::MAX).context("in the baseline")?;
     let [calls, calls_before] = [run, base].map(|side| u128::from(side.calls().unwrap_or(1)));
-    let usual = (u128::from(before.value) * calls).div_ceil(calls_before);
-    let usual = u64::try_from(usual).unwrap_or(u64::MAX);
+    let scaled = |figure: u64| {
+        let scaled = (u128::from(figure) * calls).div_ceil(calls_before);
+        scaled.min(i64::MAX as u128) as u64
+    };
+    let usual = scaled(before.value);
     let limit = usual.saturating_add((usual as f64 * percent / 100.0) as u64);
     let (reading, mut verdict) = judge(run, measure, limit)?;
     verdict.baseline = Some(usual);
+    let is_sampled = |side: &Measured| side.run.model.sample_bytes_of(side.pool, 0..=u64::MAX) != 0;
+    match before.leaks.as_ref().zip(reading.leaks.as_ref()) {
+        Some(_) if is_sampled(run) || is_sampled(base) => {
+            let note =
+                "One stack's leak is chance in a sampled heap, so only the totals were compared.";
+            verdict.notes.push(note.into());
+        }
+        Some((known, leaks)) => {
+            let scaled = |figure: i64| scaled(figure.max(0).cast_unsigned()).cast_signed();
+            let known = Vec::from_iter(known.sites.iter().map(|&(site, amount)| {
+                let (bytes, blocks) = (scaled(amount.bytes), scaled(amount.blocks));
+                (site, Amount { bytes, blocks })
+            }));
+            let model = &run.run.model;
+            let found = regressions((&base.run.model, &known), (model, &leaks.sites), percent);
+            let mut gained = Amount::default();
+            for found in &found {
+                gained += found.after.less(found.before);
+            }
+            (verdict.stacks_over, verdict.gained) = (Some(found.len() as u64), Some(gained));
+            if !found.is_empty() {
+                verdict.over = true;
+                verdict
+                    .guilty
+                    .extend(found.iter().take(rows as usize).map(|found| Guilty {
+                        baseline: Some(found.before.bytes),
+                        ..Guilty::of(model, found.stack, found.after.bytes)
+                    }));
+                return Ok(verdict);
+            }
+        }
+        None => {}
+    }
     match reading.metric.filter(|_| verdict.over) {
         // Totals by stack can be compared only for as many calls.
         Some(metric) if before.metric == Some(metric) && calls == calls_before => {
@@ -86,10 +146,16 @@ pub fn within_baseline(
                 increases: true,
                 ..DiffQuery::default()
             };
-            let changes = diff((base.run, &before.scope), (run.run, &reading.scope), &query)?;
-            verdict
-                .notes
-                .extend(changes.coverage.unwrap_or_default().notes);
+            let [earlier, later] = [&before, &reading].map(|reading| Scope {
+                without_runtime_caches: reading.leaks.is_some(),
+                ..reading.scope.clone()
+            });
+            let changes = diff((base.run, &earlier), (run.run, &later), &query)?;
+            if reading.leaks.is_none() {
+                verdict
+                    .notes
+                    .extend(changes.coverage.unwrap_or_default().notes);
+            }
             let increases = changes.rows.into_iter().filter(|row| row.change > 0);
             verdict.guilty.extend(increases.map(|row| Guilty {
                 value: row.after,
@@ -106,7 +172,7 @@ pub fn within_baseline(
 
 fn judge(run: &Measured, measure: Measure, limit: u64) -> Result<(Reading, Verdict)> {
     let reading = run.read(measure, limit)?;
-    let over = reading.value > limit;
+    let (over, leaks) = (reading.value > limit, reading.leaks.as_ref());
     let verdict = Verdict {
         measure,
         value: reading.value,
@@ -116,13 +182,24 @@ fn judge(run: &Measured, measure: Measure, limit: u64) -> Result<(Reading, Verdi
         calls: run.calls(),
         frame: reading.frames.map(|(worst, _)| worst),
         frames_over: reading.frames.map(|(_, over)| over),
-        notes: reading.note.iter().filter(|_| over).cloned().collect(),
+        stacks_over: None,
+        gained: None,
+        runtime: leaks.map(|leaks| leaks.runtime.clone()).unwrap_or_default(),
+        suppressed: leaks.map(|leaks| leaks.suppressed.clone()),
+        notes: (reading.note.iter().filter(|_| over))
+            .chain(leaks.iter().flat_map(|leaks| &leaks.notes))
+            .cloned()
+            .collect(),
         guilty: Vec::new(),
     };
     Ok((reading, verdict))
 }
 
 fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) -> Result<()> {
+    if let Some(leaks) = &reading.leaks {
+        verdict.guilty = heaviest_leaks(&run.run.model, leaks, rows);
+        return Ok(());
+    }
     let Some(metric) = reading.metric else {
         return match verdict.measure {
             Measure::FrameTime => blame_time(run, reading, verdict, rows),
@@ -151,6 +228,17 @@ fn blame(run: &Measured, reading: &Reading, verdict: &mut Verdict, rows: u32) ->
             stack: row.stack,
         }));
     Ok(())
+}
+
+fn heaviest_leaks(model: &Model, leaks: &Leaks, rows: u32) -> Vec<Guilty> {
+    let mut by_stack = BTreeMap::<StackId, Amount>::new();
+    for &(site, amount) in &leaks.sites {
+        *by_stack.entry(model.tables.sites[site].stack).or_default() += amount;
+    }
+    let mut stacks = Vec::from_iter(by_stack.into_iter().filter(|(_, amount)| amount.bytes > 0));
+    stacks.sort_by_key(|(_, amount)| -amount.bytes);
+    let guilty = |(stack, amount): (_, Amount)| Guilty::of(model, stack, amount.bytes);
+    stacks.into_iter().take(rows as usize).map(guilty).collect()
 }
 
 fn blame_time(
@@ -185,12 +273,7 @@ fn blame_time(
         heaviest
             .into_iter()
             .take(rows as usize)
-            .map(|(samples, (_, stack))| Guilty {
-                value: samples.cast_signed(),
-                baseline: None,
-                blamed: blamed_frame(&run.model, stack),
-                stack: stack_frames(&run.model, stack),
-            }),
+            .map(|(samples, (_, stack))| Guilty::of(&run.model, stack, samples.cast_signed())),
     );
     Ok(())
 }

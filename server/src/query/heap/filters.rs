@@ -45,7 +45,6 @@ pub(super) fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Tabl
             && is(&scope.zone, zone)
             && found.as_ref().is_none_or(|found| found.has(site))
             && (scope.function.is_none() && scope.crate_name.is_none() || blames(site))
-            && !(scope.without_runtime_caches && blame.is_runtime_cache(site.stack))
     };
     tables.sites.map(includes)
 }

@@ -1,12 +1,12 @@
 //! Turns a `Scope` into two cuts and a set of sites.
 
 use super::filters::included_sites;
+use super::leaks::leave_out_excused;
 use crate::model::Model;
 use crate::model::heap::{Block, Ledger};
 use crate::model::program::{PoolId, SiteId, Table};
 use crate::query::range::{Cut, Range, cut_after, missing_detail, seconds};
 use crate::run::RunState;
-use crate::words::bytes;
 use anyhow::{Result, bail, ensure};
 use heapline_proto::blocks_per_sample;
 use heapline_proto::v1::{Coverage, Figure, HeapMode, HeapPeriod, Scope};
@@ -31,12 +31,10 @@ impl<'a> Selection<'a> {
         let mut notes = Vec::from_iter(from.note.into_iter().chain(to.note));
         let (from, to) = (from.totals, to.totals);
         let pool = pool(&run.model, &scope.pool)?;
-        notes.extend(
-            scope
-                .without_runtime_caches
-                .then(|| runtime_caches(&run.model, &to))
-                .flatten(),
-        );
+        let mut included = included_sites(&run.model, scope, pool);
+        if scope.without_runtime_caches {
+            notes.extend(leave_out_excused(&run.model, &to, &mut included));
+        }
         notes.extend(modes_note(&run.model, pool, births(&from, &to)));
         let estimated = run.model.sample_bytes_of(pool, 0..=to.time_ns) != 0;
         let coverage = Coverage {
@@ -52,7 +50,7 @@ impl<'a> Selection<'a> {
             pool,
             from,
             to,
-            included: included_sites(&run.model, scope, pool),
+            included,
             coverage,
         })
     }
@@ -163,41 +161,6 @@ fn modes_note(model: &Model, pool: PoolId, born_ns: RangeInclusive<u64>) -> Opti
         _ => return None,
     };
     Some(note.into())
-}
-
-/// The note that says how much they hold.
-fn runtime_caches(model: &Model, ledger: &Ledger) -> Option<String> {
-    let blame = model.blame();
-    let (mut backtraces, mut exceptions) = (0i64, 0i64);
-    for site in ledger.sites() {
-        let stack = model.tables.sites[site].stack;
-        if blame.is_runtime_cache(stack) {
-            let sum = if blame.is_exception_reserve(stack) {
-                &mut exceptions
-            } else {
-                &mut backtraces
-            };
-            *sum = sum.saturating_add(ledger.site(site).live_bytes);
-        }
-    }
-    let kept = [
-        (backtraces, "Rust's standard library", "printing backtraces"),
-        (
-            exceptions,
-            "The C++ library",
-            "throwing when memory runs out",
-        ),
-    ];
-    let notes = kept
-        .iter()
-        .filter(|(kept, ..)| *kept > 0)
-        .map(|(kept, who, purpose)| {
-            format!(
-                "{who} keeps {} for {purpose}, which is left out.",
-                bytes(*kept)
-            )
-        });
-    Some(Vec::from_iter(notes).join(" ")).filter(|note| !note.is_empty())
 }
 
 pub(crate) fn pool(model: &Model, name: &str) -> Result<PoolId> {

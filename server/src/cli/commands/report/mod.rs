@@ -10,6 +10,7 @@ mod time;
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, SourceArgs, named};
+use crate::cli::options::suppressions::{SuppressionArgs, Suppressions, suppressed};
 use crate::cli::options::tree::{Tree, TreeArgs};
 use crate::cli::text::stacks::write_tree;
 use crate::query;
@@ -86,6 +87,8 @@ pub struct Report {
     #[command(flatten)]
     source_roots: SourceArgs,
     #[command(flatten)]
+    suppressions: SuppressionArgs,
+    #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
     relatives: TreeArgs,
@@ -133,6 +136,8 @@ struct Answers {
     blocks: Option<BlockPage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     statistics: Option<Statistics>,
+    #[serde(skip_serializing_if = "Suppressions::is_empty")]
+    suppressions: Suppressions,
     #[serde(flatten)]
     time: time::TimeAnswers,
 }
@@ -143,13 +148,14 @@ impl Report {
             self.files.len() == 1 || self.statistics,
             "only --statistics takes more than one file"
         );
+        let suppressions = self.suppressions.read()?;
         let trees = self
             .files
             .iter()
-            .map(|file| self.relatives.load(&self.load, file));
+            .map(|file| self.relatives.load(&self.load, file, &suppressions));
         let (trees, scope) = (trees.collect::<Result<Vec<_>>>()?, self.scope.scope());
         let run = trees[0].sum(&scope)?;
-        let answers = self.answers(&trees, &run, &scope).map_err(|error| match trees[0].has_several() {
+        let answers = self.answers(&trees, &run, &scope, &suppressions).map_err(|error| match trees[0].has_several() {
             true => anyhow!("{error:#}. This is the sum of a process tree; for one process, name its file and add --alone"),
             false => error,
         })?;
@@ -165,7 +171,13 @@ impl Report {
     }
 
     /// `run` is the sum of the first tree.
-    fn answers(&self, trees: &[Tree], run: &RunState, scope: &Scope) -> Result<Answers> {
+    fn answers(
+        &self,
+        trees: &[Tree],
+        run: &RunState,
+        scope: &Scope,
+        suppressions: &Suppressions,
+    ) -> Result<Answers> {
         let (first, is_tree) = (trees[0].first(), trees[0].has_several());
         let mut runs = Vec::from_iter(trees.iter().flat_map(Tree::runs));
         // The files of a tree may also have been named one by one.
@@ -217,9 +229,10 @@ impl Report {
             ..HoldersQuery::default()
         };
         let scan = query::holders::last_scan(run, scope)?;
+        let of_metric = &suppressed(run, scope, metric.unwrap_or_default());
         let source = |place: &String| {
             let wanted = insight::source_query(run, place, metric.unwrap_or_default())?;
-            query::heap::source(run, scope, &wanted, &self.source_roots.roots()?)
+            query::heap::source(run, of_metric, &wanted, &self.source_roots.roots()?)
         };
         Ok(Answers {
             run: RunSummary {
@@ -251,16 +264,19 @@ impl Report {
             peak: query::heap::peak(run, scope).ok().filter(|_| !is_tree),
             tree: self
                 .tree
-                .then(|| query::heap::flame(run, scope, &tree))
+                .then(|| query::heap::flame(run, of_metric, &tree))
                 .transpose()?,
             blocks: self
                 .lists_blocks()
-                .then(|| query::heap::blocks(run, scope, &blocks))
+                .then(|| {
+                    query::heap::blocks(run, &suppressed(run, scope, Metric::LiveBytes), &blocks)
+                })
                 .transpose()?,
             statistics: self
                 .statistics
                 .then(|| query::heap::statistics(&runs, scope, &statistics))
                 .transpose()?,
+            suppressions: suppressions.counted_in(run, scope, metric.unwrap_or_default())?,
             time: self.time.answers(first, scope, self.limit)?,
         })
     }
@@ -285,6 +301,8 @@ impl Report {
     fn sites(&self, run: &RunState, scope: &Scope, metric: Metric) -> Result<SiteTable> {
         let Self { offset, limit, .. } = *self;
         let is_live = matches!(metric, Metric::LiveBytes | Metric::LiveBlocks);
+        let mut scope = suppressed(run, scope, metric);
+        scope.without_runtime_caches |= is_live && run.is_complete() && scope.to_ns.is_none();
         let (metric, group) = (metric.into(), self.group.into());
         let nonzero = self.metric.is_some() || !self.json;
         let query = SitesQuery {
@@ -295,10 +313,6 @@ impl Report {
             stacks: true,
             nonzero,
             ..Default::default()
-        };
-        let scope = Scope {
-            without_runtime_caches: is_live && run.is_complete() && scope.to_ns.is_none(),
-            ..scope.clone()
         };
         query::heap::sites(run, &scope, &query)
     }
@@ -423,6 +437,8 @@ impl Report {
             .statistics
             .iter()
             .try_for_each(|statistics| statistics::write(out, statistics, self.stacks))?;
-        Ok(self.time.write(out, &answers.time, self.limit, is_digest)?)
+        self.time.write(out, &answers.time, self.limit, is_digest)?;
+        answers.suppressions.write_used(out, "Suppressed")?;
+        Ok(answers.suppressions.write_unused(out)?)
     }
 }

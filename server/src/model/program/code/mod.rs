@@ -4,6 +4,7 @@ mod scripts;
 
 use super::ownership::library_in;
 use super::roles::{self, Duty, Role};
+use super::runtime_memory::Keeper;
 use super::texts::Texts;
 use super::{StackId, Tables};
 use crate::model::check::{self, BadRecord};
@@ -40,6 +41,7 @@ pub struct Function {
     pub language: Option<Language>,
     pub(super) is_interpreter: bool,
     pub(super) is_rust: bool,
+    pub(super) keeper: Keeper,
     /// The module and the file's text id of its first frame.
     pub(super) module: u32,
     pub(super) file: u32,
@@ -60,6 +62,7 @@ impl Function {
             language: None,
             is_interpreter: false,
             is_rust: false,
+            keeper: Keeper::Unknown,
             module: 0,
             file: 0,
             text: 0,
@@ -487,6 +490,7 @@ impl Code {
             role: own_role.unwrap_or(role),
             library: self.library(library),
             is_rust,
+            keeper: Keeper::of(&name, role),
             module,
             file,
             text,

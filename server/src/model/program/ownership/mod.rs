@@ -9,9 +9,10 @@ mod wrappers;
 
 pub(super) use project::library_in;
 pub use rules::BlameRules;
+pub(super) use rules::is_like;
 
 use super::roles::Duty;
-use super::{Role, code, file_name};
+use super::{Role, code, suppressions};
 use crate::model::Model;
 use project::Project;
 use std::sync::Arc;
@@ -35,8 +36,8 @@ pub(crate) struct Ownership {
     /// Dependencies and wrappers count as the user's, and tasks and caches have no frames.
     pub(super) is_innermost: bool,
     pub(super) has_backtrace_cache: bool,
-    /// The modules of the C++ library and of the loader, if the run has both.
-    pub(super) cpp_start: Option<[u32; 2]>,
+    /// By location, the first of the user's suppressions that matches.
+    pub(super) suppressed: Vec<Option<usize>>,
     made_from: Basis,
 }
 
@@ -101,15 +102,10 @@ impl Ownership {
             wrappers::mark(model, made_from.sites, &mut standings);
         }
         rules.apply(model, &mut standings);
-        let module = |prefix: &str| {
-            let mut modules = (0..).zip(model.tables.modules.iter());
-            modules
-                .find_map(|(id, module)| file_name(&module.path).starts_with(prefix).then_some(id))
-        };
         Self {
             standings,
             is_innermost: rules.innermost,
-            cpp_start: module("libstdc++").zip(module("ld-linux")).map(Into::into),
+            suppressed: suppressions::by_location(model, &rules.suppressions),
             has_backtrace_cache: (functions.iter())
                 .any(|function| function.duty == Duty::ReadsDebugInfo),
             made_from,

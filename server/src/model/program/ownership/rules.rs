@@ -3,7 +3,7 @@
 use super::Standing;
 use crate::model::Model;
 use crate::model::program::code::Function;
-use crate::model::program::{Role, file_name, short_name, written_name};
+use crate::model::program::{Role, Suppression, file_name, short_name, written_name};
 use heapline_proto::v1::Scope;
 
 /// A pattern is a function, a crate, a library, a file or a folder, where `*` stands for any text.
@@ -13,6 +13,8 @@ pub struct BlameRules {
     pub innermost: bool,
     pub own: Vec<String>,
     pub not_own: Vec<String>,
+    /// The leaks that nobody is to be blamed for.
+    pub suppressions: Vec<Suppression>,
 }
 
 impl BlameRules {
@@ -21,6 +23,7 @@ impl BlameRules {
             innermost: scope.innermost,
             own: scope.own.clone(),
             not_own: scope.not_own.clone(),
+            suppressions: Vec::new(),
         }
     }
 
@@ -66,7 +69,7 @@ fn can_change(function: &Function) -> bool {
     function.role == Role::Application && function.library != 0
 }
 
-fn is_like(text: &str, pattern: &str) -> bool {
+pub(in crate::model::program) fn is_like(text: &str, pattern: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else {
         return text == pattern;
     };
