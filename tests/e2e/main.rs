@@ -13,6 +13,7 @@ mod faults;
 mod fleet;
 mod fleet_tables;
 mod formats;
+mod gates;
 mod harm;
 mod harness;
 mod heap;

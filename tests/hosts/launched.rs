@@ -3,7 +3,7 @@
 use crate::{Scenario, block};
 use std::io::stdin;
 
-pub const SCENARIOS: &[Scenario] = &[("ticking", ticking)];
+pub const SCENARIOS: &[Scenario] = &[("tidy", tidy), ("ticking", ticking)];
 
 /// Each line is a number of frames to run, and is answered with the process's id. A frame has ten zones, counts 3
 /// ticks, and replaces one of a hundred blocks of 64 bytes.
@@ -26,4 +26,13 @@ fn ticking() {
         println!("{}", std::process::id());
     }
     std::mem::forget(slots);
+}
+
+/// Leaks 77 bytes, and leaves the standard library with all that it keeps.
+fn tidy() {
+    println!("{}", std::io::stdin().lines().count());
+    let (sender, receiver) = std::sync::mpsc::channel::<()>();
+    let _ = receiver.recv_timeout(std::time::Duration::from_millis(1));
+    std::thread::scope(|scope| drop(scope.spawn(move || drop(sender)).join()));
+    crate::leak(77);
 }

@@ -3,6 +3,7 @@
 use crate::process::{Server, heapline};
 use crate::recordings::recording_of;
 use crate::script::Script;
+use heapline_proto::v1::{Holdings, RootKind, Scan, ScanRoot, record::Kind};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -253,4 +254,228 @@ fn what_cannot_be_judged_never_passes() {
             "{line}: {status} {text}"
         );
     }
+}
+
+fn save(folder: &TempDir, name: &str, script: &Script) {
+    std::fs::write(folder.path().join(name), recording_of(script)).unwrap();
+}
+
+/// Takes the arguments of `check`, the exit status, and words that it prints.
+fn expect(folder: &TempDir, cases: &[(&str, i32, &str)]) {
+    for &(line, expected, words) in cases {
+        let (status, text) = run(folder, &format!("check {line}"));
+        assert!(
+            status == expected && text.contains(words),
+            "{line}: {status} {text}"
+        );
+    }
+}
+
+#[test]
+fn filters_keep_a_budget_to_their_sites() {
+    let folder = folder();
+    let text = "alloc a 10 main>draw tag=ui; alloc b 200 main>read thread=io; alloc p 3000 main>draw pool=gpu; \
+                free b; alloc c 40 main>read thread=io; frame; end";
+    save(&folder, "mixed", &Script::new(9, text));
+    expect(
+        &folder,
+        &[
+            (
+                "mixed --tag ui --max-leak 10 --max-peak 10 --max-allocations 1",
+                0,
+                "Passed",
+            ),
+            (
+                "mixed --thread io --max-leak 40 --max-allocated-bytes 240",
+                0,
+                "Passed",
+            ),
+            ("mixed --function read --max-leak 39", 1, "by 1 B"),
+            ("mixed --search REA --max-peak 199", 1, "by 1 B"),
+            (
+                "mixed --pool gpu --max-leak 2999 --max-peak 3000",
+                1,
+                "1 of 2",
+            ),
+            ("mixed --pool cpu --max-leak 0", 2, "no pool"),
+            ("mixed --tag iu --max-leak 0", 0, "No site passes"),
+            ("mixed --tag ui --max-frame-time 1s", 2, "filtered by tag"),
+            ("new --baseline old --search load", 0, "Passed"),
+            ("new --baseline old --site 1", 2, "another file"),
+        ],
+    );
+}
+
+#[test]
+fn of_several_files_the_worst_decides_and_each_is_judged() {
+    let folder = folder();
+    std::fs::create_dir(folder.path().join("main")).unwrap();
+    for name in ["old", "batch"] {
+        std::fs::copy(
+            folder.path().join(name),
+            folder.path().join("main").join(name),
+        )
+        .unwrap();
+    }
+    expect(
+        &folder,
+        &[
+            ("old batch --max-leak 130", 0, "Passed: 2 files"),
+            ("old cut batch --max-leak 130", 2, "1 of 3 files could not"),
+            ("absent new batch --max-leak 130", 1, "1 of 3 files over"),
+            (
+                "old batch --baseline main --tolerance 0",
+                0,
+                "Passed: 2 files",
+            ),
+            ("old new --baseline main", 2, "main/new"),
+        ],
+    );
+    let all = json_of(&folder, "check old new --max-leak 130");
+    assert_eq!(all["passed"], false);
+    assert_eq!(
+        columns(&all["files"], &["/file", "/passed", "/budgets/0/value"]),
+        json!([["old", true, 130], ["new", false, 800]])
+    );
+}
+
+#[test]
+fn suppressed_leaks_are_counted_and_unused_lines_are_listed() {
+    let folder = folder();
+    let write = |name, text: &[u8]| std::fs::write(folder.path().join(name), text).unwrap();
+    let clean = "# Known\nleak:^load\nrace:fresh\n\nleak:gone$\nleak:spawn\n";
+    let windows = format!("\u{feff}{}", clean.replace('\n', " \r\n"));
+    let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+    for text in [clean.as_bytes(), windows.as_bytes(), &utf16] {
+        write("known", text);
+        let json = json_of(&folder, "check old --max-leak 0 --suppressions known");
+        assert_eq!(json["passed"], true);
+        assert_eq!(
+            columns(
+                &json["suppressions"],
+                &["/line", "/bytes", "/blocks", "/used"]
+            ),
+            json!([[2, 100, 1, true], [5, 30, 1, true], [6, 0, 0, false]])
+        );
+    }
+    write("valgrind", b"{\n  name\n  Memcheck:Leak\n  fun:load\n}\n");
+    write("all", b"leak:\n");
+    expect(
+        &folder,
+        &[
+            (
+                "new --max-leak 699 --suppressions known",
+                1,
+                "Unused suppressions\n  leak:gone$  (known:5)",
+            ),
+            (
+                "new old --max-leak 700 --suppressions known",
+                0,
+                "Unused suppressions\n  leak:spawn",
+            ),
+            (
+                "old --max-peak 5099 --suppressions known",
+                1,
+                "apply to leaks",
+            ),
+            (
+                "old --baseline batch --compare leak --suppressions known",
+                0,
+                "Passed",
+            ),
+            (
+                "old --max-leak 0 --suppressions valgrind",
+                2,
+                "line 1 is not",
+            ),
+            ("old --max-leak 0 --suppressions all", 2, "no pattern"),
+        ],
+    );
+
+    let report = json_of(&folder, "report new --suppressions known");
+    assert_eq!(report["sites"]["total"]["live_bytes"], 700);
+    assert_eq!(report["suppressions"][0]["bytes"], 100);
+    let report = json_of(
+        &folder,
+        "report new --metric allocated-bytes --suppressions known",
+    );
+    assert_eq!(report["sites"]["total"]["allocated_bytes"], 6808);
+    let diff = json_of(&folder, "diff old new --suppressions known");
+    assert_eq!(
+        columns(&diff["changes"][0]["rows"], &["/label"]),
+        json!([["fresh"]])
+    );
+    assert_eq!(diff["base"]["suppressions"][1]["bytes"], 30);
+    assert_eq!(diff["changes"][1]["before"]["peak_bytes"], 5100);
+}
+
+#[test]
+fn only_a_scan_at_the_exit_passes_a_budget_of_unreachable_bytes() {
+    let folder = folder();
+    let text = "alloc a 1000 main>cache; alloc b 50 main>early; cut; alloc c 7 main>late; alloc d 300 main>node; end";
+    // The cache is held, and the block from `late` is lost with the one from `node` that it points to.
+    let scan = Scan {
+        number: 1,
+        time_ns: 6_000_000,
+        at_exit: true,
+        roots: Vec::from([RootKind::Global, RootKind::Lost].map(|kind| ScanRoot {
+            kind: kind.into(),
+            ..ScanRoot::default()
+        })),
+        holdings: Some(Holdings {
+            parent_distance: vec![0, 0, 0, 1],
+            root: vec![0, 1, 1, 1],
+            site: vec![1, 2, 3, 4],
+            blocks: vec![1; 4],
+            bytes: vec![1000, 50, 7, 300],
+            ..Holdings::default()
+        }),
+        ..Scan::default()
+    };
+    type Change = fn(&mut Scan);
+    let changes: [(&str, Change); 5] = [
+        ("whole", |_| {}),
+        ("worse", |scan| scan.holdings.as_mut().unwrap().root[0] = 1),
+        ("early", |scan| scan.at_exit = false),
+        ("bound", |scan| scan.caveat = "More may be lost.".into()),
+        ("refused", |scan| scan.refusal = "It is too large.".into()),
+    ];
+    for (name, change) in changes {
+        let (mut script, mut scan) = (Script::new(9, text), scan.clone());
+        change(&mut scan);
+        script.records.push(Kind::Scan(scan).into());
+        save(&folder, name, &script);
+    }
+    std::fs::write(folder.path().join("known"), "leak:late").unwrap();
+    expect(
+        &folder,
+        &[
+            ("whole --max-unreachable 357", 0, "Passed"),
+            ("whole --max-unreachable 356", 1, "node"),
+            ("whole --max-unreachable 0 --function early", 1, "by 50 B"),
+            ("whole --max-unreachable 0 --warm-up 3ms", 1, "by 307 B"),
+            (
+                "whole --max-unreachable 0 --suppressions known",
+                1,
+                "by 50 B",
+            ),
+            ("whole --baseline worse --compare unreachable", 0, "Passed"),
+            (
+                "worse --baseline whole --compare unreachable --tolerance 900%",
+                1,
+                "cache",
+            ),
+            ("bound --max-unreachable 357", 0, "More may be lost."),
+            ("bound --max-unreachable 356", 1, "More may be lost."),
+            ("early --max-unreachable 357", 2, "not at its exit"),
+            ("refused --max-unreachable 1GiB", 2, "too large"),
+            ("old --max-unreachable 1GiB", 2, "no scan"),
+        ],
+    );
+    let report = json_of(
+        &folder,
+        "report whole --metric unreachable-bytes --suppressions known",
+    );
+    assert_eq!(report["sites"]["total"]["unreachable_bytes"], 50);
+    assert_eq!(report["suppressions"][0]["bytes"], 307);
 }

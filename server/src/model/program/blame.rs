@@ -45,6 +45,16 @@ impl Blame<'_> {
         self.judge(stack).frame
     }
 
+    /// The function that asked for the memory, whoever wrote it and whatever it does with it for others.
+    pub fn origin(&self, stack: StackId) -> Option<u32> {
+        let frames = self.code.frames_of(self.tables, stack);
+        frames.map(|frame| frame.function).find(|&id| {
+            let function = self.code.function(id);
+            (function.role == Role::Application || function.is_interpreter)
+                && function.duty != Duty::Allocates
+        })
+    }
+
     /// The outermost function inside the blamed one that only the number of its callers made a wrapper.
     pub fn inferred_wrapper(&self, stack: StackId) -> Option<u32> {
         let functions = self

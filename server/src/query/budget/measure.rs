@@ -3,6 +3,7 @@
 use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
 use crate::query::heap::{Leaks, Selection, SiteFigures, leaks, metric_name, pool};
+use crate::query::holders::scan_at;
 use crate::query::range::filter_of;
 use crate::query::time::zones;
 use crate::recording::merge;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub enum Measure {
     Peak,
     Leak,
+    Unreachable,
     Allocations,
     AllocatedBytes,
     AllocationsPerFrame,
@@ -267,6 +269,15 @@ impl<'a> Measured<'a> {
                 span(model.thinned_until_ns)
             ));
         }
+        if measure == Measure::Unreachable
+            && let Some(scan) = model.scans.at(model.position.time_ns)
+            && !scan.at_exit
+        {
+            doubts.push(format!(
+                "was last scanned at {}, and not at its exit",
+                span(scan.time_ns)
+            ));
+        }
         doubts
     }
 
@@ -278,6 +289,7 @@ impl<'a> Measured<'a> {
                 Some(Metric::RetainedBytes)
             }
             Measure::Leak => Some(Metric::GrowthBytes),
+            Measure::Unreachable => Some(Metric::UnreachableBytes),
             Measure::Allocations | Measure::AllocationsPerFrame => Some(Metric::Allocations),
             Measure::AllocatedBytes => Some(Metric::AllocatedBytes),
             Measure::FrameTime | Measure::Time => None,
@@ -286,6 +298,9 @@ impl<'a> Measured<'a> {
 
     pub(super) fn read(&self, measure: Measure, limit: u64) -> Result<Reading> {
         let metric = self.metric(measure);
+        if measure == Measure::Unreachable {
+            scan_at(self.run, self.pool, u64::MAX)?;
+        }
         if let Some(metric) = metric {
             let name = metric_name(metric);
             ensure!(
@@ -339,6 +354,7 @@ impl<'a> Measured<'a> {
             (Measure::Leak, Some(metric)) => {
                 Ok(whole.of_leaks(leaks(self.run, &self.scope(), metric)?))
             }
+            (Measure::Unreachable, _) => self.unreachable(whole),
             (Measure::Allocations | Measure::AllocatedBytes, _) => self.sum_of_sites(whole),
         }
     }
@@ -346,9 +362,21 @@ impl<'a> Measured<'a> {
     /// Whether a zone's figure is that of the sites whose innermost zone it is, and not the zone's own.
     pub fn is_by_site(&self, measure: Measure) -> bool {
         match measure {
-            Measure::Leak => true,
+            Measure::Leak | Measure::Unreachable => true,
             Measure::Allocations | Measure::AllocatedBytes => self.filter().is_some(),
             _ => false,
+        }
+    }
+
+    /// A scan does not say when a block was born, so each site counts with at most what it has kept since the warm-up.
+    fn unreachable(&self, whole: Reading) -> Result<Reading> {
+        let lost = leaks(self.run, &whole.scope, Metric::UnreachableBytes)?;
+        match self.metric(Measure::Leak).filter(|_| self.from_ns > 0) {
+            Some(metric) => {
+                let kept = leaks(self.run, &whole.scope, metric)?;
+                Ok(whole.of_leaks(lost.at_most(&kept)))
+            }
+            None => Ok(whole.of_leaks(lost)),
         }
     }
 

@@ -101,6 +101,10 @@ pub fn within_baseline(
     let limit = usual.saturating_add((usual as f64 * percent / 100.0) as u64);
     let (reading, mut verdict) = judge(run, measure, limit)?;
     verdict.baseline = Some(usual);
+    let notes = before.leaks.iter().flat_map(|leaks| &leaks.notes);
+    verdict
+        .notes
+        .extend(notes.map(|note| format!("In the baseline: {note}")));
     let is_sampled = |side: &Measured| side.run.model.sample_bytes_of(side.pool, 0..=u64::MAX) != 0;
     match before.leaks.as_ref().zip(reading.leaks.as_ref()) {
         Some(_) if is_sampled(run) || is_sampled(base) => {

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Without gaining a block, a leak may grow by this much: a path or a process id is longer in one run than in another.
 const SLACK_BYTES: i64 = 256;
+/// A pool may need this many more blocks in one run than in another.
+const FEW_BLOCKS: i64 = 8;
 /// A leak looks at only so many of the baseline's on each side of its own size.
 const MOST_CANDIDATES: usize = 32;
 
@@ -21,8 +23,15 @@ struct Leak {
     lines: u64,
     functions: u64,
     blamed: u64,
+    origin: u64,
     /// The functions that have names, innermost first.
     path: Vec<u64>,
+}
+
+impl Leak {
+    fn block_size(&self) -> i64 {
+        self.amount.bytes / self.amount.blocks.max(1)
+    }
 }
 
 pub(super) struct Regression {
@@ -56,6 +65,7 @@ fn leaks_of((model, sites): Side, namesakes: &Namesakes) -> Vec<Leak> {
                 lines: functions,
                 functions,
                 blamed: key_of(blamed),
+                origin: blame.origin(stack).map_or(functions, &mut key_of),
                 path: Vec::new(),
             };
             for location in tables.locations_of(stack) {
@@ -110,7 +120,6 @@ type Rule<'a> = (fn(&Leak) -> u64, &'a dyn Fn(&Leak, &Leak) -> bool);
 fn compare(before: &[Leak], after: &[Leak], tolerance: Tolerance) -> Vec<Regression> {
     let alike = |a: &Leak, b: &Leak| tolerance.are_alike(a.amount, b.amount);
     let equal = |a: &Leak, b: &Leak| a.amount == b.amount;
-    let block_size = |leak: &Leak| leak.amount.bytes / leak.amount.blocks.max(1);
     let rules: [Rule; 8] = [
         (|leak| leak.lines, &equal),
         // An edit has moved its lines, perhaps to those of another.
@@ -119,7 +128,7 @@ fn compare(before: &[Leak], after: &[Leak], tolerance: Tolerance) -> Vec<Regress
         (|leak| leak.functions, &alike),
         (|leak| leak.lines, &|_, _| true),
         (|leak| leak.functions, &|a, b| {
-            let [a_size, b_size] = [a, b].map(block_size);
+            let [a_size, b_size] = [a, b].map(Leak::block_size);
             a.amount.blocks == b.amount.blocks || a_size.max(b_size) / 2 <= a_size.min(b_size)
         }),
         // A caller has been renamed, or another came first.
@@ -166,7 +175,12 @@ fn compare(before: &[Leak], after: &[Leak], tolerance: Tolerance) -> Vec<Regress
             .chain(gone)
             .filter(|(_, before, after)| before != after),
     );
-    for key in [|leak: &Leak| leak.functions, |leak: &Leak| leak.blamed] {
+    let keys: [fn(&Leak) -> u64; 3] = [
+        |leak| leak.origin,
+        |leak| leak.functions,
+        |leak| leak.blamed,
+    ];
+    for key in keys {
         let mut groups = FxHashMap::<u64, Shift>::default();
         for &(leak, before, after) in &changes {
             groups
@@ -177,7 +191,10 @@ fn compare(before: &[Leak], after: &[Leak], tolerance: Tolerance) -> Vec<Regress
         changes.retain(|(leak, ..)| !groups[&key(leak)].is_chance(tolerance));
     }
     changes.retain(|&(_, before, after)| !tolerance.allows(before, after));
-    changes.sort_by_key(|(_, before, after)| before.bytes - after.bytes);
+    changes.sort_by_key(|(_, before, after)| after.bytes - before.bytes);
+    let mut pools = Pools::of(before, tolerance);
+    changes.retain(|&(leak, before, after)| !pools.absorb(leak, after.less(before)));
+    changes.reverse();
     let regression = |(leak, before, after): (&Leak, _, _)| Regression {
         stack: leak.stack,
         before,
@@ -215,6 +232,38 @@ impl Shift {
     }
 }
 
+/// The functions that leak under several stacks of the baseline, as an interpreter's pools do.
+struct Pools {
+    /// By origin: how many stacks it has, and its largest blocks.
+    known: FxHashMap<u64, (usize, i64)>,
+    /// What is left of the tolerance on the total.
+    room_bytes: i64,
+}
+
+impl Pools {
+    fn of(baseline: &[Leak], tolerance: Tolerance) -> Self {
+        let (mut known, mut total) = (FxHashMap::default(), Amount::default());
+        for leak in baseline {
+            let (stacks, size) = known.entry(leak.origin).or_insert((0, 0));
+            (*stacks, *size) = (*stacks + 1, leak.block_size().max(*size));
+            total += leak.amount;
+        }
+        let room_bytes = (total.bytes as f64 * tolerance.0) as i64;
+        Self { known, room_bytes }
+    }
+
+    /// Whether the gain is only a few more blocks of such a function, for which there is room.
+    fn absorb(&mut self, leak: &Leak, gain: Amount) -> bool {
+        let (stacks, size) = self.known.get(&leak.origin).copied().unwrap_or_default();
+        let is_usual = stacks > 1
+            && (1..=FEW_BLOCKS).contains(&gain.blocks)
+            && gain.bytes / gain.blocks / 2 <= size
+            && gain.bytes <= self.room_bytes;
+        self.room_bytes -= if is_usual { gain.bytes.max(0) } else { 0 };
+        is_usual
+    }
+}
+
 /// Whether `whole` has all of `part` in the same order.
 fn is_part(part: &[u64], whole: &[u64]) -> bool {
     let mut rest = whole.iter();
@@ -244,6 +293,7 @@ mod tests {
                 lines: key_of(place),
                 functions: key_of(functions),
                 blamed: path[0],
+                origin: path[0],
                 path,
             }
         };
@@ -273,6 +323,16 @@ mod tests {
         ] {
             assert_eq!(grown(before, after, 0.0), [""; 0], "{before} to {after}");
         }
+    }
+
+    #[test]
+    fn a_few_more_blocks_of_a_pool_draw_on_the_totals_tolerance() {
+        let known = "m>x>pool:1 30x4096, m>y>pool:1 90x4096";
+        let over = |more: &str, percent| grown(known, &format!("{known}, {more}"), percent).len();
+        assert_eq!(over("m>z>pool:1 2x4096", 5.0), 0);
+        assert_eq!(over("m>z>pool:1 2x4096", 1.0), 1);
+        assert_eq!(over("m>z>pool:1 9x64", 5.0), 1);
+        assert_eq!(over("m>z>other:1 1x64", 5.0), 1);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Each metric of a site, from its totals at the two ends of a range.
 
 use super::Selection;
+use super::leaks::{Amount, lost_with_suppressed};
 use crate::model::heap::Block;
 use crate::model::program::{PoolId, SiteId, Table};
 use crate::model::{HeapScan, Model};
@@ -8,6 +9,7 @@ use crate::query::holders::{scan_at, scan_notes};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
 use heapline_proto::v1::{Figure, Figures, Metric, Scope};
+use rustc_hash::FxHashMap;
 
 const METRICS: usize = Metric::UnreachableBlocks as usize + 1;
 
@@ -37,6 +39,8 @@ pub struct SiteFigures<'a> {
     rate_ns: u64,
     /// The scan that gives the unreachable figures, if they are given.
     pub scan: Option<&'a HeapScan>,
+    /// The parts of those figures that are suppressed with their holders.
+    suppressed: FxHashMap<SiteId, Vec<(usize, Amount)>>,
 }
 
 impl<'a> SiteFigures<'a> {
@@ -84,6 +88,9 @@ impl<'a> SiteFigures<'a> {
             recent,
             rate_ns,
             scan,
+            suppressed: (scan.filter(|_| scope.without_runtime_caches))
+                .map(|scan| lost_with_suppressed(&run.model, scan))
+                .unwrap_or_default(),
         })
     }
 
@@ -103,6 +110,8 @@ impl<'a> SiteFigures<'a> {
             .scan
             .map(|scan| scan.unreachable(site))
             .unwrap_or_default();
+        let mut suppressed = Amount::default();
+        (self.suppressed.get(&site).into_iter().flatten()).for_each(|part| suppressed += part.1);
         Values([
             after.live_bytes,
             after.live_blocks,
@@ -121,8 +130,8 @@ impl<'a> SiteFigures<'a> {
             after.reallocs.wrapping_sub(before.reallocs),
             recent_allocations,
             recent_bytes,
-            lost.bytes.cast_signed(),
-            lost.blocks.cast_signed(),
+            lost.bytes.cast_signed() - suppressed.bytes,
+            lost.blocks.cast_signed() - suppressed.blocks,
         ])
     }
 

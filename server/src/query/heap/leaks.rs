@@ -1,13 +1,14 @@
 //! What stays live, parted into the program's leaks, the runtimes' own memory and what the user has suppressed.
 
 use super::{Selection, SiteFigures};
-use crate::model::Model;
 use crate::model::heap::Ledger;
 use crate::model::program::{Blame, Purpose, SiteId, Table};
+use crate::model::{HeapScan, Model, is_lost};
 use crate::run::RunState;
 use crate::words::bytes;
 use anyhow::{Context, Result};
 use heapline_proto::v1::{Metric, Scope};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -64,6 +65,7 @@ pub fn leak_metrics(metric: Metric) -> Option<[Metric; 2]> {
         [LiveBytes, LiveBlocks],
         [GrowthBytes, GrowthBlocks],
         [RetainedBytes, RetainedBlocks],
+        [UnreachableBytes, UnreachableBlocks],
     ]
     .into_iter()
     .find(|pair| pair.contains(&metric))
@@ -79,9 +81,15 @@ pub fn leaks(run: &RunState, scope: &Scope, metric: Metric) -> Result<Leaks> {
     let (model, blame) = (&run.model, run.model.blame());
     let (mut sites, mut runtime) = (Vec::new(), BTreeMap::new());
     let mut suppressed = vec![Amount::default(); model.blame_rules.suppressions.len()];
+    let scan = figures
+        .scan
+        .filter(|_| of_bytes == Metric::UnreachableBytes);
+    let followers = scan
+        .map(|scan| lost_with_suppressed(model, scan))
+        .unwrap_or_default();
     for site in figures.selection.sites() {
         let values = figures.of(site);
-        let amount = Amount {
+        let mut amount = Amount {
             bytes: values.get(of_bytes),
             blocks: values.get(of_blocks),
         };
@@ -91,7 +99,13 @@ pub fn leaks(run: &RunState, scope: &Scope, metric: Metric) -> Result<Leaks> {
         match excuse(model, &blame, &figures.selection.to, site) {
             Some(Excuse::Runtime(purpose)) => *runtime.entry(purpose).or_default() += amount,
             Some(Excuse::Suppressed(index)) => suppressed[index] += amount,
-            None => sites.push((site, amount)),
+            None => {
+                for &(index, part) in followers.get(&site).into_iter().flatten() {
+                    suppressed[index] += part;
+                    amount = amount.less(part);
+                }
+                sites.extend((amount != Amount::default()).then_some((site, amount)));
+            }
         }
     }
     Ok(Leaks {
@@ -107,6 +121,47 @@ impl Leaks {
         let sum = (self.sites.iter()).fold(0i64, |sum, site| sum.saturating_add(site.1.bytes));
         sum.max(0).cast_unsigned()
     }
+
+    /// Leaves each site no more than it has in `other`.
+    pub fn at_most(mut self, other: &Self) -> Self {
+        let most = FxHashMap::from_iter(other.sites.iter().copied());
+        self.sites.retain_mut(|(site, amount)| {
+            let most = most.get(site).copied().unwrap_or_default();
+            (amount.bytes, amount.blocks) =
+                (amount.bytes.min(most.bytes), amount.blocks.min(most.blocks));
+            amount.bytes > 0
+        });
+        self
+    }
+}
+
+/// By site, the lost blocks that only suppressed ones lead to, and that go with them as they do in LeakSanitizer.
+pub(super) fn lost_with_suppressed(
+    model: &Model,
+    scan: &HeapScan,
+) -> FxHashMap<SiteId, Vec<(usize, Amount)>> {
+    let mut found = FxHashMap::<_, Vec<_>>::default();
+    if model.blame_rules.suppressions.is_empty() {
+        return found;
+    }
+    let (blame, mut of_rows) = (model.blame(), Vec::<Option<usize>>::new());
+    for row in scan.rows() {
+        let inherited = row.parent.and_then(|parent| of_rows[parent]);
+        let own = || blame.suppression(model.tables.sites[row.site].stack);
+        of_rows.push(
+            is_lost(scan.roots[row.root].kind())
+                .then(|| inherited.or_else(own))
+                .flatten(),
+        );
+        if let Some(index) = inherited {
+            let (bytes, blocks) = (row.bytes.cast_signed(), row.blocks.cast_signed());
+            found
+                .entry(row.site)
+                .or_default()
+                .push((index, Amount { bytes, blocks }));
+        }
+    }
+    found
 }
 
 /// Takes out of `included` the sites whose blocks are no leaks. Returns the note on the runtimes' part.

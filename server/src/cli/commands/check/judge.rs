@@ -182,7 +182,7 @@ impl<'a> Judge<'a> {
                 "Leaks and filtered figures of the zones inside this one were not judged. Check each by its own name.".into(),
             );
         }
-        // The first is the widest: what is unreachable has also leaked.
+        // What is unreachable has also leaked.
         let of_leaks = budgets
             .iter()
             .filter(|verdict| verdict.suppressed.is_some());

@@ -35,6 +35,9 @@ pub struct Check {
     /// The most that may still be live at the end, beside what the C, C++ and Rust runtimes keep
     #[arg(long, value_name = "SIZE")]
     max_leak: Option<ByteSize>,
+    /// The most that no pointer may lead to at the exit
+    #[arg(long, value_name = "SIZE")]
+    max_unreachable: Option<ByteSize>,
     /// The most allocations in all
     #[arg(long, value_name = "N")]
     max_allocations: Option<u64>,
@@ -62,8 +65,8 @@ pub struct Check {
     /// How far the run, and each of its leaks, may exceed the baseline
     #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "5%", requires = "baseline")]
     tolerance: f64,
-    /// What to compare with the baseline: peak, leak, allocations, allocated-bytes, allocations-per-frame, frame-time
-    /// or time [default: peak, leak, allocations and allocations-per-frame; in a zone, allocations and allocated-bytes]
+    /// What to compare with the baseline: peak, leak, unreachable, allocations, allocated-bytes, allocations-per-frame,
+    /// frame-time or time [default: peak, leak, allocations and allocations-per-frame; in a zone, allocations and allocated-bytes]
     #[arg(long, value_name = "LIST", value_parser = named::<Measure>, value_delimiter = ',', requires = "baseline")]
     compare: Vec<Measure>,
     /// Judge an incomplete recording by what it has
@@ -147,6 +150,7 @@ impl Check {
         let limits = [
             (Measure::Peak, bytes(self.max_peak)),
             (Measure::Leak, bytes(self.max_leak)),
+            (Measure::Unreachable, bytes(self.max_unreachable)),
             (Measure::Allocations, self.max_allocations),
             (Measure::AllocatedBytes, bytes(self.max_allocated_bytes)),
             (Measure::Time, self.max_time),

@@ -151,6 +151,7 @@ impl Outcomes {
 
     pub fn advice(&self) -> Vec<String> {
         let of_file = |OfFile { file, result }: &OfFile| match result {
+            Judged::Outcome(outcome) if outcome.is_blind() => outcome.advice(),
             Judged::Outcome(outcome) => Some(format!("{file}: {}", outcome.advice()?)),
             Judged::Error { error, .. } => Some(format!("{file}: {}", plain(error))),
         };

@@ -161,7 +161,9 @@ impl Check {
             .iter()
             .try_for_each(|note| writeln!(out, "  {}", plain(note)))?;
         let (heading, unit) = match measure {
-            Measure::Peak | Measure::Leak | Measure::AllocatedBytes => ("bytes", Measure::Leak),
+            Measure::Peak | Measure::Leak | Measure::Unreachable | Measure::AllocatedBytes => {
+                ("bytes", Measure::Leak)
+            }
             Measure::Allocations | Measure::AllocationsPerFrame => {
                 ("allocations", Measure::Allocations)
             }
@@ -213,6 +215,7 @@ fn title(measure: Measure) -> &'static str {
     match measure {
         Measure::Peak => "peak",
         Measure::Leak => "leak",
+        Measure::Unreachable => "unreachable",
         Measure::Allocations => "allocations",
         Measure::AllocationsPerFrame => "allocations per frame",
         Measure::AllocatedBytes => "allocated bytes",
@@ -223,7 +226,9 @@ fn title(measure: Measure) -> &'static str {
 
 fn amount(measure: Measure, value: impl Into<i128>) -> String {
     match measure {
-        Measure::Peak | Measure::Leak | Measure::AllocatedBytes => bytes(value),
+        Measure::Peak | Measure::Leak | Measure::Unreachable | Measure::AllocatedBytes => {
+            bytes(value)
+        }
         Measure::Allocations | Measure::AllocationsPerFrame => count(value),
         Measure::FrameTime | Measure::Time => duration(value.into() as u64),
     }

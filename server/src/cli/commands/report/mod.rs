@@ -254,7 +254,13 @@ impl Report {
                 .then(|| query::processes::processes(&trees[0].runs())),
             scan: scan.map(|scan| query::holders::summary(&run.model, scan)),
             holders: (self.holders)
-                .then(|| query::holders::holders(run, scope, &holders))
+                .then(|| {
+                    query::holders::holders(
+                        run,
+                        &suppressed(run, scope, Metric::LiveBytes),
+                        &holders,
+                    )
+                })
                 .transpose()?,
             resident: self.resident(first, scope)?,
             source: self.source.as_ref().map(source).transpose()?,
