@@ -72,7 +72,7 @@ fn what_the_c_and_cpp_libraries_keep_is_no_leak_and_what_they_hand_out_is() {
         }
         assert_eq!(by_owner.len(), 16, "{by_owner:?}");
         let known = [
-            "strdup",
+            "copy",
             "asprintf",
             "string",
             "once",

@@ -102,7 +102,7 @@ static char *text;
 static size_t room;
 
 extern "C" {
-void own_strdup() { kept = strdup("twelve bytes"); }
+void own_copy() { kept = strdup("twelve bytes"); }
 void own_asprintf() { asprintf(&text, "%d", 12345); }
 void own_fopen() { kept = fopen("/proc/self/status", "r"); }
 void own_getline() { text = nullptr, getline(&text, &room, (FILE *)kept); }
@@ -123,7 +123,7 @@ void own_exit_handler() { atexit([] { kept = malloc(55); }); }
 int main(int, char **arguments) {
     streams(), locales(), times(), names(), libraries(), threads(), handlers();
     if (strcmp(arguments[1], "careless") != 0) return 0;
-    own_strdup(), own_asprintf(), own_fopen(), own_getline(), own_memstream(), own_opendir(), own_realpath();
+    own_copy(), own_asprintf(), own_fopen(), own_getline(), own_memstream(), own_opendir(), own_realpath();
     own_string(), own_newlocale(), own_iconv(), own_getaddrinfo(), own_regex(), own_glob(), own_once();
     own_thread(), own_exit_handler();
 }

@@ -15,6 +15,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Each is tried on every name of the run.
+const MAX_PATTERNS: usize = 10_000;
 
 /// The kinds of line that AddressSanitizer, ThreadSanitizer and UndefinedBehaviorSanitizer read all look like this.
 fn is_other_kind(kind: &str) -> bool {
@@ -50,6 +52,7 @@ impl SuppressionArgs {
             let context = || format!("cannot use {} as suppressions", path.display());
             lines.extend(read(path).with_context(context)?);
         }
+        ensure!(lines.len() <= MAX_PATTERNS, "there are more than 10,000 suppressions");
         Ok(Suppressions(lines))
     }
 }

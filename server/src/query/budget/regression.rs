@@ -256,8 +256,8 @@ impl Pools {
     fn absorb(&mut self, leak: &Leak, gain: Amount) -> bool {
         let (stacks, size) = self.known.get(&leak.origin).copied().unwrap_or_default();
         let is_usual = stacks > 1
-            && (1..=FEW_BLOCKS).contains(&gain.blocks)
-            && gain.bytes / gain.blocks / 2 <= size
+            && gain.blocks <= FEW_BLOCKS
+            && gain.bytes / gain.blocks.max(1) / 2 <= size
             && gain.bytes <= self.room_bytes;
         self.room_bytes -= if is_usual { gain.bytes.max(0) } else { 0 };
         is_usual
