@@ -308,9 +308,10 @@ impl Report {
         let Self { offset, limit, .. } = *self;
         let is_live = matches!(metric, Metric::LiveBytes | Metric::LiveBlocks);
         let mut scope = suppressed(run, scope, metric);
-        scope.without_runtime_caches |= is_live && run.is_complete() && scope.to_ns.is_none();
-        let (metric, group) = (metric.into(), self.group.into());
+        // JSON's table without a metric is for every figure of every site.
         let nonzero = self.metric.is_some() || !self.json;
+        scope.without_runtime_caches |= nonzero && is_live && run.is_complete() && scope.to_ns.is_none();
+        let (metric, group) = (metric.into(), self.group.into());
         let query = SitesQuery {
             metric,
             group,
