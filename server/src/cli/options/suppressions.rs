@@ -52,7 +52,10 @@ impl SuppressionArgs {
             let context = || format!("cannot use {} as suppressions", path.display());
             lines.extend(read(path).with_context(context)?);
         }
-        ensure!(lines.len() <= MAX_PATTERNS, "there are more than 10,000 suppressions");
+        ensure!(
+            lines.len() <= MAX_PATTERNS,
+            "there are more than 10,000 suppressions"
+        );
         Ok(Suppressions(lines))
     }
 }

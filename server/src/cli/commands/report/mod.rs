@@ -310,7 +310,8 @@ impl Report {
         let mut scope = suppressed(run, scope, metric);
         // JSON's table without a metric is for every figure of every site.
         let nonzero = self.metric.is_some() || !self.json;
-        scope.without_runtime_caches |= nonzero && is_live && run.is_complete() && scope.to_ns.is_none();
+        scope.without_runtime_caches |=
+            nonzero && is_live && run.is_complete() && scope.to_ns.is_none();
         let (metric, group) = (metric.into(), self.group.into());
         let query = SitesQuery {
             metric,
