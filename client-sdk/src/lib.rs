@@ -67,6 +67,8 @@ mod platform;
 mod reader;
 #[cfg(feature = "enabled")]
 mod sampling;
+#[cfg(all(tuned, feature = "enabled"))]
+mod scan;
 #[cfg(feature = "enabled")]
 mod session;
 #[cfg(feature = "enabled")]

@@ -80,11 +80,18 @@ pub fn start(
     })
 }
 
-/// Ends the run, and returns whether there was one. A signal handler or a child of `vfork` may call this.
-pub fn stop() -> bool {
+/// Ends the run. A signal handler or a child of `vfork` may call this and the next.
+pub fn stop() {
+    if is_running() {
+        session::stop();
+    }
+}
+
+/// Ends the run without a last scan, and returns whether there was one.
+pub fn break_off() -> bool {
     let can_stop = is_running();
     if can_stop {
-        session::stop();
+        session::break_off();
     }
     can_stop
 }

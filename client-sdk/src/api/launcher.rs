@@ -19,6 +19,7 @@ pub use crate::{
     allocators,
     ledger::Damage,
     platform::{
+        freeze::tracee,
         inspect::stopped::LoadedCode,
         pidfd::{peer_handle, reaped_status},
     },
@@ -104,8 +105,8 @@ impl OutsideReader {
             }
             if let Some(told) = told {
                 told.tables(story).for_each(&mut *tell);
-                told.notices(story)
-                    .into_iter()
+                (told.scan(story).into_iter())
+                    .chain(told.notices(story))
                     .chain(last)
                     .for_each(&mut *tell);
             }

@@ -70,6 +70,7 @@ impl Desk {
     /// Makes the desk the calling thread's.
     pub fn move_in(&mut self, thread: u32, name: u32) {
         self.newest = 0;
+        self.sheet.claim_seat();
         self.pools.forget_newest();
         self.unwinder.move_to_this_thread();
         self.introduce(thread, name);

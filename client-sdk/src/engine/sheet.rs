@@ -151,6 +151,13 @@ impl Sheet {
         self.cuts.enter_open(self.seat).is_some()
     }
 
+    /// Makes the seat the calling thread's.
+    pub fn claim_seat(&self) {
+        self.seat
+            .1
+            .store(crate::platform::thread_pointer(), Relaxed);
+    }
+
     pub fn seat_number(&self) -> u32 {
         self.seat_number
     }

@@ -47,9 +47,9 @@ pub(crate) struct Cut {
     pub merged_frames: u64,
 }
 
-/// The epoch that one thread is writing to, or 0.
+/// The epoch that one thread is writing to, or 0; and that thread's pointer.
 #[repr(C, align(128))]
-pub(crate) struct Seat(AtomicU64);
+pub(crate) struct Seat(AtomicU64, pub AtomicU64);
 
 impl Seat {
     pub const GRACE: Duration = Duration::from_micros(300);
@@ -63,6 +63,12 @@ impl Seat {
     #[inline]
     pub fn is_in(&self, epoch: u64) -> bool {
         self.0.load(Relaxed) == epoch
+    }
+
+    /// Whether the thread is in the middle of an event.
+    #[allow(dead_code, reason = "only the tuned path scans")]
+    pub fn is_taken(&self) -> bool {
+        (1..LINGERING).contains(&self.0.load(Acquire))
     }
 
     /// Leaves, but keeps the reader out of the epoch for a moment.

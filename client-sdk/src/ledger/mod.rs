@@ -12,6 +12,7 @@ mod log;
 mod memory;
 mod pace;
 mod records;
+mod scanning;
 
 pub(crate) use chunks::{CHUNK_WORDS, Chunk, ChunkId, Kind, Listed, PERMANENT, SEGMENT_WORDS};
 pub(crate) use controls::{Controls, HeapMode};
@@ -22,6 +23,8 @@ pub(crate) use memory::{Source, view};
 pub(crate) use records::{
     BlockRecord, Level, Recorded, Row, SITE_BITS, lifetime_code, lifetime_ticks,
 };
+#[cfg(tuned)]
+pub(crate) use scanning::Exiting;
 
 use crate::{guest::lock, own_code};
 use std::sync::{
@@ -68,6 +71,7 @@ pub(crate) struct Header {
     pub controls: Controls,
     pub pace: pace::Pace,
     pub facts: Facts,
+    pub scanning: scanning::Scanning,
     segments: AtomicU64,
     journal: journal::Extent,
 }
@@ -161,6 +165,13 @@ impl Ledger {
             self.header.segments.fetch_max(index as u64 + 1, Release);
         }
         slot.get().copied()
+    }
+
+    /// All the seats that there are so far, taken or not.
+    pub fn seats(&self) -> impl Iterator<Item = &'static Seat> {
+        self.chunks_after(PERMANENT - 1)
+            .filter(|chunk| chunk.kind == Kind::Seats)
+            .flat_map(|chunk| view::<Seat>(chunk.words))
     }
 
     /// Counts an allocation or a free that could not be recorded.

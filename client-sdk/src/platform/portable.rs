@@ -13,6 +13,14 @@ pub(crate) fn cycles() -> u64 {
 
 pub(crate) use cycles as ordered_cycles;
 
+pub(crate) fn preserved_registers() -> [u64; 8] {
+    [0; 8]
+}
+
+pub(crate) fn thread_pointer() -> u64 {
+    0
+}
+
 pub(crate) fn prefetch<T>(_: *const T) {}
 
 pub(crate) const CAN_SWAP_ALONE: bool = false;

@@ -51,6 +51,15 @@ pub(crate) enum Look {
     Named(String),
 }
 
+/// A recorded anonymous mapping.
+#[derive(Clone, Debug)]
+pub(crate) struct Mapped {
+    pub addresses: Range<u64>,
+    pub site: u32,
+    /// The location of the call that made it; 0 if unknown.
+    pub maker: u32,
+}
+
 impl Area {
     pub fn resident_bytes(&self) -> u64 {
         let runs = self.resident.iter().map(|run| run.end - run.start);
@@ -65,4 +74,29 @@ impl Residence {
             .chain(self.areas.iter().map(Area::resident_bytes))
             .sum()
     }
+}
+
+/// Cuts the addresses wherever a member of an ascending list starts or ends.
+pub(crate) fn split<T>(
+    list: &[T],
+    range_of: fn(&T) -> &Range<u64>,
+    mut addresses: Range<u64>,
+) -> impl Iterator<Item = (Range<u64>, Option<&T>)> {
+    let mut rest = &list[list.partition_point(|member| range_of(member).end <= addresses.start)..];
+    std::iter::from_fn(move || {
+        let start = addresses.start;
+        while rest
+            .first()
+            .is_some_and(|member| range_of(member).end <= start)
+        {
+            rest = &rest[1..];
+        }
+        let (end, member) = match rest.first() {
+            Some(member) if range_of(member).start <= start => (range_of(member).end, Some(member)),
+            Some(member) => (range_of(member).start, None),
+            None => (u64::MAX, None),
+        };
+        addresses.start = end.min(addresses.end);
+        (start < addresses.start).then_some((start..addresses.start, member))
+    })
 }

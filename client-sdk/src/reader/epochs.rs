@@ -3,7 +3,7 @@
 use super::timebase::Timebase;
 use crate::{
     clock,
-    ledger::{Cuts, Damage, Kind, Ledger, Listed, PERMANENT, Seat, view},
+    ledger::{Cuts, Damage, Ledger, Listed, Seat},
 };
 use std::{ops::Range, time::Duration};
 
@@ -76,12 +76,9 @@ impl Epochs {
         } else if first < closed && waited_ns >= Seat::GRACE.as_nanos() as u64 {
             ledger.follow_growth()?;
             let patient_from = if waited_ns < TYPE_WAIT_NS { 0 } else { closed };
-            let seats = ledger
-                .chunks_after(PERMANENT - 1)
-                .filter(|chunk| chunk.kind == Kind::Seats)
-                .flat_map(|chunk| view::<Seat>(chunk.words));
             // A seat in an epoch that has been read is on its way to the open one.
-            seats
+            ledger
+                .seats()
                 .filter_map(|seat| seat.occupied(patient_from))
                 .filter(|&epoch| epoch >= first)
                 .fold(closed, u64::min)

@@ -10,6 +10,7 @@ mod epochs;
 mod heap;
 mod logs;
 mod resident;
+mod scans;
 mod story;
 mod switch;
 #[cfg(test)]
@@ -47,6 +48,20 @@ use timeline::Timeline;
 /// The resident set and our own memory are measured at most this often, however many frames a second a program has.
 const MEASURE_NS: u64 = 40_000_000;
 
+/// What a reader knows as of its last snapshot. Unlike a method, this leaves its other fields free.
+macro_rules! books {
+    ($reader:ident, $ledger:ident) => {
+        resident::Books {
+            heap: &$reader.heap,
+            mappings_pool: $reader.dictionary.mappings_pool($ledger),
+            periods: $reader.switch.periods(),
+            facts: &$ledger.header.facts,
+            story: &$reader.story,
+            has_python: $reader.dictionary.runtimes.python.is_some(),
+        }
+    };
+}
+
 /// Where the reader runs.
 #[derive(Clone, Copy)]
 pub(crate) enum Home {
@@ -77,6 +92,7 @@ pub(crate) struct Reader {
     switch: switch::Switch,
     watch: Option<watch::Watch>,
     surveyor: resident::Surveyor,
+    scanner: scans::Scanner,
     position: Position,
     /// When the sizes were last measured, the resident set, and the ledger.
     measured: Option<(u64, u64, u64)>,
@@ -112,6 +128,7 @@ impl Reader {
         );
         lock(&story.catalog).scripts.perf_map = PerfMap::of(process);
         Self {
+            scanner: scans::Scanner::new(process, story.clone()),
             story,
             process,
             epochs: Epochs::default(),
@@ -144,6 +161,10 @@ impl Reader {
         let began_ns = monotonic::now_ns();
         self.timebase.update();
         self.obey(ledger);
+        if !is_dead && !ledger.header.cuts.open_epoch().1 {
+            let books = books!(self, ledger);
+            self.scanner.advance(ledger, &books, self.position.time_ns);
+        }
         let due = self.epochs.due(ledger, is_dead, &self.timebase)?;
         if due.is_last {
             self.timebase.update();
@@ -170,6 +191,8 @@ impl Reader {
             };
             let mut snapshot = self.snapshot(ledger, epoch, own, cut, is_last)?;
             self.epochs.finish(ledger, epoch, own);
+            self.scanner
+                .pass(ledger, &books!(self, ledger), epoch, snapshot.end_ns);
             // A program that is ending waits only while it hears from us, so what needs it alive comes first.
             if let Some(watch) = self.watch.take_if(|_| is_last) {
                 let recorded = self.heap.recorded(self.dictionary.mappings_pool(ledger));
@@ -177,7 +200,8 @@ impl Reader {
                 ledger.header.pace.beat();
             }
             if epoch + 1 == due.epochs.end && !is_dead {
-                self.survey(ledger, &mut snapshot, is_last);
+                self.surveyor
+                    .add_to(&mut snapshot, &books!(self, ledger), is_last);
                 ledger.header.pace.beat();
             }
             self.worked_ns += monotonic::now_ns() - working_since_ns;
@@ -190,6 +214,8 @@ impl Reader {
         self.report_losses(ledger, due.is_last);
         self.report_missing_names();
         if due.is_last {
+            self.scanner.finish(self.position.time_ns);
+            self.publish_status(ledger);
             return Ok(Progress::Ended);
         }
         if !due.epochs.is_empty() {
@@ -198,7 +224,9 @@ impl Reader {
         let is_inside = matches!(self.process, Process::This);
         let nap = self.epochs.cut_if_due(ledger, &self.timebase, is_inside);
         self.worked_ns += monotonic::now_ns() - working_since_ns;
-        Ok(Progress::Nap(nap.min(self.cpu.patience())))
+        Ok(Progress::Nap(
+            nap.min(self.cpu.patience()).min(self.scanner.patience()),
+        ))
     }
 
     /// Cuts at once, and returns the epoch that has all that has happened so far.
@@ -230,7 +258,8 @@ impl Reader {
                 command::Kind::SetZones(on) => controls.set_zones(on),
                 command::Kind::Sampler(command) => cpu::obey(controls, command),
                 command::Kind::Heap(command) => self.switch.ask(command),
-                command::Kind::NameLocations(_) | command::Kind::Scan(_) => {}
+                command::Kind::Scan(_) => self.scanner.ask(),
+                command::Kind::NameLocations(_) => {}
             }
         }
         if self
@@ -247,6 +276,8 @@ impl Reader {
             zones_on: ledger.header.controls.zones_are_on(),
             heap_periods: self.switch.periods().to_vec(),
             can_switch_heap: self.switch.is_possible(),
+            can_scan: scans::Scanner::IS_POSSIBLE && self.switch.is_possible(),
+            scanning: self.scanner.is_busy(),
             ..self.cpu.status()
         });
     }
@@ -384,17 +415,6 @@ impl Reader {
             collector_ns: std::mem::take(&mut self.worked_ns),
             recording_ns: self.timebase.duration_ns(cost_ticks),
         });
-    }
-
-    fn survey(&mut self, ledger: &Ledger, snapshot: &mut Snapshot, is_last: bool) {
-        let books = resident::Books {
-            heap: &self.heap,
-            mappings_pool: self.dictionary.mappings_pool(ledger),
-            periods: self.switch.periods(),
-            facts: &ledger.header.facts,
-            story: &self.story,
-        };
-        self.surveyor.add_to(snapshot, &books, is_last);
     }
 
     fn report_lost_detail(&self, snapshot: &Snapshot, frames: u64, events: u64) {

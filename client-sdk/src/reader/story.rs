@@ -1,9 +1,9 @@
-//! What holds for the whole run, beside its snapshots: the tables, the status, the blind spots and the warnings.
-//! The reader writes it, and each connection or file is told all of it from the start.
+//! What holds for the whole run, beside its snapshots: the tables, the status, the latest scan, the blind spots and the
+//! warnings. The reader writes it, and each connection or file is told all of it from the start.
 
 use super::catalog::{Catalog, Unsent};
 use crate::guest::lock;
-use heapline_proto::v1::{BlindSpot, BlindSpotKind, RunInfo, Status, command, record::Kind};
+use heapline_proto::v1::{BlindSpot, BlindSpotKind, RunInfo, Scan, Status, command, record::Kind};
 use std::sync::Mutex;
 
 /// More would say nothing new.
@@ -19,6 +19,7 @@ pub(crate) struct Story {
 struct Rest {
     run: Option<RunInfo>,
     status: Option<Status>,
+    scan: Option<Scan>,
     blind_spots: Vec<BlindSpot>,
     warnings: Vec<String>,
     /// For the reader, from the server.
@@ -37,6 +38,11 @@ impl Story {
 
     pub(super) fn set_status(&self, status: Status) {
         lock(&self.rest).status = Some(status);
+    }
+
+    #[cfg(tuned)]
+    pub(super) fn set_scan(&self, scan: Scan) {
+        lock(&self.rest).scan = Some(scan);
     }
 
     /// Stores a reason why the heap is partial: what was missed and how to see it, in whole sentences.
@@ -82,6 +88,7 @@ impl Story {
 pub(crate) struct Told {
     tables: Unsent,
     status: Option<Status>,
+    scans: u32,
     blind_spots: usize,
     warnings: usize,
 }
@@ -112,6 +119,14 @@ impl Told {
         self.status.clone_from(&rest.status);
         (self.blind_spots, self.warnings) = (rest.blind_spots.len(), rest.warnings.len());
         news
+    }
+
+    /// The latest scan, if it is new. The tables have all that it needs.
+    pub fn scan(&mut self, story: &Story) -> Option<Kind> {
+        let rest = lock(&story.rest);
+        let scan = rest.scan.as_ref().filter(|scan| scan.number > self.scans)?;
+        self.scans = scan.number;
+        Some(Kind::Scan(scan.clone()))
     }
 
     /// The rows of the tables that exist now and are new, which is all that the snapshots so far need.

@@ -155,6 +155,7 @@ mod in_program {
             portable: false,
             preloaded: true,
             c_heap: false,
+            scans_at_exit: false,
         }
     }
 }

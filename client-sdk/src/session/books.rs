@@ -17,6 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(super) struct Books {
     pub engine: &'static Engine,
     pub has_heap: bool,
+    #[cfg_attr(not(tuned), allow(dead_code))]
+    pub scans_at_exit: bool,
     /// The peak of the largest child that had ended before the run.
     earlier_child_bytes: u64,
 }
@@ -66,6 +68,16 @@ impl Books {
             .then_some(())?;
 
         let is_glibc = platform::malloc_is_glibcs(choices.malloc.or(c_heap::hidden_malloc()));
+        #[cfg(tuned)]
+        {
+            let (scanning, spare) = (&ledger.header.scanning, platform::shelter::spare_stacks());
+            scanning
+                .detour
+                .store(platform::freeze::detour_address(), Relaxed);
+            scanning.malloc_is_glibcs.store(is_glibc.into(), Relaxed);
+            scanning.spare_stacks[0].store(spare.start as u64, Relaxed);
+            scanning.spare_stacks[1].store(spare.end as u64, Relaxed);
+        }
         let engine = own_code::aside(|| {
             Engine::new(
                 ledger,
@@ -91,6 +103,7 @@ impl Books {
         Some(Self {
             engine,
             has_heap,
+            scans_at_exit: settings.scans_at_exit,
             earlier_child_bytes: children::largest_peak_bytes(),
         })
     }

@@ -4,6 +4,8 @@ mod afterword;
 #[cfg(all(tuned, any(feature = "__c-library", feature = "__launcher")))]
 pub mod attached;
 mod books;
+#[cfg(tuned)]
+mod exit_scan;
 mod identity;
 #[cfg(tuned)]
 pub(crate) mod launcher;
@@ -125,13 +127,31 @@ fn start_inside(choices: &Choices, settings: &Arc<Settings>, info: &RunInfo) -> 
 }
 
 /// Ends the run, as the program or its exit asks.
+#[inline(always)]
 pub(crate) fn stop() {
-    with_current(end);
+    let registers = platform::preserved_registers();
+    stop_with(Some(&registers));
+}
+
+/// Ends the run of a program that goes on in another shape, so that nothing is lost yet.
+#[cfg(feature = "__c-library")]
+pub(crate) fn break_off() {
+    stop_with(None);
+}
+
+#[inline(never)]
+fn stop_with(registers: Option<&[u64; 8]>) {
+    with_current(|current| end(current, registers));
 }
 
 /// Ends the run because its guard is gone, which the program may not have meant.
+#[inline(never)]
 pub(crate) fn drop_guard() {
-    with_current(|current| end(current).map(afterword::begin_watching));
+    #[inline(never)]
+    fn end_and_watch(registers: &[u64; 8]) {
+        with_current(|current| end(current, Some(registers)).map(afterword::begin_watching));
+    }
+    end_and_watch(&platform::preserved_registers());
 }
 
 extern "C" fn stop_at_exit() {
@@ -142,10 +162,15 @@ extern "C" fn stop_at_exit() {
     });
 }
 
-/// `None` unless the run has ended in good order, with a heap.
-fn end(current: &mut Option<Run>) -> Option<EndedRun> {
+/// `None` unless the run has ended in good order, with a heap. A last scan needs the caller's `registers`.
+#[cfg_attr(not(tuned), allow(unused_variables))]
+fn end(current: &mut Option<Run>, registers: Option<&[u64; 8]>) -> Option<EndedRun> {
     let Run { books, home } = current.take()?;
     hook::thread::leave_seat();
+    #[cfg(tuned)]
+    if let (Home::Outside(_), Some(registers), true) = (&home, registers, books.scans_at_exit) {
+        exit_scan::await_scan(books.engine, registers);
+    }
     books.close();
     let ended = match home {
         Home::Inside(workers) => workers.stop(),

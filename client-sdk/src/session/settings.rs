@@ -72,6 +72,7 @@ pub(super) struct Settings {
     pub file: Option<PathBuf>,
     pub heap: Heap,
     pub c_heap: bool,
+    pub scans_at_exit: bool,
     pub zones: bool,
     /// The rate for when the sampler is on, which it may be turned to later.
     pub cpu_hz: u32,
@@ -146,6 +147,7 @@ impl Settings {
             heap,
             c_heap: (choices.c_heap)
                 .is_some_and(|chosen| either("HEAPLINE_C_HEAP", "on", "off").unwrap_or(chosen)),
+            scans_at_exit: either("HEAPLINE_EXIT_SCAN", "on", "off").unwrap_or(true),
             zones: either("HEAPLINE_ZONES", "on", "off")
                 .or(choices.zones)
                 .unwrap_or(true),

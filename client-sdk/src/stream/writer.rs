@@ -91,11 +91,18 @@ impl<Progress: Fn(), Wake: Fn()> Writer<Progress, Wake> {
             message: Vec::new(),
         };
         self.send(&mut link, Kind::Run(self.run.clone())).await?;
+        let mut scan = None;
         loop {
             while let Some(command) = link.connection.receive().now_or_never() {
                 self.obey(&mut link, command?).await?;
             }
+            scan = link.told.scan(&self.story).or(scan);
             let taken = self.stash.take();
+            // A scan follows the snapshot that it is about.
+            if let Some(scan) = scan.take_if(|_| !matches!(taken, Taken::Batch(_))) {
+                self.send_batch(&mut link, &[wire::encode(scan).into()])
+                    .await?;
+            }
             // Those of a run that is over were all noted before the stash was closed.
             for notice in link.told.notices(&self.story) {
                 self.send(&mut link, notice).await?;

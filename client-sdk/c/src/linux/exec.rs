@@ -51,7 +51,7 @@ unsafe fn replace_program(
              next program could be profiled.",
         );
     }
-    let has_stopped = will_leave && inner::stop();
+    let has_stopped = will_leave && inner::break_off();
     let result = errno.except(|| exec(next, list.as_ref().map_or(variables, Vec::as_ptr)));
     if has_stopped {
         preload::start();

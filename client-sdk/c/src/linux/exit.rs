@@ -53,7 +53,7 @@ pub extern "C" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
         inner::BlindSpotKind::OtherProcess,
         "The run ends where the process became a daemon. The daemon's heap is in a run of its own, which needs --follow.",
     );
-    inner::stop();
+    inner::break_off();
     // SAFETY: the caller's arguments pass through.
     errno.except(|| unsafe { (next.daemon)(keep_folder, keep_streams) })
 }

@@ -87,6 +87,27 @@ impl Registers {
     }
 }
 
+/// `rip`, `rsp`, `rbp` and the other registers that a call preserves, of the function that this is inlined into.
+#[inline(always)]
+pub(crate) fn preserved_registers() -> [u64; 8] {
+    let mut registers = [0; 8];
+    // SAFETY: this only copies registers to the array.
+    unsafe {
+        asm!("lea rax, [rip]", "mov [rdi], rax", "mov [rdi + 8], rsp", "mov [rdi + 16], rbp", "mov [rdi + 24], rbx",
+            "mov [rdi + 32], r12", "mov [rdi + 40], r13", "mov [rdi + 48], r14", "mov [rdi + 56], r15",
+            in("rdi") &raw mut registers, out("rax") _, options(preserves_flags));
+    }
+    registers
+}
+
+/// The address of the calling thread's control block.
+pub(crate) fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the ABI has the block begin with its own address.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(readonly, nostack, preserves_flags)) };
+    pointer
+}
+
 /// Reads a word that Rust's rules do not let us read: part of another function's frame.
 ///
 /// # Safety

@@ -5,6 +5,7 @@ pub(crate) mod children;
 mod cpu;
 pub(crate) mod cpu_timers;
 pub(crate) mod doorbell;
+pub(crate) mod freeze;
 pub(crate) mod handover;
 pub(crate) mod inspect;
 pub(crate) mod jit;
@@ -28,7 +29,7 @@ pub(crate) mod watch;
 pub(super) use cpu::monotonic_ns;
 pub(crate) use cpu::{
     CAN_SWAP_ALONE, Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch,
-    swap_alone,
+    preserved_registers, swap_alone, thread_pointer,
 };
 pub(crate) use inspect::Process;
 pub(crate) use loader::{leave_sdk_note, malloc_is_glibcs};

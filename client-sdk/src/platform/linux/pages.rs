@@ -5,12 +5,15 @@ use std::{ops::Range, ptr};
 
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 /// Far from where the kernel puts a program's own mappings.
-const PREFERRED_START: usize = 0x2000_0000_0000;
+pub(crate) const PREFERRED_ROOM: Range<u64> = 0x2000_0000_0000..0x2010_0000_0000;
 
 /// Finds unused addresses. They are not held, since that would count against a limit that the program sets later.
 pub(crate) fn find_room() -> Option<Range<usize>> {
     (20..=36).rev().find_map(|power| {
-        let (hint, length) = (ptr::without_provenance_mut(PREFERRED_START), 1 << power);
+        let (hint, length) = (
+            ptr::without_provenance_mut(PREFERRED_ROOM.start as usize),
+            1 << power,
+        );
         // SAFETY: without `MAP_FIXED` the mapping disturbs nothing, and it is ours to remove.
         unsafe {
             let start = libc::mmap(hint, length, libc::PROT_NONE, ANONYMOUS, -1, 0);

@@ -9,7 +9,8 @@ use crate::{
 };
 use std::{
     ffi::{CStr, CString, c_void},
-    fs, io,
+    fs,
+    io::{self, Seek},
     mem::{MaybeUninit, offset_of},
     os::fd::AsRawFd,
     ptr,
@@ -166,14 +167,22 @@ pub(super) fn is_main() -> bool {
     id() == std::process::id()
 }
 
-/// Visits the id of every thread, ours included. Unlike `read_dir`, this does not call the C library's allocator.
-pub(super) fn for_each(process: Process, mut visit: impl FnMut(u32)) -> io::Result<()> {
+/// The folder that lists a process's threads.
+pub(super) fn folder(process: Process) -> io::Result<fs::File> {
+    fs::File::open(format!("{}/task", process.folder()))
+}
+
+/// Visits the id of every thread, ours included.
+pub(super) fn for_each(process: Process, visit: impl FnMut(u32)) -> io::Result<()> {
+    each_number(&folder(process)?, visit)
+}
+
+/// Visits the names in a folder that are numbers. Unlike `read_dir`, this calls no allocator.
+pub(super) fn each_number(mut folder: &fs::File, mut visit: impl FnMut(u32)) -> io::Result<()> {
     const LENGTH_AT: usize = offset_of!(libc::dirent64, d_reclen);
     const NAME_AT: usize = offset_of!(libc::dirent64, d_name);
-    let (folder, mut buffer) = (
-        fs::File::open(format!("{}/task", process.folder()))?,
-        [0u8; 4096],
-    );
+    let mut buffer = [0u8; 4096];
+    folder.rewind()?;
     loop {
         // SAFETY: the length is that of the buffer.
         let filled = unsafe {
@@ -208,6 +217,10 @@ pub(crate) fn of_program() -> io::Result<Vec<u32>> {
     let ours = our_threads();
     threads.retain(|&thread| ours.ids.iter().all(|&(id, _)| id != thread));
     Ok(threads)
+}
+
+pub(super) fn of_sdk() -> Vec<u32> {
+    our_threads().ids.iter().map(|&(id, _)| id).collect()
 }
 
 pub(super) fn is_ours(thread: u32) -> bool {

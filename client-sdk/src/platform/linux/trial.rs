@@ -94,7 +94,12 @@ impl Child {
         (found != 0).then_some(status == 0)
     }
 
-    fn kill(self) {
+    pub fn id(&self) -> u32 {
+        self.0.cast_unsigned()
+    }
+
+    /// This is the last call for a child that has no outcome.
+    pub fn kill(&self) {
         // SAFETY: the child has not been reaped, so the id is still its own.
         unsafe {
             libc::kill(self.0, libc::SIGKILL);

@@ -12,6 +12,11 @@ impl Heap {
             .map(|live| (live.address, live.block))
     }
 
+    #[cfg(tuned)]
+    pub fn live_blocks(&self) -> u64 {
+        self.pools[0].totals.live_blocks
+    }
+
     pub fn live_bytes(&self) -> u64 {
         self.pools[0].totals.live_bytes
     }

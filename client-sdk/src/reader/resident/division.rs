@@ -7,7 +7,7 @@ use super::{
     coverage::{Block, Coverage, Span},
     rows::{Item, Rows},
 };
-use crate::platform::residence::{Area, Look, PAGE, Residence};
+use crate::platform::residence::{Area, Look, Mapped, PAGE, Residence, split};
 use heapline_proto::v1::ResidentKind as Kind;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -15,15 +15,6 @@ use std::ops::Range;
 /// What a forked child knows of its memory at the start may be short by this much.
 const INHERITED_SLACK: u64 = 512 << 10;
 const GENERATED_CODE: &str = "[generated at run time]";
-
-/// A recorded anonymous mapping.
-#[derive(Clone, Debug)]
-pub(super) struct Mapped {
-    pub addresses: Range<u64>,
-    pub site: u32,
-    /// The location of the call that made it; 0 if unknown.
-    pub maker: u32,
-}
 
 /// What earlier readings have found out.
 #[derive(Default)]
@@ -250,29 +241,4 @@ fn overlapping<T>(
     addresses: Range<u64>,
 ) -> impl Iterator<Item = &T> {
     split(list, range_of, addresses).filter_map(|(_, member)| member)
-}
-
-/// Cuts the addresses wherever a member of an ascending list starts or ends.
-fn split<T>(
-    list: &[T],
-    range_of: fn(&T) -> &Range<u64>,
-    mut addresses: Range<u64>,
-) -> impl Iterator<Item = (Range<u64>, Option<&T>)> {
-    let mut rest = &list[list.partition_point(|member| range_of(member).end <= addresses.start)..];
-    std::iter::from_fn(move || {
-        let start = addresses.start;
-        while rest
-            .first()
-            .is_some_and(|member| range_of(member).end <= start)
-        {
-            rest = &rest[1..];
-        }
-        let (end, member) = match rest.first() {
-            Some(member) if range_of(member).start <= start => (range_of(member).end, Some(member)),
-            Some(member) => (range_of(member).start, None),
-            None => (u64::MAX, None),
-        };
-        addresses.start = end.min(addresses.end);
-        (start < addresses.start).then_some((start..addresses.start, member))
-    })
 }

@@ -12,10 +12,14 @@ use super::{Story, catalog::Catalog, heap::Heap};
 use crate::{
     guest::lock,
     ledger::Facts,
-    platform::{Process, residence::Residence, resident},
+    platform::{
+        Process,
+        residence::{Mapped, Residence},
+        resident,
+    },
 };
 use coverage::Block;
-use division::{Divider, Mapped};
+use division::Divider;
 use heapline_proto::{
     HEAP_POOL, secrets,
     v1::{BlindSpotKind, HeapMode, HeapPeriod, ResidentReading, RunInfo, Snapshot},
@@ -78,6 +82,31 @@ pub(super) struct Books<'a> {
     pub periods: &'a [HeapPeriod],
     pub facts: &'a Facts,
     pub story: &'a Story,
+    #[cfg_attr(not(tuned), allow(dead_code))]
+    pub has_python: bool,
+}
+
+impl Books<'_> {
+    pub fn mappings(&self) -> Vec<Mapped> {
+        (self.mappings_pool).map_or(Vec::new(), |pool| {
+            mappings(self.heap, pool, &lock(&self.story.catalog))
+        })
+    }
+
+    /// Whether the heap has all the blocks that were allocated during the run.
+    pub fn has_every_block(&self) -> bool {
+        self.periods
+            .iter()
+            .all(|period| period.mode() == HeapMode::Exact)
+            && !self.heap.has_ignored_blocks()
+            && !self.story.has_any(&HIDING_BLOCKS)
+    }
+
+    /// Whether the program was at work before the run, as it was if we have attached to it.
+    #[cfg(tuned)]
+    pub fn has_begun_late(&self) -> bool {
+        self.story.has_any(&[BlindSpotKind::LateStart])
+    }
 }
 
 impl Surveyor {
@@ -151,9 +180,6 @@ impl Surveyor {
             story,
             ..
         } = books;
-        let mappings = books.mappings_pool.map_or(Vec::new(), |pool| {
-            mappings(heap, pool, &lock(&story.catalog))
-        });
         let sample_bytes = periods
             .iter()
             .map(|period| period.sample_bytes)
@@ -165,12 +191,12 @@ impl Surveyor {
             site: block.site(),
             count: block.count(sample_bytes),
         });
-        let is_whole = periods
-            .iter()
-            .all(|period| period.mode() == HeapMode::Exact)
-            && !heap.has_ignored_blocks()
-            && !story.has_any(&HIDING_BLOCKS);
-        let rows = self.divider.divide(residence, &mappings, blocks, is_whole);
+        let rows = self.divider.divide(
+            residence,
+            &books.mappings(),
+            blocks,
+            books.has_every_block(),
+        );
         let (limit_bytes, group_bytes) = resident::group_limit(self.process).unwrap_or_default();
         let title = resident::title(self.process).zip(self.run.as_ref());
         let mut catalog = lock(&story.catalog);

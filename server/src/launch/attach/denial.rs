@@ -1,6 +1,7 @@
 //! Why the kernel does not let us trace a thread, and what would.
 
-use super::status::Status;
+use super::status::{self, Status};
+use heapline::__launcher::tracee::Tracee;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -17,6 +18,15 @@ struct Facts {
     scope: u32,
     is_dumpable: bool,
     is_in_container: bool,
+}
+
+/// Asks the thread to stop. `None` if it has ended.
+pub(super) fn seize(thread: u32) -> anyhow::Result<Option<Tracee>> {
+    match Tracee::seize(thread) {
+        Ok(tracee) => Ok(Some(tracee)),
+        Err(_) if !status::is_alive(thread) => Ok(None),
+        Err(_) => Err(explain(thread)),
+    }
 }
 
 pub(super) fn explain(thread: u32) -> anyhow::Error {

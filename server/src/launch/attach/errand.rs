@@ -6,12 +6,12 @@
 #![allow(unsafe_code)]
 
 use super::program::{LIBRARY_NAME, Memory, Program};
-use super::tracee::{Registers, Stop, Tracee};
 use super::{filters, safe_point};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use heapline::__launcher::allocators::messages::{
     ATTACH_FUNCTION, Answer, Message, Order, meeting,
 };
+use heapline::__launcher::tracee::{Registers, Stop, Tracee};
 use std::ffi::CStr;
 
 /// The thread's own stack may be nearly full.
@@ -218,7 +218,7 @@ fn accompany<T>(
                 signal = number;
                 None
             }
-            Some(Stop::Interrupted | Stop::Suspended) => None,
+            Some(Stop::Interrupted | Stop::Suspended | Stop::Cloned) => None,
             Some(Stop::Ended) | None => bail!("it has ended"),
         };
         // On the way into a call, the kernel has put this error where the result will be.

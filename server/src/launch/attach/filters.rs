@@ -1,7 +1,8 @@
 //! Keeps us from making a system call in a thread whose seccomp filter would kill the program for it.
 
-use super::{status::Status, tracee::Tracee};
+use super::status::Status;
 use anyhow::{Result, bail, ensure};
+use heapline::__launcher::tracee::Tracee;
 use libc::sock_filter;
 use std::collections::HashSet;
 

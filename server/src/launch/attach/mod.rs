@@ -22,8 +22,6 @@ mod program;
 mod safe_point;
 #[cfg(preloads)]
 mod status;
-#[cfg(preloads)]
-mod tracee;
 
 #[cfg(preloads)]
 pub use attachment::Attachment;

@@ -2,9 +2,9 @@
 
 use super::program::Memory;
 use super::status;
-use super::tracee::{Stop, Tracee};
 use anyhow::{Context, Result, bail, ensure};
 use heapline::__launcher::allocators::messages::JUMP_BYTES;
+use heapline::__launcher::tracee::{Stop, Tracee};
 use rustc_hash::FxHashSet;
 use std::time::{Duration, Instant};
 
@@ -100,7 +100,7 @@ fn stop_all(process: u32) -> Result<Vec<Tracee>> {
         let new = status::threads(process)
             .into_iter()
             .filter(|&thread| seen.insert(thread));
-        let seized: Vec<_> = new.map(Tracee::seize).collect();
+        let seized: Vec<_> = new.map(super::denial::seize).collect();
         if seized.is_empty() {
             return Ok(stopped);
         }

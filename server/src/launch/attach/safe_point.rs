@@ -2,10 +2,10 @@
 
 use super::program::{LIBRARY_NAME, Loaded, Program, file_name};
 use super::status::{self, Status};
-use super::tracee::{Registers, Stop, Tracee};
 use anyhow::{Result, bail};
 use heapline::__launcher::LoadedCode;
 use heapline::__launcher::allocators::{FAMILIES, REPLACEABLE};
+use heapline::__launcher::tracee::{Registers, Stop, Tracee};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -101,7 +101,7 @@ pub(super) fn find(program: &mut Program) -> Result<(Tracee, Registers)> {
             .into_iter()
             .filter(|(_, status)| !status.is_in(&['D']))
         {
-            let Some(thread) = Tracee::seize(thread)? else {
+            let Some(thread) = super::denial::seize(thread)? else {
                 continue;
             };
             if thread.wait_for_halt(None) == Some(Stop::Suspended) {
@@ -144,10 +144,12 @@ fn is_clear(program: &mut Program, registers: &Registers) -> bool {
     {
         return false;
     }
-    let callers = LoadedCode::callers(code, stack, |at| memory.array(at).map(u64::from_le_bytes));
+    let (frames, _) =
+        LoadedCode::frames(code, stack, |at| memory.array(at).map(u64::from_le_bytes));
+    let callers = &frames[1..];
     // A thread that is running may have been in anything, as far as its stack cannot be followed.
     (is_plain_call || !callers.is_empty())
-        && callers.into_iter().all(|caller| {
+        && callers.iter().all(|&(caller, _)| {
             !is_in(&hazards.locking, caller.wrapping_sub(1))
                 && memory.array(caller) != Some(SIGNAL_RETURN)
         })

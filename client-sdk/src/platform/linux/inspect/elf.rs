@@ -1,11 +1,13 @@
 //! The parts of an ELF object that name and unwind it. They are read, never mapped: a file can shrink.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 const LOAD: u32 = 1;
 const NOTE: u32 = 4;
+const THREAD_LOCALS: u32 = 7;
 const UNWIND_INDEX: u32 = 0x6474_e550;
 const EXECUTABLE: u32 = 1;
+const WRITABLE: u32 = 2;
 const HEADER_BYTES: usize = 56;
 const MAX_SEGMENTS: u16 = 128;
 /// No one read is longer, whatever the object claims.
@@ -31,6 +33,9 @@ pub(super) struct Segment {
     offset: u64,
     pub address: u64,
     pub len: u64,
+    /// With the zeros that follow what the file has.
+    loaded_len: u64,
+    alignment: u64,
 }
 
 pub(super) struct Segments(Vec<Segment>);
@@ -50,6 +55,8 @@ impl Segments {
                 offset: u64::from_le_bytes(field(header, 8)?),
                 address: u64::from_le_bytes(field(header, 16)?),
                 len: u64::from_le_bytes(field(header, 32)?),
+                loaded_len: u64::from_le_bytes(field(header, 40)?),
+                alignment: u64::from_le_bytes(field(header, 48)?),
             })
         });
         segments.collect::<Option<_>>().map(Self)
@@ -81,6 +88,23 @@ impl Segments {
         segment
             .offset
             .checked_add(address.wrapping_sub(segment.address))
+    }
+
+    /// Where the variables are.
+    pub fn writable(&self) -> impl Iterator<Item = Range<u64>> {
+        let writable = self
+            .of_kind(LOAD)
+            .filter(|segment| segment.flags & WRITABLE != 0);
+        writable.map(|segment| segment.address..segment.address.saturating_add(segment.loaded_len))
+    }
+
+    /// What each thread's copy of the thread-locals takes.
+    pub fn thread_local_bytes(&self) -> u64 {
+        let padded = |it: Segment| it.loaded_len.checked_next_multiple_of(it.alignment);
+        self.of_kind(THREAD_LOCALS)
+            .find_map(padded)
+            .unwrap_or(0)
+            .min(u32::MAX.into())
     }
 
     /// `.eh_frame_hdr`.

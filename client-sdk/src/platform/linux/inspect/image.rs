@@ -31,7 +31,7 @@ enum Tables {
 
 pub(crate) struct Image {
     pub module: Module,
-    segments: Segments,
+    pub(super) segments: Segments,
     tables: Tables,
     /// `.eh_frame_hdr`, which lists the functions by address.
     index: OnceCell<Vec<u8>>,
@@ -142,6 +142,13 @@ impl Image {
         self.module.file_modified_unix_ns = (status.mtime() as u64)
             .wrapping_mul(1_000_000_000)
             .wrapping_add(status.mtime_nsec() as u64);
+    }
+
+    pub(super) fn file(&self) -> Option<&File> {
+        match &self.tables {
+            Tables::InFile(file) => Some(file),
+            Tables::Copied(..) => None,
+        }
     }
 
     fn read(&self, address: u64, len: u64) -> Option<Vec<u8>> {

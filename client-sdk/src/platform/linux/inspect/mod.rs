@@ -2,13 +2,15 @@
 //! end at any time.
 
 mod elf;
+pub(crate) mod epoll;
 mod image;
 mod memory;
-#[cfg(feature = "__launcher")]
 pub(crate) mod stopped;
+mod symbols;
 
 pub(crate) use image::Image;
 pub(crate) use memory::Memory;
+pub(crate) use symbols::{Symbols, Variables};
 
 use super::threads;
 use std::{

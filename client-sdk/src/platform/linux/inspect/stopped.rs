@@ -1,11 +1,11 @@
 //! The files whose code another process has loaded, and the stack of a thread that has been stopped there.
 
-use super::{Image, Process};
+use super::{Image, Process, Symbols};
 use crate::platform::linux::{cpu::Registers, perf::now_ns, unwind::walk};
 use heapline_proto::v1::Module;
 use std::ops::Range;
 
-/// The calls that matter to us are never this deep below those that they make.
+/// Deeper frames go unnamed.
 const MAX_FRAMES: usize = 512;
 
 /// One executable mapping of a file.
@@ -41,29 +41,58 @@ impl LoadedCode {
         &self.image.module
     }
 
-    /// The return addresses on the stack of a thread with this `rip`, `rsp` and `rbp`, innermost first, as far as
-    /// they can be found. `read` gives a word of the stack.
-    pub fn callers(
+    /// The addresses of the file's variables in the process.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = Range<u64>> {
+        let bias = self.module().load_bias;
+        (self.image.segments.writable())
+            .map(move |it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias))
+    }
+
+    pub(crate) fn thread_local_bytes(&self) -> u64 {
+        self.image.segments.thread_local_bytes()
+    }
+
+    /// Empty if the file is gone.
+    pub(crate) fn symbols(&self) -> Symbols {
+        self.image.file().and_then(Symbols::all).unwrap_or_default()
+    }
+
+    pub(crate) fn dynamic_symbols(&self) -> Symbols {
+        self.image
+            .file()
+            .and_then(Symbols::dynamic)
+            .unwrap_or_default()
+    }
+
+    /// The return address and the stack pointer of each frame of a thread with this `rip`, `rsp` and `rbp`, innermost
+    /// first, as far as they can be found, and whether that is to the end. `read` gives a word of the stack.
+    pub fn frames(
         all: &mut [Self],
         [ip, sp, bp]: [u64; 3],
         mut read: impl FnMut(u64) -> Option<u64>,
-    ) -> Vec<u64> {
+    ) -> (Vec<(u64, u64)>, bool) {
         let leaf = Registers {
             pc: ip.wrapping_add(1),
             sp,
             bp,
         };
+        let mut is_whole = false;
         let frames = std::iter::successors(Some(leaf), |&frame| {
             let call = frame.pc.wrapping_sub(1);
             let Self { image, .. } = all.iter_mut().find(|code| code.range.contains(&call))?;
             match image.rule_at(frame.pc)? {
-                rule if rule.is_outermost() => None,
+                rule if rule.is_outermost() => {
+                    is_whole = true;
+                    None
+                }
                 rule if rule.is_regular() => walk::step(rule.after_pops(), frame, &mut read),
                 _ => image.step(frame, &mut read),
             }
         });
-        (frames.skip(1).take(MAX_FRAMES))
-            .map(|frame| frame.pc)
-            .collect()
+        let frames = frames
+            .take(MAX_FRAMES)
+            .map(|frame| (frame.pc, frame.sp))
+            .collect();
+        (frames, is_whole)
     }
 }

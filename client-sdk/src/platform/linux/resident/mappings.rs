@@ -30,6 +30,7 @@ pub(super) struct Sizes {
     pub resident_bytes: u64,
     pub anonymous_bytes: u64,
     pub huge_bytes: u64,
+    pub swapped_bytes: u64,
     /// Its flags are those of a stack: it grows down, holds its own guard, or was mapped with `MAP_STACK`.
     pub is_marked_as_stack: bool,
 }
@@ -128,6 +129,8 @@ impl Sizes {
             self.anonymous_bytes = bytes;
         } else if let Some(bytes) = bytes_of(line, "AnonHugePages:") {
             self.huge_bytes = bytes;
+        } else if let Some(bytes) = bytes_of(line, "Swap:") {
+            self.swapped_bytes = bytes;
         } else if let Some(flags) = line.strip_prefix("VmFlags:") {
             self.is_marked_as_stack = flags
                 .split(' ')

@@ -6,6 +6,7 @@ mod group;
 mod mappings;
 mod page_finder;
 mod page_map;
+pub(crate) mod written;
 
 pub(crate) use anonymous::survey;
 pub(crate) use group::group_limit;
@@ -29,7 +30,7 @@ impl Process {
     }
 
     /// The folder of a thread that still has the process's memory, as an ended main thread has not, and its `statm`.
-    fn living_folder(self) -> Option<(String, (u64, u64))> {
+    pub(super) fn living_folder(self) -> Option<(String, (u64, u64))> {
         let through = |folder: String| {
             process::read_statm(&folder)
                 .filter(|&(resident, _)| resident > 0)

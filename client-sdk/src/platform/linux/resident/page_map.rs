@@ -7,6 +7,7 @@ use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 const WINDOW_PAGES: u64 = 4096;
 
 pub(super) const PRESENT: u64 = 1 << 63;
+pub(super) const SWAPPED: u64 = 1 << 62;
 /// Or of shared memory.
 pub(super) const OF_A_FILE: u64 = 1 << 61;
 pub(super) const GUARD: u64 = 1 << 58;
@@ -37,8 +38,9 @@ impl PageMap {
         wanted_until: u64,
         mut visit: impl FnMut(Range<u64>, u64),
     ) -> Option<()> {
-        let flags =
-            |word: &[u8; 8]| u64::from_ne_bytes(*word) & (PRESENT | OF_A_FILE | GUARD | EXCLUSIVE);
+        let flags = |word: &[u8; 8]| {
+            u64::from_ne_bytes(*word) & (PRESENT | SWAPPED | OF_A_FILE | GUARD | EXCLUSIVE)
+        };
         let (mut page, end) = (addresses.start / PAGE, addresses.end / PAGE);
         while page < end {
             if !self.window.contains(&page) {

@@ -1,8 +1,6 @@
 //! One thread under `ptrace`.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, missing_docs)]
 
-use super::{denial, status};
-use anyhow::Result;
 use libc::{c_uint, user_regs_struct};
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -12,10 +10,14 @@ use std::{io, mem};
 const RESTARTS: [i64; 4] = [512, 513, RESTART_UNLESS_HANDLED, RESTART_WITH_TIME_LEFT];
 const RESTART_UNLESS_HANDLED: i64 = 514;
 const RESTART_WITH_TIME_LEFT: i64 = 516;
+#[cfg(feature = "__launcher")]
 const PTRACE_SECCOMP_GET_FILTER: c_uint = 0x420c;
+const PTRACE_GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
+/// The sets of registers with all of `xsave`'s state, and with only that of SSE.
+const VECTOR_SETS: [usize; 2] = [0x202, 2];
 
 #[derive(Clone, Copy)]
-pub(super) struct Registers(pub user_regs_struct);
+pub struct Registers(pub user_regs_struct);
 
 impl Registers {
     /// The system call that the thread is in, or has just come out of.
@@ -47,36 +49,29 @@ impl Registers {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stop {
+pub enum Stop {
     /// As we asked.
     Interrupted,
     /// By job control, as is its whole process.
     Suspended,
     /// On its way into a system call, or out of one.
     SystemCall,
+    /// It has made a child, which is traced too.
+    Cloned,
     Signal(i32),
     Ended,
 }
 
 /// Dropping it lets a stopped thread go. One that is not stopped goes when our own thread ends.
-pub(super) struct Tracee(u32);
+pub struct Tracee(u32);
 
 impl Tracee {
-    /// Asks the thread to stop. `None` if it has ended.
-    pub fn seize(thread: u32) -> Result<Option<Self>> {
+    /// Asks the thread to stop.
+    pub fn seize(thread: u32) -> io::Result<Self> {
+        let options = libc::PTRACE_O_TRACESYSGOOD as usize;
         // SAFETY: the request takes no address.
-        match unsafe {
-            request(
-                libc::PTRACE_SEIZE,
-                thread,
-                0,
-                libc::PTRACE_O_TRACESYSGOOD as usize,
-            )
-        } {
-            Ok(_) => Ok(Some(Self(thread)).inspect(Self::interrupt)),
-            Err(_) if !status::is_alive(thread) => Ok(None),
-            Err(_) => Err(denial::explain(thread)),
-        }
+        unsafe { request(libc::PTRACE_SEIZE, thread, 0, options) }?;
+        Ok(Self(thread)).inspect(Self::interrupt)
     }
 
     pub fn id(&self) -> u32 {
@@ -84,9 +79,9 @@ impl Tracee {
     }
 
     /// A thread that has been killed fails all requests, and the next wait tells.
-    fn command(&self, command: c_uint, signal: i32) {
+    fn command(&self, command: c_uint, data: i32) {
         // SAFETY: none of the callers' commands takes an address.
-        let _ = unsafe { request(command, self.0, 0, signal as usize) };
+        let _ = unsafe { request(command, self.0, 0, data as usize) };
     }
 
     pub fn interrupt(&self) {
@@ -127,6 +122,7 @@ impl Tracee {
                 _ if result != 0 || code != libc::CLD_TRAPPED => Stop::Ended,
                 (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,
                 (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
+                (libc::PTRACE_EVENT_CLONE, _) => Stop::Cloned,
                 (_, signal) if signal == libc::SIGTRAP | 0x80 => Stop::SystemCall,
                 (_, signal) => Stop::Signal(signal),
             });
@@ -182,6 +178,89 @@ impl Tracee {
         unsafe { request(libc::PTRACE_SETREGS, self.0, 0, address) }.map(drop)
     }
 
+    /// Fills as many words as there are, and as the processor has.
+    pub(super) fn read_vector_registers(&self, words: &mut [u64]) -> io::Result<()> {
+        let mut read = |set| {
+            let mut place = libc::iovec {
+                iov_base: words.as_mut_ptr().cast(),
+                iov_len: size_of_val(words),
+            };
+            // SAFETY: the request writes no more than it is told.
+            unsafe {
+                request(
+                    libc::PTRACE_GETREGSET,
+                    self.0,
+                    set,
+                    (&raw mut place).expose_provenance(),
+                )
+            }
+        };
+        read(VECTOR_SETS[0])
+            .or_else(|_| read(VECTOR_SETS[1]))
+            .map(drop)
+    }
+
+    /// The address of the thread's `struct rseq`, if it has one and the kernel tells.
+    pub(super) fn sequence_area(&self) -> Option<u64> {
+        let mut answer = [0u64; 3];
+        let place = (&raw mut answer).expose_provenance();
+        // SAFETY: the request writes no more than it is told.
+        unsafe {
+            request(
+                PTRACE_GET_RSEQ_CONFIGURATION,
+                self.0,
+                size_of_val(&answer),
+                place,
+            )
+        }
+        .ok()?;
+        Some(answer[0]).filter(|&area| area != 0)
+    }
+
+    pub(super) fn set_options(&self, options: i32) {
+        self.command(
+            libc::PTRACE_SETOPTIONS,
+            options | libc::PTRACE_O_TRACESYSGOOD,
+        );
+    }
+
+    /// After [`Stop::Cloned`].
+    pub(super) fn new_child(&self) -> io::Result<Self> {
+        let mut id = 0u64;
+        // SAFETY: the request writes one word.
+        unsafe {
+            request(
+                libc::PTRACE_GETEVENTMSG,
+                self.0,
+                0,
+                (&raw mut id).expose_provenance(),
+            )
+        }?;
+        Ok(Self(id as u32))
+    }
+
+    pub(super) fn kill(&self) {
+        // SAFETY: a thread keeps its id until its tracer has reaped it.
+        unsafe { libc::kill(self.0.cast_signed(), libc::SIGKILL) };
+    }
+
+    /// Waits for the thread's end, which its parent hears of only then.
+    pub(super) fn reap(&self) {
+        let options = libc::WEXITED | libc::__WALL;
+        // SAFETY: zeros are a valid `siginfo_t`, and `waitid` fills in the fields of a child's.
+        unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            // A tracer hears of stops whether it asks or not.
+            while libc::waitid(libc::P_PID, self.0, &raw mut info, options) == 0
+                && info.si_code == libc::CLD_TRAPPED
+            {}
+        }
+    }
+}
+
+/// Only attaching needs these.
+#[cfg(feature = "__launcher")]
+impl Tracee {
     /// In `ppoll` and its like, this is the mask that the thread will have afterwards.
     pub fn blocked_signals(&self) -> io::Result<u64> {
         let mut mask = 0u64;

@@ -1,0 +1,50 @@
+//! What the program tells a reader that is to scan its heap.
+#![cfg_attr(not(tuned), allow(dead_code))]
+
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
+
+const ASKED: u64 = 1;
+const OVER: u64 = 2;
+
+#[repr(C, align(128))]
+pub(crate) struct Scanning {
+    /// The address of the instructions through which a stopped thread forks.
+    pub detour: AtomicU64,
+    pub malloc_is_glibcs: AtomicU64,
+    /// The first and last address of the stacks that the SDK borrows.
+    pub spare_stacks: [AtomicU64; 2],
+    exit: AtomicU64,
+    exiting: [AtomicU64; Exiting::WORDS],
+}
+
+/// The thread that is ending the run, as it was before it entered the SDK: its id, its thread pointer, and then `rip`,
+/// `rsp`, `rbp` and the other registers that a call preserves.
+#[derive(Clone, Copy)]
+pub(crate) struct Exiting(pub [u64; Self::WORDS]);
+
+impl Exiting {
+    pub const WORDS: usize = 10;
+}
+
+impl Scanning {
+    pub fn ask_at_exit(&self, Exiting(words): Exiting) {
+        for (place, word) in self.exiting.iter().zip(words) {
+            place.store(word, Relaxed);
+        }
+        self.exit.store(ASKED, Release);
+    }
+
+    /// `None` unless the program is waiting for its last scan.
+    pub fn waiting_thread(&self) -> Option<Exiting> {
+        (self.exit.load(Acquire) == ASKED)
+            .then(|| Exiting(self.exiting.each_ref().map(|word| word.load(Relaxed))))
+    }
+
+    /// Either side may end the wait. Tells whether it had lasted until now.
+    pub fn end_wait(&self) -> bool {
+        self.exit.swap(OVER, std::sync::atomic::Ordering::AcqRel) == ASKED
+    }
+}

@@ -1,0 +1,162 @@
+//! Makes a process's memory stand still, and tells what its threads had in their registers.
+//!
+//! A program that is ending is simply held. One that is to run on is held only while it forks, and the copy, which
+//! never runs, is read in its place.
+
+mod detour;
+mod halt;
+mod own_process;
+pub mod tracee;
+
+pub(crate) use detour::address as detour_address;
+pub(crate) use halt::{Thread, Trouble, Witness};
+
+use super::{Process, inspect::status_field};
+use halt::Halt;
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
+
+/// How long we look for a moment at which the threads can be stopped.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Manner {
+    /// This thread waits for us, and then ends the process.
+    Hold { waiting: u32 },
+    /// With the [`detour_address`] in the program.
+    Copy { detour: u64 },
+}
+
+/// Must be dropped by the thread that made it.
+pub(crate) struct Frozen {
+    pub threads: Vec<Thread>,
+    /// What the witness has said of the moment.
+    pub epoch: u64,
+    /// The process whose memory stands still.
+    pub still: Process,
+    paused: Duration,
+    keeper: Keeper,
+}
+
+/// Lets go when it is dropped.
+#[allow(dead_code)]
+enum Keeper {
+    Held(Halt, Instant),
+    Copy(detour::Copy),
+    OwnCopy(own_process::Copy),
+}
+
+impl Frozen {
+    pub fn new(process: Process, manner: Manner, witness: &dyn Witness) -> Result<Self, Trouble> {
+        let (began, mut paused) = (Instant::now(), Duration::ZERO);
+        loop {
+            match Self::attempt(process, manner, witness, &mut paused) {
+                Err(Trouble::Busy) if began.elapsed() < PATIENCE => {
+                    thread::sleep(Duration::from_millis(1) + began.elapsed() / 2);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn attempt(
+        process: Process,
+        manner: Manner,
+        witness: &dyn Witness,
+        paused: &mut Duration,
+    ) -> Result<Self, Trouble> {
+        let (Process::Other(id), Manner::Copy { detour }) = (process, manner) else {
+            return match manner {
+                Manner::Hold { waiting } => Self::hold(process, waiting, witness, paused),
+                Manner::Copy { .. } => {
+                    let (threads, epoch, copy) = own_process::copy(witness, paused)?;
+                    Ok(Self::of_copy(
+                        threads,
+                        epoch,
+                        copy.id(),
+                        *paused,
+                        Keeper::OwnCopy(copy),
+                    ))
+                }
+            };
+        };
+        let (detour, mut halt) = (
+            detour::Detour::find(id, detour)?,
+            Halt::prepare(id, Vec::new())?,
+        );
+        let since = Instant::now();
+        let outcome = halt
+            .stop(witness)
+            .and_then(|epoch| Ok((epoch, detour.fork(&halt)?)));
+        witness.going_on();
+        let threads = halt.release();
+        *paused += since.elapsed();
+        let (epoch, copy) = outcome?;
+        Ok(Self::of_copy(
+            threads,
+            epoch,
+            copy.id(),
+            *paused,
+            Keeper::Copy(copy),
+        ))
+    }
+
+    fn hold(
+        process: Process,
+        waiting: u32,
+        witness: &dyn Witness,
+        paused: &mut Duration,
+    ) -> Result<Self, Trouble> {
+        // In another namespace the thread has another id than it knows.
+        let spared = process.threads().ok().filter(|all| all.len() == 1);
+        let mut halt = Halt::prepare(process.id(), spared.unwrap_or(vec![waiting]))?;
+        let since = Instant::now();
+        let epoch = halt
+            .stop(witness)
+            .inspect_err(|_| *paused += since.elapsed())?;
+        Ok(Self {
+            threads: halt.take_threads(),
+            epoch,
+            still: process,
+            paused: *paused,
+            keeper: Keeper::Held(halt, since),
+        })
+    }
+
+    fn of_copy(
+        threads: Vec<Thread>,
+        epoch: u64,
+        id: u32,
+        paused: Duration,
+        keeper: Keeper,
+    ) -> Self {
+        // Pages that the program writes to now take twice the memory. If that runs out, the copy must be the one to die.
+        drop(fs::write(format!("/proc/{id}/oom_score_adj"), "1000"));
+        Self {
+            threads,
+            epoch,
+            still: Process::Other(id),
+            paused,
+            keeper,
+        }
+    }
+
+    /// How long the program has stood still so far.
+    pub fn paused(&self) -> Duration {
+        match self.keeper {
+            Keeper::Held(_, since) => self.paused + since.elapsed(),
+            _ => self.paused,
+        }
+    }
+}
+
+/// Whether the thread has a seccomp filter beyond those of the container that we share, which might punish our calls.
+fn is_confined(thread: u32) -> bool {
+    let filters = |folder: &str| {
+        let number = |name| status_field(folder, name)?.parse::<u32>().ok();
+        number("Seccomp_filters").max(number("Seccomp").map(|mode| mode.min(1)))
+    };
+    filters(&format!("/proc/{thread}")) > filters("/proc/thread-self")
+}

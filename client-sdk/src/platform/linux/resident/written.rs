@@ -1,0 +1,143 @@
+//! The pages that a process may have written to, in memory or swapped out. Only those can hold pointers to its heap.
+
+use super::{
+    mappings::{self, Mapping},
+    page_map::{GUARD, OF_A_FILE, PRESENT, PageMap, SWAPPED},
+};
+use crate::platform::Process;
+use std::{fs::File, ops::Range};
+
+/// The page map of a longer mapping is read only if the kernel counts any page in it.
+const VAST_BYTES: u64 = 1 << 30;
+/// The page map of this much takes some seconds to read.
+pub(crate) const MAX_MAPPED_BYTES: u64 = 2 << 40;
+
+pub(crate) struct Region {
+    pub addresses: Range<u64>,
+    /// A file's path, a name in brackets, or nothing.
+    pub name: String,
+    pub is_private_and_anonymous: bool,
+    /// It lies right above a guard, as a thread's stack does.
+    pub is_guarded: bool,
+    /// Ascending.
+    pub pages: Vec<Range<u64>>,
+    /// An index into [`Written::memories`].
+    pub memory: usize,
+}
+
+pub(crate) struct Written {
+    /// By address.
+    pub regions: Vec<Region>,
+    /// Those of the process that stands still, and of the one that it is a copy of.
+    pub memories: Vec<File>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Unreadable {
+    Denied,
+    TooVast,
+}
+
+impl Written {
+    /// A copy lacks the pages of shared memory and the mappings that are kept from forks, so those are the `original`'s.
+    pub fn of(
+        still: Process,
+        original: Process,
+        is_ours: impl Fn(&Range<u64>, &str) -> bool,
+    ) -> Result<Self, Unreadable> {
+        let mut written = Self {
+            regions: Vec::new(),
+            memories: Vec::new(),
+        };
+        let is_wanted = |mapping: &Mapping| {
+            let is_device = mapping.name.starts_with("/dev/")
+                && !mapping.name.starts_with("/dev/zero")
+                && !mapping.name.starts_with("/dev/shm/");
+            let is_kernels =
+                mapping.name.starts_with("anon_inode:") || mapping.name.starts_with("[v");
+            let is_fixed = !mapping.is_writable
+                && (mapping.is_shared || mapping.is_executable && mapping.is_of_a_file());
+            !(is_device || is_kernels || is_fixed || is_ours(&mapping.addresses, &mapping.name))
+        };
+        if still.id() == original.id() {
+            written.add(still, is_wanted)?;
+            return Ok(written);
+        }
+        let copied = written.add(still, |mapping| is_wanted(mapping) && !mapping.is_shared)?;
+        let is_missing = |Mapping { addresses, .. }: &Mapping| {
+            let next = copied.partition_point(|other| other.end <= addresses.start);
+            copied
+                .get(next)
+                .is_none_or(|other| addresses.end <= other.start)
+        };
+        written.add(original, |mapping| {
+            is_wanted(mapping) && is_missing(mapping)
+        })?;
+        written
+            .regions
+            .sort_unstable_by_key(|region| region.addresses.start);
+        Ok(written)
+    }
+
+    /// Returns the addresses of the mappings that were wanted.
+    fn add(
+        &mut self,
+        process: Process,
+        is_wanted: impl Fn(&Mapping) -> bool,
+    ) -> Result<Vec<Range<u64>>, Unreadable> {
+        let (folder, _) = process.living_folder().ok_or(Unreadable::Denied)?;
+        let mut all = mappings::without_sizes(&folder).ok_or(Unreadable::Denied)?;
+        if all
+            .iter()
+            .any(|mapping| mapping.length() > VAST_BYTES && is_wanted(mapping))
+        {
+            all = mappings::with_sizes(&folder).ok_or(Unreadable::Denied)?;
+        }
+        let is_empty = |mapping: &Mapping| {
+            mapping
+                .sizes
+                .is_some_and(|it| it.resident_bytes + it.swapped_bytes == 0)
+        };
+        let wanted = || {
+            all.iter()
+                .enumerate()
+                .filter(|(_, mapping)| is_wanted(mapping))
+        };
+        let used = || wanted().filter(|(_, mapping)| !is_empty(mapping));
+        if used().map(|(_, mapping)| mapping.length()).sum::<u64>() > MAX_MAPPED_BYTES {
+            return Err(Unreadable::TooVast);
+        }
+        let mut map = PageMap::open(&folder).ok_or(Unreadable::Denied)?;
+        for (index, mapping) in used() {
+            let (addresses, mut pages) = (mapping.addresses.clone(), Vec::<Range<u64>>::new());
+            let before = all[..index]
+                .last()
+                .filter(|before| before.addresses.end == addresses.start);
+            let mut is_guarded = before.is_some_and(Mapping::is_guard);
+            let note = |run: Range<u64>, flags: u64| {
+                is_guarded |= flags & GUARD != 0 && run.start == addresses.start;
+                let is_written = flags & OF_A_FILE == 0 || mapping.is_shared;
+                match pages.last_mut() {
+                    _ if flags & (PRESENT | SWAPPED) == 0 || flags & GUARD != 0 || !is_written => {}
+                    Some(last) if last.end == run.start => last.end = run.end,
+                    _ => pages.push(run),
+                }
+            };
+            map.visit(addresses.clone(), 0, note)
+                .ok_or(Unreadable::Denied)?;
+            self.regions.extend((!pages.is_empty()).then(|| Region {
+                addresses,
+                name: mapping.name.clone(),
+                is_private_and_anonymous: !mapping.is_shared && !mapping.is_of_a_file(),
+                is_guarded,
+                pages,
+                memory: self.memories.len(),
+            }));
+        }
+        self.memories
+            .push(File::open(folder + "/mem").map_err(|_| Unreadable::Denied)?);
+        Ok(wanted()
+            .map(|(_, mapping)| mapping.addresses.clone())
+            .collect())
+    }
+}

@@ -1,0 +1,55 @@
+//! Scans the heap when the server or the ending program asks for it.
+//!
+//! A thread of its own freezes the program and cuts. The reader reads on to that cut, hands over the live blocks, and
+//! goes on with its snapshots while they are scanned.
+
+#[cfg(tuned)]
+mod job;
+#[cfg(tuned)]
+mod scanner;
+#[cfg(tuned)]
+mod words;
+
+#[cfg(tuned)]
+pub(super) use scanner::Scanner;
+
+#[cfg(not(tuned))]
+pub(super) struct Scanner;
+
+#[cfg(not(tuned))]
+impl Scanner {
+    pub const IS_POSSIBLE: bool = false;
+
+    pub fn new(_: crate::platform::Process, _: std::sync::Arc<super::Story>) -> Self {
+        Self
+    }
+
+    pub fn ask(&mut self) {}
+
+    pub fn is_busy(&self) -> bool {
+        false
+    }
+
+    pub fn advance(
+        &mut self,
+        _: &crate::ledger::Ledger,
+        _: &super::resident::Books,
+        _time_ns: u64,
+    ) {
+    }
+
+    pub fn pass(
+        &mut self,
+        _: &crate::ledger::Ledger,
+        _: &super::resident::Books,
+        _epoch: u64,
+        _time_ns: u64,
+    ) {
+    }
+
+    pub fn finish(&mut self, _time_ns: u64) {}
+
+    pub fn patience(&self) -> std::time::Duration {
+        std::time::Duration::MAX
+    }
+}

@@ -1,0 +1,136 @@
+//! What a scan knows of glibc's own structures: its heaps, the chunks in them, and threads' control blocks.
+
+use super::pages::Pages;
+use crate::platform::residence::PAGE;
+use std::ops::Range;
+
+/// A chunk's header has the size of the one before, if that is free, and then its own size and flags.
+pub(super) const HEADER: u64 = 16;
+const MIN_CHUNK: u64 = 32;
+const PREVIOUS_IN_USE: u64 = 1;
+const MAPPED: u64 = 2;
+/// Each heap but the first lies at a multiple of this.
+const HEAP_BYTES: u64 = 64 << 20;
+/// A heap begins with at most this much of its own and its arena's fields.
+const MAX_PREAMBLE: u64 = PAGE;
+/// Larger chunks never lie on a list that leaves them marked as in use.
+const MAX_LISTED_CHUNK: u64 = 1040;
+const MAX_LIST_STEPS: u32 = 16;
+/// No version's `struct pthread` is longer.
+pub(super) const CONTROL_BLOCK_BYTES: u64 = PAGE;
+
+/// The heaps among these addresses: all that each has mapped, and where its chunks end.
+pub(super) fn heaps(addresses: &Range<u64>, pages: &mut Pages) -> Vec<(Range<u64>, u64)> {
+    let starts =
+        (addresses.start.next_multiple_of(HEAP_BYTES)..addresses.end).step_by(HEAP_BYTES as usize);
+    let heap = |start: u64| {
+        let [arena, previous, size, mapped] = pages.distant_words(start);
+        let is_heap = (1..=64).contains(&(arena % HEAP_BYTES))
+            && previous.is_multiple_of(HEAP_BYTES)
+            && (size | mapped).is_multiple_of(PAGE)
+            && (1..=mapped).contains(&size)
+            && mapped <= HEAP_BYTES;
+        is_heap.then(|| (start..start + mapped, start + size))
+    };
+    starts.filter_map(heap).collect()
+}
+
+/// The smallest chunk for a block of this size.
+pub(super) fn chunk_for(size: u64) -> u64 {
+    (size + 8).next_multiple_of(16).max(MIN_CHUNK)
+}
+
+/// The size of a block's chunk; `None` if it has no header that fits it.
+pub(super) fn chunk_of(block: &Range<u64>, pages: &mut Pages) -> Option<u64> {
+    let (header, least) = (
+        pages.word(block.start.checked_sub(8)?),
+        chunk_for(block.end - block.start),
+    );
+    let spare = if header & MAPPED == 0 {
+        2 * MIN_CHUNK
+    } else {
+        2 * PAGE
+    };
+    Some(header & !7).filter(|size| (least..least + spare).contains(size))
+}
+
+/// Adds the blocks that are in use among the chunks from `first` to `end`, where a chunk in use begins or the heap
+/// ends. False, with nothing added, if the chunks do not fit there.
+pub(super) fn add_used(
+    first: u64,
+    end: u64,
+    pages: &mut Pages,
+    used: &mut Vec<Range<u64>>,
+) -> bool {
+    let (before, mut chunk) = (used.len(), first);
+    let mut header = pages.word(chunk + 8);
+    while chunk < end {
+        let size = header & !7;
+        // A heap that has been left for another ends with a header of no size.
+        if size == 0 && chunk > first && chunk + HEADER == end {
+            return true;
+        } else if size < HEADER || !size.is_multiple_of(16) || size > end - chunk {
+            used.truncate(before);
+            return false;
+        }
+        let is_listed = size <= MAX_LISTED_CHUNK && is_on_a_free_list(chunk + HEADER, pages);
+        let block = chunk + HEADER..chunk + size + 8;
+        chunk += size;
+        // Past the heap's last chunk, which is free, this reads as zero or is not the header of anything.
+        header = pages.word(chunk + 8);
+        if header & PREVIOUS_IN_USE != 0 && size >= MIN_CHUNK && !is_listed {
+            used.push(block);
+        }
+    }
+    true
+}
+
+/// Likewise for the first chunks of a heap, which come after its own fields.
+pub(super) fn add_first_used(
+    start: u64,
+    end: u64,
+    pages: &mut Pages,
+    used: &mut Vec<Range<u64>>,
+) -> bool {
+    let firsts = (start.next_multiple_of(16)..=end.min(start + MAX_PREAMBLE)).step_by(16);
+    firsts.into_iter().any(|first| {
+        (first == end || pages.word(first + 8) & PREVIOUS_IN_USE != 0)
+            && add_used(first, end, pages, used)
+    })
+}
+
+/// The links of such a list are scrambled with their own addresses, so its end is unmistakable.
+fn is_on_a_free_list(mut block: u64, pages: &mut Pages) -> bool {
+    let (size, mut link) = (pages.word(block - 8) & !7, pages.word(block));
+    for _ in 0..MAX_LIST_STEPS {
+        let next = link ^ block >> 12;
+        if next == 0 {
+            return true;
+        } else if link == 0 || !next.is_multiple_of(16) || next >> 47 != 0 {
+            return false;
+        }
+        // A thread's cache links blocks, and a fast bin their headers.
+        (block, link) = match pages.distant_words(next - 8) {
+            [header, link, _, _] if header & !7 == size => (next, link),
+            [_, _, header, link] if header & !7 == size => (next + HEADER, link),
+            _ => return false,
+        };
+    }
+    true
+}
+
+/// Whether a pointer from the C library's own variables is to the header of the chunk behind a block, which overlaps
+/// the block's last word.
+pub(super) fn is_to_next_chunk(offset: u64, size: u64) -> bool {
+    offset > 0 && offset.is_multiple_of(16) && offset + 8 >= size
+}
+
+/// The control block at the top of a thread's stack, which begins with its own address, twice.
+pub(super) fn control_block(stack: &Range<u64>, pages: &mut Pages) -> Option<u64> {
+    let top = stack
+        .end
+        .saturating_sub(2 * CONTROL_BLOCK_BYTES)
+        .max(stack.start)..stack.end;
+    top.step_by(64)
+        .find(|&at| pages.word(at) == at && pages.word(at + 16) == at)
+}
