@@ -34,6 +34,8 @@ mod remote;
 mod resident;
 mod sampled;
 mod sampler;
+mod scans;
+mod scans_and_peers;
 mod stacks;
 mod stream;
 mod switching;

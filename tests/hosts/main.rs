@@ -8,6 +8,7 @@ mod c_heap;
 mod driven;
 mod everything;
 mod heap;
+mod holders;
 mod launched;
 mod lifecycle;
 mod measuring;
@@ -35,6 +36,7 @@ fn main() {
             .map(|scenario| scenario.1)
     };
     if let Some(starts_by_itself) = find(&[
+        holders::UNSTARTED,
         lifecycle::SCENARIOS,
         measuring::UNSTARTED,
         sampling::UNSTARTED,

@@ -54,6 +54,13 @@ impl Server {
         }
     }
 
+    /// Shows a running process.
+    pub fn attached(process: u32) -> Self {
+        let (data, mut attach) = (TempDir::new().unwrap(), heapline());
+        attach.args(["attach", &process.to_string(), "--no-open", "--data"]);
+        Self::launch(attach.arg(data.path()), data)
+    }
+
     fn launch(command: &mut Command, data: TempDir) -> Self {
         let mut process = Running::spawn(command.args(["--listen", "127.0.0.1:0"]));
         let address = std::iter::from_fn(|| process.read_line())

@@ -19,7 +19,6 @@ use crate::platform::{
     Process,
     freeze::{Frozen, Thread},
     inspect::{epoll, stopped::LoadedCode},
-    residence::Mapped,
     resident::written::{MAX_MAPPED_BYTES, Unreadable, Written},
 };
 use graph::Graph;
@@ -37,12 +36,20 @@ const MAX_POINTERS: usize = 250_000_000;
 pub(crate) struct Inventory {
     pub blocks: Blocks,
     /// Ascending.
-    pub mappings: Vec<Mapped>,
+    pub mappings: Vec<MadeMapping>,
     /// The allocators have handed out no other blocks.
     pub is_whole: bool,
     pub malloc_is_glibcs: bool,
     pub own_heap: Range<u64>,
     pub spare_stacks: Range<u64>,
+}
+
+/// An anonymous mapping that the run has seen made.
+pub(crate) struct MadeMapping {
+    pub addresses: Range<u64>,
+    pub site: u32,
+    /// An allocator's library has made it.
+    pub is_allocators: bool,
 }
 
 #[derive(Debug)]
@@ -58,7 +65,7 @@ pub(crate) type NameStack<'a> = &'a mut dyn FnMut(&[(Option<&Module>, u64)], boo
 pub(crate) struct Outcome {
     /// With its roots, its holdings and the pause.
     pub scan: Scan,
-    /// Memory that may have been freed had to be taken for blocks.
+    /// An allocator's tables or freed memory had to be taken for the program's.
     pub has_read_gaps: bool,
 }
 
@@ -89,7 +96,9 @@ pub(crate) fn scan(
     let threads = Vec::from_iter(threads);
     let territory = Territory::survey(&written, &code, &threads, &inventory, &mut pages);
     let unknown = territory.unknown_blocks(&inventory, &mut pages)?;
-    let has_read_gaps = unknown.has_gaps;
+    // An allocator in the executable maps its own tables as the program might map anything.
+    let has_library = || code.iter().any(|file| is_allocator(file.module()));
+    let has_read_gaps = unknown.has_gaps || !inventory.malloc_is_glibcs && !has_library();
     inventory.blocks.merge(unknown.blocks);
 
     let slack = graph::Slack::of(&code, inventory.malloc_is_glibcs);
@@ -125,6 +134,12 @@ pub(crate) fn scan(
         scan,
         has_read_gaps,
     })
+}
+
+pub(crate) fn is_allocator(library: &Module) -> bool {
+    ["/libjemalloc", "/libtcmalloc", "/libmimalloc"]
+        .iter()
+        .any(|name| library.path.contains(name))
 }
 
 impl std::fmt::Display for Refusal {

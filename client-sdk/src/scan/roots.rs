@@ -28,7 +28,6 @@ enum Root<'a> {
     /// A thread's name, and the frames from the one that has the pointer outwards.
     Stack(&'a str, Callers<'a>),
     Mapping(u32, &'a str),
-    EndedThread,
     Kernel,
 }
 
@@ -85,7 +84,7 @@ impl<'a> Roots<'a> {
         let mut stretches = Vec::from_iter(
             territory
                 .stretches()
-                .filter(|&(_, kind)| kind <= Use::ControlBlock),
+                .filter(|&(_, kind)| kind < Use::Chunks(0)),
         );
         stretches.sort_by_key(|&(_, kind)| kind);
         let mut stacks = vec![Vec::new(); self.threads.len()];
@@ -107,7 +106,9 @@ impl<'a> Roots<'a> {
         for (addresses, kind) in late {
             let root = match *kind {
                 Use::Mapping { site, name } => Root::Mapping(site, name),
-                Use::ControlBlock => Root::EndedThread,
+                Use::ControlBlock(thread) => {
+                    Root::ThreadLocal(thread.map_or("[ended]", |it| &self.threads[it].name), None)
+                }
                 _ => continue,
             };
             each_pointer(addresses.clone(), directory, pages, |_, target| {
@@ -131,17 +132,25 @@ impl<'a> Roots<'a> {
         pages: &mut Pages,
         graph: &mut Graph,
     ) {
-        let (code, threads, mut nameless) = (self.code, self.threads, 0);
+        let (code, threads, mut nameless, mut last) = (self.code, self.threads, 0, (0, u32::MAX));
         each_pointer(addresses, directory, pages, |at, target| {
             let root = match kind {
                 Use::Globals(file) => {
                     let size = directory.blocks.records[target.block as usize].size();
-                    if glibc::is_to_next_chunk(target.offset, size) && is_libc(&code[file]) {
+                    if glibc::is_to_next_chunk(target.offset, size) && is_libc(&code[file])
+ // An allocator's own objects are pointed to at their starts, and the rest is its bookkeeping.
+ || target.offset > 0 && super::is_allocator(code[file].module())
+                    {
                         return;
                     }
                     let address = at.wrapping_sub(code[file].module().load_bias);
                     let start = self.variables_of(file).at(address).map(|(start, _)| start);
-                    nameless += usize::from(start.is_none());
+                    // Neighbours that point to one block are likely a vector's fields.
+                    if start.is_none() && at - last.0 <= 16 && target.block == last.1 {
+                        return last.0 = at;
+                    }
+                    (nameless, last) =
+                        (nameless + usize::from(start.is_none()), (at, target.block));
                     Root::Global(
                         file,
                         start.unwrap_or(if nameless > MAX_NAMELESS { 0 } else { address }),
@@ -284,10 +293,7 @@ impl<'a> Roots<'a> {
                 file: file_name(name).into(),
                 ..of_kind(RootKind::Mapping)
             },
-            Root::EndedThread => ScanRoot {
-                thread: "[ended]".into(),
-                ..of_kind(RootKind::ThreadLocal)
-            },
+
             Root::Kernel => of_kind(RootKind::Kernel),
         }
     }

@@ -13,6 +13,11 @@ use crate::{
 use rustc_hash::FxHashSet;
 use std::{collections::BTreeMap, ops::Range};
 
+/// Above this, each new mapping is put below the earlier ones.
+const TOP_DOWN: u64 = 0x7000_0000_0000;
+/// The loader maps no more than this at once for its records.
+const LOADER_BYTES: u64 = 32 << 10;
+
 /// Roots come in the order in which they get the credit for a block that several of them reach.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) enum Use<'a> {
@@ -25,8 +30,8 @@ pub(super) enum Use<'a> {
         site: u32,
         name: &'a str,
     },
-    /// What is left of an ended thread, and the result that it may have for another.
-    ControlBlock,
+    /// A thread's own, with its argument and its keys' values. An ended thread's may have its result.
+    ControlBlock(Option<usize>),
     /// One of glibc's heaps, whose chunks end at this address.
     Chunks(u64),
     /// Another allocator's memory. Unless it `is_certain`, somebody else's may lie in between.
@@ -63,14 +68,8 @@ impl<'a> Territory<'a> {
         pages: &mut Pages,
     ) -> Self {
         let mut territory = Self(BTreeMap::new());
-        let with_blocks = inventory
-            .mappings
-            .iter()
-            .filter(|it| !inventory.blocks.within(&it.addresses).is_empty());
-        let makers =
-            FxHashSet::from_iter(with_blocks.map(|it| it.maker).filter(|&maker| maker != 0));
         for region in &written.regions {
-            territory.add_region(region, inventory, &makers, pages);
+            territory.add_region(region, inventory, pages);
         }
         for (index, file) in code.iter().enumerate() {
             let is_ours = file.module().path.contains("libheapline")
@@ -89,13 +88,7 @@ impl<'a> Territory<'a> {
         territory
     }
 
-    fn add_region(
-        &mut self,
-        region: &'a Region,
-        inventory: &Inventory,
-        makers: &FxHashSet<u32>,
-        pages: &mut Pages,
-    ) {
+    fn add_region(&mut self, region: &'a Region, inventory: &Inventory, pages: &mut Pages) {
         let (blocks, name) = (&inventory.blocks, &*region.name);
         // glibc gives a large block a mapping to itself, which the kernel may merge with anybody's.
         let is_carved = |index: usize| {
@@ -108,7 +101,7 @@ impl<'a> Territory<'a> {
         ) {
             let mut inside = blocks.within(&addresses);
             let kind = match mapped {
-                Some(mapped) if !inside.is_empty() || makers.contains(&mapped.maker) => {
+                Some(mapped) if !inside.is_empty() || mapped.is_allocators => {
                     Use::Allocator { is_certain: true }
                 }
                 Some(mapped) => Use::Mapping {
@@ -123,7 +116,15 @@ impl<'a> Territory<'a> {
                 },
                 None => Use::Mapping { site: 0, name },
             };
-            self.paint(addresses, kind);
+            self.paint(addresses.clone(), kind);
+            if kind == (Use::Allocator { is_certain: false }) && inventory.is_whole {
+                // It was mapped before the run, when only the loader had mapped anything else.
+                let rest = match addresses.start > TOP_DOWN {
+                    true => addresses.start..addresses.end - LOADER_BYTES,
+                    false => addresses.start + LOADER_BYTES..addresses.end,
+                };
+                self.paint(rest, Use::Allocator { is_certain: true });
+            }
         }
         if region.is_private_and_anonymous && name != "[heap]" {
             for (addresses, end) in glibc::heaps(&region.addresses, pages) {
@@ -154,7 +155,7 @@ impl<'a> Territory<'a> {
                 glibc::control_block(&region.addresses, pages).filter(|it| !is_living.contains(it))
             {
                 self.paint(region.addresses.start..block, Use::Nothing);
-                self.paint(block..region.addresses.end, Use::ControlBlock);
+                self.paint(block..region.addresses.end, Use::ControlBlock(None));
             }
         }
         let thread_local_bytes: u64 = code.iter().map(LoadedCode::thread_local_bytes).sum();
@@ -182,7 +183,8 @@ impl<'a> Territory<'a> {
                     .saturating_sub(thread_local_bytes)
                     .max(above_frames.unwrap_or(addresses.start));
                 let end = (pointer + glibc::CONTROL_BLOCK_BYTES).min(addresses.end);
-                self.paint(start..end, Use::ThreadLocals(index));
+                self.paint(start..pointer, Use::ThreadLocals(index));
+                self.paint(pointer..end, Use::ControlBlock(Some(index)));
             }
         }
     }
@@ -231,13 +233,16 @@ impl<'a> Territory<'a> {
             };
             for (gap, before) in known.gaps(addresses.start..end) {
                 let before = before.map(|index| known.addresses(index));
+                let follows_empty = before.as_ref().is_some_and(Range::is_empty);
                 let is_explained = match kind {
                     Use::Chunks(_) => add_chunks(&gap, before, gap.end == end, pages, &mut found),
                     _ => inventory.is_whole && gap.end - gap.start < PAGE,
                 };
-                if !is_explained && gap.start.next_multiple_of(8) + 8 <= gap.end {
-                    unknown.has_gaps = true;
-                    found.push(gap.start.next_multiple_of(8)..gap.end);
+                // A pointer to an empty block must not be taken for one to what follows.
+                let start = (gap.start + u64::from(follows_empty)).next_multiple_of(8);
+                if !is_explained && start + 8 <= gap.end {
+                    unknown.has_gaps |= !inventory.is_whole;
+                    found.push(start..gap.end);
                 }
                 for block in found.drain(..) {
                     // The last word of a chunk may be the first of a heap that ends there.

@@ -96,9 +96,21 @@ impl Catalog {
     /// The location of the call that a site's blocks came from; 0 if it has no stack.
     pub(super) fn innermost_location(&self, site: u32) -> u32 {
         let stack = self.sites.get((site as usize).wrapping_sub(1));
-        let index = stack.and_then(|(stack, _)| stack.checked_sub(FIRST_STACK));
-        let node = index.and_then(|index| self.stacks.nodes.get(index as usize));
-        node.map_or(0, |node| node.location)
+        let node = |stack: u32| {
+            self.stacks
+                .nodes
+                .get(stack.checked_sub(FIRST_STACK)? as usize)
+        };
+        let is_ours = |location| {
+            let module = self.locate(location).and_then(|(_, module)| module);
+            module.is_some_and(|module| module.path.contains("libheapline"))
+        };
+        std::iter::successors(stack.and_then(|&(stack, _)| node(stack)), |it| {
+            node(it.parent)
+        })
+        .map(|node| node.location)
+        .find(|&location| !is_ours(location))
+        .unwrap_or(0)
     }
 
     /// A location's return address in the process, and its module.

@@ -2,10 +2,11 @@
 
 use super::{job::Job, words};
 use crate::{
+    guest::lock,
     ledger::{HeapMode, Ledger, Seat},
     platform::{Process, resident},
     reader::{Story, resident::Books},
-    scan::{Blocks, Inventory, MAX_BLOCKS, Refusal},
+    scan::{Blocks, Inventory, MAX_BLOCKS, MadeMapping, Refusal, is_allocator},
 };
 use heapline_proto::{HEAP_POOL, v1::Scan};
 use std::{
@@ -179,11 +180,17 @@ impl Scanner {
             && run.preloaded
             && !books.has_python
             && !books.has_begun_late();
-        let mut mappings = books.mappings();
-        if books.has_python {
-            // It maps its frames with the same call as its arenas.
-            mappings.iter_mut().for_each(|mapping| mapping.maker = 0);
-        }
+        let mappings = Vec::from_iter(books.mappings().into_iter().map(|mapped| {
+            let catalog = lock(&self.story.catalog);
+            MadeMapping {
+                addresses: mapped.addresses,
+                site: mapped.site,
+                is_allocators: catalog
+                    .locate(mapped.maker)
+                    .and_then(|(_, file)| file)
+                    .is_some_and(is_allocator),
+            }
+        }));
         let range = |ends: &[AtomicU64; 2]| ends[0].load(Relaxed)..ends[1].load(Relaxed);
         (scan.time_ns, scan.knows_all_blocks) = (
             Some(time_ns),

@@ -43,7 +43,7 @@ pub(super) fn caveat(knows_all_blocks: bool, has_read_gaps: bool) -> String {
         ),
         (
             has_read_gaps,
-            "The allocator's freed memory could not be told from blocks that the run has not seen, so an old pointer \
+            "The allocator's tables and freed memory could not all be told from the program's, so an old pointer \
              there may make a lost block seem held.",
         ),
     ];
