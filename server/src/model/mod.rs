@@ -19,7 +19,7 @@ pub use check::BadRecord;
 pub use copy_on_write::CopyOnWrite;
 pub(crate) use definitions::Defined;
 pub use resident::{Moment, Moments};
-pub use scans::{HeapScan, MAX_SCAN_ROOTS, MAX_SCAN_ROWS, Scans, Unreachable, is_lost};
+pub use scans::{HeapScan, Holding, MAX_SCAN_ROOTS, MAX_SCAN_ROWS, Scans, Unreachable, is_lost};
 
 use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_rows, position};
 use heapline_proto::columns::from_deltas;

@@ -337,9 +337,16 @@ fn the_report_says_who_holds_what() {
         let text = String::from_utf8(output.unwrap().stdout).unwrap();
         Vec::from_iter(text.split_whitespace()).join(" ")
     };
+    let suppressions = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&suppressions, "leak:ui::link\n").unwrap();
+    let suppressions = suppressions.path().to_str().unwrap();
     for (arguments, expected) in [
         (
-            &[][..],
+            &["--holders", "--suppressions", suppressions][..],
+            "192 B in 3 blocks unreachable",
+        ),
+        (
+            &[],
             "Unreachable at the exit: 1.3 KiB in 6 blocks, 1.1 KiB of it in cycles.",
         ),
         (

@@ -3,7 +3,7 @@ import { drillPatch } from "../heap/Details";
 import { Stack } from "../heap/Stack";
 import { abridge, formatBytes, formatCount, signed } from "../lib/format";
 import { keyOf } from "../lib/names";
-import { GROUPS } from "../state/filters";
+import { GROUPS, NO_FILTERS } from "../state/filters";
 import { MEASURES, metricParam } from "../state/questions";
 import { linkTo } from "../state/url";
 import { Pane } from "../ui/Pane";
@@ -27,7 +27,7 @@ const EXPLANATIONS: Record<RootKind, string> = {
 export function HolderDetails({ row, onClose }: { row: Holder; onClose(): void }) {
   const { site } = row;
   const isRoot = row.depth === 0;
-  const only = !isRoot && site?.blamed && drillPatch(BY_FUNCTION, keyOf(site.blamed));
+  const only = !isRoot && site?.blamed && { ...NO_FILTERS, ...drillPatch(BY_FUNCTION, keyOf(site.blamed)) };
   const measure = isLost(row) ? MEASURES.unreachableBytes : MEASURES.liveBytes;
   const tiles = [
     ["Retains", formatBytes(row.retainedBytes)],

@@ -3,7 +3,7 @@
 use super::{Selection, SiteFigures};
 use crate::model::heap::Ledger;
 use crate::model::program::{Blame, Purpose, SiteId, Table};
-use crate::model::{HeapScan, Model, is_lost};
+use crate::model::{HeapScan, Holding, Model, is_lost};
 use crate::run::RunState;
 use crate::words::bytes;
 use anyhow::{Context, Result};
@@ -141,19 +141,8 @@ pub(super) fn lost_with_suppressed(
     scan: &HeapScan,
 ) -> FxHashMap<SiteId, Vec<(usize, Amount)>> {
     let mut found = FxHashMap::<_, Vec<_>>::default();
-    if model.blame_rules.suppressions.is_empty() {
-        return found;
-    }
-    let (blame, mut of_rows) = (model.blame(), Vec::<Option<usize>>::new());
-    for row in scan.rows() {
-        let inherited = row.parent.and_then(|parent| of_rows[parent]);
-        let own = || blame.suppression(model.tables.sites[row.site].stack);
-        of_rows.push(
-            is_lost(scan.roots[row.root].kind())
-                .then(|| inherited.or_else(own))
-                .flatten(),
-        );
-        if let Some(index) = inherited {
+    for (row, index) in scan.rows().zip(inherited_suppressions(model, scan)) {
+        if let Some(index) = index {
             let (bytes, blocks) = (row.bytes.cast_signed(), row.blocks.cast_signed());
             found
                 .entry(row.site)
@@ -162,6 +151,25 @@ pub(super) fn lost_with_suppressed(
         }
     }
     found
+}
+
+/// For each row of the scan, the suppression of a lost block that holds it. Empty without suppressions.
+pub(in crate::query) fn inherited_suppressions(
+    model: &Model,
+    scan: &HeapScan,
+) -> Vec<Option<usize>> {
+    if model.blame_rules.suppressions.is_empty() {
+        return Vec::new();
+    }
+    let (blame, mut passed_on) = (model.blame(), Vec::<Option<usize>>::new());
+    let of_row = |row: Holding| {
+        let inherited = row.parent.and_then(|parent| passed_on[parent]);
+        let own = || blame.suppression(model.tables.sites[row.site].stack);
+        let is_lost = is_lost(scan.roots[row.root].kind());
+        passed_on.push(is_lost.then(|| inherited.or_else(own)).flatten());
+        inherited
+    };
+    scan.rows().map(of_row).collect()
 }
 
 /// Takes out of `included` the sites whose blocks are no leaks. Returns the note on the runtimes' part.

@@ -8,7 +8,7 @@ mod tree;
 pub use rows::holders;
 
 use crate::model::program::{PoolId, SiteId};
-use crate::model::{HeapScan, Model, Unreachable};
+use crate::model::{HeapScan, Holding, Model, Unreachable, is_lost};
 use crate::query::range::Range;
 use crate::run::RunState;
 use crate::words::duration;
@@ -88,8 +88,7 @@ pub fn main_holder(
     scan: &HeapScan,
     is_wanted: impl Fn(SiteId) -> bool,
 ) -> Option<MainHolder> {
-    let is_wanted =
-        |root: usize, site| !crate::model::is_lost(scan.roots[root].kind()) && is_wanted(site);
+    let is_wanted = |_, row: Holding| !is_lost(scan.roots[row.root].kind()) && is_wanted(row.site);
     let mut tree = Tree::new(model, Grouping::Function);
     tree.add(tree::NOW, scan, is_wanted);
     let nodes = tree.nodes.iter().enumerate().rev();

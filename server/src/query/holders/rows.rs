@@ -5,11 +5,12 @@ use super::tree::{Amount, BASE, NOW, Tree};
 use super::{range_end, scan_at, scan_notes, sentence, summary, usable};
 use crate::model::program::PoolId;
 use crate::model::{HeapScan, is_lost};
-use crate::query::heap::{Selection, site_row};
+use crate::query::heap::{Selection, inherited_suppressions, site_row};
 use crate::query::search::Search;
 use crate::query::stacks::{blamed_frame, stack_frames};
 use crate::run::RunState;
 use anyhow::{Context, Result};
+use heapline_proto::columns::cell;
 use heapline_proto::v1::{Coverage, Grouping, Holder, Holders, HoldersQuery, Scope, SiteRow};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
@@ -63,12 +64,19 @@ pub fn holders(run: &RunState, scope: &Scope, query: &HoldersQuery) -> Result<Ho
                 !root.symbol.is_empty() && search.matches(&name())
             })
         }));
-        tree.add(side, scan, |root, site| {
-            found[root].unwrap_or(&selection).included[site]
+        let suppressed = match scope.without_runtime_caches {
+            true => inherited_suppressions(model, scan),
+            false => Vec::new(),
+        };
+        tree.add(side, scan, |at, row| {
+            cell(&suppressed, at).is_none()
+                && found[row.root].unwrap_or(&selection).included[row.site]
         });
     }
 
     let mut notes = scan_notes(scan, 0);
+    // Those are about the run's end.
+    notes.extend((selection.coverage.notes.iter().filter(|_| scan.at_exit)).cloned());
     let of_base = base.filter(|base| base.caveat != scan.caveat);
     let of_base = of_base.into_iter().flat_map(|base| scan_notes(base, 0));
     notes.extend(of_base.map(|note| format!("In the base: {note}")));

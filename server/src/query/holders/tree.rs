@@ -2,7 +2,7 @@
 
 use super::roots::{Root, stack_of};
 use crate::model::program::{Blame, SiteId, StackId, Table};
-use crate::model::{HeapScan, Model};
+use crate::model::{HeapScan, Holding, Model};
 use crate::query::heap::{group_key, site_label};
 use heapline_proto::v1::Grouping;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -83,9 +83,14 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// Adds the rows that are wanted, given their root's index and their site, and those that hold them.
-    pub fn add(&mut self, side: usize, scan: &HeapScan, is_wanted: impl Fn(usize, SiteId) -> bool) {
-        let wanted = Vec::from_iter(scan.rows().map(|row| is_wanted(row.root, row.site)));
+    /// Adds the rows that are wanted, given each one's index, and those that hold them.
+    pub fn add(
+        &mut self,
+        side: usize,
+        scan: &HeapScan,
+        is_wanted: impl Fn(usize, Holding) -> bool,
+    ) {
+        let wanted = Vec::from_iter(scan.rows().enumerate().map(|(at, row)| is_wanted(at, row)));
         let mut needed = wanted.clone();
         for (at, row) in scan.rows().enumerate().rev() {
             if let Some(parent) = row.parent {
