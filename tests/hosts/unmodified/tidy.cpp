@@ -32,6 +32,7 @@ static void streams() {
 static void locales() {
     setlocale(LC_ALL, "C.UTF-8");
     wchar_t wide[4];
+    swprintf(wide, 4, L"%s", "é");
     mbstowcs(wide, "é", 4);
     bindtextdomain("tidy", "/nowhere");
     textdomain("tidy");

@@ -74,7 +74,8 @@ const C_FUNCTIONS: [(Purpose, &[&str]); 8] = [
         "setlocale", "nl_*", "bindtextdomain", "bind_textdomain_codeset", "textdomain", "dcigettext", "strerror*",
         "xpg_strerror_r", "strsignal", "perror*", "wcsmbs_load_conv", "IO_fwide", "fwide", "btowc", "wctob", "mblen",
         "mbr*", "mbs*", "mbtowc", "wcrtomb*", "wctomb*", "wcstombs*", "wcsrtombs*", "wcsnrtombs*", "c16rtomb",
-        "c32rtomb", "rpmatch",
+        "c32rtomb", "rpmatch", "wprintf*", "fwprintf*", "swprintf*", "vwprintf*", "vfwprintf*", "vswprintf*", "wuflow",
+        "wunderflow", "woverflow", "fgetw*", "fputw*", "getwc*", "putwc*", "ungetwc",
     ]),
     (TimeZones, &[
         "tz*", "localtime*", "gmtime*", "mktime*", "timelocal", "timegm", "ctime*", "strftime*", "wcsftime*",
@@ -207,6 +208,7 @@ impl Blame<'_> {
             for frame in &frames[hidden..] {
                 match self.code.function(frame.function).keeper {
                     Keeper::Linked(purpose) => found = Some(purpose),
+                    Keeper::C(Locales) if found == Some(Streams) => {}
                     Keeper::C(purpose) if is_all_c_library => found = Some(purpose),
                     Keeper::Handle(purpose) if callee.is_some() => found = Some(purpose),
                     Keeper::Resolver if are_large => found = Some(Lookups),

@@ -336,6 +336,30 @@ mod tests {
     }
 
     #[test]
+    fn whatever_moves_or_is_fixed_only_the_new_leak_is_found() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (mut before, mut after, moved) = (Vec::new(), Vec::new(), random.u32(..4));
+            for line in 0..random.u32(1..20) {
+                let path = format!("m>c{}>f{}", random.u8(..3), random.u8(..3));
+                let figures = format!("{}x{}", random.u32(1..500), 8 << random.u8(..6));
+                before.push(format!("{path}:{line} {figures}"));
+                after.extend(
+                    (random.u8(..4) > 0).then(|| format!("{path}:{} {figures}", line + moved)),
+                );
+            }
+            let new = format!("m>c0>new:3 {}x24", random.u32(1..200));
+            after.insert(random.usize(..=after.len()), new.clone());
+            let percent = f64::from(random.u8(..10));
+            assert_eq!(
+                grown(&before.join(","), &after.join(","), percent),
+                [new],
+                "{before:?}"
+            );
+        }
+    }
+
+    #[test]
     fn a_new_leak_is_paid_for_by_no_other() {
         for (before, others, new) in [
             ("m>a:1 90000x64", "m>a:1 90000x64,", "m>b:2 100x64"),
