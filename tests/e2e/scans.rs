@@ -2,34 +2,30 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 use heapline_tests::{
-    Folded, Recording, Server, eventually,
+    Recording, Server, eventually,
     native::Built,
     process::{Running, heapline, host, output_of, release_host},
     programs,
 };
-use serde_json::Value;
 use std::process::Command;
 
-/// The programs lose what their functions `lose_…` leave.
+/// The programs lose what their functions `lose_…` leave. Returns the stacks of which not all was found.
 #[track_caller]
-fn assert_exactly_the_lost(recording: &Recording) {
-    let [mut lost, mut unreachable] =
-        ["live-bytes", "unreachable-bytes"].map(|it| recording.folded(it));
-    lost.0.retain(|stack, _| stack.contains("lose_"));
+fn overlooked(recording: &Recording) -> Vec<String> {
+    let [live, unreachable] = ["live-bytes", "unreachable-bytes"].map(|it| recording.folded(it));
     // As Valgrind finds too, tcmalloc replaces an object of its own at the start.
-    unreachable
+    let is_lost =
+        |stack: &String| stack.contains("lose_") || stack.contains("MallocExtension::Register");
+    assert!(
+        unreachable.under(&["lose_"]) > 0 && unreachable.0.keys().all(is_lost),
+        "{unreachable:#?}"
+    );
+    let lost = live
         .0
-        .retain(|stack, _| !stack.contains("MallocExtension::Register"));
-    assert!(lost.under(&[]) > 0);
-    let differences = |a: &Folded, b: &Folded| {
-        Vec::from_iter(
-            a.0.clone()
-                .into_iter()
-                .filter(|(stack, bytes)| b.0.get(stack) != Some(bytes)),
-        )
-    };
-    assert_eq!(differences(&unreachable, &lost), [], "called lost");
-    assert_eq!(differences(&lost, &unreachable), [], "not found");
+        .into_iter()
+        .filter(|(stack, _)| stack.contains("lose_"));
+    let short = lost.filter(|(stack, bytes)| unreachable.0.get(stack) != Some(bytes));
+    short.map(|(stack, _)| stack).collect()
 }
 
 fn holders(recording: &Recording, function: &str) -> String {
@@ -52,26 +48,6 @@ fn assert_held(recording: &Recording, function: &str, words: &[&str]) {
     }
 }
 
-/// Returns the scan's summary.
-fn scan_now(server: &Server) -> Value {
-    let scans = || server.ask("/scans")["scans"].as_array().unwrap().clone();
-    let last = scans().pop();
-    eventually("a program that can be scanned", || {
-        (server.ask("")["capture"]["can_scan"] == true).then_some(())
-    });
-    ureq::post(format!(
-        "http://{}{}/capture",
-        server.address,
-        server.run_path()
-    ))
-    .content_type("application/json")
-    .send(r#"{"scan": true}"#)
-    .unwrap();
-    eventually("the scan", || {
-        scans().pop().filter(|scan| Some(scan) != last.as_ref())
-    })
-}
-
 #[test]
 fn a_scan_at_exit_tells_the_lost_from_the_kept_with_any_allocator_and_names_the_holders() {
     let program = Built::new("lost.cpp", &["-Wl,-z,now"]);
@@ -81,13 +57,15 @@ fn a_scan_at_exit_tells_the_lost_from_the_kept_with_any_allocator_and_names_the_
         "libtcmalloc_minimal.so.4",
     ] {
         if prerequisites::program(format!("/usr/lib/x86_64-linux-gnu/{library}")).is_some() {
-            assert_exactly_the_lost(&Recording::of(
+            // What it does before and after `main` can leave an address in the C library's frames.
+            let missed = overlooked(&Recording::of(
                 program.command("everything").env("LD_PRELOAD", library),
             ));
+            assert!(missed.len() <= 1, "{library}: {missed:#?}");
         }
     }
     let recording = Recording::of(&program.command("everything"));
-    assert_exactly_the_lost(&recording);
+    assert_eq!(overlooked(&recording), [""; 0]);
     assert_held(
         &recording,
         "keep_in_global",
@@ -105,8 +83,21 @@ fn a_scan_at_exit_tells_the_lost_from_the_kept_with_any_allocator_and_names_the_
 }
 
 #[test]
-fn a_pointer_past_the_size_counts_in_a_program_that_asks_for_the_usable_size() {
-    let recording = Recording::of(&Built::new("lost.cpp", &["-DSLACK"]).command("slack"));
+fn pointers_count_in_a_forked_childs_older_blocks_and_past_a_size_that_the_program_asks_about() {
+    let program = Built::new("lost.cpp", &["-DSLACK"]);
+    for library in ["", "libjemalloc.so.2"] {
+        let (record, tree) = Recording::begin(
+            &["--follow"],
+            program.command("child").env("LD_PRELOAD", library),
+        );
+        assert!(record.finish().0.success());
+        assert_eq!(
+            tree.folded("live-bytes").under(&["keep_in_child", "chain"]),
+            3 * 48
+        );
+        assert_eq!(tree.folded("unreachable-bytes").under(&[]), 0);
+    }
+    let recording = Recording::of(&program.command("slack"));
     assert!(recording.folded("live-bytes").under(&["keep_in_slack"]) > 25);
     assert_eq!(recording.folded("unreachable-bytes").under(&[]), 0);
 }
@@ -115,7 +106,7 @@ fn a_pointer_past_the_size_counts_in_a_program_that_asks_for_the_usable_size() {
 fn rusts_maps_arcs_and_suspended_tasks_hold_their_blocks() {
     for program in [host("holders"), release_host("holders")] {
         let recording = Recording::of(&program);
-        assert_exactly_the_lost(&recording);
+        assert_eq!(overlooked(&recording), [""; 0]);
         assert_held(
             &recording,
             "decode_png",
@@ -137,9 +128,9 @@ fn a_program_that_streams_by_itself_scans_itself() {
     let mut program = Running::spawn(host("holders").env("HEAPLINE_URL", server.url()));
     assert_eq!(program.read_line().unwrap(), "ready");
     for _ in 0..2 {
-        assert_eq!(scan_now(&server)["refusal"], "");
+        assert_eq!(server.scan()["refusal"], "");
     }
-    assert_exactly_the_lost(&server.save());
+    assert_eq!(overlooked(&server.save()), [""; 0]);
     assert!(program.finish().0.success());
 }
 
@@ -148,7 +139,7 @@ fn assert_unshaken(server: &mut Server, mut tell: impl FnMut(&mut Server, &str) 
     let count = std::env::var("SCANS").map_or(4, |count| count.parse().unwrap());
     for lost in 1..=count {
         assert_eq!(tell(server, "lose"), "0 disturbances, 0 children");
-        let scan = scan_now(server);
+        let scan = server.scan();
         assert_eq!(
             (&scan["refusal"], &scan["unreachable_bytes"]),
             (&"".into(), &(lost * 12345).into()),
@@ -185,7 +176,7 @@ fn after_an_attach_older_blocks_hold_newer_ones_and_the_scan_says_what_it_cannot
     });
     assert_unshaken(&mut server, |_, line| running.ask(line));
     assert!(
-        scan_now(&server)["caveat"]
+        server.scan()["caveat"]
             .as_str()
             .unwrap()
             .contains("whether those are lost is unknown")

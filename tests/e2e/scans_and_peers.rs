@@ -10,9 +10,11 @@ use std::process::Command;
 
 const LEAK_SANITIZER: &str = "/usr/lib/x86_64-linux-gnu/liblsan.so.0";
 
-/// Programs that nobody has prepared. The first few lose memory.
+/// Programs that nobody has prepared. The first three lose memory.
 const COMMANDS: &[&[&str]] = &[
     &["sort", "/etc/passwd"],
+    &["date"],
+    &["tsort", "/dev/null"],
     &["as", "/dev/null", "-o", "/dev/null"],
     &["objdump", "-h", "/bin/true"],
     &[
@@ -33,11 +35,9 @@ const COMMANDS: &[&[&str]] = &[
     &["find", "/etc", "-maxdepth", "1", "-name", "pass*"],
     &["ls", "-l", "/etc"],
     &["du", "-s", "/usr/include/linux"],
-    &["date"],
     &["diff", "/etc/passwd", "/etc/passwd"],
-    &["tsort", "/dev/null"],
     &["xz", "-t", "--version"],
-    &["zstd", "-q", "-o", "/dev/null", "-f", "/etc/passwd"],
+    &["zstd", "-c", "/etc/passwd"],
     &["openssl", "sha256", "/etc/passwd"],
     &["curl", "--version"],
 ];

@@ -116,6 +116,26 @@ impl Server {
         self.get(&(self.run_path() + question))
     }
 
+    /// Has the only run's heap scanned, and returns the scan's summary.
+    pub fn scan(&self) -> Value {
+        let scans = || self.ask("/scans")["scans"].as_array().unwrap().clone();
+        let last = scans().pop();
+        eventually("a program that can be scanned", || {
+            (self.ask("")["capture"]["can_scan"] == true).then_some(())
+        });
+        ureq::post(format!(
+            "http://{}{}/capture",
+            self.address,
+            self.run_path()
+        ))
+        .content_type("application/json")
+        .send(r#"{"scan": true}"#)
+        .unwrap();
+        eventually("the scan", || {
+            scans().pop().filter(|scan| Some(scan) != last.as_ref())
+        })
+    }
+
     /// Downloads the only run.
     pub fn save(&self) -> Recording {
         Recording::from_bytes(&self.download(&(self.run_path() + "/recording")))

@@ -92,6 +92,7 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
     if inner::start(Start {
         app,
         preloaded: false,
+        is_from_birth: false,
         sight,
         holds_stderr: true,
     }) {

@@ -51,6 +51,8 @@ pub struct Start {
     pub app: Option<String>,
     /// The library was preloaded, and itself sees to [`stop`] at exit and to [`leave_parent`] after a fork.
     pub preloaded: bool,
+    /// The program has not allocated yet, as a forked child has.
+    pub is_from_birth: bool,
     pub sight: Sight,
     /// Whether our threads may hold standard error open, for their warnings.
     pub holds_stderr: bool,
@@ -61,6 +63,7 @@ pub fn start(
     Start {
         app,
         preloaded,
+        is_from_birth,
         sight,
         holds_stderr,
     }: Start,
@@ -71,6 +74,7 @@ pub fn start(
     session::start(&Choices {
         app,
         preloaded,
+        is_from_birth,
         blind_to_heap: sight.is_blind,
         blind_spots: sight.blind_spots,
         has_python_arenas: sight.has_python_arenas,

@@ -5,7 +5,7 @@ use crate::{
     platform::{handover, shared::SharedMemory},
     reader::{Home, Progress, Reader, Story, Told},
     sampling,
-    session::launcher,
+    session::{launcher, presence::Presence},
 };
 use heapline_proto::v1::{BlindSpotKind, End, command, record::Kind};
 use std::{
@@ -66,6 +66,7 @@ pub struct OutsideReader {
     told: Option<Told>,
     /// How often the doorbell had rung before the last reading, and how long the next can wait.
     nap: (u32, std::time::Duration),
+    _presence: Presence,
     /// Last, since all the rest refers to its memory.
     ledger: Ledger,
 }
@@ -81,6 +82,7 @@ impl OutsideReader {
             story,
             told: None,
             nap: Default::default(),
+            _presence: Presence::show(ledger.header)?,
             ledger,
         })
     }

@@ -1,6 +1,7 @@
 //! What the program tells a reader that is to scan its heap.
 #![cfg_attr(not(tuned), allow(dead_code))]
 
+use crate::monotonic;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
@@ -8,14 +9,19 @@ use std::sync::atomic::{
 
 const ASKED: u64 = 1;
 const OVER: u64 = 2;
+/// A command that has not shown itself for this long is stopped or dead.
+const ABSENCE_NS: u64 = 1_500_000_000;
 
 #[repr(C, align(128))]
 pub(crate) struct Scanning {
     /// The address of the instructions through which a stopped thread forks.
     pub detour: AtomicU64,
     pub malloc_is_glibcs: AtomicU64,
+    /// No allocator had handed out a block when the run began.
+    pub is_from_birth: AtomicU64,
     /// The first and last address of the stacks that the SDK borrows.
     pub spare_stacks: [AtomicU64; 2],
+    present_until_ns: AtomicU64,
     exit: AtomicU64,
     exiting: [AtomicU64; Exiting::WORDS],
 }
@@ -30,6 +36,20 @@ impl Exiting {
 }
 
 impl Scanning {
+    pub fn show_presence(&self) {
+        self.present_until_ns
+            .store(monotonic::now_ns() + ABSENCE_NS, Relaxed);
+    }
+
+    #[cfg(all(tuned, feature = "__launcher"))]
+    pub fn withdraw(&self) {
+        self.present_until_ns.store(0, Relaxed);
+    }
+
+    pub fn is_command_present(&self) -> bool {
+        monotonic::now_ns() < self.present_until_ns.load(Relaxed)
+    }
+
     pub fn ask_at_exit(&self, Exiting(words): Exiting) {
         for (place, word) in self.exiting.iter().zip(words) {
             place.store(word, Relaxed);

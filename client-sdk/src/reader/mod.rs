@@ -214,7 +214,7 @@ impl Reader {
         self.report_losses(ledger, due.is_last);
         self.report_missing_names();
         if due.is_last {
-            self.scanner.finish(self.position.time_ns);
+            self.scanner.finish(ledger, self.position.time_ns);
             self.publish_status(ledger);
             return Ok(Progress::Ended);
         }

@@ -75,6 +75,11 @@ impl Books {
                 .detour
                 .store(platform::freeze::detour_address(), Relaxed);
             scanning.malloc_is_glibcs.store(is_glibc.into(), Relaxed);
+            scanning
+                .is_from_birth
+                .store(choices.is_from_birth.into(), Relaxed);
+            // The command has yet to open the ledger.
+            scanning.show_presence();
             scanning.spare_stacks[0].store(spare.start as u64, Relaxed);
             scanning.spare_stacks[1].store(spare.end as u64, Relaxed);
         }

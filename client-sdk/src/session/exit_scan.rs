@@ -5,6 +5,14 @@ use crate::{
     ledger::Exiting,
     platform::{self, threads},
 };
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+/// No scan within the limits takes this long.
+const LONGEST: Duration = Duration::from_secs(120);
+const NAPS: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(10));
 
 /// `registers` are the caller's from before it entered the SDK, whose frames would show what is stale on the stack.
 pub(super) fn await_scan(engine: &Engine, registers: &[u64; 8]) {
@@ -13,8 +21,13 @@ pub(super) fn await_scan(engine: &Engine, registers: &[u64; 8]) {
     words[2..].copy_from_slice(registers);
     engine.publish_footprint();
     header.scanning.ask_at_exit(Exiting(words));
-    header
-        .pace
-        .wait_until(|| header.scanning.waiting_thread().is_none());
+    header.pace.wake_reader();
+    let began = Instant::now();
+    while header.scanning.waiting_thread().is_some()
+        && header.scanning.is_command_present()
+        && began.elapsed() < LONGEST
+    {
+        thread::sleep((began.elapsed() / 32).clamp(NAPS.0, NAPS.1));
+    }
     header.scanning.end_wait();
 }

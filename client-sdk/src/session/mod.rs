@@ -11,6 +11,8 @@ mod identity;
 pub(crate) mod launcher;
 #[cfg(all(tuned, feature = "__c-library"))]
 pub(crate) mod plans;
+#[cfg(all(tuned, feature = "__launcher"))]
+pub(crate) mod presence;
 mod second_start;
 mod settings;
 mod workers;

@@ -41,6 +41,9 @@ pub(crate) struct Choices {
     pub cpu_hz: Option<u32>,
     pub stash_bytes: Option<usize>,
     pub preloaded: bool,
+    /// The program has not allocated yet.
+    #[cfg_attr(not(tuned), allow(dead_code))]
+    pub is_from_birth: bool,
     /// The program's allocations do not reach us, whatever the mode.
     pub blind_to_heap: bool,
     /// What is known to be missed before the run begins.

@@ -7,6 +7,7 @@ mod peers;
 mod programs;
 mod sampled;
 mod scale;
+mod scans;
 mod timing;
 
 use comparison::Home;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 type Section = (&'static str, fn(usize));
 
 /// The sections besides those of the real programs.
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("threads", scale::threads),
     ("scale", scale::stacks_and_blocks),
     ("sampled", sampled::run),
@@ -26,6 +27,7 @@ const SECTIONS: [Section; 9] = [
     ("memory", footprint::run),
     ("idle", timing::not_started),
     ("sampler", timing::sampler),
+    ("scans", scans::run),
     ("peers", peers::run),
 ];
 

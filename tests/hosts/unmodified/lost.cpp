@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -182,6 +183,12 @@ void keep_as_result() {
     while (!__atomic_load_n(&id, __ATOMIC_SEQ_CST) || tgkill(getpid(), id, 0) == 0) usleep(100);
 }
 
+void keep_in_child() {
+    static Node **older = (Node **)calloc(10, sizeof *older);
+    if (pid_t child = fork()) waitpid(child, nullptr, 0);
+    else older[3] = chain(3), wipe(), exit(0);
+}
+
 const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = {
     {"singles", lose_singles, true},
     {"list", lose_list, true},
@@ -217,6 +224,7 @@ const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = 
 };
 
 int main(int, char **arguments) {
+    if (!strcmp(arguments[1], "child")) keep_in_child();
     for (auto &scenario : scenarios) {
         if (!strcmp(arguments[1], "list them") && scenario.is_common) puts(scenario.name);
         if (!strcmp(arguments[1], scenario.name) || !strcmp(arguments[1], "everything")

@@ -54,7 +54,7 @@ unsafe fn replace_program(
     let has_stopped = will_leave && inner::break_off();
     let result = errno.except(|| exec(next, list.as_ref().map_or(variables, Vec::as_ptr)));
     if has_stopped {
-        preload::start();
+        preload::start(false);
     }
     let _own = inner::own_code();
     drop((list, passed_on));

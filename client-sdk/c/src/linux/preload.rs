@@ -88,7 +88,7 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     unsafe { libc::pthread_atfork(Some(inner::note_fork), None, Some(in_forked_child)) };
     exit::stop_at_exit();
     drop((objects, list));
-    start();
+    start(true);
 }
 
 fn is_on(follow: &[u8]) -> bool {
@@ -113,12 +113,12 @@ extern "C" fn in_forked_child() {
         IMAGE.get_or_init(|| image);
         PROCESS.store(process::id(), Relaxed);
         crate::api::GENERATION.store(process::id(), Relaxed);
-        start();
+        start(false);
     }
 }
 
 /// Begins a run, if this process is ours to profile.
-pub(super) fn start() {
+pub(super) fn start(is_from_birth: bool) {
     let Some(preload) = current().filter(|preload| !preload.stands_aside) else {
         return;
     };
@@ -129,6 +129,7 @@ pub(super) fn start() {
     if inner::start(Start {
         app: None,
         preloaded: true,
+        is_from_birth,
         sight: preload.sight.clone(),
         holds_stderr,
     }) {

@@ -19,7 +19,7 @@ use std::{
     sync::{
         Arc,
         atomic::Ordering::Relaxed,
-        mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     time::Duration,
 };
@@ -104,11 +104,11 @@ impl Job {
     }
 
     /// `None` while it is at work.
-    pub fn outcome(&self) -> Option<Result<Outcome, String>> {
-        match self.outcome.try_recv() {
+    pub fn outcome(&self, patience: Duration) -> Option<Result<Outcome, String>> {
+        match self.outcome.recv_timeout(patience) {
             Ok(outcome) => Some(outcome),
-            Err(TryRecvError::Empty) => None,
-            Err(TryRecvError::Disconnected) => Some(Err(words::FAILED.into())),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => Some(Err(words::FAILED.into())),
         }
     }
 }

@@ -47,7 +47,7 @@ impl Scanner {
     ) {
     }
 
-    pub fn finish(&mut self, _time_ns: u64) {}
+    pub fn finish(&mut self, _: &crate::ledger::Ledger, _time_ns: u64) {}
 
     pub fn patience(&self) -> std::time::Duration {
         std::time::Duration::MAX

@@ -21,6 +21,8 @@ use std::{
 const BYTES_A_BLOCK: u64 = 48;
 /// A scan is refused unless one page in so many could be copied when the program writes to it.
 const COPIED_PART: u64 = 8;
+/// How long the end of a run waits for a scan that is under way.
+const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(in crate::reader) struct Scanner {
     process: Process,
@@ -64,7 +66,7 @@ impl Scanner {
     pub fn patience(&self) -> Duration {
         match &self.under_way {
             Some(scan) if scan.at_exit || scan.time_ns.is_none() => {
-                (scan.began.elapsed() / 16).max(Seat::GRACE / 2)
+                (scan.began.elapsed() / 32).max(Seat::GRACE / 2)
             }
             _ => Duration::MAX,
         }
@@ -73,34 +75,9 @@ impl Scanner {
     /// Tells of a scan that is done, or else begins one that is wanted. The last snapshot has ended at `time_ns`.
     pub fn advance(&mut self, ledger: &Ledger, books: &Books, time_ns: u64) {
         let scanning = &ledger.header.scanning;
-        if let Some(scan) = &self.under_way {
-            let Some(outcome) = scan.job.outcome() else {
-                return;
-            };
-            let UnderWay {
-                began,
-                at_exit,
-                knows_all_blocks,
-                ..
-            } = *scan;
-            // A program that has stopped waiting has also gone on changing its memory.
-            let outcome = if !at_exit || scanning.end_wait() {
-                outcome
-            } else {
-                Err(words::ENDED.into())
-            };
-            let outcome = outcome.map(|outcome| Scan {
-                caveat: words::caveat(knows_all_blocks, outcome.has_read_gaps),
-                duration_ns: began.elapsed().as_nanos() as u64,
-                ..outcome.scan
-            });
-            let time_ns = self
-                .under_way
-                .take()
-                .and_then(|scan| scan.time_ns)
-                .unwrap_or(time_ns);
-            // Each reading tells only the latest scan.
-            return self.tell(outcome, at_exit, time_ns);
+        if self.under_way.is_some() {
+            // Each reading tells only the latest scan, so the next one waits.
+            return self.conclude(ledger, Duration::ZERO, time_ns);
         }
         let exiting = scanning
             .waiting_thread()
@@ -174,12 +151,11 @@ impl Scanner {
                 pace.beat();
             }
         }
-        let run = self.story.run().unwrap_or_default();
-        // Blocks may be older than a run that the program has started itself, and Python has some before we wrap it.
+
+        // Python has a few objects before we wrap its allocator.
         let is_whole = books.has_every_block()
-            && run.preloaded
-            && !books.has_python
-            && !books.has_begun_late();
+            && scanning.is_from_birth.load(Relaxed) != 0
+            && !books.has_python;
         let mappings = Vec::from_iter(books.mappings().into_iter().map(|mapped| {
             let catalog = lock(&self.story.catalog);
             MadeMapping {
@@ -206,8 +182,43 @@ impl Scanner {
         });
     }
 
+    fn conclude(&mut self, ledger: &Ledger, patience: Duration, time_ns: u64) {
+        let outcome = self
+            .under_way
+            .as_ref()
+            .and_then(|scan| scan.job.outcome(patience));
+        let Some((outcome, scan)) =
+            outcome.and_then(|outcome| Some((outcome, self.under_way.take()?)))
+        else {
+            return;
+        };
+        // A program that has stopped waiting has also gone on changing its memory.
+        let is_sound = !scan.at_exit || ledger.header.scanning.end_wait();
+        let outcome = if is_sound {
+            outcome
+        } else {
+            Err(words::ENDED.into())
+        };
+        let outcome = outcome.map(|outcome| Scan {
+            caveat: words::caveat(scan.knows_all_blocks, outcome.has_read_gaps),
+            duration_ns: scan.began.elapsed().as_nanos() as u64,
+            ..outcome.scan
+        });
+        self.tell(outcome, scan.at_exit, scan.time_ns.unwrap_or(time_ns));
+    }
+
     /// The run is over.
-    pub fn finish(&mut self, time_ns: u64) {
+    pub fn finish(&mut self, ledger: &Ledger, time_ns: u64) {
+        // A copy outlives its program, and one whose program we have only left must still be reaped.
+        if matches!(self.process, Process::Other(_))
+            && self
+                .under_way
+                .as_ref()
+                .is_some_and(|scan| scan.time_ns.is_some())
+        {
+            self.conclude(ledger, LAST_PATIENCE, time_ns);
+            self.is_wanted = false;
+        }
         let at_exit = self.under_way.as_ref().is_some_and(|scan| scan.at_exit);
         if self.is_busy() {
             (self.is_wanted, self.under_way) = (false, None);
