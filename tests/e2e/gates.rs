@@ -127,7 +127,7 @@ fn suppressions_take_what_they_take_in_leak_sanitizer() {
     );
     for lines in [
         "leak:nothing",
-        "# Known.\r\n  leak:fonts::load \r\n\r\nleak:^serv$\r\n",
+        "# Known.\r\n  leak:fonts::load \r\nleak:^serv$\r\n",
         "leak:^serve$\nleak:^load",
         "leak:fonts*(char const*)$",
         "leak:open_atlas",

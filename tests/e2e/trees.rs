@@ -154,8 +154,8 @@ fn check_and_diff_take_the_whole_tree_and_nothing_of_an_earlier_one() {
         let (status, text) = check(&file, &budget);
         assert!(status == 1 && text.contains("worker_leak"), "{text}");
     }
-    let second = file.with_extension("2.heapline");
-    let (status, text) = check(&second, &[file.to_str().unwrap(), "--max-leak", "24MiB"]);
+    let child = file.with_extension("6.heapline");
+    let (status, text) = check(&child, &[file.to_str().unwrap(), "--max-leak", "24MiB"]);
     assert!(status == 0 && text.contains("Passed: 1 file."), "{text}");
     let changes = &json_of(&["diff", "--group", "function"], &[&base, &file])["changes"][0]["rows"];
     let change = |row: usize| {
