@@ -169,6 +169,16 @@ fn suppressions_take_what_they_take_in_leak_sanitizer() {
 }
 
 #[test]
+fn a_function_is_held_to_its_budget_for_the_helpers_inlined_into_it() {
+    let built = Built::new("known_leaks.cpp", &[]);
+    let recording = Recording::of(&built.command("a"));
+    let leak = |name| {
+        check(&recording, &["--max-leak", "0", "--function", name]).1["budgets"][0]["value"].clone()
+    };
+    assert_eq!(["glyphs", "open_atlas", "main"].map(leak), [900, 40, 0]);
+}
+
+#[test]
 fn a_baseline_lets_known_leaks_pass_in_another_build_and_no_new_one() {
     for flags in [&["-g"][..], &["-s"]] {
         let old = Built::new("known_leaks.cpp", flags);

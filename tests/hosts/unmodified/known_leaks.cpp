@@ -18,7 +18,8 @@ APART static void lose(int blocks, size_t size) {
 namespace fonts {
 APART void load(const char *) { lose(5000, 200), last = nullptr; }
 }
-APART void *glyphs() { return last = calloc(1, 900); }
+__attribute__((always_inline)) inline void *bitmap() { return calloc(1, 900); }
+extern "C" APART void *glyphs() { return last = bitmap(); }
 extern "C" APART void open_atlas() {
     void *volatile *atlas = (void **)calloc(1, 40);
     last = (void *)atlas, *atlas = glyphs(), last = nullptr;

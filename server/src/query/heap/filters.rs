@@ -22,16 +22,26 @@ pub(super) fn included_sites(model: &Model, scope: &Scope, pool: PoolId) -> Tabl
             .is_none_or(|wanted| wanted == tables.name(name))
     };
     let blame = model.blame();
+    // A function that allocates only through inlined helpers is blamed for nothing, but is what a user would name.
+    let is_host = scope.function.as_ref().is_some_and(|name| {
+        let is_blamed = |site: &Site| code.is_called(blame.frame(site.stack).function, name);
+        !tables.sites.rows()[1..].iter().any(is_blamed)
+    });
+    let is_inlined_into = |site: &Site, name: &str| {
+        let trace = blame.trace(site.stack);
+        let mut inlined = trace.frames[trace.at..]
+            .windows(2)
+            .take_while(|pair| pair[0].inlined);
+        inlined.any(|pair| code.is_called(pair[1].function, name))
+    };
     let blames = |site: &Site| {
         let function = blame.frame(site.stack).function;
-        scope
-            .function
+        scope.function.as_ref().is_none_or(|name| {
+            code.is_called(function, name) || is_host && is_inlined_into(site, name)
+        }) && scope
+            .crate_name
             .as_ref()
-            .is_none_or(|name| code.is_called(function, name))
-            && scope
-                .crate_name
-                .as_ref()
-                .is_none_or(|name| name == code.crate_name(code.function(function).crate_name))
+            .is_none_or(|name| name == code.crate_name(code.function(function).crate_name))
     };
     let includes = |id: SiteId, site: &Site| {
         let zone = tables.zone_name_id(site.zone);
