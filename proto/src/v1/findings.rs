@@ -58,7 +58,7 @@ pub struct Finding {
     pub file: ::prost::alloc::string::String,
     #[prost(uint32, tag = "14")]
     pub line: u32,
-    /// For the three kinds of growth: the rate, and the lowest level in each of up to 64 steps of the range.
+    /// For what grows, lost or not: the rate, and the lowest level in each of up to 64 steps of the range.
     #[prost(double, optional, tag = "15")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_per_second: ::core::option::Option<f64>,
@@ -90,15 +90,24 @@ pub struct Finding {
     #[prost(uint64, optional, tag = "24")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_task_ns: ::core::option::Option<u64>,
+    /// For what grows or is level, if the range has a scan: the root that holds most of it, such as `static CACHE`.
+    #[prost(string, tag = "25")]
+    pub holder: ::prost::alloc::string::String,
+    /// For what is lost: how much, with all that only it points to, and whether cycles account for most.
+    #[prost(uint64, optional, tag = "26")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_bytes: ::core::option::Option<u64>,
+    #[prost(bool, tag = "27")]
+    pub is_cycle: bool,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum FindingKind {
     Unspecified = 0,
-    /// Memory has grown steadily for too long to be a warm-up. See `growth-bytes`.
+    /// Memory has grown steadily for minutes, too long for most caches. See `growth-bytes`.
     Leak = 1,
-    /// Memory is growing, but only lately or ever more slowly, as a cache would. See `growth-bytes`.
+    /// Memory is growing, as a leak or a cache would; steadily if the severity is medium. See `growth-bytes`.
     Growth = 2,
     /// Code allocates in every frame. See `allocations`.
     EveryFrame = 3,
@@ -110,6 +119,10 @@ pub enum FindingKind {
     RssGrowth = 6,
     /// Very many tasks of one `async fn` have been waiting for long. See `live-bytes`.
     WaitingTasks = 7,
+    /// A scan found blocks that nothing can reach. See `unreachable-bytes`.
+    Lost = 8,
+    /// Memory has filled up, and stays level while the program works. See `growth-bytes`.
+    Level = 9,
 }
 impl FindingKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -126,6 +139,8 @@ impl FindingKind {
             Self::SlowFrame => "FINDING_KIND_SLOW_FRAME",
             Self::RssGrowth => "FINDING_KIND_RSS_GROWTH",
             Self::WaitingTasks => "FINDING_KIND_WAITING_TASKS",
+            Self::Lost => "FINDING_KIND_LOST",
+            Self::Level => "FINDING_KIND_LEVEL",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -139,6 +154,8 @@ impl FindingKind {
             "FINDING_KIND_SLOW_FRAME" => Some(Self::SlowFrame),
             "FINDING_KIND_RSS_GROWTH" => Some(Self::RssGrowth),
             "FINDING_KIND_WAITING_TASKS" => Some(Self::WaitingTasks),
+            "FINDING_KIND_LOST" => Some(Self::Lost),
+            "FINDING_KIND_LEVEL" => Some(Self::Level),
             _ => None,
         }
     }

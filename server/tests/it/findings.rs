@@ -183,6 +183,31 @@ impl Game {
         self
     }
 
+    /// Each row has its root, how many rows back its holder is, and its site, blocks and bytes.
+    fn scan(&mut self, rows: &[(RootKind, u32, u32, u64, u64)]) {
+        let kinds = [RootKind::Global, RootKind::Lost, RootKind::LostCycle];
+        let root = |kind| kinds.iter().position(|&other| other == kind).unwrap() as u32;
+        let scan = Scan {
+            number: self.frames as u32,
+            time_ns: self.now_ns,
+            roots: Vec::from(kinds.map(|kind| ScanRoot {
+                kind: kind.into(),
+                symbol: "WORLD".into(),
+                ..ScanRoot::default()
+            })),
+            holdings: Some(Holdings {
+                root: rows.iter().map(|row| root(row.0)).collect(),
+                parent_distance: rows.iter().map(|row| row.1).collect(),
+                site: rows.iter().map(|row| row.2).collect(),
+                blocks: rows.iter().map(|row| row.3).collect(),
+                bytes: rows.iter().map(|row| row.4).collect(),
+                shared: Vec::new(),
+            }),
+            ..Scan::default()
+        };
+        self.writer.push(Kind::Scan(scan).into()).unwrap();
+    }
+
     fn findings(&self) -> Vec<Finding> {
         self.findings_in(&Scope::default())
     }
@@ -216,7 +241,7 @@ fn holding(sites: impl IntoIterator<Item = (u32, i64)>) -> Frame {
 }
 
 #[test]
-fn growth_becomes_a_leak_and_a_cache_is_cleared_once_full() {
+fn growth_becomes_steady_and_then_a_leak_and_a_cache_level() {
     let mut game = Game::new(&["game::leak", "game::cache"]);
     let frame = |index| holding([(1, 1024), (2, if index < 150 { 4096 } else { 0 })]);
     assert_eq!(
@@ -229,12 +254,15 @@ fn growth_becomes_a_leak_and_a_cache_is_cleared_once_full() {
     let early = game.findings().remove(1);
     assert_eq!(
         game.play(200, frame).summaries(),
-        ["game::leak grows steadily by 10.0 KiB a second, and looks like a leak."]
+        [
+            "game::leak grows steadily by 10.0 KiB a second.",
+            "game::cache filled up with 580.0 KiB, and has been level for 15.5 s."
+        ]
     );
     let leak = game.findings().remove(0);
     assert_eq!(
         (leak.kind(), leak.bytes_per_second, leak.site, &leak.key),
-        (FindingKind::Leak, Some(10240.0), Some(1), &early.key)
+        (FindingKind::Growth, Some(10240.0), Some(1), &early.key)
     );
     assert_eq!(
         leak.link,
@@ -242,6 +270,117 @@ fn growth_becomes_a_leak_and_a_cache_is_cleared_once_full() {
             "#v=1&run={}&range=1000-30000&metric=growth-bytes&row=1",
             "01".repeat(16)
         )
+    );
+    assert!(
+        leak.evidence
+            .last()
+            .unwrap()
+            .starts_with("A scan of the heap would tell")
+    );
+
+    let later = game.play(1000, frame).findings().remove(0);
+    assert_eq!(
+        (later.kind(), later.severity(), &later.key, &*later.summary),
+        (
+            FindingKind::Leak,
+            Severity::High,
+            &early.key,
+            "game::leak grows steadily by 10.0 KiB a second, and looks like a leak."
+        )
+    );
+}
+
+#[test]
+fn steady_growth_comes_before_faster_warm_ups_and_churn() {
+    let mut game = Game::new(&["game::labels", "game::slowing", "game::late", "game::leak"]);
+    let frame = |index: u64| Frame {
+        sites: vec![
+            (1, 200, 0, 0),
+            (2, 0, 500 * (500 - index as i64), 0),
+            (3, 0, i64::from(index > 200) << 20, 0),
+            (4, 0, 50, 0),
+        ],
+        ..Frame::default()
+    };
+    let found = game.play(300, frame).findings();
+    let names = Vec::from_iter(found.iter().map(|finding| &*finding.short_name));
+    assert_eq!(
+        names,
+        ["game::leak", "game::labels", "game::late", "game::slowing"]
+    );
+}
+
+#[test]
+fn a_scan_tells_what_is_lost_from_what_is_held() {
+    use RootKind::{Global, Lost, LostCycle};
+    let functions = ["table", "entry", "node", "payload", "once", "cache"];
+    let functions = functions.map(|name| format!("game::{name}"));
+    let mut game = Game::new(&functions.each_ref().map(String::as_str));
+    let frame = |index| {
+        let (first, filling) = (i64::from(index == 0), i64::from(index < 100));
+        holding([
+            (1, 800 * first),
+            (2, 2048),
+            (3, 128),
+            (4, 896),
+            (5, 40 * first),
+            (6, 4096 * filling),
+        ])
+    };
+    game.play(1, frame).scan(&[(Lost, 0, 5, 1, 40)]);
+    assert_eq!(game.summaries(), ["game::once has lost 40 B in 1 block."]);
+
+    game.play(299, frame).scan(&[
+        (Global, 0, 1, 1, 800),
+        (Global, 1, 2, 300, 300 * 2048),
+        (Global, 0, 6, 100, 100 * 4096),
+        (LostCycle, 0, 3, 600, 300 * 128),
+        (LostCycle, 1, 4, 300, 300 * 896),
+        (Lost, 0, 5, 1, 40),
+    ]);
+    assert_eq!(
+        game.summaries(),
+        [
+            "game::node has lost 300.0 KiB in 900 blocks to reference cycles, at 10.0 KiB a second.",
+            "game::entry grows steadily by 20.0 KiB a second, held by static WORLD.",
+            "game::once has lost 40 B in 1 block.",
+            "game::cache filled up with 380.0 KiB, held by static WORLD, and has been level for 20.0 s."
+        ]
+    );
+    let found = game.findings();
+    let facts = found
+        .iter()
+        .map(|it| (it.kind(), it.lost_bytes, it.is_cycle, &*it.holder));
+    assert_eq!(
+        Vec::from_iter(facts),
+        [
+            (FindingKind::Lost, Some(300 * 1024), true, ""),
+            (FindingKind::Growth, None, false, "static WORLD"),
+            (FindingKind::Lost, Some(40), false, ""),
+            (FindingKind::Level, None, false, "static WORLD")
+        ]
+    );
+    assert_eq!(
+        found[0].evidence[1],
+        "They are allocated by game::payload (88%) and game::node (12%)."
+    );
+    assert_eq!(
+        found[1].evidence[2],
+        "By the scan, static WORLD holds a block from game::table, which holds 300 blocks from game::entry, 600.0 KiB."
+    );
+
+    // A range between the scans has neither.
+    let scope = Scope {
+        from_ns: Some(1000 * MS),
+        to_ns: Some(29_000 * MS),
+        ..Scope::default()
+    };
+    let between = game.findings_in(&scope);
+    assert!(
+        between.len() >= 3
+            && between
+                .iter()
+                .all(|it| it.lost_bytes.is_none() && it.holder.is_empty())
     );
 }
 
@@ -261,7 +400,7 @@ fn a_leak_that_is_freed_at_exit_is_found_again_in_the_recording() {
         .push(Kind::End(End {}).into())
         .unwrap();
     let live = game.findings();
-    assert_eq!(live[0].kind(), FindingKind::Leak);
+    assert_eq!(live[0].kind(), FindingKind::Growth);
     assert_eq!(
         live[0].evidence[1],
         "It was freed only as the program ended."
@@ -291,7 +430,7 @@ fn findings_follow_the_range_even_far_back() {
         let found = game.findings_in(&scope).into_iter();
         Vec::from_iter(found.map(|finding| (finding.kind(), finding.function)))
     };
-    assert_eq!(names(0, 30), [(FindingKind::Leak, "game::early".into())]);
+    assert_eq!(names(0, 30), [(FindingKind::Growth, "game::early".into())]);
     assert_eq!(names(40, 50), [(FindingKind::Growth, "game::late".into())]);
     assert_eq!(names(100, 930), [(FindingKind::Leak, "game::late".into())]);
 }
@@ -310,7 +449,7 @@ fn a_functions_sites_are_judged_together_and_alone() {
     };
     assert_eq!(
         game.play(300, frame).summaries(),
-        ["game::spread grows steadily by 10.0 KiB a second, and looks like a leak."]
+        ["game::spread grows steadily by 10.0 KiB a second."]
     );
 }
 
@@ -340,7 +479,7 @@ fn what_a_function_gained_during_a_gap_counts() {
         .remove(0);
     assert_eq!(
         (leak.kind(), leak.bytes_per_second),
-        (FindingKind::Leak, Some(10240.0))
+        (FindingKind::Growth, Some(10240.0))
     );
     assert!(
         leak.evidence[1].starts_with("It holds 320.0 KiB"),
@@ -361,7 +500,7 @@ fn a_leak_is_found_among_more_sites_than_are_followed() {
             .iter()
             .map(|finding| (finding.kind(), finding.site))
             .collect::<Vec<_>>(),
-        [(FindingKind::Leak, Some(10_000))]
+        [(FindingKind::Growth, Some(10_000))]
     );
     assert_eq!(game.writer.run().read().model.trends.sites.len(), 4096);
 }
@@ -472,7 +611,7 @@ fn a_resident_set_is_accused_only_of_what_neither_heap_nor_sdk_explains() {
     );
     assert_eq!(
         summaries(STEP, 0),
-        ["game::leak grows steadily by 10.0 MiB a second, and looks like a leak."]
+        ["game::leak grows steadily by 10.0 MiB a second."]
     );
     assert_eq!(summaries(0, STEP), [""; 0]);
 }

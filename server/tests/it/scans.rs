@@ -318,11 +318,14 @@ fn the_report_says_who_holds_what() {
     let mut last = scan(1, FIRST_CUT_NS + STEP_NS, &GAME);
     last.at_exit = true;
     let run = run_of(&with_scans("end", [last])).read();
-    let main = holders::main_holder(&run.model, run.model.scans.at(u64::MAX).unwrap(), |site| {
-        site.0 != 1
-    });
+    let main = holders::main_holders(
+        &run.model,
+        run.model.scans.at(u64::MAX).unwrap(),
+        1,
+        |site| (site.0 != 1).then_some(0),
+    );
     assert_eq!(
-        main.unwrap().sentence,
+        main[0].as_ref().unwrap().sentence,
         "static texture_cache holds a block from Cache::grow, which holds 41,000 blocks from png::decode, 312.0 MiB"
     );
 

@@ -49,6 +49,14 @@ impl<'a> Cause<'a> {
         &self.parts[0].judged
     }
 
+    pub fn pace(&self) -> Pace {
+        self.judged().growth.pace
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.pace() != Pace::Level
+    }
+
     pub fn bytes_per_second(&self) -> f64 {
         let rates = self
             .parts
@@ -79,14 +87,14 @@ impl<'a> Cause<'a> {
             .range
             .overlap_ns(theirs.range.start_ns, theirs.range.end_ns);
         self.parts[0].culprit.pool == other.parts[0].culprit.pool
-            && (own.growth.pace == Pace::Slowing) == (theirs.growth.pace == Pace::Slowing)
+            && own.growth.pace.min(Pace::Unproven) == theirs.growth.pace.min(Pace::Unproven)
             && 2 * shared_ns >= own.range.length_ns().min(theirs.range.length_ns())
     }
 
     fn keeps_pace_with(&self, other: &Self) -> bool {
         let (own, theirs) = (self.judged(), other.judged());
         self.overlaps(other)
-            && own.growth.pace == theirs.growth.pace
+            && own.growth.pace.min(Pace::Steady) == theirs.growth.pace.min(Pace::Steady)
             && own.range.start_ns.abs_diff(theirs.range.start_ns) <= own.range.length_ns() / 5
     }
 

@@ -1,6 +1,6 @@
 //! What deserves attention in a run, or in a range of it.
 //!
-//! Invariant: the cost follows neither the run's length nor, beyond one pass over the ledger, its sites.
+//! Invariant: the cost follows neither the run's length nor, beyond a pass over the ledger and the scan, its sites.
 //! Growth is read from the model's trends, and all else from a few short stretches of detail.
 
 mod causes;
@@ -9,17 +9,22 @@ mod culprits;
 mod explanation;
 mod growth;
 mod hitch;
+mod lost;
+mod plateau;
 mod resident;
 mod series;
 mod shape;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 pub(super) use explanation::explain_frame;
 
+use super::holders::scan_notes;
 use super::range::Range;
 use super::stacks::blamed_frame;
+use crate::model::HeapScan;
 use crate::model::heap::Ledger;
 use crate::model::program::{Frame, PoolId, SiteId, written_name};
 use crate::model::time::Interval;
@@ -49,8 +54,10 @@ struct Examination<'a> {
     from: Arc<Ledger>,
     to: Arc<Ledger>,
     culprits: Culprits<'a>,
-    /// How many causes of growth were too slight to be listed.
-    unlisted: usize,
+    /// The range's last.
+    scan: Option<&'a HeapScan>,
+    /// How many causes of growth, and how many losses, were too slight to be listed.
+    unlisted: [usize; 2],
 }
 
 pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<Findings> {
@@ -69,7 +76,8 @@ pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<
     findings.extend(examination.resident_growth(&window));
     findings.extend(hitch::slow_frames(run, &frames)?);
     findings.extend(examination.churn(frames.median_ns)?);
-    findings.sort_by_key(|finding| Reverse(finding.severity));
+    findings
+        .sort_by_key(|finding| Reverse((finding.severity, finding.kind() != FindingKind::Level)));
     let count = findings.len() as u32;
     findings.truncate(if query.limit == 0 {
         DEFAULT_LIMIT
@@ -77,12 +85,18 @@ pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<
         query.limit as usize
     });
     let mut notes = notes(run, &range, &window);
-    notes.extend((examination.unlisted > 0).then(|| {
-        format!(
-            "Slower growth in {} is not listed.",
-            counted(examination.unlisted as i64, "more place")
-        )
-    }));
+    for (unlisted, what) in
+        (examination.unlisted.into_iter()).zip(["Slower growth", "What is lost"])
+    {
+        let places = counted(unlisted as i64, "more place");
+        notes.extend((unlisted > 0).then(|| format!("{what} in {places} is not listed.")));
+    }
+    notes.extend(
+        examination
+            .scan
+            .into_iter()
+            .flat_map(|scan| scan_notes(scan, range.to_ns)),
+    );
     Ok(Findings {
         findings,
         count,
@@ -102,10 +116,10 @@ fn notes(run: &RunState, range: &Range, window: &Window) -> Vec<String> {
     let length_ns = range
         .to_ns
         .saturating_sub(range.from_ns.max(heard_ns.unwrap_or(u64::MAX)));
-    if (length_ns as f64) < shape::LEAK_SECONDS * 1e9 {
+    if (length_ns as f64) < shape::STEADY_SECONDS * 1e9 {
         notes.push(format!(
-            "Telling a leak from a warm-up takes {} s of growth.",
-            shape::LEAK_SECONDS
+            "Telling steady growth from a warm-up takes {} s.",
+            shape::STEADY_SECONDS
         ));
     } else if window.step_count() < FEW_STEPS {
         notes.push("The history of this range is too coarse to judge growth by. Choose a longer one, or one of under 2 minutes.".into());
@@ -141,12 +155,14 @@ impl<'a> Examination<'a> {
             || Window::new(run, range, [&from, &to]),
             || holders.for_each(|site| _ = culprits.of(site)),
         );
+        let scan = lost::last_scan(run.model.scans.until(to.time_ns), from.time_ns);
         let examination = Self {
             run,
             from,
             to,
             culprits,
-            unlisted: 0,
+            scan,
+            unlisted: [0; 2],
         };
         Ok((examination, window?))
     }
@@ -227,6 +243,11 @@ impl<'a> Examination<'a> {
             .filter(|frame| frame.line != 0)
             .min_by_key(|frame| frame.line)
             .copied()
+    }
+
+    fn blamed(&self, site: SiteId) -> String {
+        let stack = self.run.model.tables.sites[site].stack;
+        self.label(self.culprits.blame.frame(stack).function)
     }
 
     fn label(&self, function: u32) -> String {

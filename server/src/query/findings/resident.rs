@@ -30,7 +30,7 @@ impl Examination<'_> {
         // The pages of a heap that rose and fell again may well stay resident.
         let heap_top = heap.sampled(range).into_iter().max()? as f64;
         let heap_gain = heap_top - heap.low_at(range.start_ns);
-        if growth.pace != Pace::Steady
+        if growth.pace < Pace::Steady
             || growth.bytes < RESIDENT_BYTES
             || heap_gain > growth.bytes / 4.0
         {
@@ -58,7 +58,11 @@ impl Examination<'_> {
         };
         evidence.extend(time_left(model, range.end_ns));
         Some(Finding {
-            severity: Severity::High.into(),
+            severity: match growth.pace {
+                Pace::Lasting => Severity::High,
+                _ => Severity::Medium,
+            }
+            .into(),
             summary,
             evidence,
             bytes_per_second: Some(growth.bytes_per_second.round()),

@@ -1,5 +1,6 @@
 //! The levels that growth is judged by: those of the range, with or without the times when the program was idle.
 
+use super::plateau::plateau;
 use super::shape::{self, Growth, Pace, median};
 use crate::model::heap::{Ledger, ReplayedTrends, Trend, Trends};
 use crate::model::time::Interval;
@@ -118,6 +119,8 @@ pub(super) struct Judged {
     pub range: Interval,
     /// For how long the program has been idle since.
     pub idle_ns: u64,
+    /// How much of the range's end has been level.
+    pub level_ns: u64,
 }
 
 impl Series {
@@ -145,14 +148,27 @@ impl Series {
     pub fn judge(&self) -> Option<Judged> {
         let by_clock = self.judge_steps(&Vec::from_iter(0..self.lows.len()));
         let pace = by_clock.map(|judged| judged.growth.pace);
-        if pace == Some(Pace::Steady) {
+        if pace == Some(Pace::Lasting) {
             return by_clock;
         }
         let when_busy = self.busy_steps().and_then(|(steps, least_pace)| {
             let judged = self.judge_steps(&steps)?;
-            (judged.growth.pace >= least_pace && Some(judged.growth.pace) > pace).then_some(judged)
+            let is_better = judged.growth.pace >= least_pace && Some(judged.growth.pace) > pace;
+            (is_better && !self.peters_out(&steps, judged.range)).then_some(judged)
         });
         when_busy.or(by_clock)
+    }
+
+    /// Whether the pauses between these steps are just the ever longer waits for a cache's last misses.
+    fn peters_out(&self, busy: &[usize], range: Interval) -> bool {
+        let pauses = busy.windows(2).filter(|two| two[1] > two[0] + 1);
+        let fades_from = |start_ns: u64| {
+            let middle_ns = start_ns.midpoint(range.end_ns);
+            let later = self.gain(Interval::new(middle_ns, range.end_ns));
+            2.0 * later < self.gain(Interval::new(start_ns, middle_ns))
+        };
+        let quarter_ns = self.starts_ns[0] + (range.end_ns - self.starts_ns[0]) / 4;
+        pauses.count() >= 3 && (fades_from(range.start_ns) || fades_from(quarter_ns))
     }
 
     /// As if these steps had followed each other. What was freed between them still counts.
@@ -183,6 +199,35 @@ impl Series {
             growth,
             range: Interval::new(self.starts_ns[steps[growth.first]], self.starts_ns[end]),
             idle_ns: self.end_ns() - self.starts_ns[end],
+            level_ns: 0,
+        })
+    }
+
+    /// What was gained after the first step.
+    pub fn rise(&self) -> f64 {
+        let ends = self.lows.get(1).zip(self.lows.last());
+        ends.map_or(0.0, |(first, last)| last - first)
+    }
+
+    /// Whether it has filled and is level. `growth` is what [`Self::judge`] gave: a small leak may follow a large warm-up.
+    pub fn judge_level(&self, growth: Option<Pace>) -> Option<Judged> {
+        let starts = Vec::from_iter(self.starts_ns.iter().map(|&start| start as f64 / 1e9));
+        let found = plateau(&starts, &self.work, &self.lows)?;
+        let (first, full) = (found.fill.start, found.fill.end);
+        let is_level =
+            growth < Some(Pace::Unproven) || growth == Some(Pace::Unproven) && found.evicts;
+        is_level.then(|| Judged {
+            growth: Growth {
+                pace: Pace::Level,
+                first,
+                bytes: found.bytes,
+                bytes_per_second: found.bytes / (starts[full] - starts[first]),
+                doubles: false,
+                follows_work: false,
+            },
+            range: Interval::new(self.starts_ns[first], self.end_ns()),
+            idle_ns: 0,
+            level_ns: self.end_ns() - self.starts_ns[full],
         })
     }
 

@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
-/// A cache that fills at an even pace looks exactly like a leak until it is full, so this is a choice:
-/// long enough for most warm-ups, short enough to name a leak within half a minute.
-pub(super) const LEAK_SECONDS: f64 = 22.0;
+/// Longer than most warm-ups, and short enough to put a leak first within half a minute.
+pub(super) const STEADY_SECONDS: f64 = 22.0;
+/// A cache that fills at an even pace has exactly the shape of a leak until it is full, so none is accused before this.
+pub(super) const LEAK_SECONDS: f64 = 120.0;
 const NOTICE_SECONDS: f64 = 4.0;
 const LEAST_BYTES: f64 = 1024.0;
 const LEAST_RISES: usize = 4;
@@ -23,10 +24,14 @@ const LADDER: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Pace {
+    /// It has filled up. Only [`super::plateau`] finds this.
+    Level,
     Slowing,
     /// Too short or too irregular to tell.
     Unproven,
     Steady,
+    /// Steady for long enough to be called a leak.
+    Lasting,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +68,7 @@ pub(super) fn growth(starts: &[f64], work: &[f64], lows: &[f64], swing: f64) -> 
     for first in 0..lows.len() {
         let seconds = now - starts[first];
         let shortest = if longest.is_some() {
-            LEAK_SECONDS
+            STEADY_SECONDS
         } else {
             NOTICE_SECONDS
         };
@@ -77,13 +82,13 @@ pub(super) fn growth(starts: &[f64], work: &[f64], lows: &[f64], swing: f64) -> 
         {
             continue;
         }
-        wanted_seconds = if seconds > 2.0 * LEAK_SECONDS {
+        wanted_seconds = if seconds > 2.0 * STEADY_SECONDS {
             seconds / LADDER
         } else {
             seconds
         };
         match curve.growth_from(first) {
-            Some(growth) if growth.pace == Pace::Steady => return Some(growth),
+            Some(growth) if growth.pace >= Pace::Steady => return Some(growth),
             found => longest = longest.or(found),
         }
     }
@@ -145,16 +150,21 @@ impl Curve<'_> {
             Pace::Unproven
         } else if slows && !follows_work {
             Pace::Slowing
-        } else if seconds < LEAK_SECONDS
+        } else if seconds < STEADY_SECONDS
             || crookedness > 0.2 && !follows_work
             || self.is_chance(&rises, gained)
             || self.is_full_cache(rises[1].step, gained)
         {
             Pace::Unproven
-        } else {
+        } else if seconds < LEAK_SECONDS
+            || self.leaves_doubt(&rises, excess)
+            || follows_work && self.keeps_slowing(self.starts, end.step)
+        {
             Pace::Steady
+        } else {
+            Pace::Lasting
         };
-        let follows_work = follows_work && pace == Pace::Steady;
+        let follows_work = follows_work && pace >= Pace::Steady;
         let bytes = self.floor[self.floor.len() - 1] - start.level;
         let doubles = !is_few
             && rises.windows(3).rev().take(2).all(|three| {
@@ -169,6 +179,17 @@ impl Curve<'_> {
             doubles,
             follows_work,
         })
+    }
+
+    /// An accusation needs more than steady growth does. A level that also falls, or seldom rises, is nearly straight
+    /// by chance now and then, and no clock of work excuses a pace that has more than halved.
+    fn leaves_doubt(&self, rises: &[Rise], excess: f64) -> bool {
+        let [earlier, later] = gains(rises);
+        let moves = self.lows[rises[0].step..].windows(2);
+        let falls = moves.filter(|pair| pair[1] < pair[0]).count();
+        earlier + later < 30.0 * excess
+            || later < 0.48 * earlier
+            || (falls >= 2 || rises.len() < 10) && crookedness(rises) > 0.08
     }
 
     /// Whether the same work brings the same gain. A leak slows down with the program, as on a busy machine.
@@ -194,8 +215,7 @@ impl Curve<'_> {
             && by_work[rises.len() - 1].time - by_work[0].time >= LEAST_WORK
             // If the program kept its pace, work is only time again, with a second chance to fit.
             && crookedness(&work_done) >= 0.02
-            // A warm-up that is all that the program does fades in this way, and takes the work with it.
-            && !gains::<6>(&work_done).is_sorted_by(|earlier, later| *later < 0.99 * earlier)
+            && !fades(&work_done)
             && crookedness(&by_work) <= crookedness(rises).min(0.2) / 2.0
             && !self.slows(self.work, &by_work)
     }
@@ -206,6 +226,19 @@ impl Curve<'_> {
         let (length, gained) = (end.time - start.time, end.level - start.level);
         is_slowing(rises)
             || self.was_faster(clock, start.time - length / 2.0, length, gained / length)
+            || start.time - clock[0] > length / 4.0 && self.keeps_slowing(clock, end.step)
+    }
+
+    /// Whether each quarter of the whole history, up to this step, gained less than the one before. After a warm-up,
+    /// a leak's last two gain the same.
+    fn keeps_slowing(&self, clock: &[f64], last: usize) -> bool {
+        let points = (0..=last).map(|step| Rise {
+            step,
+            time: clock[step],
+            level: self.floor[step],
+        });
+        let [_, second, third, fourth] = gains(&Vec::from_iter(points));
+        third < 0.93 * second && fourth < 0.95 * third
     }
 
     /// Joined by straight lines, the rises of a regular staircase or a doubling vector make one line.
@@ -329,6 +362,15 @@ fn gains<const PARTS: usize>(rises: &[Rise]) -> [f64; PARTS] {
             + (after.level - before.level) * (time - before.time) / (after.time - before.time)
     };
     std::array::from_fn(|part| level(part + 1) - level(part))
+}
+
+/// Whether the work is still dying away. A warm-up that is all that the program does takes the work with it, whereas
+/// a load that has fallen settles at its new pace.
+fn fades(work_done: &[Rise]) -> bool {
+    let [first, second, third, last] = gains(work_done);
+    gains::<6>(work_done).is_sorted_by(|earlier, later| *later < 0.99 * earlier)
+        || last < 0.9 * third && third < 0.9 * second
+        || last < 0.4 * first && last < 0.8 * second
 }
 
 /// Whether the second half of the time gained clearly less than the first. The smoother the curve, the

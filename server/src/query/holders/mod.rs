@@ -13,7 +13,7 @@ use crate::query::range::Range;
 use crate::run::RunState;
 use crate::words::duration;
 use anyhow::{Result, bail, ensure};
-use heapline_proto::v1::{Grouping, RootKind, ScanList, ScanSummary, Scope};
+use heapline_proto::v1::{Grouping, ScanList, ScanSummary, Scope};
 use tree::Tree;
 
 /// The last scan up to this time. Fails, in words for the user, if there is none, if it was refused, or if it has
@@ -72,37 +72,36 @@ pub fn scan_notes(scan: &HeapScan, end_ns: u64) -> Vec<String> {
 
 /// The chain of holders that has the most bytes of some sites.
 pub struct MainHolder {
-    pub root: RootKind,
     /// Such as `static texture_cache`.
     pub root_label: String,
     /// Such as `static texture_cache holds a block from Cache::grow, which holds 41,000 blocks from decode_png, 312.0 MiB`.
     pub sentence: String,
-    /// Of those sites, at the end of this chain.
-    pub blocks: u64,
-    pub bytes: u64,
 }
 
-/// Looks only at reachable blocks, and takes one pass over the scan. `None` if the sites have none.
-pub fn main_holder(
+/// That of each of `count` groups of sites, in one pass over the scan. `None` for a group with no reachable block.
+pub fn main_holders(
     model: &Model,
     scan: &HeapScan,
-    is_wanted: impl Fn(SiteId) -> bool,
-) -> Option<MainHolder> {
-    let is_wanted = |_, row: Holding| !is_lost(scan.roots[row.root].kind()) && is_wanted(row.site);
+    count: usize,
+    group_of: impl Fn(SiteId) -> Option<usize>,
+) -> Vec<Option<MainHolder>> {
+    let is_wanted =
+        |_, row: Holding| !is_lost(scan.roots[row.root].kind()) && group_of(row.site).is_some();
     let mut tree = Tree::new(model, Grouping::Function);
     tree.add(tree::NOW, scan, is_wanted);
-    let nodes = tree.nodes.iter().enumerate().rev();
-    let (id, node) = nodes
-        .filter(|(_, node)| node.own[tree::NOW].blocks > 0)
-        .max_by_key(|(_, node)| node.own[tree::NOW].bytes)?;
-    let root = &tree.roots[node.root];
-    Some(MainHolder {
-        root: root.kind,
-        root_label: root.label.clone(),
+    let (own, mut best) = (|id: usize| tree.nodes[id].own[tree::NOW], vec![None; count]);
+    for id in (0..tree.nodes.len()).filter(|&id| own(id).blocks > 0) {
+        if let Some(group) = group_of(tree.nodes[id].site)
+            && best[group].is_none_or(|other| own(other).bytes < own(id).bytes)
+        {
+            best[group] = Some(id);
+        }
+    }
+    let holder = |id: usize| MainHolder {
+        root_label: tree.roots[tree.nodes[id].root].label.clone(),
         sentence: sentence::to(&tree, id),
-        blocks: node.own[tree::NOW].blocks,
-        bytes: node.own[tree::NOW].bytes,
-    })
+    };
+    best.into_iter().map(|id| id.map(holder)).collect()
 }
 
 pub fn scans(RunState { model, .. }: &RunState) -> ScanList {

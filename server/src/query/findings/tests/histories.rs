@@ -2,7 +2,8 @@
 
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{RngCore, SeedableRng};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::f64::consts::PI;
 
 pub const CUTS_PER_SECOND: usize = 10;
 const DT: f64 = 1.0 / CUTS_PER_SECOND as f64;
@@ -55,7 +56,7 @@ pub const LEAKS: [(&str, Maker); 8] = [
         );
         let mut held = 0.0;
         Box::new(move |time, _| {
-            held += rate * DT * (1.0 + 0.6 * (phase + time * std::f64::consts::TAU / period).sin());
+            held += rate * DT * (1.0 + 0.6 * (phase + time * 2.0 * PI / period).sin());
             held
         })
     }),
@@ -112,8 +113,8 @@ pub const INNOCENTS: [(&str, Maker); 10] = [
     }),
 ];
 
-/// No rule can get all of these right within 30 s, because each is for a while the same as its opposite.
-pub const DOUBTFUL_LEAKS: [(&str, Maker); 2] = [
+/// These take longer than 30 s to show that they go on.
+pub const SLOW_LEAKS: [(&str, Maker); 2] = [
     ("vector that doubles for ever", |random| {
         let rate = random.scale(1e3, 1e6);
         Box::new(move |time, _| ((rate * time) as u64).next_power_of_two() as f64)
@@ -123,7 +124,8 @@ pub const DOUBTFUL_LEAKS: [(&str, Maker); 2] = [
     }),
 ];
 
-pub const DOUBTFUL_INNOCENTS: [(&str, Maker); 4] = [
+/// For a while, each of these has the very shape of a leak.
+pub const SLOW_INNOCENTS: [(&str, Maker); 4] = [
     ("evicting cache, full after 25 to 60 s", |random| {
         evicting(random.between(25.0, 60.0), 2e3)
     }),
@@ -135,6 +137,93 @@ pub const DOUBTFUL_INNOCENTS: [(&str, Maker); 4] = [
     }),
     ("population that drifts for 10 to 60 s", |random| {
         wandering(1e6, random.between(10.0, 60.0))
+    }),
+];
+
+pub const MIXED_LEAKS: [(&str, Maker); 3] = [
+    ("leak that speeds up", |random| {
+        let (rate, doubled_at) = (random.scale(1e3, 1e6), random.between(100.0, 1000.0));
+        Box::new(move |time, _| rate * time * (1.0 + time / doubled_at / 2.0))
+    }),
+    ("leak beside a full cache", |random| {
+        let cache = evicting(random.between(1.0, 5.0), 100.0);
+        sum(even(random.scale(2e4, 1e6)), cache)
+    }),
+    ("leak of many small blocks and a few large", |random| {
+        let size = random.scale(100.0, 1e4);
+        sum(at_random(50.0, size), at_random(0.5, 30.0 * size))
+    }),
+];
+
+pub const SERVICE_INNOCENTS: [(&str, Maker); 6] = [
+    ("cache whose entries expire after 20 to 90 s", |random| {
+        let (life, per_second) = (random.between(20.0, 90.0), random.scale(5.0, 50.0));
+        expiring(per_second, move |_| life)
+    }),
+    ("sessions that last 10 to 60 s on average", |random| {
+        let (life, per_second) = (random.between(10.0, 60.0), random.scale(5.0, 50.0));
+        expiring(per_second, move |random| random.wait(life))
+    }),
+    ("cache that is cleared every 30 to 100 s", |random| {
+        sawtooth(random.between(30.0, 100.0), random.scale(1e5, 1e9), 0.0)
+    }),
+    ("warm-up that starts and ends slowly", |random| {
+        let (seconds, size) = (random.between(30.0, 150.0), random.scale(1e6, 1e9));
+        Box::new(move |time, _| size * (1.0 - ((time / seconds).min(1.0) * PI).cos()))
+    }),
+    ("vocabulary that grows ever more slowly", |random| {
+        let (power, size) = (random.between(0.3, 0.7), random.scale(1e4, 1e7));
+        Box::new(move |time, _| size * time.powf(power))
+    }),
+    ("buffer that keeps its largest size", |random| {
+        let (size, mut largest) = (random.scale(1e4, 1e7), 0.0);
+        Box::new(move |_, random| {
+            largest = random.wait(size).max(largest);
+            largest
+        })
+    }),
+];
+
+/// The rules were not tuned on these, and must not be.
+pub const UNSEEN_LEAKS: [(&str, Maker); 2] = [
+    ("leak in a list and a vector", |random| {
+        let rate = random.scale(1e3, 1e6);
+        let vector = move |time: f64, _: &mut Random| {
+            ((rate * time / 16.0) as u64).next_power_of_two() as f64
+        };
+        sum(even(rate), Box::new(vector))
+    }),
+    ("leak beside short sessions", |random| {
+        sum(
+            even(random.scale(2e4, 1e6)),
+            expiring(50.0, |random| random.wait(0.5)),
+        )
+    }),
+];
+
+pub const UNSEEN_INNOCENTS: [(&str, Maker); 4] = [
+    ("two caches, full within 30 and 100 s", |random| {
+        let first = evicting(random.between(5.0, 30.0), random.scale(200.0, 2e3));
+        sum(
+            first,
+            evicting(random.between(30.0, 100.0), random.scale(200.0, 2e3)),
+        )
+    }),
+    ("memory that follows a load of 1 to 3 minutes", |random| {
+        let (period, size) = (random.between(60.0, 180.0), random.scale(1e6, 1e8));
+        let wave = move |time: f64, _: &mut Random| size * (1.0 - (2.0 * PI * time / period).cos());
+        sum(Box::new(wave), wandering(size / 50.0, 2.0))
+    }),
+    ("interned names that grow like a logarithm", |random| {
+        let (seconds, size) = (random.scale(1.0, 60.0), random.scale(1e5, 1e8));
+        Box::new(move |time, _| size * (time / seconds).ln_1p())
+    }),
+    ("queue whose reader just keeps up", |random| {
+        let (size, mut held) = (random.scale(1e3, 1e5), 0.0_f64);
+        Box::new(move |_, random| {
+            held = (held + size * random.between(-1.05, 1.0)).max(0.0);
+            held
+        })
     }),
 ];
 
@@ -253,6 +342,22 @@ fn evicting(fill_seconds: f64, capacity: f64) -> Level {
                 held -= entries.pop_front().unwrap();
             }
             next += random.wait(fill_seconds / capacity);
+        }
+        held
+    })
+}
+
+/// Takes in entries at random moments, and drops each when its life is over.
+fn expiring(per_second: f64, life: impl Fn(&mut Random) -> f64 + 'static) -> Level {
+    let (mut due, mut held, mut next) = (BTreeMap::<u64, f64>::new(), 0.0, 0.0);
+    Box::new(move |time, random| {
+        while next <= time {
+            let size = random.between(500.0, 8000.0);
+            *due.entry(((next + life(random)) / DT) as u64).or_default() += size;
+            (held, next) = (held + size, next + random.wait(1.0 / per_second));
+        }
+        while let Some(entry) = due.first_entry().filter(|it| *it.key() as f64 * DT <= time) {
+            held -= entry.remove();
         }
         held
     })
