@@ -256,7 +256,7 @@ fn growth_becomes_steady_and_then_a_leak_and_a_cache_level() {
         game.play(200, frame).summaries(),
         [
             "game::leak grows steadily by 10.0 KiB a second.",
-            "game::cache filled up with 580.0 KiB, and has been level for 15.5 s."
+            "game::cache filled up, and has been level at 600.0 KiB for 15.0 s."
         ]
     );
     let leak = game.findings().remove(0);
@@ -344,7 +344,7 @@ fn a_scan_tells_what_is_lost_from_what_is_held() {
             "game::node has lost 300.0 KiB in 900 blocks to reference cycles, at 10.0 KiB a second.",
             "game::entry grows steadily by 20.0 KiB a second, held by static WORLD.",
             "game::once has lost 40 B in 1 block.",
-            "game::cache filled up with 380.0 KiB, held by static WORLD, and has been level for 20.0 s."
+            "game::cache filled up, and has been level at 400.0 KiB for 20.0 s, held by static WORLD."
         ]
     );
     let found = game.findings();

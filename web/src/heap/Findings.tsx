@@ -18,6 +18,8 @@ type Found = Plain<Finding>;
 const FEW = 3;
 
 const KINDS: Partial<Record<FindingKind, { title: string; icon: IconName; metric?: string }>> = {
+  [FindingKind.LOST]: { title: "Lost", icon: "warning", metric: "unreachable-bytes" },
+  [FindingKind.LEVEL]: { title: "Filled and level", icon: "check", metric: "growth-bytes" },
   [FindingKind.LEAK]: { title: "Leak", icon: "growth", metric: "growth-bytes" },
   [FindingKind.GROWTH]: { title: "Growing", icon: "growth", metric: "growth-bytes" },
   [FindingKind.EVERY_FRAME]: { title: "Allocates every frame", icon: "repeat", metric: "allocations" },
@@ -26,6 +28,13 @@ const KINDS: Partial<Record<FindingKind, { title: string; icon: IconName; metric
   [FindingKind.WAITING_TASKS]: { title: "Waiting", icon: "clock", metric: "live-bytes" },
   [FindingKind.RSS_GROWTH]: { title: "RSS grows", icon: "warning", metric: "growth-bytes" },
 };
+
+function titleOf({ kind, severity, holder, isCycle }: Found) {
+  if (isCycle) return "Lost in cycles";
+  if (kind === FindingKind.GROWTH && holder) return "Held and growing";
+  if (kind === FindingKind.GROWTH && severity > Severity.LOW) return "Growing steadily";
+  return KINDS[kind]?.title;
+}
 
 /** The view that shows the finding's evidence. */
 function evidencePatch({ kind, fromNs, toNs, site, pool }: Found): Patch {
@@ -55,7 +64,7 @@ function Trend({ levels }: { levels: readonly number[] }) {
 }
 
 function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
-  const kind = KINDS[finding.kind];
+  const [kind, title] = [KINDS[finding.kind], titleOf(finding)];
   return (
     <li>
       <a
@@ -65,7 +74,7 @@ function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
       >
         <header>
           <Icon name={kind?.icon ?? "warning"} />
-          <h3>{finding.tasks === undefined ? kind?.title : `${kind?.title}: ${plural(finding.tasks, "task")}`}</h3>
+          <h3>{finding.tasks === undefined ? title : `${title}: ${plural(finding.tasks, "task")}`}</h3>
           {finding.zone && finding.kind !== FindingKind.SLOW_FRAME && (
             <span class="badge clip" title="The zone or route that it grows in">
               {abridge(finding.zone, 60)}

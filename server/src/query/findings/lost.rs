@@ -10,7 +10,7 @@ use crate::model::{HeapScan, is_lost};
 use crate::query::holders::{MainHolder, main_holders};
 use crate::words::{bytes, counted};
 use heapline_proto::v1::{Finding, FindingKind, RootKind, Severity};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -49,7 +49,14 @@ impl Examination<'_> {
         else {
             return Vec::new();
         };
-        let gainers = gainers(causes);
+        let (gainers, blame) = (gainers(causes), &self.culprits.blame);
+        let is_excused = |&site: &SiteId| {
+            let stack = self.run.model.tables.sites[site].stack;
+            blame.suppression(stack).is_some()
+                || blame.kept_for(stack, &self.to.site(site)).is_some()
+        };
+        let lost_sites = scan.unreachable_sites().map(|(site, _)| site);
+        let excused = FxHashSet::from_iter(lost_sites.filter(is_excused));
         let (mut losses, mut heads) = (BTreeMap::<Culprit, Loss>::new(), Vec::new());
         // Of each site that gained: all its bytes, and those in each loss.
         let mut fates = FxHashMap::<SiteId, (u64, BTreeMap<Culprit, u64>)>::default();
@@ -60,8 +67,7 @@ impl Examination<'_> {
                 (gainers.contains_key(&row.site)).then(|| fates.entry(row.site).or_default());
             fate.iter_mut().for_each(|(all, _)| *all += row.bytes);
             let kind = scan.roots[row.root].kind();
-            let stack = self.run.model.tables.sites[head].stack;
-            if !is_lost(kind) || self.culprits.blame.is_runtime_cache(stack) {
+            if !is_lost(kind) || excused.contains(&head) || excused.contains(&row.site) {
                 continue;
             }
             let (culprit, part) = (self.culprits.of(head), self.culprits.of(row.site));

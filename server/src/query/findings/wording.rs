@@ -36,7 +36,8 @@ impl Examination<'_> {
         finding.holder = holder
             .as_ref()
             .map_or(String::new(), |it| it.root_label.clone());
-        let (summary, verdict) = wording(&subject, cause, &finding.holder);
+        let last_level = finding.trend_bytes.last().map_or(0, |&level| level as i64);
+        let (summary, verdict) = wording(&subject, cause, last_level, &finding.holder);
         finding.summary = summary;
         let is_serious = cause.pace() >= Pace::Steady && rate >= SERIOUS_BYTES_PER_SECOND;
         finding.set_severity(match cause.pace() {
@@ -46,7 +47,6 @@ impl Examination<'_> {
         });
 
         let is_at_end = model.position.ended && self.to.time_ns == model.ledger.time_ns;
-        let last_level = finding.trend_bytes.last().map_or(0, |&level| level as i64);
         let holds = if is_at_end && live_bytes < last_level / 2 {
             "It was freed only as the program ended.".to_owned()
         } else if model.has(Figure::LiveBlocks, pool) {
@@ -188,7 +188,7 @@ pub(super) fn subject_and_way(finding: &Finding) -> String {
 }
 
 /// The summary, and what would change it.
-fn wording(subject: &str, cause: &Cause, holder: &str) -> (String, String) {
+fn wording(subject: &str, cause: &Cause, level: i64, holder: &str) -> (String, String) {
     let (judged, rate) = (cause.judged(), bytes(cause.bytes_per_second() as i64));
     let (grows, is_growing, when) = match judged.idle_ns {
         0 => ("grows", "is growing", ""),
@@ -232,8 +232,8 @@ fn wording(subject: &str, cause: &Cause, holder: &str) -> (String, String) {
         ),
         Pace::Level => (
             format!(
-                "{subject} filled up with {}{held}, and has been level for {}.",
-                bytes(cause.bytes() as i64),
+                "{subject} filled up, and has been level at {} for {}{held}.",
+                bytes(level),
                 span(judged.level_ns)
             ),
             String::new(),
