@@ -136,6 +136,8 @@ impl Curve<'_> {
         if has_stopped
             || is_few && (crookedness > EVEN_STEPS.0 || seconds < EVEN_STEPS.1)
             || crookedness > 0.3
+            // One leap lies on a line with anything long before it.
+            || (rises.windows(2)).any(|pair| pair[1].level - pair[0].level > 0.7 * gained)
             || gained < 8.0 * excess
             || self.seconds_above(start.step, start.level + gained / 2.0) > seconds / 5.0
             // The tip of a tooth that is a little taller than the last.
