@@ -73,6 +73,10 @@ fn a_services_leaks_are_found_under_its_own_names_after_the_load_has_stopped() {
         assert!(text.contains(finding(function)["summary"].as_str().unwrap()));
     }
     assert!(findings.len() <= 5 + 2, "{text}");
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        assert_eq!(finding("pair_peers")["is_cycle"], true, "{text}");
+        assert_ne!(finding("remember_user")["holder"], "", "{text}");
+    }
     assert_eq!(
         finding("remember_user")["through"],
         "serde_json::from_slice"

@@ -14,6 +14,8 @@ const FRAME_NS: u64 = 100 * MS;
 const THREAD: u32 = 7;
 const UPDATE: u32 = 1;
 const AUTOSAVE: u32 = 2;
+/// In a scan, several roots reach it.
+const SHARED_SITE: u32 = 6;
 
 /// What one frame does.
 #[derive(Default)]
@@ -201,7 +203,7 @@ impl Game {
                 site: rows.iter().map(|row| row.2).collect(),
                 blocks: rows.iter().map(|row| row.3).collect(),
                 bytes: rows.iter().map(|row| row.4).collect(),
-                shared: Vec::new(),
+                shared: rows.iter().map(|row| row.2 == SHARED_SITE).collect(),
             }),
             ..Scan::default()
         };
@@ -344,7 +346,7 @@ fn a_scan_tells_what_is_lost_from_what_is_held() {
             "game::node has lost 300.0 KiB in 900 blocks to reference cycles, at 10.0 KiB a second.",
             "game::entry grows steadily by 20.0 KiB a second, held by static WORLD.",
             "game::once has lost 40 B in 1 block.",
-            "game::cache filled up, and has been level at 400.0 KiB for 20.0 s, held by static WORLD."
+            "game::cache filled up, and has been level at 400.0 KiB for 20.0 s, held by several roots."
         ]
     );
     let found = game.findings();
@@ -357,7 +359,7 @@ fn a_scan_tells_what_is_lost_from_what_is_held() {
             (FindingKind::Lost, Some(300 * 1024), true, ""),
             (FindingKind::Growth, None, false, "static WORLD"),
             (FindingKind::Lost, Some(40), false, ""),
-            (FindingKind::Level, None, false, "static WORLD")
+            (FindingKind::Level, None, false, "several roots")
         ]
     );
     assert_eq!(

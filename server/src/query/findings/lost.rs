@@ -28,6 +28,8 @@ pub(super) struct Loss<'a> {
     cycle_bytes: u64,
     /// The growth that consists of it, worst first.
     pub causes: Vec<Cause<'a>>,
+    /// The part of that growth which is lost. An old pointer may make some lost blocks seem held.
+    bytes_per_second: f64,
 }
 
 /// The sites that gained, each with its cause's index and its gain.
@@ -41,7 +43,7 @@ fn gainers(causes: &[Cause]) -> FxHashMap<SiteId, (usize, f64)> {
 }
 
 impl Examination<'_> {
-    /// Worst first. They take the causes whose growth is mostly lost. This takes one pass over the scan.
+    /// Worst first. They take the causes whose growth is at least a quarter lost. This takes one pass over the scan.
     pub(super) fn losses<'w>(&mut self, causes: &mut Vec<Cause<'w>>) -> Vec<Loss<'w>> {
         let Some(scan) = self
             .scan
@@ -92,10 +94,16 @@ impl Examination<'_> {
             }
         }
         for (cause, gains) in std::mem::take(causes).into_iter().zip(lost_gains) {
-            let is_lost = 2.0 * gains.values().sum::<f64>() > cause.bytes();
+            let sites = cause.parts.iter().flat_map(|part| &part.sites);
+            let gained: f64 = sites.map(|site| site.1.max(0) as f64).sum();
+            let share = gains.values().sum::<f64>() / gained.max(1.0);
             let most = gains.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
             match most.and_then(|(loss, _)| losses.get_mut(&loss)) {
-                Some(loss) if is_lost => loss.causes.extend(cause.is_growing().then_some(cause)),
+                Some(loss) if share >= 0.25 && cause.is_growing() => {
+                    loss.bytes_per_second += share * cause.bytes_per_second();
+                    loss.causes.push(cause);
+                }
+                Some(_) if share >= 0.5 => {}
                 _ => causes.push(cause),
             }
         }
@@ -156,10 +164,19 @@ impl Examination<'_> {
         } else {
             Severity::Medium
         });
+        let tables = &self.run.model.tables;
+        finding.zone = tables.zone_name(tables.sites[head].zone).to_owned();
         if let Some(growth) = growth {
-            let rate: f64 = loss.causes.iter().map(Cause::bytes_per_second).sum();
-            finding.summary += &format!(", at {} a second", bytes(rate as i64));
+            let rate = loss.bytes_per_second;
+            let held = loss.causes.iter().map(Cause::bytes_per_second).sum::<f64>() - rate;
+            finding.summary += &format!(", at {} a second", bytes(rate.round() as i64));
             finding.evidence.extend(growth.evidence);
+            if held > rate / 10.0 {
+                let held = bytes(held as i64);
+                finding.evidence.push(format!(
+                    "It also gains {held} a second that the scan could still reach."
+                ));
+            }
             (finding.bytes_per_second, finding.trend_bytes) =
                 (Some(rate.round()), growth.trend_bytes);
             finding.zone = growth.zone;
@@ -180,6 +197,7 @@ impl Loss<'_> {
             bytes: 0,
             cycle_bytes: 0,
             causes: Vec::new(),
+            bytes_per_second: 0.0,
         }
     }
 }

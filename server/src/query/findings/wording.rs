@@ -33,9 +33,7 @@ impl Examination<'_> {
             true => format!("The task {}", subject(&finding)),
             false => subject_and_way(&finding),
         };
-        finding.holder = holder
-            .as_ref()
-            .map_or(String::new(), |it| it.root_label.clone());
+        finding.holder = holder.as_ref().map_or(String::new(), |it| it.label.clone());
         let last_level = finding.trend_bytes.last().map_or(0, |&level| level as i64);
         let (summary, verdict) = wording(&subject, cause, last_level, &finding.holder);
         finding.summary = summary;

@@ -72,8 +72,8 @@ pub fn scan_notes(scan: &HeapScan, end_ns: u64) -> Vec<String> {
 
 /// The chain of holders that has the most bytes of some sites.
 pub struct MainHolder {
-    /// Such as `static texture_cache`.
-    pub root_label: String,
+    /// Such as `static texture_cache`. Where several roots reach the chain, its first blocks.
+    pub label: String,
     /// Such as `static texture_cache holds a block from Cache::grow, which holds 41,000 blocks from decode_png, 312.0 MiB`.
     pub sentence: String,
 }
@@ -98,7 +98,7 @@ pub fn main_holders(
         }
     }
     let holder = |id: usize| MainHolder {
-        root_label: tree.roots[tree.nodes[id].root].label.clone(),
+        label: sentence::holder_of(&tree, id),
         sentence: sentence::to(&tree, id),
     };
     best.into_iter().map(|id| id.map(holder)).collect()

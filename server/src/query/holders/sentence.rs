@@ -25,6 +25,16 @@ pub(super) fn phrase(tree: &Tree, node: &Node) -> String {
     format!("{blocks} {relation} {}", tree.label(node))
 }
 
+/// The outermost thing that retains this node. A root that only shares it does not.
+pub(super) fn holder_of(tree: &Tree, id: usize) -> String {
+    let chain = Vec::from_iter(std::iter::successors(Some(id), |&id| tree.nodes[id].parent));
+    match chain[..] {
+        [own, _] if tree.nodes[own].shared => "several roots".into(),
+        [.., first, _] if tree.nodes[first].shared => phrase(tree, &tree.nodes[first]),
+        _ => tree.roots[tree.nodes[id].root].label.clone(),
+    }
+}
+
 /// From the root down to this node, and its bytes.
 pub(super) fn to(tree: &Tree, id: usize) -> String {
     let up = std::iter::successors(Some(&tree.nodes[id]), |node| {
