@@ -144,8 +144,9 @@ fn neither_a_leaks_callers_nor_the_cpp_library_are_accused() {
     let (text, json) = (report(&recording, &[]), recording.report());
     let findings = json["findings"]["findings"].as_array().unwrap();
     let named = Vec::from_iter(findings.iter().map(|finding| &finding["short_name"]));
-    assert_eq!(named, ["log_event()"], "{text}");
+    assert_eq!(named, ["log_event()", "make_cycle()"], "{text}");
     assert_eq!(findings[0]["through"], "");
+    assert_eq!(findings[1]["is_cycle"], true, "{text}");
     assert!(
         functions(&recording, &[]).contains_key("make_cycle()"),
         "{text}"

@@ -90,7 +90,7 @@ pub struct Finding {
     #[prost(uint64, optional, tag = "24")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_task_ns: ::core::option::Option<u64>,
-    /// For what grows or is level, if the range has a scan: the root that holds most of it, such as `static CACHE`.
+    /// For what grows or is level, if the range has a scan: what holds most of it, such as `static CACHE`.
     #[prost(string, tag = "25")]
     pub holder: ::prost::alloc::string::String,
     /// For what is lost: how much, with all that only it points to, and whether cycles account for most.
