@@ -7,10 +7,12 @@ use super::{
     pages::Pages,
 };
 use crate::platform::inspect::stopped::LoadedCode;
-use std::ops::Range;
+use rustc_hash::FxHashMap;
+use std::{collections::VecDeque, ops::Range};
 
 /// So many words are looked up together, so that their cache misses overlap.
 const BATCH: usize = 256;
+const NEAR_BLOCKS: usize = 100_000;
 
 /// The blocks are its first nodes, and the roots follow. Only blocks are pointed to.
 pub(super) struct Graph {
@@ -153,6 +155,26 @@ impl Graph {
         }
         let last = self.offsets.len() - 1;
         self.offsets[last] = self.targets.len() as u32;
+    }
+
+    /// The nearest of these roots for the blocks that are nearest to them. In a tangled heap, the root from which a
+    /// search first comes upon a block may have next to nothing to do with it.
+    pub fn nearest_roots(&self, roots: impl Iterator<Item = u32>) -> FxHashMap<u32, u32> {
+        let mut pending = VecDeque::from_iter(roots.map(|root| (self.blocks + root, root)));
+        let mut nearest = FxHashMap::default();
+        while let Some((node, root)) = pending.pop_front() {
+            for &target in self
+                .targets_of(node)
+                .iter()
+                .take(NEAR_BLOCKS - nearest.len())
+            {
+                nearest.entry(target).or_insert_with(|| {
+                    pending.push_back((target, root));
+                    root
+                });
+            }
+        }
+        nearest
     }
 
     pub fn nodes(&self) -> u32 {

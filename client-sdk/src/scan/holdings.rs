@@ -33,10 +33,12 @@ struct Rows {
     children: FxHashMap<(u32, u32), u32>,
 }
 
-/// Also returns the roots that the holdings refer to. Roots with the same `twin` are summed.
+/// Also returns the roots that the holdings refer to. A block that several reach goes under the `nearest`,
+/// if that is known. Roots with the same `twin` are summed.
 pub(super) fn sum(
     tree: &Tree,
     blocks: &[Recorded],
+    nearest: &FxHashMap<u32, u32>,
     twin: impl Fn(u32) -> u32,
 ) -> (Holdings, Vec<Option<Origin>>) {
     let (mut rows, mut row_of) = (Rows::default(), vec![0; tree.nodes.len()]);
@@ -55,7 +57,9 @@ pub(super) fn sum(
         for number in first as usize..end {
             let holder = match tree.holders[number] {
                 HEAD => alone,
-                0 => shared,
+                0 => nearest.get(&tree.nodes[number]).map_or(shared, |&root| {
+                    rows.top((Some(Origin::Root(twin(root))), true))
+                }),
                 holder => row_of[holder as usize],
             };
             // A block that the run does not know has no row, and passes on what it holds.
@@ -239,7 +243,7 @@ mod tests {
         tree.origins
             .push((tree.nodes.len() as u32 - 1, Origin::Lost));
 
-        let (holdings, origins) = sum(&tree, &blocks, |root| root);
+        let (holdings, origins) = sum(&tree, &blocks, &FxHashMap::default(), |root| root);
         let bytes_under = |origin| {
             let rows = holdings.root.iter().zip(&holdings.bytes);
             rows.filter(|(root, _)| origins[**root as usize] == origin)

@@ -119,8 +119,9 @@ pub(crate) fn scan(
     drop((frozen, directory));
 
     let blocks = inventory.blocks.without_addresses();
+    let nearest = graph.nearest_roots(roots.lasting());
     let tree = dominators::of(graph, |block| blocks[block as usize].site() != 0);
-    let (holdings, origins) = holdings::sum(&tree, &blocks, |root| roots.twin_of(root));
+    let (holdings, origins) = holdings::sum(&tree, &blocks, &nearest, |root| roots.twin_of(root));
     let scan = Scan {
         paused_ns,
         roots: origins

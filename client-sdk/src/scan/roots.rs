@@ -218,6 +218,12 @@ impl<'a> Roots<'a> {
         graph.add_from_root(is_new, block);
     }
 
+    /// Those that are not on a stack, whose pointers come and go.
+    pub fn lasting(&self) -> impl Iterator<Item = u32> {
+        (0..self.roots.len() as u32)
+            .filter(|&root| !matches!(self.roots[root as usize].0, Root::Stack(..)))
+    }
+
     /// The first root that is described like this one.
     pub fn twin_of(&self, root: u32) -> u32 {
         self.roots[root as usize].1

@@ -134,6 +134,13 @@ void keep_in_containers() {
         store->listed.push_back(std::make_shared<int>(key));
     }
 }
+Node *far_end[1] = {(Node *)1}, *near_end;
+void keep_from_afar() { far_end[0] = chain(5); }
+void keep_by_two() {
+    Node *last = far_end[0];
+    while (last->next) last = last->next;
+    last->next = near_end = NODE;
+}
 void *empty;
 void keep_empty() { empty = malloc(0); }
 ucontext_t home, coroutine;
@@ -207,6 +214,7 @@ const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = 
     {"key", keep_by_key, true},
     {"stack", keep_on_stack, true},
     {"containers", keep_in_containers, true},
+    {"shared", [] { keep_from_afar(), keep_by_two(); }, true},
     {"empty", keep_empty, true},
     {"coroutine", keep_in_coroutine, true},
     {"mapped_coroutine", keep_in_mapped_coroutine},

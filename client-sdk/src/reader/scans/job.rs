@@ -80,7 +80,11 @@ impl Job {
                 .map_err(|refusal| refusal.to_string())
         };
         threads::spawn("heapline-scan", move || {
-            drop(catch_unwind(AssertUnwindSafe(work)).map(|outcome| tell_outcome.send(outcome)));
+            drop(
+                tell_outcome.send(
+                    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(words::FAILED.into())),
+                ),
+            );
         })
         .map_err(|error| format!("no thread could be started for it ({error})"))?;
         loop {
