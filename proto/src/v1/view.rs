@@ -1391,7 +1391,8 @@ pub struct Holder {
     #[prost(sint64, optional, tag = "15")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gained_bytes: ::core::option::Option<i64>,
-    /// Other roots reach these blocks too, so this one alone does not retain them.
+    /// Other roots reach these blocks too, so this one alone does not retain them. With a base that may hold for only
+    /// some of them. Of a root: it holds for all its children.
     #[prost(bool, tag = "16")]
     pub shared: bool,
     /// How many rows lie directly below it.

@@ -1,17 +1,16 @@
 //! The kill cam. This is the held leak: it shows the last few explosions, but keeps them all.
 
 use super::world::Asteroid;
-use std::collections::LinkedList;
 use std::sync::Mutex;
 
 const PARTICLES: usize = 96;
 
 pub static KILL_CAM: Mutex<Replay> = Mutex::new(Replay {
-    explosions: LinkedList::new(),
+    explosions: Vec::new(),
 });
 
 pub struct Replay {
-    explosions: LinkedList<Box<[[f32; 4]]>>,
+    explosions: Vec<Box<[[f32; 4]]>>,
 }
 
 impl Replay {
@@ -23,6 +22,6 @@ impl Replay {
         for (particle, [dx, dy]) in particles.iter_mut().zip(&wreck.outline) {
             *particle = [x, y, *dx, *dy];
         }
-        self.explosions.push_back(particles);
+        self.explosions.push(particles);
     }
 }

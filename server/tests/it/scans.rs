@@ -425,10 +425,12 @@ fn the_api_asks_for_a_scan_and_answers_about_it() {
         Some(command::Kind::Scan(_))
     ) {}
 
-    let scans = [
+    let mut scans = [
         scan(1, FIRST_CUT_NS, &GAME[..2]),
         scan(2, FIRST_CUT_NS, &GAME[..3]),
     ];
+    // To have become shared is no gain.
+    scans[1].holdings.as_mut().unwrap().shared = vec![true, false, false];
     program.send_records(&scans.map(|scan| Kind::Scan(scan).into()));
     eventually("the scans", || {
         (server.get(&format!("{path}/scans"))["scans"][1]["number"] == 2).then_some(())
@@ -436,4 +438,6 @@ fn the_api_asks_for_a_scan_and_answers_about_it() {
     let gains = server.get(&format!("{path}/holders?base=1"));
     assert_eq!(gains["held_gained_bytes"], 12 << 20);
     assert_eq!(gains["rows"][2]["gained_blocks"], 1000);
+    let sentence = gains["rows"][0]["sentence"].as_str().unwrap();
+    assert!(sentence.starts_with("static texture_cache, like other roots, reaches a block"));
 }

@@ -41,9 +41,7 @@ function Name({ row }: { row: Holder }) {
           {holderTitle(row)}
         </strong>
         <span class="place clip">
-          {row.root === RootKind.LOST
-            ? "nothing points to these"
-            : "these point to one another, and nothing else points to them"}
+          {row.root === RootKind.LOST ? "nothing points to these" : "only these point to one another"}
         </span>
       </>
     );
@@ -59,15 +57,12 @@ function Name({ row }: { row: Holder }) {
   const verb = row.depth === 1 && isLost(row) ? "" : row.shared ? "reaches " : "holds ";
   return (
     <>
-      <span class="muted">
-        {verb}
-        {plural(row.blocks, "block")} from
-      </span>
+      <span class="muted">{row.blocks ? `${verb}${plural(row.blocks, "block")} from` : "nothing any more from"}</span>
       <FunctionName of={blamed} />
       {row.depth === 1 && row.root === RootKind.LOST_CYCLE && <span class="badge lost">on a cycle</span>}
       {row.shared && (
         <span class="badge" title="Other roots reach these blocks too, so this one alone does not retain them">
-          shared with other roots
+          shared
         </span>
       )}
       <span class="place clip">{place(blamed)}</span>

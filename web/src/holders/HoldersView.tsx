@@ -1,6 +1,6 @@
 import type { Holders } from "../generated/heapline/v1/view_pb";
 import { CoverageNotes, NothingFound } from "../heap/notes";
-import { abridge, formatBytes, formatDuration, plural, signed } from "../lib/format";
+import { abridge, formatBytes, plural, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
 import { useCommands } from "../state/commands";
 import { heapScope, isFiltered } from "../state/filters";
@@ -21,7 +21,7 @@ const SIBLINGS = 8;
 const INTERVAL_MS = 1000;
 
 function Totals({ answer }: { answer: Plain<Holders> }) {
-  const { scan, base } = answer;
+  const { base } = answer;
   const total = (label: string, meaning: string, bytes: number, blocks: number, gained: number | undefined) => (
     <div class={label === "Lost" && blocks > 0 ? "lost" : undefined}>
       <dt>{label}</dt>
@@ -47,13 +47,6 @@ function Totals({ answer }: { answer: Plain<Holders> }) {
         answer.heldBytes,
         answer.heldBlocks,
         answer.heldGainedBytes,
-      )}
-      {scan && !scan.atExit && scan.durationNs > 0 && (
-        <div>
-          <dt>Scanned</dt>
-          <dd>in {formatDuration(scan.durationNs)}</dd>
-          <dd class="muted">The program paused for {formatDuration(scan.pausedNs)}.</dd>
-        </div>
       )}
     </dl>
   );
@@ -103,7 +96,7 @@ function HoldersPanel({ run }: { run: Run }) {
   }
   if (error) body = <Empty title="This cannot be answered">{error}</Empty>;
   if (shown.refusal) {
-    body = <Empty title={`The heap was not scanned ${scanMoment(shown)}`}>{abridge(shown.refusal, 2000)}</Empty>;
+    body = <Empty title={`No scan ${scanMoment(shown)}`}>{abridge(shown.refusal, 2000)}</Empty>;
   }
   return (
     <>

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import type { ScanSummary } from "../generated/heapline/v1/view_pb";
 import { Filters, PoolPicker } from "../heap/Filters";
-import { formatTime } from "../lib/format";
+import { formatDuration, formatTime } from "../lib/format";
 import { changeCapture } from "../net/api";
 import type { Plain } from "../net/messages";
 import { useCommands } from "../state/commands";
@@ -76,6 +76,11 @@ export function ScanToolbar({ run, scanner, scans, shown, base }: Props) {
           options={[{ value: undefined, label: "Nothing" }, ...earlier.map(option)]}
           onChange={baseScan.set}
         />
+      )}
+      {!shown.atExit && !shown.refusal && (
+        <span class="muted small" title={`The whole scan took ${formatDuration(shown.durationNs)}`}>
+          Paused the program for {formatDuration(shown.pausedNs)}
+        </span>
       )}
       <Filters />
     </div>

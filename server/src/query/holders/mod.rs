@@ -51,15 +51,20 @@ fn range_end(run: &RunState, scope: &Scope) -> Result<u64> {
 }
 
 fn usable(scan: &HeapScan, pool: PoolId) -> Result<&HeapScan> {
-    ensure!(
-        scan.refusal.is_empty(),
-        "the heap was not scanned. {}",
-        scan.refusal
-            .trim_end_matches('.')
-            .replace(char::is_control, " ")
-    );
+    ensure!(scan.refusal.is_empty(), as_clause(&scan.refusal));
     ensure!(scan.covers(pool), "the scan has no blocks of this pool");
     Ok(scan)
+}
+
+/// A sentence from a recording, in the form of our own errors.
+fn as_clause(sentence: &str) -> String {
+    let mut clause = sentence
+        .trim_end_matches('.')
+        .replace(char::is_control, " ");
+    if clause.starts_with("The ") {
+        clause.replace_range(..1, "t");
+    }
+    clause
 }
 
 /// What must be said beside a scan's figures, in an answer for a range that ends at this time.

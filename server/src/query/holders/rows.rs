@@ -11,7 +11,9 @@ use crate::query::stacks::{blamed_frame, stack_frames};
 use crate::run::RunState;
 use anyhow::{Context, Result};
 use heapline_proto::columns::cell;
-use heapline_proto::v1::{Coverage, Grouping, Holder, Holders, HoldersQuery, Scope, SiteRow};
+use heapline_proto::v1::{
+    Coverage, Grouping, Holder, Holders, HoldersQuery, RootKind, Scope, SiteRow,
+};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 
@@ -54,6 +56,7 @@ pub fn holders(run: &RunState, scope: &Scope, query: &HoldersQuery) -> Result<Ho
         other => other,
     };
     let (mut tree, blame) = (Tree::new(model, grouping), model.blame());
+    tree.parts_shared = base.is_none();
     for (side, scan) in [(NOW, scan)]
         .into_iter()
         .chain(base.map(|base| (BASE, base)))
@@ -292,6 +295,7 @@ impl<'a> Layout<'a> {
         let (node, is_root) = (&tree.nodes[id], tree.nodes[id].parent.is_none());
         let root = &tree.roots[node.root];
         let of_root = |text: &String| if is_root { text.clone() } else { String::new() };
+        let is_all_shared = || (self.children[id].iter()).all(|&child| tree.nodes[child].shared);
         let site = match node.stack {
             Some(stack) => Some(SiteRow {
                 blamed: Some(blamed_frame(model, stack)),
@@ -311,19 +315,21 @@ impl<'a> Layout<'a> {
             site,
             blocks: node.shown().blocks,
             bytes: node.shown().bytes,
-            shared: node.shared,
+            shared: node.shared || is_root && is_all_shared(),
             children: self.children[id].len() as u32,
             ..self.figures(self.sums[id])
         }
     }
 
-    /// Follows the largest child for as long as it outweighs its holder's own blocks.
+    /// Follows the largest child for as long as it outweighs its holder's own blocks, or may be the rest of a cycle.
     fn heaviest_under(&self, mut id: usize) -> usize {
         for _ in 0..MAX_OPEN_DEPTH {
             let node = &self.tree.nodes[id];
             let own = node.own[NOW].bytes.abs_diff(node.own[BASE].bytes);
+            let starts_cycle = self.tree.roots[node.root].kind == RootKind::LostCycle
+                && (node.parent).is_some_and(|parent| self.tree.nodes[parent].parent.is_none());
             match self.children[id].first() {
-                Some(&child) if self.sums[child].moved.bytes >= own => id = child,
+                Some(&child) if starts_cycle || self.sums[child].moved.bytes >= own => id = child,
                 _ => break,
             }
         }

@@ -60,6 +60,9 @@ impl Node {
 pub(super) struct Tree<'a> {
     pub model: &'a Model,
     pub grouping: Grouping,
+    /// Whether shared blocks get nodes of their own. An old pointer makes a block shared in one scan and not in the
+    /// next, which a comparison must not show as a move.
+    pub parts_shared: bool,
     pub roots: Vec<Root>,
     pub nodes: Vec<Node>,
     blame: Blame<'a>,
@@ -74,6 +77,7 @@ impl<'a> Tree<'a> {
         Self {
             model,
             grouping,
+            parts_shared: true,
             roots: Vec::new(),
             nodes: Vec::new(),
             blame: model.blame(),
@@ -103,8 +107,9 @@ impl<'a> Tree<'a> {
                 Some(parent) => of_row[parent],
                 None => *of_root[row.root].get_or_insert_with(|| self.root(scan, row.root)),
             };
-            of_row[at] = self.child(holder, row.site, row.shared);
+            of_row[at] = self.child(holder, row.site, row.shared && self.parts_shared);
             let (node, blocks, bytes) = (&mut self.nodes[of_row[at]], row.blocks, row.bytes);
+            node.shared |= row.shared && side == NOW;
             if wanted[at] {
                 node.own[side] += Amount { blocks, bytes };
             } else if side == NOW {
@@ -156,7 +161,6 @@ impl<'a> Tree<'a> {
                     root,
                     group,
                     key: FxBuildHasher.hash_one((key, group, shared)),
-                    shared,
                     ..Node::default()
                 });
                 self.nodes.len() - 1

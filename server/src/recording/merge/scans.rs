@@ -28,7 +28,7 @@ pub(super) fn sum(members: &[Member], time_ns: u64) -> Option<Scan> {
             None if is_replaced => {}
             None => doubts.push(format!("{name} was not scanned.")),
             Some(scan) if !scan.refusal.is_empty() => {
-                doubts.push(format!("{name} was not scanned: {}", scan.refusal));
+                doubts.push(format!("{name}: {}", scan.refusal));
             }
             Some(scan) => {
                 has_holdings = true;

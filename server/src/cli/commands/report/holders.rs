@@ -2,6 +2,7 @@
 
 use crate::cli::text::stacks::{place, stack_lines, write_title};
 use crate::cli::text::{TextTable, plain};
+use crate::model::program::file_name;
 use crate::words::{bytes, count, counted, duration};
 use heapline_proto::v1::{Holder, Holders, RootKind, ScanSummary};
 use std::io::{self, Write};
@@ -23,7 +24,11 @@ fn amount(blocks: u64, size: u64) -> String {
 pub(super) fn write_summary(out: &mut dyn Write, scan: &ScanSummary) -> io::Result<()> {
     let when = moment(scan);
     if !scan.refusal.is_empty() {
-        return writeln!(out, "  Not scanned at {when}. {}", plain(&scan.refusal));
+        return writeln!(
+            out,
+            "  Unreachable at {when}: unknown. {}",
+            plain(&scan.refusal)
+        );
     }
     let lost = amount(scan.unreachable_blocks(), scan.unreachable_bytes());
     let cycles = match scan.cycle_blocks() {
@@ -72,14 +77,17 @@ fn line(row: &Holder, is_open: bool) -> String {
             _ if !is_open => row.sentence.clone(),
             RootKind::Lost => "LOST: nothing points to".into(),
             RootKind::LostCycle => "LOST: cycles that nothing points to run through".into(),
+            _ if row.shared => format!("{}, like other roots, reaches", row.label),
             _ => format!("{} holds", row.label),
         };
     }
     let mut text = row.phrase.clone();
     if let Some(blamed) = row.site.as_ref().and_then(|site| site.blamed.as_ref()) {
-        match place(blamed).strip_prefix(&row.label) {
-            Some(rest) if !blamed.file.is_empty() => text += &format!(" ({})", rest.trim_start()),
-            _ => {}
+        let (place, file) = (place(blamed), file_name(&blamed.file));
+        if let Some(rest) = place.strip_prefix(&row.label).filter(|_| !file.is_empty()) {
+            // A label may have the file already, to tell it from a namesake.
+            let name = text.strip_suffix(&format!(" ({file})")).unwrap_or(&text);
+            text = format!("{name} ({})", rest.trim_start());
         }
     }
     if row.shared {
