@@ -5,9 +5,11 @@ import { abridge, formatBytes, formatCount, signed } from "../lib/format";
 import { keyOf } from "../lib/names";
 import { GROUPS, NO_FILTERS } from "../state/filters";
 import { MEASURES, metricParam } from "../state/questions";
+import { untilPatch } from "../state/time";
 import { linkTo } from "../state/url";
 import { Pane } from "../ui/Pane";
 import { type Holder, holderTitle, isLost } from "./HolderTree";
+import type { Scan } from "./ScanToolbar";
 
 const BY_FUNCTION = GROUPS[2];
 
@@ -24,11 +26,12 @@ const EXPLANATIONS: Record<RootKind, string> = {
   [RootKind.OTHER]: "These blocks are reachable, but from a root that has no name.",
 };
 
-export function HolderDetails({ row, onClose }: { row: Holder; onClose(): void }) {
+export function HolderDetails({ row, scan, onClose }: { row: Holder; scan: Scan; onClose(): void }) {
   const { site } = row;
   const isRoot = row.depth === 0;
   const only = !isRoot && site?.blamed && { ...NO_FILTERS, ...drillPatch(BY_FUNCTION, keyOf(site.blamed)) };
   const measure = isLost(row) ? MEASURES.unreachableBytes : MEASURES.liveBytes;
+  const moment = untilPatch(scan.atExit ? undefined : scan.timeNs);
   const tiles = [
     ["Retains", formatBytes(row.retainedBytes)],
     ["In blocks", formatCount(row.retainedBlocks)],
@@ -51,7 +54,7 @@ export function HolderDetails({ row, onClose }: { row: Holder; onClose(): void }
       {row.shared && <p class="muted">Other roots reach these blocks too, so they stay until all of them let go.</p>}
       {only && (
         <nav class="labels" aria-label="More about this row">
-          <a href={linkTo({ ...only, ...metricParam.patch(measure.id), view: undefined })}>Its sites</a>
+          <a href={linkTo({ ...only, ...metricParam.patch(measure.id), ...moment, view: undefined })}>Its sites</a>
           <a href={linkTo(only)}>All its holders</a>
         </nav>
       )}

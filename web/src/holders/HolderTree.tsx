@@ -41,7 +41,7 @@ function Name({ row }: { row: Holder }) {
           {holderTitle(row)}
         </strong>
         <span class="place clip">
-          {row.root === RootKind.LOST ? "nothing points to these" : "only these point to one another"}
+          {row.root === RootKind.LOST ? "nothing points to these" : "they point to one another, and no root leads to them"}
         </span>
       </>
     );

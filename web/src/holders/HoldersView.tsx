@@ -111,7 +111,7 @@ function HoldersPanel({ run }: { run: Run }) {
             {body}
           </>
         }
-        second={selected && <HolderDetails row={selected} onClose={deselect} />}
+        second={selected && <HolderDetails row={selected} scan={shown} onClose={deselect} />}
       />
     </>
   );

@@ -43,6 +43,13 @@ export const followedSeconds = numberParam("last", 0);
 /** Where the views stop, in nanoseconds, although recording goes on. */
 export const pausedAt = computed(() => pausedParam.value);
 
+/** Makes the views answer for the run up to this moment, or without one for all of it. */
+export const untilPatch = (ns: number | undefined) => ({
+  ...selected.patch(undefined),
+  ...zoomed.patch(undefined),
+  ...pausedParam.patch(ns),
+});
+
 /** Whether the views move on with the running program. */
 export const following = computed(() => currentRun.value?.live === true && pausedAt.value === undefined);
 

@@ -35,7 +35,9 @@ pub(super) struct Node {
     group: u32,
     /// The same for the same root and chain of groups, in any scan of the run.
     pub key: u64,
+    /// As the largest of its rows that lie directly under a root.
     pub shared: bool,
+    largest_top_bytes: u64,
     /// The wanted blocks, by scan.
     pub own: [Amount; 2],
     /// Blocks that are not wanted, but hold some that are.
@@ -109,7 +111,9 @@ impl<'a> Tree<'a> {
             };
             of_row[at] = self.child(holder, row.site, row.shared && self.parts_shared);
             let (node, blocks, bytes) = (&mut self.nodes[of_row[at]], row.blocks, row.bytes);
-            node.shared |= row.shared && side == NOW;
+            if side == NOW && row.parent.is_none() && bytes >= node.largest_top_bytes {
+                (node.shared, node.largest_top_bytes) = (row.shared, bytes);
+            }
             if wanted[at] {
                 node.own[side] += Amount { blocks, bytes };
             } else if side == NOW {
