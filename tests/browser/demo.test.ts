@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { api, choose, dragRange, openPage, startServer, tableRows } from "./support";
+import { api, cellsOf, choose, dragRange, openPage, startServer, tableRows } from "./support";
 
-test("a visitor finds the demo's leak, its source line and its churn by clicking", async () => {
+test("a visitor finds the demo's leaks, their source and holders, and its churn by clicking", async () => {
   const server = await startServer(["demo", "--no-open"]);
   // Long enough that the right part of the chart is past the warm-up.
   await expect.poll(async () => (await api(server, "runs"))[0]?.frames ?? 0).toBeGreaterThan(360);
@@ -25,4 +25,27 @@ test("a visitor finds the demo's leak, its source line and its churn by clicking
   await page.getByRole("link", { name: /Allocates every frame.*format_labels/ }).click();
   await expect.poll(() => details.getByRole("heading").first().textContent()).toContain("format_labels");
   expect(page.url()).toContain("metric=allocations");
+
+  await page.getByRole("tab", { name: "Holders" }).click();
+  await page.getByRole("button", { name: "Scan now" }).click();
+  const holders = tableRows(page, "Holders");
+  await expect.poll(() => holders.first().textContent()).toContain("Lost in cycles");
+  const frames = async () => (await api(server, "runs"))[0].frames;
+  await expect.poll(frames).toBeGreaterThan((await frames()) + 45);
+  await page.keyboard.press("r");
+  await page.getByRole("combobox", { name: "Compare with" }).waitFor();
+  await page.keyboard.press("b");
+  for (const leak of ["Lost in cycles", "static replay::KILL_CAM"]) {
+    await expect.poll(async () => (await cellsOf(page, leak, "Holders"))[1]).toMatch(/^\+\d/);
+  }
+
+  // The address has the scans, the selection and what is folded.
+  await holders.filter({ hasText: "on a cycle" }).first().click();
+  await page.keyboard.press("ArrowLeft");
+  await expect.poll(() => page.url()).toMatch(/closed=\w+/);
+  await page.reload();
+  await details.getByText(/^a lost cycle runs through \d+ blocks from (Missile::launch|Seeker::mount)/i).waitFor();
+  expect(await holders.nth(1).getAttribute("aria-expanded")).toBe("false");
+  await details.getByRole("link", { name: "Its sites" }).click();
+  await expect.poll(() => tableRows(page).first().textContent()).toMatch(/^(Missile::launch|Seeker::mount)/);
 });

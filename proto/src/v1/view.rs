@@ -1392,7 +1392,7 @@ pub struct Holder {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gained_bytes: ::core::option::Option<i64>,
     /// Other roots reach these blocks too, so this one alone does not retain them. With a base that may hold for only
-    /// some of them. Of a root: it holds for all its children.
+    /// most of them. Of a root: it holds for all its children.
     #[prost(bool, tag = "16")]
     pub shared: bool,
     /// How many rows lie directly below it.

@@ -41,7 +41,9 @@ function Name({ row }: { row: Holder }) {
           {holderTitle(row)}
         </strong>
         <span class="place clip">
-          {row.root === RootKind.LOST ? "nothing points to these" : "they point to one another, and no root leads to them"}
+          {row.root === RootKind.LOST
+            ? "nothing points to these"
+            : "they point to one another, and no root leads to them"}
         </span>
       </>
     );

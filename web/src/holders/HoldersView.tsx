@@ -27,7 +27,7 @@ function Totals({ answer }: { answer: Plain<Holders> }) {
       <dt>{label}</dt>
       <dd>
         <b class="number">{formatBytes(bytes)}</b> in {plural(blocks, "block")}
-        {base && gained !== undefined && `, ${signed(formatBytes)(gained)} since scan ${base.number}`}
+        {base && !!gained && `, ${signed(formatBytes)(gained)} since scan ${base.number}`}
       </dd>
       <dd class="muted">{meaning}</dd>
     </div>

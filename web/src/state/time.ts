@@ -86,7 +86,7 @@ export function pause() {
 
 export function resume() {
   dragged.value = undefined;
-  navigate({ ...selected.patch(undefined), ...zoomed.patch(undefined), ...pausedParam.patch(undefined) });
+  navigate(untilPatch(undefined));
 }
 
 /** For a link that selects `range`, and zooms to it if `closeUp`. */

@@ -119,7 +119,7 @@ impl Demo {
             let mut game = command.spawn().context("cannot start the game")?;
             println!("{}", server.greeting());
             eprintln!(
-                "The game has a leak, churn and a hitch for you to find. Press Ctrl+C to stop."
+                "The game has two leaks, churn and a hitch for you to find. Press Ctrl+C to stop."
             );
             self.browser.show(&server.url);
             signals.next().await;
