@@ -29,8 +29,10 @@ const KINDS: Partial<Record<FindingKind, { title: string; icon: IconName; metric
   [FindingKind.RSS_GROWTH]: { title: "RSS grows", icon: "warning", metric: "growth-bytes" },
 };
 
-function titleOf({ kind, severity, holder, isCycle }: Found) {
+function titleOf({ kind, severity, holder, isCycle, tasks }: Found) {
   if (isCycle) return "Lost in cycles";
+  // A count of tasks follows the title, and needs the room.
+  if (tasks !== undefined) return KINDS[kind]?.title;
   if (kind === FindingKind.GROWTH && holder) return "Held and growing";
   if (kind === FindingKind.GROWTH && severity > Severity.LOW) return "Growing steadily";
   return KINDS[kind]?.title;

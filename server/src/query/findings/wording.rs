@@ -220,9 +220,14 @@ fn wording(subject: &str, cause: &Cause, level: i64, holder: &str) -> (String, S
         ),
         Pace::Unproven => (
             format!(
-                "{subject} {is_growing} by {rate} a second{when}{held}; it may only be warming up."
+                "{subject} {is_growing} by {rate} a second{when}{}.",
+                if holder.is_empty() {
+                    "; it may only be warming up"
+                } else {
+                    &held
+                }
             ),
-            format!("It takes {STEADY_SECONDS} s of even growth to rule that out."),
+            format!("It takes {STEADY_SECONDS} s of even growth to rule out a warm-up."),
         ),
         Pace::Slowing => (
             format!("{subject} is growing by {rate} a second{held}, but ever more slowly."),
