@@ -84,7 +84,7 @@ fn a_scan_at_exit_tells_the_lost_from_the_kept_with_any_allocator_and_names_the_
 }
 
 #[test]
-fn pointers_count_in_a_forked_childs_older_blocks_and_past_a_size_that_the_program_asks_about() {
+fn pointers_count_in_a_childs_older_blocks_in_slack_and_below_a_handlers_stack() {
     let program = Built::new("lost.cpp", &["-DSLACK"]);
     for library in ["", "libjemalloc.so.2"] {
         let (record, tree) = Recording::begin(
@@ -98,9 +98,11 @@ fn pointers_count_in_a_forked_childs_older_blocks_and_past_a_size_that_the_progr
         );
         assert_eq!(tree.folded("unreachable-bytes").under(&[]), 0);
     }
-    let recording = Recording::of(&program.command("slack"));
-    assert!(recording.folded("live-bytes").under(&["keep_in_slack"]) > 25);
-    assert_eq!(recording.folded("unreachable-bytes").under(&[]), 0);
+    for scenario in ["slack", "handler"] {
+        let recording = Recording::of(&program.command(scenario));
+        assert!(recording.folded("live-bytes").under(&["keep_"]) > 48);
+        assert_eq!(recording.folded("unreachable-bytes").under(&[]), 0);
+    }
 }
 
 #[test]
@@ -155,6 +157,14 @@ fn a_busy_program_is_scanned_again_and_again_and_notices_nothing() {
     let program = Built::new("restless.c", &["-Wl,-z,now"]);
     let mut server = Server::running(&program.command(""));
     assert_unshaken(&mut server, |server, line| server.process.ask(line));
+    server.process.ask("write");
+    assert!(
+        server.scan()["refusal"]
+            .as_str()
+            .unwrap()
+            .contains("stuck in a write")
+    );
+    assert_eq!(server.process.ask("read"), "0 disturbances, 0 children");
 
     let mut server = Server::start();
     let mut command = program.command("");
@@ -215,9 +225,9 @@ fn python_loses_only_what_an_extension_forgets() {
         lose_buffers()";
     let unreachable =
         Recording::of(Command::new(python).args(["-c", script])).folded("unreachable-bytes");
-    // The last addresses may still lie about, in freed objects and on the stack.
+    // This Python's heap lies at addresses so low that some numbers look like pointers into it.
     assert!(
-        (95 * 100_000..=100 * 100_000).contains(&unreachable.under(&["lose_buffers"])),
+        (50 * 100_000..=100 * 100_000).contains(&unreachable.under(&["lose_buffers"])),
         "{unreachable:#?}"
     );
     assert_eq!(

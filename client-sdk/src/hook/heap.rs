@@ -211,6 +211,7 @@ fn begin_realloc(
     supplier: Supplier,
     origin: &Origin,
 ) -> Option<(Parked, Option<NewBlock>)> {
+    engine.ledger.header.scanning.give_way();
     with_desk(engine, true, |thread| {
         let new = new.map(|new| NewBlock {
             site: thread.site(origin, HEAP_POOL),

@@ -7,6 +7,7 @@ use std::sync::atomic::{
     Ordering::{Acquire, Relaxed, Release},
 };
 
+const REALLOC_WAIT_NS: u64 = 50_000_000;
 const ASKED: u64 = 1;
 const OVER: u64 = 2;
 /// A command that has not shown itself for this long is stopped or dead.
@@ -21,6 +22,7 @@ pub(crate) struct Scanning {
     pub is_from_birth: AtomicU64,
     /// The first and last address of the stacks that the SDK borrows.
     pub spare_stacks: [AtomicU64; 2],
+    reallocs_wait_until_ns: AtomicU64,
     present_until_ns: AtomicU64,
     exit: AtomicU64,
     exiting: [AtomicU64; Exiting::WORDS],
@@ -36,6 +38,30 @@ impl Exiting {
 }
 
 impl Scanning {
+    pub fn hold_reallocs(&self, is_on: bool) {
+        let until_ns = if is_on {
+            monotonic::now_ns() + REALLOC_WAIT_NS
+        } else {
+            0
+        };
+        self.reallocs_wait_until_ns.store(until_ns, Relaxed);
+    }
+
+    /// Comes before a realloc, while the thread can still be stopped for a scan.
+    #[inline(always)]
+    pub fn give_way(&self) {
+        #[cold]
+        fn wait(until_ns: &AtomicU64) {
+            // Unlike a sleep, this is no place at which the thread can be cancelled.
+            while monotonic::now_ns() < until_ns.load(Relaxed) {
+                std::thread::yield_now();
+            }
+        }
+        if self.reallocs_wait_until_ns.load(Relaxed) != 0 {
+            wait(&self.reallocs_wait_until_ns);
+        }
+    }
+
     pub fn show_presence(&self) {
         self.present_until_ns
             .store(monotonic::now_ns() + ABSENCE_NS, Relaxed);

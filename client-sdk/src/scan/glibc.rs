@@ -125,6 +125,28 @@ pub(super) fn is_to_next_chunk(offset: u64, size: u64) -> bool {
     offset > 0 && offset.is_multiple_of(16) && offset + 8 >= size
 }
 
+/// Whether a block has a mapping to itself.
+pub(super) fn is_mapped(block: u64, pages: &mut Pages) -> bool {
+    let [before, header] = [HEADER, 8].map(|back| pages.word(block.wrapping_sub(back)));
+    header & 7 == MAPPED
+        && (block.wrapping_sub(HEADER).wrapping_sub(before) | before.wrapping_add(header & !7))
+            .is_multiple_of(PAGE)
+}
+
+/// Where a thread's stack begins, by its control block, and whether the C library has made it, with a guard. The main
+/// thread has none. The fields' place differs between versions, but they follow each other: start, size and guard.
+pub(super) fn stack_start(control_block: u64, pages: &mut Pages) -> Option<(u64, bool)> {
+    let mut fields = (control_block..control_block.checked_add(CONTROL_BLOCK_BYTES)?).step_by(8);
+    fields.find_map(|at| {
+        let [start, size, guard] = [0, 8, 16].map(|offset| pages.word(at + offset));
+        let above = start.checked_add(size)?.checked_sub(control_block)?;
+        let fits = (PAGE..control_block).contains(&start)
+            && size >= 4 * PAGE
+            && (1..=2 * CONTROL_BLOCK_BYTES).contains(&above);
+        (fits && guard < size && guard.is_multiple_of(PAGE)).then_some((start, guard > 0))
+    })
+}
+
 /// The control block at the top of a thread's stack, which begins with its own address, twice.
 pub(super) fn control_block(stack: &Range<u64>, pages: &mut Pages) -> Option<u64> {
     let top = stack

@@ -1,6 +1,8 @@
 //! Decides what each stretch of memory between the blocks is: a root, an allocator's, or of no account.
 
-use super::{Blocks, Inventory, MAX_BLOCKS, Refusal, glibc, pages::Pages, threads::ThreadView};
+use super::{
+    Blocks, Inventory, MAX_BLOCKS, MadeMapping, Refusal, glibc, pages::Pages, threads::ThreadView,
+};
 use crate::{
     ledger::Recorded,
     platform::{
@@ -89,47 +91,60 @@ impl<'a> Territory<'a> {
     }
 
     fn add_region(&mut self, region: &'a Region, inventory: &Inventory, pages: &mut Pages) {
-        let (blocks, name) = (&inventory.blocks, &*region.name);
-        // glibc gives a large block a mapping to itself, which the kernel may merge with anybody's.
-        let is_carved = |index: usize| {
-            blocks.starts[index] % PAGE != glibc::HEADER && blocks.records[index].size() < 64 << 10
+        let has_heaps = region.is_private_and_anonymous && region.name != "[heap]";
+        let heaps = if has_heaps {
+            glibc::heaps(&region.addresses, pages)
+        } else {
+            Vec::new()
         };
-        for (addresses, mapped) in split(
-            &inventory.mappings,
-            |it| &it.addresses,
-            region.addresses.clone(),
-        ) {
-            let mut inside = blocks.within(&addresses);
-            let kind = match mapped {
-                Some(mapped) if !inside.is_empty() || mapped.is_allocators => {
-                    Use::Allocator { is_certain: true }
-                }
-                Some(mapped) => Use::Mapping {
-                    site: mapped.site,
-                    name,
-                },
-                None if name == "[heap]" && inventory.malloc_is_glibcs => {
-                    Use::Chunks(addresses.end)
-                }
-                None if inside.any(is_carved) => Use::Allocator {
-                    is_certain: name == "[heap]",
-                },
-                None => Use::Mapping { site: 0, name },
-            };
-            self.paint(addresses.clone(), kind);
-            if kind == (Use::Allocator { is_certain: false }) && inventory.is_whole {
-                // It was mapped before the run, when only the loader had mapped anything else.
-                let rest = match addresses.start > TOP_DOWN {
-                    true => addresses.start..addresses.end - LOADER_BYTES,
-                    false => addresses.start + LOADER_BYTES..addresses.end,
-                };
-                self.paint(rest, Use::Allocator { is_certain: true });
+        for (addresses, heap) in split(&heaps, |(addresses, _)| addresses, region.addresses.clone())
+        {
+            if let Some(&(_, end)) = heap {
+                self.paint(addresses, Use::Chunks(end));
+                continue;
+            }
+            for (addresses, mapped) in split(&inventory.mappings, |it| &it.addresses, addresses) {
+                self.add_piece(addresses, &region.name, mapped, inventory, pages);
             }
         }
-        if region.is_private_and_anonymous && name != "[heap]" {
-            for (addresses, end) in glibc::heaps(&region.addresses, pages) {
-                self.paint(addresses, Use::Chunks(end));
+    }
+
+    fn add_piece(
+        &mut self,
+        addresses: Range<u64>,
+        name: &'a str,
+        mapped: Option<&MadeMapping>,
+        inventory: &Inventory,
+        pages: &mut Pages,
+    ) {
+        let mut inside = inventory.blocks.within(&addresses);
+        // glibc gives a large block a mapping to itself, which the kernel may merge with anybody's.
+        let is_carved = |index: usize| !glibc::is_mapped(inventory.blocks.starts[index], pages);
+        let kind = match mapped {
+            Some(mapped) if !inside.is_empty() || mapped.is_allocators => {
+                Use::Allocator { is_certain: true }
             }
+            Some(mapped) => Use::Mapping {
+                site: mapped.site,
+                name,
+            },
+            None if name == "[heap]" && inventory.malloc_is_glibcs => Use::Chunks(addresses.end),
+            None if inside.any(is_carved) => Use::Allocator {
+                is_certain: name == "[heap]",
+            },
+            None => Use::Mapping { site: 0, name },
+        };
+        self.paint(addresses.clone(), kind);
+        if kind == (Use::Allocator { is_certain: false })
+            && inventory.is_whole
+            && !inventory.malloc_is_glibcs
+        {
+            // It was mapped before the run, when only the loader had mapped anything else.
+            let rest = match addresses.start > TOP_DOWN {
+                true => addresses.start..addresses.end - LOADER_BYTES,
+                false => addresses.start + LOADER_BYTES..addresses.end,
+            };
+            self.paint(rest, Use::Allocator { is_certain: true });
         }
     }
 
@@ -153,8 +168,10 @@ impl<'a> Territory<'a> {
         {
             if let Some(block) =
                 glibc::control_block(&region.addresses, pages).filter(|it| !is_living.contains(it))
+ // A stack that the program has supplied is the program's again.
+ && let Some((start, true)) = glibc::stack_start(block, pages)
             {
-                self.paint(region.addresses.start..block, Use::Nothing);
+                self.paint(start.max(region.addresses.start)..block, Use::Nothing);
                 self.paint(block..region.addresses.end, Use::ControlBlock(None));
             }
         }
@@ -164,16 +181,22 @@ impl<'a> Territory<'a> {
                 view.thread.pointer,
                 view.frames.last().map_or(0, |&(_, sp)| sp),
             );
-            let stack = match region_at(view.floor) {
-                Some(region) if region.name == "[stack]" => Some(region.addresses.clone()),
-                _ => region_at(pointer)
-                    .filter(|it| it.is_guarded)
-                    .map(|it| it.addresses.start..pointer),
+            let stack = match glibc::stack_start(pointer, pages) {
+                Some((start, _)) => {
+                    region_at(pointer).map(|region| start.max(region.addresses.start)..pointer)
+                }
+                None => region_at(view.floor)
+                    .filter(|it| it.name == "[stack]" && view.is_main)
+                    .map(|it| it.addresses.clone()),
             };
             if let Some(stack) = stack {
                 self.paint(stack.clone(), Use::Stack(index));
-                // A coroutine may run on a part of this very stack, with its callers' frames below it.
-                if view.is_whole && stack.contains(&view.floor) && stack.contains(&top) {
+                // A coroutine or a signal handler may run on a part of this very stack, with older frames below it.
+                if view.is_whole
+                    && view.frames.is_sorted_by_key(|&(_, sp)| sp)
+                    && stack.contains(&view.floor)
+                    && stack.contains(&top)
+                {
                     self.paint(stack.start..view.floor, Use::Nothing);
                 }
             }

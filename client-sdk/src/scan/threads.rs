@@ -9,6 +9,7 @@ const RED_ZONE: u64 = 128;
 pub(super) struct ThreadView {
     pub thread: Thread,
     pub name: String,
+    pub is_main: bool,
     /// Return addresses and stack pointers, innermost first.
     pub frames: Vec<(u64, u64)>,
     /// They go on to the thread's first function.
@@ -29,6 +30,7 @@ impl ThreadView {
         let (frames, is_whole) =
             LoadedCode::frames(code, thread.frame, |address| Some(pages.word(address)));
         Self {
+            is_main: thread.id == process.id(),
             name: threads::name_of(process, thread.id).unwrap_or_default(),
             frames,
             is_whole,

@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -190,6 +191,41 @@ void keep_as_result() {
     while (!__atomic_load_n(&id, __ATOMIC_SEQ_CST) || tgkill(getpid(), id, 0) == 0) usleep(100);
 }
 
+void keep_below_own_stack() {
+    static sem_t done;
+    auto pages = (char *)mmap(nullptr, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(pages, 4096, PROT_NONE);
+    *(Node **)(pages + 4096) = chain(2);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes), pthread_attr_setstack(&attributes, pages + (512 << 10), 512 << 10);
+    pthread_t thread;
+    pthread_create(&thread, &attributes, [](void *) -> void * {
+        for (sem_post(&done);;) pause();
+    }, nullptr);
+    sem_wait(&done);
+}
+void *aligned;
+void keep_beside_aligned() {
+    aligned = aligned_alloc(2 << 20, 4096);
+    *(Node **)syscall(SYS_mmap, 0, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = NODE;
+}
+void keep_in_sparse() {
+    auto pages = (Node **)mmap(nullptr, 8l << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    pages[500 << 20] = NODE;
+}
+void keep_while_interrupted() {
+    Node *volatile local = chain(10);
+    wipe(), raise(SIGUSR1);
+}
+// The handler's stack lies above the frames that it has interrupted.
+void exit_in_handler() {
+    char bytes[256 << 10];
+    stack_t stack = {bytes, 0, sizeof bytes};
+    struct sigaction action = {};
+    action.sa_handler = [](int) { exit(0); }, action.sa_flags = SA_ONSTACK;
+    sigaltstack(&stack, nullptr), sigaction(SIGUSR1, &action, nullptr);
+    keep_while_interrupted();
+}
 void keep_in_child() {
     static Node **older = (Node **)calloc(10, sizeof *older);
     if (pid_t child = fork()) waitpid(child, nullptr, 0);
@@ -225,6 +261,9 @@ const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = 
 #ifdef SLACK
     {"slack", keep_in_slack},
 #endif
+    {"own_stack", keep_below_own_stack},
+    {"aligned", keep_beside_aligned},
+    {"sparse", keep_in_sparse},
     {"result", keep_as_result},
     // These come last, so that nothing reuses what they free.
     {"before_free_chunk", lose_before_free_chunk, true},
@@ -233,6 +272,7 @@ const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = 
 
 int main(int, char **arguments) {
     if (!strcmp(arguments[1], "child")) keep_in_child();
+    if (!strcmp(arguments[1], "handler")) exit_in_handler();
     for (auto &scenario : scenarios) {
         if (!strcmp(arguments[1], "list them") && scenario.is_common) puts(scenario.name);
         if (!strcmp(arguments[1], scenario.name) || !strcmp(arguments[1], "everything")

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 static _Atomic int disturbances;
-static void **older, **unforked;
+static void **older, **unforked, **wiped;
 
 static void on_child(int signal) { disturbances++; }
 static void on_tick(int signal) {}
@@ -38,6 +38,17 @@ static void *wait_for_nothing(void *unused) {
     for (int set = epoll_create1(0);; disturbances++) epoll_wait(set, &event, 1, -1);
 }
 
+static int channel[2];
+static char message[1 << 20];
+
+static void *write_message(void *unused) {
+    sigset_t all;
+    sigfillset(&all), pthread_sigmask(SIG_BLOCK, &all, NULL);
+    disturbances += write(channel[1], message, sizeof message) != sizeof message;
+    close(channel[1]);
+    return NULL;
+}
+
 static void *end_at_once(void *unused) { return unused; }
 
 static void *start_threads(void *unused) {
@@ -46,7 +57,7 @@ static void *start_threads(void *unused) {
 
 __attribute__((noinline)) void lose_one(void) { calloc(1, 12345); }
 
-__attribute__((noinline)) void keep_behind_older(void) { older[5] = calloc(1, 777), *unforked = calloc(1, 777); }
+__attribute__((noinline)) void keep_behind_older(void) { older[5] = calloc(1, 777), *unforked = calloc(1, 777), *wiped = calloc(1, 777); }
 
 __attribute__((noinline)) static void wipe(void) {
     char bytes[16 << 10];
@@ -57,6 +68,8 @@ int main(void) {
     older = calloc(10, sizeof *older);
     unforked = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(unforked, 4096, MADV_DONTFORK);
+    wiped = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(wiped, 4096, MADV_WIPEONFORK);
     signal(SIGCHLD, on_child), signal(SIGALRM, on_tick);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 3000}, {0, 3000}}, NULL);
     pthread_t thread;
@@ -65,6 +78,8 @@ int main(void) {
     for (char line[64]; fgets(line, sizeof line, stdin); fflush(stdout)) {
         if (!*unforked && strstr(line, "lose")) keep_behind_older();
         if (strstr(line, "lose")) lose_one();
+        if (strstr(line, "write")) pipe(channel), pthread_create(&thread, NULL, write_message, NULL), read(channel[0], line, 1);
+        while (strstr(line, "read") && read(channel[0], message, 4096) > 0) {}
         wipe();
         int has_child = waitpid(-1, NULL, WNOHANG | __WALL) != -1 || errno != ECHILD;
         printf("%d disturbances, %d children\n", disturbances, has_child);

@@ -7,7 +7,7 @@ use crate::{
     ledger::{Exiting, Header, Ledger, Seat},
     platform::{
         Process,
-        freeze::{Frozen, Manner, Thread, Witness},
+        freeze::{self, Frozen, Manner, Thread, Trouble, Witness},
         threads,
     },
     reader::Story,
@@ -97,7 +97,7 @@ impl Job {
                         outcome,
                     });
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => freeze::reap_ended_threads(process),
                 Err(RecvTimeoutError::Disconnected) => return Err(words::FAILED.into()),
             }
         }
@@ -157,22 +157,28 @@ impl Witness for Books {
             .any(|seat| seat.is_taken() && seat.1.load(Relaxed) == thread_pointer)
     }
 
-    fn cut(&self) -> Option<u64> {
+    fn hold_reallocs(&self) {
+        self.header.scanning.hold_reallocs(true);
+    }
+
+    fn cut(&self) -> Result<u64, Trouble> {
         let Header {
             cuts, facts, pace, ..
         } = self.header;
         let knows_all_seats = pace.seats.load(Relaxed) <= self.seats.len() as u64;
         let (epoch, false) = cuts.open_epoch() else {
-            return None;
+            return Err(Trouble::Gone);
         };
         let stamp = || clock::ordered_stamp(facts.uses_cycles.load(Relaxed) != 0);
         (knows_all_seats
             && !self.seats.iter().any(|seat| seat.is_taken())
             && cuts.cut(false, stamp))
         .then_some(epoch)
+        .ok_or(Trouble::Busy)
     }
 
     fn going_on(&self) {
         self.header.pace.beat();
+        self.header.scanning.hold_reallocs(false);
     }
 }

@@ -21,6 +21,9 @@ pub(super) fn of_trouble(trouble: Trouble) -> String {
         Trouble::Busy => {
             "no moment was found at which all threads could be stopped. Try again".into()
         }
+        Trouble::Transferring => {
+            "a thread is stuck in a write, which stopping it would cut short. Try again".into()
+        }
         Trouble::Gone => ENDED.into(),
         Trouble::Suspended => "the program is suspended".into(),
         Trouble::Confined => {

@@ -3,12 +3,14 @@
 //! Nothing here allocates between the first stop and the release: in our own process, a stopped thread may hold the
 //! allocator's lock.
 
-use super::tracee::{Stop, Tracee};
+use super::{
+    glance::{self, Transfer, has_ended},
+    tracee::{Stop, Tracee},
+};
 use crate::platform::linux::{Process, threads};
 use std::{
     fs::File,
-    io::{self, Cursor, Read, Write},
-    thread,
+    io, thread,
     time::{Duration, Instant},
 };
 
@@ -25,6 +27,8 @@ const SLOW_STOP: Duration = Duration::from_millis(50);
 pub(crate) enum Trouble {
     /// It may work in a moment.
     Busy,
+    /// So may this: a thread is in a call that stopping it would cut short.
+    Transferring,
     Gone,
     /// By job control.
     Suspended,
@@ -37,8 +41,10 @@ pub(crate) enum Trouble {
 pub(crate) trait Witness {
     /// Whether the thread with this thread pointer is in the middle of an event.
     fn is_recording(&self, thread_pointer: u64) -> bool;
+    /// Has threads wait before they begin a realloc, which would otherwise leave some no moment between two events.
+    fn hold_reallocs(&self);
     /// Marks the moment in the books, unless any thread is in the middle of an event.
-    fn cut(&self) -> Option<u64>;
+    fn cut(&self) -> Result<u64, Trouble>;
     /// The threads are about to go on.
     fn going_on(&self);
 }
@@ -56,6 +62,8 @@ pub(super) struct Halt {
     process: u32,
     folder: File,
     spared: Vec<u32>,
+    /// No thread is stopped in one of these.
+    pub delicate: &'static [Transfer],
     /// By id, each with whether it stands still.
     tracees: Vec<(Tracee, bool)>,
     threads: Vec<Thread>,
@@ -70,6 +78,7 @@ impl Halt {
             process,
             folder,
             spared,
+            delicate: &[],
             tracees: Vec::with_capacity(room),
             threads: Vec::with_capacity(room),
         })
@@ -77,7 +86,7 @@ impl Halt {
 
     /// Returns what the witness says of the moment.
     pub fn stop(&mut self, witness: &dyn Witness) -> Result<u64, Trouble> {
-        for _ in 0..NUDGES {
+        for nudge in 1..=NUDGES {
             while self.seize_new()? {
                 self.await_stops()?;
             }
@@ -85,15 +94,16 @@ impl Halt {
             for (tracee, is_still) in &mut self.tracees {
                 let registers = tracee.registers().map_err(|_| Trouble::Busy)?;
                 if witness.is_recording(registers.0.fs_base) {
+                    witness.hold_reallocs();
                     tracee.resume(0);
                     (*is_still, is_settled) = (false, false);
                 }
             }
             if is_settled {
                 self.read_threads().map_err(|_| Trouble::Busy)?;
-                return witness.cut().ok_or(Trouble::Busy);
+                return witness.cut();
             }
-            thread::sleep(NUDGE);
+            thread::sleep(NUDGE * nudge);
             let running = self.tracees.iter().filter(|(_, is_still)| !is_still);
             running.for_each(|(tracee, _)| tracee.interrupt());
             self.await_stops()?;
@@ -110,8 +120,13 @@ impl Halt {
         others.sort_by_cached_key(|&id| !Process::Other(self.process).is_blocked(id));
         let chosen = others
             .into_iter()
-            .find(|&id| !has_ended(id) && is_wanted(id));
-        let tracee = Tracee::seize(chosen.ok_or(Trouble::Gone)?).map_err(|_| Trouble::Busy)?;
+            .filter(|&id| !has_ended(id) && is_wanted(id))
+            .min_by_key(|&id| glance::transfer(id).is_some());
+        let tracee = chosen.ok_or(Trouble::Gone)?;
+        if is_delicate(tracee, &[Transfer::Sending]) {
+            return Err(Trouble::Busy);
+        }
+        let tracee = Tracee::seize(tracee).map_err(|_| Trouble::Busy)?;
         self.tracees.push((tracee, false));
         self.await_stops()
     }
@@ -132,6 +147,9 @@ impl Halt {
             }
             if tracees.len() == tracees.capacity() {
                 return outcome = Err(Trouble::Busy);
+            }
+            if is_delicate(id, self.delicate) {
+                return outcome = Err(Trouble::Transferring);
             }
             match Tracee::seize(id) {
                 Ok(tracee) => {
@@ -221,16 +239,10 @@ fn await_stop(tracee: &Tracee, process: u32, deadline: Instant) -> Option<Stop> 
     if stop == Some(Stop::Ended) && !is_main {
         tracee.reap();
     }
-    stop.or_else(|| (is_main && has_ended(process)).then_some(Stop::Ended))
+    // After another thread's `exec`, its id is that of a thread which we may not be tracing.
+    stop.or_else(|| (is_main && (has_ended(process) || !tracee.is_traced())).then_some(Stop::Ended))
 }
 
-fn has_ended(thread: u32) -> bool {
-    let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 128]);
-    let _ = write!(path, "/proc/{thread}/stat");
-    let path = str::from_utf8(&path.get_ref()[..path.position() as usize]).unwrap_or_default();
-    let Ok(length) = File::open(path).and_then(|mut file| file.read(&mut stat)) else {
-        return true;
-    };
-    let after_name = stat[..length].rsplit(|&byte| byte == b')').next();
-    after_name.is_none_or(|rest| matches!(rest.get(1), None | Some(b'Z' | b'X')))
+fn is_delicate(thread: u32, kinds: &[Transfer]) -> bool {
+    !kinds.is_empty() && glance::transfer(thread).is_some_and(|kind| kinds.contains(&kind))
 }

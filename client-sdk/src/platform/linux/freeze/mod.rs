@@ -4,6 +4,7 @@
 //! never runs, is read in its place.
 
 mod detour;
+mod glance;
 mod halt;
 mod own_process;
 pub mod tracee;
@@ -12,6 +13,7 @@ pub(crate) use detour::address as detour_address;
 pub(crate) use halt::{Thread, Trouble, Witness};
 
 use super::{Process, inspect::status_field};
+use glance::Transfer;
 use halt::Halt;
 use std::{
     fs, thread,
@@ -20,6 +22,8 @@ use std::{
 
 /// How long we look for a moment at which the threads can be stopped.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A thread that has waited this long for all of a message has likely got none of it.
+const IDLE_RECEIVER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Manner {
@@ -52,9 +56,13 @@ impl Frozen {
     pub fn new(process: Process, manner: Manner, witness: &dyn Witness) -> Result<Self, Trouble> {
         let (began, mut paused) = (Instant::now(), Duration::ZERO);
         loop {
-            match Self::attempt(process, manner, witness, &mut paused) {
-                Err(Trouble::Busy) if began.elapsed() < PATIENCE => {
-                    thread::sleep(Duration::from_millis(1) + began.elapsed() / 2);
+            let delicate: &[_] = match began.elapsed() < IDLE_RECEIVER {
+                true => &[Transfer::Sending, Transfer::Receiving],
+                false => &[Transfer::Sending],
+            };
+            match Self::attempt(process, manner, delicate, witness, &mut paused) {
+                Err(Trouble::Busy | Trouble::Transferring) if began.elapsed() < PATIENCE => {
+                    thread::sleep(Duration::from_millis(1) + began.elapsed() / 8);
                 }
                 outcome => return outcome,
             }
@@ -64,6 +72,7 @@ impl Frozen {
     fn attempt(
         process: Process,
         manner: Manner,
+        delicate: &'static [Transfer],
         witness: &dyn Witness,
         paused: &mut Duration,
     ) -> Result<Self, Trouble> {
@@ -71,7 +80,7 @@ impl Frozen {
             return match manner {
                 Manner::Hold { waiting } => Self::hold(process, waiting, witness, paused),
                 Manner::Copy { .. } => {
-                    let (threads, epoch, copy) = own_process::copy(witness, paused)?;
+                    let (threads, epoch, copy) = own_process::copy(delicate, witness, paused)?;
                     Ok(Self::of_copy(
                         threads,
                         epoch,
@@ -86,6 +95,7 @@ impl Frozen {
             detour::Detour::find(id, detour)?,
             Halt::prepare(id, Vec::new())?,
         );
+        halt.delicate = delicate;
         let since = Instant::now();
         let outcome = halt
             .stop(witness)
@@ -113,9 +123,9 @@ impl Frozen {
         let spared = process.threads().ok().filter(|all| all.len() == 1);
         let mut halt = Halt::prepare(process.id(), spared.unwrap_or(vec![waiting]))?;
         let since = Instant::now();
-        let epoch = halt
-            .stop(witness)
-            .inspect_err(|_| *paused += since.elapsed())?;
+        let stopped = halt.stop(witness);
+        witness.going_on();
+        let epoch = stopped.inspect_err(|_| *paused += since.elapsed())?;
         Ok(Self {
             threads: halt.take_threads(),
             epoch,
@@ -149,6 +159,19 @@ impl Frozen {
             Keeper::Held(_, since) => self.paused + since.elapsed(),
             _ => self.paused,
         }
+    }
+}
+
+/// Another thread must call this now and then while [`Frozen::new`] runs. If the process is killed or calls `exec`
+/// meanwhile, the kernel has the tracer wait until the threads that have ended are reaped.
+pub(crate) fn reap_ended_threads(process: Process) {
+    if let Process::Other(id) = process {
+        let others = process
+            .threads()
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|&thread| thread != id);
+        others.for_each(tracee::Tracee::reap_if_ended);
     }
 }
 

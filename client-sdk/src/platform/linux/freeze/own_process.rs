@@ -1,7 +1,7 @@
 //! Copies the process that we are in. A process cannot trace itself, so a child that shares our memory does.
 #![allow(unsafe_code)]
 
-use super::{Thread, Trouble, Witness, halt::Halt};
+use super::{Thread, Trouble, Witness, glance::Transfer, halt::Halt};
 use crate::platform::linux::{
     threads,
     trial::{self, Call, Child, Errand},
@@ -33,6 +33,7 @@ impl Drop for Copy {
 
 /// The caller must be a thread of ours, with all signals blocked.
 pub(super) fn copy(
+    delicate: &'static [Transfer],
     witness: &dyn Witness,
     paused: &mut Duration,
 ) -> Result<(Vec<Thread>, u64, Copy), Trouble> {
@@ -41,10 +42,10 @@ pub(super) fn copy(
     if !unsafe { trial::is_survivable(harmless) } {
         return Err(Trouble::Confined);
     }
-    match attempt(witness, paused) {
+    match attempt(delicate, witness, paused) {
         // Yama lets a process name who may trace it. That replaces the program's own choice, so it comes second.
         Err(Trouble::CannotTrace(_)) if let_trace(std::process::id()) => {
-            let outcome = attempt(witness, paused);
+            let outcome = attempt(delicate, witness, paused);
             let_trace(0);
             outcome
         }
@@ -59,10 +60,12 @@ fn let_trace(process: u32) -> bool {
 }
 
 fn attempt(
+    delicate: &'static [Transfer],
     witness: &dyn Witness,
     paused: &mut Duration,
 ) -> Result<(Vec<Thread>, u64, Copy), Trouble> {
     let mut halt = Halt::prepare(std::process::id(), threads::of_sdk())?;
+    halt.delicate = delicate;
     let mut errand = Errand::new([
         Call(
             libc::SYS_prctl,
@@ -92,6 +95,9 @@ fn attempt(
 /// Runs `work` in a child with our memory and thread-locals, while this thread stands still.
 fn in_helper(mut work: &mut dyn FnMut()) -> io::Result<()> {
     extern "C" fn run(work: *mut c_void) -> c_int {
+        // An `exec` ends the thread that waits for us, and then waits until the threads that we trace are let go.
+        // SAFETY: the call takes no address.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL, 0, 0, 0) };
         // SAFETY: this is the reference below, whose owner does not run until we have ended.
         let work = unsafe { &mut *work.cast::<&mut dyn FnMut()>() };
         drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));

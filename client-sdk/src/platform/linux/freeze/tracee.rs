@@ -239,6 +239,26 @@ impl Tracee {
         Ok(Self(id as u32))
     }
 
+    /// Asks it to stop, too.
+    pub(super) fn is_traced(&self) -> bool {
+        // SAFETY: the request takes no address.
+        unsafe { request(libc::PTRACE_INTERRUPT, self.0, 0, 0) }.is_ok()
+    }
+
+    /// Reaps a thread if it has ended while any thread of ours was tracing it.
+    pub(super) fn reap_if_ended(thread: u32) {
+        let options = libc::WEXITED | libc::__WALL | libc::WNOHANG;
+        // SAFETY: zeros are a valid `siginfo_t`, and `waitid` fills in the fields of a child's.
+        unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            let is_found =
+                libc::waitid(libc::P_PID, thread, &raw mut info, options | libc::WNOWAIT) == 0;
+            if is_found && info.si_pid() != 0 && info.si_code != libc::CLD_TRAPPED {
+                libc::waitid(libc::P_PID, thread, &raw mut info, options);
+            }
+        }
+    }
+
     pub(super) fn kill(&self) {
         // SAFETY: a thread keeps its id until its tracer has reaped it.
         unsafe { libc::kill(self.0.cast_signed(), libc::SIGKILL) };

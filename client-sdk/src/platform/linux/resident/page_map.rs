@@ -1,8 +1,13 @@
 //! `/proc/PID/pagemap`, which has a word for each page. The kernel lets go of the process's mappings after each 2 MiB
 //! of them, so reading it holds nobody up for long.
+#![allow(unsafe_code)]
 
 use crate::platform::residence::PAGE;
-use std::{fs::File, ops::Range, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    ops::Range,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+};
 
 const WINDOW_PAGES: u64 = 4096;
 
@@ -28,6 +33,46 @@ impl PageMap {
             window: 0..0,
             buffer: Vec::new(),
         })
+    }
+
+    /// The stretches that are in memory or swapped out, in time that follows their number. `None` before Linux 6.7.
+    pub fn used_stretches(&self, Range { mut start, end }: Range<u64>) -> Option<Vec<Range<u64>>> {
+        const PAGEMAP_SCAN: u64 = 0xc060_6610;
+        const PRESENT_OR_SWAPPED: u64 = 1 << 3 | 1 << 4;
+        let (mut stretches, mut found) = (Vec::new(), [[0u64; 3]; 256]);
+        while start < end {
+            let (place, room) = (
+                found.as_mut_ptr().expose_provenance() as u64,
+                found.len() as u64,
+            );
+            let mut question = [
+                96,
+                0,
+                start,
+                end,
+                0,
+                place,
+                room,
+                0,
+                0,
+                0,
+                PRESENT_OR_SWAPPED,
+                PRESENT_OR_SWAPPED,
+            ];
+            // SAFETY: this is a `pm_scan_arg`, and the kernel writes to it and to no more regions than it has room for.
+            let count =
+                unsafe { libc::ioctl(self.file.as_raw_fd(), PAGEMAP_SCAN, &raw mut question) };
+            stretches.extend(
+                found
+                    .get(..usize::try_from(count).ok()?)?
+                    .iter()
+                    .map(|&[start, end, _]| start..end),
+            );
+            start = Some(question[4])
+                .filter(|&reached| reached > start)?
+                .max(stretches.last().map_or(0, |last| last.end));
+        }
+        Some(stretches)
     }
 
     /// Visits the stretches of pages that are alike in the flags above, and have any. To spare system calls, it may read

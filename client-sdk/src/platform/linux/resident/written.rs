@@ -7,9 +7,9 @@ use super::{
 use crate::platform::Process;
 use std::{fs::File, ops::Range};
 
-/// The page map of a longer mapping is read only if the kernel counts any page in it.
+/// The page map of a longer mapping is read only where the kernel says that it has pages.
 const VAST_BYTES: u64 = 1 << 30;
-/// The page map of this much takes some seconds to read.
+/// Where the kernel cannot say, the page map of this much takes some seconds to read.
 pub(crate) const MAX_MAPPED_BYTES: u64 = 2 << 40;
 
 pub(crate) struct Region {
@@ -39,7 +39,7 @@ pub(crate) enum Unreadable {
 }
 
 impl Written {
-    /// A copy lacks the pages of shared memory and the mappings that are kept from forks, so those are the `original`'s.
+    /// A copy lacks the pages of shared memory and of mappings that are kept from forks, so those are the `original`'s.
     pub fn of(
         still: Process,
         original: Process,
@@ -63,7 +63,13 @@ impl Written {
             written.add(still, is_wanted)?;
             return Ok(written);
         }
-        let copied = written.add(still, |mapping| is_wanted(mapping) && !mapping.is_shared)?;
+        written.add(still, |mapping| is_wanted(mapping) && !mapping.is_shared)?;
+        let copied = Vec::from_iter(
+            written
+                .regions
+                .iter()
+                .map(|region| region.addresses.clone()),
+        );
         let is_missing = |Mapping { addresses, .. }: &Mapping| {
             let next = copied.partition_point(|other| other.end <= addresses.start);
             copied
@@ -79,42 +85,44 @@ impl Written {
         Ok(written)
     }
 
-    /// Returns the addresses of the mappings that were wanted.
     fn add(
         &mut self,
         process: Process,
         is_wanted: impl Fn(&Mapping) -> bool,
-    ) -> Result<Vec<Range<u64>>, Unreadable> {
+    ) -> Result<(), Unreadable> {
         let (folder, _) = process.living_folder().ok_or(Unreadable::Denied)?;
-        let mut all = mappings::without_sizes(&folder).ok_or(Unreadable::Denied)?;
-        if all
-            .iter()
-            .any(|mapping| mapping.length() > VAST_BYTES && is_wanted(mapping))
-        {
-            all = mappings::with_sizes(&folder).ok_or(Unreadable::Denied)?;
-        }
-        let is_empty = |mapping: &Mapping| {
-            mapping
-                .sizes
-                .is_some_and(|it| it.resident_bytes + it.swapped_bytes == 0)
-        };
-        let wanted = || {
-            all.iter()
-                .enumerate()
-                .filter(|(_, mapping)| is_wanted(mapping))
-        };
-        let used = || wanted().filter(|(_, mapping)| !is_empty(mapping));
-        if used().map(|(_, mapping)| mapping.length()).sum::<u64>() > MAX_MAPPED_BYTES {
-            return Err(Unreadable::TooVast);
-        }
+        let all = mappings::without_sizes(&folder).ok_or(Unreadable::Denied)?;
         let mut map = PageMap::open(&folder).ok_or(Unreadable::Denied)?;
-        for (index, mapping) in used() {
+        let (mut sized, mut reach) = (None, MAX_MAPPED_BYTES);
+        for (index, mapping) in all
+            .iter()
+            .enumerate()
+            .filter(|(_, mapping)| is_wanted(mapping))
+        {
+            let is_vast = mapping.length() > VAST_BYTES;
+            let stretches = is_vast
+                .then(|| map.used_stretches(mapping.addresses.clone()))
+                .flatten();
+            if is_vast && stretches.is_none() {
+                let sized =
+                    sized.get_or_insert_with(|| mappings::with_sizes(&folder).unwrap_or_default());
+                let sizes = sized
+                    .iter()
+                    .find(|it| it.addresses == mapping.addresses)
+                    .and_then(|it| it.sizes);
+                if sizes.is_some_and(|it| it.resident_bytes + it.swapped_bytes == 0) {
+                    continue;
+                }
+                reach = reach
+                    .checked_sub(mapping.length())
+                    .ok_or(Unreadable::TooVast)?;
+            }
             let (addresses, mut pages) = (mapping.addresses.clone(), Vec::<Range<u64>>::new());
             let before = all[..index]
                 .last()
                 .filter(|before| before.addresses.end == addresses.start);
             let mut is_guarded = before.is_some_and(Mapping::is_guard);
-            let note = |run: Range<u64>, flags: u64| {
+            let mut note = |run: Range<u64>, flags: u64| {
                 is_guarded |= flags & GUARD != 0 && run.start == addresses.start;
                 let is_written = flags & OF_A_FILE == 0 || mapping.is_shared;
                 match pages.last_mut() {
@@ -123,8 +131,9 @@ impl Written {
                     _ => pages.push(run),
                 }
             };
-            map.visit(addresses.clone(), 0, note)
-                .ok_or(Unreadable::Denied)?;
+            for stretch in stretches.unwrap_or_else(|| vec![addresses.clone()]) {
+                map.visit(stretch, 0, &mut note).ok_or(Unreadable::Denied)?;
+            }
             self.regions.extend((!pages.is_empty()).then(|| Region {
                 addresses,
                 name: mapping.name.clone(),
@@ -136,8 +145,6 @@ impl Written {
         }
         self.memories
             .push(File::open(folder + "/mem").map_err(|_| Unreadable::Denied)?);
-        Ok(wanted()
-            .map(|(_, mapping)| mapping.addresses.clone())
-            .collect())
+        Ok(())
     }
 }
