@@ -53,9 +53,12 @@ impl Scanning {
         #[cold]
         fn wait(until_ns: &AtomicU64) {
             // Unlike a sleep, this is no place at which the thread can be cancelled.
-            while monotonic::now_ns() < until_ns.load(Relaxed) {
+            let latest_ns = monotonic::now_ns() + REALLOC_WAIT_NS;
+            while monotonic::now_ns() < until_ns.load(Relaxed).min(latest_ns) {
                 std::thread::yield_now();
             }
+            // The command may have died meanwhile.
+            until_ns.store(0, Relaxed);
         }
         if self.reallocs_wait_until_ns.load(Relaxed) != 0 {
             wait(&self.reallocs_wait_until_ns);

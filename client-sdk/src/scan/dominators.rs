@@ -5,9 +5,17 @@
 //! list may be millions of blocks deep.
 
 use super::graph::Graph;
+use crate::platform::prefetch;
 
 /// In place of a holder: the node is the first of its tree.
 pub(super) const HEAD: u32 = u32::MAX;
+
+/// In a target: it is its node's last, so the search need not look that up when it comes back.
+const LAST: u32 = 1 << 31;
+/// In place of a cursor.
+const DONE: u32 = u32::MAX;
+/// In a tangled heap nearly all the time goes to cache misses, so memory is asked for this many steps early.
+pub(super) const AHEAD: usize = 8;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(super) enum Origin {
@@ -27,7 +35,12 @@ pub(super) struct Tree {
 }
 
 /// Blocks that are neither reachable nor `is_known` are left out, unless a known one leads to them.
-pub(super) fn of(graph: Graph, is_known: impl Fn(u32) -> bool) -> Tree {
+pub(super) fn of(mut graph: Graph, is_known: impl Fn(u32) -> bool) -> Tree {
+    for &[start, end] in graph.offsets.array_windows() {
+        if start < end {
+            graph.targets[end as usize - 1] |= LAST;
+        }
+    }
     let mut search = Search::new(&graph);
     for root in graph.blocks..graph.nodes() {
         search.add_tree(root, Origin::Root(root - graph.blocks), 0);
@@ -65,7 +78,7 @@ struct Search<'a> {
     graph: &'a Graph,
     /// By node; 0 until it is reached.
     numbers: Vec<u32>,
-    /// These three are by number. A cursor is how many of the node's targets have been tried.
+    /// These three are by number. A cursor is the index of the node's next target.
     nodes: Vec<u32>,
     parents: Vec<u32>,
     cursors: Vec<u32>,
@@ -96,7 +109,8 @@ impl<'a> Search<'a> {
         self.numbers[node as usize] = self.nodes.len() as u32;
         self.nodes.push(node);
         self.parents.push(parent);
-        self.cursors.push(0);
+        let [start, end] = [0, 1].map(|at| self.graph.offsets[node as usize + at]);
+        self.cursors.push(if start < end { start } else { DONE });
         self.nodes.len() as u32 - 1
     }
 
@@ -106,27 +120,52 @@ impl<'a> Search<'a> {
         if self.origins.last().is_none_or(|&(_, last)| last != origin) {
             self.origins.push((number, origin));
         }
-        'nodes: while number != 0 {
-            let (targets, tried) = (
-                graph.targets_of(self.nodes[number as usize]),
-                self.cursors[number as usize],
-            );
-            for (tried, &target) in (tried + 1..).zip(&targets[tried as usize..]) {
-                // Its place among the edges is needed next, if it is new.
-                crate::platform::prefetch(&raw const graph.offsets[target as usize]);
-                match self.numbers[target as usize] {
-                    0 => {
-                        self.cursors[number as usize] = tried;
-                        number = self.enter(target, number);
-                        continue 'nodes;
-                    }
-                    known if known < first || known == number => {}
-                    known => self
-                        .other_edges
-                        .push(u64::from(known) << 32 | u64::from(number)),
-                }
+        while number != 0 {
+            let cursor = self.cursors[number as usize];
+            if cursor == DONE {
+                self.prefetch_above(number as usize);
+                number = self.parents[number as usize];
+                continue;
             }
-            number = self.parents[number as usize];
+            let word = graph.targets[cursor as usize];
+            let target = word & !LAST;
+            self.cursors[number as usize] = if word & LAST == 0 { cursor + 1 } else { DONE };
+            prefetch(&raw const graph.offsets[target as usize]);
+            if word & LAST == 0 {
+                let next = (graph.targets[cursor as usize + 1] & !LAST) as usize;
+                prefetch(&raw const self.numbers[next]);
+                prefetch(&raw const graph.offsets[next]);
+            }
+            // This is read before it is known to be needed, so that the misses overlap.
+            prefetch(
+                graph
+                    .targets
+                    .as_ptr()
+                    .wrapping_add(graph.offsets[target as usize] as usize),
+            );
+            match self.numbers[target as usize] {
+                0 => number = self.enter(target, number),
+                known if known < first || known == number => {}
+                known => self
+                    .other_edges
+                    .push(u64::from(known) << 32 | u64::from(number)),
+            }
+        }
+    }
+
+    /// A deep search comes back through the numbers in turn.
+    fn prefetch_above(&self, number: usize) {
+        let edge = |back: usize| {
+            self.graph
+                .targets
+                .get(self.cursors[number.saturating_sub(back)] as usize)
+        };
+        if let Some(far) = edge(2 * AHEAD) {
+            prefetch(far);
+        }
+        if let Some(near) = edge(AHEAD) {
+            prefetch(&raw const self.numbers[(near & !LAST) as usize]);
+            prefetch(&raw const self.graph.offsets[(near & !LAST) as usize]);
         }
     }
 
@@ -144,7 +183,7 @@ impl<'a> Search<'a> {
                 pending.push(start);
             }
             while let Some(block) = pending.pop() {
-                for &target in self.graph.targets_of(block) {
+                for target in self.graph.targets_of(block).iter().map(|word| word & !LAST) {
                     is_pointed_to[target as usize] = true;
                     if self.numbers[target as usize] == 0
                         && !std::mem::replace(&mut is_seen[target as usize], true)
@@ -200,6 +239,17 @@ fn semidominators(parents: &[u32], mut other_edges: Vec<u64>) -> (Vec<u32>, Vec<
     for number in (1..parents.len() as u32).rev() {
         let mut semi = parents[number as usize];
         while let Some(edge) = other_edges.pop_if(|edge| (*edge >> 32) as u32 == number) {
+            for steps in 0..4 {
+                // Each step up the links was asked for a little earlier, and the next one is now.
+                let coming = other_edges
+                    .len()
+                    .checked_sub((4 - steps) * AHEAD)
+                    .map_or(0, |at| other_edges[at] as u32);
+                prefetch(
+                    &raw const links
+                        [(0..steps).fold(coming, |node, _| links[node as usize][0]) as usize],
+                );
+            }
             let mut source = edge as u32;
             if source <= number {
                 semi = semi.min(source);

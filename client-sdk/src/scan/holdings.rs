@@ -1,6 +1,6 @@
 //! Sums the tree of holders by site.
 
-use super::dominators::{HEAD, Origin, Tree};
+use super::dominators::{AHEAD, HEAD, Origin, Tree};
 use crate::ledger::Recorded;
 use heapline_proto::v1::Holdings;
 use rustc_hash::FxHashMap;
@@ -55,6 +55,11 @@ pub(super) fn sum(
         let is_root = matches!(origin, Some(Origin::Root(_)));
         let (alone, shared) = (rows.top((origin, false)), rows.top((origin, is_root)));
         for number in first as usize..end {
+            let coming = tree
+                .nodes
+                .get(number + AHEAD)
+                .map_or(0, |&node| node as usize);
+            crate::platform::prefetch(blocks.as_ptr().wrapping_add(coming));
             let holder = match tree.holders[number] {
                 HEAD => alone,
                 0 => nearest.get(&tree.nodes[number]).map_or(shared, |&root| {

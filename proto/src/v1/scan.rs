@@ -73,7 +73,7 @@ pub struct Holdings {
     pub blocks: ::prost::alloc::vec::Vec<u64>,
     #[prost(uint64, repeated, tag = "5")]
     pub bytes: ::prost::alloc::vec::Vec<u64>,
-    /// Directly under a root: other roots reach these blocks too, so this one alone does not retain them.
+    /// Directly under a root: other roots reach these blocks too, so this one alone does not retain them. It is the nearest.
     #[prost(bool, repeated, tag = "6")]
     pub shared: ::prost::alloc::vec::Vec<bool>,
 }
@@ -89,14 +89,12 @@ pub enum RootKind {
     Stack = 3,
     /// Memory that is mapped and not the allocator's.
     Mapping = 4,
-    /// A block that the run has not seen allocated, such as one from before it began.
-    UnknownBlock = 5,
     /// What the kernel keeps for the program: the user data of an epoll set.
-    Kernel = 6,
+    Kernel = 5,
     /// Not a root: everything under these two is unreachable. Nothing at all points to the blocks directly under the first.
-    Lost = 7,
+    Lost = 6,
     /// Each block directly under this lies on a cycle that nothing else points to.
-    LostCycle = 8,
+    LostCycle = 7,
 }
 impl RootKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -110,7 +108,6 @@ impl RootKind {
             Self::ThreadLocal => "ROOT_KIND_THREAD_LOCAL",
             Self::Stack => "ROOT_KIND_STACK",
             Self::Mapping => "ROOT_KIND_MAPPING",
-            Self::UnknownBlock => "ROOT_KIND_UNKNOWN_BLOCK",
             Self::Kernel => "ROOT_KIND_KERNEL",
             Self::Lost => "ROOT_KIND_LOST",
             Self::LostCycle => "ROOT_KIND_LOST_CYCLE",
@@ -124,7 +121,6 @@ impl RootKind {
             "ROOT_KIND_THREAD_LOCAL" => Some(Self::ThreadLocal),
             "ROOT_KIND_STACK" => Some(Self::Stack),
             "ROOT_KIND_MAPPING" => Some(Self::Mapping),
-            "ROOT_KIND_UNKNOWN_BLOCK" => Some(Self::UnknownBlock),
             "ROOT_KIND_KERNEL" => Some(Self::Kernel),
             "ROOT_KIND_LOST" => Some(Self::Lost),
             "ROOT_KIND_LOST_CYCLE" => Some(Self::LostCycle),

@@ -358,7 +358,7 @@ fn the_report_says_who_holds_what() {
         ),
         (
             &["--holders"],
-            "1.1 KiB 3 LOST: cycles that nothing points to run through 1.1 KiB 3 2 blocks from ui::link",
+            "1.1 KiB 3 LOST in cycles of 1.1 KiB 3 2 blocks from ui::link",
         ),
         (
             &["--holders", "--function", "png::decode"],

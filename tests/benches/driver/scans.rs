@@ -26,17 +26,17 @@ pub fn run(rounds: usize) {
         command
     };
     println!(
-        "\n| on demand | blocks | resident MiB | scan s | pause ms | ms a GiB | bytes a block |\n|---|{}",
-        "--:|".repeat(6)
+        "\n| on demand | blocks | resident MiB | scan s | paused ms | longest stall ms | ms a GiB | bytes a block |\n|---|{}",
+        "--:|".repeat(7)
     );
     for (shape, blocks, bytes) in HEAPS {
         let figures =
             Vec::from_iter((0..rounds).map(|_| on_demand(&command(shape, blocks, bytes), blocks)));
-        let [resident, seconds, pause, memory] =
-            [0, 1, 2, 3].map(|at| median(figures.iter().map(|it| it[at])));
+        let [resident, seconds, paused, pause, memory] =
+            [0, 1, 2, 3, 4].map(|at| median(figures.iter().map(|it| it[at])));
         let (mebibytes, pause_ms) = (resident / f64::from(1 << 20), pause * 1e3);
         println!(
-            "| {shape} | {blocks} | {mebibytes:.0} | {seconds:.2} | {pause_ms:.1} | {:.0} | {:.0} |",
+            "| {shape} | {blocks} | {mebibytes:.0} | {seconds:.2} | {paused:.1} | {pause_ms:.1} | {:.0} | {:.0} |",
             pause_ms * 1024.0 / mebibytes,
             memory / blocks as f64
         );
@@ -56,9 +56,10 @@ pub fn run(rounds: usize) {
     }
 }
 
-/// The program's resident bytes, the seconds until the scan can be seen, the longest stall by the program's own clock,
+/// The program's resident bytes, the seconds until the scan can be seen, the milliseconds for which it was stopped,
+/// the longest stall by the program's own clock,
 /// and what the command's resident set grew by at most.
-fn on_demand(command: &Command, blocks: u64) -> [f64; 4] {
+fn on_demand(command: &Command, blocks: u64) -> [f64; 5] {
     let mut server = Server::running(command);
     server.process.ask("");
     let run = eventually("all the blocks", || {
@@ -76,7 +77,8 @@ fn on_demand(command: &Command, blocks: u64) -> [f64; 4] {
         resident_bytes(own),
         (server.process.ask(""), Instant::now()).1,
     );
-    assert_eq!(server.scan()["unreachable_bytes"], 0);
+    let scan = server.scan();
+    assert_eq!(scan["unreachable_bytes"], 0);
     let (seconds, stall) = (
         began.elapsed().as_secs_f64(),
         server.process.ask("").parse().unwrap(),
@@ -92,6 +94,7 @@ fn on_demand(command: &Command, blocks: u64) -> [f64; 4] {
     [
         resident_bytes(program) as f64,
         seconds,
+        scan["paused_ns"].as_f64().unwrap() / 1e6,
         stall,
         peak.parse::<f64>().unwrap() * 1024.0 - before as f64,
     ]

@@ -21,7 +21,6 @@ const EXPLANATIONS: Record<RootKind, string> = {
   [RootKind.THREAD_LOCAL]: "A thread-local keeps what it points to until its thread ends.",
   [RootKind.STACK]: "A local variable keeps what it points to until its function returns.",
   [RootKind.MAPPING]: "The pointer lies in mapped memory outside the heap, such as an arena or a coroutine's stack.",
-  [RootKind.UNKNOWN_BLOCK]: "The pointer lies in a block whose allocation was not seen, as before the run began.",
   [RootKind.KERNEL]: "The kernel keeps the pointer for the program, as the user data of an epoll set.",
   [RootKind.OTHER]: "These blocks are reachable, but from a root that has no name.",
 };

@@ -165,7 +165,7 @@ impl Blame<'_> {
     }
 
     /// Whether growth here is no finding. The runtimes' other memory grows only by the program's fault.
-    pub fn is_runtime_cache(&self, stack: StackId) -> bool {
+    pub fn may_grow(&self, stack: StackId) -> bool {
         matches!(self.purpose(stack, false), Some(Exceptions | Backtraces))
             || self.suppression(stack).is_some()
     }

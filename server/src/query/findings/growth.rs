@@ -31,7 +31,7 @@ impl Examination<'_> {
         let mut by_culprit: BTreeMap<Culprit, Vec<&Followed>> = BTreeMap::new();
         for followed in &window.trends.sites {
             let stack = model.tables.sites[followed.site].stack;
-            if !self.culprits.blame.is_runtime_cache(stack) {
+            if !self.culprits.blame.may_grow(stack) {
                 let culprit = self.culprits.of(followed.site);
                 by_culprit.entry(culprit).or_default().push(followed);
             }

@@ -34,7 +34,8 @@ pub fn scan_at(run: &RunState, pool: PoolId, time_ns: u64) -> Result<&HeapScan> 
             "the heap has not been scanned yet: press Scan in the Holders view, or POST {{\"scan\":true}} to the run's /capture"
         ),
         (None, None) => bail!(
-            "this run has no scan of the heap, which `heapline record` and `heapline run` make when the program exits normally"
+            "this run has no scan of the heap, which `heapline record` and `heapline run` make when the program exits normally, \
+             unless HEAPLINE_EXIT_SCAN is off"
         ),
     }
 }

@@ -51,7 +51,17 @@ pub(super) fn write(out: &mut dyn Write, holders: &Holders, stacks: bool) -> io:
     );
     write_title(out, &title, &holders.coverage.clone().unwrap_or_default())?;
     if holders.rows.is_empty() {
-        return Ok(());
+        let has_blocks = holders
+            .scan
+            .as_ref()
+            .is_some_and(|scan| scan.live_blocks() > 0);
+        return match has_blocks {
+            true => writeln!(
+                out,
+                "  No live block passes the filters and suppressions. `--search` takes a part of a name."
+            ),
+            false => Ok(()),
+        };
     }
     let mut table = TextTable::new(["retains", "blocks", ""]);
     for (at, row) in holders.rows.iter().enumerate() {
@@ -76,7 +86,7 @@ fn line(row: &Holder, is_open: bool) -> String {
         return match row.root() {
             _ if !is_open => row.sentence.clone(),
             RootKind::Lost => "LOST: nothing points to".into(),
-            RootKind::LostCycle => "LOST: cycles that nothing points to run through".into(),
+            RootKind::LostCycle => "LOST in cycles of".into(),
             _ if row.shared => format!("{}, like other roots, reaches", row.label),
             _ => format!("{} holds", row.label),
         };
