@@ -49,6 +49,7 @@ const RECORD: Shape = Shape(
         (4, BASELINE),
         (6, SYMBOLS),
         (7, Shape(0, &[(6, leaf::<v1::HeapPeriod>())])),
+        (12, Shape(0, &[(8, leaf::<v1::ScanRoot>())])),
     ],
 );
 const BATCH: Shape = Shape(0, &[(1, RECORD)]);

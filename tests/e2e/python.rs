@@ -291,7 +291,10 @@ fn the_cpp_librarys_reserve_is_no_leak_of_the_script_that_loads_it() {
     let script = "import ctypes\nctypes.CDLL('libstdc++.so.6')";
     let recording = Recording::of(Command::new(DEBIANS).args(["-I", "-S", "-c", script]));
     let text = output_of(heapline().arg("report").arg(recording.path()));
-    assert!(text.contains("The C++ library keeps 7"), "{text}");
+    assert!(
+        text.contains("71.0 KiB for throwing when memory runs out"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -75,6 +75,11 @@ fn a_scan_at_exit_tells_the_lost_from_the_kept_with_any_allocator_and_names_the_
     assert_held(&recording, "keep_in_containers", &["store"]);
     assert_held(&recording, "keep_by_two", &["near_end", "other roots"]);
     assert_held(&recording, "keep_in_kernel", &["epoll"]);
+    assert_held(
+        &recording,
+        "lose_pairs",
+        &["cycle", "10 blocks from", "hold", "10 blocks from"],
+    );
     assert_held(&recording, "lose_ring", &["cycle", "3 blocks"]);
     assert_held(
         &recording,

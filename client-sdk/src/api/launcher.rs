@@ -48,7 +48,13 @@ pub enum Request {
 impl Request {
     /// Also gives the token that came with it.
     pub fn receive(socket: BorrowedFd<'_>) -> io::Result<(Self, Vec<u8>)> {
-        let (bytes, file) = handover::receive(socket)?;
+        let (bytes, file) = loop {
+            match handover::receive(socket) {
+                // A wait with a time limit fails when the command is suspended, as by Ctrl+Z.
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                received => break received?,
+            }
+        };
         match bytes.split_first() {
             Some((&launcher::LEDGER, token)) => Ok((Self::Read(file), token.into())),
             Some((&launcher::DUMP, token)) => Ok((Self::Dump(file.into()), token.into())),

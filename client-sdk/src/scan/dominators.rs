@@ -34,8 +34,8 @@ pub(super) struct Tree {
     pub origins: Vec<(u32, Origin)>,
 }
 
-/// Blocks that are neither reachable nor `is_known` are left out, unless a known one leads to them.
-pub(super) fn of(mut graph: Graph, is_known: impl Fn(u32) -> bool) -> Tree {
+/// Lost blocks of site 0, which the run does not know, are left out unless a known one leads to them.
+pub(super) fn of(mut graph: Graph, site_of: impl Fn(u32) -> u32) -> Tree {
     for &[start, end] in graph.offsets.array_windows() {
         if start < end {
             graph.targets[end as usize - 1] |= LAST;
@@ -46,7 +46,7 @@ pub(super) fn of(mut graph: Graph, is_known: impl Fn(u32) -> bool) -> Tree {
         search.add_tree(root, Origin::Root(root - graph.blocks), 0);
     }
     let first_lost = search.nodes.len() as u32;
-    let (starts, is_pointed_to) = search.lost_starts(is_known);
+    let (starts, is_pointed_to) = search.lost_starts(site_of);
     for &start in starts.iter().rev() {
         if search.numbers[start as usize] == 0 {
             let origin = if is_pointed_to[start as usize] {
@@ -171,13 +171,18 @@ impl<'a> Search<'a> {
 
     /// Lost blocks from which all the others can be reached, and none from an earlier one. Taken from the last, each
     /// that is still unreached is thus pointed to by nothing but its own cycle. Also tells which are pointed to at all.
-    fn lost_starts(&self, is_known: impl Fn(u32) -> bool) -> (Vec<u32>, Vec<bool>) {
+    fn lost_starts(&self, site_of: impl Fn(u32) -> u32) -> (Vec<u32>, Vec<bool>) {
         let count = self.graph.blocks as usize;
         let (mut is_seen, mut is_pointed_to) = (vec![false; count], vec![false; count]);
         let (mut starts, mut pending) = (Vec::new(), Vec::new());
-        for start in (0..self.graph.blocks)
-            .filter(|&block| self.numbers[block as usize] == 0 && is_known(block))
-        {
+        let lost = (0..self.graph.blocks).filter(|&block| self.numbers[block as usize] == 0);
+        // So cycles of one kind are all entered at the same site.
+        let mut lost = Vec::from_iter(
+            lost.map(|block| (site_of(block), block))
+                .filter(|&(site, _)| site != 0),
+        );
+        lost.sort_unstable();
+        for (_, start) in lost {
             if !std::mem::replace(&mut is_seen[start as usize], true) {
                 starts.push(start);
                 pending.push(start);
@@ -312,7 +317,7 @@ mod tests {
 
         #[test]
         fn a_node_holds_what_would_be_lost_without_it(edges in vec(vec(0..24u32, 0..3), 24..28)) {
-            let tree = of(graph(24, &edges), |_| true);
+            let tree = of(graph(24, &edges), |block| 1 + block % 3);
             let roots = 24..edges.len() as u32;
             let alive = reached(&edges, roots.clone(), None);
             let origin = |number: usize| tree.origins.iter().rfind(|it| it.0 as usize <= number).unwrap().1;

@@ -120,7 +120,7 @@ pub(crate) fn scan(
 
     let blocks = inventory.blocks.without_addresses();
     let nearest = graph.nearest_roots(roots.lasting());
-    let tree = dominators::of(graph, |block| blocks[block as usize].site() != 0);
+    let tree = dominators::of(graph, |block| blocks[block as usize].site());
     let (holdings, origins) = holdings::sum(&tree, &blocks, &nearest, |root| roots.twin_of(root));
     let scan = Scan {
         paused_ns,

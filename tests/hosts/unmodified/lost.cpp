@@ -73,6 +73,15 @@ void lose_shared_cycle() {
     auto a = std::make_shared<Widget>(), b = std::make_shared<Widget>();
     a->peer = b, b->peer = a;
 }
+Node *lose_missile() { return NODE; }
+Node *lose_seeker() { return NODE; }
+void lose_pairs() {
+    for (int pair = 0; pair < 10; pair++) {
+        Node *nodes[2];
+        for (int turn : {pair % 2, 1 - pair % 2}) nodes[turn] = turn ? lose_missile() : lose_seeker();
+        nodes[0]->next = nodes[1], nodes[1]->next = nodes[0];
+    }
+}
 Node *dangling;
 void lose_behind_freed() {
     Node **table = (Node **)calloc(64, sizeof *table);
@@ -237,6 +246,7 @@ const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = 
     {"list", lose_list, true},
     {"large", lose_large, true},
     {"ring", lose_ring, true},
+    {"pairs", lose_pairs, true},
     {"shared_cycle", lose_shared_cycle, true},
     {"ended_thread", [] { on_thread(lose_on_ended_thread, false); }, true},
     {"ended_thread_local", [] { on_thread(lose_in_ended_thread_local, false); }, true},
