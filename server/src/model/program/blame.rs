@@ -45,6 +45,21 @@ impl Blame<'_> {
         self.judge(stack).frame
     }
 
+    /// The user's function whose frame has a local. What is inlined at the moment shares that frame, and would give the
+    /// local another name each time.
+    pub fn owner_of_local(&self, stack: StackId) -> u32 {
+        let outermost_own = |location| {
+            let mut functions = self
+                .code
+                .frames_at(location)
+                .iter()
+                .map(|frame| frame.function);
+            functions.rfind(|&function| self.is_own(function))
+        };
+        (self.tables.locations_of(stack).find_map(outermost_own))
+            .unwrap_or_else(|| self.frame(stack).function)
+    }
+
     /// The function that asked for the memory, whoever wrote it and whatever it does with it for others.
     pub fn origin(&self, stack: StackId) -> Option<u32> {
         let frames = self.code.frames_of(self.tables, stack);

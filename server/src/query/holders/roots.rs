@@ -32,7 +32,10 @@ impl Root {
             RootKind::Global => variable("static"),
             RootKind::ThreadLocal => variable("thread-local") + &of_thread,
             RootKind::Stack => match stack_of(model, root) {
-                Some(stack) => format!("a local in {}{of_thread}", function(stack)),
+                Some(stack) => format!(
+                    "a local in {}{of_thread}",
+                    model.function_label(blame.owner_of_local(stack))
+                ),
                 None if of_thread.is_empty() => "a thread's stack".into(),
                 None => format!("the stack{of_thread}"),
             },
