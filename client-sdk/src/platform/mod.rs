@@ -18,6 +18,11 @@ pub(crate) use linux::*;
 #[cfg(not(tuned))]
 pub(crate) use portable::*;
 
+/// Whether it is the library that is preloaded or attached, or that a C program links.
+pub(crate) fn is_our_library(module: &heapline_proto::v1::Module) -> bool {
+    module.path.contains("libheapline")
+}
+
 /// The process's resident anonymous memory, less ours.
 #[derive(Default)]
 pub(crate) struct AnonymousMemory {

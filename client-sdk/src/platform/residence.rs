@@ -51,15 +51,6 @@ pub(crate) enum Look {
     Named(String),
 }
 
-/// A recorded anonymous mapping.
-#[derive(Clone, Debug)]
-pub(crate) struct Mapped {
-    pub addresses: Range<u64>,
-    pub site: u32,
-    /// The location of the call that made it; 0 if unknown.
-    pub maker: u32,
-}
-
 impl Area {
     pub fn resident_bytes(&self) -> u64 {
         let runs = self.resident.iter().map(|run| run.end - run.start);

@@ -1,14 +1,8 @@
 //! Which block points to which.
 
-use super::{
-    Blocks, MAX_POINTERS, Refusal,
-    blocks::{Directory, slack_of},
-    glibc,
-    pages::Pages,
-};
-use crate::platform::inspect::stopped::LoadedCode;
+use super::{Blocks, MAX_POINTERS, Refusal, blocks::Directory, pages::Pages, slack::Slack};
 use rustc_hash::FxHashMap;
-use std::{collections::VecDeque, ops::Range};
+use std::collections::VecDeque;
 
 /// So many words are looked up together, so that their cache misses overlap.
 const BATCH: usize = 256;
@@ -20,59 +14,6 @@ pub(super) struct Graph {
     /// Where each node's targets begin, and where the last one's end.
     pub offsets: Vec<u32>,
     pub targets: Vec<u32>,
-}
-
-/// Whether the program asks its allocator how much room a block really has, and so may keep pointers past its size.
-#[derive(Clone, Copy)]
-pub(super) enum Slack {
-    Unused,
-    ByHeader,
-    Guessed,
-}
-
-impl Slack {
-    pub fn of(code: &[LoadedCode], malloc_is_glibcs: bool) -> Self {
-        let asks = |name: &[u8]| {
-            [&b"usable_size"[..], b"nallocx", b"sallocx", b"good_size"]
-                .iter()
-                .any(|end| name.ends_with(end))
-        };
-        let mut others = code
-            .iter()
-            .filter(|file| !file.module().path.contains("libheapline"));
-        // An allocator in the executable is called without an import.
-        let has_own = || {
-            code.first()
-                .is_some_and(|file| file.symbols().names(true).any(asks))
-        };
-        match others.any(|file| file.dynamic_symbols().names(false).any(asks)) {
-            true if malloc_is_glibcs => Self::ByHeader,
-            is_imported if is_imported || !malloc_is_glibcs && has_own() => Self::Guessed,
-            _ => Self::Unused,
-        }
-    }
-
-    pub fn is_used(self) -> bool {
-        !matches!(self, Self::Unused)
-    }
-
-    fn extent(self, blocks: &Blocks, index: usize, pages: &mut Pages) -> Range<u64> {
-        let block = blocks.addresses(index);
-        let guess = || {
-            let next = blocks
-                .starts
-                .get(index + 1)
-                .map_or(u64::MAX, |&next| next.max(block.end));
-            next.min(block.end + slack_of(block.end - block.start))
-        };
-        block.start..match self {
-            Self::Unused => block.end,
-            Self::ByHeader => {
-                glibc::chunk_of(&block, pages).map_or_else(guess, |size| block.start + size - 8)
-            }
-            Self::Guessed => guess(),
-        }
-    }
 }
 
 impl Graph {

@@ -10,6 +10,7 @@ mod graph;
 mod holdings;
 mod pages;
 mod roots;
+mod slack;
 mod territory;
 mod threads;
 
@@ -25,6 +26,7 @@ use graph::Graph;
 use heapline_proto::v1::{Module, Scan};
 use pages::Pages;
 use roots::Roots;
+use slack::Slack;
 use std::ops::Range;
 use territory::Territory;
 use threads::ThreadView;
@@ -101,7 +103,7 @@ pub(crate) fn scan(
     let has_read_gaps = unknown.has_gaps || !inventory.malloc_is_glibcs && !has_library();
     inventory.blocks.merge(unknown.blocks);
 
-    let slack = graph::Slack::of(&code, inventory.malloc_is_glibcs);
+    let slack = Slack::of(&code, inventory.malloc_is_glibcs);
     let directory = inventory.blocks.directory(slack.is_used());
     let mut graph = Graph::of_blocks(&inventory.blocks, &directory, slack, &mut pages)?;
     let mut roots = Roots::new(&code, &threads);

@@ -7,6 +7,7 @@ use crate::{
     ledger::Recorded,
     platform::{
         inspect::stopped::LoadedCode,
+        is_our_library,
         pages::PREFERRED_ROOM,
         residence::{PAGE, split},
         resident::written::{Region, Written},
@@ -74,9 +75,7 @@ impl<'a> Territory<'a> {
             territory.add_region(region, inventory, pages);
         }
         for (index, file) in code.iter().enumerate() {
-            let is_ours = file.module().path.contains("libheapline")
-                || file.module().path.contains("memfd:heapline");
-            let kind = if is_ours {
+            let kind = if is_our_library(file.module()) {
                 Use::Nothing
             } else {
                 Use::Globals(index)

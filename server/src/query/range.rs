@@ -123,6 +123,15 @@ impl<'a> Range<'a> {
     }
 }
 
+/// Whether only some of the pool's sites count.
+pub fn is_of_some_sites(scope: &Scope) -> bool {
+    let sites = Scope {
+        pool: String::new(),
+        ..scope.clone()
+    };
+    filter_of(&sites).is_some()
+}
+
 /// The name of a filter that the scope has, if there is any.
 pub fn filter_of(scope: &Scope) -> Option<&'static str> {
     let Scope {

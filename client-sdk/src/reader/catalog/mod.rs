@@ -6,7 +6,7 @@ mod unsent;
 
 pub(super) use unsent::Unsent;
 
-use crate::{ledger::Labels, stack::Code};
+use crate::{ledger::Labels, platform::is_our_library, stack::Code};
 use heapline_proto::{
     FIRST_STACK,
     v1::{Module, ZoneDescriptor},
@@ -103,7 +103,7 @@ impl Catalog {
         };
         let is_ours = |location| {
             let module = self.locate(location).and_then(|(_, module)| module);
-            module.is_some_and(|module| module.path.contains("libheapline"))
+            module.is_some_and(is_our_library)
         };
         std::iter::successors(stack.and_then(|&(stack, _)| node(stack)), |it| {
             node(it.parent)

@@ -7,7 +7,7 @@ use super::{
     coverage::{Block, Coverage, Span},
     rows::{Item, Rows},
 };
-use crate::platform::residence::{Area, Look, Mapped, PAGE, Residence, split};
+use crate::platform::residence::{Area, Look, PAGE, Residence, split};
 use heapline_proto::v1::ResidentKind as Kind;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -15,6 +15,15 @@ use std::ops::Range;
 /// What a forked child knows of its memory at the start may be short by this much.
 const INHERITED_SLACK: u64 = 512 << 10;
 const GENERATED_CODE: &str = "[generated at run time]";
+
+/// A recorded anonymous mapping.
+#[derive(Clone, Debug)]
+pub(crate) struct Mapped {
+    pub addresses: Range<u64>,
+    pub site: u32,
+    /// The location of the call that made it; 0 if unknown.
+    pub maker: u32,
+}
 
 /// What earlier readings have found out.
 #[derive(Default)]

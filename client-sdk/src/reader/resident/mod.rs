@@ -12,14 +12,10 @@ use super::{Story, catalog::Catalog, heap::Heap};
 use crate::{
     guest::lock,
     ledger::Facts,
-    platform::{
-        Process,
-        residence::{Mapped, Residence},
-        resident,
-    },
+    platform::{Process, residence::Residence, resident},
 };
 use coverage::Block;
-use division::Divider;
+use division::{Divider, Mapped};
 use heapline_proto::{
     HEAP_POOL, secrets,
     v1::{BlindSpotKind, HeapMode, HeapPeriod, ResidentReading, RunInfo, Snapshot},

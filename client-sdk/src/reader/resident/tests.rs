@@ -1,10 +1,10 @@
 use super::{
     coverage::Block,
-    division::Divider,
+    division::{Divider, Mapped},
     presentable,
     rows::{Item, Rows},
 };
-use crate::platform::residence::{Area, Look, Mapped, PAGE, Residence};
+use crate::platform::residence::{Area, Look, PAGE, Residence};
 use heapline_proto::v1::ResidentKind as Kind;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use std::ops::Range;

@@ -4,7 +4,7 @@ use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
 use crate::query::heap::{Leaks, Selection, SiteFigures, leaks, metric_name, pool};
 use crate::query::holders::scan_at;
-use crate::query::range::filter_of;
+use crate::query::range::{filter_of, is_of_some_sites};
 use crate::query::time::zones;
 use crate::recording::merge;
 use crate::run::RunState;
@@ -155,15 +155,6 @@ impl<'a> Measured<'a> {
 
     fn filter(&self) -> Option<&'static str> {
         filter_of(&self.filters)
-    }
-
-    /// Whether only some of the pool's sites count.
-    fn is_of_some_sites(&self) -> bool {
-        let sites = Scope {
-            pool: String::new(),
-            ..self.filters.clone()
-        };
-        filter_of(&sites).is_some()
     }
 
     /// Keeps to the zone of this full or short name.
@@ -346,7 +337,7 @@ impl<'a> Measured<'a> {
                     },
                     false => self.later_peak(whole, totals.peak_bytes)?,
                 };
-                match self.is_of_some_sites() {
+                match is_of_some_sites(&self.filters) {
                     true => self.sum_of_sites(peak),
                     false => Ok(peak),
                 }

@@ -182,7 +182,7 @@ impl Detour {
     fn reap(&self, child: u64) -> Result<i64, Trouble> {
         // After an `exec` the detour is gone, and the kernel tells the new program of the child as of any other.
         let detour = Self::find(self.process, self.code)?;
-        let mut halt = Halt::prepare(self.process, Vec::new())?;
+        let mut halt = Halt::prepare(self.process, Vec::new(), &[])?;
         halt.stop_one(|thread| !is_confined(thread))?;
         let thread = halt.stopped().find(|thread| detour.may_divert(thread));
         let arguments = [child, 0, libc::__WALL.cast_unsigned().into()];

@@ -63,14 +63,18 @@ pub(super) struct Halt {
     folder: File,
     spared: Vec<u32>,
     /// No thread is stopped in one of these.
-    pub delicate: &'static [Transfer],
+    delicate: &'static [Transfer],
     /// By id, each with whether it stands still.
     tracees: Vec<(Tracee, bool)>,
     threads: Vec<Thread>,
 }
 
 impl Halt {
-    pub fn prepare(process: u32, spared: Vec<u32>) -> Result<Self, Trouble> {
+    pub fn prepare(
+        process: u32,
+        spared: Vec<u32>,
+        delicate: &'static [Transfer],
+    ) -> Result<Self, Trouble> {
         let folder = threads::folder(Process::Other(process)).map_err(|_| Trouble::Gone)?;
         let mut room = 32;
         threads::each_number(&folder, |_| room += 2).map_err(|_| Trouble::Gone)?;
@@ -78,7 +82,7 @@ impl Halt {
             process,
             folder,
             spared,
-            delicate: &[],
+            delicate,
             tracees: Vec::with_capacity(room),
             threads: Vec::with_capacity(room),
         })
@@ -111,6 +115,23 @@ impl Halt {
         Err(Trouble::Busy)
     }
 
+    /// Stops the threads only for as long as `fork` takes, and adds that time to `paused`.
+    pub fn copy<C>(
+        &mut self,
+        witness: &dyn Witness,
+        paused: &mut Duration,
+        fork: impl FnOnce(&Self) -> Result<C, Trouble>,
+    ) -> Result<(Vec<Thread>, u64, C), Trouble> {
+        let since = Instant::now();
+        let copied = self
+            .stop(witness)
+            .and_then(|epoch| Ok((epoch, fork(self)?)));
+        witness.going_on();
+        let threads = self.release();
+        *paused += since.elapsed();
+        copied.map(|(epoch, copy)| (threads, epoch, copy))
+    }
+
     /// Stops any one thread that the predicate accepts.
     pub fn stop_one(&mut self, is_wanted: impl Fn(u32) -> bool) -> Result<(), Trouble> {
         let mut others = Process::Other(self.process)
@@ -131,7 +152,7 @@ impl Halt {
         self.await_stops()
     }
 
-    pub fn stopped(&self) -> impl Iterator<Item = &Tracee> + Clone {
+    pub fn stopped(&self) -> impl Iterator<Item = &Tracee> {
         self.tracees.iter().map(|(tracee, _)| tracee)
     }
 
@@ -184,7 +205,8 @@ impl Halt {
 
     fn read_threads(&mut self) -> io::Result<()> {
         for (tracee, _) in &self.tracees {
-            let it = tracee.registers()?.0;
+            let all = tracee.registers()?;
+            let it = all.0;
             let mut registers = [0; _];
             let (general, vector) = registers.split_at_mut(GENERAL_WORDS);
             general.copy_from_slice(&[
@@ -192,7 +214,7 @@ impl Halt {
                 it.r10, it.r11, it.r12, it.r13, it.r14, it.r15,
             ]);
             // A call may change them all, so in a system call they hold only what is stale.
-            if it.orig_rax.cast_signed() < 0 {
+            if all.system_call().is_none() {
                 tracee.read_vector_registers(vector)?;
             }
             self.threads.push(Thread {

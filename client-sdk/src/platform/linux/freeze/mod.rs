@@ -76,41 +76,29 @@ impl Frozen {
         witness: &dyn Witness,
         paused: &mut Duration,
     ) -> Result<Self, Trouble> {
-        let (Process::Other(id), Manner::Copy { detour }) = (process, manner) else {
-            return match manner {
-                Manner::Hold { waiting } => Self::hold(process, waiting, witness, paused),
-                Manner::Copy { .. } => {
-                    let (threads, epoch, copy) = own_process::copy(delicate, witness, paused)?;
-                    Ok(Self::of_copy(
-                        threads,
-                        epoch,
-                        copy.id(),
-                        *paused,
-                        Keeper::OwnCopy(copy),
-                    ))
-                }
-            };
+        let (threads, epoch, id, keeper) = match (manner, process) {
+            (Manner::Hold { waiting }, _) => return Self::hold(process, waiting, witness, paused),
+            (Manner::Copy { detour }, Process::Other(id)) => {
+                let detour = detour::Detour::find(id, detour)?;
+                let mut halt = Halt::prepare(id, Vec::new(), delicate)?;
+                let (threads, epoch, copy) =
+                    halt.copy(witness, paused, |halt| detour.fork(halt))?;
+                (threads, epoch, copy.id(), Keeper::Copy(copy))
+            }
+            (Manner::Copy { .. }, _) => {
+                let (threads, epoch, copy) = own_process::copy(delicate, witness, paused)?;
+                (threads, epoch, copy.id(), Keeper::OwnCopy(copy))
+            }
         };
-        let (detour, mut halt) = (
-            detour::Detour::find(id, detour)?,
-            Halt::prepare(id, Vec::new())?,
-        );
-        halt.delicate = delicate;
-        let since = Instant::now();
-        let outcome = halt
-            .stop(witness)
-            .and_then(|epoch| Ok((epoch, detour.fork(&halt)?)));
-        witness.going_on();
-        let threads = halt.release();
-        *paused += since.elapsed();
-        let (epoch, copy) = outcome?;
-        Ok(Self::of_copy(
+        // Pages that the program writes to now take twice the memory. If that runs out, the copy must be the one to die.
+        drop(fs::write(format!("/proc/{id}/oom_score_adj"), "1000"));
+        Ok(Self {
             threads,
             epoch,
-            copy.id(),
-            *paused,
-            Keeper::Copy(copy),
-        ))
+            still: Process::Other(id),
+            paused: *paused,
+            keeper,
+        })
     }
 
     fn hold(
@@ -121,7 +109,7 @@ impl Frozen {
     ) -> Result<Self, Trouble> {
         // In another namespace the thread has another id than it knows.
         let spared = process.threads().ok().filter(|all| all.len() == 1);
-        let mut halt = Halt::prepare(process.id(), spared.unwrap_or(vec![waiting]))?;
+        let mut halt = Halt::prepare(process.id(), spared.unwrap_or(vec![waiting]), &[])?;
         let since = Instant::now();
         let stopped = halt.stop(witness);
         witness.going_on();
@@ -133,24 +121,6 @@ impl Frozen {
             paused: *paused,
             keeper: Keeper::Held(halt, since),
         })
-    }
-
-    fn of_copy(
-        threads: Vec<Thread>,
-        epoch: u64,
-        id: u32,
-        paused: Duration,
-        keeper: Keeper,
-    ) -> Self {
-        // Pages that the program writes to now take twice the memory. If that runs out, the copy must be the one to die.
-        drop(fs::write(format!("/proc/{id}/oom_score_adj"), "1000"));
-        Self {
-            threads,
-            epoch,
-            still: Process::Other(id),
-            paused,
-            keeper,
-        }
     }
 
     /// How long the program has stood still so far.

@@ -9,7 +9,7 @@ use crate::platform::linux::{
 use std::{
     ffi::{c_int, c_void},
     io,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 const HELPER_STACK_WORDS: usize = 16 << 10;
@@ -64,8 +64,7 @@ fn attempt(
     witness: &dyn Witness,
     paused: &mut Duration,
 ) -> Result<(Vec<Thread>, u64, Copy), Trouble> {
-    let mut halt = Halt::prepare(std::process::id(), threads::of_sdk())?;
-    halt.delicate = delicate;
+    let mut halt = Halt::prepare(std::process::id(), threads::of_sdk(), delicate)?;
     let mut errand = Errand::new([
         Call(
             libc::SYS_prctl,
@@ -75,18 +74,14 @@ fn attempt(
     ]);
     let mut outcome = None;
     in_helper(&mut || {
-        let since = Instant::now();
-        let copied = halt.stop(witness).and_then(|epoch| {
+        outcome = Some(halt.copy(witness, paused, |_| {
             // SAFETY: the calls take no address, and the child has memory of its own.
             let child =
                 unsafe { Child::spawn(&raw mut *errand, libc::CLONE_FILES | libc::CLONE_PARENT) };
-            let child = child.ok_or_else(|| Trouble::CannotFork(io::Error::last_os_error()))?;
-            Ok((epoch, Copy(child)))
-        });
-        witness.going_on();
-        let threads = halt.release();
-        *paused += since.elapsed();
-        outcome = Some(copied.map(|(epoch, copy)| (threads, epoch, copy)));
+            child
+                .map(Copy)
+                .ok_or_else(|| Trouble::CannotFork(io::Error::last_os_error()))
+        }));
     })
     .map_err(Trouble::CannotFork)?;
     outcome.unwrap_or(Err(Trouble::Gone))

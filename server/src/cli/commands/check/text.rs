@@ -6,9 +6,8 @@ use crate::cli::text::stacks::{place, stack_lines};
 use crate::cli::text::{TextTable, plain};
 use crate::query::budget::{Measure, Verdict};
 use crate::query::heap::runtime_note;
-use crate::query::range::filter_of;
+use crate::query::range::is_of_some_sites;
 use crate::words::{bytes, count, counted, duration};
-use heapline_proto::v1::Scope;
 use std::io::{self, Write};
 
 impl Check {
@@ -58,12 +57,10 @@ impl Check {
     }
 
     fn title(&self, verdict: &Verdict) -> String {
-        let sites = Scope {
-            pool: String::new(),
-            ..self.filters.scope()
-        };
         let title = match verdict.measure {
-            Measure::Peak if filter_of(&sites).is_some() => "held at the whole heap's peak",
+            Measure::Peak if is_of_some_sites(&self.filters.scope()) => {
+                "held at the whole heap's peak"
+            }
             measure => title(measure),
         };
         match self.zone.as_ref().zip(verdict.calls) {
