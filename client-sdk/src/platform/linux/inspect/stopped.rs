@@ -13,6 +13,7 @@ pub struct LoadedCode {
     /// Where it is mapped.
     pub range: Range<u64>,
     /// The file's inode, by which it can be told from one that has taken its path.
+    #[cfg(feature = "__launcher")]
     pub inode: u64,
     image: Image,
 }
@@ -29,6 +30,7 @@ impl LoadedCode {
                     .or_else(|| Image::from_memory(process, &mapping))?;
                 Some(Self {
                     range: mapping.range,
+                    #[cfg(feature = "__launcher")]
                     inode: mapping.inode,
                     image,
                 })
