@@ -1,0 +1,91 @@
+# Sourced by each platform's script, and by .ci/install: gets programs and standard libraries on Debian 12.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/heapline-ci
+rust_version=$(rustc --version | cut -d' ' -f2)
+
+need_packages() {
+    dpkg -s "$@" >/dev/null 2>&1 && return
+    local as_root policy=/usr/sbin/policy-rc.d
+    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    $as_root apt-get update -qq
+    # The tests start their own servers, so keep the packages from starting any.
+    [ -e $policy ] && policy= || printf '#!/bin/sh\nexit 101\n' | $as_root install -m 755 /dev/stdin $policy
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "$@"
+    [ -z "$policy" ] || $as_root rm $policy
+}
+
+# need_conda NAME PACKAGE...: unpacks conda-forge's packages, without what they depend on, in $cache/NAME.
+need_conda() {
+    local folder=$cache/$1
+    shift
+    [ -e "$folder/.complete" ] && return
+    command -v micromamba >/dev/null || { echo "micromamba is needed, to get $* from conda-forge" >&2; return 1; }
+    rm -rf "$folder"
+    micromamba create -y -q -p "$folder" -c conda-forge --no-deps "$@"
+    touch "$folder/.complete"
+}
+
+# Lets Cargo and clippy build for a target. Where rustup cannot get its library, that is compiled from source.
+need_standard_library() {
+    local target=$1 host_root sysroot=$cache/sysroot-$rust_version
+    host_root=$(rustc --print sysroot)
+    [ -d "$host_root/lib/rustlib/$target" ] && return
+    if ! command -v micromamba >/dev/null; then
+        rustup target add "$target"
+        return
+    fi
+    mkdir -p "$sysroot/lib/rustlib"
+    ln -sfn "$host_root/lib/rustlib/$(rustc --print host-tuple)" "$sysroot/lib/rustlib/"
+    [ -d "$sysroot/lib/rustlib/$target" ] || build_standard_library "$target" "$sysroot/lib/rustlib/$target"
+    # Unlike RUSTFLAGS, this reaches the Cargo that the server's build script runs.
+    if [ ! -x "$sysroot/rustc" ]; then
+        printf '#!/bin/sh\nexec "%s" --sysroot "%s" "$@"\n' "$host_root/bin/rustc" "$sysroot" | install -m 755 /dev/stdin "$sysroot/rustc"
+    fi
+    export RUSTC=$sysroot/rustc SYSROOT=$sysroot
+}
+
+build_standard_library() {
+    local target=$1 folder=$2 work
+    need_conda "rust-src-$rust_version" "rust-src=$rust_version"
+    local sources=$cache/rust-src-$rust_version/lib/rustlib/src/rust
+    work=$(mktemp -d)
+    mkdir "$work/lib"
+    (
+        cd "$sources/library"
+        unset RUSTC
+        RUSTC_BOOTSTRAP=1 __CARGO_DEFAULT_LIB_METADATA=standard CARGO_INCREMENTAL=0 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
+            RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cforce-frame-pointers=yes --cap-lints=allow" \
+            cargo build -q --release -p sysroot --features backtrace,panic-unwind --target "$target" --target-dir "$work"
+    )
+    mv "$work/$target"/release/deps/*.rlib "$work/lib"
+    # What the C toolchain of a target does not bring.
+    case $target in
+    *-windows-gnu)
+        for name in rsbegin rsend; do
+            RUSTC_BOOTSTRAP=1 rustc --cap-lints=allow --target "$target" --emit=obj -o "$work/lib/$name.o" "$sources/library/rtstartup/$name.rs"
+        done
+        ;;
+    *-linux-musl) build_musl_extras "$sources/src/llvm-project/libunwind" "$work/lib" ;;
+    esac
+    mkdir -p "$folder"
+    mv "$work/lib" "$folder/"
+    rm -rf "$work"
+}
+
+build_musl_extras() {
+    local unwinder=$1 folder=$2/self-contained
+    mkdir "$folder"
+    (
+        cd "$folder"
+        musl-gcc -c -O2 -w -fPIC -funwind-tables -fvisibility=hidden -fno-stack-protector -DNDEBUG -D_LIBUNWIND_IS_NATIVE_ONLY \
+            -D_LIBUNWIND_HIDE_SYMBOLS -I "$unwinder/include" -fexceptions "$unwinder"/src/Unwind{Level1.c,Level1-gcc-ext.c,Registers{Save,Restore}.S}
+        REALGCC=g++ musl-gcc -c -O2 -w -fPIC -funwind-tables -fvisibility=hidden -fno-stack-protector -DNDEBUG -D_LIBUNWIND_IS_NATIVE_ONLY \
+            -D_LIBUNWIND_HIDE_SYMBOLS -I "$unwinder/include" -fno-exceptions -fno-rtti -nostdinc++ "$unwinder/src/libunwind.cpp"
+        ar rcs libunwind.a ./*.o
+        rm ./*.o
+        cp /usr/lib/x86_64-linux-musl/{libc.a,{,r,S}crt1.o,crti.o,crtn.o} .
+        for name in crtbegin.o crtbeginS.o crtend.o crtendS.o; do cp "$(gcc -print-file-name=$name)" .; done
+    )
+    # Debian has no libgcc_s for musl, which shared libraries ask for.
+    cp "$folder/libunwind.a" "$2/libgcc_s.a"
+}
