@@ -28,6 +28,8 @@ pub struct Entry {
     pub(super) arrival: u64,
     /// When the run arrived, if it is an upload.
     pub(super) uploaded: Option<SystemTime>,
+    /// The run was read from a file, so no program can add to it.
+    pub(super) is_copy: bool,
     pub(super) folder: Option<RunFolder>,
     file: Option<PathBuf>,
     loaded: Mutex<Loaded>,
@@ -100,7 +102,10 @@ impl Entry {
     }
 
     pub(super) fn from_run(id: String, arrival: u64, run: Arc<Run>) -> Self {
-        Self::new(id, arrival, Some(run), RunSummary::default())
+        Self {
+            is_copy: true,
+            ..Self::new(id, arrival, Some(run), RunSummary::default())
+        }
     }
 
     /// A run that has just connected.
@@ -137,6 +142,7 @@ impl Entry {
             id,
             arrival,
             uploaded: None,
+            is_copy: false,
             folder: None,
             file: None,
             loaded: Mutex::new(Loaded {

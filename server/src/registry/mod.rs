@@ -124,11 +124,19 @@ impl Registry {
     /// The entry of a program that has connected, new or not.
     fn entry_for(&self, info: RunInfo) -> Arc<Entry> {
         let (id, _once) = (run_id(&info.id), self.creating.lock());
-        self.entry(&id).unwrap_or_else(|_| {
-            let entry = Arc::new(Entry::create(self, info));
-            self.runs.insert(id, Arc::clone(&entry));
-            entry
-        })
+        match self.entry(&id) {
+            Ok(entry) if !entry.is_copy => return entry,
+            // A file that was saved from this very run gives up the id, and stays beside it.
+            Ok(copy) => {
+                if let Ok(run) = copy.run(&self.symbolizer) {
+                    self.insert_file(format!("file-{}", copy.arrival), copy.arrival, run);
+                }
+            }
+            Err(_) => {}
+        }
+        let entry = Arc::new(Entry::create(self, info));
+        self.runs.insert(id, Arc::clone(&entry));
+        entry
     }
 
     /// Reads the run from disk if need be.
@@ -148,19 +156,23 @@ impl Registry {
 
     /// Lists a run that was read from a file, under an id that no other has.
     pub fn add(&self, run: Arc<Run>) -> RunSummary {
-        let arrival = self.next_arrival();
+        let (arrival, _once) = (self.next_arrival(), self.creating.lock());
         let own = run.read().id.clone();
         let id = if own.is_empty() || self.runs.contains_key(&own) {
             format!("file-{arrival}")
         } else {
             own
         };
+        self.insert_file(id, arrival, run)
+    }
+
+    fn insert_file(&self, id: String, arrival: u64, run: Arc<Run>) -> RunSummary {
         run.update(|state| state.id.clone_from(&id));
         self.insert(Entry::from_run(id, arrival, run))
     }
 
-    /// Like [`Self::add`], for an upload, of which the data folder gets a copy. Its id is new, since the program that
-    /// it was saved from may yet connect.
+    /// Like [`Self::add`], for an upload, of which the data folder gets a copy. Its id is new, since a folder's name
+    /// cannot be given up when the program that it was saved from connects.
     pub fn keep(&self, run: Arc<Run>) -> Result<RunSummary> {
         let Storage::Folder(data) = &self.storage else {
             return Ok(self.add(run));

@@ -29,6 +29,9 @@ pub struct Serve {
     haxe: HaxeArgs,
     #[command(flatten)]
     fleet: FleetArgs,
+    /// Changes nothing, since this command never opens a browser
+    #[arg(long = "no-open")]
+    _no_open: bool,
 }
 
 #[derive(clap::Args)]

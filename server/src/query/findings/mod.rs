@@ -65,9 +65,13 @@ pub fn findings(run: &RunState, scope: &Scope, query: &FindingsQuery) -> Result<
     let listed = FramesQuery {
         limit: hitch::LISTED,
     };
-    // A frame is slow by the standard of the whole run.
-    let mut frames = run.time().frames(Interval::ALL, &listed)?;
-    if !range.is_whole() && frames.count > 0 {
+    // A frame is slow by the standard of the whole run. A range from the start is the run as it then stood.
+    let standard = match range.from_ns == 0 && !range.is_whole() {
+        true => range.frames()?,
+        false => Interval::ALL,
+    };
+    let mut frames = run.time().frames(standard, &listed)?;
+    if range.from_ns > 0 && frames.count > 0 {
         frames.slowest = run.time().frames(range.frames()?, &listed)?.slowest;
     }
     let (mut examination, window) = Examination::begin(run, &range)?;
