@@ -5,6 +5,7 @@
 
 #![warn(missing_docs)]
 
+mod bundle;
 mod cli;
 mod fleet;
 mod http;

@@ -10,6 +10,7 @@ const LAYERS = [
   ["ui"],
   ["fleet", "heap", "overview", "time"],
   ["holders", "process"],
+  ["saved"],
   ["shell"],
 ];
 

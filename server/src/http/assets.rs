@@ -1,6 +1,7 @@
-//! The dashboard's files, built from `web/` and carried inside the binary.
+//! Serves the dashboard's files.
 
 use super::error::ApiError;
+use crate::bundle;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
@@ -8,25 +9,23 @@ use axum::response::{IntoResponse, Response};
 struct Asset {
     name: &'static str,
     content_type: &'static str,
-    content: &'static [u8],
+    content: &'static str,
 }
 
-macro_rules! asset {
-    ($name:literal, $content_type:literal) => {
-        Asset {
-            name: $name,
-            content_type: $content_type,
-            content: include_bytes!(concat!("../../web-dist/", $name)),
-        }
-    };
+const fn asset(name: &'static str, content_type: &'static str, content: &'static str) -> Asset {
+    Asset {
+        name,
+        content_type,
+        content,
+    }
 }
 
 static BUNDLE: &[Asset] = &[
-    asset!("app.css", "text/css"),
-    asset!("app.js", "text/javascript"),
-    asset!("decoder.js", "text/javascript"),
-    asset!("icon.svg", "image/svg+xml"),
-    asset!("index.html", "text/html"),
+    asset("app.css", "text/css", bundle::STYLE),
+    asset("app.js", "text/javascript", bundle::SCRIPT),
+    asset("decoder.js", "text/javascript", bundle::DECODER),
+    asset("icon.svg", "image/svg+xml", bundle::ICON),
+    asset("index.html", "text/html", bundle::PAGE),
 ];
 
 fn find(path: &str) -> Option<&'static Asset> {

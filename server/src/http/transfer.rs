@@ -3,12 +3,12 @@
 use super::error::ApiError;
 use super::workers::ExportSeat;
 use super::{Shared, download, params};
-use crate::formats::export::{self, ExportOptions, Format, Weight};
+use crate::formats::export::{self, ExportOptions, Extra, Format, Weight};
 use crate::formats::import::FoldedMetric;
 use crate::formats::load::Loader;
 
 use crate::registry::{Registry, name_the_rest};
-use crate::run::Interest;
+use crate::run::{Interest, Run};
 use crate::symbols::PathOrigin;
 use anyhow::{Context, anyhow};
 use axum::body::{Body, HttpBody};
@@ -46,6 +46,9 @@ struct ImportQuery {
 struct ExportQuery {
     format: Format,
     metric: Option<String>,
+    base: Option<String>,
+    #[serde(default)]
+    include: Vec<Extra>,
 }
 
 pub(super) async fn import(
@@ -102,20 +105,37 @@ pub(super) async fn export(
     RawQuery(query): RawQuery,
 ) -> Result<Response, ApiError> {
     let (scope, rest) = params::split(query.as_deref())?;
-    let ExportQuery { format, metric } = params::parse(&rest)?;
+    let ExportQuery {
+        format,
+        metric,
+        base,
+        include,
+    } = params::parse(&rest)?;
     let weight = metric
         .map(|name| name.parse::<Weight>())
         .transpose()
         .map_err(anyhow::Error::msg)?;
     let seat = ExportSeat::take(&shared)?;
     let run = shared.workers.load(&runs, &id).await?;
+    let base = match base {
+        Some(id) => Some(shared.workers.load(&runs, &id).await?),
+        None => None,
+    };
     let make = move |interest: &Interest| {
-        let run = crate::query::with_blame_rules(run.read_for(interest), &scope);
+        let read = |run: Arc<Run>| crate::query::with_blame_rules(run.read_for(interest), &scope);
+        let run = read(run);
+        let options = ExportOptions {
+            weight,
+            base: base.map(|base| read(base).into()),
+            sources: (include.contains(&Extra::Source)).then(|| runs.source_roots(&run)),
+            command: include.contains(&Extra::Command),
+            scope,
+        };
         let mut output = BufWriter::new(WhileWanted {
             file: tempfile::tempfile()?,
             interest,
         });
-        let notes = export::export(&run, format, &ExportOptions { weight, scope }, &mut output)?;
+        let notes = export::export(&run, format, &options, &mut output)?;
         let mut file = output.into_inner().map_err(io::Error::from)?.file;
         file.rewind()?;
         Ok((download::file_name(&run, format.extension()), file, notes))

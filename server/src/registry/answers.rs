@@ -2,7 +2,7 @@
 
 use super::Registry;
 use crate::query::{self, heap, heap::SourceRoots};
-use crate::run::Interest;
+use crate::run::{Interest, RunState};
 use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::answer::Kind;
 use heapline_proto::v1::view::Query;
@@ -10,6 +10,13 @@ use heapline_proto::v1::{RunList, View};
 use std::collections::BTreeSet;
 
 impl Registry {
+    /// The folders whose files may be shown for this run.
+    pub fn source_roots(&self, run: &RunState) -> SourceRoots {
+        let sources = self.sources.get();
+        let sources = sources.filter(|sources| sources.for_remote_runs || !run.model.info.remote);
+        sources.map_or_else(SourceRoots::default, |sources| sources.roots.clone())
+    }
+
     /// Blocks on the disk, until the answer is there or the interest is withdrawn.
     pub fn answer(&self, view: &View, interest: &Interest) -> Result<Kind> {
         let scope = view.scope.clone().unwrap_or_default();
@@ -47,13 +54,9 @@ impl Registry {
                 Kind::Processes(query::processes::processes(&Vec::from_iter(&runs)))
             }
             Query::Source(question) => {
-                let (run, none) = (read(&view.run)?, SourceRoots::default());
-                let sources = self
-                    .sources
-                    .get()
-                    .filter(|sources| sources.for_remote_runs || !run.model.info.remote);
-                let roots = sources.map_or(&none, |sources| &sources.roots);
-                Kind::Source(heap::source(&run, &scope, question, roots)?)
+                let run = read(&view.run)?;
+                let roots = self.source_roots(&run);
+                Kind::Source(heap::source(&run, &scope, question, &roots)?)
             }
             Query::Diff(question) => {
                 let (base, run) = (read_base(&question.base)?, read(&view.run)?);

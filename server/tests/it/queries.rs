@@ -351,11 +351,11 @@ fn a_sampled_block_stands_for_many() {
 
     let is_labelled = |format, pool: &str| {
         let options = ExportOptions {
-            weight: None,
             scope: Scope {
                 pool: pool.into(),
                 ..Scope::default()
             },
+            ..ExportOptions::default()
         };
         let mut file = Vec::new();
         let notes = export(&run.read(), format, &options, &mut file).unwrap();

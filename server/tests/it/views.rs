@@ -59,6 +59,7 @@ pub fn exported(
     let options = ExportOptions {
         weight: Some(Weight::Heap(metric)),
         scope: scope.clone(),
+        ..ExportOptions::default()
     };
     let mut file = Vec::new();
     let notes = export(run, format, &options, &mut file).unwrap();

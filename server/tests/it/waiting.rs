@@ -74,8 +74,8 @@ fn work_on_a_run_stops_when_its_interest_is_withdrawn() {
             ..Scope::default()
         };
         let options = ExportOptions {
-            weight: None,
             scope: scope.clone(),
+            ..ExportOptions::default()
         };
         [
             query::heap::sites(&view, &scope, &SitesQuery::default()).is_ok(),

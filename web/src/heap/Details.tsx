@@ -40,29 +40,10 @@ export const drillPatch = (group: Group, key: string): Patch => ({
   ...groupParam.patch(""),
 });
 
-interface RowProps {
-  row: Row | undefined;
-  missing: boolean;
-  group: Group;
-  onClose(): void;
-}
-
-export function RowDetails({ row, missing, group, onClose }: RowProps) {
-  if (!row) {
-    return (
-      <Pane title={group.label} onClose={onClose}>
-        {missing && (
-          <Empty title="Not in this view">The selected {group.id} has nothing under these filters and times.</Empty>
-        )}
-      </Pane>
-    );
-  }
+export function RowFacts({ row }: { row: Row }) {
   const labels = { Thread: row.thread, Tag: row.tag, Type: row.typeName, Zone: row.zone };
-  const only = drillPatch(group, row.key);
-  // The list is of the blocks that the figures count.
-  const blocks = { ...only, ...allBlocks.patch(!shownQuestion.value.survivors), view: "blocks" };
   return (
-    <Pane title={rowName(row)} fullName={namesCode(group) ? row.blamed?.function : undefined} onClose={onClose}>
+    <>
       <div class="labels">
         {row.sites > 1
           ? `${row.sites} sites. The stack below is the largest one's.`
@@ -83,6 +64,33 @@ export function RowDetails({ row, missing, group, onClose }: RowProps) {
           </div>
         ))}
       </dl>
+    </>
+  );
+}
+
+interface RowProps {
+  row: Row | undefined;
+  missing: boolean;
+  group: Group;
+  onClose(): void;
+}
+
+export function RowDetails({ row, missing, group, onClose }: RowProps) {
+  if (!row) {
+    return (
+      <Pane title={group.label} onClose={onClose}>
+        {missing && (
+          <Empty title="Not in this view">The selected {group.id} has nothing under these filters and times.</Empty>
+        )}
+      </Pane>
+    );
+  }
+  const only = drillPatch(group, row.key);
+  // The list is of the blocks that the figures count.
+  const blocks = { ...only, ...allBlocks.patch(!shownQuestion.value.survivors), view: "blocks" };
+  return (
+    <Pane title={rowName(row)} fullName={namesCode(group) ? row.blamed?.function : undefined} onClose={onClose}>
+      <RowFacts row={row} />
       <nav class="labels" aria-label="More about this row">
         <a href={linkTo({ ...only, view: undefined })}>Show only this</a>
         {currentRun.value?.overview.hasBlocks && <a href={linkTo(blocks)}>Live blocks</a>}

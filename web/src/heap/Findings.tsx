@@ -12,7 +12,7 @@ import { Icon, type IconName } from "../ui/Icon";
 import { Pane } from "../ui/Pane";
 import { NOTHING_SELECTED, selectedRow } from "./state";
 
-type Found = Plain<Finding>;
+export type Found = Plain<Finding>;
 
 /** With more cards than this, each shows less, so that all are in sight. */
 const FEW = 3;
@@ -65,13 +65,16 @@ function Trend({ levels }: { levels: readonly number[] }) {
   );
 }
 
-function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
+/** The id of the measure that shows a finding. */
+export const metricOf = ({ kind }: Found) => KINDS[kind]?.metric;
+
+export function FindingCard({ finding, href, gone }: { finding: Found; href?: string; gone?: boolean }) {
   const [kind, title] = [KINDS[finding.kind], titleOf(finding)];
   return (
     <li>
       <a
         class={`finding ${Severity[finding.severity]?.toLowerCase()}${gone ? " gone" : ""}`}
-        href={linkTo(evidencePatch(finding))}
+        href={href}
         title={finding.evidence.map((sentence) => abridge(sentence)).join("\n")}
       >
         <header>
@@ -94,7 +97,9 @@ function Card({ finding, gone }: { finding: Found; gone?: boolean }) {
 
 /** What deserves attention, most important first. Each card links to the view that shows it. */
 export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
-  const { answer, error } = useQuery("findings", {}, { scope: scopeOf(scope.value), intervalMs: 1000 });
+  // The server's history grows coarser as a run goes on, which would reword the findings of a past range.
+  const final = scope.value !== undefined && scope.value.end <= run.durationNs;
+  const { answer, error } = useQuery("findings", {}, { scope: scopeOf(scope.value), intervalMs: 1000, final });
   const shown = useRef({ pointing: false, slots: [] as Slot<Found>[] }).current;
   const next = answer?.findings.map((row) => ({ key: row.key, row })) ?? [];
   const list = useRef<HTMLOListElement>(null);
@@ -116,7 +121,7 @@ export function Findings({ run, onClose }: { run: Run; onClose(): void }) {
         onPointerLeave={() => Object.assign(shown, { pointing: false })}
       >
         {shown.slots.map(({ key, row, gone }) => (
-          <Card key={key} finding={row} gone={gone} />
+          <FindingCard key={key} finding={row} href={linkTo(evidencePatch(row))} gone={gone} />
         ))}
       </ol>
       {answer?.count === 0 && (

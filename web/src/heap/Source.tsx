@@ -3,6 +3,7 @@ import { createContext } from "preact";
 import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Source as SourceMessage } from "../generated/heapline/v1/view_pb";
 import { abridge, formatCount } from "../lib/format";
+import { storage } from "../lib/storage";
 import type { Plain } from "../net/messages";
 import { heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
@@ -27,7 +28,7 @@ const EDITORS = [
 ] as const;
 
 const STORAGE_KEY = "heapline-editor";
-const editor = signal(EDITORS.find(({ label }) => label === localStorage.getItem(STORAGE_KEY)) ?? EDITORS[0]);
+const editor = signal(EDITORS.find(({ label }) => label === storage.getItem(STORAGE_KEY)) ?? EDITORS[0]);
 
 function EditorLink({ source }: { source: Source }) {
   if (!source.path) return null;
@@ -53,7 +54,7 @@ function useSource({ function: name, file, line }: Frame, context: number) {
 }
 
 /** The lines with their figures; without the text, just those that have figures. */
-function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
+export function Listing({ source, withCpu }: { source: Source; withCpu?: boolean }) {
   const measure = useMeasure();
   const figures = new Map(source.lines.map((line) => [line.line, line]));
   const indent = Math.min(...source.text.map((text) => text.search(/\S/)).filter((start) => start >= 0));
@@ -88,7 +89,7 @@ function SourceDialog({ frame, onClose }: { frame: Frame; onClose(): void }) {
   }, [source?.line]);
   const withCpu = source?.lines.some((line) => line.cpuSamples > 0);
   const choose = (chosen: (typeof EDITORS)[number]) => {
-    localStorage.setItem(STORAGE_KEY, chosen.label);
+    storage.setItem(STORAGE_KEY, chosen.label);
     editor.value = chosen;
   };
   return (

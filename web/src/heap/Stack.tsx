@@ -1,7 +1,9 @@
+import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { foldFrames } from "../lib/folding";
 import { abridge, plural } from "../lib/format";
 import { keyOf } from "../lib/names";
+import { isSaved } from "../state/runs";
 import { CopyButton } from "../ui/controls";
 import { FunctionName } from "../ui/FunctionName";
 import { type Frame, place } from "./SiteName";
@@ -10,16 +12,19 @@ import { SourcePeek } from "./Source";
 const asText = (frames: readonly Frame[]) =>
   frames.map(({ function: name, file, line }) => (file ? `${name}\n    at ${file}:${line}` : name)).join("\n");
 
+const peek = (frame: Frame) => !isSaved() && <SourcePeek frame={frame} />;
+
 interface Props {
   /** Innermost first. */
   frames: readonly Frame[];
   /** The key of the function whose frame is selected at first. */
   chosen: string | undefined;
-  withSource?: boolean;
+  /** What is shown under the selected frame; by default its source, from the server. */
+  source?(frame: Frame): ComponentChildren;
 }
 
 /** A whole call stack. A run of libraries' frames has one line for each library until it is opened. */
-export function Stack({ frames, chosen, withSource = true }: Props) {
+export function Stack({ frames, chosen, source = peek }: Props) {
   const named = frames.findIndex((frame) => keyOf(frame) === chosen);
   const first = named < 0 ? frames.findIndex(({ blamed }) => blamed) : named;
   const [opened, setOpened] = useState<readonly number[]>([]);
@@ -49,7 +54,7 @@ export function Stack({ frames, chosen, withSource = true }: Props) {
         {frame.inlined && <span class="inlined">inlined</span>}
         <span class="place clip">{place(frame)}</span>
       </button>
-      {withSource && index === selected && frame.file && <SourcePeek frame={frame} />}
+      {index === selected && frame.file && source(frame)}
     </li>
   );
   return (

@@ -24,7 +24,7 @@ export function toNodes(flame: Answer | undefined): CallNodes {
 }
 
 /** For growth: sites of one stack that grew and shrank cancel out, so a cache that turns over takes no room. */
-function toNetNodes(flame: Answer | undefined): CallNodes {
+export function toNetNodes(flame: Answer | undefined): CallNodes {
   const nodes = toNodes(flame);
   const values = flame?.value.slice(1) ?? [];
   const [rest, total] = [[...values], values.map(() => 0)];

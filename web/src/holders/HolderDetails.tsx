@@ -5,6 +5,7 @@ import { abridge, formatBytes, formatCount, signed } from "../lib/format";
 import { keyOf } from "../lib/names";
 import { GROUPS, NO_FILTERS } from "../state/filters";
 import { MEASURES, metricParam } from "../state/questions";
+import { isSaved } from "../state/runs";
 import { untilPatch } from "../state/time";
 import { linkTo } from "../state/url";
 import { Pane } from "../ui/Pane";
@@ -28,7 +29,9 @@ const EXPLANATIONS: Record<RootKind, string> = {
 export function HolderDetails({ row, scan, onClose }: { row: Holder; scan: Scan; onClose(): void }) {
   const { site } = row;
   const isRoot = row.depth === 0;
-  const only = !isRoot && site?.blamed && { ...NO_FILTERS, ...drillPatch(BY_FUNCTION, keyOf(site.blamed)) };
+  const only = !isRoot &&
+    !isSaved() &&
+    site?.blamed && { ...NO_FILTERS, ...drillPatch(BY_FUNCTION, keyOf(site.blamed)) };
   const measure = isLost(row) ? MEASURES.unreachableBytes : MEASURES.liveBytes;
   const moment = untilPatch(scan.atExit ? undefined : scan.timeNs);
   const tiles = [

@@ -3,6 +3,7 @@ import type { Holder as HolderMessage, Holders } from "../generated/heapline/v1/
 import { place } from "../heap/SiteName";
 import { abridge, formatBytes, formatCount, plural, signed } from "../lib/format";
 import type { Plain } from "../net/messages";
+import { isSaved } from "../state/runs";
 import { navigate } from "../state/url";
 import { FunctionName } from "../ui/FunctionName";
 import { Icon } from "../ui/Icon";
@@ -20,6 +21,7 @@ export function holderTitle(row: Holder): string {
 
 function Name({ row }: { row: Holder }) {
   const blamed = row.site?.blamed;
+  if (row.rest && isSaved()) return <span class="clip muted">{row.label}</span>;
   if (row.rest) {
     return (
       <button

@@ -6,6 +6,7 @@ import { useCommands } from "../state/commands";
 import { heapScope, isFiltered } from "../state/filters";
 import { useQuery } from "../state/query";
 import type { Run } from "../state/runs";
+import { pausedAt } from "../state/time";
 import type { View } from "../state/view";
 import { Empty } from "../ui/notices";
 import { Split } from "../ui/Split";
@@ -20,7 +21,7 @@ const SIBLINGS = 8;
 /** A scan never changes. Only its names may still arrive. */
 const INTERVAL_MS = 1000;
 
-function Totals({ answer }: { answer: Plain<Holders> }) {
+export function Totals({ answer }: { answer: Plain<Holders> }) {
   const { base } = answer;
   const total = (label: string, meaning: string, bytes: number, blocks: number, gained: number | undefined) => (
     <div class={label === "Lost" && blocks > 0 ? "lost" : undefined}>
@@ -55,7 +56,10 @@ function Totals({ answer }: { answer: Plain<Holders> }) {
 function HoldersPanel({ run }: { run: Run }) {
   const scanner = useScanner(run);
   const scans = useQuery("scans", {}, { intervalMs: 100 }).answer?.scans;
-  const shown = scans?.find(({ number }) => number === chosenScan.value) ?? scans?.at(-1);
+  const shown =
+    scans?.find(({ number }) => number === chosenScan.value) ??
+    scans?.findLast(({ timeNs }) => timeNs <= (pausedAt.value ?? Infinity)) ??
+    scans?.[0];
   const base = scans?.find(
     ({ number, refusal }) => number === baseScan.value && number < (shown?.number ?? 0) && !refusal,
   );

@@ -7,6 +7,7 @@ import type { Plain } from "../net/messages";
 import { useCommands } from "../state/commands";
 import { showMessage } from "../state/message";
 import type { Run } from "../state/runs";
+import { pausedAt } from "../state/time";
 import { navigate } from "../state/url";
 import { Button, Select } from "../ui/controls";
 import { baseScan, chosenScan } from "./state";
@@ -24,7 +25,8 @@ export function useScanner({ id, live, overview }: Run) {
   const start = () => {
     if (busy) return;
     setAskedAfter(latest);
-    chosenScan.set(undefined, "replace");
+    // A paused view keeps to the scans before the pause, unless another is chosen.
+    chosenScan.set(pausedAt.value === undefined ? undefined : latest + 1, "replace");
     changeCapture(id, { scan: true }).catch((error) => {
       setAskedAfter(undefined);
       showMessage(`Could not scan: ${error.message}`);
@@ -61,7 +63,7 @@ export function ScanToolbar({ run, scanner, scans, shown, base }: Props) {
   });
   const earlier = scans.filter(({ number, refusal }) => number < shown.number && !refusal).reverse();
   const choose = (number: number | undefined) =>
-    navigate(chosenScan.patch(number === scans.at(-1)?.number ? undefined : number));
+    navigate(chosenScan.patch(number === scans.at(-1)?.number && pausedAt.value === undefined ? undefined : number));
   const toggleBase = () => baseScan.set(base ? undefined : earlier[0]?.number);
   useCommands("Holders", [{ keys: ["b"], label: "Compare with the scan before, or stop", run: toggleBase }]);
   return (

@@ -1,18 +1,11 @@
 // The few things that go over HTTP instead of the websocket.
 import { serverUrl } from "./connection";
+import { call, rethrowBroken } from "./http";
 
 export const runUrl = (id: string, rest = "") => serverUrl(`api/runs/${encodeURIComponent(id)}${rest}`);
 
-/** Rejects with the server's own words. */
-async function call(url: URL, init: RequestInit): Promise<Response> {
-  const response = await fetch(url, init);
-  if (response.ok) return response;
-  const isJson = response.headers.get("content-type")?.includes("json");
-  throw new Error((isJson ? (await response.json()).error : await response.text()) || response.statusText);
-}
-
 export const getJson = async <T>(route: string, signal: AbortSignal): Promise<T> =>
-  (await call(serverUrl(route), { signal })).json();
+  (await call(serverUrl(route), { signal })).json().catch(rethrowBroken);
 
 export async function deleteRun(id: string) {
   await call(runUrl(id), { method: "DELETE" });
@@ -20,23 +13,41 @@ export async function deleteRun(id: string) {
 
 /** Gives the id of the run that the file became. */
 export async function importFile(file: File): Promise<string> {
+  // Sending what cannot be read would look like a fault of the network.
+  const reader = file.stream().getReader();
+  await reader.read().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
+  await reader.cancel();
   const url = serverUrl(`api/imports?${new URLSearchParams({ name: file.name })}`);
   return (await (await call(url, { method: "POST", body: file })).json()).id;
 }
+
+function download(address: string, name = "") {
+  Object.assign(document.createElement("a"), { href: address, download: name }).click();
+}
+
+/** A recording may be too large to pass through the page, but a link alone would not tell why it fails. */
+export async function saveRun(id: string) {
+  const url = runUrl(id, "/recording");
+  await (await call(url)).body?.cancel();
+  download(url.href);
+}
+
+export type ExportOptions = Record<string, string | number | boolean | readonly string[] | undefined>;
 
 /**
  * Downloads an export under the server's name for it, and gives the notes on what it lacks.
  * A plain link could show neither those nor why one is refused.
  */
-export async function downloadExport(id: string, options: Record<string, string | number | undefined>) {
+export async function downloadExport(id: string, options: ExportOptions) {
   const url = runUrl(id, "/export");
-  for (const [key, value] of Object.entries(options)) if (value !== undefined) url.searchParams.set(key, String(value));
-  const response = await call(url, {});
-  const link = document.createElement("a");
-  link.download = /filename="([^"]*)"/.exec(response.headers.get("content-disposition") ?? "")?.[1] ?? "";
-  link.href = URL.createObjectURL(await response.blob());
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  for (const [field, values] of Object.entries(options)) {
+    const key = field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+    for (const value of [values ?? []].flat()) url.searchParams.append(key, String(value));
+  }
+  const response = await call(url);
+  const address = URL.createObjectURL(await response.blob().catch(rethrowBroken));
+  download(address, /filename="([^"]*)"/.exec(response.headers.get("content-disposition") ?? "")?.[1]);
+  setTimeout(() => URL.revokeObjectURL(address), 60_000);
   return response.headers.get("heapline-note")?.split(", ").map(decodeURIComponent) ?? [];
 }
 

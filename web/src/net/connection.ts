@@ -14,9 +14,6 @@ export const serverUrl = (route: string) => new URL(route, document.baseURI);
 /** Who takes the updates of each subscription, by id. */
 export const receivers = new Map<number, (update: Update) => void>();
 
-const decoder = new Worker(new URL("./decoder.ts", import.meta.url), { type: "module" });
-decoder.onmessage = ({ data }: MessageEvent<Update>) => receivers.get(data.id)?.(data);
-
 let socket: WebSocket | undefined;
 
 /** Does nothing while there is no connection. */
@@ -26,7 +23,13 @@ export function send(message: Outgoing) {
   socket.send(toBinary(ViewerMessageSchema, create(ViewerMessageSchema, fields)));
 }
 
-export function connect(retryMs = 125) {
+export function connect() {
+  const decoder = new Worker(new URL("./decoder.ts", import.meta.url), { type: "module" });
+  decoder.onmessage = ({ data }: MessageEvent<Update>) => receivers.get(data.id)?.(data);
+  open(decoder);
+}
+
+function open(decoder: Worker, retryMs = 125) {
   socket = new WebSocket(serverUrl("view").href.replace(/^http/, "ws"));
   socket.binaryType = "arraybuffer";
   socket.onopen = () => {
@@ -38,6 +41,6 @@ export function connect(retryMs = 125) {
   };
   socket.onclose = () => {
     connection.value = "lost";
-    setTimeout(() => connect(Math.min(retryMs * 2, LONGEST_RETRY_MS)), retryMs);
+    setTimeout(() => open(decoder, Math.min(retryMs * 2, LONGEST_RETRY_MS)), retryMs);
   };
 }

@@ -12,6 +12,8 @@ interface Request<K extends Kind> {
   run?: string;
   scope?: Scope;
   query: QueryOf<K>;
+  /** The first answer stands, whatever the server learns later. */
+  final?: boolean;
 }
 
 export interface Result<K extends Kind> {
@@ -94,6 +96,7 @@ export class Subscription<K extends Kind> {
       this.result.value = { answer, request, question, error: update.error || undefined };
       if (this.sent !== sent) return;
       if (this.wanted.question !== question) return this.renewSoon();
+      if (request.final && answer) return;
       // Waiting for a frame also means that a busy or hidden page asks for no more than it draws.
       requestAnimationFrame(() => {
         if (this.sent !== sent || this.wanted.question !== question) return;

@@ -1,49 +1,37 @@
-import { useEffect, useState } from "preact/hooks";
+import { useEffect } from "preact/hooks";
 import { FleetPage } from "../fleet/FleetPage";
 import { showsFleet } from "../fleet/state";
-import { abridge } from "../lib/format";
 import { connection } from "../net/connection";
 import { BlindSpots } from "../overview/BlindSpots";
 import { Overview } from "../overview/Overview";
 import { useCommands } from "../state/commands";
-import { message, showMessage } from "../state/message";
-import { currentRun, openRun, type Run, runError, runName, runs } from "../state/runs";
+import { currentRun, openRun, runError, runId, runName, runs } from "../state/runs";
 import { session, signedIn } from "../state/session";
 import type { View } from "../state/view";
 import { Button } from "../ui/controls";
 import { focusPanel } from "../ui/focus";
-import { Empty, Notice, WithCode } from "../ui/notices";
+import { Empty } from "../ui/notices";
 import { Tooltip } from "../ui/Tooltip";
+import { Toast, Warnings } from "./notices";
 import { DropTarget } from "./OpenFile";
 import { SignIn } from "./SignIn";
+import { TimeControls } from "./TimeControls";
 import { TopBar } from "./TopBar";
 import { Welcome } from "./Welcome";
 import { Workspace } from "./Workspace";
 
-/** One at a time, so that they never crowd out the data. */
-function Warnings({ run }: { run: Run }) {
-  const [dismissed, setDismissed] = useState<readonly string[]>([]);
-  const [first, ...more] = run.overview.warnings.filter((warning) => !dismissed.includes(warning));
-  if (first === undefined) return null;
-  return (
-    <Notice>
-      <span class="spacer">
-        <WithCode text={abridge(first)} />
-      </span>
-      {more.length > 0 && <span class="badge">{more.length} more</span>}
-      <Button icon="close" title="Dismiss" onClick={() => setDismissed([...dismissed, first])} />
-    </Notice>
-  );
-}
-
 function NoRun() {
-  if (runs.value?.length === 0) return <Welcome />;
+  const all = runs.value;
+  if (all?.length === 0 && !runId.value) return <Welcome />;
   if (runError.value) {
+    const isMissing = all?.every(({ id }) => id !== runId.value);
     return (
-      <Empty title="This run cannot be shown">
-        {runError.value}
+      <Empty title={isMissing ? "There is no such run" : "This run cannot be shown"}>
+        {isMissing
+          ? "It was deleted, or is on another server. If its program is still running and connects, it appears here."
+          : runError.value}
         <Button primary onClick={() => openRun("")}>
-          Open the newest run
+          {all?.length ? "Open the newest run" : "Wait for any program"}
         </Button>
       </Empty>
     );
@@ -80,17 +68,12 @@ export function App({ views }: { views: readonly View[] }) {
               <Overview run={run} />
             </div>
           )}
-          <Workspace run={run} views={views} />
+          <Workspace run={run} views={views} controls={<TimeControls />} />
         </div>
       ) : (
         <NoRun />
       )}
-      {message.value && (
-        <div class="toast" role="alert">
-          {abridge(message.value)}
-          <Button icon="close" title="Dismiss" onClick={() => showMessage("")} />
-        </div>
-      )}
+      <Toast />
       <DropTarget />
       <Tooltip />
     </div>

@@ -1,7 +1,7 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { importFile } from "../net/api";
 import { showMessage } from "../state/message";
-import { openRun } from "../state/runs";
+import { openAfresh } from "../state/runs";
 import { Button } from "../ui/controls";
 import { Icon } from "../ui/Icon";
 
@@ -10,10 +10,10 @@ async function openFiles(files: readonly File[]) {
   for (const file of files) {
     showMessage(`Reading ${file.name}…`);
     try {
-      openRun(await importFile(file));
+      openAfresh(await importFile(file));
     } catch (error) {
       const reason = (error as Error).message;
-      failures.push(reason.includes(file.name) ? reason : `${file.name}: ${reason}`);
+      failures.push(reason.includes(file.name) ? reason : `Could not open ${file.name}: ${reason}`);
     }
   }
   showMessage(failures.join(" "));

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { abridge, formatBytes, formatDuration, plural } from "../lib/format";
 import { deleteRun } from "../net/api";
 import { showMessage } from "../state/message";
-import { currentRun, type ListedRun, openRun, runId, runName, runOrigin, runs } from "../state/runs";
+import { currentRun, forgetRun, type ListedRun, openRun, runId, runName, runOrigin, runs } from "../state/runs";
 import { activeView } from "../state/view";
 import { Button } from "../ui/controls";
 import { Menu } from "../ui/Menu";
@@ -17,7 +17,7 @@ async function remove(run: ListedRun): Promise<boolean> {
     showMessage(`Could not ${run.file ? "close the file" : "delete the run"}: ${(error as Error).message}`);
     return false;
   }
-  if (run.id === runId.value) openRun(runs.value?.find(({ id }) => id !== run.id)?.id ?? run.id, "replace");
+  forgetRun(run.id);
   return true;
 }
 

@@ -1,16 +1,17 @@
 import { page, showsFleet } from "../fleet/state";
-import { formatBytes, formatDuration, formatTime, plural } from "../lib/format";
-import { runUrl } from "../net/api";
+import { formatDuration, formatTime, plural } from "../lib/format";
+import { runUrl, saveRun } from "../net/api";
 import { connection } from "../net/connection";
 import { useCommands } from "../state/commands";
 import { restart } from "../state/follow";
+import { showMessage } from "../state/message";
 import { currentRun, openRun, type Run } from "../state/runs";
 import { signedIn, signOut } from "../state/session";
 import { toggleTheme } from "../state/theme";
 import { following, pause, pausedAt, resume } from "../state/time";
 import { Button, Segmented } from "../ui/controls";
 import { Icon } from "../ui/Icon";
-import { RunState } from "../ui/RunState";
+import { Estimated, RunState } from "../ui/RunState";
 import { ExportMenu } from "./ExportMenu";
 import { HeapSwitch } from "./HeapSwitch";
 import { Help } from "./Help";
@@ -22,17 +23,14 @@ function RunControls({ run }: { run: Run }) {
   const toggle = () => (following.value ? pause() : paused !== undefined && resume());
   useCommands("General", [{ keys: ["space"], label: "Pause or resume", run: toggle }]);
   const next = restart.value;
+  const save = (event: Event) => {
+    event.preventDefault();
+    saveRun(run.id).catch((error) => showMessage(`Could not save: ${error.message}`));
+  };
   return (
     <>
       {connection.value === "open" && <RunState run={run} />}
-      {run.heapSampleBytes > 0 && (
-        <span
-          class="badge state cut"
-          title={`The heap was sampled about once every ${formatBytes(run.heapSampleBytes)}, so figures with sampled blocks in them are estimates.`}
-        >
-          ≈ Estimated
-        </span>
-      )}
+      <Estimated run={run} />
       <span class="muted number clip run-facts">
         {run.durationNs > 0 && formatDuration(run.durationNs)}
         {run.frames > 0 && ` · ${plural(run.frames, "frame")}`}
@@ -61,7 +59,13 @@ function RunControls({ run }: { run: Run }) {
           {following.value ? "Pause" : run.live ? "Resume" : "Go to the end"}
         </Button>
       )}
-      <a class="button" href={runUrl(run.id, "/recording").href} download title="Download the run as one file">
+      <a
+        class="button"
+        href={runUrl(run.id, "/recording").href}
+        download
+        title="Download the run as one file"
+        onClick={save}
+      >
         <Icon name="download" />
         Save
       </a>

@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { useCommands } from "../state/commands";
 import type { Run } from "../state/runs";
@@ -5,7 +6,6 @@ import { activeView, type View } from "../state/view";
 import { Button } from "../ui/controls";
 import { focusView } from "../ui/focus";
 import { Empty } from "../ui/notices";
-import { TimeControls } from "./TimeControls";
 
 /** A fault in one view leaves the rest of the page working. */
 function Guarded({ view, run }: { view: View; run: Run }) {
@@ -19,8 +19,15 @@ function Guarded({ view, run }: { view: View; run: Run }) {
   );
 }
 
-/** The tabs, the controls of time, and the open view. */
-export function Workspace({ run, views }: { run: Run; views: readonly View[] }) {
+interface Props {
+  run: Run;
+  views: readonly View[];
+  /** What stands beside the tabs. */
+  controls: ComponentChildren;
+}
+
+/** The tabs and the open view. */
+export function Workspace({ run, views, controls }: Props) {
   const available = views.filter((view) => view.available(run));
   const active = available.find((view) => view.id === activeView.value) ?? available[0];
   const open = (view: View) => activeView.set(view === views[0] ? "" : view.id);
@@ -62,7 +69,7 @@ export function Workspace({ run, views }: { run: Run; views: readonly View[] }) 
             </button>
           ))}
         </div>
-        <TimeControls />
+        {controls}
       </nav>
       <div ref={panel} class="fill" role="tabpanel" aria-label={active?.title}>
         {active ? (

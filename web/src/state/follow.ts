@@ -27,24 +27,27 @@ export const restart = computed(() => {
 export function followRuns() {
   // Whether we chose the run, and so may choose another program's.
   let ours = false;
+  let last: ListedRun | undefined;
   let opened = { id: "", known: new Set<string>(), follows: false };
   const open = (found: ListedRun | undefined, all: readonly ListedRun[]) => {
     if (!found) return;
     const run = eldest(found, all);
     opened = { id: run.id, known: new Set(all.map(({ id }) => id)), follows: true };
+    last = run;
     untracked(() => openRun(run.id, runId.peek() ? "push" : "replace"));
   };
 
   effect(() => {
     const all = runs.value;
     if (!all) return;
-    // On a server with no runs, the address can only name one that is gone.
-    if (all.length === 0) return untracked(() => openRun("", "replace"));
     if (!runId.value) {
       ours = true;
       return open(all.find((run) => run.live) ?? all[0], all);
     }
-    const run = all.find(({ id }) => id === runId.value);
+    const listed = all.find(({ id }) => id === runId.value);
+    // A server that starts afresh lacks the open run, which may yet reconnect or be restarted.
+    const run = listed ?? (last?.id === runId.value ? { ...last, live: false } : undefined);
+    last = run;
     if (!run) return;
     if (opened.id !== run.id) {
       ours = false;

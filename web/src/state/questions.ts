@@ -55,6 +55,9 @@ export const MEASURES = {
   ),
 };
 
+export const measureOf = (metric: Metric) =>
+  Object.values(MEASURES).find((measure) => measure.metric === metric) ?? MEASURES.liveBytes;
+
 export const figure = (figures: Plain<Figures> | undefined, { field }: Measure) => figures?.[field];
 
 export interface Question {

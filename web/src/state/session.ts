@@ -1,7 +1,9 @@
 // Whether this browser may use the server. The token goes to the server once, and a cookie that scripts cannot
 // read stands in for it afterwards, so it is never in the address or in storage.
 import { effect, signal, untracked } from "@preact/signals";
+import { storage } from "../lib/storage";
 import { connection, serverUrl } from "../net/connection";
+import { reasonOf } from "../net/http";
 
 const RECHECK_MS = 3000;
 const SIGN_OUT_LIMIT_MS = 5000;
@@ -29,11 +31,11 @@ async function finishSigningOut() {
   const request = { method: "DELETE", signal: AbortSignal.timeout(SIGN_OUT_LIMIT_MS) };
   const response = await fetch(serverUrl("session"), request).catch(() => undefined);
   signOutWaits.value = !(response?.ok || response?.status === 401);
-  if (!signOutWaits.value) localStorage.removeItem(SIGNING_OUT);
+  if (!signOutWaits.value) storage.removeItem(SIGNING_OUT);
 }
 
 async function check() {
-  if (localStorage.getItem(SIGNING_OUT)) {
+  if (storage.getItem(SIGNING_OUT)) {
     session.value = "signed-out";
     await finishSigningOut();
     if (signOutWaits.peek()) return;
@@ -44,7 +46,7 @@ async function check() {
   if (response?.status === 401) session.value = "signed-out";
   else if (response?.ok) {
     const answer: Session = await response.json();
-    if (!localStorage.getItem(SIGNING_OUT)) session.value = answer;
+    if (!storage.getItem(SIGNING_OUT)) session.value = answer;
   }
 }
 
@@ -67,18 +69,18 @@ export async function signIn(token: string): Promise<string | undefined> {
   if (!response) return "The server does not answer.";
   if (response.status === 401) return "That is not this server's token.";
   if (!response.ok) {
-    const reason: string = (await response.json().catch(() => ({}))).error ?? response.statusText;
+    const reason = await reasonOf(response);
     return `${reason.charAt(0).toUpperCase()}${reason.slice(1)}.`;
   }
   // Signing in has ended the old cookie.
-  localStorage.removeItem(SIGNING_OUT);
+  storage.removeItem(SIGNING_OUT);
   await check();
   if (session.value === "signed-out") return "The token is right, but this browser does not keep the cookie.";
   location.reload();
 }
 
 export async function signOut() {
-  localStorage.setItem(SIGNING_OUT, "yes");
+  storage.setItem(SIGNING_OUT, "yes");
   session.value = "signed-out";
   await finishSigningOut();
   if (!signOutWaits.value) location.reload();

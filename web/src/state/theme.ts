@@ -1,4 +1,5 @@
 import { computed, signal } from "@preact/signals";
+import { storage } from "../lib/storage";
 
 const STORAGE_KEY = "heapline-theme";
 const TOKENS = [
@@ -12,7 +13,7 @@ const system = matchMedia("(prefers-color-scheme: dark)");
 const dark = signal(false);
 
 function apply() {
-  const theme = localStorage.getItem(STORAGE_KEY) ?? (system.matches ? "dark" : "light");
+  const theme = storage.getItem(STORAGE_KEY) ?? (system.matches ? "dark" : "light");
   document.documentElement.dataset.theme = theme;
   dark.value = theme === "dark";
 }
@@ -21,8 +22,8 @@ apply();
 
 /** Switching back to the system's theme follows the system again. */
 export function toggleTheme() {
-  if (dark.value !== system.matches) localStorage.removeItem(STORAGE_KEY);
-  else localStorage.setItem(STORAGE_KEY, dark.value ? "light" : "dark");
+  if (dark.value !== system.matches) storage.removeItem(STORAGE_KEY);
+  else storage.setItem(STORAGE_KEY, dark.value ? "light" : "dark");
   apply();
 }
 

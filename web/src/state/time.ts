@@ -4,7 +4,7 @@
 import { computed, signal } from "@preact/signals";
 import { type Range, scaleAround, slideInto, span } from "../lib/range";
 import type { Scope } from "../net/messages";
-import { currentRun } from "./runs";
+import { currentRun, isSaved } from "./runs";
 import { navigate, numberParam, type Patch, param, perRun, type Step } from "./url";
 
 const NARROWEST_NS = 200;
@@ -55,6 +55,9 @@ export const following = computed(() => currentRun.value?.live === true && pause
 
 const end = computed(() => Math.min(pausedAt.value ?? Infinity, currentRun.value?.durationNs ?? 0));
 
+/** On an exported page, the part of the run that it has. */
+export const savedRange = signal<Range | undefined>(undefined);
+
 /** All that the views may show: the run so far, or up to the pause. */
 export const extent = computed<Range>(() => ({ start: 0, end: end.value }));
 
@@ -62,12 +65,15 @@ export const extent = computed<Range>(() => ({ start: 0, end: end.value }));
 export const selection = computed(() => dragged.value ?? selected.value);
 
 /** What figures are about: the selection, or the run up to the pause. `undefined` means all of it, as it grows. */
-export const scope = computed(() => selection.value ?? (pausedAt.value === undefined ? undefined : extent.value));
+export const scope = computed(
+  () => savedRange.value ?? selection.value ?? (pausedAt.value === undefined ? undefined : extent.value),
+);
 
 const bounds = computed(() => ({ start: 0, end: Math.max(end.value, currentRun.value?.live ? YOUNG_RUN_NS : 1) }));
 
 /** The stretch on screen. */
 export const visible = computed<Range>(() => {
+  if (isSaved()) return savedRange.value ?? { start: 0, end: Math.max(extent.value.end, 1) };
   const { end } = bounds.value;
   // A link from a longer run may point past the end of this one.
   if (zoomed.value) return zoomed.value.start < end ? zoomed.value : slideInto(zoomed.value, bounds.value);

@@ -93,6 +93,10 @@ export const numberParam = <T extends number | undefined>(key: string, fallback:
 export const choiceParam = <const T extends string>(key: string, choices: readonly [T, ...T[]]) =>
   param<T>(key, choices[0], (text) => choices.find((choice) => choice === text));
 
+/** Removes every key but those that `stays` accepts. */
+export const clearPatch = (stays: (key: string) => boolean): Patch =>
+  Object.fromEntries(Object.keys(values.peek()).flatMap((key) => (stays(key) ? [] : [[key, undefined]])));
+
 /** Removes every key that means nothing in another run. */
 export const leaveRunPatch: Patch = {};
 

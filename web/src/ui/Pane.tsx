@@ -11,7 +11,8 @@ interface Props {
   closeTitle?: string;
   /** Its links open another pane in its place. */
   leadsOn?: boolean;
-  onClose(): void;
+  /** Without it, the pane stays. */
+  onClose?(): void;
   children: ComponentChildren;
 }
 
@@ -40,9 +41,7 @@ export function Pane({
         {fullName && fullName !== title && <code>{abridge(fullName, 240)}</code>}
       </header>
       {children}
-      <span class="pane-close">
-        <Button icon="close" title={closeTitle} onClick={onClose} />
-      </span>
+      <span class="pane-close">{onClose && <Button icon="close" title={closeTitle} onClick={onClose} />}</span>
     </aside>
   );
 }

@@ -1,5 +1,5 @@
 import { EndingKind } from "../generated/heapline/v1/ending_pb";
-import { abridge } from "../lib/format";
+import { abridge, formatBytes } from "../lib/format";
 import type { ListedRun } from "../state/runs";
 
 /** How the process ended, unless all was well. */
@@ -36,4 +36,16 @@ export function RunState({ run }: { run: ListedRun }) {
     );
   }
   return <span class="badge state">{run.file ? "File" : "Ended"}</span>;
+}
+
+export function Estimated({ run }: { run: ListedRun }) {
+  if (run.heapSampleBytes === 0) return null;
+  return (
+    <span
+      class="badge state cut"
+      title={`The heap was sampled about once every ${formatBytes(run.heapSampleBytes)}, so figures with sampled blocks in them are estimates.`}
+    >
+      ≈ Estimated
+    </span>
+  );
 }

@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useRef, useState } from "preact/hooks";
 import { useCommands } from "../state/commands";
+import { showMessage } from "../state/message";
 import { Icon, type IconName } from "./Icon";
 
 interface ButtonProps {
@@ -36,7 +37,11 @@ export function CopyButton({ text, title }: { text: string; title: string }) {
   // Pages that are neither local nor served over TLS have no clipboard.
   if (!navigator.clipboard) return null;
   const copy = async () => {
-    await navigator.clipboard.writeText(text);
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch {
+      return showMessage("Could not copy: the browser does not allow it.");
+    }
     setCopied(true);
     setTimeout(() => setCopied(false), 1200);
   };

@@ -1,9 +1,9 @@
 //! `heapline export`.
 
 use crate::cli::options::files::LoadArgs;
-use crate::cli::options::scope::ScopeArgs;
+use crate::cli::options::scope::{ScopeArgs, SourceArgs};
 use crate::cli::options::tree::TreeArgs;
-use crate::formats::export::{self, ExportOptions, Format, Weight};
+use crate::formats::export::{self, ExportOptions, Extra, Format, Weight};
 use crate::platform::private;
 use crate::query;
 use anyhow::{Context, Result, ensure};
@@ -21,11 +21,19 @@ pub struct Export {
     /// cpu-samples, or any metric of `report` [default: live-bytes]
     #[arg(long)]
     metric: Option<Weight>,
+    /// An earlier recording to compare with, for html and svg
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
+    /// What an html page otherwise leaves out
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    include: Vec<Extra>,
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    source: SourceArgs,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -34,15 +42,22 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
-        let tree = self
-            .processes
-            .load(&self.load, &self.file, &Default::default())?;
+        let load = |file| self.processes.load(&self.load, file, &Default::default());
+        let (tree, scope) = (load(&self.file)?, self.scope.scope());
+        let base = self.base.as_ref().map(|file| load(file)?.sum(&scope));
+        let sources = (self.include.contains(&Extra::Source)).then(|| self.source.roots());
         let options = ExportOptions {
             weight: self.metric,
-            scope: self.scope.scope(),
+            base: base.transpose()?,
+            sources: sources.transpose()?,
+            command: self.include.contains(&Extra::Command),
+            scope,
         };
-        let is_of_heap = matches!(self.format, Format::Folded | Format::Pprof)
-            && options.weight(tree.first()) != Weight::CpuSamples;
+        let has_stacks = matches!(
+            self.format,
+            Format::Html | Format::Svg | Format::Folded | Format::Pprof
+        );
+        let is_of_heap = has_stacks && matches!(options.weight(tree.first()), Weight::Heap(_));
         let sum = is_of_heap.then(|| tree.sum(&options.scope)).transpose()?;
         let run = sum.as_deref().unwrap_or(tree.first());
         if tree.has_several() && !is_of_heap {
@@ -64,9 +79,10 @@ impl Export {
         match &self.output {
             None => write(&mut io::stdout().lock())?,
             Some(path) => {
-                let is_input = path
-                    .canonicalize()
-                    .is_ok_and(|path| self.file.canonicalize().is_ok_and(|input| input == path));
+                let mut inputs = [&self.file].into_iter().chain(&self.base);
+                let is_input = path.canonicalize().is_ok_and(|path| {
+                    inputs.any(|input| input.canonicalize().is_ok_and(|input| input == path))
+                });
                 ensure!(
                     !is_input,
                     "{} is the input; choose another name for the output",

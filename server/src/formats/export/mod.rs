@@ -1,18 +1,22 @@
-//! Runs in other tools' formats.
+//! Runs in other tools' formats, and as a page or a picture.
 
 mod chrome;
 mod csv;
 mod easy_profiler;
 mod folded;
+mod html;
+mod markup;
 mod nesting;
 mod pprof;
+mod prune;
 mod recording;
+mod svg;
 
 use super::pprof_schema::PARTIAL_HEAP;
 use crate::model::program::PoolId;
 use crate::model::time::Interval;
 use crate::query::heap::Selection;
-use crate::query::heap::{SiteFigures, default_metric, metric_name};
+use crate::query::heap::{SiteFigures, SourceRoots, default_metric, metric_name};
 use crate::query::range::{Range, seconds};
 use crate::run::RunState;
 use crate::words::span;
@@ -21,10 +25,15 @@ use heapline_proto::v1::{Figure, Metric, Scope, TimeRange};
 use serde::de::{Deserialize, IntoDeserializer, value::Error};
 use std::io::Write;
 use std::str::FromStr;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
+    /// One page with the findings, charts, sites, holders and flame graphs, which needs no server
+    Html,
+    /// A flame graph as a picture
+    Svg,
     /// One line for each stack, root first, for flame graph tools
     Folded,
     /// The heap, or with `--metric cpu-samples` the CPU samples, for pprof and Pyroscope
@@ -42,6 +51,8 @@ pub enum Format {
 impl Format {
     pub fn extension(self) -> &'static str {
         match self {
+            Self::Html => "html",
+            Self::Svg => "svg",
             Self::Folded => "folded.txt",
             Self::Pprof => "pb.gz",
             Self::Chrome => "trace.json",
@@ -64,6 +75,22 @@ pub struct ExportOptions {
     /// By default live bytes, or whatever the run has in their place.
     pub weight: Option<Weight>,
     pub scope: Scope,
+    /// The run that a page or a picture compares this one with.
+    pub base: Option<Arc<RunState>>,
+    /// With these, a page has the source around its top sites.
+    pub sources: Option<SourceRoots>,
+    /// A page has the command line and the host's name.
+    pub command: bool,
+}
+
+/// What a page holds only if it is asked to.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Extra {
+    /// The lines around the top sites
+    Source,
+    /// The command line and the host's name
+    Command,
 }
 
 impl ExportOptions {
@@ -81,7 +108,20 @@ pub fn export(
     output: &mut dyn Write,
 ) -> Result<Vec<String>> {
     let scope = &options.scope;
+    ensure!(
+        options.base.is_none() || matches!(format, Format::Html | Format::Svg),
+        "only html and svg can hold a comparison"
+    );
+    ensure!(
+        format == Format::Html || (options.sources.is_none() && !options.command),
+        "only html can include the source or the command line"
+    );
     let (covered, notes) = match (format, options.weight(run)) {
+        (Format::Html, _) => (
+            Range::new(run, scope)?.exact(),
+            html::write(run, options, output)?,
+        ),
+        (Format::Svg, _) => svg::write(run, options, output)?,
         (Format::Folded | Format::Pprof, Weight::Heap(metric)) => {
             let figures = SiteFigures::new(Selection::new(run, scope)?, metric)?;
             let coverage = &figures.selection.coverage;
@@ -203,6 +243,15 @@ fn thinned_notes(thinned: &[TimeRange]) -> Vec<String> {
         )
     };
     thinned.iter().map(note).collect()
+}
+
+impl std::fmt::Display for Weight {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Heap(metric) => f.write_str(&metric_name(metric)),
+            Self::CpuSamples => f.write_str("cpu-samples"),
+        }
+    }
 }
 
 impl FromStr for Weight {

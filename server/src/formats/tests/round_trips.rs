@@ -74,7 +74,7 @@ fn a_range_cuts_zones_to_it() {
         Format::EasyProfiler,
         ExportOptions {
             scope,
-            weight: None,
+            ..ExportOptions::default()
         },
     );
     let zones: Vec<_> = part
@@ -190,7 +190,7 @@ fn whatever_a_damaged_stream_leaves_can_be_exported() {
         );
         let options = ExportOptions {
             scope,
-            weight: None,
+            ..ExportOptions::default()
         };
         for format in [Format::Pprof, Format::EasyProfiler, Format::Heapline] {
             exported +=

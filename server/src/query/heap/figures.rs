@@ -240,11 +240,13 @@ fn is_rate(metric: Metric) -> bool {
 
 /// Live bytes, or else the first metric that the scope's pool has.
 pub fn default_metric(run: &RunState, scope: &Scope) -> Option<Metric> {
-    available(
-        &run.model,
-        super::scope::pool(&run.model, &scope.pool).unwrap_or(PoolId::HEAP),
-    )
-    .next()
+    metrics_of(run, scope).next()
+}
+
+/// Those that the scope's pool has.
+pub fn metrics_of<'a>(run: &'a RunState, scope: &Scope) -> impl Iterator<Item = Metric> + use<'a> {
+    let pool = super::scope::pool(&run.model, &scope.pool).unwrap_or(PoolId::HEAP);
+    available(&run.model, pool)
 }
 
 pub fn all_metrics() -> impl Iterator<Item = Metric> {

@@ -19,7 +19,7 @@ mod timeline;
 
 pub use blocks::blocks;
 pub use diff::{diff, diff_flame};
-pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name};
+pub use figures::{SiteFigures, all_metrics, default_metric, figure, metric_name, metrics_of};
 pub use flame::flame;
 pub(super) use leaks::inherited_suppressions;
 pub use leaks::{Amount, Kept, Leaks, leak_metrics, leaks, runtime_note};

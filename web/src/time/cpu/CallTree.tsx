@@ -70,7 +70,7 @@ export function CallTree({ run, lane, compact }: Props) {
   );
 }
 
-function Counts({ tree, hz, lane }: { tree: Tree; hz?: number; lane?: string }) {
+export function Counts({ tree, hz, lane }: { tree: Tree; hz?: number; lane?: string }) {
   const lost = (count: number, label: string, title: string) => (
     <span class={count > 0 ? "lost" : undefined} title={title}>{`${formatInteger(count)} ${label}`}</span>
   );

@@ -17,7 +17,7 @@ const EXTENSIONS: [&str; 34] = [
 ];
 
 /// The folders whose source may be shown; none by default.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SourceRoots(Vec<PathBuf>);
 
 pub(super) struct SourceFile {

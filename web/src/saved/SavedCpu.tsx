@@ -1,0 +1,47 @@
+import { useMemo, useState } from "preact/hooks";
+import { formatPercent } from "../lib/format";
+import { search } from "../state/filters";
+import type { Run } from "../state/runs";
+import type { View } from "../state/view";
+import { Counts } from "../time/cpu/CallTree";
+import { TreeFlame } from "../time/cpu/TreeFlame";
+import type { Tree } from "../time/cpu/tree";
+import { Thinned } from "../time/notes";
+import { Empty } from "../ui/notices";
+import { saved } from "./answers";
+import { foundValue, isFound } from "./matching";
+import { WithFindings } from "./SavedFindings";
+import { Search } from "./Search";
+
+function SavedCpu({ run }: { run: Run }) {
+  const whole = saved("cpu")[0]?.answer as Tree;
+  const tree = useMemo(
+    () => ({ ...whole, nodes: whole.nodes.map((node) => ({ ...node, matches: isFound(node.name, node.shortName) })) }),
+    [search.value],
+  );
+  const [selected, setSelected] = useState<number>();
+  const found = foundValue(tree.nodes.map((node) => ({ ...node, value: node.samples })));
+  return (
+    <div class="fill timeline">
+      <div class="toolbar">
+        <Search found={found ? formatPercent(found, tree.samples) : undefined} />
+      </div>
+      <WithFindings>
+        <Thinned stretches={tree.thinned} />
+        {tree.nodes.length > 0 ? (
+          <TreeFlame tree={tree} selected={selected} onSelect={setSelected} />
+        ) : (
+          <Empty title="No CPU samples" />
+        )}
+        <Counts tree={tree} hz={run.overview.capture?.samplerHz} />
+      </WithFindings>
+    </div>
+  );
+}
+
+export const savedCpuView: View = {
+  id: "cpu",
+  title: "CPU",
+  available: () => saved("cpu").length > 0,
+  Panel: SavedCpu,
+};
