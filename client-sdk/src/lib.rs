@@ -117,6 +117,11 @@ pub use api::c_scripts as __c_scripts;
 #[doc(hidden)]
 pub use api::launcher as __launcher;
 
+/// For the `heapline` command alone; it may change in any release.
+#[cfg(all(tuned_windows, feature = "__launcher"))]
+#[doc(hidden)]
+pub use platform::owner as __owner;
+
 /// For the macros alone; it may change in any release.
 #[doc(hidden)]
 pub mod __private {

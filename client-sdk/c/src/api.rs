@@ -80,7 +80,9 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
     crate::linux::python::look_for_runtimes();
     #[cfg(hooks)]
     let sight = crate::linux::sight::examine();
-    #[cfg(not(hooks))]
+    #[cfg(all(windows, target_arch = "x86_64"))]
+    let sight = inner::Sight::default();
+    #[cfg(not(any(hooks, all(windows, target_arch = "x86_64"))))]
     let sight = inner::Sight {
         is_blind: true,
         blind_spots: vec![(

@@ -80,6 +80,8 @@ pub fn start(
         has_python_arenas: sight.has_python_arenas,
         malloc: sight.malloc,
         descriptors,
+        // Elsewhere the library has hooks of its own.
+        c_heap: cfg!(tuned_windows).then_some(true),
         ..Choices::default()
     })
 }

@@ -38,7 +38,7 @@ struct Shard {
     counts: Vec<u32>,
 }
 
-thread_local! {
+crate::platform::lasting_thread_local! {
     static GAP: Gap = const { Gap { near: Cell::new(0), far: Cell::new(0), interval: Cell::new(0), seed: Cell::new(0) } };
 }
 

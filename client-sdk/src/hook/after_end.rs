@@ -11,7 +11,7 @@ static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static LEFT_TO_ALL: AtomicU64 = AtomicU64::new(0);
 static LEFT_TO_ENDER: AtomicU64 = AtomicU64::new(0);
 
-thread_local! {
+crate::platform::lasting_thread_local! {
     static IS_ENDER: Cell<bool> = const { Cell::new(false) };
 }
 

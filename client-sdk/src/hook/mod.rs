@@ -3,8 +3,11 @@
 pub(crate) mod after_end;
 #[cfg(tuned)]
 pub(crate) mod c_heap;
+#[cfg(tuned_windows)]
+#[path = "crt_heap.rs"]
+pub(crate) mod c_heap;
 /// Here `malloc` is not redirected.
-#[cfg(not(tuned))]
+#[cfg(not(any(tuned, tuned_windows)))]
 pub(crate) mod c_heap {
     pub(crate) use std::alloc::System as Unwatched;
 
@@ -26,7 +29,7 @@ pub(crate) mod heap;
 pub(crate) mod mappings;
 pub(crate) mod measure;
 pub(crate) mod pools;
-#[cfg(tuned)]
+#[cfg(any(tuned, tuned_windows))]
 pub mod redirected;
 pub(crate) mod thread;
 pub(crate) mod time;

@@ -16,7 +16,7 @@ const NESTING_BYTES: usize = 64 << 10;
 /// The thread keeps its seat during a realloc, which the record of a free would give up.
 const HIDES_FREES: usize = 1;
 
-thread_local! {
+crate::platform::lasting_thread_local! {
     /// The stack pointer of the hook that has called an allocator, perhaps with [`HIDES_FREES`]; else 0.
     static VISIT: Cell<usize> = const { Cell::new(0) };
 }
@@ -79,7 +79,7 @@ pub fn obtain(size: usize, supplier: Supplier, call: impl FnOnce() -> usize) -> 
 }
 
 /// Like [`obtain`], for a block whose size shows only once it is there.
-#[cfg(feature = "__c-library")]
+#[cfg(all(tuned, feature = "__c-library"))]
 #[inline(always)]
 pub fn obtain_and_measure(
     measure: impl FnOnce(usize) -> usize,

@@ -22,7 +22,7 @@ use std::{
 };
 
 // Constant and without a destructor, so using it never allocates, and it works until the thread's very end.
-thread_local! {
+crate::platform::lasting_thread_local! {
     static LOCAL: Local = const {
         Local {
             desk: Cell::new(None),

@@ -1,4 +1,4 @@
-//! Whose server is at the far end of a connection to 127.0.0.1. Only Linux tells.
+//! Whose server is at the far end of a connection to 127.0.0.1. Linux tells.
 //!
 //! The tables in `/proc` are slower than `sock_diag(7)`, but a seccomp filter does not punish reading a file.
 
@@ -12,7 +12,7 @@ use std::{
 const ROOT: u32 = 0;
 
 /// The server's user, unless it is ours, root, or the one who ran `sudo` for this process.
-pub(crate) fn stranger(server: SocketAddr, client: SocketAddr) -> Option<u32> {
+pub(crate) fn stranger(server: SocketAddr, client: SocketAddr) -> Option<String> {
     let sudoer = env::var("SUDO_UID").ok().and_then(|user| user.parse().ok());
     let mut trusted = super::process::users();
     trusted.extend(sudoer.into_iter().chain([ROOT]));
@@ -35,7 +35,7 @@ pub(crate) fn stranger(server: SocketAddr, client: SocketAddr) -> Option<u32> {
         let takes_us = addresses.iter().any(|ours| ours == address)
             && (far.ends_with(":0000") || far.ends_with(&client_port));
         let user = user.parse().ok()?;
-        (takes_us && !trusted.contains(&user)).then_some(user)
+        (takes_us && !trusted.contains(&user)).then(|| format!("uid {user}"))
     })
 }
 

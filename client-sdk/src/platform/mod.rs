@@ -1,26 +1,43 @@
 //! The one seam between the SDK and the machine.
 //!
-//! `linux` is the tuned path, for x86-64 with glibc. `portable` offers the same names everywhere else.
+//! `linux` is the tuned path, for x86-64 with glibc. `portable` offers the same names everywhere else, and
+//! `windows` has its own for some of them.
 
 mod backtrace;
 #[cfg(tuned)]
 mod linux;
+#[cfg(not(tuned_windows))]
 pub(crate) mod listener;
 pub(crate) mod monotonic;
 pub(crate) mod own_code;
 #[cfg(not(tuned))]
+#[cfg_attr(tuned_windows, allow(unused))]
 mod portable;
 pub(crate) mod process;
 pub(crate) mod residence;
+#[cfg(tuned_windows)]
+mod windows;
+#[cfg(tuned_windows)]
+mod x86_64;
 
 #[cfg(tuned)]
 pub(crate) use linux::*;
-#[cfg(not(tuned))]
+#[cfg(not(any(tuned, tuned_windows)))]
 pub(crate) use portable::*;
+#[cfg(tuned_windows)]
+pub(crate) use windows::*;
+#[cfg(all(tuned_windows, feature = "__launcher"))]
+pub use windows::owner;
+
+/// Thread-locals without destructors, which never allocate and work until their thread's very end.
+#[cfg(not(all(tuned_windows, target_env = "gnu")))]
+pub(crate) use std::thread_local as lasting_thread_local;
+#[cfg(all(tuned_windows, target_env = "gnu"))]
+pub(crate) use windows::thread_locals::lasting_thread_local;
 
 /// Whether it is the library that is preloaded or attached, or that a C program links.
 pub(crate) fn is_our_library(module: &heapline_proto::v1::Module) -> bool {
-    module.path.contains("libheapline")
+    module.path.contains("libheapline") || module.path.ends_with("heapline.dll")
 }
 
 /// The process's resident anonymous memory, less ours.

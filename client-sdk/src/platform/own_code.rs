@@ -31,7 +31,7 @@ impl Activity {
     }
 }
 
-thread_local! {
+crate::platform::lasting_thread_local! {
     static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
     static IS_OUR_THREAD: Cell<bool> = const { Cell::new(false) };
     static CAN_DO_WITHOUT: Cell<bool> = const { Cell::new(false) };

@@ -2,10 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::{
-    ffi::c_int,
     fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
+    io::Read,
+    path::PathBuf,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
@@ -36,6 +35,7 @@ pub(crate) fn become_forked_child() {
 }
 
 /// The real user and the effective one, where the system has them.
+#[cfg(not(tuned_windows))]
 pub(crate) fn users() -> Vec<u32> {
     #[cfg(unix)]
     // SAFETY: these calls take nothing and cannot fail.
@@ -52,9 +52,13 @@ pub(crate) fn parent_id() -> u32 {
     0
 }
 
+#[cfg(tuned_windows)]
+pub(crate) use super::windows::{exit::before as at_exit, owner::create_private_file};
+
+#[cfg(not(tuned_windows))]
 pub(crate) fn at_exit(callback: extern "C" fn()) {
     unsafe extern "C" {
-        safe fn atexit(callback: extern "C" fn()) -> c_int;
+        safe fn atexit(callback: extern "C" fn()) -> std::ffi::c_int;
     }
     atexit(callback);
 }
@@ -95,7 +99,8 @@ fn page_size() -> Option<u64> {
 }
 
 /// A new file that only its owner can read.
-pub(crate) fn create_private_file(path: &Path) -> io::Result<File> {
+#[cfg(not(tuned_windows))]
+pub(crate) fn create_private_file(path: &std::path::Path) -> std::io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

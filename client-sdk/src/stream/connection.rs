@@ -68,7 +68,7 @@ fn refuse_stranger(socket: &TcpStream) -> Result<(), Lost> {
     let server = socket.peer_addr().map_err(Error::Io)?;
     match listener::stranger(server, socket.local_addr().map_err(Error::Io)?) {
         Some(user) => Err(Lost::Refused(format!(
-            "the server at {server} belongs to another user, uid {user}; if you mean it, set HEAPLINE_TOKEN or HEAPLINE_URL"
+            "the server at {server} belongs to another user, {user}; if you mean it, set HEAPLINE_TOKEN or HEAPLINE_URL"
         ))),
         None => Ok(()),
     }

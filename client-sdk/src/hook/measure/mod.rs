@@ -30,7 +30,7 @@ static OPEN: Mutex<Vec<Tally>> = Mutex::new(Vec::new());
 static OPEN_TO_ALL: AtomicUsize = AtomicUsize::new(0);
 static LAST_CONTEXT: AtomicU64 = AtomicU64::new(0);
 
-thread_local! {
+crate::platform::lasting_thread_local! {
     /// With the number of `ignore` guards that were there before it, and so do not apply to it.
     static CONTEXT: Cell<(Context, u32)> = const { Cell::new((Context::NONE, 0)) };
 }
