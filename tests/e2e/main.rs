@@ -42,4 +42,5 @@ mod switching;
 mod threads;
 mod time_data;
 mod trees;
+mod waits;
 mod zones;

@@ -17,6 +17,7 @@ mod sampling;
 mod stacks;
 mod steady;
 mod threads;
+mod waits;
 mod zones;
 
 use std::hint::black_box;
@@ -55,6 +56,7 @@ fn main() {
         stacks::SCENARIOS,
         steady::SCENARIOS,
         threads::SCENARIOS,
+        waits::SCENARIOS,
         zones::SCENARIOS,
     ];
     let scenario = find(&groups).expect("no such scenario");

@@ -24,6 +24,9 @@ pub mod thread {
     pub use loom::thread::yield_now;
 }
 
+/// A seat's part about waits has no bearing on cuts.
+pub struct Waiting;
+
 mod guest {
     pub fn lock<T>(mutex: &loom::sync::Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
         mutex.lock().unwrap()

@@ -94,6 +94,8 @@ pub struct Start {
     pub cpu_stride: u32,
     #[prost(bool, tag = "6")]
     pub sampler_on: bool,
+    #[prost(bool, tag = "7")]
+    pub waits: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -22,7 +22,7 @@ pub use crate::{
     allocators,
     hook::{
         mappings::{Mappings, with_mappings, would_change_mappings},
-        redirected,
+        redirected, waits,
     },
     platform::c_caller::{ErrnoPlace, SavedErrno},
     session::{attached, plans::ask_for_plan},

@@ -30,6 +30,8 @@ pub(crate) struct Desk {
     pub(super) pools: ThreadPools,
     pub(super) unwinder: Unwinder,
     pub(super) last_stack: LastStack,
+    #[cfg(tuned)]
+    pub(super) waits: super::waits::WaitBooks,
     #[cfg(all(tuned, feature = "__c-library"))]
     pub(super) scripts: Option<Box<super::scripts::ScriptDesk>>,
 }
@@ -62,6 +64,8 @@ impl Desk {
             pools: ThreadPools::default(),
             unwinder: Unwinder::default(),
             last_stack: LastStack::default(),
+            #[cfg(tuned)]
+            waits: Default::default(),
             #[cfg(all(tuned, feature = "__c-library"))]
             scripts: None,
         }))
@@ -71,6 +75,7 @@ impl Desk {
     pub fn move_in(&mut self, thread: u32, name: u32) {
         self.newest = 0;
         self.sheet.claim_seat();
+        self.sheet.waiting().claim(thread);
         self.pools.forget_newest();
         self.unwinder.move_to_this_thread();
         self.introduce(thread, name);
@@ -79,6 +84,7 @@ impl Desk {
     /// The thread is done with the desk.
     pub fn move_out(&mut self) {
         self.close_zones_from(0);
+        self.sheet.waiting().end();
         self.sheet.leave();
     }
 
@@ -98,13 +104,14 @@ impl Desk {
     }
 
     /// Whether the thread is in the middle of a realloc, if it is in no other event.
-    #[cfg(all(tuned, feature = "__c-library"))]
+    #[cfg(tuned)]
     pub fn is_seated(&self) -> bool {
         self.sheet.is_seated()
     }
 
     /// Lets the reader go on without the event that the thread is in the middle of.
     pub fn leave_seat(&self) {
+        self.sheet.waiting().end();
         self.sheet.leave();
     }
 

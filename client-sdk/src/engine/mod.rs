@@ -20,12 +20,16 @@ mod sheet;
 mod sites;
 mod stopwatches;
 mod time;
+#[cfg(tuned)]
+mod waits;
 
 pub(crate) use block_map::Spacing;
 pub(crate) use chosen_blocks::skips;
 pub(crate) use desk::Desk;
 pub(crate) use heap::{NewBlock, Parked};
 pub(crate) use pools::{PoolBlock, PoolChange};
+#[cfg(tuned)]
+pub(crate) use waits::Ender;
 
 use crate::{
     arena::Arena,
@@ -66,6 +70,9 @@ pub(crate) struct Engine {
     /// How far apart the C library's `malloc` puts its blocks, and any other allocator.
     pub spacings: [Spacing; 2],
     pub ledger: Ledger,
+    /// Tells the process from a child of `vfork`, which shares its memory.
+    #[cfg_attr(not(tuned), allow(dead_code))]
+    pub process_id: u32,
     blocks: block_map::BlockMap,
     sites: sites::Sites,
     #[cfg(all(tuned, feature = "__c-library"))]
@@ -107,6 +114,7 @@ impl Engine {
             renamings: AtomicU32::new(1),
             spacings: [malloc_spacing, Spacing::UNKNOWN],
             ledger,
+            process_id: std::process::id(),
             blocks: block_map::BlockMap::new()?,
             sites: sites::Sites::new(),
             #[cfg(all(tuned, feature = "__c-library"))]

@@ -9,7 +9,8 @@ use super::{
 use crate::{
     clock,
     ledger::{
-        BlockRecord, Cuts, Event, Kind, Ledger, Level, Recorded, Row, Seat, lifetime_code, view,
+        BlockRecord, Cuts, Event, Kind, Ledger, Level, Recorded, Row, Seat, Waiting, lifetime_code,
+        view,
     },
     own_code, platform,
     stack::mix,
@@ -156,6 +157,11 @@ impl Sheet {
         self.seat
             .1
             .store(crate::platform::thread_pointer(), Relaxed);
+    }
+
+    #[inline]
+    pub fn waiting(&self) -> &'static Waiting {
+        &self.seat.2
     }
 
     pub fn seat_number(&self) -> u32 {

@@ -66,7 +66,8 @@ impl Desk {
     pub fn end_frame(&mut self) {
         let ledger = &self.engine.ledger;
         self.sheet.leave();
-        let cuts = &ledger.header.cuts;
+        let (cuts, thread) = (&ledger.header.cuts, self.sheet.waiting().thread());
+        (ledger.header.facts.frame_thread).store(thread.into(), Relaxed);
         if !(ledger.makes_room_for_frame() && self.sheet.sit() && cuts.cut(true, clock::stamp)) {
             cuts.merge_frame();
         }

@@ -8,7 +8,10 @@
 use super::{heap::Supplier::Malloc, redirected};
 use crate::{
     engine::Engine,
-    platform::{c_caller::is_process_heap, imports::{self, Importer, Redirection, redirection}},
+    platform::{
+        c_caller::is_process_heap,
+        imports::{self, Importer, Redirection, redirection},
+    },
 };
 use redirected::{obtain, release, resize};
 use std::{

@@ -33,6 +33,8 @@ pub(crate) mod pools;
 pub mod redirected;
 pub(crate) mod thread;
 pub(crate) mod time;
+#[cfg(tuned)]
+pub mod waits;
 
 use crate::engine::Engine;
 

@@ -175,6 +175,50 @@ pub(super) fn with_unseated_desk<T>(
     })?
 }
 
+/// Runs `record` with the thread's own desk, unless the thread is in the middle of an event: an allocator takes locks
+/// too. A thread that has no desk gets one only if it `may_take` one.
+#[cfg(tuned)]
+#[inline(always)]
+pub(super) fn with_idle_desk<T>(
+    engine: &'static Engine,
+    may_take: bool,
+    record: impl FnOnce(&mut Desk) -> T,
+) -> Option<T> {
+    let local = local();
+    let is_at_hand = local.desk.get().is_some() && ptr::eq(local.free_for.get(), engine);
+    if !(is_at_hand || may_take && can_take_desk(local, engine)) {
+        return None;
+    }
+    with_desk(engine, false, |thread| {
+        if thread.desk.is_seated() {
+            return None;
+        }
+        if !is_at_hand && local.name.get() == 0 {
+            take_kernels_name(thread.desk, local);
+        }
+        Some(record(thread.desk))
+    })?
+}
+
+#[cfg(tuned)]
+#[cold]
+fn can_take_desk(local: &Local, engine: &Engine) -> bool {
+    let is_busy = local.desk.get().is_some() && local.desk_is_in_use();
+    !is_busy && local.phase.get() != Phase::Ending && engine.process_id == std::process::id()
+}
+
+/// Asking Rust for the whole name may call the allocator, whose lock the thread may hold. That is left to its first block.
+#[cfg(tuned)]
+#[cold]
+fn take_kernels_name(desk: &mut Desk, local: &Local) {
+    own_code::aside(|| {
+        if let Some(name) = threads::name(true) {
+            local.name.set(tables::name(&name, Source::Thread));
+            desk.introduce(threads::id(), local.name.get());
+        }
+    });
+}
+
 /// The desk to use, and whether it is borrowed.
 #[cold]
 fn find_desk(

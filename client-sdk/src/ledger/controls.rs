@@ -1,5 +1,6 @@
 //! What is being recorded. The program and the reader can both change it.
 
+use super::WaitMode;
 use crate::monotonic;
 use std::{
     sync::atomic::{
@@ -58,6 +59,7 @@ impl HeapSwitch {
 pub(crate) struct Controls {
     heap: AtomicU32,
     zones: AtomicU32,
+    waits: AtomicU32,
     /// The mean distance between the heap's samples, whenever it is sampled.
     pub sample_bytes: AtomicU64,
     /// Whether the program's allocations reach us at all.
@@ -98,6 +100,15 @@ impl Controls {
 
     pub fn set_zones(&self, on: bool) {
         self.zones.store(on.into(), Relaxed);
+    }
+
+    #[inline]
+    pub fn waits(&self) -> WaitMode {
+        WaitMode::from_number(self.waits.load(Relaxed))
+    }
+
+    pub fn set_waits(&self, mode: WaitMode) {
+        self.waits.store(mode as u32, Relaxed);
     }
 
     /// `afresh` discards the samples so far. Returns the command's number.

@@ -8,6 +8,7 @@
 //! up for that by letting [`GRACE`] pass between seeing an epoch closed and looking at the seats. A store leaves a
 //! core's buffer within microseconds, and at once when the thread is interrupted.
 
+use super::Waiting;
 use std::{
     sync::atomic::{
         AtomicU64,
@@ -47,9 +48,9 @@ pub(crate) struct Cut {
     pub merged_frames: u64,
 }
 
-/// The epoch that one thread is writing to, or 0; and that thread's pointer.
+/// The epoch that one thread is writing to, or 0; that thread's pointer; and what it waits for.
 #[repr(C, align(128))]
-pub(crate) struct Seat(AtomicU64, pub AtomicU64);
+pub(crate) struct Seat(AtomicU64, pub AtomicU64, pub Waiting);
 
 impl Seat {
     pub const GRACE: Duration = Duration::from_micros(300);

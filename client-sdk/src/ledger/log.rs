@@ -1,8 +1,8 @@
-//! What a thread says in order: its new sites, its zones, counters and marks.
+//! What a thread says in order: its new sites, its zones, counters, marks and waits.
 //!
 //! An event is a head word and up to a chunk of others. The head is written last, and is 0 where a chunk's events end.
 
-use super::{CHUNK_WORDS, Damage};
+use super::{CHUNK_WORDS, Damage, Errand};
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
@@ -18,6 +18,17 @@ pub(crate) struct Labels {
     pub tag: u32,
     pub thread_name: u32,
     pub zone: u32,
+}
+
+impl Labels {
+    /// Marks a site that only stands for its stack, and never has a block.
+    pub const STACK_ALONE: Self = Self {
+        pool: u32::MAX,
+        type_name: 0,
+        tag: 0,
+        thread_name: 0,
+        zone: 0,
+    };
 }
 
 /// Stamps are those of [`crate::clock`], and ids those of [`crate::tables`]. A zone's `allocated` is the blocks and
@@ -80,6 +91,12 @@ pub(crate) enum Event {
         start_ns: u64,
         end_ns: u64,
     },
+    /// Its times are likewise. The tail has the id of the thread that ended it, below the id of that one's stack.
+    Wait {
+        errand: Errand,
+        start_ns: u64,
+        end_ns: u64,
+    },
 }
 
 /// An event's kind, two numbers that fit in the head, and three words.
@@ -131,6 +148,16 @@ impl Event {
                 start_ns,
                 end_ns,
             } => (11, track, 0, [start_ns, end_ns, zone.into()]),
+            Self::Wait {
+                errand,
+                start_ns,
+                end_ns,
+            } => (
+                12,
+                errand.stack,
+                errand.code(),
+                [start_ns, end_ns, errand.object],
+            ),
         }
     }
 
@@ -186,6 +213,11 @@ impl Event {
             11 => Self::Span {
                 track: id,
                 zone: c as u32,
+                start_ns: a,
+                end_ns: b,
+            },
+            12 => Self::Wait {
+                errand: Errand::from_code(depth, id, c)?,
                 start_ns: a,
                 end_ns: b,
             },

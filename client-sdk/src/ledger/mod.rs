@@ -13,6 +13,7 @@ mod memory;
 mod pace;
 mod records;
 mod scanning;
+mod waiting;
 
 pub(crate) use chunks::{CHUNK_WORDS, Chunk, ChunkId, Kind, Listed, PERMANENT, SEGMENT_WORDS};
 pub(crate) use controls::{Controls, HeapMode};
@@ -25,6 +26,9 @@ pub(crate) use records::{
 };
 #[cfg(tuned)]
 pub(crate) use scanning::Exiting;
+#[cfg(tuned)]
+pub(crate) use waiting::Call;
+pub(crate) use waiting::{Awaited, Errand, LONG_WAIT_NS, WaitMode, Waiting, Whereabouts};
 
 use crate::{guest::lock, own_code};
 use std::sync::{
@@ -37,7 +41,7 @@ use std::sync::{
 
 /// Names this layout. Only the same version of the SDK can read a ledger.
 #[cfg(tuned)]
-pub(crate) const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "-1");
+pub(crate) const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "-2");
 
 /// Why a ledger cannot be read on.
 #[derive(Debug, PartialEq)]
@@ -97,6 +101,11 @@ pub(crate) struct Facts {
     /// The peak of the largest child, if it ended during the run. This and the next are set at the end.
     pub largest_child_bytes: AtomicU64,
     pub may_have_running_fork: AtomicU64,
+    /// The first and last address of the hooks that time waits, whose frames no stack shows.
+    pub wait_hooks: [AtomicU64; 2],
+    pub dropped_waits: AtomicU64,
+    /// The thread that last ended a frame.
+    pub frame_thread: AtomicU64,
     /// The reader's last word: one more than the bytes that the heap allocated in the run.
     pub receipt: AtomicU64,
 }

@@ -130,6 +130,13 @@ impl Ledger {
         self.makes_room(|| pace.unread(1) < LOG_CHUNKS + pace.seats.load(Relaxed))
     }
 
+    /// Waits may take half of the room, which leaves the rest to zones.
+    #[cfg(tuned)]
+    pub fn has_room_for_waits(&self) -> bool {
+        let pace = &self.header.pace;
+        pace.unread(1) < LOG_CHUNKS / 2 + pace.seats.load(Relaxed)
+    }
+
     /// Whether a thread that has left its seat may go on to cut.
     pub fn makes_room_for_frame(&self) -> bool {
         let (cuts, pace) = (&self.header.cuts, &self.header.pace);

@@ -24,10 +24,10 @@ mod x86_64;
 pub(crate) use linux::*;
 #[cfg(not(any(tuned, tuned_windows)))]
 pub(crate) use portable::*;
-#[cfg(tuned_windows)]
-pub(crate) use windows::*;
 #[cfg(all(tuned_windows, feature = "__launcher"))]
 pub use windows::owner;
+#[cfg(tuned_windows)]
+pub(crate) use windows::*;
 
 /// Thread-locals without destructors, which never allocate and work until their thread's very end.
 #[cfg(not(all(tuned_windows, target_env = "gnu")))]

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     guest::lock,
     interpreter::Runtimes,
-    ledger::Controls,
+    ledger::{Controls, WaitMode},
     monotonic,
     platform::{Process, threads},
     sampling::{Observation, Place, Sampler, Target},
@@ -17,11 +17,12 @@ use crate::{
 };
 use heapline_proto::{
     Language,
-    v1::{SamplerCommand, Status, sampler_command::Action},
+    v1::{SamplerCommand, StackRoot, Status, sampler_command::Action},
 };
 use rustc_hash::FxHashMap;
 use std::{
     collections::VecDeque,
+    ops::Range,
     sync::atomic::Ordering::{Acquire, Relaxed, Release},
     time::Duration,
 };
@@ -53,6 +54,10 @@ pub(super) struct Cpu {
     is_restarted: bool,
     samples: VecDeque<(u32, CpuSample)>,
     absences: VecDeque<(u32, Absence)>,
+    /// Each page fault's thread, time and stack.
+    faults: VecDeque<(u32, u64, u32)>,
+    /// The latest stretch of which all context switches are known.
+    pub followed: Range<u64>,
     dropped: u64,
     names: FxHashMap<u32, u32>,
     named_ns: u64,
@@ -69,12 +74,33 @@ pub(super) fn obey(controls: &Controls, command: SamplerCommand) {
     };
 }
 
+fn new_sampler(target: Target, hz: u32, controls: &Controls) -> Sampler {
+    Sampler::new(target, hz).with_faults(controls.waits() != WaitMode::Off)
+}
+
+/// `modules` and `functions` have the run's ids for the sampler's.
+fn stack_of(
+    (root, frames): (StackRoot, &[Place]),
+    (modules, functions): (&[u16], &FxHashMap<u32, u32>),
+    catalog: &mut Catalog,
+) -> u32 {
+    frames.iter().fold(root as u32, |caller, place| {
+        if place.module == Place::SCRIPT {
+            let (function, line) = Code(place.return_address).function_and_line();
+            let function = functions.get(&function).copied().unwrap_or(0);
+            return catalog.script_stack(caller, function, line);
+        }
+        let module = modules.get((place.module as usize).wrapping_sub(1));
+        catalog.stack(caller, module.copied().unwrap_or(0), place.return_address)
+    })
+}
+
 impl Cpu {
     pub fn new(target: Target, process: Process, controls: &Controls) -> Self {
         let hz = controls.sampler_hz.load(Relaxed).clamp(1, MAX_HZ);
         let stride = controls.sampler_stride.load(Relaxed).clamp(1, hz);
         Self {
-            sampler: Sampler::new(target, hz / stride),
+            sampler: new_sampler(target, hz / stride, controls),
             target,
             stride,
             process,
@@ -87,6 +113,8 @@ impl Cpu {
             is_restarted: false,
             samples: VecDeque::new(),
             absences: VecDeque::new(),
+            faults: VecDeque::new(),
+            followed: 0..0,
             dropped: 0,
             names: FxHashMap::default(),
             named_ns: 0,
@@ -118,7 +146,7 @@ impl Cpu {
             self.sampler.stop();
             self.collect(timebase, story);
             (self.sampler, self.stride, self.is_on) =
-                (Sampler::new(self.target, self.hz), 1, false);
+                (new_sampler(self.target, self.hz, controls), 1, false);
             self.modules.clear();
         }
         self.sampler.follow(runtimes);
@@ -169,19 +197,8 @@ impl Cpu {
             } => {
                 let time_ns = timebase.since_start(time_ns);
                 if time_ns > start_ns {
-                    let mut catalog = lock(&story.catalog);
-                    let stack = frames.iter().fold(root as u32, |caller, place| {
-                        if place.module == Place::SCRIPT {
-                            let (function, line) = Code(place.return_address).function_and_line();
-                            return catalog.script_stack(
-                                caller,
-                                self.functions.get(&function).copied().unwrap_or(0),
-                                line,
-                            );
-                        }
-                        let module = self.modules.get((place.module as usize).wrapping_sub(1));
-                        catalog.stack(caller, module.copied().unwrap_or(0), place.return_address)
-                    });
+                    let ids = (&self.modules[..], &self.functions);
+                    let stack = stack_of((root, frames), ids, &mut lock(&story.catalog));
                     let time_ns = (time_ns - time_ns % SAMPLE_GRAIN_NS).max(start_ns + 1);
                     self.samples.push_back((
                         thread,
@@ -193,6 +210,28 @@ impl Cpu {
                         },
                     ));
                 }
+            }
+            Observation::Fault { .. } if self.faults.len() >= MAX_WAITING => {}
+            Observation::Fault {
+                thread,
+                time_ns,
+                root,
+                frames,
+            } => {
+                let ids = (&self.modules[..], &self.functions);
+                let stack = stack_of((root, frames), ids, &mut lock(&story.catalog));
+                self.faults
+                    .push_back((thread, timebase.since_start(time_ns), stack));
+            }
+            Observation::Followed(times) => {
+                let [start_ns, end_ns] =
+                    [times.start, times.end].map(|at| timebase.since_start(at));
+                let goes_on = start_ns == self.followed.end;
+                self.followed = if goes_on {
+                    self.followed.start
+                } else {
+                    start_ns
+                }..end_ns;
             }
             Observation::OffCpu { .. } if self.absences.len() >= MAX_WAITING => {}
             Observation::OffCpu {
@@ -236,6 +275,9 @@ impl Cpu {
         {
             timeline.thread(thread).off_cpu.push(absence);
         }
+        while let Some((thread, time_ns, stack)) = self.faults.pop_front_if(|it| it.1 <= end_ns) {
+            timeline.thread(thread).faults.push((time_ns, stack));
+        }
         timeline.samples_dropped = std::mem::take(&mut self.dropped);
         timeline.samples_restarted =
             self.profile_start_ns <= end_ns && std::mem::take(&mut self.is_restarted);
@@ -258,6 +300,12 @@ impl Cpu {
                 &name
             })
         })
+    }
+
+    /// Whether context switches are being recorded, or are about to be.
+    pub fn has_switches(&self) -> bool {
+        self.is_on
+            && (!self.followed.is_empty() || self.sampler.notes().context_switches.is_empty())
     }
 
     pub fn status(&self) -> Status {

@@ -9,6 +9,7 @@ use crate::{
     stack::Code,
 };
 use heapline_proto::{Language, v1::ZoneDescriptor};
+use rustc_hash::FxHashMap;
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// More than the SDK ever describes.
@@ -26,6 +27,8 @@ pub(super) struct Dictionary {
     permanent: Vec<(Range<u64>, u16)>,
     /// By the program's id; 0 for one that has not been described.
     sites: Vec<u32>,
+    /// The stacks of the sites that stand for nothing more.
+    bare_stacks: FxHashMap<u32, u32>,
 }
 
 impl Dictionary {
@@ -111,6 +114,11 @@ impl Dictionary {
             thread_name,
             zone,
         } = labels;
+        if pool == Labels::STACK_ALONE.pool {
+            self.place_of(id)?;
+            self.bare_stacks.insert(id, stack);
+            return Ok(());
+        }
         let [pool, type_name, tag, thread_name] =
             [pool, type_name, tag, thread_name].map(|name| self.name(name, catalog));
         let zone = if catalog.has_zone(zone) { zone } else { 0 };
@@ -125,6 +133,11 @@ impl Dictionary {
             },
         );
         Ok(())
+    }
+
+    /// The stack of a site that stands for nothing more; 0 if it has not been described.
+    pub fn bare_stack(&self, id: u32) -> u32 {
+        self.bare_stacks.get(&id).copied().unwrap_or(0)
     }
 
     pub fn add_typed_site(

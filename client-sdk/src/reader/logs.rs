@@ -6,6 +6,7 @@ use super::{
     heap::ThreadLevel,
     timebase::Timebase,
     timeline::Timeline,
+    waits::LoggedCall,
     zones::{ThreadZones, Zone},
 };
 use crate::{
@@ -35,7 +36,7 @@ struct Thread {
 }
 
 impl Logs {
-    /// `chunks` are those of one epoch, in order.
+    /// `chunks` are those of one epoch, in order. Returns the calls that were timed.
     pub fn read<'a>(
         &mut self,
         chunks: impl Iterator<Item = &'a Listed>,
@@ -44,10 +45,12 @@ impl Logs {
         catalog: &mut Catalog,
         timeline: &mut Timeline,
         timebase: &Timebase,
-    ) -> Result<(), Damage> {
+    ) -> Result<Vec<LoggedCall>, Damage> {
         let time_ns = |stamp: u64| timebase.time_ns(stamp).min(snapshot.end_ns);
+        let latest_ns = timebase.present_ns();
         // Their plain sites may be in a later thread's log.
         let mut typed_sites = Vec::new();
+        let mut calls = Vec::new();
         for chunk in chunks {
             let (thread, mut words) = (
                 self.0.entry((chunk.rank >> 32) as u32).or_default(),
@@ -143,6 +146,19 @@ impl Logs {
                             Zone::span(zone, start_ns, end_ns),
                         );
                     }
+                    Event::Wait {
+                        errand,
+                        start_ns,
+                        end_ns,
+                    } => {
+                        let end_ns = timebase.since_start(end_ns).min(latest_ns);
+                        calls.push(LoggedCall {
+                            thread: thread.id,
+                            errand,
+                            times: timebase.since_start(start_ns).min(end_ns)..end_ns,
+                            ender: tail.first().map_or(0, |word| word.load(Relaxed)),
+                        });
+                    }
                     // The program had no memory to describe the zone.
                     Event::ZoneBegin { .. } | Event::Span { .. } => {}
                 }
@@ -152,7 +168,8 @@ impl Logs {
             .into_iter()
             .try_for_each(|(id, plain, type_name)| {
                 dictionary.add_typed_site(id, plain, type_name, catalog)
-            })
+            })?;
+        Ok(calls)
     }
 
     /// Ends the epoch. The timeline must have its samples, so that their lanes get their names.

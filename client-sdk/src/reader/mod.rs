@@ -17,6 +17,7 @@ mod switch;
 mod tests;
 mod timebase;
 mod timeline;
+mod waits;
 mod watch;
 mod zones;
 
@@ -26,7 +27,7 @@ pub(crate) use story::{Story, Told};
 use crate::{
     guest::lock,
     interpreter::PerfMap,
-    ledger::{Cut, Damage, Kind, Ledger, Listed},
+    ledger::{Cut, Damage, Kind, LONG_WAIT_NS, Ledger, Listed},
     monotonic,
     platform::{Process, resident::resident_and_shared_bytes},
     sampling::Target,
@@ -89,6 +90,7 @@ pub(crate) struct Reader {
     logs: logs::Logs,
     timeline: Timeline,
     cpu: cpu::Cpu,
+    waits: waits::Waits,
     switch: switch::Switch,
     watch: Option<watch::Watch>,
     surveyor: resident::Surveyor,
@@ -127,6 +129,8 @@ impl Reader {
             controls.sample_bytes.load(Relaxed),
         );
         lock(&story.catalog).scripts.perf_map = PerfMap::of(process);
+        let [start, end] = facts.wait_hooks.each_ref().map(|at| at.load(Relaxed));
+        lock(&story.catalog).unseen_code = start..end;
         Self {
             scanner: scans::Scanner::new(process, story.clone()),
             story,
@@ -138,6 +142,7 @@ impl Reader {
             logs: logs::Logs::default(),
             timeline: Timeline::default(),
             cpu: cpu::Cpu::new(target, process, controls),
+            waits: waits::Waits::new(process),
             watch: switch
                 .first_sample_bytes()
                 .map(|sample_bytes| watch::Watch::new(process, sample_bytes, facts)),
@@ -163,7 +168,14 @@ impl Reader {
         self.obey(ledger);
         if !is_dead && !ledger.header.cuts.open_epoch().1 {
             let books = books!(self, ledger);
+            let (was_busy, since_ns) = (self.scanner.is_busy(), self.timebase.now_ns());
             self.scanner.advance(ledger, &books, self.position.time_ns);
+            let times = since_ns..self.timebase.present_ns();
+            if (was_busy || self.scanner.is_busy())
+                && times.end.saturating_sub(times.start) >= LONG_WAIT_NS
+            {
+                self.waits.note_pause(times);
+            }
         }
         let due = self.epochs.due(ledger, is_dead, &self.timebase)?;
         if due.is_last {
@@ -179,6 +191,9 @@ impl Reader {
             &self.story,
         );
         self.publish_status(ledger);
+        if !due.epochs.is_empty() {
+            self.waits.read_seats(ledger);
+        }
         let (mut chunks, mut working_since_ns) = (&due.chunks[..], began_ns);
         for epoch in due.epochs.clone() {
             let own;
@@ -278,6 +293,7 @@ impl Reader {
             can_switch_heap: self.switch.is_possible(),
             can_scan: scans::Scanner::IS_POSSIBLE && self.switch.is_possible(),
             scanning: self.scanner.is_busy(),
+            wait_note: waits::note(ledger.header.controls.waits(), self.cpu.has_switches()).into(),
             ..self.cpu.status()
         });
     }
@@ -312,13 +328,17 @@ impl Reader {
             frame,
             frame_start_ns,
             ends_frame: cut.ends_frame && cut.merged_frames == 0,
+            frame_thread: match cut.ends_frame {
+                true => ledger.header.facts.frame_thread.load(Relaxed),
+                false => 0,
+            },
             earlier_frame_allocations: earlier(0),
             earlier_frame_allocated_bytes: earlier(1),
             ..Snapshot::default()
         };
         let of_kind = |kind: Kind| chunks.iter().filter(move |chunk| chunk.kind == kind);
         let mut catalog = lock(&self.story.catalog);
-        self.logs.read(
+        let calls = self.logs.read(
             of_kind(Kind::Log),
             &snapshot,
             &mut self.dictionary,
@@ -332,6 +352,19 @@ impl Reader {
             .cut(chunks, &mut snapshot, &self.dictionary, &self.timebase)?;
         self.cpu.hand_over(
             if is_last { u64::MAX } else { snapshot.end_ns },
+            &mut self.timeline,
+        );
+        let names = waits::Translation {
+            dictionary: &self.dictionary,
+            catalog: &mut catalog,
+            timebase: &self.timebase,
+        };
+        let followed = self.cpu.followed.clone();
+        (self.waits).cut(
+            calls,
+            (&mut snapshot, is_last),
+            followed,
+            names,
             &mut self.timeline,
         );
         self.logs.cut(&levels, snapshot.end_ns, &mut self.timeline);
@@ -413,6 +446,7 @@ impl Reader {
                 .saturating_add(shared_bytes),
             waited_ns: waited_ns.saturating_sub(std::mem::replace(&mut self.waited_ns, waited_ns)),
             collector_ns: std::mem::take(&mut self.worked_ns),
+            paused_ns: self.waits.paused_ns(snapshot),
             recording_ns: self.timebase.duration_ns(cost_ticks),
         });
     }

@@ -3,7 +3,7 @@
 use super::zones::{self, TrackRows, Zone};
 use heapline_proto::{
     columns::{sparse, to_deltas},
-    v1::{CounterValue, GaugeValues, Lane, Mark, OffCpu, Samples, Snapshot},
+    v1::{CounterValue, GaugeValues, Lane, Mark, OffCpu, Samples, Snapshot, Waits},
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -30,6 +30,9 @@ pub(super) struct ThreadLane {
     pub marks: Vec<Mark>,
     pub samples: Vec<CpuSample>,
     pub off_cpu: Vec<Absence>,
+    /// The times and stacks of page faults, which only serve to explain absences.
+    pub faults: Vec<(u64, u32)>,
+    pub waits: Option<Waits>,
 }
 
 #[derive(Default)]
@@ -48,6 +51,10 @@ pub(super) struct Timeline {
 impl Timeline {
     pub fn thread(&mut self, id: u32) -> &mut ThreadLane {
         self.threads.entry(id).or_default()
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (u32, &ThreadLane)> {
+        self.threads.iter().map(|(&id, lane)| (id, lane))
     }
 
     pub fn known_thread(&mut self, id: u32) -> Option<&mut ThreadLane> {
@@ -100,6 +107,7 @@ impl Timeline {
                 samples: sample_columns(&lane.samples),
                 off_cpu: off_cpu_columns(&lane.off_cpu),
                 marks: lane.marks,
+                waits: lane.waits,
             });
         }
         for (name, mut spans) in std::mem::take(&mut self.spans) {

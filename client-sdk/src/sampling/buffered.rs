@@ -45,8 +45,16 @@ enum Step<'a> {
 }
 
 impl Buffered {
-    pub fn start(process: Process, period_ns: u64, runtimes: &Runtimes) -> Result<Self, String> {
-        let coverage = Coverage::of(process, period_ns, runtimes.python.is_some())?;
+    pub fn start(
+        process: Process,
+        period_ns: u64,
+        runtimes: &Runtimes,
+        sees_faults: bool,
+    ) -> Result<Self, String> {
+        let mut coverage = Coverage::of(process, period_ns, runtimes.python.is_some())?;
+        if sees_faults {
+            coverage.cover_faults();
+        }
         let now_ns = perf::now_ns();
         let mut source = Self {
             process,
@@ -110,6 +118,7 @@ impl Buffered {
             let gap_ns =
                 time_ns.saturating_sub(std::mem::replace(&mut self.latest_ns[index], time_ns));
             let (thread, processor) = (record.thread, rings[index].processor);
+            let is_fault = || self.coverage.fault_events.contains(&record.event);
             match record.content() {
                 Some(Content::Lost(records)) => {
                     self.has_overflowed = true;
@@ -119,7 +128,8 @@ impl Buffered {
                 }
                 _ if record.process != process => {}
                 Some(Content::Sample(sample))
-                    if self.schedule.admit(thread, processor, record.event) =>
+                    if is_fault() && !self.process.is_sdk_thread(thread)
+                        || !is_fault() && self.schedule.admit(thread, processor, record.event) =>
                 {
                     let (native, frames) = (
                         self.code.unwind(&sample, time_ns, numbers, visit),
@@ -135,13 +145,21 @@ impl Buffered {
                         native.0
                     });
                     frames.reverse();
-                    visit(Observation::Stack {
-                        thread,
-                        time_ns,
-                        processor: Some(processor),
-                        periods: 1,
-                        root,
-                        frames,
+                    visit(match is_fault() {
+                        true => Observation::Fault {
+                            thread,
+                            time_ns,
+                            root,
+                            frames,
+                        },
+                        false => Observation::Stack {
+                            thread,
+                            time_ns,
+                            processor: Some(processor),
+                            periods: 1,
+                            root,
+                            frames,
+                        },
                     });
                 }
                 Some(Content::Left { preempted }) if is_whole => {
@@ -159,6 +177,9 @@ impl Buffered {
             }
         }
         self.code.expect_nothing();
+        if is_whole && self.coverage.missed.is_none() {
+            visit(Observation::Followed(self.harvested_ns..end_ns));
+        }
         if let Some(Ok(scripts)) = &self.scripts {
             scripts.forget_until(end_ns);
         }

@@ -30,6 +30,7 @@ pub(crate) struct Sampler {
     target: Target,
     period_ns: u64,
     runtimes: Runtimes,
+    sees_faults: bool,
     state: State,
     /// What has been stopped since the last harvest.
     stopped: Vec<Box<dyn Source>>,
@@ -45,10 +46,19 @@ impl Sampler {
             target,
             period_ns: 1_000_000_000 / u64::from(hz.clamp(1, 100_000)),
             runtimes: Runtimes::default(),
+            sees_faults: false,
             state: State::Off,
             stopped: Vec::new(),
             numbers: ModuleNumbers::default(),
             last_notes: Notes::default(),
+        }
+    }
+
+    /// Has it report page faults too.
+    pub fn with_faults(self, sees_faults: bool) -> Self {
+        Self {
+            sees_faults,
+            ..self
         }
     }
 
@@ -91,9 +101,14 @@ impl Sampler {
     }
 
     fn start_here(&self, may_signal: bool) -> Result<State, String> {
-        match perf::check_access()
-            .and_then(|()| Buffered::start(Process::This, self.period_ns, &self.runtimes))
-        {
+        match perf::check_access().and_then(|()| {
+            Buffered::start(
+                Process::This,
+                self.period_ns,
+                &self.runtimes,
+                self.sees_faults,
+            )
+        }) {
             Ok(source) => Ok(State::On(Box::new(source))),
             Err(refusal) if may_signal => Ok(State::On(Box::new(Signalled::start(
                 self.period_ns,
@@ -113,6 +128,7 @@ impl Sampler {
             Process::Other(id),
             self.period_ns,
             &self.runtimes,
+            self.sees_faults,
         )?)))
     }
 

@@ -32,7 +32,9 @@ pub(super) struct Coverage {
     events: Vec<Event>,
     /// The threads that were given events.
     pub threads: Vec<u32>,
-    /// How many threads were not, and why.
+    /// The ids of the events that sample page faults.
+    pub fault_events: FxHashSet<u64>,
+    /// How many threads were not given any, and why.
     pub missed: Option<(usize, io::Error)>,
 }
 
@@ -53,6 +55,7 @@ impl Coverage {
             },
             events: Vec::new(),
             threads: Vec::new(),
+            fault_events: FxHashSet::default(),
             missed: None,
         };
         let mut seen = FxHashSet::default();
@@ -97,6 +100,21 @@ impl Coverage {
                 }
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 Err(error) => self.missed.get_or_insert((0, error)).0 += 1,
+            }
+        }
+    }
+
+    /// Adds events for page faults, as far as there are descriptors to spare.
+    pub fn cover_faults(&mut self) {
+        let room = perf::descriptor_limit(0) as usize / 4;
+        for &thread in &self.threads {
+            if self.events.len() + self.rings.len() > room {
+                return;
+            }
+            let rings = self.rings.iter();
+            for (event, id) in rings.filter_map(|ring| Event::open_for_faults(thread, ring).ok()) {
+                self.events.push(event);
+                self.fault_events.insert(id);
             }
         }
     }

@@ -82,6 +82,16 @@ pub(crate) enum Observation<'a> {
         length_ns: u64,
         preempted: bool,
     },
+    /// A page fault that had to read from disk has just ended.
+    Fault {
+        thread: u32,
+        time_ns: u64,
+        root: StackRoot,
+        /// Outermost first.
+        frames: &'a [Place],
+    },
+    /// Every stretch off the CPU that began and ended in this time has been told of.
+    Followed(std::ops::Range<u64>),
     /// At most so many samples found no room.
     Dropped(u64),
 }

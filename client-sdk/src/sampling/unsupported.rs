@@ -12,6 +12,10 @@ impl Sampler {
         Self(())
     }
 
+    pub fn with_faults(self, _: bool) -> Self {
+        self
+    }
+
     pub fn start(&mut self) -> Result<(), String> {
         Err(REASON.into())
     }

@@ -32,6 +32,7 @@ pub fn order_to_begin(process_id: u32, name: String, command: Vec<String>, start
             cpu_hz: settings.cpu_hz,
             cpu_stride: settings.cpu_stride,
             sampler_on: settings.sampler_on,
+            waits: settings.waits,
             ..start
         }),
     }
@@ -147,6 +148,7 @@ mod in_program {
                 bytes => Heap::Sampled(bytes),
             },
             zones: true,
+            waits: start.waits,
             cpu_hz: start.cpu_hz,
             cpu_stride: start.cpu_stride,
             sampler_on: start.sampler_on,

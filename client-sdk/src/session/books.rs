@@ -5,7 +5,7 @@ use crate::{
     clock,
     engine::{Engine, Spacing},
     hook::c_heap,
-    ledger::{Entry, HeapMode, Ledger, Source},
+    ledger::{Entry, HeapMode, Ledger, Source, WaitMode},
     monotonic, own_code, own_heap,
     platform::{self, Process, children, resident},
     tables,
@@ -21,6 +21,25 @@ pub(super) struct Books {
     pub scans_at_exit: bool,
     /// The peak of the largest child that had ended before the run.
     earlier_child_bytes: u64,
+}
+
+#[cfg(tuned)]
+fn watch_waits(ledger: &Ledger) -> WaitMode {
+    let (code, places) = (
+        crate::hook::waits::code_of_hooks(),
+        &ledger.header.facts.wait_hooks,
+    );
+    places[0].store(code.start as u64, Relaxed);
+    places[1].store(code.end as u64, Relaxed);
+    match crate::hook::waits::watch() {
+        true => WaitMode::On,
+        false => WaitMode::Untimed,
+    }
+}
+
+#[cfg(not(tuned))]
+fn watch_waits(_: &Ledger) -> WaitMode {
+    WaitMode::Off
 }
 
 impl Books {
@@ -44,6 +63,11 @@ impl Books {
             Heap::Sampled(_) => HeapMode::Sampled,
         });
         controls.set_zones(settings.zones);
+        controls.set_waits(if settings.waits {
+            watch_waits(&ledger)
+        } else {
+            WaitMode::Off
+        });
         controls.sampler_hz.store(settings.cpu_hz, Relaxed);
         controls.sampler_stride.store(settings.cpu_stride, Relaxed);
         if settings.sampler_on {

@@ -77,6 +77,7 @@ pub(super) struct Settings {
     pub c_heap: bool,
     pub scans_at_exit: bool,
     pub zones: bool,
+    pub waits: bool,
     /// The rate for when the sampler is on, which it may be turned to later.
     pub cpu_hz: u32,
     /// How many of those samples one stands for, until there are frames or the sampler is started by hand.
@@ -154,6 +155,7 @@ impl Settings {
             zones: either("HEAPLINE_ZONES", "on", "off")
                 .or(choices.zones)
                 .unwrap_or(true),
+            waits: either("HEAPLINE_WAITS", "on", "off").unwrap_or(true),
             cpu_hz: cpu_hz.filter(|&hz| hz > 0).unwrap_or(default_hz),
             cpu_stride: if cpu_hz.is_some() {
                 1

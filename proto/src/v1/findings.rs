@@ -99,6 +99,11 @@ pub struct Finding {
     pub lost_bytes: ::core::option::Option<u64>,
     #[prost(bool, tag = "27")]
     pub is_cycle: bool,
+    /// For a slow frame that waited for another thread: that thread's name, and the function in which it let go.
+    #[prost(string, tag = "28")]
+    pub ender_thread: ::prost::alloc::string::String,
+    #[prost(string, tag = "29")]
+    pub ender_function: ::prost::alloc::string::String,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]

@@ -8,6 +8,7 @@ include!("heap_period.rs");
 include!("point.rs");
 include!("resident.rs");
 include!("scan.rs");
+include!("wait.rs");
 include!("stream.rs");
 #[cfg(feature = "server")]
 include!("recording.rs");
@@ -17,5 +18,7 @@ include!("time_figures.rs");
 include!("time_summary.rs");
 #[cfg(feature = "server")]
 include!("time_view.rs");
+#[cfg(feature = "server")]
+include!("wait_view.rs");
 #[cfg(feature = "server")]
 include!("view.rs");

@@ -283,6 +283,12 @@ pub struct Snapshot {
     pub earlier_frame_allocations: u64,
     #[prost(uint64, tag = "18")]
     pub earlier_frame_allocated_bytes: u64,
+    /// With `ends_frame`: the id of the thread that ends frames; 0 if unknown.
+    #[prost(uint64, tag = "19")]
+    pub frame_thread: u64,
+    /// Waits that the program had no room for.
+    #[prost(uint64, tag = "20")]
+    pub waits_dropped: u64,
     /// Now and then, as often as their cost allows.
     #[prost(message, optional, tag = "45")]
     pub resident: ::core::option::Option<ResidentReading>,
@@ -304,6 +310,9 @@ pub struct Overhead {
     /// Time that the program's threads spent recording: their allocations, times a measured cost for each.
     #[prost(uint64, tag = "4")]
     pub recording_ns: u64,
+    /// Time that the reader spent stopping the program for a scan, which is a little more than the program stood still.
+    #[prost(uint64, tag = "5")]
+    pub paused_ns: u64,
 }
 /// Where one pool stands. All of these are absolute.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -515,6 +524,8 @@ pub struct Lane {
     pub samples: ::core::option::Option<Samples>,
     #[prost(message, optional, tag = "8")]
     pub off_cpu: ::core::option::Option<OffCpu>,
+    #[prost(message, optional, tag = "9")]
+    pub waits: ::core::option::Option<Waits>,
 }
 /// Zone instances, as columns.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -632,6 +643,9 @@ pub struct Status {
     pub can_scan: bool,
     #[prost(bool, tag = "10")]
     pub scanning: bool,
+    /// In words for the user: why waits, or some kinds of them, are not recorded. Empty if all is well.
+    #[prost(string, tag = "11")]
+    pub wait_note: ::prost::alloc::string::String,
 }
 /// The run is over and everything was sent. The server stores it all, then closes the websocket.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]

@@ -53,6 +53,8 @@ pub struct TimeCheckpoint {
     /// What a baseline has added since the last summary.
     #[prost(message, optional, tag = "20")]
     pub unsummarised: ::core::option::Option<FrameSeries>,
+    #[prost(uint64, tag = "21")]
+    pub waits: u64,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct LaneIdentity {
@@ -119,7 +121,7 @@ pub struct TimeSummary {
 pub struct SpanRow {
     #[prost(uint32, tag = "1")]
     pub lane: u32,
-    /// 0: waiting; 1: preempted; 2: CPU samples; 3: marks; from 4: zones, by depth.
+    /// 0: waiting; 1: preempted; 2: CPU samples; 3: marks; from 4: zones, by depth; 132: single waits.
     #[prost(uint32, tag = "2")]
     pub row: u32,
     /// By start. In a stored summary, each start is the difference from the one before.
@@ -152,6 +154,15 @@ pub struct MergedSpan {
     /// The beginning of the first mark's text.
     #[prost(string, tag = "10")]
     pub text: ::prost::alloc::string::String,
+    /// Of the longest wait, whose stack is in `zone`.
+    #[prost(enumeration = "WaitKind", tag = "11")]
+    pub wait_kind: i32,
+    #[prost(uint32, tag = "12")]
+    pub ender_stack: u32,
+    #[prost(uint64, tag = "13")]
+    pub ender_thread: u64,
+    #[prost(uint32, tag = "14")]
+    pub call: u32,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct FrameSeries {
@@ -206,6 +217,39 @@ pub struct TimeTotals {
     /// For the rows up to the outermost zones.
     #[prost(message, repeated, tag = "5")]
     pub rows: ::prost::alloc::vec::Vec<RowTotal>,
+    #[prost(message, repeated, tag = "6")]
+    pub waits: ::prost::alloc::vec::Vec<WaitTotals>,
+    #[prost(uint64, tag = "7")]
+    pub waits_dropped: u64,
+}
+/// The waits of one lane that are alike in all the columns of `Waits` that are named here.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct WaitTotals {
+    #[prost(uint32, tag = "1")]
+    pub lane: u32,
+    #[prost(enumeration = "WaitKind", tag = "2")]
+    pub kind: i32,
+    #[prost(uint32, tag = "3")]
+    pub call: u32,
+    #[prost(uint32, tag = "4")]
+    pub stack: u32,
+    #[prost(uint64, tag = "5")]
+    pub object: u64,
+    #[prost(uint64, tag = "6")]
+    pub ender_thread: u64,
+    #[prost(uint32, tag = "7")]
+    pub ender_stack: u32,
+    #[prost(uint64, tag = "8")]
+    pub wait_ns: u64,
+    /// Of those that have ended: their number, and the length of their earlier pieces.
+    #[prost(uint64, tag = "9")]
+    pub count: u64,
+    #[prost(uint64, tag = "10")]
+    pub earlier_ns: u64,
+    #[prost(uint64, tag = "11")]
+    pub longest_ns: u64,
+    #[prost(uint64, tag = "12")]
+    pub longest_start_ns: u64,
 }
 /// The sum of a `SpanRow`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]

@@ -51,6 +51,27 @@ pub struct LaneChart {
     /// The heap's plot and the figures of allocations are estimates from a sampled heap.
     #[prost(bool, tag = "11")]
     pub estimated: bool,
+    /// What the lanes' waits refer to.
+    #[prost(message, repeated, tag = "12")]
+    pub wait_labels: ::prost::alloc::vec::Vec<WaitLabel>,
+}
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct WaitLabel {
+    #[prost(enumeration = "WaitKind", tag = "1")]
+    #[serde(with = "crate::json::Name::<WaitKind>")]
+    pub kind: i32,
+    /// The short name of the blamed function; empty if the stack is unknown.
+    #[prost(string, tag = "2")]
+    pub function: ::prost::alloc::string::String,
+    /// Who ended the wait, if that is known: the thread's name, its lane if it has one, and its function.
+    #[prost(string, tag = "3")]
+    pub ender_thread: ::prost::alloc::string::String,
+    #[prost(uint32, optional, tag = "4")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ender_lane: ::core::option::Option<u32>,
+    #[prost(string, tag = "5")]
+    pub ender_function: ::prost::alloc::string::String,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -80,6 +101,10 @@ pub struct ChartLane {
     #[prost(message, optional, tag = "8")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub marks: ::core::option::Option<ChartSpans>,
+    /// Those that were not summed. Their `zone` is an index into `wait_labels`.
+    #[prost(message, optional, tag = "9")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits: ::core::option::Option<ChartSpans>,
 }
 /// Columns, by start. A column that would be all zeros is left empty.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -445,11 +470,14 @@ pub struct CallTreeQuery {
     /// dependencies' frames are folded into one node for each library.
     #[prost(bool, tag = "9")]
     pub runtime: bool,
+    #[prost(enumeration = "TreeClock", tag = "10")]
+    #[serde(with = "crate::json::Name::<TreeClock>")]
+    pub clock: i32,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct CallTree {
-    /// Counts are sampling periods.
+    /// Counts are in the unit of `clock`.
     #[prost(uint64, tag = "1")]
     pub samples: u64,
     /// How many of them have a stack that is cut off, for each cause.
@@ -475,6 +503,9 @@ pub struct CallTree {
     #[prost(message, optional, tag = "9")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: ::core::option::Option<TimeRange>,
+    #[prost(enumeration = "TreeClock", tag = "10")]
+    #[serde(with = "crate::json::Name::<TreeClock>")]
+    pub clock: i32,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -558,6 +589,11 @@ pub struct Capture {
     pub can_scan: bool,
     #[prost(bool, tag = "16")]
     pub scanning: bool,
+    /// How many rows of waits the run has, and in words for the user why it lacks some or all.
+    #[prost(uint64, tag = "17")]
+    pub waits: u64,
+    #[prost(string, tag = "18")]
+    pub wait_note: ::prost::alloc::string::String,
 }
 /// Changes what a running program records.
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
@@ -650,6 +686,40 @@ impl TreeSplit {
         }
     }
 }
+/// What a call tree weighs.
+#[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum TreeClock {
+    /// CPU samples, in sampling periods.
+    Cpu = 0,
+    /// Waits, in nanoseconds. Each stack ends in a node for the kind of wait.
+    Wait = 1,
+    /// Both, in nanoseconds.
+    Wall = 2,
+}
+impl TreeClock {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Cpu => "TREE_CLOCK_CPU",
+            Self::Wait => "TREE_CLOCK_WAIT",
+            Self::Wall => "TREE_CLOCK_WALL",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "TREE_CLOCK_CPU" => Some(Self::Cpu),
+            "TREE_CLOCK_WAIT" => Some(Self::Wait),
+            "TREE_CLOCK_WALL" => Some(Self::Wall),
+            _ => None,
+        }
+    }
+}
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "kebab-case")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -657,6 +727,7 @@ pub enum CallNodeKind {
     Function = 0,
     Thread = 1,
     Processor = 2,
+    Wait = 3,
 }
 impl CallNodeKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -668,6 +739,7 @@ impl CallNodeKind {
             Self::Function => "CALL_NODE_KIND_FUNCTION",
             Self::Thread => "CALL_NODE_KIND_THREAD",
             Self::Processor => "CALL_NODE_KIND_PROCESSOR",
+            Self::Wait => "CALL_NODE_KIND_WAIT",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -676,6 +748,7 @@ impl CallNodeKind {
             "CALL_NODE_KIND_FUNCTION" => Some(Self::Function),
             "CALL_NODE_KIND_THREAD" => Some(Self::Thread),
             "CALL_NODE_KIND_PROCESSOR" => Some(Self::Processor),
+            "CALL_NODE_KIND_WAIT" => Some(Self::Wait),
             _ => None,
         }
     }

@@ -48,7 +48,7 @@ pub struct View {
     #[prost(message, optional, tag = "2")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: ::core::option::Option<Scope>,
-    #[prost(oneof = "view::Query", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 50, 51, 20, 21, 22, 23, 24, 25")]
+    #[prost(oneof = "view::Query", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 50, 51, 20, 21, 22, 23, 24, 25, 26")]
     pub query: ::core::option::Option<view::Query>,
 }
 /// Nested message and enum types in `View`.
@@ -102,12 +102,14 @@ pub mod view {
         Threads(super::ThreadsQuery),
         #[prost(message, tag = "25")]
         Cpu(super::CallTreeQuery),
+        #[prost(message, tag = "26")]
+        Waits(super::WaitsQuery),
     }
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Answer {
-    #[prost(oneof = "answer::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 50, 51, 20, 21, 22, 23, 24, 25")]
+    #[prost(oneof = "answer::Kind", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 40, 41, 42, 43, 45, 46, 50, 51, 20, 21, 22, 23, 24, 25, 26")]
     pub kind: ::core::option::Option<answer::Kind>,
 }
 /// Nested message and enum types in `Answer`.
@@ -161,6 +163,8 @@ pub mod answer {
         Threads(super::ThreadTable),
         #[prost(message, tag = "25")]
         Cpu(super::CallTree),
+        #[prost(message, tag = "26")]
+        Waits(super::WaitTable),
     }
 }
 /// A stretch of one pool's history, and the sites that count. Every filter that is set must match.

@@ -1,7 +1,8 @@
 //! A small game without a screen, really profiled through the SDK.
 //!
 //! It has faults for the visitor to find: a leak that a static holds, a lost cycle, churn on every frame, a list that
-//! keeps growing by realloc, and a hitch every few seconds. Its texture cache and script heap only look like leaks.
+//! keeps growing by realloc, a hitch that computes and one that waits for a lock. Its
+//! texture cache and script heap only look like leaks.
 //!
 //! It is a package of its own so that it alone is built with debug info.
 
@@ -11,6 +12,7 @@ mod navigation;
 mod physics;
 mod render;
 mod replay;
+mod saves;
 mod scripts;
 mod sources;
 mod world;
@@ -36,6 +38,7 @@ struct Game {
     navigation: navigation::Navigation,
     scripts: scripts::Scripts,
     assets: assets::Streamer,
+    autosave: saves::Autosave,
     launcher: missiles::Launcher,
     frame: u64,
 }
@@ -66,6 +69,7 @@ impl Game {
             navigation: navigation::Navigation::new(),
             scripts: scripts::Scripts::new(),
             assets: assets::Streamer::spawn(),
+            autosave: saves::Autosave::spawn(),
             launcher: missiles::Launcher::default(),
             frame: 0,
         }
@@ -85,6 +89,7 @@ impl Game {
         self.navigation.steer(&mut self.world, self.frame);
         self.scripts.run(&mut self.world.dice);
         self.assets.stream(&mut self.world.dice, self.frame);
+        self.autosave.update(self.frame);
         heapline::gauge!("asteroids", self.world.asteroids.len());
     }
 }

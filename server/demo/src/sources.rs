@@ -6,7 +6,7 @@ macro_rules! with_texts {
     ($($name:literal),*) => { [$(($name, include_str!($name))),*] };
 }
 
-static FILES: [(&str, &str); 9] = with_texts!(
+static FILES: [(&str, &str); 10] = with_texts!(
     "assets.rs",
     "lib.rs",
     "missiles.rs",
@@ -14,6 +14,7 @@ static FILES: [(&str, &str); 9] = with_texts!(
     "physics.rs",
     "render.rs",
     "replay.rs",
+    "saves.rs",
     "scripts.rs",
     "world.rs"
 );

@@ -83,6 +83,7 @@ async fn view(
         "counters" => Query::Counters(params::parse(&rest)?),
         "threads" => Query::Threads(params::parse(&rest)?),
         "cpu" => Query::Cpu(params::parse(&rest)?),
+        "waits" => Query::Waits(params::parse(&rest)?),
         _ => {
             return Err(ApiError::new(
                 StatusCode::NOT_FOUND,

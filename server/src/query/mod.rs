@@ -58,6 +58,7 @@ pub fn answer(run: &RunState, scope: &Scope, query: &Query) -> Result<Kind> {
         Query::Counters(_) => Kind::Counters(time::counters(run, scope)?),
         Query::Threads(query) => Kind::Threads(time::threads(run, scope, query)?),
         Query::Cpu(query) => Kind::Cpu(time::call_tree(run, scope, query)?),
+        Query::Waits(query) => Kind::Waits(time::waits(run, scope, query)?),
         _ => bail!("this server does not know that question"),
     })
 }

@@ -9,6 +9,7 @@ mod sampled;
 mod scale;
 mod scans;
 mod timing;
+mod waits;
 
 use comparison::Home;
 use programs::{Half, PROGRAMS, Program};
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 type Section = (&'static str, fn(usize));
 
 /// The sections besides those of the real programs.
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("threads", scale::threads),
     ("scale", scale::stacks_and_blocks),
     ("sampled", sampled::run),
@@ -28,6 +29,7 @@ const SECTIONS: [Section; 10] = [
     ("idle", timing::not_started),
     ("sampler", timing::sampler),
     ("scans", scans::run),
+    ("waits", waits::run),
     ("peers", peers::run),
 ];
 

@@ -59,6 +59,7 @@ pub extern "C" fn heapline_attach() {
         Some(order) => attached::end(order, |answer| {
             if !answer.is_taken {
                 watch_mappings(false);
+                inner::waits::unwatch();
             }
             tell(&answer);
         }),
@@ -80,6 +81,8 @@ fn move_in() {
         }
     }
     inner::list_modules();
+    // A child starts from the image, with the hooks still in place.
+    inner::waits::find_originals();
     let mut objects = objects::all().into_iter();
     if let Some(mut library) = objects.find(|object| object.is_this_library()) {
         library.thread_locals = thread_locals::start();

@@ -78,6 +78,12 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     }
     if follows {
         inner::list_modules();
+        // A child starts from the image, and can neither ask the loader nor do without what the hooks call.
+        let is_off =
+            |entry: &&std::ffi::CStr| entry.to_bytes().eq_ignore_ascii_case(b"HEAPLINE_WAITS=off");
+        if !list.iter().any(is_off) {
+            inner::waits::watch();
+        }
         // SAFETY: there is one thread, and the SDK has not allocated for itself.
         if let Some(image) = unsafe { Image::take(library) } {
             IMAGE.get_or_init(|| Box::leak(Box::new(image)));

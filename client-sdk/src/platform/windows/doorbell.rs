@@ -22,5 +22,12 @@ pub(crate) fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
     }
     let milliseconds = limit.as_millis().min(60_000) as u32;
     // SAFETY: both words are valid and this long.
-    unsafe { WaitOnAddress(word.as_ptr().cast(), (&raw const seen).cast(), 4, milliseconds) };
+    unsafe {
+        WaitOnAddress(
+            word.as_ptr().cast(),
+            (&raw const seen).cast(),
+            4,
+            milliseconds,
+        )
+    };
 }

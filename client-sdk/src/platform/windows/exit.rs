@@ -12,9 +12,11 @@ static CALLBACK: OnceLock<extern "C" fn()> = OnceLock::new();
 /// Only the first callback counts. The caller must be running our code.
 pub(crate) fn before(callback: extern "C" fn()) {
     if CALLBACK.set(callback).is_ok() {
-        imports::redirect(vec![redirection!(ExitProcess(status) in Importer::ALL, |original| {
-            CALLBACK.get().inspect(|callback| callback());
-            original()
-        })]);
+        imports::redirect(vec![
+            redirection!(ExitProcess(status) in Importer::ALL, |original| {
+                CALLBACK.get().inspect(|callback| callback());
+                original()
+            }),
+        ]);
     }
 }

@@ -59,7 +59,8 @@ impl Image {
     /// `None` unless the module is a 64-bit one.
     fn optional_header(self) -> Option<usize> {
         let signature = self.follow(0x3c)?;
-        let is_ours = self.bytes(signature)? == *b"PE\0\0" && self.bytes(signature + 24)? == [0x0b, 2];
+        let is_ours =
+            self.bytes(signature)? == *b"PE\0\0" && self.bytes(signature + 24)? == [0x0b, 2];
         is_ours.then_some(signature + 24)
     }
 
@@ -83,7 +84,8 @@ impl Image {
             return Some(guid_and_age.into());
         }
         let header = self.optional_header()?;
-        let [time, size, checksum] = [header - 16, header + 56, header + 64].map(|at| self.bytes::<4>(at));
+        let [time, size, checksum] =
+            [header - 16, header + 56, header + 64].map(|at| self.bytes::<4>(at));
         (time? != [0; 4]).then_some([time?, size?, checksum?].concat())
     }
 }

@@ -136,14 +136,17 @@ impl loader::Follower for Rebinder {
 /// The offset of the name, and the address of the slot, of each function that comes from the system or a runtime.
 fn bound_slots(image: Image) -> impl Iterator<Item = (usize, usize)> {
     let first = image.directory(Directory::Imports).map(|all| all.start);
-    let descriptors = first.into_iter().flat_map(|first| (first..).step_by(DESCRIPTOR_BYTES));
+    let descriptors = first
+        .into_iter()
+        .flat_map(|first| (first..).step_by(DESCRIPTOR_BYTES));
     let libraries = descriptors.map_while(move |at| {
         let [names, library, slots] = [at, at + 12, at + 16].map(|at| image.follow(at));
         (library? != 0).then_some((names?, library?, slots?))
     });
     let is_known = move |library| {
         let name = image.text(library).map(|byte| byte.to_ascii_lowercase());
-        (RUNTIMES.iter().chain(&SYSTEM)).any(|start| name.clone().take(start.len()).eq(start.bytes()))
+        (RUNTIMES.iter().chain(&SYSTEM))
+            .any(|start| name.clone().take(start.len()).eq(start.bytes()))
     };
     let word = move |at| image.bytes(at).map(usize::from_le_bytes);
     libraries
@@ -154,7 +157,9 @@ fn bound_slots(image: Image) -> impl Iterator<Item = (usize, usize)> {
             });
             // The top bit marks an import by number. Until a slot is bound, it is a copy of its entry.
             entries
-                .filter(move |&(name, slot)| name >> 63 == 0 && word(slot).is_some_and(|it| it != name))
+                .filter(move |&(name, slot)| {
+                    name >> 63 == 0 && word(slot).is_some_and(|it| it != name)
+                })
                 .map(move |(name, slot)| (name + 2, image.range().start as usize + slot))
         })
 }
@@ -174,7 +179,9 @@ unsafe fn rebind(slot: usize, redirection: &Redirection) -> Option<()> {
         return Some(());
     }
     let claims = |way: &AtomicUsize| {
-        way.compare_exchange(0, original, AcqRel, Acquire).unwrap_or_else(|taken| taken) == 0
+        way.compare_exchange(0, original, AcqRel, Acquire)
+            .unwrap_or_else(|taken| taken)
+            == 0
             || way.load(Relaxed) == original
     };
     let hook = redirection.hooks[redirection.originals.iter().position(claims)?];

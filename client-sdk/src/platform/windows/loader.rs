@@ -51,7 +51,11 @@ pub(super) fn follow<F: Follower>(follower: &'static F) -> bool {
         })
     };
     let (mut path, listed) = (vec![0; MAX_PATH_UNITS], listed_modules());
-    for module in listed.iter().flatten().filter_map(|base| hold(base.addr(), 0)) {
+    for module in listed
+        .iter()
+        .flatten()
+        .filter_map(|base| hold(base.addr(), 0))
+    {
         // SAFETY: the length is that of the buffer, and the module is held until it is freed here.
         unsafe {
             let length = GetModuleFileNameW(module, path.as_mut_ptr(), MAX_PATH_UNITS as u32);
@@ -64,7 +68,11 @@ pub(super) fn follow<F: Follower>(follower: &'static F) -> bool {
     is_listening && listed.is_some()
 }
 
-unsafe extern "system" fn listen<F: Follower>(reason: u32, notice: &Notice, follower: *const c_void) {
+unsafe extern "system" fn listen<F: Follower>(
+    reason: u32,
+    notice: &Notice,
+    follower: *const c_void,
+) {
     let _own = own_code::scope();
     // SAFETY: `follow` gave this pointer. The loader keeps the module and its path for the call.
     unsafe {
@@ -85,7 +93,12 @@ fn listed_modules() -> Option<Vec<HMODULE>> {
         let (room, mut needed) = (size_of_val(&*modules) as u32, 0);
         // SAFETY: `room` is the length of the buffer.
         let is_listed = unsafe {
-            K32EnumProcessModules(GetCurrentProcess(), modules.as_mut_ptr(), room, &raw mut needed) != 0
+            K32EnumProcessModules(
+                GetCurrentProcess(),
+                modules.as_mut_ptr(),
+                room,
+                &raw mut needed,
+            ) != 0
         };
         let count = needed as usize / size_of::<HMODULE>();
         if needed > room {
@@ -97,7 +110,10 @@ fn listed_modules() -> Option<Vec<HMODULE>> {
 
 /// Keeps the module at `address` loaded, if there is one.
 fn hold(address: usize, flags: u32) -> Option<HMODULE> {
-    let (mut module, flags) = (ptr::null_mut(), flags | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS);
+    let (mut module, flags) = (
+        ptr::null_mut(),
+        flags | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+    );
     // SAFETY: the address is only looked up.
     (unsafe { GetModuleHandleExW(flags, ptr::without_provenance(address), &raw mut module) } != 0)
         .then_some(module)

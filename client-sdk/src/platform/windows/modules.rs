@@ -56,7 +56,14 @@ impl loader::Follower for Register {
             entry.is_loaded.store(true, Release);
         } else if let Some(place) = SEEN.get(seen().count()) {
             let (is_loaded, id) = (true.into(), 0.into());
-            place.call_once(|| Box::leak(Box::new(Entry { image, module, is_loaded, id })));
+            place.call_once(|| {
+                Box::leak(Box::new(Entry {
+                    image,
+                    module,
+                    is_loaded,
+                    id,
+                }))
+            });
         }
     }
 
@@ -88,7 +95,8 @@ pub(super) fn generation() -> u64 {
 }
 
 fn entry_at(address: u64) -> Option<&'static Entry> {
-    let is_it = |entry: &Entry| entry.image.range().contains(&address) && entry.is_loaded.load(Acquire);
+    let is_it =
+        |entry: &Entry| entry.image.range().contains(&address) && entry.is_loaded.load(Acquire);
     let nearby = &NEARBY[(address / STRETCH_BYTES) as usize % NEARBY.len()];
     let likely = SEEN.get(usize::from(nearby.load(Relaxed)))?.get().copied();
     likely.filter(|entry| is_it(entry)).or_else(|| {
@@ -115,7 +123,10 @@ pub(super) fn on_stack_at(return_address: u64) -> Option<(Image, u16)> {
 
 /// Labels a return address on this thread's stack.
 pub(crate) fn code_at(return_address: u64) -> Code {
-    Code::in_unloadable(return_address, on_stack_at(return_address).map_or(0, |(_, id)| id))
+    Code::in_unloadable(
+        return_address,
+        on_stack_at(return_address).map_or(0, |(_, id)| id),
+    )
 }
 
 pub(crate) fn count() -> u32 {

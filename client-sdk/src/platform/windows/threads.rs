@@ -31,7 +31,13 @@ const THREAD_DETACH: u32 = 3;
 
 #[link(name = "ntdll")]
 unsafe extern "system" {
-    fn NtQueryInformationThread(_: HANDLE, class: u32, _: *mut c_void, bytes: u32, _: *mut u32) -> i32;
+    fn NtQueryInformationThread(
+        _: HANDLE,
+        class: u32,
+        _: *mut c_void,
+        bytes: u32,
+        _: *mut u32,
+    ) -> i32;
     fn NtSetInformationThread(_: HANDLE, class: u32, _: *const c_void, bytes: u32) -> i32;
 }
 
@@ -66,8 +72,15 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
     let flags = STACK_SIZE_PARAM_IS_A_RESERVATION;
     // SAFETY: the new thread takes the box, unless there is no thread.
     unsafe {
-        own(CreateThread(ptr::null(), STACK_BYTES, Some(run), work.cast(), flags, ptr::null_mut()))
-            .inspect_err(|_| drop(Box::from_raw(work)))?;
+        own(CreateThread(
+            ptr::null(),
+            STACK_BYTES,
+            Some(run),
+            work.cast(),
+            flags,
+            ptr::null_mut(),
+        ))
+        .inspect_err(|_| drop(Box::from_raw(work)))?;
     }
     // What libraries allocate for a new thread must be over before recording begins.
     let _ = wait.recv_timeout(START_PATIENCE);
@@ -77,9 +90,20 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
 fn set_name(name: &str) {
     let mut units = Vec::from_iter(name.encode_utf16());
     let bytes = size_of_val(&*units) as u16;
-    let name = UNICODE_STRING { Length: bytes, MaximumLength: bytes, Buffer: units.as_mut_ptr() };
+    let name = UNICODE_STRING {
+        Length: bytes,
+        MaximumLength: bytes,
+        Buffer: units.as_mut_ptr(),
+    };
     // SAFETY: the lengths are those of the values.
-    unsafe { NtSetInformationThread(GetCurrentThread(), NAME, (&raw const name).cast(), size_of_val(&name) as u32) };
+    unsafe {
+        NtSetInformationThread(
+            GetCurrentThread(),
+            NAME,
+            (&raw const name).cast(),
+            size_of_val(&name) as u32,
+        )
+    };
 }
 
 pub(crate) fn id() -> u32 {
@@ -93,7 +117,13 @@ pub(crate) fn cpu_time(thread: u32) -> Option<Duration> {
     // SAFETY: the handle is new, and each time is a valid place for an answer.
     let is_known = unsafe {
         let thread = own(OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, thread)).ok()?;
-        GetThreadTimes(thread.as_raw_handle(), &raw mut began, &raw mut ended, &raw mut kernel, &raw mut user) != 0
+        GetThreadTimes(
+            thread.as_raw_handle(),
+            &raw mut began,
+            &raw mut ended,
+            &raw mut kernel,
+            &raw mut user,
+        ) != 0
     };
     is_known.then(|| Duration::from_nanos(100 * (ticks(kernel) + ticks(user))))
 }
@@ -108,7 +138,9 @@ fn ask<const N: usize>(class: u32) -> Option<[usize; N]> {
     let mut answer = [0usize; N];
     let (place, bytes) = (answer.as_mut_ptr().cast(), size_of_val(&answer) as u32);
     // SAFETY: the length is that of the buffer.
-    (unsafe { NtQueryInformationThread(GetCurrentThread(), class, place, bytes, ptr::null_mut()) } >= 0).then_some(answer)
+    (unsafe { NtQueryInformationThread(GetCurrentThread(), class, place, bytes, ptr::null_mut()) }
+        >= 0)
+        .then_some(answer)
 }
 
 /// The calling thread's description, which Rust sets to its name.
@@ -118,7 +150,9 @@ pub(crate) fn name(_is_ending: bool) -> Option<String> {
     }
     // A `UNICODE_STRING`, and then its text.
     let [length, _, text @ ..] = ask::<66>(NAME)?;
-    let units = text.iter().flat_map(|word| [0, 16, 32, 48].map(|shift| (word >> shift) as u16));
+    let units = text
+        .iter()
+        .flat_map(|word| [0, 16, 32, 48].map(|shift| (word >> shift) as u16));
     let units = Vec::from_iter(units.take(usize::from(length as u16) / 2));
     (!units.is_empty()).then(|| String::from_utf16_lossy(&units))
 }

@@ -13,6 +13,7 @@ use heapline_proto::{
 };
 use rustc_hash::FxHashMap;
 use stacks::StackTree;
+use std::ops::Range;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -23,6 +24,8 @@ pub(crate) struct Catalog {
     /// Its codes have the id of their module, whether or not that can be unloaded.
     stacks: StackTree,
     pub(super) scripts: scripts::Scripts,
+    /// The code of the hooks that only stand between the program and the C library, and are left out of stacks.
+    pub(super) unseen_code: Range<u64>,
     sites: Vec<(u32, Labels)>,
     site_ids: FxHashMap<(u32, Labels), u32>,
 }
@@ -70,6 +73,9 @@ impl Catalog {
 
     /// The stack of a return address on top of its caller's.
     pub(super) fn stack(&mut self, caller: u32, module: u16, return_address: u64) -> u32 {
+        if (self.unseen_code).contains(&Code(return_address).address().wrapping_sub(1)) {
+            return caller;
+        }
         if module == 0
             && let Some((function, line)) = self.compiled_at(Code(return_address).address())
         {

@@ -101,6 +101,7 @@ impl Seen {
                     .push(start_ns..start_ns + length_ns);
             }
             Observation::Function { name, .. } => panic!("no Python has run {name}"),
+            Observation::Fault { .. } | Observation::Followed(_) => {}
             Observation::Dropped(count) => self.dropped += count,
         });
     }

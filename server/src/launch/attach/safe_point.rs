@@ -39,6 +39,8 @@ pub(super) struct Hazards {
     locking: Vec<Range<u64>>,
     /// As its innermost frame, unless it is in a system call. An allocator's entries may have jumped here.
     nameless: Vec<Range<u64>>,
+    /// These are ours, but hold nothing while the call that they have passed on is blocked.
+    wait_hooks: Vec<Range<u64>>,
 }
 
 impl Hazards {
@@ -54,6 +56,11 @@ impl Hazards {
             {
                 hazards.locking.push(code.range.clone());
             }
+        }
+        for Loaded { file, bias, .. } in files {
+            let hooks = file.wait_hooks().into_iter();
+            (hazards.wait_hooks)
+                .extend(hooks.map(|it| bias.wrapping_add(it.start)..bias.wrapping_add(it.end)));
         }
         for loaded in files
             .iter()
@@ -150,7 +157,8 @@ fn is_clear(program: &mut Program, registers: &Registers) -> bool {
     // A thread that is running may have been in anything, as far as its stack cannot be followed.
     (is_plain_call || !callers.is_empty())
         && callers.iter().all(|&(caller, _)| {
-            !is_in(&hazards.locking, caller.wrapping_sub(1))
+            let call = caller.wrapping_sub(1);
+            (!is_in(&hazards.locking, call) || is_in(&hazards.wait_hooks, call))
                 && memory.array(caller) != Some(SIGNAL_RETURN)
         })
 }

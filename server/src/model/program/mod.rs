@@ -15,6 +15,7 @@ mod spelling;
 mod suppressions;
 pub(super) mod tables;
 mod texts;
+mod waiting;
 
 pub use blame::{Blame, Trace};
 pub use code::{Code, Frame};

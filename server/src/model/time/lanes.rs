@@ -54,6 +54,10 @@ impl LaneTable {
             .unwrap_or(OTHER_LANES)
     }
 
+    pub fn of_thread(&self, id: u64) -> Option<LaneId> {
+        self.numbers.get(&(id, false)).copied()
+    }
+
     pub fn is_full(&self) -> bool {
         self.identities.len() >= MAX_LANES
     }

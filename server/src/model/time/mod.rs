@@ -1,4 +1,4 @@
-//! Time data: zones, CPU samples, off-CPU time, marks, counters and the cost of each frame.
+//! Time data: zones, CPU samples, off-CPU time, waits, marks, counters and the cost of each frame.
 //!
 //! [`TimeModel`] folds snapshots into a tree of summaries, and hands the finished ones to the run as
 //! pages.
@@ -16,6 +16,7 @@ pub mod spans;
 pub mod totals;
 pub mod tree;
 mod validate;
+pub mod waits;
 
 pub use interval::Interval;
 pub use model::TimeModel;

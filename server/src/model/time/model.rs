@@ -62,6 +62,7 @@ pub struct Counts {
     pub zones: u64,
     pub samples: u64,
     pub off_cpu_stretches: u64,
+    pub waits: u64,
     pub counter_values: u64,
 }
 
@@ -203,6 +204,7 @@ impl TimeModel {
             samples: self.counts.samples,
             snapshots: self.counts.snapshots,
             off_cpu_stretches: self.counts.off_cpu_stretches,
+            waits: self.counts.waits,
             counter_values: self.counts.counter_values,
             unbroken_since_ns: self.unbroken_since_ns,
             unsummarised: Some(self.block.series.clone().finish(0)),
@@ -250,6 +252,7 @@ impl TimeModel {
                 zones: saved.zones,
                 samples: saved.samples,
                 off_cpu_stretches: saved.off_cpu_stretches,
+                waits: saved.waits,
                 counter_values: saved.counter_values,
             },
         })
@@ -349,7 +352,9 @@ impl TimeModel {
             let samples = rows::samples(&lane.samples).count();
             let stretches = rows::off_cpu(&lane.off_cpu).count();
             let marks: usize = lane.marks.iter().map(|mark| 1 + mark.text.len() / 64).sum();
-            self.block.events += 1 + zones + samples + stretches + marks;
+            let waits = rows::waits(&lane.waits).count();
+            self.block.events += 1 + zones + samples + stretches + marks + waits;
+            self.counts.waits += waits as u64;
             self.counts.zones += zones as u64;
             self.counts.samples += samples as u64;
             self.counts.off_cpu_stretches += stretches as u64;
@@ -364,6 +369,7 @@ impl TimeModel {
             lanes,
             counters: snapshot.counters,
             samples_dropped: snapshot.samples_dropped,
+            waits_dropped: snapshot.waits_dropped,
             ..Default::default()
         }));
     }

@@ -19,6 +19,7 @@ pub(crate) enum Piece {
     Rows,
     Series,
     Totals,
+    /// With the waits.
     Samples,
 }
 
@@ -37,6 +38,8 @@ pub(crate) fn split(mut summary: TimeSummary) -> impl Iterator<Item = SummaryPag
     let samples = TimeTotals {
         samples: std::mem::take(&mut totals.samples),
         samples_dropped: std::mem::take(&mut totals.samples_dropped),
+        waits: std::mem::take(&mut totals.waits),
+        waits_dropped: std::mem::take(&mut totals.waits_dropped),
         ..Default::default()
     };
     let pieces: [_; PAGES_PER_SUMMARY] = [

@@ -5,7 +5,7 @@
 
 use super::Interval;
 use super::lanes::OTHER_LANES;
-use super::rows::{self, LATEST_NS, Zone};
+use super::rows::{self, LATEST_NS, Wait, Zone};
 use crate::model::program::LaneId;
 use heapline_proto::v1::{Lane, MergedSpan, SpanRow};
 use std::collections::BTreeMap;
@@ -18,6 +18,7 @@ pub(crate) const FIRST_ZONE_ROW: u32 = 4;
 
 /// Deeper zones count in statistics but are not drawn.
 pub(crate) const MAX_DEPTH: u32 = 128;
+pub(crate) const WAITS_ROW: u32 = FIRST_ZONE_ROW + MAX_DEPTH;
 const MAX_TEXT_BYTES: usize = 256;
 
 /// Collects what overlaps a range.
@@ -56,8 +57,7 @@ impl SpanRows {
         }
         let rows = self.lanes.entry(lane).or_default();
         spans.for_each(|(row, span)| {
-            if row < FIRST_ZONE_ROW + MAX_DEPTH && self.range.touches(span.start_ns, end_of(&span))
-            {
+            if row <= WAITS_ROW && self.range.touches(span.start_ns, end_of(&span)) {
                 if rows.len() <= row as usize {
                     rows.resize_with(row as usize + 1, Vec::new);
                 }
@@ -95,8 +95,29 @@ impl SpanRows {
 
 /// Everything that ended in a lane, each with its row.
 pub(crate) fn lane_spans(lane: &Lane) -> impl Iterator<Item = (u32, MergedSpan)> {
-    let zones = rows::zones(&lane.zones)
-        .map(|zone| (FIRST_ZONE_ROW.saturating_add(zone.depth), zone_span(zone)));
+    let zones = rows::zones(&lane.zones).map(|zone| match zone.depth {
+        depth @ ..MAX_DEPTH => (FIRST_ZONE_ROW + depth, zone_span(zone)),
+        _ => (u32::MAX, zone_span(zone)),
+    });
+    let waits = rows::waits(&lane.waits).filter(|wait| wait.summed == 0);
+    let waits = waits.map(
+        |Wait {
+             cause,
+             start_ns,
+             duration_ns,
+             ..
+         }| {
+            let span = MergedSpan {
+                zone: cause.stack.0,
+                wait_kind: cause.kind.into(),
+                call: cause.call.0,
+                ender_thread: cause.ender_thread,
+                ender_stack: cause.ender_stack.0,
+                ..single(start_ns, duration_ns)
+            };
+            (WAITS_ROW, span)
+        },
+    );
     let stretches = rows::off_cpu(&lane.off_cpu).map(|stretch| {
         let row = if stretch.preempted {
             PREEMPTED_ROW
@@ -124,7 +145,11 @@ pub(crate) fn lane_spans(lane: &Lane) -> impl Iterator<Item = (u32, MergedSpan)>
             },
         )
     });
-    zones.chain(stretches).chain(samples).chain(marks)
+    zones
+        .chain(stretches)
+        .chain(samples)
+        .chain(marks)
+        .chain(waits)
 }
 
 pub(crate) fn zone_span(zone: Zone) -> MergedSpan {
@@ -166,6 +191,8 @@ fn push(spans: &mut Vec<MergedSpan>, span: MergedSpan, resolution_ns: u64) {
             last.duration_ns = end_ns - last.start_ns;
             if span.longest_ns > last.longest_ns {
                 (last.longest_ns, last.zone) = (span.longest_ns, span.zone);
+                (last.wait_kind, last.call) = (span.wait_kind, span.call);
+                (last.ender_thread, last.ender_stack) = (span.ender_thread, span.ender_stack);
             }
             last.count = last.count.saturating_add(span.count);
             last.busy_ns = last.busy_ns.saturating_add(span.busy_ns);

@@ -4,6 +4,7 @@ use super::durations::Distribution;
 use super::rows::Zone;
 use super::samples::SampleSums;
 use super::spans::{FIRST_ZONE_ROW, SAMPLES_ROW};
+use super::waits::WaitSums;
 use crate::model::program::LaneId;
 use heapline_proto::v1::{FrameCost, FrameTotals, RowTotal, SpanRow, TimeTotals, ZoneTotals};
 use rustc_hash::FxHashMap;
@@ -136,6 +137,7 @@ impl FrameSums {
 pub(crate) struct Sums {
     pub zones: ZoneSums,
     pub samples: SampleSums,
+    pub waits: WaitSums,
     pub frames: FrameSums,
 }
 
@@ -143,6 +145,7 @@ impl Sums {
     pub fn add_stored(&mut self, totals: &TimeTotals) {
         self.zones.add_stored(totals);
         self.samples.add_stored(totals);
+        self.waits.add_stored(totals);
         self.frames.add_stored(totals);
     }
 
@@ -158,6 +161,8 @@ impl Sums {
             zones: self.zones.into_stored(),
             samples_dropped: self.samples.dropped,
             samples: self.samples.into_stored(),
+            waits_dropped: self.waits.dropped,
+            waits: self.waits.into_stored(),
             frames: Some(frames),
             rows: rows
                 .iter()

@@ -87,11 +87,19 @@ pub(crate) fn summarise(
     let mut sums = Sums::default();
     for snapshot in snapshots {
         sums.samples.add_dropped(snapshot.samples_dropped);
+        sums.waits.add_dropped(snapshot.waits_dropped);
         for lane in &snapshot.lanes {
             let number = lanes.number(lane);
             lane_spans(lane).for_each(|(_, span)| {
                 bounds = bounds.union(Interval::new(span.start_ns, end_of(&span)))
             });
+            for wait in rows::waits(&lane.waits) {
+                bounds = bounds.union(Interval::new(
+                    wait.start_ns - wait.earlier_ns,
+                    wait.start_ns,
+                ));
+            }
+            sums.waits.add_lane(number, lane, Interval::ALL);
             spans.add_lane(number, lane);
             rows::zones(&lane.zones).for_each(|zone| sums.zones.add(number, zone));
             sums.samples.add_lane(number, lane, Interval::ALL);

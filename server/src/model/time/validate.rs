@@ -56,6 +56,13 @@ fn validate_lane(lane: &Lane, tables: TableSizes) -> Result<(), BadTimeData> {
             &lengths,
         )?;
     }
+    if let Some(waits) = &lane.waits {
+        let lengths = rows::wait_columns(waits);
+        parallel("waits", lengths.into_iter().max().unwrap_or(0), &lengths)?;
+        (waits.stack.iter().chain(&waits.ender_stack))
+            .try_for_each(|&stack| defined("stack", stack, 0..tables.stacks))?;
+        (waits.call.iter()).try_for_each(|&name| defined("name", name, 0..tables.names))?;
+    }
     Ok(())
 }
 

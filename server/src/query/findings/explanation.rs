@@ -1,5 +1,6 @@
 //! What differed between a slow frame and the ordinary ones around it.
 
+use super::waiting::{Chain, chain};
 use crate::model::heap::site_rows;
 use crate::model::program::{Frame, NameId, PoolId, StackId};
 use crate::model::time::{Interval, rows};
@@ -27,6 +28,32 @@ pub(in crate::query) struct Explanation {
     pub(super) zone: String,
     pub(super) code: Option<Frame>,
     pub(super) preempted: bool,
+    /// How long the profiler stopped the program in it, for a scan.
+    pub(super) paused_ns: u64,
+    /// The thread that it waited for, and the function in which that let go.
+    pub(super) ender: Option<(String, Option<Frame>)>,
+}
+
+impl Explanation {
+    /// A busy machine stays the cause, and so does work that the frame waited for where nothing more is known.
+    fn add_wait(&mut self, chain: Chain, extra_ns: u64) {
+        if chain.extra_ns < extra_ns / 4 {
+            return;
+        }
+        let is_settled = self.preempted || chain.is_loose && !self.cause.is_empty();
+        if !is_settled && (chain.extra_ns >= extra_ns / 2 || self.cause.is_empty()) {
+            self.cause = format!(", because {}", chain.clause);
+            (self.code, self.ender) = (Some(chain.waiter), chain.ender);
+        }
+        self.differences.extend(chain.evidence);
+    }
+}
+
+/// How long the scans that the run still has stopped the program in this frame.
+pub(super) fn scan_pause_ns(run: &RunState, frame: Interval) -> u64 {
+    let scans = run.model.scans.until(frame.end_ns).iter();
+    let inside = scans.filter(|scan| scan.time_ns > frame.start_ns && !scan.at_exit);
+    inside.fold(0, |sum, scan| sum.saturating_add(scan.paused_ns))
 }
 
 /// Something that a frame spends. A thread is its id, and any other number is a function.
@@ -94,7 +121,47 @@ pub(in crate::query) fn explain_frame(
         code: FxHashMap::default(),
     };
     snapshots.iter().for_each(|snapshot| costs.add(snapshot));
-    Ok(costs.explain(usual_ns))
+    let mut why = costs.explain(usual_ns);
+
+    let own = || {
+        snapshots
+            .iter()
+            .filter(|snapshot| frame.contains(snapshot.start_ns))
+    };
+    let thread = own()
+        .map(|snapshot| snapshot.frame_thread)
+        .find(|&id| id != 0);
+    let thread = thread.unwrap_or(run.model.info.process_id.into());
+    let others = Vec::from_iter(
+        costs
+            .frames
+            .iter()
+            .map(|it| it.1)
+            .filter(|&other| other != frame),
+    );
+    if let Some(chain) = chain(run, thread, frame, &others)? {
+        why.add_wait(chain, frame.length_ns().saturating_sub(usual_ns));
+    }
+    let pauses = own()
+        .flat_map(|snapshot| snapshot.overhead)
+        .map(|it| it.paused_ns);
+    why.paused_ns = pauses
+        .fold(0, u64::saturating_add)
+        .max(scan_pause_ns(run, frame));
+    if why.paused_ns > 0 {
+        let pause = span(why.paused_ns.min(frame.length_ns()));
+        why.differences.insert(
+            0,
+            format!("The profiler stopped the program for a scan, for up to {pause}."),
+        );
+    }
+    if why.differences.is_empty() {
+        why.differences.push(
+            "No zone, CPU sample, allocation or counter differed much from the frames around it."
+                .into(),
+        );
+    }
+    Ok(why)
 }
 
 struct Costs<'a> {
@@ -380,11 +447,6 @@ impl Costs<'_> {
                 "The counter \"{}\" came to {slow}; usually {usual}.",
                 model.tables.name(counter)
             ));
-        }
-        if why.differences.is_empty() {
-            why.differences.push(
-                "No zone, CPU sample, allocation or counter differed much from the frames around it.".into(),
-            );
         }
         why
     }

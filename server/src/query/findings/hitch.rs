@@ -1,6 +1,6 @@
 //! Frames far slower than usual.
 
-use super::explanation::{Explanation, explain_frame};
+use super::explanation::{Explanation, explain_frame, scan_pause_ns};
 use super::{about_range, milliseconds};
 use crate::model::time::Interval;
 use crate::query::stacks::describe;
@@ -20,6 +20,19 @@ fn is_slow(duration_ns: u64, usual_ns: u64) -> bool {
     duration_ns / 3 >= usual_ns && duration_ns - usual_ns >= 4_000_000
 }
 
+/// Whether the profiler's own pause is what made a frame slow.
+fn is_our_doing(duration_ns: u64, paused_ns: u64, usual_ns: u64) -> bool {
+    let own_ns = duration_ns.saturating_sub(paused_ns);
+    paused_ns > 0 && (!is_slow(own_ns, usual_ns) || paused_ns >= own_ns - usual_ns)
+}
+
+fn times_of(frame: &FrameCost) -> Interval {
+    Interval::new(
+        frame.start_ns,
+        frame.start_ns.saturating_add(frame.duration_ns),
+    )
+}
+
 pub(super) fn slow_frames(run: &RunState, frames: &FrameStatistics) -> Result<Vec<Finding>> {
     // The first frame holds the program's start.
     let stands_out =
@@ -29,6 +42,13 @@ pub(super) fn slow_frames(run: &RunState, frames: &FrameStatistics) -> Result<Ve
         .iter()
         .filter(stands_out)
         .filter(|_| frames.count >= LEAST_FRAMES)
+        .filter(|frame| {
+            !is_our_doing(
+                frame.duration_ns,
+                scan_pause_ns(run, times_of(frame)),
+                frames.median_ns,
+            )
+        })
         .collect();
     let mut found: Vec<(Finding, Vec<u64>)> = Vec::new();
     let mut examined = 0;
@@ -36,12 +56,11 @@ pub(super) fn slow_frames(run: &RunState, frames: &FrameStatistics) -> Result<Ve
         if examined == EXAMINED {
             break;
         }
-        let range = Interval::new(
-            frame.start_ns,
-            frame.start_ns.saturating_add(frame.duration_ns),
-        );
+        let range = times_of(frame);
         let why = explain_frame(run, range, frames.median_ns)?;
-        if !is_slow(frame.duration_ns, why.usual_ns) {
+        if !is_slow(frame.duration_ns, why.usual_ns)
+            || is_our_doing(frame.duration_ns, why.paused_ns, why.usual_ns)
+        {
             continue;
         }
         examined += usize::from(!why.preempted);
@@ -119,7 +138,11 @@ fn describe_frame(
         .code
         .map(|frame| describe(&run.model, &frame))
         .unwrap_or_default();
+    let (ender_thread, ender) = why.ender.unwrap_or_default();
     Finding {
+        ender_thread,
+        ender_function: ender
+            .map_or_else(String::new, |frame| describe(&run.model, &frame).function),
         severity: if why.preempted {
             Severity::Low
         } else {

@@ -17,6 +17,7 @@ mod shape;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod wording;
 
 pub(super) use explanation::explain_frame;

@@ -9,13 +9,14 @@ use crate::model::time::rows::{self, LATEST_NS};
 use crate::model::time::series::Series;
 use crate::model::time::spans::{
     FIRST_ZONE_ROW, MARKS_ROW, MAX_DEPTH, PREEMPTED_ROW, SAMPLES_ROW, SpanRows, WAITING_ROW,
-    end_of, zone_span,
+    WAITS_ROW, end_of, zone_span,
 };
 use crate::query::search::Search;
 use heapline_proto::columns::sparse;
 use heapline_proto::v1::{
     ChartFrames, ChartLane, ChartPlot, ChartSpans, FrameCost, FrameSeries, LaneChart, LanesQuery,
-    MergedSpan, PlotKind, PlotPoint, PlotPoints, SpanRow, TimeNode, TimeRange, ZoneLabel,
+    MergedSpan, PlotKind, PlotPoint, PlotPoints, SpanRow, TimeNode, TimeRange, WaitLabel,
+    ZoneLabel,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -31,6 +32,13 @@ struct LaneRows {
     spans: BTreeMap<u32, Vec<MergedSpan>>,
     /// The rows whose last span is still open.
     open: BTreeSet<u32>,
+}
+
+#[derive(Default)]
+struct WaitLabels {
+    labels: Vec<WaitLabel>,
+    /// By kind, call, stack, and the ender's stack and thread.
+    indices: BTreeMap<(i32, u32, u32, u32, u64), u32>,
 }
 
 impl TimeData<'_> {
@@ -67,8 +75,9 @@ impl TimeData<'_> {
             .into_iter()
             .skip(page * LANES_PER_PAGE)
             .take(LANES_PER_PAGE);
+        let mut wait_labels = WaitLabels::default();
         let lanes: Vec<_> = lanes
-            .map(|(number, rows)| self.lane_columns(number, rows))
+            .map(|(number, rows)| self.lane_columns(number, rows, &mut wait_labels))
             .collect();
         let plots = built_in.iter().chain(
             counters
@@ -102,6 +111,7 @@ impl TimeData<'_> {
             thinned,
             pages: pages as u32,
             estimated: self.estimated,
+            wait_labels: wait_labels.labels,
         })
     }
 
@@ -227,7 +237,28 @@ impl TimeData<'_> {
         (built_in, counters)
     }
 
-    fn lane_columns(&self, number: LaneId, rows: LaneRows) -> ChartLane {
+    fn lane_columns(
+        &self,
+        number: LaneId,
+        mut rows: LaneRows,
+        known: &mut WaitLabels,
+    ) -> ChartLane {
+        let waits = rows.spans.remove(&WAITS_ROW).map(|mut spans| {
+            for span in &mut spans {
+                let key = (
+                    span.wait_kind,
+                    span.call,
+                    span.zone,
+                    span.ender_stack,
+                    span.ender_thread,
+                );
+                span.zone = *known.indices.entry(key).or_insert_with(|| {
+                    known.labels.push(self.wait_label(span));
+                    known.labels.len() as u32 - 1
+                });
+            }
+            span_columns(&spans, false)
+        });
         let columns = |row: u32| {
             rows.spans
                 .get(&row)
@@ -245,6 +276,7 @@ impl TimeData<'_> {
             preempted: columns(PREEMPTED_ROW),
             samples: columns(SAMPLES_ROW),
             marks: columns(MARKS_ROW),
+            waits,
         }
     }
 

@@ -10,8 +10,8 @@ mod samples;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod waits;
 mod walk;
-
 mod zones;
 
 use crate::model::program::{LaneId, NameId, StackId};
@@ -19,11 +19,13 @@ use crate::model::time::pages::Piece;
 use crate::model::time::{Interval, TimeModel};
 use crate::query::search::Search;
 use heapline_proto::v1::{
-    Capture, FlameFunction, FrameSeries, Lane, Snapshot, TimeRange, ZoneDescriptor, ZoneLabel,
+    Capture, FlameFunction, FrameSeries, Lane, Snapshot, TimeRange, WaitKind, ZoneDescriptor,
+    ZoneLabel,
 };
 pub use questions::{call_tree, counters, frames, lanes, threads, zones};
 pub use samples::Samples;
 use std::io;
+pub use waits::{kind_name, waits};
 pub use walk::Archive;
 use walk::{Part, Step, Steps, Walk, summary_if_inside};
 
@@ -56,6 +58,16 @@ pub trait Names {
 
     /// Folds dependencies' functions, which are given innermost first, into their libraries.
     fn fold_libraries(&self, _functions: &mut Vec<u32>) {}
+
+    /// The kind of a wait, where the names on its stack say more than its producer knew.
+    fn wait_kind(&self, kind: WaitKind, _call: NameId, _stack: StackId) -> WaitKind {
+        kind
+    }
+
+    /// The short name of the function that a wait or a release is blamed on; empty if there is none.
+    fn waiter(&self, _stack: StackId) -> String {
+        String::new()
+    }
 }
 
 /// One run's time data, ready for questions.
@@ -100,6 +112,8 @@ impl TimeData<'_> {
             zones: counts.zones + open.sum::<u64>(),
             samples: counts.samples,
             off_cpu_stretches: counts.off_cpu_stretches,
+            waits: counts.waits,
+            wait_note: status.map_or_else(String::new, |status| status.wait_note.clone()),
             lanes_capped: self.model.lanes.is_full(),
         }
     }

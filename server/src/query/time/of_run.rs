@@ -9,7 +9,7 @@ use crate::run::RunState;
 use crate::run::stored;
 use heapline_proto::parts::Parts;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Content, Figure, FlameFunction, Snapshot, ZoneDescriptor};
+use heapline_proto::v1::{Content, Figure, FlameFunction, Snapshot, WaitKind, ZoneDescriptor};
 use prost::bytes::Bytes;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -135,6 +135,17 @@ impl Names for Model {
 
     fn function(&self, function: u32, search: &Search) -> FlameFunction {
         describe_function(self, function, search)
+    }
+
+    fn wait_kind(&self, kind: WaitKind, call: NameId, stack: StackId) -> WaitKind {
+        self.blame()
+            .awaited((kind, 0), self.tables.name(call), stack)
+            .0
+    }
+
+    fn waiter(&self, stack: StackId) -> String {
+        let frames = self.blame().waiter(stack);
+        (frames.first()).map_or_else(String::new, |frame| self.function_label(frame.function))
     }
 
     fn zone_label(&self, name: NameId) -> String {

@@ -1,6 +1,7 @@
 //! The work that the benchmarks time. The programs beside this package give it an allocator and a profiler.
 
 mod libraries;
+mod locks;
 mod synthetic;
 pub mod timing;
 mod turns;
@@ -28,6 +29,7 @@ pub fn run_named(zones: impl FnOnce() -> f64) {
         "pairs" => synthetic::pairs(number()),
         "grow" => drop(synthetic::grow(number())),
         "hold" => println!("{}", synthetic::peak_resident_bytes_holding(number())),
+        "calls" => locks::run(argument(), arguments[2].parse().unwrap()),
         "zones" => println!("{}", zones()),
         "spin" => timing::spin(),
         "spin-empty-handler" => timing::spin_with_empty_handler(),

@@ -112,6 +112,11 @@ impl Process {
             .is_some_and(|state| state.starts_with(['S', 'D', 'T', 't']))
     }
 
+    pub fn is_socket(self, descriptor: u64) -> bool {
+        let target = fs::read_link(self.folder_of(self.id()).join(format!("fd/{descriptor}")));
+        target.is_ok_and(|target| target.as_os_str().as_bytes().starts_with(b"socket:"))
+    }
+
     /// The folder of a thread that still has the process's memory, as an ended main thread has not, and its `maps`.
     fn memory(self) -> Option<(PathBuf, Vec<(Mapping, bool)>)> {
         let through = |thread| {

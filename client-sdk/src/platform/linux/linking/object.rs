@@ -18,6 +18,7 @@ const SYMBOLS: usize = 6;
 const RELOCATIONS: usize = 7;
 const RELOCATION_BYTES: usize = 8;
 const PLT_RELOCATIONS: usize = 23;
+const VERSIONS: usize = 0x6fff_fff0;
 const GNU_HASH: usize = 0x6fff_fef5;
 const RELATIVE_RELOCATIONS: usize = 0x6fff_fff9;
 
@@ -93,14 +94,38 @@ impl<'a> Linked<'a> {
     }
 
     pub fn symbol(&self, name: &str) -> Option<Symbol> {
-        self.candidates(name)?.find_map(|index| {
-            let (place, entry) = self.entry(index)?;
-            let is_defined = entry.st_shndx != 0 && PLAIN_KINDS.contains(&(entry.st_info & 0xf));
-            (is_defined && self.name_of(&entry)? == name.as_bytes()).then(|| Symbol {
-                address: self.bias.wrapping_add(entry.st_value as usize),
-                place: place + offset_of!(libc::Elf64_Sym, st_value),
+        self.definitions(name).next().map(|(_, symbol)| symbol)
+    }
+
+    /// The version of a symbol that a new program gets, and the earlier ones that are the same function.
+    pub fn current_symbols(&self, name: &str) -> impl Iterator<Item = Symbol> {
+        const OUTDATED: u16 = 0x8000;
+        // SAFETY: the table has an entry for each symbol.
+        let is_current = |index: usize| unsafe {
+            let versions = self
+                .table(VERSIONS)
+                .map(ptr::with_exposed_provenance::<u16>);
+            versions.is_none_or(|versions| versions.add(index).read() & OUTDATED == 0)
+        };
+        let current = self.definitions(name).find(|&(index, _)| is_current(index));
+        let symbols = self.definitions(name).map(|(_, symbol)| symbol);
+        symbols.filter(move |symbol| current.is_some_and(|it| it.1.address == symbol.address))
+    }
+
+    /// Each with its index.
+    fn definitions(&self, name: &str) -> impl Iterator<Item = (usize, Symbol)> {
+        self.candidates(name)
+            .unwrap_or_default()
+            .filter_map(move |index| {
+                let (place, entry) = self.entry(index)?;
+                let is_defined =
+                    entry.st_shndx != 0 && PLAIN_KINDS.contains(&(entry.st_info & 0xf));
+                let symbol = Symbol {
+                    address: self.bias.wrapping_add(entry.st_value as usize),
+                    place: place + offset_of!(libc::Elf64_Sym, st_value),
+                };
+                (is_defined && self.name_of(&entry)? == name.as_bytes()).then_some((index, symbol))
             })
-        })
     }
 
     /// Whether it has a slot for this symbol.
@@ -137,8 +162,11 @@ impl<'a> Linked<'a> {
         changes: &[(usize, usize)],
         is_wanted: impl Fn(usize) -> bool,
     ) -> bool {
+        // Most slots lead into other objects, and are passed over quickly.
+        let olds = || changes.iter().map(|&(old, _)| old);
+        let span = olds().min().unwrap_or(1)..=olds().max().unwrap_or(0);
         let words = self.slots().filter_map(|slot| {
-            let bound = word(slot).load(Relaxed);
+            let bound = Some(word(slot).load(Relaxed)).filter(|bound| span.contains(bound))?;
             let &(_, new) = changes.iter().find(|&&(old, _)| old == bound)?;
             is_wanted(slot).then_some((slot, bound, new))
         });

@@ -11,6 +11,7 @@ use std::{
 
 const TYPE_SOFTWARE: u32 = 1;
 const TASK_CLOCK: u64 = 1;
+const MAJOR_FAULTS: u64 = 6;
 const DUMMY: u64 = 9;
 
 const DISABLED: u64 = 1;
@@ -139,23 +140,51 @@ pub(crate) struct Event(OwnedFd);
 
 impl Event {
     pub fn open(thread: u32, ring: &Ring, settings: Settings) -> io::Result<Self> {
-        const SET_OUTPUT: libc::Ioctl = 0x2405;
         let logs = LOG_MAPPINGS | LOG_EXEC | LOG_THREADS | LOG_SWITCHES | STAMP_ALL;
         // Without that flag, the field counts samples.
         let (cleared, wake_bytes) = match settings.wakes {
             true => (DISABLED | WAKE_BY_BYTES, 1),
             false => (DISABLED, IDLE.wake_bytes),
         };
+        let attributes = Attributes {
+            config: TASK_CLOCK,
+            period_ns: settings.period_ns,
+            flags: IDLE.flags & !cleared | logs,
+            wake_bytes,
+            stack_bytes: settings.stack_bytes,
+            ..IDLE
+        };
+        Self::sampling(attributes, thread, ring)
+    }
+
+    /// Samples each page fault that has to read from disk, once it is over. Gives the id that its records have.
+    pub fn open_for_faults(thread: u32, ring: &Ring) -> io::Result<(Self, u64)> {
+        const GET_ID: u32 = 0x8008_2407;
+        /// Faults can come ten times as often as samples do.
+        const STACK_BYTES: u32 = 4 << 10;
+        let attributes = Attributes {
+            config: MAJOR_FAULTS,
+            period_ns: 1,
+            flags: IDLE.flags & !DISABLED | STAMP_ALL,
+            stack_bytes: STACK_BYTES,
+            ..IDLE
+        };
+        let (event, mut id) = (Self::sampling(attributes, thread, ring)?, 0u64);
+        // SAFETY: the descriptor is ours, and `id` is a valid place for the answer.
+        match unsafe { libc::ioctl(event.0.as_raw_fd(), GET_ID as libc::Ioctl, &raw mut id) } {
+            0 => Ok((event, id)),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    fn sampling(attributes: Attributes, thread: u32, ring: &Ring) -> io::Result<Self> {
+        const SET_OUTPUT: libc::Ioctl = 0x2405;
         let open = |inheritance| {
             Attributes {
-                config: TASK_CLOCK,
-                period_ns: settings.period_ns,
                 sample_content: SAMPLE_CONTENT,
-                flags: IDLE.flags & !cleared | logs | inheritance,
-                wake_bytes,
+                flags: attributes.flags | inheritance,
                 registers: BP_SP_IP,
-                stack_bytes: settings.stack_bytes,
-                ..IDLE
+                ..attributes
             }
             .open(thread, ring.processor)
         };

@@ -15,7 +15,8 @@ use windows_sys::Win32::{
         PSECURITY_DESCRIPTOR, SECURITY_ATTRIBUTES,
     },
     Storage::FileSystem::{
-        CREATE_NEW, CreateFileW, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE, FILE_SHARE_READ, FILE_SHARE_WRITE,
+        CREATE_NEW, CreateFileW, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE, FILE_SHARE_READ,
+        FILE_SHARE_WRITE,
     },
 };
 
@@ -28,7 +29,12 @@ impl Rights {
         let (text, mut rights) = (Vec::from_iter(text.encode_utf16()), ptr::null_mut());
         // SAFETY: the text ends in a zero.
         check(unsafe {
-            ConvertStringSecurityDescriptorToSecurityDescriptorW(text.as_ptr(), SDDL_REVISION_1, &raw mut rights, ptr::null_mut())
+            ConvertStringSecurityDescriptorToSecurityDescriptorW(
+                text.as_ptr(),
+                SDDL_REVISION_1,
+                &raw mut rights,
+                ptr::null_mut(),
+            )
         })?;
         Ok(Self(rights))
     }
@@ -77,7 +83,9 @@ pub fn create_private_file(path: &Path) -> io::Result<File> {
 /// Takes away the rights of everyone else, also to what is made in a folder later.
 #[cfg(feature = "__launcher")]
 pub fn restrict(path: &Path) -> io::Result<()> {
-    use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION, SetFileSecurityW};
+    use windows_sys::Win32::Security::{
+        DACL_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION, SetFileSecurityW,
+    };
     let (rights, path) = (Rights::new(path.is_dir())?, for_the_system(path)?);
     let parts = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
     // SAFETY: the path ends in a zero.

@@ -13,7 +13,10 @@ use super::threads::own;
 use std::{io, os::windows::io::AsRawHandle, ptr};
 use windows_sys::Win32::{
     Foundation::{HANDLE, LocalFree},
-    Security::{Authorization::ConvertSidToStringSidW, GetTokenInformation, TOKEN_QUERY, TOKEN_USER, TokenUser},
+    Security::{
+        Authorization::ConvertSidToStringSidW, GetTokenInformation, TOKEN_QUERY, TOKEN_USER,
+        TokenUser,
+    },
     System::Threading::{GetCurrentProcess, OpenProcessToken},
 };
 
@@ -33,8 +36,17 @@ fn user_of(process: HANDLE) -> io::Result<String> {
     unsafe {
         check(OpenProcessToken(process, TOKEN_QUERY, &raw mut token))?;
         let token = own(token)?;
-        check(GetTokenInformation(token.as_raw_handle(), TokenUser, place.cast(), bytes, &mut 0))?;
-        check(ConvertSidToStringSidW((*place.cast::<TOKEN_USER>()).User.Sid, &raw mut text))?;
+        check(GetTokenInformation(
+            token.as_raw_handle(),
+            TokenUser,
+            place.cast(),
+            bytes,
+            &mut 0,
+        ))?;
+        check(ConvertSidToStringSidW(
+            (*place.cast::<TOKEN_USER>()).User.Sid,
+            &raw mut text,
+        ))?;
         let units = Vec::from_iter((0..).map(|at| *text.add(at)).take_while(|&unit| unit != 0));
         LocalFree(text.cast());
         Ok(String::from_utf16_lossy(&units))

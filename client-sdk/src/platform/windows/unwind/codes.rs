@@ -55,7 +55,11 @@ pub(super) fn rule_at(image: Image, pc: u64) -> Rule {
 }
 
 fn reduce(image: Image, pc: usize) -> Option<Rule> {
-    let mut undone = Undone { sp: (Base::Sp, 0), saved_bp: None, is_machine_frame: false };
+    let mut undone = Undone {
+        sp: (Base::Sp, 0),
+        saved_bp: None,
+        is_machine_frame: false,
+    };
     // A function without an entry has no frame.
     let (mut next, mut links) = (function_at(image, pc), 0..MAX_CHAIN);
     while let Some(function) = next {
@@ -70,7 +74,9 @@ fn reduce(image: Image, pc: usize) -> Option<Rule> {
     let (base, offset) = undone.sp;
     let saved_bp = match undone.saved_bp {
         None => 0,
-        Some((its_base, at)) if its_base == base && at != offset && (at - offset) % 8 == 0 => (at - offset) / 8,
+        Some((its_base, at)) if its_base == base && at != offset && (at - offset) % 8 == 0 => {
+            (at - offset) / 8
+        }
         Some(_) => return None,
     };
     Some(Rule {
@@ -108,7 +114,9 @@ impl Undone {
         let codes = || operations(image, info + 4, count.into());
         let has_run = |end: u8| progress >= prologue.into() || progress >= end.into();
         let lacks_frame_register = frame & 15 == 0
-            || codes().any(|code| code.is_some_and(|it| it.kind == SET_FRAME_REGISTER && !has_run(it.end)));
+            || codes().any(|code| {
+                code.is_some_and(|it| it.kind == SET_FRAME_REGISTER && !has_run(it.end))
+            });
         // What saved registers are counted from.
         let frame = match frame & 15 {
             _ if lacks_frame_register => self.sp,
@@ -116,7 +124,12 @@ impl Undone {
             _ => return None,
         };
         for code in codes() {
-            let Operation { end, kind, register, operand } = code?;
+            let Operation {
+                end,
+                kind,
+                register,
+                operand,
+            } = code?;
             match kind {
                 _ if !has_run(end) => {}
                 PUSH | SAVE | SAVE_FAR if register == RSP => return None,
@@ -126,7 +139,9 @@ impl Undone {
                 }
                 ALLOCATE_LARGE | ALLOCATE_SMALL => self.sp.1 += operand,
                 SET_FRAME_REGISTER => self.sp = frame,
-                SAVE | SAVE_FAR if register == RBP => self.saved_bp = Some((frame.0, frame.1 + operand)),
+                SAVE | SAVE_FAR if register == RBP => {
+                    self.saved_bp = Some((frame.0, frame.1 + operand))
+                }
                 MACHINE_FRAME => (self.sp.1, self.is_machine_frame) = (self.sp.1 + operand, true),
                 _ => {}
             }
@@ -151,7 +166,11 @@ fn operations(image: Image, first: usize, count: usize) -> impl Iterator<Item = 
     let read = move |at: usize| {
         let [end, both] = image.bytes(at)?;
         let (kind, register) = (both & 15, both >> 4);
-        let words = || image.bytes(at + 2).map(|it| 8 * i64::from(u16::from_le_bytes(it)));
+        let words = || {
+            image
+                .bytes(at + 2)
+                .map(|it| 8 * i64::from(u16::from_le_bytes(it)))
+        };
         let (slots, operand) = match kind {
             PUSH | SET_FRAME_REGISTER | EPILOGUE => (1, 0),
             ALLOCATE_SMALL => (1, 8 * i64::from(register + 1)),
@@ -162,7 +181,15 @@ fn operations(image: Image, first: usize, count: usize) -> impl Iterator<Item = 
             ALLOCATE_LARGE | SAVE_FAR | SAVE_VECTOR_FAR => (3, image.u32(at + 2)?.into()),
             _ => return None,
         };
-        Some((slots, Operation { end, kind, register, operand }))
+        Some((
+            slots,
+            Operation {
+                end,
+                kind,
+                register,
+                operand,
+            },
+        ))
     };
     let mut slot = 0;
     std::iter::from_fn(move || {

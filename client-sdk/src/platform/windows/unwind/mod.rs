@@ -86,7 +86,14 @@ impl Unwinder {
 /// How the stack ends, and where in `frames` it begins. `None` if only the system can unwind it.
 #[inline(never)]
 fn walk(leaf: Origin, rules: &mut Rules, frames: &mut [Frame]) -> Option<(StackRoot, usize)> {
-    let (Origin { mut pc, mut sp, mut bp }, stack) = (leaf, thread_block::stack());
+    let (
+        Origin {
+            mut pc,
+            mut sp,
+            mut bp,
+        },
+        stack,
+    ) = (leaf, thread_block::stack());
     // On a stack that the system does not know of, nothing is known to be readable.
     let span = match stack.contains(&sp) {
         true => (stack.end - sp).saturating_sub(7),
@@ -106,7 +113,12 @@ fn walk(leaf: Origin, rules: &mut Rules, frames: &mut [Frame]) -> Option<(StackR
             return failed.filter(|_| !has_registered_table(pc));
         };
         frame.code = code;
-        let Rule { base, offset, saved_bp, is_machine_frame } = rule;
+        let Rule {
+            base,
+            offset,
+            saved_bp,
+            is_machine_frame,
+        } = rule;
         let slot = match base {
             Base::Sp => sp,
             Base::Bp => bp,

@@ -60,7 +60,9 @@ impl Rules {
     fn enlarge(&mut self) -> Option<()> {
         let _own = own_code::scope();
         let length = (4 * self.slots.len()).max(*SLOTS.start());
-        let mut larger = SLOTS.contains(&length).then(|| own_code::try_filled(length))??;
+        let mut larger = SLOTS
+            .contains(&length)
+            .then(|| own_code::try_filled(length))??;
         for &known in self.slots.iter().filter(|known| known.0.0 != 0) {
             let slot = slot_of(&larger, known.0.address());
             larger[slot] = known;
@@ -75,7 +77,10 @@ impl Rules {
 fn slot_of(slots: &[(Code, Rule)], pc: u64) -> usize {
     let mask = slots.len().wrapping_sub(1);
     let mut slot = (pc.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize & mask;
-    while slots.get(slot).is_some_and(|(code, _)| code.address() != pc && code.0 != 0) {
+    while slots
+        .get(slot)
+        .is_some_and(|(code, _)| code.address() != pc && code.0 != 0)
+    {
         slot = (slot + 1) & mask;
     }
     slot

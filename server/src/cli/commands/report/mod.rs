@@ -7,6 +7,7 @@ mod processes;
 mod resident;
 mod statistics;
 mod time;
+mod waits;
 
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, SourceArgs, named};
@@ -17,10 +18,10 @@ use crate::query;
 use crate::run::RunState;
 use anyhow::{Result, anyhow, ensure};
 use heapline_proto::v1::{
-    BlindSpot, BlockOrder, BlockPage, BlocksQuery, Findings, FindingsQuery, Flame, FlameQuery, Gap,
-    Grouping, Holders, HoldersQuery, Metric, Overview, Peak, PoolSummary, ProcessTree, Resident,
-    ResidentQuery, RunSummary, ScanSummary, Scope, SiteTable, SitesQuery, Source, Statistics,
-    StatisticsQuery,
+    BlindSpot, BlockOrder, BlockPage, BlocksQuery, CallTree, Findings, FindingsQuery, Flame,
+    FlameQuery, Gap, Grouping, Holders, HoldersQuery, Metric, Overview, Peak, PoolSummary,
+    ProcessTree, Resident, ResidentQuery, RunSummary, ScanSummary, Scope, SiteTable, SitesQuery,
+    Source, Statistics, StatisticsQuery, WaitTable,
 };
 use serde::Serialize;
 use std::collections::HashSet;
@@ -30,7 +31,21 @@ use std::process::ExitCode;
 
 const METRIC_HELP: &str = "The question: live-bytes, live-blocks, unreachable-bytes, unreachable-blocks, \
     allocations, allocated-bytes, peak-bytes, frees, freed-bytes, growth-bytes, growth-blocks, retained-bytes, retained-blocks, churned-bytes, churned-blocks, \
-    temporaries, reallocs, allocations-per-second or bytes-per-second [default: a few of them]";
+    temporaries, reallocs, allocations-per-second, bytes-per-second, or wait-ns for time off the CPU [default: a few of them]";
+
+/// What `--metric` names.
+#[derive(Clone, Copy, PartialEq)]
+enum Question {
+    Heap(Metric),
+    WaitNs,
+}
+
+fn question(text: &str) -> Result<Question> {
+    match text {
+        "wait-ns" => Ok(Question::WaitNs),
+        _ => (named(text).map(Question::Heap)).map_err(|error| anyhow!("{error}, or `wait-ns`")),
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -40,8 +55,8 @@ pub struct Report {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    #[arg(long, value_parser = named::<Metric>, help = METRIC_HELP)]
-    metric: Option<Metric>,
+    #[arg(long, value_parser = question, help = METRIC_HELP)]
+    metric: Option<Question>,
     /// Sum sites by site, stack, function, crate, tag, thread, type or zone
     #[arg(long, value_parser = named::<Grouping>, default_value = "site")]
     group: Grouping,
@@ -75,6 +90,9 @@ pub struct Report {
     /// Say what is lost, and which variables and blocks hold the rest
     #[arg(long)]
     holders: bool,
+    /// Say where threads waited, who ended each wait, and which locks are contended
+    #[arg(long)]
+    waits: bool,
     /// Give the resident set in detail: more of its mappings and files, and of the blocks that pin pages
     #[arg(long)]
     resident: bool,
@@ -136,6 +154,10 @@ struct Answers {
     blocks: Option<BlockPage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     statistics: Option<Statistics>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits: Option<WaitTable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait_tree: Option<CallTree>,
     #[serde(skip_serializing_if = "Suppressions::is_empty")]
     suppressions: Suppressions,
     #[serde(flatten)]
@@ -201,7 +223,7 @@ impl Report {
             heap.as_object_mut().map(|heap| heap.remove("name"));
         }
         let metric = self
-            .metric
+            .metric()
             .or_else(|| query::heap::default_metric(run, scope));
         let tree = FlameQuery {
             metric: metric.unwrap_or_default().into(),
@@ -268,8 +290,11 @@ impl Report {
                 .map(|metric| self.sites(run, scope, metric))
                 .transpose()?,
             peak: query::heap::peak(run, scope).ok().filter(|_| !is_tree),
-            tree: self
-                .tree
+            waits: self.waits(first, scope)?,
+            wait_tree: (self.tree && self.weighs_waits())
+                .then(|| waits::tree(first, scope, self.inverted))
+                .transpose()?,
+            tree: (self.tree && !self.weighs_waits())
                 .then(|| query::heap::flame(run, of_metric, &tree))
                 .transpose()?,
             blocks: self
@@ -285,6 +310,36 @@ impl Report {
             suppressions: suppressions.counted_in(run, scope, metric.unwrap_or_default())?,
             time: self.time.answers(first, scope, self.limit)?,
         })
+    }
+
+    fn metric(&self) -> Option<Metric> {
+        match self.metric? {
+            Question::Heap(metric) => Some(metric),
+            Question::WaitNs => None,
+        }
+    }
+
+    fn weighs_waits(&self) -> bool {
+        self.metric == Some(Question::WaitNs) || self.waits && self.metric.is_none()
+    }
+
+    fn lists_waits(&self) -> bool {
+        self.waits || self.weighs_waits()
+    }
+
+    /// Unless they are asked for, they are given only where nothing is filtered.
+    fn waits(&self, run: &RunState, scope: &Scope) -> Result<Option<WaitTable>> {
+        let has_some = run.time.counts().waits > 0 && query::range::filter_of(scope).is_none();
+        match self.lists_waits() {
+            true => Some(waits::table(
+                run,
+                scope,
+                self.group,
+                [self.offset, self.limit],
+            )),
+            false => has_some.then(|| waits::table(run, scope, Grouping::Stack, [0, self.limit])),
+        }
+        .transpose()
     }
 
     fn resident(&self, run: &RunState, scope: &Scope) -> Result<Option<Resident>> {
@@ -309,7 +364,7 @@ impl Report {
         let is_live = matches!(metric, Metric::LiveBytes | Metric::LiveBlocks);
         let mut scope = suppressed(run, scope, metric);
         // JSON's table without a metric is for every figure of every site.
-        let nonzero = self.metric.is_some() || !self.json;
+        let nonzero = self.metric().is_some() || !self.json;
         scope.without_runtime_caches |=
             nonzero && is_live && run.is_complete() && scope.to_ns.is_none();
         let (metric, group) = (metric.into(), self.group.into());
@@ -351,16 +406,17 @@ impl Report {
         {
             writeln!(
                 out,
-                "  The heap is the sum of {} runs, and what a process held at its end stays live. Frames, zones and CPU samples are those of the first.",
+                "  The heap is the sum of {} runs, and what a process held at its end stays live. Frames, zones, waits and CPU samples are those of the first.",
                 tree.rows.len()
             )?;
         }
         let is_digest =
-            self.metric.is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
+            self.metric().is_none() && !self.tree && !self.lists_blocks() && !self.statistics;
         let is_digest = is_digest
             && !self.time.is_asked()
             && self.source.is_none()
             && !self.holders
+            && !self.lists_waits()
             && !self.resident
             && !self.processes;
         if is_digest {
@@ -409,7 +465,7 @@ impl Report {
         for metric in lost
             .into_iter()
             .chain(digest)
-            .chain(self.metric.filter(|_| !self.statistics))
+            .chain(self.metric().filter(|_| !self.statistics))
         {
             let layout = heap::RowLayout {
                 metric,
@@ -426,7 +482,7 @@ impl Report {
             }
         }
         let metric = self
-            .metric
+            .metric()
             .or_else(|| query::heap::default_metric(run, scope))
             .unwrap_or_default();
         answers
@@ -445,6 +501,17 @@ impl Report {
             .statistics
             .iter()
             .try_for_each(|statistics| statistics::write(out, statistics, self.stacks))?;
+        if let Some(table) = answers.waits.as_ref().filter(|_| self.lists_waits()) {
+            let layout = waits::Layout {
+                group: self.group,
+                stacks: self.stacks,
+                enders: self.waits,
+            };
+            waits::write(out, table, answers.time.wait_note(), layout)?;
+        } else if let Some(table) = answers.waits.as_ref().filter(|_| is_digest) {
+            waits::write_digest(out, table)?;
+        }
+        (answers.wait_tree.iter()).try_for_each(|tree| waits::write_tree(out, tree))?;
         self.time.write(out, &answers.time, self.limit, is_digest)?;
         answers.suppressions.write_used(out, "Suppressed")?;
         Ok(answers.suppressions.write_unused(out)?)

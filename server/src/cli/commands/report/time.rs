@@ -82,6 +82,12 @@ struct TimeCoverage {
     is_whole: bool,
 }
 
+impl TimeAnswers {
+    pub fn wait_note(&self) -> &str {
+        &self.capture.wait_note
+    }
+}
+
 impl TimeArgs {
     pub fn is_asked(&self) -> bool {
         self.time || self.cpu != CpuArgs::default()

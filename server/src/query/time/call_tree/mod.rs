@@ -1,5 +1,6 @@
-//! Call trees of CPU samples.
+//! Call trees of CPU samples and of waits.
 
+mod clocks;
 mod nodes;
 mod paths;
 
@@ -21,7 +22,7 @@ impl TimeData<'_> {
             by_lane: !matches!(query.split(), Split::None | Split::Processor),
             by_processor: !matches!(query.split(), Split::None | Split::Thread),
         };
-        let samples = self.grouped_samples(range, grouping)?;
+        let samples = self.weights(range, grouping, query.clock())?;
         let mut labels = Labels::new(self, query);
         let paths = Paths::new(samples.stacks().map(|(stack, _)| stack), query, &mut labels);
         let groups = Rows::of_groups(&samples.groups, &paths);
@@ -46,6 +47,7 @@ impl TimeData<'_> {
             restarted_ns: samples.restarted_ns,
             thinned: samples.thinned,
             coverage: None,
+            clock: query.clock,
         })
     }
 }

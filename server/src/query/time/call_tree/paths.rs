@@ -1,9 +1,12 @@
 //! Turns sampled stacks into paths of labels, in an order that puts all those below a node side by side.
 
+use super::clocks;
 use crate::model::program::{LaneId, StackId};
 use crate::query::search::Search;
-use crate::query::time::TimeData;
-use heapline_proto::v1::{CallNodeKind as Kind, CallTreeQuery, FlameFunction, TreeShape as Shape};
+use crate::query::time::{TimeData, kind_name};
+use heapline_proto::v1::{
+    CallNodeKind as Kind, CallTreeQuery, FlameFunction, TreeShape as Shape, WaitKind,
+};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -15,6 +18,7 @@ pub(super) enum Subject {
     Cut(StackId),
     Thread(LaneId),
     Processor(u32),
+    Wait(WaitKind),
 }
 
 pub(super) struct Label {
@@ -94,10 +98,12 @@ impl Paths {
         let mut of_function = Vec::new();
         for stack in stacks.filter(|&stack| numbers.insert(stack, 0).is_none()) {
             functions.clear();
+            let (code, wait) = clocks::split(stack, query.clock());
             let (root, start) = (
-                known.data.names.stack_functions(stack, &mut functions),
+                known.data.names.stack_functions(code, &mut functions),
                 labels.len(),
             );
+            labels.extend(wait.map(|kind| known.id(Subject::Wait(kind))));
             if !query.runtime {
                 fold_runtime(known.data, &mut functions);
                 known.data.names.fold_libraries(&mut functions);
@@ -181,6 +187,7 @@ fn describe(data: &TimeData, subject: Subject, search: &Search) -> (Kind, FlameF
                 _ => (Kind::Thread, name),
             }
         }
+        Subject::Wait(kind) => (Kind::Wait, format!("[{}]", kind_name(kind))),
         Subject::Processor(0) => (Kind::Processor, "unknown processor".to_owned()),
         Subject::Processor(number) => (Kind::Processor, format!("processor {}", number - 1)),
     };

@@ -208,6 +208,7 @@ impl History {
                 processor: sparse(samples.iter().map(|sample| sample.processor)),
                 extra_periods: sparse(samples.iter().map(|sample| sample.periods - 1)),
             }),
+            waits: None,
             off_cpu: Some(OffCpu {
                 start_ns_delta: vec![stretch.0 as i64],
                 duration_ns: sparse([stretch.1]),

@@ -1,0 +1,86 @@
+//! Gives a tree waits to weigh, in the shape of samples.
+
+use crate::model::program::{LaneId, StackId};
+use crate::model::time::Interval;
+use crate::model::time::samples::{SampleGroup, SampleGrouping};
+use crate::query::time::{Samples, TimeData};
+use heapline_proto::v1::{TreeClock, WaitKind};
+use std::collections::BTreeMap;
+use std::io;
+
+/// In a tree that has waits, the bits of a stack's id from here up are the kind of wait plus one. No id has them.
+const KIND_SHIFT: u32 = 28;
+
+/// The stack, and the kind of wait that it ends in.
+pub(super) fn split(id: StackId, clock: TreeClock) -> (StackId, Option<WaitKind>) {
+    match (id.0 >> KIND_SHIFT).checked_sub(1) {
+        Some(kind) if clock != TreeClock::Cpu => (
+            StackId(id.0 % (1 << KIND_SHIFT)),
+            WaitKind::try_from(kind.cast_signed()).ok(),
+        ),
+        _ => (id, None),
+    }
+}
+
+impl TimeData<'_> {
+    /// What the clock counts, in its unit.
+    pub(super) fn weights(
+        &self,
+        range: Interval,
+        grouping: SampleGrouping,
+        clock: TreeClock,
+    ) -> io::Result<Samples> {
+        let mut samples = self.grouped_samples(range, grouping)?;
+        if clock == TreeClock::Cpu {
+            return Ok(samples);
+        }
+        // The samples of an imported file have no known length.
+        let hertz = self.model.status().map_or(0, |status| status.sampler_hz);
+        let period_ns = 1_000_000_000u64.checked_div(hertz.into());
+        let period_ns = period_ns.filter(|_| clock == TreeClock::Wall).unwrap_or(0);
+        let mut groups = BTreeMap::<(LaneId, u32), BTreeMap<StackId, u64>>::new();
+        let mut add = |group, stack, time_ns: u64| {
+            if time_ns > 0 {
+                let sum = groups.entry(group).or_default().entry(stack).or_default();
+                *sum = sum.saturating_add(time_ns);
+            }
+        };
+        for group in &samples.groups {
+            for &(stack, periods) in &group.stacks {
+                add(
+                    (group.lane, group.processor),
+                    stack,
+                    periods.saturating_mul(period_ns),
+                );
+            }
+        }
+        // Both are of the same stretch.
+        samples.restarted_ns = samples.restarted_ns.filter(|_| clock == TreeClock::Wall);
+        let range = Interval::new(samples.restarted_ns.unwrap_or(range.start_ns), range.end_ns);
+        let (waits, thinned) = self.wait_sums(range)?;
+        for ((lane, cause), sum) in waits.by_cause {
+            if grouping.only_lane.is_none_or(|only| only == lane) {
+                let kind = self.names.wait_kind(cause.kind, cause.call, cause.stack);
+                let stack = StackId((kind as u32 + 1) << KIND_SHIFT | cause.stack.0);
+                add(
+                    (if grouping.by_lane { lane } else { LaneId(0) }, 0),
+                    stack,
+                    sum.wait_ns,
+                );
+            }
+        }
+        let groups = groups
+            .into_iter()
+            .map(|((lane, processor), stacks)| SampleGroup {
+                lane,
+                processor,
+                stacks: stacks.into_iter().collect(),
+            });
+        Ok(Samples {
+            groups: groups.collect(),
+            dropped: samples.dropped.saturating_mul(period_ns),
+            restarted_ns: samples.restarted_ns,
+            thinned,
+        })
+    }
+}

@@ -1,0 +1,349 @@
+//! Waits have their kind, their stack and who ended them, and the length that the program itself has timed.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use crate::attach::{attach, leave, started};
+use heapline_tests::{
+    Recording,
+    native::Built,
+    process::{build_folder, heapline, host, launching, output_of},
+    stranger::Stranger,
+};
+use serde_json::Value;
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+
+fn report(recording: &Recording, options: &[&str]) -> String {
+    output_of(heapline().arg("report").args(options).arg(recording.path()))
+}
+
+fn waits(recording: &Recording) -> Value {
+    let options = ["--json", "--waits", "--group", "function", "--limit", "100"];
+    serde_json::from_str::<Value>(&report(recording, &options)).unwrap()["waits"].take()
+}
+
+fn is_in(place: &Value, function: &str) -> bool {
+    let stack = place["stack"].as_array().unwrap();
+    // A closure's function is its caller.
+    let mut names = stack
+        .iter()
+        .map(|frame| frame["function"].as_str().unwrap());
+    names
+        .find(|name| !name.contains("{closure"))
+        .is_some_and(|name| name.contains(function))
+}
+
+fn row<'a>(waits: &'a Value, function: &str, kind: &str) -> Option<&'a Value> {
+    let mut rows = waits["rows"].as_array().unwrap().iter();
+    rows.find(|row| row["kind"] == kind && is_in(&row["place"], function))
+}
+
+fn wait_ns(row: &Value) -> u64 {
+    row["figures"]["wait_ns"].as_u64().unwrap()
+}
+
+/// What the program has printed for this function.
+fn timed_ns(output: &str, function: &str) -> u64 {
+    let mut lines = output.lines().filter_map(|line| line.split_once(' '));
+    lines
+        .find(|line| line.0 == function)
+        .unwrap()
+        .1
+        .parse()
+        .unwrap()
+}
+
+/// Takes each waiter with its kind and its ender. The program's own clock is read outside ours, and on a busy machine it
+/// may be kept off the CPU in between, which the table then has as well.
+#[track_caller]
+fn assert_waits(recording: &Recording, output: &str, expected: &[(&str, &str, &str)]) {
+    let waits = waits(recording);
+    let kinds = waits["kinds"].as_array().unwrap().iter();
+    let runnable = kinds
+        .filter(|it| it["kind"] == "runnable")
+        .map(|it| it["wait_ns"].as_u64().unwrap());
+    let slack_ns = 3_000_000 + runnable.sum::<u64>();
+    for &(function, kind, ender) in expected {
+        let found = row(&waits, function, kind).unwrap_or_else(|| panic!("{function}: {waits:#}"));
+        let (ours, theirs) = (wait_ns(found), timed_ns(output, function));
+        assert!(
+            ours <= theirs + 1_000_000 && theirs <= ours + slack_ns,
+            "{function}: {ours}, not {theirs}"
+        );
+        let enders = found["enders"].as_array().unwrap();
+        match enders.first() {
+            Some(first) => assert!(
+                !ender.is_empty() && is_in(&first["place"], ender),
+                "{found:#}"
+            ),
+            None => assert_eq!(ender, "", "{found:#}"),
+        }
+    }
+}
+
+const C_WAITS: [(&str, &str, &str); 10] = [
+    ("wants_mutex", "lock", "holds_mutex"),
+    ("wants_rwlock", "lock", "holds_rwlock"),
+    ("wants_condition", "condition", "signals_late"),
+    ("wants_semaphore", "condition", "posts_late"),
+    ("wants_pipe", "file", ""),
+    ("wants_line", "file", ""),
+    ("wants_socket", "socket", ""),
+    ("wants_poll", "socket", ""),
+    ("wants_rest", "sleep", ""),
+    ("wants_naps", "sleep", ""),
+];
+
+#[test]
+fn a_c_programs_waits_are_as_it_times_them_for_a_user_without_rights() {
+    let Some(stranger) = Stranger::find() else {
+        return;
+    };
+    let program = Built::new("waiting.c", &[]);
+    let (folder, command) = (program.folder(), program.folder().join("heapline"));
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
+    output_of(
+        Command::new("cp")
+            .arg(heapline().get_program())
+            .arg(&command),
+    );
+    let mut record = Command::new(command);
+    record
+        .args(["record", "-o", "run", "--"])
+        .envs([("HOME", folder), ("XDG_CACHE_HOME", folder)]);
+    launching(&mut record, &program.command("kinds"));
+    let output = output_of(stranger.runs(&record).current_dir(folder));
+    let recording = Recording::from_bytes(&fs::read(folder.join("run")).unwrap());
+    assert_waits(&recording, &output, &C_WAITS);
+
+    let waits = waits(&recording);
+    let locks = waits["locks"].as_array().unwrap();
+    let lock = locks
+        .iter()
+        .find(|lock| is_in(&lock["waiters"][0]["place"], "wants_mutex"));
+    assert_eq!(lock.unwrap()["enders"][0]["place"]["thread"], "holder");
+    let text = report(&recording, &["--waits", "--search", "wants_mutex"]);
+    assert!(
+        text.contains("ended by holds_mutex  waiting.c:") && !text.contains("wants_rwlock"),
+        "{text}"
+    );
+    let text = report(&recording, &["--metric", "wait-ns", "--tree"]);
+    assert!(
+        text.contains("wants_rest  waiting.c:")
+            && text.contains(" [sleep]")
+            && !text.contains("ended by"),
+        "{text}"
+    );
+
+    if recording.report()["capture"]["off_cpu_stretches"] == 0 {
+        return prerequisites::skip("perf events are refused");
+    }
+    assert_eq!(row(&waits, "reads_zeros", "file"), None);
+    let kinds = waits["kinds"].as_array().unwrap();
+    let other = kinds.iter().find(|it| it["kind"] == "other").unwrap()["wait_ns"]
+        .as_u64()
+        .unwrap();
+    assert!(
+        (45_000_000..timed_ns(&output, "wants_unseen") + 45_000_000).contains(&other),
+        "{other}"
+    );
+}
+
+#[test]
+fn waits_need_no_perf_events_and_no_command() {
+    let (program, filtered) = (Built::new("waiting.c", &[]), Built::new("confined.c", &[]));
+    let library = format!(
+        "LD_PRELOAD={}",
+        build_folder().join("libheapline.so").display()
+    );
+    let mut command = filtered.command("exec_filtered");
+    let recording = Recording::dumped_by(launching(
+        command.args(["env", &library]),
+        &program.command("kinds"),
+    ));
+    let waits = waits(&recording);
+    for (function, kind, ender) in C_WAITS {
+        // Nothing tells here how long the program was kept off the CPU around its calls.
+        let (found, theirs) = (
+            row(&waits, function, kind).unwrap(),
+            timed_ns(&recording.stdout, function),
+        );
+        assert!(
+            (theirs / 2..theirs + 1_000_000).contains(&wait_ns(found)),
+            "{found:#}"
+        );
+        assert!(
+            ender.is_empty() || is_in(&found["enders"][0]["place"], ender),
+            "{found:#}"
+        );
+    }
+    assert!(report(&recording, &["--waits"]).contains("Note: without context switches"));
+}
+
+#[test]
+fn rusts_own_locks_are_told_from_its_conditions() {
+    let recording = Recording::of(&host("locks"));
+    let expected = [
+        ("wants_std", "lock", "holds_std"),
+        ("wants_reading", "lock", "holds_writing"),
+        ("wants_writing", "lock", "holds_reading"),
+        ("wants_parked", "lock", "holds_parked"),
+        ("wants_ready", "condition", "makes_ready"),
+    ];
+    assert_waits(&recording, &recording.stdout, &expected);
+}
+
+#[test]
+fn a_slow_frame_names_the_chain_and_not_the_idle_worker() {
+    let recording = Recording::of(&host("waiting-frame"));
+    let findings = recording.report()["findings"]["findings"].take();
+    let findings = findings.as_array().unwrap();
+    let slow = findings
+        .iter()
+        .find(|finding| finding["frame"] == 30)
+        .unwrap();
+    let chain = "because waits::lookup_asset waited for a lock that waits::save_game on the thread \"saver\" held while \
+        waits::flush_save_file slept.";
+    assert!(
+        slow["summary"].as_str().unwrap().ends_with(chain),
+        "{slow:#}"
+    );
+    assert!(
+        findings.iter().all(|it| !it.to_string().contains("worker")),
+        "{findings:#?}"
+    );
+
+    // A range cuts the wait, and the timeline links it to the holder.
+    let server = recording.open();
+    let [from_ns, to_ns] = ["from_ns", "to_ns"].map(|end| slow[end].as_u64().unwrap());
+    let (middle_ns, ask) = (from_ns.midpoint(to_ns), |route: String| server.ask(&route));
+    let part = ask(format!(
+        "/waits?kinds=lock&thread=game&from_ns={middle_ns}&to_ns={}",
+        middle_ns + 1000
+    ));
+    assert_eq!(part["wait_ns"], 1000, "{part:#}");
+    let chart = ask(format!("/lanes?from_ns={from_ns}&to_ns={to_ns}"));
+    let labels = chart["wait_labels"].as_array().unwrap();
+    let label = labels
+        .iter()
+        .find(|label| label["function"] == "waits::lookup_asset")
+        .unwrap();
+    let lanes = chart["lanes"].as_array().unwrap();
+    assert_eq!(
+        label["ender_lane"],
+        lanes.iter().find(|lane| lane["name"] == "saver").unwrap()["lane"]
+    );
+}
+
+#[test]
+fn a_program_behaves_as_it_does_without_the_hooks() {
+    for flags in [&[][..], &["-O2", "-fexceptions", "-Wl,-z,now"]] {
+        let program = Built::new("waiting.c", flags);
+        let expected = output_of(&mut program.command("manners"));
+        assert!(
+            expected.contains("robust: 130") && expected.ends_with("after the jump: 0\n"),
+            "{expected}"
+        );
+        let recording = Recording::of(program.command("manners").env(
+            "HEAPLINE_FOLLOW",
+            if flags.is_empty() { "off" } else { "on" },
+        ));
+        assert_eq!(recording.stdout, expected);
+        assert_eq!(row(&waits(&recording), "jumps_out", "sleep"), None);
+    }
+}
+
+#[test]
+fn a_wait_that_never_ends_is_there() {
+    let recording = Recording::of(&Built::new("waiting.c", &[]).command("deadlock"));
+    let waits = waits(&recording);
+    let found = row(&waits, "never_gets_it", "lock").unwrap();
+    let lasted_ns = recording.report()["duration_ns"].as_u64().unwrap();
+    assert!(
+        (1_000_000_000..lasted_ns).contains(&wait_ns(found)),
+        "{found:#}"
+    );
+    assert_eq!(found["figures"]["count"], 0);
+}
+
+#[test]
+fn many_short_waits_are_summed_into_few_rows() {
+    let recording = Recording::of(&Built::new("waiting.c", &[]).command("storm"));
+    let (waits, theirs) = (waits(&recording), timed_ns(&recording.stdout, "storms"));
+    let found = row(&waits, "storms", "lock").unwrap();
+    // Each thread keeps up to a millisecond, and the program also counts the turns in which it did not wait.
+    assert!(
+        (theirs / 2..=theirs).contains(&(wait_ns(found))),
+        "{theirs}: {found:#}"
+    );
+    assert!(is_in(&found["enders"][0]["place"], "storms"));
+    let rows = recording.report()["capture"]["waits"].as_u64().unwrap();
+    assert!(rows < theirs / 1_000_000 + 5000, "{rows}");
+}
+
+#[test]
+fn a_page_fault_has_its_stack() {
+    let program = Built::new("waiting.c", &[]);
+    let recording = Recording::of(program.command("faults").arg(build_folder()));
+    let faults: u64 = recording.stdout.trim().parse().unwrap();
+    if faults < 8 {
+        return eprintln!("this file system reads nothing from a disk");
+    } else if recording.report()["capture"]["off_cpu_stretches"] == 0 {
+        return prerequisites::skip("perf events are refused");
+    }
+    let waits = waits(&recording);
+    let found = row(&waits, "touches_pages", "page-fault").unwrap_or_else(|| panic!("{waits:#}"));
+    assert!(
+        found["figures"]["count"].as_u64().unwrap() >= faults / 2,
+        "{faults}: {found:#}"
+    );
+}
+
+#[test]
+fn an_attached_program_has_waits_and_can_be_left_while_it_is_in_one() {
+    let built = Built::new("waiting.c", &[]);
+    let mut program = started(&mut built.command("on_demand"));
+    for _ in 0..2 {
+        let attachment = attach(program.id());
+        let output = program.ask("");
+        assert_waits(&leave(attachment), &output, &C_WAITS[..1]);
+    }
+    assert!(program.ask("").starts_with("wants_mutex"));
+}
+
+#[test]
+fn pythons_lock_is_a_lock_with_pythons_frames() {
+    const SCRIPT: &str = "
+import threading, time
+lock = threading.Lock()
+def holds():
+    with lock:
+        taken.set()
+        time.sleep(0.05)
+def wants():
+    with lock: pass
+def computes():
+    until = time.time() + 0.15
+    while time.time() < until: pass
+taken = threading.Event()
+threading.Thread(target=holds).start()
+taken.wait()
+wants()
+threading.Thread(target=computes).start()
+computes()
+";
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("locks.py"), SCRIPT).unwrap();
+    let recording =
+        Recording::of(Command::new("/usr/bin/python3").arg(folder.path().join("locks.py")));
+    let waits = waits(&recording);
+    for (waiter, holder) in [("wants", "holds"), ("computes", "computes")] {
+        let found = row(&waits, waiter, "lock").unwrap_or_else(|| panic!("{waits:#}"));
+        assert!(is_in(&found["enders"][0]["place"], holder), "{found:#}");
+    }
+}
+
+#[test]
+fn waits_can_be_turned_off() {
+    let recording = Recording::of(host("waiting-frame").env("HEAPLINE_WAITS", "off"));
+    assert_eq!(recording.report()["capture"]["waits"], 0);
+    assert!(report(&recording, &["--waits"]).contains("HEAPLINE_WAITS is off"));
+}
