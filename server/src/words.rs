@@ -67,3 +67,9 @@ pub(crate) fn without_version(folder: &str) -> Option<&str> {
         (folder[at..].contains('.') && has_number() && has_number()).then(|| &folder[..at])
     })
 }
+
+/// Whether a path lies in Windows' own folder.
+pub fn is_of_windows(path: &str) -> bool {
+    path.get(1..11)
+        .is_some_and(|folder| folder.eq_ignore_ascii_case(r":\Windows\"))
+}

@@ -52,7 +52,8 @@ pub(super) async fn accept(listener: TcpListener, router: Router, shared: Arc<Sh
         };
         let is_owners_only = shared.settings.tokens.is_none();
         let peer = is_owners_only.then(|| Peer(platform::check_owner((&socket).into())));
-        if let Some(Peer(Err(stranger @ Stranger::User { .. }))) = peer
+        if let Some(Peer(Err(stranger))) = peer
+            && stranger != Stranger::Unknown
             && shared.settings.launch_token.is_none()
             && !std::mem::replace(&mut has_told, true)
         {

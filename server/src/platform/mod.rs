@@ -4,17 +4,14 @@ mod cryptography;
 mod owner;
 #[cfg(target_os = "linux")]
 mod peers;
-#[cfg(not(unix))]
-mod portable;
 mod positioned;
 mod priority;
 pub mod private;
 
 #[cfg(unix)]
 mod unix;
-
-#[cfg(not(unix))]
-pub use portable::*;
+#[cfg(windows)]
+mod windows;
 
 pub use cryptography::cryptography;
 pub use owner::{Stranger, can_check_owner, check_owner};
@@ -22,3 +19,5 @@ pub use positioned::{read_at, write_at};
 pub use priority::lower_thread_priority;
 #[cfg(unix)]
 pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;

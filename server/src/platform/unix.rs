@@ -3,6 +3,7 @@
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpgrp, getrlimit, kill_process, setrlimit};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::task::Poll;
 use tokio::process::{Child, Command};
@@ -98,6 +99,11 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
 /// Keeps a terminal's Ctrl+C from the command.
 pub fn shield_from_terminal(command: &mut Command) {
     command.process_group(0);
+}
+
+/// Renames a file, in place of one that may be open.
+pub fn replace_file(new: &Path, old: &Path) -> io::Result<()> {
+    std::fs::rename(new, old)
 }
 
 /// Each program takes a few files, and the usual soft limit is 1,024. A child would inherit this.

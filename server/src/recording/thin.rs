@@ -6,6 +6,7 @@
 use crate::model::Defined;
 use crate::model::heap::bucket_points;
 use crate::model::time::pages::PAGES_PER_SUMMARY;
+use crate::platform::private;
 use crate::run::{RunState, RunWriter, Target, folder};
 use crate::store::{Chunk, ChunkWriter, Index, Segment, scan};
 use heapline_proto::v1::{Content, Definitions, Entry, Label, PoolPoints};
@@ -78,10 +79,7 @@ fn write_thinned(
     old: &[Chunk],
     until: Label,
 ) -> io::Result<()> {
-    let mut temporary = tempfile::NamedTempFile::with_prefix_in(
-        folder::UNFINISHED,
-        name.parent().unwrap_or(Path::new(".")),
-    )?;
+    let mut temporary = private::temporary_beside(name, folder::UNFINISHED)?;
     let start_unix_ns = definitions.run.as_ref().map_or(0, |run| run.start_unix_ns);
     let mut file = ChunkWriter::new(temporary.as_file_mut(), start_unix_ns)?;
     let mut write =
@@ -157,8 +155,5 @@ fn write_thinned(
     file.finish()?;
     // The files that this replaces are deleted next.
     temporary.as_file().sync_all()?;
-    temporary
-        .persist(name)
-        .map(drop)
-        .map_err(|failure| failure.error)
+    private::replace(name, temporary)
 }

@@ -355,7 +355,7 @@ impl Entry {
 fn free_name_beside(output: &Path, mut number: u64) -> PathBuf {
     loop {
         let path = output.with_extension(format!("{number}.heapline"));
-        match private::options().create_new(true).open(&path) {
+        match private::create_new(&path) {
             Err(_) if path.symlink_metadata().is_ok() => number += 1,
             // After any other failure the writer fails too, and tells the user.
             _ => return path,

@@ -18,7 +18,9 @@ pub use data_folder::DataFolder;
 pub use entry::Entry;
 pub use feed::{Feed, Refusal};
 pub use hxtelemetry::serve_hxtelemetry;
-pub use naming::{name_the_rest, with_names};
+pub use naming::name_the_rest;
+#[cfg(preloads)]
+pub use naming::with_names;
 
 use crate::query::heap::SourceRoots;
 use crate::run::{Run, run_id};

@@ -1,7 +1,7 @@
 //! Finds names for a run's locations in the files of this machine.
 
 use crate::model::{BadRecord, Model};
-use crate::run::{Run, RunState};
+use crate::run::Run;
 use crate::symbols::{PathOrigin, Symbolizer};
 use heapline_proto::Language;
 use heapline_proto::v1::record::Kind;
@@ -58,7 +58,8 @@ pub fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: PathOrigin, agai
 }
 
 /// A copy of a local program's run that has the names which are still being looked up.
-pub fn with_names(run: &RunState, symbolizer: &Symbolizer) -> RunState {
+#[cfg(preloads)]
+pub fn with_names(run: &crate::run::RunState, symbolizer: &Symbolizer) -> crate::run::RunState {
     let mut copy = run.clone();
     name(
         unnamed(&run.model, false),

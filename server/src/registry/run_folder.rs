@@ -1,6 +1,6 @@
 //! One run's folder. Whatever else a user has put there is never counted, changed or deleted.
 
-use crate::platform::private;
+use crate::platform::{private, replace_file};
 use crate::run::folder::{holds_detail, is_segment};
 use heapline_proto::v1::RunSummary;
 use prost::Message;
@@ -39,7 +39,7 @@ impl RunFolder {
     pub fn save_listing(&self, listing: &RunSummary) -> io::Result<()> {
         let new = self.path.join(NEW_LISTING);
         private::create(&new)?.write_all(&listing.encode_to_vec())?;
-        fs::rename(new, self.path.join(LISTING))
+        replace_file(&new, &self.path.join(LISTING))
     }
 
     pub fn create(&self) -> Result<File, Locked> {
@@ -71,7 +71,8 @@ impl RunFolder {
     pub fn usage(&self) -> (u64, Option<SystemTime>) {
         let (mut bytes, mut times) = (0, Vec::new());
         for file in self.own_files() {
-            let Ok(metadata) = file.metadata() else {
+            // What a folder says of an open file is stale on Windows.
+            let Ok(metadata) = file.path().symlink_metadata() else {
                 continue;
             };
             bytes += metadata.len();

@@ -3,9 +3,11 @@
 use super::advice::{self, CARGO, SUPPLY};
 use super::demangle::{demangle, is_mangled, without_suffix};
 use super::dwarf::DebugInfo;
-use super::elf::SymbolTable;
+use super::file::Format;
 use super::panic_paths::PanicPaths;
+use super::pdb::Pdb;
 use super::search::{Found, Search};
+use super::table::SymbolTable;
 use heapline_proto::v1::SourceFrame;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +21,7 @@ pub(super) struct Binary {
     /// For the symbol table and the debug info, the outer option says whether reading was tried.
     table: Option<Option<SymbolTable>>,
     debug_info: Option<Option<DebugInfo>>,
+    pdb: Option<Option<Pdb>>,
     panic_paths: Option<PanicPaths>,
     /// Copies of one program ask about the same addresses.
     answers: FxHashMap<u64, Vec<SourceFrame>>,
@@ -72,10 +75,19 @@ impl Binary {
         };
         let symbol = table.name(address);
         let mut frames = Vec::new();
-        if file.has_debug_info && !self.found.names_only {
+        if file.format == Format::Pdb {
+            let pdb = self.pdb.get_or_insert_with(|| Pdb::load(file)).as_ref();
+            match pdb.map(|pdb| pdb.frames(address)) {
+                Some(Ok(found)) => frames = found,
+                // One part of the file that is damaged costs only its own names.
+                _ => self.debug_info = Some(None),
+            }
+        } else if file.has_debug_info && !self.found.names_only {
             let load = || DebugInfo::load(file, search.shared_debug_info(file).as_ref());
             if let Some(debug_info) = self.debug_info.get_or_insert_with(load) {
-                frames = debug_info.frames(address, symbol).unwrap_or_default();
+                frames = debug_info
+                    .frames(address.wrapping_add(file.base), symbol)
+                    .unwrap_or_default();
             }
         }
         if let Some(symbol) = symbol {
@@ -114,6 +126,7 @@ impl Binary {
                 .flatten()
                 .map(DebugInfo::bytes)
                 .sum::<usize>()
+            + self.pdb.iter().flatten().map(Pdb::bytes).sum::<usize>()
             + self.answers.len() * USUAL_ANSWER_BYTES
     }
 
@@ -125,7 +138,7 @@ impl Binary {
                 )),
                 // The kernel maps this one from no file.
                 "[vdso]" | "linux-vdso.so.1" => None,
-                _ if path.ends_with("/libheapline.so") => None,
+                _ if path.ends_with("/libheapline.so") || advice::needs_no_names(path) => None,
                 _ => Some(format!(
                     "No symbols were found for {path}. To name its functions, {SUPPLY}."
                 )),

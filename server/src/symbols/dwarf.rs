@@ -1,7 +1,7 @@
 //! Inlined frames, files and lines from a module's DWARF.
 
 use super::demangle::{demangle, is_mangled};
-use super::elf::Elf;
+use super::file::SymbolFile;
 use super::scopes::{Scopes, declared_name};
 use super::section::Section;
 use super::split::SplitFiles;
@@ -48,7 +48,7 @@ pub(super) struct DebugInfo {
 }
 
 impl DebugInfo {
-    pub fn load(file: &Elf, shared: Option<&Elf>) -> Option<Self> {
+    pub fn load(file: &SymbolFile, shared: Option<&SymbolFile>) -> Option<Self> {
         let names = NEEDED.map(SectionId::name);
         let sections = [
             file.sections(names)?,

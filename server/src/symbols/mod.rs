@@ -7,12 +7,16 @@ mod binary;
 mod demangle;
 mod dwarf;
 mod elf;
+mod file;
 mod hidden;
 mod panic_paths;
+mod pdb;
+mod pe;
 mod scopes;
 mod search;
 mod section;
 mod split;
+mod table;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 

@@ -1,6 +1,6 @@
 //! Finds the files that belong to a module.
 
-use super::elf::{Elf, Stamp};
+use super::file::{Format, Stamp, SymbolFile};
 use super::{PathOrigin, SEARCH_AGAIN_AFTER};
 use heapline_proto::v1::Module;
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ const C_LIBRARY: [&str; 4] = ["libc.so.", "libm.so.", "libpthread.so.", "ld-linu
 #[derive(Default)]
 pub(super) struct Found {
     /// The most informative file that belongs to the module.
-    pub file: Option<Elf>,
+    pub file: Option<SymbolFile>,
     /// Only the file's symbol table is to be read.
     pub names_only: bool,
     /// Another build now lies at the module's path.
@@ -28,9 +28,13 @@ pub(super) struct Found {
 
 impl Found {
     /// Keeps the better file, and says whether the search can stop.
-    fn offer(&mut self, file: Elf) -> bool {
-        let worth = |file: &Elf| (file.has_debug_info, file.has_symbol_table);
-        let done = file.has_debug_info;
+    fn offer(&mut self, file: SymbolFile) -> bool {
+        // Beside a PDB, a program's own DWARF is only that of the libraries in it.
+        let worth = |file: &SymbolFile| {
+            let is_pdb = file.has_debug_info && file.format == Format::Pdb;
+            (is_pdb, file.has_debug_info, file.has_symbol_table)
+        };
+        let done = file.has_debug_info && !(file.format == Format::Pe && file.debug_link.is_some());
         if self
             .file
             .as_ref()
@@ -83,7 +87,7 @@ impl Search {
         let mut found = Found::default();
         let path = Path::new(&module.path);
         let own = (paths == PathOrigin::Local && path.is_absolute())
-            .then(|| Elf::open(path))
+            .then(|| SymbolFile::open(path))
             .flatten();
         let own = match (own, process.filter(|_| paths == PathOrigin::Local)) {
             (own, Some(process)) if !own.as_ref().is_some_and(|own| is_module(own, module)) => {
@@ -107,14 +111,18 @@ impl Search {
     }
 
     /// The file that `dwz` moved part of `file`'s debug info to.
-    pub fn shared_debug_info(&self, file: &Elf) -> Option<Elf> {
+    pub fn shared_debug_info(&self, file: &SymbolFile) -> Option<SymbolFile> {
         let (path, id) = file.shared_link.as_ref()?;
-        let named = Elf::open(Path::new(path)).filter(|shared| shared.build_id == *id);
+        let named = SymbolFile::open(Path::new(path)).filter(|shared| shared.build_id == *id);
         named.or_else(|| self.by_build_id(id).next())
     }
 
     /// Looks where debuggers look for the file in a debug link, and in our folders.
     fn follow(&self, module: &Module, (name, crc): &(String, u32), found: &mut Found) -> bool {
+        // A PDB's link may say where it was written.
+        let written_in = Path::new(name)
+            .parent()
+            .filter(|folder| folder.is_absolute());
         let (Some(beside), Some(name)) = (
             Path::new(&module.path).parent(),
             Path::new(name).file_name(),
@@ -126,9 +134,11 @@ impl Search {
         for folder in [beside.to_owned(), beside.join(".debug"), system]
             .iter()
             .chain(&self.folders)
+            .map(PathBuf::as_path)
+            .chain(written_in)
         {
             let path = folder.join(name);
-            let Some(file) = Elf::open(&path).filter(|file| file.has_debug_info) else {
+            let Some(file) = SymbolFile::open(&path).filter(|file| file.has_debug_info) else {
                 continue;
             };
             let belongs = if module.build_id.is_empty() {
@@ -144,7 +154,7 @@ impl Search {
         false
     }
 
-    fn by_build_id(&self, id: &[u8]) -> impl Iterator<Item = Elf> {
+    fn by_build_id(&self, id: &[u8]) -> impl Iterator<Item = SymbolFile> {
         let mut paths = Vec::new();
         if let [first, rest @ ..] = id {
             paths = self.indexed(id);
@@ -153,7 +163,7 @@ impl Search {
         }
         paths
             .into_iter()
-            .filter_map(|path| Elf::open(&path))
+            .filter_map(|path| SymbolFile::open(&path))
             .filter(move |file| file.build_id == id)
     }
 
@@ -188,7 +198,7 @@ impl DebugIndex {
                     let read = || {
                         (
                             stamp,
-                            Elf::open(&path)
+                            SymbolFile::open(&path)
                                 .map(|file| file.build_id)
                                 .unwrap_or_default(),
                         )
@@ -206,16 +216,18 @@ impl DebugIndex {
 }
 
 /// The kernel still has an executable that was deleted or replaced, and the files of a process in a container.
-fn as_loaded(process: u32, module: &Module) -> Option<Elf> {
+fn as_loaded(process: u32, module: &Module) -> Option<SymbolFile> {
     let paths = [
         format!("/proc/{process}/exe"),
         format!("/proc/{process}/root{}", module.path),
     ];
-    let mut files = paths.iter().filter_map(|path| Elf::open(Path::new(path)));
+    let mut files = paths
+        .iter()
+        .filter_map(|path| SymbolFile::open(Path::new(path)));
     files.find(|file| is_module(file, module))
 }
 
-fn is_module(file: &Elf, module: &Module) -> bool {
+fn is_module(file: &SymbolFile, module: &Module) -> bool {
     let stamp = Stamp {
         size: module.file_size,
         modified_unix_ns: module.file_modified_unix_ns,

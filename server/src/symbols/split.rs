@@ -1,7 +1,7 @@
 //! Debug info that the compiler left outside the module: in a `.dwo` file for each unit, or in one `.dwp` package.
 
 use super::dwarf::Slice;
-use super::elf::Elf;
+use super::file::SymbolFile;
 use super::section::Section;
 use addr2line::gimli::{self, Dwarf, DwarfPackage, SectionId};
 use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
@@ -19,7 +19,7 @@ pub(super) struct SplitFiles {
 }
 
 impl SplitFiles {
-    pub fn of(module: &Elf) -> Self {
+    pub fn of(module: &SymbolFile) -> Self {
         Self {
             package: module.path.with_added_extension("dwp"),
             sections: Arena::new(),
@@ -38,7 +38,7 @@ impl SplitFiles {
     }
 
     pub fn package(&self) -> Option<DwarfPackage<Slice<'_>>> {
-        let file = Elf::open(&self.package)?;
+        let file = SymbolFile::open(&self.package)?;
         let empty = Slice::new(&[], file.endian());
         DwarfPackage::load(|id| self.section(&file, id), empty).ok()
     }
@@ -70,7 +70,7 @@ impl SplitFiles {
         let built = load.comp_dir.map(text).unwrap_or_default().join(&name);
         let beside = self.package.with_file_name(name.file_name()?);
         let read = |path: &Path| {
-            let file = Elf::open(path)?;
+            let file = SymbolFile::open(path)?;
             let mut dwarf = Dwarf::load(|id| self.section(&file, id)).ok()?;
             dwarf.make_dwo(&load.parent);
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
@@ -79,7 +79,7 @@ impl SplitFiles {
         read(&built).or_else(|| read(&beside))
     }
 
-    fn section(&self, file: &Elf, id: SectionId) -> gimli::Result<Slice<'_>> {
+    fn section(&self, file: &SymbolFile, id: SectionId) -> gimli::Result<Slice<'_>> {
         let read = id.dwo_name().and_then(|name| file.sections([name]));
         let [section] = read.unwrap_or_default();
         self.bytes.set(self.bytes.get() + section.len());

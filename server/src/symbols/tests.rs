@@ -1,6 +1,6 @@
 //! Real compilers make the binaries, and binutils says what is in them.
 
-use super::elf::Elf;
+use super::file::SymbolFile;
 use super::*;
 use std::collections::BTreeSet;
 use std::fs;
@@ -103,7 +103,7 @@ impl Project {
 }
 
 fn module(path: &Path) -> Module {
-    let file = Elf::open(path).unwrap();
+    let file = SymbolFile::open(path).unwrap();
     Module {
         path: path.to_str().unwrap().into(),
         file_size: file.stamp.size,
@@ -295,8 +295,9 @@ fn the_advice_fits_the_module() {
         ("rust", "/usr/bin/tool".into(), Some("debug package")),
         ("cpp", "/usr/lib/libtool.so".into(), None),
     ] {
-        let advice = advice::without_debug_info(&path, &Elf::open(&project.path(name)).unwrap())
-            .unwrap_or_default();
+        let advice =
+            advice::without_debug_info(&path, &SymbolFile::open(&project.path(name)).unwrap())
+                .unwrap_or_default();
         let given = remedies
             .into_iter()
             .filter(|remedy| advice.contains(remedy));

@@ -111,7 +111,7 @@ fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) ->
                 .open(path)?,
         );
     }
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
+    let mut file = private::temporary_beside(path, ".tmp")?;
     write(&mut file)?;
-    Ok(file.persist(path).map(drop)?)
+    Ok(private::replace(path, file)?)
 }

@@ -66,8 +66,27 @@ const RUNTIME_MODULES: [&str; 9] = [
     "ld-linux",
     "ld-musl",
 ];
-const RUNTIME_PREFIXES: [&str; 5] = ["operator new", "__libc_", "__rust_", "__rdl_", "runtime."];
-const RUNTIME_FUNCTIONS: [&str; 17] = [
+/// In lower case.
+const WINDOWS_RUNTIME_MODULES: [&str; 9] = [
+    "ntdll.",
+    "kernel32.",
+    "kernelbase.",
+    "msvcr",
+    "msvcp",
+    "ucrtbase",
+    "vcruntime",
+    "libwinpthread",
+    "std-",
+];
+const RUNTIME_PREFIXES: [&str; 6] = [
+    "operator new",
+    "__scrt_",
+    "__libc_",
+    "__rust_",
+    "__rdl_",
+    "runtime.",
+];
+const RUNTIME_FUNCTIONS: [&str; 25] = [
     "malloc",
     "calloc",
     "realloc",
@@ -85,6 +104,14 @@ const RUNTIME_FUNCTIONS: [&str; 17] = [
     "_start",
     "start_thread",
     "clone3",
+    "mainCRTStartup",
+    "WinMainCRTStartup",
+    "__tmainCRTStartup",
+    "invoke_main",
+    "__DllMainCRTStartup",
+    "__do_global_ctors",
+    "__emutls_get_address",
+    "_register_onexit_function",
 ];
 const SHIMS: [&str; 4] = ["__rust_alloc", "__rust_realloc", "__rg_", "heapline_pool_"];
 
@@ -98,12 +125,19 @@ pub(crate) fn is_translation_unit(path: &str) -> bool {
     ["c", "cc", "cpp", "cxx", "c++", "C", "m", "mm", "cu"].contains(&extension)
 }
 
+pub(super) fn is_windows_runtime(module: &str) -> bool {
+    let is = |part: Option<&str>, text: &str| part.is_some_and(|it| it.eq_ignore_ascii_case(text));
+    is(module.get(module.len().wrapping_sub(4)..), ".dll")
+        && (WINDOWS_RUNTIME_MODULES.iter()).any(|start| is(module.get(..start.len()), start))
+}
+
 pub(crate) fn module_role(module: &str) -> Role {
-    if module.starts_with("libheapline") {
+    if module.starts_with("libheapline") || module == "heapline.dll" {
         Role::Profiler
     } else if RUNTIME_MODULES
         .iter()
         .any(|prefix| module.starts_with(prefix))
+        || is_windows_runtime(module)
     {
         Role::Runtime
     } else {

@@ -3,7 +3,7 @@
 //! Only calls that are known to hand nothing to their caller count, so that an unknown one is a leak and not a miss.
 
 use super::code::{BACKTRACE_CACHE, Function};
-use super::roles::{Duty, file_name, module_role};
+use super::roles::{Duty, file_name, is_windows_runtime, module_role};
 use super::{Blame, Role, StackId};
 use crate::model::heap::SiteTotals;
 use Purpose::*;
@@ -93,9 +93,24 @@ const C_FUNCTIONS: [(Purpose, &[&str]); 8] = [
     (Environment, &["setenv", "putenv", "add_to_environ"]),
 ];
 
+/// The same for Windows' runtimes, of which only the exported functions have names.
+#[rustfmt::skip]
+const WINDOWS_FUNCTIONS: [(Purpose, &[&str]); 6] = [
+    (Streams, &[
+        "stdio_common_vf*", "printf*", "fprintf*", "vprintf*", "vfprintf*", "wprintf*", "fwprintf*", "vfwprintf*", "puts", "putc*", "putw*",
+        "fput*", "fwrite*", "fread*", "getc", "getchar", "getwc*", "fgetc*", "fgets", "fgetw*", "scanf*", "fscanf*", "flsbuf", "filbuf",
+        "fopen*", "wfopen*", "fsopen", "wfsopen", "fdopen", "open*", "wopen*", "sopen*", "wsopen*",
+    ]),
+    (Locales, &["setlocale", "wsetlocale", "setmbcp", "strerror", "wcserror"]),
+    (TimeZones, &["tzset", "localtime*", "gmtime*", "mktime*", "ctime*", "asctime*", "strftime*", "wcsftime*"]),
+    (Threads, &["beginthread*", "errno", "doserrno", "pthread_*", "LdrInitializeThunk"]),
+    (Handlers, &["onexit", "dllonexit", "atexit", "crt_atexit", "register_onexit_function"]),
+    (Environment, &["getenv*", "wgetenv*", "putenv*", "wputenv*", "p__wenviron", "getmainargs", "wgetmainargs"]),
+];
+
 /// Without angle brackets and parameters.
 #[rustfmt::skip]
-const LINKED_FUNCTIONS: [(Purpose, &[&str]); 4] = [
+const LINKED_FUNCTIONS: [(Purpose, &[&str]); 5] = [
     (Streams, &[
         "std::ios_base::sync_with_stdio", "std::ios_base::Init::Init", "std::ios_base::_M_grow_words",
         "std::io::stdio::stdin", "std::io::stdio::stdout", "std::io::stdio::_print", "std::io::stdio::cleanup",
@@ -106,8 +121,9 @@ const LINKED_FUNCTIONS: [(Purpose, &[&str]); 4] = [
     (Threads, &[
         "__cxa_thread_atexit", "std::rt::lang_start_internal", "std::thread::current::*",
         "std::sys::pal::unix::stack_overflow::*", "std::sys::thread_local::destructors::*",
-        "std::sync::mpmc::context::Context::new",
+        "std::sync::mpmc::context::Context::new", "__emutls_get_address",
     ]),
+    (Handlers, &["_register_onexit_function"]),
     (Exceptions, &["__cxa_get_globals"]),
 ];
 
@@ -121,6 +137,15 @@ const FACETS: [&str; 4] = [
 /// What the C library loads or is split into, beside the modules that have the runtime's role.
 const C_MODULES: [&str; 4] = ["libnss_", "libresolv", "libdl", "libquadmath"];
 
+fn find(table: &[(Purpose, &[&str])], name: &str) -> Option<Purpose> {
+    let fits = |known: &&str| match known.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == *known,
+    };
+    let row = table.iter().find(|(_, names)| names.iter().any(fits));
+    row.map(|row| row.0)
+}
+
 impl Keeper {
     pub(super) fn of(function: &str, role: Role) -> Self {
         if role == Role::Application {
@@ -130,14 +155,6 @@ impl Keeper {
                 false => Self::Unknown,
             };
         }
-        let find = |table: &[(Purpose, &[&str])], name: &str| {
-            let fits = |known: &&str| match known.strip_suffix('*') {
-                Some(start) => name.starts_with(start),
-                None => name == *known,
-            };
-            let row = table.iter().find(|(_, names)| names.iter().any(fits));
-            row.map(|row| row.0)
-        };
         let name = function.split('(').next().unwrap_or(function);
         let plain = name.trim_start_matches('_');
         let plain = plain.trim_start_matches("GI_").trim_start_matches('_');
@@ -205,6 +222,9 @@ impl Blame<'_> {
             let is_c_library = module_role(module) != Role::Application
                 || C_MODULES.iter().any(|start| module.starts_with(start));
             is_all_c_library &= is_c_library;
+            if is_all_c_library && is_windows_runtime(module) {
+                found = find(&WINDOWS_FUNCTIONS, outermost.name.trim_start_matches('_')).or(found);
+            }
             for frame in &frames[hidden..] {
                 match self.code.function(frame.function).keeper {
                     Keeper::Linked(purpose) => found = Some(purpose),

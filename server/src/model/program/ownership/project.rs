@@ -4,7 +4,7 @@ use crate::model::Model;
 use crate::model::program::code::Function;
 use crate::model::program::roles::{Duty, file_name};
 use crate::model::program::{Role, written_name};
-use crate::words::without_version;
+use crate::words::{is_of_windows, without_version};
 use rustc_hash::FxHashSet;
 
 const SEPARATORS: [char; 2] = ['/', '\\'];
@@ -31,13 +31,15 @@ const FOREIGN_FOLDERS: [&str; 19] = [
     "site-packages",
     "dist-packages",
 ];
-const SYSTEM_SOURCES: [&str; 8] = [
+const SYSTEM_SOURCES: [&str; 10] = [
     "/rustc/",
     "/usr/include/",
     "/usr/local/include/",
     "/usr/lib/",
     "/usr/share/",
     "/usr/local/go/",
+    "/usr/x86_64-w64-mingw32/",
+    r"C:\Program Files",
     "/opt/rh/",
     "/nix/store/",
 ];
@@ -134,15 +136,16 @@ impl<'a> Project<'a> {
 }
 
 fn is_library(name: &str) -> bool {
-    name.contains(".so") || name.ends_with(".dll") || name.ends_with(".dylib")
+    name.contains(".so") || name.to_ascii_lowercase().ends_with(".dll") || name.ends_with(".dylib")
 }
 
 /// A system's library is the program's own only if it is the program, as `libpython3.so` is `python3`.
 fn is_foreign_module(path: &str, programs: &[String]) -> bool {
     let name = file_name(path);
     let stem = name.trim_start_matches("lib").split(".so").next();
-    let is_installed =
-        SYSTEM_LIBRARIES.iter().any(|start| path.starts_with(start)) || path.contains("-packages/");
+    let is_installed = SYSTEM_LIBRARIES.iter().any(|start| path.starts_with(start))
+        || path.contains("-packages/")
+        || is_of_windows(path);
     is_library(name)
         && is_installed
         && !programs
