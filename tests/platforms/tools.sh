@@ -53,6 +53,8 @@ build_standard_library() {
     (
         cd "$sources/library"
         unset RUSTC
+        # Its shared form would need the target's linker.
+        sed -i 's/^crate-type = .*/crate-type = ["rlib"]/' std/Cargo.toml
         RUSTC_BOOTSTRAP=1 __CARGO_DEFAULT_LIB_METADATA=standard CARGO_INCREMENTAL=0 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
             RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cforce-frame-pointers=yes --cap-lints=allow" \
             cargo build -q --release -p sysroot --features backtrace,panic-unwind --target "$target" --target-dir "$work"
