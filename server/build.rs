@@ -9,12 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
-
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(preloads)");
-    if env::var("TARGET")? != TARGET || env::var_os("CARGO_CFG_FUZZING").is_some() {
+    println!("cargo::rustc-check-cfg=cfg(preloads, attaches)");
+    if env::var_os("DEP_HEAPLINE_TUNED").is_none() || env::var_os("CARGO_CFG_FUZZING").is_some() {
         return Ok(());
     }
     let folder = |variable| env::var(variable).map(PathBuf::from);
@@ -50,13 +48,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         eprintln!("{}", String::from_utf8_lossy(&output.stderr));
         return Err("cannot build the preloaded library".into());
     }
-    let built =
-        project
-            .join("target")
-            .join(TARGET)
-            .join(if is_release { "release" } else { "debug" });
+    let built = project
+        .join("target")
+        .join(env::var("TARGET")?)
+        .join(if is_release { "release" } else { "debug" });
     fs::copy(built.join("libheapline.so"), out.join("libheapline.so"))?;
     println!("cargo::rustc-cfg=preloads");
+    if env::var_os("DEP_HEAPLINE_TRACES").is_some() {
+        println!("cargo::rustc-cfg=attaches");
+    }
     Ok(())
 }
 
@@ -116,11 +116,15 @@ fn cargo(project: &Path, subcommand: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .current_dir(project)
-        .args([subcommand, "--offline", "--target", TARGET])
+        .args([subcommand, "--offline", "--target"])
+        .args(env::var_os("TARGET"))
         // A shared folder would be locked by the Cargo that runs us.
         .env("CARGO_BUILD_BUILD_DIR", project.join("target"))
         // Lints, sanitizers and static linking are meant for the server.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .env("CARGO_ENCODED_RUSTFLAGS", "");
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=-crt-static");
+    if let (Ok(target), Ok(linker)) = (env::var("TARGET"), env::var("RUSTC_LINKER")) {
+        cargo.arg(format!("--config=target.{target}.linker={linker:?}"));
+    }
     cargo
 }

@@ -67,7 +67,7 @@ mod platform;
 mod reader;
 #[cfg(feature = "enabled")]
 mod sampling;
-#[cfg(all(tuned, feature = "enabled"))]
+#[cfg(all(traces, feature = "enabled"))]
 mod scan;
 #[cfg(feature = "enabled")]
 mod session;

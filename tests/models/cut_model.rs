@@ -101,6 +101,11 @@ fn an_epoch_that_may_be_read_has_all_its_events() {
 }
 
 #[test]
+fn so_it_has_where_a_store_may_stay_unseen_for_any_time() {
+    check(Fault::SlowStores, 3, hand_a_block_over);
+}
+
+#[test]
 #[should_panic = "an event is lost"]
 fn without_the_grace_period_it_does_not() {
     check(Fault::NoGrace, 3, hand_a_block_over);

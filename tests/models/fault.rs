@@ -7,6 +7,8 @@ pub enum Fault {
     None,
     /// No time passes where a grace period should.
     NoGrace,
+    /// The same on a processor that is known to need more than time, as Arm's are. That breaks nothing.
+    SlowStores,
     /// Stores are relaxed, whatever the source asks for.
     NoRelease,
     /// A swap is a load and then a store.

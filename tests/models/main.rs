@@ -58,6 +58,10 @@ mod platform {
 
     pub const CAN_SWAP_ALONE: bool = true;
 
+    pub fn stores_show_soon() -> bool {
+        !crate::fault::is(crate::fault::Fault::SlowStores)
+    }
+
     /// To another core, this is two steps.
     pub fn swap_alone(word: &AtomicI64, old: i64, new: i64) -> bool {
         let is_old = word.load(Relaxed) == old;

@@ -8,15 +8,17 @@ pub mod atomic {
         fault::{self, Fault},
     };
     use loom::sync::atomic as model;
-    pub use model::Ordering;
+    pub use model::{Ordering, fence};
 
     /// A grace period stands for a fence in the thread that waits, and for one wherever another has a compiler fence.
     pub fn grace() {
-        model::fence(Ordering::SeqCst);
+        if !fault::is(Fault::SlowStores) {
+            model::fence(Ordering::SeqCst);
+        }
     }
 
     pub fn compiler_fence(order: Ordering) {
-        if !fault::is(Fault::NoGrace) {
+        if !fault::is(Fault::NoGrace) && !fault::is(Fault::SlowStores) {
             model::fence(order);
         }
     }
@@ -59,6 +61,10 @@ pub mod atomic {
                 pub fn store(&self, value: $type, order: Ordering) {
                     // Loom lets a plain store slip before another thread's earlier update, which no machine does.
                     self.word().swap(value as _, if fault::is(Fault::NoRelease) { Ordering::Relaxed } else if order == Ordering::SeqCst { Ordering::Release } else { order });
+                    // Loom does not order such a store before such a load, as the language does.
+                    if order == Ordering::SeqCst && fault::is(Fault::SlowStores) {
+                        model::fence(order);
+                    }
                 }
 
                 pub fn swap(&self, value: $type, order: Ordering) -> $type {

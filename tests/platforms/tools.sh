@@ -1,6 +1,8 @@
 # Sourced by each platform's script, and by .ci/install: gets programs and standard libraries on Debian 12.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/heapline-ci
+# A folder apart from the usual builds, so that neither waits for the other.
+platforms=$(realpath -m "${CARGO_TARGET_DIR:-target}/platforms")
 rust_version=$(rustc --version | cut -d' ' -f2)
 
 need_packages() {
@@ -56,7 +58,7 @@ build_standard_library() {
         # Its shared form would need the target's linker.
         sed -i 's/^crate-type = .*/crate-type = ["rlib"]/' std/Cargo.toml
         RUSTC_BOOTSTRAP=1 __CARGO_DEFAULT_LIB_METADATA=standard CARGO_INCREMENTAL=0 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
-            RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cforce-frame-pointers=yes --cap-lints=allow" \
+            RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cforce-frame-pointers=yes --cap-lints=warn" \
             cargo build -q --release -p sysroot --features backtrace,panic-unwind --target "$target" --target-dir "$work"
     )
     mv "$work/$target"/release/deps/*.rlib "$work/lib"
@@ -90,4 +92,41 @@ build_musl_extras() {
     )
     # Debian has no libgcc_s for musl, which shared libraries ask for.
     cp "$folder/libunwind.a" "$2/libgcc_s.a"
+}
+
+# test_platform FILTER...: runs those tests of tests/e2e/platforms.rs on what PLATFORM_FOLDER has, unless BUILD_ONLY is set.
+test_platform() {
+    [ -z "${BUILD_ONLY:-}" ] || return 0
+    echo "== ${PLATFORM_FOLDER##*/}"
+    (
+        unset RUSTC SYSROOT
+        cargo build --locked -q --workspace --lib --bins --tests
+        cargo test --locked -q --workspace --test e2e -- "${@/#/platforms::}"
+    )
+}
+
+# Times an allocation with each unwinder, in turns, given the command that runs the platform's `known`.
+compare_unwinders() {
+    local stacks round unwinder folder
+    folder=$(mktemp -d)
+    for stacks in 64 20000; do
+        for round in 1 2 3 4 5; do
+            "$@" time 40000 $stacks alone >>"$folder/none"
+            for unwinder in tuned portable; do
+                HEAPLINE_PLATFORM=$unwinder HEAPLINE_FILE=$folder/run "$@" time 40000 $stacks >>"$folder/$unwinder"
+            done
+        done
+        for unwinder in none tuned portable; do tr -d '\r' <"$folder/$unwinder" | sort -n | sed -n 3p; done | xargs |
+            awk -v stacks=$stacks '{ printf "%d stacks: an allocation and its free take %d ns; tuned adds %d, portable %d: 1/%.1f\n", stacks, $1, $2 - $1, $3 - $1, ($3 - $1) / ($2 - $1) }'
+        rm "$folder"/*
+    done
+    rmdir "$folder"
+}
+
+# gather NAME PROGRAM...: makes PLATFORM_FOLDER a folder with just these programs.
+gather() {
+    export PLATFORM_FOLDER=$platforms/$1
+    rm -rf "$PLATFORM_FOLDER"
+    mkdir -p "$PLATFORM_FOLDER"
+    ln "${@:2}" "$PLATFORM_FOLDER"
 }

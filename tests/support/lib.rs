@@ -4,6 +4,7 @@ pub mod clickhouse;
 pub mod deployment;
 pub mod freshness;
 pub mod native;
+pub mod platform;
 pub mod process;
 pub mod programs;
 mod proxy;

@@ -57,6 +57,18 @@ impl Recording {
         recording.with_output(output.unwrap())
     }
 
+    /// Runs `command` under the `record` of any build. It must succeed.
+    #[track_caller]
+    pub fn made_by(mut heapline: Command, command: &Command) -> Self {
+        let recording = Self::empty();
+        heapline
+            .args(["record", "-o"])
+            .arg(recording.path())
+            .arg("--");
+        let output = launching(&mut heapline, command).output();
+        recording.with_output(output.unwrap()).succeeded()
+    }
+
     /// Starts `heapline record` with these options. The recording is whole once that has finished.
     pub fn begin(options: &[&str], command: &Command) -> (Running, Self) {
         let (recording, mut record) = (Self::empty(), heapline());

@@ -21,8 +21,11 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Self {
+        Self::start_with(heapline())
+    }
+
+    pub fn start_with(mut command: Command) -> Self {
         let data = TempDir::new().unwrap();
-        let mut command = heapline();
         command.arg("serve").arg("--data").arg(data.path());
         Self::launch(&mut command, data)
     }

@@ -4,8 +4,7 @@
 use heapline_proto::v1::RunInfo;
 pub use prost::Message;
 
-/// The jump that takes the place of a function's first bytes is this long.
-pub const JUMP_BYTES: usize = 5;
+pub use super::code::JUMP_BYTES;
 
 /// How to redirect the allocators of one file, whose code calls them directly.
 #[derive(Clone, PartialEq, Message)]
@@ -39,7 +38,7 @@ pub struct Patch {
     /// Does what the replaced instructions did, and goes on in the function. It is written as if it lay at `address`.
     #[prost(bytes = "vec", tag = "4")]
     pub trampoline: Vec<u8>,
-    /// Where the trampoline has 32-bit distances to the file's addresses, which change when it is moved.
+    /// Where the trampoline has distances to the file's addresses, which change when it is moved.
     #[prost(uint32, repeated, tag = "5")]
     pub distances: Vec<u32>,
 }
@@ -47,10 +46,7 @@ pub struct Patch {
 impl Patch {
     /// The bytes that make the function jump to `target`, if that is within reach.
     pub fn jump(&self, bias: u64, target: u64) -> Option<[u8; JUMP_BYTES]> {
-        let from = bias.wrapping_add(self.address + JUMP_BYTES as u64);
-        let distance = i32::try_from(target.wrapping_sub(from).cast_signed()).ok()?;
-        let [a, b, c, d] = distance.to_le_bytes();
-        Some([0xe9, a, b, c, d])
+        super::code::jump(bias.wrapping_add(self.address), target)
     }
 }
 

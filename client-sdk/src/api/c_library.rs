@@ -17,6 +17,8 @@ use std::{fmt::Display, sync::atomic::Ordering::Relaxed};
 
 pub use super::zones::describe_gc_pause;
 pub use crate::hook::heap::Supplier;
+#[cfg(traces)]
+pub use crate::session::attached;
 #[cfg(tuned)]
 pub use crate::{
     allocators,
@@ -24,14 +26,19 @@ pub use crate::{
         mappings::{Mappings, with_mappings, would_change_mappings},
         redirected, waits,
     },
-    platform::c_caller::{ErrnoPlace, SavedErrno},
-    session::{attached, plans::ask_for_plan},
+    platform::{
+        c_caller::{ErrnoPlace, SavedErrno},
+        pages::page_bytes,
+    },
+    session::plans::ask_for_plan,
 };
 pub use heapline_proto::v1::BlindSpotKind;
 
 #[cfg(tuned)]
 pub mod linking {
-    pub use crate::platform::linking::{Linked, Symbol, each_object, first_definition, rebind};
+    pub use crate::platform::linking::{
+        Linked, Symbol, each_object, first_definition, headers_in_first_page, rebind,
+    };
 }
 
 /// How much of the program's heap reaches the hooks.
@@ -68,7 +75,7 @@ pub fn start(
         holds_stderr,
     }: Start,
 ) -> bool {
-    #[cfg(tuned)]
+    #[cfg(all(tuned, target_env = "gnu"))]
     crate::platform::watch::start();
     let descriptors = Descriptors::Private { holds_stderr };
     session::start(&Choices {

@@ -18,11 +18,11 @@ use std::{
 pub use crate::{
     allocators,
     ledger::Damage,
-    platform::{
-        freeze::tracee,
-        inspect::stopped::LoadedCode,
-        pidfd::{peer_handle, reaped_status},
-    },
+    platform::pidfd::{peer_handle, reaped_status},
+};
+#[cfg(traces)]
+pub use crate::{
+    platform::{freeze::tracee, inspect::stopped::LoadedCode},
     session::attached::order_to_begin,
 };
 

@@ -59,6 +59,7 @@ const MAX_BLIND_SPOTS_OF_A_KIND: usize = 4;
 /// the child out of its parent's ledger.
 static CURRENT: OwnPage = OwnPage(AtomicPtr::new(ptr::null_mut()));
 
+#[cfg_attr(all(tuned, target_arch = "aarch64"), repr(align(65536)))]
 #[repr(align(4096))]
 struct OwnPage(AtomicPtr<Engine>);
 

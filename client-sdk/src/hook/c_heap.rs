@@ -12,7 +12,10 @@ use std::{
     ptr,
     sync::{
         OnceLock,
-        atomic::{AtomicPtr, Ordering::Relaxed},
+        atomic::{
+            AtomicPtr,
+            Ordering::{Acquire, Release},
+        },
     },
 };
 
@@ -24,16 +27,13 @@ macro_rules! functions {
         }
 
         static ORIGINALS: Originals = Originals {
-            $($name: AtomicPtr::new(declared::$name as *mut ()),)*
+            // Not every C library has the others, and only their hooks call them.
+            malloc: AtomicPtr::new(libc::malloc as *mut ()),
+            calloc: AtomicPtr::new(libc::calloc as *mut ()),
+            realloc: AtomicPtr::new(libc::realloc as *mut ()),
+            free: AtomicPtr::new(libc::free as *mut ()),
+            ..Originals { $($name: AtomicPtr::new(ptr::null_mut()),)* }
         };
-
-        mod declared {
-            use super::*;
-
-            unsafe extern "C" {
-                $(pub fn $name($($parameter: usize),*) $(-> $result)?;)*
-            }
-        }
 
         mod unwatched {
             use super::*;
@@ -44,9 +44,9 @@ macro_rules! functions {
                 #[inline(always)]
                 pub unsafe fn $name($($parameter: usize),*) $(-> $result)? {
                     type Function = unsafe extern "C" fn($($parameter: usize),*) $(-> $result)?;
-                    // SAFETY: the pointer is always to a function of this name, and so of this type.
+                    // SAFETY: before anything calls this, the pointer is to a function of this name, and so of this type.
                     unsafe {
-                        std::mem::transmute::<*mut (), Function>(ORIGINALS.$name.load(Relaxed))($($parameter),*)
+                        std::mem::transmute::<*mut (), Function>(ORIGINALS.$name.load(Acquire))($($parameter),*)
                     }
                 }
             )*
@@ -208,7 +208,7 @@ fn redirect() -> (bool, Option<usize>) {
             let Some(symbol) = object.symbol(name) else {
                 return true;
             };
-            original.store(ptr::with_exposed_provenance_mut(symbol.address), Relaxed);
+            original.store(ptr::with_exposed_provenance_mut(symbol.address), Release);
             symbols.push((symbol, hook));
             changes.push((symbol.address, hook));
             if name == "malloc" {

@@ -5,15 +5,16 @@
 //! a thread never sees an earlier one than the causes of its event did, so no cut shows a free without its allocation.
 //!
 //! The thread has no fence between its store and its load, which would cost as much as all the rest. The reader makes
-//! up for that by letting [`GRACE`] pass between seeing an epoch closed and looking at the seats. A store leaves a
-//! core's buffer within microseconds, and at once when the thread is interrupted.
+//! up for that by letting [`GRACE`] pass between seeing an epoch closed and looking at the seats. That holds on x86-64.
+//! Other processors promise no such time, and there the store and the load are ordered, which Arm does without a fence.
 
 use super::Waiting;
+use crate::platform;
 use std::{
     sync::atomic::{
         AtomicU64,
         Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst},
-        compiler_fence,
+        compiler_fence, fence,
     },
     time::Duration,
 };
@@ -86,6 +87,9 @@ impl Seat {
 
     /// The epoch that the reader must keep out of. It does not wait for a thread that lingers before `patient_from`.
     pub fn occupied(&self, patient_from: u64) -> Option<u64> {
+        if !platform::stores_show_soon() {
+            fence(SeqCst);
+        }
         let dismiss =
             |seat: u64| (seat & LINGERING != 0 && seat & !LINGERING < patient_from).then_some(0);
         let seat = self.0.try_update(AcqRel, Acquire, dismiss).err()?;
@@ -101,6 +105,10 @@ impl Cuts {
     /// Takes the seat, and tells whether `epoch` is the open one. If not, [`Self::enter_open`] must follow.
     #[inline]
     pub fn enter(&self, seat: &Seat, epoch: u64) -> bool {
+        if !platform::stores_show_soon() {
+            seat.0.store(epoch, SeqCst);
+            return self.gate.load(SeqCst) == epoch;
+        }
         seat.0.store(epoch, Relaxed);
         compiler_fence(SeqCst);
         self.gate.load(Acquire) == epoch

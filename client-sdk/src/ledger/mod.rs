@@ -24,7 +24,7 @@ pub(crate) use memory::{Source, view};
 pub(crate) use records::{
     BlockRecord, Level, Recorded, Row, SITE_BITS, lifetime_code, lifetime_ticks,
 };
-#[cfg(tuned)]
+#[cfg(traces)]
 pub(crate) use scanning::Exiting;
 #[cfg(tuned)]
 pub(crate) use waiting::Call;

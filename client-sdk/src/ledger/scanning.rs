@@ -1,5 +1,5 @@
 //! What the program tells a reader that is to scan its heap.
-#![cfg_attr(not(tuned), allow(dead_code))]
+#![cfg_attr(not(traces), allow(dead_code))]
 
 use crate::monotonic;
 use std::sync::atomic::{

@@ -1,6 +1,6 @@
 //! The one seam between the SDK and the machine.
 //!
-//! `linux` is the tuned path, for x86-64 with glibc. `portable` offers the same names everywhere else, and
+//! `linux` is the tuned path. `portable` offers the same names everywhere else, and
 //! `windows` has its own for some of them.
 
 mod backtrace;
@@ -17,7 +17,7 @@ pub(crate) mod process;
 pub(crate) mod residence;
 #[cfg(tuned_windows)]
 mod windows;
-#[cfg(tuned_windows)]
+#[cfg(all(any(tuned, tuned_windows), target_arch = "x86_64"))]
 mod x86_64;
 
 #[cfg(tuned)]
@@ -34,6 +34,12 @@ pub(crate) use windows::*;
 pub(crate) use std::thread_local as lasting_thread_local;
 #[cfg(all(tuned_windows, target_env = "gnu"))]
 pub(crate) use windows::thread_locals::lasting_thread_local;
+
+/// On x86-64 a store leaves a core's buffer within microseconds, and at once when the thread is interrupted.
+#[inline(always)]
+pub(crate) fn stores_show_soon() -> bool {
+    cfg!(target_arch = "x86_64")
+}
 
 /// Whether it is the library that is preloaded or attached, or that a C program links.
 pub(crate) fn is_our_library(module: &heapline_proto::v1::Module) -> bool {

@@ -165,6 +165,10 @@ impl Unwinder {
 pub(crate) mod pages {
     use std::ops::Range;
 
+    pub fn page_bytes() -> usize {
+        4096
+    }
+
     pub fn find_room() -> Option<Range<usize>> {
         None
     }

@@ -4,7 +4,11 @@
 use heapline_proto::v1::ResidentKind;
 use std::ops::Range;
 
-pub(crate) const PAGE: u64 = 4096;
+/// The size of one.
+#[inline]
+pub(crate) fn page() -> u64 {
+    super::pages::page_bytes() as u64
+}
 
 #[derive(Default)]
 pub(crate) struct Residence {

@@ -73,7 +73,7 @@ impl Registers {
 /// # Safety
 /// The eight bytes are mapped and readable.
 #[inline(always)]
-pub(super) unsafe fn load(address: u64) -> u64 {
+pub(crate) unsafe fn load(address: u64) -> u64 {
     let value;
     // SAFETY: the caller vouches for the address, and any bits make a `u64`.
     unsafe {

@@ -40,7 +40,7 @@ impl Story {
         lock(&self.rest).status = Some(status);
     }
 
-    #[cfg(tuned)]
+    #[cfg(traces)]
     pub(super) fn set_scan(&self, scan: Scan) {
         lock(&self.rest).scan = Some(scan);
     }

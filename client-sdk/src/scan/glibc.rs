@@ -1,7 +1,7 @@
 //! What a scan knows of glibc's own structures: its heaps, the chunks in them, and threads' control blocks.
 
+use super::PAGE;
 use super::pages::Pages;
-use crate::platform::residence::PAGE;
 use std::ops::Range;
 
 /// A chunk's header has the size of the one before, if that is free, and then its own size and flags.

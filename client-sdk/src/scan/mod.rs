@@ -31,6 +31,8 @@ use std::ops::Range;
 use territory::Territory;
 use threads::ThreadView;
 
+const PAGE: u64 = 4096;
+
 pub(crate) const MAX_BLOCKS: usize = 50_000_000;
 const MAX_POINTERS: usize = 250_000_000;
 

@@ -1,6 +1,7 @@
 //! Reads the written pages through a window, which suits reading in order of address. All else counts as zeros.
 
-use crate::platform::{residence::PAGE, resident::written::Written};
+use super::PAGE;
+use crate::platform::resident::written::Written;
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 const WINDOW_BYTES: u64 = 64 << 10;

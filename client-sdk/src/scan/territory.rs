@@ -1,5 +1,6 @@
 //! Decides what each stretch of memory between the blocks is: a root, an allocator's, or of no account.
 
+use super::PAGE;
 use super::{
     Blocks, Inventory, MAX_BLOCKS, MadeMapping, Refusal, glibc, pages::Pages, threads::ThreadView,
 };
@@ -9,7 +10,7 @@ use crate::{
         inspect::stopped::LoadedCode,
         is_our_library,
         pages::PREFERRED_ROOM,
-        residence::{PAGE, split},
+        residence::split,
         resident::written::{Region, Written},
     },
 };

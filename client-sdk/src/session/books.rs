@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(super) struct Books {
     pub engine: &'static Engine,
     pub has_heap: bool,
-    #[cfg_attr(not(tuned), allow(dead_code))]
+    #[cfg_attr(not(traces), allow(dead_code))]
     pub scans_at_exit: bool,
     /// The peak of the largest child that had ended before the run.
     earlier_child_bytes: u64,
@@ -92,7 +92,7 @@ impl Books {
             .then_some(())?;
 
         let is_glibc = platform::malloc_is_glibcs(choices.malloc.or(c_heap::hidden_malloc()));
-        #[cfg(tuned)]
+        #[cfg(traces)]
         {
             let (scanning, spare) = (&ledger.header.scanning, platform::shelter::spare_stacks());
             scanning

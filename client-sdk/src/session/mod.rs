@@ -1,10 +1,10 @@
 //! Starts and ends a run. There is at most one at a time.
 
 mod afterword;
-#[cfg(all(tuned, any(feature = "__c-library", feature = "__launcher")))]
+#[cfg(all(traces, any(feature = "__c-library", feature = "__launcher")))]
 pub mod attached;
 mod books;
-#[cfg(tuned)]
+#[cfg(traces)]
 mod exit_scan;
 mod identity;
 #[cfg(tuned)]
@@ -57,7 +57,7 @@ enum Home {
     #[cfg(tuned)]
     Outside(Box<launcher::Launcher>),
     /// In a command that has attached to the program. This is the run's id.
-    #[cfg(all(tuned, feature = "__c-library"))]
+    #[cfg(all(traces, feature = "__c-library"))]
     Attached(Vec<u8>),
 }
 
@@ -165,11 +165,11 @@ extern "C" fn stop_at_exit() {
 }
 
 /// `None` unless the run has ended in good order, with a heap. A last scan needs the caller's `registers`.
-#[cfg_attr(not(tuned), allow(unused_variables))]
+#[cfg_attr(not(traces), allow(unused_variables))]
 fn end(current: &mut Option<Run>, registers: Option<&[u64; 8]>) -> Option<EndedRun> {
     let Run { books, home } = current.take()?;
     hook::thread::leave_seat();
-    #[cfg(tuned)]
+    #[cfg(traces)]
     if let (Home::Outside(_), Some(registers), true) = (&home, registers, books.scans_at_exit) {
         exit_scan::await_scan(books.engine, registers);
     }
@@ -178,7 +178,7 @@ fn end(current: &mut Option<Run>, registers: Option<&[u64; 8]>) -> Option<EndedR
         Home::Inside(workers) => workers.stop(),
         #[cfg(tuned)]
         Home::Outside(launcher) => launcher.take_leave(books.engine),
-        #[cfg(all(tuned, feature = "__c-library"))]
+        #[cfg(all(traces, feature = "__c-library"))]
         Home::Attached(_) => launcher::await_receipt(books.engine).and(None),
     };
     ended.filter(|_| books.has_heap)
@@ -229,7 +229,7 @@ pub(crate) fn dump(path: &Path) -> io::Result<()> {
             Home::Inside(workers) => workers.request_dump(path.to_owned()),
             #[cfg(tuned)]
             Home::Outside(launcher) => launcher.request_dump(path),
-            #[cfg(all(tuned, feature = "__c-library"))]
+            #[cfg(all(traces, feature = "__c-library"))]
             Home::Attached(_) => Err(io::ErrorKind::Unsupported.into()),
         })
     });

@@ -7,7 +7,6 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use std::time::Duration;
 use ureq::http::Uri;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, RequestBuilder, typestate::WithBody};
 
 const DEFAULT_DATABASE: &str = "heapline";
@@ -146,20 +145,11 @@ impl ClickHouse {
 }
 
 fn agent(is_https: bool) -> Agent {
-    let roots = if is_https {
-        rustls_native_certs::load_native_certs().certs
-    } else {
-        Vec::new()
-    };
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(crate::platform::cryptography())
-        .root_certs(RootCerts::from(
-            roots
-                .iter()
-                .map(|root| Certificate::from_der(root).to_owned()),
-        ));
-    Agent::config_builder()
-        .tls_config(tls.build())
+    let mut config = Agent::config_builder();
+    if is_https {
+        config = config.tls_config(crate::platform::client_tls());
+    }
+    config
         .http_status_as_error(false)
         // The password goes to the address that the user gave, and to no other.
         .proxy(None)

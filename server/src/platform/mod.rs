@@ -13,7 +13,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
-pub use cryptography::cryptography;
+pub use cryptography::{client_tls, cryptography};
 pub use owner::{Stranger, can_check_owner, check_owner};
 pub use positioned::{read_at, write_at};
 pub use priority::lower_thread_priority;

@@ -1,6 +1,6 @@
 //! The few threads that read names from local files, for all runs.
 
-use super::naming::Unnamed;
+use super::naming::{Unnamed, unnamed};
 use super::{Entry, Registry};
 use crate::symbols::PathOrigin;
 use parking_lot::Mutex;
@@ -57,17 +57,47 @@ pub(super) fn look_up(
     drop(registry.lookups.0.send(lookup));
 }
 
+/// Has what is left unnamed of a module looked up when the download of its debug file ends, which nothing waits for.
+/// False if none is under way.
+pub(super) fn look_up_after_download(
+    registry: &Arc<Registry>,
+    entry: &Arc<Entry>,
+    group: &Unnamed,
+    paths: PathOrigin,
+) -> bool {
+    let (module, owners) = (
+        group.module_id,
+        (Arc::downgrade(registry), Arc::downgrade(entry)),
+    );
+    registry.symbolizer.after_download(&group.module, move || {
+        if let Some((registry, entry)) = owners.0.upgrade().zip(owners.1.upgrade())
+            && let Some(run) = entry.run_in_memory()
+        {
+            let groups = unnamed(&run.read().model, true);
+            for group in groups.into_iter().filter(|group| group.module_id == module) {
+                look_up(&registry, &entry, group, paths);
+            }
+        }
+    })
+}
+
 impl Lookup {
     fn run(&self) {
-        let symbols = self.group.resolve(&self.registry.symbolizer, self.paths);
-        if let Some(Err(error)) = self
-            .entry
-            .recording
-            .lock()
-            .writer
-            .as_mut()
-            .map(|writer| writer.push(symbols))
-        {
+        let mut symbols = self.group.resolve(&self.registry.symbolizer, self.paths);
+        let mut recording = self.entry.recording.lock();
+        let outcome = match &mut recording.writer {
+            Some(writer) => writer.push(symbols).map(drop),
+            // A debug file has come after the end.
+            None => {
+                drop(recording);
+                let run = self.entry.run_in_memory();
+                run.map_or(Ok(()), |run| {
+                    run.update(|state| state.model.accept(&mut symbols))
+                        .map(drop)
+                })
+            }
+        };
+        if let Err(error) = outcome {
             tracing::warn!(
                 "cannot use the symbols of {}: {error}",
                 self.group.module.path.escape_debug()

@@ -1,6 +1,6 @@
 //! Gets names for a live run's locations: from local files, or else from the program.
 
-use super::lookups::look_up;
+use super::lookups::{look_up, look_up_after_download};
 use super::naming::Unnamed;
 use super::{Entry, Registry};
 use crate::run::Run;
@@ -97,9 +97,19 @@ impl Namer {
                 .registry
                 .symbolizer
                 .open(&group.module, self.paths, process);
+            let is_fetching =
+                look_up_after_download(&self.registry, &self.entry, group, self.paths);
             if !resolved.at_hand {
-                self.missing.insert(group.module_id, resolved.warning);
+                self.missing
+                    .insert(group.module_id, resolved.warning.filter(|_| !is_fetching));
             }
+        }
+        let symbolizer = &self.registry.symbolizer;
+        if symbolizer.has_servers()
+            && self.missing.contains_key(&group.module_id)
+            && symbolizer.open(&group.module, self.paths, process).at_hand
+        {
+            self.missing.remove(&group.module_id);
         }
         !self.missing.contains_key(&group.module_id)
     }

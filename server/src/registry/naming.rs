@@ -48,10 +48,10 @@ impl Unnamed {
     }
 }
 
-/// Names, in memory, what a run that was read from disk never had names for. With `again`, that includes
-/// the locations that were looked up in vain.
+/// Names, in memory, what a run that was read from disk never had names for. With `again`, or with
+/// servers to ask, that includes the locations that were looked up in vain.
 pub fn name_the_rest(run: &Run, symbolizer: &Symbolizer, paths: PathOrigin, again: bool) {
-    let groups = unnamed(&run.read().model, again);
+    let groups = unnamed(&run.read().model, again || symbolizer.has_servers());
     name(groups, symbolizer, paths, |symbols| {
         run.update(|state| state.model.accept(symbols))
     });
@@ -70,7 +70,7 @@ pub fn with_names(run: &crate::run::RunState, symbolizer: &Symbolizer) -> crate:
     copy
 }
 
-fn unnamed(model: &Model, again: bool) -> Vec<Unnamed> {
+pub(super) fn unnamed(model: &Model, again: bool) -> Vec<Unnamed> {
     let code = &model.code;
     let wanted = |&id: &u32| !code.is_named(id) && (again || !code.was_looked_up(id));
     Unnamed::group(
@@ -85,6 +85,9 @@ fn name(
     paths: PathOrigin,
     mut accept: impl FnMut(&mut Record) -> Result<bool, BadRecord>,
 ) {
+    groups
+        .iter()
+        .for_each(|group| symbolizer.prefetch(&group.module, paths));
     for group in groups {
         if let Err(error) = accept(&mut group.resolve(symbolizer, paths)) {
             tracing::warn!(

@@ -4,6 +4,7 @@
 
 mod advice;
 mod binary;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
@@ -61,6 +62,8 @@ pub struct Resolved {
 /// Reads symbols, and keeps the most recently used modules for later runs.
 pub struct Symbolizer {
     search: Search,
+    /// It waits for a download for as long as that gets on, since nobody else is waiting for us.
+    is_patient: bool,
     cache: Mutex<LruCache<(Module, PathOrigin), Arc<Entry>>>,
 }
 
@@ -77,8 +80,43 @@ impl Symbolizer {
     pub fn new(folders: Vec<PathBuf>) -> Self {
         Self {
             search: Search::new(folders),
+            is_patient: false,
             cache: Mutex::new(LruCache::new(MAX_CACHED_MODULES)),
         }
+    }
+
+    /// Also asks the debuginfod servers at these addresses, and keeps their files in `folder`.
+    pub fn with_servers(mut self, urls: &str, folder: PathBuf) -> Self {
+        self.search.servers = debuginfod::Debuginfod::new(urls, folder);
+        self
+    }
+
+    pub fn patient(self) -> Self {
+        Self {
+            is_patient: true,
+            ..self
+        }
+    }
+
+    pub fn has_servers(&self) -> bool {
+        self.search.servers.is_some()
+    }
+
+    /// Has the module's debug file fetched, if it needs one, so that several can be on their way at once.
+    pub fn prefetch(&self, module: &Module, paths: PathOrigin) {
+        if self.has_servers() {
+            self.resolve_in(module, &[], paths, None);
+        }
+    }
+
+    /// Calls `follower` when the download of the module's debug file ends. False if none is under way.
+    pub fn after_download(
+        &self,
+        module: &Module,
+        follower: impl FnOnce() + Send + 'static,
+    ) -> bool {
+        (self.search.servers.as_ref())
+            .is_some_and(|servers| servers.follow(&module.build_id, Box::new(follower)))
     }
 
     /// Opens the module's files, which keeps them readable through a rebuild. If they are open, this waits for nobody.
@@ -93,14 +131,27 @@ impl Symbolizer {
         self.resolve_in(module, &[], paths, Some(process))
     }
 
-    /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk.
+    /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk, and for a
+    /// moment on a server.
     pub fn resolve(
         &self,
         module: &Module,
         locations: &[(u32, u64)],
         paths: PathOrigin,
     ) -> Resolved {
-        self.resolve_in(module, locations, paths, None)
+        let Some(servers) = &self.search.servers else {
+            return self.resolve_in(module, locations, paths, None);
+        };
+        self.prefetch(module, paths);
+        servers.wait(&module.build_id, self.is_patient);
+        let is_fetching = servers.is_fetching(&module.build_id);
+        let mut resolved = self.resolve_in(module, locations, paths, None);
+        if is_fetching {
+            resolved.warning = resolved.warning.map(|_| {
+                format!("The debug file of {} had not come from DEBUGINFOD_URLS in time, so names or lines may be missing.", module.path)
+            });
+        }
+        resolved
     }
 
     /// The file that has most to say of a module that `process` has loaded: its own, or a debug file.
@@ -118,11 +169,14 @@ impl Symbolizer {
     ) -> Resolved {
         let entry = self.entry(module, paths);
         let (binary, searched) = &mut *entry.binary.lock();
+        let fetched =
+            (self.search.servers.as_ref()).and_then(|servers| servers.ended(&module.build_id));
         if !binary.has_debug_info()
-            && searched.is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)
+            && searched
+                .is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER || Some(time) <= fetched)
         {
-            binary.adopt(self.search.find(module, paths, process));
             *searched = Some(Instant::now());
+            binary.adopt(self.search.find(module, paths, process));
         }
         let name = |&(location, address)| Symbol {
             location,

@@ -1,5 +1,6 @@
 //! Finds the files that belong to a module.
 
+use super::debuginfod::Debuginfod;
 use super::file::{Format, Stamp, SymbolFile};
 use super::{PathOrigin, SEARCH_AGAIN_AFTER};
 use heapline_proto::v1::Module;
@@ -7,6 +8,7 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -49,6 +51,7 @@ impl Found {
 pub(super) struct Search {
     folders: Vec<PathBuf>,
     index: Mutex<DebugIndex>,
+    pub servers: Option<Arc<Debuginfod>>,
 }
 
 /// The build id of each file in the folders; empty for other files.
@@ -63,6 +66,7 @@ impl Search {
         Self {
             folders,
             index: Mutex::default(),
+            servers: None,
         }
     }
 
@@ -77,8 +81,17 @@ impl Search {
             .is_some_and(|file| file.has_symbol_table);
         let was_supplied =
             || !module.build_id.is_empty() && !self.indexed(&module.build_id).is_empty();
+        let names_only = is_c_library && has_names && !was_supplied();
+        let is_enough = names_only || found.file.as_ref().is_some_and(|file| file.has_debug_info);
+        if let Some(servers) = self
+            .servers
+            .as_ref()
+            .filter(|_| !is_enough && !name.starts_with("libheapline"))
+        {
+            servers.request(&module.build_id);
+        }
         Found {
-            names_only: is_c_library && has_names && !was_supplied(),
+            names_only,
             ..found
         }
     }
@@ -160,6 +173,7 @@ impl Search {
             paths = self.indexed(id);
             let rest = crate::words::hex(rest);
             paths.push(format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
+            paths.extend(self.servers.iter().map(|servers| servers.path(id)));
         }
         paths
             .into_iter()

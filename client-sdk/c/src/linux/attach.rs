@@ -7,7 +7,7 @@ use super::{
     allocators::{inside, shared},
     exit,
     image::Image,
-    objects, preload, python, thread_locals,
+    objects, preload, python,
 };
 use sdk::__c_library::{
     self as inner,
@@ -34,6 +34,7 @@ const MAPPING_CALLS: [&str; 6] = [
 ];
 
 static HAS_MOVED_IN: AtomicBool = AtomicBool::new(false);
+static PKEY_MPROTECT: OnceLock<usize> = OnceLock::new();
 static IMAGE: OnceLock<&Image> = OnceLock::new();
 /// Stubs are never unmapped, since a thread may be in one, so each plan's are made once.
 static STUBS: Mutex<Vec<(Plan, Vec<usize>)>> = Mutex::new(Vec::new());
@@ -84,8 +85,7 @@ fn move_in() {
     // A child starts from the image, with the hooks still in place.
     inner::waits::find_originals();
     let mut objects = objects::all().into_iter();
-    if let Some(mut library) = objects.find(|object| object.is_this_library()) {
-        library.thread_locals = thread_locals::start();
+    if let Some(library) = objects.find(|object| object.is_this_library()) {
         // SAFETY: no other thread knows of this library, and the SDK has not allocated for itself.
         if let Some(image) = unsafe { Image::take(&library) } {
             IMAGE.get_or_init(|| Box::leak(Box::new(image)));
@@ -138,6 +138,17 @@ fn stubs_for(plans: &[Plan]) -> Option<Vec<u64>> {
     Some(targets)
 }
 
+/// The C library's, or ours if that is too old to have it.
+fn find_pkey_mprotect() -> usize {
+    let mut found = (super::mmap::pkey_mprotect as *const ()).addr();
+    linking::each_object(|object| {
+        if let Some(symbol) = object.symbol("pkey_mprotect").filter(|_| object.is_glibc()) {
+            found = symbol.address;
+        }
+    });
+    found
+}
+
 /// Sends the program's calls that map memory to our hooks, or back to the C library.
 fn watch_mappings(is_wanted: bool) {
     let Some(next) = super::next::next() else {
@@ -147,7 +158,7 @@ fn watch_mappings(is_wanted: bool) {
         next.munmap as usize,
         next.mremap as usize,
         next.mprotect as usize,
-        next.pkey_mprotect as usize,
+        *PKEY_MPROTECT.get_or_init(find_pkey_mprotect),
         next.mmap as usize,
         next.mmap as usize,
     ];

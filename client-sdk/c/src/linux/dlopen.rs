@@ -3,7 +3,6 @@
 use super::{SavedErrno, allocators::isolated, next::next, preload, sight};
 use sdk::__c_library::{self as inner, BlindSpotKind};
 use std::{
-    arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
     ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -91,10 +90,7 @@ macro_rules! frameless_hooks {
         #[unsafe(no_mangle)]
         #[unsafe(naked)]
         pub unsafe extern "C" fn $name() {
-            naked_asm!(
-                "push rdi", "push rsi", "push rdx", "call {}", "pop rdx", "pop rsi", "pop rdi", "jmp rax",
-                sym $before,
-            )
+            super::cpu::jump_to_result!($before)
         }
     )*};
 }

@@ -10,7 +10,6 @@ use super::{
 };
 use sdk::{__c_library as inner, __private::is_recording};
 use std::{
-    arch::naked_asm,
     env,
     ffi::{CStr, CString, OsStr, c_char, c_int},
     os::unix::ffi::OsStrExt,
@@ -159,20 +158,14 @@ pub unsafe extern "C" fn execveat(
     }
 }
 
-/// Stable Rust cannot define a variadic function. These put the arguments that came in registers just below
-/// those that came on the stack, where the return address was, which makes them one array.
+/// Stable Rust cannot define a variadic function.
 macro_rules! variadic_hooks {
     ($($name:ident($path:ident, $arguments:ident) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         #[unsafe(naked)]
         pub unsafe extern "C" fn $name() {
             unsafe extern "C" fn with_array($path: *const c_char, $arguments: Strings) -> c_int $body
-            naked_asm!(
-                "pop rax", "push r9", "push r8", "push rcx", "push rdx", "push rsi",
-                "mov rsi, rsp", "push rax", "call {}",
-                "pop rcx", "add rsp, 40", "push rcx", "ret",
-                sym with_array,
-            )
+            super::cpu::call_with_array!(with_array)
         }
     )*};
 }

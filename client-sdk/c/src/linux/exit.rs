@@ -20,6 +20,7 @@ pub(super) fn stop_at_exit() {
             argument: *mut c_void,
             library: *mut c_void,
         ) -> c_int;
+        #[cfg_attr(target_env = "musl", link_name = "at_quick_exit")]
         safe fn __cxa_at_quick_exit(handler: Handler, library: *mut c_void) -> c_int;
     }
     extern "C" fn stop(_: *mut c_void) {

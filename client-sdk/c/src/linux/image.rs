@@ -4,8 +4,12 @@
 //! none of those threads. Nothing outside the library refers to any of it, so the child need not repair it:
 //! it puts back the whole writable segment and its own thread-locals, as if the library had just been loaded.
 
-use super::objects::{Object, PAGE};
+use super::objects::Object;
+use sdk::__c_library::page_bytes;
 use std::{ops::Range, ptr, slice};
+
+/// The smallest there is.
+const PAGE: usize = 4096;
 
 pub(super) struct Image {
     variables: Range<usize>,
@@ -33,7 +37,8 @@ impl Image {
             .range(library.segments(libc::PT_GNU_RELRO).next()?)
             .end;
         let Range { start, end } = library.range(writable);
-        let variables = start.max(fixed_until) / PAGE * PAGE..end.next_multiple_of(PAGE);
+        let variables = start.max(fixed_until) / page_bytes() * page_bytes()
+            ..end.next_multiple_of(page_bytes());
         let mut pages = Vec::new();
         for address in variables.clone().step_by(PAGE) {
             // SAFETY: the page is ours, and nothing changes it while it is read.
@@ -43,12 +48,9 @@ impl Image {
                 pages.push((address - variables.start, page.into()));
             }
         }
-        let template = library
-            .segments(libc::PT_TLS)
-            .next()
-            .filter(|_| !library.thread_locals.is_null())?;
+        let template = library.segments(libc::PT_TLS).next()?;
         let offset = library
-            .thread_locals
+            .own_thread_locals()
             .expose_provenance()
             .wrapping_sub(this_thread());
         let thread_locals = offset..offset.wrapping_add(template.p_memsz as usize);

@@ -31,8 +31,10 @@ allocating_hooks! {
     aligned_alloc(alignment, size) => size;
     memalign(alignment, size) => size;
     valloc(size) => size;
-    pvalloc(size) => size;
 }
+
+#[cfg(target_env = "gnu")]
+allocating_hooks!(pvalloc(size) => size;);
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn posix_memalign(

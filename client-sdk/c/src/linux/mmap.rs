@@ -1,15 +1,17 @@
 //! `mmap`, `mprotect`, `mremap` and `munmap`. The C library's allocator does not come this way, so its arenas are not
 //! counted a second time.
 
-use super::{SavedErrno, next::next, objects::PAGE};
-use sdk::__c_library::{with_mappings, would_change_mappings};
+use super::{SavedErrno, next::next};
+use sdk::__c_library::{page_bytes, with_mappings, would_change_mappings};
 use std::{
     ffi::{c_int, c_void},
     ops::Range,
 };
 
+const KEEPS_OLD_PAGES: c_int = 4;
+
 fn pages(start: *mut c_void, length: usize) -> Range<u64> {
-    start.addr() as u64..(start.addr() + length.next_multiple_of(PAGE)) as u64
+    start.addr() as u64..(start.addr() + length.next_multiple_of(page_bytes())) as u64
 }
 
 fn is_open(protection: c_int) -> bool {
@@ -47,23 +49,39 @@ macro_rules! mapping_hooks {
 
 mapping_hooks!(mmap, mmap64);
 
-macro_rules! protection_hooks {
-    ($($name:ident($($key:ident)?)),*) => {$(
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name(start: *mut c_void, length: usize, protection: c_int $(, $key: c_int)?) -> c_int {
-            let Some(next) = next() else { return -1 };
-            // SAFETY: the caller's arguments pass through.
-            let result = unsafe { (next.$name)(start, length, protection $(, $key)?) };
-            let _errno = SavedErrno::new();
-            if result == 0 && would_change_mappings(pages(start, length), is_open(protection)) {
-                with_mappings(|mappings| mappings.protect(pages(start, length), is_open(protection)));
-            }
-            result
-        }
-    )*};
+fn note_protection(result: c_int, start: *mut c_void, length: usize, protection: c_int) -> c_int {
+    let _errno = SavedErrno::new();
+    if result == 0 && would_change_mappings(pages(start, length), is_open(protection)) {
+        with_mappings(|mappings| mappings.protect(pages(start, length), is_open(protection)));
+    }
+    result
 }
 
-protection_hooks!(mprotect(), pkey_mprotect(key));
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mprotect(start: *mut c_void, length: usize, protection: c_int) -> c_int {
+    let Some(next) = next() else { return -1 };
+    // SAFETY: the caller's arguments pass through.
+    let result = unsafe { (next.mprotect)(start, length, protection) };
+    note_protection(result, start, length, protection)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pkey_mprotect(
+    start: *mut c_void,
+    length: usize,
+    protection: c_int,
+    key: c_int,
+) -> c_int {
+    let Some(next) = next() else { return -1 };
+    // SAFETY: the caller's arguments pass through. Older C libraries have no function for this call.
+    let result = unsafe {
+        match key {
+            -1 => (next.mprotect)(start, length, protection),
+            _ => libc::syscall(libc::SYS_pkey_mprotect, start, length, protection, key) as c_int,
+        }
+    };
+    note_protection(result, start, length, protection)
+}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn munmap(start: *mut c_void, length: usize) -> c_int {
@@ -100,7 +118,7 @@ pub unsafe extern "C" fn mremap(
         let moved = errno.except(remap);
         if moved != libc::MAP_FAILED {
             let was_open = mappings.is_open(start.addr() as u64);
-            if flags & libc::MREMAP_DONTUNMAP == 0 {
+            if flags & KEEPS_OLD_PAGES == 0 {
                 mappings.remove(pages(start, length));
             }
             mappings.remove(pages(moved, new_length));

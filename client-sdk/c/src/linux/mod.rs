@@ -1,8 +1,12 @@
-//! The hooks, and starting when preloaded: Linux on x86-64 with glibc.
+//! The hooks, and starting when preloaded, on Linux.
 
 mod allocators;
-#[cfg(feature = "__preload")]
+#[cfg(all(traces, feature = "__preload"))]
 mod attach;
+#[cfg_attr(target_arch = "aarch64", path = "cpu/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "cpu/x86_64.rs")]
+mod cpu;
+#[cfg(target_env = "gnu")]
 mod dlopen;
 mod environment;
 mod exec;
@@ -17,6 +21,7 @@ pub(crate) mod python;
 #[cfg(feature = "__preload")]
 mod sanitizer;
 pub(crate) mod sight;
+#[cfg(traces)]
 mod thread_locals;
 mod thread_names;
 

@@ -11,16 +11,16 @@ use std::{
 pub(super) type Strings = *const *const c_char;
 
 macro_rules! functions {
-    ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
+    ($($(#[$condition:meta])? $name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
         pub(super) struct Next {
             pub errno: ErrnoPlace,
-            $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
+            $($(#[$condition])? pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
         }
 
         fn look_up() -> Next {
-            Next { errno: ErrnoPlace::find(), $($name: {
+            Next { errno: ErrnoPlace::find(), $($(#[$condition])? $name: {
                 let name = concat!(stringify!($name), "\0");
-                // SAFETY: every glibc has the function, with this type.
+                // SAFETY: every C library that this is built for has the function, with this type.
                 unsafe {
                     std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($parameter),*) $(-> $result)?>(
                         libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()),
@@ -40,10 +40,10 @@ functions! {
     aligned_alloc(usize, usize) -> *mut u8;
     memalign(usize, usize) -> *mut u8;
     valloc(usize) -> *mut u8;
+    #[cfg(target_env = "gnu")]
     pvalloc(usize) -> *mut u8;
     mmap(*mut c_void, usize, c_int, c_int, c_int, libc::off_t) -> *mut c_void;
     mprotect(*mut c_void, usize, c_int) -> c_int;
-    pkey_mprotect(*mut c_void, usize, c_int, c_int) -> c_int;
     munmap(*mut c_void, usize) -> c_int;
     mremap(*mut c_void, usize, usize, c_int, *mut c_void) -> *mut c_void;
     execve(*const c_char, Strings, Strings) -> c_int;
@@ -52,7 +52,9 @@ functions! {
     daemon(c_int, c_int) -> c_int;
     pthread_setname_np(libc::pthread_t, *const c_char) -> c_int;
     prctl(c_int, usize, usize, usize, usize) -> c_int;
+    #[cfg(target_env = "gnu")]
     dlopen(*const c_char, c_int) -> *mut c_void;
+    #[cfg(target_env = "gnu")]
     dlmopen(libc::Lmid_t, *const c_char, c_int) -> *mut c_void;
 }
 

@@ -7,7 +7,6 @@ use std::{
     ptr, slice,
 };
 
-pub(super) const PAGE: usize = 4096;
 /// The ELF note that the SDK puts in whatever links it: name length, no contents, type 1, name.
 const SDK_NOTE: &[u8] = b"\x09\0\0\0\0\0\0\0\x01\0\0\0heapline\0";
 
@@ -16,8 +15,8 @@ pub(super) struct Object {
     pub path: &'static CStr,
     bias: usize,
     headers: &'static [libc::Elf64_Phdr],
-    /// The calling thread's copy of its thread-locals.
-    pub thread_locals: *mut u8,
+    /// The loader's number for its thread-locals.
+    thread_locals: usize,
 }
 
 /// Lists the objects. Call it only while the program is being loaded, when all of them are there to stay.
@@ -44,7 +43,7 @@ pub(super) fn any<Test: FnMut(Object) -> bool>(mut test: Test) -> bool {
                 path: CStr::from_ptr(info.dlpi_name),
                 bias: info.dlpi_addr as usize,
                 headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-                thread_locals: info.dlpi_tls_data.cast(),
+                thread_locals: info.dlpi_tls_modid,
             }))
         }
     }
@@ -82,6 +81,16 @@ impl Object {
             .any(|segment| self.range(segment).contains(&address))
     }
 
+    /// The calling thread's copy of this library's thread-locals.
+    pub fn own_thread_locals(&self) -> *mut u8 {
+        unsafe extern "C" {
+            #[cfg_attr(traces, link_name = "__wrap___tls_get_addr")]
+            fn __tls_get_addr(module_and_offset: &[usize; 2]) -> *mut u8;
+        }
+        // SAFETY: the number is the loader's, and the library has thread-locals.
+        unsafe { __tls_get_addr(&[self.thread_locals, 0]) }
+    }
+
     pub fn is_this_library(&self) -> bool {
         self.holds((all as *const ()).addr())
     }
@@ -95,46 +104,16 @@ impl Object {
     }
 }
 
-/// The path of the object whose function `name` the program gets, unless that is ours.
-pub(super) fn other_definition_of(name: &CStr) -> Option<String> {
-    // SAFETY: the name is a C string. The program must not find an error of ours.
-    let address = unsafe {
-        (
-            libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()),
-            libc::dlerror(),
-            libc::dlerror(),
-        )
-            .0
-    };
-    let (first, is_defined) = describe(address)?;
-    let (ours, _) = describe(all as *const c_void)?;
-    // A program that takes the function's address has a stub that stands for it.
-    path_at(address).filter(|_| is_defined && first.dli_fbase != ours.dli_fbase)
-}
-
-fn path_at(address: *const c_void) -> Option<String> {
-    // SAFETY: the loader gives a C string.
-    Some(
-        unsafe { CStr::from_ptr(describe(address)?.0.dli_fname) }
-            .to_string_lossy()
-            .into_owned(),
-    )
-}
-
-/// The object that holds `address`, and whether it defines the symbol there.
-fn describe(address: *const c_void) -> Option<(libc::Dl_info, bool)> {
-    const WITH_SYMBOL: c_int = 1;
-    let (mut info, mut symbol) = (MaybeUninit::uninit(), ptr::null_mut::<c_void>());
-    // SAFETY: on success the call fills `info`, and `symbol` is null or an entry of a symbol table.
+/// The path of the first object that defines the function.
+pub(super) fn definer_of(name: &str) -> Option<String> {
+    let address = ptr::without_provenance(sdk::__c_library::linking::first_definition(name)?);
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: on success the call fills `info`, which then has a C string.
     unsafe {
-        (libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, WITH_SYMBOL) != 0).then(|| {
-            (
-                info.assume_init(),
-                symbol
-                    .cast::<libc::Elf64_Sym>()
-                    .as_ref()
-                    .is_none_or(|symbol| symbol.st_shndx != 0),
-            )
+        (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| {
+            CStr::from_ptr(info.assume_init().dli_fname)
+                .to_string_lossy()
+                .into_owned()
         })
     }
 }

@@ -14,7 +14,7 @@ use std::{
     process,
     sync::{
         OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
 };
 
@@ -35,7 +35,30 @@ struct Preload {
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = on_load;
 
+/// Before glibc 2.34, `libpthread` takes the one place that the loader has for a library that must start first. But
+/// every library calls this before its constructors, if anybody defines it.
+#[cfg(target_env = "gnu")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __gmon_start__() {
+    // SAFETY: the loader is starting the libraries, and the C library has set the variable unless we are first.
+    unsafe {
+        if !environment::environ.is_null() {
+            on_load(0, std::ptr::null(), environment::environ);
+        }
+    }
+}
+
 unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    if HAS_RUN.swap(true, Relaxed) {
+        return;
+    }
+    // SAFETY: musl passes a constructor nothing, and has set the variable.
+    let variables = if cfg!(target_env = "musl") {
+        unsafe { environment::environ }
+    } else {
+        variables
+    };
     let _errno = SavedErrno::new();
     next();
     let objects = objects::all();

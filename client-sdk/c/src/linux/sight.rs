@@ -2,10 +2,10 @@
 
 use super::{
     allocators::{
-        inside, isolated,
+        inside,
         shared::{self, Takeover},
     },
-    dlopen, malloc,
+    malloc,
     next::next,
     objects,
 };
@@ -18,8 +18,12 @@ const NOT_ALLOWED: &str = "The system did not let the profiler redirect the call
 static SIGHT: OnceLock<Sight> = OnceLock::new();
 
 pub(crate) fn examine() -> Sight {
+    #[allow(unused_mut)]
     let mut sight = redirect_allocators(false).clone();
-    sight.blind_spots.extend(dlopen::earlier_blind_spot());
+    #[cfg(target_env = "gnu")]
+    sight
+        .blind_spots
+        .extend(super::dlopen::earlier_blind_spot());
     sight
 }
 
@@ -32,7 +36,8 @@ pub(super) fn redirect_allocators(is_only_thread: bool) -> &'static Sight {
             has_python_arenas: super::python::hides_objects(),
             ..redirect(is_only_thread)
         };
-        isolated::prepare();
+        #[cfg(target_env = "gnu")]
+        super::allocators::isolated::prepare();
         sight
     })
 }
@@ -68,7 +73,7 @@ fn redirect(is_only_thread: bool) -> Sight {
         reasons.push(format!(
             "The malloc of {} comes before ours, so the heap is not recorded. Start the program with heapline run \
              or record.",
-            objects::other_definition_of(c"malloc").unwrap_or_default()
+            objects::definer_of("malloc").unwrap_or_default()
         ));
     }
     if !is_blind && !redirect_libraries(earlier_malloc.is_some(), is_only_thread) {

@@ -27,12 +27,3 @@ std::arch::global_asm!(
     ".popsection",
     options(att_syntax),
 );
-
-/// The calling thread's copy of them, which the loader does not know of if the library was loaded late.
-#[cfg(feature = "__preload")]
-pub(super) fn start() -> *mut u8 {
-    unsafe extern "C" {
-        safe fn __wrap___tls_get_addr(module_and_offset: &[usize; 2]) -> *mut u8;
-    }
-    __wrap___tls_get_addr(&[0, 0])
-}

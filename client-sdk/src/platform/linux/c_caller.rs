@@ -1,8 +1,9 @@
 //! The state of a C function that has called a hook. Recording can make system calls, which that must not notice.
 #![allow(unsafe_code, missing_docs)]
 
+pub(crate) use super::cpu::stack_pointer;
+use super::cpu::thread_pointer;
 use std::{
-    arch::asm,
     ffi::c_int,
     ptr,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -18,27 +19,18 @@ impl ErrnoPlace {
         Self(
             unsafe { libc::__errno_location() }
                 .expose_provenance()
-                .wrapping_sub(thread_pointer()),
+                .wrapping_sub(thread_pointer() as usize),
         )
     }
 
     #[inline(always)]
     pub fn save(self) -> SavedErrno {
-        let errno =
-            ptr::with_exposed_provenance_mut::<c_int>(thread_pointer().wrapping_add(self.0));
+        let errno = ptr::with_exposed_provenance_mut::<c_int>(
+            (thread_pointer() as usize).wrapping_add(self.0),
+        );
         // SAFETY: this is the calling thread's `errno`.
         SavedErrno(errno, unsafe { *errno })
     }
-}
-
-#[inline(always)]
-fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: the ABI has each thread's block begin with its own address.
-    unsafe {
-        asm!("mov {}, fs:0", out(reg) pointer, options(pure, readonly, nostack, preserves_flags))
-    };
-    pointer
 }
 
 /// Puts `errno` back when it is dropped.
@@ -77,13 +69,4 @@ impl Drop for SavedErrno {
         // SAFETY: the pointer keeps us on the thread that it is from.
         unsafe { *self.0 = self.1 };
     }
-}
-
-/// That of the function that this is inlined into.
-#[inline(always)]
-pub(crate) fn stack_pointer() -> usize {
-    let pointer;
-    // SAFETY: this only copies a register.
-    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, preserves_flags)) };
-    pointer
 }

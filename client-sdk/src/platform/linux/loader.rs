@@ -1,6 +1,7 @@
 //! What the dynamic loader knows, asked without its locks, so that a signal handler can ask too.
 #![allow(unsafe_code)]
 
+use super::link_map;
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
     mem::MaybeUninit,
@@ -11,9 +12,13 @@ use std::{
 
 const FIRST_PAGE: usize = 4096;
 
+/// musl's `dlclose` does nothing.
+pub(super) const UNLOADS: bool = !cfg!(target_env = "musl");
+
 /// glibc's `struct dl_find_object`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-struct Found {
+pub(super) struct Found {
     flags: u64,
     start: *const u8,
     end: *const u8,
@@ -22,11 +27,43 @@ struct Found {
     reserved: MaybeUninit<[u64; 7]>,
 }
 
-/// The public head of glibc's `struct link_map`.
+impl Found {
+    pub fn describing(
+        link_map: *const LinkMap,
+        bias: u64,
+        headers: &[libc::Elf64_Phdr],
+    ) -> Option<Self> {
+        let of_kind = |kind| headers.iter().filter(move |header| header.p_type == kind);
+        let pointer =
+            |address: u64| ptr::with_exposed_provenance(bias.wrapping_add(address) as usize);
+        let (first, last) = (
+            of_kind(libc::PT_LOAD).next()?,
+            of_kind(libc::PT_LOAD).next_back()?,
+        );
+        Some(Self {
+            flags: 0,
+            start: pointer(first.p_vaddr & !(FIRST_PAGE as u64 - 1)),
+            end: pointer(last.p_vaddr.wrapping_add(last.p_memsz)),
+            link_map,
+            eh_frame_hdr: (of_kind(libc::PT_GNU_EH_FRAME).next())
+                .map_or(ptr::null(), |it| pointer(it.p_vaddr)),
+            reserved: MaybeUninit::uninit(),
+        })
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.start.addr() as u64..self.end.addr() as u64
+    }
+}
+
+/// The public head of the loader's `struct link_map`.
 #[repr(C)]
-struct LinkMap {
-    bias: u64,
-    path: *const c_char,
+pub(super) struct LinkMap {
+    pub bias: u64,
+    pub path: *const c_char,
+    pub dynamic: u64,
+    pub next: u64,
+    pub previous: u64,
 }
 
 type FindObject = unsafe extern "C" fn(address: u64, found: *mut Found) -> c_int;
@@ -34,17 +71,31 @@ type FindObject = unsafe extern "C" fn(address: u64, found: *mut Found) -> c_int
 static THREAD_OVERHEAD_BYTES: OnceLock<usize> = OnceLock::new();
 static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
 
-/// Finds `_dl_find_object`. Returns false before glibc 2.35, and in a static program.
-pub(super) fn init() -> bool {
+pub(super) fn init() {
     let look_up = || {
         // SAFETY: the symbol has this type, and null becomes `None`.
         unsafe {
-            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
+            let symbol = optional_symbol(c"_dl_find_object");
             std::mem::transmute::<*mut c_void, Option<FindObject>>(symbol)
         }
     };
     THREAD_OVERHEAD_BYTES.get_or_init(ask_thread_overhead);
-    FIND_OBJECT.get_or_init(look_up).is_some()
+    if FIND_OBJECT.get_or_init(look_up).is_none() {
+        link_map::init();
+    }
+}
+
+/// Null if the C library lacks it. The program must not find an error of ours.
+fn optional_symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string. glibc frees an error's text when it is asked for the second time.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        if symbol.is_null() {
+            libc::dlerror();
+            libc::dlerror();
+        }
+        symbol
+    }
 }
 
 /// What glibc takes out of each new thread's stack, above all for the program's thread-locals. 0 before [`init`].
@@ -57,38 +108,47 @@ fn ask_thread_overhead() -> usize {
     let defaults = MaybeUninit::zeroed();
     // SAFETY: the symbol has this type, null becomes `None`, and zeros are valid attributes to glibc.
     unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+        let symbol = optional_symbol(c"__pthread_get_minstack");
         std::mem::transmute::<*mut c_void, Option<MinStack>>(symbol)
             .map_or(0, |ask| ask(defaults.as_ptr()))
     }
 }
 
-/// An address in each code segment of the objects that can never be unloaded: those that come before the loader
-/// itself, or only the program if there is no loader. This does take the loader's lock.
-///
-/// To the loader, each segment of a program is an object of its own if the linker left a hole between any two.
-pub(super) fn permanent_objects() -> Vec<u64> {
-    extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, addresses: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and our vector.
+/// Visits the bias, the headers and the path of each object that can never be unloaded: with glibc, those that come
+/// before the loader itself, or only the program if there is no loader. This does take the loader's lock.
+pub(super) fn each_permanent(
+    mut visit: impl FnMut(u64, &'static [libc::Elf64_Phdr], &'static CStr),
+) {
+    type Visit<'a> = &'a mut dyn FnMut(u64, &'static [libc::Elf64_Phdr], &'static CStr);
+    extern "C" fn call(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes our closure, and a valid description of an object that stays.
         unsafe {
             let info = &*info;
             let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let is_code = |header: &&libc::Elf64_Phdr| {
-                header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0
-            };
-            (*addresses.cast::<Vec<u64>>()).extend(
-                headers
-                    .iter()
-                    .filter(is_code)
-                    .map(|header| info.dlpi_addr + header.p_vaddr),
-            );
+            let path = info
+                .dlpi_name
+                .as_ref()
+                .map_or(c"", |name| CStr::from_ptr(name));
+            (*visit.cast::<Visit<'_>>())(info.dlpi_addr, headers, path);
             let loader = libc::getauxval(libc::AT_BASE);
-            c_int::from(loader == 0 || loader == info.dlpi_addr)
+            c_int::from(UNLOADS && (loader == 0 || loader == info.dlpi_addr))
         }
     }
+    let mut visit: Visit<'_> = &mut visit;
+    // SAFETY: `call` gets the closure that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
+}
+
+/// An address in each of their code segments. To glibc, each segment of a program is an object of its own if the linker
+/// left a hole between any two.
+pub(super) fn permanent_objects() -> Vec<u64> {
     let mut addresses = Vec::new();
-    // SAFETY: `visit` gets the vector that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut addresses).cast()) };
+    each_permanent(|bias, headers, _| {
+        let code = headers
+            .iter()
+            .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0);
+        addresses.extend(code.map(|header| bias + header.p_vaddr));
+    });
     addresses
 }
 
@@ -109,11 +169,10 @@ pub(super) fn pin_own_library() {
 
 /// Whether the `malloc` at this address, or else the program's, is glibc's own.
 pub(crate) fn malloc_is_glibcs(malloc: Option<usize>) -> bool {
-    let find = |name: &CStr| {
-        // SAFETY: the name is a C string.
-
-        Object::at(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.addr() as u64)
-    };
+    let find = |name: &CStr| Object::at(optional_symbol(name).addr() as u64);
+    if cfg!(not(target_env = "gnu")) {
+        return false;
+    }
     let Some(glibc) = find(c"gnu_get_libc_version") else {
         return false;
     };
@@ -132,7 +191,7 @@ pub(crate) fn malloc_is_glibcs(malloc: Option<usize>) -> bool {
 }
 
 /// Has the C library itself call `free`, on a block whose address `announce` is told first.
-#[cfg(feature = "__c-library")]
+#[cfg(all(feature = "__c-library", target_env = "gnu"))]
 pub(super) fn have_libc_free(announce: impl FnOnce(u64)) -> Option<u64> {
     // What `CPU_ALLOC` and `CPU_FREE` stand for.
     unsafe extern "C" {
@@ -154,14 +213,16 @@ impl Object {
     /// The object that holds `address`. Only ask about code on the calling thread's stack, or in a
     /// permanent object: nothing else keeps it loaded while the answer is used.
     pub fn at(address: u64) -> Option<Self> {
-        let find = (*FIND_OBJECT.get()?)?;
+        let Some(find) = FIND_OBJECT.get()? else {
+            return link_map::find(address).map(Self);
+        };
         let mut found = MaybeUninit::<Found>::uninit();
         // SAFETY: the function takes any address, and fills `found` when it returns 0.
         unsafe { (find(address, found.as_mut_ptr()) == 0).then(|| Self(found.assume_init())) }
     }
 
     pub fn range(&self) -> Range<u64> {
-        self.0.start.addr() as u64..self.0.end.addr() as u64
+        self.0.range()
     }
 
     pub fn bias(&self) -> u64 {
@@ -227,23 +288,33 @@ impl Object {
     }
 
     fn program_headers(&self) -> Option<&[libc::Elf64_Phdr]> {
-        // SAFETY: the program's headers are where the kernel says. A library's first page is mapped, and
-        // its headers are only taken from there if they are aligned and fit in it.
+        // SAFETY: the program's headers are where the kernel says, and a library's first page is mapped.
         unsafe {
-            if self.path().is_empty() {
+            if self.path().is_empty() && FIND_OBJECT.get()?.is_some() {
                 let headers = ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
                 return Some(slice::from_raw_parts(
                     headers,
                     libc::getauxval(libc::AT_PHNUM) as usize,
                 ));
             }
-            let elf = &*self.0.start.cast::<libc::Elf64_Ehdr>();
-            let (offset, count) = (elf.e_phoff as usize, usize::from(elf.e_phnum));
-            let fits = offset.is_multiple_of(8)
-                && offset.saturating_add(count * size_of::<libc::Elf64_Phdr>()) <= FIRST_PAGE;
-            (elf.e_ident.starts_with(b"\x7fELF") && fits)
-                .then(|| slice::from_raw_parts(self.0.start.add(offset).cast(), count))
+            headers_in_first_page(self.0.start)
         }
+    }
+}
+
+/// `None` unless the page has an object's headers.
+///
+/// # Safety
+/// A page starts here, which stays readable and unchanged for `'a`.
+pub unsafe fn headers_in_first_page<'a>(start: *const u8) -> Option<&'a [libc::Elf64_Phdr]> {
+    // SAFETY: the headers are only taken if they are aligned and fit in the page.
+    unsafe {
+        let elf = &*start.cast::<libc::Elf64_Ehdr>();
+        let (offset, count) = (elf.e_phoff as usize, usize::from(elf.e_phnum));
+        let fits = offset.is_multiple_of(8)
+            && offset.saturating_add(count * size_of::<libc::Elf64_Phdr>()) <= FIRST_PAGE;
+        (elf.e_ident.starts_with(b"\x7fELF") && fits)
+            .then(|| slice::from_raw_parts(start.add(offset).cast(), count))
     }
 }
 

@@ -1,14 +1,16 @@
-//! The tuned path: Linux on x86-64 with glibc.
+//! The tuned path: Linux on x86-64 or Arm, with glibc or musl.
 
 pub(crate) mod c_caller;
 pub(crate) mod children;
 mod cpu;
 pub(crate) mod cpu_timers;
 pub(crate) mod doorbell;
+#[cfg(traces)]
 pub(crate) mod freeze;
 pub(crate) mod handover;
 pub(crate) mod inspect;
 pub(crate) mod jit;
+mod link_map;
 #[cfg_attr(not(feature = "__c-library"), allow(unused))]
 pub(crate) mod linking;
 mod loader;

@@ -92,10 +92,10 @@ impl<const N: usize> Inline<N> {
     }
 }
 
-/// Registers the permanent modules. False if the loader cannot be asked.
-pub(super) fn init() -> bool {
+/// Registers the permanent modules.
+pub(super) fn init() {
     static ONCE: Once = Once::new();
-    let available = loader::init();
+    loader::init();
     ONCE.call_once(|| {
         for object in loader::permanent_objects()
             .into_iter()
@@ -110,7 +110,6 @@ pub(super) fn init() -> bool {
         }
         PERMANENT.store(count(), Release);
     });
-    available
 }
 
 pub(crate) fn count() -> u32 {
@@ -142,7 +141,8 @@ pub(crate) fn permanent_range(id: u32) -> Range<u64> {
 /// Whether the module is known to be still loaded; false if only the loader can tell.
 #[inline(always)]
 pub(super) fn is_surely_loaded(id: u16) -> bool {
-    entry(id.into()).is_some_and(|module| watch::is_loaded(module.record.load(Relaxed), id))
+    entry(id.into())
+        .is_some_and(|module| !loader::UNLOADS || watch::is_loaded(module.record.load(Relaxed), id))
 }
 
 /// Whether each frame's library is still the one at its address. Past one that has been replaced, the words that look

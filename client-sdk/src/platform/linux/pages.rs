@@ -1,11 +1,49 @@
 //! Address space for the SDK's own heap.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, missing_docs)]
 
-use std::{ops::Range, ptr};
+use std::{
+    ops::Range,
+    ptr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 /// Far from where the kernel puts a program's own mappings.
 pub(crate) const PREFERRED_ROOM: Range<u64> = 0x2000_0000_0000..0x2010_0000_0000;
+
+#[inline]
+pub fn page_bytes() -> usize {
+    static ASKED: AtomicUsize = AtomicUsize::new(0);
+    super::cpu::ONLY_PAGE_BYTES.unwrap_or_else(|| {
+        if ASKED.load(Relaxed) == 0 {
+            // SAFETY: the call has no preconditions.
+            ASKED.store(
+                unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize,
+                Relaxed,
+            );
+        }
+        ASKED.load(Relaxed)
+    })
+}
+
+/// Gives the advice for the whole pages among these addresses. The kernel would extend it to all of the last page.
+///
+/// # Safety
+/// That of the advice.
+pub(super) unsafe fn advise(addresses: Range<usize>, advice: i32) {
+    let page = page_bytes();
+    let pages = addresses.start.next_multiple_of(page)..addresses.end / page * page;
+    if !pages.is_empty() {
+        // SAFETY: the caller vouches for the advice.
+        unsafe {
+            libc::madvise(
+                ptr::with_exposed_provenance_mut(pages.start),
+                pages.len(),
+                advice,
+            )
+        };
+    }
+}
 
 /// Finds unused addresses. They are not held, since that would count against a limit that the program sets later.
 pub(crate) fn find_room() -> Option<Range<usize>> {
@@ -54,38 +92,20 @@ pub(crate) fn prefer_huge(pages: Range<usize>, huge: bool) {
         libc::MADV_NOHUGEPAGE
     };
     // SAFETY: this advice changes no contents.
-    unsafe {
-        libc::madvise(
-            ptr::without_provenance_mut(pages.start),
-            pages.len(),
-            advice,
-        )
-    };
+    unsafe { advise(pages, advice) };
 }
 
-/// Gives the memory behind `pages` back; they read as zeros afterwards.
+/// Gives the memory behind `pages` back; they may read as zeros afterwards.
 ///
 /// # Safety
 /// `pages` have been committed, and nobody needs their contents.
 pub(crate) unsafe fn discard(pages: Range<usize>) {
     // SAFETY: the pages are ours and unused.
-    unsafe {
-        libc::madvise(
-            ptr::with_exposed_provenance_mut(pages.start),
-            pages.len(),
-            libc::MADV_DONTNEED,
-        )
-    };
+    unsafe { advise(pages, libc::MADV_DONTNEED) };
 }
 
 /// Has a forked child find zeros in these pages, which are anonymous. Kernels before 4.14 refuse.
 pub(crate) fn wipe_on_fork(pages: Range<usize>) {
     // SAFETY: this changes nothing in this process.
-    unsafe {
-        libc::madvise(
-            ptr::without_provenance_mut(pages.start),
-            pages.len(),
-            libc::MADV_WIPEONFORK,
-        )
-    };
+    unsafe { advise(pages, libc::MADV_WIPEONFORK) };
 }

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::{
-    arch::asm,
     ffi::{c_char, c_int},
     marker::PhantomData,
     ops::Range,
@@ -15,11 +14,9 @@ use std::{
 macro_rules! annotate {
     ($name:literal $(, $value:expr => $type:ty)*) => {{
         type Annotation = unsafe extern "C" fn(*const c_char, c_int $(, $type)*);
-        let function: *const ();
         // SAFETY: a weak symbol's address is null, or that of the annotation, which takes these arguments.
         unsafe {
-            asm!(concat!(".weak ", $name), concat!("mov {}, [rip + ", $name, "@GOTPCREL]"),
-                out(reg) function, options(nomem, nostack, preserves_flags));
+            let function = super::cpu::weak_symbol!($name);
             if let Some(function) = std::mem::transmute::<*const (), Option<Annotation>>(function) {
                 function(c"heapline".as_ptr(), 0 $(, $value)*);
             }

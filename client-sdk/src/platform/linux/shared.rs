@@ -4,6 +4,7 @@
 //! of the piece before. The file is sparse, and sealed so that it cannot shrink under the reader.
 #![allow(unsafe_code)]
 
+use super::pages::{self, page_bytes};
 use std::{
     ffi::c_void,
     fs::File,
@@ -14,7 +15,6 @@ use std::{
     sync::atomic::AtomicU64,
 };
 
-const PAGE: usize = 4096;
 const FILE_BYTES: u64 = 2 << 30;
 /// With a lower limit on the size of files, the memory is not shared.
 const LEAST_FILE_BYTES: u64 = 256 << 20;
@@ -45,10 +45,11 @@ impl SharedMemory {
         // SAFETY: `limit` is a valid place for the answer, zeros are a valid one, and the descriptor is new.
         let (file_bytes, file) = unsafe {
             libc::getrlimit(libc::RLIMIT_FSIZE, limit.as_mut_ptr());
-            let file = check(libc::memfd_create(
+            let file = check(libc::syscall(
+                libc::SYS_memfd_create,
                 c"heapline".as_ptr(),
                 libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING,
-            ))?;
+            ))? as i32;
             (
                 limit.assume_init().rlim_cur.min(FILE_BYTES),
                 File::from_raw_fd(file),
@@ -119,32 +120,27 @@ impl SharedMemory {
                 },
                 bytes,
             ),
-            (None, Some(&last)) => (map_on_from(last, bytes), PAGE + bytes),
+            (None, Some(&last)) => (map_on_from(last, bytes), page_bytes() + bytes),
             (None, None) => return None,
         };
         let piece = (start != libc::MAP_FAILED).then(|| (start.expose_provenance(), length))?;
         self.pieces.push(piece);
         if !self.keeps_file && self.file.take().is_some() {
             // Not every sandbox can map on, and it is better to know now.
-            let trial =
-                Some(map_on_from(piece, PAGE)).filter(|&trial| trial != libc::MAP_FAILED)?;
+            let trial = Some(map_on_from(piece, page_bytes()))
+                .filter(|&trial| trial != libc::MAP_FAILED)?;
             // SAFETY: the mapping is ours, and unused.
-            unsafe { libc::munmap(trial, 2 * PAGE) };
+            unsafe { libc::munmap(trial, 2 * page_bytes()) };
         }
         // SAFETY: these bytes are mapped, aligned, and within a file that cannot shrink. See the type for how long.
         Some(unsafe { slice::from_raw_parts(start.byte_add(length - bytes).cast(), words) })
     }
 
-    /// Gives back the pages of these words, which then read as zeros in both processes.
+    /// Gives back the pages of these words, which may then read as zeros in both processes.
     pub fn discard(&self, words: &[AtomicU64]) {
+        let start = words.as_ptr().expose_provenance();
         // SAFETY: atomics may change behind a reference.
-        unsafe {
-            libc::madvise(
-                words.as_ptr().cast_mut().cast(),
-                size_of_val(words),
-                libc::MADV_REMOVE,
-            )
-        };
+        unsafe { pages::advise(start..start + size_of_val(words), libc::MADV_REMOVE) };
     }
 
     /// Lets go of the memory. Its addresses stay mapped, and read as zeros.
@@ -170,9 +166,9 @@ impl SharedMemory {
 
 /// Maps the last page of a shared mapping again, with the `bytes` of the file that follow it.
 fn map_on_from((start, length): (usize, usize), bytes: usize) -> *mut c_void {
-    let last_page = ptr::with_exposed_provenance_mut(start + length - PAGE);
+    let last_page = ptr::with_exposed_provenance_mut(start + length - page_bytes());
     // SAFETY: with an old size of 0, the old mapping stays as it is.
-    unsafe { libc::mremap(last_page, 0, PAGE + bytes, libc::MREMAP_MAYMOVE) }
+    unsafe { libc::mremap(last_page, 0, page_bytes() + bytes, libc::MREMAP_MAYMOVE) }
 }
 
 impl Drop for SharedMemory {

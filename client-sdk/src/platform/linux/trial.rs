@@ -3,7 +3,6 @@
 
 use super::inspect::status_field;
 use std::{
-    arch::asm,
     ffi::{c_int, c_void},
     ptr, thread,
     time::{Duration, Instant},
@@ -19,13 +18,8 @@ impl Call {
     /// # Safety
     /// That of the system call.
     pub unsafe fn make(self) -> i64 {
-        let Self(mut result, [a, b, c, d, e]) = self;
-        // SAFETY: the caller vouches for the call, which changes only these registers.
-        unsafe {
-            asm!("syscall", inout("rax") result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e,
-                out("rcx") _, out("r11") _, options(nostack));
-        }
-        result
+        // SAFETY: the caller vouches for the call.
+        unsafe { super::cpu::system_call(self.0, self.1) }
     }
 }
 

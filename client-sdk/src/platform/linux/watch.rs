@@ -18,7 +18,7 @@ fn slot(record: u64) -> &'static AtomicU64 {
 
 /// Turns the watch on if a block that the C library frees is seen to reach [`notice_free`]. The loader's frees then
 /// do too.
-#[cfg(feature = "__c-library")]
+#[cfg(all(feature = "__c-library", target_env = "gnu"))]
 pub(crate) fn start() {
     let freed = super::loader::have_libc_free(|block| slot(block).store(block, Relaxed));
     SEES_FREES.store(

@@ -12,7 +12,7 @@ impl Heap {
             .map(|live| (live.address, live.block))
     }
 
-    #[cfg(tuned)]
+    #[cfg(traces)]
     pub fn live_blocks(&self) -> u64 {
         self.pools[0].totals.live_blocks
     }

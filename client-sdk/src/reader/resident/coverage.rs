@@ -1,13 +1,13 @@
 //! Lays the live blocks over the resident pages, in one pass over both.
 
-use crate::platform::residence::PAGE;
+use crate::platform::residence::page;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// From this size on, glibc may give a block a mapping of its own.
 const LARGE_BLOCK_BYTES: u64 = 128 << 10;
 /// A page with no more than this live on it is pinned by its blocks.
-const SPARSE_BYTES: u64 = PAGE / 4;
+const SPARSE_PART: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Block {
@@ -105,21 +105,21 @@ impl Coverage {
                 .saturating_add(live_bytes.saturating_mul(block.count - 1));
         }
         // The last page of a large block is rounding, and no sign of fragmentation.
-        let may_pin = block.size < PAGE && !span.is_older;
+        let may_pin = block.size < page() && !span.is_older;
         while start < end {
             if start >= self.page_end {
                 self.leave_page();
-                let first = start / PAGE * PAGE;
+                let first = start / page() * page();
                 self.page_end = if may_pin {
-                    first + PAGE
+                    first + page()
                 } else {
-                    end.next_multiple_of(PAGE)
+                    end.next_multiple_of(page())
                 };
                 span.covered_bytes += self.page_end - first;
             }
             let bytes = end.min(self.page_end) - start;
-            self.page_bytes += if may_pin { bytes } else { PAGE };
-            if self.page_bytes <= SPARSE_BYTES {
+            self.page_bytes += if may_pin { bytes } else { page() };
+            if self.page_bytes <= page() / SPARSE_PART {
                 self.tenants
                     .push((block.site, bytes.min(block.size), block.address));
             }
@@ -128,11 +128,11 @@ impl Coverage {
     }
 
     fn leave_page(&mut self) {
-        if std::mem::take(&mut self.page_bytes) <= SPARSE_BYTES {
+        if std::mem::take(&mut self.page_bytes) <= page() / SPARSE_PART {
             let count = self.tenants.len() as u64;
             for (index, &(site, bytes, address)) in (0..).zip(&self.tenants) {
                 let pin = self.pins.entry(site).or_default();
-                pin.page_bytes += PAGE * (index + 1) / count - PAGE * index / count;
+                pin.page_bytes += page() * (index + 1) / count - page() * index / count;
                 pin.blocks += u64::from(self.last_counted.replace(address) != Some(address));
                 pin.live_bytes += bytes;
             }

@@ -7,7 +7,7 @@ use super::{
     coverage::{Block, Coverage, Span},
     rows::{Item, Rows},
 };
-use crate::platform::residence::{Area, Look, PAGE, Residence, split};
+use crate::platform::residence::{Area, Look, Residence, page, split};
 use heapline_proto::v1::ResidentKind as Kind;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -215,7 +215,7 @@ fn older_pages(residence: &Residence, mappings: &[Mapped], bytes_at_start: u64) 
         .chain([residence.known_anonymous_bytes]);
     let slack = INHERITED_SLACK * u64::from(areas.iter().any(|area| area.is_inherited));
     let mut left =
-        placed.fold(bytes_at_start.saturating_add(slack), u64::saturating_sub) / PAGE * PAGE;
+        placed.fold(bytes_at_start.saturating_add(slack), u64::saturating_sub) / page() * page();
     let mut older = Vec::new();
     // What has grown since is likely to be large, and to have grown upwards.
     areas.sort_by_cached_key(|area| (!area.is_inherited, area.resident_bytes()));

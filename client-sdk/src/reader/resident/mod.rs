@@ -78,7 +78,7 @@ pub(super) struct Books<'a> {
     pub periods: &'a [HeapPeriod],
     pub facts: &'a Facts,
     pub story: &'a Story,
-    #[cfg_attr(not(tuned), allow(dead_code))]
+    #[cfg_attr(not(traces), allow(dead_code))]
     pub has_python: bool,
 }
 
@@ -99,7 +99,7 @@ impl Books<'_> {
     }
 
     /// Whether the program was at work before the run, as it was if we have attached to it.
-    #[cfg(tuned)]
+    #[cfg(traces)]
     pub fn has_begun_late(&self) -> bool {
         self.story.has_any(&[BlindSpotKind::LateStart])
     }
@@ -216,10 +216,9 @@ impl Surveyor {
 }
 
 fn mappings(heap: &Heap, pool: u32, catalog: &Catalog) -> Vec<Mapped> {
-    const PAGE: u64 = crate::platform::residence::PAGE;
-    let whole_pages = heap
-        .blocks(pool)
-        .filter(|(address, block)| (address | block.size()) % PAGE == 0);
+    let whole_pages = heap.blocks(pool).filter(|(address, block)| {
+        (address | block.size()) % crate::platform::residence::page() == 0
+    });
     let mapped = whole_pages.filter_map(|(address, block)| {
         Some(Mapped {
             addresses: address..address.checked_add(block.size())?,

@@ -4,13 +4,13 @@ use super::{
     presentable,
     rows::{Item, Rows},
 };
-use crate::platform::residence::{Area, Look, PAGE, Residence};
+use crate::platform::residence::{Area, Look, Residence, page};
 use heapline_proto::v1::ResidentKind as Kind;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use std::ops::Range;
 
 fn pages(numbers: Range<u64>) -> Range<u64> {
-    numbers.start * PAGE..numbers.end * PAGE
+    numbers.start * page()..numbers.end * page()
 }
 
 fn resident(areas: impl IntoIterator<Item = (Range<u64>, Look)>) -> Residence {
@@ -53,18 +53,18 @@ proptest! {
     ) {
         let mut residence = resident([(0..12, Look::Arena)]);
         residence.areas[0].resident = (0..12).filter(|&page| present[page as usize]).map(|page| pages(page..page + 1)).collect();
-        let (mut blocks, mut end, mut sizes) = (Vec::new(), 0, vec![0; 12 * PAGE as usize]);
+        let (mut blocks, mut end, mut sizes) = (Vec::new(), 0, vec![0; 12 * page() as usize]);
         for (gap, size) in layout {
             blocks.push(block(end + gap, size));
             sizes.iter_mut().skip((end + gap) as usize).take(size as usize).for_each(|byte| *byte = size);
             end += gap + size;
         }
         let mut expected = [0; 4];
-        for (page, _) in sizes.chunks(PAGE as usize).zip(&present).filter(|(_, is_present)| **is_present) {
-            let live = page.iter().filter(|&&size| size > 0).count() as u64;
+        for (sizes, _) in sizes.chunks(page() as usize).zip(&present).filter(|(_, is_present)| **is_present) {
+            let live = sizes.iter().filter(|&&size| size > 0).count() as u64;
             expected[0] += live;
-            expected[if live > 0 { 1 } else { 2 }] += PAGE - live;
-            expected[3] += PAGE * u64::from((1..=1024).contains(&live) && page.iter().all(|&size| size < PAGE));
+            expected[if live > 0 { 1 } else { 2 }] += page() - live;
+            expected[3] += page() * u64::from((1..=1024).contains(&live) && sizes.iter().all(|&size| size < page()));
         }
         let rows = Divider::new(0).divide(&residence, &[], blocks.into_iter(), true);
         let [live, overhead, free] = [Kind::LiveHeap, Kind::AllocatorOverhead, Kind::AllocatorFree].map(|kind| bytes(&rows, kind));
@@ -73,9 +73,9 @@ proptest! {
 
     #[test]
     fn the_parts_add_up_whatever_the_ledger_says(
-        mut blocks in vec((0..40 * PAGE, prop_oneof![0..5000u64, any::<u64>()], 1..3u64), 0..20),
+        mut blocks in vec((0..40 * page(), prop_oneof![0..5000u64, any::<u64>()], 1..3u64), 0..20),
         mut mappings in vec((0..40u64, 0..9u64), 0..6),
-        older_bytes in 0..50 * PAGE,
+        older_bytes in 0..50 * page(),
         is_whole: bool,
     ) {
         let residence = resident([(1..9, Look::Plain), (9..20, Look::Arena), (25..30, Look::Stack)]);
@@ -85,7 +85,7 @@ proptest! {
         let mapped = |&(first, count): &(u64, u64)| Mapped { addresses: pages(first..first + count), site: 2, maker: 0 };
         let mappings = Vec::from_iter(mappings.iter().map(mapped));
         let rows = Divider::new(older_bytes).divide(&residence, &mappings, blocks, is_whole);
-        prop_assert_eq!(rows.into_reading(|_| None).bytes.iter().sum::<u64>(), 24 * PAGE);
+        prop_assert_eq!(rows.into_reading(|_| None).bytes.iter().sum::<u64>(), 24 * page());
     }
 }
 
@@ -102,19 +102,19 @@ fn memory_is_the_allocators_only_on_evidence() {
         maker,
     });
     let blocks = [
-        block(0, 40 * PAGE),
-        block(200 * PAGE, PAGE),
-        block(300 * PAGE, PAGE),
+        block(0, 40 * page()),
+        block(200 * page(), page()),
+        block(300 * page(), page()),
     ];
     let mut divider = Divider::new(0);
     let mut divide = |blocks: &[Block]| {
         let rows = divider.divide(&residence, &mappings, blocks.iter().copied(), true);
         assert_eq!(
             rows.bytes[&(Kind::AnonymousMappings, Item::Site(8))],
-            10 * PAGE
+            10 * page()
         );
         [Kind::LiveHeap, Kind::AllocatorFree, Kind::Unexplained]
-            .map(|kind| bytes(&rows, kind) / PAGE)
+            .map(|kind| bytes(&rows, kind) / page())
     };
     assert_eq!(divide(&blocks), [42, 28, 60]);
     assert_eq!(divide(&[]), [0, 30, 100]);
@@ -122,11 +122,11 @@ fn memory_is_the_allocators_only_on_evidence() {
 
 #[test]
 fn pages_from_before_the_run_are_not_called_free_and_never_come_back() {
-    let mut divider = Divider::new(12 * PAGE);
+    let mut divider = Divider::new(12 * page());
     let mut divide = |arena| {
         let residence = resident([(arena, Look::Arena), (50..52, Look::Stack)]);
         let rows = divider.divide(&residence, &[], [].into_iter(), true);
-        [Kind::BeforeTheRun, Kind::AllocatorFree].map(|kind| bytes(&rows, kind) / PAGE)
+        [Kind::BeforeTheRun, Kind::AllocatorFree].map(|kind| bytes(&rows, kind) / page())
     };
     assert_eq!(
         [0..15, 0..4, 0..15].map(&mut divide),

@@ -3,20 +3,20 @@
 //! A thread of its own freezes the program and cuts. The reader reads on to that cut, hands over the live blocks, and
 //! goes on with its snapshots while they are scanned.
 
-#[cfg(tuned)]
+#[cfg(traces)]
 mod job;
-#[cfg(tuned)]
+#[cfg(traces)]
 mod scanner;
-#[cfg(tuned)]
+#[cfg(traces)]
 mod words;
 
-#[cfg(tuned)]
+#[cfg(traces)]
 pub(super) use scanner::Scanner;
 
-#[cfg(not(tuned))]
+#[cfg(not(traces))]
 pub(super) struct Scanner;
 
-#[cfg(not(tuned))]
+#[cfg(not(traces))]
 impl Scanner {
     pub const IS_POSSIBLE: bool = false;
 

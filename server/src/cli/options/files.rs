@@ -24,7 +24,13 @@ pub struct SymbolArgs {
 
 impl SymbolArgs {
     pub fn symbolizer(&self) -> Symbolizer {
-        Symbolizer::new(self.symbols.clone())
+        let symbolizer = Symbolizer::new(self.symbols.clone());
+        match std::env::var("DEBUGINFOD_URLS").ok().zip(dirs::cache_dir()) {
+            Some((urls, cache)) => {
+                symbolizer.with_servers(&urls, cache.join("heapline/debuginfod"))
+            }
+            None => symbolizer,
+        }
     }
 }
 
@@ -48,7 +54,7 @@ pub struct LoadArgs {
 
 impl LoadArgs {
     pub fn load(&self, path: &Path) -> Result<Arc<Run>> {
-        let symbolizer = self.symbols.symbolizer();
+        let symbolizer = self.symbols.symbolizer().patient();
         let retry_symbols = !self.symbols.symbols.is_empty();
         let run = with_progress(format!("Reading {}", path.display()), |progress| {
             Loader {

@@ -1,6 +1,8 @@
 //! Finds the allocators in a file by their symbols, and plans how their functions are to be patched.
 
 mod file;
+#[cfg_attr(target_arch = "aarch64", path = "trampoline/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "trampoline/x86_64.rs")]
 mod trampoline;
 
 pub(super) use file::{Function, Functions, ProgramFile};

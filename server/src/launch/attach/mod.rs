@@ -4,32 +4,32 @@
 //! of each allocator's functions are replaced, which catches every call however it was bound. Each step leaves the
 //! process able to go on by itself, should we be killed.
 
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod attachment;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod denial;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod errand;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod filters;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod library;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod patching;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod program;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod safe_point;
-#[cfg(preloads)]
+#[cfg(attaches)]
 mod status;
 
-#[cfg(preloads)]
+#[cfg(attaches)]
 pub use attachment::Attachment;
 
-#[cfg(not(preloads))]
+#[cfg(not(attaches))]
 pub enum Attachment {}
 
-#[cfg(not(preloads))]
+#[cfg(not(attaches))]
 impl Attachment {
     pub fn begin(_process: u32, _: &super::Readers) -> anyhow::Result<Self> {
         anyhow::bail!("attaching needs Linux on x86-64 with glibc")

@@ -31,7 +31,7 @@ impl Library {
         _command: &mut tokio::process::Command,
         follow: bool,
     ) -> anyhow::Result<Option<Self>> {
-        anyhow::ensure!(!follow, "--follow needs Linux on x86-64 with glibc");
+        anyhow::ensure!(!follow, "--follow needs Linux on x86-64 or 64-bit Arm");
         Ok(None)
     }
 }

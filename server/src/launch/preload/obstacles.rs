@@ -1,6 +1,6 @@
 //! Why the loader would not preload into a program, or need not.
 
-use object::elf::{EM_X86_64, FileHeader64, SHT_DYNSYM};
+use object::elf::{self, FileHeader64, SHT_DYNSYM};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, FileKind, ReadCache};
 use rustix::fs::{Access, Mode, StatVfsMountFlags, access, getxattr, statvfs};
@@ -16,7 +16,12 @@ const STATIC: &str = "it is statically linked, so it has no loader to preload th
     dynamically, or build it with the SDK";
 const PRIVILEGED: &str = "it is setuid or setgid, or has file capabilities, and the loader refuses to preload \
     into such programs. Run it as its owner, or run a copy of it";
-const FOREIGN: &str = "preloading needs an x86-64 program that uses glibc";
+const FOREIGN: &str =
+    "it is for another processor than this heapline is. Use a build of heapline for that one";
+const OTHER_C_LIBRARY: &str = match cfg!(target_env = "musl") {
+    true => "it does not use musl, as this heapline does. Use a build of heapline for glibc",
+    false => "it uses musl, and this heapline uses glibc. Use a build of heapline for musl",
+};
 
 pub(super) struct Obstacle {
     pub program: PathBuf,
@@ -60,7 +65,7 @@ pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
         program,
         reason,
         links_the_sdk: linking.has_sdk,
-        is_harmless: reason != FOREIGN,
+        is_harmless: ![FOREIGN, OTHER_C_LIBRARY].contains(&reason),
     })
 }
 
@@ -109,12 +114,19 @@ fn linking_of(program: &Path) -> Option<Linking> {
     };
     let mut segments = header.program_headers(endian, file).ok()?.iter();
     let loader = segments.find_map(|segment| segment.interpreter(endian, file).ok()?);
+    let machine = if cfg!(target_arch = "x86_64") {
+        elf::EM_X86_64
+    } else {
+        elf::EM_AARCH64
+    };
     let obstacle = match loader.map(String::from_utf8_lossy) {
-        _ if header.e_machine(endian) != EM_X86_64 => Some(FOREIGN),
+        _ if header.e_machine(endian) != machine => Some(FOREIGN),
         // The loader can itself be run as a program.
-        None if has_symbol(|name| name == b"_rtld_global") => None,
+        None if has_symbol(|name| name == b"_rtld_global" || name == b"_dlstart") => None,
         None => Some(STATIC),
-        Some(loader) => loader.contains("ld-musl").then_some(FOREIGN),
+        Some(loader) => {
+            (loader.contains("ld-musl") != cfg!(target_env = "musl")).then_some(OTHER_C_LIBRARY)
+        }
     };
     let has_sdk = sections
         .section_by_name(endian, b".note.heapline")

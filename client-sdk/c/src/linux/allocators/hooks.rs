@@ -6,7 +6,6 @@ use sdk::__c_library::{
     redirected,
 };
 use std::{
-    arch::naked_asm,
     ffi::CStr,
     mem::{self, offset_of},
     ptr,
@@ -144,44 +143,11 @@ unsafe extern "C-unwind" fn any(
 }
 
 /// Stands before the hook of a function whose callers may rely on its leaving registers alone, or on its not needing an
-/// aligned stack. The stub has pushed the caller's `r9`.
+/// aligned stack.
 #[unsafe(naked)]
 pub(super) unsafe extern "C" fn keeping_registers() {
-    naked_asm!(
-        ".cfi_startproc",
-        ".cfi_def_cfa_offset 16",
-        "push rbp",
-        ".cfi_def_cfa_offset 24",
-        ".cfi_offset rbp, -24",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        ".irp register, rdi, rsi, rdx, rcx, r8, r10, r11, r9, rax",
-        "push \\register",
-        ".endr",
-        "sub rsp, 256",
-        "and rsp, -16",
-        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
-        "movaps [rsp + 16 * \\n], xmm\\n",
-        ".endr",
-        "call [r9 + {hook}]",
-        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
-        "movaps xmm\\n, [rsp + 16 * \\n]",
-        ".endr",
-        "lea rsp, [rbp - 72]",
-        "pop rdi",
-        "pop r9",
-        "cmp byte ptr [r9 + {gives_nothing}], 0",
-        "cmovne rax, rdi",
-        ".irp register, r11, r10, r8, rcx, rdx, rsi, rdi, rbp",
-        "pop \\register",
-        ".endr",
-        ".cfi_def_cfa rsp, 16",
-        ".cfi_restore rbp",
-        "pop r9",
-        ".cfi_def_cfa_offset 8",
-        "ret",
-        ".cfi_endproc",
-        hook = const offset_of!(Entry, hook),
-        gives_nothing = const offset_of!(Entry, gives_nothing),
+    crate::linux::cpu::call_keeping_registers!(
+        offset_of!(Entry, hook),
+        offset_of!(Entry, gives_nothing)
     )
 }

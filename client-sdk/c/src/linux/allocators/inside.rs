@@ -1,10 +1,13 @@
 //! Allocators whose functions are patched.
 
 use super::stubs;
-use crate::linux::objects::PAGE;
 use sdk::__c_library::{
-    allocators::messages::{JUMP_BYTES, Plan},
+    allocators::{
+        code::FAR_JUMP,
+        messages::{JUMP_BYTES, Plan},
+    },
     linking::Linked,
+    page_bytes,
 };
 use std::ptr;
 
@@ -33,7 +36,7 @@ pub(in crate::linux) unsafe fn patch(plan: &Plan) -> Option<()> {
         jumps.push((code, patch.jump(plan.bias, stub as u64)?));
     }
     let addresses = || jumps.iter().map(|(code, _)| code.addr());
-    let start = addresses().min()? / PAGE * PAGE;
+    let start = addresses().min()?;
     let length = addresses().max()? + JUMP_BYTES - start;
     // SAFETY: no thread is in the functions.
     unsafe {
@@ -46,28 +49,42 @@ pub(in crate::linux) unsafe fn patch(plan: &Plan) -> Option<()> {
 /// Makes `function` nothing but a jump to `target`.
 ///
 /// # Safety
-/// The function has 14 bytes at least, the target can stand in for it, and this is the only thread.
+/// The function has 16 bytes at least, the target can stand in for it, and this is the only thread.
 pub(in crate::linux) unsafe fn replace(function: usize, target: usize) {
-    const JUMP_THROUGH_NEXT_WORD: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
-    let code = ptr::with_exposed_provenance_mut::<[u8; 6]>(function);
+    let code = ptr::with_exposed_provenance_mut::<u8>(function);
     // SAFETY: the caller vouches for the bytes.
     unsafe {
-        while_writable(function / PAGE * PAGE, function % PAGE + 14, || {
-            code.write(JUMP_THROUGH_NEXT_WORD);
-            code.add(1).cast::<usize>().write_unaligned(target);
+        while_writable(function, FAR_JUMP.len() + 8, || {
+            code.copy_from(FAR_JUMP.as_ptr(), FAR_JUMP.len());
+            code.add(FAR_JUMP.len())
+                .cast::<usize>()
+                .write_unaligned(target);
         })
     };
 }
 
 /// # Safety
-/// The pages are code. They stay executable.
+/// The bytes are code. They stay executable.
 unsafe fn while_writable(start: usize, length: usize, write: impl FnOnce()) -> Option<()> {
+    let before = start % page_bytes();
     // SAFETY: the pages only gain a right, and then have those of code.
     let allow = |more: i32| unsafe {
         let access = libc::PROT_READ | libc::PROT_EXEC | more;
-        libc::syscall(libc::SYS_mprotect, start, length, access) == 0
+        libc::syscall(libc::SYS_mprotect, start - before, before + length, access) == 0
     };
     allow(libc::PROT_WRITE).then(write)?;
+    make_runnable(start, length);
     allow(0);
     Some(())
+}
+
+/// Arm's processors must be told of new code.
+pub(super) fn make_runnable(start: usize, length: usize) {
+    unsafe extern "C" {
+        fn __clear_cache(start: usize, end: usize);
+    }
+    if cfg!(target_arch = "aarch64") {
+        // SAFETY: the callers have just written these bytes.
+        unsafe { __clear_cache(start, start + length) };
+    }
 }

@@ -5,14 +5,14 @@
 //! then, for the versions of each new object's symbols.
 
 use super::shared::{Takeover, is_ours};
-use crate::linux::{SavedErrno, objects::PAGE};
+use crate::linux::SavedErrno;
 use sdk::__c_library::{
     self as inner, BlindSpotKind,
     linking::{self, Linked},
 };
 use std::{
     ffi::{c_char, c_int},
-    iter, mem, ptr, slice,
+    iter, mem, ptr,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
@@ -138,13 +138,8 @@ unsafe fn library_of<'a>(record: &Record) -> Option<Linked<'a>> {
     let start = ptr::with_exposed_provenance_mut::<u8>(record.bias);
     // SAFETY: the first page is read only once it is known to be mapped, and the headers only if they are on it.
     unsafe {
-        (record.bias != 0 && libc::mincore(start.cast(), PAGE, &mut 0) == 0).then_some(())?;
-        let elf = &*start.cast::<libc::Elf64_Ehdr>();
-        let (offset, count) = (elf.e_phoff as usize, usize::from(elf.e_phnum));
-        let fits = offset.is_multiple_of(8)
-            && offset.saturating_add(count * size_of::<libc::Elf64_Phdr>()) <= PAGE;
-        (elf.e_ident.starts_with(b"\x7fELF") && fits).then_some(())?;
-        let headers = slice::from_raw_parts(start.add(offset).cast::<libc::Elf64_Phdr>(), count);
+        (record.bias != 0 && libc::mincore(start.cast(), 1, &mut 0) == 0).then_some(())?;
+        let headers = linking::headers_in_first_page(start)?;
         let is_its_own = |header: &libc::Elf64_Phdr| {
             header.p_type == libc::PT_DYNAMIC
                 && record.bias.wrapping_add(header.p_vaddr as usize) == record.dynamic

@@ -6,6 +6,7 @@
 
 mod hooks;
 pub(super) mod inside;
+#[cfg(target_env = "gnu")]
 pub(super) mod isolated;
 pub(super) mod shared;
 mod stubs;

@@ -1,17 +1,17 @@
 //! Makes stubs: a few instructions that jump to a hook with the address of an [`Entry`].
 
 use super::hooks::{self, Entry};
-use crate::linux::objects::PAGE;
-use sdk::__c_library::allocators::{Call, call_of, messages::Plan};
+use sdk::__c_library::{
+    allocators::{
+        Call, call_of,
+        code::{self, PUSHING_STUB, REACH, STUB},
+        messages::Plan,
+    },
+    page_bytes,
+};
 use std::ptr;
 
-/// `lea r9, [rip + 17]`, which is the entry, and `jmp [rip + 3]`, which is where `jump` says.
-const PLAIN: [u8; 16] = *b"\x4c\x8d\x0d\x11\0\0\0\xff\x25\x03\0\0\0\xcc\xcc\xcc";
-/// The same after `push r9`.
-const PUSHING: [u8; 16] = *b"\x41\x51\x4c\x8d\x0d\x0f\0\0\0\xff\x25\x01\0\0\0\xcc";
 const TRAMPOLINE_BYTES: usize = 80;
-/// How far from a function its stub may lie, which leaves the trampoline as much again to reach the rest of its file.
-const REACH: usize = 1 << 30;
 const STEP: usize = 1 << 20;
 
 #[repr(C, align(64))]
@@ -29,7 +29,7 @@ pub(super) fn before(functions: &[(Call, usize)], is_glibc: bool) -> Option<Vec<
         let (call, target) = functions[index];
         let entry = Entry::new(call, target, is_glibc);
         Some(Stub {
-            code: PLAIN,
+            code: STUB,
             jump: entry.hook(),
             entry,
             trampoline: [0; _],
@@ -52,16 +52,15 @@ pub(super) fn near(plan: &Plan) -> Option<Vec<usize>> {
         );
         let mut trampoline = [0xcc; TRAMPOLINE_BYTES];
         (trampoline.get_mut(..patch.trampoline.len())?).copy_from_slice(&patch.trampoline);
-        let moved_by = target.wrapping_sub(address_of(index)) as i64;
         for &at in &patch.distances {
             let field = trampoline.get_mut(at as usize..)?.first_chunk_mut()?;
-            let distance = i64::from(i32::from_le_bytes(*field)) - moved_by;
-            *field = i32::try_from(distance).ok()?.to_le_bytes();
+            let [from, to] = [address_of(index), target].map(|start| start as u64 + u64::from(at));
+            *field = code::moved(*field, from, to)?;
         }
         let entry = Entry::new(call_of(&patch.name)?, target, plan.is_glibc);
         let (code, jump) = match plan.is_home_made {
-            true => (PUSHING, (hooks::keeping_registers as *const ()).addr()),
-            false => (PLAIN, entry.hook()),
+            true => (PUSHING_STUB, (hooks::keeping_registers as *const ()).addr()),
+            false => (STUB, entry.hook()),
         };
         Some(Stub {
             code,
@@ -80,7 +79,7 @@ fn make(
     places: impl IntoIterator<Item = usize>,
     stub: impl Fn(usize, usize) -> Option<Stub>,
 ) -> Option<Vec<usize>> {
-    let length = (count * size_of::<Stub>()).next_multiple_of(PAGE);
+    let length = (count * size_of::<Stub>()).next_multiple_of(page_bytes());
     // SAFETY: only our own new mapping is ever passed.
     let unmap = |start: usize| unsafe { libc::syscall(libc::SYS_munmap, start, length) };
     let start = places.into_iter().find_map(|place| {
@@ -104,6 +103,7 @@ fn make(
         Some(address)
     };
     let stubs: Option<Vec<usize>> = (0..count).map(write).collect();
+    super::inside::make_runnable(start, length);
     let access = libc::PROT_READ | libc::PROT_EXEC;
     // SAFETY: the mapping is ours.
     let seal = |_: &_| unsafe { libc::syscall(libc::SYS_mprotect, start, length, access) == 0 };

@@ -151,19 +151,13 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
 
     // SAFETY: the kernel passes a whole `siginfo_t` and the interrupted context.
     let (code, overrun, registers) = unsafe {
-        let registers = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
+        let registers = Registers::in_context(context.addr() as u64, &mut |at| Some(cpu::load(at)));
         ((*info).si_code, *info.cast::<u32>().add(OVERRUN), registers)
     };
-    if code != libc::SI_TIMER {
+    let (libc::SI_TIMER, Some(interrupted)) = (code, registers) else {
         return;
-    }
-    let periods = overrun.saturating_add(1);
-    let register = |index: c_int| registers[index as usize] as u64;
-    let interrupted = Registers {
-        pc: register(libc::REG_RIP) + 1,
-        sp: register(libc::REG_RSP),
-        bp: register(libc::REG_RBP),
     };
+    let periods = overrun.saturating_add(1);
     let Some(station) = STATIONS.iter().find(|station| station.try_take()) else {
         DROPPED.fetch_add(periods.into(), Relaxed);
         return;
@@ -184,11 +178,7 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
 ///
 /// The handler is never removed, since a signal may still be on its way.
 pub(crate) fn install() -> Result<(), &'static str> {
-    if !modules::init() {
-        return Err(
-            "sampling by a timer needs a dynamically linked program and glibc 2.35 or later",
-        );
-    }
+    modules::init();
     let ours = on_signal as *const () as usize;
     // SAFETY: zeros are a valid `sigaction`, and the handler has the type that `SA_SIGINFO` calls for.
     let is_ours = unsafe {

@@ -1,5 +1,6 @@
 //! The parts of an ELF object that name and unwind it. They are read, never mapped: a file can shrink.
 
+use crate::platform::pages::page_bytes;
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 const LOAD: u32 = 1;
@@ -72,7 +73,8 @@ impl Segments {
     /// The load bias, given that the code at `offset` in the file is mapped at `start`.
     pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
         let code = self.of_kind(LOAD).find(|segment| {
-            let pages = segment.offset & !0xfff..segment.offset.saturating_add(segment.len);
+            let first = segment.offset & !(page_bytes() as u64 - 1);
+            let pages = first..segment.offset.saturating_add(segment.len);
             segment.flags & EXECUTABLE != 0 && pages.contains(&offset)
         })?;
         Some((start.wrapping_sub(offset)).wrapping_add(code.offset.wrapping_sub(code.address)))

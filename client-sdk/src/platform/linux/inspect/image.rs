@@ -8,7 +8,10 @@ use super::{
 use crate::platform::linux::{
     cpu::Registers,
     perf::now_ns,
-    unwind::walk::{CopiedEntry, Rule},
+    unwind::{
+        rule_from_code,
+        walk::{CopiedEntry, Rule},
+    },
 };
 use heapline_proto::v1::Module;
 use rustc_hash::FxHashMap;
@@ -204,7 +207,12 @@ impl Image {
             self.rules.clear();
         }
         let entry = self.entry_before(return_address);
-        let rule = entry.and_then(|entry| entry.rule_at(return_address));
+        let word = &mut |address: u64| {
+            let bytes = self.read(address.wrapping_sub(self.module.load_bias), 8)?;
+            field(&bytes, 0).map(u64::from_le_bytes)
+        };
+        let rule = (entry.and_then(|entry| entry.rule_at(return_address)))
+            .or_else(|| rule_from_code(return_address, word));
         *self.rules.entry(return_address).or_insert(rule)
     }
 

@@ -2,9 +2,11 @@
 //! end at any time.
 
 mod elf;
+#[cfg(traces)]
 pub(crate) mod epoll;
 mod image;
 mod memory;
+#[cfg(traces)]
 pub(crate) mod stopped;
 mod symbols;
 

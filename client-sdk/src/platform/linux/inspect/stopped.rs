@@ -73,11 +73,7 @@ impl LoadedCode {
         [ip, sp, bp]: [u64; 3],
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> (Vec<(u64, u64)>, bool) {
-        let leaf = Registers {
-            pc: ip.wrapping_add(1),
-            sp,
-            bp,
-        };
+        let leaf = Registers::interrupted(ip, sp, bp, Default::default());
         let mut is_whole = false;
         let frames = std::iter::successors(Some(leaf), |&frame| {
             let call = frame.pc.wrapping_sub(1);

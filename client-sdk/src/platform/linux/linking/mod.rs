@@ -6,6 +6,7 @@
 
 mod object;
 
+pub use super::loader::headers_in_first_page;
 pub use object::{Linked, Symbol};
 
 use std::{

@@ -1,5 +1,6 @@
 //! The dynamic symbols and the slots of one loaded object.
 
+use crate::platform::linux::{cpu::ADDRESS_RELOCATIONS, pages::page_bytes};
 use std::{
     ffi::CStr,
     mem::offset_of,
@@ -7,8 +8,6 @@ use std::{
     ptr, slice,
     sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::Release},
 };
-
-const PAGE: usize = 4096;
 
 /// Tags of the dynamic section.
 const PLT_RELOCATION_BYTES: usize = 2;
@@ -22,8 +21,6 @@ const VERSIONS: usize = 0x6fff_fff0;
 const GNU_HASH: usize = 0x6fff_fef5;
 const RELATIVE_RELOCATIONS: usize = 0x6fff_fff9;
 
-/// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
-const STORES_AN_ADDRESS: [u32; 3] = [1, 6, 7];
 /// `STT_OBJECT` and `STT_FUNC`. The value of any other kind of symbol is not the address that it stands for.
 const PLAIN_KINDS: [u8; 2] = [1, 2];
 
@@ -176,13 +173,16 @@ impl<'a> Linked<'a> {
     /// Takes each word's address, what it must still hold, and what it is to hold.
     fn replace(&self, mut words: Vec<(usize, usize, usize)>) -> bool {
         words.sort_unstable();
-        let mut pages = words.chunk_by(|one, other| one.0 / PAGE == other.0 / PAGE);
+        let mut pages = words.chunk_by(|one, other| one.0 / page_bytes() == other.0 / page_bytes());
         pages.all(|words| {
-            let (page, access) = (words[0].0 / PAGE * PAGE, self.access_at(words[0].0));
+            let (page, access) = (
+                words[0].0 / page_bytes() * page_bytes(),
+                self.access_at(words[0].0),
+            );
             // SAFETY: the page only gains a right, and then has those that the loader gave it.
             let allow = |wanted: i32| unsafe {
                 access & libc::PROT_WRITE != 0
-                    || libc::syscall(libc::SYS_mprotect, page, PAGE, wanted) == 0
+                    || libc::syscall(libc::SYS_mprotect, page, page_bytes(), wanted) == 0
             };
             allow(access | libc::PROT_WRITE) && {
                 for &(place, old, new) in words {
@@ -197,7 +197,7 @@ impl<'a> Linked<'a> {
 
     fn access_at(&self, address: usize) -> i32 {
         let Range { start, end } = self.fixed_after_binding();
-        if (start / PAGE..end / PAGE).contains(&(address / PAGE)) {
+        if (start / page_bytes()..end / page_bytes()).contains(&(address / page_bytes())) {
             return libc::PROT_READ;
         }
         let flags = self
@@ -239,7 +239,7 @@ impl<'a> Linked<'a> {
         (list(RELOCATIONS, RELOCATION_BYTES).iter())
             .skip(self.value(RELATIVE_RELOCATIONS).unwrap_or(0))
             .chain(list(PLT_RELOCATIONS, PLT_RELOCATION_BYTES))
-            .filter(|relocation| STORES_AN_ADDRESS.contains(&relocation.kind))
+            .filter(|relocation| ADDRESS_RELOCATIONS.contains(&relocation.kind))
     }
 
     /// The indices of the symbols that may have this name.

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Ring;
-use crate::platform::linux::{inspect::status_field, trial};
+use crate::platform::linux::{cpu, inspect::status_field, trial};
 use std::{
     fs, io,
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
@@ -28,7 +28,6 @@ const INHERIT_ONLY_BY_THREADS: u64 = 1 << 35;
 
 /// Thread, time, frame-pointer chain, event id, registers and stack.
 const SAMPLE_CONTENT: u64 = 1 << 1 | 1 << 2 | 1 << 5 | 1 << 6 | 1 << 12 | 1 << 13;
-const BP_SP_IP: u64 = 0b111 << 6;
 
 const THIS_THREAD: u32 = 0;
 const ANY_PROCESSOR: u32 = u32::MAX;
@@ -183,7 +182,7 @@ impl Event {
             Attributes {
                 sample_content: SAMPLE_CONTENT,
                 flags: attributes.flags | inheritance,
-                registers: BP_SP_IP,
+                registers: cpu::SAMPLED_REGISTERS,
                 ..attributes
             }
             .open(thread, ring.processor)

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::{Record, event};
+use crate::platform::pages::page_bytes;
 use std::{
     io,
     os::fd::{AsRawFd, OwnedFd},
@@ -12,7 +13,6 @@ use std::{
     },
 };
 
-const PAGE_BYTES: usize = 4096;
 /// Where the first page keeps the positions, in words.
 const HEAD: usize = 128;
 const TAIL: usize = 129;
@@ -50,12 +50,15 @@ impl Words<'_> {
 impl Ring {
     /// `bytes` is a power of two, and counts against the limit on locked memory.
     pub fn open(processor: u32, bytes: usize) -> io::Result<Self> {
+        if bytes < page_bytes() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
         let owner = event::open_idle(processor)?;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let mapping = unsafe {
             libc::mmap(
                 ptr::null_mut(),
-                PAGE_BYTES + bytes,
+                page_bytes() + bytes,
                 libc::PROT_READ | libc::PROT_WRITE,
                 libc::MAP_SHARED,
                 owner.as_raw_fd(),
@@ -76,7 +79,7 @@ impl Ring {
     fn mapping(&self) -> &[AtomicU64] {
         let start = ptr::with_exposed_provenance(self.address);
         // SAFETY: the mapping is this long and lasts until we are dropped.
-        unsafe { slice::from_raw_parts(start, (PAGE_BYTES + self.bytes) / 8) }
+        unsafe { slice::from_raw_parts(start, (page_bytes() + self.bytes) / 8) }
     }
 
     /// The records that have not been released, oldest first.
@@ -93,7 +96,7 @@ impl Ring {
         let start = mapping[TAIL].load(Relaxed).max(*position);
         *position = mapping[HEAD].load(Acquire);
         let mut unread = Words {
-            ring: &mapping[PAGE_BYTES / 8..],
+            ring: &mapping[page_bytes() / 8..],
             start: start as usize / 8,
             len: position.saturating_sub(start) as usize / 8,
         };
@@ -120,6 +123,6 @@ impl Drop for Ring {
     fn drop(&mut self) {
         let start = ptr::with_exposed_provenance_mut(self.address);
         // SAFETY: the mapping is ours, and nothing refers to it any more.
-        unsafe { libc::munmap(start, PAGE_BYTES + self.bytes) };
+        unsafe { libc::munmap(start, page_bytes() + self.bytes) };
     }
 }

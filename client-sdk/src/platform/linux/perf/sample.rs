@@ -4,7 +4,7 @@
 use super::ring::Words;
 use crate::{
     platform::linux::{
-        cpu::Registers,
+        cpu::{self, Registers},
         inspect::Image,
         unwind::walk::{self, Rule},
     },
@@ -50,15 +50,11 @@ impl<'a> Sample<'a> {
         // The chain begins with a marker and the leaf.
         let links = usize::from(body.get(0)? as u16);
         let chain = body.part(1 + links.min(2), links.saturating_sub(2))?;
-        let [abi, bp, sp, ip, room] = [1, 2, 3, 4, 5].map(|at| body.get(links + at));
-        let (start, room) = (links + 6, room? as usize / 8);
+        let start = links + 3 + cpu::SAMPLED_REGISTERS.count_ones() as usize;
+        let (abi, room) = (body.get(links + 1), body.get(start - 1)? as usize / 8);
         let copied = body.get(start + room)? as usize / 8;
         (abi? == ABI_64).then_some(Self {
-            leaf: Registers {
-                pc: ip?.wrapping_add(1),
-                sp: sp?,
-                bp: bp?,
-            },
+            leaf: Registers::sampled(|index| body.get(links + 2 + index))?,
             stack: body.part(start, copied)?,
             is_cut: copied == room,
             chain,
@@ -115,7 +111,7 @@ impl<'a> Sample<'a> {
         let links = std::iter::successors(Some(self.leaf.bp), |&link| self.read(link));
         let first = links.take(self.chain.len).position(|link| link == bp);
         let callers = (first.unwrap_or(self.chain.len)..).map_while(|at| self.chain.get(at));
-        for pc in callers.take(MAX_DEPTH - depth) {
+        for pc in callers.take(MAX_DEPTH - depth).map(cpu::without_signature) {
             if !rule.keeps_frame_pointer() || !walk::may_be_code(pc) {
                 break;
             }

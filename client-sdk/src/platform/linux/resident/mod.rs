@@ -6,6 +6,7 @@ mod group;
 mod mappings;
 mod page_finder;
 mod page_map;
+#[cfg(traces)]
 pub(crate) mod written;
 
 pub(crate) use anonymous::survey;

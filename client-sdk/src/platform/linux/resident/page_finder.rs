@@ -10,7 +10,7 @@ use super::{
 };
 use crate::platform::{
     Process, process,
-    residence::{Area, Known, Look, PAGE, Residence},
+    residence::{Area, Known, Look, Residence, page},
 };
 use heapline_proto::v1::ResidentKind as Kind;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -210,7 +210,7 @@ fn look_of(before: Option<&Mapping>, mapping: &Mapping, after: Option<&Mapping>)
 fn take_front(area: &mut Area, bytes: u64) -> u64 {
     let length = bytes
         .min(area.addresses.end - area.addresses.start)
-        .next_multiple_of(PAGE);
+        .next_multiple_of(page());
     let (before, start) = (area.resident_bytes(), area.addresses.start + length);
     area.addresses.start = start;
     area.unplaced_bytes = area.unplaced_bytes.saturating_sub(length);

@@ -2,7 +2,7 @@
 //! of them, so reading it holds nobody up for long.
 #![allow(unsafe_code)]
 
-use crate::platform::residence::PAGE;
+use crate::platform::residence;
 use std::{
     fs::File,
     ops::Range,
@@ -86,10 +86,15 @@ impl PageMap {
         let flags = |word: &[u8; 8]| {
             u64::from_ne_bytes(*word) & (PRESENT | SWAPPED | OF_A_FILE | GUARD | EXCLUSIVE)
         };
-        let (mut page, end) = (addresses.start / PAGE, addresses.end / PAGE);
+        let (mut page, end) = (
+            addresses.start / residence::page(),
+            addresses.end / residence::page(),
+        );
         while page < end {
             if !self.window.contains(&page) {
-                let window = page..(wanted_until / PAGE).max(end).min(page + WINDOW_PAGES);
+                let window = page..(wanted_until / residence::page())
+                    .max(end)
+                    .min(page + WINDOW_PAGES);
                 self.window = 0..0;
                 self.buffer.resize((window.end - page) as usize * 8, 0);
                 self.file.read_exact_at(&mut self.buffer, page * 8).ok()?;
@@ -100,7 +105,10 @@ impl PageMap {
             for alike in words.chunk_by(|a, b| flags(a) == flags(b)) {
                 let next = page + alike.len() as u64;
                 if flags(&alike[0]) != 0 {
-                    visit(page * PAGE..next * PAGE, flags(&alike[0]));
+                    visit(
+                        page * residence::page()..next * residence::page(),
+                        flags(&alike[0]),
+                    );
                 }
                 page = next;
             }

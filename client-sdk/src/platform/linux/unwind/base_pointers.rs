@@ -1,6 +1,6 @@
-//! The part that `rbp` plays in the cached stack.
+//! The part that `bp` plays in the cached stack.
 //!
-//! Where a frame is found through `rbp`, as with `alloca`, every return address can be in its old place and
+//! Where a frame is found through `bp`, as with `alloca`, every return address can be in its old place and
 //! the caller still be another. Few frames are like that, so they are kept in lists of their own.
 
 use super::{
@@ -11,9 +11,9 @@ use crate::{own_code, platform::linux::cpu::Registers};
 
 #[derive(Default)]
 pub(super) struct BasePointers {
-    /// The depth and `rbp` of each frame whose callers depend on it, outermost first.
+    /// The depth and `bp` of each frame whose callers depend on it, outermost first.
     in_register: Vec<(usize, u64)>,
-    /// The depth of each frame that has saved such an `rbp`, and where it did so.
+    /// The depth of each frame that has saved such an `bp`, and where it did so.
     on_stack: Vec<(usize, Reading)>,
 }
 
@@ -25,7 +25,7 @@ impl BasePointers {
         Some(lists)
     }
 
-    /// A frame's `rbp`, given [`Fresh::bp_at`].
+    /// A frame's `bp`, given [`Fresh::bp_at`].
     #[inline(always)]
     pub fn read(bp_at: u64, leaf: &Registers, stack: &OwnStack) -> Option<u64> {
         if bp_at == 0 {
@@ -35,7 +35,7 @@ impl BasePointers {
         }
     }
 
-    /// Of the first `frames` frames, how many have only callers whose saved `rbp` is unchanged.
+    /// Of the first `frames` frames, how many have only callers whose saved `bp` is unchanged.
     #[inline(always)]
     pub fn limit(&self, frames: usize) -> usize {
         let mut relevant = self
@@ -47,7 +47,7 @@ impl BasePointers {
             .map_or(frames, |&(depth, ..)| depth)
     }
 
-    /// Whether a frame with this `rbp` has the callers of the known frame at `depth`.
+    /// Whether a frame with this `bp` has the callers of the known frame at `depth`.
     #[inline(always)]
     pub fn agree(&self, depth: usize, bp_at: u64, leaf: &Registers, stack: &OwnStack) -> bool {
         let nearest = self.in_register.iter().rev().find(|&&(at, _)| at <= depth);
@@ -55,7 +55,7 @@ impl BasePointers {
             .is_none_or(|&(at, value)| at < depth || Self::read(bp_at, leaf, stack) == Some(value))
     }
 
-    /// Forgets all but the first `frames` frames. Returns whether the last one's `rbp` matters.
+    /// Forgets all but the first `frames` frames. Returns whether the last one's `bp` matters.
     #[inline(always)]
     pub fn keep(&mut self, frames: usize) -> bool {
         while self
@@ -71,7 +71,7 @@ impl BasePointers {
         self.last_matters(frames)
     }
 
-    /// Whether the `rbp` of the last of all `frames` matters.
+    /// Whether the `bp` of the last of all `frames` matters.
     #[inline(always)]
     pub fn last_matters(&self, frames: usize) -> bool {
         self.in_register
@@ -79,7 +79,7 @@ impl BasePointers {
             .is_some_and(|&(depth, _)| depth + 1 == frames)
     }
 
-    /// Each saved `rbp` that matters.
+    /// Each saved `bp` that matters.
     pub fn saved(&self) -> impl Iterator<Item = Reading> + Clone {
         self.on_stack.iter().map(|&(_, saved)| saved)
     }
@@ -104,8 +104,7 @@ impl BasePointers {
                 (None, _) => {}
                 (Some(_), 0) => matters = true,
                 (Some(value), below) => {
-                    let word =
-                        stack.word((links[depth - 1].word.address() + 8).wrapping_sub(below))?;
+                    let word = stack.word((links[depth - 1].level() + 8).wrapping_sub(below))?;
                     self.on_stack.push((depth, Reading { word, value }));
                 }
             }

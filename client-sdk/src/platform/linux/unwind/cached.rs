@@ -11,23 +11,58 @@ use super::{
 };
 use crate::{
     own_code,
-    platform::linux::{cpu::Registers, modules::Identifier},
+    platform::linux::{
+        cpu::{self, HAS_LINK_REGISTER, Registers},
+        modules::Identifier,
+    },
     stack::{Code, Frame, MAX_DEPTH, Stack, WEIGHTS, extend, rehash},
 };
 use heapline_proto::v1::StackRoot;
 
-/// A frame as its callee sees it: the word just below it, and the return address that was there.
+/// A frame as its callee sees it: the word that has the return address, and what was there.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Link {
-    pub word: Word,
-    pub pc: u64,
+    word: Word,
+    value: u64,
+    /// The [level](Self::level), where that is not the word's address.
+    level: [u64; HAS_LINK_REGISTER as usize],
+}
+
+impl Link {
+    #[inline(always)]
+    fn new(word: Word, value: u64, level: u64) -> Self {
+        Self {
+            word,
+            value,
+            level: [level; _],
+        }
+    }
+
+    /// The address of the word just below the frame's stack pointer.
+    #[inline(always)]
+    pub fn level(&self) -> u64 {
+        self.level.first().copied().unwrap_or(self.word.address())
+    }
+
+    #[inline(always)]
+    fn pc(&self) -> u64 {
+        cpu::without_signature(self.value)
+    }
+
+    #[inline(always)]
+    fn reading(&self) -> Reading {
+        Reading {
+            word: self.word,
+            value: self.value,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fresh {
     pub link: Link,
     pub rule: Rule,
-    /// Where a callee keeps this frame's `rbp`; 0 if it is still in the register. Few frames need it read.
+    /// Where a callee keeps this frame's `bp`; 0 if it is still in the register. Few frames need it read.
     pub bp_at: u64,
 }
 
@@ -61,6 +96,8 @@ struct Walked {
     fresh: usize,
     /// The union of the fresh frames' rules.
     traits: Rule,
+    /// The last kept frame as its new callee sees it, where callees differ in that.
+    joint: Option<Link>,
 }
 
 impl StackCache {
@@ -80,12 +117,7 @@ impl StackCache {
     /// Each word that the stack depends on, innermost return address first.
     pub fn readings(&self) -> impl Iterator<Item = Reading> + Clone {
         let callers = self.links[..self.depth].iter().rev().skip(1);
-        callers
-            .map(|link| Reading {
-                word: link.word,
-                value: link.pc,
-            })
-            .chain(self.base_pointers.saved())
+        callers.map(Link::reading).chain(self.base_pointers.saved())
     }
 
     /// Visits the same words in the order of their addresses, from the top down, until `visit` gives `None`.
@@ -98,10 +130,7 @@ impl StackCache {
             {
                 visit(reading)?;
             }
-            visit(Reading {
-                word: link.word,
-                value: link.pc,
-            })?;
+            visit(link.reading())?;
         }
         saved.try_for_each(visit)
     }
@@ -110,7 +139,7 @@ impl StackCache {
     #[cfg(feature = "__c-library")]
     pub fn with_stack_pointers(&self) -> impl Iterator<Item = (Code, u64)> {
         let frames = self.stack().frames.iter().zip(&self.links).rev();
-        frames.map(|(frame, link)| (frame.code, link.word.address() + 8))
+        frames.map(|(frame, link)| (frame.code, link.level() + 8))
     }
 
     /// The frames in libraries that can be unloaded, innermost first.
@@ -127,7 +156,7 @@ impl StackCache {
             .filter(|code| code.unloadable_module() != 0)
     }
 
-    /// How many words above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it, and `None` if it is too far.
+    /// How many words above `sp` the leaf's `bp` is; 0 if the stack does not depend on it, and `None` if it is too far.
     pub fn bp_words(&self, leaf: &Registers) -> Option<u16> {
         if !self.base_pointers.last_matters(self.depth) {
             return Some(0);
@@ -185,6 +214,7 @@ impl StackCache {
             kept,
             fresh,
             traits,
+            joint,
         } = walk(
             &self.links[..unchanged],
             &self.base_pointers,
@@ -192,6 +222,9 @@ impl StackCache {
             leaf,
             stack,
         )?;
+        if HAS_LINK_REGISTER && let Some(joint) = joint {
+            self.links[kept - 1] = joint;
+        }
         let (Some(links), Some(frames)) = (
             self.links.get_mut(kept..kept + fresh),
             self.frames.get_mut(..kept + fresh),
@@ -238,7 +271,7 @@ impl StackCache {
             let is_fresh_and_unloadable =
                 depth >= kept && self.fresh[self.depth - 1 - depth].rule.is_unloadable();
             if is_fresh_and_unloadable || self.frames[depth].code.unloadable_module() != 0 {
-                let pc = self.links[depth].pc;
+                let pc = self.links[depth].pc();
                 let Some(module) = libraries.unloadable_at(pc) else {
                     self.clear();
                     return Err(Miss::Irregular);
@@ -258,7 +291,7 @@ impl StackCache {
 /// How many frames would still return to the callers that they had.
 #[inline(always)]
 fn count_unchanged(links: &[Link]) -> usize {
-    let differs = |link: &Link| link.word.read() ^ link.pc;
+    let differs = |link: &Link| link.word.read() ^ link.value;
     let (fours, _) = links.as_chunks::<4>();
     let whole = 4 * fours
         .iter()
@@ -281,35 +314,37 @@ fn walk(
     leaf: &Registers,
     stack: &OwnStack,
 ) -> Result<Walked, Miss> {
-    let innermost = |links: &[Link]| links.last().map_or(u64::MAX, |link| link.word.address());
-    let mut link = Link {
-        word: stack.word(leaf.sp - 8).ok_or(Miss::Irregular)?,
-        pc: leaf.pc,
-    };
+    let innermost = |links: &[Link]| links.last().map_or(u64::MAX, Link::level);
+    let mut link = Link::new(
+        stack.word(leaf.sp - 8).ok_or(Miss::Irregular)?,
+        leaf.pc,
+        leaf.sp - 8,
+    );
     let (mut next_known, mut bp_at, mut traits) = (innermost(unchanged), 0, Rule::default());
     for (count, fresh) in fresh.iter_mut().enumerate() {
-        while link.word.address() >= next_known
+        while link.level() >= next_known
             && let Some((known, callers)) = unchanged.split_last()
         {
-            if link.word.address() == next_known
-                && link.pc == known.pc
+            if link.level() == next_known
+                && link.pc() == known.pc()
                 && base_pointers.agree(callers.len(), bp_at, leaf, stack)
             {
                 return Ok(Walked {
                     kept: unchanged.len(),
                     fresh: count,
                     traits,
+                    joint: HAS_LINK_REGISTER.then_some(link),
                 });
             }
             (unchanged, next_known) = (callers, innermost(callers));
         }
-        let mut base = link.word.address();
-        let rule = match rules::cached(link.pc) {
+        let mut base = link.level();
+        let rule = match rules::cached(link.pc()) {
             Some(rule) if rule.is_plain() => rule,
             cached => {
                 std::hint::cold_path();
                 let rule =
-                    cached.unwrap_or_else(|| rules::find(link.pc, &mut Identifier::default()));
+                    cached.unwrap_or_else(|| rules::find(link.pc(), &mut Identifier::default()));
                 traits = traits.union(rule);
                 if rule.is_outermost() {
                     *fresh = Fresh { link, rule, bp_at };
@@ -317,6 +352,7 @@ fn walk(
                         kept: 0,
                         fresh: count + 1,
                         traits,
+                        joint: None,
                     });
                 } else if !rule.is_regular() {
                     return Err(Miss::Irregular);
@@ -330,18 +366,16 @@ fn walk(
             }
         };
         *fresh = Fresh { link, rule, bp_at };
+        let level = base.wrapping_add(rule.offset());
         let word = stack
-            .word(base.wrapping_add(rule.offset()))
+            .word(level.wrapping_add(8).wrapping_sub(rule.saved_return()))
             .ok_or(Miss::Irregular)?;
         bp_at = std::hint::select_unpredictable(
             rule.saved_bp() == 0,
             bp_at,
-            (word.address() + 8).wrapping_sub(rule.saved_bp()),
+            level.wrapping_add(8).wrapping_sub(rule.saved_bp()),
         );
-        link = Link {
-            word,
-            pc: word.read(),
-        };
+        link = Link::new(word, word.read(), level);
     }
     Err(Miss::Full)
 }
@@ -355,7 +389,7 @@ fn append(callers: Stack<'_>, fresh: &[Fresh], links: &mut [Link], frames: &mut 
         .zip(weights)
         .zip(fresh.iter().rev())
     {
-        let code = Code(fresh.link.pc);
+        let code = Code(fresh.link.pc());
         hash = extend(hash, code, weight);
         (*link, *frame) = (fresh.link, Frame { code, hash });
     }

@@ -1,12 +1,16 @@
 //! Reads `.eh_frame` in place, without locking or allocating. Its rows take kilobytes, so they lie on a spare stack.
 
 use super::{memory::StackMemory, rules::Rule};
-use crate::platform::linux::{cpu::Registers, loader::Object, shelter::on_spare_stack};
+use crate::platform::linux::{
+    cpu::{self, DWARF_BP, DWARF_RETURN, DWARF_SP, HAS_LINK_REGISTER, Registers},
+    loader::Object,
+    shelter::on_spare_stack,
+};
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
     EvaluationResult, EvaluationStorage, Expression, FrameDescriptionEntry, LittleEndian, Piece,
     Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
-    UnwindTableRow, Value, X86_64,
+    UnwindTableRow, Value,
 };
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -15,7 +19,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 struct OnStack;
 
 impl UnwindContextStorage<usize> for OnStack {
-    type Rules = [(Register, RegisterRule<usize>); 20];
+    type Rules = [(Register, RegisterRule<usize>); cpu::DWARF_COLUMNS];
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
@@ -25,12 +29,18 @@ impl<'a> EvaluationStorage<Bytes<'a>> for OnStack {
     type Result = [Piece<Bytes<'a>>; 1];
 }
 
+fn section_of(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(cpu::DWARF_VENDOR);
+    section
+}
+
 /// What the tables say about one address, for the registers that we follow.
 struct Row<'a> {
     section: EhFrame<Bytes<'a>>,
     encoding: Encoding,
     cfa: CfaRule<usize>,
-    return_address: Option<RegisterRule<usize>>,
+    return_address: RegisterRule<usize>,
     bp: Option<RegisterRule<usize>>,
     is_signal_frame: bool,
 }
@@ -43,7 +53,7 @@ impl<'a> Row<'a> {
             .ok()?;
         let start = header.eh_frame_ptr().direct().ok()?;
         let bases = bases.set_eh_frame(start);
-        let section = EhFrame::new(object.bytes_from(start)?, LittleEndian);
+        let section = section_of(object.bytes_from(start)?);
         let entry = header
             .table()?
             .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
@@ -65,24 +75,35 @@ impl<'a> Row<'a> {
             section,
             encoding: entry.cie().encoding(),
             cfa: row.cfa().clone(),
-            return_address: row.register(X86_64::RA),
-            bp: row.register(X86_64::RBP),
+            return_address: row
+                .register(entry.cie().return_address_register())
+                .unwrap_or(match HAS_LINK_REGISTER {
+                    true => RegisterRule::SameValue,
+                    false => RegisterRule::Undefined,
+                }),
+            bp: row.register(DWARF_BP),
             is_signal_frame: entry.is_signal_trampoline(),
         })
     }
 
     fn rule(&self) -> Option<Rule> {
         match (&self.return_address, &self.cfa) {
-            (None | Some(RegisterRule::Undefined), _) => Some(Rule::OUTERMOST),
-            (Some(RegisterRule::Offset(-8)), &CfaRule::RegisterAndOffset { register, offset })
-                if matches!(register, X86_64::RSP | X86_64::RBP) && !self.is_signal_frame =>
-            {
+            (RegisterRule::Undefined, _) => Some(Rule::OUTERMOST),
+            (
+                RegisterRule::Offset(saved_return),
+                &CfaRule::RegisterAndOffset { register, offset },
+            ) if matches!(register, DWARF_SP | DWARF_BP) && !self.is_signal_frame => {
                 let saved_bp = match self.bp {
                     None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => 0,
                     Some(RegisterRule::Offset(offset)) => offset.checked_neg()?,
                     Some(_) => return None,
                 };
-                Rule::regular(register == X86_64::RBP, offset, saved_bp)
+                Rule::regular(
+                    register == DWARF_BP,
+                    offset,
+                    saved_return.checked_neg()?,
+                    saved_bp,
+                )
             }
             _ => None,
         }
@@ -140,10 +161,11 @@ struct Frame<'a> {
 impl Frame<'_> {
     fn register(&self, register: Register) -> Option<u64> {
         match register {
-            X86_64::RSP => Some(self.registers.sp),
-            X86_64::RBP => Some(self.registers.bp),
+            DWARF_SP => Some(self.registers.sp),
+            DWARF_BP => Some(self.registers.bp),
+            DWARF_RETURN if HAS_LINK_REGISTER => self.registers.link.get(),
             // Only the stubs that call into libraries ask, and they are only ever interrupted, never returned to.
-            X86_64::RA => Some(self.registers.pc - 1),
+            DWARF_RETURN => Some(self.registers.pc - 1),
             _ => None,
         }
     }
@@ -151,21 +173,35 @@ impl Frame<'_> {
 
 pub(super) fn rule_at(pc: u64) -> Rule {
     let address = pc.wrapping_sub(1);
-    on_spare_stack(|| match Row::at(&Object::at(address)?, address) {
-        Some(row) => row.rule(),
-        None => Some(Rule::without_table()),
+    on_spare_stack(|| {
+        let object = Object::at(address)?;
+        let word = &mut |at| Some(u64::from_le_bytes(*object.bytes_from(at)?.first_chunk()?));
+        if Registers::of_caller(pc, 0, 0).ends_handler(word) {
+            return None;
+        }
+        match Row::at(&object, address) {
+            Some(row) => row.rule(),
+            None => super::rule_from_code(pc, word).or(Some(Rule::without_table())),
+        }
     })
     .unwrap_or(Rule::IRREGULAR)
 }
 
-/// Steps out of a frame that no [`Rule`] describes: a signal's, or one with a DWARF expression.
+/// Steps out of a frame that no [`Rule`] describes: a signal's, one with a DWARF expression, or one that has yet to save
+/// its link register.
 pub(super) fn step(registers: Registers, memory: &mut StackMemory) -> Option<Registers> {
     on_spare_stack(|| {
-        let address = registers.pc.checked_sub(1)?;
-        let object = Object::at(address)?;
-        step_by_row(&Row::at(&object, address)?, registers, &mut |address| {
+        let (address, read) = (registers.pc.checked_sub(1)?, &mut |address| {
             memory.read(address)
-        })
+        });
+        let object = Object::at(address);
+        match object.as_ref().and_then(|object| Row::at(object, address)) {
+            // Arm's tables of a signal's frame leave the link register out.
+            Some(row) if !(row.is_signal_frame && HAS_LINK_REGISTER) => {
+                step_by_row(&row, registers, read)
+            }
+            _ => registers.before_signal(read),
+        }
     })
 }
 
@@ -193,7 +229,7 @@ impl CopiedEntry {
     fn row(&self, pc: u64) -> Option<Row<'_>> {
         let bases =
             BaseAddresses::default().set_eh_frame(self.address.wrapping_sub(self.own_at as u64));
-        let section = EhFrame::new(&self.bytes, LittleEndian);
+        let section = section_of(&self.bytes);
         let entry = section
             .fde_from_offset(&bases, EhFrameOffset(self.own_at), EhFrame::cie_from_offset)
             .ok()?;
@@ -226,16 +262,19 @@ fn step_by_row(
         }
         CfaRule::Expression(expression) => row.evaluate(expression, None, frame)?,
     };
-    let pc = row.restore(row.return_address.as_ref()?, cfa, frame)?;
+    let pc = match row.return_address {
+        RegisterRule::SameValue => registers.link.get(),
+        ref rule => row.restore(rule, cfa, frame),
+    }?;
     let bp = row
         .bp
         .as_ref()
         .and_then(|rule| row.restore(rule, cfa, frame))
         .unwrap_or(registers.bp);
     // A signal returns to the interrupted instruction itself, not to the one after a call.
-    Some(Registers {
-        pc: pc.wrapping_add(row.is_signal_frame.into()),
-        sp: cfa,
+    Some(Registers::of_caller(
+        pc.wrapping_add(row.is_signal_frame.into()),
+        cfa,
         bp,
-    })
+    ))
 }

@@ -37,7 +37,7 @@ struct Run {
     key: Key,
     checks: Box<[[Reading; GROUP]]>,
     id: u32,
-    /// How many words above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it.
+    /// How many words above `sp` the leaf's `bp` is; 0 if the stack does not depend on it.
     bp_words: u16,
     /// The number of the stack's list of libraries, from 1; 0 if none of them can be unloaded.
     libraries: u16,

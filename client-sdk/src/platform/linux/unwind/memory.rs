@@ -6,6 +6,7 @@
 
 use crate::platform::linux::{cpu, threads};
 
+/// The smallest there is.
 const PAGE: u64 = 4096;
 /// A stack pointer further than this below the top is on another stack.
 const MAX_STACK_BYTES: u64 = 1 << 30;
@@ -58,11 +59,16 @@ impl Anchor {
     #[inline(always)]
     pub fn shorten(self, reading: Reading) -> Option<ShortReading> {
         let above = reading.word.address().wrapping_sub(self.0);
+        // What is left of a signature is compared too.
+        let value = match cpu::without_signature(reading.value) >> ShortReading::VALUE_BITS {
+            0 => reading.value % (1 << ShortReading::VALUE_BITS),
+            _ => reading.value,
+        };
         let fits = above.is_multiple_of(8)
             && (above / 8) >> (u64::BITS - ShortReading::VALUE_BITS) == 0
-            && reading.value >> ShortReading::VALUE_BITS == 0;
+            && value >> ShortReading::VALUE_BITS == 0;
         fits.then_some(ShortReading(
-            (above / 8) << ShortReading::VALUE_BITS | reading.value,
+            (above / 8) << ShortReading::VALUE_BITS | value,
         ))
     }
 
@@ -134,11 +140,11 @@ impl StackMemory {
     pub(super) fn of_this_thread() -> Self {
         // SAFETY: neither call has preconditions.
         let inside_top = unsafe {
-            // The kernel puts the auxiliary bytes above the first frame, as glibc does a thread's descriptor.
+            // The kernel puts the auxiliary bytes above the first frame, as the C library does a thread's descriptor.
             if threads::is_main() {
                 libc::getauxval(libc::AT_RANDOM)
             } else {
-                libc::pthread_self()
+                libc::pthread_self() as u64
             }
         };
         Self {
@@ -209,7 +215,7 @@ impl StackMemory {
 
 /// The kernel reads a new signal mask before it finds that the request is invalid, so the error tells
 /// whether it could.
-fn is_readable(page: u64) -> bool {
+pub(in crate::platform::linux) fn is_readable(page: u64) -> bool {
     const INVALID_REQUEST: libc::c_long = -1;
     // SAFETY: the call changes nothing but `errno`, which is restored.
     unsafe {

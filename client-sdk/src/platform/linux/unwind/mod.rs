@@ -6,6 +6,8 @@
 mod base_pointers;
 mod cached;
 mod eh_frame;
+#[cfg(all(target_arch = "x86_64", any(test, target_env = "musl")))]
+mod epilogue;
 mod known;
 mod memory;
 mod rules;
@@ -14,7 +16,7 @@ mod sequels;
 pub(super) mod trace;
 pub(super) mod walk;
 
-use super::{Origin, loader::Object, modules};
+use super::{Origin, modules};
 use crate::{
     own_code,
     platform::backtrace::Backtracer,
@@ -23,7 +25,7 @@ use crate::{
 use cached::StackCache;
 use heapline_proto::v1::StackRoot;
 use known::KnownStacks;
-pub(super) use memory::StackMemory;
+pub(super) use memory::{StackMemory, is_readable};
 use sequels::Sequels;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -42,12 +44,13 @@ pub(crate) struct Unwinder {
 
 impl Unwinder {
     pub fn init(portable: bool) {
-        PORTABLE.store(!modules::init() || portable, Relaxed);
+        modules::init();
+        PORTABLE.store(portable, Relaxed);
     }
 
     /// Like [`Self::init`], but leaves a run's choice alone.
     pub fn prepare() {
-        PORTABLE.fetch_or(!modules::init(), Relaxed);
+        modules::init();
     }
 
     /// Forgets the thread that had this unwinder before.
@@ -117,23 +120,31 @@ impl Unwinder {
     }
 }
 
+/// For a file's code that has no table, as none of musl has. `read` gives the eight bytes at an address.
+pub(super) fn rule_from_code(
+    pc: u64,
+    read: &mut dyn FnMut(u64) -> Option<u64>,
+) -> Option<walk::Rule> {
+    std::cfg_select! {
+        all(target_arch = "x86_64", target_env = "musl") => { epilogue::rule_at(pc, read) }
+        _ => {{
+            let _ = (pc, read);
+            None
+        }}
+    }
+}
+
 /// False only if the whole stack of the calling thread can be walked, and has no signal's frame.
 #[inline(never)]
 pub(crate) fn may_be_in_signal_handler() -> bool {
-    /// `mov rax, 15; syscall`, which every handler returns to.
-    const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
-    let mut has_signal_frame = false;
+    let (mut has_signal_frame, mut code_memory) = (false, StackMemory::default());
     let root = walk::walk(
         Origin::here(),
         &mut StackMemory::default(),
         modules::Identifier::default(),
         |code| {
-            let object = Object::at(code.address());
-            has_signal_frame |= object.is_some_and(|object| {
-                object
-                    .bytes_from(code.address())
-                    .is_some_and(|code| code.starts_with(SIGRETURN))
-            });
+            let frame = Origin::of_caller(code.address(), 0, 0);
+            has_signal_frame |= frame.ends_handler(&mut |address| code_memory.read(address));
         },
     );
     has_signal_frame || root != StackRoot::Whole

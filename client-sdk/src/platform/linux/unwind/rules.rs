@@ -3,7 +3,13 @@
 //! An entry is one word, so threads and signal handlers share the tables without a lock.
 
 use super::eh_frame;
-use crate::platform::linux::{Process, jit, loader::Object, modules};
+use crate::platform::linux::{
+    Process,
+    cpu::{self, HAS_LINK_REGISTER},
+    jit,
+    loader::Object,
+    modules,
+};
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
@@ -20,7 +26,8 @@ static FAR: [[AtomicU64; WAYS]; SLOTS] = [const { [const { AtomicU64::new(0) }; 
 /// The modules' generation that the entries belong to.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
-/// The caller's stack pointer is `rsp` or `rbp` plus an offset, with the return address just below it.
+/// The caller's stack pointer is the frame's `sp` or `bp` plus an offset. The top bits say where the frame keeps the
+/// caller's `bp` and, where it has a choice, the return address.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Rule(u32);
 
@@ -29,15 +36,27 @@ impl Rule {
     const UNLOADABLE: u32 = 2;
     const SPECIAL: u32 = 4;
     const OFFSET_MASK: u32 = 0x3f_fff8;
-    const SAVED_BP_SHIFT: u32 = 22;
+    const SAVED_SHIFT: u32 = 22;
+    // With a link register, the return address is some words from one end of the frame, which may be large, and `bp` is
+    // up to three words below it.
+    const RETURN_WORDS: u32 = 0x3f;
+    const RETURN_NEAR_BASE: u32 = 0x40;
+    const BP_GAP_SHIFT: u32 = 7;
 
     /// The thread's first function.
     pub const OUTERMOST: Self = Self(Self::SPECIAL | 8);
     /// The tables must be read each time, or there are none.
     pub const IRREGULAR: Self = Self(Self::SPECIAL);
 
-    /// `rbp` points at the caller's `rbp`, with the return address above it.
-    pub const FRAME_POINTER: Self = Self(Self::FROM_BP | 16 | 2 << Self::SAVED_BP_SHIFT);
+    /// `bp` points at the caller's `bp`, with the return address above it.
+    pub const FRAME_POINTER: Self = {
+        let saved = if HAS_LINK_REGISTER {
+            1 | 1 << Self::BP_GAP_SHIFT
+        } else {
+            2
+        };
+        Self(Self::FROM_BP | 16 | saved << Self::SAVED_SHIFT)
+    };
 
     /// For code of this process that no table describes.
     pub(super) fn without_table() -> Self {
@@ -47,16 +66,32 @@ impl Rule {
         }
     }
 
-    /// `saved_bp` is how far below the caller's stack pointer its `rbp` is kept, or 0 if it is unchanged.
-    pub fn regular(from_bp: bool, offset: i64, saved_bp: i64) -> Option<Self> {
-        let offset = u32::try_from(offset)
-            .ok()
-            .filter(|offset| offset & !Self::OFFSET_MASK == 0)?;
-        let saved_words = u8::try_from(saved_bp / 8)
-            .ok()
-            .filter(|_| saved_bp % 8 == 0)?;
+    /// `None` if the bits cannot say it. The last two are as [`Self::saved_return`] and [`Self::saved_bp`] give them.
+    pub fn regular(from_bp: bool, offset: i64, saved_return: i64, saved_bp: i64) -> Option<Self> {
+        let words = |bytes: i64, most: u32| {
+            u32::try_from(bytes / 8)
+                .ok()
+                .filter(|&words| words <= most && bytes % 8 == 0)
+        };
+        let length = words(offset, Self::OFFSET_MASK / 8)?;
+        let saved = if HAS_LINK_REGISTER {
+            let from_top = words(saved_return, length).filter(|&words| words > 0)?;
+            let gap = match words(saved_bp, length)? {
+                0 => 0,
+                below => below
+                    .checked_sub(from_top)
+                    .filter(|gap| (1..4).contains(gap))?,
+            };
+            gap << Self::BP_GAP_SHIFT
+                | match from_top {
+                    ..=Self::RETURN_WORDS => from_top,
+                    _ => words(offset - saved_return, Self::RETURN_WORDS)? | Self::RETURN_NEAR_BASE,
+                }
+        } else {
+            words(saved_bp, 0xff).filter(|_| saved_return == 8)?
+        };
         Some(Self(
-            u32::from(from_bp) | offset | u32::from(saved_words) << Self::SAVED_BP_SHIFT,
+            u32::from(from_bp) | (8 * length) | saved << Self::SAVED_SHIFT,
         ))
     }
 
@@ -80,27 +115,30 @@ impl Rule {
         self.0 & Self::UNLOADABLE != 0
     }
 
-    /// Whether the rule is regular, from `rsp`, and in a permanent module: the usual case.
+    /// Whether the rule is regular, from `sp`, and in a permanent module: the usual case.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
         self.0 & (Self::FROM_BP | Self::UNLOADABLE | Self::SPECIAL) == 0
     }
 
-    /// Whether `rbp` points at the caller's `rbp`, with the return address above it.
+    /// Whether `bp` points at the caller's `bp`, with the return address above it.
     pub fn keeps_frame_pointer(self) -> bool {
-        self.is_regular() && self.is_from_bp() && self.offset() == 16 && self.saved_bp() == 16
+        self.is_regular()
+            && self.is_from_bp()
+            && self.saved_bp() == self.offset()
+            && self.saved_return() + 8 == self.offset()
     }
 
-    /// The tables of an epilogue still tell where `rbp` was saved after it has been popped. This rule does not.
+    /// The tables of an epilogue still tell where `bp` was saved after it has been popped. This rule does not.
     pub fn after_pops(self) -> Self {
         if !self.is_from_bp() && self.saved_bp() > self.offset() {
-            Self(self.0 & !(0xff << Self::SAVED_BP_SHIFT))
+            Self(self.0 & !(0xff << Self::SAVED_SHIFT))
         } else {
             self
         }
     }
 
-    /// The union of two rules. It is no rule itself, but is from `rbp` or unloadable if either of them is.
+    /// The union of two rules. It is no rule itself, but is from `bp` or unloadable if either of them is.
     #[inline(always)]
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -111,25 +149,43 @@ impl Rule {
         (self.0 & Self::OFFSET_MASK).into()
     }
 
-    /// How far below the caller's stack pointer its `rbp` is kept; 0 if this frame leaves `rbp` alone.
+    /// How far below the caller's stack pointer the return address is kept.
+    #[inline(always)]
+    pub fn saved_return(self) -> u64 {
+        let saved = self.0 >> Self::SAVED_SHIFT;
+        let distance = u64::from(saved & Self::RETURN_WORDS) * 8;
+        match saved & Self::RETURN_NEAR_BASE {
+            _ if !HAS_LINK_REGISTER => 8,
+            0 => distance,
+            _ => self.offset().wrapping_sub(distance),
+        }
+    }
+
+    /// How far below the caller's stack pointer its `bp` is kept; 0 if this frame leaves `bp` alone.
     #[inline(always)]
     pub fn saved_bp(self) -> u64 {
-        u64::from(self.0 >> Self::SAVED_BP_SHIFT & 0xff) * 8
+        let saved = u64::from(self.0 >> Self::SAVED_SHIFT);
+        match saved >> Self::BP_GAP_SHIFT {
+            _ if !HAS_LINK_REGISTER => (saved & 0xff) * 8,
+            0 => 0,
+            gap => self.saved_return() + gap * 8,
+        }
     }
 }
 
 #[inline(always)]
 fn slot(pc: u64) -> usize {
-    pc as usize % SLOTS
+    cpu::instruction_key(pc) as usize % SLOTS
 }
 
 /// With its slot, the bits that an entry keeps of an address give the whole address.
 #[inline(always)]
 fn unpack(entry: u64, pc: u64) -> Option<Rule> {
-    (entry >> RULE_BITS == pc >> INDEX_BITS).then_some(Rule(entry as u32 & !(1 << RULE_BITS)))
+    (entry >> RULE_BITS == cpu::instruction_key(pc) >> INDEX_BITS)
+        .then_some(Rule(entry as u32 & !(1 << RULE_BITS)))
 }
 
-/// The rule for a return address, if it is in the nearest table. An address in the first pages matches an
+/// The rule for a return address, if it is in the nearest table. An address in the first pages may match an
 /// empty slot, whose rule makes no progress.
 #[inline(always)]
 pub(super) fn cached(pc: u64) -> Option<Rule> {
@@ -154,7 +210,7 @@ pub(super) fn find(pc: u64, libraries: &mut modules::Identifier) -> Rule {
                     .map_or_else(Rule::without_table, |_| Rule::IRREGULAR);
             }
             let rule = eh_frame::rule_at(pc).0 | if unloadable { Rule::UNLOADABLE } else { 0 };
-            let entry = pc >> INDEX_BITS << RULE_BITS | u64::from(rule);
+            let entry = cpu::instruction_key(pc) >> INDEX_BITS << RULE_BITS | u64::from(rule);
             let empty = ways.iter().find(|way| way.load(Relaxed) == 0);
             empty
                 .unwrap_or(&ways[crate::platform::cycles() as usize / 64 % WAYS])
@@ -183,4 +239,37 @@ pub(super) fn forget_unloaded() -> u64 {
         GENERATION.fetch_max(wanted, Release);
     }
     wanted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_says_what_it_was_given_or_is_refused() {
+        let (mut dice, mut kept) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let (from_bp, bits) = (dice.bool(), dice.u32(2..22));
+            let offset = 8 * dice.i64(0..1 << bits);
+            let saved_return =
+                [8, 8 * dice.i64(-1..80), offset - 4 * dice.i64(0..160)][dice.usize(..3)];
+            let saved_bp =
+                [0, saved_return + 8 * dice.i64(-1..6), 8 * dice.i64(0..300)][dice.usize(..3)];
+            if let Some(rule) = Rule::regular(from_bp, offset, saved_return, saved_bp) {
+                assert!(rule.is_regular() && !rule.is_unloadable() && rule.0 >> RULE_BITS == 0);
+                assert_eq!(
+                    (
+                        rule.is_from_bp(),
+                        [rule.offset(), rule.saved_return(), rule.saved_bp()]
+                    ),
+                    (
+                        from_bp,
+                        [offset, saved_return, saved_bp].map(i64::cast_unsigned)
+                    )
+                );
+                kept += 1;
+            }
+        }
+        assert!(kept > 2000 && Rule::FRAME_POINTER.keeps_frame_pointer());
+    }
 }

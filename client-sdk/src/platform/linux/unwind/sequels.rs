@@ -24,7 +24,7 @@ type Four = [ShortReading; 4];
 /// What all threads together may take.
 const BUDGET_BYTES: usize = 12 << 20;
 static TAKEN_BYTES: AtomicUsize = AtomicUsize::new(0);
-/// A return address and a saved `rbp` for each frame.
+/// A return address and a saved `bp` for each frame.
 const MAX_FOURS: usize = 2 * MAX_DEPTH / 4;
 const FIRST_STEPS: usize = 512;
 /// Steps from one stack that look alike at first are told apart by the word that differs, so many times at most.
@@ -49,7 +49,7 @@ struct Step {
     first_four: u32,
     kept: u8,
     fours: u8,
-    /// How many words above `sp` the leaf's `rbp` is; 0 if the stack does not depend on it.
+    /// How many words above `sp` the leaf's `bp` is; 0 if the stack does not depend on it.
     bp_words: u16,
     /// The stack's frames in libraries that can be unloaded.
     first_library: u16,

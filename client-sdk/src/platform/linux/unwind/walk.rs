@@ -88,9 +88,6 @@ pub(crate) fn step(
         0 => frame.bp,
         below => read(sp.wrapping_sub(below))?,
     };
-    Some(Registers {
-        pc: read(sp.wrapping_sub(8))?,
-        sp,
-        bp,
-    })
+    let return_address = read(sp.wrapping_sub(rule.saved_return()))?;
+    Some(Registers::of_caller(return_address, sp, bp))
 }

@@ -1,0 +1,240 @@
+//! Fetches debug files by build id, in the background, and keeps them for later.
+
+use super::file::SymbolFile;
+use crate::platform::{client_tls, private};
+use crate::words::hex;
+use parking_lot::{Condvar, Mutex};
+use std::collections::{HashMap, VecDeque};
+use std::fs;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const MAX_WORKERS: usize = 8;
+const MAX_REMEMBERED: usize = 8192;
+const MAX_FILE_BYTES: u64 = 8 << 30;
+/// Beyond this, the files that were fetched first are deleted.
+const MAX_KEPT_BYTES: u64 = 16 << 30;
+/// How long it stands that no server has a file.
+const MISS_STANDS: Duration = Duration::from_secs(600);
+/// A download is slow if this much does not arrive in that time.
+const PROGRESS_BYTES: u64 = 256 << 10;
+const PATIENCE: Duration = Duration::from_secs(2);
+
+static AGENT: LazyLock<ureq::Agent> = LazyLock::new(|| {
+    let config = ureq::Agent::config_builder()
+        .tls_config(client_tls())
+        .timeout_connect(Some(Duration::from_secs(10)))
+        // A server may have to unpack a package first.
+        .timeout_recv_response(Some(Duration::from_secs(90)))
+        .timeout_recv_body(Some(Duration::from_secs(1800)));
+    config.build().new_agent()
+});
+
+pub(super) struct Debuginfod {
+    urls: Vec<String>,
+    folder: PathBuf,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    downloads: HashMap<Vec<u8>, Download>,
+    queue: VecDeque<Vec<u8>>,
+    workers: usize,
+}
+
+struct Download {
+    began: Instant,
+    progressed: Instant,
+    /// `None` once it is over.
+    followers: Option<Vec<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Debuginfod {
+    /// `urls` are as `DEBUGINFOD_URLS` has them.
+    pub fn new(urls: &str, folder: PathBuf) -> Option<Arc<Self>> {
+        let urls = urls.split_whitespace().filter(|url| url.contains("://"));
+        let urls = Vec::from_iter(urls.map(|url| url.trim_end_matches('/').to_owned()));
+        (!urls.is_empty()).then(|| {
+            Arc::new(Self {
+                urls,
+                folder,
+                state: Mutex::default(),
+                changed: Condvar::new(),
+            })
+        })
+    }
+
+    /// An empty file there means that no server had it.
+    pub fn path(&self, id: &[u8]) -> PathBuf {
+        self.folder.join(hex(id))
+    }
+
+    /// Begins to fetch the file, unless that was tried lately.
+    pub fn request(self: &Arc<Self>, id: &[u8]) {
+        let is_missed = |file: fs::Metadata| {
+            let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+            file.len() == 0 && age.is_some_and(|age| age < MISS_STANDS)
+        };
+        if !(1..=64).contains(&id.len()) || fs::metadata(self.path(id)).is_ok_and(is_missed) {
+            return;
+        }
+        let mut state = self.state.lock();
+        (state.downloads)
+            .retain(|_, it| it.followers.is_some() || it.progressed.elapsed() < MISS_STANDS);
+        if state.downloads.contains_key(id) || state.downloads.len() >= MAX_REMEMBERED {
+            return;
+        }
+        let download = Download {
+            began: Instant::now(),
+            progressed: Instant::now(),
+            followers: Some(Vec::new()),
+        };
+        state.downloads.insert(id.into(), download);
+        state.queue.push_back(id.into());
+        if state.workers < MAX_WORKERS {
+            let (this, builder) = (Arc::clone(self), thread::Builder::new());
+            let worker = builder
+                .name("heapline-debuginfod".into())
+                .spawn(move || this.work());
+            state.workers += usize::from(worker.is_ok());
+        }
+    }
+
+    /// Waits while a download is young or, if the caller `is_patient`, while it is not slow.
+    pub fn wait(&self, id: &[u8], is_patient: bool) {
+        let mut state = self.state.lock();
+        while let Some(download) = state.downloads.get(id).filter(|it| it.followers.is_some()) {
+            let deadline = PATIENCE
+                + if is_patient {
+                    download.progressed - download.began
+                } else {
+                    Duration::ZERO
+                };
+            let Some(left) = deadline.checked_sub(download.began.elapsed()) else {
+                return;
+            };
+            self.changed.wait_for(&mut state, left);
+        }
+    }
+
+    /// When the last download of the file ended.
+    pub fn ended(&self, id: &[u8]) -> Option<Instant> {
+        let state = self.state.lock();
+        let download = state.downloads.get(id)?;
+        download.followers.is_none().then_some(download.progressed)
+    }
+
+    pub fn is_fetching(&self, id: &[u8]) -> bool {
+        (self.state.lock().downloads.get(id)).is_some_and(|it| it.followers.is_some())
+    }
+
+    /// Calls `follower` when the download ends, however that is. False if none is under way.
+    pub fn follow(&self, id: &[u8], follower: Box<dyn FnOnce() + Send>) -> bool {
+        let mut state = self.state.lock();
+        let followers = (state.downloads.get_mut(id)).and_then(|it| it.followers.as_mut());
+        followers
+            .map(|followers| followers.push(follower))
+            .is_some()
+    }
+
+    fn work(&self) {
+        loop {
+            let mut state = self.state.lock();
+            let Some(id) = state.queue.pop_front() else {
+                state.workers -= 1;
+                return;
+            };
+            drop(state);
+            let shared = self.fetch(&id, &id).and_then(|file| file.shared_link);
+            if let Some((_, shared)) =
+                shared.filter(|(_, shared)| SymbolFile::open(&self.path(shared)).is_none())
+            {
+                self.fetch(&shared, &id);
+            }
+            let followers = self
+                .state
+                .lock()
+                .downloads
+                .get_mut(&id)
+                .and_then(|download| {
+                    download.progressed = Instant::now();
+                    download.followers.take()
+                });
+            self.changed.notify_all();
+            followers
+                .into_iter()
+                .flatten()
+                .for_each(|follower| follower());
+        }
+    }
+
+    /// `download` is the id that the file is wanted for.
+    fn fetch(&self, id: &[u8], download: &[u8]) -> Option<SymbolFile> {
+        let mut is_denied = true;
+        for url in &self.urls {
+            match self.fetch_from(url, id, download) {
+                Ok(()) => return SymbolFile::open(&self.path(id)),
+                Err(ureq::Error::StatusCode(404)) => {}
+                Err(error) => {
+                    is_denied = false;
+                    tracing::warn!(
+                        "cannot fetch the debug file {} from a server of DEBUGINFOD_URLS: {error}",
+                        hex(id)
+                    );
+                }
+            }
+        }
+        if is_denied {
+            drop(private::create(&self.path(id)));
+        }
+        None
+    }
+
+    fn fetch_from(&self, url: &str, id: &[u8], download: &[u8]) -> Result<(), ureq::Error> {
+        private::create_folder(&self.folder)?;
+        let mut answer = AGENT
+            .get(format!("{url}/buildid/{}/debuginfo", hex(id)))
+            .call()?;
+        let mut body = answer
+            .body_mut()
+            .with_config()
+            .limit(MAX_FILE_BYTES)
+            .reader();
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        while io::copy(&mut body.by_ref().take(PROGRESS_BYTES), &mut file)? > 0 {
+            if let Some(download) = self.state.lock().downloads.get_mut(download) {
+                download.progressed = Instant::now();
+            }
+        }
+        if SymbolFile::open(file.path()).is_none_or(|file| file.build_id != id) {
+            return Err(io::Error::other("its answer is not a file of that build").into());
+        }
+        self.make_room()?;
+        Ok(file
+            .persist(self.path(id))
+            .map(drop)
+            .map_err(io::Error::from)?)
+    }
+
+    fn make_room(&self) -> io::Result<()> {
+        let files = fs::read_dir(&self.folder)?.filter_map(|entry| {
+            let (entry, status) = entry.and_then(|it| Ok((it.path(), it.metadata()?))).ok()?;
+            Some((status.modified().ok()?, status.len(), entry))
+        });
+        let mut files = Vec::from_iter(files);
+        files.sort_unstable();
+        let mut kept_bytes = 0;
+        for (_, bytes, path) in files.into_iter().rev() {
+            kept_bytes += bytes;
+            if kept_bytes > MAX_KEPT_BYTES {
+                drop(fs::remove_file(path));
+            }
+        }
+        Ok(())
+    }
+}
