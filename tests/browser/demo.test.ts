@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { api, cellsOf, choose, dragRange, openPage, startServer, tableRows } from "./support";
+import { api, cellsOf, choose, dragRange, exportPage, openPage, startServer, tableRows } from "./support";
 
 test("a visitor finds the demo's leaks, their source and holders, and its churn by clicking", async () => {
   const server = await startServer(["demo", "--no-open"]);
@@ -48,4 +48,18 @@ test("a visitor finds the demo's leaks, their source and holders, and its churn 
   expect(await holders.nth(1).getAttribute("aria-expanded")).toBe("false");
   await details.getByRole("link", { name: "Its sites" }).click();
   await expect.poll(() => tableRows(page).first().textContent()).toMatch(/^(Missile::launch|Seeker::mount)/);
+
+  // A teammate finds the same in an exported page.
+  await page.goto(server.url);
+  const shared = await exportPage(page);
+  await shared.getByRole("link", { name: /Allocates every frame.*format_labels/ }).click();
+  await shared
+    .getByRole("complementary", { name: "Details" })
+    .getByRole("heading", { name: "format_labels" })
+    .waitFor();
+  await shared.getByTestId("frames-chart").hover();
+  await shared.getByRole("tooltip").getByText("Frame time").waitFor();
+  await shared.getByRole("tab", { name: "Holders" }).click();
+  await tableRows(shared, "Holders").filter({ hasText: "on a cycle" }).first().click();
+  await shared.getByText(/^a lost cycle runs through/i).waitFor();
 });

@@ -1,24 +1,17 @@
 import { readFileSync } from "node:fs";
-import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
-import { api, choose, figuresOf, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
-
-async function drop(page: Page, name: string, bytes: Buffer | string) {
-  const dataTransfer = await page.evaluateHandle(
-    ([name, base64]) => {
-      const transfer = new DataTransfer();
-      transfer.items.add(new File([Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0))], name));
-      return transfer;
-    },
-    [name, Buffer.from(bytes).toString("base64")],
-  );
-  await page.dispatchEvent("body", "drop", { dataTransfer });
-}
-
-async function download(page: Page, click: () => Promise<void>) {
-  const [file] = await Promise.all([page.waitForEvent("download"), click()]);
-  return { name: file.suggestedFilename(), bytes: readFileSync(await file.path()) };
-}
+import {
+  api,
+  choose,
+  download,
+  drop,
+  figuresOf,
+  openPage,
+  startPuppet,
+  startServer,
+  tableRows,
+  temporaryFolder,
+} from "./support";
 
 test("a run is exported, saved, and opens again when dropped on another server's page", async () => {
   const server = await startServer();

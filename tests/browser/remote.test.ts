@@ -7,7 +7,17 @@ import { join } from "node:path";
 import type { Page } from "playwright-core";
 import { expect, onTestFinished, test } from "vitest";
 import { findProgram } from "./prerequisites";
-import { cellsOf, choose, openPage, startPuppet, startServer, tableRows, temporaryFolder } from "./support";
+import {
+  cellsOf,
+  choose,
+  drop,
+  freePorts,
+  openPage,
+  startPuppet,
+  startServer,
+  tableRows,
+  temporaryFolder,
+} from "./support";
 
 const TOKEN = "token-for-reading-and-sending";
 const CLICKHOUSE = findProgram("clickhouse-server");
@@ -38,10 +48,7 @@ async function startProxy() {
 }
 
 async function startClickHouse(program: string) {
-  const probes = [createServer(), createServer()].map((probe) => probe.listen(0, "127.0.0.1"));
-  await Promise.all(probes.map((probe) => once(probe, "listening")));
-  const [http, native] = probes.map((probe) => (probe.address() as AddressInfo).port);
-  await Promise.all(probes.map((probe) => once(probe.close(), "close")));
+  const [http, native] = await freePorts(2);
   const folder = temporaryFolder();
   const words: Record<string, unknown> = { http, native, folder, clusters: "" };
   const template = readFileSync(new URL("../support/clickhouse.xml", import.meta.url), "utf8");
@@ -158,4 +165,6 @@ test.skipIf(!CLICKHOUSE)("the Fleet page sums two servers, compares versions and
   clickhouse.kill();
   await page.getByRole("button", { name: "Fleet" }).click();
   await page.getByText(/rollups? of this server waiting/).waitFor();
+  await drop(page, "dropped.folded", "main;from_the_file 7\n");
+  await page.getByText("from_the_file").first().waitFor();
 });

@@ -1,11 +1,12 @@
 // Real servers, programs and Chromium for the dashboard's tests. Everything is stopped when its test ends.
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { type Browser, type BrowserContextOptions, chromium, type Page, type Route } from "playwright-core";
 import { afterAll, beforeEach, expect, onTestFinished } from "vitest";
 import { checkFresh, findProgram } from "./prerequisites";
@@ -26,8 +27,8 @@ async function stop(child: ChildProcess, signal: NodeJS.Signals) {
   await once(child, "exit");
 }
 
-function launch(program: string, args: string[], env: Record<string, string> = {}) {
-  checkFresh(program);
+export function launch(program: string, args: string[], env: Record<string, string> = {}) {
+  if (dirname(program) === dirname(heapline)) checkFresh(program);
   const child = spawn(program, args, { cwd: repository, env: { ...process.env, ...env }, detached: true });
   onTestFinished(() => stop(child, "SIGKILL"));
   return child;
@@ -48,7 +49,7 @@ export async function startServer(args = ["serve"], { data = temporaryFolder(), 
     const read = (chunk: Buffer) => {
       output += chunk;
       // The server may also mention addresses that it was given, such as ClickHouse's.
-      const printed = [...output.matchAll(/http:\/\/127\.0\.0\.1:\d+(?=\D)/g)].map(([url]) => url);
+      const printed = [...output.matchAll(/https?:\/\/127\.0\.0\.1:\d+(?=\D)/g)].map(([url]) => url);
       const own = printed.find((url) => !args.some((argument) => argument.startsWith(url)));
       if (own) found(`${own}/`);
     };
@@ -60,7 +61,7 @@ export async function startServer(args = ["serve"], { data = temporaryFolder(), 
 }
 
 /** Starts puppet.rs, which is built beside `heapline`. */
-export function startPuppet(server: Server, args: string[] = [], env: Record<string, string> = {}) {
+export function startPuppet(server: Pick<Server, "url">, args: string[] = [], env: Record<string, string> = {}) {
   const child = launch(join(dirname(heapline), "puppet"), args, {
     HEAPLINE_URL: server.url.replace("http", "ws").slice(0, -1),
     HEAPLINE_CPU_HZ: "0",
@@ -146,3 +147,57 @@ export async function dragRange(page: Page, from: number, to: number) {
 
 /** Asks the server's JSON API. */
 export const api = async (server: Server, route: string) => (await fetch(`${server.url}api/${route}`)).json();
+
+export async function drop(page: Page, name: string, bytes: Buffer | string) {
+  const dataTransfer = await page.evaluateHandle(
+    ([name, base64]) => {
+      const transfer = new DataTransfer();
+      transfer.items.add(new File([Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0))], name));
+      return transfer;
+    },
+    [name, Buffer.from(bytes).toString("base64")],
+  );
+  await page.dispatchEvent("body", "drop", { dataTransfer });
+}
+
+export async function download(page: Page, click: () => Promise<void>) {
+  const [file] = await Promise.all([page.waitForEvent("download"), click()]);
+  return { name: file.suggestedFilename(), bytes: readFileSync(await file.path()) };
+}
+
+/** Runs a command of `heapline` to its end, and gives its standard output. */
+export function command(args: string[], input = "") {
+  checkFresh(heapline);
+  return execFileSync(heapline, args, { cwd: repository, input, stdio: "pipe", encoding: "utf8", maxBuffer: 1 << 26 });
+}
+
+/** Ports that were free a moment ago, for programs that cannot choose their own. */
+export async function freePorts(count: number) {
+  const probes = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
+  await Promise.all(probes.map((probe) => once(probe, "listening")));
+  const ports = probes.map((probe) => (probe.address() as AddressInfo).port);
+  await Promise.all(probes.map((probe) => once(probe.close(), "close")));
+  return ports;
+}
+
+/** Opens a file from disk with no network. Asking for anything else fails the test. */
+export async function openFile(name: string, content: Buffer | string) {
+  const path = join(temporaryFolder(), name);
+  writeFileSync(path, content);
+  const page = await openPage("about:blank", { offline: true });
+  const [url, asked] = [pathToFileURL(path).href, [] as string[]];
+  page.on("request", (request) => asked.push(request.url()));
+  page.on("websocket", (socket) => asked.push(socket.url()));
+  onTestFinished(() => expect(asked.filter((other) => other !== url)).toEqual([]));
+  await page.goto(url);
+  return page;
+}
+
+/** Takes a web page from the Export menu, with these boxes ticked, and opens it. */
+export async function exportPage(page: Page, ...boxes: string[]) {
+  await page.getByRole("button", { name: "Export" }).click();
+  for (const box of boxes) await page.getByLabel(box).check();
+  const { name, bytes } = await download(page, () => page.getByRole("button", { name: "Web page" }).click());
+  expect(bytes.length).toBeLessThan(2e6);
+  return openFile(name, bytes);
+}

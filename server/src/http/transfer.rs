@@ -32,6 +32,8 @@ const MAX_UPLOAD_BYTES: u64 = 4 << 30;
 const NOTE_HEADER: &str = "heapline-note";
 const ESCAPED_IN_NOTES: &AsciiSet = &CONTROLS.add(b'%').add(b',');
 const MAX_NOTES: usize = 8;
+/// nginx answers 502 in place of a response with over 4 KiB of headers.
+const MAX_NOTE_BYTES: usize = 3000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -129,6 +131,7 @@ pub(super) async fn export(
             base: base.map(|base| read(base).into()),
             sources: (include.contains(&Extra::Source)).then(|| runs.source_roots(&run)),
             command: include.contains(&Extra::Command),
+            findings: None,
             scope,
         };
         let mut output = BufWriter::new(WhileWanted {
@@ -142,17 +145,26 @@ pub(super) async fn export(
     };
     let (name, mut file, notes) = seat.work(make).await?;
     let download = download::stream(&name, move |output| io::copy(&mut file, output).map(drop));
-    let header = |note: &String| {
-        (
-            NOTE_HEADER,
-            utf8_percent_encode(note, ESCAPED_IN_NOTES).to_string(),
-        )
-    };
-    Ok((
-        AppendHeaders(notes.iter().take(MAX_NOTES).map(header)),
-        download,
-    )
-        .into_response())
+    Ok((AppendHeaders(note_headers(&notes)), download).into_response())
+}
+
+/// The first notes that fit. One that does not is cut short.
+fn note_headers(notes: &[String]) -> Vec<(&'static str, String)> {
+    let (mut headers, mut room) = (Vec::new(), MAX_NOTE_BYTES);
+    for note in notes.iter().take(MAX_NOTES) {
+        let mut text = String::new();
+        for letter in note.split_inclusive(|_| true) {
+            let encoded = utf8_percent_encode(letter, ESCAPED_IN_NOTES).to_string();
+            let Some(rest) = room.checked_sub(encoded.len()) else {
+                headers.push((NOTE_HEADER, text + "..."));
+                return headers;
+            };
+            room = rest;
+            text += &encoded;
+        }
+        headers.push((NOTE_HEADER, text));
+    }
+    headers
 }
 
 /// Stops an export that has read all it needs, and only writes.
@@ -195,4 +207,16 @@ async fn store(body: Body, limit: u64) -> Result<File, ApiError> {
     }
     file.flush().await.context(CANNOT_STORE)?;
     Ok(file.into_std().await)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_notes_fit_a_proxy_and_stay_readable() {
+        let notes = ["One, two.".into(), "é".repeat(5000), "Left out.".into()];
+        let texts = Vec::from_iter(note_headers(&notes).into_iter().map(|header| header.1));
+        assert_eq!(texts, ["One%2C two.".into(), "%C3%A9".repeat(498) + "..."]);
+    }
 }

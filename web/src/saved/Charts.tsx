@@ -50,7 +50,10 @@ export function Charts({ run, history }: { run: Run; history: History }) {
   const live = isPart ? last?.liveBytes : shown?.liveBytes;
   const rss = isPart ? last?.rssBytes : run.overview.rssBytes;
   const highest = isPart ? Math.max(0, ...points.map(({ highBytes }) => highBytes)) : shown?.peakBytes;
-  const peak = highest === history.peakBytes ? { bytes: highest, time: history.peakNs } : {};
+  const peak =
+    points.some(({ highBytes }) => highBytes === history.peakBytes) && highest === history.peakBytes
+      ? { bytes: highest, time: history.peakNs }
+      : {};
   const allocated = points.reduce((sum, point) => sum + point.allocatedBytes, 0);
   return (
     <section class="overview" aria-label="The run over time">

@@ -43,13 +43,8 @@ function Exports({ run }: { run: Run }) {
   const metric = shownMeasure.value.id;
   const shown = asShown(run, range !== undefined);
   const compared = shown.base ? ", compared" : "";
+  const page = { format: "html", ...shown, ...(activeView.value === "cpu" && cpu), include };
   const formats = [
-    {
-      label: "Web page",
-      note: shown.base ? "the comparison" : "opens with no server",
-      format: "html",
-      options: { ...shown, ...(activeView.value === "cpu" && cpu), include },
-    },
     {
       label: "Flame graph (SVG)",
       note: `${shown.metric?.replaceAll("-", " ")}${compared}`,
@@ -104,16 +99,10 @@ function Exports({ run }: { run: Run }) {
       ) : (
         <h3 class="heading">{all}</h3>
       )}
-      {formats.map(
-        ({ label, note, format, options }) =>
-          options && (
-            <button key={label + note} type="button" class="menu-item" onClick={() => download({ format, ...options })}>
-              <span class="spacer">{label}</span>
-              <span class="muted">{note}</span>
-            </button>
-          ),
-      )}
-      <h3 class="heading">A web page</h3>
+      <button type="button" class="menu-item" onClick={() => download(page)}>
+        <span class="spacer">Web page</span>
+        <span class="muted">{shown.base ? "the comparison" : "opens with no server"}</span>
+      </button>
       {EXTRAS.map(({ extra, label }) => (
         <label key={extra} class="check-line">
           <input
@@ -126,6 +115,15 @@ function Exports({ run }: { run: Run }) {
           {label}
         </label>
       ))}
+      {formats.map(
+        ({ label, note, format, options }) =>
+          options && (
+            <button key={label + note} type="button" class="menu-item" onClick={() => download({ format, ...options })}>
+              <span class="spacer">{label}</span>
+              <span class="muted">{note}</span>
+            </button>
+          ),
+      )}
     </div>
   );
 }

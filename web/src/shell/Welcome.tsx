@@ -15,7 +15,7 @@ const LANGUAGES = [
 const language = choiceParam("language", ["rust", "c", "python"]);
 
 const manifest = (needsTls: boolean) => `[dependencies]
-heapline = ${needsTls ? '{ version = "0.1", features = ["tls"] }' : '"0.1"'}
+heapline = { path = "../heapline/client-sdk"${needsTls ? ', features = ["tls"]' : ""} }
 
 [profile.release]
 debug = "limited" # for files and lines`;
@@ -46,7 +46,7 @@ function RustSteps({ address }: { address: string }) {
   const token = signedIn()?.needs_token ? "HEAPLINE_TOKEN=… " : "";
   return (
     <>
-      <Step title="1. In Cargo.toml" code={manifest(address.startsWith("wss:"))} />
+      <Step title="1. In Cargo.toml, with the path to Heapline's source" code={manifest(address.startsWith("wss:"))} />
       <Step title="2. In main.rs" code={SET_UP} />
       <Step title="3. Run it" code={`${isDefault ? "" : `HEAPLINE_URL=${address} `}${token}cargo run --release`} />
     </>

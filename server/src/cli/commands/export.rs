@@ -1,5 +1,6 @@
 //! `heapline export`.
 
+use super::report::tree_findings;
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, SourceArgs};
 use crate::cli::options::tree::TreeArgs;
@@ -7,9 +8,13 @@ use crate::formats::export::{self, ExportOptions, Extra, Format, Weight};
 use crate::platform::private;
 use crate::query;
 use anyhow::{Context, Result, ensure};
+use heapline_proto::v1::FindingsQuery;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+
+/// Each step reads every process's heap once more.
+const TREE_CHART_STEPS: u64 = 40;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -46,11 +51,12 @@ impl Export {
         let (tree, scope) = (load(&self.file)?, self.scope.scope());
         let base = self.base.as_ref().map(|file| load(file)?.sum(&scope));
         let sources = (self.include.contains(&Extra::Source)).then(|| self.source.roots());
-        let options = ExportOptions {
+        let mut options = ExportOptions {
             weight: self.metric,
             base: base.transpose()?,
             sources: sources.transpose()?,
             command: self.include.contains(&Extra::Command),
+            findings: None,
             scope,
         };
         let has_stacks = matches!(
@@ -58,7 +64,19 @@ impl Export {
             Format::Html | Format::Svg | Format::Folded | Format::Pprof
         );
         let is_of_heap = has_stacks && matches!(options.weight(tree.first()), Weight::Heap(_));
-        let sum = is_of_heap.then(|| tree.sum(&options.scope)).transpose()?;
+        let is_page = self.format == Format::Html;
+        let steps = if is_page { TREE_CHART_STEPS } else { 1 };
+        let sum = is_of_heap.then(|| tree.sum_in_steps(&options.scope, steps));
+        let sum = sum.transpose()?;
+        if is_page && is_of_heap && tree.has_several() {
+            let query = FindingsQuery { limit: 20 };
+            let mut findings = tree_findings(&tree, &options.scope, &query, options.command)?;
+            findings.notes.push(format!(
+                "The heap is the sum of {} runs of one process tree, and what a process held at its end stays live. CPU samples are only in a page of one, made with --alone.",
+                tree.runs().len()
+            ));
+            options.findings = Some(findings);
+        }
         let run = sum.as_deref().unwrap_or(tree.first());
         if tree.has_several() && !is_of_heap {
             eprintln!(

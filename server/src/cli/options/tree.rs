@@ -145,9 +145,17 @@ impl Tree {
 
     /// One run with the heaps of all, for questions about this range.
     pub fn sum(&self, scope: &Scope) -> Result<Arc<RunState>> {
-        match self.has_several() {
-            true => Ok(merge(&self.runs(), &self.range(scope), 0)?.read()),
-            false => Ok(Arc::clone(&self.0[0])),
+        self.sum_in_steps(scope, 1)
+    }
+
+    /// The same, with a history of so many steps over the range.
+    pub fn sum_in_steps(&self, scope: &Scope, steps: u64) -> Result<Arc<RunState>> {
+        if !self.has_several() {
+            return Ok(Arc::clone(&self.0[0]));
         }
+        let [from_ns, to_ns] = self.range(scope);
+        let step_ns = to_ns.saturating_sub(from_ns) / steps;
+        let cuts_ns = (0..steps).map(|step| from_ns + step * step_ns);
+        Ok(merge(&self.runs(), &Vec::from_iter(cuts_ns.chain([to_ns])), 0)?.read())
     }
 }

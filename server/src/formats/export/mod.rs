@@ -21,7 +21,7 @@ use crate::query::range::{Range, seconds};
 use crate::run::RunState;
 use crate::words::span;
 use anyhow::{Result, ensure};
-use heapline_proto::v1::{Figure, Metric, Scope, TimeRange};
+use heapline_proto::v1::{Figure, Findings, Metric, Scope, TimeRange};
 use serde::de::{Deserialize, IntoDeserializer, value::Error};
 use std::io::Write;
 use std::str::FromStr;
@@ -81,6 +81,8 @@ pub struct ExportOptions {
     pub sources: Option<SourceRoots>,
     /// A page has the command line and the host's name.
     pub command: bool,
+    /// For a page of a sum of runs, whose history is too coarse to have findings of its own.
+    pub findings: Option<Findings>,
 }
 
 /// What a page holds only if it is asked to.

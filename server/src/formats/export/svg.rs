@@ -124,6 +124,7 @@ fn of_cpu(run: &RunState, scope: &Scope) -> Result<Graph> {
         ..CallTreeQuery::default()
     };
     let tree = time::call_tree(run, scope, &query)?;
+    ensure!(tree.samples > 0, "there are no CPU samples to draw");
     let coverage = tree.coverage.unwrap_or_default();
     Ok(Graph {
         subject: "CPU samples".into(),

@@ -362,6 +362,16 @@ fn slow_frames_are_explained_and_grouped_by_cause() {
         found[1].summary.ends_with("because the machine was busy.") && found.len() == 2,
         "{found:#?}"
     );
+
+    // As on a pause: later frames are neither named nor counted.
+    let paused = game.findings_in(&Scope {
+        to_ns: Some(30_000 * MS),
+        ..Scope::default()
+    });
+    assert_eq!(
+        paused[0].evidence[2..],
+        ["11 of 115 frames took over three times as long as usual."]
+    );
 }
 
 #[test]

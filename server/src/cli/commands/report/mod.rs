@@ -9,6 +9,8 @@ mod statistics;
 mod time;
 mod waits;
 
+pub(super) use processes::findings as tree_findings;
+
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, SourceArgs, named};
 use crate::cli::options::suppressions::{SuppressionArgs, Suppressions, suppressed};
@@ -269,7 +271,7 @@ impl Report {
             warnings,
             blind_spots,
             findings: match is_tree {
-                true => processes::findings(&trees[0], scope, &findings)?,
+                true => processes::findings(&trees[0], scope, &findings, true)?,
                 false => query::findings::findings(run, scope, &findings)?,
             },
             processes: (is_tree || self.processes)

@@ -15,7 +15,13 @@ const TITLE_LETTERS: usize = 80;
 /// Of a larger tree, the digest shows the largest processes and their ancestors.
 const DIGEST_ROWS: usize = 20;
 
-pub(super) fn findings(tree: &Tree, scope: &Scope, query: &FindingsQuery) -> Result<Findings> {
+/// A process goes by its title or command line, or without `titles` by its program's name.
+pub fn findings(
+    tree: &Tree,
+    scope: &Scope,
+    query: &FindingsQuery,
+    titles: bool,
+) -> Result<Findings> {
     let (runs, [from_ns, to_ns], mut all) = (tree.runs(), tree.range(scope), Findings::default());
     for (run, start_ns) in runs.iter().zip(tree_times(&runs).0) {
         let [from_ns, to_ns] =
@@ -31,7 +37,10 @@ pub(super) fn findings(tree: &Tree, scope: &Scope, query: &FindingsQuery) -> Res
         )?;
         let (id, title) = (
             run.model.info.process_id,
-            short_title(&query::processes::title(&query::summary(run))),
+            short_title(&match titles {
+                true => query::processes::title(&query::summary(run)),
+                false => run.model.info.app.clone(),
+            }),
         );
         all.count += own.count;
         for mut finding in own.findings {

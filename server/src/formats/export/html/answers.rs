@@ -56,22 +56,28 @@ pub(super) fn gather(
     let overview = query::overview(run);
     let first = gathering.first_weight(&overview)?;
     gathering.weigh(first)?;
+    if let Weight::Heap(metric) = first {
+        gathering.compare(metric)?;
+    }
 
-    let scan = holders::last_scan(run, &options.scope)?;
-    let has_scan = scan.is_some_and(|scan| scan.refusal.is_empty());
-    let metrics = heap::metrics_of(run, &options.scope)
-        .filter(|metric| has_scan || *metric != Metric::UnreachableBytes);
-    let metrics = Vec::from_iter(metrics);
-    let others = METRICS.iter().filter(|metric| metrics.contains(metric));
+    let metrics = usual_metrics(run, &options.scope)?;
     let has_samples = (overview.capture.as_ref()).is_some_and(|capture| capture.samples > 0);
-    let others = (others.copied().map(Weight::Heap))
+    let others = (metrics.iter().copied().map(Weight::Heap))
         .chain(has_samples.then_some(Weight::CpuSamples))
         .filter(|&weight| weight != first);
     for weight in others {
         let outcome = gathering.weigh(weight);
         gathering.note_failure(&weight.to_string(), outcome);
     }
-    if scan.is_some() {
+    if let Some(base) = &options.base {
+        let of_base = usual_metrics(base, &options.scope)?;
+        let shared = metrics.iter().filter(|metric| of_base.contains(metric));
+        for &metric in shared.filter(|&&metric| Weight::Heap(metric) != first) {
+            let outcome = gathering.compare(metric);
+            gathering.note_failure(&format!("the change in {}", Weight::Heap(metric)), outcome);
+        }
+    }
+    if holders::last_scan(run, &options.scope)?.is_some() {
         let outcome = gathering.holders();
         gathering.note_failure("the holders", outcome);
     }
@@ -80,6 +86,16 @@ pub(super) fn gather(
     }
     gathering.runs(overview)?;
     Ok((gathering.exchanges, gathering.notes))
+}
+
+/// Those of `METRICS` that the run has in this scope.
+fn usual_metrics(run: &RunState, scope: &Scope) -> Result<Vec<Metric>> {
+    let has_scan = holders::last_scan(run, scope)?.is_some_and(|scan| scan.refusal.is_empty());
+    let has = |metric: &Metric| {
+        heap::metrics_of(run, scope).any(|other| other == *metric)
+            && (has_scan || *metric != Metric::UnreachableBytes)
+    };
+    Ok(METRICS.into_iter().filter(has).collect())
 }
 
 impl Gathering<'_> {
@@ -134,7 +150,7 @@ impl Gathering<'_> {
 
     fn weigh(&mut self, weight: Weight) -> Result<()> {
         match weight {
-            Weight::Heap(metric) => self.heap(metric).and_then(|()| self.compare(metric)),
+            Weight::Heap(metric) => self.heap(metric),
             Weight::CpuSamples => {
                 let query = CallTreeQuery {
                     limit: NODES,
@@ -232,7 +248,11 @@ impl Gathering<'_> {
 
     fn history(&mut self, overview: &Overview) -> Result<()> {
         let scope = self.unfiltered();
-        self.ask(&scope, Query::Findings(FindingsQuery::default()))?;
+        let query = Query::Findings(FindingsQuery::default());
+        match &self.options.findings {
+            Some(findings) => self.keep(&scope, query, Kind::Findings(findings.clone())),
+            None => self.ask(&scope, query)?,
+        }
         if overview.pools.is_empty() {
             return Ok(());
         }
