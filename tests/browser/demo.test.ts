@@ -59,6 +59,9 @@ test("a visitor finds the demo's leaks, their source and holders, and its churn 
     .waitFor();
   await shared.getByTestId("frames-chart").hover();
   await shared.getByRole("tooltip").getByText("Frame time").waitFor();
+  await shared.getByRole("tab", { name: "Waits" }).click();
+  await shared.getByRole("searchbox").fill("[sleep]");
+  await shared.getByText(/% in the marked boxes/).waitFor();
   await shared.getByRole("tab", { name: "Holders" }).click();
   await tableRows(shared, "Holders").filter({ hasText: "on a cycle" }).first().click();
   await shared.getByText(/^a lost cycle runs through/i).waitFor();

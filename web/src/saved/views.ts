@@ -1,12 +1,13 @@
 import type { View } from "../state/view";
-import { leadingKind } from "./answers";
+import { leadingKind, saved } from "./answers";
 import { savedCompareView } from "./SavedCompare";
-import { savedCpuView } from "./SavedCpu";
 import { savedHeapView } from "./SavedHeap";
 import { savedHoldersView } from "./SavedHolders";
+import { savedCpuView, savedWaitsView } from "./SavedTime";
 
 /** The tabs of an exported page. The first is what it was made for. */
-export const savedViews = (): View[] =>
-  leadingKind() === "cpu"
-    ? [savedCpuView, savedHeapView, savedHoldersView]
-    : [savedCompareView, savedHeapView, savedCpuView, savedHoldersView];
+export function savedViews(): View[] {
+  const all = [savedCompareView, savedHeapView, savedCpuView, savedWaitsView, savedHoldersView];
+  if (leadingKind() !== "cpu") return all;
+  return [...new Set([saved("cpu")[0]?.query.clock ? savedWaitsView : savedCpuView, ...all])];
+}

@@ -18,11 +18,12 @@ const EXTRAS = [
   { extra: "command", label: "With the command line" },
 ];
 
+const blame = () => blameScope.value as ExportOptions | undefined;
+
 /** A page or a picture shows what the screen does: its filters, its rules of blame and its comparison. */
 function asShown(run: Run, hasRange: boolean): ExportOptions & { metric?: string } {
-  const blame = blameScope.value as ExportOptions | undefined;
-  if (!pool.value) return { ...blame };
-  const scope = { ...(heapScope.value as ExportOptions), ...blame };
+  if (!pool.value) return { ...blame() };
+  const scope = { ...(heapScope.value as ExportOptions), ...blame() };
   if (activeView.value !== compareView.id || !compareView.available(run)) {
     const liveAtNs = hasRange ? Number(survivorScope.value.liveAtNs) : undefined;
     return { ...scope, liveAtNs, metric: shownMeasure.value.id };
@@ -39,11 +40,12 @@ function Exports({ run }: { run: Run }) {
   const all = pausedAt.value === undefined ? "Whole run" : "Up to the pause";
   const heap = pool.value && { pool: pool.value.name || undefined };
   const cpu = capture?.samples ? { metric: "cpu-samples" } : undefined;
+  const waits = capture?.waits ? { metric: "wait-ns" } : undefined;
   const timed = capture?.zones || capture?.frames ? {} : undefined;
   const metric = shownMeasure.value.id;
   const shown = asShown(run, range !== undefined);
   const compared = shown.base ? ", compared" : "";
-  const page = { format: "html", ...shown, ...(activeView.value === "cpu" && cpu), include };
+  const page = { format: "html", ...shown, ...{ cpu, waits }[activeView.value], include };
   const formats = [
     {
       label: "Flame graph (SVG)",
@@ -51,12 +53,8 @@ function Exports({ run }: { run: Run }) {
       format: "svg",
       options: heap && shown,
     },
-    {
-      label: "Flame graph (SVG)",
-      note: "CPU samples",
-      format: "svg",
-      options: cpu && { ...(blameScope.value as ExportOptions | undefined), ...cpu },
-    },
+    { label: "Flame graph (SVG)", note: "CPU samples", format: "svg", options: cpu && { ...blame(), ...cpu } },
+    { label: "Flame graph (SVG)", note: "waits", format: "svg", options: waits && { ...blame(), ...waits } },
     { label: "Heapline recording", note: "everything", format: "heapline", options: {} },
     { label: "pprof", note: "heap", format: "pprof", options: heap },
     { label: "pprof", note: "CPU samples", format: "pprof", options: cpu },

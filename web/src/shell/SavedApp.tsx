@@ -29,7 +29,7 @@ function Subject() {
   return (
     <div class="time-controls">
       {filters.length > 0 && (
-        <div class="range-chip" title="The charts, the findings and the CPU samples are of the whole program">
+        <div class="range-chip" title="The charts, findings, CPU samples and waits are of the whole program">
           Only sites with {abridge(filters.join(" and "), 80)}
         </div>
       )}

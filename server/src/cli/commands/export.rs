@@ -23,7 +23,7 @@ pub struct Export {
     #[arg(long)]
     format: Format,
     /// What to weigh stacks by: live-bytes, live-blocks, allocations, allocated-bytes, peak-bytes,
-    /// cpu-samples, or any metric of `report` [default: live-bytes]
+    /// cpu-samples, wait-ns, or any metric of `report` [default: live-bytes]
     #[arg(long)]
     metric: Option<Weight>,
     /// An earlier recording to compare with, for html and svg
@@ -72,7 +72,7 @@ impl Export {
             let query = FindingsQuery { limit: 20 };
             let mut findings = tree_findings(&tree, &options.scope, &query, options.command)?;
             findings.notes.push(format!(
-                "The heap is the sum of {} runs of one process tree, and what a process held at its end stays live. CPU samples are only in a page of one, made with --alone.",
+                "The heap is the sum of {} runs of one process tree, and what a process held at its end stays live. CPU samples and waits are only in a page of one, made with --alone.",
                 tree.runs().len()
             ));
             options.findings = Some(findings);

@@ -2,6 +2,7 @@
 
 use crate::model::Model;
 use crate::model::program::StackId;
+use crate::model::time::waits::WaitSums;
 use crate::query::heap::SiteFigures;
 use crate::query::time::Samples;
 use crate::run::RunState;
@@ -30,6 +31,16 @@ pub(super) fn write_cpu(
     let weights = samples
         .stacks()
         .map(|(stack, periods)| (stack, periods.try_into().unwrap_or(i64::MAX)));
+    write(&run.model, weights, output)
+}
+
+pub(super) fn write_waits(
+    run: &RunState,
+    waits: &WaitSums,
+    output: &mut dyn Write,
+) -> io::Result<()> {
+    let weights = (waits.by_cause.iter())
+        .map(|((_, cause), sum)| (cause.stack, sum.wait_ns.try_into().unwrap_or(i64::MAX)));
     write(&run.model, weights, output)
 }
 

@@ -20,7 +20,7 @@ use crate::query::heap::{SiteFigures, SourceRoots, default_metric, metric_name};
 use crate::query::range::{Range, seconds};
 use crate::run::RunState;
 use crate::words::span;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{Figure, Findings, Metric, Scope, TimeRange};
 use serde::de::{Deserialize, IntoDeserializer, value::Error};
 use std::io::Write;
@@ -68,6 +68,7 @@ impl Format {
 pub enum Weight {
     Heap(Metric),
     CpuSamples,
+    WaitNs,
 }
 
 #[derive(Clone, Default)]
@@ -144,6 +145,13 @@ pub fn export(
             }
             (covered, thinned_notes(&samples.thinned))
         }
+        (Format::Folded, Weight::WaitNs) => {
+            let range = Range::unfiltered(run, scope, "folded waits")?.exact();
+            let (waits, thinned) = run.time().wait_sums(range)?;
+            folded::write_waits(run, &waits, output)?;
+            (range, thinned_notes(&thinned))
+        }
+        (Format::Pprof, Weight::WaitNs) => bail!("waits are exported as html, svg or folded"),
         (Format::Chrome, _) => {
             ensure!(
                 run.model.has(Figure::Time, PoolId::HEAP),
@@ -252,6 +260,7 @@ impl std::fmt::Display for Weight {
         match *self {
             Self::Heap(metric) => f.write_str(&metric_name(metric)),
             Self::CpuSamples => f.write_str("cpu-samples"),
+            Self::WaitNs => f.write_str("wait-ns"),
         }
     }
 }
@@ -263,11 +272,12 @@ impl FromStr for Weight {
         match Metric::deserialize(IntoDeserializer::<Error>::into_deserializer(name)) {
             Ok(metric) => Ok(Self::Heap(metric)),
             Err(_) if name == "cpu-samples" => Ok(Self::CpuSamples),
+            Err(_) if name == "wait-ns" => Ok(Self::WaitNs),
             Err(_) => {
                 let names: Vec<String> =
                     crate::query::heap::all_metrics().map(metric_name).collect();
                 Err(format!(
-                    "the metrics are {} and cpu-samples",
+                    "the metrics are {}, wait-ns and cpu-samples",
                     names.join(", ")
                 ))
             }

@@ -8,9 +8,10 @@ use crate::query::range::{Range, seconds};
 use crate::query::time;
 use crate::run::RunState;
 use crate::words;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use heapline_proto::v1::{
     CallTree, CallTreeQuery, DiffFlameQuery, Flame, FlameFunction, FlameQuery, Metric, Scope,
+    TreeClock,
 };
 use std::io::{self, Write};
 
@@ -35,6 +36,7 @@ const FILLS: [&str; 11] = [
 enum Unit {
     Bytes,
     Count,
+    Nanoseconds,
 }
 
 struct Graph {
@@ -55,10 +57,9 @@ pub(super) fn write(
 ) -> Result<(Interval, Vec<String>)> {
     let mut graph = match options.weight(run) {
         Weight::Heap(metric) => of_heap(run, options, metric)?,
-        Weight::CpuSamples => {
-            ensure!(options.base.is_none(), "only heaps can be compared");
-            of_cpu(run, &options.scope)?
-        }
+        _ if options.base.is_some() => bail!("only heaps can be compared"),
+        Weight::CpuSamples => of_time(run, &options.scope, TreeClock::Cpu)?,
+        Weight::WaitNs => of_time(run, &options.scope, TreeClock::Wait)?,
     };
     if prune::flame(&mut graph.flame, MOST_BOXES) {
         let note = format!("Only the widest {MOST_BOXES} boxes are drawn.");
@@ -117,18 +118,23 @@ fn of_heap(run: &RunState, options: &ExportOptions, metric: Metric) -> Result<Gr
     })
 }
 
-fn of_cpu(run: &RunState, scope: &Scope) -> Result<Graph> {
+fn of_time(run: &RunState, scope: &Scope, clock: TreeClock) -> Result<Graph> {
+    let (subject, unit) = match clock {
+        TreeClock::Cpu => ("CPU samples", Unit::Count),
+        _ => ("waits", Unit::Nanoseconds),
+    };
     let query = CallTreeQuery {
         min_percent: 100.0 * MIN_SHARE,
         limit: MOST_BOXES as u32,
+        clock: clock.into(),
         ..CallTreeQuery::default()
     };
     let tree = time::call_tree(run, scope, &query)?;
-    ensure!(tree.samples > 0, "there are no CPU samples to draw");
+    ensure!(tree.samples > 0, "there are no {subject} to draw");
     let coverage = tree.coverage.unwrap_or_default();
     Ok(Graph {
-        subject: "CPU samples".into(),
-        unit: Unit::Count,
+        subject: subject.into(),
+        unit,
         is_change: false,
         covered: Interval::new(
             tree.restarted_ns.unwrap_or(coverage.from_ns),
@@ -282,6 +288,7 @@ impl Graph {
             match self.unit {
                 Unit::Bytes => words::bytes(value),
                 Unit::Count => words::count(value),
+                Unit::Nanoseconds => words::duration(value.unsigned_abs()),
             }
         )
     }

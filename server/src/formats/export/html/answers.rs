@@ -12,7 +12,7 @@ use heapline_proto::v1::view::Query;
 use heapline_proto::v1::{
     CallTreeQuery, DiffFlameQuery, DiffQuery, FindingsQuery, FlameQuery, Grouping, HoldersQuery,
     Metric, Overview, OverviewQuery, RunList, RunSummary, RunsQuery, Scope, SitesQuery, Source,
-    SourceQuery, TimelineQuery, View,
+    SourceQuery, TimelineQuery, TreeClock, View,
 };
 use std::collections::BTreeSet;
 
@@ -61,9 +61,10 @@ pub(super) fn gather(
     }
 
     let metrics = usual_metrics(run, &options.scope)?;
-    let has_samples = (overview.capture.as_ref()).is_some_and(|capture| capture.samples > 0);
+    let counts = run.time.counts();
     let others = (metrics.iter().copied().map(Weight::Heap))
-        .chain(has_samples.then_some(Weight::CpuSamples))
+        .chain((counts.samples > 0).then_some(Weight::CpuSamples))
+        .chain((counts.waits > 0).then_some(Weight::WaitNs))
         .filter(|&weight| weight != first);
     for weight in others {
         let outcome = gathering.weigh(weight);
@@ -151,14 +152,18 @@ impl Gathering<'_> {
     fn weigh(&mut self, weight: Weight) -> Result<()> {
         match weight {
             Weight::Heap(metric) => self.heap(metric),
-            Weight::CpuSamples => {
-                let query = CallTreeQuery {
-                    limit: NODES,
-                    ..CallTreeQuery::default()
-                };
-                self.ask(&self.unfiltered(), Query::Cpu(query))
-            }
+            Weight::CpuSamples => self.call_tree(TreeClock::Cpu),
+            Weight::WaitNs => self.call_tree(TreeClock::Wait),
         }
+    }
+
+    fn call_tree(&mut self, clock: TreeClock) -> Result<()> {
+        let query = CallTreeQuery {
+            limit: NODES,
+            clock: clock.into(),
+            ..CallTreeQuery::default()
+        };
+        self.ask(&self.unfiltered(), Query::Cpu(query))
     }
 
     fn heap(&mut self, metric: Metric) -> Result<()> {

@@ -1,4 +1,5 @@
 import { useMemo, useState } from "preact/hooks";
+import { TreeClock } from "../generated/heapline/v1/time_view_pb";
 import { formatPercent } from "../lib/format";
 import { search } from "../state/filters";
 import type { Run } from "../state/runs";
@@ -13,8 +14,9 @@ import { foundValue, isFound } from "./matching";
 import { WithFindings } from "./SavedFindings";
 import { Search } from "./Search";
 
-function SavedCpu({ run }: { run: Run }) {
-  const whole = saved("cpu")[0]?.answer as Tree;
+const treeOf = (clock: TreeClock) => saved("cpu").find(({ query }) => query.clock === clock)?.answer;
+
+function SavedTree({ run, whole }: { run: Run; whole: Tree }) {
   const tree = useMemo(
     () => ({ ...whole, nodes: whole.nodes.map((node) => ({ ...node, matches: isFound(node.name, node.shortName) })) }),
     [search.value],
@@ -31,7 +33,7 @@ function SavedCpu({ run }: { run: Run }) {
         {tree.nodes.length > 0 ? (
           <TreeFlame tree={tree} selected={selected} onSelect={setSelected} />
         ) : (
-          <Empty title="No CPU samples" />
+          <Empty title={tree.clock ? "No thread waited" : "No CPU samples"} />
         )}
         <Counts tree={tree} hz={run.overview.capture?.samplerHz} />
       </WithFindings>
@@ -39,9 +41,12 @@ function SavedCpu({ run }: { run: Run }) {
   );
 }
 
-export const savedCpuView: View = {
-  id: "cpu",
-  title: "CPU",
-  available: () => saved("cpu").length > 0,
-  Panel: SavedCpu,
-};
+const treeView = (id: string, title: string, clock: TreeClock): View => ({
+  id,
+  title,
+  available: () => treeOf(clock) !== undefined,
+  Panel: ({ run }) => <SavedTree run={run} whole={treeOf(clock) as Tree} />,
+});
+
+export const savedCpuView = treeView("cpu", "CPU", TreeClock.CPU);
+export const savedWaitsView = treeView("waits", "Waits", TreeClock.WAIT);
