@@ -66,7 +66,17 @@ impl Binary {
         let Some(file) = &self.found.file else {
             return Vec::new();
         };
-        let Some(table) = self.table.get_or_insert_with(|| file.symbol_table()) else {
+        let image = self
+            .found
+            .image
+            .as_ref()
+            .filter(|_| file.format == Format::Pdb);
+        let read = || {
+            image
+                .and_then(|image| image.symbol_table())
+                .or_else(|| file.symbol_table())
+        };
+        let Some(table) = self.table.get_or_insert_with(read) else {
             self.found = Found {
                 replaced: true,
                 ..Found::default()
@@ -77,7 +87,7 @@ impl Binary {
         let mut frames = Vec::new();
         if file.format == Format::Pdb {
             let pdb = self.pdb.get_or_insert_with(|| Pdb::load(file)).as_ref();
-            match pdb.map(|pdb| pdb.frames(address)) {
+            match pdb.map(|pdb| pdb.frames(address, table.start(address))) {
                 Some(Ok(found)) => frames = found,
                 // One part of the file that is damaged costs only its own names.
                 _ => self.debug_info = Some(None),

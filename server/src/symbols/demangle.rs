@@ -1,10 +1,11 @@
 //! Linker names as people write them.
 
 use addr2line::gimli::{DW_LANG_C_plus_plus, DW_LANG_Rust};
+use msvc_demangler::DemangleFlags;
 
 /// Without this test, the C++ demangler would read a C function named `f` as the type `float`.
 pub(super) fn is_mangled(name: &str) -> bool {
-    name.starts_with("_Z") || name.starts_with("_R")
+    name.starts_with("_Z") || name.starts_with("_R") || name.starts_with('?')
 }
 
 /// Demangles a Rust or C++ name, without its hash. Any other name is returned as it is.
@@ -13,11 +14,17 @@ pub fn demangle(name: &str) -> String {
         addr2line::demangle(name, DW_LANG_Rust)
             .or_else(|| addr2line::demangle(without_suffix(name), DW_LANG_C_plus_plus))
             .or_else(|| leading_path(name))
+            .or_else(|| microsofts(name))
     };
     is_mangled(name)
         .then(demangled)
         .flatten()
         .unwrap_or_else(|| name.to_owned())
+}
+
+/// Without parameters, like the names in a PDB. That demangler recurses as deep as a name nests.
+fn microsofts(name: &str) -> Option<String> {
+    (name.len() <= 1024).then(|| msvc_demangler::demangle(name, DemangleFlags::NAME_ONLY).ok())?
 }
 
 /// The demangler gives up on some signatures, such as that of GCC 12's `std::make_shared`. Blame needs only the path.
@@ -45,4 +52,17 @@ pub(super) fn without_suffix(name: &str) -> &str {
         .next()
         .filter(|stem| !stem.is_empty())
         .unwrap_or(name)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn microsofts_names_are_read_too() {
+        assert_eq!(super::demangle("??2@YAPEAX_K@Z"), "operator new");
+        assert_eq!(
+            super::demangle("?load@Mesh@engine@@QEAAXPEBD@Z"),
+            "engine::Mesh::load"
+        );
+        assert_eq!(super::demangle("?"), "?");
+    }
 }

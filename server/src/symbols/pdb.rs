@@ -1,5 +1,6 @@
 //! Functions, inlined frames, files and lines from a PDB file.
 
+use super::demangle::demangle;
 use super::file::{Stamp, SymbolFile};
 use heapline_proto::v1::SourceFrame;
 use pdb_addr2line::pdb::{PDB, Source, SourceSlice, SourceView};
@@ -69,7 +70,7 @@ fn guarded<T>(read: impl FnOnce() -> Option<T>) -> Option<T> {
     catch_unwind(AssertUnwindSafe(read)).ok()?
 }
 
-/// The build id of its module, and whether it has more than public symbols. Those have no sizes, and are not used.
+/// The build id of its module, and whether it has more than public symbols.
 pub(super) fn identify(mut file: &File, path: PathBuf, stamp: Stamp) -> Option<(Vec<u8>, bool)> {
     let mut magic = [0; MAGIC.len()];
     file.rewind()
@@ -106,19 +107,20 @@ impl Pdb {
         Some(Self { loaded, bytes_read })
     }
 
-    /// Innermost first.
-    pub fn frames(&self, address: u64) -> Result<Vec<SourceFrame>, Damaged> {
+    /// Innermost first. `start` is that of the function with the address, if the module's own file tells.
+    pub fn frames(&self, address: u64, start: Option<u64>) -> Result<Vec<SourceFrame>, Damaged> {
         let Ok(address) = u32::try_from(address) else {
             return Ok(Vec::new());
         };
         let look_up = |lookup: &Lookup| {
             let found = lookup.find_frames(address).ok()?;
-            // Without a line, it is only the nearest public symbol.
+            // Without a line, it is only the nearest public symbol, which may be another function's.
             let found = found.filter(|found| {
                 found
                     .frames
                     .last()
                     .is_some_and(|outer| outer.line.is_some())
+                    || Some(found.start_rva.into()) == start
             });
             let frames = found
                 .into_iter()
@@ -132,7 +134,7 @@ impl Pdb {
                         function: if file.ends_with(".rs") {
                             as_in_rust(&function)
                         } else {
-                            function
+                            demangle(&function)
                         },
                         file: file.into(),
                         line: frame.line.unwrap_or(0),

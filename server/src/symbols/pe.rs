@@ -34,7 +34,7 @@ pub(super) fn pdb_path<'a>(image: &PeFile64<'a, impl ReadRef<'a>>) -> Option<Str
 
 /// Symbols and exports have no sizes, so only those count that begin a function of the unwind table.
 pub(super) fn table<'a>(image: &PeFile64<'a, impl ReadRef<'a>>) -> SymbolTable {
-    let ends = function_ends(image).unwrap_or_default();
+    let mut ends = function_ends(image).unwrap_or_default();
     let symbols = image
         .symbols()
         .filter(|symbol| symbol.kind() == SymbolKind::Text);
@@ -67,6 +67,16 @@ pub(super) fn table<'a>(image: &PeFile64<'a, impl ReadRef<'a>>) -> SymbolTable {
             names.extend(name.iter().chain(&[0]));
         }
     }
+    // The rest get an empty name.
+    functions
+        .iter()
+        .for_each(|function| _ = ends.remove(&function.start));
+    functions.extend(ends.into_iter().map(|(start, end)| Function {
+        start,
+        size: end.saturating_sub(start),
+        name: names.len(),
+    }));
+    names.push(0);
     SymbolTable::new(functions, Section::Heap(names))
 }
 

@@ -20,6 +20,8 @@ const C_LIBRARY: [&str; 4] = ["libc.so.", "libm.so.", "libpthread.so.", "ld-linu
 pub(super) struct Found {
     /// The most informative file that belongs to the module.
     pub file: Option<SymbolFile>,
+    /// The executable or library, if the file is its PDB. Only this says where each function ends.
+    pub image: Option<SymbolFile>,
     /// Only the file's symbol table is to be read.
     pub names_only: bool,
     /// Another build now lies at the module's path.
@@ -36,15 +38,19 @@ impl Found {
             let is_pdb = file.has_debug_info && file.format == Format::Pdb;
             (is_pdb, file.has_debug_info, file.has_symbol_table)
         };
-        let done = file.has_debug_info && !(file.format == Format::Pe && file.debug_link.is_some());
-        if self
-            .file
-            .as_ref()
-            .is_none_or(|best| worth(&file) > worth(best))
-        {
-            self.file = Some(file);
-        }
-        done
+        let other = match &self.file {
+            Some(best) if worth(&file) <= worth(best) => Some(file),
+            _ => self.file.replace(file),
+        };
+        self.image = self
+            .image
+            .take()
+            .or(other.filter(|file| file.format == Format::Pe));
+        self.file.as_ref().is_some_and(|best| match best.format {
+            Format::Elf => best.has_debug_info,
+            Format::Pe => best.has_debug_info && best.debug_link.is_none(),
+            Format::Pdb => best.has_debug_info && self.image.is_some(),
+        })
     }
 }
 

@@ -34,17 +34,26 @@ impl SymbolTable {
     }
 
     /// The function that contains `address`. The nearest one before it would often be wrong.
-    pub fn name(&self, address: u64) -> Option<&str> {
+    fn function(&self, address: u64) -> Option<&Function> {
         let after = self
             .functions
             .partition_point(|function| function.start <= address);
-        let function = self.functions[..after]
+        self.functions[..after]
             .last()
-            .filter(|found| address - found.start < found.size)?;
+            .filter(|found| address - found.start < found.size)
+    }
+
+    pub fn start(&self, address: u64) -> Option<u64> {
+        Some(self.function(address)?.start)
+    }
+
+    pub fn name(&self, address: u64) -> Option<&str> {
+        let function = self.function(address)?;
         std::ffi::CStr::from_bytes_until_nul(self.names.get(function.name..)?)
             .ok()?
             .to_str()
             .ok()
+            .filter(|name| !name.is_empty())
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Address space for the SDK's own heap.
 #![allow(unsafe_code)]
 
-pub(crate) use crate::platform::portable::pages::{prefer_huge, wipe_on_fork};
+pub(crate) use crate::platform::portable::pages::{page_bytes, prefer_huge, wipe_on_fork};
 use std::{ops::Range, ptr};
 use windows_sys::Win32::System::Memory::{
     MEM_COMMIT, MEM_RESERVE, MEM_RESET, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualUnlock,

@@ -25,6 +25,8 @@ const MACHINE_FRAME: u8 = 10;
 pub(super) enum Base {
     Sp,
     Bp,
+    /// The function has no entry. It has no frame if it was interrupted, and else one that nothing describes.
+    Leaf,
     /// The frame hangs on another register, or its codes cannot be read.
     #[default]
     Other,
@@ -60,8 +62,10 @@ fn reduce(image: Image, pc: usize) -> Option<Rule> {
         saved_bp: None,
         is_machine_frame: false,
     };
-    // A function without an entry has no frame.
     let (mut next, mut links) = (function_at(image, pc), 0..MAX_CHAIN);
+    if next.is_none() {
+        undone.sp.0 = Base::Leaf;
+    }
     while let Some(function) = next {
         links.next()?;
         let info = image.follow(function + 8)?;

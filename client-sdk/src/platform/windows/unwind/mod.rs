@@ -102,6 +102,7 @@ fn walk(leaf: Origin, rules: &mut Rules, frames: &mut [Frame]) -> Option<(StackR
     // SAFETY: all from our own frame up to the base of the stack is committed.
     let read = |at: u64| (at.wrapping_sub(leaf.sp) < span).then(|| unsafe { load(at) });
     rules.forget_unloaded();
+    let mut interrupted_sp = 0;
     for (index, frame) in frames.iter_mut().enumerate().rev() {
         let failed = Some((StackRoot::UnwindFailed, index));
         let Some((code, rule)) = rules.find(pc) else {
@@ -122,6 +123,8 @@ fn walk(leaf: Origin, rules: &mut Rules, frames: &mut [Frame]) -> Option<(StackR
         let slot = match base {
             Base::Sp => sp,
             Base::Bp => bp,
+            Base::Leaf if sp == interrupted_sp => sp,
+            Base::Leaf => return failed,
             Base::Other => return None,
         }
         .wrapping_add_signed(offset.into());
@@ -139,7 +142,7 @@ fn walk(leaf: Origin, rules: &mut Rules, frames: &mut [Frame]) -> Option<(StackR
         if is_machine_frame {
             std::hint::cold_path();
             match read(slot + MACHINE_SP).filter(|&interrupted| interrupted > slot) {
-                Some(interrupted) => sp = interrupted,
+                Some(interrupted) => (sp, interrupted_sp) = (interrupted, interrupted),
                 None => return failed,
             }
         }
