@@ -3,6 +3,8 @@
 //! The tests of `linked` need only the SDK there, those of `served` its `heapline` too, and those of `preloaded` a C
 //! compiler as well.
 
+mod windows;
+
 use heapline_tests::{
     Folded, Recording,
     platform::Platform,

@@ -46,6 +46,19 @@ need_standard_library() {
     export RUSTC=$sysroot/rustc SYSROOT=$sysroot
 }
 
+# Sets microsoft_sysroot to a folder with the library for x86_64-pc-windows-msvc, from rustup or else from conda-forge.
+need_microsoft_library() {
+    local target=x86_64-pc-windows-msvc
+    microsoft_sysroot=$(rustc --print sysroot)
+    [ -d "$microsoft_sysroot/lib/rustlib/$target" ] && return
+    if command -v micromamba >/dev/null; then
+        need_conda "windows-std-$rust_version" "rust-std-$target=$rust_version"
+        microsoft_sysroot=$cache/windows-std-$rust_version
+    else
+        rustup target add $target
+    fi
+}
+
 build_standard_library() {
     local target=$1 folder=$2 work
     need_conda "rust-src-$rust_version" "rust-src=$rust_version"
@@ -101,7 +114,7 @@ test_platform() {
     (
         unset RUSTC SYSROOT
         cargo build --locked -q --workspace --lib --bins --tests
-        cargo test --locked -q --workspace --test e2e -- "${@/#/platforms::}"
+        cargo test --locked -q --workspace --test e2e -- ${TEST_OPTIONS:-} "${@/#/platforms::}"
     )
 }
 

@@ -137,11 +137,7 @@ impl Recording {
                 .args(["export", "--format", "folded", "--metric", metric])
                 .arg(self.path()),
         );
-        let mut stacks = BTreeMap::new();
-        for (stack, value) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
-            *stacks.entry(stack.to_owned()).or_default() += value.parse::<u64>().unwrap();
-        }
-        Folded(stacks)
+        Folded::parse(&text)
     }
 
     pub fn open(&self) -> Server {
@@ -154,6 +150,14 @@ impl Recording {
 pub struct Folded(pub BTreeMap<String, u64>);
 
 impl Folded {
+    pub fn parse(text: &str) -> Self {
+        let mut stacks = BTreeMap::new();
+        for (stack, value) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
+            *stacks.entry(stack.to_owned()).or_default() += value.parse::<u64>().unwrap();
+        }
+        Self(stacks)
+    }
+
     /// The sum over the stacks that have frames with these names, in this order.
     pub fn under(&self, names: &[&str]) -> u64 {
         let is_under = |stack: &str| {

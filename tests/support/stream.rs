@@ -3,7 +3,7 @@
 use heapline_proto::{
     FIRST_STACK,
     columns::{cell, from_deltas},
-    v1::{Snapshot, Status, record::Kind},
+    v1::{Module, Snapshot, Status, record::Kind},
     wire,
 };
 use std::{collections::BTreeMap, fs, path::Path};
@@ -25,6 +25,7 @@ pub struct Stream {
     pub snapshots: Vec<Snapshot>,
     pub status: Status,
     /// Each table is indexed by id, less the first id.
+    pub modules: Vec<Module>,
     locations: Vec<(u32, u64)>,
     stacks: Vec<(u32, u32)>,
     sites: Vec<u32>,
@@ -46,6 +47,7 @@ impl Stream {
     fn take(&mut self, record: Kind) {
         match record {
             Kind::Tables(tables) => {
+                self.modules.extend(tables.modules);
                 let (locations, stacks) = (tables.locations.unwrap(), tables.stacks.unwrap());
                 self.locations
                     .extend(locations.module.into_iter().zip(locations.address));
