@@ -365,7 +365,7 @@ fn slow_frames_are_explained_and_grouped_by_cause() {
 
     // As on a pause: later frames are neither named nor counted.
     let paused = game.findings_in(&Scope {
-        to_ns: Some(30_000 * MS),
+        to_ns: Some(26_100 * MS),
         ..Scope::default()
     });
     assert_eq!(
