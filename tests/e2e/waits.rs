@@ -3,9 +3,9 @@
 
 use crate::attach::{attach, leave, started};
 use heapline_tests::{
-    Recording,
+    Recording, Server, eventually,
     native::Built,
-    process::{build_folder, heapline, host, launching, output_of},
+    process::{Running, build_folder, heapline, host, launching, output_of},
     stranger::Stranger,
 };
 use serde_json::Value;
@@ -16,7 +16,7 @@ fn report(recording: &Recording, options: &[&str]) -> String {
 }
 
 fn waits(recording: &Recording) -> Value {
-    let options = ["--json", "--waits", "--group", "function", "--limit", "100"];
+    let options = ["--json", "--waits", "--limit", "100"];
     serde_json::from_str::<Value>(&report(recording, &options)).unwrap()["waits"].take()
 }
 
@@ -27,7 +27,7 @@ fn is_in(place: &Value, function: &str) -> bool {
         .iter()
         .map(|frame| frame["function"].as_str().unwrap());
     names
-        .find(|name| !name.contains("{closure"))
+        .find(|name| !name.ends_with("}}"))
         .is_some_and(|name| name.contains(function))
 }
 
@@ -125,7 +125,10 @@ fn a_c_programs_waits_are_as_it_times_them_for_a_user_without_rights() {
         text.contains("ended by holds_mutex  waiting.c:") && !text.contains("wants_rwlock"),
         "{text}"
     );
-    let text = report(&recording, &["--metric", "wait-ns", "--tree"]);
+    let text = report(
+        &recording,
+        &["--metric", "wait-ns", "--tree", "--limit", "100"],
+    );
     assert!(
         text.contains("wants_rest  waiting.c:")
             && text.contains(" [sleep]")
@@ -346,4 +349,42 @@ fn waits_can_be_turned_off() {
     let recording = Recording::of(host("waiting-frame").env("HEAPLINE_WAITS", "off"));
     assert_eq!(recording.report()["capture"]["waits"], 0);
     assert!(report(&recording, &["--waits"]).contains("HEAPLINE_WAITS is off"));
+}
+
+#[test]
+fn a_scans_pause_is_not_blamed_on_the_program() {
+    let server = Server::start();
+    let program = Running::spawn(host("crowded-frames").env("HEAPLINE_URL", server.url()));
+    let frames_after = |earlier: u64| {
+        eventually("frames", || {
+            server.ask("")["run"]["frames"]
+                .as_u64()
+                .filter(|&now| now > earlier + 40)
+        })
+    };
+    frames_after(0);
+    let scan = server.scan();
+    frames_after(frames_after(0));
+    program.finish();
+
+    let time_ns = scan["time_ns"].as_u64().unwrap();
+    let around = format!("from_ns={}&to_ns={time_ns}", time_ns - 1);
+    let frame = &server.ask(&format!("/frames?{around}"))["slowest"][0];
+    assert!(
+        frame["duration_ns"].as_u64().unwrap() > 5_000_000,
+        "{frame:#} {scan:#}"
+    );
+    let findings = server.ask(&format!("/findings?{around}"))["findings"].take();
+    let mut findings = findings.as_array().unwrap().iter();
+    // A busy machine may have slowed it for even longer.
+    if let Some(finding) = findings.find(|finding| finding["frame"] == frame["index"]) {
+        assert!(
+            finding["evidence"][0]
+                .as_str()
+                .unwrap()
+                .contains("for a scan"),
+            "{finding:#}"
+        );
+        assert!(frame["duration_ns"].as_u64() > scan["paused_ns"].as_u64().map(|ns| 2 * ns));
+    }
 }

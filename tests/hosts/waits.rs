@@ -8,7 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const SCENARIOS: &[Scenario] = &[("locks", locks), ("waiting-frame", waiting_frame)];
+pub const SCENARIOS: &[Scenario] = &[
+    ("locks", locks),
+    ("waiting-frame", waiting_frame),
+    ("crowded-frames", crowded_frames),
+];
 
 const HOLD: Duration = Duration::from_millis(50);
 
@@ -114,4 +118,17 @@ fn save_game(taken: &Barrier) {
 fn flush_save_file() {
     thread::sleep(black_box(4 * HOLD));
     black_box(());
+}
+
+/// Has short frames until its input ends, and so many threads that stopping them all takes a while.
+fn crowded_frames() {
+    (0..300).for_each(|_| drop(thread::spawn(thread::park)));
+    let input = thread::spawn(|| std::io::stdin().lines().count());
+    while !input.is_finished() {
+        {
+            heapline::zone!("update");
+            thread::sleep(Duration::from_micros(500));
+        }
+        heapline::frame();
+    }
 }

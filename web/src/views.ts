@@ -8,12 +8,14 @@ import { residentView } from "./process/ResidentView";
 import type { View } from "./state/view";
 import { cpuView } from "./time/CpuView";
 import { timelineView } from "./time/TimelineView";
+import { waitsView } from "./time/WaitsView";
 
 /** The tabs, in order. The number keys open them. */
 export const views: readonly View[] = [
   heapView,
   timelineView,
   cpuView,
+  waitsView,
   statisticsView,
   blocksView,
   compareView,

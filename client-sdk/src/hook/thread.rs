@@ -33,6 +33,8 @@ crate::platform::lasting_thread_local! {
             name: Cell::new(0),
 
             named_at: Cell::new(0),
+            #[cfg(tuned)]
+            kernel_named_at: Cell::new(0),
             has_chosen_name: Cell::new(false),
         }
     };
@@ -52,6 +54,9 @@ struct Local {
     /// The thread's name id, and the engine's count of renamings when it was looked up; 0 until it is first needed.
     name: Cell<u32>,
     named_at: Cell<u32>,
+    /// Likewise, for a name that only the kernel was asked for.
+    #[cfg(tuned)]
+    kernel_named_at: Cell<u32>,
     has_chosen_name: Cell<bool>,
 }
 
@@ -193,7 +198,12 @@ pub(super) fn with_idle_desk<T>(
         if thread.desk.is_seated() {
             return None;
         }
-        if !is_at_hand && local.name.get() == 0 {
+        let renamings = engine.renamings.load(Relaxed);
+        if may_take
+            && local.kernel_named_at.replace(renamings) != renamings
+            && local.named_at.get() != renamings
+            && !local.has_chosen_name.get()
+        {
             take_kernels_name(thread.desk, local);
         }
         Some(record(thread.desk))

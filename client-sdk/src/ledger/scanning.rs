@@ -25,6 +25,7 @@ pub(crate) struct Scanning {
     reallocs_wait_until_ns: AtomicU64,
     present_until_ns: AtomicU64,
     exit: AtomicU64,
+    exit_ns: AtomicU64,
     exiting: [AtomicU64; Exiting::WORDS],
 }
 
@@ -83,7 +84,13 @@ impl Scanning {
         for (place, word) in self.exiting.iter().zip(words) {
             place.store(word, Relaxed);
         }
+        self.exit_ns.store(monotonic::now_ns(), Relaxed);
         self.exit.store(ASKED, Release);
+    }
+
+    /// When the program began to wait for its last scan, if it has.
+    pub fn exit_ns(&self) -> Option<u64> {
+        Some(self.exit_ns.load(Relaxed)).filter(|&time_ns| time_ns != 0)
     }
 
     /// `None` unless the program is waiting for its last scan.

@@ -59,7 +59,7 @@ macro_rules! calls {
 calls! {
     futex pthread_mutex_lock pthread_mutex_timedlock pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_cond_wait
     pthread_cond_timedwait pthread_barrier_wait pthread_join sem_wait sem_timedwait waitpid sigwait
-    nanosleep usleep sleep poll select epoll_wait
+    nanosleep clock_nanosleep usleep sleep poll select epoll_wait
     read write pread pwrite sendfile open close fsync fdatasync msync flock fcntl rename unlink ftruncate
     fopen fclose fflush fread fwrite fgets getline
     accept connect recv send getaddrinfo
@@ -72,6 +72,7 @@ pub(crate) struct Errand {
     pub awaited: Awaited,
     /// The id of a site that has [`Labels::STACK_ALONE`](super::Labels); 0 if the stack is unknown.
     pub stack: u32,
+    /// The address of a lock or a condition, or a descriptor. For a sleep that has ended, how long it was to last.
     pub object: u64,
 }
 

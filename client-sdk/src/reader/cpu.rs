@@ -239,6 +239,7 @@ impl Cpu {
                 start_ns,
                 length_ns,
                 preempted,
+                goes_on,
             } => {
                 let [start_ns, end_ns] = [start_ns, start_ns.saturating_add(length_ns)]
                     .map(|time_ns| timebase.since_start(time_ns));
@@ -248,6 +249,7 @@ impl Cpu {
                         start_ns,
                         duration_ns: end_ns - start_ns,
                         preempted,
+                        goes_on,
                     },
                 ));
             }

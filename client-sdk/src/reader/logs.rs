@@ -152,6 +152,8 @@ impl Logs {
                         end_ns,
                     } => {
                         let end_ns = timebase.since_start(end_ns).min(latest_ns);
+                        // The seat may be another thread's by the end of the epoch.
+                        timeline.thread(thread.id).name = thread.name;
                         calls.push(LoggedCall {
                             thread: thread.id,
                             errand,

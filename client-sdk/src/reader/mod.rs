@@ -170,10 +170,10 @@ impl Reader {
             let books = books!(self, ledger);
             let (was_busy, since_ns) = (self.scanner.is_busy(), self.timebase.now_ns());
             self.scanner.advance(ledger, &books, self.position.time_ns);
-            let times = since_ns..self.timebase.present_ns();
-            if (was_busy || self.scanner.is_busy())
-                && times.end.saturating_sub(times.start) >= LONG_WAIT_NS
-            {
+            let times = since_ns..self.timebase.present_ns().max(since_ns);
+            if let Some(asked_ns) = ledger.header.scanning.exit_ns() {
+                self.waits.note_exit(self.timebase.since_start(asked_ns));
+            } else if was_busy && times.end - times.start >= LONG_WAIT_NS {
                 self.waits.note_pause(times);
             }
         }

@@ -15,10 +15,19 @@ pub(super) struct CpuSample {
     pub periods: u32,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Absence {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub preempted: bool,
+    /// Another piece adjoins it.
+    pub goes_on: bool,
+}
+
+impl Absence {
+    pub fn times(&self) -> std::ops::Range<u64> {
+        self.start_ns..self.start_ns + self.duration_ns
+    }
 }
 
 #[derive(Default)]

@@ -81,6 +81,7 @@ pub(crate) enum Observation<'a> {
         start_ns: u64,
         length_ns: u64,
         preempted: bool,
+        goes_on: bool,
     },
     /// A page fault that had to read from disk has just ended.
     Fault {

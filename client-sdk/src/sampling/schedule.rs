@@ -26,7 +26,7 @@ struct Thread {
 
 impl Thread {
     /// Reports the stretch off the CPU, if there is one, as far as `end_ns`.
-    fn report(&mut self, id: u32, end_ns: u64, visit: Visit<'_>) {
+    fn report(&mut self, id: u32, end_ns: u64, goes_on: bool, visit: Visit<'_>) {
         if let Whereabouts::Off {
             since_ns,
             preempted,
@@ -39,6 +39,7 @@ impl Thread {
                 start_ns: *since_ns,
                 length_ns: end_ns - *since_ns,
                 preempted: *preempted,
+                goes_on,
             });
             *since_ns = end_ns;
         }
@@ -145,7 +146,7 @@ impl Schedule {
 
     pub fn arrive(&mut self, id: u32, time_ns: u64, visit: Visit<'_>) {
         let thread = self.thread(id);
-        thread.report(id, time_ns, visit);
+        thread.report(id, time_ns, false, visit);
         thread.whereabouts = Whereabouts::OnSince(time_ns);
     }
 
@@ -154,14 +155,14 @@ impl Schedule {
         for (&id, thread) in &mut self.threads {
             if matches!(thread.whereabouts, Whereabouts::Off { since_ns, .. } if since_ns <= begun_by_ns)
             {
-                thread.report(id, end_ns, visit);
+                thread.report(id, end_ns, true, visit);
             }
         }
     }
 
     pub fn end_stretches(&mut self, end_ns: u64, visit: Visit<'_>) {
         for (&id, thread) in &mut self.threads {
-            thread.report(id, end_ns, visit);
+            thread.report(id, end_ns, false, visit);
             thread.whereabouts = Whereabouts::Unknown;
         }
     }

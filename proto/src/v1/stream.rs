@@ -136,10 +136,11 @@ pub struct Tables {
 pub struct Module {
     #[prost(string, tag = "1")]
     pub path: ::prost::alloc::string::String,
-    /// The GNU build id; empty if the file has none.
+    /// The GNU build id; empty if the file has none. For a PE file, the GUID and age of its CodeView record, or else its
+    /// header's time stamp, image size and checksum, all as they are stored.
     #[prost(bytes = "vec", tag = "2")]
     pub build_id: ::prost::alloc::vec::Vec<u8>,
-    /// Add to an address in the file to get the address in the process.
+    /// Add to an address in the file to get the address in the process. A PE file counts from its start.
     #[prost(uint64, tag = "3")]
     pub load_bias: u64,
     /// Without a build id, the file is this module only while it still has this size and modification time.

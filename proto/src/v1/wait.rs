@@ -55,7 +55,8 @@ pub enum WaitKind {
     Socket = 5,
     /// A page had to be read from disk.
     PageFault = 6,
-    /// Ready to run, but kept off the CPU. The stack is that of the thread's nearest CPU sample.
+    /// Ready to run, but kept off the CPU or woken late from a sleep. Outside a call, the stack is that of the thread's nearest
+    /// CPU sample.
     Runnable = 7,
     /// Stopped by the profiler, for a scan.
     Profiler = 8,

@@ -9,14 +9,14 @@ import { Button } from "../ui/controls";
 import { Empty, Notice } from "../ui/notices";
 import { Split } from "../ui/Split";
 import { CaptureControls } from "./CaptureControls";
-import { type Chart, findZone, type ZoneSpan } from "./chart/data";
+import { type Chart, findWait, findZone, type ZoneSpan } from "./chart/data";
 import { stepSideways } from "./chart/keys";
 import { Lanes } from "./chart/Lanes";
 import { useChart } from "./chart/use-chart";
 import { whyNoSwitches } from "./notes";
 import { Drawer } from "./panels/Drawer";
 import { SlowestFrames } from "./SlowestFrames";
-import { selectedZone } from "./state";
+import { selectedLane, selectedZone } from "./state";
 import "./time.css";
 
 const laneFilter = textParam("timeline.lanes");
@@ -35,6 +35,10 @@ function Timeline({ run }: { run: Run }) {
   const { answer: chart, error } = useChart(laneFilter.value, Math.max(Math.floor(lanePage.value), 0));
   const [highlighted, setHighlighted] = useState<string>();
   const zone = useSelectedZone(chart);
+  const [lane, range] = [chart?.lanes.find(({ lane }) => lane === selectedLane.value), selection.value];
+  const wait = chart && lane && range && findWait(chart, lane, range);
+  const thread =
+    selectedLane.value === undefined ? undefined : { lane: selectedLane.value, name: lane?.name ?? "One thread" };
   const { capture } = run.overview;
   const hasFrames = Boolean(capture?.frames);
   const step = (direction: 1 | -1) => chart && stepSideways(chart, zone, direction);
@@ -50,7 +54,7 @@ function Timeline({ run }: { run: Run }) {
   const lanes = error ? (
     <Empty title="No timeline">{error}</Empty>
   ) : (
-    chart && <Lanes chart={chart} hasFrames={hasFrames} zone={zone} highlighted={highlighted} />
+    chart && <Lanes chart={chart} hasFrames={hasFrames} zone={zone} wait={wait} highlighted={highlighted} />
   );
   return (
     <div class="fill timeline">
@@ -74,7 +78,16 @@ function Timeline({ run }: { run: Run }) {
         direction="column"
         share={0.55}
         first={lanes}
-        second={<Drawer run={run} zone={zone} highlighted={highlighted} onHighlight={setHighlighted} />}
+        second={
+          <Drawer
+            run={run}
+            zone={zone}
+            wait={wait}
+            thread={thread}
+            highlighted={highlighted}
+            onHighlight={setHighlighted}
+          />
+        }
       />
     </div>
   );

@@ -5,7 +5,7 @@ import { scope, scopeOf, select, selection, show } from "../state/time";
 import { choiceParam, param, perRun, textParam } from "../state/url";
 
 export const zoneSearch = textParam("timeline.q");
-export const panel = choiceParam("timeline.panel", ["zones", "cpu", "allocations", "counters", "threads"]);
+export const panel = choiceParam("timeline.panel", ["zones", "cpu", "waits", "allocations", "counters", "threads"]);
 
 /** Where a zone is. Without a depth, it is the innermost one that fills the selection. */
 export interface ZonePlace {
@@ -14,19 +14,34 @@ export interface ZonePlace {
   depth?: number;
 }
 
-const place = perRun(
-  param<ZonePlace | undefined>(
-    "timeline.zone",
-    undefined,
-    (text) => {
-      const [lane, start, depth] = text.split(".").map(Number);
-      return lane === undefined || start === undefined || Number.isNaN(lane + start)
-        ? undefined
-        : { lane, start, depth };
-    },
-    ({ lane, start, depth }) => [lane, start, ...(depth === undefined ? [] : [depth])].join("."),
-  ),
+const placeParam = (key: string) =>
+  perRun(
+    param<ZonePlace | undefined>(
+      key,
+      undefined,
+      (text) => {
+        const [lane, start, depth] = text.split(".").map(Number);
+        return lane === undefined || start === undefined || Number.isNaN(lane + start)
+          ? undefined
+          : { lane, start, depth };
+      },
+      ({ lane, start, depth }) => [lane, start, ...(depth === undefined ? [] : [depth])].join("."),
+    ),
+  );
+
+const place = placeParam("timeline.zone");
+const lanePlace = placeParam("timeline.thread");
+
+/** The lane that the selected range is of, as when it is a wait. */
+export const selectedLane = computed(() =>
+  lanePlace.value?.start === selection.value?.start ? lanePlace.value?.lane : undefined,
 );
+
+export function selectInLane(lane: number, range: Range) {
+  selectRange(range);
+  lanePlace.set({ lane, start: range.start });
+  if (panel.value !== "cpu") panel.set("waits");
+}
 
 /** A zone is selected for as long as the selected range begins with it. */
 export const selectedZone = computed(() => (place.value?.start === selection.value?.start ? place.value : undefined));
@@ -34,11 +49,13 @@ export const selectedZone = computed(() => (place.value?.start === selection.val
 export function selectZone(zone: ZonePlace, duration: number) {
   select({ start: zone.start, end: zone.start + Math.max(duration, 1) });
   place.set(zone);
+  lanePlace.set(undefined);
 }
 
 export function selectRange(range: Range | undefined) {
   select(range);
   place.set(undefined);
+  lanePlace.set(undefined);
 }
 
 /** Fills the middle of the screen with `range`, so that its neighbours stay in sight. */

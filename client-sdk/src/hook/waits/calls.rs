@@ -135,7 +135,8 @@ hooks! {
     fn waitpid | wait4 | waitid | wait: [..] { Time(Call::waitpid, Condition, 0) }
     fn sigwait | sigwaitinfo | sigtimedwait: [..] { Time(Call::sigwait, Condition, 0) }
 
-    fn nanosleep | clock_nanosleep: [..] { Time(Call::nanosleep, Sleep, 0) }
+    fn nanosleep: [..] { Time(Call::nanosleep, Sleep, 0) }
+    fn clock_nanosleep: [..] { Time(Call::clock_nanosleep, Sleep, 0) }
     fn usleep: [..] { Time(Call::usleep, Sleep, 0) }
     fn sleep: [..] { Time(Call::sleep, Sleep, 0) }
     fn poll | __poll_chk: [_, count, limit_ms, ..] { time_if(limit_ms as c_int != 0, Call::poll, any_of(count), 0) }
@@ -256,10 +257,36 @@ unsafe fn timed(
     if matches!(call, Call::accept | Call::open) {
         sockets::mark(result, call == Call::accept);
     }
-    if let Some(begun) = &begun {
-        end(&origin, begun, result);
+    if let Some(mut begun) = begun {
+        if awaited == Sleep && result as c_int == 0 {
+            // SAFETY: the call has succeeded.
+            begun.errand.object = unsafe { asked_ns(call, [a, b, c], begun.start_ns) };
+        }
+        end(&origin, &begun, result);
     }
     result
+}
+
+/// How long a sleep was to last; 0 if that is unknown.
+///
+/// # Safety
+/// The call has succeeded with these arguments, and so has read its time and left it alone.
+unsafe fn asked_ns(call: Call, [a, b, c]: [usize; 3], start_ns: u64) -> u64 {
+    const SECOND_NS: u64 = 1_000_000_000;
+    // SAFETY: the caller vouches for the time.
+    let read = |time: usize| unsafe {
+        peek::<u64>(time, 0)
+            .saturating_mul(SECOND_NS)
+            .saturating_add(peek(time, 1))
+    };
+    match (call, a as c_int, b as c_int) {
+        (Call::sleep, ..) => u64::from(a as u32) * SECOND_NS,
+        (Call::usleep, ..) => u64::from(a as u32) * 1000,
+        (Call::nanosleep, ..) => read(a),
+        (Call::clock_nanosleep, libc::CLOCK_MONOTONIC | libc::CLOCK_REALTIME, 0) => read(c),
+        (Call::clock_nanosleep, libc::CLOCK_MONOTONIC, _) => read(c).saturating_sub(start_ns),
+        _ => 0,
+    }
 }
 
 /// Whether a call that another thread can end has come back for another reason, such as its time limit.

@@ -26,12 +26,24 @@ fn is_c_library(object: &Linked<'_>) -> bool {
     !object.is_the_program() && (has("__libc_start_main") || has("__pthread_get_minstack"))
 }
 
+/// Its own calls are never the program's waits.
+fn is_our_c_library(object: &Linked<'_>) -> bool {
+    object.own_name() == Some(c"libheapline.so")
+}
+
 /// The addresses of the hooks, and of nothing else.
 pub(crate) fn code_of_hooks() -> Range<usize> {
     unsafe extern "C" {
         safe static __start_heapline_waits: u8;
         safe static __stop_heapline_waits: u8;
     }
+    // SAFETY: these only keep the linker from exporting the two, which another copy of the SDK has as well.
+    unsafe {
+        std::arch::asm!(
+            ".hidden __start_heapline_waits",
+            ".hidden __stop_heapline_waits"
+        )
+    };
     (&raw const __start_heapline_waits).addr()..(&raw const __stop_heapline_waits).addr()
 }
 
@@ -99,7 +111,8 @@ fn redirect(direction: fn(usize, usize) -> (usize, usize)) -> bool {
     });
     let changes = Vec::from_iter(named.iter().map(|&(_, change)| change));
     // The loader locks while it makes thread-locals, which the hooks need.
-    let is_wanted = |object: &Linked<'_>, _| !c_libraries.contains(&object.bias());
+    let is_wanted =
+        |object: &Linked<'_>, _| !c_libraries.contains(&object.bias()) && !is_our_c_library(object);
     // SAFETY: as for the symbols.
     (unsafe { linking::rebind(&changes, is_wanted) }) && is_done
 }

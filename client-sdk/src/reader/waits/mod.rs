@@ -79,11 +79,17 @@ impl Waits {
         self.pauses.push(times);
     }
 
+    /// From this time on, the program only waits for its last scan.
+    pub fn note_exit(&mut self, time_ns: u64) {
+        if self.pauses.last().is_none_or(|pause| pause.end != u64::MAX) {
+            self.note_pause(time_ns..u64::MAX);
+        }
+    }
+
     pub fn paused_ns(&self, snapshot: &Snapshot) -> u64 {
         let times = snapshot.start_ns..snapshot.end_ns;
-        (self.pauses.iter())
-            .map(|pause| overlap_ns(pause, &times))
-            .sum()
+        let pauses = self.pauses.iter().filter(|pause| pause.end != u64::MAX);
+        pauses.map(|pause| overlap_ns(pause, &times)).sum()
     }
 
     /// The timeline must have its samples and its absences. All context switches during `followed` are known.
@@ -101,6 +107,10 @@ impl Waits {
         let end_ns = snapshot.end_ns;
         for call in calls {
             let call = self.translate(call, &mut names);
+            if call.cause.ender_thread != 0 {
+                // Only a lane gives a thread its name.
+                timeline.thread(call.cause.ender_thread);
+            }
             self.thread(call.cause.thread, end_ns).add_call(call);
         }
         for (id, lane) in timeline.threads() {
@@ -163,6 +173,8 @@ impl Waits {
             let known = self.sockets.entry(object);
             *known.or_insert_with(|| is_socket(self.process, object))
         };
+        let due_ns = (awaited == Awaited::Sleep && object != 0)
+            .then(|| call.times.start.saturating_add(object));
         let (kind, object) = match awaited {
             Awaited::Lock => (WaitKind::Lock, object),
             Awaited::Condition => (WaitKind::Condition, object),
@@ -184,6 +196,7 @@ impl Waits {
             times: call.times,
             may_work: awaited.may_work(),
             unfinished: false,
+            due_ns,
         }
     }
 }

@@ -51,6 +51,7 @@ fn play(steps: &[Step], random: &mut fastrand::Rng) -> Vec<Row> {
         times,
         may_work: step.kind == WaitKind::File,
         unfinished,
+        due_ns: None,
     };
     let (mut start_ns, mut followed_ns) = (0, 0);
     while start_ns < last_ns {
@@ -65,6 +66,7 @@ fn play(steps: &[Step], random: &mut fastrand::Rng) -> Vec<Row> {
                     start_ns: step.off_cpu.start,
                     duration_ns: step.off_cpu.end - step.off_cpu.start,
                     preempted: step.kind == WaitKind::Runnable,
+                    goes_on: false,
                 });
             }
             if step.kind == WaitKind::PageFault && switches.contains(&(step.off_cpu.end + 9000)) {

@@ -3,7 +3,10 @@
 //! The two come by different ways, and either may be late. So each is held until the other has caught up.
 
 use super::rows::{Cause, Row};
-use crate::{ledger::LONG_WAIT_NS, reader::timeline::ThreadLane};
+use crate::{
+    ledger::LONG_WAIT_NS,
+    reader::timeline::{Absence, ThreadLane},
+};
 use heapline_proto::v1::WaitKind;
 use std::{collections::VecDeque, ops::Range};
 
@@ -25,6 +28,8 @@ pub(super) struct TimedCall {
     /// Only its time off the CPU is a wait.
     pub may_work: bool,
     pub unfinished: bool,
+    /// When a sleep was to end.
+    pub due_ns: Option<u64>,
 }
 
 /// What holds for all threads at a cut.
@@ -33,15 +38,16 @@ pub(super) struct Moment<'a> {
     pub is_last: bool,
     /// The latest stretch of which all context switches are known.
     pub followed: Range<u64>,
-    /// When the profiler has stopped the program.
+    /// When the profiler has stopped the program. The wait for the scan at its exit has no end, and is left out.
     pub pauses: &'a [Range<u64>],
 }
 
 #[derive(Default)]
 pub(super) struct Thread {
     calls: VecDeque<TimedCall>,
-    /// Each with whether the thread could have run.
-    absences: VecDeque<(Range<u64>, bool)>,
+    absences: VecDeque<Absence>,
+    /// The length of the pieces that have been told of the stretch that goes on.
+    absent_ns: u64,
     /// The times and stacks of page faults, and of CPU samples.
     faults: VecDeque<(u64, u32)>,
     samples: VecDeque<(u64, u32)>,
@@ -60,6 +66,35 @@ pub(super) fn overlap_ns(one: &Range<u64>, other: &Range<u64>) -> u64 {
     (one.end.min(other.end)).saturating_sub(one.start.max(other.start))
 }
 
+impl Moment<'_> {
+    fn was_paused(&self, times: &Range<u64>) -> bool {
+        (self.pauses.iter()).any(|pause| overlap_ns(pause, times) > (times.end - times.start) / 2)
+    }
+}
+
+/// A sleeper that is woken late could have run meanwhile, which no context switch tells.
+fn split_off_delay(sleep: &mut Row, due_ns: u64, now: &Moment) -> Option<Row> {
+    let end_ns = sleep.start_ns + sleep.duration_ns;
+    let delay = due_ns.clamp(sleep.start_ns, end_ns)..end_ns;
+    let duration_ns =
+        Some(delay.end - delay.start).filter(|&ns| ns >= LONG_WAIT_NS && sleep.summed == 0.0)?;
+    sleep.duration_ns -= duration_ns;
+    let kind = if now.was_paused(&delay) {
+        WaitKind::Profiler
+    } else {
+        WaitKind::Runnable
+    };
+    Some(Row {
+        cause: Cause {
+            kind,
+            ..sleep.cause
+        },
+        start_ns: delay.start,
+        duration_ns,
+        ..Row::default()
+    })
+}
+
 impl Thread {
     pub fn add_call(&mut self, call: TimedCall) {
         self.read_until_ns = self.read_until_ns.max(call.times.end);
@@ -67,9 +102,7 @@ impl Thread {
     }
 
     pub fn add_lane(&mut self, lane: &ThreadLane) {
-        let absences = lane.off_cpu.iter();
-        self.absences
-            .extend(absences.map(|it| (it.start_ns..it.start_ns + it.duration_ns, it.preempted)));
+        self.absences.extend(&lane.off_cpu);
         self.faults.extend(&lane.faults);
         (self.samples).extend(lane.samples.iter().map(|it| (it.time_ns, it.stack)));
     }
@@ -124,7 +157,12 @@ impl Thread {
         let mut excess = self.calls.len().saturating_sub(MAX_HELD);
         while let Some(call) = (self.calls).pop_front_if(|call| excess > 0 || is_settled(call)) {
             excess = excess.saturating_sub(1);
-            rows.extend(self.judge_call(&call, now));
+            let mut row = self.judge_call(&call, now);
+            let delay = row
+                .as_mut()
+                .zip(call.due_ns)
+                .and_then(|(row, due_ns)| split_off_delay(row, due_ns, now));
+            rows.extend(row.into_iter().chain(delay));
             self.told.push_back(call);
         }
 
@@ -143,11 +181,11 @@ impl Thread {
             .unwrap_or(u64::MAX)
             .max(now.end_ns.saturating_sub(ABSENCE_PATIENCE_NS));
         let mut excess = self.absences.len().saturating_sub(MAX_HELD);
-        while let Some((times, preempted)) =
-            (self.absences).pop_front_if(|(times, _)| excess > 0 || times.end <= known_ns)
+        while let Some(absence) =
+            (self.absences).pop_front_if(|it| excess > 0 || it.times().end <= known_ns)
         {
             excess = excess.saturating_sub(1);
-            rows.extend(self.judge_absence(id, times, preempted, now));
+            rows.extend(self.judge_absence(id, absence, now));
         }
 
         self.told
@@ -198,42 +236,46 @@ impl Thread {
     }
 
     fn blocked_ns(&self, times: &Range<u64>) -> u64 {
-        let first = (self.absences).partition_point(|(absence, _)| absence.end <= times.start);
-        let inside = (self.absences.range(first..)).take_while(|it| it.0.start < times.end);
-        let blocked = inside.filter(|(_, preempted)| !preempted);
-        let blocked_ns: u64 = blocked.map(|(absence, _)| overlap_ns(absence, times)).sum();
+        let first = (self.absences).partition_point(|it| it.times().end <= times.start);
+        let inside = (self.absences.range(first..)).take_while(|it| it.start_ns < times.end);
+        let blocked = inside.filter(|it| !it.preempted);
+        let blocked_ns: u64 = blocked.map(|it| overlap_ns(&it.times(), times)).sum();
         blocked_ns.min(times.end - times.start)
     }
 
-    fn judge_absence(
-        &mut self,
-        thread: u32,
-        times: Range<u64>,
-        preempted: bool,
-        now: &Moment,
-    ) -> Option<Row> {
+    fn judge_absence(&mut self, thread: u32, absence: Absence, now: &Moment) -> Option<Row> {
+        let (times, preempted) = (absence.times(), absence.preempted);
+        let earlier_ns = std::mem::take(&mut self.absent_ns);
         while (self.told.front()).is_some_and(|call| call.times.end <= times.start) {
             self.told.pop_front();
         }
+        // From its exit on, the program waits for us.
+        let exit = now.pauses.iter().find(|pause| pause.end == u64::MAX);
+        let over_ns = exit.map_or(now.end_ns, |exit| exit.start.min(now.end_ns));
+        let times = times.start.min(over_ns)..times.end.min(over_ns);
         let length_ns = times.end - times.start;
         let call = (self.told.iter().take_while(|it| it.times.start < times.end))
             .find(|call| overlap_ns(&call.times, &times) > 0);
-        let is_paused = |pause: &Range<u64>| 2 * overlap_ns(pause, &times) > length_ns;
         let (kind, stack) = match call {
             Some(call) if preempted && call.may_work => (WaitKind::Runnable, call.cause.stack),
             Some(_) => return None,
             None if preempted => (WaitKind::Runnable, self.nearest_sample(&times)),
-            None if now.pauses.iter().any(is_paused) => (WaitKind::Profiler, 0),
+            None if now.was_paused(&times) => (WaitKind::Profiler, 0),
             None => match self.fault_after(times.end) {
                 Some(stack) => (WaitKind::PageFault, stack),
                 // A sample of the short calls stands for it, if it was in one.
-                None if length_ns < LONG_WAIT_NS => return None,
+                None if earlier_ns + length_ns < LONG_WAIT_NS => return None,
                 None => (WaitKind::Other, 0),
             },
         };
         if !preempted {
             self.told_until_ns = self.told_until_ns.max(times.end);
         }
+        self.absent_ns = if absence.goes_on {
+            earlier_ns + length_ns
+        } else {
+            0
+        };
         (length_ns > 0).then_some(Row {
             cause: Cause {
                 thread,
@@ -243,7 +285,9 @@ impl Thread {
             },
             start_ns: times.start,
             duration_ns: length_ns,
-            summed: f64::from(u8::from(length_ns < LONG_WAIT_NS)),
+            summed: f64::from(u8::from(earlier_ns + length_ns < LONG_WAIT_NS)),
+            earlier_ns,
+            unfinished: absence.goes_on,
             ..Row::default()
         })
     }

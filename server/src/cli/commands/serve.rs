@@ -138,7 +138,10 @@ impl Demo {
 
 /// However the server goes, the pipe from it closes, so the game is never left behind.
 pub fn play_demo_game() -> Result<ExitCode> {
-    let parent = std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    // It starts once the game is being profiled, so that its wait has a stack.
+    let parent = std::cell::LazyCell::new(|| {
+        std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()))
+    });
     heapline_demo::play(&|| !parent.is_finished());
     Ok(ExitCode::SUCCESS)
 }

@@ -110,13 +110,6 @@ impl ProgramFile {
         (self.elf()).is_some_and(|elf| elf.section_by_name(".note.heapline").is_some())
     }
 
-    /// The addresses of the hooks that time waits, as the file counts them.
-    pub fn wait_hooks(&self) -> Option<Range<u64>> {
-        let elf = self.elf()?;
-        let section = elf.section_by_name("heapline_waits")?;
-        Some(section.address()..section.address().checked_add(section.size())?)
-    }
-
     /// `process` is one that has the file loaded.
     pub fn functions(&self, symbolizer: &Symbolizer, process: u32) -> Functions {
         let mut functions = Functions::default();

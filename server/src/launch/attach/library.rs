@@ -3,9 +3,13 @@
 use super::program::LIBRARY_NAME;
 use crate::launch::preload::LIBRARY_BYTES;
 use anyhow::{Context, Result};
+use heapline_proto::v1::Module;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection};
 use rustix::fs::{Mode, OFlags, StatVfsMountFlags, fstatvfs, openat};
 use std::fs::{File, Permissions};
 use std::io::Write;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
@@ -15,6 +19,15 @@ const FOLDERS: [&str; 4] = ["tmp", "var/tmp", "dev/shm", "run"];
 const ONLY_FOLDERS: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::CLOEXEC);
+
+/// Where a loaded copy of this very library has the hooks that time waits. Its file is gone by now.
+pub(super) fn wait_hooks(loaded: &Module) -> Option<Range<u64>> {
+    let elf = ElfFile64::<Endianness>::parse(LIBRARY_BYTES).ok()?;
+    let section = elf.section_by_name("heapline_waits")?;
+    let start = loaded.load_bias.wrapping_add(section.address());
+    (elf.build_id().ok()?.unwrap_or_default() == loaded.build_id)
+        .then(|| start..start.saturating_add(section.size()))
+}
 
 /// The file is deleted when this is dropped.
 pub(super) struct Delivery {

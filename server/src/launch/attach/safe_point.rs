@@ -48,6 +48,11 @@ impl Hazards {
         let mut hazards = Self::default();
         for code in code {
             let name = file_name(&code.module().path);
+            if name.starts_with(LIBRARY_NAME) {
+                hazards
+                    .wait_hooks
+                    .extend(super::library::wait_hooks(code.module()));
+            }
             let is_allocator = name.starts_with("lib") && name.contains("alloc");
             if is_allocator
                 || ["ld-", LIBRARY_NAME, "linux-vdso"]
@@ -56,11 +61,6 @@ impl Hazards {
             {
                 hazards.locking.push(code.range.clone());
             }
-        }
-        for Loaded { file, bias, .. } in files {
-            let hooks = file.wait_hooks().into_iter();
-            (hazards.wait_hooks)
-                .extend(hooks.map(|it| bias.wrapping_add(it.start)..bias.wrapping_add(it.end)));
         }
         for loaded in files
             .iter()

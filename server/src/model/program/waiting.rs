@@ -46,6 +46,14 @@ impl Blame<'_> {
                 && frames().any(|frame| self.code.file(frame).ends_with(".py"))
         };
         let waited = match call {
+            // A channel has a lock of its own, which is nobody's to mend.
+            "futex"
+                if frames()
+                    .take(MAX_LIBRARY_FRAMES)
+                    .any(|frame| function(frame).name.contains("sync::mpmc::")) =>
+            {
+                Some(Waited::Condition)
+            }
             "futex" => frames().take(MAX_LIBRARY_FRAMES).find_map(|frame| {
                 let name = &function(frame).name;
                 let mut users = FUTEX_USERS.iter();

@@ -28,6 +28,7 @@ pub(in crate::query) struct Explanation {
     pub(super) zone: String,
     pub(super) code: Option<Frame>,
     pub(super) preempted: bool,
+    did_other_work: bool,
     /// How long the profiler stopped the program in it, for a scan.
     pub(super) paused_ns: u64,
     /// The thread that it waited for, and the function in which that let go.
@@ -35,9 +36,21 @@ pub(in crate::query) struct Explanation {
 }
 
 impl Explanation {
+    fn blame_the_machine(&mut self) {
+        self.cause = ", because the machine was busy".into();
+        (self.zone, self.preempted) = (String::new(), true);
+    }
+
     /// A busy machine stays the cause, and so does work that the frame waited for where nothing more is known.
     fn add_wait(&mut self, chain: Chain, extra_ns: u64) {
         if chain.extra_ns < extra_ns / 4 {
+            return;
+        }
+        if chain.is_runnable {
+            if chain.extra_ns >= extra_ns / 2 && !self.did_other_work && !self.preempted {
+                self.blame_the_machine();
+                self.differences.extend(chain.evidence);
+            }
             return;
         }
         let is_settled = self.preempted || chain.is_loose && !self.cause.is_empty();
@@ -388,8 +401,9 @@ impl Costs<'_> {
             }
         }
         if why.preempted {
-            (why.cause, why.zone) = (", because the machine was busy".into(), String::new());
+            why.blame_the_machine();
         }
+        why.did_other_work = did_other_work;
         let profiler = |cost| (cost == Cost::ProfilerTime).then_some(());
         if let Some(((), slow, usual)) = self.most_risen(extra_ns / 4.0, profiler) {
             why.differences.push(format!(

@@ -24,6 +24,8 @@ pub(super) struct Chain {
     pub ender: Option<(String, Option<Frame>)>,
     /// It waited for other work, of which nothing is known here.
     pub is_loose: bool,
+    /// It could have run.
+    pub is_runnable: bool,
 }
 
 /// A kind of wait, and the function that is blamed for it.
@@ -63,7 +65,7 @@ pub(super) fn chain(
         .habits(thread, &[slow])
         .into_iter()
         .filter(|(habit, slow_ns)| {
-            habit.1.is_some() && habit.0 != WaitKind::Runnable && slow_ns / 2 >= usual_ns(habit)
+            habit.1.is_some() && habit.0 != WaitKind::Profiler && slow_ns / 2 >= usual_ns(habit)
         });
     let Some((habit, slow_ns)) = risen.max_by_key(|(habit, slow_ns)| slow_ns - usual_ns(habit))
     else {
@@ -91,6 +93,7 @@ pub(super) fn chain(
         waiter,
         ender: None,
         is_loose: false,
+        is_runnable: habit.0 == WaitKind::Runnable,
     };
     scene.follow(&mut chain, (thread, habit), vec![slow]);
     chain.is_loose = habit.0 == WaitKind::Condition && chain.ender.is_none();
@@ -227,15 +230,19 @@ impl<'a> Scene<'a> {
                 }
                 None => format!("the thread \"{thread_name}\""),
             };
-            let (link, verb) = match habit.0 {
-                WaitKind::Lock => (format!(" that {who} held"), "released"),
-                _ => (format!(" from {who}"), "signalled"),
+            let time = span(ended_ns);
+            let (link, evidence) = match habit.0 {
+                WaitKind::Lock => (
+                    format!(" that {who} held"),
+                    format!("For {time}, {who} held the lock."),
+                ),
+                _ => (
+                    format!(" from {who}"),
+                    format!("The signal came from {who}, after {time}."),
+                ),
             };
             chain.clause.push_str(&link);
-            chain.evidence.push(format!(
-                "After {} of that, it was {verb} by {who}.",
-                span(ended_ns)
-            ));
+            chain.evidence.push(evidence);
             chain
                 .ender
                 .get_or_insert((thread_name, self.frames[&ended[0].cause.ender_stack]));

@@ -8,13 +8,14 @@ import { Icon } from "../../ui/Icon";
 import { hideTooltip, showTooltip } from "../../ui/Tooltip";
 import { useTimeGestures } from "../../ui/time-gestures";
 import { zoneColour } from "../colours";
-import { selectRange, selectZone } from "../state";
-import { type Chart, cell, rangeAt, rowNear, type ZoneSpan, zoneSpan } from "./data";
+import { selectedLane, selectInLane, selectRange, selectZone } from "../state";
+import { kindColour, kindLabel } from "../waits/kinds";
+import { type Chart, cell, rangeAt, rowNear, type WaitSpan, waitNear, type ZoneSpan, zoneSpan } from "./data";
 import { stepAcrossLanes, stepSideways, stepVertically } from "./keys";
-import { describePlot, FRAMES_HEIGHT, layOut, ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
+import { describePlot, FRAMES_HEIGHT, layOut, ROW_HEIGHT, type Seen, STRIP_HEIGHT, type Track } from "./layout";
 import { paintFrameRow, paintTracks, type Scene } from "./paint";
 import { pixelsOf } from "./strips";
-import { frameTip, plotTip, stripTip, zoneTip } from "./tips";
+import { frameTip, plotTip, stripTip, waitTip, zoneTip } from "./tips";
 
 /** How near the pointer must come to a thing. */
 const SLACK_PIXELS = 3;
@@ -24,6 +25,7 @@ interface Props {
   hasFrames: boolean;
   /** The selected zone. */
   zone?: ZoneSpan;
+  wait?: WaitSpan;
   /** Zones of other names are dimmed. */
   highlighted?: string;
 }
@@ -32,12 +34,12 @@ const slackOf = (event: PointerEvent) =>
   (SLACK_PIXELS * span(visible.peek())) / (event.currentTarget as Element).clientWidth;
 
 /** The frames, a lane for each thread and track, and the plots. It renders only when its data changes. */
-export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
+export function Lanes({ chart, hasFrames, zone, wait, highlighted }: Props) {
   const [collapsed, setCollapsed] = useState<ReadonlySet<number>>(new Set());
   const [scroll, setScroll] = useState(0);
   const scroller = useRef<HTMLDivElement>(null);
-  const depths = useRef(new Map<number, number>()).current;
-  const tracks = useMemo(() => layOut(chart, collapsed, depths), [chart, collapsed]);
+  const seen = useRef<Seen>(new Map()).current;
+  const tracks = useMemo(() => layOut(chart, collapsed, seen), [chart, collapsed]);
   const colours = palette.value;
   const styles = useMemo(() => {
     const paint: Uint32Array[] = [];
@@ -47,11 +49,19 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
       paint[label.zone] = pixelsOf(dim ? colours.border : zoneColour(label, colours));
       labels.set(label.zone, { name: label.shortName, dim });
     }
-    return { paint, labels };
+    const waits = {
+      paint: chart.waitLabels.map(({ kind }) => pixelsOf(kindColour(kind, colours))),
+      labels: chart.waitLabels.map((label) => ({
+        name: [kindLabel(label.kind), label.function].filter(Boolean).join(" in "),
+        dim: false,
+      })),
+    };
+    return { paint, labels, waits };
   }, [chart, colours, highlighted]);
+  const lane = selectedLane.value;
   const scene = (): Scene => {
     const [end, range] = [extent.value.end, selection.value];
-    return { chart, tracks, styles, scroll, zone, end, selection: range, visible: visible.value };
+    return { chart, tracks, styles, scroll, zone, wait, lane, end, selection: range, visible: visible.value };
   };
 
   useLayoutEffect(() => {
@@ -61,6 +71,11 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
     box.scrollTop = clamp(box.scrollTop, top + STRIP_HEIGHT + 2 * ROW_HEIGHT - box.clientHeight, top);
   }, [zone?.lane.lane, zone?.depth]);
 
+  useLayoutEffect(() => {
+    const [box, track] = [scroller.current, tracks.find(({ key }) => key === `lane ${lane}`)];
+    if (box && track) box.scrollTop = clamp(box.scrollTop, track.top + track.height - box.clientHeight, track.top);
+  }, [lane]);
+
   const under = (time: number, event: PointerEvent) => {
     const y = event.offsetY + scroll;
     const track = tracks.find(({ top, height }) => y >= top && y < top + height);
@@ -68,19 +83,27 @@ export function Lanes({ chart, hasFrames, zone, highlighted }: Props) {
     if ("plot" in track) return { tip: plotTip(track.plot, time, slackOf(event), hasFrames) };
     const depth = Math.floor((y - track.top - STRIP_HEIGHT) / ROW_HEIGHT);
     if (depth < 0) return { tip: stripTip(track.lane, time, slackOf(event)) };
+    const wait = depth === track.rows ? waitNear(chart, track.lane, time, slackOf(event)) : undefined;
+    if (wait) return { wait, tip: waitTip(wait) };
     const row = depth < track.rows ? rowNear(track.lane.zones[depth], time, slackOf(event)) : undefined;
     const found = row === undefined ? undefined : zoneSpan(chart, track.lane, depth, row);
     return { found, tip: found && zoneTip(found) };
   };
   const laneGestures = useTimeGestures({
     onHover(time, event) {
-      const { found, tip } = under(time, event);
-      (event.currentTarget as HTMLElement).style.cursor = found ? "pointer" : "";
+      const { found, wait, tip } = under(time, event);
+      (event.currentTarget as HTMLElement).style.cursor = found || wait ? "pointer" : "";
       if (tip) showTooltip(event, tip);
       else hideTooltip();
     },
     onClick(time, event) {
-      const { found } = under(time, event);
+      const { found, wait } = under(time, event);
+      if (wait) {
+        hideTooltip();
+        return wait.more > 0
+          ? show(scaleAround(visible.peek(), time, 1 / 16))
+          : selectInLane(wait.lane.lane, wait.range);
+      }
       if (!found) return selectRange(undefined);
       const range = rangeAt(found.spans, found.row);
       hideTooltip();

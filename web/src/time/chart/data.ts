@@ -90,3 +90,26 @@ export function findZone(chart: Chart, place: ZonePlace, end: number): ZoneSpan 
   });
   return found?.findLast((zone) => zone);
 }
+
+/** One span of a lane's waits. */
+export interface WaitSpan {
+  lane: Lane;
+  range: Range;
+  /** How many others are merged with it. */
+  more: number;
+  label: Chart["waitLabels"][number];
+}
+
+export function waitNear(chart: Chart, lane: Lane, time: number, slack: number): WaitSpan | undefined {
+  const [spans, row] = [lane.waits, rowNear(lane.waits, time, slack)];
+  if (!spans || row === undefined) return undefined;
+  const label = chart.waitLabels[cell(spans.zone, row)];
+  return label && { lane, range: rangeAt(spans, row), more: cell(spans.more, row), label };
+}
+
+/** The wait that fills `range`, or the last piece of a long one that does, if the chart shows it on its own. */
+export function findWait(chart: Chart, lane: Lane, range: Range): WaitSpan | undefined {
+  const wait = waitNear(chart, lane, range.end - 1, 0);
+  const isIt = wait?.more === 0 && (wait.range.start === range.start || wait.range.end === range.end);
+  return isIt ? wait : undefined;
+}

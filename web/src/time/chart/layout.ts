@@ -19,15 +19,27 @@ interface Place {
   height: number;
 }
 
-export type LaneTrack = Place & { lane: Lane; rows: number; collapsed: boolean; collapsible: boolean };
+export type LaneTrack = Place & {
+  lane: Lane;
+  rows: number;
+  hasWaits: boolean;
+  collapsed: boolean;
+  collapsible: boolean;
+};
 export type PlotTrack = Place & { plot: Plot };
 export type Track = LaneTrack | PlotTrack;
 
+/** Where a lane's waits are, below its zones. */
+export const waitsTop = ({ rows }: LaneTrack) => STRIP_HEIGHT + rows * ROW_HEIGHT;
+
+/** The most that a lane has been seen to have. */
+export type Seen = Map<number, { depth: number; hasWaits: boolean }>;
+
 /**
- * `depths` remembers the deepest zone seen in each lane, so that lanes do not jump while the user pans.
+ * `seen` remembers the rows of each lane, so that lanes do not jump while the user pans.
  * The frames' row stays in place above the first track.
  */
-export function layOut(chart: Chart, collapsed: ReadonlySet<number>, depths: Map<number, number>): Track[] {
+export function layOut(chart: Chart, collapsed: ReadonlySet<number>, seen: Seen): Track[] {
   const tracks: Track[] = [];
   let top = 0;
   const place = (key: string, height: number) => {
@@ -35,11 +47,19 @@ export function layOut(chart: Chart, collapsed: ReadonlySet<number>, depths: Map
     return { key, top: top - height, height };
   };
   for (const lane of chart.lanes) {
-    const depth = Math.max(depths.get(lane.lane) ?? 0, lane.zones.length);
-    depths.set(lane.lane, depth);
+    const depth = Math.max(seen.get(lane.lane)?.depth ?? 0, lane.zones.length);
+    const hasWaits = Boolean(seen.get(lane.lane)?.hasWaits || lane.waits);
+    seen.set(lane.lane, { depth, hasWaits });
     const rows = collapsed.has(lane.lane) ? Math.min(depth, 1) : depth;
-    const height = Math.max(STRIP_HEIGHT + rows * ROW_HEIGHT + LANE_PADDING, LABEL_HEIGHT);
-    tracks.push({ ...place(`lane ${lane.lane}`, height), lane, rows, collapsed: rows < depth, collapsible: depth > 1 });
+    const height = Math.max(STRIP_HEIGHT + (rows + Number(hasWaits)) * ROW_HEIGHT + LANE_PADDING, LABEL_HEIGHT);
+    tracks.push({
+      ...place(`lane ${lane.lane}`, height),
+      lane,
+      rows,
+      hasWaits,
+      collapsed: rows < depth,
+      collapsible: depth > 1,
+    });
   }
   const rank = ({ kind }: Plot) => PLOT_ORDER.indexOf(kind);
   for (const plot of chart.plots.toSorted((a, b) => rank(a) - rank(b))) {

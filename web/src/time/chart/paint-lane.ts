@@ -1,10 +1,10 @@
-// One thread or track: its zones, and above them its samples, marks and time off the CPU.
+// One thread or track: its zones, above them its samples, marks and time off the CPU, and below them its waits.
 import { formatDuration } from "../../lib/format";
 import { clamp } from "../../lib/range";
 import type { Surface } from "../../ui/Canvas";
 import { fitName, fitText, textWidth } from "../../ui/paint";
 import { cell, isOpen, rangeAt, rowsIn, type Spans } from "./data";
-import { type LaneTrack, ROW_HEIGHT, STRIP_HEIGHT } from "./layout";
+import { type LaneTrack, ROW_HEIGHT, STRIP_HEIGHT, waitsTop } from "./layout";
 import type { Scale } from "./scale";
 import { type Paint, plainPaint, Strips } from "./strips";
 
@@ -23,6 +23,8 @@ export interface ZoneStyles {
   paint: Paint;
   /** A zone is dim if it does not match the search. */
   labels: Map<number, ZoneStyle>;
+  /** By the index of the wait's label. */
+  waits: { paint: Paint; labels: readonly ZoneStyle[] };
 }
 
 interface ZoneStyle {
@@ -30,7 +32,8 @@ interface ZoneStyle {
   dim: boolean;
 }
 
-export function paintLane(surface: Surface, scale: Scale, { lane, rows }: LaneTrack, top: number, styles: ZoneStyles) {
+export function paintLane(surface: Surface, scale: Scale, track: LaneTrack, top: number, styles: ZoneStyles) {
+  const { lane, rows } = track;
   const { context, colours } = surface;
   const depthAt = (y: number) => clamp((y - top - STRIP_HEIGHT) / ROW_HEIGHT, 0, rows);
   const first = Math.floor(depthAt(0));
@@ -75,6 +78,16 @@ export function paintLane(surface: Surface, scale: Scale, { lane, rows }: LaneTr
       if (style) paintLabel(surface, style, figure, ...edges(spans, row), topOf(index));
     }
   });
+  const [waits, y] = [lane.waits, top + waitsTop(track)];
+  if (waits) {
+    const strip = new Strips(scale, 1);
+    const wide = unmerged(waits, strip.add(0, waits, styles.waits.paint, NARROWEST_LABELLED));
+    strip.paint(context, () => ({ top: y, height: ROW_HEIGHT - 1 }));
+    for (const row of wide) {
+      const style = styles.waits.labels[cell(waits.zone, row)];
+      if (style) paintLabel(surface, style, formatDuration(cell(waits.durationNs, row)), ...edges(waits, row), y);
+    }
+  }
   if (lane.marks) paintMarks(surface, scale, lane.marks, top);
 }
 

@@ -2,11 +2,12 @@
 import { type Range, timeTicks } from "../../lib/range";
 import type { Surface } from "../../ui/Canvas";
 import { hatch } from "../../ui/paint";
-import { type Chart, rangeAt, type ZoneSpan } from "./data";
-import { ROW_HEIGHT, STRIP_HEIGHT, type Track } from "./layout";
+import { type Chart, rangeAt, type WaitSpan, type ZoneSpan } from "./data";
+import { ROW_HEIGHT, STRIP_HEIGHT, type Track, waitsTop } from "./layout";
 import { paintFrameLines, paintFrames } from "./paint-frames";
 import { paintLane, type ZoneStyles } from "./paint-lane";
 import { paintPlot } from "./paint-plot";
+import { paintLinks } from "./paint-waits";
 import { Scale } from "./scale";
 
 export interface Scene {
@@ -19,6 +20,9 @@ export interface Scene {
   scroll: number;
   selection?: Range;
   zone?: ZoneSpan;
+  wait?: WaitSpan;
+  /** The lane that the selection is of. */
+  lane?: number;
 }
 
 export function paintTracks(surface: Surface, scene: Scene) {
@@ -48,6 +52,14 @@ export function paintTracks(surface: Surface, scene: Scene) {
   }
   paintSelection(surface, scale, scene.selection);
   paintOutline(surface, scale, scene);
+  paintLaneOutline(surface, scale, scene);
+  paintLinks(
+    surface,
+    scale,
+    chart,
+    scene.tracks.filter((track) => "lane" in track),
+    scene,
+  );
 }
 
 export function paintFrameRow(surface: Surface, scene: Scene, targetFps: number) {
@@ -68,6 +80,26 @@ function paintSelection({ context, colours, width, height }: Surface, scale: Sca
   context.globalAlpha = 1;
   context.fillStyle = colours.accent;
   for (const x of [left - 1, Math.max(right - 1, left)]) context.fillRect(x, 0, 1, height);
+}
+
+/** Around the selected wait, or else the selected stretch of a lane. */
+function paintLaneOutline(
+  { context, colours }: Surface,
+  scale: Scale,
+  { lane, wait, selection, tracks, scroll }: Scene,
+) {
+  const track = tracks.find(({ key }) => key === `lane ${lane}`);
+  if (!selection || !track || !("lane" in track)) return;
+  const [top, height] = wait ? [waitsTop(track), ROW_HEIGHT] : [1, track.height - 2];
+  const left = scale.x(selection.start);
+  context.strokeStyle = colours.text;
+  context.lineWidth = 1.5;
+  context.strokeRect(
+    left,
+    track.top + top - scroll - 0.25,
+    Math.max(scale.x(selection.end) - left - 0.5, 1),
+    height - 0.5,
+  );
 }
 
 function paintOutline({ context, colours }: Surface, scale: Scale, { zone, tracks, scroll }: Scene) {

@@ -5,6 +5,7 @@ import { abridge, fileName, formatBytes, formatDuration, formatInteger, formatTi
 import { span } from "../../lib/range";
 import { heapEstimated } from "../../state/estimates";
 import { Facts } from "../../ui/Facts";
+import { endedBy, kindLabel } from "../waits/kinds";
 import {
   cell,
   countUpTo,
@@ -15,6 +16,7 @@ import {
   type Plot,
   rangeAt,
   rowNear,
+  type WaitSpan,
   type ZoneSpan,
 } from "./data";
 import { describePlot } from "./layout";
@@ -51,6 +53,25 @@ export function zoneTip(zone: ZoneSpan) {
           !more && timeFact("Waiting", coveredBy(lane.waiting, range)),
           !more && timeFact("Preempted", coveredBy(lane.preempted, range)),
           allocatedFact(cell(spans.allocations, row), cell(spans.allocatedBytes, row)),
+        ]}
+      />
+    </>
+  );
+}
+
+export function waitTip({ range, more, label }: WaitSpan) {
+  const name = abridge(label.function || "[no stack]", more ? 60 : undefined);
+  const ender = [label.enderFunction, label.enderThread].filter(Boolean).map((part) => abridge(part, 60));
+  return (
+    <>
+      <strong>{more ? `${formatInteger(more + 1)} waits` : name}</strong>
+      {more > 0 && <code>Click to zoom in</code>}
+      <Facts
+        rows={[
+          more > 0
+            ? ["Longest", `${name} (${kindLabel(label.kind)})`]
+            : [`Waiting: ${kindLabel(label.kind)}`, formatDuration(span(range))],
+          !more && ender.length > 0 && [endedBy(label.kind), ender.join(" on ")],
         ]}
       />
     </>

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { TreeShape } from "../../generated/heapline/v1/time_view_pb";
+import { type TreeClock, TreeShape } from "../../generated/heapline/v1/time_view_pb";
 import { abridge, formatDuration, formatInteger, formatTime, plural } from "../../lib/format";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
@@ -12,7 +12,7 @@ import { askedScope } from "../state";
 import { filter, flattened, minPercent, runtime, SHAPES, SPLITS, shape, split, toggleFlattened } from "./state";
 import { TreeFlame } from "./TreeFlame";
 import { TreeTable } from "./TreeTable";
-import type { Tree } from "./tree";
+import { type Tree, weightFormat } from "./tree";
 
 const MOST_NODES = 3000;
 interface Props {
@@ -21,9 +21,11 @@ interface Props {
   lane?: { lane: number; name: string };
   /** The flame graph and the tree side by side. */
   compact?: boolean;
+  /** CPU samples by default. */
+  clock?: TreeClock;
 }
 
-export function CallTree({ run, lane, compact }: Props) {
+export function CallTree({ run, lane, compact, clock }: Props) {
   const query = {
     shape: SHAPES[shape.value].value,
     split: SPLITS[split.value].value,
@@ -33,6 +35,7 @@ export function CallTree({ run, lane, compact }: Props) {
     runtime: runtime.value,
     lane: lane?.lane,
     limit: MOST_NODES,
+    clock,
   };
   const options = { scope: askedScope.value, intervalMs: 400 };
   const { answer: tree, question, error } = useQuery("cpu", query, options);
@@ -43,7 +46,7 @@ export function CallTree({ run, lane, compact }: Props) {
   const [selected, setSelected] = useState<number>();
   if (error) return <Empty title="No CPU profile">{error}</Empty>;
   if (!tree) return null;
-  const note = run.overview.capture?.samplerNote;
+  const note = !clock && run.overview.capture?.samplerNote;
   const graph = flame && <TreeFlame tree={flame} selected={selected} onSelect={setSelected} />;
   const table = (
     <TreeTable
@@ -72,12 +75,19 @@ export function CallTree({ run, lane, compact }: Props) {
 
 export function Counts({ tree, hz, lane }: { tree: Tree; hz?: number; lane?: string }) {
   const lost = (count: number, label: string, title: string) => (
-    <span class={count > 0 ? "lost" : undefined} title={title}>{`${formatInteger(count)} ${label}`}</span>
+    <span
+      class={count > 0 ? "lost" : undefined}
+      title={title}
+    >{`${count > 0 ? weightFormat(tree, formatInteger)(count) : 0} ${label}`}</span>
   );
   return (
     <footer class="sample-counts muted number" data-testid="sample-counts">
       <strong>
-        {hz ? `${plural(tree.samples, "period")} of ${formatDuration(1e9 / hz)}` : plural(tree.samples, "sample")}
+        {tree.clock
+          ? `${formatDuration(tree.samples)} over all threads`
+          : hz
+            ? `${plural(tree.samples, "period")} of ${formatDuration(1e9 / hz)}`
+            : plural(tree.samples, "sample")}
         {lane && ` on ${abridge(lane, 40)}`}
         {tree.restartedNs !== undefined && ` since ${formatTime(tree.restartedNs)}`}
       </strong>
@@ -102,6 +112,7 @@ function NoSamples({ run, tree }: { run: Run; tree: Tree }) {
       </Empty>
     );
   }
+  if (tree.clock) return <Empty title="No thread waited in this range" />;
   if (capture?.samples && askedScope.value) {
     return (
       <Empty title="No CPU samples in this range">

@@ -4,8 +4,9 @@ import { layOutFlame } from "../../lib/flame-layout";
 import { formatInteger, formatPercent } from "../../lib/format";
 import { Facts } from "../../ui/Facts";
 import { FlameGraph } from "../../ui/FlameGraph";
+import { kindColour, kindOfLabel } from "../waits/kinds";
 import { focus } from "./state";
-import { keptNodes, type Tree, toNodes } from "./tree";
+import { CLOCK_NAMES, keptNodes, type Tree, toNodes, weightFormat } from "./tree";
 
 interface Props {
   tree: Tree;
@@ -22,10 +23,11 @@ export function TreeFlame({ tree, selected, onSelect }: Props) {
     return index < 0 ? undefined : layOutFlame(nodes).byNode[index]?.key;
   }, [nodes, selected]);
   const isFiltered = useMemo(() => tree.nodes.some(({ matches }) => matches), [tree]);
-  const share = (samples: number) => `${formatInteger(samples)} · ${formatPercent(samples, tree.samples)}`;
+  const share = (samples: number) =>
+    `${weightFormat(tree, formatInteger)(samples)} · ${formatPercent(samples, tree.samples)}`;
   return (
     <FlameGraph
-      label="CPU samples"
+      label={CLOCK_NAMES[tree.clock] ?? CLOCK_NAMES[0]}
       nodes={nodes}
       keep={(box) => isKept(box.node)}
       caption={(box) => formatPercent(box.total, tree.samples)}
@@ -34,7 +36,12 @@ export function TreeFlame({ tree, selected, onSelect }: Props) {
       selected={selectedBox}
       onSelect={(box) => onSelect(tree.nodes[box.node]?.key)}
       highlight={(box) => !isFiltered || tree.nodes[box.node]?.matches === true}
-      colour={(box, colours) => (tree.nodes[box.node]?.kind === CallNodeKind.FUNCTION ? undefined : colours.border)}
+      colour={(box, colours) => {
+        const node = tree.nodes[box.node];
+        const wait = node?.kind === CallNodeKind.WAIT ? kindOfLabel(node.name.slice(1, -1)) : undefined;
+        if (wait !== undefined) return kindColour(wait, colours);
+        return node?.kind === CallNodeKind.FUNCTION ? undefined : colours.border;
+      }}
       describe={(box) => (
         <Facts
           rows={[

@@ -7,7 +7,7 @@ import { unfold, unfolded } from "../../state/chains";
 import { useCommands } from "../../state/commands";
 import { FunctionName } from "../../ui/FunctionName";
 import { type Column, Table } from "../../ui/Table";
-import { chainKey, foldTree, shownOf, type Tree, type TreeRow } from "./tree";
+import { chainKey, foldTree, shownOf, type Tree, type TreeRow, weightFormat } from "./tree";
 
 /** A node with at least this share of the samples starts out open. */
 const OPEN_PERCENT = 15;
@@ -70,8 +70,16 @@ export function TreeTable({ tree, question, flat, filtered, selected: selectedKe
     },
   ]);
 
+  const unit = tree.clock ? "Time" : "Sampling periods";
   const figures = (id: "samples" | "selfSamples", label: string, title: string): Column<TreeRow>[] => [
-    { id, label, title, width: 66, cell: (node) => formatCount(node[id]), faint: (node) => node[id] === 0 },
+    {
+      id,
+      label,
+      title,
+      width: 66,
+      cell: (node) => weightFormat(tree, formatCount)(node[id]),
+      faint: (node) => node[id] === 0,
+    },
     {
       id: `${id} share`,
       label: "%",
@@ -119,8 +127,8 @@ export function TreeTable({ tree, question, flat, filtered, selected: selectedKe
     <Table
       label="Call tree"
       columns={[
-        ...figures("samples", "Total", "Sampling periods with this on their stack"),
-        ...figures("selfSamples", "Self", "Sampling periods in which this was itself running"),
+        ...figures("samples", "Total", `${unit} with this on the stack`),
+        ...figures("selfSamples", "Self", `${unit} with this at the end of the stack`),
         { id: "name", label: "Function", cell: name },
       ]}
       rows={rows}

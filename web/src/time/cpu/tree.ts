@@ -1,11 +1,22 @@
-import { CallNodeKind } from "../../generated/heapline/v1/time_view_pb";
+import { CallNodeKind, TreeClock } from "../../generated/heapline/v1/time_view_pb";
 import { type CallNodes, findChains, parentsOf } from "../../lib/chains";
+import { formatDuration } from "../../lib/format";
 import { NAMELESS, type Shown } from "../../lib/names";
 import type { AnswerOf } from "../../net/messages";
 import { isOwn, isUnfolded } from "../../state/chains";
 import { shape } from "./state";
 
 export type Tree = AnswerOf<"cpu">;
+
+/** How a tree's weights are written, where `formatPeriods` is for CPU samples. */
+export const weightFormat = ({ clock }: Tree, formatPeriods: (count: number) => string) =>
+  clock ? formatDuration : formatPeriods;
+
+export const CLOCK_NAMES = {
+  [TreeClock.CPU]: "CPU samples",
+  [TreeClock.WAIT]: "Time off the CPU",
+  [TreeClock.WALL]: "Wall-clock time",
+};
 
 export const shownOf = ({ name, shortName, crateName, runtime }: Tree["nodes"][number]): Shown => ({
   function: name,

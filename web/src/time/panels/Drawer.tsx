@@ -5,14 +5,17 @@ import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { isZoomed, selection, visible } from "../../state/time";
 import { SearchBox, Segmented } from "../../ui/controls";
-import type { ZoneSpan } from "../chart/data";
+import type { WaitSpan, ZoneSpan } from "../chart/data";
 import { CallTree } from "../cpu/CallTree";
 import { TreeControls } from "../cpu/TreeControls";
 import { askedScope, panel, reveal, zoneSearch } from "../state";
+import { search as waitSearch } from "../waits/state";
+import { KindPicker, WaitTable } from "../waits/WaitTable";
 import { Allocations } from "./Allocations";
 import { Counters } from "./Counters";
 import { FrameSummary, RangeSummary, ZoneSummary } from "./Summary";
 import { Threads } from "./Threads";
+import { ThreadSummary, WaitSummary } from "./WaitSummary";
 import { Zones } from "./Zones";
 
 /** A selected frame that fills less of the screen than this is too narrow to read. */
@@ -21,12 +24,15 @@ const LEAST_SHARE = 0.04;
 interface Props {
   run: Run;
   zone?: ZoneSpan;
+  wait?: WaitSpan;
+  /** The thread that the selection is of, if it is no zone. */
+  thread?: { lane: number; name: string };
   highlighted?: string;
   onHighlight(name: string | undefined): void;
 }
 
 /** Below the lanes: what is selected, and what ran and was allocated in it. */
-export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
+export function Drawer({ run, zone, wait, thread, highlighted, onHighlight }: Props) {
   const { capture, metrics } = run.overview;
   const frames = useQuery("frames", capture?.frames ? { limit: 1 } : undefined, {
     scope: askedScope.value,
@@ -48,6 +54,7 @@ export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
   const options = [
     (own || capture?.zones) && ({ value: "zones", label: "Zones" } as const),
     (own || capture?.samples) && ({ value: "cpu", label: "CPU" } as const),
+    capture?.waits && ({ value: "waits", label: "Waits" } as const),
     metrics.includes(Metric.ALLOCATED_BYTES) && ({ value: "allocations", label: "Allocations" } as const),
     { value: "counters", label: "Counters" } as const,
     { value: "threads", label: "Threads" } as const,
@@ -59,6 +66,10 @@ export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
       <aside data-testid="summary">
         {zone ? (
           <ZoneSummary run={run} zone={zone} frame={last} />
+        ) : wait ? (
+          <WaitSummary wait={wait} />
+        ) : thread && range ? (
+          <ThreadSummary {...thread} range={range} />
         ) : frame ? (
           <FrameSummary frame={frame} />
         ) : (
@@ -69,6 +80,14 @@ export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
         <div class="toolbar">
           <Segmented label="Details" value={open} options={options} onChange={panel.set} />
           {open === "cpu" && <TreeControls compact />}
+          {open === "waits" && <KindPicker />}
+          {open === "waits" && (
+            <SearchBox
+              label="Find waits"
+              value={waitSearch.value}
+              onInput={(text) => waitSearch.set(text, "replace")}
+            />
+          )}
           {open === "zones" && (
             <SearchBox
               label="Find zones"
@@ -78,7 +97,8 @@ export function Drawer({ run, zone, highlighted, onHighlight }: Props) {
           )}
         </div>
         {open === "zones" && <Zones run={run} highlighted={highlighted} onHighlight={onHighlight} />}
-        {open === "cpu" && <CallTree run={run} lane={zone?.lane} compact />}
+        {open === "cpu" && <CallTree run={run} lane={zone?.lane ?? thread} compact />}
+        {open === "waits" && <WaitTable run={run} lane={(zone?.lane ?? thread)?.lane} />}
         {open === "allocations" && (
           <Allocations thread={zone?.lane.threadId === undefined ? undefined : zone.lane.name} />
         )}

@@ -16,6 +16,7 @@ const NAMES: usize = 5;
 const SYMBOLS: usize = 6;
 const RELOCATIONS: usize = 7;
 const RELOCATION_BYTES: usize = 8;
+const OWN_NAME: usize = 14;
 const PLT_RELOCATIONS: usize = 23;
 const VERSIONS: usize = 0x6fff_fff0;
 const GNU_HASH: usize = 0x6fff_fef5;
@@ -84,6 +85,13 @@ impl<'a> Linked<'a> {
 
     pub fn is_the_loader(&self) -> bool {
         self.symbol("_rtld_global").is_some()
+    }
+
+    /// The name that a library was linked with.
+    pub fn own_name(&self) -> Option<&'a CStr> {
+        let start = self.table(NAMES)? + self.value(OWN_NAME)?;
+        // SAFETY: it is a C string in the object's table.
+        Some(unsafe { CStr::from_ptr(ptr::with_exposed_provenance(start)) })
     }
 
     pub fn is_glibc(&self) -> bool {

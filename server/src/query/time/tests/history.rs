@@ -2,7 +2,9 @@
 
 use crate::model::time::rows::Zone;
 use heapline_proto::columns::{sparse, to_deltas};
-use heapline_proto::v1::{CounterValue, Lane, Mark, OffCpu, Overhead, Samples, Snapshot, Zones};
+use heapline_proto::v1::{
+    CounterValue, Lane, Mark, OffCpu, Overhead, Samples, Snapshot, Waits, Zones,
+};
 
 pub const LANES: usize = 3;
 pub const DESCRIPTORS: u32 = 6;
@@ -37,6 +39,15 @@ pub struct Sampled {
     pub snapshot: u64,
 }
 
+/// A whole wait, however many pieces the snapshots have of it.
+pub struct Waited {
+    pub lane: usize,
+    pub stack: u32,
+    pub times: std::ops::Range<u64>,
+    pub last_piece_ns: u64,
+    pub has_ended: bool,
+}
+
 pub struct Frame {
     pub index: u64,
     pub start_ns: u64,
@@ -53,6 +64,7 @@ pub struct History {
     pub samples: Vec<Sampled>,
     /// Lane, start, duration and whether preempted.
     pub stretches: Vec<(usize, u64, u64, bool)>,
+    pub waits: Vec<Waited>,
     pub frames: Vec<Frame>,
     /// The start of the snapshot, and the value.
     pub gauge: Vec<(u64, f64)>,
@@ -139,6 +151,35 @@ impl History {
         }
     }
 
+    /// Goes on with the lane's wait, or begins one.
+    fn wait(&mut self, lane: usize, cut: &Snapshot) -> Waits {
+        let mut random = fastrand::Rng::with_seed(cut.end_ns + lane as u64);
+        let is_open = |wait: &Waited| wait.lane == lane && !wait.has_ended;
+        if !self.waits.iter().any(is_open) {
+            let start_ns = cut.start_ns + random.u64(..500);
+            self.waits.push(Waited {
+                lane,
+                stack: random.u32(4..STACKS),
+                times: start_ns..start_ns,
+                last_piece_ns: 0,
+                has_ended: false,
+            });
+        }
+        let wait = self.waits.iter_mut().rfind(|wait| is_open(wait)).unwrap();
+        wait.has_ended = random.bool();
+        let piece = wait.times.end..cut.end_ns - random.u64(..500);
+        (wait.last_piece_ns, wait.times.end) = (piece.start, piece.end);
+        Waits {
+            stack: vec![wait.stack],
+            start_ns_delta: vec![piece.start as i64],
+            duration_ns: vec![piece.end - piece.start],
+            earlier_ns: vec![piece.start - wait.times.start],
+            unfinished: vec![!wait.has_ended],
+            ender_thread: vec![u64::from(wait.has_ended) * 100],
+            ..Waits::default()
+        }
+    }
+
     fn lane(
         &mut self,
         random: &mut Random,
@@ -208,7 +249,7 @@ impl History {
                 processor: sparse(samples.iter().map(|sample| sample.processor)),
                 extra_periods: sparse(samples.iter().map(|sample| sample.periods - 1)),
             }),
-            waits: None,
+            waits: Some(self.wait(lane, cut)),
             off_cpu: Some(OffCpu {
                 start_ns_delta: vec![stretch.0 as i64],
                 duration_ns: sparse([stretch.1]),

@@ -190,6 +190,48 @@ fn counters_and_gauges() {
 }
 
 #[test]
+fn waits() {
+    check(|run, history, range, _| {
+        // By lane and stack: the time in the range, the number of those that ended in it, and the time that has an ender.
+        let mut expected = BTreeMap::<_, [u64; 3]>::new();
+        for wait in &history.waits {
+            let end_ns = wait.times.end.min(range.end_ns);
+            let inside_ns = end_ns.saturating_sub(wait.times.start.max(range.start_ns));
+            let ended = u64::from(wait.has_ended && wait.times.end <= range.end_ns);
+            if inside_ns > 0 {
+                let sums = expected.entry((wait.lane, wait.stack)).or_default();
+                let is_credited = wait.has_ended && wait.last_piece_ns < range.end_ns;
+                *sums = [
+                    sums[0] + inside_ns,
+                    sums[1] + ended,
+                    sums[2] + u64::from(is_credited) * inside_ns,
+                ];
+            }
+        }
+        let mut found = BTreeMap::<_, [u64; 3]>::new();
+        for ((lane, cause), sum) in run.data().wait_sums(range).unwrap().0.by_cause {
+            let sums = found.entry((lane.row(), cause.stack.0)).or_default();
+            sums[0] += sum.wait_ns;
+            sums[1] += sum.count;
+            sums[2] += (sum.wait_ns + sum.earlier_ns) * u64::from(cause.ender_thread != 0);
+        }
+        assert_eq!(found, expected);
+
+        let query = CallTreeQuery {
+            clock: heapline_proto::v1::TreeClock::Wait.into(),
+            ..CallTreeQuery::default()
+        };
+        let tree = run.data().call_tree(range, &query).unwrap();
+        let leaves = tree.nodes.iter().filter(|node| node.name == "[other]");
+        let total_ns: u64 = expected.values().map(|sums| sums[0]).sum();
+        assert_eq!(
+            (tree.samples, leaves.map(|node| node.self_samples).sum()),
+            (total_ns, total_ns)
+        );
+    });
+}
+
+#[test]
 fn thread_times() {
     check(|run, history, range, _| {
         let table = run
