@@ -78,6 +78,7 @@ fn play() {
         heapline::frame();
     }
     grow();
+    black_box(());
 }
 
 pub fn run() {
