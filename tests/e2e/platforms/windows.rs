@@ -149,7 +149,7 @@ mod c {
                 ("load_level", (100_000, 100_000)),
                 ("churn", (5000 * 48, 0)),
                 ("grow", (GROWN_BYTES, 0)),
-                ("main;align", (3600, 3000)),
+                ("line_up", (3600, 3000)),
                 ("objects", (714, 710)),
                 ("duplicate", (22, 12)),
                 ("from_the_system", (66, 22)),
@@ -158,7 +158,7 @@ mod c {
                 ("in_late_library", (81, 81)),
                 ("at_the_end", (61, 61)),
             ] {
-                let path = Vec::from_iter(function.split(';'));
+                let path = [function];
                 assert_eq!(
                     (allocated.under(&path), live.under(&path)),
                     bytes,

@@ -26,7 +26,7 @@ OWN void grow() {
     KEEP(realloc(block, 0));
 }
 
-OWN void align() {
+OWN void line_up() {
     KEEP(_aligned_realloc(_aligned_malloc(100, 64), 3000, 64));
     _aligned_free(_aligned_offset_malloc(500, 128, 8));
     KEEP(0);
@@ -78,7 +78,7 @@ int main(int, char **arguments) {
     heapline_start("game");
     keep_errors(), load_level();
     for (int frame = 0; frame < 10; frame++) churn(), heapline_frame();
-    grow(), align(), objects(), duplicate(), from_the_system(), burst();
+    grow(), line_up(), objects(), duplicate(), from_the_system(), burst();
     WaitForSingleObject(CreateThread(nullptr, 0, in_thread, nullptr, 0, nullptr), INFINITE);
     FreeLibrary(LoadLibraryA(arguments[1]));
     atexit(at_the_end);

@@ -21,26 +21,56 @@ const SAVE_VECTOR: u8 = 8;
 const SAVE_VECTOR_FAR: u8 = 9;
 const MACHINE_FRAME: u8 = 10;
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Base {
     Sp,
     Bp,
     /// The function has no entry. It has no frame if it was interrupted, and else one that nothing describes.
     Leaf,
     /// The frame hangs on another register, or its codes cannot be read.
-    #[default]
     Other,
 }
 
-/// The return address lies `offset` bytes above the base.
+/// How to step to the caller. It is one word, to stay in a register.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Rule {
-    pub offset: i32,
-    /// How many words above the return address the caller's `rbp` is kept; 0 if it is still in the register.
-    pub saved_bp: i16,
-    pub base: Base,
+pub(super) struct Rule(u64);
+
+impl Rule {
+    const BASE: u64 = 3;
+    const MACHINE_FRAME: u64 = 4;
+
+    fn new(base: Base, offset: i32, saved_bp: i16, is_machine_frame: bool) -> Self {
+        let flags = base as u64 | u64::from(is_machine_frame) * Self::MACHINE_FRAME;
+        Self((offset as u64) << 32 | u64::from(saved_bp as u16) << 16 | flags)
+    }
+
+    #[inline(always)]
+    pub fn is_from(self, base: Base) -> bool {
+        self.0 & Self::BASE == base as u64
+    }
+
+    /// From `rsp` or `rbp`, and no machine frame.
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.0 as u8 <= Base::Bp as u8
+    }
+
     /// The system pushed the frame, when it interrupted or called back the code before it.
-    pub is_machine_frame: bool,
+    pub fn is_machine_frame(self) -> bool {
+        self.0 & Self::MACHINE_FRAME != 0
+    }
+
+    /// How far above the base the return address lies.
+    #[inline(always)]
+    pub fn offset(self) -> i64 {
+        self.0 as i64 >> 32
+    }
+
+    /// How far above the return address the caller's `rbp` is kept; 0 if it is still in the register.
+    #[inline(always)]
+    pub fn saved_bp(self) -> i64 {
+        8 * i64::from((self.0 >> 16) as i16)
+    }
 }
 
 /// A place on the stack, by the registers at the return address.
@@ -53,7 +83,12 @@ struct Undone {
 }
 
 pub(super) fn rule_at(image: Image, pc: u64) -> Rule {
-    reduce(image, (pc - image.range().start) as usize).unwrap_or_default()
+    reduce(image, (pc - image.range().start) as usize).unwrap_or(Rule::new(
+        Base::Other,
+        0,
+        0,
+        false,
+    ))
 }
 
 fn reduce(image: Image, pc: usize) -> Option<Rule> {
@@ -83,12 +118,12 @@ fn reduce(image: Image, pc: usize) -> Option<Rule> {
         }
         Some(_) => return None,
     };
-    Some(Rule {
-        offset: offset.try_into().ok()?,
-        saved_bp: saved_bp.try_into().ok()?,
+    Some(Rule::new(
         base,
-        is_machine_frame: undone.is_machine_frame,
-    })
+        offset.try_into().ok()?,
+        saved_bp.try_into().ok()?,
+        undone.is_machine_frame,
+    ))
 }
 
 /// The offset of the function's entry in `.pdata`, which is sorted.

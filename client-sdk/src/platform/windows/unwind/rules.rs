@@ -9,7 +9,7 @@ const SLOTS: RangeInclusive<usize> = 1 << 8..=1 << 16;
 
 #[derive(Default)]
 pub(super) struct Rules {
-    /// A power of two of them, at most half used. An empty one has the address 0.
+    /// A power of two of them, at most a quarter used. An empty one has the address 0.
     slots: Vec<(Code, Rule)>,
     used: usize,
     /// The modules' generation that the rules belong to.
@@ -17,14 +17,15 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    /// Comes before each walk. No module that is on the stack can be unloaded during one.
+    /// Comes before each walk, and tells whether a module has gone. None that is on the stack can go during one.
     #[inline(always)]
-    pub fn forget_unloaded(&mut self) {
+    pub fn forget_unloaded(&mut self) -> bool {
         let generation = modules::generation();
-        if self.generation != generation {
-            self.generation = generation;
+        let is_outdated = std::mem::replace(&mut self.generation, generation) != generation;
+        if is_outdated {
             self.clear();
         }
+        is_outdated
     }
 
     #[cold]
@@ -33,28 +34,30 @@ impl Rules {
         self.used = 0;
     }
 
-    /// For a return address on this thread's stack; `None` if that is in no module.
+    /// For a return address on this thread's stack. The code is 0 if that is in no module.
     #[inline(always)]
-    pub fn find(&mut self, pc: u64) -> Option<(Code, Rule)> {
+    pub fn find(&mut self, pc: u64) -> (Code, Rule) {
         match self.slots.get(slot_of(&self.slots, pc)) {
-            Some(&known) if known.0.0 != 0 => Some(known),
+            Some(&(code, rule)) if code.0 != 0 => (code, rule),
             _ => self.learn(pc),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn learn(&mut self, pc: u64) -> Option<(Code, Rule)> {
-        let (image, module) = modules::on_stack_at(pc)?;
+    fn learn(&mut self, pc: u64) -> (Code, Rule) {
+        let Some((image, module)) = modules::on_stack_at(pc) else {
+            return Default::default();
+        };
         let learnt = (Code::in_unloadable(pc, module), codes::rule_at(image, pc));
-        if 2 * self.used >= self.slots.len() && self.enlarge().is_none() {
+        if 4 * self.used >= self.slots.len() && self.enlarge().is_none() {
             self.clear();
         }
         let slot = slot_of(&self.slots, pc);
         if let Some(slot) = self.slots.get_mut(slot) {
             (*slot, self.used) = (learnt, self.used + 1);
         }
-        Some(learnt)
+        learnt
     }
 
     fn enlarge(&mut self) -> Option<()> {
