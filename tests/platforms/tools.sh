@@ -124,9 +124,9 @@ compare_unwinders() {
     folder=$(mktemp -d)
     for stacks in 64 20000; do
         for round in 1 2 3 4 5; do
-            "$@" time 40000 $stacks alone >>"$folder/none"
+            "$@" time "${ALLOCATIONS:-40000}" $stacks alone >>"$folder/none"
             for unwinder in tuned portable; do
-                HEAPLINE_PLATFORM=$unwinder HEAPLINE_FILE=$folder/run "$@" time 40000 $stacks >>"$folder/$unwinder"
+                HEAPLINE_PLATFORM=$unwinder HEAPLINE_FILE=$folder/run "$@" time "${ALLOCATIONS:-40000}" $stacks >>"$folder/$unwinder"
             done
         done
         for unwinder in none tuned portable; do tr -d '\r' <"$folder/$unwinder" | sort -n | sed -n 3p; done | xargs |

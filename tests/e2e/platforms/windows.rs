@@ -68,6 +68,15 @@ mod microsoft {
             text_report(&recording, folder.path()).contains(&format!("heap::obtain  {place} "))
         );
 
+        // It has no debug info, and only the program says where it ends.
+        let started = |symbols: &Path| {
+            folded(&recording, "allocated-bytes", symbols).under(&["mainCRTStartup"])
+        };
+        assert_eq!(
+            (started(folder.path()), started(&platform.folder)),
+            (0, RUST_FIGURES[1] - 6000 * 256)
+        );
+
         let program = fs::read(platform.path("known")).unwrap();
         let record = program
             .windows(40)
@@ -175,6 +184,8 @@ mod c {
                 text_report(&recording, project.0.path())
                     .contains(&format!("load_level  {place} "))
             );
+
+            assert!(text_report(&recording, project.0.path()).contains("thread chargé"));
 
             project.build("g++", &["heap.cpp"], &(flags + " -O1"));
             assert_eq!(

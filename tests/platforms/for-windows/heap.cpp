@@ -11,6 +11,8 @@
 struct alignas(64) Line { char bytes[640]; };
 
 extern "C" {
+HRESULT WINAPI SetThreadDescription(HANDLE, PCWSTR);
+
 OWN void load_level() {
     for (int i = 0; i < 100; i++) KEEP(malloc(1000));
 }
@@ -67,7 +69,9 @@ OWN void keep_errors() {
 }
 
 OWN DWORD WINAPI in_thread(void *) {
-    KEEP(malloc(51));
+    KEEP(malloc(25));
+    SetThreadDescription(GetCurrentThread(), L"chargé");
+    KEEP(malloc(26));
     return 0;
 }
 

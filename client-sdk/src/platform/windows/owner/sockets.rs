@@ -128,8 +128,8 @@ unsafe fn table<T: Copy>(family: u32) -> Vec<T> {
             )
         };
         match error {
-            // SAFETY: the table is its count, and from the next word on that many rows.
             0 => {
+                // SAFETY: the table is its count, and from the next word on that many rows.
                 return unsafe {
                     std::slice::from_raw_parts(words[1..].as_ptr().cast(), words[0] as u32 as usize)
                 }

@@ -40,7 +40,7 @@ impl Rule {
     const MACHINE_FRAME: u64 = 4;
 
     fn new(base: Base, offset: i32, saved_bp: i16, is_machine_frame: bool) -> Self {
-        let flags = base as u64 | u64::from(is_machine_frame) * Self::MACHINE_FRAME;
+        let flags = base as u64 | (u64::from(is_machine_frame) * Self::MACHINE_FRAME);
         Self((offset as u64) << 32 | u64::from(saved_bp as u16) << 16 | flags)
     }
 
