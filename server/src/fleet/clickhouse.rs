@@ -4,7 +4,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
+use serde_json::Value;
 use std::time::Duration;
 use ureq::http::Uri;
 use ureq::{Agent, RequestBuilder, typestate::WithBody};
@@ -14,15 +15,8 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
-const READ_SETTINGS: [(&str, &str); 5] = [
-    ("output_format_json_quote_64bit_integers", "0"),
-    // Without this setting an error can follow a status of 200.
-    ("wait_end_of_query", "1"),
-    // A query lists one rollup for each process.
-    ("max_query_size", "16000000"),
-    ("max_ast_elements", "2000000"),
-    ("max_expanded_ast_elements", "4000000"),
-];
+/// How many items a query may list. A read-only user cannot raise the limit of 256 KiB on its text.
+pub(super) const MAX_LISTED_IN_QUERY: usize = 2_000;
 
 /// When the rows for a cluster's other shards get there.
 pub(super) enum Delivery {
@@ -93,7 +87,9 @@ impl ClickHouse {
 
     pub(super) fn select<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
         let sql = format!("{sql} FORMAT JSONEachRow");
-        let answer = self.send(self.request().query_pairs(READ_SETTINGS), sql.as_bytes())?;
+        // Without this an error can follow a status of 200. It is no setting, of which a read-only user may change none.
+        let request = self.request().query("wait_end_of_query", "1");
+        let answer = self.send(request, sql.as_bytes())?;
         let rows: Result<_, _> = serde_json::Deserializer::from_slice(&answer)
             .into_iter()
             .collect();
@@ -160,6 +156,15 @@ fn agent(is_https: bool) -> Agent {
         .timeout_global(Some(REQUEST_LIMIT))
         .build()
         .new_agent()
+}
+
+/// Reads a 64-bit integer, which ClickHouse quotes or not, by its version and the user's profile.
+pub(super) fn wide<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<T, D::Error> {
+    match Value::deserialize(field)? {
+        Value::String(digits) => serde_json::from_str(&digits),
+        number => serde_json::from_value(number),
+    }
+    .map_err(D::Error::custom)
 }
 
 /// An SQL expression for this text, in which no character of the text appears.

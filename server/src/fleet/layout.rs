@@ -1,9 +1,12 @@
 //! Where the tables are, and creating those that are missing.
 
-use super::clickhouse::{ClickHouse, identifier};
+use super::clickhouse::{ClickHouse, identifier, literal};
 use super::schema::{self, BY_DAY, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS};
 use super::survey::{Survey, Unusable};
 use anyhow::{Context, Error, Result, bail};
+use serde::Deserialize;
+
+const UNREPLICATED: &str = "ReplacingMergeTree()";
 
 pub struct Layout {
     /// Takes the queries, and the inserts while it can.
@@ -26,6 +29,42 @@ impl Cluster {
             name: identifier(name).context("bad cluster name")?,
             other_nodes,
         })
+    }
+
+    /// The engine of one of `node`'s own tables. Where shards have replicas, ClickHouse expects the tables to copy
+    /// each other, and may send a row to only one of them. Without a coordinator it must be set to send to all.
+    fn engine(&self, node: &ClickHouse, table: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Member {
+            shard_num: u32,
+            replica_num: u32,
+            host_name: String,
+            port: u16,
+            is_local: u8,
+        }
+        let members: Vec<Member> = node.select(&format!(
+            "SELECT shard_num, replica_num, host_name, port, is_local FROM system.clusters WHERE cluster = {}",
+            literal(&self.name)
+        ))?;
+        let has_coordinator = || {
+            let sql = "SELECT name FROM system.tables WHERE database = 'system' AND name = 'zookeeper'";
+            anyhow::Ok(!node.select::<serde::de::IgnoredAny>(sql)?.is_empty())
+        };
+        if members.iter().all(|member| member.replica_num == 1) || !has_coordinator()? {
+            return Ok(UNREPLICATED.into());
+        }
+        let Some(own) = members.iter().find(|member| member.is_local == 1) else {
+            bail!(
+                "ClickHouse at {} does not find itself among the replicas of the cluster {}; check its remote_servers",
+                node.address,
+                self.name
+            );
+        };
+        let host = (own.host_name).replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+        Ok(format!(
+            "ReplicatedReplacingMergeTree('/heapline/{}/{}/{}/{table}', '{host}-{}')",
+            self.name, node.database, own.shard_num, own.port
+        ))
     }
 }
 
@@ -99,13 +138,16 @@ impl Layout {
             shard_by,
         } in &TABLES
         {
-            let stored = format!("ReplacingMergeTree() PARTITION BY {BY_DAY} ORDER BY ({key})");
-            let Some(Cluster { name: cluster, .. }) = &self.cluster else {
-                create(name, columns, &stored)?;
+            let stored = |engine: &str| format!("{engine} PARTITION BY {BY_DAY} ORDER BY ({key})");
+            let Some(cluster) = &self.cluster else {
+                create(name, columns, &stored(UNREPLICATED))?;
                 continue;
             };
             let local = table.local_name();
-            create(&local, columns, &stored)?;
+            if survey.ours(&local)?.is_none() {
+                create(&local, columns, &stored(&cluster.engine(node, &local)?))?;
+            }
+            let cluster = &cluster.name;
             create(
                 name,
                 columns,

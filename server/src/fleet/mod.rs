@@ -4,6 +4,7 @@
 //! tables keep one of each, so a retry counts nothing twice. Text from outside never becomes SQL. A table that is
 //! not ours is never read, written or altered.
 
+mod census;
 mod clickhouse;
 mod layout;
 mod outliers;
@@ -14,6 +15,7 @@ mod rollup;
 mod schema;
 mod sender;
 mod site_keys;
+mod site_sums;
 mod store;
 mod summary;
 mod survey;

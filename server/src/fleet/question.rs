@@ -12,7 +12,7 @@ pub struct Question {
     pub app: String,
     /// A process counts if it has a rollup from so many seconds back or later.
     pub last_s: u64,
-    /// Leaves out the processes that have ended.
+    /// Leaves out the processes that have ended, even where no other stands for their version.
     pub running: bool,
     pub version: Option<String>,
     /// The version to compare `version` with.

@@ -3,7 +3,7 @@
 //! Each server notes its retention in ClickHouse. The note holds for the days until the server was last heard of, so
 //! one that is down loses nothing, and one that is gone for good holds on to no new days.
 
-use super::clickhouse::{ClickHouse, literal};
+use super::clickhouse::{ClickHouse, literal, wide};
 use super::survey::Survey;
 use super::{schema, unix_now};
 use anyhow::{Error, Result};
@@ -38,6 +38,7 @@ struct Wanted {
 struct Partition {
     table: String,
     day: u32,
+    #[serde(deserialize_with = "wide")]
     age_s: i64,
 }
 

@@ -1,5 +1,6 @@
 //! The answers about a fleet, as the API and `heapline fleet --json` give them.
 
+use super::clickhouse::wide;
 use crate::model::program::short_name;
 use serde::{Deserialize, Serialize, Serializer};
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,10 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Deserialize, Serialize)]
 pub struct App {
     pub name: String,
+    #[serde(deserialize_with = "wide")]
     pub processes: u64,
 }
 
-/// Each process counts at its latest rollup.
+/// The processes that count are those that run, at their latest rollups. If none does, they are those that have
+/// ended, as they were before their teardown.
 #[derive(Default, Serialize)]
 pub struct Summary {
     pub app: String,
@@ -27,9 +30,11 @@ pub struct Summary {
     pub outliers: Vec<Process>,
     /// The processes that hold the most.
     pub largest: Vec<Process>,
+    /// The processes that have ended and do not count, the latest first.
+    pub ended: Vec<Process>,
     /// All of the app's versions, whichever was asked for; the most recently started first.
     pub versions: Vec<Version>,
-    /// The values that each label has, up to a number.
+    /// The values that each label has in the app, whichever was asked for, up to a number.
     pub labels: BTreeMap<String, BTreeSet<String>>,
     pub history: Vec<Point>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,14 +63,20 @@ pub struct FleetSite {
     pub totals: FleetTotals,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct FleetTotals {
+    #[serde(deserialize_with = "wide")]
     pub processes: u64,
+    #[serde(deserialize_with = "wide")]
+    #[serde(rename(deserialize = "bytes"))]
     pub live_bytes: i64,
+    #[serde(deserialize_with = "wide")]
+    #[serde(rename(deserialize = "blocks"))]
     pub live_blocks: i64,
     /// The most that any one process holds.
+    #[serde(deserialize_with = "wide")]
     pub max_live_bytes: i64,
-    /// The rates are of the processes that were connected at their latest rollups.
+    /// The rates are of the processes that run.
     pub allocations_per_second: f64,
     pub bytes_per_second: f64,
     pub cpu_samples_per_second: f64,
@@ -96,15 +107,19 @@ pub struct Process {
 #[derive(Clone, Serialize)]
 pub struct Version {
     pub version: String,
+    /// Those that count, as in a summary of this version alone.
     pub processes: u64,
+    pub running: u64,
     pub live_bytes: i64,
 }
 
 #[derive(Deserialize, Serialize)]
 pub struct Point {
     pub version: String,
+    #[serde(deserialize_with = "wide")]
     pub unix_s: u64,
     pub mean_live_bytes: f64,
+    #[serde(deserialize_with = "wide")]
     pub max_live_bytes: i64,
 }
 
@@ -125,7 +140,7 @@ pub struct SiteChange {
     pub means: Means,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Serialize)]
 pub struct Means {
     pub base_mean_bytes: f64,
     pub mean_bytes: f64,

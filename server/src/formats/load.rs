@@ -4,14 +4,17 @@ use super::import::{self, FoldedMetric};
 use crate::model::program::file_name;
 use crate::run::{self, Progress, Run, RunWriter, Target};
 use crate::store;
+use crate::symbols::{Identified, MappedCode};
 use anyhow::{Context, Result, bail, ensure};
 use heapline_proto::v1::Record;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::wire;
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// The version follows.
 const ANY_DUMP: &[u8] = b"\x89heapline-dump";
@@ -20,7 +23,9 @@ const ANY_DUMP: &[u8] = b"\x89heapline-dump";
 pub struct Loader<'a> {
     /// Called with a recording or a dump, whose code may still lack names.
     pub find_names: &'a dyn Fn(&Run),
-    pub folded_metric: FoldedMetric,
+    /// Finds the files of a heap dump, which was written at the time given.
+    pub identify: &'a dyn Fn(&MappedCode, SystemTime) -> Option<Identified>,
+    pub folded_metric: Option<FoldedMetric>,
     pub progress: Progress<'a>,
 }
 
@@ -28,7 +33,8 @@ impl Default for Loader<'_> {
     fn default() -> Self {
         Self {
             find_names: &|_| {},
-            folded_metric: FoldedMetric::default(),
+            identify: &|_, _| None,
+            folded_metric: None,
             progress: &|_, _| {},
         }
     }
@@ -58,11 +64,11 @@ impl Loader<'_> {
             .read_to_end(&mut head)
             .with_context(cannot_read)?;
         file.rewind().with_context(cannot_read)?;
-        let total = file.metadata().with_context(cannot_read)?.len();
+        let metadata = file.metadata().with_context(cannot_read)?;
         let input = Metered {
             file,
             done: 0,
-            total,
+            total: metadata.len(),
             progress: self.progress,
         };
 
@@ -79,11 +85,18 @@ impl Loader<'_> {
                 "{name} is a dump in a newer format than this Heapline reads; upgrade Heapline to open it"
             );
         } else {
+            let (written, has_addresses) = (metadata.modified().with_context(cannot_read)?, Cell::new(false));
+            let identify = |code: &MappedCode| {
+                has_addresses.set(true);
+                (self.identify)(code, written)
+            };
             let options = import::ImportOptions {
                 name,
                 folded_metric: self.folded_metric,
+                identify: Some(&identify),
             };
-            collect(|sink| import::import(input, options, sink))?
+            let run = collect(|sink| import::import(input, options, sink))?;
+            if has_addresses.get() { self.named(run) } else { run }
         };
         run.update(|state| {
             state.file = file_name(name).to_owned();

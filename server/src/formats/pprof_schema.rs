@@ -2,10 +2,15 @@
 
 use prost::Message;
 
-/// The field numbers of `Profile`, which is read and written one field at a time.
 /// Begins a note, and so a profile's comment, that gives a reason why the heap is partial.
 pub(super) const PARTIAL_HEAP: &str = "The heap is partial. ";
 
+/// pprof hides these and what they call. Otherwise the allocator would get all the blame. None may call the
+/// program's code, as `__rust_try` does.
+pub(super) const ALLOCATOR_FRAMES: &str =
+    "<?(alloc::alloc::|alloc::raw_vec::).*|(__rustc::)?__(rust|rdl|rg)_(alloc|alloc_zeroed|realloc)";
+
+/// The field numbers of `Profile`, which is read and written one field at a time.
 pub(crate) mod field {
     pub const SAMPLE_TYPE: u32 = 1;
     pub const SAMPLE: u32 = 2;
@@ -14,6 +19,7 @@ pub(crate) mod field {
     pub const FUNCTION: u32 = 5;
     pub const STRING: u32 = 6;
     pub const DROP_FRAMES: u32 = 7;
+    pub const KEEP_FRAMES: u32 = 8;
     pub const TIME_NS: u32 = 9;
     pub const DURATION_NS: u32 = 10;
     pub const PERIOD_TYPE: u32 = 11;

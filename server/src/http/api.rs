@@ -1,7 +1,7 @@
 //! The JSON API.
 
 use super::error::ApiError;
-use super::{Shared, blocking, capture, params, transfer};
+use super::{Shared, blocking, capture, params, scrapers, transfer};
 use crate::registry::Registry;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
@@ -22,6 +22,9 @@ pub(super) fn routes() -> Router<Arc<Registry>> {
         .route("/runs/{id}/recording", get(transfer::recording))
         .route("/runs/{id}/export", get(transfer::export))
         .route("/runs/{id}/capture", post(capture::change))
+        .route("/runs/{id}/debug/pprof/{name}", get(scrapers::profile))
+        .route("/runs/{id}/metrics", get(scrapers::metrics))
+        .route("/targets", get(scrapers::targets))
         .route("/imports", post(transfer::import))
         .route("/runs/{id}/{view}", get(view))
 }

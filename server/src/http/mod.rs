@@ -14,6 +14,7 @@ mod limits;
 mod metrics;
 mod params;
 mod public_url;
+mod scrapers;
 mod service;
 mod session;
 mod sign_ins;

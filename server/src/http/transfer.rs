@@ -39,8 +39,7 @@ const MAX_NOTE_BYTES: usize = 3000;
 #[serde(deny_unknown_fields)]
 struct ImportQuery {
     name: Option<String>,
-    #[serde(default)]
-    folded_metric: FoldedMetric,
+    folded_metric: Option<FoldedMetric>,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +69,7 @@ pub(super) async fn import(
         let loader = Loader {
             folded_metric,
             find_names,
+            identify: &|code, written| runs.symbolizer.identify(code, written, paths),
             ..Loader::default()
         };
         // Whatever is wrong with the file, even a failure to read it, is the request's fault.
@@ -141,7 +141,12 @@ pub(super) async fn export(
         let notes = export::export(&run, format, &options, &mut output)?;
         let mut file = output.into_inner().map_err(io::Error::from)?.file;
         file.rewind()?;
-        Ok((download::file_name(&run, format.extension()), file, notes))
+        // Folded stacks cannot say what they count, so their name does.
+        let extension = match format {
+            Format::Folded => format!("{}.{}", options.weight(&run), format.extension()),
+            _ => format.extension().into(),
+        };
+        Ok((download::file_name(&run, &extension), file, notes))
     };
     let (name, mut file, notes) = seat.work(make).await?;
     let download = download::stream(&name, move |output| io::copy(&mut file, output).map(drop));

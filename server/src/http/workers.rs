@@ -20,12 +20,14 @@ const MAX_QUESTIONS: usize = 64;
 const MAX_EXPORTS: u32 = 8;
 const MAX_LOADS: usize = 32;
 const MAX_IMPORTS: usize = 4;
+const MAX_SCRAPES: usize = 4;
 const MAX_FLEET_QUESTIONS: usize = 8;
 
 pub(super) struct Workers {
     questions: Turns,
     loads: Turns,
     pub imports: Turns,
+    pub scrapes: Turns,
     pub fleet_questions: Turns,
     exports: Seats,
 }
@@ -36,6 +38,7 @@ impl Default for Workers {
             questions: Turns::new(MAX_QUESTIONS),
             loads: Turns::new(MAX_LOADS),
             imports: Turns::new(MAX_IMPORTS),
+            scrapes: Turns::new(MAX_SCRAPES),
             fleet_questions: Turns::new(MAX_FLEET_QUESTIONS),
             exports: Seats::new(MAX_EXPORTS),
         }

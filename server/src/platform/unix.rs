@@ -119,3 +119,7 @@ pub fn raise_file_limit() {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
+
+pub fn inode(file: &std::fs::Metadata) -> Option<u64> {
+    Some(std::os::unix::fs::MetadataExt::ino(file))
+}

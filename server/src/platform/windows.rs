@@ -75,3 +75,8 @@ pub fn replace_file(new: &Path, old: &Path) -> io::Result<()> {
         renamed => renamed,
     }
 }
+
+/// No file here is one that a Linux process had mapped.
+pub fn inode(_file: &fs::Metadata) -> Option<u64> {
+    None
+}

@@ -10,6 +10,7 @@ mod dwarf;
 mod elf;
 mod file;
 mod hidden;
+mod mapped;
 mod panic_paths;
 mod pdb;
 mod pe;
@@ -22,6 +23,7 @@ mod table;
 mod tests;
 
 pub use demangle::demangle;
+pub use mapped::{Identified, MappedCode};
 
 use binary::Binary;
 use heapline_proto::v1::{Module, Symbol};

@@ -6,6 +6,7 @@ use super::{PathOrigin, SEARCH_AGAIN_AFTER};
 use heapline_proto::v1::Module;
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -187,7 +188,16 @@ impl Search {
             .filter(move |file| file.build_id == id)
     }
 
+    /// The files of this name in our folders.
+    pub fn named(&self, name: &OsStr) -> Vec<PathBuf> {
+        self.listed(|path, _| path.file_name() == Some(name))
+    }
+
     fn indexed(&self, id: &[u8]) -> Vec<PathBuf> {
+        self.listed(|_, known| known == id)
+    }
+
+    fn listed(&self, is_wanted: impl Fn(&Path, &[u8]) -> bool) -> Vec<PathBuf> {
         let mut index = self.index.lock();
         if index
             .scanned
@@ -198,7 +208,7 @@ impl Search {
         index
             .files
             .iter()
-            .filter(|(_, (_, known))| known == id)
+            .filter(|(path, (_, id))| is_wanted(path, id))
             .map(|(path, _)| path.clone())
             .collect()
     }

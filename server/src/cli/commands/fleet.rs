@@ -105,10 +105,10 @@ pub struct Ask {
     /// The app whose processes to sum [default: list the apps]
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
-    /// Count each process that has a rollup this recent, at its latest one
+    /// Look at the processes that have a rollup this recent
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
     last: Duration,
-    /// Leave out the processes that have ended
+    /// Leave out the processes that have ended, even where none runs
     #[arg(long, requires = "app")]
     running: bool,
     /// Only the processes of this version
@@ -232,11 +232,12 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     }
     section(out, "Sites", &sites)?;
 
-    let mut versions = TextTable::new(["processes", "live in each", "version"]);
+    let mut versions = TextTable::new(["processes", "running", "live in each", "version"]);
     for version in &summary.versions {
         let mean = version.live_bytes / version.processes.cast_signed();
         versions.row([
             crate::words::count(version.processes),
+            crate::words::count(version.running),
             crate::words::bytes(mean),
             version_name(&version.version).into(),
         ]);

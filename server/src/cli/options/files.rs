@@ -38,9 +38,9 @@ impl SymbolArgs {
 pub struct LoadArgs {
     #[command(flatten)]
     pub symbols: SymbolArgs,
-    /// What the counts in a file of folded stacks measure
-    #[arg(long, value_name = "METRIC", value_enum, default_value_t)]
-    folded_metric: FoldedMetric,
+    /// What the counts in a file of folded stacks measure [default: the metric in its name, or cpu-samples]
+    #[arg(long, value_name = "METRIC", value_enum)]
+    folded_metric: Option<FoldedMetric>,
     /// Blame the innermost frame outside the standard library, whoever wrote it, and fold no library
     #[arg(long)]
     innermost: bool,
@@ -61,6 +61,7 @@ impl LoadArgs {
                 find_names: &|run| {
                     name_the_rest(run, &symbolizer, PathOrigin::Local, retry_symbols)
                 },
+                identify: &|code, written| symbolizer.identify(code, written, PathOrigin::Local),
                 progress,
                 folded_metric: self.folded_metric,
             }

@@ -4,6 +4,7 @@ mod chrome;
 mod csv;
 mod easy_profiler;
 mod folded;
+mod go_profile;
 mod html;
 mod markup;
 mod nesting;
@@ -11,6 +12,8 @@ mod pprof;
 mod prune;
 mod recording;
 mod svg;
+
+pub use go_profile::{GoProfile, go_profile};
 
 use super::pprof_schema::PARTIAL_HEAP;
 use crate::model::program::PoolId;
@@ -131,7 +134,7 @@ pub fn export(
             let notes = Vec::from_iter(coverage.notes.iter().cloned().chain(notes_of(&figures)));
             match format {
                 Format::Folded => folded::write_heap(&figures, metric, output)?,
-                _ => pprof::write_heap(&figures, metric, &notes, output)?,
+                _ => pprof::write_heap(&figures, metric, pprof::InUse::AtEnd, &notes, output)?,
             }
             (Interval::new(coverage.from_ns, coverage.to_ns), notes)
         }

@@ -1,7 +1,7 @@
 //! A gzipped pprof profile of the heap or of the CPU samples.
 
 use crate::formats::pprof_schema::{
-    Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample, ValueType, field,
+    ALLOCATOR_FRAMES, Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample, ValueType, field,
 };
 use crate::model::Model;
 use crate::model::program::{Frame, Id, StackId};
@@ -25,13 +25,18 @@ const HEAP_METRICS: [(Metric, Figure); 4] = [
     (Metric::LiveBytes, Figure::LiveBytes),
 ];
 
-/// pprof hides these and what they call. Otherwise the allocator would get all the blame.
-const ALLOCATOR_FRAMES: &str = "<?(alloc::alloc::|alloc::raw_vec::|__rustc::|__rust_).*";
+/// What the `inuse_*` types hold.
+#[derive(Clone, Copy)]
+pub(super) enum InUse {
+    AtEnd,
+    Change,
+}
 
 /// `metric` is the sample type that viewers show first. If it is none of the usual four, it becomes a fifth.
 pub(super) fn write_heap(
     figures: &SiteFigures,
     metric: Metric,
+    in_use: InUse,
     notes: &[String],
     out: &mut dyn Write,
 ) -> Result<()> {
@@ -78,7 +83,12 @@ pub(super) fn write_heap(
         let (site, all) = (tables.sites[id], figures.of(id));
         let values: Vec<i64> = columns
             .iter()
-            .map(|column| figures.value(&all, column.0))
+            .map(|column| match (in_use, column.0) {
+                (InUse::Change, Metric::LiveBytes) => Metric::GrowthBytes,
+                (InUse::Change, Metric::LiveBlocks) => Metric::GrowthBlocks,
+                (_, metric) => metric,
+            })
+            .map(|metric| figures.value(&all, metric))
             .collect();
         let labels = [
             tables.name(site.thread),
@@ -98,8 +108,9 @@ pub(super) fn write_cpu(
     out: &mut dyn Write,
 ) -> Result<()> {
     let time = run.time();
+    // An idle program's profile is empty.
     ensure!(
-        !samples.groups.is_empty(),
+        !samples.groups.is_empty() || time.capture().sampler_hz > 0,
         "there are no CPU samples to write as pprof"
     );
 

@@ -6,10 +6,9 @@ use heapline_proto::v1::{BlindSpotKind, Figure};
 use std::collections::BTreeMap;
 
 /// What the counts in a file of folded stacks measure. The file itself cannot say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FoldedMetric {
-    #[default]
     CpuSamples,
     LiveBytes,
     LiveBlocks,
@@ -18,13 +17,25 @@ pub enum FoldedMetric {
     PeakBytes,
 }
 
+impl FoldedMetric {
+    /// As in `game.live-bytes.folded.txt`, which is how the dashboard names its export.
+    pub(super) fn in_name(file_name: &str) -> Option<Self> {
+        let metric = |part| clap::ValueEnum::from_str(part, true).ok();
+        file_name.split(['.', '_', ' ']).find_map(metric)
+    }
+}
+
+/// The dashboard knows this warning by its first sentence, and offers the choice.
+const NO_METRIC: &str = "The file does not say what it counts. It is shown as CPU samples, unless --folded-metric or a \
+                         part of its name, as in game.live-bytes.txt, says otherwise.";
+
 /// Text with this many bad lines before its first stack is something else.
 const BAD_LINES_AT_START: u64 = 1_000;
 
-pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetric) -> Result<()> {
+pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: Option<FoldedMetric>) -> Result<()> {
     let mut counts: BTreeMap<u32, i64> = BTreeMap::new();
     let (mut good, mut bad, mut first_bad) = (0, 0, 0);
-    let mut bytes = Vec::new();
+    let (mut bytes, mut doubtful) = (Vec::new(), 0);
     while let Some(ended) = input.next_line(&mut bytes)? {
         let line = text(bytes.trim_ascii());
         // After a cut, the last count may have lost digits.
@@ -40,6 +51,10 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetri
             continue;
         };
         good += 1;
+        doubtful += u64::from(metric.is_none() && !looks_like_code(frames));
+        if doubtful > BAD_LINES_AT_START && doubtful == good {
+            break;
+        }
         let mut stack = WHOLE_STACK;
         for frame in frames.split(';').filter(|frame| !frame.is_empty()) {
             let location = builder.tables.function(frame)?;
@@ -55,11 +70,15 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: FoldedMetri
             None => bad!("the count does not fit in 63 bits"),
         }
     }
-    // Any prose has a few lines that happen to end in a number.
-    if good == 0 || bad > 3 * good {
+    // Any prose has a few lines that happen to end in a number, and a log may have nothing else.
+    if good == 0 || bad > 3 * (good - doubtful) || 2 * doubtful > good {
         input.line = first_bad.max(1);
         bad!("{}", super::UNKNOWN);
     }
+    if metric.is_none() {
+        builder.warn(NO_METRIC.into());
+    }
+    let metric = metric.unwrap_or(FoldedMetric::CpuSamples);
     let skipped = format!(
         "Lines skipped that are not a stack and a whole number: {bad}, from line {first_bad}."
     );
@@ -84,6 +103,25 @@ fn split(line: &str) -> Option<(&str, &str)> {
         .bytes()
         .all(|byte| byte.is_ascii_digit())
         .then_some((frames.trim_end(), count))
+}
+
+/// Whether this is more likely a stack than a sentence or a row of figures.
+fn looks_like_code(frames: &str) -> bool {
+    let root = frames.split(';').next().unwrap_or(frames);
+    let is_time_of_day = |text: &[u8]| {
+        (text.iter().zip(b"00:00:00")).all(|(&byte, &form)| byte == form || form == b'0' && byte.is_ascii_digit())
+    };
+    if root.as_bytes().windows(8).any(is_time_of_day) || !frames.contains(char::is_alphabetic) {
+        return false;
+    }
+    // Prose has a space after its semicolons.
+    if frames.split(';').skip(1).any(|frame| !frame.starts_with(' ')) {
+        return true;
+    }
+    // One name, perhaps with a signature or a place in brackets.
+    let (name, rest) = root.split_once([' ', '\t']).unwrap_or((root, ""));
+    let is_field = name.ends_with([':', ',']) || name.contains('=');
+    root.contains("::") || !is_field && (rest.is_empty() || root.ends_with([')', ']', '>']))
 }
 
 fn send_samples(counts: BTreeMap<u32, i64>, builder: &mut Builder) -> Result<()> {

@@ -120,15 +120,7 @@ impl Reader {
             }
             b'v' => self.version(fields, builder)?,
             b'X' => {
-                builder.run.command = text(rest).split_whitespace().map(String::from).collect();
-                if let Some(program) = builder
-                    .run
-                    .command
-                    .first()
-                    .and_then(|path| path.rsplit('/').next())
-                {
-                    builder.run.app = program.into();
-                }
+                builder.ran(&text(rest));
                 self.in_command = true;
             }
             b'I' => self.page_bytes = fields.number()?,

@@ -248,3 +248,8 @@ impl<'a> Input<'a> {
 pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
+
+/// As much of a line as an error quotes.
+pub(super) fn excerpt(text: &str) -> String {
+    format!("{:.40}", text.trim())
+}

@@ -4,29 +4,39 @@ mod builder;
 mod chrome;
 mod easy_profiler;
 mod folded;
+mod heap_dump;
 mod heaptrack;
 mod hxtelemetry;
 mod input;
+mod json;
 mod limits;
 mod pprof;
+mod valgrind;
 
 pub use folded::FoldedMetric;
 
 use crate::model::program::file_name;
+use crate::symbols::{Identified, MappedCode};
 use anyhow::{Context, anyhow};
 use builder::{Builder, Sink};
 use heapline_proto::v1::Record;
 use input::{Input, Result, Stop, bad};
 use std::io::Read;
 
-const UNKNOWN: &str = "this is not a Heapline recording, Chrome trace, easy_profiler capture, heaptrack data \
-                       file, pprof profile, hxtelemetry stream or file of folded stacks";
+const UNKNOWN: &str = "this is not a profile that Heapline reads. It reads its own recordings, Chrome traces, folded \
+                       stacks, and the files of pprof, heaptrack, jemalloc, gperftools, Massif, DHAT, V8, \
+                       easy_profiler and hxtelemetry";
+
+/// Finds the very file that a process had mapped.
+pub type Identify<'a> = &'a dyn Fn(&MappedCode) -> Option<Identified>;
 
 #[derive(Clone, Copy, Default)]
 pub struct ImportOptions<'a> {
     /// The file's name, for messages and as the run's name where the file gives none.
     pub name: &'a str,
-    pub folded_metric: FoldedMetric,
+    pub folded_metric: Option<FoldedMetric>,
+    /// For the formats that hold addresses in place of names.
+    pub identify: Option<Identify<'a>>,
 }
 
 /// Reads a file of any foreign format, compressed or not, and gives `sink` its records in order.
@@ -39,12 +49,20 @@ pub fn import(
 ) -> anyhow::Result<()> {
     let input = Input::file(file).with_context(|| format!("cannot read {}", options.name))?;
     run(input, options.name, &mut sink, |input, builder| {
+        let is_cut = input.head()?.is_empty() && input.cut;
         let head = input.head()?;
         match head {
+            [] if is_cut => Err(Stop::Cut),
             [] => bad!("the file is empty"),
             _ if easy_profiler::recognises(head) => easy_profiler::read(input, builder),
             _ if hxtelemetry::recognises(head) => hxtelemetry::read(input, builder),
             _ if heaptrack::recognises(head) => heaptrack::read(input, builder),
+            _ if heap_dump::recognises(head) => heap_dump::read(input, builder, options.identify),
+            _ if valgrind::is_massif(head) => valgrind::read_massif(input, builder),
+            _ if valgrind::is_dhat(head) => valgrind::read_dhat(input, builder),
+            _ if valgrind::is_callgrind(head) => {
+                bad!("this is the output of Callgrind or Cachegrind, and not a profile that Heapline reads")
+            }
             _ if chrome::recognises(head) => chrome::read(input, builder),
             _ if pprof::recognises(head) => pprof::read(input, builder),
             _ if pprof::is_legacy_text(head) => {
@@ -55,7 +73,10 @@ pub fn import(
             {
                 bad!("this is a compressed Heapline recording; decompress it first")
             }
-            _ if !head.contains(&0) => folded::read(input, builder, options.folded_metric),
+            _ if !head.contains(&0) => {
+                let named = || FoldedMetric::in_name(file_name(options.name));
+                folded::read(input, builder, options.folded_metric.or_else(named))
+            }
             _ => bad!("{UNKNOWN}"),
         }
     })
@@ -79,16 +100,13 @@ fn run(
     let mut builder = Builder::new(file_name(name), sink);
     let outcome = read(&mut input, &mut builder).and_then(|()| {
         if input.cut {
-            let place = input.place();
-            builder.warn(format!(
-                "The data stops unfinished at {place}. Everything whole before that is shown."
-            ));
+            builder.stops_at(&input.place());
         }
         builder.finish(!input.cut)
     });
     outcome.map_err(|stop| match stop {
         Stop::Cut => anyhow!(
-            "{name}, {}: the data ends before anything in it is whole",
+            "{name}, {}: the file is cut short: the data ends before anything in it is whole",
             input.place()
         ),
         Stop::Bad(cause) => anyhow!("{name}, {}: {cause}", input.place()),

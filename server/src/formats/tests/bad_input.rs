@@ -1,5 +1,5 @@
 use super::heaps::HEAPTRACK;
-use super::{FoldedMetric, Replay, error, fixture, read, try_read};
+use super::{Replay, error, fixture, read, try_read};
 use std::io::{Read, Write, repeat};
 
 const TRACE: &str = "{\"traceEvents\": [\n{\"ph\": \"X\", \"name\": \"größe\", \"ts\": 1, \"dur\": 20},\n\
@@ -78,7 +78,7 @@ fn a_file_cut_at_any_byte_gives_what_is_whole() {
         let mut accepted = 0;
         // Any shorter, and heaptrack's first line is a folded stack.
         for length in 8..file.len() {
-            let Ok(cut) = try_read(&file[..length], FoldedMetric::default()) else {
+            let Ok(cut) = try_read(&file[..length], None) else {
                 continue;
             };
             accepted += 1;
@@ -123,11 +123,11 @@ fn errors_name_the_file_the_place_and_the_cause() {
         (b"", "byte 0: the file is empty"),
         (
             b"\x89PNG\r\n\x1a\n\0\0",
-            "byte 0: this is not a Heapline recording",
+            "byte 0: this is not a profile that Heapline reads",
         ),
         (
             b"Dear reader,\nsee page 4\nand\nthen\nstop.\n",
-            "line 1 (byte 39): this is not a Heapline recording",
+            "line 1 (byte 39): this is not a profile that Heapline reads",
         ),
         (
             b"{\"name\": \"package\"}",
@@ -204,7 +204,7 @@ fn input_past_a_limit_is_refused() {
         ),
     ];
     for (start, filler, expected) in cases {
-        let error = try_read(start.chain(repeat(filler)), FoldedMetric::default())
+        let error = try_read(start.chain(repeat(filler)), None)
             .err()
             .unwrap();
         assert!(error.contains(expected), "{error}");

@@ -43,7 +43,7 @@ fn folded_stacks_supply_only_the_metric_that_they_are_said_to_hold() {
     );
     assert!(samples.run.missing().any(|figure| figure == Figure::Heap));
 
-    let live = try_read(text.as_bytes(), FoldedMetric::LiveBytes).unwrap();
+    let live = try_read(text.as_bytes(), Some(FoldedMetric::LiveBytes)).unwrap();
     assert_eq!((live.totals.live_bytes, live.sample_total()), (8, 0));
     assert!(
         live.run
@@ -51,7 +51,7 @@ fn folded_stacks_supply_only_the_metric_that_they_are_said_to_hold() {
             .any(|figure| figure == Figure::LiveBlocks)
     );
 
-    let peak = try_read(text.as_bytes(), FoldedMetric::PeakBytes).unwrap();
+    let peak = try_read(text.as_bytes(), Some(FoldedMetric::PeakBytes)).unwrap();
     assert_eq!((peak.totals.peak_bytes, peak.sites[0].2.peak_bytes), (8, 6));
 }
 

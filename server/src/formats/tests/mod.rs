@@ -11,13 +11,14 @@ use replay::Replay;
 use std::collections::BTreeMap;
 use std::io::Read;
 
-fn try_read(file: impl Read, folded_metric: FoldedMetric) -> Result<Replay, String> {
+fn try_read(file: impl Read, folded_metric: Option<FoldedMetric>) -> Result<Replay, String> {
     let mut replay = Replay::default();
     let outcome = import(
         file,
         ImportOptions {
             name: "dir/input",
             folded_metric,
+            identify: None,
         },
         |record| {
             replay.add(record);
@@ -30,11 +31,11 @@ fn try_read(file: impl Read, folded_metric: FoldedMetric) -> Result<Replay, Stri
 }
 
 fn read(file: impl AsRef<[u8]>) -> Replay {
-    try_read(file.as_ref(), FoldedMetric::default()).unwrap()
+    try_read(file.as_ref(), None).unwrap()
 }
 
 fn error(file: impl AsRef<[u8]>) -> String {
-    try_read(file.as_ref(), FoldedMetric::default())
+    try_read(file.as_ref(), None)
         .err()
         .expect("the file was accepted")
 }

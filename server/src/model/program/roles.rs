@@ -78,13 +78,19 @@ const WINDOWS_RUNTIME_MODULES: [&str; 9] = [
     "libwinpthread",
     "std-",
 ];
-const RUNTIME_PREFIXES: [&str; 6] = [
+const RUNTIME_PREFIXES: [&str; 11] = [
     "operator new",
     "__scrt_",
     "__libc_",
     "__rust_",
     "__rdl_",
     "runtime.",
+    // The top of each stack in the dump of a jemalloc that is linked in.
+    "_rjem_",
+    "je_prof_",
+    "prof_alloc_prep",
+    "prof_backtrace",
+    "prof_tctx_create",
 ];
 const RUNTIME_FUNCTIONS: [&str; 25] = [
     "malloc",

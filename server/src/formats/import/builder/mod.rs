@@ -56,6 +56,20 @@ impl<'a> Builder<'a> {
             .extend(figures.iter().map(|&figure| figure as i32));
     }
 
+    /// For formats that hold each stack's totals, and nothing of single blocks.
+    pub fn has_only_totals(&mut self) {
+        use Figure::{Blocks, Lifetimes, Reallocs, Sizes, Temporaries, ZoneAllocations};
+        self.lacks(&[Blocks, Temporaries, Reallocs, Sizes, Lifetimes, ZoneAllocations]);
+    }
+
+    /// Names the run after a command line whose quoting is lost.
+    pub fn ran(&mut self, command: &str) {
+        self.run.command = command.split_whitespace().map(String::from).collect();
+        if let Some(program) = self.run.command.first() {
+            self.run.app = crate::model::program::file_name(program).into();
+        }
+    }
+
     /// Takes back `lacks`, even after the first snapshot.
     pub fn supplies(&mut self, figure: Figure) -> Result<()> {
         let lacked = self.run.missing.len();
@@ -131,6 +145,12 @@ impl<'a> Builder<'a> {
             frame_start_ns,
             ..snapshot
         }))
+    }
+
+    /// Says where a cut file stops, ahead of the other warnings.
+    pub fn stops_at(&mut self, place: &str) {
+        let warning = format!("The data stops unfinished at {place}. Everything whole before that is shown.");
+        self.warnings.insert(0, warning);
     }
 
     /// Sends the warnings and, for a whole file, the end.

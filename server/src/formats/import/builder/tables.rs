@@ -27,6 +27,7 @@ pub(in crate::formats) struct ImportedSite {
 pub(in crate::formats) struct Tables {
     names: FxHashMap<Box<str>, u32>,
     modules: FxHashMap<Box<str>, u32>,
+    module_count: usize,
     functions: FxHashMap<Box<str>, u32>,
     locations: usize,
     stacks: FxHashMap<(u32, u32), u32>,
@@ -56,13 +57,19 @@ impl Tables {
         if let Some(&id) = self.modules.get(path).or(path.is_empty().then_some(&0)) {
             return Ok(id);
         }
-        let id = self.add_row(self.modules.len(), "modules", &[path])?;
-        self.modules.insert(path.into(), id);
-        first(&mut self.new.first_module, id);
-        self.new.modules.push(v1::Module {
+        let id = self.new_module(v1::Module {
             path: path.into(),
             ..v1::Module::default()
-        });
+        })?;
+        self.modules.insert(path.into(), id);
+        Ok(id)
+    }
+
+    pub fn new_module(&mut self, module: v1::Module) -> Result<u32> {
+        let id = self.add_row(self.module_count, "modules", &[&module.path])?;
+        self.module_count += 1;
+        first(&mut self.new.first_module, id);
+        self.new.modules.push(module);
         Ok(id)
     }
 
@@ -72,16 +79,26 @@ impl Tables {
             .iter()
             .flat_map(|frame| [&*frame.function, &*frame.file])
             .collect();
-        let id = self.add_row(self.locations, "code locations", &strings)?;
+        let id = self.add_location(module, address, &strings)?;
+        self.new_symbols.push(v1::Symbol {
+            location: id,
+            frames,
+        });
+        Ok(id)
+    }
+
+    /// A new location, to be named from its module's file.
+    pub fn address(&mut self, module: u32, address: u64) -> Result<u32> {
+        self.add_location(module, address, &[])
+    }
+
+    fn add_location(&mut self, module: u32, address: u64, strings: &[&str]) -> Result<u32> {
+        let id = self.add_row(self.locations, "code locations", strings)?;
         self.locations += 1;
         first(&mut self.new.first_location, id);
         let locations = self.new.locations.get_or_insert_default();
         locations.module.push(module);
         locations.address.push(address);
-        self.new_symbols.push(v1::Symbol {
-            location: id,
-            frames,
-        });
         Ok(id)
     }
 
@@ -114,6 +131,15 @@ impl Tables {
         stacks.location.push(location);
         stacks.parent_distance.push(id - parent);
         Ok(id)
+    }
+
+    /// The site of which only the stack is known, given innermost first.
+    pub fn site_of(&mut self, locations: impl DoubleEndedIterator<Item = u32>) -> Result<u32> {
+        let stack = locations.rev().try_fold(WHOLE_STACK, |stack, location| self.stack(stack, location))?;
+        self.site(ImportedSite {
+            stack,
+            ..ImportedSite::default()
+        })
     }
 
     pub fn site(&mut self, site: ImportedSite) -> Result<u32> {

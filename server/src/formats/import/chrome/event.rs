@@ -1,6 +1,7 @@
 //! One trace event. Producers disagree about the type of nearly every field, so each is converted on use.
 
 use crate::formats::import::input::{Result, Stop};
+use crate::formats::import::json::text_of;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::borrow::Cow;
@@ -91,18 +92,6 @@ impl<'a> Field<'a> {
 
     pub fn parse<T: Deserialize<'a>>(self) -> Option<T> {
         serde_json::from_str(self.0?.get()).ok()
-    }
-}
-
-pub(super) fn text_of(json: &str) -> Cow<'_, str> {
-    match json
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-    {
-        Some(escaped) if escaped.contains('\\') => {
-            serde_json::from_str(json).map_or(escaped.into(), Cow::Owned)
-        }
-        plain => plain.unwrap_or(json).into(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Chrome's Trace Event JSON, as its many producers really write it.
 
+mod cpuprofile;
 mod event;
-mod json;
 mod pairs;
 mod samples;
 mod threads;
@@ -9,8 +9,9 @@ mod trace;
 
 use super::builder::Builder;
 use super::input::{Input, Result, Stop, bad, text};
+use super::json::Splitter;
+use cpuprofile::CpuProfile;
 use event::Event;
-use json::Splitter;
 use trace::Trace;
 
 /// Folded stacks can start with `[unknown]` or `{main}`, so the second character counts too.
@@ -39,10 +40,18 @@ fn document(json: &mut Splitter, trace: &mut Trace) -> Result<()> {
     if json.peek()? == b'[' {
         array(json, |event| trace.event(event))?;
     } else {
-        object(json, |key, json| match key {
+        let mut profile = CpuProfile::default();
+        json.object(|key, json| match key {
             "traceEvents" => array(json, |event| trace.event(event)),
-            "samples" if json.peek()? == b'[' => array(json, |sample| trace.sample(sample)),
-            "stackFrames" if json.peek()? == b'{' => object(json, |id, json| {
+            "samples" if json.peek()? == b'[' => json.array(|json| match json.peek()? {
+                b'0'..=b'9' => profile.add_sample(&text(json.value()?)),
+                _ => trace.sample(&Event::parse(&text(json.value()?))?),
+            }),
+            "nodes" | "startTime" | "timeDeltas" => {
+                profile.set(key, text(json.value()?).into());
+                Ok(())
+            }
+            "stackFrames" if json.peek()? == b'{' => json.object(|id, json| {
                 trace.stack_frame(id, &Event::parse(&text(json.value()?))?)
             }),
             "baseTimeNanoseconds" | "beginningOfTime" => {
@@ -57,6 +66,9 @@ fn document(json: &mut Splitter, trace: &mut Trace) -> Result<()> {
             }
             _ => json.skip(),
         })?;
+        if let Some(event) = profile.into_event() {
+            trace.event(&Event::parse(&event)?)?;
+        }
     }
     match json.peek() {
         Ok(_) => bad!("more follows the end of the trace; open each trace from a file of its own"),
@@ -66,20 +78,5 @@ fn document(json: &mut Splitter, trace: &mut Trace) -> Result<()> {
 }
 
 fn array(json: &mut Splitter, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-    json.expect(b'[')?;
-    while json.has_member(b']')? {
-        visit(&Event::parse(&text(json.value()?))?)?;
-    }
-    Ok(())
-}
-
-fn object(
-    json: &mut Splitter,
-    mut visit: impl FnMut(&str, &mut Splitter) -> Result<()>,
-) -> Result<()> {
-    json.expect(b'{')?;
-    while json.has_member(b'}')? {
-        visit(&json.key()?, json)?;
-    }
-    Ok(())
+    json.array(|json| visit(&Event::parse(&text(json.value()?))?))
 }

@@ -1,5 +1,6 @@
 //! pprof heap and CPU profiles.
 
+mod hidden;
 mod profile;
 
 use super::builder::{Builder, Heap, ImportedFigures, ImportedSite, Timeline, WHOLE_STACK};
@@ -8,6 +9,7 @@ use super::limits;
 use crate::formats::pprof_schema::{HEAP_TYPES, Label, PARTIAL_HEAP, SITE_LABELS};
 use crate::symbols::demangle;
 use heapline_proto::v1::{BlindSpotKind, Figure, Snapshot, SourceFrame};
+use hidden::Hidden;
 use profile::Profile;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
@@ -29,7 +31,6 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 pub(super) fn is_legacy_text(head: &[u8]) -> bool {
     [
         &b"heap profile:"[..],
-        b"heap_v2/",
         b"--- contention",
         b"--- mutex",
     ]
@@ -44,8 +45,11 @@ pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
     let mut resolver = Resolver {
         profile: &profile,
         cut: input.cut,
+        hidden: Hidden::default(),
         locations: FxHashMap::default(),
     };
+    let [drop, keep] = [profile.drop_frames, profile.keep_frames].map(|id| resolver.string(id));
+    resolver.hidden = Hidden::new(drop?, keep?, builder);
     let types = resolver.sample_types()?;
     if let Some(values) = profile
         .samples
@@ -80,8 +84,18 @@ struct Resolver<'a> {
     profile: &'a Profile,
     /// What the file refers to may have been cut off.
     cut: bool,
+    hidden: Hidden,
     /// Our location ids by the file's.
-    locations: FxHashMap<u64, u32>,
+    locations: FxHashMap<u64, (u32, Shown)>,
+}
+
+/// How much of a location is left by the profile's `drop_frames`.
+#[derive(Clone, Copy, PartialEq)]
+enum Shown {
+    Whole,
+    /// A hidden function was inlined here.
+    Callers,
+    Nothing,
 }
 
 impl<'a> Resolver<'a> {
@@ -272,18 +286,26 @@ impl<'a> Resolver<'a> {
     }
 
     fn stack(&mut self, leaf_first: &[u64], builder: &mut Builder) -> Result<u32> {
-        leaf_first.iter().rev().try_fold(WHOLE_STACK, |stack, &id| {
-            let location = match self.locations.get(&id) {
-                Some(&location) => location,
+        let (mut stack, mut has_shown_caller) = (WHOLE_STACK, false);
+        for &id in leaf_first.iter().rev() {
+            let (location, shown) = match self.locations.get(&id) {
+                Some(&known) => known,
                 None => self.new_location(id, builder)?,
             };
-            builder.tables.stack(stack, location)
-        })
+            // As in pprof, the outermost frames stay even if they match.
+            match (shown, has_shown_caller) {
+                (Shown::Nothing, true) => break,
+                (Shown::Callers, true) => return builder.tables.stack(stack, location),
+                _ => stack = builder.tables.stack(stack, location)?,
+            }
+            has_shown_caller |= shown == Shown::Whole;
+        }
+        Ok(stack)
     }
 
-    fn new_location(&mut self, id: u64, builder: &mut Builder) -> Result<u32> {
+    fn new_location(&mut self, id: u64, builder: &mut Builder) -> Result<(u32, Shown)> {
         let Some(location) = self.defined(self.profile.locations.get(&id), "location", id)? else {
-            return builder.tables.function("[unknown]");
+            return Ok((builder.tables.function("[unknown]")?, Shown::Whole));
         };
         let (mut frames, mut bytes) = (Vec::new(), 0);
         for line in location.lines.iter().filter(|line| line.function != 0) {
@@ -312,6 +334,14 @@ impl<'a> Resolver<'a> {
                 });
             }
         }
+        let shown = match frames.iter().rposition(|frame| self.hidden.has(&frame.function)) {
+            None => Shown::Whole,
+            Some(at) if at + 1 == frames.len() => Shown::Nothing,
+            Some(at) => {
+                frames.drain(..=at);
+                Shown::Callers
+            }
+        };
         let path = self
             .profile
             .mappings
@@ -319,8 +349,8 @@ impl<'a> Resolver<'a> {
             .map_or(Ok(""), |mapping| self.string(mapping.file))?;
         let module = builder.tables.module(path)?;
         let ours = builder.tables.location(module, location.address, frames)?;
-        self.locations.insert(id, ours);
-        Ok(ours)
+        self.locations.insert(id, (ours, shown));
+        Ok((ours, shown))
     }
 
     fn string(&self, index: u64) -> Result<&'a str> {

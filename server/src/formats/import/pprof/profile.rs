@@ -17,6 +17,9 @@ pub(super) struct Profile {
     pub locations: FxHashMap<u64, Location>,
     pub functions: FxHashMap<u64, Function>,
     pub strings: Vec<String>,
+    /// String ids.
+    pub drop_frames: u64,
+    pub keep_frames: u64,
     pub time_ns: u64,
     pub duration_ns: u64,
     pub period_type: ValueType,
@@ -50,6 +53,8 @@ impl Profile {
 
     fn set_number(&mut self, number: u32, value: u64) {
         match number {
+            field::DROP_FRAMES => self.drop_frames = value,
+            field::KEEP_FRAMES => self.keep_frames = value,
             field::TIME_NS => self.time_ns = value,
             field::DURATION_NS => self.duration_ns = value,
             field::PERIOD => self.period = value,

@@ -5,6 +5,7 @@
 
 use crate::formats::import::input::{Input, Result, Stop, bad};
 use crate::formats::import::limits;
+use std::borrow::Cow;
 
 pub(super) struct Splitter<'a, 'b> {
     pub input: &'a mut Input<'b>,
@@ -36,7 +37,25 @@ impl<'a, 'b> Splitter<'a, 'b> {
         Err(Stop::over_limit("a run of blanks", limits::ITEM_BYTES))
     }
 
-    pub fn expect(&mut self, wanted: u8) -> Result<()> {
+    /// `visit` must consume each element.
+    pub fn array(&mut self, mut visit: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.expect(b'[')?;
+        while self.has_member(b']')? {
+            visit(self)?;
+        }
+        Ok(())
+    }
+
+    /// `visit` gets each member's name, and must consume its value.
+    pub fn object(&mut self, mut visit: impl FnMut(&str, &mut Self) -> Result<()>) -> Result<()> {
+        self.expect(b'{')?;
+        while self.has_member(b'}')? {
+            visit(&self.key()?, self)?;
+        }
+        Ok(())
+    }
+
+    fn expect(&mut self, wanted: u8) -> Result<()> {
         match self.peek()? {
             found if found == wanted => self.input.consume(1),
             found => bad!(
@@ -49,7 +68,7 @@ impl<'a, 'b> Splitter<'a, 'b> {
     }
 
     /// Moves to the next member of an array or object, or past its `close`. Spare commas do no harm.
-    pub fn has_member(&mut self, close: u8) -> Result<bool> {
+    fn has_member(&mut self, close: u8) -> Result<bool> {
         while self.peek()? == b',' {
             self.input.consume(1);
         }
@@ -59,8 +78,8 @@ impl<'a, 'b> Splitter<'a, 'b> {
     }
 
     /// An object member's name, and its colon.
-    pub fn key(&mut self) -> Result<String> {
-        let key = super::event::text_of(&String::from_utf8_lossy(self.value()?)).into_owned();
+    fn key(&mut self) -> Result<String> {
+        let key = text_of(&String::from_utf8_lossy(self.value()?)).into_owned();
         self.expect(b':')?;
         Ok(key)
     }
@@ -212,5 +231,18 @@ impl<'a, 'b> Splitter<'a, 'b> {
             return Err(Stop::over_limit("one event", limits::EVENT_BYTES));
         }
         Ok(())
+    }
+}
+
+/// A string's text, or anything else as it was written.
+pub(super) fn text_of(json: &str) -> Cow<'_, str> {
+    match json
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+    {
+        Some(escaped) if escaped.contains('\\') => {
+            serde_json::from_str(json).map_or(escaped.into(), Cow::Owned)
+        }
+        plain => plain.unwrap_or(json).into(),
     }
 }
