@@ -5,7 +5,11 @@
 //! knows that a thread which is blocked in one holds nothing of ours.
 #![allow(unsafe_code)]
 
-use super::{begin, end, release, sockets};
+use super::{
+    begin, end,
+    records::{TO_READ, TO_WRITE, asked_ns, buffered, is_exhausted, is_locked, is_recursive},
+    release, sockets,
+};
 use crate::{
     ledger::{
         Awaited::{self, Condition, File, Lock, Sleep, Socket},
@@ -22,17 +26,16 @@ use std::{
 
 /// Cancelling a thread unwinds through these.
 type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize) -> usize;
+type Taker = unsafe extern "C-unwind" fn(usize) -> usize;
 type SystemCall =
     unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
 
 /// What a hook does with a call.
 enum Plan {
     Pass,
-    /// The lock has been taken already.
-    Succeed,
     Time(Call, Awaited, usize),
 }
-use Plan::{Pass, Succeed, Time};
+use Plan::{Pass, Time};
 
 /// A function of the C library, and what stands in for it.
 pub(super) struct Hook {
@@ -45,13 +48,14 @@ pub(super) struct Hook {
 macro_rules! hooks {
     (
         $(called $helper:ident;)*
+        written_out $($special:ident)*;
         $(fn $($name:ident)|+: $arguments:tt $plan:block)*
     ) => {
         #[allow(non_upper_case_globals)]
         mod originals {
             use super::AtomicUsize;
 
-            pub static syscall: AtomicUsize = AtomicUsize::new(0);
+            $(pub static $special: AtomicUsize = AtomicUsize::new(0);)*
             $(pub static $helper: AtomicUsize = AtomicUsize::new(0);)*
             $($(pub static $name: AtomicUsize = AtomicUsize::new(0);)+)*
         }
@@ -67,7 +71,6 @@ macro_rules! hooks {
                     let original = transmute::<usize, Function>(originals::$name.load(Relaxed));
                     match plan {
                         Pass => original(a, b, c, d, e, f),
-                        Succeed => 0,
                         Time(call, awaited, object) => timed(original, [a, b, c, d, e, f], call, awaited, object),
                     }
                 }
@@ -81,7 +84,7 @@ macro_rules! hooks {
                 address: Some(function.expose_provenance()).filter(|&address| address != 0),
             };
             vec![
-                hook("syscall", &originals::syscall, syscall as *const ()),
+                $(hook(stringify!($special), &originals::$special, $special as *const ()),)*
                 $(hook(stringify!($helper), &originals::$helper, ptr::null()),)*
                 $($(hook(stringify!($name), &originals::$name, $name as *const ()),)+)*
             ]
@@ -93,16 +96,10 @@ hooks! {
     called pthread_mutex_trylock;
     called pthread_rwlock_tryrdlock;
     called pthread_rwlock_trywrlock;
+    written_out syscall pthread_mutex_lock pthread_rwlock_rdlock pthread_rwlock_wrlock;
 
-    fn pthread_mutex_lock: [mutex, ..] { for_mutex(Call::pthread_mutex_lock, mutex) }
     fn pthread_mutex_timedlock | pthread_mutex_clocklock: [mutex, ..] {
         time_if(is_locked(mutex), Call::pthread_mutex_timedlock, Lock, mutex)
-    }
-    fn pthread_rwlock_rdlock: [lock, ..] {
-        try_first(&originals::pthread_rwlock_tryrdlock, Call::pthread_rwlock_rdlock, lock)
-    }
-    fn pthread_rwlock_wrlock: [lock, ..] {
-        try_first(&originals::pthread_rwlock_trywrlock, Call::pthread_rwlock_wrlock, lock)
     }
     // A try would spare a bad time limit its error.
     fn pthread_rwlock_timedrdlock | pthread_rwlock_clockrdlock: [lock, ..] {
@@ -189,6 +186,78 @@ hooks! {
     fn getaddrinfo: [..] { Time(Call::getaddrinfo, Socket, 0) }
 }
 
+/// Looking, unlike trying, changes nothing about a robust mutex, and keeps the shortcut of a program with one thread.
+#[unsafe(link_section = "heapline_waits")]
+unsafe extern "C-unwind" fn pthread_mutex_lock(mutex: usize) -> usize {
+    // SAFETY: the caller's mutex passes through, and the hook is not bound before its original is known.
+    unsafe {
+        match is_locked(mutex) {
+            true => contend(mutex),
+            false => taker(&originals::pthread_mutex_lock)(mutex),
+        }
+    }
+}
+
+/// # Safety
+/// It is a mutex that the caller is about to lock.
+#[cold]
+#[inline(never)]
+#[unsafe(link_section = "heapline_waits")]
+unsafe extern "C-unwind" fn contend(mutex: usize) -> usize {
+    // SAFETY: the caller vouches for the mutex, which a failed try leaves as it is.
+    unsafe {
+        match is_recursive(mutex) && taker(&originals::pthread_mutex_trylock)(mutex) as c_int == 0 {
+            true => 0,
+            false => wait_for(
+                &originals::pthread_mutex_lock,
+                Call::pthread_mutex_lock,
+                mutex,
+            ),
+        }
+    }
+}
+
+macro_rules! trying_hooks {
+    ($($name:ident tries $attempt:ident),*) => {$(
+        #[unsafe(link_section = "heapline_waits")]
+        unsafe extern "C-unwind" fn $name(lock: usize) -> usize {
+            // SAFETY: the caller's lock passes through, which a failed try leaves as it is.
+            unsafe {
+                match taker(&originals::$attempt)(lock) as c_int {
+                    0 => 0,
+                    _ => wait_for(&originals::$name, Call::$name, lock),
+                }
+            }
+        }
+    )*};
+}
+
+trying_hooks!(
+    pthread_rwlock_rdlock tries pthread_rwlock_tryrdlock,
+    pthread_rwlock_wrlock tries pthread_rwlock_trywrlock
+);
+
+/// # Safety
+/// The function has been found, and takes a lock.
+#[inline(always)]
+unsafe fn taker(function: &AtomicUsize) -> Taker {
+    // SAFETY: the caller vouches for it.
+    unsafe { transmute::<usize, Taker>(function.load(Relaxed)) }
+}
+
+/// # Safety
+/// That of the call.
+#[cold]
+#[inline(never)]
+#[unsafe(link_section = "heapline_waits")]
+unsafe fn wait_for(original: &AtomicUsize, call: Call, lock: usize) -> usize {
+    // SAFETY: the caller vouches for the call.
+    unsafe {
+        let original = transmute::<usize, Function>(original.load(Relaxed));
+        timed(original, [lock, 0, 0, 0, 0, 0], call, Lock, lock)
+    }
+}
+
 /// Rust's locks come this way. Nothing else may touch a thread-local, which the caller may not have.
 #[unsafe(link_section = "heapline_waits")]
 unsafe extern "C-unwind" fn syscall(
@@ -267,28 +336,6 @@ unsafe fn timed(
     result
 }
 
-/// How long a sleep was to last; 0 if that is unknown.
-///
-/// # Safety
-/// The call has succeeded with these arguments, and so has read its time and left it alone.
-unsafe fn asked_ns(call: Call, [a, b, c]: [usize; 3], start_ns: u64) -> u64 {
-    const SECOND_NS: u64 = 1_000_000_000;
-    // SAFETY: the caller vouches for the time.
-    let read = |time: usize| unsafe {
-        peek::<u64>(time, 0)
-            .saturating_mul(SECOND_NS)
-            .saturating_add(peek(time, 1))
-    };
-    match (call, a as c_int, b as c_int) {
-        (Call::sleep, ..) => u64::from(a as u32) * SECOND_NS,
-        (Call::usleep, ..) => u64::from(a as u32) * 1000,
-        (Call::nanosleep, ..) => read(a),
-        (Call::clock_nanosleep, libc::CLOCK_MONOTONIC | libc::CLOCK_REALTIME, 0) => read(c),
-        (Call::clock_nanosleep, libc::CLOCK_MONOTONIC, _) => read(c).saturating_sub(start_ns),
-        _ => 0,
-    }
-}
-
 /// Whether a call that another thread can end has come back for another reason, such as its time limit.
 pub(super) fn is_fruitless(call: Call, result: usize) -> bool {
     match call {
@@ -325,90 +372,4 @@ fn on_descriptor(call: Call, descriptor: usize) -> Plan {
         sockets::awaited(descriptor),
         descriptor as u32 as usize,
     )
-}
-
-/// Reads a field of the C library's, which other threads may be changing.
-///
-/// # Safety
-/// The field is readable.
-#[inline(always)]
-unsafe fn peek<T: Copy>(object: usize, index: usize) -> T {
-    #[repr(C, packed)]
-    #[derive(Clone, Copy)]
-    struct Unaligned<T>(T);
-    // SAFETY: the caller vouches for the field, and the value is only a hint.
-    unsafe {
-        let fields = ptr::with_exposed_provenance::<Unaligned<T>>(object);
-        fields.wrapping_add(index).read_volatile().0
-    }
-}
-
-/// Where a mutex has its lock and its kind, in words of 32 bits. Static initialisers have fixed these for good.
-const MUTEX_LOCK: usize = if cfg!(target_env = "musl") { 1 } else { 0 };
-const MUTEX_KIND: usize = if cfg!(target_env = "musl") { 0 } else { 4 };
-
-/// # Safety
-/// It is a mutex.
-#[inline(always)]
-unsafe fn is_locked(mutex: usize) -> bool {
-    // SAFETY: the caller vouches for the mutex.
-    unsafe { peek::<u32>(mutex, MUTEX_LOCK) != 0 }
-}
-
-/// Looking, unlike trying, changes nothing about a robust mutex, and keeps the shortcut of a program with one thread.
-///
-/// # Safety
-/// It is a mutex that the caller is about to lock.
-#[inline(always)]
-unsafe fn for_mutex(call: Call, mutex: usize) -> Plan {
-    /// The type, and the flags for being robust and for priorities.
-    const BEHAVIOUR: c_int = 0x7f;
-    // SAFETY: the caller vouches for the mutex.
-    unsafe {
-        if !is_locked(mutex) {
-            Pass
-        } else if peek::<c_int>(mutex, MUTEX_KIND) & BEHAVIOUR == libc::PTHREAD_MUTEX_RECURSIVE {
-            try_first(&originals::pthread_mutex_trylock, call, mutex)
-        } else {
-            Time(call, Lock, mutex)
-        }
-    }
-}
-
-/// # Safety
-/// `attempt` takes such a lock if that needs no waiting, and otherwise changes nothing.
-#[inline(always)]
-unsafe fn try_first(attempt: &AtomicUsize, call: Call, lock: usize) -> Plan {
-    type Attempt = unsafe extern "C" fn(usize) -> c_int;
-    // SAFETY: the caller vouches for the function, and nothing is redirected unless it was found.
-    match unsafe { transmute::<usize, Attempt>(attempt.load(Relaxed))(lock) } {
-        0 => Succeed,
-        _ => Time(call, Lock, lock),
-    }
-}
-
-/// # Safety
-/// It is a semaphore.
-#[inline(always)]
-unsafe fn is_exhausted(semaphore: usize) -> bool {
-    // SAFETY: the caller vouches for the semaphore, which begins with its value.
-    unsafe { peek::<c_int>(semaphore, 0) & c_int::MAX == 0 }
-}
-
-/// Where a `FILE` has its positions, each followed by its limit. Programs that use `getc_unlocked` have these compiled in.
-const TO_READ: usize = 1;
-const TO_WRITE: usize = 5;
-
-/// How much a stream can read or write without a system call.
-///
-/// # Safety
-/// It is a stream.
-#[inline(always)]
-unsafe fn buffered(stream: usize, position: usize) -> usize {
-    // A call for no bytes need not look at its stream.
-    if stream == 0 || !cfg!(target_env = "gnu") {
-        return usize::MAX;
-    }
-    // SAFETY: the caller vouches for the stream.
-    unsafe { peek::<usize>(stream, position + 1).saturating_sub(peek(stream, position)) }
 }

@@ -4,6 +4,7 @@
 //! and released with one more. No hook makes a system call of its own but to get memory, or waits for the reader.
 
 mod calls;
+mod records;
 mod redirection;
 mod releases;
 mod sockets;

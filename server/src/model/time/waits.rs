@@ -13,8 +13,9 @@ const MAX_DETAILED: usize = 2048;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WaitSum {
     pub wait_ns: u64,
-    /// Of the waits that have ended: their number, and the time of their pieces that `wait_ns` lacks.
+    /// How many have ended.
     pub count: u64,
+    /// The time of the pieces that came before the last pieces among these.
     pub earlier_ns: u64,
     /// The length, start and lane of the longest.
     pub longest: (u64, Reverse<u64>, LaneId),
@@ -42,7 +43,7 @@ impl WaitSum {
         (wait_ns.is_some() || has_ended).then(|| Self {
             wait_ns: wait_ns.unwrap_or(0),
             count: has_ended.into(),
-            earlier_ns: range.overlap_ns(first_ns, wait.start_ns) * u64::from(has_ended),
+            earlier_ns: range.overlap_ns(first_ns, wait.start_ns) * u64::from(!wait.unfinished),
             longest: (end_ns - first_ns - wait.working_ns, Reverse(first_ns), lane),
         })
     }
