@@ -5,6 +5,7 @@
 
 mod backtrace;
 #[cfg(tuned)]
+#[cfg_attr(not(traces), allow(dead_code, reason = "some of it serves only scans"))]
 mod linux;
 #[cfg(not(tuned_windows))]
 pub(crate) mod listener;

@@ -8,10 +8,12 @@ mod image;
 mod memory;
 #[cfg(traces)]
 pub(crate) mod stopped;
+#[cfg(traces)]
 mod symbols;
 
 pub(crate) use image::Image;
 pub(crate) use memory::Memory;
+#[cfg(traces)]
 pub(crate) use symbols::{Symbols, Variables};
 
 use super::threads;

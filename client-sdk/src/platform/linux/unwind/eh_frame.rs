@@ -8,9 +8,8 @@ use crate::platform::linux::{
 };
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
-    EvaluationResult, EvaluationStorage, Expression, FrameDescriptionEntry, LittleEndian, Piece,
-    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
-    UnwindTableRow, Value,
+    EvaluationResult, EvaluationStorage, Expression, LittleEndian, Piece, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -35,6 +34,28 @@ fn section_of(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
     section
 }
 
+/// A copy of an entry that functions share, without the letters for Arm's second key and for its tagged stacks. gimli
+/// refuses those, and they change no step. `None` if it has neither.
+fn without_arms_letters<'a>(entry: &[u8], spare: &'a mut [u8; 64]) -> Option<&'a [u8]> {
+    const LETTERS_AT: usize = 9;
+    let entry = entry.get(..4 + u32::from_le_bytes(*entry.first_chunk()?) as usize)?;
+    let letters = LETTERS_AT
+        ..LETTERS_AT
+            + entry
+                .get(LETTERS_AT..)?
+                .iter()
+                .position(|&letter| letter == 0)?;
+    let is_kept = |&(at, byte): &(usize, &u8)| !(letters.contains(&at) && b"BG".contains(byte));
+    let kept = entry.iter().enumerate().filter(is_kept);
+    // The zeros that fill it up are instructions that do nothing.
+    let length = spare
+        .iter_mut()
+        .zip(kept)
+        .map(|(place, (_, byte))| *place = *byte)
+        .count();
+    spare.get(..entry.len()).filter(|_| length < entry.len())
+}
+
 /// What the tables say about one address, for the registers that we follow.
 struct Row<'a> {
     section: EhFrame<Bytes<'a>>,
@@ -53,20 +74,30 @@ impl<'a> Row<'a> {
             .ok()?;
         let start = header.eh_frame_ptr().direct().ok()?;
         let bases = bases.set_eh_frame(start);
-        let section = section_of(object.bytes_from(start)?);
-        let entry = header
-            .table()?
-            .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
+        let table = header.table()?;
+        let entry = table
+            .pointer_to_offset(table.lookup(address, &bases).ok()?)
             .ok()?;
-        Self::in_entry(section, &bases, &entry, address)
+        Self::in_entry(object.bytes_from(start)?, &bases, entry, address)
     }
 
     fn in_entry(
-        section: EhFrame<Bytes<'a>>,
+        bytes: &'a [u8],
         bases: &BaseAddresses,
-        entry: &FrameDescriptionEntry<Bytes<'a>>,
+        entry: EhFrameOffset,
         address: u64,
     ) -> Option<Self> {
+        let (section, mut spare) = (section_of(bytes), [0; 64]);
+        let partial = section.partial_fde_from_offset(bases, entry).ok()?;
+        let common = bytes.get(partial.cie_offset().0..)?;
+        let common = match without_arms_letters(common, &mut spare) {
+            Some(copy) => section_of(copy).cie_from_offset(bases, EhFrameOffset(0)),
+            None => section.cie_from_offset(bases, partial.cie_offset()),
+        };
+        let entry = section
+            .fde_from_offset(bases, entry, |_, _, _| common.clone())
+            .ok()?;
+        entry.contains(address).then_some(())?;
         let mut context = UnwindContext::<usize, OnStack>::new_in();
         let row = entry
             .unwind_info_for_address(&section, bases, &mut context, address)
@@ -229,11 +260,12 @@ impl CopiedEntry {
     fn row(&self, pc: u64) -> Option<Row<'_>> {
         let bases =
             BaseAddresses::default().set_eh_frame(self.address.wrapping_sub(self.own_at as u64));
-        let section = section_of(&self.bytes);
-        let entry = section
-            .fde_from_offset(&bases, EhFrameOffset(self.own_at), EhFrame::cie_from_offset)
-            .ok()?;
-        Row::in_entry(section, &bases, &entry, pc.checked_sub(1)?)
+        Row::in_entry(
+            &self.bytes,
+            &bases,
+            EhFrameOffset(self.own_at),
+            pc.checked_sub(1)?,
+        )
     }
 
     /// `None` if the address is not in the function.
