@@ -200,7 +200,7 @@ pub(crate) fn look_for_runtimes() {
 }
 
 /// Whether Python's allocator has a hook, which puts back what it found when it is removed, and so drops any later wrapper.
-#[cfg(feature = "__preload")]
+#[cfg(all(traces, feature = "__preload"))]
 pub(super) fn has_hook() -> bool {
     let context = change(|state| {
         let ([get, _], mut current) = (state.accessors?, MaybeUninit::<Allocator>::uninit());

@@ -17,11 +17,17 @@ pub(crate) use std::os::fd::{AsFd, OwnedFd};
 /// The ancillary data of a message with one descriptor.
 #[repr(C)]
 struct Rights {
-    header: libc::cmsghdr,
+    /// The length, level and type, as the kernel has them. C libraries differ in theirs.
+    header: Header,
     descriptor: c_int,
 }
 
 const RIGHTS_BYTES: usize = mem::offset_of!(Rights, descriptor) + size_of::<c_int>();
+const HEADER: Header = Header(RIGHTS_BYTES, libc::SOL_SOCKET, libc::SCM_RIGHTS);
+
+#[derive(PartialEq)]
+#[repr(C)]
+struct Header(usize, i32, i32);
 
 pub(crate) struct Line(UnixStream);
 
@@ -55,13 +61,8 @@ impl Line {
     }
 
     pub fn send(&self, bytes: &[u8], file: BorrowedFd<'_>) -> io::Result<()> {
-        let header = libc::cmsghdr {
-            cmsg_len: RIGHTS_BYTES,
-            cmsg_level: libc::SOL_SOCKET,
-            cmsg_type: libc::SCM_RIGHTS,
-        };
         let mut rights = Rights {
-            header,
+            header: HEADER,
             descriptor: file.as_raw_fd(),
         };
         let mut data = libc::iovec {
@@ -97,16 +98,13 @@ impl Line {
 }
 
 fn message(data: &mut libc::iovec, rights: &mut Rights) -> libc::msghdr {
-    libc::msghdr {
-        msg_name: std::ptr::null_mut(),
-        msg_namelen: 0,
-        msg_iov: data,
-        msg_iovlen: 1,
-        msg_control: std::ptr::from_mut(rights).cast(),
-        // With room for no second descriptor, the kernel closes any.
-        msg_controllen: RIGHTS_BYTES,
-        msg_flags: 0,
-    }
+    // SAFETY: zeros are an empty message.
+    let mut message: libc::msghdr = unsafe { mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (data, 1);
+    message.msg_control = std::ptr::from_mut(rights).cast();
+    // With room for no second descriptor, the kernel closes any.
+    message.msg_controllen = RIGHTS_BYTES as _;
+    message
 }
 
 /// What [`Line::send`] has sent.
@@ -126,14 +124,9 @@ pub(crate) fn receive(socket: BorrowedFd<'_>) -> io::Result<(Vec<u8>, OwnedFd)> 
             &mut message(&mut data, &mut rights),
             libc::MSG_CMSG_CLOEXEC,
         ))?;
-        let libc::cmsghdr {
-            cmsg_len: RIGHTS_BYTES,
-            cmsg_level: libc::SOL_SOCKET,
-            cmsg_type: libc::SCM_RIGHTS,
-        } = rights.header
-        else {
+        if rights.header != HEADER {
             return Err(io::ErrorKind::InvalidData.into());
-        };
+        }
         Ok((
             bytes[..length as usize].to_vec(),
             OwnedFd::from_raw_fd(rights.descriptor),

@@ -12,7 +12,7 @@ use std::{
 };
 
 const SO_PEERPIDFD: c_int = 77;
-const PIDFD_GET_INFO: libc::Ioctl = 0xc040_ff0b;
+const PIDFD_GET_INFO: libc::Ioctl = 0xc040_ff0b_u32 as libc::Ioctl;
 const PIDFD_INFO_EXIT: u64 = 8;
 
 /// The first version of the kernel's `pidfd_info`.

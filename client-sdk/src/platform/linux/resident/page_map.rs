@@ -60,8 +60,13 @@ impl PageMap {
                 PRESENT_OR_SWAPPED,
             ];
             // SAFETY: this is a `pm_scan_arg`, and the kernel writes to it and to no more regions than it has room for.
-            let count =
-                unsafe { libc::ioctl(self.file.as_raw_fd(), PAGEMAP_SCAN, &raw mut question) };
+            let count = unsafe {
+                libc::ioctl(
+                    self.file.as_raw_fd(),
+                    PAGEMAP_SCAN as libc::Ioctl,
+                    &raw mut question,
+                )
+            };
             stretches.extend(
                 found
                     .get(..usize::try_from(count).ok()?)?
