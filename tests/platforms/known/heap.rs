@@ -47,8 +47,8 @@ fn churn() {
 
 #[inline(never)]
 fn grow() {
-    // SAFETY: the block has the size that the round before gave it.
     let double = |block, power: u32| {
+        // SAFETY: the block has the size that the round before gave it.
         black_box(unsafe { alloc::realloc(block, layout(1 << power), 2 << power) })
     };
     release((4..16).fold(obtain(16), double), 1 << 16);

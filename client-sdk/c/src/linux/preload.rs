@@ -53,8 +53,8 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     if HAS_RUN.swap(true, Relaxed) {
         return;
     }
-    // SAFETY: musl passes a constructor nothing, and has set the variable.
     let variables = if cfg!(target_env = "musl") {
+        // SAFETY: musl passes a constructor nothing, and has set the variable.
         unsafe { environment::environ }
     } else {
         variables
