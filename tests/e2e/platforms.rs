@@ -112,7 +112,7 @@ mod linked {
         let platform = Platform::tested();
         let count: usize = std::env::var("STACKS").map_or(3000, |count| count.parse().unwrap());
         // A static program can load no library.
-        let built = platform.build_c().filter(|_| !platform.is("musl"));
+        let built = platform.build_c(&[]).filter(|_| !platform.is("musl"));
         let [ours, theirs] = ["tuned", "portable"].map(|unwinder| {
             let mut program = platform.program("known");
             program.args(["stacks", &count.to_string()]);
@@ -198,7 +198,7 @@ mod preloaded {
 
     fn record(scenario: &str, variables: &[(&str, &str)]) -> Recording {
         let platform = Platform::tested();
-        let folder = platform.build_c().unwrap();
+        let folder = platform.build_c(&[]).unwrap();
         let mut program = Command::new(folder.path().join("known-c"));
         program
             .arg(scenario)
@@ -228,6 +228,20 @@ mod preloaded {
             [100_000, 5000 * 48, GROWN_BYTES, 9600, 4 << 20]
         );
         assert_eq!(bytes.under(&["construct"]), 777);
+    }
+
+    #[test]
+    fn so_has_one_with_an_allocator_of_its_own() {
+        let platform = Platform::tested();
+        let folder = platform.build_c(&["allocator.c"]).unwrap();
+        let mut program = Command::new(folder.path().join("known-c"));
+        let recording = Recording::made_by(platform.program("heapline"), program.arg("heap"));
+        assert_eq!(
+            figures(&recording.report()),
+            C_FIGURES,
+            "{}",
+            recording.stderr
+        );
     }
 
     #[test]
@@ -270,7 +284,7 @@ mod preloaded {
     #[test]
     fn a_forked_child_and_the_program_after_an_exec_have_runs_of_their_own() {
         let platform = Platform::tested();
-        let (folder, mut record) = (platform.build_c().unwrap(), platform.program("heapline"));
+        let (folder, mut record) = (platform.build_c(&[]).unwrap(), platform.program("heapline"));
         let runs = folder.path().join("runs");
         fs::create_dir(&runs).unwrap();
         record

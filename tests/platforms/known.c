@@ -88,7 +88,7 @@ OWN void map(void) { KEEP(mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MA
 OWN void in_child(void) { KEEP(malloc(71)); }
 
 OWN void spin(void) {
-    while (clock() < CLOCKS_PER_SEC)
+    for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC;)
         for (int i = 0; i < 1000000; i++) KEEP(i);
 }
 

@@ -71,23 +71,18 @@ impl Platform {
         }
     }
 
-    /// A folder with `plugin.so`, and with `known-c` and its library.
-    pub fn build_c(&self) -> Option<TempDir> {
+    /// A folder with `plugin.so`, and with `known-c` and its library. The program has the `extra` sources too.
+    pub fn build_c(&self, extra: &[&str]) -> Option<TempDir> {
         let (compiler, folder) = (self.compiler.as_ref()?, TempDir::new().unwrap());
-        for (source, flags) in [
-            ("plugin.c", "-shared -o plugin.so"),
-            ("library.c", "-shared -o libknown.so"),
-            (
-                "known.c",
-                "-o known-c -fno-builtin -pthread -L. -lknown -ldl -Wl,-rpath,$ORIGIN",
-            ),
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("platforms");
+        let program = "-o known-c -fno-builtin -pthread -L. -lknown -ldl -Wl,-rpath,$ORIGIN";
+        for (names, flags) in [
+            (&["plugin.c"][..], "-shared -o plugin.so"),
+            (&["library.c"], "-shared -o libknown.so"),
+            (&[&["known.c"], extra].concat(), program),
         ] {
             let mut build = Command::new(compiler);
-            build.arg(
-                Path::new(env!("CARGO_MANIFEST_DIR"))
-                    .join("platforms")
-                    .join(source),
-            );
+            build.args(names.iter().map(|name| sources.join(name)));
             build
                 .args(["-g", "-O2", "-fPIC", "-w"])
                 .args(flags.split(' '));

@@ -1,12 +1,20 @@
 //! Starts a program with the profiler in it, attaches to one, or starts a browser.
 
 #[cfg(preloads)]
+#[cfg_attr(
+    not(attaches),
+    allow(dead_code, reason = "some of it serves only attaching")
+)]
 mod allocators;
 mod attach;
 mod browser;
 mod child;
 pub mod launchers;
 mod preload;
+#[cfg_attr(
+    not(attaches),
+    allow(dead_code, reason = "some of it serves only attaching")
+)]
 mod readers;
 
 pub use attach::Attachment;

@@ -289,7 +289,10 @@ pub(crate) fn describe(id: u32) -> Module {
     };
     let path = Path::new(OsStr::from_bytes(module.path.get()));
     let path = match module.path.get() {
-        [] => std::fs::read_link(OsStr::from_bytes(PROGRAM.to_bytes())).unwrap_or_default(),
+        // An emulator answers for the program only under the usual path.
+        [] => std::env::current_exe()
+            .or_else(|_| std::fs::read_link(OsStr::from_bytes(PROGRAM.to_bytes())))
+            .unwrap_or_default(),
         // Only the kernel's own library has no folder.
         name if !name.contains(&b'/') => path.to_owned(),
         _ if path.is_absolute() => path.to_owned(),

@@ -5,8 +5,10 @@ mod library;
 #[cfg(preloads)]
 mod obstacles;
 
+#[cfg(attaches)]
+pub use library::BYTES as LIBRARY_BYTES;
 #[cfg(preloads)]
-pub use library::{BYTES as LIBRARY_BYTES, Library};
+pub use library::Library;
 
 /// Why the program cannot be profiled, if that shows in its file.
 #[cfg(preloads)]
