@@ -104,9 +104,10 @@ fn end_as_the_program() {
         // SAFETY: this is what the C library does when the last thread ends.
         unsafe { libc::exit(0) }
     }
-    let mut thread = 0;
+    let mut thread = std::mem::MaybeUninit::uninit();
     // SAFETY: `thread` is a valid place for the answer.
-    if unsafe { libc::pthread_create(&raw mut thread, ptr::null(), run, ptr::null_mut()) } != 0 {
+    if unsafe { libc::pthread_create(thread.as_mut_ptr(), ptr::null(), run, ptr::null_mut()) } != 0
+    {
         run(ptr::null_mut());
     }
 }
