@@ -307,8 +307,24 @@ mod preloaded {
 
     /// An emulator has no perf events, and there a timer takes the samples.
     #[test]
-    fn samples_have_whole_stacks() {
-        let samples = record("spin", &[("HEAPLINE_CPU_HZ", "200")]).folded("cpu-samples");
+    fn samples_and_waits_have_whole_stacks() {
+        let recording = record("spin", &[("HEAPLINE_CPU_HZ", "200")]);
+        let waits = output_of(
+            heapline()
+                .args(["report", "--json", "--waits"])
+                .arg(recording.path()),
+        );
+        let waits: Value = serde_json::from_str(&waits).unwrap();
+        let mut rows = waits["waits"]["rows"].as_array().unwrap().iter();
+        let lock = rows
+            .find(|row| row["kind"] == "lock")
+            .expect("a wait for the lock");
+        let has = |part: &str, function| lock[part].to_string().contains(function);
+        assert!(
+            has("place", "look_up_asset") && has("enders", "save_game"),
+            "{lock:#}"
+        );
+        let samples = recording.folded("cpu-samples");
         let spinning = samples.under(&["main", "spin"]);
         assert!(
             spinning > 50 && spinning * 10 >= samples.under(&["spin"]) * 9,

@@ -92,6 +92,26 @@ OWN void spin(void) {
         for (int i = 0; i < 1000000; i++) KEEP(i);
 }
 
+static pthread_mutex_t assets = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t is_held;
+
+OWN void *save_game(void *unused) {
+    pthread_mutex_lock(&assets);
+    pthread_barrier_wait(&is_held);
+    usleep(500000);
+    pthread_mutex_unlock(&assets);
+    return unused;
+}
+
+OWN void look_up_asset(void) {
+    pthread_t thread;
+    pthread_barrier_init(&is_held, NULL, 2);
+    pthread_create(&thread, NULL, save_game, NULL);
+    pthread_barrier_wait(&is_held);
+    pthread_mutex_lock(&assets);
+    pthread_join(thread, NULL);
+}
+
 OWN void from_library(void) { KEEP(malloc(81)); }
 
 static const char *library;
@@ -131,7 +151,7 @@ int main(int count, char **arguments) {
         wait(NULL);
         execl(arguments[0], "known", "heap", "2", "3", "4", "5", "6", "7", "8", "9", NULL);
     } else if (!strcmp(arguments[1], "spin")) {
-        spin();
+        spin(), look_up_asset();
     }
     return count > 9 && strcmp(arguments[9], "9");
 }

@@ -159,7 +159,9 @@ fn agent(is_https: bool) -> Agent {
 }
 
 /// Reads a 64-bit integer, which ClickHouse quotes or not, by its version and the user's profile.
-pub(super) fn wide<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<T, D::Error> {
+pub(super) fn wide<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    field: D,
+) -> Result<T, D::Error> {
     match Value::deserialize(field)? {
         Value::String(digits) => serde_json::from_str(&digits),
         number => serde_json::from_value(number),

@@ -47,7 +47,8 @@ impl Cluster {
             literal(&self.name)
         ))?;
         let has_coordinator = || {
-            let sql = "SELECT name FROM system.tables WHERE database = 'system' AND name = 'zookeeper'";
+            let sql =
+                "SELECT name FROM system.tables WHERE database = 'system' AND name = 'zookeeper'";
             anyhow::Ok(!node.select::<serde::de::IgnoredAny>(sql)?.is_empty())
         };
         if members.iter().all(|member| member.replica_num == 1) || !has_coordinator()? {

@@ -82,7 +82,11 @@ impl Store {
         };
         let difference = question.base.as_ref().zip(question.version.as_ref());
         let difference = difference.map(|(base, version)| {
-            self.difference(question, (base, &counted(of(Some(base)))), (version, &chosen))
+            self.difference(
+                question,
+                (base, &counted(of(Some(base)))),
+                (version, &chosen),
+            )
         });
         Ok(Summary {
             app: question.app.clone(),

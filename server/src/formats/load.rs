@@ -85,7 +85,10 @@ impl Loader<'_> {
                 "{name} is a dump in a newer format than this Heapline reads; upgrade Heapline to open it"
             );
         } else {
-            let (written, has_addresses) = (metadata.modified().with_context(cannot_read)?, Cell::new(false));
+            let (written, has_addresses) = (
+                metadata.modified().with_context(cannot_read)?,
+                Cell::new(false),
+            );
             let identify = |code: &MappedCode| {
                 has_addresses.set(true);
                 (self.identify)(code, written)
@@ -96,7 +99,11 @@ impl Loader<'_> {
                 identify: Some(&identify),
             };
             let run = collect(|sink| import::import(input, options, sink))?;
-            if has_addresses.get() { self.named(run) } else { run }
+            if has_addresses.get() {
+                self.named(run)
+            } else {
+                run
+            }
         };
         run.update(|state| {
             state.file = file_name(name).to_owned();

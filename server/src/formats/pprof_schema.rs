@@ -7,8 +7,7 @@ pub(super) const PARTIAL_HEAP: &str = "The heap is partial. ";
 
 /// pprof hides these and what they call. Otherwise the allocator would get all the blame. None may call the
 /// program's code, as `__rust_try` does.
-pub(super) const ALLOCATOR_FRAMES: &str =
-    "<?(alloc::alloc::|alloc::raw_vec::).*|(__rustc::)?__(rust|rdl|rg)_(alloc|alloc_zeroed|realloc)";
+pub(super) const ALLOCATOR_FRAMES: &str = "<?(alloc::alloc::|alloc::raw_vec::).*|(__rustc::)?__(rust|rdl|rg)_(alloc|alloc_zeroed|realloc)";
 
 /// The field numbers of `Profile`, which is read and written one field at a time.
 pub(crate) mod field {

@@ -45,7 +45,8 @@ pub(super) async fn profile(
         "allocs" => GoProfile::Allocs,
         "profile" => GoProfile::Cpu,
         _ => {
-            let reason = format!("there is no profile named {name:?}, only heap, allocs and profile");
+            let reason =
+                format!("there is no profile named {name:?}, only heap, allocs and profile");
             return Err(ApiError::new(StatusCode::NOT_FOUND, reason));
         }
     };
@@ -85,14 +86,18 @@ pub(super) async fn profile(
     let file = shared.workers.scrapes.take(write).await?;
     let headers = [
         (CONTENT_TYPE, "application/octet-stream".into()),
-        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        (
+            CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{name}\""),
+        ),
     ];
     Ok((headers, file).into_response())
 }
 
 /// Returns when the run is known up to that time, or will go no further.
 async fn reach(run: &Run, time_ns: u64) {
-    let left = |run: &RunState| time_ns.saturating_sub(run.model.position.time_ns) * u64::from(run.live);
+    let left =
+        |run: &RunState| time_ns.saturating_sub(run.model.position.time_ns) * u64::from(run.live);
     loop {
         let left = Duration::from_nanos(left(&run.read()));
         if left.is_zero() {
@@ -119,7 +124,11 @@ pub(super) async fn targets(
     let public = (settings.public_url.as_ref())
         .and_then(|url| Some((url.origin.split_once("://")?, url.prefix.as_str())));
     let host = headers.get(HOST).and_then(|host| host.to_str().ok());
-    let scheme = if settings.tls.is_some() { "https" } else { "http" };
+    let scheme = if settings.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
     let ((scheme, address), prefix) = public.unwrap_or(((scheme, host.unwrap_or_default()), ""));
     let [scheme, address, prefix] = [scheme, address, prefix].map(String::from);
     let target = move |run: &RunState| {
@@ -168,11 +177,23 @@ pub(super) async fn metrics(
         ("live_bytes", "gauge", Figure::LiveBytes, heap.live_bytes),
         ("live_blocks", "gauge", Figure::LiveBlocks, heap.live_blocks),
         ("peak_bytes", "gauge", Figure::Peak, heap.peak_bytes),
-        ("allocations_total", "counter", Figure::AllocationCounts, heap.allocations),
-        ("allocated_bytes_total", "counter", Figure::AllocatedBytes, heap.allocated_bytes),
+        (
+            "allocations_total",
+            "counter",
+            Figure::AllocationCounts,
+            heap.allocations,
+        ),
+        (
+            "allocated_bytes_total",
+            "counter",
+            Figure::AllocatedBytes,
+            heap.allocated_bytes,
+        ),
     ];
     let lines = (figures.into_iter())
         .filter(|&(_, _, figure, _)| run.model.has(figure, PoolId::HEAP))
-        .map(|(name, kind, _, value)| format!("# TYPE heapline_{name} {kind}\nheapline_{name} {value}\n"));
+        .map(|(name, kind, _, value)| {
+            format!("# TYPE heapline_{name} {kind}\nheapline_{name} {value}\n")
+        });
     Ok(lines.collect())
 }

@@ -28,20 +28,28 @@ pub struct Identified {
 impl Symbolizer {
     /// The file at the path counts if it has the map's inode and was there when the dump was `written`. So does one of
     /// the same name in our folders. Either must have its calls where the dump's stacks return to.
-    pub fn identify(&self, code: &MappedCode, written: SystemTime, paths: PathOrigin) -> Option<Identified> {
+    pub fn identify(
+        &self,
+        code: &MappedCode,
+        written: SystemTime,
+        paths: PathOrigin,
+    ) -> Option<Identified> {
         let path = Path::new(code.path);
         let is_unchanged = || {
             let metadata = path.metadata().ok()?;
             Some(platform::inode(&metadata)? == code.inode && metadata.modified().ok()? <= written)
         };
-        let own = (paths == PathOrigin::Local && path.is_absolute() && is_unchanged() == Some(true))
-            .then(|| examine(path, code, MAX_STRAY_SHARE));
+        let own =
+            (paths == PathOrigin::Local && path.is_absolute() && is_unchanged() == Some(true))
+                .then(|| examine(path, code, MAX_STRAY_SHARE));
         own.flatten().or_else(|| {
             let supplied = self.search.named(path.file_name()?);
             let mut fitting = supplied.iter().filter_map(|path| examine(path, code, 0.0));
             let first = fitting.next()?;
             // Of two builds that fit, either may be the wrong one.
-            fitting.all(|other| other.module.build_id == first.module.build_id).then_some(first)
+            fitting
+                .all(|other| other.module.build_id == first.module.build_id)
+                .then_some(first)
         })
     }
 }
@@ -55,11 +63,15 @@ fn examine(path: &Path, code: &MappedCode, max_stray_share: f64) -> Option<Ident
         .collect();
     let (mut returns, mut strays) = (Vec::new(), 0_u32);
     for &offset in code.returns {
-        let holds = |&&((start, size), _): &&((u64, u64), u64)| offset > start && offset - start <= size;
+        let holds =
+            |&&((start, size), _): &&((u64, u64), u64)| offset > start && offset - start <= size;
         let &((start, _), address) = segments.iter().find(holds)?;
         returns.push(address.wrapping_add(offset - start));
         let before = (&cache).read_bytes_at(offset.checked_sub(8)?, 8).ok()?;
-        strays += u32::from(!ends_in_call(before.try_into().ok()?, parsed.architecture()));
+        strays += u32::from(!ends_in_call(
+            before.try_into().ok()?,
+            parsed.architecture(),
+        ));
     }
     let module = Module {
         path: std::path::absolute(path).ok()?.to_str()?.into(),
@@ -68,7 +80,8 @@ fn examine(path: &Path, code: &MappedCode, max_stray_share: f64) -> Option<Ident
         file_size: file.stamp.size,
         file_modified_unix_ns: file.stamp.modified_unix_ns,
     };
-    (f64::from(strays) <= max_stray_share * returns.len() as f64).then_some(Identified { module, returns })
+    (f64::from(strays) <= max_stray_share * returns.len() as f64)
+        .then_some(Identified { module, returns })
 }
 
 fn ends_in_call(code: [u8; 8], architecture: Architecture) -> bool {
@@ -91,7 +104,11 @@ fn indirect_call_length(code: &[u8]) -> Option<usize> {
         return None;
     };
     let (mode, has_index) = (operand >> 6, operand >> 6 != 3 && operand & 7 == 4);
-    let base = if has_index { rest.first()? & 7 } else { operand & 7 };
+    let base = if has_index {
+        rest.first()? & 7
+    } else {
+        operand & 7
+    };
     let displacement = match (mode, base) {
         (1, _) => 1,
         (2, _) | (0, 5) => 4,

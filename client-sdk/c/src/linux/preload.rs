@@ -178,6 +178,7 @@ pub(crate) fn is_in_charge() -> bool {
 }
 
 /// Whether the library was preloaded into a program that has its own copy of the SDK.
+#[cfg(target_env = "gnu")]
 pub(super) fn stands_aside() -> bool {
     PRELOAD.get().is_some_and(|preload| preload.stands_aside)
 }

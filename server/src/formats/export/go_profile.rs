@@ -16,7 +16,12 @@ pub enum GoProfile {
 }
 
 /// In a profile of a period, `inuse_*` is the change over that period.
-pub fn go_profile(run: &RunState, kind: GoProfile, scope: &Scope, output: &mut dyn Write) -> Result<()> {
+pub fn go_profile(
+    run: &RunState,
+    kind: GoProfile,
+    scope: &Scope,
+    output: &mut dyn Write,
+) -> Result<()> {
     let metric = match kind {
         GoProfile::Heap => Metric::LiveBytes,
         GoProfile::Allocs => Metric::AllocatedBytes,

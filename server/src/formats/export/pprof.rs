@@ -1,7 +1,8 @@
 //! A gzipped pprof profile of the heap or of the CPU samples.
 
 use crate::formats::pprof_schema::{
-    ALLOCATOR_FRAMES, Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample, ValueType, field,
+    ALLOCATOR_FRAMES, Function, HEAP_TYPES, Label, Line, Location, Mapping, SITE_LABELS, Sample,
+    ValueType, field,
 };
 use crate::model::Model;
 use crate::model::program::{Frame, Id, StackId};

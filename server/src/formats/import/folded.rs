@@ -32,7 +32,11 @@ const NO_METRIC: &str = "The file does not say what it counts. It is shown as CP
 /// Text with this many bad lines before its first stack is something else.
 const BAD_LINES_AT_START: u64 = 1_000;
 
-pub(super) fn read(input: &mut Input, builder: &mut Builder, metric: Option<FoldedMetric>) -> Result<()> {
+pub(super) fn read(
+    input: &mut Input,
+    builder: &mut Builder,
+    metric: Option<FoldedMetric>,
+) -> Result<()> {
     let mut counts: BTreeMap<u32, i64> = BTreeMap::new();
     let (mut good, mut bad, mut first_bad) = (0, 0, 0);
     let (mut bytes, mut doubtful) = (Vec::new(), 0);
@@ -109,13 +113,18 @@ fn split(line: &str) -> Option<(&str, &str)> {
 fn looks_like_code(frames: &str) -> bool {
     let root = frames.split(';').next().unwrap_or(frames);
     let is_time_of_day = |text: &[u8]| {
-        (text.iter().zip(b"00:00:00")).all(|(&byte, &form)| byte == form || form == b'0' && byte.is_ascii_digit())
+        (text.iter().zip(b"00:00:00"))
+            .all(|(&byte, &form)| byte == form || form == b'0' && byte.is_ascii_digit())
     };
     if root.as_bytes().windows(8).any(is_time_of_day) || !frames.contains(char::is_alphabetic) {
         return false;
     }
     // Prose has a space after its semicolons.
-    if frames.split(';').skip(1).any(|frame| !frame.starts_with(' ')) {
+    if frames
+        .split(';')
+        .skip(1)
+        .any(|frame| !frame.starts_with(' '))
+    {
         return true;
     }
     // One name, perhaps with a signature or a place in brackets.

@@ -61,7 +61,9 @@ pub fn import(
             _ if valgrind::is_massif(head) => valgrind::read_massif(input, builder),
             _ if valgrind::is_dhat(head) => valgrind::read_dhat(input, builder),
             _ if valgrind::is_callgrind(head) => {
-                bad!("this is the output of Callgrind or Cachegrind, and not a profile that Heapline reads")
+                bad!(
+                    "this is the output of Callgrind or Cachegrind, and not a profile that Heapline reads"
+                )
             }
             _ if chrome::recognises(head) => chrome::read(input, builder),
             _ if pprof::recognises(head) => pprof::read(input, builder),

@@ -204,9 +204,7 @@ fn input_past_a_limit_is_refused() {
         ),
     ];
     for (start, filler, expected) in cases {
-        let error = try_read(start.chain(repeat(filler)), None)
-            .err()
-            .unwrap();
+        let error = try_read(start.chain(repeat(filler)), None).err().unwrap();
         assert!(error.contains(expected), "{error}");
     }
     assert_eq!(read(format!("{} 1", "a".repeat(100_000))).sample_total(), 1);

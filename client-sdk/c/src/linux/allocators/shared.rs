@@ -48,6 +48,7 @@ pub(in crate::linux) fn is_covered_by_ours(object: &Linked<'_>) -> bool {
 }
 
 impl Takeover {
+    #[cfg(target_env = "gnu")]
     pub fn has_failed(&self) -> bool {
         self.has_failed
     }

@@ -101,8 +101,12 @@ impl Heap {
     /// Goes straight to a heap in which these sites hold these bytes, and the others nothing.
     pub fn hold(&mut self, sites: impl IntoIterator<Item = (u32, i64)>) -> Result<()> {
         let (high_bytes, low_bytes) = (self.high_bytes, self.low_bytes);
-        let held = (0..).zip(&self.sites).filter(|(_, state)| state.live_bytes != 0);
-        let releases: Vec<_> = held.map(|(site, state)| (site, -state.live_bytes)).collect();
+        let held = (0..)
+            .zip(&self.sites)
+            .filter(|(_, state)| state.live_bytes != 0);
+        let releases: Vec<_> = held
+            .map(|(site, state)| (site, -state.live_bytes))
+            .collect();
         for (site, live_bytes) in releases.into_iter().chain(sites) {
             let figures = ImportedFigures {
                 live_bytes,

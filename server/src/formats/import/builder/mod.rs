@@ -59,7 +59,14 @@ impl<'a> Builder<'a> {
     /// For formats that hold each stack's totals, and nothing of single blocks.
     pub fn has_only_totals(&mut self) {
         use Figure::{Blocks, Lifetimes, Reallocs, Sizes, Temporaries, ZoneAllocations};
-        self.lacks(&[Blocks, Temporaries, Reallocs, Sizes, Lifetimes, ZoneAllocations]);
+        self.lacks(&[
+            Blocks,
+            Temporaries,
+            Reallocs,
+            Sizes,
+            Lifetimes,
+            ZoneAllocations,
+        ]);
     }
 
     /// Names the run after a command line whose quoting is lost.
@@ -149,7 +156,8 @@ impl<'a> Builder<'a> {
 
     /// Says where a cut file stops, ahead of the other warnings.
     pub fn stops_at(&mut self, place: &str) {
-        let warning = format!("The data stops unfinished at {place}. Everything whole before that is shown.");
+        let warning =
+            format!("The data stops unfinished at {place}. Everything whole before that is shown.");
         self.warnings.insert(0, warning);
     }
 

@@ -135,7 +135,9 @@ impl Tables {
 
     /// The site of which only the stack is known, given innermost first.
     pub fn site_of(&mut self, locations: impl DoubleEndedIterator<Item = u32>) -> Result<u32> {
-        let stack = locations.rev().try_fold(WHOLE_STACK, |stack, location| self.stack(stack, location))?;
+        let stack = locations
+            .rev()
+            .try_fold(WHOLE_STACK, |stack, location| self.stack(stack, location))?;
         self.site(ImportedSite {
             stack,
             ..ImportedSite::default()

@@ -51,9 +51,9 @@ fn document(json: &mut Splitter, trace: &mut Trace) -> Result<()> {
                 profile.set(key, text(json.value()?).into());
                 Ok(())
             }
-            "stackFrames" if json.peek()? == b'{' => json.object(|id, json| {
-                trace.stack_frame(id, &Event::parse(&text(json.value()?))?)
-            }),
+            "stackFrames" if json.peek()? == b'{' => {
+                json.object(|id, json| trace.stack_frame(id, &Event::parse(&text(json.value()?))?))
+            }
             "baseTimeNanoseconds" | "beginningOfTime" => {
                 let value = text(json.value()?);
                 let base_ns = if key == "beginningOfTime" {

@@ -21,7 +21,8 @@ impl Count {
             return self;
         }
         let chance = -(-(self.bytes as f64) / self.blocks as f64 / period as f64).exp_m1();
-        let [blocks, bytes] = [self.blocks, self.bytes].map(|count| (count as f64 / chance).round() as i64);
+        let [blocks, bytes] =
+            [self.blocks, self.bytes].map(|count| (count as f64 / chance).round() as i64);
         Self { blocks, bytes }
     }
 
@@ -55,7 +56,10 @@ impl Counts {
         });
         match parsed {
             Some(parsed) => Ok(parsed),
-            None => bad!("expected counts like 3: 96 [5: 160], but found {:?}", excerpt(text)),
+            None => bad!(
+                "expected counts like 3: 96 [5: 160], but found {:?}",
+                excerpt(text)
+            ),
         }
     }
 

@@ -24,10 +24,16 @@ pub(super) struct MemoryMap(BTreeMap<u64, Mapping>);
 impl MemoryMap {
     pub fn add(&mut self, line: &str) -> Result<()> {
         let Some((start, is_code, mapping)) = parse(line) else {
-            bad!("expected a line of the memory map, but found {:?}", excerpt(line));
+            bad!(
+                "expected a line of the memory map, but found {:?}",
+                excerpt(line)
+            );
         };
         if self.0.len() >= limits::TABLE_ROWS {
-            bad!("the memory map has more than {} lines, which is the limit", limits::TABLE_ROWS);
+            bad!(
+                "the memory map has more than {} lines, which is the limit",
+                limits::TABLE_ROWS
+            );
         }
         if is_code && !mapping.path.is_empty() {
             self.0.insert(start, mapping);
@@ -36,7 +42,9 @@ impl MemoryMap {
     }
 
     pub fn is_allocator(&self, address: u64) -> bool {
-        let name = self.find(address).map_or("", |(mapping, _)| file_name(&mapping.path));
+        let name = self
+            .find(address)
+            .map_or("", |(mapping, _)| file_name(&mapping.path));
         ALLOCATORS.iter().any(|start| name.starts_with(start))
     }
 
@@ -55,11 +63,17 @@ impl MemoryMap {
         for address in addresses.collect::<BTreeSet<_>>() {
             match self.find(address) {
                 Some((mapping, offset)) => {
-                    let (addresses, offsets) = files.entry((&mapping.path, mapping.inode)).or_default();
+                    let (addresses, offsets) =
+                        files.entry((&mapping.path, mapping.inode)).or_default();
                     addresses.push(address);
                     offsets.push(offset);
                 }
-                None => _ = locations.insert(address, builder.tables.address(0, address.saturating_sub(1))?),
+                None => {
+                    _ = locations.insert(
+                        address,
+                        builder.tables.address(0, address.saturating_sub(1))?,
+                    )
+                }
             }
         }
         for ((path, inode), (addresses, returns)) in files {
@@ -73,7 +87,10 @@ impl MemoryMap {
                 None => (builder.tables.module(path)?, returns),
             };
             for (address, in_file) in addresses.into_iter().zip(in_file) {
-                locations.insert(address, builder.tables.address(module, in_file.saturating_sub(1))?);
+                locations.insert(
+                    address,
+                    builder.tables.address(module, in_file.saturating_sub(1))?,
+                );
             }
         }
         Ok(locations)

@@ -18,7 +18,9 @@ const GPERFTOOLS: &str = "heap profile:";
 pub(super) fn recognises(head: &[u8]) -> bool {
     let mut lines = head.trim_ascii_start().split(|byte| b"\r\n".contains(byte));
     let line = text(lines.next().unwrap_or_default());
-    let is_other = ["@ heap/", "@ growth", "@ fragmentation"].iter().any(|kind| line.contains(kind));
+    let is_other = ["@ heap/", "@ growth", "@ fragmentation"]
+        .iter()
+        .any(|kind| line.contains(kind));
     line.starts_with(JEMALLOC) || line.starts_with(GPERFTOOLS) && !is_other
 }
 
@@ -36,7 +38,11 @@ struct Dump {
     map: Option<MemoryMap>,
 }
 
-pub(super) fn read(input: &mut Input, builder: &mut Builder, identify: Option<Identify>) -> Result<()> {
+pub(super) fn read(
+    input: &mut Input,
+    builder: &mut Builder,
+    identify: Option<Identify>,
+) -> Result<()> {
     let (mut dump, mut bytes, mut is_first) = (Dump::default(), Vec::new(), true);
     while let Some(ended) = input.next_line(&mut bytes)? {
         let line = text(bytes.trim_ascii());
@@ -69,11 +75,16 @@ impl Dump {
                 line
             }
         };
-        let period = kind.strip_prefix(JEMALLOC).or(kind.strip_prefix("heapz_v2/"));
+        let period = kind
+            .strip_prefix(JEMALLOC)
+            .or(kind.strip_prefix("heapz_v2/"));
         self.period = match period.map(str::parse) {
             Some(Ok(period)) => period,
             None if kind == "heapprofile" => 0,
-            _ => bad!("expected heapprofile or heap_v2/ and a number, but found {:?}", excerpt(kind)),
+            _ => bad!(
+                "expected heapprofile or heap_v2/ and a number, but found {:?}",
+                excerpt(kind)
+            ),
         };
         Ok(())
     }
@@ -92,9 +103,13 @@ impl Dump {
                 }
                 None => bad!("these counts follow no stack"),
             },
-            (true, _) if self.uncounted.is_some() => bad!("the stack before this line has no counts"),
+            (true, _) if self.uncounted.is_some() => {
+                bad!("the stack before this line has no counts")
+            }
             // One thread's share.
-            (true, Some((key, _))) if key.starts_with('t') && key[1..].bytes().all(|byte| byte.is_ascii_digit()) => {
+            (true, Some((key, _)))
+                if key.starts_with('t') && key[1..].bytes().all(|byte| byte.is_ascii_digit()) =>
+            {
                 return Ok(());
             }
             (true, _) => {
@@ -108,7 +123,10 @@ impl Dump {
         };
         self.addresses += 1 + addresses.len();
         if self.addresses > limits::HELD_ITEMS {
-            bad!("the stacks have more than {} frames, which is the limit", limits::HELD_ITEMS);
+            bad!(
+                "the stacks have more than {} frames, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         self.stacks.push((addresses, counts));
         Ok(())
@@ -120,7 +138,12 @@ impl Dump {
             Some(total) => total,
             None => bad!("the dump has no line of totals"),
         };
-        builder.run.producer = if self.is_by_thread { "jemalloc" } else { "gperftools" }.into();
+        builder.run.producer = if self.is_by_thread {
+            "jemalloc"
+        } else {
+            "gperftools"
+        }
+        .into();
         builder.run.heap_sample_bytes = if self.period > 1 { self.period } else { 0 };
         builder.has_only_totals();
         builder.lacks(&[Figure::Time, Figure::Peak]);
@@ -136,8 +159,13 @@ impl Dump {
         let locations = map.locate(addresses, identify, builder)?;
         let (mut heap, mut rest) = (Heap::default(), total);
         let mut add = |site, counts: Counts| {
-            let [live, allocated] = [counts.live, counts.allocated].map(|count| count.unsampled(self.period));
-            let allocated = if has_allocations { allocated } else { Default::default() };
+            let [live, allocated] =
+                [counts.live, counts.allocated].map(|count| count.unsampled(self.period));
+            let allocated = if has_allocations {
+                allocated
+            } else {
+                Default::default()
+            };
             let figures = ImportedFigures {
                 allocations: allocated.blocks as u64,
                 allocated_bytes: allocated.bytes as u64,
@@ -148,14 +176,19 @@ impl Dump {
             heap.add(site, figures)
         };
         for (addresses, counts) in &self.stacks {
-            let own = addresses.iter().take_while(|&&address| map.is_allocator(address)).count();
+            let own = addresses
+                .iter()
+                .take_while(|&&address| map.is_allocator(address))
+                .count();
             let stack = addresses[own..].iter().map(|address| locations[address]);
             add(builder.tables.site_of(stack)?, *counts)?;
             rest = rest.minus(*counts);
         }
         // gperftools writes into a buffer of 1 MiB, and leaves out the smallest stacks if they do not fit.
         if self.period == 0 && !self.is_by_thread && rest != Counts::default() {
-            let location = builder.tables.function("[stacks that are not in the dump]")?;
+            let location = builder
+                .tables
+                .function("[stacks that are not in the dump]")?;
             add(builder.tables.site_of([location].into_iter())?, rest)?;
         }
         builder.snapshot(heap.cut())
@@ -167,9 +200,10 @@ fn parse_stack(text: &str) -> Result<Vec<u64>> {
     let Some(addresses) = text.strip_prefix('@') else {
         bad!("expected @ and a stack, but found {:?}", excerpt(text));
     };
-    let address = |word: &str| match u64::from_str_radix(word.strip_prefix("0x").unwrap_or(word), 16) {
-        Ok(address) => Ok(address),
-        Err(_) => bad!("expected an address, but found {:?}", excerpt(word)),
-    };
+    let address =
+        |word: &str| match u64::from_str_radix(word.strip_prefix("0x").unwrap_or(word), 16) {
+            Ok(address) => Ok(address),
+            Err(_) => bad!("expected an address, but found {:?}", excerpt(word)),
+        };
     addresses.split_whitespace().map(address).collect()
 }

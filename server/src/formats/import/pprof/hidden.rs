@@ -18,8 +18,14 @@ pub(super) struct Hidden {
 impl Hidden {
     pub fn new(drop: &str, keep: &str, builder: &mut Builder) -> Self {
         let compile = |pattern: &str| {
-            let whole = || RegexBuilder::new(&format!("^({pattern})$")).size_limit(MAX_COMPILED_BYTES).build();
-            (!pattern.is_empty() && !pattern.starts_with(OURS)).then(whole).transpose()
+            let whole = || {
+                RegexBuilder::new(&format!("^({pattern})$"))
+                    .size_limit(MAX_COMPILED_BYTES)
+                    .build()
+            };
+            (!pattern.is_empty() && !pattern.starts_with(OURS))
+                .then(whole)
+                .transpose()
         };
         match (compile(drop), compile(keep)) {
             (Ok(drop), Ok(keep)) => Self { drop, keep },
@@ -47,5 +53,7 @@ fn without_parameters(function: &str) -> &str {
         let is_call_operator = before.ends_with("operator") && rest.starts_with("()");
         !is_call_operator && !rest.starts_with("(anonymous namespace)")
     };
-    brackets.find(opens_parameters).map_or(name, |(before, _)| before)
+    brackets
+        .find(opens_parameters)
+        .map_or(name, |(before, _)| before)
 }

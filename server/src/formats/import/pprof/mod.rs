@@ -29,13 +29,9 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 }
 
 pub(super) fn is_legacy_text(head: &[u8]) -> bool {
-    [
-        &b"heap profile:"[..],
-        b"--- contention",
-        b"--- mutex",
-    ]
-    .iter()
-    .any(|start| head.starts_with(start))
+    [&b"heap profile:"[..], b"--- contention", b"--- mutex"]
+        .iter()
+        .any(|start| head.starts_with(start))
 }
 
 pub(super) fn read(input: &mut Input, builder: &mut Builder) -> Result<()> {
@@ -334,7 +330,10 @@ impl<'a> Resolver<'a> {
                 });
             }
         }
-        let shown = match frames.iter().rposition(|frame| self.hidden.has(&frame.function)) {
+        let shown = match frames
+            .iter()
+            .rposition(|frame| self.hidden.has(&frame.function))
+        {
             None => Shown::Whole,
             Some(at) if at + 1 == frames.len() => Shown::Nothing,
             Some(at) => {

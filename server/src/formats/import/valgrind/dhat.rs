@@ -34,7 +34,10 @@ pub(in crate::formats::import) fn read(input: &mut Input, builder: &mut Builder)
     let mut hold = |items: usize| {
         held += items;
         if held > limits::HELD_ITEMS {
-            bad!("the stacks have more than {} frames, which is the limit", limits::HELD_ITEMS);
+            bad!(
+                "the stacks have more than {} frames, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         Ok(())
     };
@@ -42,11 +45,16 @@ pub(in crate::formats::import) fn read(input: &mut Input, builder: &mut Builder)
         match key {
             "dhatFileVersion" => match value(json, key)? {
                 VERSION => {}
-                other => bad!("this is DHAT's format {other}, and only format {VERSION} is supported"),
+                other => {
+                    bad!("this is DHAT's format {other}, and only format {VERSION} is supported")
+                }
             },
             "mode" => match value::<String>(json, key)?.as_str() {
                 "heap" | "rust-heap" => {}
-                other => bad!("this profile is of DHAT's mode {:?}; record one with --mode=heap", excerpt(other)),
+                other => bad!(
+                    "this profile is of DHAT's mode {:?}; record one with --mode=heap",
+                    excerpt(other)
+                ),
             },
             "cmd" => builder.ran(&value::<String>(json, key)?),
             "pid" => builder.run.process_id = value(json, key)?,
@@ -74,13 +82,25 @@ pub(in crate::formats::import) fn read(input: &mut Input, builder: &mut Builder)
 
     let (mut heap, mut at_peak, mut at_end) = (Heap::default(), Vec::new(), Vec::new());
     for point in points {
-        if let Some(frame) = point.frames.iter().find(|&&frame| frame as usize >= locations.len()) {
-            bad!("a stack uses frame {frame}, and the table has only {}", locations.len());
+        if let Some(frame) = point
+            .frames
+            .iter()
+            .find(|&&frame| frame as usize >= locations.len())
+        {
+            bad!(
+                "a stack uses frame {frame}, and the table has only {}",
+                locations.len()
+            );
         }
-        if point.peak_bytes.max(point.live_bytes) > point.allocated_bytes || point.live_blocks > point.allocations {
+        if point.peak_bytes.max(point.live_bytes) > point.allocated_bytes
+            || point.live_blocks > point.allocations
+        {
             bad!("a stack holds more than it allocated, so the profile is damaged");
         }
-        let stack = point.frames.iter().filter_map(|&frame| locations[frame as usize]);
+        let stack = point
+            .frames
+            .iter()
+            .filter_map(|&frame| locations[frame as usize]);
         let site = builder.tables.site_of(stack)?;
         let figures = ImportedFigures {
             allocations: point.allocations,

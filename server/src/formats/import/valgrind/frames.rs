@@ -20,7 +20,8 @@ impl Frames {
             return Ok(known);
         }
         let (address, module, frame) = parse(description);
-        let is_valgrind = file_name(module).starts_with("vgpreload_") || file_name(&frame.file) == "vg_replace_malloc.c";
+        let is_valgrind = file_name(module).starts_with("vgpreload_")
+            || file_name(&frame.file) == "vg_replace_malloc.c";
         let mut location = None;
         if !is_valgrind {
             let module = builder.tables.module(module)?;
@@ -34,7 +35,10 @@ impl Frames {
 
 fn parse(description: &str) -> (u64, &str, SourceFrame) {
     let addressed = description.split_once(": ").and_then(|(address, rest)| {
-        Some((u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?, rest))
+        Some((
+            u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?,
+            rest,
+        ))
     });
     let (address, rest) = addressed.unwrap_or((0, description));
     let open = rest.strip_suffix(')').unwrap_or_default();

@@ -61,12 +61,17 @@ impl Reader {
         }
         self.held += 1;
         if self.held > limits::HELD_ITEMS {
-            bad!("there are more than {} lines, which is the limit", limits::HELD_ITEMS);
+            bad!(
+                "there are more than {} lines, which is the limit",
+                limits::HELD_ITEMS
+            );
         }
         let Some(snapshot) = &mut self.current else {
             match line.split_once(':') {
                 _ if line.starts_with("snapshot=") => self.current = Some(Snapshot::default()),
-                _ if !self.whole.is_empty() => bad!("expected a snapshot, but found {:?}", excerpt(line)),
+                _ if !self.whole.is_empty() => {
+                    bad!("expected a snapshot, but found {:?}", excerpt(line))
+                }
                 Some(("cmd", command)) => builder.ran(command),
                 Some(("time_unit", unit)) => self.is_in_ms = unit.trim() == "ms",
                 // Massif's options, or more of a command that has line breaks.
@@ -86,25 +91,43 @@ impl Reader {
                 self.has_freed |= kind == "peak";
                 snapshot.sites = Some(Vec::new());
             }
-            _ => bad!("expected a figure of a snapshot, but found {:?}", excerpt(line)),
+            _ => bad!(
+                "expected a figure of a snapshot, but found {:?}",
+                excerpt(line)
+            ),
         }
         Ok(())
     }
 
     /// As in `n1: 2000000 0x1091EE: parse (level.c:5)`, which has one child.
     fn node(&mut self, line: &str, builder: &mut Builder) -> Result<()> {
-        let parts = line.strip_prefix('n').and_then(|line| line.split_once(": "));
+        let parts = line
+            .strip_prefix('n')
+            .and_then(|line| line.split_once(": "));
         let parts = parts.and_then(|(children, rest)| Some((children, rest.split_once(' ')?)));
-        let (Some((children, (bytes, description))), Some(Snapshot { bytes: total, sites: Some(sites), .. })) =
-            (parts, &mut self.current)
+        let (
+            Some((children, (bytes, description))),
+            Some(Snapshot {
+                bytes: total,
+                sites: Some(sites),
+                ..
+            }),
+        ) = (parts, &mut self.current)
         else {
-            bad!("expected a node of the heap's tree, but found {:?}", excerpt(line));
+            bad!(
+                "expected a node of the heap's tree, but found {:?}",
+                excerpt(line)
+            );
         };
         let (children, bytes) = (number(children)? as u64, number(bytes)?);
         let location = match self.path.last_mut() {
-            None if bytes != *total => bad!("the tree holds {bytes} bytes, but its snapshot has {total}"),
+            None if bytes != *total => {
+                bad!("the tree holds {bytes} bytes, but its snapshot has {total}")
+            }
             None => None,
-            Some(parent) if bytes > parent.bytes => bad!("the callers hold more bytes than the function that they call"),
+            Some(parent) if bytes > parent.bytes => {
+                bad!("the callers hold more bytes than the function that they call")
+            }
             Some(parent) => {
                 (parent.children, parent.bytes) = (parent.children - 1, parent.bytes - bytes);
                 match description.starts_with("in ") {
@@ -121,7 +144,10 @@ impl Reader {
             children,
             bytes,
         });
-        while let Some(&Open { children: 0, bytes, .. }) = self.path.last() {
+        while let Some(&Open {
+            children: 0, bytes, ..
+        }) = self.path.last()
+        {
             if bytes > 0 {
                 let stack = self.path.iter().filter_map(|node| node.location);
                 sites.push((builder.tables.site_of(stack)?, bytes));
@@ -140,18 +166,37 @@ impl Reader {
             return Err(Stop::Cut);
         };
         let detailed = |snapshot: &&Snapshot| snapshot.sites.is_some();
-        let known = self.whole.iter().filter(detailed).map(|snapshot| snapshot.bytes).max();
-        let slack = if self.has_freed { known.unwrap_or(0) / 100 } else { 0 };
+        let known = self
+            .whole
+            .iter()
+            .filter(detailed)
+            .map(|snapshot| snapshot.bytes)
+            .max();
+        let slack = if self.has_freed {
+            known.unwrap_or(0) / 100
+        } else {
+            0
+        };
         if known.is_some_and(|known| self.whole[at].bytes - known <= slack) {
             return Ok(());
         }
         // In a heap that only grew, all that an earlier tree had is still there.
-        let earlier = self.whole[..at].iter().rfind(detailed).filter(|_| !self.has_freed);
+        let earlier = self.whole[..at]
+            .iter()
+            .rfind(detailed)
+            .filter(|_| !self.has_freed);
         let Snapshot { bytes, sites, .. } = earlier.cloned().unwrap_or_default();
-        let location = builder.tables.function("[no stacks in Massif's snapshot]")?;
-        let rest = (builder.tables.site_of([location].into_iter())?, self.whole[at].bytes - bytes);
+        let location = builder
+            .tables
+            .function("[no stacks in Massif's snapshot]")?;
+        let rest = (
+            builder.tables.site_of([location].into_iter())?,
+            self.whole[at].bytes - bytes,
+        );
         self.whole[at].sites = Some(sites.into_iter().flatten().chain([rest]).collect());
-        builder.warn("Massif kept no stacks at the peak. To get them, record with --detailed-freq=1.".into());
+        builder.warn(
+            "Massif kept no stacks at the peak. To get them, record with --detailed-freq=1.".into(),
+        );
         Ok(())
     }
 
@@ -161,10 +206,15 @@ impl Reader {
         builder.has_only_totals();
         builder.lacks(&[Figure::Allocations, Figure::LiveBlocks]);
         let mut heap = Heap::default();
-        let detailed = self.whole.into_iter().filter(|snapshot| snapshot.sites.is_some());
+        let detailed = self
+            .whole
+            .into_iter()
+            .filter(|snapshot| snapshot.sites.is_some());
         if !self.is_in_ms {
             builder.lacks(&[Figure::Time, Figure::Live]);
-            builder.warn("This is the heap at its peak. For its history, record with --time-unit=ms.".into());
+            builder.warn(
+                "This is the heap at its peak. For its history, record with --time-unit=ms.".into(),
+            );
             let peak = detailed.max_by_key(|snapshot| snapshot.bytes);
             heap.hold(peak.and_then(|peak| peak.sites).unwrap_or_default())?;
             return builder.snapshot(heap.cut());
