@@ -214,9 +214,21 @@ fn a_slow_frame_names_the_chain_and_not_the_idle_worker() {
         "{findings:#?}"
     );
 
-    // A range cuts the wait, and the timeline links it to the holder.
-    let server = recording.open();
+    // A clip keeps the wait, a range cuts it, and the timeline links it to the holder.
     let [from_ns, to_ns] = ["from_ns", "to_ns"].map(|end| slow[end].as_u64().unwrap());
+    let clip = Recording::from_bytes(&[]);
+    let mut export = heapline();
+    export.args([
+        "export",
+        "--format",
+        "heapline",
+        "--from",
+        &format!("{from_ns}ns"),
+        "--to",
+        &format!("{to_ns}ns"),
+    ]);
+    output_of(export.arg(recording.path()).arg("-o").arg(clip.path()));
+    let server = clip.open();
     let (middle_ns, ask) = (from_ns.midpoint(to_ns), |route: String| server.ask(&route));
     let part = ask(format!(
         "/waits?kinds=lock&thread=game&from_ns={middle_ns}&to_ns={}",
@@ -367,8 +379,10 @@ fn a_scans_pause_is_not_blamed_on_the_program() {
     frames_after(frames_after(0));
     program.finish();
 
-    let time_ns = scan["time_ns"].as_u64().unwrap();
-    let around = format!("from_ns={}&to_ns={time_ns}", time_ns - 1);
+    // The scan's cut lies somewhere in its pause.
+    let [time_ns, paused_ns] = ["time_ns", "paused_ns"].map(|name| scan[name].as_u64().unwrap());
+    let from_ns = time_ns.saturating_sub(paused_ns);
+    let around = format!("from_ns={from_ns}&to_ns={}", time_ns + paused_ns);
     let frame = &server.ask(&format!("/frames?{around}"))["slowest"][0];
     assert!(
         frame["duration_ns"].as_u64().unwrap() > 5_000_000,
@@ -385,6 +399,6 @@ fn a_scans_pause_is_not_blamed_on_the_program() {
                 .contains("for a scan"),
             "{finding:#}"
         );
-        assert!(frame["duration_ns"].as_u64() > scan["paused_ns"].as_u64().map(|ns| 2 * ns));
+        assert!(frame["duration_ns"].as_u64().unwrap() > paused_ns);
     }
 }

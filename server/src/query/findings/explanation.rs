@@ -62,11 +62,15 @@ impl Explanation {
     }
 }
 
-/// How long the scans that the run still has stopped the program in this frame.
+/// How long the scans that the run still has may have stopped the program in this frame. A scan's cut lies anywhere in
+/// its pause.
 pub(super) fn scan_pause_ns(run: &RunState, frame: Interval) -> u64 {
-    let scans = run.model.scans.until(frame.end_ns).iter();
-    let inside = scans.filter(|scan| scan.time_ns > frame.start_ns && !scan.at_exit);
-    inside.fold(0, |sum, scan| sum.saturating_add(scan.paused_ns))
+    let scans = run.model.scans.until(u64::MAX).iter();
+    scans.filter(|scan| !scan.at_exit).fold(0, |sum, scan| {
+        let from_ns = scan.time_ns.saturating_sub(scan.paused_ns);
+        let inside_ns = frame.overlap_ns(from_ns, scan.time_ns.saturating_add(scan.paused_ns));
+        sum.saturating_add(inside_ns.min(scan.paused_ns))
+    })
 }
 
 /// Something that a frame spends. A thread is its id, and any other number is a function.
