@@ -37,7 +37,8 @@ pub(crate) fn run(kind: &str, calls: usize) {
                 turns(&|| _ = libc::read(null, std::ptr::null_mut(), 0))
             }
             "round-trip" => {
-                let ((there, inbox), (outbox, back)) = (mpsc::sync_channel(0), mpsc::sync_channel(0));
+                let ((there, inbox), (outbox, back)) =
+                    (mpsc::sync_channel(0), mpsc::sync_channel(0));
                 thread::spawn(move || inbox.iter().try_for_each(|()| outbox.send(())));
                 turns(&|| there.send(()).ok().and(back.recv().ok()).unwrap())
             }
