@@ -8,6 +8,7 @@ import type { Page } from "playwright-core";
 import { expect, onTestFinished, test } from "vitest";
 import { findProgram } from "./prerequisites";
 import {
+  api,
   cellsOf,
   choose,
   drop,
@@ -47,20 +48,27 @@ async function startProxy() {
   return { upstream, url: `http://127.0.0.1:${(proxy.address() as AddressInfo).port}/tools/heapline/` };
 }
 
-async function startClickHouse(program: string) {
-  const [http, native] = await freePorts(2);
-  const folder = temporaryFolder();
-  const words: Record<string, unknown> = { http, native, folder, clusters: "" };
+/** The nodes of the cluster `shards`. */
+async function startClickHouse(program: string, shards = 1) {
+  const ports = await freePorts(2 * shards);
+  const shard = (port: number) => `<shard><replica><host>127.0.0.1</host><port>${port}</port></replica></shard>`;
+  const clusters = `<shards>${ports.slice(shards).map(shard).join("")}</shards>`;
   const template = readFileSync(new URL("../support/clickhouse.xml", import.meta.url), "utf8");
-  const config = join(folder, "config.xml");
-  writeFileSync(
-    config,
-    template.replace(/{(\w+)}/g, (_, word) => String(words[word])),
-  );
-  const child = spawn(program, [`--config-file=${config}`], { stdio: "ignore" });
-  const kill = () => void child.kill("SIGKILL");
+  const nodes = ports.slice(0, shards).map((http, index) => {
+    const folder = temporaryFolder();
+    const words: Record<string, unknown> = { http, native: ports[shards + index], folder, clusters };
+    const config = join(folder, "config.xml");
+    writeFileSync(
+      config,
+      template.replace(/{(\w+)}/g, (_, word) => String(words[word])),
+    );
+    return spawn(program, [`--config-file=${config}`], { stdio: "ignore" });
+  });
+  const signal = (name: NodeJS.Signals) => nodes.forEach((node) => void node.kill(name));
+  const kill = () => signal("SIGKILL");
   onTestFinished(kill);
-  return { url: `http://127.0.0.1:${http}`, kill };
+  const [url = "", ...others] = ports.slice(0, shards).map((http) => `http://127.0.0.1:${http}`);
+  return { url, others, signal, kill };
 }
 
 test("a viewer signs in behind a proxy's prefix, and the token stays out of the page", async () => {
@@ -167,4 +175,43 @@ test.skipIf(!CLICKHOUSE)("the Fleet page sums two servers, compares versions and
   await page.getByText(/rollups? of this server waiting/).waitFor();
   await drop(page, "dropped.folded", "main;from_the_file 7\n");
   await page.getByText("from_the_file").first().waitFor();
+});
+
+test.skipIf(!CLICKHOUSE)("a rolling deploy on two shards shows no regression, and no stale figure", async () => {
+  const clickhouse = await startClickHouse(CLICKHOUSE ?? "", 2);
+  const cluster = ["--clickhouse-cluster", "shards", "--clickhouse-node", clickhouse.others.join()];
+  const server = await startServer(["serve", "--clickhouse", clickhouse.url, ...cluster, "--rollup-interval", "300ms"]);
+  const start = async (version: string, region: string) => {
+    const puppet = startPuppet(server, [], { HEAPLINE_APP_VERSION: version, HEAPLINE_LABELS: `region=${region}` });
+    await puppet.tell("cache 12582912 held");
+    return puppet;
+  };
+  const [old] = await Promise.all([start("1.0", "eu"), start("1.0", "us"), start("2.0", "us")]);
+  const fleet = (field: string) => expect.poll(async () => (await api(server, "fleet?app=puppet"))[field]);
+  await fleet("live_bytes").toBe(3 * 12_582_912);
+  await old.tell("evict");
+  await old.finish();
+  await fleet("running").toBe(2);
+
+  const page = await openPage(`${server.url}#v=1&page=fleet`);
+  const total = page.locator(".fleet-total");
+  await expect.poll(() => total.textContent()).toBe("24.0 MiB");
+  await page.getByRole("list", { name: "Ended, and not counted" }).getByText("region=eu").waitFor();
+  await choose(page, "Compare with", "1.0");
+  const changes = page.getByRole("treegrid", { name: "Changes" });
+  await expect.poll(() => changes.textContent()).toMatch(/12\.0 MiB\s*12\.0 MiB/);
+  expect(await changes.textContent()).not.toContain("fill_cache");
+  await choose(page, "Version", "All");
+
+  await choose(page, "Label", "region=eu");
+  await expect.poll(() => total.textContent()).toBe("12.0 MiB");
+  await choose(page, "Label", "region=us");
+  await expect.poll(() => total.textContent()).toBe("24.0 MiB");
+
+  clickhouse.signal("SIGSTOP");
+  await choose(page, "Version", "2.0");
+  await page.getByText("Asking ClickHouse").waitFor();
+  expect(await total.count()).toBe(0);
+  clickhouse.signal("SIGCONT");
+  await expect.poll(() => total.textContent()).toBe("12.0 MiB");
 });

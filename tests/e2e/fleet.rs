@@ -151,6 +151,7 @@ fn sum_a_fleet(nodes: &[Node]) {
         (&labelled["processes"], &labelled["live_bytes"]),
         (&json!(2), &json!(3410))
     );
+    assert_eq!(labelled["labels"]["zone"], json!([AWKWARD, "west"]));
     assert_eq!(ask(node, "o", &[])["processes"], 0);
     let difference = &ask(node, AWKWARD, &["--base", "1.0", "--version", AWKWARD])["difference"];
     // Both versions leak 3,000 bytes on average.
@@ -197,6 +198,9 @@ fn sum_a_fleet(nodes: &[Node]) {
         node.query("SELECT sum(allocations) FROM heapline.sites FINAL"),
         "14"
     );
+    nodes
+        .iter()
+        .for_each(|node| drop(node.query("SYSTEM START MERGES")));
 }
 
 /// A server drops old days when it starts, and refuses tables that are newer than itself.
@@ -233,6 +237,99 @@ fn keep_the_tables(node: &Node) {
     );
 }
 
+/// Processes of one size come and go, and free their heaps as they end.
+fn roll_out(nodes: &[Node]) {
+    const SIZE: u64 = 12 << 20;
+    let node = &nodes[0];
+    let others = nodes[1..]
+        .iter()
+        .map(|node| format!("--clickhouse-node={}", node.url()));
+    let flags = Vec::from_iter(others.chain([format!("--clickhouse-cluster={CLUSTER}")]));
+    let server = join(node, &Vec::from_iter(flags.iter().map(String::as_str)));
+    let start = |version, bytes: u64| {
+        let names = [
+            ("HEAPLINE_APP", "rolling"),
+            ("HEAPLINE_APP_VERSION", version),
+        ];
+        let mut puppet = Running::spawn(server.puppet().envs(names));
+        puppet.ask(&format!("cache {bytes} held"));
+        puppet
+    };
+    let has_no_regression = || {
+        let fleet = ask(node, "rolling", &["--base", "1.0", "--version", "2.0"]);
+        let difference = &fleet["difference"];
+        assert_eq!(
+            (&difference["sites"], &fleet["outliers"]),
+            (&json!([]), &json!([]))
+        );
+        assert_eq!(
+            difference["base"]["live_bytes"],
+            SIZE * difference["base"]["processes"].as_u64().unwrap()
+        );
+        difference["base"]["processes"].clone()
+    };
+    let [mut quick, mut slow, _new] = ["1.0", "1.0", "2.0"].map(|version| start(version, SIZE));
+    settled(node, "rolling", 3, 3 * SIZE);
+    quick.ask("evict");
+    quick.finish();
+    settled(node, "rolling", 2, 2 * SIZE);
+    assert_eq!(has_no_regression(), 1);
+
+    // This one's teardown is seen by a rollup or more.
+    slow.ask("evict");
+    settled(node, "rolling", 2, SIZE);
+    slow.finish();
+    assert_eq!(
+        settled(node, "rolling", 1, SIZE)["ended"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    assert_eq!(has_no_regression(), 2);
+
+    let killed = start("2.0", 41 << 20);
+    settled(node, "rolling", 2, 53 << 20);
+    drop(killed);
+    let _restarted = start("2.0", 40 << 20);
+    settled(node, "rolling", 2, 52 << 20);
+}
+
+#[test]
+fn replicas_give_one_answer_whichever_is_asked() {
+    let Some((mut nodes, _coordinator)) = Node::replicas() else {
+        return;
+    };
+    let other = format!("--clickhouse-node={}", nodes[1].url());
+    let server = join(&nodes[0], &["--clickhouse-cluster", CLUSTER, &other]);
+    let mut puppet = Running::spawn(&mut server.puppet());
+    let everywhere = |nodes: &[Node], bytes| {
+        for node in nodes {
+            eventually("the sites to be copied", || {
+                (settled(node, "puppet", 1, bytes)["sites"][0]["live_bytes"] == bytes).then_some(())
+            });
+        }
+    };
+    puppet.ask("leak 1000 a");
+    everywhere(&nodes, 1000);
+
+    // The other takes the rollups meanwhile, and this one catches up.
+    nodes[0].stop();
+    puppet.ask("leak 2000 a");
+    everywhere(&nodes[1..], 3000);
+    server.stop();
+    nodes[0].start();
+    let rows = "SELECT count(), sum(allocations) FROM heapline.sites_local FINAL";
+    eventually("equal replicas", || {
+        (nodes[0].try_query(rows) == nodes[1].try_query(rows)).then_some(())
+    });
+    assert!(nodes[0].query(rows).ends_with("\t2"));
+
+    let reader = format!("http://reader@{}", nodes[0].address);
+    let text = output_of(heapline().args(["fleet", "--clickhouse", &reader, "--app", "puppet"]));
+    assert!(text.contains("plant_leak"), "{text}");
+}
+
 #[test]
 fn two_servers_and_two_shards_make_one_fleet() {
     let Some(nodes) = Node::cluster::<2>() else {
@@ -248,6 +345,7 @@ fn two_servers_and_two_shards_make_one_fleet() {
             "0"
         );
     }
+    roll_out(&nodes);
     keep_the_tables(&nodes[0]);
 }
 

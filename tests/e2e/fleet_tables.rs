@@ -253,7 +253,11 @@ fn the_fleet_says_which_heaps_are_partial() {
     for name in ["forgetful", "puppet"] {
         output_of(server.aim(&mut program(name)).env("HEAPLINE_APP", "mixed"));
     }
-    await_answer(&node, "SELECT uniqExact(run) FROM partial.processes", "2");
+    await_answer(
+        &node,
+        "SELECT uniqExact(run) FROM partial.processes WHERE NOT connected",
+        "2",
+    );
     let fleet = server.get("/api/fleet?app=mixed");
     assert_eq!([&fleet["processes"], &fleet["partial"]], [2, 1]);
     assert_eq!(

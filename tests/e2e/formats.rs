@@ -230,6 +230,27 @@ fn pprof_reads_our_exports_and_agrees() {
 }
 
 #[test]
+fn pprof_hides_rusts_allocator_but_not_a_threads_work() {
+    if prerequisites::program("go").is_none() {
+        return;
+    }
+    let folder = TempDir::new().unwrap();
+    let [stacks, profile] = ["a.live-bytes.txt", "a.pb.gz"].map(|name| folder.path().join(name));
+    fs::write(
+        &stacks,
+        "start_thread;__rust_try;game::work;__rustc::__rust_alloc;malloc 64\n",
+    )
+    .unwrap();
+    export(&stacks, &["--format", "pprof"], &profile);
+    let traces = output_of(
+        Command::new("go")
+            .args(["tool", "pprof", "-traces"])
+            .arg(profile),
+    );
+    assert!(traces.contains("64B   game::work"), "{traces}");
+}
+
+#[test]
 fn heaptrack_agrees_on_its_own_fresh_recording() {
     if prerequisites::program("heaptrack_print").is_none() {
         return;

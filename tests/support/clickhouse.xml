@@ -9,13 +9,17 @@
   <mark_cache_size>67108864</mark_cache_size>
   <remote_servers>{clusters}</remote_servers>
   <users_config>{folder}/config.xml</users_config>
-  <profiles><default/></profiles>
+  <profiles><default/><reading><readonly>1</readonly></reading></profiles>
   <quotas><default/></quotas>
   <users>
     <default>
       <password/>
       <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota>
     </default>
+    <reader>
+      <password/>
+      <networks><ip>127.0.0.1</ip></networks><profile>reading</profile><quota>default</quota>
+    </reader>
     <heapline>
       <password>p@ss/word</password>
       <networks><ip>127.0.0.1</ip></networks><profile>default</profile><quota>default</quota>

@@ -1,11 +1,11 @@
 import { Empty, Notice } from "../ui/notices";
 import "./fleet.css";
-import { abridge, formatBytes, formatCount, plural } from "../lib/format";
+import { abridge, formatBytes, plural } from "../lib/format";
 import { type FleetApp, meanBytes, type Status, type Summary, usePolled } from "./answers";
 import { FleetToolbar } from "./FleetToolbar";
 import { History } from "./History";
 import { Processes, SiteStack } from "./panes";
-import { app, lastSeconds, site, summaryRoute } from "./state";
+import { app, isSameQuestion, lastSeconds, site, summaryRoute } from "./state";
 import { ChangeTable, SiteTable } from "./tables";
 
 function Headline({ summary }: { summary: Summary }) {
@@ -15,7 +15,7 @@ function Headline({ summary }: { summary: Summary }) {
       <dt class="heading">{estimated ? "Live, estimated" : "Live"}</dt>
       <dd class="number fleet-total">{formatBytes(summary.live_bytes)}</dd>
       <dd>in {plural(processes, "process", "processes")}</dd>
-      <dd class="muted">{running === 0 ? "none" : running === processes ? "all" : formatCount(running)} running</dd>
+      <dd class="muted">{running === 0 ? "all ended; as they were while running" : "all running"}</dd>
       <dd class="muted">{formatBytes(meanBytes(summary))} on average</dd>
     </dl>
   );
@@ -68,12 +68,14 @@ export function FleetPage() {
   const apps = usePolled<FleetApp[]>(`api/fleet/apps?last_s=${lastSeconds.value}`);
   const name = app.value || (apps.answer?.[0]?.name ?? "");
   const { answer, route = "", error = apps.error } = usePolled<Summary>(name ? summaryRoute(name) : undefined);
-  const summary = answer?.app === name ? answer : undefined;
+  // An answer to an earlier choice still serves for the menus.
+  const latest = answer?.app === name ? answer : undefined;
+  const summary = isSameQuestion(route, summaryRoute(name)) ? latest : undefined;
   const body = () => {
     if (summary?.processes) return <Figures summary={summary} question={route} />;
     if (error) return <Empty title="The fleet cannot be shown">{abridge(error)}</Empty>;
     if (summary) return <Empty title="No process matches">Choose a longer time, or fewer filters.</Empty>;
-    if (name || !apps.answer) return null;
+    if (name || !apps.answer) return <Empty title="Asking ClickHouse…" />;
     return (
       <Empty title="No program has reported in this time">
         A program appears here a few seconds after it connects to any server of the fleet.
@@ -90,7 +92,7 @@ export function FleetPage() {
           <span class="clip spacer">The figures are too low. The label heapline.partial says which, and why.</span>
         </Notice>
       ) : null}
-      <FleetToolbar name={name} apps={apps.answer ?? []} summary={summary} />
+      <FleetToolbar name={name} apps={apps.answer ?? []} summary={latest} />
       {body()}
     </main>
   );

@@ -62,7 +62,7 @@ export function FleetToolbar({ name, apps, summary }: { name: string; apps: Flee
         label="Processes"
         value={runningOnly.value}
         options={[
-          { value: false, label: "All", title: "Ended processes too, as they were at their last rollups" },
+          { value: false, label: "All", title: "Where none runs, ended processes count, as they were while running" },
           { value: true, label: "Running" },
         ]}
         onChange={runningOnly.set}

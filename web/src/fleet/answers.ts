@@ -53,6 +53,7 @@ export interface Process {
 export interface Version {
   version: string;
   processes: number;
+  running: number;
   live_bytes: number;
 }
 
@@ -79,6 +80,7 @@ export interface Summary {
   sites: Site[];
   outliers: Process[];
   largest: Process[];
+  ended: Process[];
   versions: Version[];
   labels: Record<string, string[]>;
   history: Point[];
@@ -97,7 +99,7 @@ export const meanBytes = ({ live_bytes, processes }: Omit<Version, "version">) =
 
 /** Asks again and again. The last answer stays, with the route that it is for, until there is a new one. */
 export function usePolled<T>(route: string | undefined) {
-  const [state, setState] = useState<{ answer?: T; route?: string; error?: string }>({});
+  const [state, setState] = useState<{ answer?: T; route?: string; error?: string; failed?: string }>({});
   useEffect(() => {
     if (route === undefined) return;
     const left = new AbortController();
@@ -108,7 +110,7 @@ export function usePolled<T>(route: string | undefined) {
       } catch (error) {
         if (left.signal.aborted) return;
         // Figures for another question would mislead.
-        setState((last) => ({ ...(last.route === route && last), error: (error as Error).message }));
+        setState((last) => ({ ...(last.route === route && last), error: (error as Error).message, failed: route }));
       }
       timer = setTimeout(ask, REFRESH_MS);
     };
@@ -118,5 +120,5 @@ export function usePolled<T>(route: string | undefined) {
       clearTimeout(timer);
     };
   }, [route]);
-  return state;
+  return state.failed === route ? state : { ...state, error: undefined };
 }

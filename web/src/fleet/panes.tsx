@@ -29,8 +29,8 @@ function ProcessLink({ process, highest }: { process: Process; highest: number }
   );
 }
 
-export function Processes({ summary: { outliers, largest } }: { summary: Summary }) {
-  const highest = Math.max(largest[0]?.live_bytes ?? 1, 1);
+export function Processes({ summary: { outliers, largest, ended } }: { summary: Summary }) {
+  const highest = Math.max(largest[0]?.live_bytes ?? 1, ...ended.map((process) => process.live_bytes), 1);
   const others = largest.filter((process) => !process.outlier);
   const list = (label: string, processes: Process[]) => (
     <>
@@ -47,6 +47,7 @@ export function Processes({ summary: { outliers, largest } }: { summary: Summary
       {list("Outliers", outliers)}
       {outliers.length === 0 && <p class="muted">No process holds far more than its peers.</p>}
       {others.length > 0 && list(outliers.length ? "Largest of the rest" : "Largest processes", others)}
+      {ended.length > 0 && list("Ended, and not counted", ended)}
     </section>
   );
 }

@@ -25,3 +25,6 @@ export function summaryRoute(name: string): string {
   if (version.value !== undefined && base.value !== undefined) query.set("base", base.value);
   return `api/fleet?${query}`;
 }
+
+/** Whether two routes ask for the same figures, in whatever order. */
+export const isSameQuestion = (a: string, b: string) => a.replace(/&sort=[^&]*/, "") === b.replace(/&sort=[^&]*/, "");

@@ -87,9 +87,9 @@ export function ChangeTable({ difference, question }: { difference: Difference; 
   }
   const [before, after] = [meanBytes(base), meanBytes(version)];
   const largest = Math.abs(sites[0]?.change_bytes ?? 1);
-  const mean = (id: string, { version: name }: typeof base, value: (row: SiteChange) => number) => ({
+  const mean = (id: string, { version: name, running }: typeof base, value: (row: SiteChange) => number) => ({
     ...figure(id, abridge(versionName(name), 12), value),
-    title: `Mean live bytes in a process of ${abridge(versionName(name))}`,
+    title: `Mean live bytes in a process of ${abridge(versionName(name))}${running ? "" : ", before it ended"}`,
   });
   const columns: Column<SiteChange>[] = [
     { ...siteColumn, total: "Live bytes in a process, all sites" },

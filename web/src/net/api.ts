@@ -12,12 +12,13 @@ export async function deleteRun(id: string) {
 }
 
 /** Gives the id of the run that the file became. */
-export async function importFile(file: File): Promise<string> {
+export async function importFile(file: File, foldedMetric?: string): Promise<string> {
   // Sending what cannot be read would look like a fault of the network.
   const reader = file.stream().getReader();
   await reader.read().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
   await reader.cancel();
-  const url = serverUrl(`api/imports?${new URLSearchParams({ name: file.name })}`);
+  const query = new URLSearchParams({ name: file.name, ...(foldedMetric && { folded_metric: foldedMetric }) });
+  const url = serverUrl(`api/imports?${query}`);
   return (await (await call(url, { method: "POST", body: file })).json()).id;
 }
 

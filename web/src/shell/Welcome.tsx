@@ -93,7 +93,10 @@ export function Welcome() {
         <p>
           To look around first, run <code>heapline demo</code>: a small game with a leak and a hitch to find.
         </p>
-        <p>Or drop a file here: Heapline, heaptrack, pprof, Chrome trace, easy_profiler or folded stacks.</p>
+        <p>
+          Or drop a file here: Heapline, heaptrack, pprof, jemalloc, gperftools, Massif, DHAT, Chrome trace,
+          easy_profiler or folded stacks.
+        </p>
       </div>
     </main>
   );

@@ -4,6 +4,7 @@ import { message, showMessage } from "../state/message";
 import type { Run } from "../state/runs";
 import { Button } from "../ui/controls";
 import { Notice, WithCode } from "../ui/notices";
+import { metricChoice } from "./OpenFile";
 
 /** One at a time, so that they never crowd out the data. */
 export function Warnings({ run }: { run: Run }) {
@@ -12,9 +13,11 @@ export function Warnings({ run }: { run: Run }) {
   if (first === undefined) return null;
   return (
     <Notice>
-      <span class="spacer">
-        <WithCode text={abridge(first)} />
-      </span>
+      {metricChoice(run, first) ?? (
+        <span class="spacer">
+          <WithCode text={abridge(first)} />
+        </span>
+      )}
       {more.length > 0 && <span class="badge">{more.length} more</span>}
       <Button icon="close" title="Dismiss" onClick={() => setDismissed([...dismissed, first])} />
     </Notice>

@@ -146,8 +146,7 @@ export const timelineView: View = {
   id: "timeline",
   title: "Timeline",
   available: ({ overview: { capture, hasTimeline } }) =>
-    capture?.zonesOn !== undefined ||
-    (hasTimeline && Boolean(capture?.hasLanes || capture?.frames)) ||
+    (hasTimeline && Boolean(capture?.zonesOn !== undefined || capture?.hasLanes || capture?.frames)) ||
     Boolean(capture?.zones),
   Panel: Timeline,
 };

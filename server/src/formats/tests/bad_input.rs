@@ -1,5 +1,5 @@
 use super::heaps::HEAPTRACK;
-use super::{Replay, error, fixture, read, try_read};
+use super::{Replay, error, fixture, read, seed, try_read};
 use std::io::{Read, Write, repeat};
 
 const TRACE: &str = "{\"traceEvents\": [\n{\"ph\": \"X\", \"name\": \"größe\", \"ts\": 1, \"dur\": 20},\n\
@@ -38,7 +38,11 @@ fn content(file: &Replay) -> String {
 
 #[test]
 fn text_reads_the_same_however_it_was_saved() {
-    for text in [TRACE, FOLDED, HEAPTRACK] {
+    let dumps = super::dumps::SEEDS.map(seed);
+    for text in [TRACE, FOLDED, HEAPTRACK]
+        .into_iter()
+        .chain(dumps.iter().map(String::as_str))
+    {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
@@ -172,6 +176,74 @@ fn errors_name_the_file_the_place_and_the_cause() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn text_that_only_ends_in_numbers_is_no_profile() {
+    for text in [
+        "2026-03-01 12:00:01 INFO served a page in 35\n2026-03-01 12:00:02 INFO a;b 41\n",
+        "[INFO] retries 5\n[WARN] queue is long; length 700\n",
+        "MemTotal: 16384\nMemFree: 512\n",
+        "1 2 3\n4 5 6\n",
+        "version: 1\ncmd: ./a\nevents: Ir\nfn=(1) main\n16 20\n",
+    ] {
+        assert!(
+            error(text).contains("not a profile that Heapline reads"),
+            "{text}"
+        );
+    }
+    for text in [
+        "main 3\n",
+        "Web Content;run it 3\n",
+        "<module> (a.py:2) 3\n",
+        "void a::b(int) const 3\n",
+    ] {
+        assert_eq!(read(text).sample_total(), 3, "{text}");
+    }
+}
+
+#[test]
+fn a_cut_inside_the_first_compressed_block_is_no_empty_file() {
+    let file = zstd::encode_all(HEAPTRACK.as_bytes(), 1).unwrap();
+    assert!(error(&file[..40]).contains("cut short"));
+}
+
+#[test]
+fn a_v8_profile_opens_without_a_trace_around_it() {
+    let file = read(seed("chrome/cpuprofile"));
+    assert_eq!(file.samples_by_leaf(), [("spin".into(), 3)].into());
+}
+
+#[test]
+fn a_profile_hides_the_frames_that_it_asks_to() {
+    // One sample of main, tc_new(int) and sbrk, each a location of its own.
+    let stack = |patterns: &[u8]| {
+        let mut file = b"\x0a\x04\x08\x01\x10\x02\x12\x07\x0a\x03\x03\x02\x01\x10\x01".to_vec();
+        for id in 1..=3 {
+            file.extend([0x22, 6, 8, id, 0x22, 2, 8, id, 0x2a, 4, 8, id, 0x10, id + 2]);
+        }
+        for text in [
+            "",
+            "samples",
+            "count",
+            "main",
+            "tc_new(int)",
+            "sbrk",
+            "mai|tc_...|sbrk",
+            "tc_new",
+            "(",
+        ] {
+            file.extend([0x32, text.len() as u8].into_iter().chain(text.bytes()));
+        }
+        let file = read([&file, patterns].concat());
+        (
+            file.stack(*file.samples.keys().next().unwrap()),
+            file.warnings.len(),
+        )
+    };
+    assert_eq!(stack(b"\x38\x06"), ("main".into(), 0));
+    assert_eq!(stack(b"\x38\x06\x40\x07"), ("main;tc_new(int)".into(), 0));
+    assert_eq!(stack(b"\x38\x08"), ("main;tc_new(int);sbrk".into(), 1));
 }
 
 /// These inputs never end, so a limit that did not hold would hang the test.

@@ -1,5 +1,6 @@
 mod bad_input;
 mod chrome;
+mod dumps;
 mod heaps;
 mod public_samples;
 mod recorded;
@@ -43,6 +44,15 @@ fn error(file: impl AsRef<[u8]>) -> String {
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!(
         "{}/tests/fixtures/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
+}
+
+/// One of the fuzzer's first inputs.
+fn seed(name: &str) -> String {
+    std::fs::read_to_string(format!(
+        "{}/../tests/fuzz/seeds/{name}",
         env!("CARGO_MANIFEST_DIR")
     ))
     .unwrap()
