@@ -79,6 +79,11 @@ fn pprof_fetches_the_coming_second_of_a_threads_work() {
     }
     let server = Deployment::start(&[]);
     let mut busy = Running::spawn(server.aim(&mut host("driven")));
+    busy.ask("1");
+    eventually("names", || {
+        let sites = server.ask("/sites?search=hosts::main&metric=allocations");
+        (sites["total"]["allocations"].as_u64()? > 0).then_some(())
+    });
     let traces = thread::scope(|scope| {
         let fetch = scope.spawn(|| pprof(&server, "profile?seconds=1", &["-traces"]));
         while !fetch.is_finished() {
@@ -112,7 +117,7 @@ fn prometheus_discovers_each_program_and_scrapes_it() {
         TempDir::new().unwrap(),
         format!("127.0.0.1:{}", free_port()),
     );
-    let token = json!({ "credentials": "reading" });
+    let token = json!({ "type": "Bearer", "credentials": "reading" });
     let discovery =
         json!({ "url": format!("http://{}/api/targets", server.address), "authorization": token });
     let job = json!({ "job_name": "heaps", "scrape_interval": "200ms", "authorization": token, "http_sd_configs": [discovery] });

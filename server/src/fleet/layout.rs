@@ -1,10 +1,13 @@
 //! Where the tables are, and creating those that are missing.
 
 use super::clickhouse::{ClickHouse, identifier, literal};
-use super::schema::{self, BY_DAY, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS};
+use super::schema::{
+    self, BY_DAY, REPLICATED, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS,
+};
 use super::survey::{Survey, Unusable};
 use anyhow::{Context, Error, Result, bail};
 use serde::Deserialize;
+use std::collections::BTreeSet;
 
 const UNREPLICATED: &str = "ReplacingMergeTree()";
 
@@ -38,12 +41,10 @@ impl Cluster {
         struct Member {
             shard_num: u32,
             replica_num: u32,
-            host_name: String,
-            port: u16,
             is_local: u8,
         }
         let members: Vec<Member> = node.select(&format!(
-            "SELECT shard_num, replica_num, host_name, port, is_local FROM system.clusters WHERE cluster = {}",
+            "SELECT shard_num, replica_num, is_local FROM system.clusters WHERE cluster = {}",
             literal(&self.name)
         ))?;
         let has_coordinator = || {
@@ -54,19 +55,37 @@ impl Cluster {
         if members.iter().all(|member| member.replica_num == 1) || !has_coordinator()? {
             return Ok(UNREPLICATED.into());
         }
-        let Some(own) = members.iter().find(|member| member.is_local == 1) else {
+        // In 18.16, every member on the node's host counts as local.
+        let local = members.iter().filter(|member| member.is_local == 1);
+        let shards = BTreeSet::from_iter(local.map(|member| member.shard_num));
+        let (Some(shard), 1) = (shards.first(), shards.len()) else {
             bail!(
-                "ClickHouse at {} does not find itself among the replicas of the cluster {}; check its remote_servers",
+                "ClickHouse at {} must find itself in exactly one shard of the cluster {}; check its remote_servers",
                 node.address,
                 self.name
             );
         };
-        let host = (own.host_name).replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
         Ok(format!(
-            "ReplicatedReplacingMergeTree('/heapline/{}/{}/{}/{table}', '{host}-{}')",
-            self.name, node.database, own.shard_num, own.port
+            "{REPLICATED}{}/{}/{shard}/{table}', '{}')",
+            self.name,
+            node.database,
+            replica_name(node)?
         ))
     }
+}
+
+/// The node's host and folder, which no other node has.
+fn replica_name(node: &ClickHouse) -> Result<String> {
+    #[derive(Deserialize)]
+    struct Row {
+        replica: String,
+    }
+    let rows: Vec<Row> = node.select(&format!(
+        "SELECT concat(hostName(), '-', hex(sipHash64(metadata_path))) AS replica FROM system.databases WHERE name = {}",
+        literal(&node.database)
+    ))?;
+    let name = &rows.first().context("the database has vanished")?.replica;
+    Ok(name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-"))
 }
 
 pub(super) struct Prepared<'a> {

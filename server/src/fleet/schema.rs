@@ -11,6 +11,10 @@ pub(super) const MARK: &str = "Heapline manages this table";
 /// The label of a process whose heap is partial. Its value lists the kinds of blind spot.
 pub(super) const PARTIAL_HEAP: &str = "heapline.partial";
 
+/// A replicated table's mark is its path in the coordinator. In 18.16 it cannot be created with a comment, and adding
+/// one destroys the column.
+pub(super) const REPLICATED: &str = "ReplicatedReplacingMergeTree('/heapline/";
+
 pub(super) const BY_DAY: &str = "toYYYYMMDD(time)";
 
 pub(super) const VERSIONS: &str = "schema_versions";
@@ -40,8 +44,12 @@ pub(super) fn create(
     engine: &str,
 ) -> anyhow::Result<()> {
     let (first, rest) = columns.split_at(columns.find(',').unwrap_or(columns.len()));
+    let comment = match engine.starts_with(REPLICATED) {
+        true => String::new(),
+        false => format!(" COMMENT '{MARK}'"),
+    };
     node.execute(&format!(
-        "CREATE TABLE IF NOT EXISTS {} ({first} COMMENT '{MARK}'{rest}) ENGINE = {engine}",
+        "CREATE TABLE IF NOT EXISTS {} ({first}{comment}{rest}) ENGINE = {engine}",
         node.table(name)
     ))
 }

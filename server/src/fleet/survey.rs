@@ -1,7 +1,9 @@
 //! Which of a database's tables are ours: those with our mark, and those that Heapline 0.1 made, which have none.
 
 use super::clickhouse::{ClickHouse, literal};
-use super::schema::{BY_DAY, MARK, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS};
+use super::schema::{
+    BY_DAY, MARK, REPLICATED, TABLES, TableSchema, VERSION, VERSIONS, VERSIONS_COLUMNS,
+};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -15,6 +17,7 @@ pub(super) struct Unusable(pub String);
 pub(super) struct Found {
     pub name: String,
     engine: String,
+    engine_full: String,
     partition_key: String,
     sorting_key: String,
     /// Each column's name and type, as in `time DateTime`.
@@ -127,7 +130,9 @@ impl<'a> Survey<'a> {
         let mut unmarked = self
             .tables
             .iter()
-            .filter(|table| table.is_ours && !table.is_marked);
+            .filter(|table| table.is_ours && !table.is_marked)
+            // See `REPLICATED` for what a comment would do.
+            .filter(|table| !table.engine.starts_with("Replicated"));
         unmarked.try_for_each(|Found { name, .. }| {
             let column = if name == VERSIONS { "version" } else { "time" };
             let table = self.node.table(name);
@@ -148,14 +153,14 @@ fn describe(node: &ClickHouse) -> Result<Vec<Found>> {
     }
     let database = literal(&node.database);
     let mut tables: Vec<Found> = node.select(&format!(
-        "SELECT name, engine, partition_key, sorting_key FROM system.tables WHERE database = {database}"
+        "SELECT name, engine, engine_full, partition_key, sorting_key FROM system.tables WHERE database = {database}"
     ))?;
     let columns: Vec<Column> = node.select(&format!(
         "SELECT table, name, type, comment FROM system.columns WHERE database = {database}"
     ))?;
     for column in columns {
         if let Some(table) = tables.iter_mut().find(|table| table.name == column.table) {
-            table.is_marked |= column.comment == MARK;
+            table.is_marked |= column.comment == MARK || table.engine_full.starts_with(REPLICATED);
             table
                 .columns
                 .insert(format!("{} {}", column.name, column.r#type));
