@@ -169,7 +169,8 @@ fn check_every_function(compiler: &str, standard: &str) {
 #[test]
 fn the_library_exports_only_its_hooks_and_the_header() {
     const HOOKS: &str = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc \
-        mmap mmap64 mprotect pkey_mprotect mremap munmap _exit _Exit daemon prctl pthread_setname_np dlopen dlmopen execl execle execlp execv execve execveat execvp execvpe fexecve";
+        mmap mmap64 mprotect pkey_mprotect mremap munmap _exit _Exit daemon prctl pthread_setname_np dlopen dlmopen execl execle execlp execv execve execveat execvp execvpe fexecve \
+        __gmon_start__";
     let header =
         fs::read_to_string(Path::new(ROOT).join("client-sdk/c/include/heapline.h")).unwrap();
     let declarations = header

@@ -96,8 +96,6 @@ struct Walked {
     fresh: usize,
     /// The union of the fresh frames' rules.
     traits: Rule,
-    /// The last kept frame as its new callee sees it, where callees differ in that.
-    joint: Option<Link>,
 }
 
 impl StackCache {
@@ -214,7 +212,6 @@ impl StackCache {
             kept,
             fresh,
             traits,
-            joint,
         } = walk(
             &self.links[..unchanged],
             &self.base_pointers,
@@ -222,8 +219,9 @@ impl StackCache {
             leaf,
             stack,
         )?;
-        if HAS_LINK_REGISTER && let Some(joint) = joint {
-            self.links[kept - 1] = joint;
+        if HAS_LINK_REGISTER && kept > 0 {
+            // The last kept frame's new callee may keep the return address elsewhere.
+            self.links[kept - 1] = self.fresh[fresh].link;
         }
         let (Some(links), Some(frames)) = (
             self.links.get_mut(kept..kept + fresh),
@@ -329,11 +327,13 @@ fn walk(
                 && link.pc() == known.pc()
                 && base_pointers.agree(callers.len(), bp_at, leaf, stack)
             {
+                if HAS_LINK_REGISTER {
+                    fresh.link = link;
+                }
                 return Ok(Walked {
                     kept: unchanged.len(),
                     fresh: count,
                     traits,
-                    joint: HAS_LINK_REGISTER.then_some(link),
                 });
             }
             (unchanged, next_known) = (callers, innermost(callers));
@@ -352,7 +352,6 @@ fn walk(
                         kept: 0,
                         fresh: count + 1,
                         traits,
-                        joint: None,
                     });
                 } else if !rule.is_regular() {
                     return Err(Miss::Irregular);

@@ -206,7 +206,10 @@ pub(super) fn rule_at(pc: u64) -> Rule {
     let address = pc.wrapping_sub(1);
     on_spare_stack(|| {
         let object = Object::at(address)?;
-        let word = &mut |at| Some(u64::from_le_bytes(*object.bytes_from(at)?.first_chunk()?));
+        let word = &mut |at| {
+            let bytes = object.bytes_from(at)?.iter().take(8);
+            Some(bytes.rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+        };
         if Registers::of_caller(pc, 0, 0).ends_handler(word) {
             return None;
         }
