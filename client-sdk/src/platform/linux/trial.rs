@@ -1,10 +1,10 @@
 //! System calls made by a short-lived child, which raises no `SIGCHLD` and which an ordinary `wait` does not see.
 #![allow(unsafe_code)]
 
-use super::inspect::status_field;
+use super::{cpu, inspect::status_field};
 use std::{
     ffi::{c_int, c_void},
-    ptr, thread,
+    io, ptr, thread,
     time::{Duration, Instant},
 };
 
@@ -19,7 +19,7 @@ impl Call {
     /// That of the system call.
     pub unsafe fn make(self) -> i64 {
         // SAFETY: the caller vouches for the call.
-        unsafe { super::cpu::system_call(self.0, self.1) }
+        unsafe { cpu::system_call(self.0, self.1) }
     }
 }
 
@@ -39,20 +39,26 @@ impl Errand {
     }
 }
 
+pub(super) fn child_or_error(result: i64) -> io::Result<c_int> {
+    match result as c_int {
+        error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
+        id => Ok(id),
+    }
+}
+
 pub(super) struct Child(c_int);
 
 impl Child {
     /// # Safety
     /// The calls are safe to make. With `CLONE_VM`, the errand is left alone until the child has ended.
-    pub unsafe fn spawn(errand: *mut Errand, flags: c_int) -> Option<Self> {
-        extern "C" fn run(calls: *mut c_void) -> c_int {
+    pub unsafe fn spawn(errand: *mut Errand, flags: c_int) -> io::Result<Self> {
+        extern "C" fn run(calls: *mut c_void) {
             // SAFETY: these are the errand's calls, for which the spawner vouches.
             unsafe {
                 let [first, second] = *calls.cast::<[Call; 2]>();
                 first.make();
                 second.make();
             }
-            0
         }
         let set_mask = |mask: u64| {
             let (how, mut before) = (libc::SIG_SETMASK, 0u64);
@@ -73,10 +79,10 @@ impl Child {
         // SAFETY: the stack ends, aligned, where the calls begin, and is many times what `run` needs.
         let id = unsafe {
             let calls = (&raw mut (*errand).calls).cast();
-            libc::clone(run, calls, flags | libc::CLONE_UNTRACED, calls)
+            cpu::clone(flags | libc::CLONE_UNTRACED, calls, run, calls)
         };
         set_mask(before);
-        (id > 0).then_some(Self(id))
+        child_or_error(id).map(Self)
     }
 
     /// Whether the child came to its end unharmed; `None` while it runs.
@@ -114,7 +120,7 @@ pub(super) unsafe fn is_survivable(call: Call) -> bool {
     let dump_no_core = Call(libc::SYS_prctl, [libc::PR_SET_DUMPABLE.into(), 0, 0, 0, 0]);
     let mut errand = Errand::new([dump_no_core, call]);
     // SAFETY: the child has a copy of our memory. If it shared it, it would share being dumpable too.
-    let Some(child) = (unsafe { Child::spawn(&raw mut *errand, libc::CLONE_FILES) }) else {
+    let Ok(child) = (unsafe { Child::spawn(&raw mut *errand, libc::CLONE_FILES) }) else {
         return false;
     };
     let began = Instant::now();

@@ -4,6 +4,7 @@ use super::Registers;
 use gimli::{AArch64, Register};
 use std::{
     arch::asm,
+    ffi::c_void,
     mem::offset_of,
     sync::atomic::{AtomicI64, Ordering::Relaxed},
 };
@@ -71,7 +72,7 @@ impl Registers {
 }
 
 /// A return address without the signature that pointer authentication puts in its top bits.
-#[inline(always)]
+#[inline]
 pub(crate) fn without_signature(mut address: u64) -> u64 {
     // SAFETY: this is `xpaclri`, which changes only that register, or nothing on a processor that lacks it.
     unsafe { asm!("hint 7", inout("lr") address, options(pure, nomem, nostack, preserves_flags)) };
@@ -79,7 +80,7 @@ pub(crate) fn without_signature(mut address: u64) -> u64 {
 }
 
 /// A number of at most 47 bits that only return addresses of one instruction share, and that is not small.
-#[inline(always)]
+#[inline]
 pub(crate) fn instruction_key(return_address: u64) -> u64 {
     (return_address.wrapping_sub(1) >> 2) + (1 << 16)
 }
@@ -201,4 +202,25 @@ pub(crate) unsafe fn on_stack(top: *mut u8, mut work: &mut dyn FnMut()) {
         asm!("mov x20, sp", "mov sp, {top}", "bl {enter}", "mov sp, x20",
             top = in(reg) top, enter = sym super::enter, in("x0") &raw mut work, out("x20") _, clobber_abi("C"));
     }
+}
+
+/// Starts a child that calls `work` on the stack that ends at `top`, and then exits. Returns its id or the negated error.
+/// Before 2.25, glibc's own function has a child that shares our memory overwrite the calling thread's id.
+///
+/// # Safety
+/// That of `clone` with these flags. `top` is the 16-aligned end of a stack that is large enough.
+pub(crate) unsafe fn clone(
+    flags: i32,
+    top: *mut c_void,
+    work: extern "C" fn(*mut c_void),
+    argument: *mut c_void,
+) -> i64 {
+    let id;
+    // SAFETY: the caller vouches for the child, which never comes back to Rust's code here.
+    unsafe {
+        asm!("svc 0", "cbnz x0, 2f", "mov x0, x10", "blr x9", "mov x0, 0", "mov x8, {exit}", "svc 0", "2:",
+            exit = const libc::SYS_exit, in("x8") libc::SYS_clone, inout("x0") u64::from(flags.cast_unsigned()) => id, in("x1") top,
+            in("x9") work, in("x10") argument, options(nostack));
+    }
+    id
 }

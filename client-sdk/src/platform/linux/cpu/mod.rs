@@ -20,7 +20,7 @@ pub(crate) struct Registers {
 
 impl Registers {
     /// Of a frame that is waiting for a call to return to `address`, as the stack has that.
-    #[inline(always)]
+    #[inline]
     pub(super) fn of_caller(address: u64, sp: u64, bp: u64) -> Self {
         Self {
             pc: without_signature(address),

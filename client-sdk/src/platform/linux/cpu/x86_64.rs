@@ -3,7 +3,7 @@
 use super::Registers;
 use crate::platform::x86_64;
 use gimli::{Register, X86_64};
-use std::{arch::asm, mem::offset_of};
+use std::{arch::asm, ffi::c_void, mem::offset_of};
 
 pub(crate) use x86_64::{
     CAN_SWAP_ALONE, cycles, load, ordered_cycles, prefetch, stack_pointer, swap_alone,
@@ -38,13 +38,13 @@ impl LinkRegister {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn without_signature(return_address: u64) -> u64 {
     return_address
 }
 
 /// A number of at most 47 bits that no other return address has.
-#[inline(always)]
+#[inline]
 pub(crate) fn instruction_key(return_address: u64) -> u64 {
     return_address
 }
@@ -166,4 +166,25 @@ pub(crate) unsafe fn on_stack(top: *mut u8, mut work: &mut dyn FnMut()) {
         asm!("mov r12, rsp", "mov rsp, {top}", "call {enter}", "mov rsp, r12",
             top = in(reg) top, enter = sym super::enter, in("rdi") &raw mut work, out("r12") _, clobber_abi("C"));
     }
+}
+
+/// Starts a child that calls `work` on the stack that ends at `top`, and then exits. Returns its id or the negated error.
+/// Before 2.25, glibc's own function has a child that shares our memory overwrite the calling thread's id.
+///
+/// # Safety
+/// That of `clone` with these flags. `top` is the 16-aligned end of a stack that is large enough.
+pub(crate) unsafe fn clone(
+    flags: i32,
+    top: *mut c_void,
+    work: extern "C" fn(*mut c_void),
+    argument: *mut c_void,
+) -> i64 {
+    let id;
+    // SAFETY: the caller vouches for the child, which never comes back to Rust's code here.
+    unsafe {
+        asm!("syscall", "test rax, rax", "jnz 2f", "mov rdi, r13", "call r12", "xor edi, edi", "mov eax, {exit}", "syscall", "2:",
+            exit = const libc::SYS_exit, inout("rax") libc::SYS_clone => id, in("rdi") u64::from(flags.cast_unsigned()), in("rsi") top,
+            in("r12") work, in("r13") argument, out("rcx") _, out("r11") _, options(nostack));
+    }
+    id
 }

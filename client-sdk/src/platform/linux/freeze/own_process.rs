@@ -3,14 +3,10 @@
 
 use super::{Thread, Trouble, Witness, glance::Transfer, halt::Halt};
 use crate::platform::linux::{
-    threads,
+    cpu, threads,
     trial::{self, Call, Child, Errand},
 };
-use std::{
-    ffi::{c_int, c_void},
-    io,
-    time::Duration,
-};
+use std::{ffi::c_void, io, time::Duration};
 
 const HELPER_STACK_WORDS: usize = 16 << 10;
 /// The copy ends with the thread that made it. Should that have died first, it ends after this long.
@@ -78,9 +74,7 @@ fn attempt(
             // SAFETY: the calls take no address, and the child has memory of its own.
             let child =
                 unsafe { Child::spawn(&raw mut *errand, libc::CLONE_FILES | libc::CLONE_PARENT) };
-            child
-                .map(Copy)
-                .ok_or_else(|| Trouble::CannotFork(io::Error::last_os_error()))
+            child.map(Copy).map_err(Trouble::CannotFork)
         }));
     })
     .map_err(Trouble::CannotFork)?;
@@ -89,28 +83,24 @@ fn attempt(
 
 /// Runs `work` in a child with our memory and thread-locals, while this thread stands still.
 fn in_helper(mut work: &mut dyn FnMut()) -> io::Result<()> {
-    extern "C" fn run(work: *mut c_void) -> c_int {
+    extern "C" fn run(work: *mut c_void) {
         // An `exec` ends the thread that waits for us, and then waits until the threads that we trace are let go.
         // SAFETY: the call takes no address.
         unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL, 0, 0, 0) };
         // SAFETY: this is the reference below, whose owner does not run until we have ended.
         let work = unsafe { &mut *work.cast::<&mut dyn FnMut()>() };
         drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
-        0
     }
     let mut stack = vec![0u128; HELPER_STACK_WORDS];
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::CLONE_UNTRACED;
     // SAFETY: the stack is aligned and ample, and with `CLONE_VFORK` nobody else uses it or our thread-locals meanwhile.
     unsafe {
-        let id = libc::clone(
-            run,
-            stack.as_mut_ptr_range().end.cast(),
+        let id = trial::child_or_error(cpu::clone(
             flags,
+            stack.as_mut_ptr_range().end.cast(),
+            run,
             (&raw mut work).cast(),
-        );
-        if id < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        ))?;
         libc::waitpid(id, std::ptr::null_mut(), libc::__WCLONE);
     }
     Ok(())

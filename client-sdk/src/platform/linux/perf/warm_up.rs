@@ -39,7 +39,7 @@ pub(crate) fn is_warm() -> bool {
             let close_all = Call(libc::SYS_close_range, [0, u32::MAX.into(), 0, 0, 0]);
             let mut errand = Errand::new([close_all, event::call_to_open_idle()]);
             // SAFETY: the child closes only its copies, and the state keeps the errand until it has ended.
-            let Some(child) = (unsafe { Child::spawn(&raw mut *errand, libc::CLONE_VM) }) else {
+            let Ok(child) = (unsafe { Child::spawn(&raw mut *errand, libc::CLONE_VM) }) else {
                 return true;
             };
             *state = State::Warming(child, ManuallyDrop::new(errand));

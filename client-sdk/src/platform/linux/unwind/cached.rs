@@ -29,7 +29,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    #[inline(always)]
+    #[inline]
     fn new(word: Word, value: u64, level: u64) -> Self {
         Self {
             word,
@@ -39,17 +39,17 @@ impl Link {
     }
 
     /// The address of the word just below the frame's stack pointer.
-    #[inline(always)]
+    #[inline]
     pub fn level(&self) -> u64 {
         self.level.first().copied().unwrap_or(self.word.address())
     }
 
-    #[inline(always)]
+    #[inline]
     fn pc(&self) -> u64 {
         cpu::without_signature(self.value)
     }
 
-    #[inline(always)]
+    #[inline]
     fn reading(&self) -> Reading {
         Reading {
             word: self.word,

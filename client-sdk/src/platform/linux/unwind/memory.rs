@@ -56,7 +56,7 @@ impl ShortReading {
 
 impl Anchor {
     /// `None` for a word that is too far down, or a value that is no address.
-    #[inline(always)]
+    #[inline]
     pub fn shorten(self, reading: Reading) -> Option<ShortReading> {
         let above = reading.word.address().wrapping_sub(self.0);
         // What is left of a signature is compared too.

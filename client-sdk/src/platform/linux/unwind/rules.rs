@@ -150,7 +150,7 @@ impl Rule {
     }
 
     /// How far below the caller's stack pointer the return address is kept.
-    #[inline(always)]
+    #[inline]
     pub fn saved_return(self) -> u64 {
         let saved = self.0 >> Self::SAVED_SHIFT;
         let distance = u64::from(saved & Self::RETURN_WORDS) * 8;
@@ -162,7 +162,7 @@ impl Rule {
     }
 
     /// How far below the caller's stack pointer its `bp` is kept; 0 if this frame leaves `bp` alone.
-    #[inline(always)]
+    #[inline]
     pub fn saved_bp(self) -> u64 {
         let saved = u64::from(self.0 >> Self::SAVED_SHIFT);
         match saved >> Self::BP_GAP_SHIFT {
