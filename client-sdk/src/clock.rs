@@ -22,6 +22,15 @@ pub(crate) fn stamp() -> u64 {
     }
 }
 
+/// The stamps of several microseconds. x86-64 counts a few billion a second, and Arm may count only 24 million.
+pub(crate) fn ticks_of_a_moment() -> u64 {
+    #[cfg(all(tuned, target_arch = "aarch64"))]
+    if USES_CYCLES.load(Relaxed) {
+        return platform::cycles_a_second() / 100_000;
+    }
+    20_000
+}
+
 /// A stamp as a process that `uses_cycles`, or not, would take it, and later than all that came before the call.
 pub(crate) fn ordered_stamp(uses_cycles: bool) -> u64 {
     if uses_cycles {

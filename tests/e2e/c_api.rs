@@ -169,8 +169,7 @@ fn check_every_function(compiler: &str, standard: &str) {
 #[test]
 fn the_library_exports_only_its_hooks_and_the_header() {
     const HOOKS: &str = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc \
-        mmap mmap64 mprotect pkey_mprotect mremap munmap _exit _Exit daemon prctl pthread_setname_np dlopen dlmopen execl execle execlp execv execve execveat execvp execvpe fexecve \
-        __gmon_start__";
+        mmap mmap64 mprotect pkey_mprotect mremap munmap _exit _Exit daemon prctl pthread_setname_np dlopen dlmopen execl execle execlp execv execve execveat execvp execvpe fexecve";
     let header =
         fs::read_to_string(Path::new(ROOT).join("client-sdk/c/include/heapline.h")).unwrap();
     let declarations = header
@@ -192,6 +191,8 @@ fn the_library_exports_only_its_hooks_and_the_header() {
             .replace("__asan_default_options\n", "")
             .replace("heapline_attach\n", ""),
     ] {
-        assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), expected);
+        // Only a build for glibc before 2.34 has that one.
+        let symbols = symbols.lines().filter(|&name| name != "__gmon_start__");
+        assert_eq!(symbols.collect::<BTreeSet<_>>(), expected);
     }
 }

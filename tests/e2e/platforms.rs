@@ -189,9 +189,9 @@ mod preloaded {
     use super::*;
 
     const C_FIGURES: [u64; 5] = [
-        1 + 100 + 5000 + 13 + 4 + 1,
-        777 + 100_000 + 5000 * 48 + GROWN_BYTES + 9600 + (4 << 20),
-        777 + 100_000 + 9600 + (4 << 20),
+        2 + 100 + 5000 + 13 + 4 + 1,
+        777 + 333 + 100_000 + 5000 * 48 + GROWN_BYTES + 9600 + (4 << 20),
+        777 + 333 + 100_000 + 9600 + (4 << 20),
         777 + 100_000 + 9600,
         1 + 100 + 4,
     ];
@@ -214,7 +214,7 @@ mod preloaded {
     }
 
     #[test]
-    fn a_c_program_has_its_figures_from_the_first_constructor_on() {
+    fn a_c_program_has_its_figures_from_the_first_constructor_to_the_last_destructor() {
         let recording = record("heap", &[]);
         let (report, bytes) = (recording.report(), recording.folded("allocated-bytes"));
         assert_eq!(
@@ -227,7 +227,8 @@ mod preloaded {
                 .map(|function| bytes.under(&["main", function])),
             [100_000, 5000 * 48, GROWN_BYTES, 9600, 4 << 20]
         );
-        assert_eq!(bytes.under(&["construct"]), 777);
+        assert_eq!(bytes.under(&["construct"]), 777 + 333);
+        assert_eq!(report["command"][1], "heap");
     }
 
     #[test]
@@ -260,6 +261,11 @@ mod preloaded {
         ] {
             assert_eq!(live.under(functions), bytes, "{functions:?} in {live:#?}");
         }
+        // musl's `exit` has no table, and its code shows no way back.
+        assert_eq!(
+            live.under(&["_start", "at_the_end"]) + live.under(&["unwind", "at_the_end"]),
+            61
+        );
         live.0
             .retain(|stack, _| stack.contains("main") || stack.contains("in_thread"));
         assert_whole(&live);

@@ -144,11 +144,11 @@ impl Desk {
     /// The reading of the clock stands for what the block's free will cost.
     #[cold]
     fn count_cost(&self, began: u64) {
-        /// A call that took longer was preempted.
-        const MAX_TICKS: u64 = 20_000;
+        // A call that took longer was preempted.
+        let most = clock::ticks_of_a_moment();
         add(
             &self.sheet.level.cost_ticks,
-            clock::stamp().saturating_sub(began).min(MAX_TICKS) * u64::from(Self::TIMED_EVERY),
+            clock::stamp().saturating_sub(began).min(most) * u64::from(Self::TIMED_EVERY),
         );
     }
 

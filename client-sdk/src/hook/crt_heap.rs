@@ -81,6 +81,17 @@ fn redirections() -> Vec<Redirection> {
         redirection!(_aligned_offset_recalloc(block, count, size, alignment, offset) in ALL, |call| {
             resize(block, count.saturating_mul(size), Malloc, call)
         }),
+        // What `delete` and `_CRTDBG_MAP_ALLOC` call with Microsoft's debug runtime.
+        redirection!(_free_dbg(block, kind) in ALL, |call| freed(block, call)),
+        redirection!(_malloc_dbg(size, kind, file, line) in ALL, |call| obtain(size, Malloc, call)),
+        redirection!(_calloc_dbg(count, size, kind, file, line) in ALL, |call| obtain(count.wrapping_mul(size), Malloc, call)),
+        redirection!(_realloc_dbg(block, size, kind, file, line) in ALL, |call| resize(block, size, Malloc, call)),
+        redirection!(_recalloc_dbg(block, count, size, kind, file, line) in ALL, |call| {
+            resize(block, count.saturating_mul(size), Malloc, call)
+        }),
+        redirection!(_aligned_free_dbg(block) in ALL, |call| freed(block, call)),
+        redirection!(_aligned_malloc_dbg(size, alignment, file, line) in ALL, |call| obtain(size, Malloc, call)),
+        redirection!(_aligned_realloc_dbg(block, size, alignment, file, line) in ALL, |call| resize(block, size, Malloc, call)),
         redirection!(HeapFree(heap, flags, block) in &[Importer::Runtime, Importer::Program], |call| freed(block, call)),
         redirection!(HeapAlloc(heap, flags, size) in RUNTIMES, |call| obtain(size, Malloc, call)),
         redirection!(HeapReAlloc(heap, flags, block, size) in RUNTIMES, |call| resize(block, size, Malloc, call)),

@@ -130,6 +130,20 @@ pub(super) fn rust_thread_name() -> Option<String> {
     std::panic::catch_unwind(|| std::thread::current().name().map(str::to_owned)).ok()?
 }
 
+/// The command line. A library may start before Rust's runtime has it, and musl never tells that.
+pub(crate) fn arguments() -> Vec<String> {
+    let known =
+        Vec::from_iter(std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()));
+    if !known.is_empty() {
+        return known;
+    }
+    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    String::from_utf8_lossy(&line)
+        .split_terminator('\0')
+        .map(Into::into)
+        .collect()
+}
+
 /// The path that was given to `exec`, unless it names a descriptor or the system does not say.
 pub(crate) fn started_as() -> Option<PathBuf> {
     #[cfg(tuned)]

@@ -17,7 +17,7 @@ pub(super) fn describe(settings: &Settings) -> RunInfo {
         Heap::Sampled(_) => vec![Figure::Temporaries as i32],
         Heap::Off => vec![Figure::Heap as i32, Figure::ZoneAllocations as i32],
     };
-    let arguments = env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+    let arguments = process::arguments().into_iter();
     RunInfo {
         id: new_id(),
         app: settings

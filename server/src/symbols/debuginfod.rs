@@ -19,9 +19,11 @@ const MAX_FILE_BYTES: u64 = 8 << 30;
 const MAX_KEPT_BYTES: u64 = 16 << 30;
 /// How long it stands that no server has a file.
 const MISS_STANDS: Duration = Duration::from_secs(600);
+/// How long a live run's names wait for a download.
+const MOMENT: Duration = Duration::from_secs(2);
 /// A download is slow if this much does not arrive in that time.
 const PROGRESS_BYTES: u64 = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 static AGENT: LazyLock<ureq::Agent> = LazyLock::new(|| {
     let config = ureq::Agent::config_builder()
@@ -109,14 +111,13 @@ impl Debuginfod {
     pub fn wait(&self, id: &[u8], is_patient: bool) {
         let mut state = self.state.lock();
         while let Some(download) = state.downloads.get(id).filter(|it| it.followers.is_some()) {
-            let deadline = PATIENCE
-                + if is_patient {
-                    download.progressed - download.began
-                } else {
-                    Duration::ZERO
-                };
-            let Some(left) = deadline.checked_sub(download.began.elapsed()) else {
-                return;
+            let left = match is_patient {
+                true => PATIENCE.checked_sub(download.progressed.elapsed()),
+                false => MOMENT.checked_sub(download.began.elapsed()),
+            };
+            let Some(left) = left else {
+                // The next command is spared this wait.
+                return is_patient.then(|| self.note_miss(id)).unwrap_or_default();
             };
             self.changed.wait_for(&mut state, left);
         }
@@ -150,12 +151,7 @@ impl Debuginfod {
                 return;
             };
             drop(state);
-            let shared = self.fetch(&id, &id).and_then(|file| file.shared_link);
-            if let Some((_, shared)) =
-                shared.filter(|(_, shared)| SymbolFile::open(&self.path(shared)).is_none())
-            {
-                self.fetch(&shared, &id);
-            }
+            self.fetch(&id, &id);
             let followers = self
                 .state
                 .lock()
@@ -173,12 +169,12 @@ impl Debuginfod {
         }
     }
 
-    /// `download` is the id that the file is wanted for.
-    fn fetch(&self, id: &[u8], download: &[u8]) -> Option<SymbolFile> {
+    /// `download` is the id that the file is wanted for. False if it is worth trying again.
+    fn fetch(&self, id: &[u8], download: &[u8]) -> bool {
         let mut is_denied = true;
         for url in &self.urls {
             match self.fetch_from(url, id, download) {
-                Ok(()) => return SymbolFile::open(&self.path(id)),
+                Ok(()) => return true,
                 Err(ureq::Error::StatusCode(404)) => {}
                 Err(error) => {
                     is_denied = false;
@@ -190,13 +186,18 @@ impl Debuginfod {
             }
         }
         if is_denied {
-            drop(private::create(&self.path(id)));
+            self.note_miss(id);
         }
-        None
+        is_denied
+    }
+
+    fn note_miss(&self, id: &[u8]) {
+        drop(private::options().create_new(true).open(self.path(id)));
     }
 
     fn fetch_from(&self, url: &str, id: &[u8], download: &[u8]) -> Result<(), ureq::Error> {
         private::create_folder(&self.folder)?;
+        self.make_room()?;
         let mut answer = AGENT
             .get(format!("{url}/buildid/{}/debuginfo", hex(id)))
             .call()?;
@@ -211,10 +212,16 @@ impl Debuginfod {
                 download.progressed = Instant::now();
             }
         }
-        if SymbolFile::open(file.path()).is_none_or(|file| file.build_id != id) {
-            return Err(io::Error::other("its answer is not a file of that build").into());
+        let fetched = SymbolFile::open(file.path()).filter(|file| file.build_id == id);
+        let fetched = fetched.ok_or(io::Error::other("its answer is not a file of that build"))?;
+        // Nobody asks again once the file is there, so what `dwz` has moved out of it comes first.
+        if let Some((_, shared)) = fetched.shared_link.clone().filter(|_| id == download)
+            && SymbolFile::open(&self.path(&shared)).is_none()
+            && !self.fetch(&shared, download)
+        {
+            return Err(io::Error::other("a part of it is missing").into());
         }
-        self.make_room()?;
+        drop(fetched);
         Ok(file
             .persist(self.path(id))
             .map(drop)
@@ -229,9 +236,15 @@ impl Debuginfod {
         let mut files = Vec::from_iter(files);
         files.sort_unstable();
         let mut kept_bytes = 0;
-        for (_, bytes, path) in files.into_iter().rev() {
+        for (modified, bytes, path) in files.into_iter().rev() {
             kept_bytes += bytes;
-            if kept_bytes > MAX_KEPT_BYTES {
+            // A command that ends takes its downloads with it.
+            let is_unfinished = path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            let is_stale = (is_unfinished || bytes == 0)
+                && modified.elapsed().is_ok_and(|age| age > MISS_STANDS);
+            if is_stale || kept_bytes > MAX_KEPT_BYTES {
                 drop(fs::remove_file(path));
             }
         }

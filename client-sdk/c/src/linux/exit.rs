@@ -26,8 +26,17 @@ pub(super) fn stop_at_exit() {
     extern "C" fn stop(_: *mut c_void) {
         inner::stop();
     }
+    // musl runs the handlers before the destructors, of which those of the first library to start are the last.
+    #[cfg(target_env = "musl")]
+    {
+        #[used]
+        #[unsafe(link_section = ".fini_array")]
+        static LAST_DESTRUCTOR: Handler = stop;
+    }
     // Naming our library would have them run with its destructors, which are among the first.
-    __cxa_atexit(stop, ptr::null_mut(), ptr::null_mut());
+    if cfg!(target_env = "gnu") {
+        __cxa_atexit(stop, ptr::null_mut(), ptr::null_mut());
+    }
     __cxa_at_quick_exit(stop, ptr::null_mut());
 }
 

@@ -37,7 +37,7 @@ static ON_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = on_load;
 
 /// Before glibc 2.34, `libpthread` takes the one place that the loader has for a library that must start first. But
 /// every library calls this before its constructors, if anybody defines it.
-#[cfg(target_env = "gnu")]
+#[cfg(separate_libpthread)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __gmon_start__() {
     // SAFETY: the loader is starting the libraries, and the C library has set the variable unless we are first.

@@ -9,6 +9,7 @@ use super::{
     loader::{self, Found, LinkMap},
     unwind::is_readable,
 };
+use crate::stack::mix;
 use std::{
     ffi::CStr,
     iter,
@@ -28,6 +29,11 @@ const HINT_SHIFT: u32 = 18;
 static START: OnceLock<Start> = OnceLock::new();
 /// The record that was last found for each stretch of code.
 static HINTS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; _];
+
+/// The record that was last seen to end the list, and a hash of that with each page that no library had then. Code that
+/// is compiled at run time would otherwise cost a walk for each frame.
+static END: AtomicU64 = AtomicU64::new(0);
+static MISSES: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
 struct Start {
     permanent: Vec<Found>,
@@ -98,9 +104,9 @@ impl Record {
         let last = address.checked_add(size_of::<LinkMap>() as u64 - 8)?;
         let is_there = address != 0
             && address.is_multiple_of(8)
-            && (!loader::UNLOADS
-                || is_readable(address) && (last >> 12 == address >> 12 || is_readable(last)));
-        // SAFETY: the record is never freed, or the kernel has just read its pages.
+            && is_readable(address)
+            && (last >> 12 == address >> 12 || is_readable(last));
+        // SAFETY: the kernel has just read its pages.
         let word = |offset: usize| unsafe { cpu::load(address + offset as u64) };
         is_there.then(|| Self {
             address,
@@ -155,6 +161,14 @@ pub(super) fn find(address: u64) -> Option<Found> {
     if let Some(found) = hinted.and_then(|record| record.describe_if_holding(address)) {
         return Some(found);
     }
+    let miss = &MISSES[(address >> 12) as usize % MISSES.len()];
+    let miss_before = |end: &Record| mix(mix(mix(1, address >> 12), end.address), end.dynamic);
+    // A library that is loaded later is listed later.
+    let is_still_missed =
+        |end: Record| end.next == 0 && miss.load(Relaxed) == miss_before(&end) && end.is_listed();
+    if Record::read(END.load(Relaxed)).is_some_and(is_still_missed) {
+        return None;
+    }
     // The walk breaks off at a library that is unloaded meanwhile, and then begins again.
     for _ in 0..MAX_ATTEMPTS {
         let records = iter::successors(Some(Record::read(start.last_record)?), Record::following);
@@ -165,6 +179,8 @@ pub(super) fn find(address: u64) -> Option<Found> {
             } else if record.next == 0
                 && (record.address == start.last_record || record.is_listed())
             {
+                END.store(record.address, Relaxed);
+                miss.store(miss_before(&record), Relaxed);
                 return None;
             }
         }

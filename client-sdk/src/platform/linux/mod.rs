@@ -28,6 +28,8 @@ mod trial;
 mod unwind;
 pub(crate) mod watch;
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use cpu::cycles_a_second;
 pub(super) use cpu::monotonic_ns;
 pub(crate) use cpu::{
     CAN_SWAP_ALONE, Registers as Origin, cycles, cycles_are_reliable, ordered_cycles, prefetch,

@@ -42,19 +42,17 @@ pub(crate) struct HeldSignals {
 
 impl HeldSignals {
     pub fn new() -> Self {
-        const FAULTS: [i32; 6] = [
-            libc::SIGSEGV,
-            libc::SIGBUS,
-            libc::SIGILL,
-            libc::SIGFPE,
-            libc::SIGTRAP,
-            libc::SIGSYS,
-        ];
-        let held = FAULTS
-            .iter()
-            .fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1)));
+        const fn bit(signal: i32) -> u64 {
+            1 << (signal - 1)
+        }
+        const FAULTS: u64 = bit(libc::SIGSEGV)
+            | bit(libc::SIGBUS)
+            | bit(libc::SIGILL)
+            | bit(libc::SIGFPE)
+            | bit(libc::SIGTRAP)
+            | bit(libc::SIGSYS);
         Self {
-            before: change_mask(libc::SIG_BLOCK, held),
+            before: change_mask(libc::SIG_BLOCK, !FAULTS),
             _this_thread: PhantomData,
         }
     }

@@ -97,6 +97,13 @@ pub(crate) fn cycles() -> u64 {
     count
 }
 
+pub(crate) fn cycles_a_second() -> u64 {
+    let rate;
+    // SAFETY: Linux lets every program read this too.
+    unsafe { asm!("mrs {}, cntfrq_el0", out(reg) rate, options(nomem, nostack, preserves_flags)) };
+    rate
+}
+
 /// Without the barriers, the counter can be read before the load that told this thread of another's work.
 #[inline(always)]
 pub(crate) fn ordered_cycles() -> u64 {

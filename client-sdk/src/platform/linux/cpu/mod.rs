@@ -40,6 +40,11 @@ impl Registers {
         }
     }
 
+    /// Steps out of interrupted code that has no table, as a stub between libraries has not. It is taken to have no frame.
+    pub(super) fn before_leaf(self) -> Option<Self> {
+        Some(Self::of_caller(self.link.get()?, self.sp, self.bp))
+    }
+
     /// Steps out of the kernel's frame around a signal handler, if this is one.
     pub(super) fn before_signal(self, read: &mut dyn FnMut(u64) -> Option<u64>) -> Option<Self> {
         self.ends_handler(read)

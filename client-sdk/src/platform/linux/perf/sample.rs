@@ -75,7 +75,11 @@ impl<'a> Sample<'a> {
                 return StackRoot::UnwindFailed;
             }
             let Some(rule) = code.rule_at(frame.pc, frame.sp) else {
-                return StackRoot::UnwindFailed;
+                let Some(caller) = frame.before_leaf().filter(|_| code.image().is_some()) else {
+                    return StackRoot::UnwindFailed;
+                };
+                frame = caller;
+                continue;
             };
             if rule.is_outermost() {
                 return StackRoot::Whole;

@@ -343,8 +343,10 @@ fn walk(
             Some(rule) if rule.is_plain() => rule,
             cached => {
                 std::hint::cold_path();
-                let rule =
-                    cached.unwrap_or_else(|| rules::find(link.pc(), &mut Identifier::default()));
+                let rule = match cached {
+                    Some(rule) => rule,
+                    None => rules::find(link.pc(), &mut Identifier::default()),
+                };
                 traits = traits.union(rule);
                 if rule.is_outermost() {
                     *fresh = Fresh { link, rule, bp_at };

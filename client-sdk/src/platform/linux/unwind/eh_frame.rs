@@ -234,7 +234,8 @@ pub(super) fn step(registers: Registers, memory: &mut StackMemory) -> Option<Reg
             Some(row) if !(row.is_signal_frame && HAS_LINK_REGISTER) => {
                 step_by_row(&row, registers, read)
             }
-            _ => registers.before_signal(read),
+            _ => (registers.before_signal(read))
+                .or_else(|| object.as_ref().and(registers.before_leaf())),
         }
     })
 }

@@ -14,6 +14,7 @@ pub(super) enum Effect {
     /// Changes `rsp` in another way.
     Lose,
     Call,
+    CallIndirectly,
     /// These two have the distance from the next instruction.
     Branch(i64),
     Jump(i64),
@@ -142,7 +143,8 @@ fn plain(opcode: u8, bytes: &mut Bytes<'_>, rex: u8, full: usize) -> Option<Effe
         | (0x01 | 0x29 | 0x89, _, Some(SP))
         | (0x03 | 0x2b | 0x8b, SP, _) => Effect::Lose,
         (0xc9, ..) => Effect::Leave,
-        (0xe8, ..) | (0xff, 2, _) => Effect::Call,
+        (0xe8, ..) => Effect::Call,
+        (0xff, 2, _) => Effect::CallIndirectly,
         (0x70..=0x7f | 0xe0..=0xe3, ..) => Effect::Branch(constant),
         (0xe9 | 0xeb, ..) => Effect::Jump(constant),
         (0xff, 4, _) => Effect::JumpIndirectly,

@@ -63,16 +63,22 @@ impl Way {
     }
 }
 
-/// `read` gives the eight bytes at an address. A function that never returns is taken for the thread's first.
+/// `read` gives the eight bytes at an address.
 pub(super) fn rule_at(pc: u64, read: &mut dyn FnMut(u64) -> Option<u64>) -> Option<Rule> {
     let mut instruction_at = |address: u64| {
         let bytes = u128::from(read(address)?)
             | u128::from(read(address.wrapping_add(8)).unwrap_or(0)) << 64;
         decode(&bytes.to_le_bytes())
     };
-    let follows_call = [5, 2, 3, 4, 6, 7]
-        .into_iter()
-        .any(|length| instruction_at(pc.wrapping_sub(length)) == Some((length, Effect::Call)));
+    let call = [5, 2, 3, 4, 6, 7].into_iter().find_map(|length| {
+        match instruction_at(pc.wrapping_sub(length))? {
+            (found, effect @ (Effect::Call | Effect::CallIndirectly)) if found == length => {
+                Some(effect)
+            }
+            _ => None,
+        }
+    });
+    let follows_call = call.is_some();
     let (mut ways, mut pending) = ([Way::default(); MAX_BRANCHES], 1);
     ways[0] = Way {
         // An interrupted frame's is one more than its instruction's.
@@ -104,7 +110,9 @@ pub(super) fn rule_at(pc: u64, read: &mut dyn FnMut(u64) -> Option<u64>) -> Opti
                     way.pop_bp();
                 }
                 Effect::Lose => way.height = None,
-                Effect::Call => way.at_calls = way.at_calls.max(way.height),
+                Effect::Call | Effect::CallIndirectly => {
+                    way.at_calls = way.at_calls.max(way.height)
+                }
                 Effect::Branch(distance) | Effect::Jump(distance) => {
                     let address = way.address.wrapping_add_signed(distance);
                     if !targets[..known].contains(&address) {
@@ -133,7 +141,19 @@ pub(super) fn rule_at(pc: u64, read: &mut dyn FnMut(u64) -> Option<u64>) -> Opti
             }
         }
     }
-    likely.or((is_thorough && follows_call).then_some(Rule::OUTERMOST))
+    // A thread's first function calls the program's through a pointer, and next one that ends the thread. `exit` never
+    // returns either, and has callers.
+    let mut address = pc;
+    let next_turn = (0..8)
+        .map_while(|_| instruction_at(address).inspect(|(length, _)| address += length))
+        .map(|(_, effect)| effect)
+        .find(|&effect| effect != Effect::None);
+    let is_first = matches!(
+        (call, next_turn),
+        (Some(Effect::CallIndirectly), Some(Effect::Call))
+            | (Some(Effect::Call), Some(Effect::CallIndirectly))
+    );
+    likely.or((is_thorough && is_first).then_some(Rule::OUTERMOST))
 }
 
 #[cfg(all(test, target_env = "gnu"))]
