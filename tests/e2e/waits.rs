@@ -267,6 +267,60 @@ fn a_program_behaves_as_it_does_without_the_hooks() {
 }
 
 #[test]
+fn calls_are_not_timed_where_that_would_harm_the_program() {
+    let program = Built::new("waiting.c", &["-Wl,-z,now"]);
+    for sandbox in ["strict", "filtered"] {
+        let recording = Recording::of(&program.command(sandbox));
+        assert_eq!(recording.stdout, "confined\n");
+        assert!(report(&recording, &["--waits"]).contains("has entered a sandbox"));
+    }
+
+    let text = report(&Recording::of(&program.command("cloned")), &[]);
+    assert!(
+        text.contains(" 20,000 ") && !text.contains("PARTIAL"),
+        "{text}"
+    );
+
+    let alone: u64 = output_of(&mut program.command("signal_stack"))
+        .parse()
+        .unwrap();
+    let recording = Recording::of(&program.command("signal_stack"));
+    let used: u64 = recording.stdout.parse().unwrap();
+    assert!(used < alone + 2048, "{used} bytes, and {alone} without us");
+    assert!(row(&waits(&recording), "rests_after_handler", "sleep").is_some());
+}
+
+#[test]
+fn folded_stacks_and_pictures_of_waits_have_their_kinds() {
+    let recording = Recording::of(&Built::new("waiting.c", &[]).command("kinds"));
+    let export = |options: &[&str]| {
+        let mut command = heapline();
+        command.args(["export", "--metric", "wait-ns", "--format"]);
+        command.args(options).arg(recording.path());
+        command
+    };
+    let (folded, picture) = (
+        output_of(&mut export(&["folded"])),
+        output_of(&mut export(&["svg"])),
+    );
+    for (function, kind, _) in C_WAITS {
+        let lines = folded
+            .lines()
+            .filter(|line| line.contains(&format!(";{function};")));
+        let weights = lines.filter_map(|line| line.split_once(&format!(";[{kind}] ")));
+        let ours: u64 = weights.map(|line| line.1.parse::<u64>().unwrap()).sum();
+        let theirs = timed_ns(&recording.stdout, function);
+        assert!(
+            (1..theirs + 1_000_000).contains(&ours),
+            "{function}: {folded}"
+        );
+        assert!(picture.contains(&format!("<title>[{kind}] (")), "{kind}");
+    }
+    let refusal = export(&["svg", "--thread", "main"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("waits cannot be filtered"));
+}
+
+#[test]
 fn a_wait_that_never_ends_is_there() {
     let recording = Recording::of(&Built::new("waiting.c", &[]).command("deadlock"));
     let waits = waits(&recording);

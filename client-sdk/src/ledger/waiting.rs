@@ -163,7 +163,7 @@ impl Waiting {
 pub(crate) enum WaitMode {
     Off,
     On,
-    /// The calls cannot be redirected, so only context switches tell of waits.
+    /// The calls cannot be redirected or safely timed, so only context switches tell of waits.
     Untimed,
 }
 

@@ -3,8 +3,11 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -12,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -267,6 +271,69 @@ static void storm(void) {
     printf("storms %ld\n", sum);
 }
 
+/* Reads and writes, and may make no other call. */
+static void *confines_itself(void *is_strict) {
+#define ALLOW(call) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(read), ALLOW(write), ALLOW(exit), ALLOW(clock_gettime),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+    };
+    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    assert(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    /* The strict mode is refused under a container's filter. */
+    if (!is_strict || prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT))
+        assert(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter));
+    is_taken = 1;
+    read(ends[0], &(char){0}, 1);
+    write(1, "confined\n", 9);
+    syscall(SYS_exit, 0);
+    return 0;
+}
+
+static void confined(void *is_strict) {
+    assert(!pipe(ends));
+    pthread_t thread = start(confines_itself, is_strict);
+    usleep(5000);
+    write(ends[1], "x", 1);
+    pthread_join(thread, 0);
+}
+
+static int writes_beside(void *_) {
+    for (is_taken = 1; !is_ready;) write(-1, "x", 1);
+    return 0;
+}
+
+/* Makes 20,000 blocks beside a child that has the same thread-locals. */
+static void cloned(void) {
+    static char stack[1 << 18] __attribute__((aligned(16)));
+    int status, child = clone(writes_beside, stack + sizeof stack, CLONE_VM | SIGCHLD, 0);
+    while (!is_taken) sched_yield();
+    for (int turn = 0; turn < 20000; turn++) {
+        void *volatile block = malloc(10);
+        free(block);
+    }
+    is_ready = 1;
+    assert(waitpid(child, &status, 0) == child && !status);
+}
+
+static void pauses_in_handler(int _) { poll(0, 0, 2); }
+static void rests_after_handler(void) { usleep(5000); }
+
+/* Prints how many bytes of its own stack a handler has used. */
+static void signal_stack(void) {
+    static char stack[1 << 16];
+    size_t unused = 0;
+    memset(stack, 'u', sizeof stack);
+    assert(!sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, 0));
+    /* As libseccomp does, which confines nothing. */
+    assert(syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 1, 0) && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, 0));
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = pauses_in_handler, .sa_flags = SA_ONSTACK}, 0);
+    raise(SIGUSR1);
+    while (stack[unused] == 'u') unused++;
+    printf("%zu", sizeof stack - unused);
+    rests_after_handler();
+}
+
 int main(int count, char **arguments) {
 #define IS(name) !strcmp(arguments[1], #name)
     if (IS(kinds)) kinds();
@@ -275,5 +342,9 @@ int main(int count, char **arguments) {
     else if (IS(on_demand)) on_demand();
     else if (IS(manners)) manners();
     else if (IS(storm)) storm();
+    else if (IS(strict)) confined("strict");
+    else if (IS(filtered)) confined(0);
+    else if (IS(cloned)) cloned();
+    else if (IS(signal_stack)) signal_stack();
     else return 2;
 }

@@ -19,6 +19,8 @@ pub unsafe extern "C" fn pthread_setname_np(thread: libc::pthread_t, name: *cons
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
     let Some(next) = next() else { return -1 };
+    // `next` was found before the wait hooks took its place.
+    inner::waits::before_system_call(libc::SYS_prctl, [option as usize, a, b]);
     // SAFETY: the caller's arguments pass through.
     let result = unsafe { (next.prctl)(option, a, b, c, d) };
     if option == libc::PR_SET_NAME {

@@ -8,7 +8,7 @@
 use super::{
     begin, end,
     records::{TO_READ, TO_WRITE, asked_ns, buffered, is_exhausted, is_locked, is_recursive},
-    release, sockets,
+    release, restraint, sockets,
 };
 use crate::{
     ledger::{
@@ -96,7 +96,7 @@ hooks! {
     called pthread_mutex_trylock;
     called pthread_rwlock_tryrdlock;
     called pthread_rwlock_trywrlock;
-    written_out syscall pthread_mutex_lock pthread_rwlock_rdlock pthread_rwlock_wrlock;
+    written_out syscall clone sigaltstack pthread_mutex_lock pthread_rwlock_rdlock pthread_rwlock_wrlock;
 
     fn pthread_mutex_timedlock | pthread_mutex_clocklock: [mutex, ..] {
         time_if(is_locked(mutex), Call::pthread_mutex_timedlock, Lock, mutex)
@@ -184,6 +184,11 @@ hooks! {
     fn recv | recvfrom | recvmsg | recvmmsg | __recv_chk: [..] { Time(Call::recv, Socket, 0) }
     fn send | sendto | sendmsg | sendmmsg: [..] { Time(Call::send, Socket, 0) }
     fn getaddrinfo: [..] { Time(Call::getaddrinfo, Socket, 0) }
+
+    fn prctl: [option, mode, filter, ..] {
+        restraint::before_system_call(libc::SYS_prctl, [option, mode, filter]);
+        Pass
+    }
 }
 
 /// Looking, unlike trying, changes nothing about a robust mutex, and keeps the shortcut of a program with one thread.
@@ -287,8 +292,50 @@ unsafe extern "C-unwind" fn syscall(
                 }
                 _ => {}
             }
+        } else if matches!(number as c_long, libc::SYS_prctl | libc::SYS_seccomp) {
+            restraint::before_system_call(number as c_long, [word, operation, value]);
         }
         original(number, word, operation, value, limit, other_word, mask)
+    }
+}
+
+#[unsafe(link_section = "heapline_waits")]
+unsafe extern "C-unwind" fn clone(
+    work: usize,
+    stack: usize,
+    flags: usize,
+    argument: usize,
+    parents_word: usize,
+    thread_locals: usize,
+    childs_word: usize,
+) -> usize {
+    restraint::before_clone(flags as c_int);
+    // SAFETY: as in `syscall`. The child starts on its own stack, and never comes back here.
+    unsafe {
+        let original = transmute::<usize, SystemCall>(originals::clone.load(Relaxed));
+        original(
+            work,
+            stack,
+            flags,
+            argument,
+            parents_word,
+            thread_locals,
+            childs_word,
+        )
+    }
+}
+
+#[unsafe(link_section = "heapline_waits")]
+unsafe extern "C-unwind" fn sigaltstack(new: usize, old: usize) -> usize {
+    // SAFETY: as in `syscall`. A call that succeeds has read the new stack's description.
+    unsafe {
+        let original = transmute::<usize, Function>(originals::sigaltstack.load(Relaxed));
+        let result = original(new, old, 0, 0, 0, 0);
+        if result as c_int == 0 && new != 0 {
+            let stack = ptr::with_exposed_provenance::<libc::stack_t>(new);
+            restraint::note_signal_stack(stack.read_unaligned());
+        }
+        result
     }
 }
 

@@ -7,12 +7,15 @@ mod calls;
 mod records;
 mod redirection;
 mod releases;
+mod restraint;
 mod sockets;
 
 pub(crate) use redirection::code_of_hooks;
 pub use redirection::watch;
 #[cfg(feature = "__c-library")]
 pub use redirection::{find_originals, unwatch};
+#[cfg(feature = "__c-library")]
+pub use restraint::before_system_call;
 
 use super::thread::with_idle_desk;
 use crate::{
@@ -34,8 +37,10 @@ struct Begun {
 
 #[inline(always)]
 fn engine() -> Option<&'static Engine> {
+    // The mode comes first, since the caller may have no thread-locals once the hooks have withdrawn.
     Engine::current()
-        .filter(|engine| engine.controls.waits() == WaitMode::On && !own_code::is_running())
+        .filter(|engine| engine.controls.waits() == WaitMode::On)
+        .filter(|_| !own_code::is_running() && !restraint::is_on_signal_stack())
 }
 
 fn has_releases(errand: Errand) -> bool {
@@ -55,7 +60,7 @@ fn begin(origin: &Origin, call: Call, awaited: Awaited, object: usize) -> Option
     if has_releases(errand) {
         releases::enter(errand.object, start_ns);
     }
-    // Signal handlers and sandboxes mostly write, and a thread that does nothing else is spared a desk.
+    // Signal handlers mostly write, and a thread that does nothing else is spared a desk.
     let may_take_desk = awaited != Awaited::File && call != Call::write;
     with_idle_desk(engine, may_take_desk, |desk| {
         // The stack is named now so that a call which never returns has one.

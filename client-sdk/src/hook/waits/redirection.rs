@@ -4,7 +4,10 @@
 //! has a function of the same name in front of the C library stays in front of us.
 #![allow(unsafe_code)]
 
-use super::calls::{self, Hook};
+use super::{
+    calls::{self, Hook},
+    restraint,
+};
 use crate::platform::linking::{self, Linked};
 use std::{
     ops::Range,
@@ -69,13 +72,13 @@ pub fn find_originals() -> bool {
     is_possible
 }
 
-/// False if the calls, or some of them, cannot be redirected. Only the first call takes the loader's lock.
+/// False if the calls, or some of them, cannot be redirected or timed. Only the first call takes the loader's lock.
 pub fn watch() -> bool {
     if STATE.load(Relaxed) == UNTOUCHED {
         let is_done = find_originals() && redirect(|original, hook| (original, hook));
         STATE.store(if is_done { WATCHED } else { REFUSED }, Relaxed);
     }
-    STATE.load(Relaxed) == WATCHED
+    STATE.load(Relaxed) == WATCHED && !restraint::has_withdrawn()
 }
 
 /// Sends new calls to the C library again.

@@ -207,8 +207,8 @@ pub(super) fn note(mode: WaitMode, has_switches: bool) -> &'static str {
         _ if cfg!(not(tuned)) => "waits are recorded only on Linux",
         WaitMode::Off => "waits are not recorded, because HEAPLINE_WAITS is off",
         WaitMode::Untimed => {
-            "calls that wait have no stacks, because the program is linked statically, has a sanitizer, or may not \
-             redirect its calls"
+            "calls that wait have no stacks, because the program is linked statically, has a sanitizer, may not \
+             redirect its calls, has entered a sandbox, or has made a thread with clone"
         }
         WaitMode::On if has_switches => "",
         WaitMode::On => {

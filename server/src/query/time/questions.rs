@@ -6,7 +6,7 @@ use anyhow::Result;
 use heapline_proto::OPEN_SPANS_SUFFIX;
 use heapline_proto::v1::{
     CallTree, CallTreeQuery, CounterTable, FrameStatistics, FramesQuery, LaneChart, LanesQuery,
-    Scope, ThreadTable, ThreadsQuery, ZoneTable, ZonesQuery,
+    Scope, ThreadTable, ThreadsQuery, TreeClock, ZoneTable, ZonesQuery,
 };
 
 pub fn lanes(run: &RunState, scope: &Scope, query: &LanesQuery) -> Result<LaneChart> {
@@ -37,7 +37,11 @@ pub fn threads(run: &RunState, scope: &Scope, query: &ThreadsQuery) -> Result<Th
 }
 
 pub fn call_tree(run: &RunState, scope: &Scope, query: &CallTreeQuery) -> Result<CallTree> {
-    let range = Range::unfiltered(run, scope, "CPU samples")?;
+    let subject = match query.clock() {
+        TreeClock::Cpu => "CPU samples",
+        _ => "a call tree of waits",
+    };
+    let range = Range::unfiltered(run, scope, subject)?;
     Ok(CallTree {
         coverage: Some(range.coverage(range.exact())),
         ..run.time().call_tree(range.exact(), query)?
