@@ -86,11 +86,7 @@ impl Unwinder {
         context: u64,
         id_of: impl FnOnce(Stack<'_>) -> u32,
     ) -> Option<u32> {
-        let is_cached = self.portable.is_none()
-            && self
-                .memory
-                .own_stack(origin.sp - 8)
-                .is_some_and(|stack| self.cache.update(origin, stack));
+        let is_cached = self.portable.is_none() && self.update_cache(origin);
         let id = id_of(if is_cached {
             self.cache.stack()
         } else {
@@ -101,6 +97,14 @@ impl Unwinder {
             self.sequels.learn(&self.cache, origin, id);
         }
         Some(id)
+    }
+
+    #[inline]
+    fn update_cache(&mut self, origin: &Origin) -> bool {
+        match self.memory.own_stack(origin.sp - 8) {
+            Some(stack) => self.cache.update(origin, stack),
+            None => false,
+        }
     }
 
     #[cold]

@@ -20,8 +20,7 @@ impl Unwinder {
                 .for_each(|frame| visit(frame.code, 0));
             return stack.root;
         }
-        let own_stack = self.memory.own_stack(origin.sp - 8);
-        if own_stack.is_some_and(|stack| self.cache.update(origin, stack)) {
+        if self.update_cache(origin) {
             self.cache
                 .with_stack_pointers()
                 .for_each(|(code, sp)| visit(code, sp));
