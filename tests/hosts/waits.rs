@@ -3,7 +3,11 @@
 use super::Scenario;
 use std::{
     hint::black_box,
-    sync::{Barrier, Condvar, Mutex, RwLock, mpsc},
+    sync::{
+        Barrier, Condvar, Mutex, RwLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -15,6 +19,15 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 const HOLD: Duration = Duration::from_millis(50);
+
+/// The hold is counted from here, since a busy machine may keep the waiter away for longer than that.
+static IS_WANTED: AtomicBool = AtomicBool::new(false);
+
+fn await_waiter() {
+    while !IS_WANTED.swap(false, Relaxed) {
+        thread::yield_now();
+    }
+}
 
 fn spawn<'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
@@ -32,6 +45,7 @@ macro_rules! contention {
         fn $holder<T>(take: impl FnOnce() -> T, taken: &Barrier) {
             let _guard = take();
             taken.wait();
+            await_waiter();
             thread::sleep(HOLD);
         }
         let (lock, taken) = ($lock, Barrier::new(2));
@@ -40,6 +54,7 @@ macro_rules! contention {
             taken.wait();
             #[inline(never)]
             fn $waiter<T>(take: impl FnOnce() -> T) {
+                IS_WANTED.store(true, Relaxed);
                 let began = Instant::now();
                 let _guard = black_box(take());
                 println!("{} {}", stringify!($waiter), began.elapsed().as_nanos());
@@ -66,6 +81,7 @@ fn locks() {
 
 #[inline(never)]
 fn makes_ready(is_ready: &Mutex<bool>, change: &Condvar) {
+    await_waiter();
     thread::sleep(HOLD);
     *is_ready.lock().unwrap() = true;
     change.notify_one();
@@ -74,6 +90,7 @@ fn makes_ready(is_ready: &Mutex<bool>, change: &Condvar) {
 
 #[inline(never)]
 fn wants_ready(is_ready: &Mutex<bool>, change: &Condvar) {
+    IS_WANTED.store(true, Relaxed);
     let began = Instant::now();
     drop(change.wait_while(is_ready.lock().unwrap(), |is_ready| !*is_ready));
     println!("wants_ready {}", began.elapsed().as_nanos());
