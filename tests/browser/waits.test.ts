@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { api, cellsOf, flameGraph, openPage, startServer, tableRows } from "./support";
+import { api, cellsOf, exportPage, flameGraph, openPage, startServer, tableRows } from "./support";
 
 test("a visitor goes from the demo's contended lock to what its holder was doing", async () => {
   const server = await startServer(["demo", "--no-open"]);
@@ -15,6 +15,14 @@ test("a visitor goes from the demo's contended lock to what its holder was doing
   await page.getByRole("button", { name: "Locks" }).click();
   const lock = tableRows(page, "Contended locks").filter({ hasText: "lookup_asset" });
   await expect.poll(() => lock.textContent()).toMatch(/lookup_asset.*main.*flush_save_file.*autosave/);
+
+  const exported = await exportPage(page);
+  await exported.getByRole("tab", { name: "Locks" }).click();
+  const savedLock = tableRows(exported, "Contended locks").filter({ hasText: "lookup_asset" });
+  await savedLock.click();
+  await exported.getByRole("heading", { name: "Held by autosave" }).waitFor();
+  expect(await savedLock.getByRole("button").count()).toBe(0);
+
   await lock.getByRole("button").click();
   const summary = page.getByTestId("summary");
   await expect.poll(() => summary.textContent()).toMatch(/^lock.*lookup_asset.*Held byautosavein .*flush_save_file/);

@@ -21,8 +21,21 @@ const titleOf = ({ address, locks }: Lock) => (locks > 1 ? plural(locks, "lock")
 export function LockTable({ run }: { run: Run }) {
   const scope = { ...askedScope.value, search: search.value };
   const { answer, question, error } = useQuery("waits", { limit: MOST_ROWS, stacks: true }, { scope, intervalMs: 400 });
+  if (error) return <Empty title="No locks">{error}</Empty>;
+  return answer ? <Locks run={run} answer={answer} question={question} hasTimeline /> : null;
+}
+
+interface LocksProps {
+  run: Run;
+  answer: Waits;
+  question: string;
+  /** An exported page has none to go to. */
+  hasTimeline: boolean;
+}
+
+export function Locks({ run, answer, question, hasTimeline }: LocksProps) {
   const [selected, setSelected] = useState<string>();
-  const locks = answer?.locks ?? [];
+  const { locks, lockCount } = answer;
   const columns: SortedColumn<Lock>[] = [
     {
       id: "waiter",
@@ -36,7 +49,10 @@ export function LockTable({ run }: { run: Run }) {
       by: (lock) => nameOf(lock.enders[0]?.place),
       cell: (lock) => partyCell(lock.enders),
     },
-    ...figureColumns<Lock>(locks.reduce((sum, lock) => sum + (lock.figures?.waitNs ?? 0), 0)),
+    ...figureColumns<Lock>(
+      locks.reduce((sum, lock) => sum + (lock.figures?.waitNs ?? 0), 0),
+      hasTimeline,
+    ),
     {
       id: "lock",
       label: "Lock",
@@ -47,8 +63,6 @@ export function LockTable({ run }: { run: Run }) {
     },
   ];
   const sorted = useSorted(columns, locks, "waitNs", question);
-  if (error) return <Empty title="No locks">{error}</Empty>;
-  if (!answer) return null;
   const open = locks.find((lock) => keyOf(lock) === selected);
   const table = (
     <Table
@@ -57,8 +71,8 @@ export function LockTable({ run }: { run: Run }) {
       rowKey={keyOf}
       selected={selected}
       onSelect={(lock) => setSelected(keyOf(lock))}
-      onOpen={(lock) => goToLongest(lock.figures)}
-      footer={answer.lockCount > MOST_ROWS && `The longest ${MOST_ROWS} of ${plural(answer.lockCount, "row")}`}
+      onOpen={(lock) => hasTimeline && goToLongest(lock.figures)}
+      footer={lockCount > locks.length && `The longest ${locks.length} of ${plural(lockCount, "row")}`}
     />
   );
   const details = open && (

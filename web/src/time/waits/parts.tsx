@@ -53,7 +53,10 @@ export function goToLongest(figures: Figures) {
   activeView.set("timeline");
 }
 
-export function figureColumns<Row extends { figures?: Figures }>(totalNs: number): SortedColumn<Row>[] {
+export function figureColumns<Row extends { figures?: Figures }>(
+  totalNs: number,
+  hasTimeline = true,
+): SortedColumn<Row>[] {
   const [waitNs, count, longestNs] = (["waitNs", "count", "longestNs"] as const).map(
     (figure) => (row: Row) => row.figures?.[figure] ?? 0,
   ) as [(row: Row) => number, (row: Row) => number, (row: Row) => number];
@@ -69,14 +72,17 @@ export function figureColumns<Row extends { figures?: Figures }>(totalNs: number
       cell: (row) => formatCount(count(row)),
     },
     {
-      ...{ id: "longestNs", label: "Longest", title: "Click it to go there (Enter)", width: 88, by: longestNs },
+      ...{ id: "longestNs", label: "Longest", width: 88, by: longestNs },
+      title: hasTimeline ? "Click it to go there (Enter)" : undefined,
       cell: (row) =>
-        longestNs(row) ? (
+        !longestNs(row) ? (
+          ABSENT
+        ) : hasTimeline ? (
           <button type="button" class="link" tabIndex={-1} onClick={() => goToLongest(row.figures)}>
             {formatDuration(longestNs(row))}
           </button>
         ) : (
-          ABSENT
+          formatDuration(longestNs(row))
         ),
     },
   ];

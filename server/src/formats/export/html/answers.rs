@@ -12,7 +12,7 @@ use heapline_proto::v1::view::Query;
 use heapline_proto::v1::{
     CallTreeQuery, DiffFlameQuery, DiffQuery, FindingsQuery, FlameQuery, Grouping, HoldersQuery,
     Metric, Overview, OverviewQuery, RunList, RunSummary, RunsQuery, Scope, SitesQuery, Source,
-    SourceQuery, TimelineQuery, TreeClock, View,
+    SourceQuery, TimelineQuery, TreeClock, View, WaitKind, WaitsQuery,
 };
 use std::collections::BTreeSet;
 
@@ -153,7 +153,7 @@ impl Gathering<'_> {
         match weight {
             Weight::Heap(metric) => self.heap(metric),
             Weight::CpuSamples => self.call_tree(TreeClock::Cpu),
-            Weight::WaitNs => self.call_tree(TreeClock::Wait),
+            Weight::WaitNs => self.call_tree(TreeClock::Wait).and_then(|()| self.locks()),
         }
     }
 
@@ -164,6 +164,20 @@ impl Gathering<'_> {
             ..CallTreeQuery::default()
         };
         self.ask(&self.unfiltered(), Query::Cpu(query))
+    }
+
+    fn locks(&mut self) -> Result<()> {
+        let query = WaitsQuery {
+            kinds: vec![WaitKind::Lock.into()],
+            limit: ROWS,
+            stacks: true,
+            ..WaitsQuery::default()
+        };
+        let scope = self.unfiltered();
+        let mut table = query::time::waits(self.run, &scope, &query)?;
+        table.rows.clear();
+        self.keep(&scope, Query::Waits(query), Kind::Waits(table));
+        Ok(())
     }
 
     fn heap(&mut self, metric: Metric) -> Result<()> {

@@ -106,6 +106,15 @@ impl Detail {
                 sites.for_each(|site| self.cut(&mut site.stack));
                 self.abridge(holders)
             }
+            Kind::Waits(table) => {
+                table.locks.truncate(self.rows);
+                let locks = table.locks.iter_mut();
+                let parties =
+                    locks.flat_map(|lock| lock.waiters.iter_mut().chain(&mut lock.enders));
+                let places = parties.flat_map(|party| &mut party.place);
+                places.for_each(|place| place.stack.truncate(self.frames));
+                self.abridge(table)
+            }
             Kind::Findings(findings) => self.abridge(findings),
             Kind::Source(source) => self.abridge(source),
             Kind::Overview(overview) => self.abridge(overview),
