@@ -103,15 +103,14 @@ fn prometheus_discovers_each_program_and_scrapes_it() {
         return;
     };
     let server = Deployment::start(&["--token", "reading"]);
-    let labels = "zone.name=é\"u,__address__=127.0.0.1:1,run=theirs";
+    let labels = "zone.name=é\"u,__address__=127.0.0.1:1,run=theirs,job=other";
     let mut puppet = Running::spawn(server.puppet().env("HEAPLINE_LABELS", labels));
     puppet.ask("leak 4096 a");
     let path = server.run_path();
     assert_eq!(server.request("GET", "/api/targets", &[]).status(), 401);
-    assert_eq!(
-        server.get("/api/targets")[0]["labels"]["__profile_path_prefix__"],
-        path
-    );
+    let listed = server.get("/api/targets")[0]["labels"].take();
+    assert_eq!(listed["__profile_path_prefix__"], path);
+    assert!(listed["job"].is_null() && listed["exported_job"] == "other");
 
     let (folder, address) = (
         TempDir::new().unwrap(),

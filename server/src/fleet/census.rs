@@ -98,21 +98,33 @@ fn rewind(node: &ClickHouse, app: &str, processes: &mut [&mut Process]) -> Resul
         oldest.unwrap_or(0) * MINUTE_NS,
         minutes.join(","),
     ))?;
-    // For each run: the live bytes of the rollup before, and the last rollup that was no fall.
-    let mut runs = HashMap::new();
-    for row in &rows {
-        let (before, kept) = runs.entry(&row.run).or_insert((row.live_bytes, row));
-        if row.live_bytes >= *before {
-            *kept = row;
-        }
-        *before = row.live_bytes;
-    }
+    let mut runs = HashMap::<_, Vec<_>>::new();
+    rows.iter()
+        .for_each(|row| runs.entry(&row.run).or_default().push(row));
     for process in processes {
-        if let Some((_, kept)) = runs.get(&process.run) {
+        if let Some(kept) = runs
+            .get(&process.run)
+            .and_then(|rows| before_last_fall(rows))
+        {
             (process.rollup, process.live_bytes) = (kept.rollup, kept.live_bytes);
         }
     }
     Ok(())
+}
+
+/// A fall may pause, and end in a long wait. Changes below a twentieth of the largest heap are neither rises nor falls.
+fn before_last_fall<'a>(rows: &[&'a Earlier]) -> Option<&'a Earlier> {
+    let (noise, mut top) = (rows.iter().map(|row| row.live_bytes).max()? / 20, 0);
+    for row in rows.iter().rev() {
+        if row.live_bytes < top - noise {
+            break;
+        }
+        top = top.max(row.live_bytes);
+    }
+    rows.iter()
+        .rev()
+        .find(|row| row.live_bytes >= top - noise)
+        .copied()
 }
 
 impl From<Latest> for Process {
@@ -170,4 +182,32 @@ pub(super) fn process_filter(question: &Question) -> String {
         .chain(labels)
         .collect::<Vec<_>>()
         .join(" AND ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ended_process_counts_as_it_was_before_its_teardown() {
+        for (heaps, expected) in [
+            (&[1200, 1200, 0, 0, 0][..], 1),
+            (&[1200, 1210, 600, 600, 0, 3, 1], 1),
+            (&[300, 600, 900], 2),
+            (&[2000, 1000, 1200, 1190, 0], 3),
+            (&[0, 0], 1),
+        ] {
+            let row = |(rollup, &live_bytes)| Earlier {
+                run: String::new(),
+                rollup,
+                live_bytes,
+            };
+            let rows = Vec::from_iter((0..).zip(heaps).map(row));
+            assert_eq!(
+                before_last_fall(&Vec::from_iter(&rows)).unwrap().rollup,
+                expected,
+                "{heaps:?}"
+            );
+        }
+    }
 }

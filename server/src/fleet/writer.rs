@@ -173,7 +173,9 @@ impl Rolling {
             let mut followed = std::mem::take(&mut self.followed);
             followed.retain_mut(|followed| self.visit(followed, is_last));
             self.followed = followed;
-            if !self.batch.is_empty() && (is_last || Instant::now() >= batch_due) {
+            if !self.batch.is_empty()
+                && (is_last || Instant::now() >= batch_due && !self.is_sending())
+            {
                 self.close_batch();
                 batch_due = Instant::now() + self.interval / 2;
             }
@@ -181,6 +183,12 @@ impl Rolling {
                 return;
             }
         }
+    }
+
+    /// An insert takes much the same time whatever its size, so a slow ClickHouse gets fewer and larger ones.
+    fn is_sending(&self) -> bool {
+        let status = &self.queue.lock().status;
+        status.waiting > 0 && status.error.is_none()
     }
 
     fn follow(&mut self, new: FollowedRun) {

@@ -162,7 +162,12 @@ pub(super) async fn targets(
 fn label_name(name: &str) -> Option<String> {
     let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
     let name = name.trim_start_matches(|letter: char| !letter.is_ascii_alphabetic());
-    (!name.is_empty()).then(|| name.into())
+    match name {
+        "" => None,
+        // That would take the place of the scrape's own.
+        "job" => Some("exported_job".into()),
+        _ => Some(name.into()),
+    }
 }
 
 /// What Prometheus itself takes from a target.

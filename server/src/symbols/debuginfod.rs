@@ -116,8 +116,11 @@ impl Debuginfod {
                 false => MOMENT.checked_sub(download.began.elapsed()),
             };
             let Some(left) = left else {
-                // The next command is spared this wait.
-                return is_patient.then(|| self.note_miss(id)).unwrap_or_default();
+                if is_patient {
+                    // The next command is spared this wait.
+                    self.note_miss(id);
+                }
+                return;
             };
             self.changed.wait_for(&mut state, left);
         }

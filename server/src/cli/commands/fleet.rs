@@ -188,7 +188,7 @@ impl Ask {
 fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     writeln!(
         out,
-        "{}: {}{} live in {} {}, {} running",
+        "{}: {}{} {} {} {}, {} running",
         text::plain(&summary.app),
         if summary.estimated {
             "an estimated "
@@ -196,6 +196,11 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
             ""
         },
         crate::words::bytes(summary.live_bytes),
+        if summary.running == 0 {
+            "was held, before each ended, by"
+        } else {
+            "live in"
+        },
         crate::words::count(summary.processes),
         if summary.processes == 1 {
             "process"

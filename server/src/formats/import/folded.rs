@@ -19,9 +19,9 @@ pub enum FoldedMetric {
 
 impl FoldedMetric {
     /// As in `game.live-bytes.folded.txt`, which is how the dashboard names its export.
-    pub(super) fn in_name(file_name: &str) -> Option<Self> {
+    pub(in crate::formats) fn in_name(file_name: &str) -> Option<Self> {
         let metric = |part| clap::ValueEnum::from_str(part, true).ok();
-        file_name.split(['.', '_', ' ']).find_map(metric)
+        file_name.split('.').find_map(metric)
     }
 }
 
@@ -39,6 +39,8 @@ pub(super) fn read(
 ) -> Result<()> {
     let mut counts: BTreeMap<u32, i64> = BTreeMap::new();
     let (mut good, mut bad, mut first_bad) = (0, 0, 0);
+    // By root, such as a thread's name: its doubtful lines, and whether it has others.
+    let mut roots: BTreeMap<Option<u32>, (u64, bool)> = BTreeMap::new();
     let (mut bytes, mut doubtful) = (Vec::new(), 0);
     while let Some(ended) = input.next_line(&mut bytes)? {
         let line = text(bytes.trim_ascii());
@@ -55,15 +57,20 @@ pub(super) fn read(
             continue;
         };
         good += 1;
-        doubtful += u64::from(metric.is_none() && !looks_like_code(frames));
+        let is_doubtful = metric.is_none() && !looks_like_code(frames);
+        doubtful += u64::from(is_doubtful);
         if doubtful > BAD_LINES_AT_START && doubtful == good {
             break;
         }
-        let mut stack = WHOLE_STACK;
+        let (mut stack, mut root) = (WHOLE_STACK, None);
         for frame in frames.split(';').filter(|frame| !frame.is_empty()) {
             let location = builder.tables.function(frame)?;
             stack = builder.tables.stack(stack, location)?;
+            root.get_or_insert(stack);
         }
+        let (lines, has_others) = roots.entry(root).or_default();
+        *lines += u64::from(is_doubtful);
+        *has_others |= !is_doubtful;
         let total = counts.entry(stack).or_default();
         match count
             .parse()
@@ -74,10 +81,20 @@ pub(super) fn read(
             None => bad!("the count does not fit in 63 bits"),
         }
     }
+    doubtful = roots
+        .values()
+        .filter(|(_, has_others)| !has_others)
+        .map(|(lines, _)| lines)
+        .sum();
     // Any prose has a few lines that happen to end in a number, and a log may have nothing else.
     if good == 0 || bad > 3 * (good - doubtful) || 2 * doubtful > good {
         input.line = first_bad.max(1);
-        bad!("{}", super::UNKNOWN);
+        let hint = if doubtful > 0 {
+            ". If it does hold folded stacks, say what they count with --folded-metric"
+        } else {
+            ""
+        };
+        bad!("{}{hint}", super::UNKNOWN);
     }
     if metric.is_none() {
         builder.warn(NO_METRIC.into());

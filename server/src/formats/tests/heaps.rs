@@ -34,6 +34,22 @@ fn heaptrack_strings_have_no_length_before_format_3() {
 }
 
 #[test]
+fn a_threads_name_alone_is_a_stack_and_only_a_whole_part_of_a_name_is_a_metric() {
+    assert_eq!(
+        read("Main Thread 5\nMain Thread;a 2\nRender Thread 7").sample_total(),
+        14
+    );
+    let names = [
+        "before_allocations_fix.folded",
+        "game.allocations.folded (1).txt",
+    ];
+    assert_eq!(
+        names.map(FoldedMetric::in_name),
+        [None, Some(FoldedMetric::Allocations)]
+    );
+}
+
+#[test]
 fn folded_stacks_supply_only_the_metric_that_they_are_said_to_hold() {
     let text = "[unknown];{main};a b 5\n{main} 2\n[unknown];{main};a b 1";
     let samples = read(text);
