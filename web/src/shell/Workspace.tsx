@@ -19,6 +19,8 @@ function Guarded({ view, run }: { view: View; run: Run }) {
   );
 }
 
+const DIGIT_KEYS = 9;
+
 interface Props {
   run: Run;
   views: readonly View[];
@@ -33,7 +35,9 @@ export function Workspace({ run, views, controls }: Props) {
   const open = (view: View) => activeView.set(view === views[0] ? "" : view.id);
   useCommands(
     "Views",
-    available.map((view, index) => ({ keys: [String(index + 1)], label: view.title, run: () => open(view) })),
+    available
+      .slice(0, DIGIT_KEYS)
+      .map((view, index) => ({ keys: [String(index + 1)], label: view.title, run: () => open(view) })),
   );
   // A row or a link that opens another view takes the focus with it as it goes.
   const panel = useRef<HTMLDivElement>(null);
@@ -60,7 +64,7 @@ export function Workspace({ run, views, controls }: Props) {
               key={view.id}
               type="button"
               role="tab"
-              title={`${view.title} (${index + 1})`}
+              title={index < DIGIT_KEYS ? `${view.title} (${index + 1})` : view.title}
               aria-selected={view === active}
               tabIndex={view === active ? 0 : -1}
               onClick={() => open(view)}
