@@ -199,10 +199,14 @@ mod preloaded {
     fn record(scenario: &str, variables: &[(&str, &str)]) -> Recording {
         let platform = Platform::tested();
         let folder = platform.build_c(&[]).unwrap();
+        let plugin = folder.path().join("plugin.so");
+        for index in 0..40 {
+            fs::copy(&plugin, plugin.with_added_extension(index.to_string())).unwrap();
+        }
         let mut program = Command::new(folder.path().join("known-c"));
         program
             .arg(scenario)
-            .arg(folder.path().join("plugin.so"))
+            .arg(plugin)
             .envs(variables.iter().copied());
         Recording::made_by(platform.program("heapline"), &program)
     }
@@ -256,8 +260,8 @@ mod preloaded {
             (&["main", "interrupt", "handle"], 41),
             (&["in_thread", "once"], 51),
             (&["at_the_end"], 61),
-            (&["main", "call_library", "large", "from_library"], 75 * 81),
-            (&["main", "call_library", "from_library"], 300 * 81),
+            (&["main", "call_library", "large", "from_library"], 85 * 81),
+            (&["main", "call_library", "from_library"], 340 * 81),
         ] {
             assert_eq!(live.under(functions), bytes, "{functions:?} in {live:#?}");
         }

@@ -131,6 +131,13 @@ OWN void call_library(void) {
         shapes[i % 4](i, NULL, from_library);
         dlclose(loaded);
     }
+    /* So many that some lie between the segments of an old loader. */
+    for (int i = 0; i < 40; i++) {
+        char copy[4096];
+        snprintf(copy, sizeof copy, "%s.%d", library, i);
+        void (**shapes)(unsigned long, const void *, void (*)(void)) = dlsym(dlopen(copy, RTLD_NOW), "shapes");
+        shapes[i % 4](i, NULL, from_library);
+    }
     pthread_join(thread, NULL);
 }
 

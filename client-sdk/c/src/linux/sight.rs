@@ -92,7 +92,9 @@ fn redirect_libraries(has_earlier_malloc: bool, is_only_thread: bool) -> bool {
     let (next, mut takeover) = (shared::next_functions(), Takeover::default());
     let mut has_other_malloc = has_earlier_malloc;
     linking::each_object(|object| {
-        let is_other = !object.is_the_program() && !object.is_glibc() && !shared::is_ours(object);
+        // Before glibc 2.32, the loader exports the `malloc` that it starts with.
+        let is_glibcs = object.is_glibc() || object.is_the_loader();
+        let is_other = !object.is_the_program() && !is_glibcs && !shared::is_ours(object);
         if is_other && (has_earlier_malloc || !shared::is_covered_by_ours(object)) {
             has_other_malloc |= object.symbol("malloc").is_some();
             takeover.add(object);

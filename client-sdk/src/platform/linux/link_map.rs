@@ -144,6 +144,7 @@ impl Record {
             self.bias,
             headers,
         )
+        .filter(|found| found.range().contains(&address))
     }
 }
 

@@ -15,7 +15,7 @@ const FIRST_PAGE: usize = 4096;
 /// musl's `dlclose` does nothing.
 pub(super) const UNLOADS: bool = !cfg!(target_env = "musl");
 
-/// glibc's `struct dl_find_object`.
+/// glibc's `struct dl_find_object`, and one more field.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Found {
@@ -25,6 +25,9 @@ pub(super) struct Found {
     link_map: *const LinkMap,
     eh_frame_hdr: *const u8,
     reserved: MaybeUninit<[u64; 7]>,
+    /// Where we find an object ourselves, only its code counts. The kernel leaves holes between the segments of a program
+    /// and of its loader, which other libraries then fill.
+    code_start: u64,
 }
 
 impl Found {
@@ -36,10 +39,8 @@ impl Found {
         let of_kind = |kind| headers.iter().filter(move |header| header.p_type == kind);
         let pointer =
             |address: u64| ptr::with_exposed_provenance(bias.wrapping_add(address) as usize);
-        let (first, last) = (
-            of_kind(libc::PT_LOAD).next()?,
-            of_kind(libc::PT_LOAD).next_back()?,
-        );
+        let code = || of_kind(libc::PT_LOAD).filter(|header| header.p_flags & libc::PF_X != 0);
+        let (first, last) = (of_kind(libc::PT_LOAD).next()?, code().next_back()?);
         Some(Self {
             flags: 0,
             start: pointer(first.p_vaddr & !(FIRST_PAGE as u64 - 1)),
@@ -48,11 +49,12 @@ impl Found {
             eh_frame_hdr: (of_kind(libc::PT_GNU_EH_FRAME).next())
                 .map_or(ptr::null(), |it| pointer(it.p_vaddr)),
             reserved: MaybeUninit::uninit(),
+            code_start: bias.wrapping_add(code().next()?.p_vaddr),
         })
     }
 
     pub fn range(&self) -> Range<u64> {
-        self.start.addr() as u64..self.end.addr() as u64
+        self.code_start.max(self.start.addr() as u64)..self.end.addr() as u64
     }
 }
 
@@ -216,7 +218,7 @@ impl Object {
         let Some(find) = FIND_OBJECT.get()? else {
             return link_map::find(address).map(Self);
         };
-        let mut found = MaybeUninit::<Found>::uninit();
+        let mut found = MaybeUninit::<Found>::zeroed();
         // SAFETY: the function takes any address, and fills `found` when it returns 0.
         unsafe { (find(address, found.as_mut_ptr()) == 0).then(|| Self(found.assume_init())) }
     }

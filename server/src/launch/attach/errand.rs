@@ -144,8 +144,17 @@ pub(super) fn run<T>(
         is_x86_feature_detected!("xsave"),
         "this processor cannot save a thread's vector registers"
     );
-    let functions =
-        ["__errno_location", "dlopen", "dlsym", "dlerror"].map(|name| program.c_function(name));
+    // Before 2.34, a program without `libdl` has only what glibc uses itself, and the version stands for a reason.
+    let names = match program.c_function("dlopen") {
+        Ok(_) => ["__errno_location", "dlopen", "dlsym", "dlerror"],
+        Err(_) => [
+            "__errno_location",
+            "__libc_dlopen_mode",
+            "__libc_dlsym",
+            "gnu_get_libc_version",
+        ],
+    };
+    let functions = names.map(|name| program.c_function(name));
     let functions = functions.into_iter().collect::<Result<Vec<u64>>>()?;
     let entry = program
         .spare_code(instructions().len())

@@ -175,7 +175,7 @@ impl Program {
             .iter()
             .filter(is_of_glibc)
             .find_map(|loaded| loaded.address_of(name)))
-        .with_context(|| format!("it has no {name}, which glibc before 2.34 keeps in libdl"))
+        .with_context(|| format!("its C library has no {name}"))
     }
 
     /// The start of this many bytes that can be run and that nothing uses: the rest of a last page of code. The loader
