@@ -60,7 +60,9 @@ need_microsoft_library() {
 }
 
 build_standard_library() {
-    local target=$1 folder=$2 work
+    local target=$1 folder=$2 work action=build kind=rlib
+    # Nothing is linked for macOS, so it needs no code.
+    [[ $target != *-darwin ]] || action=check kind=rmeta
     need_conda "rust-src-$rust_version" "rust-src=$rust_version"
     local sources=$cache/rust-src-$rust_version/lib/rustlib/src/rust
     work=$(mktemp -d)
@@ -72,9 +74,9 @@ build_standard_library() {
         sed -i 's/^crate-type = .*/crate-type = ["rlib"]/' std/Cargo.toml
         RUSTC_BOOTSTRAP=1 __CARGO_DEFAULT_LIB_METADATA=standard CARGO_INCREMENTAL=0 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
             RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cforce-frame-pointers=yes --cap-lints=warn" \
-            cargo build -q --release -p sysroot --features backtrace,panic-unwind --target "$target" --target-dir "$work"
+            cargo $action -q --release -p sysroot --features backtrace,panic-unwind --target "$target" --target-dir "$work"
     )
-    mv "$work/$target"/release/deps/*.rlib "$work/lib"
+    mv "$work/$target"/release/deps/*.$kind "$work/lib"
     # What the C toolchain of a target does not bring.
     case $target in
     *-windows-gnu)

@@ -65,6 +65,7 @@ impl Attach {
                 signals.next().await;
             }
             let runs = server.stop().await;
+            #[cfg_attr(not(attaches), allow(clippy::drop_non_drop))]
             drop(attachment);
             if self.output.is_some() {
                 runs.iter().for_each(tell);
