@@ -92,7 +92,7 @@ test.skipIf(!NGINX || !OPENSSL).each([
   const page = await useDashboard(url, authority);
 
   await page.getByRole("button", { name: "Export" }).click();
-  const svg = await download(page, () => page.getByRole("button", { name: "Flame graph (SVG)" }).click());
+  const svg = await download(page, () => page.getByRole("button", { name: "Flame graph (SVG) live bytes" }).click());
   expect(svg.bytes.toString()).toContain("plant_leak (120 B");
   // nginx refuses more than a megabyte unless it is told otherwise.
   await drop(page, "large.folded", `main;in_large;${"x".repeat(1100)} 1\n`.repeat(1000));
