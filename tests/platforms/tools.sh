@@ -3,6 +3,8 @@
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/heapline-ci
 # A folder apart from the usual builds, so that neither waits for the other.
 platforms=$(realpath -m "${CARGO_TARGET_DIR:-target}/platforms")
+# The script's own argument.
+scope=${1:-}
 rust_version=$(rustc --version | cut -d' ' -f2)
 
 need_packages() {
@@ -109,19 +111,52 @@ build_musl_extras() {
     cp "$folder/libunwind.a" "$2/libgcc_s.a"
 }
 
-# test_platform FILTER...: runs those tests of tests/e2e/platforms.rs on what PLATFORM_FOLDER has, unless BUILD_ONLY is set.
+# cross VERB ARGUMENT...: Cargo for $target.
+cross() { cargo "$1" --locked --target "$target" --target-dir "${build_folder:-$platforms/build}" "${@:2}"; }
+
+is_smoke() { [ "$scope" = --smoke ]; }
+
+# Builds the $programs for a Linux, and chooses the $tests. Sets $built to the folder of $target.
+build_for_linux() {
+    built=${build_folder:-$platforms/build}/$target
+    if is_smoke; then
+        cross build -p known
+        programs=("$built/debug/known") tests=(linked)
+        return
+    fi
+    if [[ $target = *-musl ]]; then
+        cross build --release -p known
+        RUSTFLAGS=-Ctarget-feature=-crt-static cross build -p heapline-c
+        programs=("$built"/debug/libheapline.{a,so})
+    else
+        cross build --release -p known -p heapline-c
+        programs=("$built"/release/libheapline.{a,so})
+    fi
+    cross build -p heapline-server --config profile.dev.debug=false
+    programs+=("$built/release/known" "$built/debug/heapline") tests=("")
+}
+
+# With BUILD_ONLY set, a script ends here.
+end_of_build() { [ -z "${BUILD_ONLY:-}" ] || exit 0; }
+
+# test_platform NAME: runs $tests of tests/e2e/platforms.rs on a folder of that name, with just $programs in it.
 test_platform() {
-    [ -z "${BUILD_ONLY:-}" ] || return 0
-    echo "== ${PLATFORM_FOLDER##*/}"
+    echo "== $1"
     (
+        export PLATFORM_FOLDER=$platforms/$1
+        rm -rf "$PLATFORM_FOLDER"
+        mkdir -p "$PLATFORM_FOLDER"
+        ln "${programs[@]}" "$PLATFORM_FOLDER"
+        is_smoke || export STACKS=100000
         unset RUSTC SYSROOT
-        cargo build --locked -q --workspace --lib --bins --tests
-        cargo test --locked -q --workspace --test e2e -- ${TEST_OPTIONS:-} "${@/#/platforms::}"
+        cargo build --locked -q --workspace --lib --bins --test e2e
+        cargo test --locked -q --workspace --test e2e -- ${TEST_OPTIONS:-} "${tests[@]/#/platforms::}"
     )
 }
 
 # Times an allocation with each unwinder, in turns, given the command that runs the platform's `known`.
 compare_unwinders() {
+    ! is_smoke || return 0
     local stacks round unwinder folder
     folder=$(mktemp -d)
     for stacks in 64 20000; do
@@ -136,12 +171,4 @@ compare_unwinders() {
         rm "$folder"/*
     done
     rmdir "$folder"
-}
-
-# gather NAME PROGRAM...: makes PLATFORM_FOLDER a folder with just these programs.
-gather() {
-    export PLATFORM_FOLDER=$platforms/$1
-    rm -rf "$PLATFORM_FOLDER"
-    mkdir -p "$PLATFORM_FOLDER"
-    ln "${@:2}" "$PLATFORM_FOLDER"
 }

@@ -16,6 +16,8 @@ pub(crate) mod own_code;
 mod portable;
 pub(crate) mod process;
 pub(crate) mod residence;
+#[cfg(any(tuned, tuned_windows))]
+mod saved_errno;
 #[cfg(tuned_windows)]
 mod windows;
 #[cfg(all(any(tuned, tuned_windows), target_arch = "x86_64"))]

@@ -1,11 +1,7 @@
 //! The program and its libraries, as the loader lists them.
 
-use std::{
-    ffi::{CStr, c_int, c_void},
-    mem::MaybeUninit,
-    ops::Range,
-    ptr, slice,
-};
+use sdk::__c_library::linking;
+use std::{ffi::CStr, mem::MaybeUninit, ops::Range, ptr, slice};
 
 /// The ELF note that the SDK puts in whatever links it: name length, no contents, type 1, name.
 const SDK_NOTE: &[u8] = b"\x09\0\0\0\0\0\0\0\x01\0\0\0heapline\0";
@@ -30,25 +26,18 @@ pub(super) fn all() -> Vec<Object> {
 }
 
 /// Whether `test` holds for any object. None can be unloaded while it runs.
-pub(super) fn any<Test: FnMut(Object) -> bool>(mut test: Test) -> bool {
-    extern "C" fn visit<Test: FnMut(Object) -> bool>(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        test: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description, and our closure.
-        unsafe {
-            let info = &*info;
-            c_int::from((*test.cast::<Test>())(Object {
+pub(super) fn any(mut test: impl FnMut(Object) -> bool) -> bool {
+    linking::any_object(|info| {
+        // SAFETY: the description is the loader's.
+        test(unsafe {
+            Object {
                 path: CStr::from_ptr(info.dlpi_name),
                 bias: info.dlpi_addr as usize,
                 headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
                 thread_locals: info.dlpi_tls_modid,
-            }))
-        }
-    }
-    // SAFETY: `visit` gets the closure that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit::<Test>), (&raw mut test).cast()) != 0 }
+            }
+        })
+    })
 }
 
 impl Object {
@@ -106,7 +95,7 @@ impl Object {
 
 /// The path of the first object that defines the function.
 pub(super) fn definer_of(name: &str) -> Option<String> {
-    let address = ptr::without_provenance(sdk::__c_library::linking::first_definition(name)?);
+    let address = ptr::without_provenance(linking::first_definition(name)?);
     let mut info = MaybeUninit::uninit();
     // SAFETY: on success the call fills `info`, which then has a C string.
     unsafe {

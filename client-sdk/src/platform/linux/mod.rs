@@ -10,7 +10,6 @@ pub(crate) mod freeze;
 pub(crate) mod handover;
 pub(crate) mod inspect;
 pub(crate) mod jit;
-mod link_map;
 #[cfg_attr(not(feature = "__c-library"), allow(unused))]
 pub(crate) mod linking;
 mod loader;

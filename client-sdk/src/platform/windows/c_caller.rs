@@ -1,39 +1,13 @@
-//! The state of a function that has called a hook. Recording can make system calls, which that must not notice.
+//! The state of a function that has called a hook.
 #![allow(unsafe_code)]
 
-use super::thread_block;
+pub use crate::platform::saved_errno::SavedErrno;
 pub(crate) use crate::platform::x86_64::stack_pointer;
 
-/// Puts the thread's last error back when it is dropped. We call nothing that sets the C runtime's `errno`.
-pub struct SavedErrno(*mut u32, u32);
-
-impl SavedErrno {
-    #[inline(always)]
-    pub fn new() -> Self {
-        let place = thread_block::last_error();
-        // SAFETY: this is the calling thread's last error.
-        Self(place, unsafe { *place })
-    }
-
-    /// Runs a call of the program's, whose effect on `errno` is kept.
-    #[inline(always)]
-    pub fn except<T>(&mut self, call: impl FnOnce() -> T) -> T {
-        // SAFETY: the pointer keeps us on the thread that it is from.
-        unsafe {
-            *self.0 = self.1;
-            let result = call();
-            self.1 = *self.0;
-            result
-        }
-    }
-}
-
-impl Drop for SavedErrno {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: the pointer keeps us on the thread that it is from.
-        unsafe { *self.0 = self.1 };
-    }
+/// The thread's last error. We call nothing that sets the C runtime's `errno`.
+#[inline(always)]
+pub(in crate::platform) fn errno() -> *mut i32 {
+    super::thread_block::last_error().cast()
 }
 
 /// Whether a caller's heap is the one that every process has.

@@ -6,12 +6,9 @@
 
 use super::shared::{Takeover, is_ours};
 use crate::linux::SavedErrno;
-use sdk::__c_library::{
-    self as inner, BlindSpotKind,
-    linking::{self, Linked},
-};
+use sdk::__c_library::{self as inner, BlindSpotKind, linking};
 use std::{
-    ffi::{c_char, c_int},
+    ffi::c_int,
     iter, mem, ptr,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
@@ -24,7 +21,7 @@ static NAMESPACES: AtomicUsize = AtomicUsize::new(0);
 #[repr(C)]
 struct Namespace {
     version: c_int,
-    first: *const Record,
+    first: u64,
     breakpoint: usize,
     state: c_int,
     loader_bias: usize,
@@ -33,15 +30,6 @@ struct Namespace {
 }
 
 const IS_ADDING: c_int = 1;
-
-/// The public head of glibc's `struct link_map`.
-#[repr(C)]
-struct Record {
-    bias: usize,
-    path: *const c_char,
-    dynamic: usize,
-    next: *const Record,
-}
 
 /// Looks up what [`watch`] needs, once `calloc` is redirected as far as it will be.
 pub(in crate::linux) fn prepare() {
@@ -98,9 +86,7 @@ fn redirect_new_allocators() {
         }
         // SAFETY: under that lock, each listed object is mapped and stays.
         unsafe {
-            let records = namespaces()
-                .flat_map(|it| iter::successors(it.first.as_ref(), |record| record.next.as_ref()));
-            for object in records.filter_map(|record| library_of(record)) {
+            for object in namespaces().flat_map(|it| linking::listed_from(it.first)) {
                 if !object.is_the_program() && !is_ours(&object) {
                     takeover.add(&object);
                 }
@@ -127,23 +113,5 @@ unsafe fn namespaces<'a>() -> impl Iterator<Item = &'a Namespace> {
             2.. => it.next.as_ref(),
             _ => None,
         })
-    }
-}
-
-/// A library's file begins at its bias, with the headers. `None` for one that is laid out otherwise.
-///
-/// # Safety
-/// The object is mapped, and stays.
-unsafe fn library_of<'a>(record: &Record) -> Option<Linked<'a>> {
-    let start = ptr::with_exposed_provenance_mut::<u8>(record.bias);
-    // SAFETY: the first page is read only once it is known to be mapped, and the headers only if they are on it.
-    unsafe {
-        (record.bias != 0 && libc::mincore(start.cast(), 1, &mut 0) == 0).then_some(())?;
-        let headers = linking::headers_in_first_page(start)?;
-        let is_its_own = |header: &libc::Elf64_Phdr| {
-            header.p_type == libc::PT_DYNAMIC
-                && record.bias.wrapping_add(header.p_vaddr as usize) == record.dynamic
-        };
-        (headers.iter().any(is_its_own)).then(|| Linked::new(record.bias, headers))?
     }
 }

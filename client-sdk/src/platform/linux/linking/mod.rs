@@ -6,34 +6,38 @@
 
 mod object;
 
-pub use super::loader::headers_in_first_page;
+pub use super::loader::any_object;
 pub use object::{Linked, Symbol};
 
-use std::{
-    ffi::{c_int, c_void},
-    mem::MaybeUninit,
-    slice,
-};
+use super::{loader::LinkMap, unwind::is_readable};
+use std::{iter, mem::MaybeUninit, ptr, slice};
 
 /// Visits the objects of our namespace, in the order in which they were loaded. None can be unloaded meanwhile, and no
 /// other thread can be in this function.
-pub fn each_object<Visit: FnMut(&Linked<'_>)>(mut visit: Visit) {
-    extern "C" fn call<Visit: FnMut(&Linked<'_>)>(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes our closure, and describes an object that stays while this runs.
-        unsafe {
-            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            if let Some(object) = Linked::new((*info).dlpi_addr as usize, headers) {
-                (*visit.cast::<Visit>())(&object);
-            }
-        }
-        0
+pub fn each_object(mut visit: impl FnMut(&Linked<'_>)) {
+    any_object(|info| {
+        // SAFETY: the loader describes an object that stays while this runs.
+        let object = unsafe {
+            let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            Linked::new(info.dlpi_addr as usize, headers)
+        };
+        object.inspect(&mut visit);
+        false
+    });
+}
+
+/// The objects of any namespace whose files begin at their biases, as libraries' do, given the loader's record of its first.
+///
+/// # Safety
+/// The address is 0 or that of such a record, and the loader's lock is held for `'a`.
+pub unsafe fn listed_from<'a>(first: u64) -> impl Iterator<Item = Linked<'a>> {
+    // SAFETY: under the lock, each listed object is mapped and stays.
+    unsafe {
+        let record = |address| ptr::with_exposed_provenance::<LinkMap>(address as usize).as_ref();
+        iter::successors(record(first), move |it| record(it.next))
+            .filter(|it| is_readable(it.bias))
+            .filter_map(|it| Linked::new(it.bias as usize, it.headers()?))
     }
-    // SAFETY: `call` gets the closure that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(call::<Visit>), (&raw mut visit).cast()) };
 }
 
 /// Where the first object that defines `name` says that it is.
@@ -57,7 +61,7 @@ pub unsafe fn rebind(
     let mut earlier = Vec::new();
     each_object(|object| earlier.push(object.bias()));
     // SAFETY: the call takes any address, and has a valid place for its answer.
-    unsafe { libc::dladdr(std::ptr::null(), MaybeUninit::uninit().as_mut_ptr()) };
+    unsafe { libc::dladdr(ptr::null(), MaybeUninit::uninit().as_mut_ptr()) };
     let mut is_done = true;
     each_object(|object| {
         if earlier.contains(&object.bias()) {
