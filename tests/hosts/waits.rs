@@ -15,6 +15,7 @@ use std::{
 pub const SCENARIOS: &[Scenario] = &[
     ("locks", locks),
     ("waiting-frame", waiting_frame),
+    ("forked-frame", forked_frame),
     ("crowded-frames", crowded_frames),
 ];
 
@@ -135,6 +136,31 @@ fn save_game(taken: &Barrier) {
 fn flush_save_file() {
     thread::sleep(black_box(4 * HOLD));
     black_box(());
+}
+
+/// Each frame waits for a worker's job, and one job is slow.
+fn forked_frame() {
+    let ((jobs, inbox), (outbox, results)) = (mpsc::channel(), mpsc::channel());
+    thread::scope(|scope| {
+        spawn(scope, "worker", move || {
+            for frame in inbox {
+                {
+                    heapline::zone!("redraw");
+                    thread::sleep(if frame == 30 { 4 * HOLD } else { HOLD / 25 });
+                }
+                outbox.send(()).unwrap();
+            }
+        });
+        for frame in 0..60 {
+            {
+                heapline::zone!("schedule");
+                jobs.send(frame).unwrap();
+                results.recv().unwrap();
+            }
+            heapline::frame();
+        }
+        drop(jobs);
+    });
 }
 
 /// Has short frames until its input ends, and so many threads that stopping them all takes a while.

@@ -29,6 +29,8 @@ pub(in crate::query) struct Explanation {
     pub(super) code: Option<Frame>,
     pub(super) preempted: bool,
     did_other_work: bool,
+    /// The zone is of a thread whose work the frame waited for.
+    is_awaited: bool,
     /// How long the profiler stopped the program in it, for a scan.
     pub(super) paused_ns: u64,
     /// The thread that it waited for, and the function in which that let go.
@@ -41,7 +43,7 @@ impl Explanation {
         (self.zone, self.preempted) = (String::new(), true);
     }
 
-    /// A busy machine stays the cause, and so does work that the frame waited for where nothing more is known.
+    /// A busy machine stays the cause, and so does work that the frame waited for.
     fn add_wait(&mut self, chain: Chain, extra_ns: u64) {
         if chain.extra_ns < extra_ns / 4 {
             return;
@@ -53,13 +55,18 @@ impl Explanation {
             }
             return;
         }
-        let is_settled = self.preempted || chain.is_loose && !self.cause.is_empty();
+        let is_loose = chain.is_for_work && chain.ender.is_none();
+        let is_settled = self.preempted || self.is_awaited || is_loose && !self.cause.is_empty();
         if !is_settled && (chain.extra_ns >= extra_ns / 2 || self.cause.is_empty()) {
             self.cause = format!(", because {}", chain.clause);
             (self.code, self.ender) = (Some(chain.waiter), chain.ender);
         }
         self.differences.extend(chain.evidence);
     }
+}
+
+pub(super) fn is_slow(duration_ns: u64, usual_ns: u64) -> bool {
+    duration_ns / 3 >= usual_ns && duration_ns - usual_ns >= 4_000_000
 }
 
 /// How long the scans that the run still has may have stopped the program in this frame. A scan's cut lies anywhere in
@@ -84,6 +91,9 @@ enum Cost {
     Counter(NameId),
     ProfilerTime,
 }
+
+/// A zone's name and thread, with its own time in the slow frame and usually.
+type RisenZone = ((NameId, u64), f64, f64);
 
 /// Compares one frame with the ordinary frames around it.
 pub(in crate::query) fn explain_frame(
@@ -138,7 +148,6 @@ pub(in crate::query) fn explain_frame(
         code: FxHashMap::default(),
     };
     snapshots.iter().for_each(|snapshot| costs.add(snapshot));
-    let mut why = costs.explain(usual_ns);
 
     let own = || {
         snapshots
@@ -156,8 +165,16 @@ pub(in crate::query) fn explain_frame(
             .map(|it| it.1)
             .filter(|&other| other != frame),
     );
-    if let Some(chain) = chain(run, thread, frame, &others)? {
-        why.add_wait(chain, frame.length_ns().saturating_sub(usual_ns));
+    let (chain, extra_ns) = (
+        chain(run, thread, frame, &others)?,
+        frame.length_ns().saturating_sub(usual_ns),
+    );
+    let awaited = (chain.as_ref())
+        .filter(|chain| chain.is_for_work && chain.extra_ns >= extra_ns / 2)
+        .and_then(|chain| costs.awaited_zone(thread, chain));
+    let mut why = costs.explain(usual_ns, awaited);
+    if let Some(chain) = chain {
+        why.add_wait(chain, extra_ns);
     }
     let pauses = own()
         .flat_map(|snapshot| snapshot.overhead)
@@ -329,7 +346,27 @@ impl Costs<'_> {
         preempted.map(|(_, [slow, usual])| slow - usual).sum()
     }
 
-    fn explain(&self, usual_ns: u64) -> Explanation {
+    fn risen_zone(&self, least_ns: f64, is_wanted: impl Fn(u64) -> bool) -> Option<RisenZone> {
+        self.most_risen(least_ns, |cost| match cost {
+            Cost::ZoneTime { name, thread } if is_wanted(thread) => Some((name, thread)),
+            _ => None,
+        })
+    }
+
+    fn extra_off_cpu_ns(&self, thread: u64, preempted: bool) -> f64 {
+        let sums = self.sums.get(&Cost::OffCpu { preempted, thread });
+        sums.map_or(0.0, |[slow, usual]| slow - usual)
+    }
+
+    /// A scheduler's zone grows with the job that it waits for. Of several workers, another may give the signal.
+    fn awaited_zone(&self, waiter: u64, chain: &Chain) -> Option<RisenZone> {
+        let least_ns = chain.extra_ns as f64 / 2.0;
+        let worked = |thread| thread != waiter && self.extra_off_cpu_ns(thread, false) < least_ns;
+        self.risen_zone(least_ns, |thread| Some(thread) == chain.ender_id)
+            .or_else(|| self.risen_zone(least_ns, worked))
+    }
+
+    fn explain(&self, usual_ns: u64, awaited: Option<RisenZone>) -> Explanation {
         let model = &self.run.model;
         let extra_ns = self.slow.length_ns().saturating_sub(usual_ns) as f64;
         let name = |function: u32| model.function_label(function);
@@ -342,34 +379,35 @@ impl Costs<'_> {
         };
         let mut why = Explanation {
             usual_ns,
+            is_awaited: awaited.is_some(),
             ..Explanation::default()
         };
 
         let (mut frame_thread, mut did_other_work) = (u64::from(model.info.process_id), false);
-        let zone = |cost| {
-            if let Cost::ZoneTime { name, thread } = cost {
-                Some((name, thread))
-            } else {
-                None
-            }
-        };
-        if let Some(((zone, thread), slow, usual)) = self.most_risen(extra_ns / 4.0, zone) {
+        let zone = awaited.or_else(|| self.risen_zone(extra_ns / 4.0, |_| true));
+        if let Some(((zone, thread), slow, usual)) = zone {
             (why.zone, frame_thread) = (model.tables.name(zone).to_owned(), thread);
-            did_other_work = usual == 0.0;
+            let off_cpu_ns = [false, true].map(|it| self.extra_off_cpu_ns(thread, it).max(0.0));
+            let ran_ns = (slow - usual - off_cpu_ns.iter().sum::<f64>()) as u64;
+            did_other_work = usual == 0.0 || is_slow(usual_ns.saturating_add(ran_ns), usual_ns);
+            let place = match awaited {
+                Some(_) => format!(
+                    " on the thread \"{}\"",
+                    self.run.time().thread_by_id(thread).0
+                ),
+                None => " itself".into(),
+            };
             why.cause = format!(", because of the zone \"{}\"", why.zone);
             why.differences.push(format!(
-                "The zone \"{}\" itself took {}; usually {}.",
+                "The zone \"{}\"{place} took {}; usually {}.",
                 why.zone,
                 time(slow),
                 time(usual)
             ));
         }
-        let samples = |cost| {
-            if let Cost::Samples(function) = cost {
-                Some(function)
-            } else {
-                None
-            }
+        let samples = |cost| match cost {
+            Cost::Samples(function) => Some(function),
+            _ => None,
         };
         let hertz = model.status.as_ref().map_or(0, |status| status.sampler_hz);
         if let Some((function, slow, usual)) =
@@ -417,19 +455,13 @@ impl Costs<'_> {
             ));
         }
 
-        let by_count = |cost| {
-            if let Cost::Allocations(function) = cost {
-                Some(function)
-            } else {
-                None
-            }
+        let by_count = |cost| match cost {
+            Cost::Allocations(function) => Some(function),
+            _ => None,
         };
-        let by_size = |cost| {
-            if let Cost::AllocatedBytes(function) = cost {
-                Some(function)
-            } else {
-                None
-            }
+        let by_size = |cost| match cost {
+            Cost::AllocatedBytes(function) => Some(function),
+            _ => None,
         };
         if let Some((function, ..)) = self
             .most_risen(100.0, by_count)
@@ -452,12 +484,9 @@ impl Costs<'_> {
                 .copied()
                 .filter(|_| why.cause.is_empty()));
         }
-        let counter = |cost| {
-            if let Cost::Counter(name) = cost {
-                Some(name)
-            } else {
-                None
-            }
+        let counter = |cost| match cost {
+            Cost::Counter(name) => Some(name),
+            _ => None,
         };
         if let Some((counter, slow, usual)) = self.most_risen(5.0, counter) {
             let (slow, usual) = (count(slow.round() as i64), count(usual.round() as i64));

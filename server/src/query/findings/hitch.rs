@@ -1,6 +1,6 @@
 //! Frames far slower than usual.
 
-use super::explanation::{Explanation, explain_frame, scan_pause_ns};
+use super::explanation::{Explanation, explain_frame, is_slow, scan_pause_ns};
 use super::{about_range, milliseconds};
 use crate::model::time::Interval;
 use crate::query::stacks::describe;
@@ -15,10 +15,6 @@ const EXAMINED: usize = 6;
 /// Frames that a busy machine slowed do not count among those, up to this many.
 const EXCUSED: usize = 10;
 const LEAST_FRAMES: u64 = 20;
-
-fn is_slow(duration_ns: u64, usual_ns: u64) -> bool {
-    duration_ns / 3 >= usual_ns && duration_ns - usual_ns >= 4_000_000
-}
 
 /// Whether the profiler's own pause is what made a frame slow.
 fn is_our_doing(duration_ns: u64, paused_ns: u64, usual_ns: u64) -> bool {

@@ -22,8 +22,10 @@ pub(super) struct Chain {
     pub waiter: Frame,
     /// The name of the thread that ended the wait, and its function.
     pub ender: Option<(String, Option<Frame>)>,
-    /// It waited for other work, of which nothing is known here.
-    pub is_loose: bool,
+    /// It waited for a signal, and so for other work.
+    pub is_for_work: bool,
+    /// The id of the thread that ended the wait.
+    pub ender_id: Option<u64>,
     /// It could have run.
     pub is_runnable: bool,
 }
@@ -92,11 +94,11 @@ pub(super) fn chain(
         )],
         waiter,
         ender: None,
-        is_loose: false,
+        is_for_work: habit.0 == WaitKind::Condition,
+        ender_id: None,
         is_runnable: habit.0 == WaitKind::Runnable,
     };
     scene.follow(&mut chain, (thread, habit), vec![slow]);
-    chain.is_loose = habit.0 == WaitKind::Condition && chain.ender.is_none();
     Ok(Some(chain))
 }
 
@@ -193,7 +195,9 @@ impl<'a> Scene<'a> {
         (mut thread, mut habit): (u64, Habit),
         mut during: Vec<Interval>,
     ) {
+        let (mut blocked, mut is_timed) = (Vec::new(), true);
         for _ in 0..MAX_LINKS {
+            blocked.push(thread);
             let ended = Vec::from_iter(
                 self.of_habit(thread, habit, &during)
                     .filter(|it| it.cause.ender_thread != 0),
@@ -222,6 +226,11 @@ impl<'a> Scene<'a> {
             else {
                 return;
             };
+            if blocked.contains(&ender.0) {
+                // Threads seem to wait for each other while one has been woken, and has no processor yet.
+                chain.is_runnable |= is_timed && habit.0 == WaitKind::Condition;
+                return;
+            }
             let ended = Vec::from_iter(ended.into_iter().filter(|wait| ender_of(wait) == ender));
             let (thread_name, _) = self.run.time().thread_by_id(ender.0);
             let who = match ender.1 {
@@ -246,9 +255,12 @@ impl<'a> Scene<'a> {
             chain
                 .ender
                 .get_or_insert((thread_name, self.frames[&ended[0].cause.ender_stack]));
+            chain.ender_id.get_or_insert(ender.0);
             // Where short waits were is unknown.
             if ended.iter().all(|wait| wait.summed == 0) {
                 during = ended.into_iter().flat_map(parts_of).collect();
+            } else {
+                is_timed = false;
             }
             thread = ender.0;
             match self.meanwhile(chain, ender, &during) {

@@ -78,7 +78,7 @@ pub fn scan_notes(scan: &HeapScan, end_ns: u64) -> Vec<String> {
 
 /// The chain of holders that has the most bytes of some sites.
 pub struct MainHolder {
-    /// Such as `static texture_cache`. Where several roots reach the chain, its first blocks.
+    /// Such as `static texture_cache`. Where several roots reach the chain, the nearest holder.
     pub label: String,
     /// Such as `static texture_cache holds a block from Cache::grow, which holds 41,000 blocks from decode_png, 312.0 MiB`.
     pub sentence: String,
@@ -96,9 +96,14 @@ pub fn main_holders(
     let mut tree = Tree::new(model, Grouping::Function);
     tree.add(tree::NOW, scan, is_wanted);
     let (own, mut best) = (|id: usize| tree.nodes[id].own[tree::NOW], vec![None; count]);
+    // Old pointers in reused memory make many blocks seem shared, while the others show who holds them all.
+    let weight = |id: usize| match tree.nodes[id].shared {
+        true => own(id).bytes,
+        false => own(id).bytes.saturating_mul(4),
+    };
     for id in (0..tree.nodes.len()).filter(|&id| own(id).blocks > 0) {
         if let Some(group) = group_of(tree.nodes[id].site)
-            && best[group].is_none_or(|other| own(other).bytes < own(id).bytes)
+            && best[group].is_none_or(|other| weight(other) < weight(id))
         {
             best[group] = Some(id);
         }

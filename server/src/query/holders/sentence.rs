@@ -25,12 +25,12 @@ pub(super) fn phrase(tree: &Tree, node: &Node) -> String {
     format!("{blocks} {relation} {}", tree.label(node))
 }
 
-/// The outermost thing that retains this node. A root that only shares it does not.
+/// The root that retains this node, or where roots only share it, the blocks that do.
 pub(super) fn holder_of(tree: &Tree, id: usize) -> String {
     let chain = Vec::from_iter(std::iter::successors(Some(id), |&id| tree.nodes[id].parent));
     match chain[..] {
         [own, _] if tree.nodes[own].shared => "several roots".into(),
-        [.., first, _] if tree.nodes[first].shared => phrase(tree, &tree.nodes[first]),
+        [.., first, _] if tree.nodes[first].shared => phrase(tree, &tree.nodes[chain[1]]),
         _ => tree.roots[tree.nodes[id].root].label.clone(),
     }
 }

@@ -155,6 +155,18 @@ fn a_scan_tells_what_is_lost_from_what_is_held() {
 }
 
 #[test]
+fn blocks_that_seem_shared_do_not_hide_the_holder_of_the_others() {
+    let functions = ["a", "b", "c", "d", "audit", "body"].map(|name| format!("game::{name}"));
+    let mut game = Game::new(&functions.each_ref().map(String::as_str));
+    game.play(300, |_| holding([(SHARED_SITE, 4096)])).scan(&[
+        (RootKind::Global, 0, SHARED_SITE, 201, 201 * 4096),
+        (RootKind::Global, 1, 5, 1, 64),
+        (RootKind::Global, 1, SHARED_SITE, 99, 99 * 4096),
+    ]);
+    assert_eq!(game.findings()[0].holder, "a block from game::audit");
+}
+
+#[test]
 fn a_leak_that_is_freed_at_exit_is_found_again_in_the_recording() {
     let mut game = Game::new(&["game::leak"]);
     game.writer.spacing = Spacing {
