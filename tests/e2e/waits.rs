@@ -195,6 +195,48 @@ fn rusts_own_locks_are_told_from_its_conditions() {
 }
 
 #[test]
+fn the_wall_clock_can_leave_out_waits_for_work_and_has_no_hooks() {
+    let recording = Recording::of(&host("waiting-frame"));
+    let server = recording.open();
+    let [all, busy] = ["false", "true"].map(|without| {
+        server.ask(&format!(
+            "/cpu?clock=wall&split=thread&without_idle={without}"
+        ))
+    });
+    let time_ns = |tree: &Value, name: &str| -> u64 {
+        let nodes = tree["nodes"].as_array().unwrap().iter();
+        let found = nodes.filter(|node| node["name"].as_str().unwrap().contains(name));
+        found.map(|node| node["samples"].as_u64().unwrap()).sum()
+    };
+    // The worker idles while the saver sleeps for 200 ms.
+    assert!(
+        time_ns(&all, "worker (") - time_ns(&busy, "worker (") > 150_000_000,
+        "{all:#}"
+    );
+    for function in ["lookup_asset", "flush_save_file"] {
+        assert!(time_ns(&busy, function) > 100_000_000, "{busy:#}");
+    }
+    let sum = |tree: &Value| tree["samples"].as_u64().unwrap() + tree["idle_ns"].as_u64().unwrap();
+    assert_eq!(
+        (sum(&busy), time_ns(&all, "heapline::hook::waits")),
+        (sum(&all), 0)
+    );
+}
+
+#[test]
+fn a_slow_job_is_blamed_and_not_the_scheduler_that_waited_for_it() {
+    let findings = Recording::of(&host("forked-frame")).report()["findings"]["findings"].take();
+    let mut all = findings.as_array().unwrap().iter();
+    let slow = all.find(|finding| finding["frame"] == 30).unwrap();
+    let text = |part: &Value| part.as_str().unwrap().to_owned();
+    assert!(
+        text(&slow["summary"]).ends_with("because of the zone \"redraw\".")
+            && text(&slow["evidence"][0]).contains("on the thread \"worker\""),
+        "{slow:#}"
+    );
+}
+
+#[test]
 fn a_slow_frame_names_the_chain_and_not_the_idle_worker() {
     let recording = Recording::of(&host("waiting-frame"));
     let findings = recording.report()["findings"]["findings"].take();

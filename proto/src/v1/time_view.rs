@@ -466,13 +466,16 @@ pub struct CallTreeQuery {
     #[prost(uint32, tag = "8")]
     pub limit: u32,
     /// Keeps every frame of the standard library, the allocator and the profiler. By default a stack shows only
-    /// the one that the application called last, and the one through which the profiler was entered; and
-    /// dependencies' frames are folded into one node for each library.
+    /// the one that the application called last, and dependencies' frames are folded into one node for each library.
     #[prost(bool, tag = "9")]
     pub runtime: bool,
     #[prost(enumeration = "TreeClock", tag = "10")]
     #[serde(with = "crate::json::Name::<TreeClock>")]
     pub clock: i32,
+    /// Leaves out waits for work: those for a condition, a socket or a time, in a thread's outermost function of
+    /// the user's, or in libraries that have called none.
+    #[prost(bool, tag = "11")]
+    pub without_idle: bool,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -506,6 +509,9 @@ pub struct CallTree {
     #[prost(enumeration = "TreeClock", tag = "10")]
     #[serde(with = "crate::json::Name::<TreeClock>")]
     pub clock: i32,
+    /// What `without_idle` left out.
+    #[prost(uint64, tag = "11")]
+    pub idle_ns: u64,
 }
 #[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]
 #[derive(Clone, PartialEq, ::prost::Message)]

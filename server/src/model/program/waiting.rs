@@ -1,6 +1,6 @@
 //! Reads from the names on a stack what a thread waited for, and in whose code.
 
-use super::spelling::{split, without_arguments, without_signature};
+use super::spelling::{split, without_arguments, without_signature, written_name};
 use super::{Blame, Frame, Role, StackId, file_name};
 use heapline_proto::v1::WaitKind;
 
@@ -77,6 +77,29 @@ impl Blame<'_> {
             Some(Waited::LockElsewhere) => (WaitKind::Lock, 0),
             Some(Waited::Condition) => (WaitKind::Condition, object),
         }
+    }
+
+    /// Whether this is a wait for work, which a thread's outermost loop makes, or a library that has called none of
+    /// the user's code.
+    pub fn is_idle(&self, kind: WaitKind, stack: StackId) -> bool {
+        let may_be_idle = matches!(
+            kind,
+            WaitKind::Condition | WaitKind::Socket | WaitKind::Sleep
+        );
+        if !may_be_idle || stack.is_root() || self.tables.root_of(stack) != StackId::WHOLE {
+            return false;
+        }
+        let (mut is_in_own, mut named) = (false, 0);
+        for frame in self.code.frames_of(self.tables, stack) {
+            if self.is_own(frame.function) {
+                // The closure that starts a thread is no function of its own.
+                let name = &*self.code.function(frame.function).name;
+                (is_in_own, named) = (true, named + usize::from(written_name(name) == name));
+            } else if is_in_own && self.library(frame.function).is_some() {
+                return false;
+            }
+        }
+        named <= 1
     }
 
     /// The frame that a wait or a release is blamed on, and its callers outside the runtime, with one frame for each

@@ -64,6 +64,11 @@ pub trait Names {
         kind
     }
 
+    /// Whether a thread that waits like this has nothing to do.
+    fn is_idle(&self, _kind: WaitKind, _stack: StackId) -> bool {
+        false
+    }
+
     /// The short name of the function that a wait or a release is blamed on; empty if there is none.
     fn waiter(&self, _stack: StackId) -> String {
         String::new()

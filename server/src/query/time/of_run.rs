@@ -143,6 +143,10 @@ impl Names for Model {
             .0
     }
 
+    fn is_idle(&self, kind: WaitKind, stack: StackId) -> bool {
+        self.blame().is_idle(kind, stack)
+    }
+
     fn waiter(&self, stack: StackId) -> String {
         let frames = self.blame().waiter(stack);
         (frames.first()).map_or_else(String::new, |frame| self.function_label(frame.function))

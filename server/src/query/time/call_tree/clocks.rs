@@ -4,7 +4,7 @@ use crate::model::program::{LaneId, StackId};
 use crate::model::time::Interval;
 use crate::model::time::samples::{SampleGroup, SampleGrouping};
 use crate::query::time::{Samples, TimeData};
-use heapline_proto::v1::{TreeClock, WaitKind};
+use heapline_proto::v1::{CallTreeQuery, TreeClock, WaitKind};
 use std::collections::BTreeMap;
 use std::io;
 
@@ -23,16 +23,17 @@ pub(super) fn split(id: StackId, clock: TreeClock) -> (StackId, Option<WaitKind>
 }
 
 impl TimeData<'_> {
-    /// What the clock counts, in its unit.
+    /// What the clock counts, in its unit, and the idle time that is left out.
     pub(super) fn weights(
         &self,
         range: Interval,
         grouping: SampleGrouping,
-        clock: TreeClock,
-    ) -> io::Result<Samples> {
+        query: &CallTreeQuery,
+    ) -> io::Result<(Samples, u64)> {
+        let clock = query.clock();
         let mut samples = self.grouped_samples(range, grouping)?;
         if clock == TreeClock::Cpu {
-            return Ok(samples);
+            return Ok((samples, 0));
         }
         // The samples of an imported file have no known length.
         let hertz = self.model.status().map_or(0, |status| status.sampler_hz);
@@ -58,9 +59,14 @@ impl TimeData<'_> {
         samples.restarted_ns = samples.restarted_ns.filter(|_| clock == TreeClock::Wall);
         let range = Interval::new(samples.restarted_ns.unwrap_or(range.start_ns), range.end_ns);
         let (waits, thinned) = self.wait_sums(range)?;
+        let mut idle_ns = 0u64;
         for ((lane, cause), sum) in waits.by_cause {
             if grouping.only_lane.is_none_or(|only| only == lane) {
                 let kind = self.names.wait_kind(cause.kind, cause.call, cause.stack);
+                if query.without_idle && self.names.is_idle(kind, cause.stack) {
+                    idle_ns = idle_ns.saturating_add(sum.wait_ns);
+                    continue;
+                }
                 let stack = StackId((kind as u32 + 1) << KIND_SHIFT | cause.stack.0);
                 add(
                     (if grouping.by_lane { lane } else { LaneId(0) }, 0),
@@ -76,11 +82,12 @@ impl TimeData<'_> {
                 processor,
                 stacks: stacks.into_iter().collect(),
             });
-        Ok(Samples {
+        let samples = Samples {
             groups: groups.collect(),
             dropped: samples.dropped.saturating_mul(period_ns),
             restarted_ns: samples.restarted_ns,
             thinned,
-        })
+        };
+        Ok((samples, idle_ns))
     }
 }

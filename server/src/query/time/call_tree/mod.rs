@@ -22,7 +22,7 @@ impl TimeData<'_> {
             by_lane: !matches!(query.split(), Split::None | Split::Processor),
             by_processor: !matches!(query.split(), Split::None | Split::Thread),
         };
-        let samples = self.weights(range, grouping, query.clock())?;
+        let (samples, idle_ns) = self.weights(range, grouping, query)?;
         let mut labels = Labels::new(self, query);
         let paths = Paths::new(samples.stacks().map(|(stack, _)| stack), query, &mut labels);
         let groups = Rows::of_groups(&samples.groups, &paths);
@@ -48,6 +48,7 @@ impl TimeData<'_> {
             thinned: samples.thinned,
             coverage: None,
             clock: query.clock,
+            idle_ns,
         })
     }
 }

@@ -154,23 +154,15 @@ impl Paths {
     }
 }
 
-/// Leaves the application's functions. Of what the innermost of them called, it leaves the first function, and
-/// the one through which the profiler was entered.
+/// Leaves the application's functions, and the one that the innermost of them called. Where it has none, the profiler's
+/// hooks go with what they called.
 fn fold_runtime(TimeData { names, .. }: &TimeData, functions: &mut Vec<u32>) {
     if let Some(innermost) = functions.iter().position(|&id| !names.is_runtime(id)) {
         let called = functions[..innermost].last().copied();
-        let profiler = functions[..innermost]
-            .iter()
-            .copied()
-            .rfind(|&id| names.is_profiler(id));
         functions.retain(|&id| !names.is_runtime(id));
-        functions.splice(
-            ..0,
-            profiler
-                .filter(|_| profiler != called)
-                .into_iter()
-                .chain(called),
-        );
+        functions.splice(..0, called);
+    } else if let Some(entry) = functions.iter().rposition(|&id| names.is_profiler(id)) {
+        functions.drain(..(entry + 1).min(functions.len() - 1));
     }
 }
 

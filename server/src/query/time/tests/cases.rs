@@ -382,7 +382,7 @@ fn the_runtime_is_folded_to_what_the_application_called() {
             .join(" ")
     };
     let both = |stack| [names(stack, true), names(stack, false)];
-    assert_eq!(both(65), ["n4 n3 n0 n0", "n4 n3 n0"]);
+    assert_eq!(both(65), ["n4 n3 n0 n0", "n4 n3"]);
     assert_eq!(both(18), ["[too deep] n2 n3", "[too deep] n2 n3"]);
     // The profiler may call the application, as around a thread's start.
     assert_eq!(both(14), ["n0 n4", "n4"]);
