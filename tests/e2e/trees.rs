@@ -5,12 +5,28 @@ use crate::resident::kernel_sum;
 use heapline_tests::{
     Recording, eventually,
     native::Built,
-    process::{heapline, launching, output_of},
+    process::{Running, heapline, launching, output_of},
 };
 use serde_json::{Value, json};
 use std::{fs, path::Path};
 
 const MIB: u64 = 1 << 20;
+
+#[test]
+fn a_worker_that_is_not_followed_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("log");
+    let mut record = heapline();
+    record.args(["record", "-o"]).arg(folder.path().join("run"));
+    // The subshell is a fork that waits for the end of its input.
+    record.args(["--", "bash", "-c", "(read -r line); true"]);
+    let record = Running::spawn(record.stderr(fs::File::create(&log).unwrap()));
+    eventually("the advice", || {
+        let text = fs::read_to_string(&log).unwrap();
+        text.contains("not profiled; --follow").then_some(())
+    });
+    assert!(record.finish().0.success());
+}
 
 fn json_of(arguments: &[&str], files: &[&Path]) -> Value {
     serde_json::from_str(&output_of(

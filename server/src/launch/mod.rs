@@ -16,8 +16,10 @@ mod preload;
     allow(dead_code, reason = "some of it serves only attaching")
 )]
 mod readers;
+mod workers;
 
 pub use attach::Attachment;
 pub use browser::open_browser;
 pub use child::{CannotStart, Destination};
 pub use readers::Readers;
+pub use workers::tell_of_workers;

@@ -1,13 +1,12 @@
 //! `heapline attach`.
 
-use super::record::{check_writable, tell};
+use super::record::{registry_for, tell};
 use super::serve::{BrowserArgs, ServerArgs};
 use super::server::Server;
 use crate::cli::options::listen::Port;
 use crate::cli::{FAILED, block_on};
 use crate::launch::Attachment;
 use crate::platform::Signals;
-use crate::registry::{Registry, Storage};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -85,11 +84,7 @@ impl Attach {
         let Some(output) = &self.output else {
             return Ok(self.server.start_for_child().await?.0);
         };
-        check_writable(output).with_context(|| format!("cannot write {}", output.display()))?;
-        let registry = Registry::start(
-            Storage::File(output.clone()),
-            self.server.symbols.symbolizer(),
-        )?;
+        let registry = registry_for(output, &self.server.symbols)?;
         Ok(Server::start_for_child(Port::private().await?, registry)
             .await?
             .0)

@@ -1,96 +1,14 @@
-//! `heapline fleet`, and the options that make a server part of one.
+//! `heapline fleet`.
 
-use crate::cli::options::listen::Port;
 use crate::cli::text::{self, TextTable};
-use crate::fleet::{
-    ClickHouse, Cluster, Fleet, FleetOptions, Layout, Order, Process, Question, Retention, Store,
-    Summary,
-};
+use crate::fleet::{ClickHouse, Order, Process, Question, Store, Summary};
 use crate::model::program::short_name;
-use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
+use crate::words::{bytes, count};
+use anyhow::{Context, Result};
 use humantime::parse_duration;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
-
-const INTERVALS: std::ops::RangeInclusive<Duration> =
-    Duration::from_millis(100)..=Duration::from_secs(30);
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Fleet")]
-pub struct FleetArgs {
-    /// Write rollups of every program to ClickHouse: http[s]://[USER:PASSWORD@]HOST:PORT[/DATABASE]
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "HEAPLINE_CLICKHOUSE",
-        hide_env_values = true
-    )]
-    clickhouse: Option<String>,
-    /// Shard over this ClickHouse cluster, through Distributed tables
-    #[arg(long, value_name = "NAME", requires = "clickhouse")]
-    clickhouse_cluster: Option<String>,
-    /// Each of the cluster's other nodes, to create its tables and drop its old days
-    #[arg(
-        long,
-        value_name = "URL",
-        requires = "clickhouse_cluster",
-        value_delimiter = ','
-    )]
-    #[arg(env = "HEAPLINE_CLICKHOUSE_NODES", hide_env_values = true)]
-    clickhouse_node: Vec<String>,
-    /// How long ClickHouse keeps rollups; among several servers the longest wins [default: 14d]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    rollup_retention: Option<Duration>,
-    /// The time between a program's rollups, up to 30s
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
-    rollup_interval: Duration,
-    /// How much may wait while ClickHouse is down; the oldest rollups go first
-    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
-    rollup_queue: ByteSize,
-}
-
-impl FleetArgs {
-    pub fn join(&self, port: &Port) -> Result<Option<Arc<Fleet>>> {
-        let Some(url) = self.clickhouse.as_ref().filter(|url| !url.is_empty()) else {
-            return Ok(None);
-        };
-        ensure!(
-            INTERVALS.contains(&self.rollup_interval),
-            "--rollup-interval must be from 100ms to 30s"
-        );
-        let entry = ClickHouse::new(url).context("bad --clickhouse")?;
-        let nodes = self
-            .clickhouse_node
-            .iter()
-            .map(|url| ClickHouse::new(url).context("bad --clickhouse-node"));
-        let nodes = nodes.collect::<Result<_>>()?;
-        let cluster = self
-            .clickhouse_cluster
-            .as_ref()
-            .map(|name| Cluster::new(name, &entry, nodes))
-            .transpose()?;
-        let (host, address) = (gethostname::gethostname(), port.listener.local_addr()?);
-        let options = FleetOptions {
-            layout: Layout { entry, cluster },
-            retention: Retention {
-                server: format!(
-                    "{} on {}:{}",
-                    port.public_url,
-                    host.display(),
-                    address.port()
-                ),
-                period: self.rollup_retention,
-            },
-            interval: self.rollup_interval,
-            queue_bytes: self.rollup_queue.as_u64(),
-            server: port.public_url.clone(),
-        };
-        Fleet::start(options).map(Some)
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Ask {
@@ -151,7 +69,7 @@ impl Ask {
             let apps = store.apps(last_s)?;
             let mut table = TextTable::new(["processes", "app"]);
             apps.iter()
-                .for_each(|app| table.row([crate::words::count(app.processes), app.name.clone()]));
+                .for_each(|app| table.row([count(app.processes), app.name.clone()]));
             if json {
                 writeln!(out, "{}", serde_json::to_string_pretty(&apps)?)
             } else {
@@ -195,25 +113,25 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         } else {
             ""
         },
-        crate::words::bytes(summary.live_bytes),
+        bytes(summary.live_bytes),
         if summary.running == 0 {
             "was held, before each ended, by"
         } else {
             "live in"
         },
-        crate::words::count(summary.processes),
+        count(summary.processes),
         if summary.processes == 1 {
             "process"
         } else {
             "processes"
         },
-        crate::words::count(summary.running),
+        count(summary.running),
     )?;
     if summary.partial > 0 {
-        let count = crate::words::count(summary.partial);
+        let partial = count(summary.partial);
         writeln!(
             out,
-            "The heap is partial in {count} of them, so the figures are too low."
+            "The heap is partial in {partial} of them, so the figures are too low."
         )?;
     }
     let mut sites = TextTable::new([
@@ -227,11 +145,11 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     for site in &summary.sites {
         let totals = &site.totals;
         sites.row([
-            crate::words::bytes(totals.live_bytes),
-            crate::words::bytes(totals.max_live_bytes),
-            crate::words::count(totals.processes),
-            crate::words::count(totals.allocations_per_second.round() as i64),
-            crate::words::count(totals.cpu_samples_per_second.round() as i64),
+            bytes(totals.live_bytes),
+            bytes(totals.max_live_bytes),
+            count(totals.processes),
+            count(totals.allocations_per_second.round() as i64),
+            count(totals.cpu_samples_per_second.round() as i64),
             callers(&site.place.frames),
         ]);
     }
@@ -241,9 +159,9 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     for version in &summary.versions {
         let mean = version.live_bytes / version.processes.cast_signed();
         versions.row([
-            crate::words::count(version.processes),
-            crate::words::count(version.running),
-            crate::words::bytes(mean),
+            count(version.processes),
+            count(version.running),
+            bytes(mean),
             version_name(&version.version).into(),
         ]);
     }
@@ -261,8 +179,8 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         } in &summary.outliers
         {
             outliers.row([
-                crate::words::bytes(*live_bytes),
-                crate::words::bytes(*median_live_bytes),
+                bytes(*live_bytes),
+                bytes(*median_live_bytes),
                 format!("{host} pid {process_id}  {link}"),
             ]);
         }
@@ -281,7 +199,7 @@ fn print(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     }
     let mut changes = TextTable::new(["change", &base, &version, "site"]);
     for site in &difference.sites {
-        let bytes = |mean: f64| crate::words::bytes(mean.round() as i64);
+        let bytes = |mean: f64| bytes(mean.round() as i64);
         let change = format!(
             "{}{}",
             if site.means.change_bytes > 0.0 {

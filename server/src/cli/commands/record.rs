@@ -34,12 +34,7 @@ pub struct Record {
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
-        check_writable(&self.output)
-            .with_context(|| format!("cannot write {}", self.output.display()))?;
-        let registry = Registry::start(
-            Storage::File(self.output.clone()),
-            self.symbols.symbolizer(),
-        )?;
+        let registry = registry_for(&self.output, &self.symbols)?;
         let (status, mut runs) = block_on(async {
             let mut signals = Signals::catch()?;
             let (server, destination) =
@@ -47,6 +42,7 @@ impl Record {
             let (mut child, _library) =
                 destination.spawn(&self.program.command, self.program.follow)?;
             let process_id = child.id();
+            server.watch_children(process_id, &self.program);
             let (status, stopped) = signals.wait(&mut child).await?;
             if self.program.follow && !stopped {
                 tokio::select! {
@@ -104,8 +100,13 @@ async fn wait_for_children(registry: &Registry) {
     }
 }
 
+pub(super) fn registry_for(output: &Path, symbols: &SymbolArgs) -> Result<Arc<Registry>> {
+    check_writable(output).with_context(|| format!("cannot write {}", output.display()))?;
+    Registry::start(Storage::File(output.into()), symbols.symbolizer())
+}
+
 /// Finds out before the program runs, and leaves an earlier recording alone until there is a new one.
-pub(super) fn check_writable(path: &Path) -> std::io::Result<()> {
+fn check_writable(path: &Path) -> std::io::Result<()> {
     match File::create_new(path) {
         Ok(_) => fs::remove_file(path),
         Err(_) if path.exists() => File::options().write(true).open(path).map(drop),

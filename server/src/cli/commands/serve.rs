@@ -1,9 +1,9 @@
 //! The commands that show the dashboard.
 
-use super::fleet::FleetArgs;
 use super::server::Server;
 use crate::cli::block_on;
 use crate::cli::options::files::{LoadArgs, SymbolArgs};
+use crate::cli::options::fleet::FleetArgs;
 use crate::cli::options::haxe::HaxeArgs;
 use crate::cli::options::listen::{ListenArgs, Port};
 use crate::cli::options::program::ProgramArgs;
@@ -30,7 +30,7 @@ pub struct Serve {
     #[command(flatten)]
     fleet: FleetArgs,
     /// Changes nothing, since this command never opens a browser
-    #[arg(long = "no-open")]
+    #[arg(long = "no-open", hide = true)]
     _no_open: bool,
 }
 
@@ -156,6 +156,7 @@ impl RunProgram {
             let (mut child, _library) =
                 destination.spawn(&self.program.command, self.program.follow)?;
             let process_id = child.id();
+            server.watch_children(process_id, &self.program);
             self.browser.show(&server.url);
             let (status, stopped) = signals.wait(&mut child).await?;
             server.drain(process_id, status).await;

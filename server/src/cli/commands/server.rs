@@ -1,9 +1,10 @@
 //! A running server, from its port to its last recording.
 
 use crate::cli::options::listen::Port;
+use crate::cli::options::program::ProgramArgs;
 use crate::fleet::Fleet;
 use crate::http::{self, LaunchToken};
-use crate::launch::{Attachment, Destination, Readers};
+use crate::launch::{Attachment, Destination, Readers, tell_of_workers};
 use crate::registry::{Finished, Registry};
 use anyhow::{Context, Result};
 use std::process::ExitStatus;
@@ -87,6 +88,12 @@ impl Server {
             .context("the server reads no ledgers")?;
         tokio::task::block_in_place(|| Attachment::begin(process, readers))
             .with_context(|| format!("cannot attach to process {process}"))
+    }
+
+    pub fn watch_children(&self, process_id: Option<u32>, program: &ProgramArgs) {
+        if let Some(process) = process_id.filter(|_| !program.follow) {
+            tokio::spawn(tell_of_workers(process, Arc::clone(&self.registry)));
+        }
     }
 
     /// The token is not part of the address, which people pass around.
