@@ -1,6 +1,7 @@
 //! What released versions sent and stored still gives the same figures.
 
 mod capture;
+mod commands;
 
 use heapline_proto::{v1::record::Kind, wire};
 use heapline_tests::{Recording, Server, eventually, stream::messages_of};
