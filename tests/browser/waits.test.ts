@@ -7,6 +7,10 @@ test("a visitor goes from the demo's contended lock to what its holder was doing
   const page = await openPage(server.url);
   await page.getByRole("tab", { name: "Waits" }).click();
   await flameGraph(page).waitFor();
+  const idle = page.getByTestId("sample-counts").getByText(/idle, left out/);
+  await idle.waitFor();
+  await page.getByRole("button", { name: "Idle" }).click();
+  await idle.waitFor({ state: "detached" });
   await page.getByRole("searchbox").fill("lookup_asset");
   await expect
     .poll(() => cellsOf(page, "lookup_asset", "Call tree"))

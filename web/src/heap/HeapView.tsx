@@ -21,14 +21,15 @@ import { CoverageNotes, describeCoverage, NothingFound } from "./notes";
 import { PeakLine } from "./PeakLine";
 import { type Row, SiteName } from "./SiteName";
 import {
+  deselect,
   group,
   hideFindings,
   layout,
-  NOTHING_SELECTED,
   PROMPT_MS,
   reversed,
   selectedBox,
   selectedRow,
+  selectRow,
   sort,
 } from "./state";
 import { findTwins, tellingFrames } from "./twins";
@@ -37,9 +38,6 @@ import "./panes.css";
 
 const PAGE = 100;
 const TOLD_APART = 40;
-
-const selectRow = (row: Row) => navigate({ ...NOTHING_SELECTED, ...selectedRow.patch(row.key) }, "replace");
-const deselect = () => navigate(NOTHING_SELECTED, "replace");
 
 function HeapPanel({ run }: { run: Run }) {
   const [question, measure] = [shownQuestion.value, shownMeasure.value];

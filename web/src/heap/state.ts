@@ -1,7 +1,7 @@
 // The heap view's part of the address.
 import { computed } from "@preact/signals";
 import { GROUPS } from "../state/filters";
-import { choiceParam, flagParam, param, perRun, textParam } from "../state/url";
+import { choiceParam, flagParam, navigate, param, perRun, textParam } from "../state/url";
 
 export const groupParam = textParam("group");
 export const group = computed(() => GROUPS.find(({ id }) => id === groupParam.value) ?? GROUPS[0]);
@@ -27,3 +27,7 @@ export const NOTHING_SELECTED = { ...selectedRow.patch(undefined), ...selectedBo
 
 /** The table and the flame graph follow a live run on every other frame of a 60 Hz screen. */
 export const PROMPT_MS = 25;
+
+export const selectRow = ({ key }: { key: string }) =>
+  navigate({ ...NOTHING_SELECTED, ...selectedRow.patch(key) }, "replace");
+export const deselect = () => navigate(NOTHING_SELECTED, "replace");

@@ -37,7 +37,7 @@ export function useScanner({ id, live, overview }: Run) {
   return scanner;
 }
 
-export type Scanner = NonNullable<ReturnType<typeof useScanner>>;
+type Scanner = NonNullable<ReturnType<typeof useScanner>>;
 
 export function ScanButton({ busy, start }: Scanner) {
   return (

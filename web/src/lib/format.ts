@@ -67,3 +67,8 @@ export const plural = (count: number, noun: string, nouns = `${noun}s`) =>
 export const abridge = (text: string, limit = 400) => (text.length > limit ? `${text.slice(0, limit)}…` : text);
 
 export const fileName = (path: string) => path.slice(Math.max(path.lastIndexOf("/"), path.lastIndexOf("\\")) + 1);
+
+export const capitalise = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** The server and the SDK give reasons as clauses. */
+export const asSentence = (clause: string) => `${capitalise(clause.replace(/\.$/, ""))}.`;

@@ -28,6 +28,16 @@ export interface Result<K extends Kind> {
 
 let lastId = 0;
 
+const unanswered = new Set<number>();
+/** Some panel is empty, or shows the answer to an earlier question. */
+export const isAsking = signal(false);
+
+function setAnswered(id: number, answered: boolean) {
+  if (answered) unanswered.delete(id);
+  else unanswered.add(id);
+  isAsking.value = unanswered.size > 0;
+}
+
 /**
  * One panel's standing question. It may change at any rate: the server works on one question at a time, and
  * then on the newest.
@@ -68,6 +78,7 @@ export class Subscription<K extends Kind> {
     if (!this.sent) return;
     clearTimeout(this.timer);
     receivers.delete(this.sent.id);
+    setAnswered(this.sent.id, true);
     send({ id: this.sent.id, kind: { case: "unsubscribe", value: true } });
     this.sent = undefined;
   }
@@ -90,8 +101,10 @@ export class Subscription<K extends Kind> {
       if (this.sent === sent) send({ id: sent.id, kind: { case: "next", value: true } });
     };
     this.sent = sent;
+    setAnswered(sent.id, false);
     receivers.set(sent.id, (update) => {
       sent.answered = true;
+      setAnswered(sent.id, true);
       const answer = update.answer as AnswerOf<K> | undefined;
       this.result.value = { answer, request, question, error: update.error || undefined };
       if (this.sent !== sent) return;

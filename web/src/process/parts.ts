@@ -1,5 +1,6 @@
 import { ResidentKind } from "../generated/heapline/v1/resident_pb";
 import type { ResidentPart } from "../generated/heapline/v1/view_pb";
+import { capitalise } from "../lib/format";
 import type { Plain } from "../net/messages";
 import type { Palette } from "../state/theme";
 
@@ -27,4 +28,4 @@ export function partColour({ name }: Part, { dark }: Palette): string {
   return `oklch(${dark ? lightness - 0.05 : lightness} ${chroma} ${hue})`;
 }
 
-export const partName = ({ label }: Part) => label.charAt(0).toUpperCase() + label.slice(1);
+export const partName = ({ label }: Part) => capitalise(label);

@@ -7,7 +7,7 @@ import { CoverageNotes, describeCoverage } from "../heap/notes";
 import { type Frame, type Row, rowName, SiteName } from "../heap/SiteName";
 import { LineMeasure, Listing } from "../heap/Source";
 import { Stack } from "../heap/Stack";
-import { NOTHING_SELECTED, selectedRow } from "../heap/state";
+import { deselect, selectedRow, selectRow } from "../heap/state";
 import { tellingFrames } from "../heap/twins";
 import { abridge, plural } from "../lib/format";
 import { keyOf } from "../lib/names";
@@ -15,7 +15,6 @@ import { useCommands } from "../state/commands";
 import { GROUPS, search } from "../state/filters";
 import { figure, type Measure, measureOf, metricParam, QUESTIONS } from "../state/questions";
 import type { Run } from "../state/runs";
-import { navigate } from "../state/url";
 import type { View } from "../state/view";
 import { Select } from "../ui/controls";
 import { Empty } from "../ui/notices";
@@ -26,8 +25,6 @@ import { type Exchange, saved } from "./answers";
 import { foundInFlame, foundRows, marked } from "./matching";
 import { WithFindings } from "./SavedFindings";
 import { Search } from "./Search";
-
-const deselect = () => navigate(NOTHING_SELECTED, "replace");
 
 /** The one of these answers that the address asks for, and a menu of them. */
 export function chooseMetric<Of extends Exchange<"sites" | "diff">>(all: Of[]) {
@@ -100,7 +97,7 @@ function SavedHeap({ run }: { run: Run }) {
       rowKey={(row) => row.key}
       question={`${measure.id} ${search.value}`}
       selected={selectedRow.value}
-      onSelect={(row) => navigate({ ...NOTHING_SELECTED, ...selectedRow.patch(row.key) }, "replace")}
+      onSelect={selectRow}
       footer={[
         hidden > 0 && `The search hides ${plural(hidden, "row")}.`,
         missing > 0 && `${plural(missing, "smaller site")} ${missing === 1 ? "is" : "are"} only in the total.`,

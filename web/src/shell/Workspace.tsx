@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
+import { isAsking } from "../net/subscription";
 import { useCommands } from "../state/commands";
 import type { Run } from "../state/runs";
 import { activeView, type View } from "../state/view";
@@ -17,6 +18,11 @@ function Guarded({ view, run }: { view: View; run: Run }) {
       <Button onClick={retry}>Try again</Button>
     </Empty>
   );
+}
+
+/** It stays unseen unless an answer is slow. */
+function Progress() {
+  return isAsking.value ? <i class="progress" title="Waiting for the server's answer" /> : null;
 }
 
 const DIGIT_KEYS = 9;
@@ -74,6 +80,7 @@ export function Workspace({ run, views, controls }: Props) {
           ))}
         </div>
         {controls}
+        <Progress />
       </nav>
       <div ref={panel} class="fill" role="tabpanel" aria-label={active?.title}>
         {active ? (

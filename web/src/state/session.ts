@@ -1,6 +1,7 @@
 // Whether this browser may use the server. The token goes to the server once, and a cookie that scripts cannot
 // read stands in for it afterwards, so it is never in the address or in storage.
 import { effect, signal, untracked } from "@preact/signals";
+import { asSentence } from "../lib/format";
 import { storage } from "../lib/storage";
 import { connection, serverUrl } from "../net/connection";
 import { reasonOf } from "../net/http";
@@ -68,10 +69,7 @@ export async function signIn(token: string): Promise<string | undefined> {
   const response = await fetch(serverUrl("session"), { method: "POST", headers }).catch(() => undefined);
   if (!response) return "The server does not answer.";
   if (response.status === 401) return "That is not this server's token.";
-  if (!response.ok) {
-    const reason = await reasonOf(response);
-    return `${reason.charAt(0).toUpperCase()}${reason.slice(1)}.`;
-  }
+  if (!response.ok) return asSentence(await reasonOf(response));
   // Signing in has ended the old cookie.
   storage.removeItem(SIGNING_OUT);
   await check();

@@ -13,7 +13,7 @@ import { type Chart, findWait, findZone, type ZoneSpan } from "./chart/data";
 import { stepSideways } from "./chart/keys";
 import { Lanes } from "./chart/Lanes";
 import { useChart } from "./chart/use-chart";
-import { whyNoSwitches } from "./notes";
+import { Caveat, whyNoSwitches } from "./notes";
 import { Drawer } from "./panels/Drawer";
 import { SlowestFrames } from "./SlowestFrames";
 import { selectedLane, selectedZone } from "./state";
@@ -71,6 +71,9 @@ function Timeline({ run }: { run: Run }) {
         <Legend run={run} />
         <CaptureControls run={run} zones />
       </div>
+      {capture?.samplerOn && capture.offCpuStretches > 0 && capture.contextSwitchNote && (
+        <Caveat clause={`Context switches: ${capture.contextSwitchNote}`} />
+      )}
       {capture?.lanesCapped && (
         <Notice>This run has too many threads to draw. The later ones count in the statistics only.</Notice>
       )}
@@ -95,7 +98,6 @@ function Timeline({ run }: { run: Run }) {
 
 function Legend({ run }: { run: Run }) {
   const { capture } = run.overview;
-  const why = whyNoSwitches(run);
   const key = (colour: string, label: string) => (
     <span>
       <i style={{ background: `var(--${colour})` }} />
@@ -107,10 +109,8 @@ function Legend({ run }: { run: Run }) {
       {Boolean(capture?.samples) && key("good", "CPU samples")}
       {Boolean(capture?.offCpuStretches) && key("faint", "Waiting")}
       {Boolean(capture?.offCpuStretches) && key("warning", "Preempted")}
-      {why && capture?.contextSwitchNote && (
-        <span class="clip" title={why}>
-          {why}
-        </span>
+      {capture?.contextSwitchNote && !capture.offCpuStretches && (
+        <span title={whyNoSwitches(run)}>Time off the CPU is unknown: see Threads</span>
       )}
     </div>
   );

@@ -6,7 +6,7 @@ import { CallTree } from "./cpu/CallTree";
 import { TreeControls } from "./cpu/TreeControls";
 import { LockTable } from "./waits/LockTable";
 import { WaitNotes } from "./waits/parts";
-import { page, search, withoutCpu } from "./waits/state";
+import { page, search, withIdle, withoutCpu } from "./waits/state";
 import { KindPicker, WaitTable } from "./waits/WaitTable";
 import "./time.css";
 
@@ -31,6 +31,13 @@ function Waits({ run }: { run: Run }) {
             >
               Only waits
             </Button>
+            <Button
+              title="Show the time that threads waited for work, in their outermost loops or in a library's pool"
+              pressed={withIdle.value}
+              onClick={() => withIdle.set(!withIdle.value)}
+            >
+              Idle
+            </Button>
             <TreeControls />
           </>
         ) : (
@@ -42,7 +49,9 @@ function Waits({ run }: { run: Run }) {
         )}
       </div>
       {page.value === "wall" && <WaitNotes run={run} />}
-      {page.value === "wall" && <CallTree run={run} clock={withoutCpu.value ? TreeClock.WAIT : TreeClock.WALL} />}
+      {page.value === "wall" && (
+        <CallTree run={run} clock={withoutCpu.value ? TreeClock.WAIT : TreeClock.WALL} withoutIdle={!withIdle.value} />
+      )}
       {page.value === "waits" && <WaitTable run={run} />}
       {page.value === "locks" && <LockTable run={run} />}
     </div>

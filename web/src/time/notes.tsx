@@ -1,6 +1,18 @@
-import { formatTime } from "../lib/format";
+import { asSentence, formatTime } from "../lib/format";
 import type { Run } from "../state/runs";
-import { Notice } from "../ui/notices";
+import { Notice, WithCode } from "../ui/notices";
+
+/** What the SDK says that its figures lack. */
+export function Caveat({ clause }: { clause: string | undefined }) {
+  if (!clause) return null;
+  return (
+    <Notice>
+      <span>
+        <WithCode text={asSentence(clause)} />
+      </span>
+    </Notice>
+  );
+}
 
 /** Says which stretches the figures leave out. */
 export function Thinned({ stretches }: { stretches: readonly { fromNs: number; toNs: number }[] | undefined }) {
@@ -11,6 +23,6 @@ export function Thinned({ stretches }: { stretches: readonly { fromNs: number; t
 
 /** Why a run has no time off the CPU, if it has none. */
 export function whyNoSwitches({ overview: { capture } }: Run): string | undefined {
-  if (capture?.contextSwitchNote) return capture.contextSwitchNote;
+  if (capture?.contextSwitchNote) return asSentence(capture.contextSwitchNote);
   return capture?.offCpuStretches ? undefined : "No context switches were recorded, so time off the CPU is unknown.";
 }

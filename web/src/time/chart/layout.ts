@@ -98,8 +98,11 @@ export function describePlot({ kind, name }: Plot, hasFrames: boolean) {
         colour: "faint",
         holds: false,
       } as const;
-    case PlotKind.GAUGE:
-      return { title: name, note: "gauge", format: formatValue, colour: "rss", holds: true } as const;
+    case PlotKind.GAUGE: {
+      // A span's two gauges differ only at the end of a name that may be too long to show.
+      const [, title = name, note = "gauge"] = /^(.*): (latency in ms|open spans)$/.exec(name) ?? [];
+      return { title, note, format: formatValue, colour: "rss", holds: true } as const;
+    }
     default:
       return { title: name, note: perFrame, format: formatValue, colour: "churn", holds: false } as const;
   }

@@ -5,9 +5,9 @@ import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { navigate } from "../../state/url";
 import { Button } from "../../ui/controls";
-import { Empty, Notice } from "../../ui/notices";
+import { Empty } from "../../ui/notices";
 import { Split } from "../../ui/Split";
-import { Thinned } from "../notes";
+import { Caveat, Thinned } from "../notes";
 import { askedScope } from "../state";
 import { filter, flattened, minPercent, runtime, SHAPES, SPLITS, shape, split, toggleFlattened } from "./state";
 import { TreeFlame } from "./TreeFlame";
@@ -23,9 +23,10 @@ interface Props {
   compact?: boolean;
   /** CPU samples by default. */
   clock?: TreeClock;
+  withoutIdle?: boolean;
 }
 
-export function CallTree({ run, lane, compact, clock }: Props) {
+export function CallTree({ run, lane, compact, clock, withoutIdle }: Props) {
   const query = {
     shape: SHAPES[shape.value].value,
     split: SPLITS[split.value].value,
@@ -36,6 +37,7 @@ export function CallTree({ run, lane, compact, clock }: Props) {
     lane: lane?.lane,
     limit: MOST_NODES,
     clock,
+    withoutIdle,
   };
   const options = { scope: askedScope.value, intervalMs: 400 };
   const { answer: tree, question, error } = useQuery("cpu", query, options);
@@ -46,7 +48,6 @@ export function CallTree({ run, lane, compact, clock }: Props) {
   const [selected, setSelected] = useState<number>();
   if (error) return <Empty title="No CPU profile">{error}</Empty>;
   if (!tree) return null;
-  const note = !clock && run.overview.capture?.samplerNote;
   const graph = flame && <TreeFlame tree={flame} selected={selected} onSelect={setSelected} />;
   const table = (
     <TreeTable
@@ -61,7 +62,7 @@ export function CallTree({ run, lane, compact, clock }: Props) {
   );
   return (
     <>
-      {note && tree.samples > 0 && <Notice>{note}</Notice>}
+      {!clock && tree.samples > 0 && <Caveat clause={run.overview.capture?.samplerNote} />}
       <Thinned stretches={tree.thinned} />
       {tree.nodes.length === 0 ? (
         <NoSamples run={run} tree={tree} />
@@ -91,6 +92,7 @@ export function Counts({ tree, hz, lane }: { tree: Tree; hz?: number; lane?: str
         {lane && ` on ${abridge(lane, 40)}`}
         {tree.restartedNs !== undefined && ` since ${formatTime(tree.restartedNs)}`}
       </strong>
+      {tree.idleNs > 0 && <span>{`${formatDuration(tree.idleNs)} idle, left out`}</span>}
       {lost(tree.tooDeep, "too deep", "Their outermost callers were cut off at the depth limit")}
       {lost(
         tree.unwindFailed,
@@ -112,6 +114,7 @@ function NoSamples({ run, tree }: { run: Run; tree: Tree }) {
       </Empty>
     );
   }
+  if (tree.idleNs > 0) return <Empty title="Threads were only idle in this range">Press Idle to see where.</Empty>;
   if (tree.clock) return <Empty title="No thread waited in this range" />;
   if (capture?.samples && askedScope.value) {
     return (

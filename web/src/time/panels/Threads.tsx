@@ -4,10 +4,10 @@ import type { AnswerOf } from "../../net/messages";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { extent, scope } from "../../state/time";
-import { Empty, Notice } from "../../ui/notices";
+import { Empty } from "../../ui/notices";
 import { Table } from "../../ui/Table";
 import { type SortedColumn, useSorted } from "../../ui/use-sorted";
-import { Thinned, whyNoSwitches } from "../notes";
+import { Caveat, Thinned, whyNoSwitches } from "../notes";
 import { askedScope } from "../state";
 
 type Row = AnswerOf<"threads">["threads"][number];
@@ -46,11 +46,10 @@ const COLUMNS: SortedColumn<Row>[] = [
 export function Threads({ run }: { run: Run }) {
   const { answer, question, error } = useQuery("threads", {}, { scope: askedScope.value, intervalMs: 250 });
   const sorted = useSorted(COLUMNS, answer?.threads ?? [], "zoneNs", question);
-  const why = whyNoSwitches(run);
   if (error) return <Empty title="No thread times">{error}</Empty>;
   return (
     <>
-      {why && <Notice>{why}</Notice>}
+      <Caveat clause={whyNoSwitches(run)} />
       <Thinned stretches={answer?.thinned} />
       {answer?.threads.length === 0 ? (
         <Empty title="No thread recorded anything in this range" />

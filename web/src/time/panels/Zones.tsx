@@ -22,8 +22,9 @@ function goToLongest({ longestLane: lane, longestStartNs: start, maxNs }: Row) {
 }
 
 function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
+  const hasSpans = rows.some((row) => row.spans);
   const figure = (id: string, label: string, title: string, by: (row: Row) => number, format = formatDuration) => ({
-    ...{ id, label, title, by, width: 84 },
+    ...{ id, label, title, by, width: hasSpans ? 72 : 84 },
     cell: (row: Row) => format(by(row)),
     faint: (row: Row) => by(row) === 0,
   });
@@ -70,7 +71,6 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     figure("open", "Open", "Spans that were open at the end of the range", (row) => row.spans?.open ?? 0, formatCount),
   ].map((column) => ({
     ...column,
-    width: 72,
     cell: (row: Row) => (row.spans && (row.spans.closed || column.id === "open") ? column.cell(row) : ABSENT),
   }));
   const allocated = "On the heap, nested zones included";
@@ -82,7 +82,7 @@ function columnsFor(rows: readonly Row[]): SortedColumn<Row>[] {
     quantile("median", "Median", (row) => row.medianNs),
     quantile("p99", "p99", (row) => row.p99Ns),
     { ...figure("max", "Max", "The longest one", (row) => row.maxNs), cell: longest },
-    ...(rows.some((row) => row.spans) ? spanColumns : []),
+    ...(hasSpans ? spanColumns : []),
     ...(rows.some((row) => row.allocatedBytes !== undefined)
       ? [
           figure("blocks", "Blocks", allocated, (row) => row.allocations ?? 0, heapEstimated(formatCount)),

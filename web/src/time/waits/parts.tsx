@@ -8,12 +8,12 @@ import { palette } from "../../state/theme";
 import { activeView } from "../../state/view";
 import { Notice } from "../../ui/notices";
 import type { SortedColumn } from "../../ui/use-sorted";
-import { Thinned } from "../notes";
+import { Caveat, Thinned } from "../notes";
 import { reveal, selectInLane } from "../state";
 import { kindColour, kindLabel } from "./kinds";
 
 export type Waits = AnswerOf<"waits">;
-export type Party = Waits["rows"][number]["enders"][number];
+type Party = Waits["rows"][number]["enders"][number];
 type Place = Party["place"];
 type Figures = Party["figures"];
 
@@ -114,10 +114,9 @@ export function Side({ title, party }: { title: ComponentChildren; party: Pick<P
 }
 
 export function WaitNotes({ run, waits }: { run: Run; waits?: Waits }) {
-  const note = run.overview.capture?.waitNote ?? "";
   return (
     <>
-      {note && <Notice>{`${note.charAt(0).toUpperCase()}${note.slice(1)}.`}</Notice>}
+      <Caveat clause={run.overview.capture?.waitNote} />
       {Boolean(waits?.dropped) && <Notice>The program had no room for {plural(waits?.dropped ?? 0, "wait")}.</Notice>}
       <Thinned stretches={waits?.thinned} />
     </>

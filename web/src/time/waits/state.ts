@@ -5,5 +5,7 @@ import { kindLabel, kindOfLabel } from "./kinds";
 export const page = choiceParam("waits.page", ["wall", "waits", "locks"]);
 /** The wall-clock tree leaves the CPU's samples out. */
 export const withoutCpu = flagParam("waits.only");
+/** It keeps the waits of threads that have nothing to do. */
+export const withIdle = flagParam("waits.idle");
 export const search = textParam("waits.q");
 export const kind = param<WaitKind | undefined>("waits.kind", undefined, kindOfLabel, kindLabel);
