@@ -10,6 +10,8 @@ export function findProgram(...names: string[]): string | undefined {
   return found;
 }
 
+export const CHROMIUM = findProgram("chromium", "chromium-browser", "google-chrome");
+
 function hasChanged(source: string, since: number): boolean {
   const status = statSync(source, { throwIfNoEntry: false });
   if (!status || status.mtimeMs > since) return true;

@@ -8,8 +8,8 @@ import { basename, dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { type Browser, type BrowserContextOptions, chromium, type Page, type Route } from "playwright-core";
-import { afterAll, beforeEach, expect, onTestFinished } from "vitest";
-import { checkFresh, findProgram } from "./prerequisites";
+import { expect, onTestFinished } from "vitest";
+import { CHROMIUM, checkFresh } from "./prerequisites";
 
 const repository = fileURLToPath(new URL("../..", import.meta.url));
 export const heapline = resolve(process.env.HEAPLINE_BIN ?? join(repository, "target/debug/heapline"));
@@ -82,16 +82,13 @@ export function startPuppet(server: Pick<Server, "url">, args: string[] = [], en
   };
 }
 
-const CHROMIUM = findProgram("chromium", "chromium-browser", "google-chrome");
-beforeEach(({ skip }) => skip(!CHROMIUM, "chromium is not installed"));
-
 const OFFLINE_FLAGS = [
   ...["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"],
   ...["--disable-component-update", "--disable-sync"],
 ];
 
+// It ends with the worker.
 let browser: Promise<Browser> | undefined;
-afterAll(async () => (await browser)?.close());
 
 /** Opens a page in a laptop-sized window. A script error or a breach of the security policy fails the test. */
 export async function openPage(url: string, options: BrowserContextOptions = {}): Promise<Page> {
