@@ -7,7 +7,7 @@ use heapline_tests::{
 };
 use serde_json::Value;
 use std::{
-    env,
+    env, fs,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process::Command,
@@ -39,7 +39,7 @@ pub struct Program {
     unmodified: Option<fn() -> Job>,
 }
 
-pub static PROGRAMS: [Program; 16] = [
+pub static PROGRAMS: [Program; 19] = [
     linked("regex", Half::Tuning),
     linked("toml", Half::Tuning),
     linked("syn", Half::Tuning),
@@ -52,6 +52,7 @@ pub static PROGRAMS: [Program; 16] = [
     linked("markdown", Half::HeldOut),
     linked("minijinja", Half::HeldOut),
     linked("yaml", Half::HeldOut),
+    linked("rationals", Half::HeldOut),
     preloaded("redis", Half::HeldOut, redis),
     preloaded("perl", Half::HeldOut, || {
         script("perl", &[], "log.pl").into()
@@ -62,6 +63,10 @@ pub static PROGRAMS: [Program; 16] = [
     preloaded("bash", Half::HeldOut, || {
         script("bash", &[], "paths.sh").into()
     }),
+    preloaded("lua", Half::HeldOut, || {
+        script("lua5.4", &[], "particles.lua").into()
+    }),
+    preloaded("xmllint", Half::HeldOut, xmllint),
 ];
 
 const fn linked(name: &'static str, half: Half) -> Program {
@@ -180,6 +185,30 @@ fn compiler() -> Job {
         .args(["-quiet", "-imultiarch", &ask("-print-multiarch")])
         .args(["-D_GNU_SOURCE", "-O2", "-o", "/dev/null"])
         .arg(input("containers.cpp"));
+    command.into()
+}
+
+/// Parses a catalogue of 2 MB several times, and searches it.
+fn xmllint() -> Job {
+    static CATALOGUE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let book = |at| {
+            format!(
+                "<book id='b{at}' year='{}'><title>Part {at}</title><author><name>Writer {}</name></author></book>\n",
+                1900 + at % 120,
+                at * 7919 % 5000
+            )
+        };
+        let (books, path) = (
+            String::from_iter((0..20_000).map(book)),
+            build_folder().join("catalogue.xml"),
+        );
+        fs::write(&path, format!("<books>{books}</books>")).unwrap();
+        path
+    });
+    let mut command = Command::new("/usr/bin/xmllint");
+    command
+        .args(["--xpath", "count(//book[@year > 1990]/author/name)"])
+        .args([&*CATALOGUE; 4]);
     command.into()
 }
 

@@ -23,6 +23,7 @@ pub fn run_named(zones: impl FnOnce() -> f64) {
         "markdown" => libraries::text::markdown(),
         "minijinja" => libraries::web::minijinja(),
         "yaml" => libraries::formats::yaml(),
+        "rationals" => libraries::numbers::rationals(),
         "stacks" => synthetic::churn_alone(number()),
         "threads" => synthetic::churn_on(number()),
         "handover" => synthetic::hand_over(number()),

@@ -3,5 +3,6 @@
 pub mod formats;
 mod inputs;
 pub mod maps;
+pub mod numbers;
 pub mod text;
 pub mod web;
