@@ -5,6 +5,7 @@
 //! itself, because a published package cannot hold a second one; `c-library` is a link to the sources.
 
 use std::error::Error;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -52,7 +53,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         .join("target")
         .join(env::var("TARGET")?)
         .join(if is_release { "release" } else { "debug" });
-    fs::copy(built.join("libheapline.so"), out.join("libheapline.so"))?;
+    let (library, mut hasher) = (
+        fs::read(built.join("libheapline.so"))?,
+        DefaultHasher::new(),
+    );
+    hasher.write(&library);
+    fs::write(out.join("libheapline.so"), library)?;
+    println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
     println!("cargo::rustc-cfg=preloads");
     if env::var_os("DEP_HEAPLINE_TRACES").is_some() {
         println!("cargo::rustc-cfg=attaches");

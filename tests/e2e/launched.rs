@@ -7,7 +7,14 @@ use heapline_tests::{
     process::{heapline, host, output_of, program, resident_bytes},
 };
 use serde_json::json;
-use std::{fs, process::Command, thread, time::Duration};
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+    time::Duration,
+};
 use tempfile::TempDir;
 
 #[test]
@@ -123,6 +130,57 @@ fn a_linked_program_gets_the_library_only_if_it_may_call_exec() {
         );
         server.stop();
     }
+}
+
+/// The file that a program launched with these temporary and runtime folders has loaded.
+fn preloaded_from(temporary: &Path, runtime: &Path) -> PathBuf {
+    let mut record = heapline();
+    record
+        .envs([("TMPDIR", temporary), ("XDG_RUNTIME_DIR", runtime)])
+        .args(["record", "-o"])
+        .arg(temporary.join("run.heapline"))
+        .args(["--", "grep", "-om1", "/.*libheapline.so", "/proc/self/maps"]);
+    output_of(&mut record).trim().into()
+}
+
+#[test]
+fn the_library_is_written_once_and_replaces_those_that_are_not_in_use() {
+    let folder = TempDir::new().unwrap();
+    let launch = || preloaded_from(folder.path(), folder.path());
+    let library = launch();
+    let stamp = || {
+        fs::metadata(&library)
+            .map(|it| (it.ino(), it.mtime_nsec()))
+            .unwrap()
+    };
+    let first = stamp();
+    assert_eq!((launch(), stamp()), (library.clone(), first));
+
+    let own = library.parent().unwrap();
+    let [idle, running] = ["idle", "running"].map(|name| own.with_file_name(name));
+    fs::rename(own, &idle).unwrap();
+    output_of(Command::new("cp").arg("-a").args([&idle, &running]));
+    let in_use = File::open(&running).unwrap();
+    in_use.lock_shared().unwrap();
+    assert_eq!(launch(), library);
+    assert_eq!([idle.exists(), running.exists()], [false, true]);
+}
+
+#[test]
+fn a_library_that_others_could_have_changed_is_not_preloaded() {
+    let [temporary, runtime] = [(); 2].map(|()| TempDir::new().unwrap());
+    let launch = || preloaded_from(temporary.path(), runtime.path());
+    let library = launch();
+    assert!(library.starts_with(&temporary), "{library:?}");
+    let copies = library.ancestors().nth(2).unwrap();
+    fs::set_permissions(copies, Permissions::from_mode(0o777)).unwrap();
+    assert!(launch().starts_with(&runtime));
+
+    let elsewhere = temporary.path().join("elsewhere");
+    fs::rename(copies, &elsewhere).unwrap();
+    fs::set_permissions(&elsewhere, Permissions::from_mode(0o711)).unwrap();
+    std::os::unix::fs::symlink(elsewhere, copies).unwrap();
+    assert!(launch().starts_with(&runtime));
 }
 
 #[test]

@@ -1,20 +1,27 @@
 //! The library that this binary carries.
 
 use super::obstacles;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::geteuid;
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use tempfile::TempDir;
+use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 pub static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapline.so"));
 const FILE_NAME: &str = "libheapline.so";
 
-/// A copy on disk, which is deleted when this is dropped.
-pub struct Library(TempDir);
+/// A copy on disk. It stays for the next launch, a quarter of which writing it would take.
+pub struct Library {
+    path: PathBuf,
+    /// Its folder, whose lock keeps other builds from removing it.
+    in_use: File,
+}
 
 impl Library {
     /// Has `command` preload the library. If its program cannot, this says why.
@@ -35,9 +42,9 @@ impl Library {
         if !follow && obstacles::needs_no_library(command.as_std().get_program()) {
             return Ok(None);
         }
-        let library = Self::write()
+        let library = Self::provide()
             .context("cannot write the library to preload; set TMPDIR to another folder")?;
-        let mut preloads = OsString::from(library.path());
+        let mut preloads = OsString::from(&library.path);
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
             preloads.extend([":".into(), others]);
         }
@@ -48,34 +55,78 @@ impl Library {
         Ok(Some(library))
     }
 
-    fn write() -> Result<Self> {
+    fn provide() -> Result<Self> {
         let folders = [
             Some(std::env::temp_dir()),
             dirs::runtime_dir(),
             dirs::cache_dir(),
             Some("/tmp".into()),
         ];
-        let folder = folders
-            .into_iter()
-            .flatten()
-            .find(|folder| can_preload_from(folder));
-        let folder = folder.context("no temporary folder may hold programs")?;
-        // Whatever the umask, nobody else may get to change it.
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix("heapline-")
-            .permissions(Permissions::from_mode(0o700));
-        let library = Self(builder.tempdir_in(folder)?);
-        fs::write(library.path(), BYTES)?;
-        // A followed child may have become another user.
-        fs::set_permissions(library.path(), Permissions::from_mode(0o644))?;
-        fs::set_permissions(library.0.path(), Permissions::from_mode(0o755))?;
-        Ok(library)
+        let mut outcome = Err(anyhow!("no temporary folder may hold programs"));
+        for folder in folders.iter().flatten().filter(|it| can_preload_from(it)) {
+            outcome = Self::keep_in(folder).with_context(|| format!("in {}", folder.display()));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 
-    fn path(&self) -> PathBuf {
-        self.0.path().join(FILE_NAME)
+    fn keep_in(folder: &Path) -> io::Result<Self> {
+        let copies = folder.join(format!("heapline-{}", geteuid().as_raw()));
+        let turn = own_folder(&copies)?;
+        turn.lock()?;
+        let version = copies.join(env!("LIBRARY_HASH"));
+        let library = Self {
+            path: version.join(FILE_NAME),
+            in_use: own_folder(&version)?,
+        };
+        library.in_use.lock_shared()?;
+        if !library.path.exists() {
+            remove_unused(&copies)?;
+            let mut draft = NamedTempFile::new_in(&version)?;
+            draft.write_all(BYTES)?;
+            draft
+                .as_file()
+                .set_permissions(Permissions::from_mode(0o644))?;
+            // A part of it, as a power cut may leave, would crash every program from then on.
+            draft.as_file().sync_all()?;
+            draft.persist(&library.path)?;
+        }
+        Ok(library)
     }
+}
+
+/// Makes or opens a folder that nobody else can change or lock. A followed child that has become another user can
+/// pass through it.
+fn own_folder(path: &Path) -> io::Result<File> {
+    const MODE: u32 = 0o711;
+    drop(DirBuilder::new().mode(MODE).create(path));
+    let folder = File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(path)?;
+    let status = folder.metadata()?;
+    if status.uid() != geteuid().as_raw() || status.mode() & 0o022 != 0 {
+        let reason = format!("others can write to {}", path.display());
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+    }
+    if status.mode() & 0o777 != MODE {
+        folder.set_permissions(Permissions::from_mode(MODE))?;
+    }
+    Ok(folder)
+}
+
+/// Removes the libraries of other builds, unless one of those is running.
+fn remove_unused(copies: &Path) -> io::Result<()> {
+    for version in fs::read_dir(copies)? {
+        let version = version?.path();
+        let is_ours = version.join(FILE_NAME).exists();
+        if is_ours && own_folder(&version).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            fs::remove_dir_all(version)?;
+        }
+    }
+    Ok(())
 }
 
 fn can_preload_from(folder: &Path) -> bool {
