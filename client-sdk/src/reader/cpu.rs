@@ -9,7 +9,7 @@ use super::{
 use crate::{
     guest::lock,
     interpreter::Runtimes,
-    ledger::{Controls, WaitMode},
+    ledger::{Controls, Header, WaitMode},
     monotonic,
     platform::{Process, threads},
     sampling::{Observation, Place, Sampler, Target},
@@ -133,7 +133,9 @@ impl Cpu {
     /// Obeys the controls, and empties the sampler's buffers.
     pub fn harvest(
         &mut self,
-        controls: &Controls,
+        Header {
+            controls, scanning, ..
+        }: &Header,
         runtimes: &Runtimes,
         has_frames: bool,
         is_last: bool,
@@ -159,7 +161,7 @@ impl Cpu {
         if self.is_on && (!is_wanted || is_last) {
             self.sampler.stop();
             self.is_on = is_wanted;
-        } else if !self.is_on && is_wanted && !is_last {
+        } else if !self.is_on && is_wanted && !is_last && scanning.exit_ns().is_none() {
             self.refusal = self.sampler.start().err().map(|reason| (reason, command));
             self.is_on = self.refusal.is_none();
         }

@@ -71,6 +71,8 @@ impl Record {
         }
 
         let recorded = !runs.is_empty() && runs.iter().all(|run| run.written.is_ok());
+        // The process is about to end, and the user need not wait for a large run to be taken apart.
+        std::mem::forget((runs, registry));
         Ok(if recorded || !status.success() {
             crate::platform::exit_code(status)
         } else {

@@ -1,8 +1,8 @@
 //! Why the loader would not preload into a program, or need not.
 
 use object::elf::{self, FileHeader64, SHT_DYNSYM};
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, FileKind, ReadCache};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::{Endianness, FileKind, ReadCache, StringTable};
 use rustix::fs::{Access, Mode, StatVfsMountFlags, access, getxattr, statvfs};
 use rustix::process::{getgid, getuid};
 use std::env;
@@ -104,13 +104,19 @@ fn linking_of(program: &Path) -> Option<Linking> {
     let header = FileHeader64::<Endianness>::parse(file).ok()?;
     let endian = header.endian().ok()?;
     let sections = header.sections(endian, file).ok()?;
+    // Asking for each name would read the file once for each.
+    let strings = |index| {
+        let bytes = sections.section(index).ok()?.data(endian, file).ok()?;
+        Some(StringTable::new(bytes, 0, bytes.len() as u64))
+    };
     let has_symbol = |is_wanted: fn(&[u8]) -> bool| {
-        sections
+        let table = sections
             .symbols(endian, file, SHT_DYNSYM)
-            .is_ok_and(|table| {
-                let mut names = table.iter().map(|symbol| table.symbol_name(endian, symbol));
-                names.any(|name| name.is_ok_and(is_wanted))
-            })
+            .unwrap_or_default();
+        strings(table.string_section()).is_some_and(|strings| {
+            let mut names = table.iter().map(|symbol| symbol.name(endian, strings));
+            names.any(|name| name.is_ok_and(is_wanted))
+        })
     };
     let mut segments = header.program_headers(endian, file).ok()?.iter();
     let loader = segments.find_map(|segment| segment.interpreter(endian, file).ok()?);
@@ -128,9 +134,14 @@ fn linking_of(program: &Path) -> Option<Linking> {
             (loader.contains("ld-musl") != cfg!(target_env = "musl")).then_some(OTHER_C_LIBRARY)
         }
     };
-    let has_sdk = sections
-        .section_by_name(endian, b".note.heapline")
-        .is_some();
+    let has_sdk = (header
+        .section_strings_index(endian, file)
+        .ok()
+        .and_then(strings))
+    .is_some_and(|strings| {
+        let mut names = sections.iter().map(|section| section.name(endian, strings));
+        names.any(|name| name == Ok(b".note.heapline"))
+    });
     let is_exec = |name: &[u8]| {
         ["execl", "execv", "fexecve"]
             .iter()
