@@ -7,6 +7,9 @@ use std::ops::Range;
 const ADDRESS_BITS: u64 = (1 << 47) - 1;
 /// Blocks that start further apart than this are in different tables of the directory.
 const CLUSTER_GAP: u64 = 1 << 20;
+/// The directory has a flag for each stretch of addresses of this power of two, and so many flags, which wrap around.
+const STRETCH_BITS: u32 = 18;
+const STRETCHES: u64 = 1 << 16;
 
 /// Ascending. A block that the run does not know has site 0.
 #[derive(Default)]
@@ -112,8 +115,17 @@ impl Blocks {
             first += starts.len();
         }
         let last = self.len().checked_sub(1).map(|last| self.addresses(last));
+        let mut inhabited = vec![false; STRETCHES as usize];
+        for block in (0..self.len()).map(|index| self.addresses(index)) {
+            let last = block.end + slack_of(block.end - block.start);
+            let stretches = block.start >> STRETCH_BITS..(last >> STRETCH_BITS) + 1;
+            for stretch in stretches.take(STRETCHES as usize) {
+                inhabited[(stretch % STRETCHES) as usize] = true;
+            }
+        }
         Directory {
             blocks: self,
+            inhabited,
             span: last.map_or(0..0, |last| {
                 self.starts[0]..last.end + slack_of(last.end - last.start) + 1
             }),
@@ -138,6 +150,8 @@ struct Cluster {
 pub(super) struct Directory<'a> {
     pub blocks: &'a Blocks,
     span: Range<u64>,
+    /// The stretches that a block may be in. A garbage collector's heap is full of pointers into the others.
+    inhabited: Vec<bool>,
     clusters: Vec<Cluster>,
     /// For each stretch of a cluster, and for its end, how many blocks start before it.
     slots: Vec<u32>,
@@ -155,7 +169,11 @@ impl Directory<'_> {
     /// The address in a word, unless it is far from all blocks.
     #[inline(always)]
     pub fn candidate(&self, word: u64) -> Option<u64> {
-        Some(word & ADDRESS_BITS).filter(|address| self.span.contains(address))
+        let address = word & ADDRESS_BITS;
+        let is_inhabited = self.inhabited[((address >> STRETCH_BITS) % STRETCHES) as usize];
+        // One branch that is rarely taken, where two would be as good as random.
+        (is_inhabited & (address.wrapping_sub(self.span.start) < self.span.end - self.span.start))
+            .then_some(address)
     }
 
     /// The first and last index, plus one, that the block at or before a candidate may have.
@@ -189,6 +207,7 @@ impl Directory<'_> {
         })
     }
 
+    #[inline(always)]
     pub fn find(&self, word: u64) -> Option<Target> {
         let address = self.candidate(word)?;
         self.settle(address, self.narrow(address))

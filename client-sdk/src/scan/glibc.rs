@@ -2,6 +2,7 @@
 
 use super::PAGE;
 use super::pages::Pages;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// A chunk's header has the size of the one before, if that is free, and then its own size and flags.
@@ -15,7 +16,7 @@ const HEAP_BYTES: u64 = 64 << 20;
 const MAX_PREAMBLE: u64 = PAGE;
 /// Larger chunks never lie on a list that leaves them marked as in use.
 const MAX_LISTED_CHUNK: u64 = 1040;
-const MAX_LIST_STEPS: u32 = 16;
+const MAX_LIST_STEPS: usize = 16;
 /// No version's `struct pthread` is longer.
 pub(super) const CONTROL_BLOCK_BYTES: u64 = PAGE;
 
@@ -54,69 +55,97 @@ pub(super) fn chunk_of(block: &Range<u64>, pages: &mut Pages) -> Option<u64> {
     Some(header & !7).filter(|size| (least..least + spare).contains(size))
 }
 
-/// Adds the blocks that are in use among the chunks from `first` to `end`, where a chunk in use begins or the heap
-/// ends. False, with nothing added, if the chunks do not fit there.
-pub(super) fn add_used(
-    first: u64,
-    end: u64,
-    pages: &mut Pages,
-    used: &mut Vec<Range<u64>>,
-) -> bool {
-    let (before, mut chunk) = (used.len(), first);
-    let mut header = pages.word(chunk + 8);
-    while chunk < end {
-        let size = header & !7;
-        // A heap that has been left for another ends with a header of no size.
-        if size == 0 && chunk > first && chunk + HEADER == end {
-            return true;
-        } else if size < HEADER || !size.is_multiple_of(16) || size > end - chunk {
-            used.truncate(before);
-            return false;
-        }
-        let is_listed = size <= MAX_LISTED_CHUNK && is_on_a_free_list(chunk + HEADER, pages);
-        let block = chunk + HEADER..chunk + size + 8;
-        chunk += size;
-        // Past the heap's last chunk, which is free, this reads as zero or is not the header of anything.
-        header = pages.word(chunk + 8);
-        if header & PREVIOUS_IN_USE != 0 && size >= MIN_CHUNK && !is_listed {
-            used.push(block);
-        }
-    }
-    true
+/// Tells the chunks that are in use from those that are free.
+#[derive(Default)]
+pub(super) struct Chunks {
+    /// By page, a bit for each block that has been found on a free list. Following a list mostly takes a system call
+    /// for each step, and a program that frees all at its end leaves millions.
+    listed: FxHashMap<u64, [u64; (PAGE / HEADER / 64) as usize]>,
 }
 
-/// Likewise for the first chunks of a heap, which come after its own fields.
-pub(super) fn add_first_used(
-    start: u64,
-    end: u64,
-    pages: &mut Pages,
-    used: &mut Vec<Range<u64>>,
-) -> bool {
-    let firsts = (start.next_multiple_of(16)..=end.min(start + MAX_PREAMBLE)).step_by(16);
-    firsts.into_iter().any(|first| {
-        (first == end || pages.word(first + 8) & PREVIOUS_IN_USE != 0)
-            && add_used(first, end, pages, used)
-    })
+/// A block's page, its word in [`Chunks::listed`] and its bit.
+fn bit_of(block: u64) -> (u64, usize, u64) {
+    let index = block % PAGE / HEADER;
+    (block / PAGE, index as usize / 64, 1 << (index % 64))
 }
 
-/// The links of such a list are scrambled with their own addresses, so its end is unmistakable.
-fn is_on_a_free_list(mut block: u64, pages: &mut Pages) -> bool {
-    let (size, mut link) = (pages.word(block - 8) & !7, pages.word(block));
-    for _ in 0..MAX_LIST_STEPS {
-        let next = link ^ block >> 12;
-        if next == 0 {
-            return true;
-        } else if link == 0 || !next.is_multiple_of(16) || next >> 47 != 0 {
-            return false;
+impl Chunks {
+    /// Adds the blocks that are in use among the chunks from `first` to `end`, where a chunk in use begins or the heap
+    /// ends. False, with nothing added, if the chunks do not fit there.
+    pub fn add_used(
+        &mut self,
+        first: u64,
+        end: u64,
+        pages: &mut Pages,
+        used: &mut Vec<Range<u64>>,
+    ) -> bool {
+        let (before, mut chunk) = (used.len(), first);
+        let mut header = pages.word(chunk + 8);
+        while chunk < end {
+            let size = header & !7;
+            // A heap that has been left for another ends with a header of no size.
+            if size == 0 && chunk > first && chunk + HEADER == end {
+                return true;
+            } else if size < HEADER || !size.is_multiple_of(16) || size > end - chunk {
+                used.truncate(before);
+                return false;
+            }
+            let is_listed =
+                size <= MAX_LISTED_CHUNK && self.is_on_a_free_list(chunk + HEADER, size, pages);
+            let block = chunk + HEADER..chunk + size + 8;
+            chunk += size;
+            // Past the heap's last chunk, which is free, this reads as zero or is not the header of anything.
+            header = pages.word(chunk + 8);
+            if header & PREVIOUS_IN_USE != 0 && size >= MIN_CHUNK && !is_listed {
+                used.push(block);
+            }
         }
-        // A thread's cache links blocks, and a fast bin their headers.
-        (block, link) = match pages.distant_words(next - 8) {
-            [header, link, _, _] if header & !7 == size => (next, link),
-            [_, _, header, link] if header & !7 == size => (next + HEADER, link),
-            _ => return false,
-        };
+        true
     }
-    true
+
+    /// Likewise for the first chunks of a heap, which come after its own fields.
+    pub fn add_first_used(
+        &mut self,
+        start: u64,
+        end: u64,
+        pages: &mut Pages,
+        used: &mut Vec<Range<u64>>,
+    ) -> bool {
+        let firsts = (start.next_multiple_of(16)..=end.min(start + MAX_PREAMBLE)).step_by(16);
+        firsts.into_iter().any(|first| {
+            (first == end || pages.word(first + 8) & PREVIOUS_IN_USE != 0)
+                && self.add_used(first, end, pages, used)
+        })
+    }
+
+    /// The links of such a list are scrambled with their own addresses, so its end is unmistakable.
+    fn is_on_a_free_list(&mut self, mut block: u64, size: u64, pages: &mut Pages) -> bool {
+        let (mut link, mut path, mut steps) = (pages.word(block), [0; MAX_LIST_STEPS], 0);
+        while steps < MAX_LIST_STEPS && !self.is_listed(block) {
+            (path[steps], steps) = (block, steps + 1);
+            let next = link ^ block >> 12;
+            if next == 0 {
+                break;
+            } else if link == 0 || !next.is_multiple_of(16) || next >> 47 != 0 {
+                return false;
+            }
+            // A thread's cache links blocks, and a fast bin their headers.
+            (block, link) = match pages.distant_words(next - 8) {
+                [header, link, _, _] if header & !7 == size => (next, link),
+                [_, _, header, link] if header & !7 == size => (next + HEADER, link),
+                _ => return false,
+            };
+        }
+        for (page, word, bit) in path[..steps].iter().copied().map(bit_of) {
+            self.listed.entry(page).or_default()[word] |= bit;
+        }
+        true
+    }
+
+    fn is_listed(&self, block: u64) -> bool {
+        let (page, word, bit) = bit_of(block);
+        (self.listed.get(&page)).is_some_and(|words| words[word] & bit != 0)
+    }
 }
 
 /// Whether a pointer from the C library's own variables is to the header of the chunk behind a block, which overlaps

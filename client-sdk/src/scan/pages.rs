@@ -1,17 +1,17 @@
 //! Reads the written pages through a window, which suits reading in order of address. All else counts as zeros.
 
 use super::PAGE;
-use crate::platform::resident::written::Written;
-use std::{fs::File, ops::Range, os::unix::fs::FileExt};
+use crate::platform::resident::{contents::Contents, written::Written};
+use std::ops::Range;
 
 const WINDOW_BYTES: u64 = 64 << 10;
 
 pub(super) struct Pages<'a> {
     /// Ascending, each with its memory.
-    runs: Vec<(Range<u64>, &'a File)>,
+    runs: Vec<(Range<u64>, &'a Contents)>,
     window: Range<u64>,
     buffer: Vec<u8>,
-    still: Option<&'a File>,
+    still: Option<&'a Contents>,
 }
 
 impl<'a> Pages<'a> {
@@ -59,12 +59,16 @@ impl<'a> Pages<'a> {
         let next = addresses.start.max(run.start);
         let start = next & !(PAGE - 1);
         let buffer = &mut self.buffer[..WINDOW_BYTES.min(run.end - start) as usize];
-        let length = memory.read_at(buffer, start).unwrap_or(0) as u64 & !(PAGE - 1);
+        let length = memory.read(buffer, start) as u64 & !(PAGE - 1);
         self.window = start..start + length;
         if length == 0 { start + PAGE } else { next }
     }
 
+    #[inline]
     pub fn word(&mut self, address: u64) -> u64 {
+        if let Some([word]) = self.in_window(address) {
+            return word;
+        }
         let mut word = 0;
         self.visit(address..address.saturating_add(8), |_, words| {
             word = u64::from_le_bytes(words[0])
@@ -73,23 +77,29 @@ impl<'a> Pages<'a> {
     }
 
     /// Leaves the window where it is.
-    pub fn distant_words<const N: usize>(&mut self, address: u64) -> [u64; N] {
-        let mut words = [[0; 8]; N];
-        let index = self.runs.partition_point(|(run, _)| run.end <= address);
-        if self.window.contains(&address) && address + 8 * N as u64 <= self.window.end {
-            return std::array::from_fn(|at| self.word(address + 8 * at as u64));
-        } else if let Some((_, memory)) =
-            self.runs.get(index).filter(|(run, _)| run.start <= address)
-        {
-            drop(memory.read_exact_at(words.as_flattened_mut(), address));
-        }
-        words.map(u64::from_le_bytes)
+    pub fn distant_words<const N: usize>(&self, address: u64) -> [u64; N] {
+        self.in_window(address).unwrap_or_else(|| {
+            let mut words = [[0; 8]; N];
+            let index = self.runs.partition_point(|(run, _)| run.end <= address);
+            if let Some((_, memory)) = self.runs.get(index).filter(|(run, _)| run.start <= address)
+            {
+                memory.read(words.as_flattened_mut(), address);
+            }
+            words.map(u64::from_le_bytes)
+        })
+    }
+
+    #[inline]
+    fn in_window<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let window = &self.buffer[..(self.window.end - self.window.start) as usize];
+        let offset =
+            Some(address.wrapping_sub(self.window.start)).filter(|it| it.is_multiple_of(8))?;
+        let words = window.get(offset as usize..)?.as_chunks().0;
+        Some(words.first_chunk()?.map(u64::from_le_bytes))
     }
 
     /// False if the process has gone, so that some of what was read as zeros was not.
     pub fn is_still_there(&self) -> bool {
-        // Memory that is gone reads as empty at any address. Memory that is there fails at a bad one.
-        self.still
-            .is_some_and(|memory| !matches!(memory.read_at(&mut [0], 0), Ok(0)))
+        self.still.is_some_and(Contents::is_still_there)
     }
 }

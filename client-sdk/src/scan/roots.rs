@@ -54,8 +54,8 @@ pub(super) struct Roots<'a> {
     code: &'a [LoadedCode],
     threads: &'a [ThreadView],
     /// Of each file, once a pointer has been found in it.
-    variables: Vec<OnceCell<Variables>>,
-    thread_locals: OnceCell<Variables>,
+    variables: Vec<OnceCell<Variables<'a>>>,
+    thread_locals: OnceCell<Variables<'a>>,
     /// In the order of the graph's nodes, each with the first that is equal.
     roots: Vec<(Root<'a>, u32)>,
     firsts: FxHashMap<Root<'a>, u32>,
@@ -138,13 +138,13 @@ impl<'a> Roots<'a> {
                 Use::Globals(file) => {
                     let size = directory.blocks.records[target.block as usize].size();
                     if glibc::is_to_next_chunk(target.offset, size) && is_libc(&code[file])
- // An allocator's own objects are pointed to at their starts, and the rest is its bookkeeping.
- || target.offset > 0 && super::is_allocator(code[file].module())
+                        // An allocator's own objects are pointed to at their starts, and the rest is its bookkeeping.
+                        || target.offset > 0 && super::is_allocator(code[file].module())
                     {
                         return;
                     }
                     let address = at.wrapping_sub(code[file].module().load_bias);
-                    let start = self.variables_of(file).at(address).map(|(start, _)| start);
+                    let start = self.variables_of(file).start(address);
                     // Neighbours that point to one block are likely a vector's fields.
                     if start.is_none() && at - last.0 <= 16 && target.block == last.1 {
                         return last.0 = at;
@@ -162,11 +162,7 @@ impl<'a> Roots<'a> {
                     let offset = at
                         .wrapping_sub(threads[thread].thread.pointer)
                         .wrapping_add(own_bytes);
-                    let start = || {
-                        self.thread_locals()
-                            .at(offset)
-                            .map_or(offset, |(start, _)| start)
-                    };
+                    let start = || self.thread_locals().start(offset).unwrap_or(offset);
                     Root::ThreadLocal(&threads[thread].name, (offset < own_bytes).then(start))
                 }
                 _ => return,
@@ -229,16 +225,13 @@ impl<'a> Roots<'a> {
         self.roots[root as usize].1
     }
 
-    fn variables_of(&self, file: usize) -> &Variables {
-        self.variables[file].get_or_init(|| self.code[file].symbols().into_variables(false))
+    fn variables_of(&self, file: usize) -> &Variables<'a> {
+        let read = || Some(self.code[file].symbols()?.into_variables(false));
+        self.variables[file].get_or_init(|| read().unwrap_or_default())
     }
 
-    fn thread_locals(&self) -> &Variables {
-        let read = || {
-            self.code
-                .first()
-                .map(|file| file.symbols().into_variables(true))
-        };
+    fn thread_locals(&self) -> &Variables<'a> {
+        let read = || Some(self.code.first()?.symbols()?.into_variables(true));
         self.thread_locals
             .get_or_init(|| read().unwrap_or_default())
     }
@@ -250,8 +243,8 @@ impl<'a> Roots<'a> {
         };
         let variable = |kind, file: usize, variables: &Variables, offset| {
             let symbol = variables
-                .at(offset)
-                .map(|(_, name)| String::from_utf8_lossy(name).into_owned());
+                .name(offset)
+                .map(|name| String::from_utf8_lossy(&name).into_owned());
             ScanRoot {
                 file: file_name(&self.code[file].module().path).into(),
                 offset: if symbol.is_some() { 0 } else { offset },

@@ -19,13 +19,14 @@ impl Slack {
                 .iter()
                 .any(|end| name.ends_with(end))
         };
-        let mut others = code.iter().filter(|file| !is_our_library(file.module()));
+        let others = code.iter().filter(|file| !is_our_library(file.module()));
         // An allocator in the executable is called without an import.
-        let has_own = || {
-            code.first()
-                .is_some_and(|file| file.symbols().names(true).any(asks))
-        };
-        match others.any(|file| file.dynamic_symbols().names(false).any(asks)) {
+        let has_own =
+            || (code.first().and_then(LoadedCode::symbols)).is_some_and(|all| all.has(true, asks));
+        match others
+            .filter_map(LoadedCode::dynamic_symbols)
+            .any(|dynamic| dynamic.has(false, asks))
+        {
             true if malloc_is_glibcs => Self::ByHeader,
             is_imported if is_imported || !malloc_is_glibcs && has_own() => Self::Guessed,
             _ => Self::Unused,

@@ -168,8 +168,8 @@ impl<'a> Territory<'a> {
         {
             if let Some(block) =
                 glibc::control_block(&region.addresses, pages).filter(|it| !is_living.contains(it))
- // A stack that the program has supplied is the program's again.
- && let Some((start, true)) = glibc::stack_start(block, pages)
+                // A stack that the program has supplied is the program's again.
+                && let Some((start, true)) = glibc::stack_start(block, pages)
             {
                 self.paint(start.max(region.addresses.start)..block, Use::Nothing);
                 self.paint(block..region.addresses.end, Use::ControlBlock(None));
@@ -246,6 +246,7 @@ impl<'a> Territory<'a> {
         pages: &mut Pages,
     ) -> Result<Unknown, Refusal> {
         let (known, mut unknown, mut found) = (&inventory.blocks, Unknown::default(), Vec::new());
+        let mut chunks = glibc::Chunks::default();
         for (addresses, kind) in self.stretches() {
             let end = match kind {
                 Use::Chunks(end) => end.min(addresses.end),
@@ -258,7 +259,9 @@ impl<'a> Territory<'a> {
                 let before = before.map(|index| known.addresses(index));
                 let follows_empty = before.as_ref().is_some_and(Range::is_empty);
                 let is_explained = match kind {
-                    Use::Chunks(_) => add_chunks(&gap, before, gap.end == end, pages, &mut found),
+                    Use::Chunks(_) => {
+                        add_chunks(&gap, before, gap.end == end, &mut chunks, pages, &mut found)
+                    }
                     _ => inventory.is_whole && gap.end - gap.start < PAGE,
                 };
                 // A pointer to an empty block must not be taken for one to what follows.
@@ -288,6 +291,7 @@ fn add_chunks(
     gap: &Range<u64>,
     before: Option<Range<u64>>,
     is_last: bool,
+    chunks: &mut glibc::Chunks,
     pages: &mut Pages,
     found: &mut Vec<Range<u64>>,
 ) -> bool {
@@ -297,11 +301,11 @@ fn add_chunks(
         gap.end - glibc::HEADER
     };
     let Some(block) = before else {
-        return glibc::add_first_used(gap.start, end, pages, found);
+        return chunks.add_first_used(gap.start, end, pages, found);
     };
     let chunk = block.start - glibc::HEADER;
     chunk + glibc::chunk_for(block.end - block.start) == end
         || glibc::chunk_of(&block, pages).is_some_and(|size| {
-            chunk + size <= end && glibc::add_used(chunk + size, end, pages, found)
+            chunk + size <= end && chunks.add_used(chunk + size, end, pages, found)
         })
 }

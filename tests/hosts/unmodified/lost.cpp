@@ -89,6 +89,13 @@ void lose_behind_freed() {
     dangling = (Node *)table;
     free(table);
 }
+// Small chunks stay marked as in use on their lists, which here are long and lead to and fro.
+void *dangling_small[3000];
+void lose_behind_listed() {
+    const int count = sizeof dangling_small / sizeof *dangling_small;
+    for (auto &small : dangling_small) small = calloc(1, 100), ((Node **)small)[5] = NODE;
+    for (int at = 0; at < count; at++) free(dangling_small[at * 1009 % count]);
+}
 // The allocator points to the header of the free chunk behind it, which lies in its last word.
 void lose_before_free_chunk() {
     void *lost = calloc(1, 2008), *freed = calloc(1, 3000);
@@ -278,6 +285,7 @@ const struct { const char *name; void (*run)(); bool is_common; } scenarios[] = 
     // These come last, so that nothing reuses what they free.
     {"before_free_chunk", lose_before_free_chunk, true},
     {"behind_freed", lose_behind_freed, true},
+    {"behind_listed", lose_behind_listed, true},
 };
 
 int main(int, char **arguments) {

@@ -54,16 +54,13 @@ impl LoadedCode {
         self.image.segments.thread_local_bytes()
     }
 
-    /// Empty if the file is gone.
-    pub(crate) fn symbols(&self) -> Symbols {
-        self.image.file().and_then(Symbols::all).unwrap_or_default()
+    /// `None` if the file is gone.
+    pub(crate) fn symbols(&self) -> Option<Symbols<'_>> {
+        Symbols::all(self.image.file()?)
     }
 
-    pub(crate) fn dynamic_symbols(&self) -> Symbols {
-        self.image
-            .file()
-            .and_then(Symbols::dynamic)
-            .unwrap_or_default()
+    pub(crate) fn dynamic_symbols(&self) -> Option<Symbols<'_>> {
+        Symbols::dynamic(self.image.file()?)
     }
 
     /// The return address and the stack pointer of each frame of a thread with this `rip`, `rsp` and `rbp`, innermost

@@ -1,6 +1,8 @@
 //! What a process's resident memory consists of, by the kernel's account.
 
 mod anonymous;
+#[cfg(traces)]
+pub(crate) mod contents;
 mod globals;
 mod group;
 mod mappings;

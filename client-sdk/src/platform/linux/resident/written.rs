@@ -1,11 +1,12 @@
 //! The pages that a process may have written to, in memory or swapped out. Only those can hold pointers to its heap.
 
 use super::{
+    contents::Contents,
     mappings::{self, Mapping},
     page_map::{GUARD, OF_A_FILE, PRESENT, PageMap, SWAPPED},
 };
 use crate::platform::Process;
-use std::{fs::File, ops::Range};
+use std::ops::Range;
 
 /// The page map of a longer mapping is read only where the kernel says that it has pages.
 const VAST_BYTES: u64 = 1 << 30;
@@ -29,7 +30,7 @@ pub(crate) struct Written {
     /// By address.
     pub regions: Vec<Region>,
     /// Those of the process that stands still, and of the one that it is a copy of.
-    pub memories: Vec<File>,
+    pub memories: Vec<Contents>,
 }
 
 #[derive(Debug)]
@@ -144,7 +145,7 @@ impl Written {
             }));
         }
         self.memories
-            .push(File::open(folder + "/mem").map_err(|_| Unreadable::Denied)?);
+            .push(Contents::open(process.id(), &folder).map_err(|_| Unreadable::Denied)?);
         Ok(())
     }
 }
