@@ -57,6 +57,13 @@ pub(crate) struct Listed {
     pub words: &'static Chunk,
 }
 
+impl Listed {
+    /// Whether the other is of the same kind, and lies right behind this one.
+    pub fn is_before(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.id + 1 == other.id
+    }
+}
+
 #[inline]
 fn tag(epoch: u64, kind: Kind) -> u64 {
     epoch << KIND_BITS | kind as u64
@@ -142,6 +149,16 @@ impl Ledger {
                     })
                 })
             })
+    }
+
+    /// Gives back the pages of chunks that have been read, and [follow](Listed::is_before) each other.
+    pub fn discard(&self, chunks: &[Listed]) {
+        let words = || {
+            let first = chunks.first()?.id as usize;
+            let segment = self.segments.get(first / SEGMENT_CHUNKS)?.get()?;
+            segment[first % SEGMENT_CHUNKS..].get(..chunks.len())
+        };
+        words().inspect(|words| lock(&self.source).discard(words.as_flattened()));
     }
 
     /// The memory that chunks have been written to.

@@ -9,8 +9,10 @@ mod dictionary;
 mod epochs;
 mod heap;
 mod logs;
+mod notices;
 mod resident;
 mod scans;
+mod snapshot;
 mod story;
 mod switch;
 #[cfg(test)]
@@ -27,17 +29,15 @@ pub(crate) use story::{Story, Told};
 use crate::{
     guest::lock,
     interpreter::PerfMap,
-    ledger::{Cut, Damage, Kind, LONG_WAIT_NS, Ledger, Listed},
+    ledger::{Cut, Damage, LONG_WAIT_NS, Ledger},
     monotonic,
-    platform::{Process, resident::resident_and_shared_bytes},
+    platform::Process,
     sampling::Target,
 };
 use dictionary::Dictionary;
 use epochs::Epochs;
 use heap::Heap;
-use heapline_proto::v1::{
-    Baseline, BlindSpotKind, LiveBlocks, Overhead, Snapshot, Status, command,
-};
+use heapline_proto::v1::{Baseline, LiveBlocks, Snapshot, Status, command};
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -45,9 +45,6 @@ use std::{
 };
 use timebase::Timebase;
 use timeline::Timeline;
-
-/// The resident set and our own memory are measured at most this often, however many frames a second a program has.
-const MEASURE_NS: u64 = 40_000_000;
 
 /// What a reader knows as of its last snapshot. Unlike a method, this leaves its other fields free.
 macro_rules! books {
@@ -183,7 +180,7 @@ impl Reader {
         }
         self.dictionary.read_journal(ledger, &self.story)?;
         self.cpu.harvest(
-            &ledger.header.controls,
+            ledger.header,
             &self.dictionary.runtimes,
             self.position.frame > 0 || self.epochs.has_frames(),
             due.is_last,
@@ -296,208 +293,6 @@ impl Reader {
             wait_note: waits::note(ledger.header.controls.waits(), self.cpu.has_switches()).into(),
             ..self.cpu.status()
         });
-    }
-
-    fn snapshot(
-        &mut self,
-        ledger: &Ledger,
-        epoch: u64,
-        chunks: &[Listed],
-        cut: Cut,
-        is_last: bool,
-    ) -> Result<Snapshot, Damage> {
-        let Position {
-            number,
-            time_ns: start_ns,
-            frame,
-            frame_start_ns,
-            allocated_before_frame,
-            ..
-        } = self.position;
-        let cut_ns = if cut.stamp == 0 {
-            self.timebase.now_ns()
-        } else {
-            self.timebase.time_ns(cut.stamp)
-        };
-        let earlier =
-            |at: usize| self.heap.allocated()[at].wrapping_sub(allocated_before_frame[at]);
-        let mut snapshot = Snapshot {
-            number,
-            start_ns,
-            end_ns: cut_ns.max(start_ns + 1),
-            frame,
-            frame_start_ns,
-            ends_frame: cut.ends_frame && cut.merged_frames == 0,
-            frame_thread: match cut.ends_frame {
-                true => ledger.header.facts.frame_thread.load(Relaxed),
-                false => 0,
-            },
-            earlier_frame_allocations: earlier(0),
-            earlier_frame_allocated_bytes: earlier(1),
-            ..Snapshot::default()
-        };
-        let of_kind = |kind: Kind| chunks.iter().filter(move |chunk| chunk.kind == kind);
-        let mut catalog = lock(&self.story.catalog);
-        let calls = self.logs.read(
-            of_kind(Kind::Log),
-            &snapshot,
-            &mut self.dictionary,
-            &mut catalog,
-            &mut self.timeline,
-            &self.timebase,
-        )?;
-        self.heap.learn_sites(&catalog)?;
-        let levels = self
-            .heap
-            .cut(chunks, &mut snapshot, &self.dictionary, &self.timebase)?;
-        self.cpu.hand_over(
-            if is_last { u64::MAX } else { snapshot.end_ns },
-            &mut self.timeline,
-        );
-        let names = waits::Translation {
-            dictionary: &self.dictionary,
-            catalog: &mut catalog,
-            timebase: &self.timebase,
-        };
-        let followed = self.cpu.followed.clone();
-        (self.waits).cut(
-            calls,
-            (&mut snapshot, is_last),
-            followed,
-            names,
-            &mut self.timeline,
-        );
-        self.logs.cut(&levels, snapshot.end_ns, &mut self.timeline);
-        let end_ns = snapshot.end_ns;
-        self.timeline.cut(&mut snapshot, |thread| {
-            self.cpu.name_of(thread, end_ns, &mut catalog)
-        });
-        drop(catalog);
-
-        let sum = |figure: fn(&heap::ThreadLevel) -> u64| {
-            levels.iter().map(figure).fold(0, u64::saturating_add)
-        };
-        self.measure(
-            ledger,
-            &mut snapshot,
-            sum(|level| level.cost_ticks),
-            is_last,
-        );
-        self.report_lost_detail(
-            &snapshot,
-            cut.merged_frames,
-            sum(|level| level.dropped_events),
-        );
-        if self.switch.pass(epoch, end_ns) {
-            self.publish_status(ledger);
-        }
-        let position = &mut self.position;
-        position.gauges.extend(
-            snapshot
-                .counters
-                .iter()
-                .filter(|counter| counter.gauge)
-                .map(|gauge| (gauge.name, gauge.value)),
-        );
-        (position.number, position.time_ns) = (number + 1, end_ns);
-        if cut.ends_frame || cut.merged_frames > 0 {
-            position.frame =
-                frame.saturating_add(cut.merged_frames.saturating_add(cut.ends_frame.into()));
-            (position.frame_start_ns, position.allocated_before_frame) =
-                (end_ns, self.heap.allocated());
-        }
-        Ok(snapshot)
-    }
-
-    fn measure(
-        &mut self,
-        ledger: &Ledger,
-        snapshot: &mut Snapshot,
-        cost_ticks: u64,
-        is_last: bool,
-    ) {
-        let now_ns = self.timebase.now_ns();
-        if self
-            .measured
-            .is_none_or(|(since_ns, ..)| now_ns >= since_ns + MEASURE_NS)
-            || is_last
-        {
-            // The private memory of an inside reader's ledger is part of our heap.
-            let shared_bytes = if matches!(self.process, Process::This) {
-                0
-            } else {
-                ledger.touched_bytes()
-            };
-            self.measured = Some((
-                now_ns,
-                resident_and_shared_bytes(self.process).map_or(0, |(all, _)| all),
-                shared_bytes,
-            ));
-        }
-        let (_, rss_bytes, shared_bytes) = self.measured.unwrap_or_default();
-        let waited_ns = ledger.header.pace.waited_ns.load(Relaxed);
-        snapshot.rss_bytes = rss_bytes;
-        snapshot.overhead = Some(Overhead {
-            memory_bytes: ledger
-                .header
-                .facts
-                .own_heap_bytes
-                .load(Relaxed)
-                .saturating_add(shared_bytes),
-            waited_ns: waited_ns.saturating_sub(std::mem::replace(&mut self.waited_ns, waited_ns)),
-            collector_ns: std::mem::take(&mut self.worked_ns),
-            paused_ns: self.waits.paused_ns(snapshot),
-            recording_ns: self.timebase.duration_ns(cost_ticks),
-        });
-    }
-
-    fn report_lost_detail(&self, snapshot: &Snapshot, frames: u64, events: u64) {
-        if frames > 0 || events > 0 {
-            self.story.warn(format!(
-                "The profiler's reader stood still until {:.1} s, so {frames} frames have no figures of their own, and {events} \
-                 zones, counters and marks are missing. The heap's totals are whole.",
-                snapshot.end_ns as f64 / 1e9
-            ));
-        }
-    }
-
-    /// Ends a round of look-ups in the JIT compiler's map.
-    fn report_missing_names(&self) {
-        let map = &mut lock(&self.story.catalog).scripts.perf_map;
-        if let Some(trouble) = map.take_trouble() {
-            self.story.warn(trouble);
-        } else if self.dictionary.runtimes.has_v8 && map.is_missed() {
-            self.story.warn(
-                "JavaScript functions have no names, because the program writes no perf map. Start Node with \
-                 --perf-basic-prof --interpreted-frames-native-stack, or put those in NODE_OPTIONS."
-                    .into(),
-            );
-        }
-        map.outdate();
-    }
-
-    /// Tells of the first loss at once, and of all of them at the end.
-    fn report_losses(&mut self, ledger: &Ledger, is_last: bool) {
-        let facts = &ledger.header.facts;
-        let (missed, abandoned) = (
-            facts.missed_events.load(Relaxed),
-            facts.abandoned_events.load(Relaxed),
-        );
-        let is_news = |count: u64, told: &mut u64| {
-            count > *told && (is_last || *told == 0) && std::mem::replace(told, count) < count
-        };
-        if is_news(missed, &mut self.lost_events.0) {
-            let reason = format!(
-                "At least {missed} allocations or frees were not recorded, because the profiler could get no memory for them."
-            );
-            self.story.note(BlindSpotKind::LostEvents, reason);
-        }
-        if is_news(abandoned, &mut self.lost_events.1) {
-            let reason = format!(
-                "Up to {abandoned} allocations or frees were not recorded, because a signal handler jumped away while the profiler was recording them."
-            );
-            self.story.note(BlindSpotKind::LostEvents, reason);
-        }
     }
 
     /// All figures as of the last snapshot, and the way to their blocks. `None` before the first, and outside.

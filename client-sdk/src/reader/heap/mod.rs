@@ -15,14 +15,18 @@ mod sites;
 pub(crate) use baseline::ShareCursor;
 
 use super::{catalog::Catalog, dictionary::Dictionary, timebase::Timebase, watch::Figures};
-use crate::ledger::{BlockRecord, Damage, Kind, Level, Listed, Row, view};
+use crate::ledger::{BlockRecord, Damage, Kind, Ledger, Level, Listed, Row, view};
 use heapline_proto::{HEAP_POOL, MAX_POOLS, v1::Snapshot};
 use pool::Pool;
 use rustc_hash::FxHashMap;
 use sites::Sites;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+/// With so many in one epoch, their records' pages go back as they are read, so that the program has them only once.
+const MANY_BLOCKS: usize = if cfg!(test) { 1024 } else { 1 << 17 };
+
 pub(super) struct Heap {
+    is_inside: bool,
     /// The heap comes first.
     pools: Vec<Pool>,
     pool_indexes: FxHashMap<u32, usize>,
@@ -43,12 +47,13 @@ pub(super) struct ThreadLevel {
 }
 
 impl Heap {
-    /// Only a heap that `keeps_totals` can give baselines.
-    pub fn new(sample_bytes: u64, keeps_totals: bool) -> Self {
+    /// Only a heap that `is_inside` the program can give baselines.
+    pub fn new(sample_bytes: u64, is_inside: bool) -> Self {
         Self {
+            is_inside,
             pools: vec![Pool::new(HEAP_POOL)],
             pool_indexes: FxHashMap::from_iter([(HEAP_POOL, 0)]),
-            sites: Sites::new(sample_bytes, keeps_totals),
+            sites: Sites::new(sample_bytes, is_inside),
             scratch: Vec::new(),
             ignored_bytes: 0,
         }
@@ -97,6 +102,7 @@ impl Heap {
     /// Puts one epoch's changes in its snapshot.
     pub fn cut(
         &mut self,
+        ledger: &Ledger,
         chunks: &[Listed],
         snapshot: &mut Snapshot,
         dictionary: &Dictionary,
@@ -116,11 +122,17 @@ impl Heap {
         if self.scratch.len() > 16 * births.max(reclaims).max(4096) {
             self.scratch = Vec::new();
         }
-        for chunk in chunks {
-            match chunk.kind {
-                Kind::Sheet => self.read_sheet(chunk, dictionary, timebase, &mut levels)?,
-                Kind::Births | Kind::Reclaims => self.read_blocks(chunk, dictionary)?,
-                _ => {}
+        let is_sparing = self.is_inside && births + reclaims >= MANY_BLOCKS;
+        for run in chunks.chunk_by(Listed::is_before) {
+            for chunk in run {
+                match chunk.kind {
+                    Kind::Sheet => self.read_sheet(chunk, dictionary, timebase, &mut levels)?,
+                    Kind::Births | Kind::Reclaims => self.read_blocks(chunk, dictionary)?,
+                    _ => {}
+                }
+            }
+            if is_sparing && matches!(run[0].kind, Kind::Births | Kind::Reclaims) {
+                ledger.discard(run);
             }
         }
         // A birth or a free is taken to be in the middle of its snapshot.

@@ -151,7 +151,8 @@ impl Drop for Rig {
 
 /// Takes the short way wherever the hook would.
 pub fn allocate(desk: &mut Desk, new: crate::engine::NewBlock) {
-    match desk.usual_place(new.address, new.size, new.spacing) {
+    let place = desk.engine.usual_place(new.address, new.size, new.spacing);
+    match place.filter(|_| desk.is_as_usual()) {
         Some(place) if new.site != 0 && !new.is_sample => desk.allocated_as_usual(place, new.site),
         _ => {
             let began = desk.begin_timing();
