@@ -43,8 +43,7 @@ const PLACE_SHIFT: u32 = u64::BITS - PLACE_BITS;
 
 /// The leaves of the two busiest tiers are found without a search, while the heap spans up to 4 GiB.
 const SPAN_BITS: u32 = 32;
-const TAG_BITS: u32 = 28;
-const PAGE_BITS: u32 = 12;
+const TAG_BITS: u32 = 16;
 const SHORTCUTS: usize = shortcuts_of(COMMON) + shortcuts_of(WIDE);
 
 const fn shortcuts_of(tier: u32) -> usize {
@@ -86,7 +85,7 @@ impl Spacing {
 pub(super) struct BlockMap {
     /// The address of each leaf, by a hash of its tier and number.
     leaves: Index,
-    /// By the low bits of a leaf's number: its page, above one more than the high bits.
+    /// By the low bits of a leaf's number: its address, above one more than the high bits.
     shortcuts: &'static [AtomicU64; SHORTCUTS],
     /// Its lock is held while a leaf is added.
     arena: Mutex<Arena>,
@@ -172,6 +171,7 @@ impl Slot {
     unsafe fn in_leaf(leaf: u64, tier: u32, address: u64) -> Self {
         // SAFETY: leaves come from an arena, whose words stay addressable for ever.
         let leaf: &[AtomicU64] = unsafe {
+            std::hint::assert_unchecked(leaf != 0);
             slice::from_raw_parts(
                 ptr::with_exposed_provenance(leaf as usize),
                 leaf_words(tier),
@@ -235,7 +235,7 @@ impl BlockMap {
         let word = shortcut.load(Acquire);
         // SAFETY: `search` stored this for this tier.
         (word % (1 << TAG_BITS) == tag)
-            .then(|| unsafe { Slot::in_leaf(word >> TAG_BITS << PAGE_BITS, TIER, address) })
+            .then(|| unsafe { Slot::in_leaf(word >> TAG_BITS, TIER, address) })
     }
 
     #[inline]
@@ -243,8 +243,8 @@ impl BlockMap {
         let leaf = self.leaves.get(leaf_hash(tier, address))?;
         if tier == COMMON || tier == WIDE {
             let (shortcut, tag) = self.shortcut(tier, address);
-            let word = leaf >> PAGE_BITS << TAG_BITS;
-            if word >> TAG_BITS << PAGE_BITS == leaf && tag >> TAG_BITS == 0 {
+            let word = leaf << TAG_BITS;
+            if word >> TAG_BITS == leaf && tag >> TAG_BITS == 0 {
                 shortcut.store(word | tag, Release);
             }
         }

@@ -54,6 +54,19 @@ impl Engine {
         super::chosen_blocks::chooses(size, &self.controls.sample_bytes)
     }
 
+    /// The place of a block of the commonest sizes, if it can be had without a search. The hook asks before all else,
+    /// so that its other work hides the cache miss.
+    #[inline(always)]
+    pub fn usual_place(&self, address: u64, size: u64, spacing: Spacing) -> Option<UsualPlace> {
+        let (size, slot) = (spacing.common(size)?, self.blocks.common_slot(address)?);
+        slot.prefetch();
+        Some(UsualPlace {
+            slot,
+            address,
+            size,
+        })
+    }
+
     /// Takes any block out of the maps, and tells whether it is a sample.
     #[inline(always)]
     fn forget(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<(Kept, bool)> {
@@ -77,18 +90,10 @@ impl Desk {
     /// One allocation in this many is timed. It is prime, to keep out of step with the program's loops.
     pub(super) const TIMED_EVERY: u32 = 1021;
 
-    /// The place for an exact block, unless it needs more than the usual.
+    /// Whether the next allocation is not one that is timed.
     #[inline(always)]
-    pub fn usual_place(&self, address: u64, size: u64, spacing: Spacing) -> Option<UsualPlace> {
-        let size = spacing.common(size).filter(|_| self.untimed > 1)?;
-        let slot = self.engine.blocks.common_slot(address)?;
-        // Naming the stack takes long enough to hide the miss.
-        slot.prefetch();
-        Some(UsualPlace {
-            slot,
-            address,
-            size,
-        })
+    pub fn is_as_usual(&self) -> bool {
+        self.untimed > 1
     }
 
     /// Does what [`Self::allocated`] would, in half the instructions.

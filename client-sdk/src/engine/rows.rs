@@ -8,9 +8,9 @@ const FEW_SLOTS: usize = 128;
 type Slot = Option<&'static Row>;
 
 pub(super) struct Rows {
-    /// The first row among those of the sites with these low bits of their ids. Sites are numbered in the order of
-    /// their first use, so those that are used together are neighbours here.
-    firsts: Table<Slot>,
+    /// The first two rows among those of the sites with these low bits of their ids. Sites are numbered in the order
+    /// of their first use, so those that are used together are neighbours here.
+    firsts: Table<[Slot; 2]>,
     /// The rows that found their place there taken, by a hash of their keys.
     others: Table<(u32, Slot)>,
 }
@@ -73,18 +73,25 @@ impl Rows {
         })
     }
 
+    #[inline(always)]
+    fn firsts_of(&self, site: u32) -> Option<&[Slot; 2]> {
+        let slots = &self.firsts.slots;
+        slots.get(site as usize & slots.len().wrapping_sub(1))
+    }
+
     /// Most likely a row of this site.
     #[inline(always)]
     pub fn first(&self, site: u32) -> Slot {
-        let slots = &self.firsts.slots;
-        *slots.get(site as usize & slots.len().wrapping_sub(1))?
+        self.firsts_of(site)?[0]
     }
 
     /// A row that is not the [first](Self::first).
     #[inline(always)]
     pub fn other(&mut self, key: u32) -> Slot {
-        self.first(Row::split_key(key).0)?;
-        self.others.of_key(key).1
+        match self.firsts_of(Row::split_key(key).0)?[1]? {
+            second if second.key.load(Relaxed) == key => Some(second),
+            _ => self.others.of_key(key).1,
+        }
     }
 
     pub fn add(&mut self, row: &'static Row) {
@@ -104,8 +111,8 @@ impl Rows {
     fn place(&mut self, row: &'static Row) {
         let key = row.key.load(Relaxed);
         let at = Row::split_key(key).0 as usize & (self.firsts.slots.len() - 1);
-        if self.firsts.slots[at].is_none() {
-            self.firsts.slots[at] = Some(row);
+        if let Some(slot) = self.firsts.slots[at].iter_mut().find(|slot| slot.is_none()) {
+            *slot = Some(row);
             self.firsts.count += 1;
         } else {
             *self.others.of_key(key) = (key, Some(row));
@@ -122,7 +129,7 @@ impl Rows {
         };
         let Self { firsts, others } = std::mem::replace(self, larger);
         let others = others.slots.into_iter().map(|(_, row)| row);
-        for row in firsts.slots.into_iter().chain(others).flatten() {
+        for row in firsts.slots.into_iter().flatten().chain(others).flatten() {
             self.place(row);
         }
         Some(())

@@ -111,15 +111,15 @@ fn record_allocation(address: u64, size: u64, supplier: Supplier, origin: &Origi
     let Some(engine) = Engine::current() else {
         return after_end::allocated(size);
     };
-    let record = |desk: &mut Desk, labeller: Labeller| {
-        let place = desk.usual_place(address, size, supplier.spacing(engine));
-        match place.filter(|_| labeller.is_as_usual(engine)) {
-            Some(place) => {
-                let site = labeller.usual_site(desk, origin);
-                desk.allocated_as_usual(place, site);
-            }
-            None => record_any_allocation(desk, labeller, address, size, (supplier, false), origin),
+    let place = engine.usual_place(address, size, supplier.spacing(engine));
+    let record = |desk: &mut Desk, labeller: Labeller| match place
+        .filter(|_| desk.is_as_usual() && labeller.is_as_usual(engine))
+    {
+        Some(place) => {
+            let site = labeller.usual_site(desk, origin);
+            desk.allocated_as_usual(place, site);
         }
+        None => record_any_allocation(desk, labeller, address, size, (supplier, false), origin),
     };
     if !(own_code::is_running()
         || engine.controls.heap().is_exact() && with_own_desk(engine, record))
