@@ -4,17 +4,12 @@
 //! records, in the order of memory, and adds more when a round finds most of them taken.
 
 use crate::{
-    ledger::{BlockRecord, CHUNK_WORDS, ChunkId, Kind, Ledger, view},
+    ledger::{BlockRecord, CHUNK_RECORDS, Ledger, Place},
     own_code, platform,
 };
 
 const GROUP: usize = 64;
-const CHUNK_RECORDS: u32 = CHUNK_WORDS as u32 / 2;
 const GROUPS: usize = CHUNK_RECORDS as usize / GROUP;
-
-/// A record's chunk and its index there.
-pub(super) type Place = u32;
-pub(super) const PLACE_BITS: u32 = 27;
 
 #[derive(Default)]
 pub(super) struct Births {
@@ -22,7 +17,7 @@ pub(super) struct Births {
     vacant: u64,
     group: &'static [BlockRecord],
     first_place: Place,
-    chunks: Vec<(ChunkId, &'static [BlockRecord])>,
+    chunks: Vec<(Place, &'static [BlockRecord])>,
     next_group: usize,
     /// The records that this round has found taken.
     taken: usize,
@@ -32,16 +27,10 @@ pub(super) struct Births {
     unused: usize,
 }
 
-/// The record at a place that is among this epoch's births. An old block's place may since have been given to another.
-#[inline(always)]
-pub(super) fn record_at(ledger: &Ledger, epoch: u64, place: Place) -> Option<&'static BlockRecord> {
-    let chunk = ledger.chunk_if(place / CHUNK_RECORDS, epoch, Kind::Births)?;
-    view::<BlockRecord>(chunk).get((place % CHUNK_RECORDS) as usize)
-}
-
 impl Births {
     pub fn clear(&mut self) {
         self.chunks.clear();
+        self.group = &[];
         (
             self.vacant,
             self.next_group,
@@ -51,24 +40,35 @@ impl Births {
         ) = (0, 0, 0, 0, 0);
     }
 
-    /// `None` for want of memory.
     #[inline(always)]
-    pub fn vacancy(
-        &mut self,
-        ledger: &Ledger,
-        epoch: u64,
-    ) -> Option<(Place, &'static BlockRecord)> {
-        if self.vacant == 0 {
-            self.find_vacancies(ledger, epoch)?;
-        }
+    pub fn has_vacancy(&self) -> bool {
+        self.vacant != 0
+    }
+
+    /// Takes a vacancy of the group at hand.
+    #[inline(always)]
+    pub fn take(&mut self) -> Option<(Place, &'static BlockRecord)> {
         let at = self.vacant.trailing_zeros();
-        self.vacant &= self.vacant - 1;
+        self.vacant &= self.vacant.wrapping_sub(1);
         Some((self.first_place + at, self.group.get(at as usize)?))
     }
 
-    #[cold]
-    #[inline(never)]
-    fn find_vacancies(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
+    /// The record at a place, if that is in the group at hand.
+    #[inline(always)]
+    pub fn at_hand(&self, place: Place) -> Option<&'static BlockRecord> {
+        self.group
+            .get(place.wrapping_sub(self.first_place) as usize)
+    }
+
+    /// Has a record at hand that has just been vacated used again, while it is in the nearest cache.
+    #[inline(always)]
+    pub fn give_back(&mut self, place: Place) {
+        self.vacant |= 1 << (place % GROUP as u32);
+    }
+
+    /// Goes on to a group that has a vacancy; `None` for want of memory.
+    #[inline(always)]
+    pub fn find_vacancies(&mut self, ledger: &Ledger, epoch: u64, seat: u32) -> Option<()> {
         while self.vacant == 0 {
             if self.next_group == self.chunks.len() * GROUPS {
                 if std::mem::take(&mut self.taken) * 2 >= self.next_group * GROUP {
@@ -77,17 +77,14 @@ impl Births {
                 if self.owed == 0 {
                     self.next_group = 0;
                 } else {
-                    self.add_chunk(ledger, epoch)?;
+                    self.add_chunk(ledger, epoch, seat)?;
                 }
             }
-            let ((id, records), first) = (
+            let ((place, records), first) = (
                 self.chunks[self.next_group / GROUPS],
                 self.next_group % GROUPS * GROUP,
             );
-            (self.group, self.first_place) = (
-                &records[first..first + GROUP],
-                id * CHUNK_RECORDS + first as u32,
-            );
+            (self.group, self.first_place) = (&records[first..first + GROUP], place + first as u32);
             self.next_group += 1;
             if let Some(unused) = self.unused.checked_sub(1) {
                 (self.vacant, self.unused) = (u64::MAX, unused);
@@ -123,13 +120,12 @@ impl Births {
         }
     }
 
-    fn add_chunk(&mut self, ledger: &Ledger, epoch: u64) -> Option<()> {
+    fn add_chunk(&mut self, ledger: &Ledger, epoch: u64, seat: u32) -> Option<()> {
         if self.chunks.len() == self.chunks.capacity() {
             let more = self.chunks.len().max(16);
             own_code::try_reserve(&mut self.chunks, more)?;
         }
-        let (id, chunk) = ledger.take_chunk(epoch, Kind::Births, 0)?;
-        self.chunks.push((id, view(chunk)));
+        self.chunks.push(ledger.take_births(epoch, seat)?);
         (self.owed, self.unused) = (self.owed - 1, GROUPS);
         Some(())
     }

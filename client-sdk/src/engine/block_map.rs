@@ -6,12 +6,12 @@
 //! in the cache wherever the program does.
 #![allow(unsafe_code)]
 
-use super::{births::PLACE_BITS, sheet::Kept};
+use super::sheet::Kept;
 use crate::{
     arena::Arena,
     guest::lock,
     index::Index,
-    ledger::{Recorded, SITE_BITS},
+    ledger::{PLACE_BITS, Recorded, SITE_BITS},
     own_code, platform,
 };
 use std::{

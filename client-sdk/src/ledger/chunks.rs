@@ -124,12 +124,19 @@ impl Ledger {
         }
     }
 
-    /// The chunk, if it is still the one that was taken for this purpose. What it held before that is then out of sight.
+    /// The chunk and its rank, if it is still the one that was taken for this purpose. What it held before that is then
+    /// out of sight.
     #[inline]
-    pub fn chunk_if(&self, id: ChunkId, epoch: u64, kind: Kind) -> Option<&'static Chunk> {
+    pub(super) fn chunk_if(
+        &self,
+        id: ChunkId,
+        epoch: u64,
+        kind: Kind,
+    ) -> Option<(&'static Chunk, u64)> {
         let segment = self.segments.get(id as usize / SEGMENT_CHUNKS)?.get()?;
         let at = id as usize % SEGMENT_CHUNKS;
-        (segment[0][at].load(Acquire) == tag(epoch, kind)).then(|| &segment[at])
+        (segment[0][at].load(Acquire) == tag(epoch, kind))
+            .then(|| (&segment[at], segment[0][SEGMENT_CHUNKS + at].load(Relaxed)))
     }
 
     /// The chunks that have not expired.

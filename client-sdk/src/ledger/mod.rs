@@ -11,16 +11,18 @@ mod journal;
 mod log;
 mod memory;
 mod pace;
+mod places;
 mod records;
 mod scanning;
 mod waiting;
 
-pub(crate) use chunks::{CHUNK_WORDS, Chunk, ChunkId, Kind, Listed, PERMANENT, SEGMENT_WORDS};
+pub(crate) use chunks::{CHUNK_WORDS, Chunk, Kind, Listed, PERMANENT, SEGMENT_WORDS};
 pub(crate) use controls::{Controls, HeapMode};
 pub(crate) use cuts::{Cut, Cuts, Seat};
 pub(crate) use journal::{Entry, JournalReader};
 pub(crate) use log::{Event, Labels, MAX_FRAMES_AT_ONCE};
 pub(crate) use memory::{Source, view};
+pub(crate) use places::{CHUNK_RECORDS, PLACE_BITS, Place};
 pub(crate) use records::{
     BlockRecord, Level, Recorded, Row, SITE_BITS, lifetime_code, lifetime_ticks,
 };
@@ -41,7 +43,7 @@ use std::sync::{
 
 /// Names this layout. Only the same version of the SDK can read a ledger.
 #[cfg(tuned)]
-pub(crate) const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "-2");
+pub(crate) const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "-3");
 
 /// Why a ledger cannot be read on.
 #[derive(Debug, PartialEq)]

@@ -116,6 +116,8 @@ pub(crate) struct Level {
     /// Blocks that have been freed, and have yet to be taken out of the births or put among the reclaims. Their
     /// records are on their way to the cache.
     pub freed: [BlockRecord; Level::FREED],
+    /// The places of those records. Each is written while its block above is vacant.
+    pub freed_places: [AtomicU32; Level::FREED],
 }
 
 impl Level {

@@ -3,11 +3,8 @@
 use super::{Sheet, add, carve};
 use crate::{
     clock,
-    engine::{
-        births::{self, Place},
-        peak::Moment,
-    },
-    ledger::{BlockRecord, Kind, Level, Recorded, Row, lifetime_code, view},
+    engine::peak::Moment,
+    ledger::{BlockRecord, Kind, Level, Place, Recorded, Row, lifetime_code, view},
     platform,
 };
 use std::sync::atomic::{
@@ -116,7 +113,10 @@ impl Sheet {
         let Allocation { block, count, .. } = allocation;
         let (key, size) = Row::key(block.site(), block.size());
         let row = self.row(block.site(), key)?;
-        let (place, record) = self.births.vacancy(&self.engine.ledger, self.epoch)?;
+        if !self.births.has_vacancy() {
+            self.find_vacancies()?;
+        }
+        let (place, record) = self.births.take()?;
         let bytes = block.size().wrapping_mul(count);
         let moment = raise(bytes);
         let number = self.count_in_row(row, size, allocation, moment);
@@ -153,6 +153,22 @@ impl Sheet {
             place,
             is_timed,
         })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_vacancies(&mut self) -> Option<()> {
+        (self.births).find_vacancies(&self.engine.ledger, self.epoch, self.seat_number)?;
+        for turn in 0..Level::FREED {
+            if (self
+                .births
+                .at_hand(self.level.freed_places[turn].load(Relaxed)))
+            .is_some()
+            {
+                self.settle_waiting(turn, None);
+            }
+        }
+        Some(())
     }
 
     /// Returns the row's number of allocations.
@@ -225,13 +241,24 @@ impl Sheet {
         Self::pass_peaks(row, moment);
         add(&row.freed_bytes, bytes);
         self.count(&row.temporaries, is_temporary.into());
-        match births::record_at(&self.engine.ledger, self.epoch, kept.place) {
-            Some(record) if kept.is_timed || !IS_HEAP => {
+        let is_plain = IS_HEAP && !kept.is_timed;
+        if is_plain && let Some(record) = self.births.at_hand(kept.place) {
+            if self.settle(record, address, kept.block) {
+                self.births.give_back(kept.place);
+            }
+            return;
+        }
+        match self.engine.ledger.birth_at(self.epoch, kept.place) {
+            Some((record, seat)) if is_plain && seat == self.seat_number => {
+                self.settle_later(record, address, kept)
+            }
+            Some((record, _)) => {
+                // Blocks that are handed over are mostly freed in the order of their births.
+                platform::prefetch(std::ptr::from_ref(record).wrapping_add(8));
                 if self.settle(record, address, kept.block) && kept.is_timed {
                     self.read_stopwatch(row, address);
                 }
             }
-            Some(record) => self.settle_later(record, address, kept.block),
             None => self.reclaim(address, kept.block),
         }
     }
@@ -249,20 +276,26 @@ impl Sheet {
         is_young
     }
 
-    /// Leaves that for a few frees later, when the record will be in the cache.
+    /// Leaves that for a few frees later, when the record will be in the cache. Nobody may fill it meanwhile, or the
+    /// block's like at its address would be taken for it. So it must be one of this sheet's, and not at hand.
     #[inline(always)]
-    fn settle_later(&mut self, record: &'static BlockRecord, address: u64, block: Recorded) {
+    fn settle_later(&mut self, record: &'static BlockRecord, address: u64, kept: Kept) {
         platform::prefetch(record);
-        self.next_freed = (self.next_freed + 1) % Level::FREED;
-        let waiting = &self.level.freed[self.next_freed];
-        if let Some((earlier, (address, block))) = self.freed_births[self.next_freed]
-            .replace(record)
-            .zip(waiting.get())
-        {
-            self.settle(earlier, address, block);
+        let turn = (self.next_freed + 1) % Level::FREED;
+        self.next_freed = turn;
+        self.settle_waiting(turn, Some(record));
+        self.level.freed_places[turn].store(kept.place, Release);
+        self.level.freed[turn].fill(address, kept.block);
+    }
+
+    #[inline(always)]
+    fn settle_waiting(&mut self, turn: usize, next: Option<&'static BlockRecord>) {
+        let waiting = &self.level.freed[turn];
+        let record = std::mem::replace(&mut self.freed_births[turn], next);
+        if let Some((record, (address, block))) = record.zip(waiting.get()) {
+            self.settle(record, address, block);
         }
         waiting.vacate();
-        waiting.fill(address, block);
     }
 
     #[cold]
@@ -308,8 +341,8 @@ impl Sheet {
         site: u32,
     ) -> Option<Recorded> {
         let (allocation, moment, [smallest, largest, reach]) = made;
-        let record = births::record_at(&self.engine.ledger, self.epoch, kept.place)
-            .filter(|record| record.has(address, kept.block))?;
+        let (record, _) = (self.engine.ledger.birth_at(self.epoch, kept.place))
+            .filter(|(record, _)| record.has(address, kept.block))?;
         let (block, (_, size)) = (kept.block.at_site(site), Row::key(site, kept.block.size()));
         let (from, to) = (self.row_of(kept.block)?, self.row_of(block)?);
         self.count_in_row(

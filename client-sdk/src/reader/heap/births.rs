@@ -5,9 +5,6 @@ use super::radix;
 use crate::ledger::Recorded;
 use heapline_proto::{columns::to_deltas, v1::Blocks};
 
-/// Each thread can leave a few freed blocks at one address. Only damage makes it more.
-const MAX_AT_ONE_ADDRESS: usize = 1 << 16;
-
 #[derive(Default)]
 pub(super) struct Births {
     pub addresses: Vec<u64>,
@@ -30,26 +27,13 @@ impl Births {
         radix::sort_with(&mut self.addresses, &mut self.blocks, scratch);
     }
 
-    /// Marks a block as gone, and tells whether it is here. They must be sorted.
-    pub fn strike(&mut self, address: u64, block: Recorded) -> bool {
-        let first = self.addresses.partition_point(|&other| other < address);
-        let mut there = self.addresses[first..]
-            .iter()
-            .zip(&mut self.blocks[first..])
-            .take_while(|(other, _)| **other == address)
-            .take(MAX_AT_ONE_ADDRESS);
-        let found = there.find(|(_, other)| **other == block);
-        found.map(|(_, block)| std::mem::take(block)).is_some()
-    }
-
-    /// Drops the struck blocks, and leaves one at each address. There are two only if a free went unseen, or if the
-    /// program died in a realloc, whose old block is among the `resized` and gives way.
+    /// Leaves one block at each address. There are two only if a free went unseen, or if the program
+    /// died in a realloc, whose old block is among the `resized` and gives way.
     pub fn tidy(&mut self, resized: &[(u64, Recorded)]) {
         let mut kept = 0;
         for at in 0..self.addresses.len() {
             let (address, block) = (self.addresses[at], self.blocks[at]);
-            if block == Recorded::default() {
-            } else if kept == 0 || self.addresses[kept - 1] != address {
+            if kept == 0 || self.addresses[kept - 1] != address {
                 (self.addresses[kept], self.blocks[kept]) = (address, block);
                 kept += 1;
             } else if resized.contains(&(address, self.blocks[kept - 1])) {

@@ -126,7 +126,9 @@ impl Heap {
         for run in chunks.chunk_by(Listed::is_before) {
             for chunk in run {
                 match chunk.kind {
-                    Kind::Sheet => self.read_sheet(chunk, dictionary, timebase, &mut levels)?,
+                    Kind::Sheet => {
+                        self.read_sheet(ledger, chunk, dictionary, timebase, &mut levels)?
+                    }
                     Kind::Births | Kind::Reclaims => self.read_blocks(chunk, dictionary)?,
                     _ => {}
                 }
@@ -154,6 +156,7 @@ impl Heap {
 
     fn read_sheet(
         &mut self,
+        ledger: &Ledger,
         chunk: &Listed,
         dictionary: &Dictionary,
         timebase: &Timebase,
@@ -174,6 +177,7 @@ impl Heap {
                         .first()
                         .ok_or(Damage("a level is cut short"))?;
                     self.read_level(level, dictionary, levels);
+                    self.settle_freed(ledger, chunk.epoch, level);
                     size_of::<Level>()
                 }
                 key => {
@@ -211,13 +215,6 @@ impl Heap {
                 Some((address, block.at_site(dictionary.site(block.site()).ok()?)))
             });
             self.pools[0].open.resized.extend(resized);
-            let freed = level.freed.iter().filter_map(BlockRecord::get);
-            self.pools[0]
-                .open
-                .freed
-                .extend(freed.filter_map(|(address, block)| {
-                    Some((address, block.at_site(dictionary.site(block.site()).ok()?)))
-                }));
             self.ignored_bytes = self
                 .ignored_bytes
                 .saturating_add(level.ignored_bytes.load(Relaxed));
@@ -230,6 +227,19 @@ impl Heap {
                 cost_ticks: level.cost_ticks.load(Relaxed),
                 dropped_events: level.dropped_events.load(Relaxed),
             });
+        }
+    }
+
+    /// Finishes the frees that a thread has left waiting. The epoch's births are read afterwards.
+    fn settle_freed(&mut self, ledger: &Ledger, epoch: u64, level: &Level) {
+        for (freed, place) in level.freed.iter().zip(&level.freed_places) {
+            let Some((address, block)) = freed.get() else {
+                continue;
+            };
+            match ledger.birth_at(epoch, place.load(Relaxed)) {
+                Some((record, _)) if record.has(address, block) => record.vacate(),
+                _ => self.pools[0].reclaims.push(address),
+            }
         }
     }
 

@@ -50,8 +50,6 @@ pub(super) struct Open {
     returns: Vec<(u32, u32, u32)>,
     /// Blocks that give way to any other at their address, since a realloc may have released it.
     pub resized: Vec<(u64, Recorded)>,
-    /// Freed blocks that are still among the births, unless they are older.
-    pub freed: Vec<(u64, Recorded)>,
     blocks: (Vec<u64>, Blocks),
 }
 
@@ -135,11 +133,6 @@ impl Pool {
             std::mem::take(&mut self.reclaims),
         );
         births.sort(scratch);
-        for &(address, block) in &self.open.freed {
-            if !births.strike(address, block) {
-                reclaims.push(address);
-            }
-        }
         births.tidy(&self.open.resized);
         radix::sort_alone(&mut reclaims, scratch);
         // A great many frees are when the reader needs the most memory.

@@ -14,6 +14,8 @@ pub struct Pool {
     pub totals: PoolTotals,
     /// Size and site by address.
     pub blocks: BTreeMap<u64, (u64, Site)>,
+    /// How many blocks have outlived their snapshots.
+    pub survivors: usize,
 }
 
 impl Pool {
@@ -176,7 +178,9 @@ impl Listener {
             for address in from_deltas(&change.reclaim_address_delta) {
                 assert!(pool.blocks.remove(&address).is_some() || awaits_blocks);
             }
-            self.add_blocks(totals.pool, change.survivors.as_ref().unwrap());
+            let survivors = change.survivors.as_ref().unwrap();
+            pool.survivors += survivors.size.len();
+            self.add_blocks(totals.pool, survivors);
             if change.new_peak {
                 self.begin_peak(totals, sites);
             }

@@ -6,6 +6,7 @@ mod history;
 mod listener;
 mod model;
 mod reallocs;
+mod rebirths;
 mod rig;
 mod threads;
 
