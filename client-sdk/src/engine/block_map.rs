@@ -28,7 +28,11 @@ use std::{
 const LEAF_BITS: u32 = 12;
 
 /// Each tier's granule, as a power of two. A tier has the blocks that are shorter than the next one's granule.
-const TIERS: [u32; 5] = [3, 5, 8, 12, 18];
+const TIERS: [u32; 4] = [COMMON, WIDE, 12, 18];
+/// The blocks that are too short for those, if they are aligned to this granule, as nearly all are.
+const TINY: u32 = 3;
+/// And if they are not, by whether they are as long as the first of these granules.
+const UNALIGNED: [u32; 2] = [2, 0];
 /// Where most blocks are.
 const COMMON: u32 = 5;
 /// From this granule on, an entry has a second word for its offset and size.
@@ -41,20 +45,18 @@ const SIZE_SHIFT: u32 = SITE_BITS + 2;
 const OFFSET_SHIFT: u32 = u32::BITS;
 const PLACE_SHIFT: u32 = u64::BITS - PLACE_BITS;
 
-/// The leaves of the two busiest tiers are found without a search, while the heap spans up to 4 GiB.
+/// The leaves of the three busiest tiers are found without a search, while the heap spans up to 4 GiB.
 const SPAN_BITS: u32 = 32;
 const TAG_BITS: u32 = 16;
-const SHORTCUTS: usize = shortcuts_of(COMMON) + shortcuts_of(WIDE);
+const SHORTCUTS: usize = shortcuts_of(COMMON) + shortcuts_of(WIDE) + shortcuts_of(TINY);
 
 const fn shortcuts_of(tier: u32) -> usize {
     1 << (SPAN_BITS - LEAF_BITS - tier)
 }
 
-/// The tier of a block that is too short for any of the [`TIERS`]. Most allocators align even those, and a granule of
-/// one byte would cost 64 for each.
-#[inline]
-fn tiny_tier(address: u64) -> u32 {
-    if address.is_multiple_of(4) { 2 } else { 0 }
+#[inline(always)]
+fn is_aligned(address: u64) -> bool {
+    address.is_multiple_of(1 << TINY)
 }
 
 /// The least distance between the starts of an allocator's blocks, whatever their sizes.
@@ -68,17 +70,21 @@ impl Spacing {
     #[inline]
     fn tier(self, address: u64, size: u64) -> u32 {
         let room = size | self.0;
-        TIERS.into_iter().fold(tiny_tier(address), |found, tier| {
-            if room >> tier != 0 { tier } else { found }
-        })
+        let shortest = match is_aligned(address) {
+            true => TINY,
+            false => UNALIGNED[usize::from(size >> UNALIGNED[0] == 0)],
+        };
+        TIERS.into_iter().fold(
+            shortest,
+            |found, tier| {
+                if room >> tier != 0 { tier } else { found }
+            },
+        )
     }
 
-    /// The size, if it is one of the commonest.
     #[inline(always)]
-    pub(super) fn common(self, size: u64) -> Option<u8> {
-        (1 << COMMON..1 << WIDE)
-            .contains(&(size | self.0))
-            .then_some(size as u8)
+    fn has_tiny(self) -> bool {
+        self.0 >> COMMON == 0
     }
 }
 
@@ -220,10 +226,10 @@ impl BlockMap {
 
     #[inline(always)]
     fn shortcut(&self, tier: u32, address: u64) -> (&AtomicU64, u64) {
-        let first = if tier == COMMON {
-            0
-        } else {
-            shortcuts_of(COMMON)
+        let first = match tier {
+            COMMON => 0,
+            WIDE => shortcuts_of(COMMON),
+            _ => shortcuts_of(COMMON) + shortcuts_of(WIDE),
         };
         let at = (address as u32 >> (tier + LEAF_BITS)) as usize;
         (&self.shortcuts[first + at], (address >> SPAN_BITS) + 1)
@@ -241,7 +247,7 @@ impl BlockMap {
     #[inline]
     fn search(&self, tier: u32, address: u64) -> Option<Slot> {
         let leaf = self.leaves.get(leaf_hash(tier, address))?;
-        if tier == COMMON || tier == WIDE {
+        if matches!(tier, TINY | COMMON | WIDE) {
             let (shortcut, tag) = self.shortcut(tier, address);
             let word = leaf << TAG_BITS;
             if word >> TAG_BITS == leaf && tag >> TAG_BITS == 0 {
@@ -255,6 +261,7 @@ impl BlockMap {
     #[inline(always)]
     fn find(&self, tier: u32, address: u64) -> Option<Slot> {
         let near = match tier {
+            TINY => self.by_shortcut::<TINY>(address),
             COMMON => self.by_shortcut::<COMMON>(address),
             WIDE => self.by_shortcut::<WIDE>(address),
             _ => None,
@@ -262,10 +269,36 @@ impl BlockMap {
         near.or_else(|| self.search(tier, address))
     }
 
-    /// The slot for a block of the commonest sizes, if it can be had without a search.
+    /// The slot for a block whose size fits a byte, if it can be had without a search.
     #[inline(always)]
-    pub fn common_slot(&self, address: u64) -> Option<Slot> {
-        self.by_shortcut::<COMMON>(address)
+    pub fn usual_slot(&self, address: u64, size: u64, spacing: Spacing) -> Option<Slot> {
+        let room = size | spacing.0;
+        if (1 << COMMON..1 << WIDE).contains(&room) {
+            self.by_shortcut::<COMMON>(address)
+        } else if room < 1 << COMMON && is_aligned(address) {
+            self.by_shortcut::<TINY>(address)
+        } else {
+            None
+        }
+    }
+
+    /// Takes out the block at this address, if it has such a slot.
+    #[inline(always)]
+    pub fn take_usual(&self, address: u64, size: Option<u64>, spacing: Spacing) -> Option<Kept> {
+        if let Some(size) = size {
+            return self.usual_slot(address, size, spacing)?.take();
+        }
+        let tiny = match spacing.has_tiny() {
+            // Its miss can overlap the other's.
+            true => self
+                .by_shortcut::<TINY>(address)
+                .inspect(|slot| slot.prefetch()),
+            false => None,
+        };
+        match self.by_shortcut::<COMMON>(address).and_then(Slot::take) {
+            None => tiny?.take(),
+            kept => kept,
+        }
     }
 
     /// The slot for any new block; `None` for want of memory.
@@ -300,18 +333,12 @@ impl BlockMap {
         if let Some(size) = size {
             return self.find(spacing.tier(address, size), address)?.take();
         }
-        let rarer: &[u32] = match spacing.0 >> COMMON {
-            0 => &[3, tiny_tier(address), 12, 18],
-            _ => &[12, 18],
+        let tiers: &[u32] = match (spacing.has_tiny(), is_aligned(address)) {
+            (false, _) => &[WIDE, COMMON, 12, 18],
+            (true, true) => &[WIDE, COMMON, TINY, 12, 18],
+            (true, false) => &[UNALIGNED[0], UNALIGNED[1], COMMON, WIDE, 12, 18],
         };
-        let take = |slot: Option<Slot>| slot?.take();
-        take(self.find(COMMON, address))
-            .or_else(|| take(self.find(WIDE, address)))
-            .or_else(|| {
-                rarer
-                    .iter()
-                    .find_map(|&tier| take(self.search(tier, address)))
-            })
+        (tiers.iter()).find_map(|&tier| self.find(tier, address)?.take())
     }
 
     pub fn release(&self) {

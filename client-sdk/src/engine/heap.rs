@@ -58,12 +58,12 @@ impl Engine {
     /// so that its other work hides the cache miss.
     #[inline(always)]
     pub fn usual_place(&self, address: u64, size: u64, spacing: Spacing) -> Option<UsualPlace> {
-        let (size, slot) = (spacing.common(size)?, self.blocks.common_slot(address)?);
+        let slot = self.blocks.usual_slot(address, size, spacing)?;
         slot.prefetch();
         Some(UsualPlace {
             slot,
             address,
-            size,
+            size: size as u8,
         })
     }
 
@@ -275,9 +275,7 @@ impl Desk {
     pub fn freeing(&mut self, address: u64, size: Option<u64>, spacing: Spacing) {
         // The allocator is about to touch the block, so its miss can overlap ours.
         platform::prefetch(std::ptr::without_provenance::<u8>(address as usize).wrapping_sub(8));
-        let is_common = size.is_none_or(|size| spacing.common(size).is_some());
-        let slot = self.engine.blocks.common_slot(address);
-        match slot.filter(|_| is_common).and_then(Slot::take) {
+        match self.engine.blocks.take_usual(address, size, spacing) {
             Some(kept) => self.freeing_kept(address, Some((kept, false))),
             None => self.freeing_uncommon(address, size, spacing),
         }
