@@ -11,6 +11,7 @@ mod outliers;
 mod question;
 mod queue;
 mod retention;
+mod rolling;
 mod rollup;
 mod schema;
 mod sender;
