@@ -74,7 +74,16 @@ struct Entry {
     bytes: AtomicUsize,
     /// Known without the lock, which a lookup holds for as long as it reads debug info.
     at_hand: AtomicBool,
-    binary: Mutex<(Binary, Option<Instant>)>,
+    searched: Mutex<Searched>,
+}
+
+#[derive(Default)]
+struct Searched {
+    binary: Binary,
+    /// When the last search began.
+    time: Option<Instant>,
+    /// The end of the last download whose outcome it has.
+    download: Option<Instant>,
 }
 
 impl Symbolizer {
@@ -107,7 +116,7 @@ impl Symbolizer {
     /// Has the module's debug file fetched, if it needs one, so that several can be on their way at once.
     pub fn prefetch(&self, module: &Module, paths: PathOrigin) {
         if self.has_servers() {
-            self.resolve_in(module, &[], paths, None);
+            self.searched(module, paths, None);
         }
     }
 
@@ -130,7 +139,7 @@ impl Symbolizer {
                 ..Resolved::default()
             };
         }
-        self.resolve_in(module, &[], paths, Some(process))
+        self.name(&self.searched(module, paths, Some(process)), module, &[])
     }
 
     /// Names `locations`, each an id and an address as the module's file counts it. This blocks on the disk, and for a
@@ -141,13 +150,12 @@ impl Symbolizer {
         locations: &[(u32, u64)],
         paths: PathOrigin,
     ) -> Resolved {
-        let Some(servers) = &self.search.servers else {
-            return self.resolve_in(module, locations, paths, None);
-        };
-        self.prefetch(module, paths);
-        servers.wait(&module.build_id, self.is_patient);
-        let is_fetching = servers.is_fetching(&module.build_id);
-        let mut resolved = self.resolve_in(module, locations, paths, None);
+        let entry = self.searched(module, paths, None);
+        let is_fetching = self.search.servers.as_ref().is_some_and(|servers| {
+            servers.wait(&module.build_id, self.is_patient);
+            servers.is_fetching(&module.build_id)
+        });
+        let mut resolved = self.name(&entry, module, locations);
         if is_fetching {
             resolved.warning = resolved.warning.map(|_| {
                 format!("The debug file of {} had not come from DEBUGINFOD_URLS in time, so names or lines may be missing.", module.path)
@@ -162,23 +170,35 @@ impl Symbolizer {
         Some(found.file?.path)
     }
 
-    fn resolve_in(
-        &self,
-        module: &Module,
-        locations: &[(u32, u64)],
-        paths: PathOrigin,
-        process: Option<u32>,
-    ) -> Resolved {
+    /// Looks for the module's files, unless it has the best or that was tried lately. This may begin a download.
+    fn searched(&self, module: &Module, paths: PathOrigin, process: Option<u32>) -> Arc<Entry> {
         let entry = self.entry(module, paths);
-        let (binary, searched) = &mut *entry.binary.lock();
-        let fetched =
-            (self.search.servers.as_ref()).and_then(|servers| servers.ended(&module.build_id));
-        if !binary.has_debug_info()
+        let mut searched = entry.searched.lock();
+        if !searched.binary.has_debug_info()
             && searched
-                .is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER || Some(time) <= fetched)
+                .time
+                .is_none_or(|time| time.elapsed() > SEARCH_AGAIN_AFTER)
         {
-            *searched = Some(Instant::now());
-            binary.adopt(self.search.find(module, paths, process));
+            searched.time = Some(Instant::now());
+            searched
+                .binary
+                .adopt(self.search.find(module, paths, process));
+        }
+        drop(searched);
+        entry
+    }
+
+    fn name(&self, entry: &Entry, module: &Module, locations: &[(u32, u64)]) -> Resolved {
+        let Searched {
+            binary, download, ..
+        } = &mut *entry.searched.lock();
+        let ended =
+            (self.search.servers.as_ref()).and_then(|servers| servers.ended(&module.build_id));
+        if std::mem::replace(download, ended) < ended
+            && !binary.has_debug_info()
+            && let Some(found) = self.search.fetched(module)
+        {
+            binary.adopt(found);
         }
         let name = |&(location, address)| Symbol {
             location,

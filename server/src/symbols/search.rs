@@ -79,26 +79,38 @@ impl Search {
 
     /// `process` is one of this machine that has the module loaded.
     pub fn find(&self, module: &Module, paths: PathOrigin, process: Option<u32>) -> Found {
-        let name = module.path.rsplit('/').next().unwrap_or_default();
-        let is_c_library = C_LIBRARY.iter().any(|start| name.starts_with(start));
-        let found = self.best_file(module, paths, process);
-        let has_names = found
-            .file
-            .as_ref()
-            .is_some_and(|file| file.has_symbol_table);
-        let was_supplied =
-            || !module.build_id.is_empty() && !self.indexed(&module.build_id).is_empty();
-        let names_only = is_c_library && has_names && !was_supplied();
-        let is_enough = names_only || found.file.as_ref().is_some_and(|file| file.has_debug_info);
-        if let Some(servers) = self
-            .servers
-            .as_ref()
-            .filter(|_| !is_enough && !name.starts_with("libheapline"))
+        let found = self.settle(module, self.best_file(module, paths, process));
+        let is_enough =
+            found.names_only || found.file.as_ref().is_some_and(|file| file.has_debug_info);
+        if let Some(servers) = &self.servers
+            && !is_enough
+            && !name_of(module).starts_with("libheapline")
         {
             servers.request(&module.build_id);
         }
+        found
+    }
+
+    /// The file that a server has sent for the module, which spares another search.
+    pub fn fetched(&self, module: &Module) -> Option<Found> {
+        let file = SymbolFile::open(&self.servers.as_ref()?.path(&module.build_id));
+        let found = Found {
+            file: Some(file.filter(|file| file.build_id == module.build_id)?),
+            ..Found::default()
+        };
+        Some(self.settle(module, found))
+    }
+
+    /// Decides whether only names are to be read.
+    fn settle(&self, module: &Module, found: Found) -> Found {
+        let is_c_library = C_LIBRARY
+            .iter()
+            .any(|start| name_of(module).starts_with(start));
+        let has_names = (found.file.as_ref()).is_some_and(|file| file.has_symbol_table);
+        let was_supplied =
+            || !module.build_id.is_empty() && !self.indexed(&module.build_id).is_empty();
         Found {
-            names_only,
+            names_only: is_c_library && has_names && !was_supplied(),
             ..found
         }
     }
@@ -243,6 +255,10 @@ impl DebugIndex {
         }
         self.scanned = Some(Instant::now());
     }
+}
+
+fn name_of(module: &Module) -> &str {
+    module.path.rsplit('/').next().unwrap_or_default()
 }
 
 /// The kernel still has an executable that was deleted or replaced, and the files of a process in a container.

@@ -418,7 +418,7 @@ fn opening_a_module_again_does_not_wait_for_a_lookup() {
         symbolizer.entry(&module, PathOrigin::Local),
         std::sync::mpsc::channel(),
     );
-    let _lookup = entry.binary.lock();
+    let _lookup = entry.searched.lock();
     std::thread::spawn(move || sender.send(symbolizer.open(&module, PathOrigin::Local, 0).at_hand));
     assert_eq!(
         opened.recv_timeout(std::time::Duration::from_secs(60)),

@@ -9,7 +9,7 @@ use crate::symbols::{PathOrigin, Symbolizer};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// Quicker work shows no bar.
@@ -50,17 +50,20 @@ pub struct LoadArgs {
     /// Count it as a dependency or an allocation wrapper, so that its callers are blamed
     #[arg(long, value_name = "PATTERN")]
     not_own: Vec<String>,
+    /// The files of a process tree have most of their modules in common.
+    #[arg(skip)]
+    symbolizer: OnceLock<Symbolizer>,
 }
 
 impl LoadArgs {
     pub fn load(&self, path: &Path) -> Result<Arc<Run>> {
-        let symbolizer = self.symbols.symbolizer().patient();
+        let symbolizer = self
+            .symbolizer
+            .get_or_init(|| self.symbols.symbolizer().patient());
         let retry_symbols = !self.symbols.symbols.is_empty();
         let run = with_progress(format!("Reading {}", path.display()), |progress| {
             Loader {
-                find_names: &|run| {
-                    name_the_rest(run, &symbolizer, PathOrigin::Local, retry_symbols)
-                },
+                find_names: &|run| name_the_rest(run, symbolizer, PathOrigin::Local, retry_symbols),
                 identify: &|code, written| symbolizer.identify(code, written, PathOrigin::Local),
                 progress,
                 folded_metric: self.folded_metric,
