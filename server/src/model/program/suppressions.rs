@@ -35,17 +35,56 @@ impl Suppression {
     }
 }
 
+/// Spares trying every pattern on every name.
+struct Index<'a> {
+    suppressions: &'a [Suppression],
+    /// Each pattern under the rarest of the four bytes in a row that a match must have.
+    by_clue: FxHashMap<&'a [u8], Vec<usize>>,
+    without_clue: Vec<usize>,
+}
+
+impl<'a> Index<'a> {
+    fn new(suppressions: &'a [Suppression]) -> Self {
+        let clues = |it: &'a Suppression| it.whole.split('*').flat_map(clues);
+        let mut uses = FxHashMap::<_, usize>::default();
+        for clue in suppressions.iter().flat_map(clues) {
+            *uses.entry(clue).or_default() += 1;
+        }
+        let (mut by_clue, mut without_clue) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
+        for (index, suppression) in suppressions.iter().enumerate() {
+            match clues(suppression).min_by_key(|clue| uses[clue]) {
+                Some(clue) => by_clue.entry(clue).or_default().push(index),
+                None => without_clue.push(index),
+            }
+        }
+        Self {
+            suppressions,
+            by_clue,
+            without_clue,
+        }
+    }
+
+    fn first_match(&self, text: &str) -> Option<usize> {
+        let likely = clues(text).filter_map(|clue| self.by_clue.get(clue));
+        let tried = likely.flatten().chain(&self.without_clue).copied();
+        tried
+            .filter(|&index| self.suppressions[index].matches(text))
+            .min()
+    }
+}
+
+fn clues(text: &str) -> impl Iterator<Item = &[u8]> {
+    text.as_bytes().windows(4)
+}
+
 /// By location, the index of the first suppression that matches it. Empty if there are none.
 pub(super) fn by_location(model: &Model, suppressions: &[Suppression]) -> Vec<Option<usize>> {
     if suppressions.is_empty() {
         return Vec::new();
     }
     let Model { tables, code, .. } = model;
-    let mut known = FxHashMap::default();
-    let mut first = |text| {
-        let find = || suppressions.iter().position(|it| it.matches(text));
-        *known.entry(text).or_insert_with(find)
-    };
+    let (index, mut known) = (Index::new(suppressions), FxHashMap::default());
+    let mut first = |text| *known.entry(text).or_insert_with(|| index.first_match(text));
     let of_location = |(id, location): (u32, &super::tables::Location)| {
         let frames = code.frames_at(id);
         // The user's patterns are not meant for the profiler's frames, which are on every stack.
@@ -87,6 +126,28 @@ impl Blame<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_index_finds_the_first_pattern_that_matches() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let mut word = |letters: &[u8], lengths| {
+            let letter =
+                |dice: &mut fastrand::Rng| char::from(letters[dice.usize(..letters.len())]);
+            String::from_iter((0..dice.usize(lengths)).map(|_| letter(&mut dice)))
+        };
+        let mut found = std::collections::BTreeSet::new();
+        for _ in 0..40 {
+            let written = Vec::from_iter((0..12).map(|_| word(b"aaabbbccc*^$", 3..9)));
+            let patterns = Vec::from_iter(written.iter().map(|it| Suppression::new(it)));
+            let index = Index::new(&patterns);
+            for text in (0..50).map(|_| word(b"abc", 0..24)).chain(written.clone()) {
+                let first = patterns.iter().position(|it| it.matches(&text));
+                assert_eq!(index.first_match(&text), first, "{text} in {written:?}");
+                found.insert(first);
+            }
+        }
+        assert_eq!(found.len(), 13);
+    }
 
     #[test]
     fn a_pattern_matches_any_part_unless_it_is_anchored() {
