@@ -15,7 +15,7 @@ use heapline_proto::v1::{
     Coverage, Grouping, Holder, Holders, HoldersQuery, RootKind, Scope, SiteRow,
 };
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
 const DEFAULT_LIMIT: usize = 20;
 const DEFAULT_MIN_SHARE: f64 = 0.05;
@@ -143,9 +143,7 @@ struct Layout<'a> {
     asked: HashSet<u64>,
     has_base: bool,
     sums: Vec<Sums>,
-    /// The largest first, and none in which nothing has moved.
-    children: Vec<Vec<usize>>,
-    /// The true roots, and then those of what is lost.
+    /// The true roots, and then those of what is lost, each as [`Self::ranked`] gives them.
     roots: [Vec<usize>; 2],
     totals: [Sums; 2],
 }
@@ -159,35 +157,52 @@ impl<'a> Layout<'a> {
                 bytes: node.own[NOW].bytes.abs_diff(node.own[BASE].bytes),
             },
         }));
-        let mut children = vec![Vec::new(); sums.len()];
         let (mut roots, mut totals) = ([Vec::new(), Vec::new()], [Sums::default(); 2]);
         for (id, node) in tree.nodes.iter().enumerate().rev() {
-            let (own, part) = (sums[id], usize::from(is_lost(tree.roots[node.root].kind)));
-            let (sum, list) = match node.parent {
-                Some(parent) => (&mut sums[parent], &mut children[parent]),
-                None => (&mut totals[part], &mut roots[part]),
-            };
-            *sum += own;
-            list.extend((own.moved != Amount::default()).then_some(id));
-        }
-        for list in children.iter_mut().chain(&mut roots) {
-            list.sort_unstable_by_key(|&id| {
-                let Sums { retained, moved } = sums[id];
-                let change = retained[NOW].bytes.abs_diff(retained[BASE].bytes);
-                (Reverse((change, moved.bytes, moved.blocks)), id)
-            });
+            let own = sums[id];
+            if let Some(parent) = node.parent {
+                sums[parent] += own;
+            } else {
+                let part = usize::from(is_lost(tree.roots[node.root].kind));
+                totals[part] += own;
+                roots[part].push(id);
+            }
         }
         let key = |text: &String| u64::from_str_radix(text, 16).ok();
-        Self {
+        let mut layout = Self {
             tree,
             query,
             asked: query.open.iter().filter_map(key).collect(),
             has_base,
             sums,
-            children,
-            roots,
+            roots: Default::default(),
             totals,
-        }
+        };
+        layout.roots = roots.map(|roots| layout.ranked(roots.into_iter()));
+        layout
+    }
+
+    fn has_moved(&self, id: usize) -> bool {
+        self.sums[id].moved != Amount::default()
+    }
+
+    /// The largest is the least.
+    fn rank(&self, id: usize) -> impl Ord + use<> {
+        let Sums { retained, moved } = self.sums[id];
+        let change = retained[NOW].bytes.abs_diff(retained[BASE].bytes);
+        (Reverse((change, moved.bytes, moved.blocks)), id)
+    }
+
+    /// The largest first, and none in which nothing has moved.
+    fn ranked(&self, ids: impl Iterator<Item = usize>) -> Vec<usize> {
+        let mut ids = Vec::from_iter(ids.filter(|&id| self.has_moved(id)));
+        ids.sort_by_cached_key(|&id| self.rank(id));
+        ids
+    }
+
+    /// Those in which something has moved, in no order.
+    fn children(&self, id: usize) -> impl Iterator<Item = usize> {
+        (self.tree.children(id)).filter(|&child| self.has_moved(child))
     }
 
     /// Those of a list that get a row each, and the rest.
@@ -206,8 +221,8 @@ impl<'a> Layout<'a> {
         !self.tree.nodes[rest[0]].key
     }
 
-    /// The nodes whose children are given: those that were asked for, then what is lost, then the largest.
-    fn open_nodes(&self) -> HashSet<usize> {
+    /// The nodes whose children are given, with those: the ones that were asked for, then what is lost, then the largest.
+    fn open_nodes(&self) -> HashMap<usize, Vec<usize>> {
         let min_share = match self.query.min_share {
             share if share > 0.0 => share,
             _ => DEFAULT_MIN_SHARE,
@@ -222,14 +237,15 @@ impl<'a> Layout<'a> {
         };
         let roots = Vec::from_iter(self.roots.iter().flat_map(|roots| self.split(roots).0));
         let mut waiting = BinaryHeap::from_iter(roots.iter().filter_map(|&&id| candidate(id, 0)));
-        let (mut open, mut rows) = (HashSet::new(), roots.len() + 1);
+        let (mut open, mut rows) = (HashMap::new(), roots.len() + 1);
         while let Some((.., id, depth)) = waiting.pop() {
-            let (listed, rest) = self.split(&self.children[id]);
+            let children = self.ranked(self.tree.children(id));
+            let (listed, rest) = self.split(&children);
             let more = listed.len() + usize::from(!rest.is_empty());
             if more > 0 && rows + more <= MAX_ROWS {
                 rows += more;
-                open.insert(id);
                 waiting.extend(listed.iter().filter_map(|&id| candidate(id, depth + 1)));
+                open.insert(id, children);
             }
         }
         open
@@ -252,8 +268,8 @@ impl<'a> Layout<'a> {
             let row = match step {
                 Step::Rest(rest) => self.rest(rest),
                 Step::Node(id) => {
-                    if open.contains(&id) {
-                        due.extend(steps(&self.children[id], depth + 1));
+                    if let Some(children) = open.get(&id) {
+                        due.extend(steps(children, depth + 1));
                     }
                     self.row(id)
                 }
@@ -295,7 +311,7 @@ impl<'a> Layout<'a> {
         let (node, is_root) = (&tree.nodes[id], tree.nodes[id].parent.is_none());
         let root = &tree.roots[node.root];
         let of_root = |text: &String| if is_root { text.clone() } else { String::new() };
-        let is_all_shared = || (self.children[id].iter()).all(|&child| tree.nodes[child].shared);
+        let is_all_shared = || self.children(id).all(|child| tree.nodes[child].shared);
         let site = match node.stack {
             Some(stack) => Some(SiteRow {
                 blamed: Some(blamed_frame(model, stack)),
@@ -316,7 +332,7 @@ impl<'a> Layout<'a> {
             blocks: node.shown().blocks,
             bytes: node.shown().bytes,
             shared: node.shared || is_root && is_all_shared(),
-            children: self.children[id].len() as u32,
+            children: self.children(id).count() as u32,
             ..self.figures(self.sums[id])
         }
     }
@@ -328,8 +344,8 @@ impl<'a> Layout<'a> {
             let own = node.own[NOW].bytes.abs_diff(node.own[BASE].bytes);
             let starts_cycle = self.tree.roots[node.root].kind == RootKind::LostCycle
                 && (node.parent).is_some_and(|parent| self.tree.nodes[parent].parent.is_none());
-            match self.children[id].first() {
-                Some(&child) if starts_cycle || self.sums[child].moved.bytes >= own => id = child,
+            match self.children(id).min_by_key(|&child| self.rank(child)) {
+                Some(child) if starts_cycle || self.sums[child].moved.bytes >= own => id = child,
                 _ => break,
             }
         }

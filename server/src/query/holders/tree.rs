@@ -12,6 +12,10 @@ use std::hash::BuildHasher;
 pub(super) const NOW: usize = 0;
 pub(super) const BASE: usize = 1;
 
+/// A holder's first children are found by walking its list. A table of them all would miss the cache for each row.
+const WALKED_CHILDREN: u32 = 8;
+const NO_GROUP: u32 = u32::MAX;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Amount {
     pub blocks: u64,
@@ -32,7 +36,13 @@ pub(super) struct Node {
     pub parent: Option<usize>,
     /// An index into the tree's roots.
     pub root: usize,
+    /// Its children are a list. The first node is a root, so 0 can end it.
+    first_child: u32,
+    next_sibling: u32,
+    child_count: u32,
+    /// With `is_apart`, it tells a holder's children apart.
     group: u32,
+    is_apart: bool,
     /// The same for the same root and chain of groups, in any scan of the run.
     pub key: u64,
     /// As the largest of its rows that lie directly under a root.
@@ -69,9 +79,9 @@ pub(super) struct Tree<'a> {
     pub nodes: Vec<Node>,
     blame: Blame<'a>,
     root_nodes: FxHashMap<Root, usize>,
-    /// By holder, group and whether it is shared.
-    children: FxHashMap<(usize, u32, bool), usize>,
-    groups: Table<SiteId, Option<u32>>,
+    /// Those that are not walked to, by holder, group and whether they are shared.
+    later_children: FxHashMap<(usize, u32, bool), usize>,
+    groups: Table<SiteId, u32>,
 }
 
 impl<'a> Tree<'a> {
@@ -84,8 +94,8 @@ impl<'a> Tree<'a> {
             nodes: Vec::new(),
             blame: model.blame(),
             root_nodes: FxHashMap::default(),
-            children: FxHashMap::default(),
-            groups: Table::default(),
+            later_children: FxHashMap::default(),
+            groups: model.tables.sites.map(|_, _| NO_GROUP),
         }
     }
 
@@ -103,6 +113,7 @@ impl<'a> Tree<'a> {
                 needed[parent] |= needed[at];
             }
         }
+        self.name_groups(scan, &needed);
         let (mut of_root, mut of_row) = (vec![None; scan.roots.len()], vec![0; needed.len()]);
         for (at, row) in scan.rows().enumerate().filter(|&(at, _)| needed[at]) {
             let holder = match row.parent {
@@ -125,10 +136,29 @@ impl<'a> Tree<'a> {
         }
     }
 
+    /// In no order.
+    pub fn children(&self, id: usize) -> impl Iterator<Item = usize> {
+        let link = |id: u32| (id != 0).then_some(id as usize);
+        std::iter::successors(link(self.nodes[id].first_child), move |&child| {
+            link(self.nodes[child].next_sibling)
+        })
+    }
+
     pub fn label(&self, node: &Node) -> String {
         match node.parent {
             Some(_) => site_label(self.model, self.grouping, node.site),
             None => self.roots[node.root].label.clone(),
+        }
+    }
+
+    /// In the order of the sites, which is that of their stacks in memory.
+    fn name_groups(&mut self, scan: &HeapScan, needed: &[bool]) {
+        let mut is_due = self.groups.map(|_, _| false);
+        (scan.rows().zip(needed)).for_each(|(row, &needed)| is_due[row.site] |= needed);
+        for (site, _) in is_due.iter().filter(|(_, is_due)| **is_due) {
+            if self.groups[site] == NO_GROUP {
+                self.groups[site] = group_key(self.model, &self.blame, self.grouping, site);
+            }
         }
     }
 
@@ -149,25 +179,43 @@ impl<'a> Tree<'a> {
 
     /// Blocks of their holder's own group are a part of it.
     fn child(&mut self, holder: usize, site: SiteId, shared: bool) -> usize {
-        let group = *(self.groups.reach(site, None))
-            .get_or_insert_with(|| group_key(self.model, &self.blame, self.grouping, site));
-        let above = &self.nodes[holder];
+        let (group, above) = (self.groups[site], &self.nodes[holder]);
         if above.parent.is_some() && above.group == group {
             return holder;
         }
-        let (root, key) = (above.root, above.key);
-        *self
-            .children
-            .entry((holder, group, shared))
-            .or_insert_with(|| {
-                self.nodes.push(Node {
-                    parent: Some(holder),
-                    root,
-                    group,
-                    key: FxBuildHasher.hash_one((key, group, shared)),
-                    ..Node::default()
-                });
-                self.nodes.len() - 1
-            })
+        let (root, key, has_more) = (above.root, above.key, above.child_count >= WALKED_CHILDREN);
+        let mut last_walked = None;
+        for child in self.children(holder).take(WALKED_CHILDREN as usize) {
+            if (self.nodes[child].group, self.nodes[child].is_apart) == (group, shared) {
+                return child;
+            }
+            last_walked = Some(child);
+        }
+        let id = self.nodes.len();
+        if has_more {
+            let known = *self
+                .later_children
+                .entry((holder, group, shared))
+                .or_insert(id);
+            if known != id {
+                return known;
+            }
+        }
+        let link = match last_walked {
+            Some(sibling) => &mut self.nodes[sibling].next_sibling,
+            None => &mut self.nodes[holder].first_child,
+        };
+        let next_sibling = std::mem::replace(link, id as u32);
+        self.nodes[holder].child_count += 1;
+        self.nodes.push(Node {
+            parent: Some(holder),
+            root,
+            next_sibling,
+            group,
+            is_apart: shared,
+            key: FxBuildHasher.hash_one((key, group, shared)),
+            ..Node::default()
+        });
+        id
     }
 }
