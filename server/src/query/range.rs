@@ -123,6 +123,16 @@ impl<'a> Range<'a> {
     }
 }
 
+/// The scope's range alone.
+pub fn without_filters(scope: &Scope) -> Scope {
+    Scope {
+        from_ns: scope.from_ns,
+        to_ns: scope.to_ns,
+        last_ns: scope.last_ns,
+        ..Scope::default()
+    }
+}
+
 /// Whether only some of the pool's sites count.
 pub fn is_of_some_sites(scope: &Scope) -> bool {
     let sites = Scope {

@@ -1,12 +1,8 @@
-//! The report's text about a process tree, and the findings of all its processes.
+//! The report's text about a process tree.
 
-use crate::cli::options::tree::Tree;
 use crate::cli::text::TextTable;
-use crate::query;
-use crate::recording::tree_times;
 use crate::words::{bytes, count, duration};
-use anyhow::Result;
-use heapline_proto::v1::{Findings, FindingsQuery, ProcessRow, ProcessTree, Scope};
+use heapline_proto::v1::{ProcessRow, ProcessTree};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -14,57 +10,6 @@ use std::io::{self, Write};
 const TITLE_LETTERS: usize = 80;
 /// Of a larger tree, the digest shows the largest processes and their ancestors.
 const DIGEST_ROWS: usize = 20;
-
-/// A process goes by its title or command line, or without `titles` by its program's name.
-pub fn findings(
-    tree: &Tree,
-    scope: &Scope,
-    query: &FindingsQuery,
-    titles: bool,
-) -> Result<Findings> {
-    let (runs, [from_ns, to_ns], mut all) = (tree.runs(), tree.range(scope), Findings::default());
-    for (run, start_ns) in runs.iter().zip(tree_times(&runs).0) {
-        let [from_ns, to_ns] =
-            [from_ns, to_ns].map(|time_ns| Some(time_ns.saturating_sub(start_ns)));
-        let own = query::findings::findings(
-            run,
-            &Scope {
-                from_ns,
-                to_ns,
-                ..Scope::default()
-            },
-            query,
-        )?;
-        let (id, title) = (
-            run.model.info.process_id,
-            short_title(&match titles {
-                true => query::processes::title(&query::summary(run)),
-                false => run.model.info.app.clone(),
-            }),
-        );
-        all.count += own.count;
-        for mut finding in own.findings {
-            finding.evidence.insert(
-                0,
-                format!("It is in process {id} ({title}), recorded in {}.", run.file),
-            );
-            finding.key = format!("{id}:{}", finding.key);
-            // The report's sites are those of the sum.
-            finding.site = None;
-            finding.from_ns = finding.from_ns.saturating_add(start_ns);
-            finding.to_ns = finding.to_ns.saturating_add(start_ns);
-            all.findings.push(finding);
-        }
-    }
-    all.findings.sort_by_key(|finding| {
-        Reverse((
-            finding.severity,
-            finding.bytes_per_second.unwrap_or(0.0) as u64,
-        ))
-    });
-    all.findings.truncate(query.limit as usize);
-    Ok(all)
-}
 
 pub(super) fn write(out: &mut dyn Write, tree: &ProcessTree, is_digest: bool) -> io::Result<()> {
     let shown = largest(&tree.rows, if is_digest { DIGEST_ROWS } else { usize::MAX });
@@ -149,7 +94,7 @@ fn largest(rows: &[ProcessRow], limit: usize) -> BTreeSet<usize> {
     shown
 }
 
-fn short_title(title: &str) -> String {
+pub(super) fn short_title(title: &str) -> String {
     match title.char_indices().nth(TITLE_LETTERS) {
         Some((end, _)) => format!("{}...", &title[..end]),
         None => title.to_owned(),

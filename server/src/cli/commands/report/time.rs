@@ -2,8 +2,7 @@
 
 use crate::cli::options::scope::named;
 use crate::cli::text::{TextTable, plain};
-
-use crate::query::range::{Range, filter_of};
+use crate::query::range::{Range, filter_of, without_filters};
 use crate::query::time;
 use crate::run::RunState;
 use crate::words::{bytes, count, duration};
@@ -100,18 +99,7 @@ impl TimeArgs {
                 "frames, zones, counters, threads and CPU samples cannot be filtered by {filter}, which applies only to the heap's sites"
             );
         }
-        let Scope {
-            from_ns,
-            to_ns,
-            last_ns,
-            ..
-        } = *scope;
-        let scope = &Scope {
-            from_ns,
-            to_ns,
-            last_ns,
-            ..Scope::default()
-        };
+        let scope = &without_filters(scope);
         let capture = run.time().capture();
         let (zones, counters) = (
             time::zones(run, scope, &ZonesQuery::default())?,

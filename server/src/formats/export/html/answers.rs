@@ -3,7 +3,7 @@
 use super::Exchange;
 use crate::formats::export::{ExportOptions, Weight};
 use crate::query::heap::{self, SourceRoots};
-use crate::query::range::Range;
+use crate::query::range::{Range, without_filters};
 use crate::query::{self, holders};
 use crate::run::RunState;
 use anyhow::{Result, ensure};
@@ -140,13 +140,7 @@ impl Gathering<'_> {
 
     /// For what is not kept by site. The page says that the filters do not apply there.
     fn unfiltered(&self) -> Scope {
-        let scope = &self.options.scope;
-        Scope {
-            from_ns: scope.from_ns,
-            to_ns: scope.to_ns,
-            last_ns: scope.last_ns,
-            ..Scope::default()
-        }
+        without_filters(&self.options.scope)
     }
 
     fn weigh(&mut self, weight: Weight) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The report's text for findings and source.
+//! The report's part about source.
 
 use crate::cli::text::stacks::{amount, write_title};
 use crate::cli::text::{TextTable, plain};
@@ -7,47 +7,14 @@ use crate::query::heap::metric_name;
 use crate::run::RunState;
 use crate::words::count;
 use anyhow::{Result, bail};
-use heapline_proto::v1::{Findings, Metric, Severity, Source, SourceQuery};
+use heapline_proto::v1::{Metric, Source, SourceQuery};
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 const CONTEXT_LINES: u32 = 12;
 
-pub(super) fn write_findings(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
-    if findings.findings.is_empty() {
-        return Ok(());
-    }
-    writeln!(
-        out,
-        "\nFindings ({} of {} shown)",
-        findings.findings.len(),
-        findings.count
-    )?;
-    for finding in &findings.findings {
-        let severity = match finding.severity() {
-            Severity::High => "high",
-            Severity::Medium => "medium",
-            Severity::Low | Severity::Unspecified => "low",
-        };
-        writeln!(out, "  {severity:6}  {}", plain(&finding.summary))?;
-        let place = (!finding.file.is_empty()).then(|| match finding.line {
-            0 => finding.file.clone(),
-            line => format!("{}:{line}", finding.file),
-        });
-        finding
-            .evidence
-            .iter()
-            .chain(&place)
-            .try_for_each(|line| writeln!(out, "            {}", plain(line)))?;
-    }
-    findings
-        .notes
-        .iter()
-        .try_for_each(|note| writeln!(out, "  Note: {note}"))
-}
-
 /// Reads `--source`: a function by its full or short name, or the end of a file's path and maybe a line.
-pub(super) fn source_query(run: &RunState, wanted: &str, metric: Metric) -> Result<SourceQuery> {
+pub(super) fn query(run: &RunState, wanted: &str, metric: Metric) -> Result<SourceQuery> {
     let with_line = wanted
         .rsplit_once(':')
         .and_then(|(file, line)| Some((file, line.parse().ok()?)));
@@ -115,7 +82,7 @@ pub(super) fn source_query(run: &RunState, wanted: &str, metric: Metric) -> Resu
     }
 }
 
-pub(super) fn write_source(out: &mut dyn Write, source: &Source, metric: Metric) -> io::Result<()> {
+pub(super) fn write(out: &mut dyn Write, source: &Source, metric: Metric) -> io::Result<()> {
     let place = if source.file.is_empty() {
         String::new()
     } else {
