@@ -949,7 +949,7 @@ pub struct SourceLine {
     #[prost(message, optional, tag = "4")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub figures: ::core::option::Option<Figures>,
-    /// CPU samples in the range whose stacks pass through the line.
+    /// CPU samples of the scope's range and thread whose stacks pass through the line. None under any other filter.
     #[prost(uint64, tag = "5")]
     pub cpu_samples: u64,
 }

@@ -1,9 +1,12 @@
 //! Source: the figures of each line, and which files may be read.
 
 use crate::process::{Server, heapline, run_path};
+use crate::queries::run_of;
 use crate::recordings::recording_of;
 use crate::script::Script;
 use heapline_proto::v1::record::Kind;
+use heapline_proto::v1::{Lane, Samples, Scope, SourceQuery};
+use heapline_server::query;
 use serde_json::{Value, json};
 use std::fs;
 use std::path::Path;
@@ -96,6 +99,45 @@ fn lines_count_each_stack_once_and_blame_the_innermost() {
         report.contains("Source at game.rs:3") && report.lines().any(has_row),
         "{report}"
     );
+}
+
+#[test]
+fn cpu_samples_are_those_of_the_thread_and_none_under_another_filter() {
+    let mut script = Script::new(1, "alloc a 64 main thread=io; alloc b 8 main tag=ui; end");
+    // The one stack, and the first name.
+    let lane = |id, name, samples| Lane {
+        id,
+        name,
+        samples: Some(Samples {
+            stack: vec![heapline_proto::FIRST_STACK; samples],
+            ..Samples::default()
+        }),
+        ..Lane::default()
+    };
+    for record in &mut script.records {
+        if let Some(Kind::Snapshot(snapshot)) = &mut record.kind {
+            snapshot.lanes = vec![lane(1, 0, 1), lane(2, 1, 10), lane(3, 1, 100)];
+        }
+    }
+    let run = run_of(&script.records);
+    let main = SourceQuery {
+        function: "main".into(),
+        ..SourceQuery::default()
+    };
+    let figures = |thread: Option<&str>, tag: Option<&str>| {
+        let [thread, tag] = [thread, tag].map(|name| name.map(String::from));
+        let scope = Scope {
+            thread,
+            tag,
+            ..Scope::default()
+        };
+        let source = query::heap::source(&run.read(), &scope, &main, &Default::default()).unwrap();
+        (source.lines[0].value, source.lines[0].cpu_samples)
+    };
+    assert_eq!(figures(None, None), (72, 111));
+    assert_eq!(figures(Some("io"), None), (64, 110));
+    assert_eq!(figures(Some(""), None), (8, 1));
+    assert_eq!(figures(None, Some("ui")), (8, 0));
 }
 
 #[cfg(unix)]

@@ -184,6 +184,13 @@ impl TimeData<'_> {
         )
     }
 
+    /// By the name that its sites have, which may be empty, or by the one that is shown.
+    pub fn is_thread_named(&self, number: LaneId, name: &str) -> bool {
+        let lane = self.model.lanes.identities().get(number);
+        lane.is_some_and(|lane| self.names.name(NameId(lane.name)) == name)
+            || self.lane_name(number) == name
+    }
+
     pub fn zone_label(&self, zone: u32) -> ZoneLabel {
         let descriptor = self
             .names

@@ -8,7 +8,7 @@ use super::figures::{Values, is_available};
 use super::{Selection, SiteFigures};
 use crate::model::Model;
 use crate::model::program::{Frame, Role, StackId, Table};
-use crate::query::range::Range;
+use crate::query::range::{Range, filter_of};
 use crate::run::RunState;
 use anyhow::{Context, Result, ensure};
 use heapline_proto::v1::{Scope, Source, SourceLine, SourceQuery};
@@ -153,11 +153,7 @@ fn figures_by_line(
     let mut passes = Passes::new(model, file);
     let mut sums: BTreeMap<u32, LineSums> = BTreeMap::new();
 
-    for (stack, periods) in run
-        .time()
-        .samples(Range::new(run, scope)?.exact())?
-        .stacks()
-    {
+    for (stack, periods) in samples(run, scope)? {
         for &line in passes.lines_of(stack) {
             let sum = &mut sums.entry(line).or_default().cpu_samples;
             *sum = sum.saturating_add(periods);
@@ -210,6 +206,23 @@ fn figures_by_line(
     };
     source.lines = sums.into_iter().map(line).collect();
     Ok(source)
+}
+
+/// A sample has a thread, but no pool, site or tag. Under such a filter there are none, rather than those of all the run.
+fn samples(run: &RunState, scope: &Scope) -> Result<Vec<(StackId, u64)>> {
+    let (time, range) = (run.time(), Range::new(run, scope)?.exact());
+    let others = Scope {
+        thread: None,
+        ..scope.clone()
+    };
+    Ok(match &scope.thread {
+        _ if filter_of(&others).is_some() => Vec::new(),
+        None => time.samples(range)?.stacks().collect(),
+        Some(thread) => (time.samples_by_lane(range)?.groups.into_iter())
+            .filter(|group| time.is_thread_named(group.lane, thread))
+            .flat_map(|group| group.stacks)
+            .collect(),
+    })
 }
 
 /// Finds where stacks pass through one file, without visiting their other frames.

@@ -133,7 +133,10 @@ fn passes(entry: &Entry, scope: &Scope, places: &Places) -> bool {
         function.is_some_and(|id| code.key(id) == **wanted || *code.function(id).name == **wanted)
     };
     let mut sides = [&entry.waiter].into_iter().chain(&entry.ender);
-    (scope.thread.as_ref()).is_none_or(|thread| **thread == *entry.waiter.thread)
+    let is_thread = |name: &String| {
+        (entry.waiter.lane).is_some_and(|lane| places.run.time().is_thread_named(lane, name))
+    };
+    scope.thread.as_ref().is_none_or(is_thread)
         && scope.function.as_ref().is_none_or(is_function)
         && (search.is_empty() || sides.any(|place| places.is_found(place, &search)))
 }
