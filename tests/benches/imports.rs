@@ -10,13 +10,17 @@ type Writer = fn(usize, &mut dyn Write) -> io::Result<()>;
 
 fn main() -> io::Result<()> {
     let folder = tempfile::tempdir()?;
-    let formats: [(&str, Writer, Option<&str>); 6] = [
+    let formats: [(&str, Writer, Option<&str>); 10] = [
         ("Chrome trace", chrome, None),
         ("easy_profiler", chrome, Some("easy-profiler")),
         ("heaptrack", heaptrack, None),
         ("hxtelemetry", hxtelemetry, None),
         ("folded stacks", folded, None),
         ("pprof", folded, Some("pprof")),
+        ("jemalloc", jemalloc, None),
+        ("gperftools", gperftools, None),
+        ("Massif", massif, None),
+        ("DHAT", dhat, None),
     ];
     println!("| format | file, MB | CPU time, s | peak memory, MiB |\n|---|---|---|---|");
     for (name, write, exported_as) in formats {
@@ -129,4 +133,97 @@ fn folded(scale: usize, out: &mut dyn Write) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// 20,000 stacks 20 deep, innermost first, that differ as those of [`folded`] do. A frame is a number below 20,040.
+fn stacks(scale: usize) -> impl Iterator<Item = Vec<usize>> {
+    let mut dice = Rng::with_seed(1);
+    (0..20_000 * scale).map(move |_| {
+        let mut stack = vec![40 + dice.usize(..20_000)];
+        stack.extend(
+            (0..19)
+                .rev()
+                .map(|depth| 2 * depth + dice.usize(..1 + depth / 10)),
+        );
+        stack
+    })
+}
+
+const MEMORY_MAP: &str =
+    "\nMAPPED_LIBRARIES:\n00400000-00800000 r-xp 00000000 00:00 1 /no/such/game";
+
+fn addresses(stack: &[usize]) -> String {
+    let address = |frame| format!(" {:#x}", 0x40_1000 + 64 * frame);
+    stack.iter().map(address).collect()
+}
+
+fn jemalloc(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    let blocks = stacks(scale).count();
+    writeln!(
+        out,
+        "heap_v2/524288\n  t*: {blocks}: {} [0: 0]",
+        64 * blocks
+    )?;
+    for stack in stacks(scale) {
+        writeln!(
+            out,
+            "@{}\n  t*: 1: 64 [0: 0]\n  t0: 1: 64 [0: 0]",
+            addresses(&stack)
+        )?;
+    }
+    writeln!(out, "{MEMORY_MAP}")
+}
+
+fn gperftools(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    let blocks = stacks(scale).count();
+    writeln!(
+        out,
+        "heap profile: {blocks}: {0} [{blocks}: {0}] @ heapprofile",
+        64 * blocks
+    )?;
+    for stack in stacks(scale) {
+        writeln!(out, "1: 64 [1: 64] @{}", addresses(&stack))?;
+    }
+    writeln!(out, "{MEMORY_MAP}")
+}
+
+fn valgrind_frame(frame: usize) -> String {
+    format!(
+        "{:#X}: function_{frame} (game.c:{frame})",
+        0x40_1000 + 64 * frame
+    )
+}
+
+/// The stacks are spread over ten snapshots.
+fn massif(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "desc: (none)\ncmd: ./game\ntime_unit: ms")?;
+    let (mut stacks, count) = (stacks(scale), 2_000 * scale);
+    for snapshot in 0..10 {
+        let bytes = 64 * count;
+        writeln!(
+            out,
+            "snapshot={snapshot}\ntime={snapshot}\nmem_heap_B={bytes}"
+        )?;
+        writeln!(
+            out,
+            "heap_tree=detailed\nn{count}: {bytes} (heap allocation functions)"
+        )?;
+        for stack in stacks.by_ref().take(count) {
+            for (depth, &frame) in (1..).zip(&stack) {
+                let callers = usize::from(depth < stack.len());
+                writeln!(out, "{:depth$}n{callers}: 64 {}", "", valgrind_frame(frame))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn dhat(scale: usize, out: &mut dyn Write) -> io::Result<()> {
+    let point = |stack| format!(r#"{{"tb":64,"tbk":1,"gb":64,"eb":64,"ebk":1,"fs":{stack:?}}}"#);
+    let points = Vec::from_iter(stacks(scale).map(point)).join(",\n");
+    let frames = Vec::from_iter((0..20_040).map(valgrind_frame));
+    writeln!(
+        out,
+        r#"{{"dhatFileVersion":2,"mode":"heap","pps":[{points}],"ftbl":{frames:?}}}"#
+    )
 }

@@ -1,5 +1,6 @@
 //! Synthetic runs, with little for a compressor or a cache to like.
 
+use crate::beside;
 use fastrand::Rng;
 use heapline_proto::columns::to_deltas;
 use heapline_proto::spread::SpreadWriter;
@@ -8,30 +9,37 @@ use heapline_proto::v1::*;
 use heapline_proto::{FIRST_STACK, lifetime_bucket, size_bucket};
 use std::collections::BTreeMap;
 
-const SITES: usize = 100_000;
 const DEPTH: usize = 30;
-const FUNCTIONS: u64 = 20_000;
-const ZONES: u64 = 100;
-const FRAME_NS: u64 = 1_000_000_000 / 60;
+pub const ZONES: u64 = 100;
+pub const FRAME_NS: u64 = 1_000_000_000 / 60;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub frames: u64,
+    pub sites: usize,
     pub survivors_per_frame: usize,
     /// Beyond this, each survivor is matched by the free of a random block.
     pub live_blocks: usize,
 }
 
+impl Shape {
+    fn functions(self) -> u64 {
+        self.sites as u64 / 5
+    }
+}
+
 #[derive(Clone, Copy)]
-struct Block {
+pub struct Block {
     address: u64,
-    size: u64,
-    site: u32,
+    pub size: u64,
+    pub site: u32,
     born_ns: u64,
 }
 
 struct Program {
     dice: Rng,
+    /// Those of the sites.
+    stacks: Vec<u32>,
     live: Vec<Block>,
     free_addresses: Vec<u64>,
     totals: PoolTotals,
@@ -47,17 +55,29 @@ struct Counts {
 /// Goes on for as long as `push` returns true, and returns the heap's final totals.
 pub fn run(shape: Shape, mut push: impl FnMut(Kind) -> bool) -> PoolTotals {
     let (live, free_addresses, totals) = Default::default();
+    let mut dice = Rng::with_seed(1);
+    let tables = tables(&mut dice, shape);
     let mut program = Program {
-        dice: Rng::with_seed(1),
+        dice,
+        stacks: tables.sites.clone().unwrap_or_default().stack,
         live,
         free_addresses,
         totals,
     };
-    push(Kind::Tables(tables(&mut program.dice)));
-    push(Kind::Symbols(symbols()));
+    push(Kind::Tables(tables));
+    push(Kind::Symbols(symbols(shape)));
     for frame in 0..shape.frames {
         if !push(Kind::Snapshot(program.frame(frame, shape))) {
             break;
+        }
+        if (frame + 1) % (shape.frames / 4) == 0 {
+            let (number, time_ns) = ((frame + 1) / (shape.frames / 4), (frame + 1) * FRAME_NS);
+            push(Kind::Scan(beside::scan(
+                &mut program.dice,
+                number as u32,
+                time_ns,
+                &program.live,
+            )));
         }
     }
     push(Kind::End(End {}));
@@ -65,9 +85,9 @@ pub fn run(shape: Shape, mut push: impl FnMut(Kind) -> bool) -> PoolTotals {
 }
 
 /// Each site's stack leaves an earlier one at a random depth.
-fn tables(dice: &mut Rng) -> Tables {
+fn tables(dice: &mut Rng, shape: Shape) -> Tables {
     let (mut stacks, mut paths) = (Stacks::default(), Vec::<Vec<u32>>::new());
-    for site in 0..SITES as u64 {
+    for site in 0..shape.sites as u64 {
         let mut path = paths
             .get(dice.u64(..site.max(1)) as usize)
             .cloned()
@@ -75,7 +95,9 @@ fn tables(dice: &mut Rng) -> Tables {
         path.truncate(1 + dice.u64(..DEPTH as u64 - 1) as usize);
         while path.len() < DEPTH {
             let id = FIRST_STACK + stacks.location.len() as u32;
-            stacks.location.push(1 + dice.u64(..FUNCTIONS) as u32);
+            stacks
+                .location
+                .push(1 + dice.u64(..shape.functions()) as u32);
             stacks.parent_distance.push(id - path.last().unwrap_or(&0));
             path.push(id);
         }
@@ -86,7 +108,7 @@ fn tables(dice: &mut Rng) -> Tables {
         names: (0..ZONES).map(|name| format!("name {name}")).collect(),
         first_location: 1,
         locations: Some(Locations {
-            address: (1..=FUNCTIONS).collect(),
+            address: (1..=shape.functions()).collect(),
             module: Vec::new(),
         }),
         first_stack: FIRST_STACK,
@@ -108,7 +130,7 @@ fn tables(dice: &mut Rng) -> Tables {
     }
 }
 
-fn symbols() -> Symbols {
+fn symbols(shape: Shape) -> Symbols {
     let symbol = |id: u32| {
         let function = format!(
             "crate{}::module{}::Type{}::function{id}",
@@ -126,7 +148,7 @@ fn symbols() -> Symbols {
         }
     };
     Symbols {
-        symbols: (1..=FUNCTIONS as u32).map(symbol).collect(),
+        symbols: (1..=shape.functions() as u32).map(symbol).collect(),
         warnings: Vec::new(),
     }
 }
@@ -164,7 +186,7 @@ impl Program {
         }
         self.free_addresses.extend(&reclaims);
         let active: Vec<u32> = (0..200 - reclaims.len().min(100))
-            .map(|_| 1 + self.dice.u64(..SITES as u64) as u32)
+            .map(|_| 1 + self.dice.u64(..shape.sites as u64) as u32)
             .collect();
         for &site in &active {
             let (count, size) = (1 + self.dice.u64(..20), self.size(site));
@@ -252,34 +274,16 @@ impl Program {
             }),
             spread: Some(spread(counts.into_values())),
             rss_bytes: 2 * self.totals.live_bytes,
-            lanes: vec![self.lane(start_ns)],
+            lanes: beside::lanes(&mut self.dice, start_ns, &self.stacks),
+            resident: frame.is_multiple_of(60).then(|| {
+                beside::resident(&mut self.dice, end_ns, self.totals.live_bytes, shape.sites)
+            }),
             ..Snapshot::default()
         }
     }
 
     fn size(&mut self, site: u32) -> u64 {
         (16 << (site % 5)) * (1 + self.dice.u64(..3))
-    }
-
-    fn lane(&mut self, start_ns: u64) -> Lane {
-        let slot_ns = FRAME_NS / ZONES;
-        let starts: Vec<i64> = (0..ZONES)
-            .map(|zone| (start_ns + zone * slot_ns + self.dice.u64(..slot_ns / 4)) as i64)
-            .collect();
-        let zones = Zones {
-            zone: (1..=ZONES as u32).collect(),
-            start_ns_delta: to_deltas(starts),
-            duration_ns: (0..ZONES)
-                .map(|_| 1000 + self.dice.u64(..slot_ns / 2))
-                .collect(),
-            ..Zones::default()
-        };
-        Lane {
-            id: 1,
-            name: 1,
-            zones: Some(zones),
-            ..Lane::default()
-        }
     }
 }
 

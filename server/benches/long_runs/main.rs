@@ -1,7 +1,11 @@
 //! Records long and large synthetic runs, then opens each in a fresh process and times every query.
 //!
 //! `cargo bench -p heapline-server --bench long_runs -- [write|read|live] [tenth|hour|blocks|turnover]... [only=QUESTION]`
+//!
+//! With `commands [only=WORDS]` it times whole commands instead.
 
+mod beside;
+mod commands;
 mod generate;
 mod live;
 
@@ -19,6 +23,7 @@ use std::time::{Duration, Instant};
 
 const HOUR: Shape = Shape {
     frames: 60 * 60 * 60,
+    sites: 100_000,
     survivors_per_frame: 100,
     live_blocks: 500_000,
 };
@@ -37,6 +42,7 @@ const RUNS: [(&str, Shape); 4] = [
             frames: 60 * 200,
             survivors_per_frame: 1000,
             live_blocks: 10_000_000,
+            ..HOUR
         },
     ),
     (
@@ -45,30 +51,34 @@ const RUNS: [(&str, Shape); 4] = [
             frames: 60 * 600,
             survivors_per_frame: 1000,
             live_blocks: 10_000_000,
+            ..HOUR
         },
     ),
 ];
 const ROUNDS: usize = 20;
 
 fn main() -> Result<()> {
+    if commands::run_as_heapline()? {
+        return Ok(());
+    }
     let words: Vec<String> = std::env::args().skip(1).collect();
     let has = |word: &str| words.iter().any(|given| given == word);
+    let only = words.iter().find_map(|word| word.strip_prefix("only="));
+    let only = only.unwrap_or("");
+    if has("commands") {
+        return commands::run(only);
+    }
     let all = !RUNS.iter().any(|run| has(run.0));
     for (name, shape) in RUNS.into_iter().filter(|run| all || has(run.0)) {
         let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.heapline"));
         if has("write") {
-            write(name, shape, &path)?;
+            let spent = write(RunInfo::default(), shape, &path)?;
+            let (frames, size) = (shape.frames, ByteSize(fs::metadata(path)?.len()));
+            println!("{name}: {frames} frames took {spent:.1?} to ingest, into {size}");
         } else if has("live") {
             live::run(name, shape)?;
         } else if has("read") {
-            read(
-                name,
-                &path,
-                words
-                    .iter()
-                    .find_map(|word| word.strip_prefix("only="))
-                    .unwrap_or(""),
-            )?;
+            read(name, &path, only)?;
         } else {
             // Each has a process of its own, so that its peak memory is its own.
             for step in ["write", "read"] {
@@ -85,14 +95,9 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
-    let mut writer = RunWriter::create(
-        RunInfo {
-            app: name.into(),
-            ..RunInfo::default()
-        },
-        Target::File(path.into()),
-    );
+/// Returns the time that the server's part took.
+fn write(info: RunInfo, shape: Shape, path: &Path) -> Result<Duration> {
+    let mut writer = RunWriter::create(info, Target::File(path.into()));
     let mut spent = Duration::ZERO;
     let totals = generate::run(shape, |record| {
         let start = Instant::now();
@@ -102,12 +107,7 @@ fn write(name: &str, shape: Shape, path: &Path) -> Result<()> {
     });
     ensure!(writer.run().read().model.totals(Default::default()) == totals);
     writer.finish()?;
-    let size = ByteSize(fs::metadata(path)?.len());
-    println!(
-        "{name}: {} frames took {spent:.1?} to ingest, into {size}",
-        shape.frames
-    );
-    Ok(())
+    Ok(spent)
 }
 
 fn read(name: &str, path: &Path, only: &str) -> Result<()> {
@@ -248,6 +248,39 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
         ),
         ("source", all(), Query::Source(source)),
         ("findings", all(), Query::Findings(FindingsQuery::default())),
+        ("holders", all(), Query::Holders(HoldersQuery::default())),
+        (
+            "gains of holders",
+            all(),
+            Query::Holders(HoldersQuery {
+                base: 1,
+                ..HoldersQuery::default()
+            }),
+        ),
+        (
+            "unreachable",
+            all(),
+            sites(Metric::UnreachableBytes, Grouping::Site),
+        ),
+        (
+            "resident",
+            all(),
+            Query::Resident(ResidentQuery {
+                points: 400,
+                limit: 20,
+                stacks: true,
+            }),
+        ),
+        ("waits", all(), Query::Waits(WaitsQuery::default())),
+        (
+            "call tree of waits",
+            all(),
+            Query::Cpu(CallTreeQuery {
+                clock: TreeClock::Wait.into(),
+                limit: 4000,
+                ..CallTreeQuery::default()
+            }),
+        ),
         ("diff", all(), Query::Diff(DiffQuery::default())),
         (
             "differential flame",
@@ -267,10 +300,14 @@ fn questions() -> Vec<(&'static str, Scope, Query)> {
     ]
 }
 
-/// New times for each query, so that nothing is cached.
+/// New times for each query, so that nothing is cached. No range ends before the first scan.
 fn random_range(run: &RunState, filter: &Scope, is_past: bool, dice: &mut Rng) -> Scope {
     let end_ns = run.model.position.time_ns;
-    let to_ns = if is_past { dice.u64(..end_ns) } else { end_ns };
+    let to_ns = if is_past {
+        dice.u64(end_ns / 4..end_ns)
+    } else {
+        end_ns
+    };
     Scope {
         from_ns: Some(dice.u64(..to_ns.max(1))),
         to_ns: Some(to_ns),
