@@ -4,7 +4,7 @@
 
 use crate::columns::{cell, from_deltas};
 use crate::v1::PoolHistograms;
-use crate::varints::Varints;
+use crate::varints::{BATCH, Varints};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -18,6 +18,10 @@ pub struct StoredEntry {
     pub histograms: Option<Histograms>,
     #[prost(bytes = "bytes", tag = 7)]
     pub time_page: Bytes,
+    #[prost(message, tag = 8)]
+    pub reclaimed: Option<Share>,
+    #[prost(message, tag = 9)]
+    pub interim_histograms: Option<Histograms>,
 }
 
 #[derive(Message)]
@@ -69,30 +73,33 @@ impl Share {
             return Ok(());
         };
         let times: Vec<u64> = from_deltas(&self.birth_ns_delta).collect();
-        let [mut deltas, mut sizes, mut births] =
-            [&blocks.address_delta, &blocks.size, &self.birth].map(|column| Varints(column));
-        let rows = Varints(&blocks.site).rows();
-        if [&deltas, &sizes, &births]
-            .iter()
-            .any(|column| !column.0.is_empty() && column.rows() != rows)
-        {
-            return Err("the columns of blocks differ in length");
-        }
-        let mut address = 0u64;
-        for site in Varints(&blocks.site) {
-            if site >= sites as u64 {
-                return Err("a block's site is not defined");
+        let others = [&blocks.address_delta, &blocks.size, &self.birth];
+        let (mut site_column, mut columns) = (Varints(&blocks.site), others.map(|it| Varints(it)));
+        let (mut site_rows, mut rows, mut address) = ([0; BATCH], [[0; BATCH]; 3], 0u64);
+        loop {
+            let count = site_column.fill(&mut site_rows);
+            for ((column, rows), whole) in columns.iter_mut().zip(&mut rows).zip(others) {
+                if !whole.is_empty() && column.fill(rows) != count {
+                    return Err("the columns of blocks differ in length");
+                }
             }
-            address = address.wrapping_add(deltas.cell());
-            let born_ns = cell(&times, births.cell() as usize);
-            visit(BlockRow {
-                address,
-                size: sizes.cell(),
-                born_ns,
-                site: site as u32,
-            });
+            let [deltas, sizes, births] = &rows;
+            for (row, &site) in site_rows[..count].iter().enumerate() {
+                if site >= sites as u64 {
+                    return Err("a block's site is not defined");
+                }
+                address = address.wrapping_add(deltas[row]);
+                visit(BlockRow {
+                    address,
+                    size: sizes[row],
+                    born_ns: cell(&times, births[row] as usize),
+                    site: site as u32,
+                });
+            }
+            if count < BATCH {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }
 

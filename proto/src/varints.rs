@@ -4,6 +4,13 @@ use prost::encoding::decode_varint;
 
 const TOP_BITS: u64 = 0x8080_8080_8080_8080;
 
+/// How many rows [`Varints::fill`] takes at once.
+pub const BATCH: usize = 1024;
+/// The bytes in which it finds all the rows' ends at once.
+const WINDOW: usize = 64;
+/// After a row of more than four bytes, so many are taken one by one.
+const SINGLE_ROWS: usize = 16;
+
 /// Ends early at one that is malformed.
 pub struct Varints<'a>(pub &'a [u8]);
 
@@ -14,8 +21,56 @@ impl Varints<'_> {
         self.next().unwrap_or(0)
     }
 
-    pub fn rows(&self) -> usize {
-        self.0.iter().filter(|&&byte| byte < 0x80).count()
+    /// Takes the next rows, and returns how many there were. One by one, each would wait for the length of the last.
+    pub fn fill(&mut self, rows: &mut [u64; BATCH]) -> usize {
+        let (mut words, mut filled) = ([0; BATCH], 0);
+        loop {
+            let count = self.gather_short(&mut words[filled..]);
+            for (row, &word) in rows[filled..]
+                .iter_mut()
+                .zip(&words[filled..filled + count])
+            {
+                *row = short_value(word).into();
+            }
+            filled += count;
+            for row in rows[filled..].iter_mut().take(SINGLE_ROWS) {
+                let Some(value) = self.next() else {
+                    return filled;
+                };
+                (*row, filled) = (value, filled + 1);
+            }
+            if filled == BATCH {
+                return filled;
+            }
+        }
+    }
+
+    /// Copies the first four bytes of each row, for as long as none in a window is longer. Returns how many.
+    fn gather_short(&mut self, words: &mut [u32]) -> usize {
+        let mut count = 0;
+        while let Some(bytes) = self.0.first_chunk::<{ WINDOW + 3 }>()
+            && let Some(words) = words[count..].first_chunk_mut::<WINDOW>()
+        {
+            // A bit for each byte. The product moves a word's top bits into its highest byte.
+            let top_bits = |word: &[u8; 8]| {
+                (u64::from_le_bytes(*word) & TOP_BITS).wrapping_mul(0x0002_0408_1020_4081) >> 56
+            };
+            let goes_on =
+                (bytes.as_chunks().0.iter().rev()).fold(0, |bits, word| bits << 8 | top_bits(word));
+            if goes_on & goes_on >> 1 & goes_on >> 2 & goes_on >> 3 != 0 {
+                break;
+            }
+            let (mut ends, mut start, mut row) = (!goes_on, 0, 0);
+            while ends != 0 {
+                let at = start % WINDOW;
+                words[row % WINDOW] =
+                    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+                (start, row) = (ends.trailing_zeros() as usize + 1, row + 1);
+                ends &= ends - 1;
+            }
+            (self.0, count) = (&self.0[start..], count + row);
+        }
+        count
     }
 
     /// Passes over rows without working out their values.
@@ -38,6 +93,15 @@ impl Varints<'_> {
             .inspect_err(|_| self.0 = &[])
             .ok()
     }
+}
+
+/// The row that begins this word, and ends within it.
+#[inline]
+fn short_value(word: u32) -> u32 {
+    let ends = !word & TOP_BITS as u32;
+    let bytes = word & (ends ^ ends.wrapping_sub(1));
+    let pairs = bytes & 0x007f_007f | (bytes & 0x7f00_7f00) >> 1;
+    pairs & 0x3fff | (pairs & 0x3fff_0000) >> 2
 }
 
 impl Iterator for Varints<'_> {
@@ -76,7 +140,7 @@ mod tests {
         values
             .iter()
             .for_each(|&value| prost::encoding::encode_varint(value, &mut bytes));
-        assert_eq!(Varints(&bytes).rows(), values.len());
+
         for passed in 0..values.len() + 2 {
             let mut column = Varints(&bytes);
             column.pass(passed);
@@ -88,8 +152,40 @@ mod tests {
     }
 
     #[test]
+    fn batches_have_what_prost_wrote() {
+        for (count, long_every) in [
+            (0, 1),
+            (BATCH as u64, 9999),
+            (5000, 1),
+            (5000, 40),
+            (5000, 700),
+        ] {
+            let value = |row: u64| {
+                let bits = if row % long_every == 0 {
+                    29 + row % 36
+                } else {
+                    1 + row * row % 28
+                };
+                row.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)
+            };
+            let mut bytes = Vec::new();
+            (0..count).for_each(|row| prost::encoding::encode_varint(value(row), &mut bytes));
+            let (mut column, mut rows, mut read) = (Varints(&bytes), [0; BATCH], Vec::new());
+            while let filled @ 1.. = column.fill(&mut rows) {
+                assert!(filled == BATCH || column.0.is_empty());
+                read.extend_from_slice(&rows[..filled]);
+            }
+            assert_eq!(read, Vec::from_iter((0..count).map(value)));
+        }
+    }
+
+    #[test]
     fn ends_at_a_malformed_row() {
         assert!(Varints(&[5, 0x80]).eq([5]));
         assert_eq!(Varints(&[0xff; 30]).count(), 0);
+        assert_eq!(
+            Varints(&[[1; 100], [0xff; 100]].concat()).fill(&mut [0; BATCH]),
+            100
+        );
     }
 }

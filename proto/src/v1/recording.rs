@@ -18,6 +18,9 @@ pub struct Label {
     pub page_key: u64,
     #[prost(uint32, tag = "5")]
     pub page_level: u32,
+    /// For reclaimed blocks: how many chunks their list has. It counts only if just so many precede the checkpoint.
+    #[prost(uint32, tag = "6")]
+    pub shares: u32,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Entry {
@@ -41,6 +44,13 @@ pub struct Entry {
     /// A page as in `time_summary.proto`. A later page replaces an earlier one with the same key.
     #[prost(bytes = "vec", tag = "7")]
     pub time_page: ::prost::alloc::vec::Vec<u8>,
+    /// Before a checkpoint of a large heap, if they are known: the blocks that were live at the one before, and are not at
+    /// this. With those of a later restart point they give any checkpoint's blocks, and no free needs to be matched.
+    #[prost(message, optional, tag = "8")]
+    pub reclaimed: ::core::option::Option<StoredBlocks>,
+    /// As `histograms`, now and then between the restart points of a large heap, which lie far apart.
+    #[prost(message, optional, tag = "9")]
+    pub interim_histograms: ::core::option::Option<SiteHistograms>,
 }
 /// What was defined since the last such message.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -211,7 +221,7 @@ pub struct StoredGap {
     #[prost(uint64, tag = "3")]
     pub lost_snapshots: u64,
 }
-/// A share of one pool's live blocks.
+/// A share of one pool's blocks, by ascending address.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct StoredBlocks {
     #[prost(uint32, tag = "1")]
@@ -236,6 +246,8 @@ pub enum Content {
     Blocks = 5,
     Histograms = 6,
     TimePage = 7,
+    Reclaimed = 8,
+    InterimHistograms = 9,
 }
 impl Content {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -252,6 +264,8 @@ impl Content {
             Self::Blocks => "CONTENT_BLOCKS",
             Self::Histograms => "CONTENT_HISTOGRAMS",
             Self::TimePage => "CONTENT_TIME_PAGE",
+            Self::Reclaimed => "CONTENT_RECLAIMED",
+            Self::InterimHistograms => "CONTENT_INTERIM_HISTOGRAMS",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -265,6 +279,8 @@ impl Content {
             "CONTENT_BLOCKS" => Some(Self::Blocks),
             "CONTENT_HISTOGRAMS" => Some(Self::Histograms),
             "CONTENT_TIME_PAGE" => Some(Self::TimePage),
+            "CONTENT_RECLAIMED" => Some(Self::Reclaimed),
+            "CONTENT_INTERIM_HISTOGRAMS" => Some(Self::InterimHistograms),
             _ => None,
         }
     }

@@ -21,7 +21,9 @@ pub(crate) use definitions::Defined;
 pub use resident::{Moment, Moments};
 pub use scans::{HeapScan, Holding, MAX_SCAN_ROOTS, MAX_SCAN_ROWS, Scans, Unreachable, is_lost};
 
-use heap::{Block, Histograms, History, Ledger, LiveSet, Rates, Trends, block_rows, position};
+use heap::{
+    Block, Histograms, History, Ledger, LiveSet, Rates, Reclaimed, Trends, block_rows, position,
+};
 use heapline_proto::columns::from_deltas;
 use heapline_proto::v1::record::Kind;
 use heapline_proto::v1::{
@@ -49,6 +51,8 @@ pub struct Model {
     pub blocks: BTreeMap<PoolId, CopyOnWrite<LiveSet>>,
     /// When `blocks` became whole, after a baseline or a restart point.
     blocks_since_ns: u64,
+    /// `None` if nobody has asked for them, or if they are not all known.
+    pub reclaimed: Option<CopyOnWrite<Reclaimed>>,
     pub histograms: CopyOnWrite<Histograms>,
     pub history: CopyOnWrite<History>,
     pub rates: CopyOnWrite<Rates>,
@@ -171,6 +175,16 @@ impl Model {
         })
     }
 
+    /// Lists anew, from this checkpoint on, which of its blocks are freed.
+    pub(crate) fn watch_reclaims(&mut self) {
+        let Position {
+            time_ns,
+            blocks_due,
+            ..
+        } = self.position;
+        self.reclaimed = (!blocks_due).then(|| Reclaimed::since(time_ns).into());
+    }
+
     /// Adds what every checkpoint has to what only some do.
     pub(crate) fn checkpoint(&self, rest: Checkpoint) -> Checkpoint {
         Checkpoint {
@@ -187,6 +201,7 @@ impl Model {
         self.censuses.restore(&checkpoint.censuses, &self.tables)?;
         self.position = checkpoint.position.unwrap_or_default();
         self.blocks_since_ns = self.position.time_ns;
+        self.watch_reclaims();
         self.histograms.forget_until(self.ledger.time_ns);
         self.position
             .pools
@@ -244,22 +259,33 @@ impl Model {
             let room = self.live_blocks().max(LEAST_RECENT_ROWS);
             self.histograms.add(&histograms, snapshot.end_ns, room);
         }
+        self.change_blocks(snapshot);
+        Ok(true)
+    }
+
+    fn change_blocks(&mut self, snapshot: &Snapshot) {
+        let end_ns = snapshot.end_ns;
+        // Blocks that are born in the checkpoint's own instant could not be told from those that it has.
+        self.reclaimed.take_if(|reclaimed| reclaimed.covers(end_ns));
         let changes_blocks = |change: &&PoolChange| {
             change.survivors.is_some() || !change.reclaim_address_delta.is_empty()
         };
         for change in snapshot.pools.iter().filter(changes_blocks) {
-            let live = self
-                .blocks
-                .entry(PoolId(change.totals.unwrap_or_default().pool))
-                .or_default();
-            let end_ns = snapshot.end_ns;
-            live.remove(from_deltas(&change.reclaim_address_delta), end_ns);
+            let pool = PoolId(change.totals.unwrap_or_default().pool);
+            let (live, mut old) = (self.blocks.entry(pool).or_default(), Vec::new());
+            live.remove(from_deltas(&change.reclaim_address_delta), end_ns, |gone| {
+                if let Some(reclaimed) = &self.reclaimed {
+                    old.extend(gone.iter().filter(|block| reclaimed.covers(block.born_ns)));
+                }
+            });
+            if let Some(reclaimed) = &mut self.reclaimed {
+                reclaimed.add(pool, &old);
+            }
             change
                 .survivors
                 .iter()
                 .for_each(|blocks| live.insert(block_rows(blocks, |_| end_ns)));
         }
-        Ok(true)
     }
 
     fn accept_baseline(&mut self, baseline: &Baseline) -> Result<bool, BadRecord> {
@@ -294,6 +320,7 @@ impl Model {
         }
         self.histograms.forget_until(baseline.time_ns);
         self.blocks.clear();
+        self.reclaimed = None;
         Ok(true)
     }
 

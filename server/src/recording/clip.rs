@@ -3,14 +3,13 @@
 //! The copy is what a server that had joined late would hold: times and totals still count from the start.
 
 use crate::model::Defined;
-use crate::model::heap::{Block, Ledger};
+use crate::model::heap::{Block, Ledger, shares};
 use crate::model::time::Interval;
 use crate::run::{Run, RunState, RunWriter, Target};
 use anyhow::Result;
-use heapline_proto::columns::to_deltas;
 use heapline_proto::parts::Parts;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{Blocks, CounterValue, End, LiveBlocks, PlotKind, RunInfo, Symbols};
+use heapline_proto::v1::{CounterValue, End, LiveBlocks, PlotKind, RunInfo, Symbols};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -170,16 +169,11 @@ impl RunState {
             all_known &= known;
             live.sort_unstable_by_key(|block| block.address);
             for share in live.chunks(ROWS_PER_RECORD) {
-                let blocks = Blocks {
-                    address_delta: to_deltas(share.iter().map(|block| block.address)),
-                    size: share.iter().map(|block| block.size).collect(),
-                    site: share.iter().map(|block| block.site.0).collect(),
-                };
                 let born_us = share.iter().map(|block| block.born_ns / 1000).collect();
                 push(Kind::LiveBlocks(LiveBlocks {
                     snapshot,
                     pool: pool.0,
-                    blocks: Some(blocks),
+                    blocks: Some(shares::columns(share)),
                     born_us,
                     last: false,
                 }))?;

@@ -122,14 +122,10 @@ impl RunState {
             .index
             .chunks
             .partition_point(|chunk| chunk.label.time_ns < *times.start());
-        let wanted = |snapshot: &Snapshot| times.contains(&snapshot.end_ns);
-        self.read_records(first, parts, &wanted, |record| match record {
-            Kind::Snapshot(snapshot) if snapshot.end_ns > *times.end() => ControlFlow::Break(()),
-            Kind::Snapshot(snapshot) if wanted(&snapshot) => {
+        self.visit_records(first, times, parts, |record| {
+            if let Kind::Snapshot(snapshot) = record {
                 visit(&snapshot);
-                ControlFlow::Continue(())
             }
-            _ => ControlFlow::Continue(()),
         })
     }
 
@@ -174,17 +170,28 @@ impl RunState {
         first_chunk: usize,
         time_ns: u64,
         parts: Parts,
-        mut visit: impl FnMut(Kind),
+        visit: impl FnMut(Kind),
     ) -> io::Result<()> {
         if time_ns < self.model.thinned_until_ns {
             return Ok(());
         }
-        let decode = |&chunk: &_| self.records_until(chunk, time_ns, parts);
+        self.visit_records(first_chunk, 0..=time_ns, parts, visit)
+    }
+
+    /// Other threads unpack the chunks meanwhile.
+    fn visit_records(
+        &self,
+        first_chunk: usize,
+        times: RangeInclusive<u64>,
+        parts: Parts,
+        mut visit: impl FnMut(Kind),
+    ) -> io::Result<()> {
+        let decode = |&chunk: &_| self.records_within(chunk, times.clone(), parts);
         let take = |records: Vec<Kind>| {
             records.into_iter().for_each(&mut visit);
             ControlFlow::Continue(())
         };
-        in_order(&self.record_chunks(first_chunk, time_ns), decode, take).map(drop)
+        in_order(&self.record_chunks(first_chunk, *times.end()), decode, take).map(drop)
     }
 
     /// Those from `first` on that may hold records up to this time. `None` stands for the unwritten ones.
@@ -200,17 +207,19 @@ impl RunState {
             .collect()
     }
 
-    /// A chunk's records before its first cut after this time.
-    pub(crate) fn records_until(
+    /// A chunk's records up to its first cut after these times, without the snapshots before them.
+    pub(crate) fn records_within(
         &self,
         chunk: Option<&Chunk>,
-        time_ns: u64,
+        times: RangeInclusive<u64>,
         parts: Parts,
     ) -> io::Result<Vec<Kind>> {
-        let mut records = Vec::new();
-        let _ = self.read_chunk(chunk, parts, &|_| true, &mut |record| match record {
+        let (mut records, time_ns) = (Vec::new(), *times.end());
+        let wanted = |snapshot: &Snapshot| times.contains(&snapshot.end_ns);
+        let _ = self.read_chunk(chunk, parts, &wanted, &mut |record| match record {
             Kind::Snapshot(snapshot) if snapshot.end_ns > time_ns => ControlFlow::Break(()),
             Kind::Baseline(baseline) if baseline.time_ns > time_ns => ControlFlow::Break(()),
+            Kind::Snapshot(snapshot) if !wanted(&snapshot) => ControlFlow::Continue(()),
             record => {
                 records.push(record);
                 ControlFlow::Continue(())

@@ -63,10 +63,11 @@ impl RunState {
                 );
             }
         } else if let Some((at, chunk)) = self.stored_histograms(time_ns) {
-            let (stored, [sizes, lifetimes]) = (
-                stored::read(chunk)?.histograms.unwrap_or_default(),
-                &mut tallies,
-            );
+            let (entry, [sizes, lifetimes]) = (stored::read(chunk)?, &mut tallies);
+            let stored = entry
+                .histograms
+                .or(entry.interim_histograms)
+                .unwrap_or_default();
             stored.extremes(included.rows(), |smallest, largest| {
                 sizes.widen((smallest, largest))
             });
@@ -111,7 +112,7 @@ impl RunState {
         });
         let search = |&chunk: &_| {
             let mut tallies = <[BucketCounts; 2]>::default();
-            for record in self.records_until(chunk, cuts.end, HISTOGRAMS)? {
+            for record in self.records_within(chunk, cuts.start..=cuts.end, HISTOGRAMS)? {
                 if let Kind::Snapshot(snapshot) = record
                     && snapshot.end_ns > cuts.start
                     && snapshot.spread.is_some()
@@ -160,7 +161,11 @@ impl RunState {
     pub(crate) fn histograms_until(&self, time_ns: u64) -> io::Result<SiteHistograms> {
         let (mut histograms, mut first_chunk) = (Histograms::default(), 0);
         if let Some((at, chunk)) = self.stored_histograms(time_ns) {
-            let stored = chunk.entry()?.histograms.unwrap_or_default();
+            let entry = chunk.entry()?;
+            let stored = entry
+                .histograms
+                .or(entry.interim_histograms)
+                .unwrap_or_default();
             histograms = Histograms::from_stored(&stored, &self.model.tables)
                 .map_err(|error| chunk.damage(error))?;
             first_chunk = at;
@@ -175,12 +180,12 @@ impl RunState {
         Ok(histograms.to_message())
     }
 
-    /// The chunk of the last restart point by this time, and its place in the index.
+    /// The last chunk by this time that has every site's, and its place in the index.
     fn stored_histograms(&self, time_ns: u64) -> Option<(usize, &Chunk)> {
-        let restart = self.index.restart_within(self.index.count_until(time_ns))?;
-        restart
-            .map(|at| (at, &self.index.chunks[at]))
-            .find(|(_, chunk)| chunk.is(Content::Histograms))
+        let chunks = self.index.chunks[..self.index.count_until(time_ns)].iter();
+        chunks.enumerate().rfind(|(_, chunk)| {
+            chunk.is(Content::Histograms) || chunk.is(Content::InterimHistograms)
+        })
     }
 
     fn add_later<T: Default>(

@@ -1,7 +1,7 @@
 //! Opens a recording: its definitions and history, its last restart point, and the records after that.
 
 use super::{Progress, Run, RunState, folder, run_id};
-use crate::model::heap::{Histograms, LiveSet, Trends};
+use crate::model::heap::{Histograms, Trends, shares};
 use crate::model::program::PoolId;
 use crate::model::time::TimeModel;
 use crate::parallel::in_order;
@@ -78,15 +78,17 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
     let needed = |&(at, chunk): &(usize, &Chunk)| match chunk.label.content() {
         Content::Definitions | Content::History => true,
         Content::Records => at >= restart.end,
-        Content::TimePage => false,
+        Content::Checkpoint => at >= restart.start,
+        Content::TimePage | Content::Reclaimed => false,
         _ => restart.contains(&at),
     };
     let needed: Vec<_> = index.chunks.iter().enumerate().filter(needed).collect();
     let (mut done, total) = (0, needed.iter().map(|(_, chunk)| chunk.length).sum());
     let mut state = RunState::default();
     let unpack = |&(at, chunk): &(usize, &Chunk)| {
-        // The replay makes the later history again.
-        let is_replayed = chunk.is(Content::History) && at >= restart.end;
+        // The replay makes the later history and totals again.
+        let is_replayed =
+            (chunk.is(Content::History) || chunk.is(Content::Checkpoint)) && at >= restart.end;
         Ok((!is_replayed).then(|| unpack(chunk)))
     };
     let (mut chunks, mut failure) = (needed.iter(), None);
@@ -95,7 +97,8 @@ fn read(index: &Index, progress: Progress) -> Result<RunState, (usize, io::Error
             return ControlFlow::Break(());
         };
         match entry {
-            None => state.model.history.mark_saved(),
+            None if chunk.is(Content::History) => state.model.history.mark_saved(),
+            None => state.model.watch_reclaims(),
             Some(entry) => {
                 let applied = entry.and_then(|entry| {
                     apply(&mut state, entry).map_err(|error| chunk.damage(error))
@@ -157,7 +160,7 @@ fn apply(state: &mut RunState, entry: Entry) -> anyhow::Result<()> {
             .for_each(|point| model.history.add_saved(PoolId(saved.pool), point));
     }
     if let Some(share) = entry.blocks {
-        let blocks = LiveSet::stored_blocks(&share, &model.tables)?;
+        let blocks = shares::read(&share, &model.tables)?;
         model
             .blocks
             .entry(PoolId(share.pool))

@@ -7,6 +7,7 @@ mod gating;
 #[cfg(target_os = "linux")]
 mod gprofng;
 mod guards;
+mod large_heaps;
 mod layers;
 #[cfg(preloads)]
 mod ledgers;

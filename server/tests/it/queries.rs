@@ -24,6 +24,7 @@ pub const TIGHT: Spacing = Spacing {
     chunk_bytes: 150,
     history_points: 3,
     blocks_per_share: 3,
+    large_heap_blocks: 4,
     checkpoint_bytes: 8 << 10,
     restart_bytes: 20 << 10,
     detail_ratio: 0,

@@ -2,12 +2,8 @@
 //!
 //! Changes arrive sorted and questions read every block, so the blocks lie in short sorted vectors.
 
-use super::block_rows;
 use super::leaf::{Leaf, merge};
-use crate::model::check::{self, BadRecord};
-use crate::model::program::{PoolId, SiteId, Tables};
-use heapline_proto::columns::{cell, from_deltas, sparse, to_deltas};
-use heapline_proto::v1::{Blocks, StoredBlocks};
+use crate::model::program::SiteId;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -64,16 +60,27 @@ impl LiveSet {
             .then(|| self.leaves().chain(freed.map(|freed| freed.1.as_slice())))
     }
 
-    /// Takes ascending addresses, and passes over unknown ones.
-    pub(crate) fn remove(&mut self, addresses: impl ExactSizeIterator<Item = u64>, time_ns: u64) {
+    /// Takes ascending addresses, passes over unknown ones, and shows `watch` the blocks that go.
+    pub(crate) fn remove(
+        &mut self,
+        addresses: impl ExactSizeIterator<Item = u64>,
+        time_ns: u64,
+        mut watch: impl FnMut(&[Block]),
+    ) {
         let count = addresses.len();
         if count == 0 {
             return;
         }
         let room = self.len.saturating_sub(count) / 2;
         let mut freed = (count <= room).then(|| Vec::with_capacity(count));
+        let mut keep = |gone: &[Block]| {
+            watch(gone);
+            if let Some(freed) = &mut freed {
+                freed.extend_from_slice(gone);
+            }
+        };
         in_batches(addresses, |addresses| {
-            self.remove_batch(addresses, &mut freed)
+            self.remove_batch(addresses, &mut keep)
         });
         let Some(freed) = freed else {
             (self.freed, self.freed_len, self.forgotten_ns) = (VecDeque::new(), 0, time_ns);
@@ -87,7 +94,7 @@ impl LiveSet {
         }
     }
 
-    fn remove_batch(&mut self, mut addresses: &[u64], freed: &mut Option<Vec<Block>>) {
+    fn remove_batch(&mut self, mut addresses: &[u64], mut freed: impl FnMut(&[Block])) {
         while let Some(&first) = addresses.first() {
             let Some((&bound, leaf)) = self.leaves.range_mut(first..).next() else {
                 return;
@@ -100,11 +107,7 @@ impl LiveSet {
                     .count(),
             );
             self.len -= leaf.len();
-            leaf.remove(own, |gone| {
-                freed
-                    .iter_mut()
-                    .for_each(|freed| freed.extend_from_slice(gone))
-            });
+            leaf.remove(own, &mut freed);
             self.len += leaf.len();
             if leaf.is_empty() {
                 self.leaves.remove(&bound);
@@ -147,49 +150,6 @@ impl LiveSet {
             }
         }
     }
-
-    /// The set in shares of about `size` blocks.
-    pub(crate) fn to_stored(
-        &self,
-        pool: PoolId,
-        size: usize,
-    ) -> impl Iterator<Item = StoredBlocks> {
-        let mut blocks = self.leaves().flatten();
-        std::iter::from_fn(move || {
-            let share: Vec<Block> = blocks.by_ref().take(size).copied().collect();
-            let mut births: Vec<u64> = share.iter().map(|block| block.born_ns).collect();
-            births.dedup();
-            births.sort_unstable();
-            births.dedup();
-            let birth = |block: &Block| births.partition_point(|&time| time < block.born_ns) as u32;
-            (!share.is_empty()).then(|| StoredBlocks {
-                pool: pool.0,
-                blocks: Some(Blocks {
-                    address_delta: to_deltas(share.iter().map(|block| block.address)),
-                    size: share.iter().map(|block| block.size).collect(),
-                    site: share.iter().map(|block| block.site.0).collect(),
-                }),
-                birth: sparse(share.iter().map(birth)),
-                birth_ns_delta: to_deltas(births.iter().copied()),
-            })
-        })
-    }
-
-    /// The blocks of a share that [`Self::to_stored`] made.
-    pub(crate) fn stored_blocks(
-        share: &StoredBlocks,
-        tables: &Tables,
-    ) -> Result<Vec<Block>, BadRecord> {
-        let Some(blocks) = &share.blocks else {
-            return Ok(Vec::new());
-        };
-        check::blocks(blocks, share.pool, tables)?;
-        let births: Vec<u64> = from_deltas(&share.birth_ns_delta).collect();
-        Ok(block_rows(blocks, |row| {
-            cell(&births, cell(&share.birth, row) as usize)
-        })
-        .collect())
-    }
 }
 
 fn in_batches<T>(mut items: impl ExactSizeIterator<Item = T>, mut take: impl FnMut(&[T])) {
@@ -219,7 +179,7 @@ mod tests {
             for (born_ns, (freed, born)) in (0..).zip(steps) {
                 let born = born.iter().map(|&address| Block { address, born_ns, ..Block::default() });
                 let earlier = set.clone();
-                set.remove(freed.iter().copied(), born_ns);
+                set.remove(freed.iter().copied(), born_ns, |_| {});
                 set.insert(born.clone());
                 prop_assert!(earlier.leaves().flatten().eq(map.values()));
                 map.retain(|address, _| !freed.contains(address));
@@ -242,7 +202,7 @@ mod tests {
         // Each cut replaces the same thousand blocks.
         let replaced = || (0..1000u32).map(|index| 5 * u64::from(index));
         for time_ns in 1..=4 {
-            set.remove(replaced(), time_ns);
+            set.remove(replaced(), time_ns, |_| {});
             set.insert(replaced().map(|address| block(address, time_ns)));
         }
         assert!(set.since(1).is_none());

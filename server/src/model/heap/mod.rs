@@ -9,6 +9,8 @@ mod leaf;
 mod ledger;
 pub(super) mod position;
 mod rates;
+mod reclaimed;
+pub(crate) mod shares;
 mod steps;
 mod trends;
 
@@ -20,5 +22,6 @@ pub use history::{History, bucket_points};
 pub use ledger::{Ledger, SiteTotals};
 pub(crate) use position::allocated_by_sites;
 pub use rates::Rates;
+pub use reclaimed::Reclaimed;
 pub use steps::Trend;
 pub use trends::{Followed, ReplayedTrends, Trends};

@@ -127,7 +127,7 @@ impl<'a> Selection<'a> {
         }
         let born = births(&self.from, &self.to);
         let included = &self.included;
-        let wanted = move |block: &Block| wanted(block) && included[block.site];
+        let wanted = move |block: &Block| wanted(block) & included[block.site];
         let (parts, all_known) =
             self.run
                 .blocks_at((self.pool, live.time_ns), born, wanted, start, add)?;

@@ -1,12 +1,16 @@
 //! Applies records to a run and records them.
 
+mod checkpoints;
 mod failure;
+
+pub use checkpoints::Spacing;
 
 use super::{Run, RunState, folder};
 use crate::model::{BadRecord, Model};
 use crate::store::{Chunk, ChunkWriter, Segment};
+use checkpoints::Written;
 use failure::Retry;
-use heapline_proto::v1::{Checkpoint, Content, Entry, Label, Record, RunInfo};
+use heapline_proto::v1::{Content, Entry, Label, Record, RunInfo};
 use heapline_proto::wire::Received;
 use prost::Message;
 use std::io::{self, Write};
@@ -29,47 +33,6 @@ pub enum Target {
         path: PathBuf,
         segment_bytes: u64,
     },
-}
-
-/// How far apart the parts of a recording lie. Sizes are of records before compression.
-#[derive(Clone, Copy)]
-pub struct Spacing {
-    pub chunk_bytes: usize,
-    pub history_points: usize,
-    pub blocks_per_share: usize,
-    /// With `detail_ratio`, this bounds the replay for a question about sites.
-    pub checkpoint_bytes: u64,
-    /// Likewise for a question about blocks, and for opening the run.
-    pub restart_bytes: u64,
-    /// A checkpoint waits until the records since the last take this many times its own room, and a restart
-    /// point half as many.
-    pub detail_ratio: u64,
-}
-
-impl Default for Spacing {
-    fn default() -> Self {
-        Self {
-            chunk_bytes: 1 << 20,
-            history_points: 4096,
-            blocks_per_share: 1 << 17,
-            checkpoint_bytes: 4 << 20,
-            restart_bytes: 16 << 20,
-            detail_ratio: 4,
-        }
-    }
-}
-
-/// Records written since some point.
-#[derive(Clone, Copy, Default)]
-struct Written {
-    raw: u64,
-    stored: u64,
-}
-
-impl Written {
-    fn pays_for(self, size: u64, least: u64, ratio: u64) -> bool {
-        self.raw >= least && (self.stored >= ratio * size || self.raw >= 8 * ratio * size)
-    }
 }
 
 struct Output {
@@ -106,6 +69,7 @@ pub struct RunWriter {
     failure: Option<io::Error>,
     retry: Retry,
     since_checkpoint: Written,
+    since_histograms: Written,
     since_restart: Written,
     unwritten_since: Option<Instant>,
 }
@@ -140,6 +104,7 @@ impl RunWriter {
             raw: stored,
             stored,
         };
+        writer.since_histograms = writer.since_restart;
         writer.since_checkpoint = Written {
             raw: after_checkpoint,
             stored: after_checkpoint,
@@ -156,6 +121,7 @@ impl RunWriter {
             failure: None,
             retry: Retry::default(),
             since_checkpoint: Written::default(),
+            since_histograms: Written::default(),
             since_restart: Written::default(),
             unwritten_since: None,
         };
@@ -273,149 +239,17 @@ impl RunWriter {
             state.unwritten.clear();
             state.unwritten.shrink_to(2 << 20);
         })?;
-        for tally in [&mut self.since_checkpoint, &mut self.since_restart] {
+        for tally in [
+            &mut self.since_checkpoint,
+            &mut self.since_histograms,
+            &mut self.since_restart,
+        ] {
             *tally = Written {
                 raw: tally.raw + added.raw,
                 stored: tally.stored + added.stored,
             };
         }
         Ok(())
-    }
-
-    fn write_due_checkpoint(&mut self) -> io::Result<()> {
-        let Spacing {
-            checkpoint_bytes,
-            restart_bytes,
-            detail_ratio,
-            history_points,
-            ..
-        } = self.spacing;
-        let state = self.run.read();
-        // Rough sizes after compression.
-        let checkpoint_size = 8 * state.model.ledger.site_count() as u64;
-        let restart_size = checkpoint_size
-            + (4 * state.model.live_blocks() + state.model.histograms.rows()) as u64;
-        let has_history = state.model.history.unsaved_count() >= history_points;
-        drop(state);
-
-        let segment_length = self.output.as_ref().map_or(0, |output| output.file.len());
-        let is_full = matches!(self.target, Target::Folder { segment_bytes, .. } if segment_length >= segment_bytes);
-        if self.since_restart.pays_for(
-            restart_size,
-            if is_full { 1 } else { restart_bytes },
-            detail_ratio / 2,
-        ) {
-            self.write_restart(is_full)
-        } else if self
-            .since_checkpoint
-            .pays_for(checkpoint_size, checkpoint_bytes, detail_ratio)
-        {
-            self.write_summaries()?;
-            self.write_checkpoint(Checkpoint::default())
-        } else if has_history {
-            self.write_summaries()
-        } else {
-            Ok(())
-        }
-    }
-
-    fn write_summaries(&mut self) -> io::Result<()> {
-        let write = |state: &RunState, output: &mut Output| {
-            for page in state.unwritten_pages.iter() {
-                let label = Label {
-                    page_key: page.key,
-                    page_level: page.level,
-                    ..state.label(Content::TimePage)
-                };
-                output.write_entry(
-                    label,
-                    Entry {
-                        time_page: page.bytes.clone(),
-                        ..Entry::default()
-                    },
-                )?;
-            }
-            let history = state.model.history.to_save();
-            output.write_entry(
-                state.label(Content::History),
-                Entry {
-                    history,
-                    ..Entry::default()
-                },
-            )
-        };
-        self.write(write, |state| {
-            state.unwritten_pages.clear();
-            state.model.history.mark_saved();
-        })
-    }
-
-    fn write_restart(&mut self, in_new_segment: bool) -> io::Result<()> {
-        let time = self.run.update_unseen(|state| {
-            let time = state.time.checkpoint();
-            state.collect_pages();
-            time
-        });
-        self.write_summaries()?;
-        if in_new_segment {
-            self.finish_segment()?;
-            self.start_segment()?;
-        }
-        let size = self.spacing.blocks_per_share;
-        let write = |state: &RunState, output: &mut Output| {
-            for share in state
-                .model
-                .blocks
-                .iter()
-                .flat_map(|(&pool, blocks)| blocks.to_stored(pool, size))
-            {
-                output.write_entry(
-                    state.label(Content::Blocks),
-                    Entry {
-                        blocks: Some(share),
-                        ..Entry::default()
-                    },
-                )?;
-            }
-            let histograms = Some(state.model.histograms.to_message());
-            output.write_entry(
-                state.label(Content::Histograms),
-                Entry {
-                    histograms,
-                    ..Entry::default()
-                },
-            )
-        };
-        // These chunks join the index together with their checkpoint.
-        self.output
-            .iter_mut()
-            .try_for_each(|output| write(&self.run.read(), output))?;
-        self.since_restart = Written::default();
-        let state = self.run.read();
-        let for_restart = Checkpoint {
-            time,
-            trends: state.model.trends.to_stored().encode_to_vec(),
-            resident: state.model.resident.to_stored(),
-            censuses: state.model.censuses.to_stored(),
-            ..Checkpoint::default()
-        };
-        drop(state);
-        self.write_checkpoint(for_restart)
-    }
-
-    fn write_checkpoint(&mut self, for_restart: Checkpoint) -> io::Result<()> {
-        self.since_checkpoint = Written::default();
-        let write = |state: &RunState, output: &mut Output| {
-            let checkpoint = Some(state.model.checkpoint(for_restart));
-            output.write_entry(
-                state.label(Content::Checkpoint),
-                Entry {
-                    checkpoint,
-                    ..Entry::default()
-                },
-            )
-        };
-        self.write(write, |_| {})
     }
 
     fn start_segment(&mut self) -> io::Result<()> {
