@@ -24,6 +24,7 @@ impl ErrnoPlace {
         )
     }
 
+    #[cfg_attr(not(feature = "__c-library"), allow(dead_code))]
     #[inline(always)]
     pub fn save(self) -> SavedErrno {
         // SAFETY: this is the calling thread's `errno`.
