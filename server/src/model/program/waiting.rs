@@ -79,14 +79,9 @@ impl Blame<'_> {
         }
     }
 
-    /// Whether this is a wait for work, which a thread's outermost loop makes, or a library that has called none of
-    /// the user's code.
-    pub fn is_idle(&self, kind: WaitKind, stack: StackId) -> bool {
-        let may_be_idle = matches!(
-            kind,
-            WaitKind::Condition | WaitKind::Socket | WaitKind::Sleep
-        );
-        if !may_be_idle || stack.is_root() || self.tables.root_of(stack) != StackId::WHOLE {
+    /// Whether the stack is in a thread's outermost function, or in a library that has called none of the user's.
+    pub fn is_outermost(&self, stack: StackId) -> bool {
+        if stack.is_root() || self.tables.root_of(stack) != StackId::WHOLE {
             return false;
         }
         let (mut is_in_own, mut named) = (false, 0);

@@ -64,8 +64,8 @@ pub trait Names {
         kind
     }
 
-    /// Whether a thread that waits like this has nothing to do.
-    fn is_idle(&self, _kind: WaitKind, _stack: StackId) -> bool {
+    /// Whether the stack is where a thread would wait for work.
+    fn is_outermost(&self, _stack: StackId) -> bool {
         false
     }
 

@@ -143,8 +143,8 @@ impl Names for Model {
             .0
     }
 
-    fn is_idle(&self, kind: WaitKind, stack: StackId) -> bool {
-        self.blame().is_idle(kind, stack)
+    fn is_outermost(&self, stack: StackId) -> bool {
+        self.blame().is_outermost(stack)
     }
 
     fn waiter(&self, stack: StackId) -> String {

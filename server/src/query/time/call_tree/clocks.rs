@@ -5,6 +5,7 @@ use crate::model::time::Interval;
 use crate::model::time::samples::{SampleGroup, SampleGrouping};
 use crate::query::time::{Samples, TimeData};
 use heapline_proto::v1::{CallTreeQuery, TreeClock, WaitKind};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::io;
 
@@ -19,6 +20,15 @@ pub(super) fn split(id: StackId, clock: TreeClock) -> (StackId, Option<WaitKind>
             WaitKind::try_from(kind.cast_signed()).ok(),
         ),
         _ => (id, None),
+    }
+}
+
+fn may_be_for_work(kind: WaitKind, longest_ns: u64) -> bool {
+    match kind {
+        WaitKind::Condition | WaitKind::Socket | WaitKind::Sleep => true,
+        // Only a pipe or a terminal keeps its reader for this long.
+        WaitKind::File => longest_ns >= 900_000_000,
+        _ => false,
     }
 }
 
@@ -59,11 +69,19 @@ impl TimeData<'_> {
         samples.restarted_ns = samples.restarted_ns.filter(|_| clock == TreeClock::Wall);
         let range = Interval::new(samples.restarted_ns.unwrap_or(range.start_ns), range.end_ns);
         let (waits, thinned) = self.wait_sums(range)?;
-        let mut idle_ns = 0u64;
+        let (mut idle_ns, mut known) = (0u64, FxHashMap::default());
         for ((lane, cause), sum) in waits.by_cause {
             if grouping.only_lane.is_none_or(|only| only == lane) {
-                let kind = self.names.wait_kind(cause.kind, cause.call, cause.stack);
-                if query.without_idle && self.names.is_idle(kind, cause.stack) {
+                let (kind, is_outermost) = *known
+                    .entry((cause.kind, cause.call, cause.stack))
+                    .or_insert_with(|| {
+                        let kind = self.names.wait_kind(cause.kind, cause.call, cause.stack);
+                        (
+                            kind,
+                            query.without_idle && self.names.is_outermost(cause.stack),
+                        )
+                    });
+                if is_outermost && may_be_for_work(kind, sum.longest.0) {
                     idle_ns = idle_ns.saturating_add(sum.wait_ns);
                     continue;
                 }
