@@ -182,7 +182,7 @@ function Label({ track, hasFrames, onToggle }: { track: Track; hasFrames: boolea
   if ("plot" in track) {
     const { title, note, colour } = describePlot(track.plot, hasFrames);
     return (
-      <div class="lane-label" style={style} title={abridge(title)}>
+      <div class="lane-label plot-label" style={style} title={abridge(title)}>
         <i class="swatch" style={{ color: `var(--${colour})` }} />
         <span class="clip">{abridge(title, 80)}</span>
         <small>{note}</small>
