@@ -1,7 +1,7 @@
 //! Plays the server to a real program, in such a way that it sends every kind of record.
 
 use heapline_proto::{
-    v1::{Command, NameRequest, command, record::Kind},
+    v1::{Command, NameRequest, ScanCommand, command, record::Kind},
     wire,
 };
 use heapline_tests::process::{Running, host};
@@ -45,24 +45,23 @@ pub fn everything(heap: &str) -> Vec<u8> {
         |record| matches!(record, Kind::LiveBlocks(share) if share.last),
     );
     program.ask("");
+    send(&mut socket, command::Kind::Scan(ScanCommand::default()));
+    capture.read_until(&mut socket, |record| matches!(record, Kind::Scan(_)));
     let ending = std::thread::spawn(|| program.finish());
     capture.read_until(&mut socket, |record| matches!(record, Kind::End(_)));
     let request = command::Kind::NameLocations(NameRequest {
         locations: (1..=capture.locations).collect(),
     });
-    socket
-        .send(
-            Command {
-                kind: Some(request),
-            }
-            .encode_to_vec()
-            .into(),
-        )
-        .unwrap();
+    send(&mut socket, request);
     capture.read_until(&mut socket, |record| matches!(record, Kind::Symbols(_)));
     socket.close(None).unwrap();
     assert!(ending.join().unwrap().0.success());
     capture.dump
+}
+
+fn send(socket: &mut WebSocket<TcpStream>, kind: command::Kind) {
+    let command = Command { kind: Some(kind) };
+    socket.send(command.encode_to_vec().into()).unwrap();
 }
 
 impl Capture {
@@ -109,11 +108,19 @@ fn forget_this_machine(record: &mut Kind) {
             run.host = "fixture".into();
             shorten(&mut run.command[0]);
         }
-        Kind::Tables(tables) => tables.modules.iter_mut().for_each(|module| {
-            shorten(&mut module.path);
-            // Or a debug file for the C library could be found by it.
-            module.build_id.reverse();
-        }),
+        Kind::Tables(tables) => {
+            for module in &mut tables.modules {
+                shorten(&mut module.path);
+                // Or a debug file for the C library could be found by it.
+                module.build_id.reverse();
+            }
+            let names = tables.names.iter_mut();
+            names.filter(|name| name.starts_with('/')).for_each(shorten);
+        }
+        Kind::Scan(scan) => {
+            let files = scan.roots.iter_mut().map(|root| &mut root.file);
+            files.filter(|file| !file.is_empty()).for_each(shorten);
+        }
         Kind::Symbols(symbols) => {
             let frames = symbols
                 .symbols

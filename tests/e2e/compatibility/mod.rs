@@ -9,7 +9,7 @@ use serde_json::Value;
 use std::{fs, path::PathBuf};
 use tokio_tungstenite::tungstenite;
 
-const VERSIONS: [&str; 1] = ["v1"];
+const VERSIONS: [&str; 2] = ["v1", "v1.1"];
 
 fn fixture(version: &str, name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "fixtures", version, name]
@@ -64,15 +64,22 @@ fn assert_includes(actual: &Value, expected: &Value, path: &str) {
 }
 
 fn check(version: &str, recording: &Recording) {
-    let (report, expected) = (
-        recording.report(),
-        fs::read(fixture(version, "report.json")).unwrap(),
-    );
-    assert_includes(
-        &report,
-        &serde_json::from_slice(&expected).unwrap(),
-        "report",
-    );
+    let expected = fs::read(fixture(version, "report.json")).unwrap();
+    let mut expected: Value = serde_json::from_slice(&expected).unwrap();
+    let report = recording.report();
+    if version == "v1" {
+        // That version listed a hook below its caller, whose own samples those now are.
+        let nodes = expected["cpu"]["nodes"].as_array_mut().unwrap();
+        nodes.dedup_by(|node, caller| {
+            let name = node["name"].as_str().unwrap();
+            let is_hook = name.starts_with("__rustc::") || name.starts_with("<heapline::");
+            if is_hook {
+                caller["self_samples"] = node["self_samples"].take();
+            }
+            is_hook
+        });
+    }
+    assert_includes(&report, &expected, "report");
     // These follow from the program's source, whatever the stored report says.
     assert_eq!(
         (&report["frames"], &report["complete"]),
@@ -88,6 +95,16 @@ fn check(version: &str, recording: &Recording) {
     );
     assert!(recording.folded("cpu-samples").under(&["everything::play"]) > 10);
     assert_eq!(recording.open().ask("/blocks?tag=level")["count"], 20);
+    if version != "v1" {
+        let slept_ns = recording.folded("wait-ns").under(&["everything::play"]);
+        assert!(slept_ns >= 20 * 1_500_000, "{slept_ns}");
+        // An old pointer may hide a few.
+        let lost = recording
+            .folded("unreachable-bytes")
+            .under(&["everything::play"]);
+        assert!((17_000..=20_000).contains(&lost), "{lost}");
+        assert!(report["resident"]["total_bytes"].as_u64() > Some(1 << 20));
+    }
 }
 
 #[test]
