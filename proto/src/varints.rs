@@ -161,7 +161,7 @@ mod tests {
             (5000, 700),
         ] {
             let value = |row: u64| {
-                let bits = if row % long_every == 0 {
+                let bits = if row.is_multiple_of(long_every) {
                     29 + row % 36
                 } else {
                     1 + row * row % 28
