@@ -87,7 +87,8 @@ pub extern "C" fn heapline_start(app: Text<'_>) {
         is_blind: true,
         blind_spots: vec![(
             inner::BlindSpotKind::OtherAllocator,
-            "The heap is not recorded, because the C library has hooks only on Linux, x86-64, with glibc.".into(),
+            "The heap is not recorded, because the C library has hooks only on Linux and Windows."
+                .into(),
         )],
         ..inner::Sight::default()
     };

@@ -37,7 +37,7 @@ pub use heapline_proto::v1::BlindSpotKind;
 #[cfg(tuned)]
 pub mod linking {
     pub use crate::platform::linking::{
-        Linked, Symbol, any_object, each_object, first_definition, listed_from, rebind,
+        Linked, Symbol, any_object, each_object, first_definition, listed_from, look_up, rebind,
     };
 }
 

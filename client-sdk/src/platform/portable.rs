@@ -58,11 +58,11 @@ pub(crate) mod jit {
     }
 }
 
-/// Signals are not held here, and there are no spare stacks.
 pub(crate) mod race_detector {
     pub(crate) fn exempt(_: std::ops::Range<usize>) {}
 }
 
+/// Signals are not held here, and there are no spare stacks.
 pub(crate) mod shelter {
     pub(crate) fn spare_stacks() -> std::ops::Range<usize> {
         0..0

@@ -3,7 +3,7 @@
 use super::{Notes, Target, Visit};
 use std::time::Duration;
 
-const REASON: &str = "CPU sampling needs Linux on x86-64 with glibc";
+const REASON: &str = "CPU sampling needs Linux on x86-64 or 64-bit Arm";
 
 pub(crate) struct Sampler(());
 

@@ -5,9 +5,7 @@
 
 use super::{
     allocators::{inside, shared},
-    exit,
-    image::Image,
-    objects, preload, python,
+    exit, image, objects, preload, python,
 };
 use sdk::__c_library::{
     self as inner,
@@ -35,7 +33,6 @@ const MAPPING_CALLS: [&str; 6] = [
 
 static HAS_MOVED_IN: AtomicBool = AtomicBool::new(false);
 static PKEY_MPROTECT: OnceLock<usize> = OnceLock::new();
-static IMAGE: OnceLock<&Image> = OnceLock::new();
 /// Stubs are never unmapped, since a thread may be in one, so each plan's are made once.
 static STUBS: Mutex<Vec<(Plan, Vec<usize>)>> = Mutex::new(Vec::new());
 
@@ -75,11 +72,7 @@ fn move_in() {
         inner::leave_parent();
         // The child can then be attached to in its turn.
         // SAFETY: a child has one thread, which is in `fork`.
-        if let Some(&image) = IMAGE.get()
-            && unsafe { python::kept_through(|| image.restore()) }
-        {
-            IMAGE.get_or_init(|| image);
-        }
+        unsafe { image::restore() };
     }
     inner::list_modules();
     // A child starts from the image, with the hooks still in place.
@@ -87,9 +80,7 @@ fn move_in() {
     let mut objects = objects::all().into_iter();
     if let Some(library) = objects.find(|object| object.is_this_library()) {
         // SAFETY: no other thread knows of this library, and the SDK has not allocated for itself.
-        if let Some(image) = unsafe { Image::take(&library) } {
-            IMAGE.get_or_init(|| Box::leak(Box::new(image)));
-        }
+        unsafe { image::keep(&library) };
     }
     // SAFETY: the handler is safe to call after any fork.
     unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };

@@ -4,14 +4,39 @@
 //! none of those threads. Nothing outside the library refers to any of it, so the child need not repair it:
 //! it puts back the whole writable segment and its own thread-locals, as if the library had just been loaded.
 
-use super::objects::Object;
+use super::{objects::Object, python};
 use sdk::__c_library::page_bytes;
-use std::{ops::Range, ptr, slice};
+use std::{ops::Range, ptr, slice, sync::OnceLock};
 
 /// The smallest there is.
 const PAGE: usize = 4096;
 
-pub(super) struct Image {
+static IMAGE: OnceLock<&Image> = OnceLock::new();
+
+/// # Safety
+/// `library` is this one, no other thread has used it, and the SDK's own heap has not been used.
+pub(super) unsafe fn keep(library: &Object) {
+    // SAFETY: the caller vouches for the library.
+    if let Some(image) = unsafe { Image::take(library) } {
+        IMAGE.get_or_init(|| Box::leak(Box::new(image)));
+    }
+}
+
+/// Starts the library afresh. Returns false if nothing was changed, for lack of an image or of memory.
+///
+/// # Safety
+/// This is the process's only thread, it is not inside the SDK, and recording is off.
+pub(super) unsafe fn restore() -> bool {
+    IMAGE.get().copied().is_some_and(|image| {
+        // SAFETY: the caller vouches for the thread.
+        let is_restored = unsafe { python::kept_through(|| image.restore()) };
+        // The image is older than our knowing of it.
+        IMAGE.get_or_init(|| image);
+        is_restored
+    })
+}
+
+struct Image {
     variables: Range<usize>,
     /// The pages that are not all zeros, by their offsets.
     pages: Vec<(usize, Box<[u8]>)>,
@@ -27,8 +52,8 @@ fn this_thread() -> usize {
 
 impl Image {
     /// # Safety
-    /// `library` is this one, no other thread exists, and the SDK's own heap has not been used.
-    pub unsafe fn take(library: &Object) -> Option<Self> {
+    /// That of [`keep`].
+    unsafe fn take(library: &Object) -> Option<Self> {
         let writable = library
             .segments(libc::PT_LOAD)
             .filter(|segment| segment.p_flags & libc::PF_W != 0)
@@ -62,11 +87,9 @@ impl Image {
         })
     }
 
-    /// Puts the library's variables back. Returns false if nothing was changed, for lack of memory.
-    ///
     /// # Safety
-    /// This is the process's only thread, it is not inside the SDK, and recording is off.
-    pub unsafe fn restore(&self) -> bool {
+    /// That of [`restore`].
+    unsafe fn restore(&self) -> bool {
         let length = self.variables.len();
         let (access, kind) = (
             libc::PROT_READ | libc::PROT_WRITE,

@@ -3,8 +3,7 @@
 use super::{
     SavedErrno,
     environment::{self, Launch},
-    exit,
-    image::Image,
+    exit, image,
     next::{Strings, next},
     objects, python, sight,
 };
@@ -19,7 +18,6 @@ use std::{
 };
 
 static PRELOAD: OnceLock<Preload> = OnceLock::new();
-static IMAGE: OnceLock<&Image> = OnceLock::new();
 /// The process that `PRELOAD` is about, which its unfollowed children are not.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
@@ -36,10 +34,17 @@ struct Preload {
 static ON_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = on_load;
 
 /// Before glibc 2.34, `libpthread` takes the one place that the loader has for a library that must start first. But
-/// every library calls this before its constructors, if anybody defines it.
+/// every library calls this before its constructors, if anybody defines it. A program that is built for gprof does so
+/// too, and must still link the static library.
 #[cfg(separate_libpthread)]
 #[unsafe(no_mangle)]
+#[unsafe(naked)]
 pub unsafe extern "C" fn __gmon_start__() {
+    super::cpu::jump_from_weak!("__gmon_start__", before_constructors)
+}
+
+#[cfg(separate_libpthread)]
+unsafe extern "C" fn before_constructors() {
     // SAFETY: the loader is starting the libraries, and the C library has set the variable unless we are first.
     unsafe {
         if !environment::environ.is_null() {
@@ -108,9 +113,7 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
             inner::waits::watch();
         }
         // SAFETY: there is one thread, and the SDK has not allocated for itself.
-        if let Some(image) = unsafe { Image::take(library) } {
-            IMAGE.get_or_init(|| Box::leak(Box::new(image)));
-        }
+        unsafe { image::keep(library) };
     }
     // An allocator that has fork handlers has registered them by now, so it is usable again when ours runs.
     // SAFETY: the handlers are safe to call around any fork.
@@ -136,10 +139,8 @@ fn is_on(follow: &[u8]) -> bool {
 extern "C" fn in_forked_child() {
     let _errno = SavedErrno::new();
     inner::leave_parent();
-    let Some(&image) = IMAGE.get() else { return };
     // SAFETY: a child has one thread, which is in `fork`.
-    if unsafe { python::kept_through(|| image.restore()) } {
-        IMAGE.get_or_init(|| image);
+    if unsafe { image::restore() } {
         PROCESS.store(process::id(), Relaxed);
         crate::api::GENERATION.store(process::id(), Relaxed);
         start(false);

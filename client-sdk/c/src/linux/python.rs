@@ -275,15 +275,8 @@ fn change<T>(edit: impl FnOnce(&mut State) -> T) -> Option<T> {
 }
 
 fn export(library: *mut c_void, name: &CStr) -> Option<usize> {
-    // SAFETY: the handle is valid, and the name is a C string. The program must not find an error of ours.
-    let address = unsafe {
-        (
-            libc::dlsym(library, name.as_ptr()),
-            libc::dlerror(),
-            libc::dlerror(),
-        )
-            .0
-    };
+    // SAFETY: the handle is valid.
+    let address = unsafe { inner::linking::look_up(library, name) };
     (!address.is_null()).then(|| address.expose_provenance())
 }
 

@@ -65,7 +65,7 @@ impl Drop for HeldSignals {
 }
 
 /// Returns the mask as it was. The kernel's mask is one word, where the C library's takes 128 bytes of stack.
-fn change_mask(how: i32, mask: u64) -> u64 {
+pub(super) fn change_mask(how: i32, mask: u64) -> u64 {
     let mut before = 0u64;
     // SAFETY: both masks are as long as the call is told. It cannot fail, so `errno` stays.
     unsafe {

@@ -1,7 +1,7 @@
 //! System calls made by a short-lived child, which raises no `SIGCHLD` and which an ordinary `wait` does not see.
 #![allow(unsafe_code)]
 
-use super::{cpu, inspect::status_field};
+use super::{cpu, inspect::status_field, shelter::change_mask};
 use std::{
     ffi::{c_int, c_void},
     io, ptr, thread,
@@ -60,28 +60,14 @@ impl Child {
                 second.make();
             }
         }
-        let set_mask = |mask: u64| {
-            let (how, mut before) = (libc::SIG_SETMASK, 0u64);
-            // SAFETY: both masks are as long as the call is told.
-            unsafe {
-                libc::syscall(
-                    libc::SYS_rt_sigprocmask,
-                    how,
-                    &raw const mask,
-                    &raw mut before,
-                    8,
-                )
-            };
-            before
-        };
         // No handler of the program's may run in the child, not even the one for `SIGSYS`.
-        let before = set_mask(u64::MAX);
+        let before = change_mask(libc::SIG_SETMASK, u64::MAX);
         // SAFETY: the stack ends, aligned, where the calls begin, and is many times what `run` needs.
         let id = unsafe {
             let calls = (&raw mut (*errand).calls).cast();
             cpu::clone(flags | libc::CLONE_UNTRACED, calls, run, calls)
         };
-        set_mask(before);
+        change_mask(libc::SIG_SETMASK, before);
         child_or_error(id).map(Self)
     }
 

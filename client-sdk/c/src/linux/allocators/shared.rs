@@ -131,8 +131,8 @@ impl Takeover {
 pub(in crate::linux) fn next_functions() -> Vec<(&'static str, usize)> {
     let find = |name: &'static str| {
         let text = CString::new(name).ok()?;
-        // SAFETY: the name is a C string.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, text.as_ptr()) };
+        // SAFETY: this handle is always valid.
+        let address = unsafe { linking::look_up(libc::RTLD_NEXT, &text) };
         (!address.is_null()).then(|| (name, address.expose_provenance()))
     };
     STANDARD.into_iter().filter_map(find).collect()

@@ -14,6 +14,16 @@ macro_rules! jump_to_result {
 #[cfg(target_env = "gnu")]
 pub(super) use jump_to_result;
 
+/// Jumps to a function, and lets another definition of the hook's own name win. The assembler remarks on that.
+#[cfg(separate_libpthread)]
+macro_rules! jump_from_weak {
+    ($name:literal, $function:path) => {
+        std::arch::naked_asm!(concat!(".weak ", $name), "b {}", sym $function)
+    };
+}
+#[cfg(separate_libpthread)]
+pub(super) use jump_from_weak;
+
 /// Calls a function with the first argument, and with an array of the others. Those that came in registers go just below
 /// those that came on the stack.
 macro_rules! call_with_array {

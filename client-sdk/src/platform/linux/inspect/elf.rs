@@ -28,7 +28,7 @@ pub(super) fn read(file: &File, at: u64, len: u64) -> Option<Vec<u8>> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Segment {
+pub(in crate::platform::linux) struct Segment {
     kind: u32,
     flags: u32,
     offset: u64,
@@ -39,7 +39,7 @@ pub(super) struct Segment {
     alignment: u64,
 }
 
-pub(super) struct Segments(Vec<Segment>);
+pub(in crate::platform::linux) struct Segments(Vec<Segment>);
 
 impl Segments {
     /// Of the object whose header is at `start` in `file`.
@@ -98,6 +98,12 @@ impl Segments {
             .of_kind(LOAD)
             .filter(|segment| segment.flags & WRITABLE != 0);
         writable.map(|segment| segment.address..segment.address.saturating_add(segment.loaded_len))
+    }
+
+    /// How far the variables reach beyond the file.
+    pub fn zeroed_bytes(&self) -> u64 {
+        let last = self.of_kind(LOAD).last();
+        last.map_or(0, |it| it.loaded_len.saturating_sub(it.len))
     }
 
     /// What each thread's copy of the thread-locals takes.

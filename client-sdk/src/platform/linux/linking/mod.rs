@@ -6,7 +6,7 @@
 
 mod object;
 
-pub use super::loader::any_object;
+pub use super::loader::{any_object, look_up};
 pub use object::{Linked, Symbol};
 
 use super::{loader::LinkMap, unwind::is_readable};

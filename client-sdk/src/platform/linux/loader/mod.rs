@@ -25,7 +25,7 @@ static THREAD_OVERHEAD_BYTES: OnceLock<usize> = OnceLock::new();
 static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
 
 pub(super) fn init() {
-    let look_up = || {
+    let find = || {
         // SAFETY: the symbol has this type, and null becomes `None`.
         unsafe {
             let symbol = optional_symbol(c"_dl_find_object");
@@ -33,16 +33,25 @@ pub(super) fn init() {
         }
     };
     THREAD_OVERHEAD_BYTES.get_or_init(ask_thread_overhead);
-    if FIND_OBJECT.get_or_init(look_up).is_none() {
+    if FIND_OBJECT.get_or_init(find).is_none() {
         list::init();
     }
 }
 
-/// Null if the C library lacks it. The program must not find an error of ours.
+/// Null if the C library lacks it.
 fn optional_symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: this handle is always valid.
+    unsafe { look_up(libc::RTLD_DEFAULT, name) }
+}
+
+/// `dlsym`, which leaves no error of ours for the program to find.
+///
+/// # Safety
+/// The handle is valid.
+pub unsafe fn look_up(library: *mut c_void, name: &CStr) -> *mut c_void {
     // SAFETY: the name is a C string. glibc frees an error's text when it is asked for the second time.
     unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        let symbol = libc::dlsym(library, name.as_ptr());
         if symbol.is_null() {
             libc::dlerror();
             libc::dlerror();

@@ -234,14 +234,3 @@ pub(crate) fn descriptor_limit(wanted: u64) -> u64 {
     }
     limit.rlim_cur
 }
-
-/// The clock that stamps the records. A signal handler may call this.
-pub(crate) fn now_ns() -> u64 {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `now` is a valid place for the answer.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut now) };
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-}

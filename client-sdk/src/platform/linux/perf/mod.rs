@@ -10,7 +10,9 @@ mod ring;
 mod sample;
 mod warm_up;
 
-pub(crate) use event::{Event, Settings, check_access, descriptor_limit, now_ns, processors};
+/// The clock that stamps the records.
+pub(crate) use crate::monotonic::now_ns;
+pub(crate) use event::{Event, Settings, check_access, descriptor_limit, processors};
 pub(crate) use lookout::Lookout;
 pub(crate) use record::{Content, Record};
 pub(crate) use ring::Ring;

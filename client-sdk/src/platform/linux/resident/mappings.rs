@@ -1,6 +1,7 @@
 //! A process's list of mappings.
 
 use super::bytes_of;
+use crate::platform::linux::inspect::MapsLine;
 use std::{
     fs::File,
     io::{BufRead, BufReader},
@@ -70,16 +71,19 @@ fn read(path: &str) -> Option<Vec<Mapping>> {
 
 impl Mapping {
     fn from_heading(line: &str) -> Option<Self> {
-        let mut fields = line.splitn(6, ' ');
-        let ((start, end), access) = (fields.next()?.split_once('-')?, fields.next()?);
-        let address = |hex| u64::from_str_radix(hex, 16).ok();
+        let MapsLine {
+            range,
+            access,
+            name,
+            ..
+        } = MapsLine::parse(line.as_bytes())?;
         Some(Self {
-            addresses: address(start)?..address(end)?,
+            addresses: range,
             is_accessible: !access.starts_with("---"),
             is_writable: access.contains('w'),
             is_executable: access.contains('x'),
             is_shared: access.ends_with('s'),
-            name: fields.nth(3).unwrap_or_default().trim().to_owned(),
+            name: String::from_utf8_lossy(name).into_owned(),
             sizes: None,
         })
     }

@@ -15,42 +15,13 @@ pub(crate) use anonymous::survey;
 pub(crate) use group::group_limit;
 pub(crate) use page_finder::PageFinder;
 
-use super::{Process, threads};
-use crate::platform::process;
+use super::Process;
 use std::{
     fs::{self, File},
     io::Read,
 };
 
 const MAX_TITLE_BYTES: u64 = 4096;
-
-impl Process {
-    pub(super) fn folder(self) -> String {
-        match self {
-            Self::This => "/proc/self".into(),
-            Self::Other(id) => format!("/proc/{id}"),
-        }
-    }
-
-    /// The folder of a thread that still has the process's memory, as an ended main thread has not, and its `statm`.
-    pub(super) fn living_folder(self) -> Option<(String, (u64, u64))> {
-        let through = |folder: String| {
-            process::read_statm(&folder)
-                .filter(|&(resident, _)| resident > 0)
-                .map(|sizes| (folder, sizes))
-        };
-        through(self.folder()).or_else(|| {
-            let mut found = None;
-            threads::for_each(self, |thread| {
-                found = found
-                    .take()
-                    .or_else(|| through(format!("{}/task/{thread}", self.folder())))
-            })
-            .ok()?;
-            found
-        })
-    }
-}
 
 /// The resident set, and the part of it that is files or shared.
 pub(crate) fn resident_and_shared_bytes(process: Process) -> Option<(u64, u64)> {
