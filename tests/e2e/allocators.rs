@@ -4,7 +4,8 @@
 use heapline_tests::{
     Recording,
     native::Built,
-    process::{build_folder, host, launching, output_of},
+    platform::shared_library,
+    process::{host, launching, output_of},
 };
 use std::{fs, path::Path, process::Command};
 
@@ -58,7 +59,7 @@ fn jemalloc_is_recorded_whole_however_the_profiler_gets_in() {
         return;
     };
     assert_exact(&Recording::of(&program.command("throw")));
-    let ours = build_folder().join("libheapline.so");
+    let ours = shared_library();
     for order in ["{}", "libjemalloc.so.2:{}"] {
         let preloads = order.replace("{}", ours.to_str().unwrap());
         assert_exact(&Recording::dumped_by(
@@ -95,7 +96,7 @@ fn an_allocator_inside_the_executable_is_recorded_if_anything_names_it() {
         &mut Command::new("env"),
         &program.command(""),
     )));
-    let library = build_folder().join("libheapline.so");
+    let library = shared_library();
     let by_hand = Recording::dumped_by(program.command("").env("LD_PRELOAD", library));
     assert_unseen(&by_hand, "heapline run");
 

@@ -4,7 +4,8 @@
 use heapline_tests::{
     Recording, Server, eventually,
     native::Built,
-    process::{Running, build_folder, heapline, host, launching, output_of, program},
+    platform::shared_library,
+    process::{Running, heapline, host, launching, output_of, program},
     programs,
 };
 use serde_json::Value;
@@ -90,7 +91,7 @@ fn stacks_globals_pools_and_the_allocators_overhead_are_explained() {
     assert_whole(&unseen(&["-DTHREAD_LOCALS=(32<<20)"]).command(""));
     assert_whole(&host("ignored-bulk"));
     let include = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../client-sdk/c/include");
-    let library = build_folder().join("libheapline.so");
+    let library = shared_library();
     assert_whole(&unseen(&["-DPOOL", include, library.to_str().unwrap()]).command(""));
 }
 
@@ -221,7 +222,7 @@ fn a_profiler_that_cannot_start_leaves_the_cause() {
     assert_whole(&limited(0).command(""));
     // One thread starts the reader.
     for threads in [0, 1] {
-        let library = build_folder().join("libheapline.so");
+        let library = shared_library();
         let recording =
             Recording::dumped_by(limited(threads).command("").env("LD_PRELOAD", library));
         assert_partial(&recording, "profiler-failed", "could not start");

@@ -3,6 +3,7 @@
 
 use heapline_tests::{
     Recording,
+    platform::Platform,
     process::{build_folder, heapline, output_of},
 };
 use serde_json::Value;
@@ -77,35 +78,58 @@ fn the_example_works_with_either_library_and_with_none() {
     assert_eq!(output_of(&mut game), "25 explosions\n");
 }
 
+/// This one runs on every Linux.
 #[test]
 fn every_function_works_from_c_and_cpp_and_compiles_out() {
-    check_every_function("cc", "-std=c99");
-    check_every_function("c++", "-std=c++11");
+    let platform = Platform::tested();
+    check_every_function(&platform, "c", "-std=c99");
+    if platform.compiler("cpp").is_some() {
+        check_every_function(&platform, "cpp", "-std=c++11");
+    }
 }
 
-fn check_every_function(compiler: &str, standard: &str) {
+fn check_every_function(platform: &Platform, language: &str, standard: &str) {
     let folder = TempDir::new().unwrap();
-    let (program, dump) = (folder.path().join("program"), folder.path().join("dump"));
-    let build = |library: &Path| {
-        let mut build = Command::new(compiler);
+    let dump = folder.path().join("dump");
+    let build = |library: Option<&str>| {
+        let path = folder
+            .path()
+            .join(format!("with-{}", library.unwrap_or("none")));
+        let mut build = platform.compiler(language).unwrap();
         build.current_dir(ROOT).args(STRICT).args([
             standard,
             "-g",
             "-Iclient-sdk/c/include",
             "tests/hosts/c_api.c",
         ]);
-        output_of(build.arg(library).arg("-lm").arg("-o").arg(&program));
+        match library {
+            Some(library) => platform.link(&mut build, library),
+            None => _ = build.arg("-DHEAPLINE_DISABLE"),
+        }
+        output_of(build.arg("-o").arg(&path));
+        let mut program = Command::new(path);
+        program.arg(&dump);
+        program
     };
-    build(Path::new("-DHEAPLINE_DISABLE"));
-    assert_eq!(output_of(Command::new(&program).arg(&dump)), "");
+    assert_eq!(output_of(&mut build(None)), "");
     assert!(!dump.exists());
 
-    build(&build_folder().join("libheapline.a"));
-    let recorded = Recording::of(Command::new(&program).arg(&dump));
-    // A dump lacks the snapshots that a server has taken, so this one is made without.
-    Recording::dumped_by(Command::new(&program).arg(&dump));
-    for recording in [recorded, Recording::from_bytes(&fs::read(&dump).unwrap())] {
+    let programs = ["libheapline.a", "libheapline.so"].map(|library| build(Some(library)));
+    let mut recordings = vec![Recording::made_by(
+        platform.program("heapline"),
+        &programs[0],
+    )];
+    // A dump lacks the snapshots that a server has taken, so these are made without.
+    for mut program in programs {
+        Recording::dumped_by(&mut program);
+        recordings.push(Recording::from_bytes(&fs::read(&dump).unwrap()));
+    }
+    for recording in recordings {
         let report = recording.report();
+        assert_eq!(
+            recording.folded("live-bytes").under(&["main", "tagged"]),
+            100
+        );
         assert_eq!(
             (&report["app"], &report["heap"]["live_bytes"]),
             (&"from C".into(), &100.into())
@@ -113,7 +137,7 @@ fn check_every_function(compiler: &str, standard: &str) {
         let zones =
             ["load", "named", "GC pause", "switched off"].map(|name| zone_count(&report, name));
         assert_eq!(zones, [Some(1), Some(1), Some(1), None]);
-        let in_cpp = (compiler == "c++").then_some(1);
+        let in_cpp = (language == "cpp").then_some(1);
         assert_eq!(
             ["abandoned", "scoped", "coloured"].map(|name| zone_count(&report, name)),
             [Some(1), in_cpp, in_cpp]

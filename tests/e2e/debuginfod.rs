@@ -3,6 +3,7 @@
 use heapline_tests::{
     Recording, Server, eventually,
     native::Built,
+    platform::shared_library,
     process::{Running, heapline, output_of},
 };
 use std::{
@@ -71,12 +72,8 @@ fn serving(file: Vec<u8>) -> (String, mpsc::Sender<()>) {
     (url, gate)
 }
 
-#[test]
-fn a_real_debuginfod_names_a_stripped_program_and_the_file_is_kept() {
-    if prerequisites::program("debuginfod").is_none() {
-        return;
-    }
-    let (program, cache) = (Stripped::new(&[]), TempDir::new().unwrap());
+/// Returns once it has found this many debug files in the folder, with its address.
+fn real_server(folder: &Path, files: usize) -> (Running, String) {
     let port = TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()
@@ -85,7 +82,7 @@ fn a_real_debuginfod_names_a_stripped_program_and_the_file_is_kept() {
     let mut debuginfod = Command::new("debuginfod");
     debuginfod
         .args(["-F", "-d", ":memory:", "-p", &port.to_string()])
-        .arg(program.1.path());
+        .arg(folder);
     let server = Running::spawn(debuginfod.stderr(Stdio::null()));
     let url = format!("http://127.0.0.1:{port}");
     eventually("the server's scan", || {
@@ -96,9 +93,47 @@ fn a_real_debuginfod_names_a_stripped_program_and_the_file_is_kept() {
             .read_to_string()
             .ok()?;
         metrics
-            .contains("found_debuginfo_total{source=\"files\"} 1")
+            .contains(&format!(
+                "found_debuginfo_total{{source=\"files\"}} {files}"
+            ))
             .then_some(())
     });
+    (server, url)
+}
+
+#[test]
+fn names_that_dwz_has_moved_to_a_shared_file_are_fetched_too() {
+    if prerequisites::program("debuginfod")
+        .and(prerequisites::program("dwz"))
+        .is_none()
+    {
+        return;
+    }
+    // Only the debug info knows of a function that is inlined.
+    let [program, sibling] =
+        ["sha1", "md5"].map(|kind| Stripped::new(&["-O1", &format!("-Wl,--build-id={kind}")]));
+    let mut dwz = Command::new("dwz");
+    dwz.args(["-M", "/nowhere/shared.debug", "-m"]);
+    dwz.arg(program.1.path().join("shared.debug"));
+    output_of(dwz.args([program.debug_file(), sibling.debug_file()]));
+    let rest = fs::read(program.debug_file()).unwrap();
+    assert!(!rest.windows(10).any(|text| text == b"load_level"));
+
+    let (_server, url) = real_server(program.1.path(), 2);
+    let (recording, cache) = (
+        Recording::of(&program.0.command("")),
+        TempDir::new().unwrap(),
+    );
+    assert!(has_names(asking(&url, cache.path()), &recording));
+}
+
+#[test]
+fn a_real_debuginfod_names_a_stripped_program_and_the_file_is_kept() {
+    if prerequisites::program("debuginfod").is_none() {
+        return;
+    }
+    let (program, cache) = (Stripped::new(&[]), TempDir::new().unwrap());
+    let (server, url) = real_server(program.1.path(), 1);
     let recording = Recording::of(&program.0.command(""));
     assert!(!has_names(heapline(), &recording));
     assert!(has_names(
@@ -139,7 +174,7 @@ fn a_silent_server_holds_up_no_run_and_its_late_answer_is_used() {
             .contains("in time")
     );
     let server = Server::start_with(asking(&url, cache.path()));
-    let library = heapline_tests::process::build_folder().join("libheapline.so");
+    let library = shared_library();
     output_of(
         program
             .0

@@ -4,17 +4,15 @@
 use heapline_tests::{
     Recording,
     native::Built,
-    process::{build_folder, heapline, launching, output_of},
+    platform::shared_library,
+    process::{heapline, launching, output_of},
 };
 use serde_json::Value;
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 /// Runs the command with the library preloaded and no launcher, behind the words of `before`.
 fn by_hand(mut before: Command, command: &Command) -> Recording {
-    let preload = format!(
-        "LD_PRELOAD={}",
-        build_folder().join("libheapline.so").display()
-    );
+    let preload = format!("LD_PRELOAD={}", shared_library().display());
     Recording::dumped_by(launching(before.arg(preload), command))
 }
 
@@ -95,7 +93,7 @@ fn a_program_that_may_start_no_thread_is_recorded_or_says_why_not() {
 
     let (folder, library) = (program.folder(), program.folder().join("libheapline.so"));
     fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
-    fs::copy(build_folder().join("libheapline.so"), &library).unwrap();
+    fs::copy(shared_library(), &library).unwrap();
     let mut limited = program.command("exec_no_threads");
     limited
         .arg("env")
@@ -158,7 +156,7 @@ fn a_child_made_by_a_raw_system_call_leaves_its_parents_ledger_alone() {
 #[test]
 fn the_library_can_be_opened_late() {
     let program = Built::new("confined.c", &[]);
-    let library = build_folder().join("libheapline.so");
+    let library = shared_library();
     let report = Recording::dumped_by(program.command("dlopen").arg(&library)).report();
     assert_eq!(figure(&report, "pools", "opened", "live_bytes"), Some(1000));
     // The loader keeps 512 bytes for the thread-locals of such libraries, and somewhat more for its own.

@@ -8,7 +8,8 @@ use heapline_proto::{
 use heapline_tests::{
     Recording,
     native::Built,
-    process::{build_folder, heapline, host, launching, output_of, program},
+    platform::shared_library,
+    process::{heapline, host, launching, output_of, program},
     stream::messages_of,
 };
 use std::{
@@ -230,7 +231,7 @@ fn a_rust_program_without_the_sdk_is_counted() {
 fn the_shared_library_can_be_preloaded_by_hand() {
     let program = Built::new("process.c", &[]);
     let variables = [
-        ("LD_PRELOAD", build_folder().join("libheapline.so")),
+        ("LD_PRELOAD", shared_library()),
         ("HEAPLINE_FOLLOW", "1".into()),
     ];
     let recording = Recording::dumped_by(program.command("family").envs(variables));
@@ -423,7 +424,7 @@ fn a_program_with_holes_between_its_segments_is_one_permanent_module() {
         "heap.c",
         &["-Wl,-z,separate-code,-z,max-page-size=0x200000"],
     );
-    let library = build_folder().join("libheapline.so");
+    let library = shared_library();
     let dump = Recording::dumped_by(program.command("family").env("LD_PRELOAD", library));
     assert_eq!(dump.folded("live-bytes").under(&["main", "kept"]), 1023);
     let bytes = fs::read(dump.path()).unwrap();

@@ -4,6 +4,7 @@
 use heapline_tests::{
     Recording, Server, eventually,
     native::Built,
+    platform::shared_library,
     process::{Running, heapline, host, output_of, release_host},
     programs,
 };
@@ -173,10 +174,7 @@ fn a_busy_program_is_scanned_again_and_again_and_notices_nothing() {
 
     let mut server = Server::start();
     let mut command = program.command("");
-    command.env(
-        "LD_PRELOAD",
-        heapline_tests::process::build_folder().join("libheapline.so"),
-    );
+    command.env("LD_PRELOAD", shared_library());
     let mut running = Running::spawn(command.env("HEAPLINE_URL", server.url()));
     assert_unshaken(&mut server, |_, line| running.ask(line));
 }

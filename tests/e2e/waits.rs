@@ -5,6 +5,7 @@ use crate::attach::{attach, leave, started};
 use heapline_tests::{
     Recording, Server, eventually,
     native::Built,
+    platform::shared_library,
     process::{Running, build_folder, heapline, host, launching, output_of},
     stranger::Stranger,
 };
@@ -153,10 +154,7 @@ fn a_c_programs_waits_are_as_it_times_them_for_a_user_without_rights() {
 #[test]
 fn waits_need_no_perf_events_and_no_command() {
     let (program, filtered) = (Built::new("waiting.c", &[]), Built::new("confined.c", &[]));
-    let library = format!(
-        "LD_PRELOAD={}",
-        build_folder().join("libheapline.so").display()
-    );
+    let library = format!("LD_PRELOAD={}", shared_library().display());
     let mut command = filtered.command("exec_filtered");
     let recording = Recording::dumped_by(launching(
         command.args(["env", &library]),

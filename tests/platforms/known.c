@@ -159,6 +159,9 @@ int main(int count, char **arguments) {
         execl(arguments[0], "known", "heap", "2", "3", "4", "5", "6", "7", "8", "9", NULL);
     } else if (!strcmp(arguments[1], "spin")) {
         spin(), look_up_asset();
+    } else if (!strcmp(arguments[1], "owner")) {
+        Dl_info owner;
+        puts(dladdr(dlsym(RTLD_DEFAULT, "malloc"), &owner) ? owner.dli_fname : "no file");
     }
     return count > 9 && strcmp(arguments[9], "9");
 }

@@ -121,7 +121,7 @@ build_for_linux() {
     built=${build_folder:-$platforms/build}/$target
     if is_smoke; then
         cross build -p known
-        programs=("$built/debug/known") tests=(linked)
+        programs=("$built/debug/known") tests=(platforms::linked)
         return
     fi
     if [[ $target = *-musl ]]; then
@@ -133,13 +133,13 @@ build_for_linux() {
         programs=("$built"/release/libheapline.{a,so})
     fi
     cross build -p heapline-server --config profile.dev.debug=false
-    programs+=("$built/release/known" "$built/debug/heapline") tests=("")
+    programs+=("$built/release/known" "$built/debug/heapline") tests=(platforms:: c_api::every_function)
 }
 
 # With BUILD_ONLY set, a script ends here.
 end_of_build() { [ -z "${BUILD_ONLY:-}" ] || exit 0; }
 
-# test_platform NAME: runs $tests of tests/e2e/platforms.rs on a folder of that name, with just $programs in it.
+# test_platform NAME TEST...: runs those of tests/e2e on a folder of that name, which has just the $programs.
 test_platform() {
     echo "== $1"
     (
@@ -150,7 +150,7 @@ test_platform() {
         is_smoke || export STACKS=100000
         unset RUSTC SYSROOT
         cargo build --locked -q --workspace --lib --bins --test e2e
-        cargo test --locked -q --workspace --test e2e -- ${TEST_OPTIONS:-} "${tests[@]/#/platforms::}"
+        cargo test --locked -q --workspace --test e2e -- "${@:2}"
     )
 }
 

@@ -1,6 +1,6 @@
 //! Builds the hosts that are written in C and C++.
 
-use crate::process::output_of;
+use crate::{platform::Platform, process::output_of};
 use std::{
     path::{Path, PathBuf},
     process::Command,
@@ -13,11 +13,8 @@ pub struct Built(TempDir);
 impl Built {
     pub fn new(source: &str, flags: &[&str]) -> Self {
         let built = Self(TempDir::new().unwrap());
-        let mut build = Command::new(if source.ends_with(".cpp") {
-            "c++"
-        } else {
-            "cc"
-        });
+        let extension = source.rsplit('.').next().unwrap();
+        let mut build = Platform::tested().compiler(extension).unwrap();
         build.arg(
             Path::new(env!("CARGO_MANIFEST_DIR"))
                 .join("hosts/unmodified")
@@ -55,7 +52,7 @@ pub fn libraries() -> TempDir {
         ("first", "plugin_aaaa", 200),
         ("second", "plugin_bbbb", 600),
     ] {
-        let mut build = Command::new("cc");
+        let mut build = Platform::tested().compiler("c").unwrap();
         build.args([
             "-shared",
             "-fPIC",

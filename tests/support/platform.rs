@@ -1,8 +1,9 @@
 //! The builds for the platform that is being tested, and how to run them.
 //!
-//! `tests/run --platform NAME` sets `PLATFORM_FOLDER` to a folder with `known`, and perhaps `heapline`; `PLATFORM_RUNNER`
-//! to the command that runs them, if they need one; and `PLATFORM_CC` to the C compiler, unless C is not tested. Without
-//! those, the platform is this one.
+//! `tests/run --platform NAME` sets `PLATFORM_FOLDER` to a folder with `known`, and perhaps `heapline` and the C API's
+//! libraries; `PLATFORM_RUNNER` to the command that runs them, if they need one; `PLATFORM_CC` and `PLATFORM_CXX` to the
+//! compilers that it has; and `PLATFORM_LIBRARIES` to what else the static library needs. Without those, the platform is
+//! this one.
 
 use crate::process::{build_folder, output_of};
 use std::{
@@ -16,7 +17,6 @@ pub struct Platform {
     pub name: String,
     pub folder: PathBuf,
     runner: Vec<String>,
-    compiler: Option<String>,
 }
 
 impl Platform {
@@ -25,7 +25,6 @@ impl Platform {
             name: "native".into(),
             folder: build_folder(),
             runner: Vec::new(),
-            compiler: Some("cc".into()),
         }
     }
 
@@ -39,7 +38,6 @@ impl Platform {
                 name: folder.file_name().unwrap().to_string_lossy().into(),
                 folder,
                 runner: runner.split_whitespace().map(Into::into).collect(),
-                compiler: env::var("PLATFORM_CC").ok(),
             }
         })
     }
@@ -71,23 +69,47 @@ impl Platform {
         }
     }
 
+    /// For sources with this extension.
+    pub fn compiler(&self, extension: &str) -> Option<Command> {
+        let (variable, native) = match extension {
+            "cpp" => ("PLATFORM_CXX", "c++"),
+            _ => ("PLATFORM_CC", "cc"),
+        };
+        match self.is("native") {
+            true => Some(Command::new(native)),
+            false => env::var_os(variable).map(Command::new),
+        }
+    }
+
+    /// Adds one of the C API's libraries to a build.
+    pub fn link(&self, build: &mut Command, library: &str) {
+        let others = env::var("PLATFORM_LIBRARIES").unwrap_or_default();
+        build.arg(self.folder.join(library)).arg("-lm");
+        build.arg(format!("-Wl,-rpath,{}", self.folder.display()));
+        build.args(others.split_whitespace());
+    }
+
+    /// Builds sources of `tests/platforms` in the folder.
+    pub fn compile(&self, folder: &TempDir, names: &[&str], flags: &str) {
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("platforms");
+        let mut build = self.compiler("c").unwrap();
+        build.args(names.iter().map(|name| sources.join(name)));
+        build.args(["-g", "-O2", "-fPIC", "-w"]);
+        output_of(build.args(flags.split(' ')).current_dir(folder));
+    }
+
     /// A folder with `plugin.so`, and with `known-c` and its library. The program has the `extra` sources too.
     pub fn build_c(&self, extra: &[&str]) -> Option<TempDir> {
-        let (compiler, folder) = (self.compiler.as_ref()?, TempDir::new().unwrap());
-        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("platforms");
+        let folder = self.compiler("c").map(|_| TempDir::new().unwrap())?;
         let program = "-o known-c -fno-builtin -pthread -L. -lknown -ldl -Wl,-rpath,$ORIGIN";
-        for (names, flags) in [
-            (&["plugin.c"][..], "-shared -o plugin.so"),
-            (&["library.c"], "-shared -o libknown.so"),
-            (&[&["known.c"], extra].concat(), program),
-        ] {
-            let mut build = Command::new(compiler);
-            build.args(names.iter().map(|name| sources.join(name)));
-            build
-                .args(["-g", "-O2", "-fPIC", "-w"])
-                .args(flags.split(' '));
-            output_of(build.current_dir(&folder));
-        }
+        self.compile(&folder, &["plugin.c"], "-shared -o plugin.so");
+        self.compile(&folder, &["library.c"], "-shared -o libknown.so");
+        self.compile(&folder, &[&["known.c"], extra].concat(), program);
         Some(folder)
     }
+}
+
+/// The library that a program links, or that is preloaded by hand.
+pub fn shared_library() -> PathBuf {
+    Platform::tested().folder.join("libheapline.so")
 }

@@ -7,6 +7,7 @@ use crate::{
 use serde_json::Value;
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs,
     path::PathBuf,
     process::{Command, Output},
@@ -132,12 +133,17 @@ impl Recording {
     }
 
     pub fn folded(&self, metric: &str) -> Folded {
-        let text = output_of(
-            heapline()
-                .args(["export", "--format", "folded", "--metric", metric])
-                .arg(self.path()),
-        );
-        Folded::parse(&text)
+        self.folded_with(metric, [""; 0])
+    }
+
+    pub fn folded_with(
+        &self,
+        metric: &str,
+        options: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Folded {
+        let mut export = heapline();
+        export.args(["export", "--format", "folded", "--metric", metric]);
+        Folded::parse(&output_of(export.args(options).arg(self.path())))
     }
 
     pub fn open(&self) -> Server {

@@ -3,22 +3,8 @@
 use super::*;
 use heapline_tests::{eventually, process::Running};
 use std::{os::unix::fs::PermissionsExt, path::PathBuf};
-use tempfile::TempDir;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/platforms/for-windows");
-
-fn folded(recording: &Recording, metric: &str, symbols: &Path) -> Folded {
-    let mut export = heapline();
-    export.args([
-        "export",
-        "--format",
-        "folded",
-        "--metric",
-        metric,
-        "--symbols",
-    ]);
-    Folded::parse(&output_of(export.arg(symbols).arg(recording.path())))
-}
 
 /// The report's name for the first line of a source file that has this text.
 fn place_of(text: &str, file: &Path) -> String {
