@@ -114,7 +114,11 @@ fn check_every_function(platform: &Platform, language: &str, standard: &str) {
     assert_eq!(output_of(&mut build(None)), "");
     assert!(!dump.exists());
 
-    let programs = ["libheapline.a", "libheapline.so"].map(|library| build(Some(library)));
+    let mut programs = vec![build(Some("libheapline.a"))];
+    // Here, the example has the shared one.
+    if !platform.is("native") {
+        programs.push(build(Some("libheapline.so")));
+    }
     let mut recordings = vec![Recording::made_by(
         platform.program("heapline"),
         &programs[0],

@@ -12,7 +12,7 @@ use std::process::Command;
 
 /// The programs lose what their functions `lose_…` leave. Returns the stacks of which not all was found.
 #[track_caller]
-fn overlooked(recording: &Recording) -> Vec<String> {
+pub(crate) fn overlooked(recording: &Recording) -> Vec<String> {
     let [live, unreachable] = ["live-bytes", "unreachable-bytes"].map(|it| recording.folded(it));
     // As Valgrind finds too, tcmalloc replaces an object of its own at the start.
     let is_lost =

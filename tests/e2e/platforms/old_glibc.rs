@@ -1,4 +1,4 @@
-//! What only glibc before 2.34 does. The usual tests of C programs run there too.
+//! What differs before glibc 2.34. Some of the usual tests of C programs run there too.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 use super::*;
@@ -22,13 +22,30 @@ fn a_program_without_libdl_is_attached_to() {
     assert_eq!(live.under(&["main", "lose_one"]), 12345);
 }
 
+#[test]
+#[ignore = "tests/run --platform old-glibc"]
+fn a_scan_at_exit_tells_the_lost_from_the_kept() {
+    let program = Built::new("lost.cpp", &["-Wl,-z,now"]);
+    let recording = Recording::of(&program.command("everything"));
+    assert_eq!(crate::scans::overlooked(&recording), [""; 0]);
+}
+
+/// Another allocator would have stubs, which are of no file, put before our functions.
+#[test]
+#[ignore = "tests/run --platform old-glibc"]
+fn the_loaders_malloc_is_not_taken_for_another_allocator() {
+    let owner = preloaded::record("owner", &[]).stdout;
+    assert!(owner.trim().ends_with("/libheapline.so"), "{owner}");
+}
+
 /// Both gprof's start file and our library define `__gmon_start__`.
 #[test]
 #[ignore = "tests/run --platform old-glibc"]
 fn a_program_that_is_built_for_gprof_links_the_static_library_and_both_profile_it() {
     let (platform, folder) = (Platform::tested(), TempDir::new().unwrap());
     let mut build = platform.compiler("c").unwrap();
-    build.args(["-pg", "-g", "-I../client-sdk/c/include", "hosts/c_api.c"]);
+    build.args(["-pg", "-no-pie", "-g", "-I../client-sdk/c/include"]);
+    build.arg("hosts/c_api.c");
     platform.link(&mut build, "libheapline.a");
     output_of(build.arg("-o").arg(folder.path().join("program")));
     let mut program = Command::new(folder.path().join("program"));

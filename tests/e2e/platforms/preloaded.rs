@@ -10,7 +10,7 @@ const C_FIGURES: [u64; 5] = [
     1 + 100 + 4,
 ];
 
-fn record(scenario: &str, variables: &[(&str, &str)]) -> Recording {
+pub(super) fn record(scenario: &str, variables: &[(&str, &str)]) -> Recording {
     let platform = Platform::tested();
     let folder = platform.build_c(&[]).unwrap();
     let plugin = folder.path().join("plugin.so");
@@ -166,11 +166,4 @@ fn no_library_that_another_thread_unloads_harms_the_program_or_its_stacks() {
         [8 * calls, 9 * calls],
         "{bytes:#?}"
     );
-}
-
-/// Before glibc 2.32 the loader has a `malloc` too, which is no reason to put stubs before ours.
-#[test]
-fn the_c_librarys_allocator_alone_needs_no_new_code() {
-    let owner = record("owner", &[]).stdout;
-    assert!(owner.trim().ends_with("/libheapline.so"), "{owner}");
 }

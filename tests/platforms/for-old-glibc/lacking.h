@@ -5,4 +5,5 @@
 
 #define explicit_bzero(start, length) ({ __builtin_memset(start, 0, length); __asm__ volatile("" : : "r"(start) : "memory"); })
 #define gettid() ((int)syscall(186))
+#define tgkill(process, thread, signal) ((int)syscall(234, process, thread, signal))
 #define reallocarray(block, count, size) realloc(block, (count) * (size))
