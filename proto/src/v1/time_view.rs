@@ -472,8 +472,8 @@ pub struct CallTreeQuery {
     #[prost(enumeration = "TreeClock", tag = "10")]
     #[serde(with = "crate::json::Name::<TreeClock>")]
     pub clock: i32,
-    /// Leaves out waits for work: those for a condition, a socket or a time, in a thread's outermost function of
-    /// the user's, or in libraries that have called none.
+    /// Leaves out waits for work: those for a condition, a socket, a time or a quiet pipe, in a thread's outermost
+    /// function of the user's, or in libraries that have called none.
     #[prost(bool, tag = "11")]
     pub without_idle: bool,
 }
