@@ -10,7 +10,7 @@ use std::{
     ffi::OsStr,
     fs,
     path::PathBuf,
-    process::{Command, Output},
+    process::{Command, ExitStatus, Output},
 };
 use tempfile::TempDir;
 
@@ -20,6 +20,8 @@ pub struct Recording {
     pub stdout: String,
     pub stderr: String,
     pub exit_code: Option<i32>,
+    /// Names a signal too.
+    status: ExitStatus,
 }
 
 impl Recording {
@@ -29,6 +31,7 @@ impl Recording {
             stdout: String::new(),
             stderr: String::new(),
             exit_code: None,
+            status: ExitStatus::default(),
         }
     }
 
@@ -106,13 +109,14 @@ impl Recording {
             stdout: text(stdout),
             stderr: text(stderr),
             exit_code: status.code(),
+            status,
             ..self
         }
     }
 
     #[track_caller]
     fn succeeded(self) -> Self {
-        assert_eq!(self.exit_code, Some(0), "{}", self.stderr);
+        assert!(self.status.success(), "{}\n{}", self.status, self.stderr);
         self
     }
 

@@ -175,7 +175,7 @@ impl Slot {
     /// `leaf` is the address of one of this tier.
     #[inline(always)]
     unsafe fn in_leaf(leaf: u64, tier: u32, address: u64) -> Self {
-        // SAFETY: leaves come from an arena, whose words stay addressable for ever.
+        // SAFETY: leaves come from an arena, whose words are not at zero and stay addressable for ever.
         let leaf: &[AtomicU64] = unsafe {
             std::hint::assert_unchecked(leaf != 0);
             slice::from_raw_parts(

@@ -59,7 +59,7 @@ pub(super) fn chunk_of(block: &Range<u64>, pages: &mut Pages) -> Option<u64> {
 #[derive(Default)]
 pub(super) struct Chunks {
     /// By page, a bit for each block that has been found on a free list. Following a list mostly takes a system call
-    /// for each step, and a program that frees all at its end leaves millions.
+    /// for each step, and a program that frees all at its end leaves millions. This takes about 1/64 of the pages' size.
     listed: FxHashMap<u64, [u64; (PAGE / HEADER / 64) as usize]>,
 }
 

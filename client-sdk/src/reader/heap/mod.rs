@@ -26,7 +26,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 const MANY_BLOCKS: usize = if cfg!(test) { 1024 } else { 1 << 17 };
 
 pub(super) struct Heap {
-    is_inside: bool,
     /// The heap comes first.
     pools: Vec<Pool>,
     pool_indexes: FxHashMap<u32, usize>,
@@ -50,7 +49,6 @@ impl Heap {
     /// Only a heap that `is_inside` the program can give baselines.
     pub fn new(sample_bytes: u64, is_inside: bool) -> Self {
         Self {
-            is_inside,
             pools: vec![Pool::new(HEAP_POOL)],
             pool_indexes: FxHashMap::from_iter([(HEAP_POOL, 0)]),
             sites: Sites::new(sample_bytes, is_inside),
@@ -122,7 +120,8 @@ impl Heap {
         if self.scratch.len() > 16 * births.max(reclaims).max(4096) {
             self.scratch = Vec::new();
         }
-        let is_sparing = self.is_inside && births + reclaims >= MANY_BLOCKS;
+        let is_inside = self.sites.totals.is_some();
+        let is_sparing = is_inside && births + reclaims >= MANY_BLOCKS;
         for run in chunks.chunk_by(Listed::is_before) {
             for chunk in run {
                 match chunk.kind {

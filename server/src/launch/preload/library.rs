@@ -1,6 +1,6 @@
 //! The library that this binary carries.
 
-use super::obstacles;
+use super::obstacles::Program;
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
@@ -26,11 +26,14 @@ pub struct Library {
 impl Library {
     /// Has `command` preload the library. If its program cannot, this says why.
     pub fn preload(command: &mut Command, follow: bool) -> Result<Option<Self>> {
-        if let Some(obstacle) = obstacles::find(command.as_std().get_program()) {
+        let program = Program::of(command.as_std().get_program());
+        if let Some(program) = &program
+            && let Some(obstacle) = program.obstacle()
+        {
             if !obstacle.links_the_sdk {
                 eprintln!(
                     "heapline: cannot profile {}: {}",
-                    obstacle.program.display(),
+                    program.path.display(),
                     obstacle.reason
                 );
             }
@@ -39,7 +42,7 @@ impl Library {
                 return Ok(None);
             }
         }
-        if !follow && obstacles::needs_no_library(command.as_std().get_program()) {
+        if !follow && program.is_some_and(|program| program.needs_no_library()) {
             return Ok(None);
         }
         let library = Self::provide()

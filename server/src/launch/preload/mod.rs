@@ -13,7 +13,8 @@ pub use library::Library;
 /// Why the program cannot be profiled, if that shows in its file.
 #[cfg(preloads)]
 pub fn obstacle(program: &std::ffi::OsStr) -> Option<&'static str> {
-    obstacles::find(program)
+    obstacles::Program::of(program)?
+        .obstacle()
         .filter(|found| !found.links_the_sdk)
         .map(|found| found.reason)
 }

@@ -24,7 +24,6 @@ const OTHER_C_LIBRARY: &str = match cfg!(target_env = "musl") {
 };
 
 pub(super) struct Obstacle {
-    pub program: PathBuf,
     pub reason: &'static str,
     /// A program that links the SDK needs no preloading.
     pub links_the_sdk: bool,
@@ -48,25 +47,33 @@ fn executable(command: &OsStr) -> Option<PathBuf> {
     Some(interpreter_of(&program).unwrap_or(program))
 }
 
-/// Whether the library would only pass calls on: the program profiles itself, and puts no other in its place.
-pub(super) fn needs_no_library(command: &OsStr) -> bool {
-    let linking = executable(command).and_then(|program| linking_of(&program));
-    linking.is_some_and(|linking| linking.has_sdk && !linking.may_exec)
+pub(super) struct Program {
+    pub path: PathBuf,
+    linking: Linking,
 }
 
-/// `None` also if the program cannot be found or read, which starting it will show.
-pub(super) fn find(command: &OsStr) -> Option<Obstacle> {
-    let program = executable(command)?;
-    let linking = linking_of(&program).unwrap_or_default();
-    let reason = linking
-        .obstacle
-        .or_else(|| gains_privileges(&program).then_some(PRIVILEGED))?;
-    Some(Obstacle {
-        program,
-        reason,
-        links_the_sdk: linking.has_sdk,
-        is_harmless: ![FOREIGN, OTHER_C_LIBRARY].contains(&reason),
-    })
+impl Program {
+    /// `None` if it cannot be found, which starting it will show.
+    pub fn of(command: &OsStr) -> Option<Self> {
+        let path = executable(command)?;
+        let linking = linking_of(&path).unwrap_or_default();
+        Some(Self { path, linking })
+    }
+
+    /// Whether the library would only pass calls on: the program profiles itself, and puts no other in its place.
+    pub fn needs_no_library(&self) -> bool {
+        self.linking.has_sdk && !self.linking.may_exec
+    }
+
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let reason = (self.linking.obstacle)
+            .or_else(|| gains_privileges(&self.path).then_some(PRIVILEGED))?;
+        Some(Obstacle {
+            reason,
+            links_the_sdk: self.linking.has_sdk,
+            is_harmless: ![FOREIGN, OTHER_C_LIBRARY].contains(&reason),
+        })
+    }
 }
 
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
