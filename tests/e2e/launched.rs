@@ -167,6 +167,34 @@ fn the_library_is_written_once_and_replaces_those_that_are_not_in_use() {
 }
 
 #[test]
+fn a_library_that_has_been_cut_short_is_written_again() {
+    let folder = TempDir::new().unwrap();
+    let launch = || preloaded_from(folder.path(), folder.path());
+    let library = launch();
+    let file = File::options().write(true).open(&library).unwrap();
+    file.set_len(8192).unwrap();
+    assert_eq!(launch(), library);
+}
+
+#[test]
+fn the_library_is_found_from_any_folder_though_the_temporary_one_is_relative() {
+    let folder = TempDir::new().unwrap();
+    let script = "cd / && exec grep -om1 '/.*libheapline.so' /proc/self/maps";
+    let mut record = heapline();
+    record.current_dir(&folder).env("TMPDIR", ".").args([
+        "record",
+        "-o",
+        "run.heapline",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]);
+    let library = PathBuf::from(output_of(&mut record).trim());
+    assert!(library.starts_with(&folder), "{library:?}");
+}
+
+#[test]
 fn a_library_that_others_could_have_changed_is_not_preloaded() {
     let [temporary, runtime] = [(); 2].map(|()| TempDir::new().unwrap());
     let launch = || preloaded_from(temporary.path(), runtime.path());

@@ -9,14 +9,14 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 pub static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapline.so"));
 const FILE_NAME: &str = "libheapline.so";
 
-/// A copy on disk. It stays for the next launch, a quarter of which writing it would take.
+/// A copy on disk. It stays for the next launch, since writing it takes a quarter of one.
 pub struct Library {
     path: PathBuf,
     /// Its folder, whose lock keeps other builds from removing it.
@@ -62,9 +62,11 @@ impl Library {
             dirs::cache_dir(),
             Some("/tmp".into()),
         ];
+        // The program may change its folder before it starts another.
+        let folders = (folders.into_iter()).filter_map(|folder| path::absolute(folder?).ok());
         let mut outcome = Err(anyhow!("no temporary folder may hold programs"));
-        for folder in folders.iter().flatten().filter(|it| can_preload_from(it)) {
-            outcome = Self::keep_in(folder).with_context(|| format!("in {}", folder.display()));
+        for folder in folders.filter(|it| can_preload_from(it)) {
+            outcome = Self::keep_in(&folder).with_context(|| format!("in {}", folder.display()));
             if outcome.is_ok() {
                 break;
             }
@@ -82,14 +84,14 @@ impl Library {
             in_use: own_folder(&version)?,
         };
         library.in_use.lock_shared()?;
-        if !library.path.exists() {
+        // A part of it, as a power cut may leave, would crash every program from then on.
+        if !fs::metadata(&library.path).is_ok_and(|file| file.len() == BYTES.len() as u64) {
             remove_unused(&copies)?;
             let mut draft = NamedTempFile::new_in(&version)?;
             draft.write_all(BYTES)?;
             draft
                 .as_file()
                 .set_permissions(Permissions::from_mode(0o644))?;
-            // A part of it, as a power cut may leave, would crash every program from then on.
             draft.as_file().sync_all()?;
             draft.persist(&library.path)?;
         }
