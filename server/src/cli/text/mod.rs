@@ -9,6 +9,14 @@ pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Writes nothing for an empty one.
+pub(super) fn write_note(out: &mut dyn Write, note: &str) -> io::Result<()> {
+    match note {
+        "" => Ok(()),
+        _ => writeln!(out, "  Note: {}", plain(note)),
+    }
+}
+
 /// Columns of figures, aligned right, and then one of text.
 pub(super) struct TextTable {
     rows: Vec<Vec<String>>,

@@ -29,7 +29,7 @@ pub fn write_title(out: &mut dyn Write, title: &str, coverage: &Coverage) -> io:
     coverage
         .notes
         .iter()
-        .try_for_each(|note| writeln!(out, "  Note: {}", super::plain(note)))
+        .try_for_each(|note| super::write_note(out, note))
 }
 
 pub fn write_tree(out: &mut dyn Write, tree: &Flame, metric: Metric) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use super::processes::short_title;
 use crate::cli::options::tree::Tree;
-use crate::cli::text::plain;
+use crate::cli::text::{plain, write_note};
 use crate::query;
 use crate::recording::tree_times;
 use anyhow::Result;
@@ -91,5 +91,5 @@ pub(super) fn write(out: &mut dyn Write, findings: &Findings) -> io::Result<()> 
     findings
         .notes
         .iter()
-        .try_for_each(|note| writeln!(out, "  Note: {note}"))
+        .try_for_each(|note| write_note(out, note))
 }

@@ -1,7 +1,7 @@
 //! The report's text about a scan of the heap.
 
 use crate::cli::text::stacks::{place, stack_lines, write_title};
-use crate::cli::text::{TextTable, plain};
+use crate::cli::text::{TextTable, plain, write_note};
 use crate::model::program::file_name;
 use crate::words::{bytes, count, counted, duration};
 use heapline_proto::v1::{Holder, Holders, RootKind, ScanSummary};
@@ -36,10 +36,7 @@ pub(super) fn write_summary(out: &mut dyn Write, scan: &ScanSummary) -> io::Resu
         _ => format!(", {} of it in cycles", bytes(scan.cycle_bytes())),
     };
     writeln!(out, "  Unreachable at {when}: {lost}{cycles}.")?;
-    if !scan.caveat.is_empty() {
-        writeln!(out, "  Note: {}", plain(&scan.caveat))?;
-    }
-    Ok(())
+    write_note(out, &scan.caveat)
 }
 
 pub(super) fn write(out: &mut dyn Write, holders: &Holders, stacks: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! `heapline report`: gathers answers once, and prints them as text or JSON.
 
 mod answers;
+mod cpu;
 mod findings;
 mod heap;
 mod holders;

@@ -1,7 +1,7 @@
 //! The report's part about source.
 
 use crate::cli::text::stacks::{amount, write_title};
-use crate::cli::text::{TextTable, plain};
+use crate::cli::text::{TextTable, plain, write_note};
 use crate::model::program::short_name;
 use crate::query::heap::metric_name;
 use crate::run::RunState;
@@ -93,9 +93,7 @@ pub(super) fn write(out: &mut dyn Write, source: &Source, metric: Metric) -> io:
         &format!("Source{place}"),
         &source.coverage.clone().unwrap_or_default(),
     )?;
-    if !source.note.is_empty() {
-        writeln!(out, "  Note: {}", plain(&source.note))?;
-    }
+    write_note(out, &source.note)?;
     let shown: Vec<(u32, &str)> = match source.text.is_empty() {
         true => source
             .lines

@@ -1,6 +1,6 @@
 //! The report's part about where threads waited, and for whom.
 
-use crate::cli::text::{TextTable, plain};
+use crate::cli::text::{TextTable, write_note};
 use crate::model::program::file_name;
 use crate::query::time::{self, kind_name};
 use crate::run::RunState;
@@ -77,9 +77,7 @@ pub(super) fn write(
         (waits.kinds.iter()).map(|it| format!("{} {}", kind_name(it.kind()), duration(it.wait_ns)));
     let kinds = Vec::from_iter(kinds).join(", ");
     writeln!(out, "  {}", if kinds.is_empty() { "none" } else { &kinds })?;
-    if !note.is_empty() {
-        writeln!(out, "  Note: {}", plain(note))?;
-    }
+    write_note(out, note)?;
     if waits.dropped > 0 {
         writeln!(
             out,
