@@ -5,6 +5,7 @@
 
 mod causes;
 mod churn;
+mod costs;
 mod culprits;
 mod explanation;
 mod growth;
