@@ -45,7 +45,7 @@ pub(crate) struct Frozen {
 }
 
 /// Lets go when it is dropped.
-#[allow(dead_code)]
+#[allow(dead_code, reason = "a copy is only kept to be dropped")]
 enum Keeper {
     Held(Halt, Instant),
     Copy(detour::Copy),
