@@ -21,7 +21,7 @@ import { type Column, Table } from "../ui/Table";
 import { toNodes } from "./flame-data";
 import { NothingFound } from "./notes";
 import { type Frame, rowName, SiteName } from "./SiteName";
-import { LineMeasure } from "./Source";
+import { LineFigures } from "./Source";
 import { Stack } from "./Stack";
 
 type Row = Plain<DiffRow>;
@@ -99,6 +99,7 @@ export function Comparison(props: Props) {
       id: "relative",
       label: "%",
       width: 80,
+      spare: true,
       cell: (row) => formatChange(row.before, row.after),
       total: formatChange(before, after),
     },
@@ -166,14 +167,15 @@ export function Comparison(props: Props) {
   const details = selected && (
     <Pane title={rowName(selected)} onClose={() => setSelectedKey(undefined)}>
       {selected.site === undefined && <p class="muted">Only in the base.</p>}
-      <LineMeasure.Provider value={measure}>
+      {/* A site or stack stands for all that have its names, on whichever line. */}
+      <LineFigures.Provider value={{ measure, scope: { site: undefined, stack: undefined } }}>
         <Stack
           key={selected.key}
           frames={selected.stack}
           chosen={selected.blamed && keyOf(selected.blamed)}
           source={selected.site === undefined ? () => null : source}
         />
-      </LineMeasure.Provider>
+      </LineFigures.Provider>
     </Pane>
   );
   return (

@@ -100,6 +100,7 @@ function HeapPanel({ run }: { run: Run }) {
     ...measures.map((each) => ({
       ...figureColumn(each, table?.total, each === sortedBy ? rows : undefined),
       sortable: sortable.includes(each),
+      spare: each !== measure,
     })),
   ];
   const sortColumn = byName ? "name" : sortedBy.id;

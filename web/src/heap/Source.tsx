@@ -4,7 +4,7 @@ import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Source as SourceMessage } from "../generated/heapline/v1/view_pb";
 import { abridge, formatCount } from "../lib/format";
 import { storage } from "../lib/storage";
-import type { Plain } from "../net/messages";
+import type { Plain, Scope } from "../net/messages";
 import { heapScope, survivorScope } from "../state/filters";
 import { useQuery } from "../state/query";
 import { type Measure, shownMeasure, shownQuestion } from "../state/questions";
@@ -40,15 +40,15 @@ function EditorLink({ source }: { source: Source }) {
   );
 }
 
-/** What the figures beside the lines count in a comparison. Elsewhere it is the heap view's question. */
-export const LineMeasure = createContext<Measure | undefined>(undefined);
+/** What the figures beside the lines count, and how their scope differs from the filters. By default as in the heap view. */
+export const LineFigures = createContext<{ measure: Measure; scope?: Scope } | undefined>(undefined);
 
-const useMeasure = () => useContext(LineMeasure) ?? shownMeasure.value;
+const useMeasure = () => useContext(LineFigures)?.measure ?? shownMeasure.value;
 
 function useSource({ function: name, file, line }: Frame, context: number) {
-  let scope = shownQuestion.value.survivors ? survivorScope.value : heapScope.value;
-  // In a comparison, a site or stack stands for all that have its names, on whichever line.
-  if (useContext(LineMeasure)) scope = { ...heapScope.value, site: undefined, stack: undefined };
+  const given = useContext(LineFigures);
+  const usual = shownQuestion.value.survivors ? survivorScope.value : heapScope.value;
+  const scope = given ? { ...heapScope.value, ...given.scope } : usual;
   const query = { function: name, file, line, context, metric: useMeasure().metric };
   return useQuery("source", query, { scope, intervalMs: 500 });
 }

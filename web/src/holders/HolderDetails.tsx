@@ -1,5 +1,6 @@
 import { RootKind } from "../generated/heapline/v1/scan_pb";
 import { drillPatch } from "../heap/Details";
+import { LineFigures } from "../heap/Source";
 import { Stack } from "../heap/Stack";
 import { abridge, formatBytes, formatCount, signed } from "../lib/format";
 import { keyOf } from "../lib/names";
@@ -33,7 +34,8 @@ export function HolderDetails({ row, scan, onClose }: { row: Holder; scan: Scan;
     !isSaved() &&
     site?.blamed && { ...NO_FILTERS, ...drillPatch(BY_FUNCTION, keyOf(site.blamed)) };
   const measure = isLost(row) ? MEASURES.unreachableBytes : MEASURES.liveBytes;
-  const moment = untilPatch(scan.atExit ? undefined : scan.timeNs);
+  const toNs = scan.atExit ? undefined : scan.timeNs;
+  const moment = untilPatch(toNs);
   const tiles = [
     ["Retains", formatBytes(row.retainedBytes)],
     ["In blocks", formatCount(row.retainedBlocks)],
@@ -60,7 +62,11 @@ export function HolderDetails({ row, scan, onClose }: { row: Holder; scan: Scan;
           <a href={linkTo(only)}>All its holders</a>
         </nav>
       )}
-      {site?.blamed && <Stack key={`${row.key} ${site.site}`} frames={site.stack} chosen={keyOf(site.blamed)} />}
+      {site?.blamed && (
+        <LineFigures.Provider value={{ measure, scope: { fromNs: undefined, toNs } }}>
+          <Stack key={`${row.key} ${site.site}`} frames={site.stack} chosen={keyOf(site.blamed)} />
+        </LineFigures.Provider>
+      )}
     </Pane>
   );
 }

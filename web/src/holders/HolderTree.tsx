@@ -91,6 +91,7 @@ function columns(answer: Plain<Holders>): Column<Holder>[] {
       id: "gained blocks",
       label: "Blocks ±",
       width: 80,
+      spare: true,
       cell: ({ gainedBlocks = 0 }) => signed(formatCount)(gainedBlocks),
       faint: ({ gainedBlocks }) => !gainedBlocks,
     },
@@ -106,7 +107,7 @@ function columns(answer: Plain<Holders>): Column<Holder>[] {
       cell: (row) => formatBytes(row.retainedBytes),
       share: answer.base ? undefined : (row) => row.retainedBytes / (total || 1),
     },
-    { id: "blocks", label: "Blocks", width: 80, cell: (row) => formatCount(row.retainedBlocks) },
+    { id: "blocks", label: "Blocks", width: 80, spare: true, cell: (row) => formatCount(row.retainedBlocks) },
   ];
 }
 

@@ -5,7 +5,7 @@ import { toNetNodes } from "../heap/flame-data";
 import { HeapFlame } from "../heap/HeapFlame";
 import { CoverageNotes, describeCoverage } from "../heap/notes";
 import { type Frame, type Row, rowName, SiteName } from "../heap/SiteName";
-import { LineMeasure, Listing } from "../heap/Source";
+import { LineFigures, Listing } from "../heap/Source";
 import { Stack } from "../heap/Stack";
 import { deselect, selectedRow, selectRow } from "../heap/state";
 import { tellingFrames } from "../heap/twins";
@@ -48,9 +48,9 @@ export function savedSource({ function: name, file, line }: Frame, measure: Meas
   if (!source) return null;
   return (
     <div class="source">
-      <LineMeasure.Provider value={measure}>
+      <LineFigures.Provider value={{ measure }}>
         {source.text.length > 0 && <Listing source={source} />}
-      </LineMeasure.Provider>
+      </LineFigures.Provider>
       {source.note && <p class="muted">{abridge(source.note)}</p>}
     </div>
   );
@@ -86,7 +86,11 @@ function SavedHeap({ run }: { run: Run }) {
     },
     ...measures
       .filter((each) => figure(table.total, each) !== undefined)
-      .map((each) => ({ ...figureColumn(each, table.total, each === measure ? rows : undefined), sortable: false })),
+      .map((each) => ({
+        ...figureColumn(each, table.total, each === measure ? rows : undefined),
+        sortable: false,
+        spare: each !== measure,
+      })),
   ];
   const [hidden, missing] = [table.rows.length - rows.length, table.rowCount - table.rows.length];
   const list = (

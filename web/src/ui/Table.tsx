@@ -11,6 +11,8 @@ const ROW_HEIGHT = 26;
 /** No digit is wider, even in a total's bold type. */
 const DIGIT_WIDTH = 7.5;
 const CELL_PADDING = 12;
+/** What a column without a width should have before spare ones are shown. */
+const NAME_WIDTH = 300;
 
 export interface Column<Row> {
   id: string;
@@ -19,6 +21,8 @@ export interface Column<Row> {
   /** Pixels. A column with a width holds figures, aligns right and grows to fit them; the others share the rest. */
   width?: number;
   sortable?: boolean;
+  /** It is left out where the table is narrow, unless it is the sorted one. */
+  spare?: boolean;
   cell(row: Row): ComponentChildren;
   /** Plays down a cell, such as a zero. */
   faint?(row: Row): boolean;
@@ -54,15 +58,27 @@ interface Props<Row> {
   footer?: ComponentChildren;
 }
 
+/** The columns without as many spare ones, from the right, as it takes to fit into `room` pixels. */
+function fitting<Row>({ columns, sort }: Props<Row>, room: number): readonly Column<Row>[] {
+  let excess = columns.reduce((sum, { width }) => sum + (width ?? NAME_WIDTH), CELL_PADDING) - room;
+  const kept = columns.toReversed().filter(({ id, spare, width = 0 }) => {
+    if (excess <= 0 || !spare || id === sort?.column) return true;
+    excess -= width;
+    return false;
+  });
+  return kept.reverse();
+}
+
 /** A table or tree that renders only the rows in sight. */
 export function Table<Row>(props: Props<Row>) {
-  const { columns, rows, rowKey, question, sort, tree } = props;
+  const { rows, rowKey, question, sort, tree } = props;
   const [own, setOwn] = useState<string>();
   const selected = props.onSelect ? props.selected : own;
   const select = props.onSelect ?? ((row: Row) => setOwn(rowKey(row)));
   const id = useId();
   const scroller = useRef<HTMLDivElement>(null);
-  const [sight, setSight] = useState({ top: 0, height: 0 });
+  const [sight, setSight] = useState({ top: 0, height: 0, width: Infinity });
+  const columns = fitting(props, sight.width);
   const [pointing, setPointing] = useState(false);
   const [walking, setWalking] = useState(false);
   const shown = useRef<{ question?: string; slots: Slot<Row>[] }>({ slots: [] });
@@ -77,8 +93,10 @@ export function Table<Row>(props: Props<Row>) {
   const hasTotals = columns.some((column) => column.total !== undefined);
   const headHeight = ROW_HEIGHT * (hasTotals ? 2 : 1);
 
-  const measure = () =>
-    setSight({ top: scroller.current?.scrollTop ?? 0, height: scroller.current?.clientHeight ?? 0 });
+  const measure = () => {
+    const box = scroller.current;
+    if (box) setSight({ top: box.scrollTop, height: box.clientHeight, width: box.offsetWidth });
+  };
   useLayoutEffect(() => {
     const observer = new ResizeObserver(measure);
     if (scroller.current) observer.observe(scroller.current);
