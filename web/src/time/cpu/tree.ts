@@ -59,10 +59,26 @@ export function foldTree(tree: Tree): TreeRow[] {
     Object.assign(first, { chain, selfSamples: chain.reduce((sum, node) => sum + node.selfSamples, 0) });
     for (const index of indices.slice(1)) rows[index] = undefined;
   }
-  const depths: number[] = [];
-  return rows.flatMap((row, index) => {
-    const depth = (depths[nodes.parent[index] ?? -1] ?? -1) + (row ? 1 : 0);
-    depths.push(depth);
-    return row ? Object.assign(row, { depth }) : [];
+  const roots: TreeRow[] = [];
+  const callees = new Map<TreeRow, TreeRow[]>();
+  // For each node, the list that its callees join.
+  const lists: TreeRow[][] = [];
+  rows.forEach((row, index) => {
+    const siblings = lists[nodes.parent[index] ?? -1] ?? roots;
+    const own = row ? [] : siblings;
+    lists.push(own);
+    if (!row) return;
+    siblings.push(row);
+    callees.set(row, own);
   });
+  const listed: TreeRow[] = [];
+  const waiting = roots.reverse().map((row) => Object.assign(row, { depth: 0 }));
+  for (let row = waiting.pop(); row; row = waiting.pop()) {
+    listed.push(row);
+    const below = callees.get(row) ?? [];
+    // They come from all the frames of the chain, each in its own order.
+    if (row.chain) below.sort((a, b) => b.samples - a.samples);
+    for (const callee of below.reverse()) waiting.push(Object.assign(callee, { depth: row.depth + 1 }));
+  }
+  return listed;
 }
