@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { formatBytes, formatCount, formatDuration, formatPercent, formatTime } from "./format";
+import { asSentence, formatBytes, formatCount, formatDuration, formatPercent, formatTime } from "./format";
 
 test("bytes carry into the next unit instead of rounding up to 1024", () => {
   const bytes = [0, 1023, 1024, 10_235, 1_048_575, -1536, 5 * 2 ** 30];
@@ -27,6 +27,12 @@ test("a moment has as many decimals as its resolution needs", () => {
   expect(formatTime(59.999e9, 1e7)).toBe("1:00.00");
   expect(formatTime(3_725_000_500_000, 5e5)).toBe("1:02:05.0005");
   expect(formatTime(5e9, 1e9)).toBe("0:05");
+});
+
+test("each clause of a reason becomes a sentence", () => {
+  expect(asSentence("raise kernel.perf_event_mlock_kb. many ended")).toBe(
+    "Raise kernel.perf_event_mlock_kb. Many ended.",
+  );
 });
 
 test("a small share is not shown as none", () => {

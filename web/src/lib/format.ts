@@ -70,5 +70,5 @@ export const fileName = (path: string) => path.slice(Math.max(path.lastIndexOf("
 
 export const capitalise = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** The server and the SDK give reasons as clauses. */
-export const asSentence = (clause: string) => `${capitalise(clause.replace(/\.$/, ""))}.`;
+/** The server and the SDK give reasons as clauses, with a full stop between two. */
+export const asSentence = (clause: string) => `${clause.replace(/\.$/, "").split(". ").map(capitalise).join(". ")}.`;

@@ -72,7 +72,7 @@ function Timeline({ run }: { run: Run }) {
         <CaptureControls run={run} zones />
       </div>
       {capture?.samplerOn && capture.offCpuStretches > 0 && capture.contextSwitchNote && (
-        <Caveat clause={`Context switches: ${capture.contextSwitchNote}`} />
+        <Caveat about="Context switches" clause={capture.contextSwitchNote} />
       )}
       {capture?.lanesCapped && (
         <Notice>This run has too many threads to draw. The later ones count in the statistics only.</Notice>

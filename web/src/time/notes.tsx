@@ -2,13 +2,13 @@ import { asSentence, formatTime } from "../lib/format";
 import type { Run } from "../state/runs";
 import { Notice, WithCode } from "../ui/notices";
 
-/** What the SDK says that its figures lack. */
-export function Caveat({ clause }: { clause: string | undefined }) {
+/** What the SDK says that its figures lack. Its clause may leave unsaid what it is `about`. */
+export function Caveat({ about, clause }: { about?: string; clause: string | undefined }) {
   if (!clause) return null;
   return (
     <Notice>
       <span>
-        <WithCode text={asSentence(clause)} />
+        <WithCode text={asSentence(about ? `${about}: ${clause}` : clause)} />
       </span>
     </Notice>
   );
@@ -23,6 +23,6 @@ export function Thinned({ stretches }: { stretches: readonly { fromNs: number; t
 
 /** Why a run has no time off the CPU, if it has none. */
 export function whyNoSwitches({ overview: { capture } }: Run): string | undefined {
-  if (capture?.contextSwitchNote) return asSentence(capture.contextSwitchNote);
+  if (capture?.contextSwitchNote) return asSentence(`Context switches: ${capture.contextSwitchNote}`);
   return capture?.offCpuStretches ? undefined : "No context switches were recorded, so time off the CPU is unknown.";
 }

@@ -2,10 +2,10 @@
 import { computed } from "@preact/signals";
 import type { Range } from "../lib/range";
 import { scope, scopeOf, select, selection, show } from "../state/time";
-import { choiceParam, param, perRun, textParam } from "../state/url";
+import { param, perRun, textParam } from "../state/url";
 
 export const zoneSearch = textParam("timeline.q");
-export const panel = choiceParam("timeline.panel", ["zones", "cpu", "waits", "allocations", "counters", "threads"]);
+export const panel = textParam("timeline.panel");
 
 /** Where a zone is. Without a depth, it is the innermost one that fills the selection. */
 export interface ZonePlace {

@@ -1,11 +1,11 @@
 import { useState } from "preact/hooks";
 import { type TreeClock, TreeShape } from "../../generated/heapline/v1/time_view_pb";
-import { abridge, formatDuration, formatInteger, formatTime, plural } from "../../lib/format";
+import { abridge, asSentence, formatDuration, formatInteger, formatTime, plural } from "../../lib/format";
 import { useQuery } from "../../state/query";
 import type { Run } from "../../state/runs";
 import { navigate } from "../../state/url";
 import { Button } from "../../ui/controls";
-import { Empty } from "../../ui/notices";
+import { Empty, WithCode } from "../../ui/notices";
 import { Split } from "../../ui/Split";
 import { Caveat, Thinned } from "../notes";
 import { askedScope } from "../state";
@@ -62,7 +62,7 @@ export function CallTree({ run, lane, compact, clock, withoutIdle }: Props) {
   );
   return (
     <>
-      {!clock && tree.samples > 0 && <Caveat clause={run.overview.capture?.samplerNote} />}
+      {!clock && tree.samples > 0 && <Caveat about="CPU samples" clause={run.overview.capture?.samplerNote} />}
       <Thinned stretches={tree.thinned} />
       {tree.nodes.length === 0 ? (
         <NoSamples run={run} tree={tree} />
@@ -123,7 +123,15 @@ function NoSamples({ run, tree }: { run: Run; tree: Tree }) {
       </Empty>
     );
   }
-  if (capture?.samplerNote) return <Empty title="No CPU samples">{capture.samplerNote}</Empty>;
+  if (capture?.samplerNote) {
+    return (
+      <Empty title="No CPU samples">
+        <p>
+          <WithCode text={asSentence(capture.samplerNote)} />
+        </p>
+      </Empty>
+    );
+  }
   if (capture?.samplerOn) return <Empty title="No CPU samples yet">Threads are sampled only while they run.</Empty>;
   return (
     <Empty title="The sampler is off">

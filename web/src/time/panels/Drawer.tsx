@@ -59,7 +59,9 @@ export function Drawer({ run, zone, wait, thread, highlighted, onHighlight }: Pr
     { value: "counters", label: "Counters" } as const,
     { value: "threads", label: "Threads" } as const,
   ].filter((option) => typeof option === "object");
-  const open = (options.find(({ value }) => value === panel.value) ?? options[0])?.value ?? "zones";
+  // Most unmodified programs have no zones, so they open on the next panel.
+  const usual = options.find(({ value }) => value !== "zones" || capture?.zones || capture?.zonesOn === false);
+  const open = (options.find(({ value }) => value === panel.value) ?? usual)?.value ?? "threads";
 
   return (
     <div class="drawer">
@@ -73,7 +75,7 @@ export function Drawer({ run, zone, wait, thread, highlighted, onHighlight }: Pr
         ) : frame ? (
           <FrameSummary frame={frame} />
         ) : (
-          <RangeSummary frames={frames} />
+          <RangeSummary frames={frames} hasZones={Boolean(capture?.zones)} />
         )}
       </aside>
       <div class="fill">

@@ -9,6 +9,7 @@ import type { Run } from "../../state/runs";
 import { palette } from "../../state/theme";
 import { extent, pausedAt, scopeOf, selection, targetFps } from "../../state/time";
 import { Facts } from "../../ui/Facts";
+import { WithCode } from "../../ui/notices";
 import { cell, isOpen, rangeAt, type ZoneSpan } from "../chart/data";
 import { allocatedFact, timeFact } from "../chart/tips";
 import { zoneColour } from "../colours";
@@ -63,7 +64,11 @@ export function ZoneSummary({ run, zone, frame }: { run: Run; zone: ZoneSpan; fr
           ],
         ]}
       />
-      {why && <p class="muted">{why}</p>}
+      {why && (
+        <p class="muted">
+          <WithCode text={why} />
+        </p>
+      )}
     </>
   );
 }
@@ -91,9 +96,10 @@ export function FrameSummary({ frame }: { frame: Frame }) {
   );
 }
 
-export function RangeSummary({ frames }: { frames?: Frames }) {
+export function RangeSummary({ frames, hasZones }: { frames?: Frames; hasZones: boolean }) {
   const range = selection.value;
   const slowest = frames?.slowest[0];
+  const clickable = [slowest && "frame", hasZones && "zone"].filter(Boolean).join(" or ");
   const about = frames?.approximate ? "≈ " : "";
   const perFrame = (label: string, ns: number) => timeFact(`${label} per frame`, ns / (frames?.count || 1));
   return (
@@ -115,7 +121,7 @@ export function RangeSummary({ frames }: { frames?: Frames }) {
           ]}
         />
       )}
-      {!range && <p class="muted">Click a {slowest ? "frame or " : ""}zone, or drag a range.</p>}
+      {!range && <p class="muted">{clickable ? `Click a ${clickable}, or drag` : "Drag"} a range.</p>}
     </>
   );
 }
