@@ -30,6 +30,15 @@ fn a_scan_at_exit_tells_the_lost_from_the_kept() {
     assert_eq!(crate::scans::overlooked(&recording), [""; 0]);
 }
 
+#[test]
+#[ignore = "tests/run --platform old-glibc"]
+fn a_program_that_has_forbidden_itself_pipes_survives_loading_a_library() {
+    let program = Built::new("pipeless.c", &[]);
+    let plugin = Built::new("plugin.c", &["-shared", "-fPIC"]);
+    let recording = Recording::of(Command::new(program.path()).arg(plugin.path()));
+    assert_eq!(recording.stdout.trim(), "loaded");
+}
+
 /// Another allocator would have stubs, which are of no file, put before our functions.
 #[test]
 #[ignore = "tests/run --platform old-glibc"]

@@ -49,6 +49,7 @@ pub fn before_system_call(number: c_long, [a, b, c]: [usize; 3]) {
         _ => false,
     };
     if confines {
+        crate::platform::note_sandbox();
         withdraw();
     }
 }

@@ -35,7 +35,7 @@ pub(crate) use cpu::{
     preserved_registers, swap_alone, thread_pointer,
 };
 pub(crate) use inspect::Process;
-pub(crate) use loader::{leave_sdk_note, malloc_is_glibcs};
+pub(crate) use loader::{leave_sdk_note, malloc_is_glibcs, note_sandbox};
 #[cfg(feature = "__c-library")]
 pub(crate) use unwind::trace::{caller_of_sdk, is_loaded};
 pub(crate) use unwind::{Unwinder, may_be_in_signal_handler};

@@ -7,7 +7,17 @@ use crate::platform::linux::{
     shelter::HeldSignals,
     trial::{self, Call},
 };
-use std::ffi::c_int;
+use std::{
+    ffi::c_int,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
+
+/// The program is about to get a seccomp filter which the trial has not met, and which may punish making a pipe.
+pub(crate) fn note_sandbox() {
+    IS_CONFINED.store(true, Relaxed);
+}
 
 /// Keeps two descriptors open, so it is only for a moment.
 pub(super) struct Copier {
@@ -23,6 +33,9 @@ impl Copier {
     }
 
     pub fn new() -> Option<Self> {
+        if IS_CONFINED.load(Relaxed) {
+            return None;
+        }
         let (_held, mut ends) = (HeldSignals::new(), [0; 2]);
         let place = (&raw mut ends).expose_provenance() as i64;
         let flags = (libc::O_CLOEXEC | libc::O_NONBLOCK).into();

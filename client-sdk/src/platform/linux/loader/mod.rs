@@ -6,6 +6,7 @@ mod copier;
 mod list;
 mod object;
 
+pub(crate) use copier::note_sandbox;
 pub(super) use object::{LinkMap, Object, build_id_among};
 
 use object::Found;
