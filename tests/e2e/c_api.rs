@@ -108,7 +108,8 @@ fn check_every_function(platform: &Platform, language: &str, standard: &str) {
         }
         output_of(build.arg("-o").arg(&path));
         let mut program = Command::new(path);
-        program.arg(&dump);
+        // Cargo's path leads to the usual build of the library.
+        program.arg(&dump).env_remove("LD_LIBRARY_PATH");
         program
     };
     assert_eq!(output_of(&mut build(None)), "");

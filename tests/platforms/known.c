@@ -87,6 +87,20 @@ OWN void map(void) { KEEP(mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MA
 
 OWN void in_child(void) { KEEP(malloc(71)); }
 
+/* musl puts some of these in the spare ends of libraries' pages. The child allocates only if all are as they were. */
+OWN int fork_with_blocks(void) {
+    enum { COUNT = 500 };
+    static char *blocks[COUNT];
+    for (int i = 0; i < COUNT; i++) blocks[i] = memset(malloc(8 * i + 1), 'x', 8 * i + 1);
+    if (fork()) return 1;
+    for (int i = 0; i < COUNT; i++) {
+        for (int at = 0; at <= 8 * i; at++)
+            if (blocks[i][at] != 'x') abort();
+        free(blocks[i]);
+    }
+    return 0;
+}
+
 OWN void spin(void) {
     for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC;)
         for (int i = 0; i < 1000000; i++) KEEP(i);
@@ -154,7 +168,7 @@ int main(int count, char **arguments) {
         atexit(at_the_end);
         printf("%ld\n", sysconf(_SC_PAGESIZE));
     } else if (!strcmp(arguments[1], "family")) {
-        if (fork() == 0) return in_child(), 0;
+        if (fork_with_blocks() == 0) return in_child(), 0;
         wait(NULL);
         execl(arguments[0], "known", "heap", "2", "3", "4", "5", "6", "7", "8", "9", NULL);
     } else if (!strcmp(arguments[1], "spin")) {

@@ -37,7 +37,10 @@ pub(super) unsafe fn restore() -> bool {
 }
 
 struct Image {
+    /// Whole pages.
     variables: Range<usize>,
+    /// Their two ends, outside the segment. musl's loader gives those to `malloc`, so they are the program's.
+    margins: [Range<usize>; 2],
     /// The pages that are not all zeros, by their offsets.
     pages: Vec<(usize, Box<[u8]>)>,
     /// Where every thread has our thread-locals, counted from its descriptor.
@@ -64,6 +67,10 @@ impl Image {
         let Range { start, end } = library.range(writable);
         let variables = start.max(fixed_until) / page_bytes() * page_bytes()
             ..end.next_multiple_of(page_bytes());
+        let margins = [
+            variables.start..start.max(variables.start),
+            end..variables.end,
+        ];
         let mut pages = Vec::new();
         for address in variables.clone().step_by(PAGE) {
             // SAFETY: the page is ours, and nothing changes it while it is read.
@@ -81,6 +88,7 @@ impl Image {
         let thread_locals = offset..offset.wrapping_add(template.p_memsz as usize);
         Some(Self {
             variables,
+            margins,
             pages,
             thread_locals,
             initial_thread_locals: library.contents(template),
@@ -96,8 +104,8 @@ impl Image {
             libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
         );
         let replace = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
-        // SAFETY: the copy is new and as long as the variables, which it replaces in one step. The caller
-        // vouches that nobody is using them or the thread-locals.
+        // SAFETY: the copy is new and as long as the variables, which hold the margins and which it replaces in one
+        // step. The caller vouches that nobody is using them or the thread-locals.
         unsafe {
             let copy = libc::mmap(ptr::null_mut(), length, access, kind, -1, 0);
             if copy == libc::MAP_FAILED {
@@ -107,6 +115,14 @@ impl Image {
                 copy.cast::<u8>()
                     .add(*offset)
                     .copy_from_nonoverlapping(page.as_ptr(), PAGE);
+            }
+            for margin in &self.margins {
+                copy.cast::<u8>()
+                    .add(margin.start - self.variables.start)
+                    .copy_from_nonoverlapping(
+                        ptr::with_exposed_provenance(margin.start),
+                        margin.len(),
+                    );
             }
             if libc::syscall(
                 libc::SYS_mremap,
