@@ -96,8 +96,16 @@ impl Buffered {
             for record in ring.records().take_while(|record| record.time_ns <= end_ns) {
                 taken[index] += record.bytes();
                 time_ns = record.time_ns;
-                if let Some(Content::Mapped(mapping)) = record.content() {
-                    self.code.expect(time_ns, mapping.range);
+                let before_ns = std::mem::replace(&mut self.latest_ns[index], time_ns);
+                match record.content() {
+                    Some(Content::Mapped(mapping)) => self.code.expect(time_ns, mapping.range),
+                    // The gap is that in the ring: the kernel stamps this a moment later than the record behind it.
+                    Some(Content::Lost(records)) => {
+                        let periods = time_ns.saturating_sub(before_ns) / settings.period_ns + 1;
+                        self.has_overflowed = true;
+                        visit(Observation::Dropped(records.min(periods)));
+                    }
+                    _ => {}
                 }
                 steps.push((time_ns, Step::Record(record, index)));
             }
@@ -115,17 +123,9 @@ impl Buffered {
                 }
                 continue;
             };
-            let gap_ns =
-                time_ns.saturating_sub(std::mem::replace(&mut self.latest_ns[index], time_ns));
             let (thread, processor) = (record.thread, rings[index].processor);
             let is_fault = || self.coverage.fault_events.contains(&record.event);
             match record.content() {
-                Some(Content::Lost(records)) => {
-                    self.has_overflowed = true;
-                    visit(Observation::Dropped(
-                        records.min(gap_ns / settings.period_ns + 1),
-                    ));
-                }
                 _ if record.process != process => {}
                 Some(Content::Sample(sample))
                     if is_fault() && !self.process.is_sdk_thread(thread)
@@ -171,7 +171,7 @@ impl Buffered {
                     self.code.clear();
                     self.schedule.forget_threads();
                 }
-                Some(Content::Started(thread)) => self.schedule.begin(thread),
+                Some(Content::Started(started)) => self.schedule.begin(started, thread),
                 Some(Content::Ended) => self.schedule.end(thread, time_ns),
                 _ => {}
             }
@@ -219,7 +219,10 @@ impl Source for Buffered {
         self.has_lost_track |= has_overflowed;
         if self.stopped_ns.is_some() {
             self.schedule.end_stretches(end_ns, visit);
-        } else if end_ns - self.reported_ns >= REPORT_INTERVAL_NS {
+            return;
+        }
+        self.schedule.set_spawners_apart();
+        if end_ns - self.reported_ns >= REPORT_INTERVAL_NS {
             self.schedule
                 .report_stretches(self.reported_ns, end_ns, visit);
             self.reported_ns = end_ns;
@@ -244,7 +247,19 @@ impl Source for Buffered {
         });
         let mut notes: Vec<_> = self.coverage.note().into_iter().chain(overflow).collect();
         let context_switches = notes.join(". ");
-        notes.extend(self.schedule.note(self.coverage.settings.period_ns));
+        if self
+            .schedule
+            .misses_threads(self.coverage.settings.period_ns)
+        {
+            let remedy = if self.has_overflowed {
+                ""
+            } else {
+                "; raise HEAPLINE_CPU_HZ"
+            };
+            notes.push(format!(
+                "many threads ended before their first sample, so their work is missing{remedy}"
+            ));
+        }
         if let Some(Err(error)) = &self.scripts {
             notes.push(format!(
                 "samples lack Python's frames, because the process's memory cannot be read: {error}"

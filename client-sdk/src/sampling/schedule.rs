@@ -4,6 +4,11 @@ use super::{Observation, Visit};
 use crate::platform::{inspect::Process, perf};
 use rustc_hash::FxHashMap;
 
+/// A thread is a spawner once so many of those that it has started have ended.
+const SPAWNERS_ENDS: u32 = 4;
+/// Each takes a descriptor.
+const MAX_SPAWNERS: usize = 32;
+
 #[derive(Clone, Copy, Default)]
 enum Whereabouts {
     #[default]
@@ -22,6 +27,10 @@ struct Thread {
     ran_ns: u64,
     /// For each processor on which the thread was sampled, the event that did so.
     events: Vec<(u32, u64)>,
+    /// The thread that started it, if we saw that.
+    starter: u32,
+    /// How many of those that it has started have ended.
+    ends: u32,
 }
 
 impl Thread {
@@ -58,6 +67,8 @@ pub(super) struct Schedule {
     samples: u64,
     /// The CPU time of the threads that ended without a sample.
     unsampled_ns: u64,
+    new_spawners: Vec<u32>,
+    spawners: FxHashMap<u32, perf::Event>,
 }
 
 impl Schedule {
@@ -67,6 +78,8 @@ impl Schedule {
             threads: FxHashMap::default(),
             samples: 0,
             unsampled_ns: 0,
+            new_spawners: Vec::new(),
+            spawners: FxHashMap::default(),
         }
     }
 
@@ -102,18 +115,33 @@ impl Schedule {
         self.threads.len()
     }
 
-    pub fn begin(&mut self, id: u32) {
+    pub fn begin(&mut self, id: u32, starter: u32) {
         self.threads.remove(&id);
-        self.thread(id);
+        self.thread(id).starter = starter;
     }
 
     pub fn end(&mut self, id: u32, time_ns: u64) {
-        if let Some(mut thread) = self.threads.remove(&id)
-            && thread.events.is_empty()
-            && !thread.is_ours
-        {
+        let Some(mut thread) = self.threads.remove(&id).filter(|it| !it.is_ours) else {
+            return;
+        };
+        if thread.events.is_empty() {
             thread.stop_running(time_ns);
             self.unsampled_ns += thread.ran_ns;
+        }
+        if let Some(starter) = self.threads.get_mut(&thread.starter) {
+            starter.ends = starter.ends.saturating_add(1);
+            (self.new_spawners).extend((starter.ends == SPAWNERS_ENDS).then_some(thread.starter));
+        }
+    }
+
+    /// Where a thread makes way for one that it has started, the kernel hands its events over, to save time. If that
+    /// one ends, the time since the last sample goes with it, and a spawner would hardly ever be sampled.
+    pub fn set_spawners_apart(&mut self) {
+        self.spawners.retain(|id, _| self.threads.contains_key(id));
+        for id in std::mem::take(&mut self.new_spawners) {
+            if self.spawners.len() < MAX_SPAWNERS && self.threads.contains_key(&id) {
+                (self.spawners).extend(perf::Event::set_apart(id).map(|event| (id, event)));
+            }
         }
     }
 
@@ -168,10 +196,8 @@ impl Schedule {
     }
 
     /// A thread's first sample comes after a whole period, so shorter threads have none.
-    pub fn note(&self, period_ns: u64) -> Option<String> {
+    pub fn misses_threads(&self, period_ns: u64) -> bool {
         let missed = self.unsampled_ns / period_ns;
-        (missed >= 10 && missed * 10 >= self.samples).then(|| {
-            "many threads ended before their first sample, so their work is missing; raise HEAPLINE_CPU_HZ".into()
-        })
+        missed >= 10 && missed * 10 >= self.samples
     }
 }

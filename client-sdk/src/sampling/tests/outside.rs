@@ -254,6 +254,14 @@ fn brief_threads_are_sampled_or_else_the_notes_say_so() {
 }
 
 #[test]
+fn a_thread_that_starts_brief_ones_keeps_its_samples() {
+    let (scene, stacks) = play(&[], &["spawner"]);
+    let samples = count_whole(&stacks, "spawn_and_burn burn") + scene.seen.dropped as usize;
+    // It burns for over 400 periods, some of which pass before it is found out.
+    assert!((280..700).contains(&samples), "{samples}");
+}
+
+#[test]
 fn a_thread_outlives_the_main_one() {
     let (_, stacks) = play(&[], &["orphan"]);
     assert!(count_whole(&stacks, "brief burn") > 10, "{stacks:?}");
@@ -319,6 +327,26 @@ fn samples_that_find_no_room_are_counted() {
     assert!(
         scene.seen.dropped > 0 && (1500..4500).contains(&total),
         "{total}"
+    );
+}
+
+#[test]
+fn so_are_those_between_records_that_still_find_room() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = compile(folder.path(), "subject", &[]);
+    let mut scene = Scene::begin(&program, &["restless"], 5000);
+    // Long enough to fill a ring, after which only context switches fit.
+    for _ in 0..2 {
+        std::thread::sleep(Duration::from_millis(70));
+        scene.seen.harvest(&mut scene.sampler);
+    }
+    let Seen {
+        stacks, dropped, ..
+    } = &scene.play().seen;
+    let total = stacks.len() as u64 + dropped;
+    assert!(
+        (850..1500).contains(&total),
+        "{total}, of which {dropped} dropped"
     );
 }
 

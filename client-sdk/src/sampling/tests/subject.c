@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,6 +56,22 @@ FRAME void use_plugin(const char *path, int deletes) {
     if (!deletes) dlclose(plugin);
 }
 
+FRAME void *nothing(void *unused) { return 0; }
+
+// On one processor, each thread takes over from its starter.
+FRAME void *spawn_and_burn(void *unused) {
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    sched_setaffinity(0, sizeof here, &here);
+    for (int i = 0; i < 1000; i++) {
+        pthread_t thread;
+        pthread_create(&thread, 0, nothing, 0), pthread_join(thread, 0);
+        burn(400);
+    }
+    return 0;
+}
+
 static void run_threads(int count, void *(*work)(void *), long argument) {
     pthread_t threads[count];
     for (int i = 0; i < count; i++) pthread_create(&threads[i], 0, work, (void *)argument);
@@ -76,6 +93,8 @@ int main(int count, char **arguments) {
     SCENE("odd frames") signal(SIGUSR1, on_signal), raise(SIGUSR1), ask_time();
     SCENE("sleep") run_threads(60, nap, 0), getchar();
     SCENE("brief") for (int i = 0; i < 20; i++) run_threads(5, brief, 2000);
+    SCENE("spawner") run_threads(1, spawn_and_burn, 0);
+    SCENE("restless") for (int i = 0; i < 200; i++) burn(1000), usleep(1);
     SCENE("orphan") pthread_create(&thread, 0, brief, (void *)50000), pthread_exit(0);
     SCENE("plugins") for (int i = 0; i < 10; i++) use_plugin(arguments[2 + i % 2], 0);
     SCENE("deleted") use_plugin(arguments[2], 1), getchar();

@@ -176,6 +176,13 @@ impl Event {
         }
     }
 
+    /// An event that is not inherited. While a thread has one, the kernel never trades its events for another's.
+    pub fn set_apart(thread: u32) -> Option<Self> {
+        // The program may have entered a sandbox by now.
+        check_access().ok()?;
+        IDLE.open(thread, ANY_PROCESSOR).ok().map(Self)
+    }
+
     fn sampling(attributes: Attributes, thread: u32, ring: &Ring) -> io::Result<Self> {
         const SET_OUTPUT: libc::Ioctl = 0x2405;
         let open = |inheritance| {
