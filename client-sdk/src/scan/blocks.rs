@@ -37,6 +37,12 @@ impl Blocks {
         self.starts.len()
     }
 
+    pub(super) fn retain(&mut self, is_kept: impl Fn(u64) -> bool) {
+        let mut starts = self.starts.iter();
+        (self.records).retain(|_| starts.next().is_some_and(|&start| is_kept(start)));
+        self.starts.retain(|&start| is_kept(start));
+    }
+
     pub(super) fn addresses(&self, index: usize) -> Range<u64> {
         self.starts[index]..self.starts[index] + self.records[index].size()
     }

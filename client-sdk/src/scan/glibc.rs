@@ -16,6 +16,11 @@ const HEAP_BYTES: u64 = 64 << 20;
 const MAX_PREAMBLE: u64 = PAGE;
 /// Larger chunks never lie on a list that leaves them marked as in use.
 const MAX_LISTED_CHUNK: u64 = 1040;
+/// Nor on a fast bin, whatever `mallopt` says.
+const MAX_FAST_CHUNK: u64 = 160;
+/// The chunk that is a thread's cache, before glibc 2.30 and since. It ends with the first link of each list.
+const CACHE_CHUNKS: [u64; 2] = [0x250, 0x290];
+const CACHE_LISTS: u64 = 64;
 const MAX_LIST_STEPS: usize = 16;
 /// No version's `struct pthread` is longer.
 pub(super) const CONTROL_BLOCK_BYTES: u64 = PAGE;
@@ -56,8 +61,11 @@ pub(super) fn chunk_of(block: &Range<u64>, pages: &mut Pages) -> Option<u64> {
 }
 
 /// Tells the chunks that are in use from those that are free.
-#[derive(Default)]
 pub(super) struct Chunks {
+    /// glibc scrambles links since 2.32, and some builds did so earlier.
+    may_have_plain_links: bool,
+    /// Otherwise blocks from before the run are among the chunks, and one may still have the link that it once had.
+    knows_all_blocks: bool,
     /// By page, a bit for each block that has been found on a free list. Following a list mostly takes a system call
     /// for each step, and a program that frees all at its end leaves millions. This takes about 1/64 of the pages' size.
     listed: FxHashMap<u64, [u64; (PAGE / HEADER / 64) as usize]>,
@@ -70,6 +78,23 @@ fn bit_of(block: u64) -> (u64, usize, u64) {
 }
 
 impl Chunks {
+    /// Up to 2.33, the library's file has the version in its name.
+    pub fn new<'a>(
+        mut mapped_files: impl Iterator<Item = &'a str>,
+        knows_all_blocks: bool,
+    ) -> Self {
+        Self {
+            may_have_plain_links: mapped_files.any(|path| path.contains("/libc-2.")),
+            knows_all_blocks,
+            listed: FxHashMap::default(),
+        }
+    }
+
+    /// The last chunk of a fast bin with plain links shows as free only by the one before it, which may lie anywhere.
+    pub fn has_proved_free(&self, block: u64) -> bool {
+        self.may_have_plain_links && self.is_listed(block)
+    }
+
     /// Adds the blocks that are in use among the chunks from `first` to `end`, where a chunk in use begins or the heap
     /// ends. False, with nothing added, if the chunks do not fit there.
     pub fn add_used(
@@ -90,8 +115,10 @@ impl Chunks {
                 used.truncate(before);
                 return false;
             }
-            let is_listed =
-                size <= MAX_LISTED_CHUNK && self.is_on_a_free_list(chunk + HEADER, size, pages);
+            let is_listed = size <= MAX_LISTED_CHUNK
+                && (self.is_on_a_free_list(chunk + HEADER, size, pages)
+                    || self.may_have_plain_links
+                        && self.is_on_a_plain_list(chunk + HEADER, size, pages));
             let block = chunk + HEADER..chunk + size + 8;
             chunk += size;
             // Past the heap's last chunk, which is free, this reads as zero or is not the header of anything.
@@ -136,10 +163,35 @@ impl Chunks {
                 _ => return false,
             };
         }
-        for (page, word, bit) in path[..steps].iter().copied().map(bit_of) {
-            self.listed.entry(page).or_default()[word] |= bit;
-        }
+        path[..steps].iter().for_each(|&block| self.list(block));
         true
+    }
+
+    /// Such links look like a program's own, but for two things: a thread's cache signs its chunks with its address,
+    /// and a fast bin links headers. A bin's only chunk passes for one in use, which at worst hides a loss.
+    fn is_on_a_plain_list(&mut self, block: u64, size: u64, pages: &mut Pages) -> bool {
+        let [link, key] = [block, block + 8].map(|at| pages.word(at));
+        let size_at = |chunk: u64| {
+            let is_chunk = chunk > 0 && chunk.is_multiple_of(16) && chunk >> 47 == 0;
+            is_chunk.then(|| pages.distant_words::<2>(chunk)[1] & !7)
+        };
+        if self.knows_all_blocks && size <= MAX_FAST_CHUNK && size_at(link) == Some(size) {
+            self.list(link + HEADER);
+            return true;
+        }
+        let cache = size_at(key.wrapping_sub(HEADER)).filter(|it| CACHE_CHUNKS.contains(it));
+        cache.is_some_and(|cache_size| {
+            let lists = key - HEADER + cache_size - 8 * CACHE_LISTS;
+            let [first] = pages.distant_words(lists + size.saturating_sub(MIN_CHUNK) / 2);
+            let next = |&block: &u64| Some(pages.distant_words::<1>(block)[0]);
+            let list = std::iter::successors(Some(first), next).take(MAX_LIST_STEPS);
+            list.take_while(|&it| it != 0).any(|it| it == block)
+        })
+    }
+
+    fn list(&mut self, block: u64) {
+        let (page, word, bit) = bit_of(block);
+        self.listed.entry(page).or_default()[word] |= bit;
     }
 
     fn is_listed(&self, block: u64) -> bool {

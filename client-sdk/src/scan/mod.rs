@@ -99,7 +99,7 @@ pub(crate) fn scan(
     });
     let threads = Vec::from_iter(threads);
     let territory = Territory::survey(&written, &code, &threads, &inventory, &mut pages);
-    let unknown = territory.unknown_blocks(&inventory, &mut pages)?;
+    let unknown = territory.unknown_blocks(&written, &inventory, &mut pages)?;
     // An allocator in the executable maps its own tables as the program might map anything.
     let has_library = || code.iter().any(|file| is_allocator(file.module()));
     let has_read_gaps = unknown.has_gaps || !inventory.malloc_is_glibcs && !has_library();

@@ -242,11 +242,13 @@ impl<'a> Territory<'a> {
     /// What else than the run's blocks may be in use in the allocators' memory. It counts only if it can be reached.
     pub fn unknown_blocks(
         &self,
+        written: &Written,
         inventory: &Inventory,
         pages: &mut Pages,
     ) -> Result<Unknown, Refusal> {
         let (known, mut unknown, mut found) = (&inventory.blocks, Unknown::default(), Vec::new());
-        let mut chunks = glibc::Chunks::default();
+        let files = written.regions.iter().map(|it| &*it.name);
+        let mut chunks = glibc::Chunks::new(files, inventory.is_whole);
         for (addresses, kind) in self.stretches() {
             let end = match kind {
                 Use::Chunks(end) => end.min(addresses.end),
@@ -282,6 +284,7 @@ impl<'a> Territory<'a> {
                 }
             }
         }
+        (unknown.blocks).retain(|block| !chunks.has_proved_free(block));
         Ok(unknown)
     }
 }
