@@ -41,6 +41,15 @@ fn printed(folder: &Path, line: &str) -> String {
 }
 
 #[test]
+fn the_frames_of_a_file_without_a_heap_do_not_seem_to_allocate_nothing() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let report = printed(&fixtures, "report easy-v2.1.0.prof");
+    let slowest = report.lines().find(|line| line.ends_with("frame 0"));
+    let cells = Vec::from_iter(slowest.unwrap().split_whitespace());
+    assert_eq!(cells[..6], ["4.1", "ms", "0", "ns", "-", "-"]);
+}
+
+#[test]
 fn folded_stacks_have_every_metric() {
     let folder = folder_with("game", &Script::new(1, GAME));
     for (options, expected) in [

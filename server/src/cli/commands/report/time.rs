@@ -2,13 +2,14 @@
 
 use super::cpu::{self, CpuArgs};
 use crate::cli::text::{TextTable, write_note};
+use crate::model::program::PoolId;
 use crate::query::range::{Range, filter_of, without_filters};
 use crate::query::time;
 use crate::run::RunState;
 use crate::words::{bytes, count, duration};
 use anyhow::{Result, bail};
 use heapline_proto::v1::{
-    CallTree, Capture, CounterStatistics, FrameStatistics, FramesQuery, Scope, ThreadTimes,
+    CallTree, Capture, CounterStatistics, Figure, FrameStatistics, FramesQuery, Scope, ThreadTimes,
     ThreadsQuery, TimeRange, ZoneStatistics, ZonesQuery,
 };
 use heapline_proto::{OPEN_SPANS_SUFFIX, SPAN_LATENCY_SUFFIX};
@@ -40,6 +41,8 @@ pub(super) struct TimeAnswers {
     /// What the zones leave out.
     thinned: Vec<TimeRange>,
     time_coverage: TimeCoverage,
+    #[serde(skip)]
+    has_heap: bool,
 }
 
 /// What the figures about time cover.
@@ -99,6 +102,7 @@ impl TimeArgs {
                 is_whole: Range::new(run, scope)?.is_whole(),
             },
             capture,
+            has_heap: run.model.has(Figure::Heap, PoolId::HEAP),
         })
     }
 
@@ -134,7 +138,7 @@ impl TimeArgs {
                 .frame_times
                 .iter()
                 .filter(|frames| frames.count > 0)
-                .try_for_each(|frames| write_frames(out, frames))?;
+                .try_for_each(|frames| write_frames(out, frames, answers.has_heap))?;
             write_zones(out, &answers.zones, limit as usize)?;
             write_spans(out, &answers.zones, limit as usize)?;
             write_counters(out, &answers.counters)?;
@@ -169,7 +173,7 @@ fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| "-".into())
 }
 
-fn write_frames(out: &mut dyn Write, frames: &FrameStatistics) -> io::Result<()> {
+fn write_frames(out: &mut dyn Write, frames: &FrameStatistics, has_heap: bool) -> io::Result<()> {
     let [median, p99] =
         [frames.median_ns, frames.p99_ns].map(|time| quantile(time, frames.approximate));
     writeln!(
@@ -190,8 +194,8 @@ fn write_frames(out: &mut dyn Write, frames: &FrameStatistics) -> io::Result<()>
         table.row([
             duration(frame.duration_ns),
             duration(frame.start_ns),
-            count(frame.allocations),
-            bytes(frame.allocated_bytes),
+            or_dash(has_heap.then(|| count(frame.allocations))),
+            or_dash(has_heap.then(|| bytes(frame.allocated_bytes))),
             duration(frame.gc_ns),
             duration(frame.overhead_ns),
             format!("frame {}", frame.index),
