@@ -150,6 +150,18 @@ fn each_versions_sampled_heap_keeps_its_weights() {
     }
 }
 
+#[test]
+fn a_recording_of_python_keeps_its_lines_and_its_ending() {
+    let stored = fs::read(fixture("v1.1", "python.heapline")).unwrap();
+    let recording = Recording::from_bytes(&stored);
+    // An array of 99,999 bytes has a terminator, and an object of 56.
+    assert_eq!(
+        recording.folded("live-bytes").under(&["keep (<string>:2)"]),
+        7 * (100_000 + 56)
+    );
+    assert_eq!(recording.report()["ending"]["exit_status"], 3);
+}
+
 /// Advice, and the way that stacks are shown, may improve.
 fn keep_figures(value: &mut Value) {
     match value {
