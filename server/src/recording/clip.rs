@@ -9,7 +9,7 @@ use crate::run::{Run, RunState, RunWriter, Target};
 use anyhow::Result;
 use heapline_proto::parts::Parts;
 use heapline_proto::v1::record::Kind;
-use heapline_proto::v1::{CounterValue, End, LiveBlocks, PlotKind, RunInfo, Symbols};
+use heapline_proto::v1::{CounterValue, End, LiveBlocks, PlotKind, RunInfo, Snapshot, Symbols};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl RunState {
             .index
             .chunks
             .partition_point(|chunk| chunk.label.next_snapshot < numbers.start);
-        let mut copied = Ok(());
+        let (mut copied, mut next) = (Ok(()), numbers.start);
         self.read_records(
             first,
             Parts::ALL,
@@ -59,7 +59,15 @@ impl RunState {
                     _ => return ControlFlow::Continue(()),
                 };
                 if numbers.contains(&number) {
-                    copied = push(record);
+                    if let Kind::Snapshot(snapshot) = &record
+                        && number > next
+                    {
+                        copied = self.copy_state_before(snapshot, &mut push);
+                    }
+                    if copied.is_ok() {
+                        copied = push(record);
+                    }
+                    next = next.max(number + 1);
                 }
                 if copied.is_ok() && number < numbers.end {
                     ControlFlow::Continue(())
@@ -69,6 +77,9 @@ impl RunState {
             },
         )?;
         copied?;
+        if next < numbers.end {
+            self.copy_state(to, &mut push)?;
+        }
 
         let [from_s, to_s] = [from, to].map(|ledger| ledger.time_ns as f64 / 1e9);
         push(Kind::Warning(format!(
@@ -141,6 +152,19 @@ impl RunState {
         })
     }
 
+    /// Where snapshots were thinned or lost with the disk, only a checkpoint knows the sites, and no record says them.
+    fn copy_state_before(
+        &self,
+        snapshot: &Snapshot,
+        push: &mut impl FnMut(Kind) -> Result<()>,
+    ) -> Result<()> {
+        let before = self.ledger_at(snapshot.start_ns)?;
+        if before.next_snapshot == snapshot.number {
+            self.copy_state(&before, push)?;
+        }
+        Ok(())
+    }
+
     /// A baseline and its live blocks, unless the cut is the start of the run.
     fn copy_state(&self, at: &Ledger, push: &mut impl FnMut(Kind) -> Result<()>) -> Result<()> {
         let Some(mut baseline) = at.to_baseline(&self.model.tables) else {
@@ -160,7 +184,7 @@ impl RunState {
         let snapshot = baseline.snapshot;
         push(Kind::Baseline(baseline))?;
 
-        let mut all_known = true;
+        let mut all_known = at.time_ns >= self.model.thinned_until_ns;
         for &pool in at.pools.keys() {
             let keep = |live: &mut Vec<Block>, block: &Block| live.push(*block);
             let (parts, known) =

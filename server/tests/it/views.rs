@@ -1,14 +1,14 @@
 //! Every view of one range and filter gives the same figures. `queries` checks that they are the right ones.
 
 use crate::process::{Server, eventually, heapline, run_path};
-use crate::queries::{history, run_of, scope};
+use crate::queries::{TIGHT, history, info, run_of, scope};
 use crate::script::{Script, records};
 use heapline_proto::v1::*;
 use heapline_server::formats::export::{ExportOptions, Format, Weight, export};
 use heapline_server::formats::load::Loader;
 use heapline_server::query;
 use heapline_server::query::heap::{self, figure, metric_name};
-use heapline_server::run::{Run, RunState};
+use heapline_server::run::{Run, RunState, RunWriter, Target};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -292,6 +292,44 @@ fn check_clip(run: &RunState, scope: &Scope, metric: Metric) {
     assert_eq!(statistics(&clip, &cuts), statistics(run, &cuts));
     let blocks = |run, scope| heap::blocks(run, scope, &BlocksQuery::default()).unwrap();
     assert_eq!(blocks(&clip, &cuts), blocks(run, &cuts));
+}
+
+#[test]
+fn a_range_of_a_thinned_run_is_exported_with_its_sites() {
+    let steps = (0..40).map(|n| format!("alloc b{n} 8 main>game::f{n}; frame;"));
+    let (script, folder) = (
+        Script::new(1, &steps.collect::<String>()),
+        tempfile::tempdir().unwrap(),
+    );
+    let target = Target::Folder {
+        path: folder.path().into(),
+        segment_bytes: 2000,
+    };
+    let mut writer = RunWriter::create(info(&script.records), target);
+    writer.spacing = TIGHT;
+    for record in &script.records[1..] {
+        writer.push(record.clone()).unwrap();
+    }
+    assert!(writer.thin().unwrap());
+    loop {
+        let run = writer.run().read();
+        for to_ns in [10_000_000, 70_000_000] {
+            let scope = Scope {
+                to_ns: Some(to_ns),
+                ..Scope::default()
+            };
+            let clip = opened(&exported(&run, &scope, Format::Heapline, Metric::LiveBytes).0);
+            assert_eq!(
+                total(&clip.read(), &Scope::default(), Metric::LiveBytes),
+                total(&run, &scope, Metric::LiveBytes),
+                "to {to_ns}, thinned until {}",
+                run.model.thinned_until_ns
+            );
+        }
+        if !writer.thin().unwrap() {
+            break;
+        }
+    }
 }
 
 proptest! {
