@@ -272,6 +272,20 @@ fn expect(folder: &TempDir, cases: &[(&str, i32, &str)]) {
 }
 
 #[test]
+fn a_pool_that_stands_still_after_the_warm_up_has_its_peak() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = Script::new(1, "alloc a 800 main>upload pool=gpu; cut; cut; cut; end");
+    save(&folder, "still", &script);
+    expect(
+        &folder,
+        &[
+            ("still --pool gpu --warm-up 3ms --max-peak 800", 0, "Passed"),
+            ("still --pool gpu --warm-up 3ms --max-peak 799", 1, "upload"),
+        ],
+    );
+}
+
+#[test]
 fn filters_keep_a_budget_to_their_sites() {
     let folder = folder();
     let text = "alloc a 10 main>draw tag=ui; alloc b 200 main>read thread=io; alloc p 3000 main>draw pool=gpu; \

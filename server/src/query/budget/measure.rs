@@ -389,6 +389,11 @@ impl<'a> Measured<'a> {
                     highest = *point;
                 }
             })?;
+        // A pool has no points for as long as it stands still.
+        let live_bytes = self.run.model.totals(self.pool).live_bytes;
+        if highest.high_bytes < live_bytes {
+            (highest.high_bytes, highest.end_ns) = (live_bytes, self.run.model.position.time_ns);
+        }
         if highest.high_bytes >= peak_bytes {
             return Ok(Reading {
                 value: highest.high_bytes,
