@@ -285,6 +285,53 @@ fn a_pool_that_stands_still_after_the_warm_up_has_its_peak() {
     );
 }
 
+/// The first process is at its peak before 3 ms, and has a lower spike between its cuts at 4 and 7 ms.
+fn tree() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let processes = [
+        (
+            "tree.heapline",
+            "alloc t 5000 main>load; free t; cut; cut; alloc s 900 main>spike; free s; cut; end",
+        ),
+        (
+            "tree.2.heapline",
+            "alloc a 10 main; cut; cut; cut; cut; cut; cut; end",
+        ),
+    ];
+    for (id, (name, text)) in (1..).zip(processes) {
+        let mut script = Script::new(id, text);
+        if let Some(Kind::Run(info)) = &mut script.records[0].kind {
+            info.tree_id = "tree".into();
+        }
+        save(&folder, name, &script);
+    }
+    folder
+}
+
+#[test]
+fn a_warm_up_hides_nothing_later_in_a_tree() {
+    let folder = tree();
+    expect(
+        &folder,
+        &[
+            ("tree.heapline --warm-up 4ms --max-peak 910", 0, "Passed"),
+            ("tree.heapline --warm-up 4ms --max-peak 909", 1, "by 1 B"),
+            (
+                "tree.heapline --warm-up 4500us --max-allocations 1",
+                0,
+                "Passed",
+            ),
+            (
+                "tree.heapline --warm-up 4500us --max-allocations 0",
+                1,
+                "spike",
+            ),
+        ],
+    );
+    let (status, text) = run(&folder, "report tree.heapline --from 1s");
+    assert_eq!(status, 0, "{text}");
+}
+
 #[test]
 fn filters_keep_a_budget_to_their_sites() {
     let folder = folder();

@@ -140,7 +140,7 @@ impl Tree {
         let from_ns = scope
             .from_ns
             .or(scope.last_ns.map(|last_ns| to_ns.saturating_sub(last_ns)));
-        [from_ns.unwrap_or(0), to_ns]
+        [from_ns.unwrap_or(0).min(to_ns), to_ns]
     }
 
     /// One run with the heaps of all, for questions about this range.

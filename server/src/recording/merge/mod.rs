@@ -39,7 +39,8 @@ pub fn tree_times(runs: &[&RunState]) -> (Vec<u64>, u64) {
     (starts, end_ns)
 }
 
-/// The sum has a cut at each of these times and at its end. Its peak is the highest after `peak_from_ns`.
+/// The sum has a cut at each of these times, the first of which starts a range, and at its end. Its peak is the highest
+/// after `peak_from_ns`.
 pub fn merge(runs: &[&RunState], cuts_ns: &[u64], peak_from_ns: u64) -> Result<Arc<Run>> {
     let first = runs.first().context("the tree has no runs")?;
     let ((starts, end_ns), mut tables) = (tree_times(runs), MergedTables::default());
@@ -58,7 +59,8 @@ pub fn merge(runs: &[&RunState], cuts_ns: &[u64], peak_from_ns: u64) -> Result<A
         .filter(|&cut_ns| 0 < cut_ns && cut_ns < end_ns);
     let mut before = Sum::empty(site_count);
     for (number, cut_ns) in (0..).zip(BTreeSet::from_iter(inner.chain([end_ns]))) {
-        let sum = Sum::at(&members, site_count, peak_from_ns, cut_ns)?;
+        let is_start = cut_ns < end_ns && cuts_ns.iter().rposition(|&it| it == cut_ns) == Some(0);
+        let sum = Sum::at(&members, site_count, peak_from_ns, cut_ns, is_start)?;
         records.push(Kind::Snapshot(Snapshot {
             number,
             ..sum.since(&before)
@@ -167,14 +169,20 @@ impl Sum {
         }
     }
 
-    fn at(members: &[Member], sites: usize, peak_from_ns: u64, time_ns: u64) -> Result<Self> {
+    fn at(
+        members: &[Member],
+        sites: usize,
+        peak_from_ns: u64,
+        time_ns: u64,
+        is_start: bool,
+    ) -> Result<Self> {
         let mut sum = Self {
             time_ns,
             ..Self::empty(sites)
         };
         let ledgers = members
             .iter()
-            .map(|member| member.ledger_at(time_ns))
+            .map(|member| member.ledger_at(time_ns, is_start))
             .collect::<Result<Vec<_>>>()?;
         for (member, ledger) in members.iter().zip(&ledgers) {
             for (site, id) in member.sites_of(ledger) {
@@ -255,10 +263,11 @@ impl Sum {
 }
 
 impl Member<'_> {
-    /// At the first of its own cuts from that time of the tree on.
-    fn ledger_at(&self, time_ns: u64) -> Result<Arc<Ledger>> {
+    /// At one of its own cuts around that time of the tree. A range grows outwards, as in a single run.
+    fn ledger_at(&self, time_ns: u64, is_start: bool) -> Result<Arc<Ledger>> {
         Ok(match time_ns.saturating_sub(self.start_ns) {
             0 => Arc::default(),
+            own_ns if is_start => self.run.ledger_at(own_ns)?,
             own_ns => self.run.ledger_at(self.run.known_cut_after(own_ns)?)?,
         })
     }

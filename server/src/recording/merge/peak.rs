@@ -1,7 +1,7 @@
 //! The moment at which the processes of a tree held the most together.
 //!
 //! They share no order of events, so a process counts throughout a snapshot with what it held at the end of it, or with
-//! its peak if it was there meanwhile.
+//! its peak if it was there meanwhile. After a warm-up, that is its highest level since.
 
 use super::Member;
 use anyhow::Result;
@@ -27,7 +27,7 @@ pub(super) fn find(
 ) -> Result<(u64, u64)> {
     let mut levels = Vec::new();
     for (index, member) in members.iter().enumerate() {
-        add_levels(index, member, pool, &mut levels)?;
+        add_levels(index, member, pool, *times.start(), &mut levels)?;
     }
     levels.retain(|level| level.from_ns < *times.end());
     levels
@@ -74,11 +74,17 @@ pub(super) fn find(
     Ok(highest)
 }
 
-fn add_levels(index: usize, member: &Member, pool: u32, levels: &mut Vec<Level>) -> Result<()> {
+fn add_levels(
+    index: usize,
+    member: &Member,
+    pool: u32,
+    since_ns: u64,
+    levels: &mut Vec<Level>,
+) -> Result<()> {
     let Some(own) = member.own_pool(pool) else {
         return Ok(());
     };
-    let (mut last_bytes, mut peak_bytes) = (0, 0);
+    let (mut last_bytes, mut peak_bytes, mut highest_since) = (0, 0, 0);
     let mut hold = |from_ns: u64, bytes, cut_ns, is_peak| {
         if std::mem::replace(&mut last_bytes, bytes) != bytes {
             let from_ns = member.start_ns.saturating_add(from_ns);
@@ -94,10 +100,13 @@ fn add_levels(index: usize, member: &Member, pool: u32, levels: &mut Vec<Level>)
     member.run.points(own, 0..=u64::MAX, |point| {
         let is_peak = point.high_bytes >= peak_bytes;
         peak_bytes = peak_bytes.max(point.high_bytes);
+        if member.start_ns.saturating_add(point.end_ns) > since_ns {
+            highest_since = point.high_bytes.max(highest_since);
+        }
         hold(
             point.start_ns,
-            if is_peak {
-                peak_bytes
+            if point.high_bytes >= highest_since {
+                point.high_bytes
             } else {
                 point.live_bytes
             },
