@@ -333,6 +333,17 @@ fn a_warm_up_hides_nothing_later_in_a_tree() {
 }
 
 #[test]
+fn the_findings_of_a_tree_keep_their_notes() {
+    let folder = tree();
+    let notes = |line| json_of(&folder, line)["findings"]["notes"].clone();
+    assert_ne!(notes("report tree.heapline"), json!([]));
+    assert_eq!(
+        notes("report tree.heapline"),
+        notes("report tree.heapline --alone")
+    );
+}
+
+#[test]
 fn filters_keep_a_budget_to_their_sites() {
     let folder = folder();
     let text = "alloc a 10 main>draw tag=ui; alloc b 200 main>read thread=io; alloc p 3000 main>draw pool=gpu; \

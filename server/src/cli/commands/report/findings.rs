@@ -18,7 +18,7 @@ pub fn of_tree(
     titles: bool,
 ) -> Result<Findings> {
     let (runs, [from_ns, to_ns], mut all) = (tree.runs(), tree.range(scope), Findings::default());
-    for (run, start_ns) in runs.iter().zip(tree_times(&runs).0) {
+    for (index, (run, start_ns)) in runs.iter().zip(tree_times(&runs).0).enumerate() {
         let [from_ns, to_ns] =
             [from_ns, to_ns].map(|time_ns| Some(time_ns.saturating_sub(start_ns)));
         let own = query::findings::findings(
@@ -38,6 +38,12 @@ pub fn of_tree(
             }),
         );
         all.count += own.count;
+        // A brief child has notes on its brevity, which say nothing of the tree.
+        for note in own.notes {
+            if (index == 0 || own.count > 0) && !all.notes.contains(&note) {
+                all.notes.push(note);
+            }
+        }
         for mut finding in own.findings {
             finding.evidence.insert(
                 0,
