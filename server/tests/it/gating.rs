@@ -3,7 +3,7 @@
 use crate::process::{Server, heapline};
 use crate::recordings::recording_of;
 use crate::script::Script;
-use heapline_proto::v1::{Holdings, RootKind, Scan, ScanRoot, record::Kind};
+use heapline_proto::v1::{BlindSpot, Holdings, RootKind, Scan, ScanRoot, record::Kind};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -341,6 +341,29 @@ fn the_findings_of_a_tree_keep_their_notes() {
         notes("report tree.heapline"),
         notes("report tree.heapline --alone")
     );
+}
+
+#[test]
+fn the_reason_for_a_partial_heap_stays_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut script = Script::new(1, "alloc a 8 main; end");
+    let spot = BlindSpot {
+        reason: "Wiped\u{1b}[2J.".into(),
+        ..BlindSpot::default()
+    };
+    script.records.insert(1, Kind::BlindSpot(spot).into());
+    save(&folder, "odd", &script);
+    for line in [
+        "check odd --max-leak 8",
+        "diff odd odd",
+        "export odd --format folded",
+    ] {
+        let (_, text) = run(&folder, line);
+        assert!(
+            text.contains("Wiped [2J.") && !text.contains('\u{1b}'),
+            "{line}: {text}"
+        );
+    }
 }
 
 #[test]

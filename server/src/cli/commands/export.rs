@@ -4,6 +4,7 @@ use super::report::tree_findings;
 use crate::cli::options::files::LoadArgs;
 use crate::cli::options::scope::{ScopeArgs, SourceArgs};
 use crate::cli::options::tree::TreeArgs;
+use crate::cli::text::plain;
 use crate::formats::export::{self, ExportOptions, Extra, Format, Weight};
 use crate::platform::private;
 use crate::query;
@@ -85,12 +86,12 @@ impl Export {
         }
 
         for warning in &query::overview(run).warnings {
-            eprintln!("heapline: {}", crate::cli::text::plain(warning));
+            eprintln!("heapline: {}", plain(warning));
         }
         let write = |output: &mut dyn Write| {
             let mut output = BufWriter::new(output);
             for note in export::export(run, self.format, &options, &mut output)? {
-                eprintln!("heapline: {note}");
+                eprintln!("heapline: {}", plain(&note));
             }
             Ok(output.flush()?)
         };

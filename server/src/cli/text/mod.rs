@@ -58,7 +58,7 @@ impl TextTable {
             writeln!(
                 out,
                 "{}",
-                format!("{figures}  {}", plain(&row[widths.len()])).trim_end()
+                plain(&format!("{figures}  {}", row[widths.len()])).trim_end()
             )?;
         }
         Ok(())

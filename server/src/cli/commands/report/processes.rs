@@ -66,7 +66,7 @@ pub(super) fn write(out: &mut dyn Write, tree: &ProcessTree, is_digest: bool) ->
             figure(row.highest_resident_bytes),
             figure(row.resident_bytes),
             figure(row.share_bytes),
-            crate::cli::text::plain(&run.file),
+            run.file,
             format!(
                 "{indent}{}{}",
                 short_title(&row.title),
