@@ -7,7 +7,6 @@ use axum::http::header::AUTHORIZATION;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ring::digest::{Digest, SHA256};
-use ring::rand::SystemRandom;
 use subtle::ConstantTimeEq;
 
 /// What a client may do. Each right includes the ones before it.
@@ -60,13 +59,10 @@ impl Tokens {
 
     /// 192 random bits.
     pub fn generate() -> Result<String> {
-        let bytes = ring::rand::generate::<[u8; 24]>(&SystemRandom::new());
-        let bytes = bytes
+        let mut bytes = [0; 24];
+        getrandom::fill(&mut bytes)
             .map_err(|_| anyhow::anyhow!("the system has no randomness to make a token from"))?;
-        Ok(format!(
-            "hl_{}",
-            BASE64_URL_SAFE_NO_PAD.encode(bytes.expose())
-        ))
+        Ok(format!("hl_{}", BASE64_URL_SAFE_NO_PAD.encode(bytes)))
     }
 
     pub(super) fn right_of(&self, token: &str) -> Right {

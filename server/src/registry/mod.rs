@@ -179,17 +179,10 @@ impl Registry {
         let Storage::Folder(data) = &self.storage else {
             return Ok(self.add(run));
         };
-        let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-        let random = random
+        let random = getrandom::u64()
             .ok()
             .context("the system has no randomness to make an id from")?;
-        run.update(|state| {
-            state.id = format!(
-                "{}{}",
-                entry::UPLOAD_PREFIX,
-                crate::words::hex(&random.expose())
-            )
-        });
+        run.update(|state| state.id = format!("{}{random:016x}", entry::UPLOAD_PREFIX));
         Ok(self.insert(Entry::from_upload(data, self.next_arrival(), &run)))
     }
 

@@ -72,7 +72,7 @@ pub fn place(frame: &StackFrame) -> String {
     }
 }
 
-fn with_line(name: &str, file: &str, line: u32) -> String {
+pub fn with_line(name: &str, file: &str, line: u32) -> String {
     match (file, line) {
         ("", _) => name.to_owned(),
         (_, 0) => format!("{name}  {file}"),

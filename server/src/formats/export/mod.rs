@@ -250,10 +250,8 @@ fn notes_of(SiteFigures { selection, .. }: &SiteFigures) -> Vec<String> {
 
 fn thinned_notes(thinned: &[TimeRange]) -> Vec<String> {
     let note = |range: &TimeRange| {
-        let [from_s, to_s] = [range.from_ns, range.to_ns].map(|time_ns| time_ns as f64 / 1e9);
-        format!(
-            "The detail from {from_s:.3} s to {to_s:.3} s was thinned to save disk space, and is missing."
-        )
+        let [from, to] = [range.from_ns, range.to_ns].map(seconds);
+        format!("The detail from {from} to {to} was thinned to save disk space, and is missing.")
     };
     thinned.iter().map(note).collect()
 }

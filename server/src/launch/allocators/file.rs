@@ -1,5 +1,6 @@
 //! The file of an executable or library that a process has loaded.
 
+use crate::model::program::file_name;
 use crate::symbols::Symbolizer;
 use heapline::__launcher::allocators::messages::JUMP_BYTES;
 use heapline_proto::v1::Module;
@@ -99,7 +100,7 @@ impl ProgramFile {
     }
 
     pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        file_name(&self.path)
     }
 
     fn elf(&self) -> Option<Elf<'_>> {

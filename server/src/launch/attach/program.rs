@@ -4,6 +4,7 @@ use super::denial;
 use super::safe_point::Hazards;
 use super::status::{self, Status};
 use crate::launch::allocators::{self, Functions, ProgramFile};
+use crate::model::program::file_name;
 use crate::symbols::Symbolizer;
 use anyhow::{Context, Result, bail, ensure};
 use heapline::__launcher::allocators::messages::{Order, Start};
@@ -253,10 +254,6 @@ impl Program {
             .to_string_lossy()
             .into()
     }
-}
-
-pub(super) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
 }
 
 fn open_file(folder: &str, code: &LoadedCode) -> Option<File> {

@@ -1,7 +1,8 @@
 //! Finds a thread that can load a library where it stands: one that holds no lock of an allocator's or the loader's.
 
-use super::program::{LIBRARY_NAME, Loaded, Program, file_name};
+use super::program::{LIBRARY_NAME, Loaded, Program};
 use super::status::{self, Status};
+use crate::model::program::file_name;
 use anyhow::{Result, bail};
 use heapline::__launcher::LoadedCode;
 use heapline::__launcher::allocators::{FAMILIES, REPLACEABLE};

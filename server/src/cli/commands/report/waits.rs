@@ -1,5 +1,6 @@
 //! The report's part about where threads waited, and for whom.
 
+use crate::cli::text::stacks::with_line;
 use crate::cli::text::{TextTable, write_note};
 use crate::model::program::file_name;
 use crate::query::time::{self, kind_name};
@@ -213,16 +214,11 @@ fn cells(figures: Option<WaitFigures>) -> [String; 3] {
     ]
 }
 
-fn with_line(name: &str, file: &str, line: u32) -> String {
-    match (name, file) {
-        ("", _) => "[no stack]".into(),
-        (_, "") => name.into(),
-        _ => format!("{name}  {}:{line}", file_name(file)),
-    }
-}
-
 fn code(place: &WaitPlace) -> String {
-    with_line(&place.short_name, &place.file, place.line)
+    match place.short_name.as_str() {
+        "" => "[no stack]".into(),
+        name => with_line(name, file_name(&place.file), place.line),
+    }
 }
 
 fn whereabouts(place: &WaitPlace) -> String {
@@ -236,9 +232,12 @@ fn whereabouts(place: &WaitPlace) -> String {
 fn callers(place: &WaitPlace, whole: bool) -> Vec<String> {
     let callers = place.stack.iter().skip(1);
     if whole {
-        return Vec::from_iter(
-            callers.map(|it| format!("    {}", with_line(&it.function, &it.file, it.line))),
-        );
+        return Vec::from_iter(callers.map(|it| {
+            format!(
+                "    {}",
+                with_line(&it.function, file_name(&it.file), it.line)
+            )
+        }));
     }
     let more = (callers.len() > CALLERS).then_some("...");
     let names = callers.take(CALLERS).map(|frame| frame.short_name.as_str());

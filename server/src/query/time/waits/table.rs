@@ -130,7 +130,7 @@ fn passes(entry: &Entry, scope: &Scope, places: &Places) -> bool {
     let (search, code) = (Search::new(&scope.search), &places.run.model.code);
     let is_function = |wanted: &String| {
         let function = entry.waiter.function();
-        function.is_some_and(|id| code.key(id) == **wanted || *code.function(id).name == **wanted)
+        function.is_some_and(|id| code.is_called(id, wanted))
     };
     let mut sides = [&entry.waiter].into_iter().chain(&entry.ender);
     let is_thread = |name: &String| {
