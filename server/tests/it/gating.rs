@@ -3,7 +3,7 @@
 use crate::process::{Server, heapline};
 use crate::recordings::recording_of;
 use crate::script::Script;
-use heapline_proto::v1::{Holdings, RootKind, Scan, ScanRoot, record::Kind};
+use heapline_proto::v1::{BlindSpot, Holdings, RootKind, Scan, ScanRoot, record::Kind};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -267,6 +267,101 @@ fn expect(folder: &TempDir, cases: &[(&str, i32, &str)]) {
         assert!(
             status == expected && text.contains(words),
             "{line}: {status} {text}"
+        );
+    }
+}
+
+#[test]
+fn a_pool_that_stands_still_after_the_warm_up_has_its_peak() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = Script::new(1, "alloc a 800 main>upload pool=gpu; cut; cut; cut; end");
+    save(&folder, "still", &script);
+    expect(
+        &folder,
+        &[
+            ("still --pool gpu --warm-up 3ms --max-peak 800", 0, "Passed"),
+            ("still --pool gpu --warm-up 3ms --max-peak 799", 1, "upload"),
+        ],
+    );
+}
+
+/// The first process is at its peak before 3 ms, and has a lower spike between its cuts at 4 and 7 ms.
+fn tree() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let processes = [
+        (
+            "tree.heapline",
+            "alloc t 5000 main>load; free t; cut; cut; alloc s 900 main>spike; free s; cut; end",
+        ),
+        (
+            "tree.2.heapline",
+            "alloc a 10 main; cut; cut; cut; cut; cut; cut; end",
+        ),
+    ];
+    for (id, (name, text)) in (1..).zip(processes) {
+        let mut script = Script::new(id, text);
+        if let Some(Kind::Run(info)) = &mut script.records[0].kind {
+            info.tree_id = "tree".into();
+        }
+        save(&folder, name, &script);
+    }
+    folder
+}
+
+#[test]
+fn a_warm_up_hides_nothing_later_in_a_tree() {
+    let folder = tree();
+    expect(
+        &folder,
+        &[
+            ("tree.heapline --warm-up 4ms --max-peak 910", 0, "Passed"),
+            ("tree.heapline --warm-up 4ms --max-peak 909", 1, "by 1 B"),
+            (
+                "tree.heapline --warm-up 4500us --max-allocations 1",
+                0,
+                "Passed",
+            ),
+            (
+                "tree.heapline --warm-up 4500us --max-allocations 0",
+                1,
+                "spike",
+            ),
+        ],
+    );
+    let (status, text) = run(&folder, "report tree.heapline --from 1s");
+    assert_eq!(status, 0, "{text}");
+}
+
+#[test]
+fn the_findings_of_a_tree_keep_their_notes() {
+    let folder = tree();
+    let notes = |line| json_of(&folder, line)["findings"]["notes"].clone();
+    assert_ne!(notes("report tree.heapline"), json!([]));
+    assert_eq!(
+        notes("report tree.heapline"),
+        notes("report tree.heapline --alone")
+    );
+}
+
+#[test]
+fn the_reason_for_a_partial_heap_stays_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut script = Script::new(1, "alloc a 8 main; end");
+    let spot = BlindSpot {
+        reason: "Wiped\u{1b}[2J.".into(),
+        ..BlindSpot::default()
+    };
+    script.records.insert(1, Kind::BlindSpot(spot).into());
+    save(&folder, "odd", &script);
+    for line in [
+        "check odd --max-leak 8",
+        "diff odd odd",
+        "export odd --format folded",
+    ] {
+        let (_, text) = run(&folder, line);
+        assert!(
+            text.contains("Wiped [2J.") && !text.contains('\u{1b}'),
+            "{line}: {text}"
         );
     }
 }
