@@ -541,6 +541,14 @@ fn only_a_scan_at_the_exit_passes_a_budget_of_unreachable_bytes() {
         script.records.push(Kind::Scan(scan).into());
         save(&folder, name, &script);
     }
+    for (id, name) in [(1, "tree.heapline"), (2, "tree.2.heapline")] {
+        let mut script = Script::new(id, text);
+        if let Some(Kind::Run(info)) = &mut script.records[0].kind {
+            info.tree_id = "tree".into();
+        }
+        (script.records).extend((id == 1).then(|| Kind::Scan(scan.clone()).into()));
+        save(&folder, name, &script);
+    }
     std::fs::write(folder.path().join("known"), "leak:late").unwrap();
     expect(
         &folder,
@@ -565,6 +573,8 @@ fn only_a_scan_at_the_exit_passes_a_budget_of_unreachable_bytes() {
             ("early --max-unreachable 357", 2, "not at its exit"),
             ("refused --max-unreachable 1GiB", 2, "too large"),
             ("old --max-unreachable 1GiB", 2, "no scan"),
+            ("tree.heapline --max-unreachable 357 --alone", 0, "Passed"),
+            ("tree.heapline --max-unreachable 357", 2, "was not scanned"),
         ],
     );
     let report = json_of(

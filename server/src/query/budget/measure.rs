@@ -265,7 +265,7 @@ impl<'a> Measured<'a> {
             && !scan.at_exit
         {
             doubts.push(format!(
-                "was last scanned at {}, and not at its exit",
+                "was last scanned at {}, in part or not at its exit",
                 span(scan.time_ns)
             ));
         }

@@ -24,6 +24,8 @@ pub(super) fn sum(members: &[Member], time_ns: u64) -> Option<Scan> {
         // An `exec` discards the heap, so nothing of it can leak.
         let is_replaced = own_ns == model.position.time_ns
             && (model.ending.as_ref()).is_some_and(|ending| ending.kind() == EndingKind::Exec);
+        // What a process without a scan has lost is unknown, so no gate may pass on the others' figures.
+        sum.scan.at_exit &= scan.map_or(is_replaced, |scan| scan.refusal.is_empty());
         match scan {
             None if is_replaced => {}
             None => doubts.push(format!("{name} was not scanned.")),
