@@ -3,6 +3,7 @@ import {
   api,
   cellsOf,
   choose,
+  dragRange,
   figuresOf,
   openPage,
   startPuppet,
@@ -84,6 +85,12 @@ test("a sampled heap's figures are marked as estimates, and other pools' are not
   await page.getByRole("tab", { name: "Heap" }).click();
   await choose(page, "Pool", "scripts");
   await figuresOf(page, "Enemy").toEqual(["64 B", "1"]);
+
+  // By now the pool has long stood still.
+  await dragRange(page, 0.8, 0.9);
+  await page.getByText("In the selection").waitFor();
+  await page.getByRole("link", { name: "Peak 64 B" }).waitFor();
+  expect(await page.getByTestId("live-bytes").getAttribute("data-bytes")).toBe("64");
 });
 
 test("rows keep their places under the pointer", async () => {

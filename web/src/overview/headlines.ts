@@ -42,7 +42,14 @@ export function useHeadlines(run: Run, history: History | undefined) {
   const about = range ?? visible.value;
   const points = answer?.points.filter(({ startNs }) => !isZoomed.value || startNs < about.end) ?? [];
   const isPresent = !range && !isZoomed.value && pausedAt.value === undefined;
-  const peakUntil = isPresent ? undefined : points.at(-1)?.endNs;
+  // A pool has no points while it stands still, and then holds what it did before.
+  const stoodStill = !isPresent && answer !== undefined && points.length === 0;
+  const before = useQuery("timeline", stoodStill ? { points: 1 } : undefined, {
+    scope: { toNs: answer?.toNs, pool: name },
+    intervalMs: INTERVAL_MS,
+  }).answer;
+  const last = stoodStill ? before?.points.at(-1) : points.at(-1);
+  const peakUntil = isPresent ? undefined : last?.endNs;
   const peakThen = useQuery("peak", peakUntil === undefined || pool.value?.peakBytes === undefined ? undefined : {}, {
     scope: { toNs: peakUntil, pool: name },
     intervalMs: INTERVAL_MS,
@@ -59,7 +66,7 @@ export function useHeadlines(run: Run, history: History | undefined) {
   return {
     subject: subject(points),
     isPresent,
-    live: isPresent ? pool.value?.liveBytes : points.at(-1)?.liveBytes,
+    live: isPresent ? pool.value?.liveBytes : last?.liveBytes,
     // Up to the end of the range, as in the question "At the peak".
     peak: isPresent
       ? { bytes: pool.value?.peakBytes, time: pool.value?.peakNs }
