@@ -1,5 +1,6 @@
 //! A lock that knows its holder, so that it can be had again after a signal handler has jumped away with it.
 
+use crate::own_code;
 use std::{
     cell::UnsafeCell,
     ops::{Deref, DerefMut},
@@ -55,6 +56,8 @@ impl<T> PoolLock<T> {
             if attempt < SPINS {
                 std::hint::spin_loop()
             } else {
+                // The thread must not be cancelled in this sleep.
+                let _own = own_code::scope();
                 std::thread::sleep(NAP)
             }
             self.try_take(holder)

@@ -1,6 +1,7 @@
 //! Marks the stretches in which a thread runs the SDK's code. What it allocates there is ours, and is not recorded.
 //!
-//! Signals are held meanwhile. So no handler finds one of our locks taken by its own thread, or jumps away with it.
+//! Signals and cancellation are held meanwhile. So no handler finds one of our locks taken by its own thread, and
+//! nothing jumps away with it.
 
 use super::shelter::{HeldSignals, on_spare_stack};
 use std::{

@@ -5,6 +5,7 @@ use super::cpu;
 use crate::own_code;
 use std::{
     cell::UnsafeCell,
+    ffi::c_int,
     marker::PhantomData,
     mem::MaybeUninit,
     ops::Range,
@@ -35,9 +36,22 @@ unsafe impl Sync for SpareStack {}
 
 /// Holds back the thread's signals until it is dropped. Those that the thread raises by a fault or a filtered
 /// system call stay open, since the kernel answers a blocked one by killing.
+///
+/// Cancellation is held back too, or a sleep or a file of ours would end the thread inside `malloc`, with our locks.
 pub(crate) struct HeldSignals {
     before: u64,
+    cancel_state: CancelState,
     _this_thread: PhantomData<*const ()>,
+}
+
+/// All the values that a C library has.
+#[derive(Clone, Copy)]
+#[repr(C)]
+enum CancelState {
+    Enabled,
+    Disabled,
+    #[allow(dead_code, reason = "only musl gives it")]
+    Masked,
 }
 
 impl HeldSignals {
@@ -53,6 +67,7 @@ impl HeldSignals {
             | bit(libc::SIGSYS);
         Self {
             before: change_mask(libc::SIG_BLOCK, !FAULTS),
+            cancel_state: change_cancel_state(CancelState::Disabled),
             _this_thread: PhantomData,
         }
     }
@@ -60,8 +75,19 @@ impl HeldSignals {
 
 impl Drop for HeldSignals {
     fn drop(&mut self) {
+        change_cancel_state(self.cancel_state);
         change_mask(libc::SIG_SETMASK, self.before);
     }
+}
+
+/// Returns the state as it was. It is a word of the thread's own, so this takes no lock and makes no system call.
+fn change_cancel_state(state: CancelState) -> CancelState {
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: CancelState, before: &mut CancelState) -> c_int;
+    }
+    let mut before = CancelState::Enabled;
+    pthread_setcancelstate(state, &mut before);
+    before
 }
 
 /// Returns the mask as it was. The kernel's mask is one word, where the C library's takes 128 bytes of stack.
