@@ -185,6 +185,10 @@ hooks! {
     fn send | sendto | sendmsg | sendmmsg: [..] { Time(Call::send, Socket, 0) }
     fn getaddrinfo: [..] { Time(Call::getaddrinfo, Socket, 0) }
 
+    fn pthread_setcanceltype: [kind, ..] {
+        restraint::before_cancel_type(kind as c_int);
+        Pass
+    }
     fn prctl: [option, mode, filter, ..] {
         restraint::before_system_call(libc::SYS_prctl, [option, mode, filter]);
         Pass
@@ -367,7 +371,11 @@ unsafe fn timed(
     object: usize,
 ) -> usize {
     let origin = Origin::here();
-    let begun = begin(&origin, call, awaited, object);
+    // Unlike `begin`, this function can be unwound from any instruction.
+    let begun = match restraint::has_withdrawn() {
+        true => None,
+        false => begin(&origin, call, awaited, object),
+    };
     // SAFETY: the caller vouches for the call.
     let result = unsafe { original(a, b, c, d, e, f) };
     if matches!(call, Call::accept | Call::open) {

@@ -62,6 +62,14 @@ pub(super) fn before_clone(flags: c_int) {
     }
 }
 
+/// A thread that can be cancelled at any instruction is unwound from there, which aborts where we have destructors.
+pub(super) fn before_cancel_type(kind: c_int) {
+    const ASYNCHRONOUS: c_int = 1;
+    if kind == ASYNCHRONOUS {
+        withdraw();
+    }
+}
+
 pub(super) fn note_signal_stack(stack: libc::stack_t) {
     if !has_withdrawn() {
         let is_on = stack.ss_flags & libc::SS_DISABLE == 0;
