@@ -2,6 +2,7 @@
 
 use super::PAGE;
 use super::pages::Pages;
+use crate::platform::control_block::CONTROL_BLOCK_BYTES;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -22,8 +23,6 @@ const MAX_FAST_CHUNK: u64 = 160;
 const CACHE_CHUNKS: [u64; 2] = [0x250, 0x290];
 const CACHE_LISTS: u64 = 64;
 const MAX_LIST_STEPS: usize = 16;
-/// No version's `struct pthread` is longer.
-pub(super) const CONTROL_BLOCK_BYTES: u64 = PAGE;
 
 /// The heaps among these addresses: all that each has mapped, and where its chunks end.
 pub(super) fn heaps(addresses: &Range<u64>, pages: &mut Pages) -> Vec<(Range<u64>, u64)> {
@@ -212,20 +211,6 @@ pub(super) fn is_mapped(block: u64, pages: &mut Pages) -> bool {
     header & 7 == MAPPED
         && (block.wrapping_sub(HEADER).wrapping_sub(before) | before.wrapping_add(header & !7))
             .is_multiple_of(PAGE)
-}
-
-/// Where a thread's stack begins, by its control block, and whether the C library has made it, with a guard. The main
-/// thread has none. The fields' place differs between versions, but they follow each other: start, size and guard.
-pub(super) fn stack_start(control_block: u64, pages: &mut Pages) -> Option<(u64, bool)> {
-    let mut fields = (control_block..control_block.checked_add(CONTROL_BLOCK_BYTES)?).step_by(8);
-    fields.find_map(|at| {
-        let [start, size, guard] = [0, 8, 16].map(|offset| pages.word(at + offset));
-        let above = start.checked_add(size)?.checked_sub(control_block)?;
-        let fits = (PAGE..control_block).contains(&start)
-            && size >= 4 * PAGE
-            && (1..=2 * CONTROL_BLOCK_BYTES).contains(&above);
-        (fits && guard < size && guard.is_multiple_of(PAGE)).then_some((start, guard > 0))
-    })
 }
 
 /// The control block at the top of a thread's stack, which begins with its own address, twice.

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     ledger::Recorded,
     platform::{
+        control_block::{CONTROL_BLOCK_BYTES, stack_start},
         inspect::stopped::LoadedCode,
         is_our_library,
         pages::PREFERRED_ROOM,
@@ -169,7 +170,7 @@ impl<'a> Territory<'a> {
             if let Some(block) =
                 glibc::control_block(&region.addresses, pages).filter(|it| !is_living.contains(it))
                 // A stack that the program has supplied is the program's again.
-                && let Some((start, true)) = glibc::stack_start(block, pages)
+                && let Some((start, true)) = stack_start(block, |at| pages.word(at))
             {
                 self.paint(start.max(region.addresses.start)..block, Use::Nothing);
                 self.paint(block..region.addresses.end, Use::ControlBlock(None));
@@ -181,7 +182,7 @@ impl<'a> Territory<'a> {
                 view.thread.pointer,
                 view.frames.last().map_or(0, |&(_, sp)| sp),
             );
-            let stack = match glibc::stack_start(pointer, pages) {
+            let stack = match stack_start(pointer, |at| pages.word(at)) {
                 Some((start, _)) => {
                     region_at(pointer).map(|region| start.max(region.addresses.start)..pointer)
                 }
@@ -205,7 +206,7 @@ impl<'a> Territory<'a> {
                 let start = pointer
                     .saturating_sub(thread_local_bytes)
                     .max(above_frames.unwrap_or(addresses.start));
-                let end = (pointer + glibc::CONTROL_BLOCK_BYTES).min(addresses.end);
+                let end = (pointer + CONTROL_BLOCK_BYTES).min(addresses.end);
                 self.paint(start..pointer, Use::ThreadLocals(index));
                 self.paint(pointer..end, Use::ControlBlock(Some(index)));
             }

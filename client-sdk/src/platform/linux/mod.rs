@@ -2,6 +2,7 @@
 
 pub(crate) mod c_caller;
 pub(crate) mod children;
+pub(crate) mod control_block;
 mod cpu;
 pub(crate) mod cpu_timers;
 pub(crate) mod doorbell;

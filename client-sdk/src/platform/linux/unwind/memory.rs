@@ -4,12 +4,21 @@
 //! readable by asking the kernel: once for the thread's own stack, each time for any other.
 #![allow(unsafe_code)]
 
-use crate::platform::linux::{cpu, threads};
+use crate::platform::linux::{
+    control_block::{LEAST_CONTROL_BLOCK_BYTES, stack_start},
+    cpu, threads,
+};
+use std::cell::Cell;
 
 /// The smallest there is.
 const PAGE: u64 = 4096;
 /// A stack pointer further than this below the top is on another stack.
 const MAX_STACK_BYTES: u64 = 1 << 30;
+
+crate::platform::lasting_thread_local! {
+    /// What [`find_bounds`] has said; zeros until it is asked.
+    static BOUNDS: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
+}
 
 /// Part of the calling thread's stack, which stays mapped for as long as the thread lives.
 #[derive(Clone, Copy, Default)]
@@ -138,21 +147,16 @@ pub(crate) struct StackMemory {
 
 impl StackMemory {
     pub(super) fn of_this_thread() -> Self {
-        // SAFETY: neither call has preconditions.
-        let inside_top = unsafe {
-            // The kernel puts the auxiliary bytes above the first frame, as the C library does a thread's descriptor.
-            if threads::is_main() {
-                libc::getauxval(libc::AT_RANDOM)
-            } else {
-                libc::pthread_self() as u64
-            }
-        };
+        if BOUNDS.get() == [0; 2] {
+            BOUNDS.set(find_bounds());
+        }
+        let [floor, inside_top] = BOUNDS.get();
         Self {
             own: OwnStack {
                 low: inside_top,
                 span: 0,
             },
-            floor: inside_top.saturating_sub(MAX_STACK_BYTES),
+            floor,
             probed: None,
         }
     }
@@ -174,7 +178,7 @@ impl StackMemory {
             return false;
         }
         let low = sp - sp % PAGE;
-        // A guard page or a hole separates any other stack from ours.
+        // Where the floor is only a guess, a guard page or a hole separates any other stack from ours.
         if let Some(gap) = (low..self.own.low)
             .step_by(PAGE as usize)
             .find(|&page| !is_readable(page))
@@ -211,6 +215,31 @@ impl StackMemory {
         // SAFETY: an aligned word lies within one page, which the kernel has just read.
         Some(unsafe { cpu::load(address) })
     }
+}
+
+/// An address that the calling thread's stack is not below, and one just above its first frame.
+///
+/// A stack without a guard may have a coroutine's right below it, which can be unmapped while the thread lives.
+fn find_bounds() -> [u64; 2] {
+    // SAFETY: the call has no preconditions.
+    let control_block = unsafe { libc::pthread_self() } as u64;
+    let field = |at: u64| match at - control_block < LEAST_CONTROL_BLOCK_BYTES {
+        // SAFETY: the word is in glibc's record of this thread.
+        true if cfg!(target_env = "gnu") => unsafe { cpu::load(at) },
+        _ => 0,
+    };
+    // The kernel puts the auxiliary bytes above the first frame, as the C library does a thread's record.
+    let (start, inside_top) = match stack_start(control_block, field) {
+        // Whichever thread forks is the child's main one, and keeps its stack.
+        Some((start, _)) => (start, control_block),
+        // SAFETY: the call has no preconditions.
+        None if threads::is_main() => (0, unsafe { libc::getauxval(libc::AT_RANDOM) }),
+        None => (0, control_block),
+    };
+    [
+        inside_top.saturating_sub(MAX_STACK_BYTES).max(start),
+        inside_top,
+    ]
 }
 
 /// The kernel reads a new signal mask before it finds that the request is invalid, so the error tells
