@@ -2,7 +2,7 @@
 
 use super::{
     after_end,
-    thread::{Labeller, with_desk, with_own_desk},
+    thread::{Labeller, with_desk, with_desk_for_first_frees, with_own_desk},
 };
 use crate::{
     engine::{self, Desk, Engine, NewBlock, Parked, Spacing},
@@ -132,9 +132,10 @@ fn record_allocation(address: u64, size: u64, supplier: Supplier, origin: &Origi
 fn record_free(address: u64, size: Option<u64>, supplier: Supplier) {
     #[cold]
     fn at_any_desk(engine: &'static Engine, address: u64, size: Option<u64>, spacing: Spacing) {
-        with_desk(engine, true, |thread| {
-            thread.desk.freeing(address, size, spacing)
-        });
+        let record = |desk: &mut Desk| desk.freeing(address, size, spacing);
+        if !with_desk_for_first_frees(engine, record) {
+            with_desk(engine, true, |thread| record(thread.desk));
+        }
     }
     if let Some(engine) = Engine::current().filter(|_| !own_code::is_running()) {
         let spacing = supplier.spacing(engine);

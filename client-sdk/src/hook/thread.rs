@@ -8,7 +8,11 @@ use crate::{
     engine::{Desk, Engine},
     ledger::Labels,
     own_code,
-    platform::{self, Origin, process, shelter::on_spare_stack, threads},
+    platform::{
+        self, Origin, process,
+        shelter::{HeldSignals, on_spare_stack},
+        threads,
+    },
     tables::{self, Source},
 };
 use heapline_proto::HEAP_POOL;
@@ -28,10 +32,10 @@ crate::platform::lasting_thread_local! {
             desk: Cell::new(None),
             free_for: Cell::new(ptr::null()),
             phase: Cell::new(Phase::New),
+            first_frees: Cell::new(0),
             ignoring: Cell::new(0),
             tag: Cell::new(0),
             name: Cell::new(0),
-
             named_at: Cell::new(0),
             #[cfg(tuned)]
             kernel_named_at: Cell::new(0),
@@ -49,6 +53,8 @@ struct Local {
     /// The desk's engine; while the desk is in use, [`FOR_A_BLOCK`] or [`FOR_TIME_DATA`].
     free_for: Cell<*const Engine>,
     phase: Cell<Phase>,
+    /// Those that it has made without a desk of its own.
+    first_frees: Cell<u8>,
     ignoring: Cell<u32>,
     tag: Cell<u32>,
     /// The thread's name id, and the engine's count of renamings when it was looked up; 0 until it is first needed.
@@ -80,7 +86,7 @@ impl Local {
 enum Phase {
     New,
     Running,
-    /// The thread has given its desk up, but later destructors may still allocate.
+    /// The thread has given its desk up, or is about to. Later destructors may still allocate.
     Ending,
 }
 
@@ -159,6 +165,32 @@ pub(super) fn with_desk<T>(
         local.free_for.set(engine);
     }
     Some(result)
+}
+
+/// Lends a desk for one of the first frees of a thread that has done nothing else. False if this is not one.
+///
+/// The C library frees for an ending thread after its last destructor, when nothing would give a desk back.
+#[cold]
+pub(super) fn with_desk_for_first_frees(
+    engine: &'static Engine,
+    record: impl FnOnce(&mut Desk),
+) -> bool {
+    const MOST: u8 = 16;
+    let local = local();
+    if local.phase.get() != Phase::New
+        || local.first_frees.get() >= MOST
+        || process::is_forked_child()
+    {
+        return false;
+    }
+    // A handler that jumped away would take the desk along.
+    let _held = HeldSignals::new();
+    local.first_frees.update(|count| count + 1);
+    if let Some(mut desk) = own_code::aside(|| lend_desk(local, engine, true)) {
+        record(&mut desk);
+        give_back(desk);
+    }
+    true
 }
 
 /// Like [`with_desk`], for what an allocator may do inside a realloc, which must keep its seat. Signals must be held.
@@ -294,7 +326,10 @@ fn take_desk(
 fn end_thread() {
     LOCAL.with(|local| {
         let _own = own_code::scope();
-        local.phase.set(Phase::Ending);
+        // Destructors run in rounds, and ours is among the first. The program's would borrow a desk for each free.
+        if local.phase.replace(Phase::Ending) != Phase::Ending && cfg!(tuned) {
+            return threads::at_exit(end_thread);
+        }
         if let Some(desk) = local.desk.take() {
             // SAFETY: the box is the thread's, and a call that was using it will never go on.
             let mut desk = unsafe { Box::from_raw(desk.as_ptr()) };
