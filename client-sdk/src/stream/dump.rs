@@ -56,9 +56,11 @@ pub(crate) fn write_whole_file(
     path: &Path,
     write: impl FnOnce(File) -> io::Result<()>,
 ) -> io::Result<()> {
-    // A device or a pipe must not be replaced by a file.
-    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return write(File::options().write(true).open(path)?);
+    // A device, a pipe or a link such as `/dev/stdout` must not be replaced by a file.
+    let names_descriptor =
+        fs::read_link(path).is_ok_and(|target| target.starts_with("/proc/self/fd"));
+    if names_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        return write(File::options().write(true).truncate(true).open(path)?);
     }
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
     // One that an earlier process with our id left behind would keep its permissions.
