@@ -8,7 +8,11 @@ use heapline_tests::{
     process::{heapline, launching, output_of},
 };
 use serde_json::Value;
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    process::Command,
+};
 
 /// Runs the command with the library preloaded and no launcher, behind the words of `before`.
 fn by_hand(mut before: Command, command: &Command) -> Recording {
@@ -256,4 +260,62 @@ fn an_allocator_may_map_memory_inside_a_realloc() {
         ],
         [1111, 12345]
     );
+}
+
+#[test]
+fn a_thread_is_not_cancelled_inside_malloc_or_exit() {
+    let library = Built::new("odd_threads.c", &["-shared", "-fPIC", "-ldl"]);
+    let program = Built::new("odd_threads.c", &["-ldl"]);
+    assert_is_whole(&Recording::of(
+        program.command("cancelled").arg(library.folder()),
+    ));
+}
+
+#[test]
+fn a_thread_may_be_cancelled_at_any_instruction_of_a_call_that_waits() {
+    let program = Built::new("odd_threads.c", &["-ldl"]);
+    assert_is_whole(&Recording::of(&program.command("cancelled_anywhere")));
+}
+
+#[test]
+fn a_coroutines_stack_right_below_its_threads_may_be_unmapped() {
+    let program = Built::new("odd_threads.c", &["-ldl"]);
+    assert_is_whole(&Recording::of(&program.command("unguarded")));
+}
+
+#[test]
+fn threads_that_first_free_after_their_destructors_leave_nothing_of_ours_behind() {
+    let recording = Recording::of(&Built::new("odd_threads.c", &["-ldl"]).command("detached"));
+    assert_is_whole(&recording);
+    let grown_kib: i64 = recording.stdout.trim().parse().unwrap();
+    assert!(grown_kib < 10 << 10, "{grown_kib} KiB");
+}
+
+#[test]
+fn each_round_of_a_threads_destructors_is_recorded() {
+    let recording = Recording::of(&Built::new("odd_threads.c", &["-ldl"]).command("destructors"));
+    assert_is_whole(&recording);
+    // The C library stops after four rounds, and so leaves the last value.
+    let live = recording.folded("live-bytes");
+    assert_eq!(
+        [
+            live.under(&["in_each_round"]),
+            live.under(&["leaves_a_value"])
+        ],
+        [4096 + 1, 0]
+    );
+}
+
+#[test]
+fn a_dump_goes_through_a_link_to_a_descriptor_and_leaves_the_link() {
+    let program = Built::new("odd_threads.c", &["-ldl"]);
+    let [link, output] = ["stdout", "output"].map(|name| program.folder().join(name));
+    symlink("/proc/self/fd/1", &link).unwrap();
+    let mut command = program.command("destructors");
+    command
+        .env("LD_PRELOAD", shared_library())
+        .env("HEAPLINE_FILE", &link)
+        .stdout(fs::File::create(&output).unwrap());
+    assert!(command.status().unwrap().success() && link.is_symlink());
+    assert_is_whole(&Recording::from_bytes(&fs::read(output).unwrap()));
 }
