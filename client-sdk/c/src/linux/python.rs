@@ -10,7 +10,7 @@ use sdk::{
     __private::is_recording,
 };
 use std::{
-    cell::UnsafeCell,
+    cell::Cell,
     ffi::{CStr, c_int, c_void},
     mem::{MaybeUninit, transmute},
     ptr,
@@ -45,30 +45,31 @@ impl Allocator {
 }
 
 /// All that Python's pointers into this library depend on. It must outlive the fresh start of a forked child.
-#[derive(Clone, Copy)]
-pub(super) struct State {
-    found: Option<FoundPython>,
+///
+/// The wrappers read some fields while others are changed, so there is never a `&mut` to the whole.
+struct State {
+    found: Cell<Option<FoundPython>>,
     /// What each of [`WRAPPERS`] stands in front of. It never changes, since others may hold on to a wrapper.
-    wrapped: [Option<Allocator>; WRAPPERS.len()],
-    free_code: usize,
+    wrapped: [Cell<Option<Allocator>>; WRAPPERS.len()],
+    free_code: Cell<usize>,
     /// `PyMem_GetAllocator` and `PyMem_SetAllocator`.
-    accessors: Option<[unsafe extern "C" fn(c_int, *mut Allocator); 2]>,
+    accessors: Cell<Option<[Accessor; 2]>>,
     /// `Py_IsFinalizing`, if Python is the program, so that its end is the run's. It is set before any wrapper is handed out.
-    is_ending: Option<unsafe extern "C" fn() -> c_int>,
+    is_ending: Cell<Option<unsafe extern "C" fn() -> c_int>>,
 }
 
-struct Shared(UnsafeCell<State>);
+type Accessor = unsafe extern "C" fn(c_int, *mut Allocator);
 
 // SAFETY: a field is written only by the holder of `IS_CHANGING`, and a wrapper's before that wrapper is handed out.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for State {}
 
-static STATE: Shared = Shared(UnsafeCell::new(State {
-    found: None,
-    wrapped: [None; _],
-    free_code: 0,
-    accessors: None,
-    is_ending: None,
-}));
+static STATE: State = State {
+    found: Cell::new(None),
+    wrapped: [const { Cell::new(None) }; _],
+    free_code: Cell::new(0),
+    accessors: Cell::new(None),
+    is_ending: Cell::new(None),
+};
 static IS_CHANGING: AtomicBool = AtomicBool::new(false);
 static IS_ANNOUNCED: AtomicBool = AtomicBool::new(false);
 
@@ -86,7 +87,7 @@ const fn wrapper<const SLOT: usize>() -> Allocator {
     #[inline(always)]
     fn wrapped(slot: usize) -> &'static Allocator {
         // SAFETY: the slot was filled before its wrapper was handed out, and is not written again.
-        unsafe { (*STATE.0.get()).wrapped[slot].as_ref().unwrap_unchecked() }
+        unsafe { (*STATE.wrapped[slot].as_ptr()).as_ref().unwrap_unchecked() }
     }
     unsafe extern "C" fn malloc<const SLOT: usize>(context: *mut c_void, size: usize) -> *mut u8 {
         // SAFETY: the caller's arguments pass through.
@@ -151,8 +152,9 @@ fn allocate(size: usize, obtain: impl FnOnce() -> *mut u8) -> *mut u8 {
 fn stop_if_python_ends() {
     // SAFETY: the field is no longer written, and the function may be called at any time.
     if unsafe {
-        (*STATE.0.get())
+        STATE
             .is_ending
+            .get()
             .is_some_and(|is_ending| is_ending() != 0)
     } {
         std::hint::cold_path();
@@ -168,28 +170,26 @@ unsafe extern "C" fn free_code(code: *mut c_void) {
     }
     scripts::note_code_freed(code.addr() as u64);
     // SAFETY: this is the function that the type had before ours.
-    unsafe {
-        transmute::<usize, unsafe extern "C" fn(*mut c_void)>((*STATE.0.get()).free_code)(code)
-    };
+    unsafe { transmute::<usize, unsafe extern "C" fn(*mut c_void)>(STATE.free_code.get())(code) };
     scripts::note_code_freed(code.addr() as u64);
 }
 
 /// Comes before each run: looks for the runtimes that the program has, and tells the SDK of them.
 pub(crate) fn look_for_runtimes() {
     let _own = inner::own_code();
-    change(|state| match state.found {
+    change(|state| match state.found.get() {
         // A forked child must not ask the loader.
         Some(found) if scripts::is_loaded(found.code().start) => announce(&found),
         _ => {
-            if state.accessors.is_none() && is_the_program() {
+            if state.accessors.get().is_none() && is_the_program() {
                 let names = [c"Py_IsFinalizing", c"_Py_IsFinalizing"];
                 let address = names
                     .into_iter()
                     .find_map(|name| export(libc::RTLD_DEFAULT, name));
                 // SAFETY: the function has this type.
-                state.is_ending = address.map(|address| unsafe {
+                state.is_ending.set(address.map(|address| unsafe {
                     transmute::<usize, unsafe extern "C" fn() -> c_int>(address)
-                });
+                }));
             }
             adopt(state, libc::RTLD_DEFAULT);
         }
@@ -203,7 +203,7 @@ pub(crate) fn look_for_runtimes() {
 #[cfg(all(traces, feature = "__preload"))]
 pub(super) fn has_hook() -> bool {
     let context = change(|state| {
-        let ([get, _], mut current) = (state.accessors?, MaybeUninit::<Allocator>::uninit());
+        let ([get, _], mut current) = (state.accessors.get()?, MaybeUninit::<Allocator>::uninit());
         // SAFETY: `get` may be called at any time, and fills in the allocator.
         Some(unsafe {
             get(DOMAINS[1], current.as_mut_ptr());
@@ -252,6 +252,7 @@ fn adopt_caller() -> bool {
         // Any other caller may hold a lock that the loader would wait for.
         let is_known = state
             .found
+            .get()
             .is_some_and(|found| found.code().contains(&caller));
         if !name.starts_with(b"libpython") {
             return is_known && adopt(state, libc::RTLD_DEFAULT);
@@ -265,10 +266,9 @@ fn adopt_caller() -> bool {
     .unwrap_or(false)
 }
 
-fn change<T>(edit: impl FnOnce(&mut State) -> T) -> Option<T> {
+fn change<T>(edit: impl FnOnce(&State) -> T) -> Option<T> {
     (!IS_CHANGING.swap(true, Acquire)).then(|| {
-        // SAFETY: we hold the flag, and the wrappers read only fields that are no longer written.
-        let result = edit(unsafe { &mut *STATE.0.get() });
+        let result = edit(&STATE);
         IS_CHANGING.store(false, Release);
         result
     })
@@ -281,7 +281,7 @@ fn export(library: *mut c_void, name: &CStr) -> Option<usize> {
 }
 
 /// Returns whether a wrapper had to be put in place.
-fn adopt(state: &mut State, library: *mut c_void) -> bool {
+fn adopt(state: &State, library: *mut c_void) -> bool {
     let export = |name: &CStr| export(library, name);
     let Some(code) = export(c"PyMem_SetAllocator")
         .or_else(|| export(c"Py_GetVersion"))
@@ -291,25 +291,22 @@ fn adopt(state: &mut State, library: *mut c_void) -> bool {
     };
     // SAFETY: these are the symbols of the library that has that code.
     if let Some(found) = unsafe { FoundPython::examine(&export, code) } {
-        let is_new = state.found.replace(found) != Some(found);
+        let is_new = state.found.replace(Some(found)) != Some(found);
         if watch_code_objects(state, &found) || is_new {
             announce(&found);
         }
     }
     let accessor = |name| {
         // SAFETY: both functions have this type in every version.
-        export(name).map(|address| unsafe {
-            transmute::<usize, unsafe extern "C" fn(c_int, *mut Allocator)>(address)
-        })
+        export(name).map(|address| unsafe { transmute::<usize, Accessor>(address) })
     };
-    state.accessors = accessor(c"PyMem_GetAllocator")
-        .zip(accessor(c"PyMem_SetAllocator"))
-        .map(Into::into);
+    let accessors = accessor(c"PyMem_GetAllocator").zip(accessor(c"PyMem_SetAllocator"));
+    state.accessors.set(accessors.map(Into::into));
     wrap_allocators(state)
 }
 
-fn wrap_allocators(state: &mut State) -> bool {
-    let Some([get, set]) = state.accessors else {
+fn wrap_allocators(state: &State) -> bool {
+    let Some([get, set]) = state.accessors.get() else {
         return false;
     };
     // SAFETY: both may be called at any time, and `get` fills in the allocator.
@@ -331,13 +328,15 @@ fn announce(found: &FoundPython) {
 }
 
 /// `None` if it is a wrapper already, or none is left.
-fn wrapper_for(state: &mut State, allocator: Allocator) -> Option<Allocator> {
+fn wrapper_for(state: &State, allocator: Allocator) -> Option<Allocator> {
     if WRAPPERS.iter().any(|wrapper| wrapper.is(&allocator)) {
         return None;
     }
     let slot = (state.wrapped.iter())
-        .position(|wrapped| wrapped.is_none_or(|wrapped| wrapped.is(&allocator)))?;
-    state.wrapped[slot].get_or_insert(allocator);
+        .position(|wrapped| wrapped.get().is_none_or(|wrapped| wrapped.is(&allocator)))?;
+    if state.wrapped[slot].get().is_none() {
+        state.wrapped[slot].set(Some(allocator));
+    }
     Some(Allocator {
         context: allocator.context,
         ..WRAPPERS[slot]
@@ -345,7 +344,7 @@ fn wrapper_for(state: &mut State, allocator: Allocator) -> Option<Allocator> {
 }
 
 /// Returns whether they were not watched before.
-fn watch_code_objects(state: &mut State, found: &FoundPython) -> bool {
+fn watch_code_objects(state: &State, found: &FoundPython) -> bool {
     let Some(code_type) = found.code_type() else {
         return false;
     };
@@ -354,9 +353,9 @@ fn watch_code_objects(state: &mut State, found: &FoundPython) -> bool {
         unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(code_type + DEALLOCATOR)) };
     let present = place.load(Acquire);
     // Any other function is ours, or another tool's that goes on to ours.
-    let is_unwatched = state.free_code == 0 || found.code().contains(&(present as u64));
+    let is_unwatched = state.free_code.get() == 0 || found.code().contains(&(present as u64));
     if is_unwatched {
-        state.free_code = present;
+        state.free_code.set(present);
         place.store((free_code as *const ()).expose_provenance(), Release);
     }
     is_unwatched
@@ -386,11 +385,12 @@ fn segment_of(function: usize) -> Option<std::ops::Range<u64>> {
 /// # Safety
 /// This is the process's only thread.
 pub(super) unsafe fn kept_through<T>(restore: impl FnOnce() -> T) -> T {
-    // SAFETY: nobody else can use the state.
+    // SAFETY: nobody else can use the state, all of which is in cells.
     unsafe {
-        let state = STATE.0.get().read_volatile();
+        let place = (&raw const STATE).cast_mut();
+        let state = place.read_volatile();
         let result = restore();
-        STATE.0.get().write_volatile(state);
+        place.write_volatile(state);
         result
     }
 }
