@@ -173,8 +173,8 @@ impl Builder {
         self
     }
 
-    /// Whether the heap includes what C libraries get from `malloc` (`HEAPLINE_C_HEAP`). It does by default, on Linux
-    /// with glibc. Once a run has included it, so do all later ones of the process.
+    /// Whether the heap includes what C libraries get from `malloc` (`HEAPLINE_C_HEAP`). It does by default, in a
+    /// dynamically linked program on Linux or Windows. Once a run has included it, so do all later ones of the process.
     #[inline]
     pub fn c_heap(mut self, on: bool) -> Self {
         if_enabled!({ self.choices.c_heap = Some(on) });
