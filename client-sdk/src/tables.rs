@@ -18,7 +18,8 @@ use std::{
     sync::Mutex,
 };
 
-const MAX_THREAD_NAMES: usize = 1024;
+pub(crate) const MAX_THREAD_NAMES: usize = 1024;
+pub(crate) const OTHER_THREAD_NAMES: &str = "(too many thread names)";
 const MAX_RUN_TIME_NAMES: usize = 16_384;
 const MAX_RUN_TIME_ZONES: usize = 32_768;
 /// Scripts can make functions without end. Those beyond this many are one.
@@ -192,7 +193,7 @@ impl Rows {
             }
             Source::RunTime => self.run_time_names += 1,
             Source::Thread if self.thread_names == MAX_THREAD_NAMES => {
-                return self.name("(too many thread names)", Source::Code);
+                return self.name(OTHER_THREAD_NAMES, Source::Code);
             }
             Source::Thread => self.thread_names += 1,
         }

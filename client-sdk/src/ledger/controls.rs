@@ -77,6 +77,8 @@ pub(crate) struct Controls {
 }
 
 impl Controls {
+    pub const MAX_HZ: u32 = 10_000;
+
     #[inline]
     pub fn heap(&self) -> HeapSwitch {
         HeapSwitch(self.heap.load(Relaxed))

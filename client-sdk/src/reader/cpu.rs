@@ -14,6 +14,7 @@ use crate::{
     platform::{Process, threads},
     sampling::{Observation, Place, Sampler, Target},
     stack::Code,
+    tables::{MAX_THREAD_NAMES, OTHER_THREAD_NAMES},
 };
 use heapline_proto::{
     Language,
@@ -27,10 +28,8 @@ use std::{
     time::Duration,
 };
 
-const MAX_HZ: u32 = 10_000;
 /// How long threads' names are cached: a thread may be named, or its id used again, after we first look.
 const THREAD_NAMES_NS: u64 = 1_000_000_000;
-const MAX_THREAD_NAMES: usize = 1024;
 /// Samples' times are rounded to this. Finer ones would be noise, and most of a sample's size on disk.
 const SAMPLE_GRAIN_NS: u64 = 8192;
 /// While no snapshot can be made, more than this is dropped.
@@ -97,7 +96,7 @@ fn stack_of(
 
 impl Cpu {
     pub fn new(target: Target, process: Process, controls: &Controls) -> Self {
-        let hz = controls.sampler_hz.load(Relaxed).clamp(1, MAX_HZ);
+        let hz = controls.sampler_hz.load(Relaxed).clamp(1, Controls::MAX_HZ);
         let stride = controls.sampler_stride.load(Relaxed).clamp(1, hz);
         Self {
             sampler: new_sampler(target, hz / stride, controls),
@@ -299,7 +298,7 @@ impl Cpu {
             let is_new = !catalog.has_name(&name);
             self.new_names += usize::from(is_new);
             catalog.name(if is_new && self.new_names > MAX_THREAD_NAMES {
-                "(too many thread names)"
+                OTHER_THREAD_NAMES
             } else {
                 &name
             })

@@ -2,6 +2,7 @@
 
 use crate::{
     guest::warn,
+    ledger::Controls,
     stream::{Endpoint, Token},
 };
 use heapline_proto::{secrets, v1::BlindSpotKind};
@@ -10,7 +11,6 @@ use std::{collections::BTreeMap, env, path::PathBuf};
 const DEFAULT_HZ: u32 = 1000;
 /// A sample costs its thread 20 to 40 microseconds on a virtual machine, and only frames are short enough to need more.
 const THRIFTY_HZ: u32 = 100;
-const MAX_HZ: u32 = 10_000;
 const DEFAULT_STASH_BYTES: usize = 64 << 20;
 pub(crate) const DEFAULT_SAMPLE_BYTES: u64 = 512 << 10;
 pub(crate) const MAX_SAMPLE_BYTES: u64 = 1 << 40;
@@ -93,7 +93,7 @@ pub(super) struct Settings {
 impl Settings {
     /// A bad value gets one warning, and is then as good as not given, except that nothing stands in for a server.
     pub fn resolve(choices: &Choices) -> Self {
-        let hz_range = format!("a number from 0 to {MAX_HZ}");
+        let hz_range = format!("a number from 0 to {}", Controls::MAX_HZ);
         let file = path("HEAPLINE_FILE", choices.file.as_ref());
         let token = text("HEAPLINE_TOKEN")
             .map(|token| Token::new(&token))
@@ -114,7 +114,7 @@ impl Settings {
                 warn(format_args!("not connecting to any server: {reason}"));
                 None
             });
-        let parse_hz = |text: &str| text.parse().ok().filter(|&hz| hz <= MAX_HZ);
+        let parse_hz = |text: &str| text.parse().ok().filter(|&hz| hz <= Controls::MAX_HZ);
         let cpu_hz = variable("HEAPLINE_CPU_HZ", &hz_range, parse_hz).or_else(|| {
             check(
                 "Builder::cpu_hz",

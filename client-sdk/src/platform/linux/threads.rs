@@ -150,16 +150,19 @@ pub(crate) fn id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
+/// The kernel's number for the clock of a thread's processor time.
+pub(super) fn cpu_clock(thread: u32) -> libc::clockid_t {
+    !thread.cast_signed() << 3 | 6
+}
+
 /// The processor time that one of this process's threads has used.
 pub(crate) fn cpu_time(thread: u32) -> Option<Duration> {
-    // This is how the kernel numbers a thread's clock.
-    let clock = !thread.cast_signed() << 3 | 6;
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: `time` is a valid place for the answer.
-    (unsafe { libc::clock_gettime(clock, &raw mut time) } == 0)
+    (unsafe { libc::clock_gettime(cpu_clock(thread), &raw mut time) } == 0)
         .then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 

@@ -2,7 +2,11 @@
 #![allow(unsafe_code)]
 
 use super::SIGNAL;
-use crate::platform::linux::trial::{self, Call};
+use crate::platform::linux::{
+    shared::check,
+    threads,
+    trial::{self, Call},
+};
 use std::{ffi::c_int, io, ptr};
 
 /// False if a seccomp filter punishes making one.
@@ -11,20 +15,12 @@ pub(crate) fn timers_are_survivable() -> bool {
     unsafe { trial::is_survivable(Call(libc::SYS_timer_create, [0; 5])) }
 }
 
-fn check(result: c_int) -> io::Result<()> {
-    match result {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
 pub(crate) struct CpuTimer(c_int);
 
 impl CpuTimer {
     /// Sends the signal to `thread` after each period of its CPU time. Fails with `EINVAL` if the thread has ended.
     pub fn signal_each(period_ns: u64, thread: u32) -> io::Result<Self> {
-        // How the kernel spells "the CPU time of this thread" as a clock.
-        let clock = !(thread as c_int) << 3 | 6;
+        let clock = threads::cpu_clock(thread);
         let period = libc::timespec {
             tv_sec: (period_ns / 1_000_000_000) as i64,
             tv_nsec: (period_ns % 1_000_000_000) as i64,

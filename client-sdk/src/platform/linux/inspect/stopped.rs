@@ -2,11 +2,9 @@
 
 use super::{Image, Process, Symbols};
 use crate::platform::linux::{cpu::Registers, perf::now_ns, unwind::walk};
+use crate::stack::MAX_DEPTH;
 use heapline_proto::v1::Module;
 use std::ops::Range;
-
-/// Deeper frames go unnamed.
-const MAX_FRAMES: usize = 512;
 
 /// One executable mapping of a file.
 pub struct LoadedCode {
@@ -85,7 +83,7 @@ impl LoadedCode {
             }
         });
         let frames = frames
-            .take(MAX_FRAMES)
+            .take(MAX_DEPTH)
             .map(|frame| (frame.pc, frame.sp))
             .collect();
         (frames, is_whole)
