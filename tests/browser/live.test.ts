@@ -86,10 +86,12 @@ test("a sampled heap's figures are marked as estimates, and other pools' are not
   await choose(page, "Pool", "scripts");
   await figuresOf(page, "Enemy").toEqual(["64 B", "1"]);
 
-  // By now the pool has long stood still.
+  // The pool has stood still for most of the run, which fills the chart once it has ended.
+  await puppet.finish();
+  await page.getByText("The whole run", { exact: true }).waitFor();
   await dragRange(page, 0.8, 0.9);
   await page.getByText("In the selection").waitFor();
-  await page.getByRole("link", { name: "Peak 64 B" }).waitFor();
+  await page.getByRole("link", { name: "Peak by then 64 B" }).waitFor();
   expect(await page.getByTestId("live-bytes").getAttribute("data-bytes")).toBe("64");
 });
 
