@@ -274,7 +274,9 @@ fn a_thread_is_not_cancelled_inside_malloc_or_exit() {
 #[test]
 fn a_thread_may_be_cancelled_at_any_instruction_of_a_call_that_waits() {
     let program = Built::new("odd_threads.c", &["-ldl"]);
-    assert_is_whole(&Recording::of(&program.command("cancelled_anywhere")));
+    let recording = Recording::of(&program.command("cancelled_anywhere"));
+    assert_is_whole(&recording);
+    assert!(recording.folded("wait-ns").under(&["nap"]) > 15_000_000);
 }
 
 #[test]

@@ -52,6 +52,8 @@ static void *reads_until_cancelled(void *file) {
     for (char byte;; reads++) read(*(int *)file, &byte, 1);
 }
 
+static void nap(void) { usleep(20000); }
+
 static void cancelled_anywhere(void) {
     int file = open("/dev/zero", O_RDONLY);
     for (int round = 0; round < 300; round++) {
@@ -61,7 +63,7 @@ static void cancelled_anywhere(void) {
         while (reads < 100) usleep(100);
         assert(!pthread_cancel(thread) && !pthread_join(thread, NULL));
     }
-    kept(4096);
+    nap(), kept(4096);
 }
 
 /* Like the coroutines of most libraries, it tells unwinders that nothing has called it. */

@@ -371,24 +371,52 @@ unsafe fn timed(
     object: usize,
 ) -> usize {
     let origin = Origin::here();
-    // Unlike `begin`, this function can be unwound from any instruction.
-    let begun = match restraint::has_withdrawn() {
-        true => None,
-        false => begin(&origin, call, awaited, object),
-    };
+    // Unlike `begin` and `end`, which have destructors, this function can be unwound from any instruction.
+    let cancel_type = defer_cancellation();
+    let begun = begin(&origin, call, awaited, object);
+    restore_cancellation(cancel_type);
     // SAFETY: the caller vouches for the call.
     let result = unsafe { original(a, b, c, d, e, f) };
     if matches!(call, Call::accept | Call::open) {
         sockets::mark(result, call == Call::accept);
     }
     if let Some(mut begun) = begun {
+        let cancel_type = defer_cancellation();
         if awaited == Sleep && result as c_int == 0 {
             // SAFETY: the call has succeeded.
             begun.errand.object = unsafe { asked_ns(call, [a, b, c], begun.start_ns) };
         }
         end(&origin, &begun, result);
+        restore_cancellation(cancel_type);
     }
     result
+}
+
+const DEFERRED: c_int = 0;
+
+/// Returns the thread's type of cancellation, for [`restore_cancellation`].
+#[inline(always)]
+fn defer_cancellation() -> c_int {
+    match restraint::cancels_anywhere() {
+        true => change_cancel_type(DEFERRED),
+        false => DEFERRED,
+    }
+}
+
+#[inline(always)]
+fn restore_cancellation(kind: c_int) {
+    if kind != DEFERRED {
+        change_cancel_type(kind);
+    }
+}
+
+#[inline(always)]
+fn change_cancel_type(kind: c_int) -> c_int {
+    type Change = unsafe extern "C-unwind" fn(c_int, *mut c_int) -> c_int;
+    let (original, mut before) = (originals::pthread_setcanceltype.load(Relaxed), DEFERRED);
+    // SAFETY: the function's hook has been called, so it is known. `before` is a valid place for the answer.
+    unsafe { transmute::<usize, Change>(original)(kind, &raw mut before) };
+    before
 }
 
 /// Whether a call that another thread can end has come back for another reason, such as its time limit.

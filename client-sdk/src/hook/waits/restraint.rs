@@ -9,6 +9,7 @@ use std::{
 };
 
 static HAS_WITHDRAWN: AtomicBool = AtomicBool::new(false);
+static CANCELS_ANYWHERE: AtomicBool = AtomicBool::new(false);
 
 crate::platform::lasting_thread_local! {
     /// The start and the length of the thread's stack for signals.
@@ -62,12 +63,17 @@ pub(super) fn before_clone(flags: c_int) {
     }
 }
 
-/// A thread that can be cancelled at any instruction is unwound from there, which aborts where we have destructors.
 pub(super) fn before_cancel_type(kind: c_int) {
     const ASYNCHRONOUS: c_int = 1;
     if kind == ASYNCHRONOUS {
-        withdraw();
+        CANCELS_ANYWHERE.store(true, Relaxed);
     }
+}
+
+/// Whether some thread may be cancelled at any instruction, as those of Redis may.
+#[inline(always)]
+pub(super) fn cancels_anywhere() -> bool {
+    CANCELS_ANYWHERE.load(Relaxed) && !has_withdrawn()
 }
 
 pub(super) fn note_signal_stack(stack: libc::stack_t) {

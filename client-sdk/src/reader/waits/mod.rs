@@ -208,7 +208,7 @@ pub(super) fn note(mode: WaitMode, has_switches: bool) -> &'static str {
         WaitMode::Off => "waits are not recorded, because HEAPLINE_WAITS is off",
         WaitMode::Untimed => {
             "calls that wait have no stacks, because the program is linked statically, has a sanitizer, may not \
-             redirect its calls, has entered a sandbox, has made a thread with clone, or cancels threads asynchronously"
+             redirect its calls, has entered a sandbox, or has made a thread with clone"
         }
         WaitMode::On if has_switches => "",
         WaitMode::On => {
