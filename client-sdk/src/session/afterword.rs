@@ -30,8 +30,9 @@ const POLLS: u32 = 200;
 const REASON: &str = "The program went on allocating after the profiler's guard was dropped, which ended the run. \
     To record all of it, keep the guard until the end of main: `let _profiler = heapline::start();`.";
 
-/// Held while the word is sent, so that the process does not end meanwhile.
-static LAST_RUN: Mutex<Option<(EndedRun, Instant)>> = Mutex::new(None);
+/// Held while the word is sent, so that the process does not end meanwhile. It is boxed because storing a large `None`
+/// brings old words of the stack along, which a scan would take for pointers.
+static LAST_RUN: Mutex<Option<Box<(EndedRun, Instant)>>> = Mutex::new(None);
 
 /// A run, and where it went.
 pub(super) struct EndedRun {
@@ -46,7 +47,7 @@ pub(super) fn begin_watching(ended: EndedRun) {
     let is_empty = ended.allocated_bytes == 0;
     let much_bytes = (ended.allocated_bytes).clamp(*MUCH_BYTES.start(), *MUCH_BYTES.end());
     after_end::start(if is_empty { 1 } else { much_bytes });
-    *lock(&LAST_RUN) = Some((ended, Instant::now()));
+    *lock(&LAST_RUN) = Some(Box::new((ended, Instant::now())));
     if is_empty {
         // Without the thread, the word waits for the exit.
         let _ = threads::spawn("heapline-after", || {
@@ -70,14 +71,14 @@ pub(super) fn stop_watching() {
 pub(super) fn send_if_due() {
     let _own = own_code::scope();
     let mut last_run = lock(&LAST_RUN);
-    let has_gone_on = |(_, ended): &mut (EndedRun, Instant)| match after_end::who_is_allocating() {
+    let has_gone_on = |last: &mut Box<(EndedRun, Instant)>| match after_end::who_is_allocating() {
         Allocating::Nobody => false,
-        Allocating::OtherThreads => ended.elapsed() >= TEARDOWN,
+        Allocating::OtherThreads => last.1.elapsed() >= TEARDOWN,
         Allocating::Ender => true,
     };
-    if let Some((ended, _)) = last_run.take_if(has_gone_on) {
+    if let Some(last) = last_run.take_if(has_gone_on) {
         after_end::stop();
-        send(ended);
+        send(last.0);
     }
 }
 
