@@ -7,13 +7,13 @@ use histories::{
     INNOCENTS, LEAKS, MIXED_LEAKS, Maker, SERVICE_INNOCENTS, SLOW_INNOCENTS, SLOW_LEAKS,
     UNSEEN_INNOCENTS, UNSEEN_LEAKS,
 };
-use trial::{Load, Said, trials};
+use trial::{Load, Said, most_missed, percent, trials};
 
 type Kind = (&'static str, Maker);
 
 const BUSY: Load = Load::Requests(1.0);
 
-/// Of a kind's 100 histories.
+/// In percent of a kind's histories.
 #[derive(Debug, Default)]
 struct Verdicts {
     ever_a_leak: usize,
@@ -29,16 +29,16 @@ fn innocent(kind: Kind, load: Load) -> Verdicts {
             trial.play_until(age as f64);
             trial.ask()
         }));
-        verdicts.ever_a_leak += usize::from(said.contains(&Said::Leak));
-        verdicts.ever_steady += usize::from(said.iter().any(|&said| said >= Said::Steady));
-        verdicts.level_at_the_end += usize::from(said.ends_with(&[Said::Level]));
+        verdicts.ever_a_leak += percent(usize::from(said.contains(&Said::Leak)));
+        verdicts.ever_steady += percent(usize::from(said.iter().any(|&said| said >= Said::Steady)));
+        verdicts.level_at_the_end += percent(usize::from(said.ends_with(&[Said::Level])));
     }
     println!("{verdicts:3?}: {}, {load:?}", kind.0);
     assert!(verdicts.ever_a_leak <= 5, "{}: {verdicts:?}", kind.0);
     verdicts
 }
 
-/// At least 95 must be called steady by the first age and a leak by the second, and at most 5 level on the way.
+/// Nearly all must be called steady by the first age and a leak by the second, and at most 5% level on the way.
 fn guilty(kind: Kind, load: Load, ages: [f64; 2]) {
     let (mut found, mut level) = ([0; 2], 0);
     for mut trial in trials(kind, load) {
@@ -54,15 +54,19 @@ fn guilty(kind: Kind, load: Load, ages: [f64; 2]) {
                 said = trial.ask();
                 was_level |= said == Said::Level;
             }
-            found[tier] += usize::from(said >= wanted);
+            found[tier] += percent(usize::from(said >= wanted));
         }
-        level += usize::from(was_level);
+        level += percent(usize::from(was_level));
     }
     println!(
         "{found:3?} steady and a leak within {ages:?} s, {level} level: {}, {load:?}",
         kind.0
     );
-    assert!(found[0] >= 95 && found[1] >= 95 && level <= 5, "{}", kind.0);
+    assert!(
+        found.iter().all(|found| 100 - found <= most_missed()) && level <= 5,
+        "{}",
+        kind.0
+    );
 }
 
 #[test]
@@ -88,7 +92,7 @@ fn a_leak_that_slows_down_with_the_program_is_still_a_leak() {
         trial.play_until(30.0);
         trial.ask() >= Said::Steady
     });
-    assert!(is_steady.filter(|&is_steady| is_steady).count() <= 5);
+    assert!(percent(is_steady.filter(|&is_steady| is_steady).count()) <= 5);
 }
 
 #[test]

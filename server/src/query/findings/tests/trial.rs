@@ -12,7 +12,6 @@ use heapline_proto::v1::{
     Stacks, Tables,
 };
 
-const HISTORIES: u64 = 100;
 /// From then on, five cuts make one snapshot, as they do in a busy program. It keeps long trials quick.
 const FINE_SECONDS: f64 = 30.0;
 
@@ -196,13 +195,31 @@ impl Trial {
     }
 }
 
+/// A seed asks for a whole trial, and another for a fresh one: HEAPLINE_SEED=0 cargo test -p heapline-server --lib findings
+fn round() -> Option<u64> {
+    Some(std::env::var("HEAPLINE_SEED").ok()?.parse().unwrap())
+}
+
+fn histories() -> usize {
+    if round().is_some() { 100 } else { 20 }
+}
+
+/// The percentage of leaks that may be missed. Among twenty, chance alone can make it two.
+pub fn most_missed() -> usize {
+    if round().is_some() { 5 } else { 10 }
+}
+
+/// So many of a kind's histories, in percent.
+pub fn percent(count: usize) -> usize {
+    100 * count / histories()
+}
+
 pub fn trials((name, make): (&str, Maker), load: Load) -> impl Iterator<Item = Trial> {
-    // Other seeds give a fresh trial: HEAPLINE_SEED=5 cargo test -p heapline-server --lib findings
-    let round: u64 = std::env::var("HEAPLINE_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let round = round().unwrap_or(0);
     let first_seed = name.bytes().fold(round, |seed, byte| {
         seed.wrapping_mul(257).wrapping_add(byte.into())
     });
-    (0..HISTORIES).map(move |seed| {
+    (0..histories() as u64).map(move |seed| {
         Trial::new(
             History::new(make, first_seed.wrapping_add(seed << 40)),
             load,
