@@ -1,16 +1,9 @@
-//! Manners for code that runs inside someone else's program: it neither panics nor makes noise.
+//! Locks for code that runs inside someone else's program, and so must not panic.
 
 use std::{
-    fmt::Display,
-    io::Write,
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
-
-/// Prints one line to standard error, which may be closed.
-pub(crate) fn warn(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("heapline: {message}\n").as_bytes());
-}
 
 /// Locks a mutex even if one of our threads died holding it.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

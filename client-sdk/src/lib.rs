@@ -60,6 +60,8 @@ mod interpreter;
 #[cfg(feature = "enabled")]
 mod ledger;
 #[cfg(feature = "enabled")]
+mod output;
+#[cfg(feature = "enabled")]
 mod own_heap;
 #[cfg(feature = "enabled")]
 mod platform;

@@ -11,7 +11,7 @@ use serde_json::Value;
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 /// Runs the command with the library preloaded and no launcher, behind the words of `before`.
@@ -77,6 +77,24 @@ fn the_program_gets_no_signal() {
     in_both_homes(&Built::new("confined.c", &[]).command("signals"))
         .iter()
         .for_each(assert_is_whole);
+}
+
+#[test]
+fn a_warning_that_cannot_be_written_does_not_kill() {
+    let program = Built::new("confined.c", &[]);
+    let (reader, closed_pipe) = std::io::pipe().unwrap();
+    drop(reader);
+    let full_file = fs::File::create(program.folder().join("log")).unwrap();
+    for stderr in [Stdio::from(closed_pipe), full_file.into()] {
+        let mut limited = Command::new("prlimit");
+        limited.args(["--fsize=0", "env", "HEAPLINE_WAITS=maybe"]);
+        limited.env("HEAPLINE_FILE", program.folder().join("run"));
+        limited.arg(format!("LD_PRELOAD={}", shared_library().display()));
+        let status = launching(&mut limited, &program.command("plain"))
+            .stderr(stderr)
+            .status();
+        assert_eq!(status.unwrap().code(), Some(0));
+    }
 }
 
 #[test]

@@ -151,7 +151,7 @@ pub fn note_blind_spot(kind: BlindSpotKind, reason: impl Display) {
 }
 
 pub fn warn(message: impl Display) {
-    crate::guest::warn(message);
+    crate::output::warn(message);
 }
 
 /// Until the returned guard is dropped, what the thread allocates is the profiler's own.

@@ -79,6 +79,10 @@ pub(crate) mod shelter {
     pub fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
         work()
     }
+
+    pub fn without_write_signals<T>(write: impl FnOnce() -> T) -> T {
+        write()
+    }
 }
 
 /// The reader looks at the word now and then.

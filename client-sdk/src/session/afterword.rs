@@ -5,8 +5,9 @@
 
 use super::workers::PATIENCE;
 use crate::{
-    guest::{lock, warn},
+    guest::lock,
     hook::after_end::{self, Allocating},
+    output::warn,
     own_code,
     platform::threads,
     stream::{self, Endpoint, WrittenDump},

@@ -8,11 +8,12 @@ use super::{
 use crate::{
     engine::Engine,
     ledger::{LAYOUT, Source},
+    output::write_whole_file,
     platform::{
         handover::{AsFd, Line, OwnedFd},
         shared::SharedMemory,
     },
-    stream::{self, Endpoint},
+    stream::Endpoint,
 };
 use heapline_proto::v1::RunInfo;
 use std::{env, io, path::Path, sync::atomic::Ordering::Acquire, thread, time::Duration};
@@ -105,7 +106,7 @@ impl Launcher {
     pub fn request_dump(&self, path: &Path) -> io::Result<()> {
         /// The command says that it is at work with one of these in this time, and ends with why it failed, if it did.
         const SILENCE: (Duration, u32) = (Duration::from_millis(2), 2500);
-        stream::write_whole_file(path, |file| {
+        write_whole_file(path, |file| {
             let (line, mut answer, mut naps) = (Line::open(&self.socket)?, Vec::new(), 0);
             self.send(&line, DUMP, &file.into())?;
             loop {

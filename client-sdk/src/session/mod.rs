@@ -22,9 +22,10 @@ pub(crate) use settings::{Choices, DEFAULT_SAMPLE_BYTES, Descriptors, Heap, MAX_
 use crate::{
     arena::Arena,
     engine::Engine,
-    guest::{lock, warn},
+    guest::lock,
     hook,
     ledger::{Controls, Source},
+    output::warn,
     own_code,
     platform::{self, Unwinder, process, threads},
 };

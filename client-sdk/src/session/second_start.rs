@@ -7,11 +7,7 @@ use super::{
     settings::{Choices, Settings},
     workers,
 };
-use crate::{
-    engine::Engine,
-    guest::{lock, warn},
-    reader::Story,
-};
+use crate::{engine::Engine, guest::lock, output::warn, reader::Story};
 use heapline_proto::v1::BlindSpotKind;
 use std::{path::PathBuf, sync::Mutex};
 

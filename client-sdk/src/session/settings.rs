@@ -1,8 +1,8 @@
 //! What to record and where to send it: the program's choices, overridden by the environment.
 
 use crate::{
-    guest::warn,
     ledger::Controls,
+    output::warn,
     stream::{Endpoint, Token},
 };
 use heapline_proto::{secrets, v1::BlindSpotKind};

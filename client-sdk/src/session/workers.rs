@@ -3,8 +3,9 @@
 use super::{afterword::EndedRun, identity, settings::Settings};
 use crate::{
     engine::Engine,
-    guest::{lock, wait, warn},
+    guest::{lock, wait},
     ledger::{Damage, Seat},
+    output::warn,
     platform::threads,
     reader::{Home, Progress, Reader, Story},
     stream::{self, DumpFile, Endpoint, Stash, Stasher, Writer, WrittenDump},

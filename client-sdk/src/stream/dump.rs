@@ -1,7 +1,8 @@
 //! A file with the same messages that a server would be sent.
 
 use crate::{
-    platform::process,
+    output::write_whole_file,
+    platform::shelter::without_write_signals,
     reader::{Story, Told},
 };
 use heapline_proto::{
@@ -46,31 +47,11 @@ impl WrittenDump {
             return Ok(());
         }
         let mut dump = DumpFile::new(File::options().append(true).open(&self.path)?, &|| {});
-        dump.write(Kind::BlindSpot(spot))?;
-        dump.end_batch()
+        without_write_signals(|| {
+            dump.write(Kind::BlindSpot(spot))?;
+            dump.end_batch()
+        })
     }
-}
-
-/// Has `write` fill a file. `path` never holds half of it, and only its owner can read it.
-pub(crate) fn write_whole_file(
-    path: &Path,
-    write: impl FnOnce(File) -> io::Result<()>,
-) -> io::Result<()> {
-    // A device, a pipe or a link such as `/dev/stdout` must not be replaced by a file.
-    let names_descriptor =
-        fs::read_link(path).is_ok_and(|target| target.starts_with("/proc/self/fd"));
-    if names_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return write(File::options().write(true).truncate(true).open(path)?);
-    }
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    // One that an earlier process with our id left behind would keep its permissions.
-    let _ = fs::remove_file(&partial);
-    let written =
-        write(process::create_private_file(&partial)?).and_then(|()| fs::rename(&partial, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&partial);
-    }
-    written
 }
 
 impl<'a> DumpFile<'a> {

@@ -10,8 +10,6 @@ mod stasher;
 mod tls;
 mod writer;
 
-#[cfg(tuned)]
-pub(crate) use dump::write_whole_file;
 pub(crate) use dump::{DumpFile, WrittenDump};
 pub(crate) use endpoint::{Endpoint, Token};
 pub(crate) use names::frames_at;

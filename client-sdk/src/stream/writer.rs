@@ -7,7 +7,7 @@ use super::{
     stash::{Stash, Taken},
 };
 use crate::{
-    guest::warn,
+    output::warn,
     reader::{Story, Told},
 };
 use futures_util::FutureExt;

@@ -6,6 +6,7 @@ use crate::own_code;
 use std::{
     cell::UnsafeCell,
     ffi::c_int,
+    io,
     marker::PhantomData,
     mem::MaybeUninit,
     ops::Range,
@@ -56,9 +57,6 @@ enum CancelState {
 
 impl HeldSignals {
     pub fn new() -> Self {
-        const fn bit(signal: i32) -> u64 {
-            1 << (signal - 1)
-        }
         const FAULTS: u64 = bit(libc::SIGSEGV)
             | bit(libc::SIGBUS)
             | bit(libc::SIGILL)
@@ -78,6 +76,37 @@ impl Drop for HeldSignals {
         change_cancel_state(self.cancel_state);
         change_mask(libc::SIG_SETMASK, self.before);
     }
+}
+
+const fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+/// A write to a pipe that nobody reads, or past the limit on a file's size, then only fails. Its signal would kill.
+pub(crate) fn without_write_signals(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let before = change_mask(libc::SIG_BLOCK, bit(libc::SIGPIPE) | bit(libc::SIGXFSZ));
+    let written = write();
+    match written.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::EPIPE)) => discard_pending(libc::SIGPIPE),
+        Err(Some(libc::EFBIG)) => discard_pending(libc::SIGXFSZ),
+        _ => {}
+    }
+    change_mask(libc::SIG_SETMASK, before);
+    written
+}
+
+fn discard_pending(signal: c_int) {
+    let (mask, no_time) = (bit(signal), [0i64; 2]);
+    // SAFETY: the mask is as long as the call is told, two words are a `timespec`, and nothing is written.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigtimedwait,
+            &raw const mask,
+            0usize,
+            &raw const no_time,
+            size_of::<u64>(),
+        )
+    };
 }
 
 /// Returns the state as it was. It is a word of the thread's own, so this takes no lock and makes no system call.

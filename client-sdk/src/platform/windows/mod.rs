@@ -38,7 +38,9 @@ pub(crate) mod listener {
 pub(crate) mod shelter {
     /// There are no signals. What the program must not notice of our code is its effect on `GetLastError`.
     pub use super::c_caller::SavedErrno as HeldSignals;
-    pub(crate) use crate::platform::portable::shelter::{on_spare_stack, spare_stacks};
+    pub(crate) use crate::platform::portable::shelter::{
+        on_spare_stack, spare_stacks, without_write_signals,
+    };
 }
 
 /// Windows aligns such counters between cores when it starts.
