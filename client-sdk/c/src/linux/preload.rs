@@ -64,6 +64,19 @@ unsafe extern "C" fn on_load(_: c_int, _: Strings, variables: Strings) {
     } else {
         variables
     };
+    // SAFETY: the loader passes the environment, and runs this before any other thread exists.
+    unsafe { set_up(variables) };
+    wipe_stack();
+}
+
+/// The frames of `main` and its callers come to lie on ours, and to a scan any address left in them holds a block.
+#[inline(never)]
+fn wipe_stack() {
+    std::hint::black_box(&mut [0u8; 16 << 10]);
+}
+
+#[inline(never)]
+unsafe fn set_up(variables: Strings) {
     let _errno = SavedErrno::new();
     next();
     let objects = objects::all();
