@@ -3,7 +3,7 @@
 use crate::heap::by_label;
 use heapline_tests::{
     Recording,
-    process::{host, release_host},
+    process::{heapline, host, output_of, release_host},
 };
 use std::process::Command;
 
@@ -38,6 +38,24 @@ fn destructors_of_thread_locals_are_counted() {
     );
     // The main thread's block outlives the profiler; the worker's does not.
     assert_eq!(live.under(&["fill_thread_local"]), 5000);
+}
+
+#[test]
+fn a_thread_from_c_may_ask_rust_for_its_handle_first() {
+    let recording = Recording::of(&host("foreign-thread"));
+    assert_eq!(
+        recording.folded("live-bytes").under(&["callback", "leak"]),
+        66
+    );
+    let report = output_of(
+        heapline()
+            .args(["report", "--group", "thread"])
+            .arg(recording.path()),
+    );
+    assert!(
+        report.contains("a name that the kernel cuts short"),
+        "{report}"
+    );
 }
 
 #[test]

@@ -18,6 +18,7 @@ use std::{
 pub const SCENARIOS: &[Scenario] = &[
     ("destructors", destructors),
     ("last-destructor", last_destructor),
+    ("foreign-thread", foreign_thread),
     ("barrier", barrier),
     ("handover", handover),
     ("reallocs", reallocs),
@@ -60,6 +61,30 @@ fn destructors() {
         }
     };
     thread::spawn(work).join().unwrap();
+}
+
+/// A thread that C has started inherits a long name, and has Rust make its handle before it allocates otherwise.
+fn foreign_thread() {
+    extern "C" fn callback(_: *mut c_void) -> *mut c_void {
+        drop(thread::current());
+        leak(66);
+        std::ptr::null_mut()
+    }
+    // SAFETY: the callback ignores its argument, and its thread is joined once.
+    let work = || unsafe {
+        black_box(libc::malloc(8));
+        leak(77);
+        let mut id = std::mem::zeroed();
+        libc::pthread_create(
+            &raw mut id,
+            std::ptr::null(),
+            callback,
+            std::ptr::null_mut(),
+        );
+        libc::pthread_join(id, std::ptr::null_mut());
+    };
+    let named = thread::Builder::new().name("a name that the kernel cuts short".into());
+    named.spawn(work).unwrap().join().unwrap();
 }
 
 /// A thread with a long name first allocates after Rust's runtime has forgotten it.

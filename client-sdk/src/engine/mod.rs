@@ -68,8 +68,8 @@ pub(crate) struct Engine {
     pub controls: &'static Controls,
     /// Counts the renamings of threads, from 1.
     pub renamings: AtomicU32,
-    /// How far apart the C library's `malloc` puts its blocks, and any other allocator.
-    pub spacings: [Spacing; 2],
+    /// How far apart each kind of supplier puts its blocks.
+    pub spacings: [Spacing; 3],
     pub ledger: Ledger,
     /// Tells the process from a child of `vfork`, which shares its memory.
     #[cfg_attr(not(tuned), allow(dead_code))]
@@ -113,7 +113,7 @@ impl Engine {
         Some(Box::leak(Box::new(Self {
             controls: &ledger.header.controls,
             renamings: AtomicU32::new(1),
-            spacings: [malloc_spacing, Spacing::UNKNOWN],
+            spacings: [malloc_spacing, Spacing::UNKNOWN, malloc_spacing],
             ledger,
             process_id: std::process::id(),
             blocks: block_map::BlockMap::new()?,

@@ -4,7 +4,10 @@
 //! asks [`Unwatched`] for them.
 #![allow(unsafe_code)]
 
-use super::{heap::Supplier::Malloc, redirected};
+use super::{
+    heap::Supplier::{Malloc, SharedMalloc},
+    redirected,
+};
 use crate::platform::linking::{self, Linked};
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -73,7 +76,7 @@ functions! {
         redirected::resize(block, size, Malloc, || unwatched::realloc(block, size))
     }
     malloc(size) -> usize {
-        redirected::obtain(size, Malloc, || unwatched::malloc(size))
+        redirected::obtain(size, SharedMalloc, || unwatched::malloc(size))
     }
     calloc(count, size) -> usize {
         redirected::obtain(count.wrapping_mul(size), Malloc, || unwatched::calloc(count, size))

@@ -11,12 +11,19 @@ use crate::{
 };
 use heapline_proto::HEAP_POOL;
 
+/// Several times what a `std::thread::Thread` takes.
+#[cfg(tuned)]
+const MAX_HANDLE_BYTES: u64 = 256;
+
 /// Where a block comes from.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub enum Supplier {
     Malloc,
     Other,
+    /// `malloc` as a Rust program's C code calls it, and as Rust's runtime does for a thread's handle.
+    #[cfg(tuned)]
+    SharedMalloc,
 }
 
 impl Supplier {
@@ -193,10 +200,18 @@ fn record_any_allocation(
     origin: &Origin,
 ) {
     let began = desk.begin_timing();
+    // Asking Rust for the thread's name while it makes that handle would abort the program.
+    let site = match supplier {
+        #[cfg(tuned)]
+        Supplier::SharedMalloc if size <= MAX_HANDLE_BYTES => {
+            labeller.site_without_rust(desk, origin)
+        }
+        _ => labeller.site(desk, origin, HEAP_POOL),
+    };
     let block = NewBlock {
         address,
         size,
-        site: labeller.site(desk, origin, HEAP_POOL),
+        site,
         is_sample,
         spacing: supplier.spacing(desk.engine),
     };

@@ -39,6 +39,8 @@ crate::platform::lasting_thread_local! {
             named_at: Cell::new(0),
             #[cfg(tuned)]
             kernel_named_at: Cell::new(0),
+            #[cfg(tuned)]
+            cut_named_at: Cell::new(0),
             has_chosen_name: Cell::new(false),
         }
     };
@@ -60,9 +62,11 @@ struct Local {
     /// The thread's name id, and the engine's count of renamings when it was looked up; 0 until it is first needed.
     name: Cell<u32>,
     named_at: Cell<u32>,
-    /// Likewise, for a name that only the kernel was asked for.
+    /// Likewise, for a name that only the kernel was asked for: by a wait, and by a block.
     #[cfg(tuned)]
     kernel_named_at: Cell<u32>,
+    #[cfg(tuned)]
+    cut_named_at: Cell<u32>,
     has_chosen_name: Cell<bool>,
 }
 
@@ -250,15 +254,17 @@ fn can_take_desk(local: &Local, engine: &Engine) -> bool {
 }
 
 /// Asking Rust for the whole name may call the allocator, whose lock the thread may hold. That is left to its first block.
+/// Returns whether this is the whole name.
 #[cfg(tuned)]
 #[cold]
-fn take_kernels_name(desk: &mut Desk, local: &Local) {
+fn take_kernels_name(desk: &mut Desk, local: &Local) -> bool {
     own_code::aside(|| {
-        if let Some(name) = threads::name(true) {
+        threads::name(true).is_some_and(|name| {
             local.name.set(tables::name(&name, Source::Thread));
             desk.introduce(threads::id(), local.name.get());
-        }
-    });
+            name.len() < threads::KERNEL_NAME_BYTES
+        })
+    })
 }
 
 /// The desk to use, and whether it is borrowed.
@@ -403,6 +409,22 @@ impl Labeller {
         }
         self.name(desk);
         desk.site(origin, self.0.labels(pool))
+    }
+
+    /// Like [`Self::site`] for the heap, but a name that the kernel has cut short stays so until another block.
+    #[cfg(tuned)]
+    pub fn site_without_rust(self, desk: &mut Desk, origin: &Origin) -> u32 {
+        let (local, renamings) = (self.0, desk.engine.renamings.load(Relaxed));
+        if local.ignoring.get() > 0 {
+            return 0;
+        }
+        if local.named_at.get() != renamings
+            && local.cut_named_at.replace(renamings) != renamings
+            && (local.has_chosen_name.get() || take_kernels_name(desk, local))
+        {
+            local.named_at.set(renamings);
+        }
+        desk.site(origin, local.labels(HEAP_POOL))
     }
 
     /// Whether [`Self::usual_site`] will do.

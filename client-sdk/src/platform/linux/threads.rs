@@ -19,7 +19,7 @@ use std::{
 };
 
 /// The kernel cuts thread names to this length.
-const KERNEL_NAME_BYTES: usize = 15;
+pub(crate) const KERNEL_NAME_BYTES: usize = 15;
 const STACK_BYTES: usize = 2 << 20;
 /// For this long after its work, the kernel may still list a thread. Much later, another may have its id.
 const ENDING: Duration = Duration::from_millis(250);
