@@ -144,6 +144,10 @@ fn a_run_that_stands_in_for_another_process_says_so() {
         "other-process",
         "run of sh",
     );
+    let mut replaced = Command::new("sh");
+    replaced.args(["-c", "unset CARGO; \"$@\" && exec cat /dev/null", "sh"]);
+    let recording = Recording::of(launching(&mut replaced, &program.command("globals")));
+    assert_partial(&recording, "other-process", "A child of the process took");
     let mut flock = Command::new("flock");
     launching(flock.arg(program.path()), &program.command(""));
     assert_partial(&Recording::of(&flock), "other-process", "run of flock");

@@ -19,7 +19,7 @@ pub(super) struct Books {
     pub has_heap: bool,
     #[cfg_attr(not(traces), allow(dead_code))]
     pub scans_at_exit: bool,
-    /// The peak of the largest child that had ended before the run.
+    /// The peak of the largest child that had ended before the run, and is none of its business.
     earlier_child_bytes: u64,
 }
 
@@ -50,6 +50,12 @@ impl Books {
         settings: &Settings,
         info: &RunInfo,
     ) -> Option<Self> {
+        // `sh -c './game && cp a b'` becomes its last command, and must not pass for the game. Cargo's children only
+        // built the program.
+        let answers_for_launcher = matches!(source, Source::Shared(_))
+            && choices.preloaded
+            && choices.is_from_birth
+            && std::env::var_os("CARGO").is_none();
         let ledger = Ledger::create(source)?;
         let (controls, facts) = (&ledger.header.controls, &ledger.header.facts);
         let sees_heap = !choices.blind_to_heap && own_heap::is_reached();
@@ -133,7 +139,10 @@ impl Books {
             engine,
             has_heap,
             scans_at_exit: settings.scans_at_exit,
-            earlier_child_bytes: children::largest_peak_bytes(),
+            earlier_child_bytes: match answers_for_launcher {
+                true => 0,
+                false => children::largest_peak_bytes(),
+            },
         })
     }
 

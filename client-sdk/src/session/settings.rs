@@ -42,7 +42,6 @@ pub(crate) struct Choices {
     pub stash_bytes: Option<usize>,
     pub preloaded: bool,
     /// The program has not allocated yet.
-    #[cfg_attr(not(traces), allow(dead_code))]
     pub is_from_birth: bool,
     /// The program's allocations do not reach us, whatever the mode.
     pub blind_to_heap: bool,
