@@ -46,7 +46,8 @@ pub(crate) fn stores_show_soon() -> bool {
 
 /// Whether it is the library that is preloaded or attached, or that a C program links.
 pub(crate) fn is_our_library(module: &heapline_proto::v1::Module) -> bool {
-    module.path.contains("libheapline") || module.path.ends_with("heapline.dll")
+    let name = module.path.rsplit(['/', '\\']).next().unwrap_or_default();
+    name.contains("libheapline.") || name == "heapline.dll"
 }
 
 /// The process's resident anonymous memory, less ours.

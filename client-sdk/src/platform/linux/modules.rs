@@ -22,7 +22,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::Path,
     sync::{
-        Mutex, Once,
+        Mutex, Once, OnceLock,
         atomic::{
             AtomicBool, AtomicU16, AtomicU32, AtomicU64,
             Ordering::{Acquire, Relaxed, Release},
@@ -293,8 +293,7 @@ pub(crate) fn describe(id: u32) -> Module {
         [] => std::env::current_exe()
             .or_else(|_| std::fs::read_link(OsStr::from_bytes(PROGRAM.to_bytes())))
             .unwrap_or_default(),
-        // Only the kernel's own library has no folder.
-        name if !name.contains(&b'/') => path.to_owned(),
+        name if is_kernels(name) => path.to_owned(),
         _ if path.is_absolute() => path.to_owned(),
         // The program may have changed its folder since.
         _ => mapped_within(&Process::This.code().unwrap_or_default(), &module.range)
@@ -316,6 +315,11 @@ pub(crate) fn describe(id: u32) -> Module {
     }
 }
 
+/// Such as `linux-vdso.so.1`. Other libraries have no folder either, if an empty part of `LD_LIBRARY_PATH` found them.
+fn is_kernels(name: &[u8]) -> bool {
+    name.starts_with(b"linux-") && !name.contains(&b'/')
+}
+
 /// The file of the code at any of these addresses.
 fn mapped_within<'a>(code: &'a [Mapping], addresses: &Range<u64>) -> Option<&'a Path> {
     let mapping = code.iter().find(|mapping| {
@@ -327,6 +331,9 @@ fn mapped_within<'a>(code: &'a [Mapping], addresses: &Range<u64>) -> Option<&'a 
 /// Whether looking up this address of the module in this process would find the module, and not another library or
 /// another file.
 pub(crate) fn is_unchanged(module: &Module, address: u64) -> bool {
+    // The `backtrace` crate lists the libraries once, at its first lookup.
+    static FIRST_CODE: OnceLock<Vec<Mapping>> = OnceLock::new();
+    let first_code = FIRST_CODE.get_or_init(|| Process::This.code().unwrap_or_default());
     let path = Path::new(&module.path);
     let is_same_file = || {
         let version = CString::new(&*module.path)
@@ -334,10 +341,12 @@ pub(crate) fn is_unchanged(module: &Module, address: u64) -> bool {
             .and_then(|path| loader::file_version(&path));
         let code = Process::This.code().unwrap_or_default();
         version == Some((module.file_size, module.file_modified_unix_ns))
-            && path.canonicalize().ok().as_deref() == mapped_within(&code, &(address - 1..address))
+            && [&code, first_code].iter().all(|code| {
+                path.canonicalize().ok().as_deref() == mapped_within(code, &(address - 1..address))
+            })
     };
     let is_program_or_kernels = permanent_at(address)
         .and_then(entry)
-        .is_some_and(|module| !module.path.get().contains(&b'/'));
+        .is_some_and(|module| module.path.get().is_empty() || is_kernels(module.path.get()));
     is_program_or_kernels || address > 0 && is_same_file()
 }
