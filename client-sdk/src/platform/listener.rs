@@ -3,17 +3,23 @@
 //! The tables in `/proc` are slower than `sock_diag(7)`, but a seccomp filter does not punish reading a file.
 
 use std::{
-    env,
     fs::File,
     io::{BufRead, BufReader},
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
 };
 
 const ROOT: u32 = 0;
 
+/// How long connecting to this machine may take.
+pub(crate) const LOOPBACK_LIMIT: Duration = Duration::MAX;
+
 /// The server's user, unless it is ours, root, or the one who ran `sudo` for this process.
-pub(crate) fn stranger(server: SocketAddr, client: SocketAddr) -> Option<String> {
-    let sudoer = env::var("SUDO_UID").ok().and_then(|user| user.parse().ok());
+pub(crate) fn stranger(
+    server: SocketAddr,
+    client: SocketAddr,
+    sudoer: Option<u32>,
+) -> Option<String> {
     let mut trusted = super::process::users();
     trusted.extend(sudoer.into_iter().chain([ROOT]));
     // A connection has its user for certain only once it is accepted, and then its listener may be gone.

@@ -5,7 +5,11 @@ use crate::platform::listener;
 use futures_util::{SinkExt, StreamExt};
 use heapline_proto::{v1::Command, wire};
 use prost::Message as _;
-use std::{net::ToSocketAddrs, time::Duration};
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -64,9 +68,25 @@ impl From<Error> for Lost {
     }
 }
 
-fn refuse_stranger(socket: &TcpStream) -> Result<(), Lost> {
+async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::NotFound.into());
+    for address in addresses {
+        let limit = match address.ip().is_loopback() {
+            true => listener::LOOPBACK_LIMIT,
+            false => CONNECT_LIMIT,
+        };
+        let attempt = tokio::time::timeout(limit, TcpStream::connect(address)).await;
+        outcome = attempt.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+fn refuse_stranger(socket: &TcpStream, sudoer: Option<u32>) -> Result<(), Lost> {
     let server = socket.peer_addr().map_err(Error::Io)?;
-    match listener::stranger(server, socket.local_addr().map_err(Error::Io)?) {
+    match listener::stranger(server, socket.local_addr().map_err(Error::Io)?, sudoer) {
         Some(user) => Err(Lost::Refused(format!(
             "the server at {server} belongs to another user, {user}; if you mean it, set HEAPLINE_TOKEN or HEAPLINE_URL"
         ))),
@@ -88,12 +108,10 @@ impl Connection {
             .to_socket_addrs()
             .map_err(Error::Io)?
             .collect();
-        let connect = async {
-            let socket = TcpStream::connect(addresses.as_slice())
-                .await
-                .map_err(Error::Io)?;
+        let open = async {
+            let socket = connect(&addresses).await.map_err(Error::Io)?;
             if endpoint.is_default {
-                refuse_stranger(&socket)?;
+                refuse_stranger(&socket, endpoint.sudoer)?;
             }
             socket.set_nodelay(true).map_err(Error::Io)?;
             let transport: Box<dyn Transport> = match socket {
@@ -112,7 +130,7 @@ impl Connection {
                     .0,
             ))
         };
-        tokio::time::timeout(CONNECT_LIMIT, connect)
+        tokio::time::timeout(CONNECT_LIMIT, open)
             .await
             .unwrap_or(Err(Lost::Broken))
     }

@@ -40,6 +40,8 @@ pub(crate) struct Endpoint {
     token: Option<Token>,
     /// Nobody chose this server, and any user of the machine can listen at its address.
     pub(super) is_default: bool,
+    /// Who ran `sudo`. On our own thread, reading the environment would race with the program's `setenv`.
+    pub(super) sudoer: Option<u32>,
     #[cfg_attr(not(feature = "tls"), allow(dead_code))]
     pub(super) ca_file: Option<PathBuf>,
 }
@@ -64,6 +66,7 @@ impl Endpoint {
             uri,
             token: None,
             is_default: false,
+            sudoer: None,
             ca_file: None,
         })
     }
@@ -72,6 +75,9 @@ impl Endpoint {
     pub fn by_default(has_token: bool) -> Option<Self> {
         Some(Self {
             is_default: !has_token,
+            sudoer: std::env::var("SUDO_UID")
+                .ok()
+                .and_then(|user| user.parse().ok()),
             ..Self::parse(DEFAULT_URL)?
         })
     }

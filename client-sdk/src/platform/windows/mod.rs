@@ -24,10 +24,17 @@ pub(crate) use unwind::Unwinder;
 
 pub(crate) mod listener {
     use super::owner::{Holder, holder_of_socket};
-    use std::net::SocketAddr;
+    use std::{net::SocketAddr, time::Duration};
+
+    /// Windows tries a refused connection again for two seconds, for which the program's exit would wait.
+    pub(crate) const LOOPBACK_LIMIT: Duration = Duration::from_millis(100);
 
     /// The server's user, unless it is ours or the system.
-    pub(crate) fn stranger(server: SocketAddr, client: SocketAddr) -> Option<String> {
+    pub(crate) fn stranger(
+        server: SocketAddr,
+        client: SocketAddr,
+        _sudoer: Option<u32>,
+    ) -> Option<String> {
         match holder_of_socket(server, Some(client))? {
             Holder::Trusted => None,
             Holder::Other(process) => Some(format!("that of process {process}")),
