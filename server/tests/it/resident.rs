@@ -3,7 +3,7 @@
 use crate::queries::{TIGHT, history, info, run_of, saved_and_opened};
 use crate::script::{Script, records};
 use heapline_proto::v1::{record::Kind, *};
-use heapline_server::query::{self, budget::Measured};
+use heapline_server::query::{self, budget::TreeSum};
 use heapline_server::run::{Run, RunWriter, Target, open_folder};
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -189,7 +189,7 @@ proptest! {
             records[0] = Kind::Run(RunInfo { start_unix_ns, ..info(&records) }).into();
             run_of(&records).read()
         });
-        let (sum, _) = Measured::sum(&runs.each_ref().map(|run| &**run), None).unwrap();
+        let sum = TreeSum::new(&runs.each_ref().map(|run| &**run), None).unwrap().run;
         for pool in ["", "gpu"] {
             let table = query::heap::sites(&sum, &Scope { pool: pool.into(), ..Scope::default() }, &SitesQuery::default()).unwrap();
             let of_both = |figure: &dyn Fn(&Script) -> u64| [2 * figure(&scripts[0]) as i64, figure(&scripts[1]) as i64];

@@ -4,7 +4,7 @@ use crate::process::{Server, eventually, heapline, run_path};
 use crate::queries::{TIGHT, info, run_of, saved_and_opened};
 use crate::script::{STEP_NS, Script, records};
 use heapline_proto::v1::{record::Kind, *};
-use heapline_server::query::{self, budget::Measured, holders};
+use heapline_server::query::{self, budget::TreeSum, holders};
 use heapline_server::run::{RunState, RunWriter, Target, open_folder};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use std::collections::BTreeMap;
@@ -178,7 +178,7 @@ proptest! {
         }
 
         let first = run_of(&with_scans("end", [scans[0].clone()])).read();
-        let (sum, _) = Measured::sum(&[&first, &run], None).unwrap();
+        let sum = TreeSum::new(&[&first, &run], None).unwrap().run;
         prop_assert_eq!(chains(&sum, &Scope::default(), 0, 0), combined(None, 1));
     }
 }
@@ -297,7 +297,9 @@ fn figures_that_no_scan_supplies_are_absent_with_the_reason() {
     let too_early = unreachable(&doubtful, Some(FIRST_CUT_NS)).unwrap_err();
     assert!(too_early.contains("first scanned at 7.0 ms"), "{too_early}");
 
-    let (sum, _) = Measured::sum(&[&plain, &refused, &doubtful], None).unwrap();
+    let sum = TreeSum::new(&[&plain, &refused, &doubtful], None)
+        .unwrap()
+        .run;
     let caveat = notes(&sum).join(" ");
     for part in ["was not scanned.", "is sampled", "attached to"] {
         assert!(caveat.contains(part), "{caveat}");

@@ -1,12 +1,13 @@
 //! The figures that a budget can bound, after a warm-up, in a whole run or in one zone.
 
+use super::losses::{gap_after, losses_after_warm_up};
 use crate::model::program::PoolId;
 use crate::query::heap::figures::is_available;
 use crate::query::heap::{Leaks, Selection, SiteFigures, leaks, metric_name, pool};
 use crate::query::holders::scan_at;
 use crate::query::range::{filter_of, is_of_some_sites};
 use crate::query::time::zones;
-use crate::recording::merge;
+use crate::recording::{merge, tree_times};
 use crate::run::RunState;
 use crate::words::{counted, span};
 use anyhow::{Context, Result, bail, ensure};
@@ -44,6 +45,35 @@ pub enum WarmUp {
     Frames(u64),
 }
 
+/// The runs of a process tree as one.
+pub struct TreeSum {
+    pub run: Arc<RunState>,
+    from_ns: u64,
+    /// The sum does not show what its members lack.
+    doubts: Vec<String>,
+}
+
+impl TreeSum {
+    /// Frames of warm-up are those of the first run.
+    pub fn new(runs: &[&RunState], warm_up: Option<WarmUp>) -> Result<Self> {
+        let from_ns = match warm_up {
+            Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
+            _ => Measured::new(runs[0], warm_up)?.from_ns,
+        };
+        let mut doubts = Vec::new();
+        for (run, start_ns) in runs.iter().zip(tree_times(runs).0) {
+            let own = losses_after_warm_up(&run.model, from_ns.saturating_sub(start_ns));
+            let process = run.model.info.process_id;
+            doubts.extend(own.map(|doubt| format!("{doubt}, in process {process}")));
+        }
+        Ok(Self {
+            run: merge(runs, &[from_ns], from_ns)?.read(),
+            from_ns,
+            doubts,
+        })
+    }
+}
+
 /// A run's heap and frames, from the end of its warm-up.
 pub struct Measured<'a> {
     pub(super) run: &'a RunState,
@@ -53,8 +83,8 @@ pub struct Measured<'a> {
     /// The sites that count, and their pool.
     filters: Scope,
     pub(super) pool: PoolId,
-    /// The run is the sum of a tree, whose peak already leaves out the warm-up.
-    is_sum: bool,
+    /// If the run is the sum of a tree, whose peak already leaves out the warm-up.
+    sum: Option<&'a TreeSum>,
 }
 
 pub(super) struct Reading {
@@ -88,7 +118,7 @@ impl<'a> Measured<'a> {
             zone: None,
             filters: Scope::default(),
             pool: PoolId::HEAP,
-            is_sum: false,
+            sum: None,
         };
         let from_ns = match warm_up {
             None | Some(WarmUp::Frames(0) | WarmUp::Nanoseconds(0)) => {
@@ -121,19 +151,10 @@ impl<'a> Measured<'a> {
         Ok(Self { from_ns, ..whole })
     }
 
-    /// Sums the runs of a process tree for [`Self::of_sum`]. Frames of warm-up are those of the first.
-    pub fn sum(runs: &[&RunState], warm_up: Option<WarmUp>) -> Result<(Arc<RunState>, u64)> {
-        let from_ns = match warm_up {
-            Some(WarmUp::Nanoseconds(time_ns)) => time_ns,
-            _ => Measured::new(runs[0], warm_up)?.from_ns,
-        };
-        Ok((merge(runs, &[from_ns], from_ns)?.read(), from_ns))
-    }
-
-    pub fn of_sum((sum, from_ns): &'a (Arc<RunState>, u64)) -> Result<Self> {
-        let measured = Self::new(sum, Some(WarmUp::Nanoseconds(*from_ns)))?;
+    pub fn of_sum(sum: &'a TreeSum) -> Result<Self> {
+        let measured = Self::new(&sum.run, Some(WarmUp::Nanoseconds(sum.from_ns)))?;
         Ok(Self {
-            is_sum: true,
+            sum: Some(sum),
             ..measured
         })
     }
@@ -226,7 +247,8 @@ impl<'a> Measured<'a> {
                 span(model.position.time_ns)
             ));
         }
-        // Totals since the start are exact in spite of gaps and thinning.
+        doubts.extend(losses_after_warm_up(model, self.from_ns));
+        doubts.extend(self.sum.iter().flat_map(|sum| sum.doubts.clone()));
         let of_frames = measure.is_of_frames();
         if self.zone.is_some() && self.from_ns == 0 && model.thinned_until_ns > 0 {
             doubts.push(format!(
@@ -234,18 +256,8 @@ impl<'a> Measured<'a> {
                 span(model.thinned_until_ns)
             ));
         }
-        if (of_frames || self.from_ns > 0 || self.zone.is_some())
-            && let Some(gap) = model
-                .position
-                .gaps
-                .iter()
-                .find(|gap| gap.to_ns > self.from_ns)
-        {
-            doubts.push(format!(
-                "has a gap from {} to {}",
-                span(gap.from_ns),
-                span(gap.to_ns)
-            ));
+        if (of_frames || self.zone.is_some()) && self.from_ns == 0 {
+            doubts.extend(gap_after(model, 0));
         }
         let merged = model
             .position
@@ -253,12 +265,6 @@ impl<'a> Measured<'a> {
             .saturating_sub(self.run.time.counts().frames);
         if (of_frames || self.zone.is_some()) && merged > 0 && model.position.gaps.is_empty() {
             doubts.push(format!("has no figures for {merged} of its frames"));
-        }
-        if 0 < self.from_ns && self.from_ns < model.thinned_until_ns {
-            doubts.push(format!(
-                "was thinned until {}, past the end of the warm-up",
-                span(model.thinned_until_ns)
-            ));
         }
         if measure == Measure::Unreachable
             && let Some(scan) = model.scans.at(model.position.time_ns)
@@ -330,7 +336,7 @@ impl<'a> Measured<'a> {
                 self.worst_frame(whole, limit, |point| point.frame_ns)
             }
             (Measure::Peak, _) => {
-                let peak = match self.from_ns == 0 || self.is_sum {
+                let peak = match self.from_ns == 0 || self.sum.is_some() {
                     true => Reading {
                         value: totals.peak_bytes,
                         ..whole

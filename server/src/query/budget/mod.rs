@@ -1,9 +1,10 @@
 //! Holds a run to budgets, and finds the stacks to blame for each one that it breaks.
 
+mod losses;
 mod measure;
 mod regression;
 
-pub use measure::{Measure, Measured, WarmUp};
+pub use measure::{Measure, Measured, TreeSum, WarmUp};
 
 use super::findings::explain_frame;
 use super::heap::{Amount, Kept, Leaks, diff, sites};

@@ -11,7 +11,6 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Copy, Default)]
 struct Level {
     from_ns: u64,
-    member: usize,
     bytes: u64,
     /// The cut that has the breakdown, in the process's own time, and whether that is the breakdown of its peak.
     cut_ns: u64,
@@ -27,32 +26,36 @@ pub(super) fn find(
 ) -> Result<(u64, u64)> {
     let mut levels = Vec::new();
     for (index, member) in members.iter().enumerate() {
-        add_levels(index, member, pool, *times.start(), &mut levels)?;
+        let mut last_bytes = 0;
+        each_level(member, pool, &times, |level| {
+            if std::mem::replace(&mut last_bytes, level.bytes) != level.bytes {
+                levels.push((index, level));
+            }
+        })?;
     }
-    levels.retain(|level| level.from_ns < *times.end());
-    levels
-        .iter_mut()
-        .for_each(|level| level.from_ns = level.from_ns.max(*times.start()));
-    levels.sort_by_key(|level| level.from_ns);
+    levels.sort_by_key(|(_, level)| level.from_ns);
 
     let (mut now, mut sum, mut highest) = (vec![0; members.len()], 0u64, (0, 0));
-    for together in levels.chunk_by(|a, b| a.from_ns == b.from_ns) {
-        for level in together {
-            let before = std::mem::replace(&mut now[level.member], level.bytes);
+    for together in levels.chunk_by(|a, b| a.1.from_ns == b.1.from_ns) {
+        for &(member, level) in together {
+            let before = std::mem::replace(&mut now[member], level.bytes);
             sum = sum.wrapping_sub(before).wrapping_add(level.bytes);
         }
         if sum > highest.0 {
-            highest = (sum, together[0].from_ns);
+            highest = (sum, together[0].1.from_ns);
         }
     }
-    let mut then = vec![Level::default(); members.len()];
-    let until_peak = levels.iter().take_while(|level| level.from_ns <= highest.1);
-    until_peak.for_each(|level| then[level.member] = *level);
-    for (member, level) in members
-        .iter()
-        .zip(then)
-        .filter(|(_, level)| level.bytes > 0)
-    {
+    for member in members {
+        // The same number of bytes may have passed to other sites since it was reached.
+        let mut level = Level::default();
+        each_level(member, pool, &times, |next| {
+            if next.from_ns <= highest.1 {
+                level = next;
+            }
+        })?;
+        if level.bytes == 0 {
+            continue;
+        }
         let (ledger, tables) = (
             member.run.ledger_at(level.cut_ns)?,
             &member.run.model.tables,
@@ -74,23 +77,21 @@ pub(super) fn find(
     Ok(highest)
 }
 
-fn add_levels(
-    index: usize,
+fn each_level(
     member: &Member,
     pool: u32,
-    since_ns: u64,
-    levels: &mut Vec<Level>,
+    times: &RangeInclusive<u64>,
+    mut visit: impl FnMut(Level),
 ) -> Result<()> {
     let Some(own) = member.own_pool(pool) else {
         return Ok(());
     };
-    let (mut last_bytes, mut peak_bytes, mut highest_since) = (0, 0, 0);
+    let (since_ns, mut peak_bytes, mut highest_since) = (*times.start(), 0, 0);
     let mut hold = |from_ns: u64, bytes, cut_ns, is_peak| {
-        if std::mem::replace(&mut last_bytes, bytes) != bytes {
-            let from_ns = member.start_ns.saturating_add(from_ns);
-            levels.push(Level {
-                from_ns,
-                member: index,
+        let from_ns = member.start_ns.saturating_add(from_ns);
+        if from_ns < *times.end() {
+            visit(Level {
+                from_ns: from_ns.max(since_ns),
                 bytes,
                 cut_ns,
                 is_peak,
@@ -98,7 +99,8 @@ fn add_levels(
         }
     };
     member.run.points(own, 0..=u64::MAX, |point| {
-        let is_peak = point.high_bytes >= peak_bytes;
+        let is_peak = point.high_bytes > peak_bytes
+            || point.high_bytes == peak_bytes && point.live_bytes < peak_bytes;
         peak_bytes = peak_bytes.max(point.high_bytes);
         if member.start_ns.saturating_add(point.end_ns) > since_ns {
             highest_since = point.high_bytes.max(highest_since);

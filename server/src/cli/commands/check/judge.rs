@@ -5,12 +5,11 @@ use super::outcome::{Blindness, Outcome};
 use crate::cli::options::suppressions::Suppressions;
 use crate::cli::options::tree::Tree;
 use crate::model::program::PoolId;
-use crate::query::budget::{Measure, Measured, Verdict, within_baseline, within_limit};
+use crate::query::budget::{Measure, Measured, TreeSum, Verdict, within_baseline, within_limit};
 use crate::run::RunState;
 use anyhow::{Context, Result, anyhow, ensure};
 use heapline_proto::v1::{BlindSpot, Scope};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// Frame time is left out: the slowest frame of a run differs too much from one run to the next.
 const COMPARED: [Measure; 4] = [
@@ -35,12 +34,12 @@ pub(super) struct Judge<'a> {
 struct Subject {
     path: PathBuf,
     tree: Tree,
-    sum: Option<(Arc<RunState>, u64)>,
+    sum: Option<TreeSum>,
 }
 
 impl Subject {
     fn heap(&self) -> &RunState {
-        self.sum.as_ref().map_or(self.tree.first(), |(sum, _)| sum)
+        self.sum.as_ref().map_or(self.tree.first(), |sum| &sum.run)
     }
 }
 
@@ -97,7 +96,7 @@ impl<'a> Judge<'a> {
         } = self.check;
         let tree = processes.load(load, path, self.suppressions)?;
         let sum =
-            (tree.has_several() && zone.is_none()).then(|| Measured::sum(&tree.runs(), *warm_up));
+            (tree.has_several() && zone.is_none()).then(|| TreeSum::new(&tree.runs(), *warm_up));
         Ok(Subject {
             path: path.into(),
             sum: sum.transpose()?,
