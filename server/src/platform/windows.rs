@@ -60,6 +60,10 @@ pub fn shield_from_terminal(command: &mut Command) {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP);
 }
 
+pub fn is_out_of_descriptors(_: &io::Error) -> bool {
+    false
+}
+
 pub fn raise_file_limit() {}
 
 /// Renames a file, in place of one that may be open. Only NTFS does that in one step.

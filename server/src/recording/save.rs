@@ -19,6 +19,7 @@ pub struct Saved {
     chunks: Vec<Chunk>,
     unwritten: (Label, Vec<u8>),
     start_unix_ns: u64,
+    gets_footer: bool,
 }
 
 impl RunState {
@@ -39,6 +40,7 @@ impl RunState {
                 .collect(),
             unwritten: (self.label(Content::Records), self.unwritten.to_vec()),
             start_unix_ns: self.model.info.start_unix_ns,
+            gets_footer: !self.is_cut_after_its_end(),
         }
     }
 }
@@ -82,7 +84,10 @@ impl Saved {
             &mut file,
             (self.unwritten.0, [joined.1, self.unwritten.1].concat()),
         )?;
-        file.finish()
+        match self.gets_footer {
+            true => file.finish(),
+            false => Ok(()),
+        }
     }
 }
 

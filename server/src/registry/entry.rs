@@ -1,7 +1,7 @@
 //! One run in the registry. A run with a folder is in memory only while it is in use.
 
 use super::data_folder::DataFolder;
-use super::run_folder::{Locked, RunFolder};
+use super::run_folder::{Locked, RunFolder, Version};
 use super::{Finished, Registry, Storage, naming};
 use crate::platform::private;
 use crate::query;
@@ -44,6 +44,8 @@ pub struct Entry {
 
 struct Loaded {
     run: Option<Arc<Run>>,
+    /// Of the folder, as the run was read from it or last written to it by this server.
+    version: Version,
     used: Instant,
     /// The run's summary, as last saved in the folder.
     listing: RunSummary,
@@ -147,6 +149,7 @@ impl Entry {
             file: None,
             loaded: Mutex::new(Loaded {
                 run,
+                version: Version::default(),
                 used: Instant::now(),
                 listing,
                 is_dropped: false,
@@ -203,9 +206,10 @@ impl Entry {
             bail!("{file} was dropped to stay within --max-disk; open the file again");
         }
         drop(loaded);
-        let folder = &self.folder.as_ref().context("the run was deleted")?.path;
-        let run = run::open_folder(folder)
-            .with_context(|| format!("cannot read {}", folder.display()))?;
+        let folder = self.folder.as_ref().context("the run was deleted")?;
+        self.note_version();
+        let run = run::open_folder(&folder.path)
+            .with_context(|| format!("cannot read {}", folder.path.display()))?;
         run.update(|state| (state.id, state.file) = (self.id.clone(), file));
         self.loaded.lock().run = Some(Arc::clone(&run));
         let paths = if run.read().model.info.remote {
@@ -227,16 +231,41 @@ impl Entry {
             (Some(writer), _) => writer,
             (None, None) => bail!("this run was opened from a file, and cannot be added to"),
             (None, Some(folder)) => {
-                let folder_lock = folder.lock()?;
+                let folder_lock = match folder.lock() {
+                    // The run goes on in memory, as it did before.
+                    Err(Locked::Failed(_)) if self.was_refused_by_disk() => None,
+                    lock => Some(lock?),
+                };
+                if folder_lock.is_some() && self.loaded.lock().version != folder.version() {
+                    let _loading = self.loading.lock();
+                    self.unload();
+                }
                 let writer = RunWriter::resume(
                     self.run(&registry.symbolizer)?,
                     self.target(&registry.storage),
                 );
-                recording.folder_lock = Some(folder_lock);
+                recording.folder_lock = folder_lock;
                 writer
             }
         };
         Ok(recording.writer.insert(writer))
+    }
+
+    fn note_version(&self) {
+        let version = self.folder.as_ref().map(RunFolder::version);
+        self.loaded.lock().version = version.unwrap_or_default();
+    }
+
+    fn was_refused_by_disk(&self) -> bool {
+        let run = self.loaded.lock().run.clone();
+        run.is_some_and(|run| run.read().lost_after_ns().is_some())
+    }
+
+    /// Makes the folder of a run that began on a full disk, so that its writer's next try can succeed.
+    pub(super) fn claim_folder(&self, recording: &mut Recording) {
+        if recording.writer.is_some() && recording.folder_lock.is_none() {
+            recording.folder_lock = self.folder.as_ref().and_then(|folder| folder.create().ok());
+        }
     }
 
     /// Closes the recording if nobody is using it and it can be opened again.
@@ -246,7 +275,10 @@ impl Entry {
         }
         match recording.writer.take_if(|_| self.folder.is_some()) {
             // The run already carries a warning about any failure.
-            Some(writer) => drop(writer.finish()),
+            Some(writer) => {
+                drop(writer.finish());
+                self.note_version();
+            }
             None => recording.writer.iter_mut().for_each(RunWriter::flush),
         }
         self.save_listing();
@@ -318,10 +350,12 @@ impl Entry {
             live: false,
             ..self.summary()
         };
-        if std::mem::replace(&mut self.loaded.lock().listing, listing.clone()) != listing {
-            folder.save_listing(&listing).unwrap_or_else(|error| {
-                tracing::debug!("cannot update {}: {error}", folder.path.display())
-            });
+        if self.loaded.lock().listing == listing {
+            return;
+        }
+        match folder.save_listing(&listing) {
+            Ok(()) => self.loaded.lock().listing = listing,
+            Err(error) => tracing::debug!("cannot update {}: {error}", folder.path.display()),
         }
     }
 

@@ -1,7 +1,7 @@
 //! One run's folder. Whatever else a user has put there is never counted, changed or deleted.
 
 use crate::platform::{private, replace_file};
-use crate::run::folder::{holds_detail, is_segment};
+use crate::run::folder::{holds_detail, is_segment, segments};
 use heapline_proto::v1::RunSummary;
 use prost::Message;
 use std::fs::{self, DirEntry, File, TryLockError};
@@ -19,6 +19,9 @@ const LOCK: &str = "lock";
 pub(super) struct RunFolder {
     pub path: PathBuf,
 }
+
+#[derive(Default, PartialEq)]
+pub(super) struct Version(Vec<(u64, PathBuf)>);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Locked {
@@ -84,6 +87,13 @@ impl RunFolder {
             );
         }
         (bytes, times.into_iter().min())
+    }
+
+    /// Changes whenever a server writes or thins the run.
+    pub fn version(&self) -> Version {
+        let sized = |path: PathBuf| Some((path.metadata().ok()?.len(), path));
+        let segments = segments(&self.path).into_iter().flatten();
+        Version(segments.filter_map(sized).collect())
     }
 
     pub fn delete_segments(&self) -> io::Result<()> {

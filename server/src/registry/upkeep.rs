@@ -1,8 +1,9 @@
 //! Background work: getting data to disk within a second, and keeping disk and memory within bounds.
 
+use super::run_folder::Locked;
 use super::{Entry, Registry};
-use crate::run::RunWriter;
-
+use crate::platform::is_out_of_descriptors;
+use crate::run::{RunWriter, folder_has_detail};
 use anyhow::Result;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -25,13 +26,11 @@ pub(super) fn start(registry: &Arc<Registry>) -> std::io::Result<()> {
     repeat(registry, "heapline-disk", DISK_CHECKS, move |registry| {
         checks += 1;
         for entry in registry.entries() {
-            let is_its_turn = (checks + entry.arrival).is_multiple_of(CHECKS_FOR_EACH_LISTING);
-            if is_its_turn
-                && entry
-                    .recording
-                    .try_lock()
-                    .is_some_and(|recording| recording.writer.is_some())
-            {
+            let is_open = entry.recording.try_lock().is_some_and(|mut recording| {
+                entry.claim_folder(&mut recording);
+                recording.writer.is_some()
+            });
+            if is_open && (checks + entry.arrival).is_multiple_of(CHECKS_FOR_EACH_LISTING) {
                 entry.save_listing();
             }
             entry.unload_if_idle(UNLOAD_AFTER);
@@ -95,21 +94,29 @@ impl Cap {
                 .any(|run| run.entry.id == *id && run.bytes == *bytes)
         });
         let max_bytes = registry.max_bytes();
+        // Their detail cannot be dropped for now, and no other run is to go whole in its place.
+        let mut busy = HashSet::new();
         while runs.iter().map(|run| run.bytes).sum::<u64>() > max_bytes {
             runs.sort_by_key(|run| run.oldest);
             let key = |run: &Usage| (run.entry.id.clone(), run.bytes);
-            if let Some(index) = runs
-                .iter()
-                .position(|run| !self.thinned_out.contains(&key(run)))
-            {
+            let is_next = |run: &Usage| {
+                !self.thinned_out.contains(&key(run)) && !busy.contains(&run.entry.id)
+            };
+            if let Some(index) = runs.iter().position(is_next) {
                 let entry = runs.remove(index).entry;
                 let has_more = thin(registry, &entry).unwrap_or_else(|error| {
+                    if will_pass(&error) {
+                        busy.insert(entry.id.clone());
+                        return true;
+                    }
                     tracing::warn!("cannot thin run {}: {error:#}", entry.id);
                     false
                 });
                 runs.extend(Usage::of(entry).inspect(|run| {
                     self.thinned_out.extend((!has_more).then(|| key(run)));
                 }));
+            } else if !busy.is_empty() {
+                return;
             } else if let Some(id) = delete_oldest(registry, &runs) {
                 tracing::warn!("deleted run {id} to stay within --max-disk");
                 runs.retain(|run| run.entry.id != id);
@@ -137,8 +144,9 @@ fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
         registry.changed.send_replace(());
         return Ok(false);
     }
-    if !entry.run(&registry.symbolizer)?.read().has_detail() {
-        return Ok(false);
+    match &entry.folder {
+        Some(folder) if folder_has_detail(&folder.path)? => {}
+        _ => return Ok(false),
     }
     let mut recording = entry.recording.lock();
     let writer = entry.writer(&mut recording, registry)?;
@@ -148,6 +156,13 @@ fn thin(registry: &Registry, entry: &Entry) -> Result<bool> {
     entry.release(&mut recording);
     entry.unload_if_idle(Duration::ZERO);
     Ok(has_more?)
+}
+
+fn will_pass(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Locked::ByAnother))
+        || (error.chain())
+            .filter_map(|cause| cause.downcast_ref())
+            .any(is_out_of_descriptors)
 }
 
 /// Spares live runs and the newest one.

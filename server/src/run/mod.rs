@@ -1,7 +1,8 @@
 //! One run: its model in memory, and its detail in recording files.
 //!
-//! Invariants: only a [`RunWriter`] changes a run, and nobody else holds its lock: a reader gets a view that stays
-//! as it is. Whatever the model has accepted is in the index or in `unwritten`, unless the disk failed.
+//! Invariants: a run's figures change only through its [`RunWriter`], while others may add names, warnings and rules
+//! of blame. A reader gets a view that stays as it is. Whatever the writer has accepted is in the index or in
+//! `unwritten`, unless the disk failed.
 
 mod blocks;
 mod detail;
@@ -15,7 +16,7 @@ mod writer;
 
 pub(crate) use histograms::Counted;
 pub use interest::Interest;
-pub use open::{describe_file, open_file, open_folder};
+pub use open::{describe_file, folder_has_detail, open_file, open_folder};
 pub use writer::{RunWriter, Spacing, Target};
 
 use crate::model::CopyOnWrite;
@@ -119,6 +120,11 @@ impl RunState {
     /// The run ended in good order, and every site's figures are those of its end.
     pub fn is_complete(&self) -> bool {
         self.model.position.ended && !self.cut_short && !self.model.in_gap()
+    }
+
+    /// Only a missing footer tells that such a run was cut short, so its files must get none.
+    pub(crate) fn is_cut_after_its_end(&self) -> bool {
+        self.cut_short && self.model.position.ended
     }
 
     /// The time after which a failed disk kept nothing.

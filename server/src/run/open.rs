@@ -25,6 +25,17 @@ pub fn describe_file(path: &Path) -> Option<RunInfo> {
     chunks.first()?.entry().ok()?.definitions?.run
 }
 
+/// Whether thinning would drop anything of a run that a server recorded, without opening that.
+pub fn folder_has_detail(path: &Path) -> io::Result<bool> {
+    for segment in folder::segments(path)? {
+        let chunks = store::scan(&Segment::open(&segment)?)?.chunks;
+        if chunks.iter().any(|chunk| chunk.is(Content::Records)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Opens a run that a server recorded.
 pub fn open_folder(path: &Path) -> io::Result<Arc<Run>> {
     let segments: io::Result<Vec<_>> = folder::segments(path)?

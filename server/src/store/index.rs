@@ -39,9 +39,9 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
         };
         let body = || segment.read_at(at + RECORD_HEAD, length.min(MAX_SMALL_RECORD));
         match head[0] {
-            opcode if at == MAGIC.len() as u64 => check_header(opcode, &body()?)?,
             // A crash can leave zeros where the data never arrived.
             0 => break,
+            opcode if at == MAGIC.len() as u64 => check_header(opcode, &body()?)?,
             op::CHUNK => chunk = Some((at, next - at)),
             LABEL_OPCODE => {
                 let (Some(label), Some((offset, length))) =

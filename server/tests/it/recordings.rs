@@ -7,11 +7,12 @@ use heapline_proto::v1::{BlocksQuery, Entry, Scope, SitesQuery, answer, view};
 use heapline_proto::wire;
 use heapline_server::formats::load::Loader;
 use heapline_server::query;
-use heapline_server::run::{Run, RunWriter, Target};
+use heapline_server::run::{Run, RunWriter, Target, open_folder};
 use prost::Message;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
 fn growing() -> Script {
@@ -313,6 +314,68 @@ fn a_full_disk_is_reported_and_the_present_goes_on() {
     assert!(past.unwrap().coverage.unwrap().notes[0].contains("the disk could not be written"));
 }
 
+fn in_folder(path: &Path) -> Target {
+    Target::Folder {
+        path: path.into(),
+        segment_bytes: 1 << 20,
+    }
+}
+
+#[test]
+fn a_run_that_was_cut_after_its_end_stays_incomplete() {
+    let (whole, folder) = (recording_of(&growing()), tempfile::tempdir().unwrap());
+    let first = folder.path().join("00000001.heapline");
+    std::fs::write(first, &whole[..whole.len() - 20]).unwrap();
+    let run = open_folder(folder.path()).unwrap();
+    assert!(run.read().model.position.ended && !run.read().is_complete());
+
+    let mut saved = Vec::new();
+    run.read().save().write(&mut saved).unwrap();
+    assert!(!load(&saved).unwrap().read().is_complete());
+
+    let mut writer = RunWriter::resume(run, in_folder(folder.path()));
+    assert!(writer.thin().unwrap());
+    writer.finish().unwrap();
+    assert!(!open_folder(folder.path()).unwrap().read().is_complete());
+}
+
+#[test]
+fn a_last_segment_of_zeros_costs_none_before_it() {
+    let (script, folder) = (growing(), tempfile::tempdir().unwrap());
+    let segment = |name| folder.path().join(name);
+    std::fs::write(segment("00000001.heapline"), recording_of(&script)).unwrap();
+    std::fs::write(segment("00000002.heapline"), [0; 4096]).unwrap();
+    assert_eq!(
+        assert_is_a_prefix(&script, &open_folder(folder.path()).unwrap()),
+        script.cuts.last().unwrap().end_ns
+    );
+}
+
+#[test]
+fn a_later_writer_makes_up_for_what_the_disk_refused() {
+    let script = Script::new(
+        1,
+        "alloc a 64 main>early; cut; alloc b 8 main>late; cut; end",
+    );
+    let top = tempfile::tempdir().unwrap();
+    let path = top.path().join("made-too-late");
+    let mut writer = RunWriter::create(info(&script.records), in_folder(&path));
+    let (lost, kept) = script.records.split_at(4);
+    (lost.iter()).for_each(|record| writer.push(record.clone()).unwrap());
+    let run = Arc::clone(writer.run());
+    assert!(writer.finish().is_err());
+
+    std::fs::create_dir(&path).unwrap();
+    let mut writer = RunWriter::resume(run, in_folder(&path));
+    (kept.iter()).for_each(|record| writer.push(record.clone()).unwrap());
+    assert_eq!(writer.run().read().lost_after_ns(), None);
+    writer.finish().unwrap();
+    assert_eq!(
+        assert_is_a_prefix(&script, &open_folder(&path).unwrap()),
+        script.cuts.last().unwrap().end_ns
+    );
+}
+
 #[test]
 #[cfg(unix)]
 fn a_recording_goes_on_once_the_disk_does() {
@@ -322,11 +385,7 @@ fn a_recording_goes_on_once_the_disk_does() {
     );
     let top = tempfile::tempdir().unwrap();
     let path = top.path().join("made-too-late");
-    let target = Target::Folder {
-        path: path.clone(),
-        segment_bytes: 1 << 20,
-    };
-    let mut writer = RunWriter::create(info(&script.records), target);
+    let mut writer = RunWriter::create(info(&script.records), in_folder(&path));
     let (lost, kept) = script.records.split_at(7);
     lost.iter()
         .for_each(|record| writer.push(record.clone()).unwrap());
@@ -341,7 +400,7 @@ fn a_recording_goes_on_once_the_disk_does() {
         .for_each(|record| writer.push(record.clone()).unwrap());
     writer.finish().unwrap();
 
-    let run = heapline_server::run::open_folder(&path).unwrap();
+    let run = open_folder(&path).unwrap();
     assert_eq!(
         assert_is_a_prefix(&script, &run),
         script.cuts.last().unwrap().end_ns

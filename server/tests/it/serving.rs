@@ -393,23 +393,11 @@ fn the_program_is_asked_for_names_that_no_file_has() {
     assert_eq!(server.get(&run_path(1))["warnings"], json!([]));
 }
 
-#[test]
-fn the_disk_cap_drops_old_detail_and_nothing_else() {
-    const CAP: u64 = 600 << 10;
-    let data = tempfile::tempdir().unwrap();
-    let keepsake = data.path().join("saved.heapline");
-    std::fs::write(&keepsake, vec![0; 2 * CAP as usize]).unwrap();
-    let server = Server::start(
-        heapline()
-            .args(["serve", "--max-disk", "600KiB", "--data"])
-            .arg(data.path()),
-    );
-    let mut program = server.program(&records("alloc a 64 main>early; cut"));
-
-    // Marks that do not compress fill the disk quickly.
-    let mut noise = fastrand::Rng::with_seed(1);
+/// Snapshots with marks that do not compress, and so take 12 kB each on disk.
+fn send_noise(program: &mut Socket, numbers: std::ops::RangeInclusive<u64>) {
+    let mut noise = fastrand::Rng::with_seed(*numbers.start());
     let mut word = || format!("{:x}", noise.u32(..));
-    for number in 1..=200 {
+    for number in numbers {
         let (start_ns, end_ns) = ((number + 1) * 1_000_000, (number + 2) * 1_000_000);
         let marks = vec![Mark {
             time_ns: start_ns,
@@ -429,16 +417,110 @@ fn the_disk_cap_drops_old_detail_and_nothing_else() {
         })
         .into()]);
     }
+}
+
+fn used(data: &Path) -> u64 {
+    let files = files_in(data).into_iter();
+    files
+        .filter_map(|file| Some(file.metadata().ok()?.len()))
+        .sum()
+}
+
+#[test]
+#[cfg(unix)]
+fn a_second_server_neither_deletes_for_a_run_of_the_first_nor_loses_its_end() {
+    const CAP: u64 = 600 << 10;
+    let data = tempfile::tempdir().unwrap();
+    let first = Server::serve(data.path());
+    for id in [2, 3] {
+        first
+            .program(&Script::new(id, "alloc a 8 main; end").records)
+            .closed();
+    }
+    let mut program = first.program(&records("alloc a 64 main>early; cut"));
+    send_noise(&mut program, 1..=100);
+    eventually("the noise on disk", || {
+        (used(data.path()) > CAP).then_some(())
+    });
+
+    // The largest cap holds in a data folder, so the second gets the same runs in one of its own.
+    let links = tempfile::tempdir().unwrap();
+    for id in 1..=3 {
+        let name = folder_name(id);
+        std::os::unix::fs::symlink(data.path().join(&name), links.path().join(name)).unwrap();
+    }
+    let second = Server::start(
+        heapline()
+            .args(["serve", "--max-disk", "600KiB", "--data"])
+            .arg(links.path()),
+    );
+    let is_thinned = |id| second.get(&run_path(id))["thinned_until_ns"].as_u64() > Some(0);
+    eventually("the ended runs to be thinned", || {
+        (is_thinned(2) && is_thinned(3)).then_some(())
+    });
+    assert_eq!(second.get(&run_path(1))["run"]["complete"], false);
+
+    send_noise(&mut program, 101..=110);
     program.send_records(&[Kind::End(End {}).into()]);
     program.closed();
-    let used = || {
-        files_in(data.path())
-            .iter()
-            .filter_map(|file| file.metadata().ok())
-            .map(|file| file.len())
-            .sum::<u64>()
-    };
-    eventually("the cap to hold", || (used() <= CAP).then_some(()));
+    eventually("the cap to hold", || {
+        (used(data.path()) <= CAP).then_some(())
+    });
+    assert_eq!(second.get("/api/runs").as_array().unwrap().len(), 3);
+    drop(first);
+    eventually("the run's end on disk", || {
+        let run = heapline_server::run::open_folder(&data.path().join(folder_name(1)))
+            .ok()?
+            .read();
+        (run.is_complete() && run.model.position.time_ns == 112_000_000).then_some(())
+    });
+}
+
+fn folder_name(id: u8) -> String {
+    run_path(id).replace("/api/runs/", "")
+}
+
+#[test]
+fn a_run_whose_folder_could_not_be_made_is_recorded_once_it_can() {
+    let data = tempfile::tempdir().unwrap();
+    let obstacle = data.path().join(folder_name(1));
+    std::fs::write(&obstacle, "").unwrap();
+    let (server, all) = (
+        Server::serve(data.path()),
+        records("alloc a 64 main; cut; end"),
+    );
+    let mut program = server.program(&all[..4]);
+    await_live_bytes(&server, 1, 64);
+    std::fs::remove_file(&obstacle).unwrap();
+    eventually("the folder", || obstacle.is_dir().then_some(()));
+    program.send_records(&all[4..]);
+    program.closed();
+    eventually("the listing", || {
+        obstacle.join("listing").exists().then_some(())
+    });
+    drop(server);
+    await_live_bytes(&Server::serve(data.path()), 1, 64);
+}
+
+#[test]
+fn the_disk_cap_drops_old_detail_and_nothing_else() {
+    const CAP: u64 = 600 << 10;
+    let data = tempfile::tempdir().unwrap();
+    let keepsake = data.path().join("saved.heapline");
+    std::fs::write(&keepsake, vec![0; 2 * CAP as usize]).unwrap();
+    let server = Server::start(
+        heapline()
+            .args(["serve", "--max-disk", "600KiB", "--data"])
+            .arg(data.path()),
+    );
+    let mut program = server.program(&records("alloc a 64 main>early; cut"));
+
+    send_noise(&mut program, 1..=200);
+    program.send_records(&[Kind::End(End {}).into()]);
+    program.closed();
+    eventually("the cap to hold", || {
+        (used(data.path()) <= CAP).then_some(())
+    });
 
     assert!(
         server.get(&run_path(1))["thinned_until_ns"]

@@ -7,6 +7,7 @@ use super::{Output, RunState, RunWriter, Target};
 use crate::model::program::PoolId;
 use heapline_proto::v1::{Content, Entry, PoolPoints, StoredGap};
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Each try writes the whole live heap, so they get rarer.
@@ -31,6 +32,16 @@ impl Retry {
 }
 
 impl RunWriter {
+    /// What the disk refused an earlier writer of the run is still to be made up for.
+    pub(super) fn begin(&mut self) {
+        if self.run.read().lost_after_ns.is_none() {
+            return self.attempt(Self::start_segment);
+        }
+        self.failure = Some(io::Error::other("the disk could not be written"));
+        self.retry.postpone();
+        self.recover();
+    }
+
     pub(super) fn attempt(&mut self, write: impl FnOnce(&mut Self) -> io::Result<()>) {
         self.unwritten_since = None;
         if self.failure.is_none()
@@ -55,8 +66,8 @@ impl RunWriter {
         if self.failure.is_none() || !self.can_recover() || self.run.read().model.in_gap() {
             return;
         }
-        let (gaps, chunks) = self.run.update_unseen(|state| {
-            let before = (state.model.position.gaps.clone(), state.index.chunks.len());
+        let gaps = self.run.update_unseen(|state| {
+            let before = state.model.position.gaps.clone();
             mark_what_was_lost(state);
             before
         });
@@ -76,13 +87,13 @@ impl RunWriter {
             Err(_) => {
                 self.retry.postpone();
                 let segment = self.output.take().map(|output| output.segment);
-                let is_unused = self.run.update_unseen(|state| {
+                let last_used = self.run.update_unseen(|state| {
                     state.model.position.gaps = gaps;
-                    state.index.chunks.len() == chunks
+                    (state.index.chunks.last()).map(|chunk| Arc::clone(&chunk.segment))
                 });
-                // Failing here only leaves a short file behind.
+                // Half a restart point would take all the room that has been made.
                 segment
-                    .filter(|_| is_unused)
+                    .filter(|segment| last_used.is_none_or(|used| !Arc::ptr_eq(&used, segment)))
                     .inspect(|segment| drop(std::fs::remove_file(&segment.path)));
             }
         }

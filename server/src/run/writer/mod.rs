@@ -98,7 +98,6 @@ impl RunWriter {
             .map(|chunk| chunk.length)
             .sum();
         drop(state);
-        run.update(|state| state.cut_short = false);
         let mut writer = Self::new(run, target);
         writer.since_restart = Written {
             raw: stored,
@@ -125,7 +124,7 @@ impl RunWriter {
             since_restart: Written::default(),
             unwritten_since: None,
         };
-        writer.attempt(Self::start_segment);
+        writer.begin();
         writer
     }
 
@@ -140,6 +139,7 @@ impl RunWriter {
     pub fn push_received(&mut self, received: Received) -> Result<(), BadRecord> {
         let is_full = self.run.update(|state| {
             state.accept(received, self.failure.is_none())?;
+            state.cut_short = false;
             let has_history = state.model.history.unsaved_count() >= self.spacing.history_points;
             Ok::<_, BadRecord>(has_history || state.unwritten.len() >= self.spacing.chunk_bytes)
         })?;
@@ -270,6 +270,7 @@ impl RunWriter {
     fn finish_segment(&mut self) -> io::Result<()> {
         self.output
             .take()
+            .filter(|_| !self.run.read().is_cut_after_its_end())
             .map_or(Ok(()), |output| output.file.finish())
     }
 }
