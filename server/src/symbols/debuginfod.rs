@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +21,8 @@ const MAX_KEPT_BYTES: u64 = 16 << 30;
 const MISS_STANDS: Duration = Duration::from_secs(600);
 /// How long a live run's names wait for a download.
 const MOMENT: Duration = Duration::from_secs(2);
+/// The mark of a download that took longer.
+const TOO_SLOW_FOR_RUNS: &str = "slow";
 /// A download is slow if this much does not arrive in that time.
 const PROGRESS_BYTES: u64 = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -56,6 +58,31 @@ struct Download {
     followers: Option<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
+impl State {
+    /// A download that waits for its turn is as slow as those before it.
+    fn progressed(&self, id: &[u8]) -> Instant {
+        let is_queued = self.queue.iter().any(|queued| queued == id);
+        let counted = self
+            .downloads
+            .iter()
+            .filter(|(other, _)| is_queued || *other == id);
+        let times = counted.map(|(_, download)| download.progressed);
+        times.max().unwrap_or_else(Instant::now)
+    }
+}
+
+/// A mark is an empty file, which [`Debuginfod::make_room`] deletes once it no longer stands.
+fn set_mark(path: &Path) {
+    drop(private::options().create_new(true).open(path));
+}
+
+fn is_marked(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| {
+        let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+        file.len() == 0 && age.is_some_and(|age| age < MISS_STANDS)
+    })
+}
+
 impl Debuginfod {
     /// `urls` are as `DEBUGINFOD_URLS` has them.
     pub fn new(urls: &str, folder: PathBuf) -> Option<Arc<Self>> {
@@ -78,11 +105,7 @@ impl Debuginfod {
 
     /// Begins to fetch the file, unless that was tried lately.
     pub fn request(self: &Arc<Self>, id: &[u8]) {
-        let is_missed = |file: fs::Metadata| {
-            let age = file.modified().ok().and_then(|time| time.elapsed().ok());
-            file.len() == 0 && age.is_some_and(|age| age < MISS_STANDS)
-        };
-        if !(1..=64).contains(&id.len()) || fs::metadata(self.path(id)).is_ok_and(is_missed) {
+        if !(1..=64).contains(&id.len()) || is_marked(&self.path(id)) {
             return;
         }
         let mut state = self.state.lock();
@@ -109,18 +132,22 @@ impl Debuginfod {
 
     /// Waits while a download is young or, if the caller `is_patient`, while it is not slow.
     pub fn wait(&self, id: &[u8], is_patient: bool) {
+        let mark = match is_patient {
+            true => self.path(id),
+            false => self.folder.join(TOO_SLOW_FOR_RUNS),
+        };
+        if !is_patient && is_marked(&mark) {
+            return;
+        }
         let mut state = self.state.lock();
         while let Some(download) = state.downloads.get(id).filter(|it| it.followers.is_some()) {
             let left = match is_patient {
-                true => PATIENCE.checked_sub(download.progressed.elapsed()),
+                true => PATIENCE.checked_sub(state.progressed(id).elapsed()),
                 false => MOMENT.checked_sub(download.began.elapsed()),
             };
             let Some(left) = left else {
-                if is_patient {
-                    // The next command is spared this wait.
-                    self.note_miss(id);
-                }
-                return;
+                // The next command is spared this wait.
+                return set_mark(&mark);
             };
             self.changed.wait_for(&mut state, left);
         }
@@ -153,6 +180,7 @@ impl Debuginfod {
                 state.workers -= 1;
                 return;
             };
+            (state.downloads.entry(id.clone())).and_modify(|it| it.progressed = Instant::now());
             drop(state);
             self.fetch(&id, &id);
             let followers = self
@@ -189,13 +217,9 @@ impl Debuginfod {
             }
         }
         if is_denied {
-            self.note_miss(id);
+            set_mark(&self.path(id));
         }
         is_denied
-    }
-
-    fn note_miss(&self, id: &[u8]) {
-        drop(private::options().create_new(true).open(self.path(id)));
     }
 
     fn fetch_from(&self, url: &str, id: &[u8], download: &[u8]) -> Result<(), ureq::Error> {

@@ -46,16 +46,47 @@ fn leading_path(name: &str) -> Option<String> {
     (!path.is_empty() && rest.starts_with('I')).then(|| format!("{}<…>(…)", path.join("::")))
 }
 
-/// Drops a symbol's version, and the marks of a compiler's copies such as `.cold` and `.isra.0`.
+/// Drops a symbol's version, and the marks of a compiler's copies such as `.cold` and `.isra.0`. Other dots belong to
+/// the name, as in Go and OCaml.
 pub(super) fn without_suffix(name: &str) -> &str {
-    name.split(['.', '@'])
-        .next()
-        .filter(|stem| !stem.is_empty())
-        .unwrap_or(name)
+    const MARKS: [&str; 11] = [
+        "__part",
+        "__uniq",
+        "cfi",
+        "clone",
+        "cold",
+        "constprop",
+        "isra",
+        "llvm",
+        "localalias",
+        "lto_priv",
+        "part",
+    ];
+    let is_mark = |word: &str| {
+        is_mangled(name) || MARKS.contains(&word) || word.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    let mut stem = name.split('@').next().unwrap_or(name);
+    while let Some((before, _)) = stem.rsplit_once('.').filter(|parts| is_mark(parts.1)) {
+        stem = before;
+    }
+    if stem.is_empty() { name } else { stem }
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_a_compilers_marks_are_dropped() {
+        for (symbol, name) in [
+            ("parse.constprop.0.isra.0.cold", "parse"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("_Z4growv.resume", "_Z4growv"),
+            ("runtime.mallocgc", "runtime.mallocgc"),
+            ("camlFoo.bar_12", "camlFoo.bar_12"),
+        ] {
+            assert_eq!(super::without_suffix(symbol), name);
+        }
+    }
+
     #[test]
     fn microsofts_names_are_read_too() {
         assert_eq!(super::demangle("??2@YAPEAX_K@Z"), "operator new");
