@@ -3,7 +3,10 @@
 //! The `heapline` binary is the product, and [`main`] is all that this library promises. Programs that want a
 //! run's figures should use the JSON API or `heapline report --json`.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, clippy::print_stderr)]
+
+#[macro_use]
+mod say;
 
 mod bundle;
 mod cli;
@@ -16,7 +19,6 @@ mod platform;
 mod recording;
 mod registry;
 mod store;
-
 mod words;
 
 // These are public only for this package's tests, benchmarks and fuzz targets, and may change in any release.

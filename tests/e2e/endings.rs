@@ -82,6 +82,54 @@ fn a_service_that_is_stopped_passes_its_budget() {
 }
 
 #[test]
+fn an_interrupt_under_a_terminal_reaches_the_program_once_whoever_sends_it() {
+    const HARNESS: &str = r"
+import os, pty, signal, sys
+for send in (lambda: os.write(terminal, b'\3')), (lambda: os.kill(record, signal.SIGINT)):
+    record, terminal = pty.fork()
+    if record == 0:
+        os.execv(sys.argv[1], sys.argv[1:])
+    assert os.read(terminal, 1) == b'!'
+    send()
+    print(os.waitstatus_to_exitcode(os.waitpid(record, 0)[1]))";
+    const COUNTER: &str = "
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [2])
+os.write(1, b'!')
+count = 0
+while signal.sigtimedwait([2], 0.3 if count else 20):
+    count += 1
+os._exit(count)";
+    let Some(python) = prerequisites::program("python3") else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let mut record = heapline();
+    record.args(["record", "-o"]).arg(folder.path().join("run"));
+    record.arg("--").arg(&python).args(["-c", COUNTER]);
+    let counts = output_of(launching(
+        Command::new(&python).args(["-c", HARNESS]),
+        &record,
+    ));
+    assert_eq!(counts, "1\n1\n");
+}
+
+#[test]
+fn a_closed_standard_error_costs_neither_the_status_nor_a_childs_end() {
+    let (folder, (reader, closed)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    drop(reader);
+    let (file, mut record) = (folder.path().join("run"), heapline());
+    record.args(["record", "--follow", "-o"]).arg(&file);
+    record.args(["--", "sh", "-c", "sleep 0.6 & exit 7"]);
+    assert_eq!(record.stderr(closed).status().unwrap().code(), Some(7));
+    let report = output_of(heapline().args(["report", "--json"]).arg(file));
+    assert_eq!(
+        serde_json::from_str::<Value>(&report).unwrap()["complete"],
+        true
+    );
+}
+
+#[test]
 fn a_handler_that_interrupts_malloc_and_leaves_loses_at_most_that_call() {
     let program = Built::new("endings.c", &[]);
     for (how, ending, blind_spot) in [

@@ -8,7 +8,7 @@ use heapline_tests::{
     process::{Running, heapline, launching, output_of},
 };
 use serde_json::{Value, json};
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 const MIB: u64 = 1 << 20;
 
@@ -125,6 +125,35 @@ fn workers_make_one_tree_in_which_a_shared_page_counts_once() {
     assert_eq!(
         json_of(&["report", "--alone"], &[&file])["heap"]["live_bytes"],
         16 * MIB
+    );
+}
+
+#[test]
+fn a_tree_may_have_more_processes_than_the_soft_limit_on_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, mut record) = (folder.path().join("run.heapline"), heapline());
+    record
+        .args(["record", "--follow", "-o"])
+        .arg(&file)
+        .env("HEAPLINE_EXIT_SCAN", "off");
+    record.args([
+        "--",
+        "sh",
+        "-c",
+        "for i in $(seq 60); do /bin/true; done; ulimit -n",
+    ]);
+    let limit_in_program = output_of(launching(
+        Command::new("prlimit").arg("--nofile=50:"),
+        &record,
+    ));
+    assert_eq!(limit_in_program, "50\n");
+    let report = json_of(&["report"], &[&file]);
+    let rows = report["processes"]["rows"].as_array().unwrap();
+    assert_eq!(
+        rows.iter()
+            .filter(|row| row["run"]["app"] == "true")
+            .count(),
+        60
     );
 }
 

@@ -113,7 +113,7 @@ pub fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        eprintln!("heapline: {error:#}");
+        say!("heapline: {error:#}");
         ExitCode::from(
             error
                 .downcast_ref::<CannotStart>()

@@ -51,6 +51,7 @@ impl Destination {
             program: program.clone(),
             source,
         })?;
+        crate::platform::raise_file_limit();
         Ok((child, library))
     }
 

@@ -2,29 +2,19 @@
 
 use super::preload;
 use crate::model::is_launcher;
-use crate::registry::{Feed, Finished, Registry};
+use crate::registry::{Finished, Registry};
 use crate::run::run_id;
-use crate::symbols::PathOrigin;
 use heapline_proto::v1::{BlindSpot, BlindSpotKind, RunInfo, record::Kind};
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::sync::Arc;
 use std::{fs, io, path::Path};
 
 /// If `program` could not be profiled, says so in the run that is about to take its place in the output.
-pub fn mark_stand_in(registry: &Arc<Registry>, program: &OsStr) -> anyhow::Result<()> {
+pub fn mark_stand_in(registry: &Registry, program: &OsStr) -> anyhow::Result<()> {
     let Some(obstacle) = preload::obstacle(program) else {
         return Ok(());
     };
-    let runs = registry
-        .list()
-        .into_iter()
-        .filter_map(|run| registry.run(&run.id).ok());
-    let infos = runs.map(|run| run.read().model.info.clone());
-    let Some(first) = infos
-        .filter(|info| !is_launcher(info))
-        .min_by_key(|info| info.start_unix_ns)
-    else {
+    let Some(first) = (infos_by_start(registry).into_iter()).find(|info| !is_launcher(info)) else {
         return Ok(());
     };
     let spot = BlindSpot {
@@ -34,20 +24,13 @@ pub fn mark_stand_in(registry: &Arc<Registry>, program: &OsStr) -> anyhow::Resul
             program.display()
         ),
     };
-    let (mut feed, _commands) = Feed::new(Arc::clone(registry), Some(PathOrigin::Local));
-    feed.push(Kind::Run(first).into())?;
-    Ok(feed.push(Kind::BlindSpot(spot).into())?)
+    registry.amend(&run_id(&first.id), Kind::BlindSpot(spot).into())
 }
 
 /// Tells the run that will be the output how many processes its tree has, so that a lost file is noticed.
 pub fn count_tree(registry: &Registry) -> anyhow::Result<()> {
-    let runs = registry
-        .list()
-        .into_iter()
-        .filter_map(|run| registry.run(&run.id).ok());
-    let mut infos = Vec::from_iter(runs.map(|run| run.read().model.info.clone()));
+    let mut infos = infos_by_start(registry);
     infos.retain(|info| !info.tree_id.is_empty());
-    infos.sort_by_key(|info| info.start_unix_ns);
     let Some(first) = (0..infos.len())
         .find(|&index| !is_launcher(&infos[index]) || !is_taken_over(&infos, index))
     else {
@@ -60,6 +43,13 @@ pub fn count_tree(registry: &Registry) -> anyhow::Result<()> {
         ..infos.swap_remove(first)
     };
     registry.amend(&run_id(&info.id), Kind::Run(info).into())
+}
+
+fn infos_by_start(registry: &Registry) -> Vec<RunInfo> {
+    let runs = (registry.list().into_iter()).filter_map(|run| registry.run(&run.id).ok());
+    let mut infos = Vec::from_iter(runs.map(|run| run.read().model.info.clone()));
+    infos.sort_by_key(|info| info.start_unix_ns);
+    infos
 }
 
 /// The runs are in the order of their starts.

@@ -19,7 +19,7 @@ pub async fn tell_of_workers(process: u32, registry: Arc<Registry>) {
             earlier.contains(*id) && registry.list().iter().all(|run| run.process_id != **id)
         };
         if let Some(id) = copies.iter().find(is_missed) {
-            return eprintln!(
+            return say!(
                 "heapline: the program has forked process {id}, which is not profiled; --follow takes in a server's workers"
             );
         }

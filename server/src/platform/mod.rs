@@ -9,6 +9,8 @@ mod priority;
 pub mod private;
 
 #[cfg(unix)]
+mod sender;
+#[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;

@@ -1,6 +1,8 @@
 //! Signals, exit statuses and limits on Unix.
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getpgrp, getrlimit, kill_process, setrlimit};
+use super::sender;
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -21,13 +23,19 @@ const CAUGHT: [Signal; 6] = [
     Signal::USR2,
 ];
 
+const KEYS: [Signal; 2] = [Signal::INT, Signal::QUIT];
+
 /// While this exists, signals do not end us.
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        let listen =
-            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let listen = |signal: Signal| {
+            if KEYS.contains(&signal) {
+                sender::watch(signal)?;
+            }
+            Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?))
+        };
         let ignored = ignored_signals();
         // A handler would take the place of "ignored", as under nohup, for the program too.
         CAUGHT
@@ -59,7 +67,7 @@ impl Signals {
             };
             stopped |= signal != Signal::USR1 && signal != Signal::USR2;
             // A terminal sends its keys' signals to the child itself.
-            let has_it = (signal == Signal::INT || signal == Signal::QUIT) && is_in_foreground();
+            let has_it = KEYS.contains(&signal) && sender::was_terminal();
             if let Some(pid) = child
                 .id()
                 .and_then(|id| Pid::from_raw(id as i32))
@@ -70,11 +78,6 @@ impl Signals {
             }
         }
     }
-}
-
-fn is_in_foreground() -> bool {
-    std::fs::File::open("/dev/tty")
-        .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
 /// A bit for each signal that is ignored, which only Linux tells without `unsafe`.
@@ -104,6 +107,13 @@ pub fn shield_from_terminal(command: &mut Command) {
 /// Renames a file, in place of one that may be open.
 pub fn replace_file(new: &Path, old: &Path) -> io::Result<()> {
     std::fs::rename(new, old)
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::MFILE | Errno::NFILE)
+    )
 }
 
 /// Each program takes a few files, and the usual soft limit is 1,024. A child would inherit this.

@@ -42,7 +42,7 @@ impl Attach {
                 Some(duration) => format!("for {duration}"),
                 None => "until Ctrl+C".into(),
             };
-            eprintln!(
+            say!(
                 "heapline: attached to process {} {until}; blocks from before now are unknown",
                 self.process
             );
@@ -57,7 +57,7 @@ impl Attach {
             };
             let left = tokio::task::block_in_place(|| attachment.end());
             if self.output.is_none() && !is_interrupted && left.is_ok() {
-                eprintln!(
+                say!(
                     "The run has ended. It stays at {} until you press Ctrl+C.",
                     server.url
                 );

@@ -80,18 +80,18 @@ impl Export {
         }
         let run = sum.as_deref().unwrap_or(tree.first());
         if tree.has_several() && !is_of_heap {
-            eprintln!(
+            say!(
                 "heapline: this is the tree's first process alone; export each other one from its own file"
             );
         }
 
         for warning in &query::overview(run).warnings {
-            eprintln!("heapline: {}", plain(warning));
+            say!("heapline: {}", plain(warning));
         }
         let write = |output: &mut dyn Write| {
             let mut output = BufWriter::new(output);
             for note in export::export(run, self.format, &options, &mut output)? {
-                eprintln!("heapline: {}", plain(&note));
+                say!("heapline: {}", plain(&note));
             }
             Ok(output.flush()?)
         };

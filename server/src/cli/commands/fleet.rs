@@ -90,7 +90,7 @@ impl Ask {
         })?;
         if summary.processes == 0 {
             let last = humantime::format_duration(last);
-            eprintln!(
+            say!(
                 "heapline: no process matches in the last {last}; without --app, this lists the apps"
             );
         }

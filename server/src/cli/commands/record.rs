@@ -58,7 +58,7 @@ impl Record {
             Ok((status, server.stop().await))
         })?;
         if runs.is_empty() {
-            eprintln!(
+            say!(
                 "heapline: nothing was recorded, because {} never connected. If it links the SDK, does it start the profiler?",
                 self.program.command[0].display()
             );
@@ -95,7 +95,7 @@ async fn wait_for_children(registry: &Registry) {
             return;
         }
         if !std::mem::replace(&mut has_told, true) {
-            eprintln!(
+            say!(
                 "heapline: the program has ended; recording its children until they do, or until Ctrl+C"
             );
         }
@@ -137,7 +137,7 @@ fn tell_of_tree(runs: &[Finished]) {
         }
     }
     let first = runs[0].file.clone().unwrap_or_default();
-    eprintln!(
+    say!(
         "heapline: the tree has {}, in {}; `heapline report {}` takes them all",
         counted(runs.len() as i64 - 1, "more run"),
         first.with_extension("N.heapline").display(),
@@ -156,17 +156,17 @@ fn tell_with(Finished { run, file, written }: &Finished, blind_spots: Vec<BlindS
     );
     let (app, file) = (text::plain(&run.app), file.display());
     match written {
-        Err(error) => eprintln!("heapline: cannot write all of {file}: {error}"),
-        Ok(()) if run.complete => eprintln!("heapline: recorded {app} to {file}"),
-        Ok(()) => eprintln!(
+        Err(error) => say!("heapline: cannot write all of {file}: {error}"),
+        Ok(()) if run.complete => say!("heapline: recorded {app} to {file}"),
+        Ok(()) => say!(
             "heapline: recorded {app} to {file}; it did not end in good order, so its last moments may be missing"
         ),
     }
     if let Some(ending) = run.ending.filter(|ending| !ending.is_success()) {
-        eprintln!("heapline: {app} {}", text::plain(&ending.to_string()));
+        say!("heapline: {app} {}", text::plain(&ending.to_string()));
     }
     for spot in blind_spots {
-        eprintln!(
+        say!(
             "heapline: its heap is partial. {}",
             text::plain(&spot.reason)
         );

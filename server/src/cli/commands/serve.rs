@@ -121,7 +121,7 @@ impl Demo {
             platform::shield_from_terminal(&mut command);
             let mut game = command.spawn().context("cannot start the game")?;
             println!("{}", server.greeting());
-            eprintln!(
+            say!(
                 "The game has two leaks, churn and a hitch for you to find. Press Ctrl+C to stop."
             );
             self.browser.show(&server.url);
@@ -152,7 +152,7 @@ impl RunProgram {
             let mut signals = Signals::catch()?;
             let (server, destination) = self.server.start_for_child().await?;
             // Standard output is the program's.
-            eprintln!("{}", server.greeting());
+            say!("{}", server.greeting());
             let (mut child, _library) =
                 destination.spawn(&self.program.command, self.program.follow)?;
             let process_id = child.id();
@@ -161,7 +161,7 @@ impl RunProgram {
             let (status, stopped) = signals.wait(&mut child).await?;
             server.drain(process_id, status).await;
             if !stopped {
-                eprintln!(
+                say!(
                     "The program ended ({status}). Its run stays at {} until you press Ctrl+C.",
                     server.url
                 );

@@ -112,7 +112,7 @@ fn read(path: &Path) -> Result<Vec<Line>> {
             0 => String::new(),
             more => format!(", as are {more} more"),
         };
-        eprintln!("heapline: {file}:{first} is not of the form leak:PATTERN and is skipped{more}");
+        say!("heapline: {file}:{first} is not of the form leak:PATTERN and is skipped{more}");
     }
     Ok(lines)
 }

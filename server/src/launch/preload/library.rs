@@ -31,7 +31,7 @@ impl Library {
             && let Some(obstacle) = program.obstacle()
         {
             if !obstacle.links_the_sdk {
-                eprintln!(
+                say!(
                     "heapline: cannot profile {}: {}",
                     program.path.display(),
                     obstacle.reason

@@ -136,7 +136,7 @@ impl Check {
             _ => Err(error),
         })?;
         for line in advice.iter().flat_map(|advice| advice.lines()) {
-            eprintln!("heapline: {line}");
+            say!("heapline: {line}");
         }
         Ok(match status {
             Status::Passed => ExitCode::SUCCESS,
