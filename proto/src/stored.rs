@@ -7,6 +7,7 @@ use crate::v1::PoolHistograms;
 use crate::varints::{BATCH, Varints};
 use prost::Message;
 use prost::bytes::Bytes;
+use std::ops::RangeInclusive;
 
 #[derive(Message)]
 pub struct StoredEntry {
@@ -63,38 +64,60 @@ pub struct BlockRow {
 }
 
 impl Share {
-    /// Stops at a block whose site is not among the first `sites`.
+    /// Visits, in no order, the blocks that were born within these times. Stops at one whose site is not among the
+    /// first `sites`.
     pub fn for_each(
         &self,
         sites: usize,
+        born: RangeInclusive<u64>,
         mut visit: impl FnMut(BlockRow),
     ) -> Result<(), &'static str> {
         let Some(blocks) = &self.blocks else {
             return Ok(());
         };
-        let times: Vec<u64> = from_deltas(&self.birth_ns_delta).collect();
+        let mut times: Vec<u64> = from_deltas(&self.birth_ns_delta).collect();
+        // The births are left out if all are 0.
+        times.resize(times.len().max(1), 0);
+        let first = times.partition_point(|time| time < born.start()) as u64;
+        let wanted =
+            (times.partition_point(|time| time <= born.end()) as u64).saturating_sub(first);
+        if wanted == 0 {
+            return Ok(());
+        }
         let others = [&blocks.address_delta, &blocks.size, &self.birth];
         let (mut site_column, mut columns) = (Varints(&blocks.site), others.map(|it| Varints(it)));
         let (mut site_rows, mut rows, mut address) = ([0; BATCH], [[0; BATCH]; 3], 0u64);
         loop {
             let count = site_column.fill(&mut site_rows);
             for ((column, rows), whole) in columns.iter_mut().zip(&mut rows).zip(others) {
-                if !whole.is_empty() && column.fill(rows) != count {
+                if whole.is_empty() {
+                    rows.fill(0);
+                } else if column.fill(rows) != count {
                     return Err("the columns of blocks differ in length");
                 }
             }
-            let [deltas, sizes, births] = &rows;
-            for (row, &site) in site_rows[..count].iter().enumerate() {
-                if site >= sites as u64 {
-                    return Err("a block's site is not defined");
+            let [addresses, sizes, births] = &mut rows;
+            for (start, group) in (0..).step_by(64).zip(births[..count].chunks(64)) {
+                // Blocks lie by address, so a branch on their births could not be predicted.
+                let mut chosen = 0u64;
+                for (birth, delta) in group.iter().zip(&mut addresses[start..]) {
+                    address = address.wrapping_add(*delta);
+                    *delta = address;
+                    chosen = chosen << 1 | u64::from(birth.wrapping_sub(first) < wanted);
                 }
-                address = address.wrapping_add(deltas[row]);
-                visit(BlockRow {
-                    address,
-                    size: sizes[row],
-                    born_ns: cell(&times, births[row] as usize),
-                    site: site as u32,
-                });
+                while chosen != 0 {
+                    let row = (start + group.len() - 1 - chosen.trailing_zeros() as usize) % BATCH;
+                    chosen &= chosen - 1;
+                    if site_rows[row] >= sites as u64 {
+                        return Err("a block's site is not defined");
+                    }
+                    visit(BlockRow {
+                        address: addresses[row],
+                        size: sizes[row],
+                        born_ns: cell(&times, births[row] as usize),
+                        site: site_rows[row] as u32,
+                    });
+                }
             }
             if count < BATCH {
                 return Ok(());

@@ -60,15 +60,30 @@ impl Varints<'_> {
             if goes_on & goes_on >> 1 & goes_on >> 2 & goes_on >> 3 != 0 {
                 break;
             }
-            let (mut ends, mut start, mut row) = (!goes_on, 0, 0);
-            while ends != 0 {
-                let at = start % WINDOW;
-                words[row % WINDOW] =
-                    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
-                (start, row) = (ends.trailing_zeros() as usize + 1, row + 1);
-                ends &= ends - 1;
+            let (ends, mut starts) = (!goes_on, !goes_on << 1 | 1);
+            let rows = ends.count_ones() as usize;
+            // Whole groups make the loop's length predictable. The words beyond the last row are written over.
+            for group in words
+                .as_chunks_mut::<8>()
+                .0
+                .iter_mut()
+                .take(rows.div_ceil(8))
+            {
+                for word in group {
+                    let at = (starts | 1 << (WINDOW - 1)).trailing_zeros() as usize;
+                    *word = u32::from_le_bytes([
+                        bytes[at],
+                        bytes[at + 1],
+                        bytes[at + 2],
+                        bytes[at + 3],
+                    ]);
+                    starts &= starts.wrapping_sub(1);
+                }
             }
-            (self.0, count) = (&self.0[start..], count + row);
+            (self.0, count) = (
+                &self.0[WINDOW - ends.leading_zeros() as usize..],
+                count + rows,
+            );
         }
         count
     }

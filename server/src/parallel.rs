@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, mpsc};
 use std::thread;
 
@@ -51,6 +52,19 @@ pub(crate) fn in_shares<I: Sync, T: Send>(
             .into_iter()
             .chain(others.into_iter().map(finish))
             .collect()
+    })
+}
+
+/// Like [`in_shares`] for items of unequal cost: each core takes the next when it is ready.
+pub(crate) fn in_turns<'a, I: Sync, T: Send>(
+    items: &'a [I],
+    work: impl Fn(&mut dyn Iterator<Item = &'a I>) -> T + Sync,
+) -> Vec<T> {
+    let next = AtomicUsize::new(0);
+    in_shares(items, 1, |_| {
+        work(&mut std::iter::from_fn(|| {
+            items.get(next.fetch_add(1, Relaxed))
+        }))
     })
 }
 

@@ -191,7 +191,7 @@ fn stored_blocks(dice: &mut Rng) {
             StoredEntry::decode(bytes.clone()).unwrap().blocks.unwrap(),
             0,
         );
-        let visited = share.for_each(SITES as usize, |block| {
+        let visited = share.for_each(SITES as usize, 0..=u64::MAX, |block| {
             sum += block.address ^ block.size ^ block.born_ns ^ u64::from(block.site)
         });
         visited.map(|()| sum).unwrap()

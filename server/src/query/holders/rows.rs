@@ -160,10 +160,10 @@ impl<'a> Layout<'a> {
         let (mut roots, mut totals) = ([Vec::new(), Vec::new()], [Sums::default(); 2]);
         for (id, node) in tree.nodes.iter().enumerate().rev() {
             let own = sums[id];
-            if let Some(parent) = node.parent {
+            if let Some(parent) = node.parent() {
                 sums[parent] += own;
             } else {
-                let part = usize::from(is_lost(tree.roots[node.root].kind));
+                let part = usize::from(is_lost(tree.roots[node.root()].kind));
                 totals[part] += own;
                 roots[part].push(id);
             }
@@ -229,7 +229,7 @@ impl<'a> Layout<'a> {
         };
         let candidate = |id: usize, depth: u32| {
             let (node, bytes) = (&self.tree.nodes[id], self.sums[id].moved.bytes);
-            let is_lost = is_lost(self.tree.roots[node.root].kind);
+            let is_lost = is_lost(self.tree.roots[node.root()].kind);
             let total = self.totals[usize::from(is_lost)].moved.bytes;
             let is_large = depth < MAX_OPEN_DEPTH && bytes as f64 >= min_share * total as f64;
             let (is_asked, is_first) = (self.asked.contains(&node.key), is_lost && depth == 0);
@@ -298,7 +298,7 @@ impl<'a> Layout<'a> {
         let label = format!("{} more", crate::words::count(ids.len() as u64));
         Holder {
             key: format!("{:x}", self.rest_key(ids)),
-            root: self.tree.roots[first.root].kind.into(),
+            root: self.tree.roots[first.root()].kind.into(),
             phrase: label.clone(),
             label,
             rest: ids.len() as u32,
@@ -308,11 +308,11 @@ impl<'a> Layout<'a> {
 
     fn row(&self, id: usize) -> Holder {
         let (tree @ Tree { model, .. }, stacks) = (self.tree, self.query.stacks);
-        let (node, is_root) = (&tree.nodes[id], tree.nodes[id].parent.is_none());
-        let root = &tree.roots[node.root];
+        let (node, is_root) = (&tree.nodes[id], tree.nodes[id].parent().is_none());
+        let root = &tree.roots[node.root()];
         let of_root = |text: &String| if is_root { text.clone() } else { String::new() };
         let is_all_shared = || self.children(id).all(|child| tree.nodes[child].shared);
-        let site = match node.stack {
+        let site = match tree.stacks[node.root()].filter(|_| is_root) {
             Some(stack) => Some(SiteRow {
                 blamed: Some(blamed_frame(model, stack)),
                 stack: Vec::from_iter(stacks.then(|| stack_frames(model, stack))).concat(),
@@ -342,8 +342,8 @@ impl<'a> Layout<'a> {
         for _ in 0..MAX_OPEN_DEPTH {
             let node = &self.tree.nodes[id];
             let own = node.own[NOW].bytes.abs_diff(node.own[BASE].bytes);
-            let starts_cycle = self.tree.roots[node.root].kind == RootKind::LostCycle
-                && (node.parent).is_some_and(|parent| self.tree.nodes[parent].parent.is_none());
+            let starts_cycle = self.tree.roots[node.root()].kind == RootKind::LostCycle
+                && (node.parent()).is_some_and(|parent| self.tree.nodes[parent].parent().is_none());
             match self.children(id).min_by_key(|&child| self.rank(child)) {
                 Some(child) if starts_cycle || self.sums[child].moved.bytes >= own => id = child,
                 _ => break,

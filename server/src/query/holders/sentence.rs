@@ -10,7 +10,7 @@ const MAX_LINKS: usize = 4;
 /// `41,000 blocks from decode_png`.
 pub(super) fn phrase(tree: &Tree, node: &Node) -> String {
     let blocks = match node.shown().blocks {
-        _ if node.parent.is_none() => return tree.label(node),
+        _ if node.parent().is_none() => return tree.label(node),
         0 => "no blocks".into(),
         1 => "a block".into(),
         blocks => format!("{} blocks", count(blocks)),
@@ -27,22 +27,24 @@ pub(super) fn phrase(tree: &Tree, node: &Node) -> String {
 
 /// The root that retains this node, or where roots only share it, the blocks that do.
 pub(super) fn holder_of(tree: &Tree, id: usize) -> String {
-    let chain = Vec::from_iter(std::iter::successors(Some(id), |&id| tree.nodes[id].parent));
+    let chain = Vec::from_iter(std::iter::successors(Some(id), |&id| {
+        tree.nodes[id].parent()
+    }));
     match chain[..] {
         [own, _] if tree.nodes[own].shared => "several roots".into(),
         [.., first, _] if tree.nodes[first].shared => phrase(tree, &tree.nodes[chain[1]]),
-        _ => tree.roots[tree.nodes[id].root].label.clone(),
+        _ => tree.roots[tree.nodes[id].root()].label.clone(),
     }
 }
 
 /// From the root down to this node, and its bytes.
 pub(super) fn to(tree: &Tree, id: usize) -> String {
     let up = std::iter::successors(Some(&tree.nodes[id]), |node| {
-        node.parent.map(|parent| &tree.nodes[parent])
+        node.parent().map(|parent| &tree.nodes[parent])
     });
     let mut chain = Vec::from_iter(up);
     chain.reverse();
-    let (root, links) = (&tree.roots[chain[0].root], &chain[1..]);
+    let (root, links) = (&tree.roots[chain[0].root()], &chain[1..]);
     let Some((first, last)) = links.first().zip(links.last()) else {
         return root.label.clone();
     };

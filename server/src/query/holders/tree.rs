@@ -32,10 +32,9 @@ impl std::ops::AddAssign for Amount {
 /// A root, or the blocks of one group under one holder.
 #[derive(Default)]
 pub(super) struct Node {
-    /// An earlier node, or `None` for a root.
-    pub parent: Option<usize>,
-    /// An index into the tree's roots.
-    pub root: usize,
+    /// One more than its index. A tree can have a million nodes, whose pages take much of an answer's time.
+    parent: u32,
+    root: u32,
     /// Its children are a list. The first node is a root, so 0 can end it.
     first_child: u32,
     next_sibling: u32,
@@ -54,12 +53,21 @@ pub(super) struct Node {
     pub passed: Amount,
     /// The site that stands for it, and by what right: being wanted, and then its bytes.
     pub site: SiteId,
-    site_rank: (bool, u64),
-    /// Of a root, as [`stack_of`] gives it.
-    pub stack: Option<StackId>,
+    site_is_wanted: bool,
+    site_bytes: u64,
 }
 
 impl Node {
+    /// An earlier node, or `None` for a root.
+    pub fn parent(&self) -> Option<usize> {
+        (self.parent as usize).checked_sub(1)
+    }
+
+    /// An index into the tree's roots.
+    pub fn root(&self) -> usize {
+        self.root as usize
+    }
+
     /// The blocks by which it is described.
     pub fn shown(&self) -> Amount {
         match self.own[NOW] {
@@ -76,11 +84,13 @@ pub(super) struct Tree<'a> {
     /// next, which a comparison must not show as a move.
     pub parts_shared: bool,
     pub roots: Vec<Root>,
+    /// Of each root, as [`stack_of`] gives it.
+    pub stacks: Vec<Option<StackId>>,
     pub nodes: Vec<Node>,
     blame: Blame<'a>,
     root_nodes: FxHashMap<Root, usize>,
     /// Those that are not walked to, by holder, group and whether they are shared.
-    later_children: FxHashMap<(usize, u32, bool), usize>,
+    later_children: FxHashMap<(u32, u32, bool), u32>,
     groups: Table<SiteId, u32>,
 }
 
@@ -91,6 +101,7 @@ impl<'a> Tree<'a> {
             grouping,
             parts_shared: true,
             roots: Vec::new(),
+            stacks: Vec::new(),
             nodes: Vec::new(),
             blame: model.blame(),
             root_nodes: FxHashMap::default(),
@@ -114,14 +125,15 @@ impl<'a> Tree<'a> {
             }
         }
         self.name_groups(scan, &needed);
-        let (mut of_root, mut of_row) = (vec![None; scan.roots.len()], vec![0; needed.len()]);
+        let (mut of_root, mut of_row) = (vec![None; scan.roots.len()], vec![0u32; needed.len()]);
         for (at, row) in scan.rows().enumerate().filter(|&(at, _)| needed[at]) {
             let holder = match row.parent {
-                Some(parent) => of_row[parent],
+                Some(parent) => of_row[parent] as usize,
                 None => *of_root[row.root].get_or_insert_with(|| self.root(scan, row.root)),
             };
-            of_row[at] = self.child(holder, row.site, row.shared && self.parts_shared);
-            let (node, blocks, bytes) = (&mut self.nodes[of_row[at]], row.blocks, row.bytes);
+            let id = self.child(holder, row.site, row.shared && self.parts_shared);
+            of_row[at] = id as u32;
+            let (node, blocks, bytes) = (&mut self.nodes[id], row.blocks, row.bytes);
             if side == NOW && row.parent.is_none() && bytes >= node.largest_top_bytes {
                 (node.shared, node.largest_top_bytes) = (row.shared, bytes);
             }
@@ -130,8 +142,10 @@ impl<'a> Tree<'a> {
             } else if side == NOW {
                 node.passed += Amount { blocks, bytes };
             }
-            if node.site == SiteId::NONE || (wanted[at], bytes) > node.site_rank {
-                (node.site, node.site_rank) = (row.site, (wanted[at], bytes));
+            if node.site == SiteId::NONE
+                || (wanted[at], bytes) > (node.site_is_wanted, node.site_bytes)
+            {
+                (node.site, node.site_is_wanted, node.site_bytes) = (row.site, wanted[at], bytes);
             }
         }
     }
@@ -145,9 +159,9 @@ impl<'a> Tree<'a> {
     }
 
     pub fn label(&self, node: &Node) -> String {
-        match node.parent {
+        match node.parent() {
             Some(_) => site_label(self.model, self.grouping, node.site),
-            None => self.roots[node.root].label.clone(),
+            None => self.roots[node.root()].label.clone(),
         }
     }
 
@@ -167,12 +181,12 @@ impl<'a> Tree<'a> {
         let root = Root::of(self.model, &self.blame, own);
         *self.root_nodes.entry(root).or_insert_with_key(|root| {
             self.nodes.push(Node {
-                root: self.roots.len(),
+                root: self.roots.len() as u32,
                 key: FxBuildHasher.hash_one(root),
-                stack: stack_of(self.model, own),
                 ..Node::default()
             });
             self.roots.push(root.clone());
+            self.stacks.push(stack_of(self.model, own));
             self.nodes.len() - 1
         })
     }
@@ -180,7 +194,7 @@ impl<'a> Tree<'a> {
     /// Blocks of their holder's own group are a part of it.
     fn child(&mut self, holder: usize, site: SiteId, shared: bool) -> usize {
         let (group, above) = (self.groups[site], &self.nodes[holder]);
-        if above.parent.is_some() && above.group == group {
+        if above.parent().is_some() && above.group == group {
             return holder;
         }
         let (root, key, has_more) = (above.root, above.key, above.child_count >= WALKED_CHILDREN);
@@ -193,10 +207,8 @@ impl<'a> Tree<'a> {
         }
         let id = self.nodes.len();
         if has_more {
-            let known = *self
-                .later_children
-                .entry((holder, group, shared))
-                .or_insert(id);
+            let place = self.later_children.entry((holder as u32, group, shared));
+            let known = *place.or_insert(id as u32) as usize;
             if known != id {
                 return known;
             }
@@ -208,7 +220,7 @@ impl<'a> Tree<'a> {
         let next_sibling = std::mem::replace(link, id as u32);
         self.nodes[holder].child_count += 1;
         self.nodes.push(Node {
-            parent: Some(holder),
+            parent: holder as u32 + 1,
             root,
             next_sibling,
             group,

@@ -11,7 +11,7 @@ mod sieve;
 use super::{RunState, stored};
 use crate::model::heap::Block;
 use crate::model::program::{PoolId, SiteId};
-use crate::parallel::in_shares;
+use crate::parallel::{in_shares, in_turns};
 use crate::store::Chunk;
 use heapline_proto::stored::BlockRow;
 use origin::{Origin, Piece};
@@ -126,8 +126,8 @@ where
         born: [u64; 2],
         freed: &FxHashSet<u64>,
     ) -> io::Result<Vec<T>> {
-        let sum_up = |pieces: &[Piece<&Chunk>]| {
-            let mut sieve = Sieve::new((self.start)(), &self.add);
+        let sum_up = |pieces: &mut dyn Iterator<Item = &Piece<&Chunk>>| {
+            let mut sum = (self.start)();
             for piece in pieces {
                 run.interest.check()?;
                 let (entry, freed) = (
@@ -145,14 +145,18 @@ where
                         born_ns: row.born_ns,
                         site: SiteId(row.site),
                     };
-                    self.offer(&mut sieve, block, born, freed);
+                    if (self.wanted)(&block)
+                        && freed.is_none_or(|freed| !freed.contains(&row.address))
+                    {
+                        (self.add)(&mut sum, &block);
+                    }
                 };
                 share
-                    .for_each(run.model.tables.sites.len(), visit)
+                    .for_each(run.model.tables.sites.len(), born[0]..=born[1], visit)
                     .map_err(|cause| piece.blocks.damage(cause))?;
             }
-            Ok(sieve.finish())
+            Ok(sum)
         };
-        in_shares(pieces, 1, sum_up).into_iter().collect()
+        in_turns(pieces, sum_up).into_iter().collect()
     }
 }
