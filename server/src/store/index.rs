@@ -28,6 +28,7 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
         whole: false,
     };
     let (mut at, mut chunk, mut labels) = (MAGIC.len() as u64, None, 0);
+    let mut chunk_records = 0;
     while at + RECORD_HEAD <= end {
         let head = segment.read_at(at, RECORD_HEAD)?;
         let length = u64::from_le_bytes(head[1..].try_into().map_err(damaged)?);
@@ -42,7 +43,7 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
             // A crash can leave zeros where the data never arrived.
             0 => break,
             opcode if at == MAGIC.len() as u64 => check_header(opcode, &body()?)?,
-            op::CHUNK => chunk = Some((at, next - at)),
+            op::CHUNK => (chunk, chunk_records) = (Some((at, next - at)), chunk_records + 1),
             LABEL_OPCODE => {
                 let (Some(label), Some((offset, length))) =
                     (read_label(&body()?, labels), chunk.take())
@@ -60,7 +61,8 @@ pub(crate) fn scan(segment: &Arc<Segment>) -> io::Result<Scan> {
                 }
             }
             op::FOOTER => {
-                scan.whole = chunk.is_none()
+                // The first chunk is the schema, which has no label. A segment may hold nothing else.
+                scan.whole = (chunk.is_none() || chunk_records == 1)
                     && segment
                         .read_at(next, MAGIC.len() as u64)
                         .is_ok_and(|tail| tail == MAGIC);

@@ -340,6 +340,17 @@ fn a_run_that_was_cut_after_its_end_stays_incomplete() {
 }
 
 #[test]
+fn a_writer_that_adds_nothing_leaves_a_run_complete() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = folder.path().join("00000001.heapline");
+    std::fs::write(first, recording_of(&growing())).unwrap();
+    let run = open_folder(folder.path()).unwrap();
+    let writer = RunWriter::resume(run, in_folder(folder.path()));
+    writer.finish().unwrap();
+    assert!(open_folder(folder.path()).unwrap().read().is_complete());
+}
+
+#[test]
 fn a_last_segment_of_zeros_costs_none_before_it() {
     let (script, folder) = (growing(), tempfile::tempdir().unwrap());
     let segment = |name| folder.path().join(name);
