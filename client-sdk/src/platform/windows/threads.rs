@@ -12,6 +12,7 @@ use std::{
     os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle},
     ptr,
     sync::mpsc,
+    thread,
     time::Duration,
 };
 use windows_sys::Win32::{
@@ -25,6 +26,8 @@ use windows_sys::Win32::{
 const STACK_BYTES: usize = 2 << 20;
 /// A thread cannot start while its creator has the loader's lock, as in a library's constructor.
 const START_PATIENCE: Duration = Duration::from_millis(250);
+/// A program often exits just as our threads finish, and Wine can crash if it has to kill a thread that is already ending.
+const LINGER: Duration = Duration::from_secs(1);
 const START_ADDRESS: u32 = 9;
 const NAME: u32 = 38;
 const THREAD_DETACH: u32 = 3;
@@ -60,6 +63,7 @@ pub(crate) fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) ->
         own_code::adopt_thread();
         // SAFETY: `spawn` leaked this box for us.
         unsafe { Box::from_raw(work.cast::<Work>())() };
+        thread::sleep(LINGER);
         0
     }
 
