@@ -4,6 +4,7 @@
 macro_rules! say {
     ($($line:tt)*) => {{
         use std::io::Write;
-        drop(writeln!(std::io::stderr(), $($line)*))
+        // One write, since the profiled program may be writing there too.
+        drop(std::io::stderr().write_all((format!($($line)*) + "\n").as_bytes()))
     }};
 }
