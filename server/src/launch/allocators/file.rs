@@ -15,6 +15,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 /// No entry of an allocator is nearly this long.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// The C++ names that an allocator defines: `new`, `delete`, and tcmalloc's own.
+const CPP_OF_ALLOCATORS: [&str; 5] = ["_Znw", "_Zna", "_Zdl", "_Zda", "_ZN8tcmalloc"];
+/// A program waits while its constants are searched, and fresh pages for all of them would cost more than the search.
+const PIECE_BYTES: usize = 128 << 10;
 
 type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
@@ -34,7 +38,7 @@ pub(in crate::launch) struct Function {
     pub is_global: bool,
 }
 
-/// A file's functions, less the methods and namespaced functions of C++ and Rust.
+/// A file's functions, less those of C++ and Rust that are no part of an allocator.
 #[derive(Default)]
 pub(in crate::launch) struct Functions {
     by_name: FxHashMap<Box<str>, Function>,
@@ -66,8 +70,10 @@ impl Functions {
             let is_global = symbol.st_bind() != STB_LOCAL;
             self.has_local_names |= !is_global;
             let name = names.get(symbol.st_name(endian) as usize..)?;
-            let is_scoped = name.starts_with(b"_ZN") || name.starts_with(b"_R");
-            if is_scoped && !name.starts_with(b"_ZN8tcmalloc") {
+            let starts_with = |start: &str| name.starts_with(start.as_bytes());
+            if ["_Z", "_R"].into_iter().any(starts_with)
+                && !CPP_OF_ALLOCATORS.into_iter().any(starts_with)
+            {
                 continue;
             }
             let Ok(name) = CStr::from_bytes_until_nul(name).ok()?.to_str() else {
@@ -148,8 +154,10 @@ impl ProgramFile {
 
     /// Whether the file's constants contain this.
     pub fn has_text(&self, text: &str) -> bool {
-        let constants = (self.elf()).and_then(|elf| elf.section_by_name(".rodata")?.data().ok());
-        constants.is_some_and(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+        let constants = (self.elf()).and_then(|elf| elf.section_by_name(".rodata")?.file_range());
+        constants.is_some_and(|(start, length)| {
+            contains(&self.file, start..start.saturating_add(length), text)
+        })
     }
 
     /// The addresses of each segment of code, and where it starts in the file.
@@ -179,5 +187,40 @@ impl ProgramFile {
         let offset = offset.checked_add(function.address - range.start)?;
         self.file.read_exact_at(&mut code, offset).ok()?;
         Some(code)
+    }
+}
+
+fn contains(file: &File, Range { start, end }: Range<u64>, text: &str) -> bool {
+    let mut buffer = vec![0; PIECE_BYTES + text.len()];
+    for at in (start..end).step_by(PIECE_BYTES) {
+        let length = (end - at).min(buffer.len() as u64);
+        let piece = &mut buffer[..length as usize];
+        if file.read_exact_at(piece, at).is_err() {
+            break;
+        } else if memchr::memmem::find(piece, text.as_bytes()).is_some() {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_is_found_wherever_it_lies_in_the_range() {
+        let (text, piece) = ("<jemalloc>", PIECE_BYTES as u64);
+        let range = 7..2 * piece + 100;
+        for at in [0..20, piece - 20..piece + 20, range.end - 20..range.end]
+            .into_iter()
+            .flatten()
+        {
+            let file = tempfile::tempfile().unwrap();
+            file.set_len(3 * piece).unwrap();
+            file.write_all_at(text.as_bytes(), at).unwrap();
+            let is_inside = at >= range.start && at + text.len() as u64 <= range.end;
+            assert_eq!(contains(&file, range.clone(), text), is_inside, "{at}");
+        }
     }
 }
