@@ -171,7 +171,9 @@ fn named_spans() {
     let late = tracing::info_span!("late", http.route = tracing::field::Empty);
     late.record("http.route", "/c").in_scope(|| ());
     for _ in 0..3 {
-        tracing::info_span!(target: "bevy_app::sub_app", "update").in_scope(|| ());
+        let _update = tracing::info_span!(target: "bevy_app::sub_app", "update").entered();
+        // A schedule's first run makes such a span, which keeps its parent open.
+        std::mem::forget(tracing::info_span!("multithreaded executor"));
     }
 }
 

@@ -130,8 +130,19 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         });
     }
 
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        if_enabled!({ time::end_zone(token(id)) });
+    fn on_exit(&self, id: &Id, context: Context<'_, S>) {
+        if_enabled!({
+            time::end_zone(token(id));
+            // Its closing would be too late: a span that is made during the update, and kept, holds it open.
+            if is_recording()
+                && !SAW_FRAME_MARK.load(Relaxed)
+                && let Some(span) = context.metadata(id)
+                && span.name() == "update"
+                && span.target().starts_with("bevy_app")
+            {
+                frame();
+            }
+        });
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
@@ -141,11 +152,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
                     .get::<OpenSpan>()
                     .into_iter()
                     .for_each(OpenSpan::close);
-                let is_update =
-                    span.name() == "update" && span.metadata().target().starts_with("bevy_app");
-                if is_update && !SAW_FRAME_MARK.load(Relaxed) {
-                    frame();
-                }
             }
         });
     }
