@@ -6,7 +6,7 @@ use crate::model::program::PoolId;
 use crate::query::range::{Range, filter_of, without_filters};
 use crate::query::time;
 use crate::run::RunState;
-use crate::words::{bytes, count, duration};
+use crate::words::{bytes, count, counted, duration};
 use anyhow::{Result, bail};
 use heapline_proto::v1::{
     CallTree, Capture, CounterStatistics, Figure, FrameStatistics, FramesQuery, Scope, ThreadTimes,
@@ -178,8 +178,8 @@ fn write_frames(out: &mut dyn Write, frames: &FrameStatistics, has_heap: bool) -
         [frames.median_ns, frames.p99_ns].map(|time| quantile(time, frames.approximate));
     writeln!(
         out,
-        "\nSlowest of {} frames (median {median}, p99 {p99})",
-        count(frames.count)
+        "\nSlowest of {} (median {median}, p99 {p99})",
+        counted(frames.count as i64, "frame")
     )?;
     let mut table = TextTable::new([
         "time",
