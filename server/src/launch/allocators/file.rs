@@ -152,12 +152,10 @@ impl ProgramFile {
         })
     }
 
-    /// Whether the file's constants contain this.
-    pub fn has_text(&self, text: &str) -> bool {
-        let constants = (self.elf()).and_then(|elf| elf.section_by_name(".rodata")?.file_range());
-        constants.is_some_and(|(start, length)| {
-            contains(&self.file, start..start.saturating_add(length), text)
-        })
+    /// The index of the first of these that the file's constants contain.
+    pub fn first_text(&self, texts: &[&str]) -> Option<usize> {
+        let (start, length) = self.elf()?.section_by_name(".rodata")?.file_range()?;
+        first_within(&self.file, start..start.saturating_add(length), texts)
     }
 
     /// The addresses of each segment of code, and where it starts in the file.
@@ -190,18 +188,17 @@ impl ProgramFile {
     }
 }
 
-fn contains(file: &File, Range { start, end }: Range<u64>, text: &str) -> bool {
-    let mut buffer = vec![0; PIECE_BYTES + text.len()];
-    for at in (start..end).step_by(PIECE_BYTES) {
+fn first_within(file: &File, Range { start, end }: Range<u64>, texts: &[&str]) -> Option<usize> {
+    let overlap = texts.iter().map(|text| text.len()).max()?;
+    let mut buffer = vec![0; PIECE_BYTES + overlap];
+    let first_in_piece = |at: u64| {
         let length = (end - at).min(buffer.len() as u64);
         let piece = &mut buffer[..length as usize];
-        if file.read_exact_at(piece, at).is_err() {
-            break;
-        } else if memchr::memmem::find(piece, text.as_bytes()).is_some() {
-            return true;
-        }
-    }
-    false
+        file.read_exact_at(piece, at).ok()?;
+        Some((texts.iter()).position(|text| memchr::memmem::find(piece, text.as_bytes()).is_some()))
+    };
+    let pieces = (start..end).step_by(PIECE_BYTES);
+    pieces.map_while(first_in_piece).flatten().min()
 }
 
 #[cfg(test)]
@@ -220,7 +217,8 @@ mod tests {
             file.set_len(3 * piece).unwrap();
             file.write_all_at(text.as_bytes(), at).unwrap();
             let is_inside = at >= range.start && at + text.len() as u64 <= range.end;
-            assert_eq!(contains(&file, range.clone(), text), is_inside, "{at}");
+            let found = first_within(&file, range.clone(), &["no", text]);
+            assert_eq!(found, is_inside.then_some(1), "{at}");
         }
     }
 }

@@ -34,10 +34,9 @@ pub(super) fn plan(file: &ProgramFile, functions: &Functions) -> Plan {
     if !is_known
         && file.is_program
         && !functions.has_local_names
-        && let Some(family) = FAMILIES
-            .iter()
-            .find(|family| file.has_text(family.signature))
+        && let Some(index) = file.first_text(&FAMILIES.each_ref().map(|family| family.signature))
     {
+        let family = &FAMILIES[index];
         return obstacle(format!(
             "{} has {} inside it and no symbols, so the heap of that allocator was not seen. Use a build that is not \
              stripped, or name the folder of its debug file with --symbols.",
