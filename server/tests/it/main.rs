@@ -2,6 +2,7 @@
 
 mod blind_spots;
 mod commands;
+mod data_folder;
 mod findings;
 mod gating;
 #[cfg(target_os = "linux")]
