@@ -84,6 +84,8 @@ fn by_valgrind(command: &Command) -> Option<u64> {
             "--undef-value-errors=no",
             "--run-libc-freeres=no",
             "--run-cxx-freeres=no",
+            // Its heap is otherwise so low that a number, such as the loader's count of cycles, can point into a block.
+            "--aspace-minaddr=0x200000000",
         ];
         launching(
             valgrind.args(options).arg(format!("--log-file={path}")),
