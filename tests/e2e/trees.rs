@@ -49,8 +49,11 @@ fn check(file: &Path, budget: &[&str]) -> (i32, String) {
 #[test]
 fn workers_make_one_tree_in_which_a_shared_page_counts_once() {
     let program = Built::new("resident.c", &[]);
-    let (mut record, recording) =
-        Recording::begin(&["--follow"], program.command("workers").arg("4"));
+    // With a copy of our library of its own, the tree's share of that does not move as other tests come and go.
+    let folder = tempfile::tempdir().unwrap();
+    let mut workers = program.command("workers");
+    workers.arg("4").env("TMPDIR", folder.path());
+    let (mut record, recording) = Recording::begin(&["--follow"], &workers);
     let mut ids = Vec::from_iter((0..3).map(|_| record.read_line().unwrap()));
     let file = recording.path();
     let report = eventually("a census of all", || {
